@@ -20,3 +20,8 @@ require (
 	google.golang.org/protobuf v1.36.12 // indirect
 	pgregory.net/rapid v1.3.0 // indirect
 )
+
+tool (
+	github.com/goplugin/goplugin/cmd/protoc-gen-goplugin
+	google.golang.org/protobuf/cmd/protoc-gen-go
+)
