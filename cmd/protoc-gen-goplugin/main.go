@@ -89,6 +89,8 @@ func writeProtos(dir string) error {
 }
 
 func generate() error {
+	// The process is short-lived and formatting makes much garbage.
+	debug.SetGCPercent(400)
 	in, err := io.ReadAll(os.Stdin)
 	if err != nil {
 		return err
