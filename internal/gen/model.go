@@ -30,18 +30,6 @@ func (f *file) Imports() []importSpec { return f.imports.specs }
 // SourceComment returns a comment that names the .proto.
 func (f *file) SourceComment() string { return comment("Source: " + f.proto.Desc.Path()) }
 
-// License returns the comments that stand apart at the top of the .proto.
-func (f *file) License() string {
-	// The field of FileDescriptorProto at which the first statement is recorded.
-	const syntax, edition = 12, 14
-	locations := f.proto.Desc.SourceLocations()
-	first := locations.ByPath(protoreflect.SourcePath{syntax})
-	if first.Path == nil {
-		first = locations.ByPath(protoreflect.SourcePath{edition})
-	}
-	return comment(first.LeadingDetachedComments...)
-}
-
 // A service is the model of one service's declarations.
 type service struct {
 	proto *protogen.Service

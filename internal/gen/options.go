@@ -126,7 +126,7 @@ func checkOwnProtos(r *reporter, files []*protogen.File) {
 			slices.Contains([]string{"options.proto", "handles.proto"}, path.Base(f.Desc.Path()))
 		if ours && f.GoImportPath != want {
 			r.addf(f.Desc, "its Go package must stay %s, not %s. Remove any M parameter for it. With buf's managed mode, add to buf.gen.yaml:\n"+
-				"  managed:\n    disable:\n      - path: %s", want, f.GoImportPath, path.Dir(f.Desc.Path()))
+				"managed:\n  disable:\n    - path: %s", want, f.GoImportPath, path.Dir(f.Desc.Path()))
 			return
 		}
 	}

@@ -52,6 +52,12 @@ func Buf(t TB) string {
 	return tool(t, "tools/buf", "buf")
 }
 
+// Staticcheck returns the path of staticcheck.
+func Staticcheck(t TB) string {
+	t.Helper()
+	return tool(t, "tools/lint", "staticcheck")
+}
+
 // Require returns the path of a program on PATH. Without it the test is
 // skipped, unless CI=true: there a missing program must not pass unnoticed.
 func Require(t TB, program string) string {
