@@ -1,0 +1,140 @@
+// Package broker keeps track of what one side has made available to the other:
+// handles between goplugin's own peers, and numbered listeners for hashicorp/go-plugin.
+package broker
+
+import (
+	"context"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// releaseWait bounds the wait for a Read or Write that is under way at release.
+const releaseWait = time.Second
+
+// Table holds shared values.
+type Table[T any] struct {
+	owner uint64
+
+	mu      sync.Mutex
+	lastID  uint64
+	entries map[uint64]*Entry[T]
+}
+
+// NewTable returns an empty table with a new owner.
+func NewTable[T any]() *Table[T] {
+	// Ids start at random too, so that one from an earlier process is not found in this one.
+	return &Table[T]{owner: rand.Uint64() | 1, lastID: rand.Uint64() >> 1, entries: map[uint64]*Entry[T]{}}
+}
+
+// Owner identifies the table. It is never zero.
+func (t *Table[T]) Owner() uint64 { return t.owner }
+
+// Entry is one shared value.
+type Entry[T any] struct {
+	ID    uint64
+	Value T
+
+	table *Table[T]
+	// user is the peer that first used the entry. table.mu guards it.
+	user      uint64
+	ctx       context.Context
+	end       context.CancelFunc
+	turn      chan struct{}
+	ended     chan struct{}
+	finishing atomic.Bool
+}
+
+// Add shares a value until scope ends.
+func (t *Table[T]) Add(scope context.Context, value T) *Entry[T] {
+	e := &Entry[T]{Value: value, table: t, turn: make(chan struct{}, 1), ended: make(chan struct{})}
+	e.ctx, e.end = context.WithCancel(scope)
+	t.mu.Lock()
+	t.lastID++
+	e.ID = t.lastID
+	t.entries[e.ID] = e
+	t.mu.Unlock()
+	context.AfterFunc(e.ctx, e.Release)
+	return e
+}
+
+// Get returns a live entry, or nil. An entry belongs to the first user that asks
+// for it, so that a second process cannot pick up a half-read stream. User 0 is the owner.
+func (t *Table[T]) Get(id, user uint64) *Entry[T] {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	e := t.entries[id]
+	if e == nil || e.ctx.Err() != nil {
+		return nil
+	}
+	if e.user == 0 {
+		e.user = user
+	}
+	if user != 0 && e.user != user {
+		return nil
+	}
+	return e
+}
+
+// End ends the scope of the entries whose user matches. An unused entry has user 0.
+func (t *Table[T]) End(match func(user uint64) bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, e := range t.entries {
+		if match(e.user) {
+			e.end()
+		}
+	}
+}
+
+// Context ends with the entry's scope.
+func (e *Entry[T]) Context() context.Context { return e.ctx }
+
+// Done is closed when [Entry.Release] has finished.
+func (e *Entry[T]) Done() <-chan struct{} { return e.ended }
+
+// Use runs op while no other runs. It returns false if the entry or ctx ended first.
+func (e *Entry[T]) Use(ctx context.Context, op func()) bool {
+	select {
+	case e.turn <- struct{}{}:
+	case <-e.ctx.Done():
+		return false
+	case <-ctx.Done():
+		return false
+	}
+	defer func() { <-e.turn }()
+	if e.ctx.Err() != nil {
+		return false
+	}
+	op()
+	return true
+}
+
+// Finish ends the scope and runs last, unless the scope had ended. It waits for
+// an operation under way, but not for long: last may be the way to unblock it.
+func (e *Entry[T]) Finish(last func()) {
+	if e.finishing.Swap(true) {
+		select {
+		case <-e.ended:
+		case <-time.After(releaseWait):
+		}
+		return
+	}
+	defer close(e.ended)
+	live := e.ctx.Err() == nil
+	e.end()
+	e.table.mu.Lock()
+	delete(e.table.entries, e.ID)
+	e.table.mu.Unlock()
+	select {
+	case e.turn <- struct{}{}:
+	case <-time.After(releaseWait):
+	}
+	if live {
+		last()
+	}
+}
+
+// Release ends the scope. No operation starts after it has returned.
+func (e *Entry[T]) Release() { e.Finish(func() {}) }

@@ -1,0 +1,83 @@
+// Package handshake holds the part of the launch protocol that comes before
+// gRPC: the variables that a host sets and the line that a plugin prints.
+package handshake
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Variables of hashicorp/go-plugin's protocol.
+const (
+	EnvVersions    = "PLUGIN_PROTOCOL_VERSIONS"
+	EnvClientCert  = "PLUGIN_CLIENT_CERT"
+	EnvSocketDir   = "PLUGIN_UNIX_SOCKET_DIR"
+	EnvSocketGroup = "PLUGIN_UNIX_SOCKET_GROUP"
+	EnvMinPort     = "PLUGIN_MIN_PORT"
+	EnvMaxPort     = "PLUGIN_MAX_PORT"
+	EnvMultiplex   = "PLUGIN_MULTIPLEX_GRPC"
+)
+
+// Variables that only goplugin reads.
+const (
+	// EnvHost is set by a host that will call Hello.
+	EnvHost = "GOPLUGIN_HOST"
+	// EnvLifeline names a pipe that closes when the host dies.
+	EnvLifeline = "GOPLUGIN_LIFELINE"
+	// EnvMaxMessage is the host's message limit in bytes.
+	EnvMaxMessage = "GOPLUGIN_MAX_MESSAGE_SIZE"
+	// EnvDescribe makes a plugin print a [Description] and exit.
+	EnvDescribe = "GOPLUGIN_DESCRIBE"
+	// EnvDebug makes a plugin wait for a host to attach.
+	EnvDebug = "GOPLUGIN_DEBUG"
+)
+
+// LaunchVariables describe one launch, so a child must never inherit them.
+func LaunchVariables() []string {
+	return []string{
+		EnvVersions, EnvClientCert, EnvSocketDir, EnvSocketGroup, EnvMinPort, EnvMaxPort,
+		EnvMultiplex, EnvHost, EnvLifeline, EnvMaxMessage, EnvDescribe, EnvDebug,
+	}
+}
+
+// WrongHost starts what a plugin prints when the cookie is not its own.
+const WrongHost = "This plugin was built for another host"
+
+// IsWrongHost reports whether a plugin's output says that it refused the cookie.
+func IsWrongHost(output string) bool {
+	// The second is part of hashicorp/go-plugin's notice.
+	return strings.Contains(output, WrongHost) || strings.Contains(output, "This binary is a plugin")
+}
+
+// FormatVersions returns a comma-separated list.
+func FormatVersions(versions []int) string {
+	parts := make([]string, len(versions))
+	for i, v := range versions {
+		parts[i] = strconv.Itoa(v)
+	}
+	return strings.Join(parts, ",")
+}
+
+// ParseVersions reads a comma-separated list, skipping what is not a number.
+func ParseVersions(list string) []int {
+	var versions []int
+	for part := range strings.SplitSeq(list, ",") {
+		if v, err := strconv.Atoi(strings.TrimSpace(part)); err == nil {
+			versions = append(versions, v)
+		}
+	}
+	return versions
+}
+
+// Negotiate returns the highest shared version. With none, it returns false and
+// the lowest served one, which a plugin announces so that the host can refuse it.
+func Negotiate(served, offered []int) (version int, shared bool) {
+	for _, v := range slices.Backward(slices.Sorted(slices.Values(served))) {
+		if slices.Contains(offered, v) {
+			return v, true
+		}
+		version = v
+	}
+	return version, false
+}

@@ -1,0 +1,184 @@
+// Package logs carries a plugin's output into the host's slog.Logger.
+package logs
+
+import (
+	"bytes"
+	"encoding/json"
+	"log/slog"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// LevelTrace is hclog's level below debug.
+const LevelTrace = slog.LevelDebug - 4
+
+// maxGroupDepth bounds the work for nested objects. Deeper ones stay text.
+const maxGroupDepth = 8
+
+// Parse makes a record of a line of hclog JSON, slog JSON or plain text. What it
+// cannot interpret becomes the message as it is, at the level given.
+func Parse(line []byte, level slog.Level) slog.Record {
+	if record, ok := parseJSON(line, level); ok {
+		return record
+	}
+	text := string(line)
+	if tagged, ok := plainLevel(text); ok {
+		level = tagged
+	}
+	return slog.NewRecord(time.Now(), level, text, 0)
+}
+
+type field struct {
+	key   string
+	value json.RawMessage
+}
+
+func parseJSON(line []byte, level slog.Level) (slog.Record, bool) {
+	fields, ok := parseObject(line)
+	if !ok {
+		return slog.Record{}, false
+	}
+	levelKey, timeKey := "@level", "@timestamp"
+	message, fields, ok := take(fields, "@message", func(s string) (string, bool) { return s, true })
+	if !ok {
+		levelKey, timeKey = slog.LevelKey, slog.TimeKey
+		if message, fields, ok = take(fields, slog.MessageKey, func(s string) (string, bool) { return s, true }); !ok {
+			return slog.Record{}, false
+		}
+	}
+	record := slog.NewRecord(time.Now(), level, message, 0)
+	if level, rest, ok := take(fields, levelKey, parseLevel); ok {
+		record.Level, fields = level, rest
+	}
+	if when, rest, ok := take(fields, timeKey, parseTime); ok {
+		record.Time, fields = when, rest
+	}
+	record.AddAttrs(attrs(fields, 0)...)
+	return record, true
+}
+
+// parseObject keeps the order of an object's fields, and the digits of its numbers.
+func parseObject(data []byte) ([]field, bool) {
+	if !bytes.HasPrefix(data, []byte("{")) || !json.Valid(data) {
+		return nil, false
+	}
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	if _, err := decoder.Token(); err != nil {
+		return nil, false
+	}
+	var fields []field
+	for decoder.More() {
+		token, err := decoder.Token()
+		key, isString := token.(string)
+		next := field{key: key}
+		if err != nil || !isString || decoder.Decode(&next.value) != nil {
+			return nil, false
+		}
+		fields = append(fields, next)
+	}
+	return fields, true
+}
+
+// take removes the first field named key, if it is a string that parses.
+func take[T any](fields []field, key string, parse func(string) (T, bool)) (T, []field, bool) {
+	for i, f := range fields {
+		var text string
+		if f.key != key || f.value[0] != '"' || json.Unmarshal(f.value, &text) != nil {
+			continue
+		}
+		if value, ok := parse(text); ok {
+			return value, append(fields[:i:i], fields[i+1:]...), true
+		}
+	}
+	var zero T
+	return zero, fields, false
+}
+
+func attrs(fields []field, depth int) []slog.Attr {
+	out := make([]slog.Attr, len(fields))
+	for i, f := range fields {
+		out[i] = slog.Attr{Key: f.key, Value: value(f.value, depth)}
+	}
+	return out
+}
+
+func value(raw json.RawMessage, depth int) slog.Value {
+	text := string(raw)
+	switch raw[0] {
+	case '"':
+		if json.Unmarshal(raw, &text) == nil {
+			return slog.StringValue(text)
+		}
+	case 't', 'f':
+		return slog.BoolValue(raw[0] == 't')
+	case 'n':
+		return slog.AnyValue(nil)
+	case '{':
+		if fields, ok := parseObject(raw); ok && len(fields) > 0 && depth < maxGroupDepth {
+			return slog.GroupValue(attrs(fields, depth+1)...)
+		}
+	case '[':
+	default:
+		return number(text)
+	}
+	return slog.AnyValue(rawJSON(text))
+}
+
+func number(text string) slog.Value {
+	if n, err := strconv.ParseInt(text, 10, 64); err == nil {
+		return slog.Int64Value(n)
+	}
+	if n, err := strconv.ParseUint(text, 10, 64); err == nil {
+		return slog.Uint64Value(n)
+	}
+	if n, err := strconv.ParseFloat(text, 64); err == nil && strings.ContainsAny(text, ".eE") {
+		return slog.Float64Value(n)
+	}
+	return slog.AnyValue(json.Number(text))
+}
+
+// rawJSON is text to a text handler, and JSON to a JSON handler.
+type rawJSON string
+
+func (r rawJSON) MarshalJSON() ([]byte, error) { return []byte(r), nil }
+
+func parseTime(text string) (time.Time, bool) {
+	when, err := time.Parse(time.RFC3339Nano, text)
+	return when, err == nil
+}
+
+func parseLevel(text string) (slog.Level, bool) {
+	switch strings.ToLower(text) {
+	case "trace":
+		return LevelTrace, true
+	case "warning":
+		return slog.LevelWarn, true
+	case "err", "fatal", "critical":
+		return slog.LevelError, true
+	}
+	var level slog.Level
+	err := level.UnmarshalText([]byte(text))
+	return level, err == nil
+}
+
+// plainLevel finds a level at the start of a line, after any timestamp:
+// "[WARN] x" from hclog and log, or "WARN x" and "level=WARN" from slog.
+func plainLevel(text string) (slog.Level, bool) {
+	for i, word := range strings.SplitN(text, " ", 4) {
+		switch {
+		case word == "":
+			return 0, false
+		case word[0] >= '0' && word[0] <= '9', strings.HasPrefix(word, "time="):
+			continue
+		case word[0] == '[' && word[len(word)-1] == ']':
+			return parseLevel(word[1 : len(word)-1])
+		case strings.HasPrefix(word, "level="):
+			return parseLevel(word[len("level="):])
+		case i > 0 && word == strings.ToUpper(word):
+			return parseLevel(word)
+		}
+		break
+	}
+	return 0, false
+}

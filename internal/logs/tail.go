@@ -1,0 +1,88 @@
+package logs
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// Tail's bounds, in bytes.
+const (
+	tailSize = 8 << 10
+	headSize = 8 << 10
+)
+
+// Tail keeps the end of a process's output. It also keeps the start of a crash
+// report, which has the cause and which a long goroutine dump would push out.
+type Tail struct {
+	mu       sync.Mutex
+	head     []byte
+	end      []byte
+	headOpen bool
+	skipped  bool
+}
+
+// Add appends a line.
+func (t *Tail) Add(line []byte) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if startsTrace(line) && !t.headOpen {
+		t.head, t.end, t.headOpen, t.skipped = append(t.head[:0], lastLines(t.end, headSize/4)...), t.end[:0], true, false
+	}
+	if t.headOpen {
+		room := headSize - len(t.head) - 1
+		if t.headOpen = len(line) < room; t.headOpen || startsTrace(line) {
+			t.head = append(append(t.head, line[:min(len(line), room)]...), '\n')
+			return
+		}
+	}
+	if len(line) >= tailSize {
+		line, t.end, t.skipped = line[len(line)-tailSize+1:], t.end[:0], true
+	}
+	t.end = append(append(t.end, line...), '\n')
+	if len(t.end) > 2*tailSize {
+		t.end, t.skipped = append(t.end[:0], lastLines(t.end, tailSize)...), true
+	}
+}
+
+// String returns at most 16 KiB and a mark where lines were left out.
+func (t *Tail) String() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	end, gap := lastLines(t.end, tailSize), ""
+	if t.skipped || len(end) < len(t.end) {
+		gap = "[...]\n"
+	}
+	return strings.TrimSpace(string(t.head) + gap + string(end))
+}
+
+// lastLines returns the whole lines among the last size bytes.
+func lastLines(text []byte, size int) []byte {
+	if len(text) <= size {
+		return text
+	}
+	_, after, _ := bytes.Cut(text[len(text)-size-1:], []byte{'\n'})
+	return after
+}
+
+// Excerpt picks a few printable lines from a tail: the start of its last crash report, or else its end.
+func Excerpt(tail string) []string {
+	const maxLines, maxWidth = 10, 400
+	lines := slices.DeleteFunc(strings.Split(tail, "\n"), func(line string) bool { return strings.TrimSpace(line) == "" })
+	start := max(0, len(lines)-maxLines)
+	for i, line := range lines {
+		// Python puts the cause last.
+		if startsTrace([]byte(line)) && !strings.HasPrefix(line, "Traceback") {
+			start = i
+		}
+	}
+	lines = lines[start:min(len(lines), start+maxLines)]
+	for i, line := range lines {
+		if len(line) > maxWidth {
+			line = line[:maxWidth] + "..."
+		}
+		lines[i] = Printable(line, "\t")
+	}
+	return lines
+}

@@ -1,0 +1,112 @@
+// Package mtls makes the throwaway identities with which a host and a plugin
+// authenticate each other.
+package mtls
+
+import (
+	"bytes"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// serverName is the name that hashicorp/go-plugin verifies.
+const serverName = "localhost"
+
+// Identity is a key and its self-signed certificate, which is DER.
+type Identity struct {
+	Key         *ecdsa.PrivateKey
+	Certificate []byte
+}
+
+// NewIdentity makes a P-256 identity: the one kind that every known peer accepts.
+func NewIdentity() (Identity, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return Identity{}, fmt.Errorf("generate a key: %w", err)
+	}
+	now := time.Now()
+	template := &x509.Certificate{
+		Subject:   pkix.Name{CommonName: serverName},
+		DNSNames:  []string{serverName},
+		NotBefore: now.Add(-time.Hour),
+		NotAfter:  now.AddDate(30, 0, 0),
+		// Brokered connections reverse the roles.
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth, x509.ExtKeyUsageServerAuth},
+		// BoringSSL trusts only a certificate that may sign others.
+		KeyUsage:              x509.KeyUsageDigitalSignature | x509.KeyUsageCertSign,
+		IsCA:                  true,
+		BasicConstraintsValid: true,
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, &key.PublicKey, key)
+	if err != nil {
+		return Identity{}, fmt.Errorf("create a certificate: %w", err)
+	}
+	return Identity{Key: key, Certificate: der}, nil
+}
+
+// EncodePEM returns a DER certificate as PEM.
+func EncodePEM(der []byte) string {
+	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
+}
+
+// DecodePEM returns the DER of a PEM certificate.
+func DecodePEM(text string) ([]byte, error) {
+	block, _ := pem.Decode([]byte(text))
+	if block == nil {
+		return nil, errors.New("not a PEM certificate")
+	}
+	if _, err := x509.ParseCertificate(block.Bytes); err != nil {
+		return nil, err
+	}
+	return block.Bytes, nil
+}
+
+// Config returns a configuration, for either role, that trusts only the peer's
+// certificate. It asks for that certificate on each handshake, because a host
+// listens before it has seen one.
+func (id Identity) Config(peer func() []byte) *tls.Config {
+	return &tls.Config{
+		Certificates: []tls.Certificate{{Certificate: [][]byte{id.Certificate}, PrivateKey: id.Key}},
+		MinVersion:   tls.VersionTLS13,
+		// Nothing leaves the machine, so a post-quantum exchange would only slow the launch.
+		CurvePreferences: []tls.CurveID{tls.X25519, tls.CurveP256},
+		ServerName:       serverName,
+		// VerifyConnection replaces the standard checks, in both roles.
+		ClientAuth:         tls.RequireAnyClientCert,
+		InsecureSkipVerify: true,
+		VerifyConnection: func(state tls.ConnectionState) error {
+			return verify(state.PeerCertificates, peer())
+		},
+		SessionTicketsDisabled:      true,
+		DynamicRecordSizingDisabled: true,
+	}
+}
+
+func verify(chain []*x509.Certificate, trusted []byte) error {
+	if len(chain) == 0 {
+		return errors.New("the peer sent no certificate")
+	}
+	if bytes.Equal(chain[0].Raw, trusted) {
+		return nil
+	}
+	// A peer may also announce an authority and present a leaf that it signed.
+	root, err := x509.ParseCertificate(trusted)
+	if err == nil {
+		roots := x509.NewCertPool()
+		roots.AddCert(root)
+		_, err = chain[0].Verify(x509.VerifyOptions{
+			Roots: roots, DNSName: serverName, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny},
+		})
+	}
+	if err != nil {
+		return fmt.Errorf("the peer's certificate is not the one that it announced: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,54 @@
+// Package wire holds the messages and method paths of the runtime's own services.
+package wire
+
+import "strings"
+
+// ControlService is served by goplugin's runtime, on both sides.
+const ControlService = "goplugin.wire.v1.Control"
+
+// Methods of [ControlService].
+const (
+	MethodHello = "/" + ControlService + "/Hello" // Hello to Hello
+	MethodStart = "/" + ControlService + "/Start" // Empty to Empty
+	MethodRead  = "/" + ControlService + "/Read"  // HandleRequest to HandleResponse
+	MethodWrite = "/" + ControlService + "/Write" // HandleRequest to HandleResponse
+	MethodClose = "/" + ControlService + "/Close" // HandleRequest to HandleResponse
+)
+
+// MethodLanes is a stream of LaneRef, answered by one LaneOffer. Lanes last as long as it does.
+const MethodLanes = "/goplugin.wire.v1.Lanes/Open"
+
+// Methods of hashicorp/go-plugin's protocol. Registering its protobuf package
+// would clash with the real one, so they carry our messages of the same layout.
+const (
+	MethodShutdown = "/plugin.GRPCController/Shutdown"
+	MethodStdio    = "/plugin.GRPCStdio/StreamStdio"
+	MethodBroker   = "/plugin.GRPCBroker/StartStream"
+	MethodHealth   = "/grpc.health.v1.Health/Check"
+	// HealthService is the name whose health a host asks for.
+	HealthService = "plugin"
+)
+
+// Values of StdioData.Channel.
+const (
+	ChannelStdout = 1
+	ChannelStderr = 2
+)
+
+// HandleKey is the metadata key that sends a call to a shared service.
+const HandleKey = "goplugin-handle"
+
+// IsInternal reports whether a method belongs to the protocol and not to the application.
+func IsInternal(method string) bool {
+	switch method {
+	case MethodLanes, MethodShutdown, MethodStdio, MethodBroker, MethodHealth:
+		return true
+	}
+	return strings.HasPrefix(method, "/"+ControlService+"/")
+}
+
+// Split returns the service and the method in a path such as "/pkg.Service/Method".
+func Split(path string) (service, method string) {
+	service, method, _ = strings.Cut(strings.TrimPrefix(path, "/"), "/")
+	return service, method
+}
