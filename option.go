@@ -1,0 +1,102 @@
+package goplugin
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"os"
+	"time"
+)
+
+const (
+	defaultMaxMessage = 256 << 20
+	defaultGrace      = 5 * time.Second
+)
+
+// LaunchOption configures a host's side of a plugin.
+type LaunchOption interface{ applyLaunch(*launchConfig) }
+
+// ServeOption configures a plugin.
+type ServeOption interface{ applyServe(*serveConfig) }
+
+// Option configures either side.
+type Option interface {
+	LaunchOption
+	ServeOption
+}
+
+type commonConfig struct {
+	name, version string
+	features      []string
+	sentinels     Sentinels
+	middleware    []Middleware
+	// maxMessage is 0 unless it was set.
+	maxMessage int
+	grace      time.Duration
+	noLane     bool
+	outlive    bool
+	errs       []error
+}
+
+func newCommonConfig() commonConfig {
+	return commonConfig{sentinels: Sentinels{}, grace: defaultGrace}
+}
+
+func (c *commonConfig) invalid(format string, args ...any) {
+	c.errs = append(c.errs, fmt.Errorf(format, args...))
+}
+
+func (c *commonConfig) ownName() string { return cmp.Or(c.name, pluginName(os.Args[0])) }
+
+type commonOption func(*commonConfig)
+
+func (o commonOption) applyLaunch(c *launchConfig) { o(&c.commonConfig) }
+func (o commonOption) applyServe(c *serveConfig)   { o(&c.commonConfig) }
+
+// WithInfo sets the name and the release that this side reports in its
+// [Capabilities]. The name defaults to the executable's.
+func WithInfo(name, version string) Option {
+	return commonOption(func(c *commonConfig) { c.name, c.version = name, version })
+}
+
+// WithFeatures declares strings that the other side can ask about with [Capabilities.Feature].
+func WithFeatures(features ...string) Option {
+	return commonOption(func(c *commonConfig) { c.features = append(c.features, features...) })
+}
+
+// WithMaxMessageSize sets the limit on one message, in both directions. The
+// default is 256 MiB. A plugin that sets none takes its host's.
+func WithMaxMessageSize(bytes int) Option {
+	return commonOption(func(c *commonConfig) {
+		if bytes < 1024 || bytes > math.MaxInt32 {
+			c.invalid("WithMaxMessageSize(%d): want at least 1 KiB and less than 2 GiB", bytes)
+		}
+		c.maxMessage = bytes
+	})
+}
+
+// WithGracePeriod bounds each step of a graceful stop. The default is 5 seconds.
+// [Plugin.Close] waits that long for calls in flight, and that long again, but at
+// least a second, for the process. A plugin waits that long for its calls after
+// SIGTERM, and gives its shutdown hooks that deadline.
+func WithGracePeriod(period time.Duration) Option {
+	return commonOption(func(c *commonConfig) {
+		if period < 0 {
+			c.invalid("WithGracePeriod(%v): want zero or more", period)
+		}
+		c.grace = period
+	})
+}
+
+// WithoutDirectLane sends every call through gRPC. By default, busy unary calls
+// between two goplugin peers take a faster path that behaves the same.
+func WithoutDirectLane() Option {
+	return commonOption(func(c *commonConfig) { c.noLane = true })
+}
+
+// WithOutliveHost lets the plugin go on running when its host ends, so that the
+// next host can attach to it: see [Plugin.AttachDetails]. Set it on the host; a
+// plugin needs it only under a foreign host. Nothing then stops a plugin that no host closes.
+func WithOutliveHost() Option {
+	return commonOption(func(c *commonConfig) { c.outlive = true })
+}

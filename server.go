@@ -1,0 +1,257 @@
+package goplugin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/goplugin/goplugin/internal/handshake"
+	"github.com/goplugin/goplugin/internal/transport"
+	"github.com/goplugin/goplugin/internal/wire"
+)
+
+const (
+	// stopStep bounds each wait of a stop that cannot take long: the host has drained its calls, or is dead.
+	stopStep = 200 * time.Millisecond
+	// orphanLimit is how long a plugin may take to clean up after its host has died.
+	orphanLimit = 1500 * time.Millisecond
+)
+
+// server is a running plugin.
+type server struct {
+	*serveConfig
+	plan       *servePlan
+	sys        system
+	endpoint   *endpoint
+	dispatcher *dispatcher
+	config     transport.Config
+	place      transport.Place
+	// ownsDir means that the plugin removes place.Dir when it ends.
+	ownsDir bool
+	calls   transport.Calls
+	stdio   *stdio
+
+	// host follows current, which changes when another host attaches.
+	host    *peer
+	current atomic.Pointer[link]
+
+	// stopping ends when the plugin must stop at once: its host asked, or died.
+	stopping context.Context
+	stopNow  context.CancelFunc
+	orphaned chan struct{}
+	// life ends when the calls have, and is the context of background work.
+	life    context.Context
+	endLife context.CancelFunc
+	start   func() error
+	started atomic.Bool
+}
+
+func newServer(config *serveConfig, plan *servePlan, sys system) *server {
+	s := &server{serveConfig: config, plan: plan, sys: sys, orphaned: make(chan struct{})}
+	if limit, err := strconv.Atoi(sys.getenv(handshake.EnvMaxMessage)); err == nil && limit > 0 && config.maxMessage == 0 {
+		config.maxMessage = limit
+	}
+	if plan.protocol.Preset == PresetPulumi {
+		config.middleware = slices.Insert(config.middleware, 0, Middleware{UnaryServer: s.learnEngine})
+	}
+	s.endpoint = newEndpoint(&config.commonConfig, "host")
+	s.config = s.endpoint.transport()
+	s.host = &peer{endpoint: s.endpoint, route: s}
+	s.dispatcher = &dispatcher{
+		endpoint: s.endpoint, services: plan.services, caller: s.latest,
+		host: s.host, calls: &s.calls, exitOnPanic: config.exitOnPanic,
+	}
+	s.stopping, s.stopNow = context.WithCancel(sys.killed)
+	s.life, s.endLife = context.WithCancel(sys.killed)
+	s.start = sync.OnceValue(s.runStartHooks)
+	return s
+}
+
+// The server is the route to whichever host is the latest.
+
+func (s *server) latest() *link                            { return s.current.Load() }
+func (s *server) enter(ctx context.Context) (*link, error) { return s.latest().enter(ctx) }
+func (s *server) err() error                               { return s.latest().err() }
+
+// newHost returns a link to a host that has not been introduced yet.
+func (s *server) newHost() *link {
+	l := newLink(s.endpoint, side{host: true})
+	l.protocol, l.config, l.place = s.plan.protocol, s.config, s.place
+	return l
+}
+
+func (s *server) run() error {
+	defer s.stopNow()
+	defer s.endLife()
+	defer s.removeDir()
+	listener, announcement, err := s.listen()
+	if err != nil {
+		return fmt.Errorf("%s cannot serve: %w", s.ownName(), err)
+	}
+	defer func() { _ = listener.Close() }() // The server has usually done so.
+	s.current.Store(s.newHost())
+	defer func() { s.latest().close(errors.New("the plugin has stopped")) }()
+	if s.sys.parent != nil {
+		s.takeOverProcess()
+		defer s.endIfOrphaned()
+	}
+	if err := s.prepare(); err != nil {
+		return fmt.Errorf("%s cannot start: %w", s.ownName(), err)
+	}
+	grpcServer := s.newGRPCServer()
+	failed := make(chan error, 1)
+	go func() { failed <- grpcServer.Serve(listener) }()
+	if _, err = fmt.Fprint(s.sys.stdout, announcement); err == nil {
+		err = s.waitForStop(failed)
+	}
+	s.stop(grpcServer)
+	if s.sys.killed.Err() != nil {
+		return nil
+	}
+	return errors.Join(err, s.runShutdownHooks())
+}
+
+// prepare does what goplugin's own hosts ask for after Hello, if no such host is coming.
+func (s *server) prepare() error {
+	if s.plan.engine != "" {
+		if err := s.latest().dialHost(&wire.Address{Network: "tcp", Address: s.plan.engine}); err != nil {
+			return err
+		}
+	}
+	if s.plan.ourHost || s.plan.debugName != "" && s.plan.protocol.Preset == "" {
+		return nil
+	}
+	if len(s.required) > 0 && s.plan.protocol.Preset != PresetPulumi && s.plan.debugName == "" {
+		return fmt.Errorf("it requires the host service %s, and only a host built with goplugin can serve one", s.required[0])
+	}
+	return s.start()
+}
+
+func (s *server) waitForStop(failed <-chan error) error {
+	for {
+		select {
+		case err := <-failed:
+			return err
+		case <-s.stopping.Done():
+			return nil
+		case signal := <-s.sys.signals:
+			// Otherwise Ctrl-C is for the host, which may still have work for the plugin.
+			if signal != os.Interrupt || s.plan.debugName != "" || s.plan.protocol.Preset == PresetPulumi {
+				return nil
+			}
+		}
+	}
+}
+
+// stop lets calls finish, then cancels those that have not.
+func (s *server) stop(grpcServer *grpc.Server) {
+	if s.sys.killed.Err() != nil {
+		grpcServer.Stop()
+		return
+	}
+	idle := s.calls.Drain()
+	select {
+	case <-idle:
+	case <-time.After(s.grace):
+	case <-s.stopping.Done():
+	}
+	drained := await(idle, stopStep)
+	s.stdio.flush()
+	s.endLife()
+	// Both of gRPC's stops can wait on a handler that never returns.
+	stopped := make(chan struct{})
+	if drained {
+		go func() {
+			defer close(stopped)
+			grpcServer.GracefulStop() // The last replies may not have been written yet.
+		}()
+		if await(stopped, stopStep) {
+			return
+		}
+	}
+	go grpcServer.Stop()
+	await(idle, stopStep)
+}
+
+func (s *server) runStartHooks() (err error) {
+	defer s.sentinels.conclude(&err)
+	for _, hook := range s.startHooks {
+		if err := hook(s.dispatcher.context(s.life, s.latest())); err != nil {
+			return err
+		}
+	}
+	s.started.Store(true)
+	return nil
+}
+
+func (s *server) runShutdownHooks() error {
+	if !s.started.Load() {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(s.dispatcher.context(context.Background(), s.latest()), max(s.grace, minExitWait))
+	defer cancel()
+	var errs []error
+	for _, hook := range slices.Backward(s.shutdownHooks) {
+		if err := hook(ctx); err != nil {
+			errs = append(errs, fmt.Errorf("%s: shutdown hook: %w", s.ownName(), err))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// takeOverProcess routes the process's output to the host, and ties its life to the host's.
+func (s *server) takeOverProcess() {
+	if s.plan.debugName != "" {
+		return // A person is watching, and the parent is a shell or a debugger.
+	}
+	if s.plan.protocol.Preset != PresetPulumi || s.plan.ourHost {
+		logToHost(s.sys.stderr, !s.plan.ourHost)
+	}
+	if s.plan.protocol.Preset != PresetPulumi && !s.plan.ourHost {
+		s.stdio = captureStdout()
+	}
+	if s.plan.ourHost && s.sys.getenv(handshake.EnvLifeline) == "" || !s.plan.ourHost && s.outlive {
+		return
+	}
+	go func() {
+		s.sys.parent.Wait()
+		close(s.orphaned)
+		s.stopNow()
+		time.Sleep(orphanLimit)
+		s.exitOrphaned()
+	}()
+}
+
+// endIfOrphaned covers a stop that the parent-death signal began just before the lifeline closed.
+func (s *server) endIfOrphaned() {
+	var wait time.Duration
+	if s.stopping.Err() == nil && s.plan.ourHost && s.plan.protocol.Preset != PresetPulumi {
+		wait = stopStep / 4
+	}
+	await(s.orphaned, wait)
+	select {
+	case <-s.orphaned:
+		s.exitOrphaned()
+	default:
+	}
+}
+
+func (s *server) exitOrphaned() {
+	s.removeDir()
+	s.sys.parent.KillTree()
+	os.Exit(1)
+}
+
+func (s *server) removeDir() {
+	if s.ownsDir {
+		_ = os.RemoveAll(s.place.Dir) // A host that is still alive tries too, and reports a failure.
+	}
+}

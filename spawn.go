@@ -1,0 +1,173 @@
+package goplugin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+
+	"github.com/goplugin/goplugin/internal/attach"
+	"github.com/goplugin/goplugin/internal/handshake"
+	"github.com/goplugin/goplugin/internal/mtls"
+	"github.com/goplugin/goplugin/internal/process"
+)
+
+// run starts the instance's command and reads its handshake.
+func (i *instance) run(ctx context.Context, offered []Protocol) *LaunchError {
+	if ctx.Err() != nil {
+		return failed(PhaseExec, interrupted(ctx, "it was not started"))
+	}
+	i.protocol = offered[0]
+	stdout := newHandshakeReader(i)
+	if err := i.exec(offered, stdout); err != nil {
+		return failed(PhaseExec, err)
+	}
+	failure := i.awaitHandshake(ctx, stdout, offered)
+	if failure != nil {
+		failure.Output = stdout.banner.String()
+	}
+	return failure
+}
+
+func (i *instance) exec(offered []Protocol, stdout io.WriteCloser) (err error) {
+	if i.protocol.Preset != PresetPulumi {
+		if err := i.makeDir(); err != nil {
+			return err
+		}
+		if !i.launcher.plaintext {
+			identity, err := mtls.NewIdentity()
+			if err != nil {
+				return err
+			}
+			i.secure(identity)
+		}
+	}
+	config := process.Config{
+		Args: i.command.args, Env: i.environment(offered), WorkDir: i.command.dir,
+		Outlive: i.outlive, StateDir: i.place.Dir, Stdout: stdout, Stderr: i.logLines(true),
+	}
+	if i.protocol.Preset == PresetPulumi {
+		if err := i.listen(); err != nil {
+			return err
+		}
+		config.Args = slices.Concat(config.Args, []string{i.address.GetAddress()})
+	}
+	if i.child, err = i.startChild(config); err != nil {
+		return err
+	}
+	i.pid = i.child.PID()
+	if i.address == nil { // While the plugin starts up, this costs nothing.
+		return i.listen()
+	}
+	return nil
+}
+
+func (i *instance) startChild(config process.Config) (_ child, err error) {
+	if request := i.launcher.inProcess; request != nil {
+		return startInProcess(request, i.other.plugin, config), nil
+	}
+	if i.command.path, err = process.Resolve(i.command.path); err != nil {
+		return nil, err
+	}
+	config.Path = i.command.path
+	if config.SHA256, err = i.command.sha256(); err != nil {
+		return nil, err
+	}
+	started, err := process.Start(config)
+	if err != nil {
+		return nil, err
+	}
+	return started, nil
+}
+
+// environment puts the protocol's variables last, where nothing overrides them.
+func (i *instance) environment(offered []Protocol) []string {
+	env := append(process.Environ(i.command.inheritEnv), i.command.env...)
+	set := func(key, value string) { env = append(env, key+"="+value) }
+	set(handshake.EnvHost, "1")
+	set(handshake.EnvMaxMessage, strconv.Itoa(i.config.MaxMessage))
+	if i.protocol.Preset == PresetPulumi {
+		return env
+	}
+	set(i.protocol.CookieKey, i.protocol.CookieValue)
+	set(handshake.EnvVersions, handshake.FormatVersions(versionsOf(offered)))
+	set(handshake.EnvSocketDir, i.place.Dir)
+	// hashicorp/go-plugin's hosts send these, and plugins in other languages may count on them.
+	set(handshake.EnvMinPort, "10000")
+	set(handshake.EnvMaxPort, "25000")
+	if i.config.TLS != nil {
+		set(handshake.EnvClientCert, mtls.EncodePEM(i.identity.Certificate))
+	}
+	return env
+}
+
+func versionsOf(protocols []Protocol) []int {
+	versions := make([]int, len(protocols))
+	for i, p := range protocols {
+		versions[i] = p.Version
+	}
+	return versions
+}
+
+func (i *instance) awaitHandshake(ctx context.Context, stdout *handshakeReader, offered []Protocol) *LaunchError {
+	select {
+	case <-stdout.done:
+	case <-i.exited():
+		select {
+		case <-stdout.done: // Its last words may say more than its exit.
+		default:
+			return i.exitedEarly(PhaseHandshake, "without a handshake")
+		}
+	case <-ctx.Done():
+		return failed(PhaseHandshake, interrupted(ctx, "it stayed silent, with no handshake; check that it is a plugin"))
+	}
+	if stdout.err != nil {
+		return failed(PhaseHandshake, stdout.err)
+	}
+	if err := i.accept(stdout.line, offered); err != nil {
+		return failed(PhaseHandshake, err)
+	}
+	return nil
+}
+
+func (i *instance) accept(line handshake.Line, offered []Protocol) error {
+	if i.protocol.Preset != PresetPulumi {
+		index := slices.Index(versionsOf(offered), line.Version)
+		if index < 0 {
+			if len(line.Served) == 0 {
+				line.Served = []int{line.Version}
+			}
+			return newVersionError(i.other.plugin, i.protocol, versionsOf(offered), line.Served)
+		}
+		// A callback can already be reading the protocol, but only Pulumi's plugins call that early.
+		i.protocol = offered[index]
+	}
+	switch secure := i.config.TLS != nil; {
+	case secure && line.Certificate == nil:
+		return errors.New("it sent no certificate, so it would serve plaintext; make it honour " + handshake.EnvClientCert +
+			", or allow that with goplugin.WithInsecurePlaintext")
+	case !secure && line.Certificate != nil:
+		return errors.New("it sent a certificate although the host asked for plaintext; remove goplugin.WithInsecurePlaintext")
+	}
+	i.trusted.Store(&line.Certificate)
+	i.details = attach.Details{
+		Name: i.other.plugin, PID: i.pid, Network: line.Network, Address: line.Address,
+		Protocols: []handshake.Protocol{i.protocol.describe()}, Launched: true, Dir: i.place.Dir,
+	}
+	return nil
+}
+
+// exitedEarly reports a child that has ended by itself.
+func (i *instance) exitedEarly(phase Phase, when string) *LaunchError {
+	exit, output := i.child.Exit(), i.stderr.String()
+	err := fmt.Errorf("it exited %s (%s)", when, describeExit(exit.Code, exit.Signal))
+	switch {
+	case handshake.IsWrongHost(output):
+		err = fmt.Errorf("it was built for another host: it refused the cookie of %s", i.protocol.familyName())
+	case phase == PhaseHandshake && output == "":
+		err = fmt.Errorf("%w; check that it is a plugin, whose main calls a Serve function", err)
+	}
+	return &LaunchError{Phase: phase, ExitCode: exit.Code, Signal: exit.Signal, Err: err}
+}

@@ -1,0 +1,82 @@
+package goplugin
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"google.golang.org/grpc"
+)
+
+// SupportsGeneratedCodeV1 lets generated code assert that the runtime is new
+// enough. If it is undefined, upgrade this module or regenerate with its generator.
+const SupportsGeneratedCodeV1 = true
+
+// Spec describes a service whose Go interface is T. Generated code declares one
+// for each service, with a function for each of its methods. Do not change one.
+type Spec[T any] struct {
+	// Service is the full name on the wire, such as "acme.store.v2.Store".
+	Service string
+	// Source is the path of the .proto file.
+	Source    string
+	Protocol  Protocol
+	Methods   []Method[T]
+	NewClient func(*Client) T
+}
+
+// Serve is [Serve] with this service bound to impl.
+func (s *Spec[T]) Serve(impl T, opts ...ServeOption) {
+	Serve(slices.Concat([]ServeOption{s.Bind(impl)}, opts)...)
+}
+
+// Launch is [Launch] with this service accepted and dispensed.
+func (s *Spec[T]) Launch(ctx context.Context, path string, opts ...LaunchOption) (T, *Plugin, error) {
+	return Adapters[T]{Adapt(s, func(client T, _ *Plugin) T { return client })}.Launch(ctx, path, opts...)
+}
+
+// Bind pairs the service with an implementation.
+func (s *Spec[T]) Bind(impl T) Binding {
+	desc := &grpc.ServiceDesc{ServiceName: s.Service, HandlerType: (*T)(nil), Metadata: s.Source}
+	for _, method := range s.Methods {
+		method.describe(desc)
+	}
+	return Binding{protocol: s.Protocol, services: []service{{desc, impl}}}
+}
+
+// Dispense returns a client that calls the service over conn. For a [Peer], it
+// fails with a *[VersionError] if another version was negotiated, and with
+// [errors.ErrUnsupported] if the other side is known to lack the service.
+func (s *Spec[T]) Dispense(conn grpc.ClientConnInterface) (T, error) {
+	var none T
+	if conn == nil {
+		return none, fmt.Errorf("dispense %s: the connection is nil", s.Service)
+	}
+	if peer, ok := conn.(Peer); ok {
+		if err := peer.connection().route.latest().check(s.accepted()); err != nil {
+			return none, err
+		}
+	}
+	return s.client(conn), nil
+}
+
+func (s *Spec[T]) client(conn grpc.ClientConnInterface) T {
+	client := &Client{conn: conn, methods: make(map[string]clientMethod, len(s.Methods))}
+	for _, method := range s.Methods {
+		client.methods[method.name] = clientMethod{path: "/" + s.Service + "/" + method.name, timeout: method.timeout}
+	}
+	return s.NewClient(client)
+}
+
+func (s *Spec[T]) accepted() accepted {
+	a := accepted{Protocol: s.Protocol, service: s.Service}
+	for _, method := range s.Methods {
+		a.methods = append(a.methods, method.name)
+	}
+	return a
+}
+
+// Unimplemented returns the error of a method that an implementation leaves out.
+// On both sides it is [errors.ErrUnsupported].
+func Unimplemented(method string) error {
+	return unsupported("%s is not implemented", method)
+}

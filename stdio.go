@@ -1,0 +1,106 @@
+package goplugin
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"os"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/goplugin/goplugin/internal/process"
+	"github.com/goplugin/goplugin/internal/wire"
+)
+
+// stdio sends a plugin's os.Stdout to a hashicorp/go-plugin host, which discards
+// the real one. Stderr stays where it is, because a stream would lose last words.
+// A nil stdio sends nothing.
+type stdio struct {
+	original, reader *os.File
+	chunks           chan []byte
+	// sent ends once the last chunk has gone to a host.
+	sent   context.Context
+	finish context.CancelFunc
+	// streaming is full while a host reads.
+	streaming chan struct{}
+}
+
+func captureStdout() *stdio {
+	r, w, err := os.Pipe()
+	if err != nil {
+		return nil // Printing still works.
+	}
+	s := &stdio{original: os.Stdout, reader: r, chunks: make(chan []byte, 64), streaming: make(chan struct{}, 1)}
+	s.sent, s.finish = context.WithCancel(context.Background())
+	os.Stdout = w
+	go s.read()
+	return s
+}
+
+func (s *stdio) read() {
+	process.Drain(s, s.reader)
+	close(s.chunks)
+	_ = s.reader.SetReadDeadline(time.Time{})
+	_, _ = io.Copy(s.original, s.reader) // For the shutdown hooks.
+}
+
+// Write queues a chunk for the host.
+func (s *stdio) Write(p []byte) (int, error) {
+	if len(p) == 0 {
+		return 0, nil
+	}
+	chunk := bytes.Clone(p)
+	select {
+	case s.chunks <- chunk:
+		return len(p), nil
+	default:
+	}
+	select {
+	case s.chunks <- chunk:
+		return len(p), nil
+	case s.streaming <- struct{}{}: // No host is reading, and printing must not block on that.
+		defer func() { <-s.streaming }()
+		return s.original.Write(p)
+	}
+}
+
+func (s *stdio) serve(life context.Context, stream grpc.ServerStream) error {
+	if err := stream.RecvMsg(new(emptypb.Empty)); err != nil || s == nil {
+		return err
+	}
+	select {
+	case s.streaming <- struct{}{}:
+		defer func() { <-s.streaming }()
+	case <-stream.Context().Done():
+		return nil
+	}
+	for {
+		select {
+		case chunk, ok := <-s.chunks:
+			if !ok {
+				s.finish()
+				return nil
+			}
+			if err := stream.SendMsg(&wire.StdioData{Channel: wire.ChannelStdout, Data: chunk}); err != nil {
+				return err
+			}
+		case <-life.Done():
+			return nil
+		case <-stream.Context().Done():
+			return nil
+		}
+	}
+}
+
+// flush gives what has been printed a moment to reach the host. Later prints go to the real stdout.
+func (s *stdio) flush() {
+	if s == nil {
+		return
+	}
+	_ = s.reader.SetReadDeadline(time.Now()) // Without deadlines, the wait below runs out.
+	if len(s.streaming) > 0 {
+		await(s.sent.Done(), stopStep)
+	}
+}

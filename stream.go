@@ -1,0 +1,129 @@
+package goplugin
+
+import (
+	"context"
+	"errors"
+	"io"
+	"iter"
+	"sync"
+)
+
+var (
+	errStopped    = errors.New("goplugin: the caller has stopped iterating")
+	errSendClosed = errors.New("goplugin: Send after CloseSend")
+)
+
+// Iterate adapts a server-streaming method, remote or local, to a range loop:
+//
+//	for item, err := range goplugin.Iterate(ctx, store.List, req) {
+//
+// Each loop makes one call. A failure comes last, with a nil message. Leaving the loop cancels the call.
+func Iterate[Req, Resp any](ctx context.Context, method func(context.Context, *Req, func(*Resp) error) error, req *Req) iter.Seq2[*Resp, error] {
+	return func(yield func(*Resp, error) bool) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		stopped := false
+		err := method(ctx, req, func(resp *Resp) error {
+			if stopped = stopped || !yield(resp, nil); stopped {
+				cancel()
+				return errStopped
+			}
+			return nil
+		})
+		if err != nil && !stopped {
+			yield(nil, err)
+		}
+	}
+}
+
+// Conversation is a bidirectional call that its caller drives one message at a
+// time. One goroutine may send while another receives.
+type Conversation[Req, Resp any] struct {
+	requests  chan *Req
+	responses chan *Resp
+	sent      chan struct{}
+	closeSend sync.Once
+	cancel    context.CancelFunc
+	done      chan struct{}
+	err       error
+}
+
+// Converse starts a call to a bidirectional method, remote or local. Close the conversation when it is over.
+func Converse[Req, Resp any](ctx context.Context, method func(context.Context, func() (*Req, error), func(*Resp) error) error) *Conversation[Req, Resp] {
+	ctx, cancel := context.WithCancel(ctx)
+	c := &Conversation[Req, Resp]{
+		requests: make(chan *Req), responses: make(chan *Resp),
+		sent: make(chan struct{}), done: make(chan struct{}), cancel: cancel,
+	}
+	recv := func() (*Req, error) {
+		select {
+		case req := <-c.requests:
+			return req, nil
+		case <-c.sent:
+			return nil, io.EOF
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	send := func(resp *Resp) error {
+		select {
+		case c.responses <- resp:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	go func() {
+		defer close(c.done)
+		defer cancel()
+		switch c.err = method(ctx, recv, send); {
+		case c.err == nil:
+			c.err = io.EOF
+		case errors.Is(c.err, io.EOF): // A local method's failure must not read as a clean end either.
+			c.err = io.ErrUnexpectedEOF
+		}
+	}()
+	return c
+}
+
+// Send waits until the call takes req, which the caller must not change
+// afterwards. If the call has ended, it returns what Recv would.
+func (c *Conversation[Req, Resp]) Send(req *Req) error {
+	select {
+	case <-c.sent:
+		return errSendClosed
+	default:
+	}
+	select {
+	case c.requests <- req:
+		return nil
+	case <-c.done:
+		return c.err
+	}
+}
+
+// Recv returns the next response. After the last, it returns [io.EOF] or the call's error.
+func (c *Conversation[Req, Resp]) Recv() (*Resp, error) {
+	select {
+	case resp := <-c.responses:
+		return resp, nil
+	case <-c.done:
+		return nil, c.err
+	}
+}
+
+// CloseSend tells the method that there are no more requests.
+func (c *Conversation[Req, Resp]) CloseSend() {
+	c.closeSend.Do(func() { close(c.sent) })
+}
+
+// Close cancels the call if it is still running, and waits for it. It returns the
+// call's error, unless that is a cancellation.
+func (c *Conversation[Req, Resp]) Close() error {
+	c.cancel()
+	<-c.done
+	if isEOF(c.err) || errors.Is(c.err, context.Canceled) {
+		return nil
+	}
+	return c.err
+}
