@@ -1,6 +1,8 @@
 version: v2
 modules:
   - path: proto
+  - path: examples/proto
+  - path: internal/testplugin/proto
 lint:
   use:
     - BASIC
