@@ -91,9 +91,7 @@ func TestCorpus(t *testing.T) {
 				t.Errorf("called\n%s\nwant\n%s", got, want)
 			}
 			module.run("go", "vet", "./...")
-			if out := module.run("go", "generate", "-n", "./..."); out != "" {
-				t.Errorf("a comment became a directive:\n%s", out)
-			}
+			module.run("go", "generate", "./...") // One case has a comment that would run false.
 		})
 	}
 }

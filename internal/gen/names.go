@@ -8,6 +8,9 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
+// clientPrefix gives remoteStore, since protoc-gen-go-grpc declares storeClient.
+const clientPrefix = "remote"
+
 // declarations are the package-level identifiers that one service needs.
 type declarations struct {
 	Name, Spec, Unimplemented, Client string
@@ -18,11 +21,10 @@ type declarations struct {
 
 func declarationsFor(name string) declarations {
 	return declarations{
-		Name:          name,
-		Spec:          name + "Spec",
-		Unimplemented: "Unimplemented" + name,
-		// Not storeClient, which protoc-gen-go-grpc declares.
-		Client:          "remote" + name,
+		Name:            name,
+		Spec:            name + "Spec",
+		Unimplemented:   "Unimplemented" + name,
+		Client:          clientPrefix + name,
 		Serve:           "Serve" + name,
 		Launch:          "Launch" + name,
 		Bind:            "Bind" + name,

@@ -80,3 +80,13 @@ func TestImportedFileOfTheSamePackageKeepsItsNames(t *testing.T) {
 		t.Errorf("got %d files and the service %s, want 1 and LaunchFoo_", len(got), got[0].services[0].Name)
 	}
 }
+
+func TestServiceYieldsToAnImportOfProtocGenGo(t *testing.T) {
+	got := mustModel(t, newRequest("package_suffix=",
+		protoFile(t, "a.proto", "a", "example.com/Store", ""),
+		protoFile(t, "b.proto", "b", "example.com/b", `dependency: "a.proto"`+serviceText("Store")),
+	))
+	if name := got[0].services[0].Name; name != "Store_" {
+		t.Errorf("got %s, want Store_", name)
+	}
+}

@@ -1,6 +1,9 @@
 package gen
 
 import (
+	"go/token"
+	"path"
+	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/compiler/protogen"
@@ -12,7 +15,16 @@ import (
 // their configuration renames nothing of ours.
 func (s scope) reserveNeighbors(plugin *protogen.Plugin, f *protogen.File) {
 	s[f.GoDescriptorIdent.GoName] = "protoc-gen-go"
-	s.reserveFile(plugin, f, make(map[*protogen.File]bool))
+	for _, declared := range withPublicImports(plugin, f) {
+		s.reserveTypes(declared.Messages, declared.Enums, declared.Extensions)
+	}
+	for _, dependency := range f.Proto.GetDependency() {
+		for _, imported := range withPublicImports(plugin, plugin.FilesByPath[dependency]) {
+			if imported.GoImportPath != f.GoImportPath {
+				s.reserveImport(imported)
+			}
+		}
+	}
 	for _, service := range f.Services {
 		name := service.GoName
 		s.reserve(service.Desc,
@@ -32,19 +44,27 @@ func (s scope) reserve(owner protoreflect.Descriptor, identifiers ...string) {
 	}
 }
 
-// reserveFile follows public imports, whose declarations protoc-gen-go repeats
-// as aliases.
-func (s scope) reserveFile(plugin *protogen.Plugin, f *protogen.File, seen map[*protogen.File]bool) {
-	if seen[f] {
-		return
+// reserveImport adds the name under which the other generators import f, if
+// it could be one of ours: Go lets no file import a name that its package declares.
+func (s scope) reserveImport(f *protogen.File) {
+	name := unsafeInPackageName.ReplaceAllString(path.Base(string(f.GoImportPath)), "_")
+	if token.IsExported(strings.TrimPrefix(name, clientPrefix)) {
+		s[name] = "the package of " + f.Desc.Path()
 	}
-	seen[f] = true
-	s.reserveTypes(f.Messages, f.Enums, f.Extensions)
-	for i, imports := 0, f.Desc.Imports(); i < imports.Len(); i++ {
-		if imported := imports.Get(i); imported.IsPublic {
-			s.reserveFile(plugin, plugin.FilesByPath[imported.Path()], seen)
+}
+
+// withPublicImports returns f and the files whose declarations it re-exports.
+func withPublicImports(plugin *protogen.Plugin, f *protogen.File) []*protogen.File {
+	files := []*protogen.File{f}
+	for next := 0; next < len(files); next++ {
+		descriptor := files[next].Proto
+		for _, i := range descriptor.GetPublicDependency() {
+			if imported := plugin.FilesByPath[descriptor.GetDependency()[i]]; !slices.Contains(files, imported) {
+				files = append(files, imported)
+			}
 		}
 	}
+	return files
 }
 
 func (s scope) reserveTypes(messages []*protogen.Message, enums []*protogen.Enum, extensions []*protogen.Extension) {
