@@ -135,6 +135,7 @@ func TestBadOptionsAreReportedAtTheirLines(t *testing.T) {
 			t.Parallel()
 			p := newProject(t)
 			p.run(testtool.Generator(t), "--write-protos", ".")
+			p.write("buf.yaml", bufConfig("."))
 			p.write("good.proto", `syntax = "proto3"; option go_package = "example.com/good"; service Good {}`)
 			p.write("bad.proto", `syntax = "proto3";
 import "goplugin/v1/options.proto";

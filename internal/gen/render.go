@@ -57,6 +57,12 @@ func renderPart(preamble, layout string, model any) ([]byte, error) {
 	if err := layouts.ExecuteTemplate(source, layout, model); err != nil {
 		return nil, err
 	}
-	formatted, err := imports.Process(layout, source.Bytes(), formatOptions)
-	return bytes.TrimPrefix(formatted, []byte(preamble)), err
+	for text := source.Bytes(); ; {
+		formatted, err := imports.Process(layout, text, formatOptions)
+		// gofmt can need several passes to settle a comment with a run of backquotes.
+		if err != nil || !bytes.Contains(formatted, []byte("```")) || bytes.Equal(formatted, text) {
+			return bytes.TrimPrefix(formatted, []byte(preamble)), err
+		}
+		text = formatted
+	}
 }
