@@ -87,6 +87,9 @@ func (l *launcher) start(ctx context.Context, cmd command, locate func(context.C
 		close(i.settled)
 		return nil, i.complete(failure)
 	}
+	if i.child == nil {
+		i.spawn(i.followAttached)
+	}
 	go i.watch()
 	if failure := i.runStartHooks(ctx); failure != nil {
 		return nil, i.complete(failure)

@@ -65,6 +65,9 @@ func Drain(w io.Writer, r *os.File) {
 	}
 }
 
+// Ended is closed when stderr has ended, as it does when the child and all its descendants have.
+func (o *Output) Ended() <-chan struct{} { return o.copied[1] }
+
 // Close delivers what is in the pipes and stops reading, in bounded time.
 func (o *Output) Close() {
 	o.once.Do(func() {

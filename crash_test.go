@@ -1,0 +1,179 @@
+//go:build linux
+
+package goplugin_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/goplugin/goplugin"
+)
+
+func TestCrashReachesEveryCall(t *testing.T) {
+	for name, test := range map[string]struct {
+		// req crashes the plugin. Without one, the test kills it.
+		req      *message
+		traits   string
+		exitCode int
+		signal   os.Signal
+		stderr   string
+	}{
+		"goroutine panics": {req: &message{Op: "goroutine-panic"}, exitCode: 2, stderr: "panic: goroutine bug"},
+		"exit on panic":    {req: &message{Op: "panic"}, traits: "exit-on-panic", exitCode: 2, stderr: "panic: handler bug"},
+		"os.Exit":          {req: &message{Op: "exit", Number: 7, Text: "giving up"}, exitCode: 7, stderr: "giving up"},
+		"exit 0":           {req: &message{Op: "exit"}},
+		"SIGKILL":          {exitCode: -1, signal: syscall.SIGKILL},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onBothPaths(t, func(r *rig) {
+				client, plugin := r.launch(test.traits)
+				talk := goplugin.Converse(r.ctx, client.Both)
+				r.ok(talk.Send(&message{}))
+				r.ok(errOf(talk.Recv()))
+				unary := r.block(r.ctx, client.Do)
+				down := r.background(func() error { return client.Down(r.ctx, &message{Number: 1 << 40}, discard) })
+				up := r.background(func() error { return errOf(client.Up(r.ctx, func() (*message, error) { return &message{}, nil })) })
+				var errs []error
+				if test.req == nil {
+					r.signal(plugin.PID(), syscall.SIGKILL)
+				} else {
+					errs = append(errs, errOf(client.Do(r.ctx, test.req)))
+				}
+				errs = append(errs, unary(), plugin.Err(), down(), up(), errOf(talk.Recv()), talk.Close(),
+					errOf(client.Do(r.ctx, &message{})), client.Down(r.ctx, &message{}, discard))
+				for _, err := range errs {
+					crash := as[*goplugin.CrashError](r, err)
+					equal(r, crash.ExitCode, test.exitCode)
+					equal(r, crash.Signal, test.signal)
+					equal(r, crash.PID, plugin.PID())
+					equal(r, status.Code(err), codes.Unavailable)
+					equal(r, len(crash.Stderr) < 17<<10, true)
+					r.contains(crash.Stderr, test.stderr)
+					r.says(err, test.stderr)
+				}
+				r.ok(r.leftovers()) // Even before Close.
+				r.ok(plugin.Close())
+				_ = as[*goplugin.CrashError](r, plugin.Err())
+			})
+		})
+	}
+}
+
+func TestLastWordsAlwaysArrive(t *testing.T) {
+	onBothPaths(t, func(r *rig) {
+		for range 40 {
+			client, _ := r.launch("")
+			err := errOf(client.Do(r.ctx, &message{Op: "exit", Number: 1, Text: strings.Repeat("noise\n", 3) + "last words"}))
+			equal(r, strings.HasSuffix(as[*goplugin.CrashError](r, err).Stderr, "last words"), true)
+			equal(r, r.logs.count("last words"), 1)
+		}
+	})
+}
+
+func TestCrashWhileGrandchildHoldsThePipes(t *testing.T) {
+	onBothPaths(t, func(r *rig) {
+		client, _ := r.launch("")
+		r.do(client, &message{Op: "child"})
+		// One that has left the process group cannot be killed, but must not hold the host up.
+		escaped := r.do(client, &message{Op: "escaped-child"}).GetNumber()
+		defer r.signal(int(escaped), syscall.SIGKILL)
+		err := errOf(client.Do(r.ctx, &message{Op: "exit", Number: 1, Text: "last words"}))
+		equal(r, as[*goplugin.CrashError](r, err).Stderr, "last words")
+	})
+}
+
+func TestFrozen(t *testing.T) {
+	onBothPaths(t, func(r *rig) {
+		client, plugin := r.launch("", goplugin.WithGracePeriod(50*time.Millisecond))
+		r.freeze(plugin.PID())
+		for _, req := range []*message{{Data: make([]byte, 32<<20)}, {}} {
+			ctx, cancel := context.WithTimeout(r.ctx, 200*time.Millisecond)
+			r.is(errOf(client.Do(ctx, req)), context.DeadlineExceeded)
+			cancel()
+		}
+		stuck := r.background(func() error { return errOf(client.Do(r.ctx, &message{})) })
+		r.says(plugin.Close(), "so the host killed it")
+		r.is(stuck(), goplugin.ErrClosed)
+	})
+}
+
+func TestDroppedConnection(t *testing.T) {
+	onBothPaths(t, func(r *rig) {
+		client, _ := r.launch("", goplugin.WithGracePeriod(0))
+		r.contains(as[*goplugin.CrashError](r, errOf(client.Do(r.ctx, &message{Op: "hang-up"}))).Reason, "dropped its connection")
+	})
+}
+
+func TestOutputFloods(t *testing.T) {
+	r := newRig(t)
+	client, plugin := r.launch("")
+	line := append(bytes.Repeat([]byte("x"), 64<<10-1), '\n')
+	before := heapInUse()
+	r.do(client, &message{Op: "stderr", Data: line, Number: 1600})
+	r.do(client, &message{Op: "stderr", Data: line[:32<<10], Number: 320})
+	equal(r, heapInUse() < before+8<<20, true) // In the middle of a 10 MiB line.
+	r.do(client, &message{Op: "stdout", Data: line[:32<<10], Number: 32})
+	r.ok(plugin.Close())
+	equal(r, r.logs.longest, 1<<20)
+	equal(r, r.logs.bytes >= 1600*(len(line)-1)+11<<20, true)
+}
+
+func heapInUse() uint64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.GC() // The second empties the pools.
+	runtime.ReadMemStats(&stats)
+	return stats.HeapAlloc
+}
+
+func TestLogs(t *testing.T) {
+	r := newRig(t)
+	client, _ := r.launch("")
+	const hostile = "two\nlines \x1b[2J\x00"
+	r.do(client, &message{Op: "log", Text: hostile})
+	equal(r, r.logs.await(r, hostile), fmt.Sprint("WARN id=", 1<<62+1, " g=[ok=true] plugin=goplugin.test"))
+	for line, want := range map[string][2]string{
+		`{"@message":42}`: {`{"@message":42}`, "INFO"},
+		`{"@level":"error","@message":"hclog","n":9007199254740993}`: {"hclog", "ERROR n=9007199254740993"},
+		`{"level":"DEBUG","msg":"slog","k":"v"}`:                     {"slog", "DEBUG k=v"},
+		`[WARN] plain`:                                               {"[WARN] plain", "WARN"},
+	} {
+		for _, stream := range []string{"stderr", "stdout"} {
+			r.do(client, &message{Op: stream, Data: []byte(line + "\r\n")})
+			equal(r, r.logs.await(r, want[0]), want[1]+" plugin=goplugin.test")
+		}
+	}
+}
+
+func TestSIGTERMIsGraceful(t *testing.T) {
+	onBothPaths(t, func(r *rig) {
+		client, plugin := r.launch("")
+		inFlight := r.block(r.ctx, client.Do)
+		r.signal(plugin.PID(), syscall.SIGTERM)
+		// Once the plugin is stopping, a new call waits to hear how it ended.
+		r.eventually("it refuses new calls", func() error {
+			ctx, cancel := context.WithTimeout(r.ctx, 300*time.Millisecond)
+			defer cancel()
+			if _, err := client.Do(ctx, &message{}); !errors.Is(err, context.DeadlineExceeded) {
+				return fmt.Errorf("the call gave %w", err)
+			}
+			return nil
+		})
+		r.signal(plugin.PID(), syscall.SIGUSR1)
+		r.ok(inFlight())
+		receive(r, plugin.Done())
+		equal(r, as[*goplugin.CrashError](r, plugin.Err()).ExitCode, 0)
+		equal(r, r.logs.count("cleaned up"), 1)
+	})
+}

@@ -1,0 +1,363 @@
+//go:build linux
+
+package goplugin_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/internal/lane"
+	"github.com/goplugin/goplugin/internal/testplugin/probev1/probev1plugin"
+)
+
+// patience bounds every wait, so that a bug fails a test instead of hanging it.
+const patience = 2 * time.Minute
+
+// rig runs one test, and fails it if anything is left afterwards.
+type rig struct {
+	*testing.T
+	ctx context.Context
+	// tmp is TMPDIR. Every descendant inherits it, which is how they are found.
+	tmp  string
+	logs *recorder
+	// onLane makes each process open a lane before the test's own calls.
+	onLane bool
+
+	mu     sync.Mutex
+	warmed map[*lane.Pool]uint64
+}
+
+func newRig(t *testing.T) *rig {
+	t.Helper()
+	tmp, err := os.MkdirTemp("/tmp", "rig")
+	must(err)
+	t.TempDir() // Settles where t.TempDir goes before TMPDIR changes.
+	t.Setenv("TMPDIR", tmp)
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	r := &rig{T: t, ctx: ctx, tmp: tmp, logs: newRecorder(), warmed: map[*lane.Pool]uint64{}}
+	goroutines, descriptors := goleak.IgnoreCurrent(), countDescriptors()
+	t.Cleanup(func() {
+		defer func() { must(os.RemoveAll(tmp)) }()
+		cancel()
+		goleak.VerifyNone(t, goroutines)
+		r.eventually("nothing is left", func() error {
+			if now := countDescriptors(); now > descriptors {
+				return fmt.Errorf("%d descriptors are open, up from %d", now, descriptors)
+			}
+			return r.leftovers()
+		})
+	})
+	return r
+}
+
+// onBothPaths runs a test over gRPC and over the direct lane, and checks that the lane carried calls.
+func onBothPaths(t *testing.T, test func(r *rig)) {
+	t.Helper()
+	t.Run("grpc", func(t *testing.T) { test(newRig(t)) })
+	t.Run("lane", func(t *testing.T) {
+		r := newRig(t)
+		r.onLane = true
+		test(r)
+		var carried uint64
+		for pool, warmUps := range r.warmed {
+			_, total := pool.Stats()
+			carried += total - warmUps
+		}
+		if carried == 0 {
+			t.Error("no call of the test took the lane")
+		}
+	})
+}
+
+func (r *rig) options(traits string, opts []goplugin.LaunchOption) []goplugin.LaunchOption {
+	path := goplugin.LaunchOption(goplugin.WithoutDirectLane())
+	if r.onLane {
+		path = goplugin.WithStartHook(r.warm)
+	}
+	return append([]goplugin.LaunchOption{path, sentinels, goplugin.WithLogger(slog.New(r.logs)), mode(traits)}, opts...)
+}
+
+func mode(traits string) goplugin.CommandOption { return goplugin.WithEnv(modeVariable + "=" + traits) }
+
+// warm calls until a lane is open.
+func (r *rig) warm(ctx context.Context, peer goplugin.Peer) error {
+	for pool := goplugin.Lanes(peer); ; {
+		if idle, carried := pool.Stats(); idle > 0 {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			r.warmed[pool] = carried
+			return nil
+		}
+		if err := peer.Invoke(ctx, "/probe.v1.Probe/Do", &message{Op: "warm"}, new(message)); err != nil && !errors.Is(err, errors.ErrUnsupported) {
+			return err
+		}
+	}
+}
+
+// launch starts the test binary as a plugin with some traits.
+func (r *rig) launch(traits string, opts ...goplugin.LaunchOption) (probev1plugin.Probe, *goplugin.Plugin) {
+	r.Helper()
+	return r.launchPath(self(), traits, opts...)
+}
+
+func (r *rig) launchPath(path, traits string, opts ...goplugin.LaunchOption) (probev1plugin.Probe, *goplugin.Plugin) {
+	r.Helper()
+	client, plugin, err := probev1plugin.LaunchProbe(r.ctx, path, r.options(traits, opts)...)
+	r.ok(err)
+	r.Cleanup(func() { plugin.Close() })
+	return client, plugin
+}
+
+// failLaunch expects a launch to fail in a phase, with an error that has some words.
+func (r *rig) failLaunch(path, traits string, phase goplugin.Phase, words string, opts ...goplugin.LaunchOption) *goplugin.LaunchError {
+	r.Helper()
+	_, plugin, err := probev1plugin.LaunchProbe(r.ctx, path, r.options(traits, opts)...)
+	if err == nil {
+		plugin.Close()
+	}
+	failure := as[*goplugin.LaunchError](r, err)
+	r.says(err, words)
+	equal(r, failure.Phase, phase)
+	return failure
+}
+
+func self() string {
+	path, err := os.Executable()
+	must(err)
+	return path
+}
+
+// script writes an executable shell script, in which $SELF is the test binary.
+func (r *rig) script(body string) string {
+	path := filepath.Join(r.TempDir(), "script")
+	r.ok(os.WriteFile(path, []byte("#!/bin/sh\nSELF='"+self()+"'\n"+body+"\n"), 0o755))
+	return path
+}
+
+func (r *rig) do(client probev1plugin.Probe, req *message) *message {
+	r.Helper()
+	resp, err := client.Do(r.ctx, req)
+	r.ok(err)
+	return resp
+}
+
+// background makes a call on another goroutine, and returns the way to its result.
+func (r *rig) background(call func() error) func() error {
+	result := make(chan error, 1)
+	go func() { result <- call() }()
+	return func() error {
+		r.Helper()
+		return receive(r, result)
+	}
+}
+
+// block starts a call, and returns once the plugin is holding it.
+func (r *rig) block(ctx context.Context, call func(context.Context, *message) (*message, error)) func() error {
+	r.Helper()
+	result := r.background(func() error { return errOf(call(ctx, &message{Op: "block"})) })
+	r.logs.await(r, "blocked")
+	return result
+}
+
+func (r *rig) signal(pid int, signal syscall.Signal) {
+	r.Helper()
+	r.ok(syscall.Kill(pid, signal))
+}
+
+// freeze returns once every thread of the process has stopped.
+func (r *rig) freeze(pid int) {
+	r.signal(pid, syscall.SIGSTOP)
+	r.eventually("it has stopped", func() error {
+		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", pid))
+		for _, thread := range threads {
+			if stat, err := os.ReadFile(thread); err == nil && !bytes.Contains(stat, []byte(") T ")) {
+				return errors.New(string(stat))
+			}
+		}
+		return nil
+	})
+}
+
+func errOf[T any](_ T, err error) error { return err }
+
+func receive[T any](r *rig, c <-chan T) T {
+	r.Helper()
+	select {
+	case value := <-c:
+		return value
+	case <-time.After(patience):
+		r.Fatal("gave up waiting")
+		panic("unreachable")
+	}
+}
+
+// eventually polls, for what the kernel offers no event for.
+func (r *rig) eventually(what string, check func() error) {
+	r.Helper()
+	deadline := time.Now().Add(15 * time.Second)
+	for err := check(); err != nil; err = check() {
+		if time.Now().After(deadline) {
+			r.Fatalf("waiting until %s: %v", what, err)
+		}
+		<-time.After(5 * time.Millisecond)
+	}
+}
+
+func (r *rig) ok(err error) {
+	r.Helper()
+	if err != nil {
+		r.Fatal(err)
+	}
+}
+
+func (r *rig) is(err, target error) {
+	r.Helper()
+	if !errors.Is(err, target) {
+		r.Fatalf("got error %v, want %v", err, target)
+	}
+}
+
+func (r *rig) says(err error, words string) {
+	r.Helper()
+	if err == nil {
+		r.Fatalf("got no error, want %q", words)
+	}
+	r.contains(err.Error(), words)
+}
+
+func (r *rig) contains(text, words string) {
+	r.Helper()
+	if !strings.Contains(text, words) {
+		r.Fatalf("want %q in:\n%.2000s", words, text)
+	}
+}
+
+func as[E error](r *rig, err error) E {
+	r.Helper()
+	target, ok := errors.AsType[E](err)
+	if !ok {
+		r.Fatalf("got error %v (%T), want a %T", err, err, target)
+	}
+	return target
+}
+
+func equal[T comparable](r *rig, got, want T) {
+	r.Helper()
+	if got != want {
+		r.Fatalf("got %v, want %v", got, want)
+	}
+}
+
+func countDescriptors() int {
+	if r, w, err := os.Pipe(); err == nil { // Starts the poller, which has descriptors of its own.
+		must(errors.Join(r.Close(), w.Close()))
+	}
+	entries, err := os.ReadDir("/proc/self/fd")
+	must(err)
+	return len(entries)
+}
+
+// leftovers reports socket directories, children (zombies too) and other descendants.
+func (r *rig) leftovers() error {
+	if entries, _ := os.ReadDir(r.tmp); len(entries) > 0 {
+		return fmt.Errorf("%s is still there", entries[0].Name())
+	}
+	processes, _ := filepath.Glob("/proc/[0-9]*")
+	for _, dir := range processes {
+		stat, _ := os.ReadFile(dir + "/stat")
+		environ, _ := os.ReadFile(dir + "/environ")
+		fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+		if len(fields) > 1 && fields[1] == strconv.Itoa(os.Getpid()) || bytes.Contains(environ, []byte("TMPDIR="+r.tmp)) {
+			return fmt.Errorf("a process is still there: %.60s", stat)
+		}
+	}
+	return nil
+}
+
+// recorder is a slog.Handler that tests can wait on.
+type recorder struct {
+	*records
+	attrs []slog.Attr
+}
+
+type records struct {
+	mu      sync.Mutex
+	unread  []slog.Record
+	bytes   int
+	longest int
+	changed chan struct{}
+}
+
+func newRecorder() *recorder { return &recorder{records: &records{changed: make(chan struct{})}} }
+
+func (*recorder) Enabled(context.Context, slog.Level) bool { return true }
+func (h *recorder) WithGroup(string) slog.Handler          { return h }
+
+func (h *recorder) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return &recorder{h.records, slices.Concat(h.attrs, attrs)}
+}
+
+func (h *recorder) Handle(_ context.Context, record slog.Record) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.bytes, h.longest = h.bytes+len(record.Message), max(h.longest, len(record.Message))
+	if len(record.Message) < 500 { // Floods are only counted.
+		record.AddAttrs(h.attrs...)
+		h.unread = append(h.unread, record)
+		close(h.changed)
+		h.changed = make(chan struct{})
+	}
+	return nil
+}
+
+// take removes the first record with a message, and formats it. It does not wait.
+func (h *recorder) take(message string) (string, <-chan struct{}) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	i := slices.IndexFunc(h.unread, func(record slog.Record) bool { return record.Message == message })
+	if i < 0 {
+		return "", h.changed
+	}
+	text := h.unread[i].Level.String()
+	h.unread[i].Attrs(func(attr slog.Attr) bool {
+		text += " " + attr.String()
+		return true
+	})
+	h.unread = slices.Delete(h.unread, i, i+1)
+	return text, nil
+}
+
+func (h *recorder) await(r *rig, message string) string {
+	r.Helper()
+	for {
+		text, changed := h.take(message)
+		if changed == nil {
+			return text
+		}
+		receive(r, changed)
+	}
+}
+
+// count removes the records with a message, and says how many there were.
+func (h *recorder) count(message string) int {
+	for n := 0; ; n++ {
+		if _, changed := h.take(message); changed != nil {
+			return n
+		}
+	}
+}

@@ -1,0 +1,352 @@
+//go:build linux
+
+package goplugin_test
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/internal/testplugin/probev1/probev1plugin"
+	"github.com/goplugin/goplugin/internal/testplugin/probev2/probev2plugin"
+)
+
+func quickRestart(budget int) goplugin.LaunchOption {
+	return goplugin.WithRestart(goplugin.RestartPolicy{MaxRestarts: budget, Window: time.Hour, MinBackoff: time.Millisecond, MaxBackoff: 5 * time.Millisecond})
+}
+
+// watchEvents returns an option, and a function that checks the kinds of the next events and returns the last.
+func (r *rig) watchEvents() (goplugin.LaunchOption, func(...goplugin.EventKind) goplugin.Event) {
+	events := make(chan goplugin.Event, 1000)
+	return goplugin.WithEventHandler(func(e goplugin.Event) { events <- e }), func(kinds ...goplugin.EventKind) (last goplugin.Event) {
+		r.Helper()
+		for _, kind := range kinds {
+			last = receive(r, events)
+			equal(r, last.Kind, kind)
+		}
+		return last
+	}
+}
+
+const (
+	started    = goplugin.EventStarted
+	crashed    = goplugin.EventCrashed
+	restarting = goplugin.EventRestarting
+	ended      = goplugin.EventClosed
+)
+
+func TestRestart(t *testing.T) {
+	onBothPaths(t, func(r *rig) {
+		events, expect := r.watchEvents()
+		var starts atomic.Int64
+		proceed := make(chan struct{}, 1)
+		proceed <- struct{}{}
+		configure := goplugin.WithStartHook(func(ctx context.Context, peer goplugin.Peer) error {
+			<-proceed
+			client, err := probev1plugin.DispenseProbe(peer)
+			if err != nil {
+				return err
+			}
+			return errOf(client.Do(ctx, &message{Op: "set", Text: fmt.Sprint("configured ", starts.Add(1))}))
+		})
+		client, plugin := r.launch("", quickRestart(5), events, configure)
+		first := plugin.PID()
+		equal(r, expect(started).PID, first)
+
+		inFlight := r.block(r.ctx, client.Do)
+		r.signal(first, syscall.SIGKILL)
+		equal(r, as[*goplugin.CrashError](r, inFlight()).PID, first)
+		equal(r, as[*goplugin.CrashError](r, expect(crashed).Err).Signal, os.Signal(syscall.SIGKILL))
+		equal(r, expect(restarting).Delay > 0, true)
+
+		// The hook is held up, so calls wait, each within its own context.
+		ctx, cancel := context.WithTimeout(r.ctx, 50*time.Millisecond)
+		defer cancel()
+		r.is(errOf(client.Do(ctx, &message{})), context.DeadlineExceeded)
+		var resp *message
+		waiting := r.background(func() (err error) {
+			resp, err = client.Do(r.ctx, &message{Op: "pid"})
+			return err
+		})
+		waitingStreams := r.background(func() error { return exerciseClient(r.ctx, client) })
+		proceed <- struct{}{}
+		r.ok(errors.Join(waiting(), waitingStreams()))
+		equal(r, resp.GetText(), "configured 2")
+		equal(r, int(resp.GetNumber()), plugin.PID())
+		equal(r, expect(started).PID, plugin.PID())
+		equal(r, plugin.PID() != first && plugin.Err() == nil, true)
+		equal(r, r.logs.count("blocked"), 0) // The call in flight was not replayed.
+
+		r.ok(plugin.Close())
+		r.is(expect(ended).Err, goplugin.ErrClosed)
+	})
+}
+
+func TestOnlyIdempotentCallsAreReplayed(t *testing.T) {
+	onBothPaths(t, func(r *rig) {
+		events, expect := r.watchEvents()
+		client, _ := r.launch("", quickRestart(10), events)
+		once := func() *message { return &message{Op: "exit-once", Text: filepath.Join(r.TempDir(), "crashed")} }
+		r.ok(errOf(client.Repeatable(r.ctx, once())))
+		_ = as[*goplugin.CrashError](r, errOf(client.Do(r.ctx, once())))
+		_ = as[*goplugin.CrashError](r, errOf(client.Repeatable(r.ctx, &message{Op: "exit"})))
+		expect(started)
+		for range 4 { // One each for the first two, and two for the call that always crashes.
+			expect(crashed, restarting, started)
+		}
+		r.do(client, &message{})
+	})
+}
+
+func TestSpentBudget(t *testing.T) {
+	onBothPaths(t, func(r *rig) {
+		events, expect := r.watchEvents()
+		client, plugin := r.launch("", quickRestart(2), events)
+		for range 3 {
+			_ = as[*goplugin.CrashError](r, errOf(client.Do(r.ctx, &message{Op: "exit", Number: 9})))
+		}
+		receive(r, plugin.Done())
+		last := expect(started, crashed, restarting, started, crashed, restarting, started, crashed, ended)
+		for _, err := range []error{plugin.Err(), last.Err, errOf(client.Do(r.ctx, &message{}))} {
+			r.says(err, "gave up after 2 restarts")
+			equal(r, as[*goplugin.CrashError](r, err).ExitCode, 9)
+		}
+		r.ok(r.leftovers())
+	})
+}
+
+func TestRestartChecksAgain(t *testing.T) {
+	swap := func(r *rig, pin bool) error {
+		path := r.script(`exec "$SELF"`)
+		content, err := os.ReadFile(path)
+		r.ok(err)
+		opts := []goplugin.LaunchOption{quickRestart(2), goplugin.Accept(probev2plugin.ProbeSpec)}
+		if pin {
+			opts = append(opts, pinned(content))
+		}
+		client, plugin := r.launchPath(path, "", opts...)
+		r.ok(os.Rename(r.script(modeVariable+`=no-v1,v2 exec "$SELF"`), path))
+		_ = as[*goplugin.CrashError](r, errOf(client.Do(r.ctx, &message{Op: "exit"})))
+		err = errOf(client.Do(r.ctx, &message{}))
+		receive(r, plugin.Done())
+		equal(r, err, plugin.Err())
+		return err
+	}
+	r := newRig(t)
+	r.says(as[*goplugin.LaunchError](r, swap(r, true)), "checksum mismatch")
+	// Version 2 was acceptable at the launch, but the client is now of version 1.
+	r.says(as[*goplugin.VersionError](r, swap(r, false)), "the host needs version 1")
+}
+
+func TestCloseDuringRestart(t *testing.T) {
+	r := newRig(t)
+	events, expect := r.watchEvents()
+	client, plugin := r.launch("", goplugin.WithRestart(goplugin.RestartPolicy{MinBackoff: time.Hour}), events)
+	r.signal(plugin.PID(), syscall.SIGKILL)
+	expect(started, crashed, restarting)
+	waiting := r.background(func() error { return errOf(client.Do(r.ctx, &message{})) })
+	r.ok(plugin.Close())
+	r.is(waiting(), goplugin.ErrClosed)
+
+	path := r.script(`exec "$SELF"`)
+	_, plugin = r.launchPath(path, "", quickRestart(5))
+	r.ok(os.Rename(r.script("echo hanging; sleep 600"), path))
+	r.signal(plugin.PID(), syscall.SIGKILL)
+	r.logs.await(r, "hanging")
+	r.ok(plugin.Close())
+}
+
+func TestEventHandlerMayClose(t *testing.T) {
+	r := newRig(t)
+	plugins := make(chan *goplugin.Plugin, 1)
+	_, plugin := r.launch("", goplugin.WithRestart(goplugin.RestartPolicy{}), goplugin.WithEventHandler(func(e goplugin.Event) {
+		if e.Kind == crashed {
+			(<-plugins).Close()
+		}
+	}))
+	plugins <- plugin
+	r.signal(plugin.PID(), syscall.SIGKILL)
+	receive(r, plugin.Done())
+	r.is(plugin.Err(), goplugin.ErrClosed)
+	r.eventually("the handler has returned", func() error { return goleak.Find() })
+}
+
+func TestHealthCheck(t *testing.T) {
+	onBothPaths(t, func(r *rig) {
+		client, plugin := r.launch("", quickRestart(5), goplugin.WithHealthCheck(5*time.Millisecond, time.Second))
+		inFlight := r.block(r.ctx, client.Do) // Busy is not frozen.
+		r.freeze(plugin.PID())
+		r.contains(as[*goplugin.CrashError](r, inFlight()).Reason, "did not answer a health check")
+		r.do(client, &message{})
+	})
+}
+
+func TestCallRefusedDuringSIGTERMIsRepeated(t *testing.T) {
+	onBothPaths(t, func(r *rig) {
+		client, plugin := r.launch("short-grace", quickRestart(5))
+		old := plugin.PID()
+		inFlight := r.block(r.ctx, client.Do)
+		r.signal(old, syscall.SIGTERM)
+		// The call that holds the plugin up ends with its grace period. Each of these is answered by one process or the other.
+		for int(r.do(client, &message{Op: "pid"}).GetNumber()) == old {
+			r.ok(r.ctx.Err())
+		}
+		_ = as[*goplugin.CrashError](r, inFlight())
+	})
+}
+
+func TestReloadUnderLoad(t *testing.T) {
+	onBothPaths(t, func(r *rig) {
+		events, expect := r.watchEvents()
+		client, plugin := r.launch("", events, goplugin.WithHostServices(probev1plugin.BindProbe(newProbe())))
+		var stop atomic.Bool
+		var callers []func() error
+		for range 8 {
+			callers = append(callers, r.background(func() (err error) {
+				for err == nil && !stop.Load() {
+					handle, lease, shareErr := goplugin.ShareReader(r.ctx, plugin, strings.NewReader("data"))
+					if shareErr != nil {
+						return shareErr
+					}
+					err = errors.Join(
+						errOf(client.Do(r.ctx, &message{Op: "callback", Inner: &message{Op: "callback"}})),
+						errOf(client.Do(r.ctx, &message{Op: "read", Readers: readers(handle)})),
+						exerciseClient(r.ctx, client))
+					lease.Release()
+				}
+				return err
+			}))
+		}
+		pids := map[int]bool{expect(started).PID: true}
+		for range 5 {
+			r.ok(plugin.Reload(r.ctx, self(), mode("info")))
+			pids[expect(started).PID] = true
+		}
+		stop.Store(true)
+		for _, caller := range callers {
+			r.ok(caller())
+		}
+		equal(r, len(pids), 6)
+		equal(r, plugin.Capabilities().Name, "prober")
+		r.ok(plugin.Close())
+		expect(ended)
+		equal(r, r.logs.count("cleaned up"), 6)
+	})
+}
+
+func TestReloadWaitsOutALongCall(t *testing.T) {
+	onBothPaths(t, func(r *rig) {
+		client, plugin := r.launch("", goplugin.WithGracePeriod(time.Millisecond))
+		old, inFlight := plugin.PID(), r.block(r.ctx, client.Do)
+		r.ok(plugin.Reload(r.ctx, self()))
+		equal(r, int(r.do(client, &message{Op: "pid"}).GetNumber()) != old, true)
+		r.signal(old, syscall.SIGUSR1)
+		r.ok(inFlight())
+		r.logs.await(r, "cleaned up")
+
+		inFlight = r.block(r.ctx, client.Do)
+		r.ok(plugin.Reload(r.ctx, self()))
+		r.ok(plugin.Close())
+		r.is(inFlight(), goplugin.ErrClosed)
+		r.ok(r.leftovers())
+	})
+}
+
+func TestFailedReloadKeepsTheOldProcess(t *testing.T) {
+	r := newRig(t)
+	path, next := r.script(`exec "$SELF"`), r.script(`exec "$SELF" # The next release.`)
+	content, err := os.ReadFile(path)
+	r.ok(err)
+	nextContent, err := os.ReadFile(next)
+	r.ok(err)
+	client, plugin := r.launchPath(path, "", pinned(content))
+	old := plugin.PID()
+	r.says(as[*goplugin.LaunchError](r, plugin.Reload(r.ctx, next)), "checksum mismatch")
+	r.says(plugin.Reload(r.ctx, next, goplugin.WithSHA256("abc")), "64 hexadecimal")
+	r.is(plugin.Reload(r.ctx, next, pinned(nextContent), mode("start-fails")), errNotFound)
+	_ = as[*goplugin.VersionError](r, plugin.Reload(r.ctx, next, pinned(nextContent), mode("no-v1,v2")))
+	equal(r, int(r.do(client, &message{Op: "pid"}).GetNumber()), old)
+	r.ok(plugin.Reload(r.ctx, next, pinned(nextContent)))
+	r.is(syscall.Kill(old, 0), syscall.ESRCH)
+}
+
+func TestReloadEndsACrashLoop(t *testing.T) {
+	r := newRig(t)
+	events, expect := r.watchEvents()
+	client, plugin := r.launch("", goplugin.WithRestart(goplugin.RestartPolicy{MinBackoff: time.Hour}), events)
+	r.signal(plugin.PID(), syscall.SIGKILL)
+	expect(started, crashed, restarting)
+	r.ok(plugin.Reload(r.ctx, self()))
+	r.do(client, &message{})
+}
+
+func TestConcurrencyLimit(t *testing.T) {
+	onBothPaths(t, func(r *rig) {
+		client, plugin := r.launch("", goplugin.WithMaxConcurrentCalls(3))
+		var calls sync.WaitGroup
+		errs := make([]error, 12)
+		for i := range errs {
+			calls.Go(func() {
+				if i%2 == 0 {
+					errs[i] = client.Down(r.ctx, &message{Op: "block"}, discard)
+				} else {
+					_, errs[i] = client.Do(r.ctx, &message{Op: "block"})
+				}
+			})
+		}
+		for range 3 {
+			r.logs.await(r, "blocked")
+		}
+		ctx, cancel := context.WithTimeout(r.ctx, 100*time.Millisecond)
+		defer cancel()
+		r.is(errOf(client.Do(ctx, &message{})), context.DeadlineExceeded)
+		r.is(client.Down(ctx, &message{}, discard), context.DeadlineExceeded)
+		r.signal(plugin.PID(), syscall.SIGUSR1)
+		calls.Wait()
+		r.ok(errors.Join(errs...))
+		equal(r, r.do(client, &message{Op: "most"}).GetNumber(), 3)
+	})
+}
+
+// reentrant is a host service that calls the plugin through the host's own client.
+type reentrant struct {
+	probev1plugin.UnimplementedProbe
+	client atomic.Pointer[probev1plugin.Probe]
+}
+
+func (h *reentrant) Do(ctx context.Context, req *message) (*message, error) {
+	return (*h.client.Load()).Do(ctx, req.GetInner())
+}
+
+func TestLimitDoesNotDeadlock(t *testing.T) {
+	onBothPaths(t, func(r *rig) {
+		host := new(reentrant)
+		client, _ := r.launch("", goplugin.WithMaxConcurrentCalls(1), goplugin.WithHostServices(probev1plugin.BindProbe(host)))
+		host.client.Store(&client)
+		nested := &message{Text: "bottom"}
+		for range 3 {
+			nested = &message{Op: "callback", Inner: &message{Inner: nested}}
+		}
+		equal(r, r.do(client, nested).GetText(), "bottom")
+
+		again := func(*message) error { return exerciseClient(r.ctx, client) }
+		r.ok(client.Down(r.ctx, &message{Number: 2}, again))
+		r.ok(client.Both(r.ctx, from(&message{}), again))
+		r.ok(errOf(client.Up(r.ctx, func() (*message, error) { return nil, cmp.Or(again(nil), io.EOF) })))
+		r.is(client.Down(r.ctx, &message{Number: 2}, func(*message) error { return errOtherOp }), errOtherOp)
+		r.do(client, &message{})
+	})
+}
