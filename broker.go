@@ -23,8 +23,8 @@ func BrokerOffer(scope context.Context, to Peer, bindings ...Binding) (uint32, *
 	if err != nil {
 		return 0, nil, err
 	}
-	l := to.connection().route.latest()
-	if err := l.startBroker(); err != nil {
+	l, err := brokerLink(scope, to)
+	if err != nil {
 		return 0, nil, err
 	}
 	listener, err := l.place.Listen()
@@ -62,8 +62,8 @@ func BrokerOffer(scope context.Context, to Peer, bindings ...Binding) (uint32, *
 // up to five seconds for the offer. It is the counterpart of hashicorp/go-plugin's
 // GRPCBroker.AcceptAndServe. The connection ends with the closer or with the plugin's process.
 func BrokerDial(ctx context.Context, from Peer, id uint32) (grpc.ClientConnInterface, io.Closer, error) {
-	l := from.connection().route.latest()
-	if err := l.startBroker(); err != nil {
+	l, err := brokerLink(ctx, from)
+	if err != nil {
 		return nil, nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, offerWait)
@@ -91,12 +91,18 @@ func BrokerDial(ctx context.Context, from Peer, id uint32) (grpc.ClientConnInter
 	return struct{ grpc.ClientConnInterface }{&peer{endpoint: l.endpoint, route: l, via: conn}}, closer, nil
 }
 
-func (l *link) startBroker() error {
+// brokerLink starts the broker of the process that a call would reach, so it waits out a restart.
+func brokerLink(ctx context.Context, other Peer) (*link, error) {
+	l, err := other.connection().route.enter(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer l.calls.Leave()
 	if l.protocol.Preset == PresetPulumi || l.protocol == (Protocol{}) {
-		return unsupported("the %s has no broker", l.other)
+		return nil, unsupported("the %s has no broker", l.other)
 	}
 	l.openBroker()
-	return l.err()
+	return l, l.err()
 }
 
 type closerFunc func() error

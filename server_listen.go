@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -76,9 +77,13 @@ func (s *server) announce(addr net.Addr) (string, error) {
 		line.Served = versionsOf(s.plan.protocols)
 		return "\n" + line.String() + "\n", nil // The first newline ends any banner that has none.
 	}
-	if multiplex, _ := strconv.ParseBool(s.sys.getenv(handshake.EnvMultiplex)); multiplex {
+	multiplex, _ := strconv.ParseBool(s.sys.getenv(handshake.EnvMultiplex))
+	if multiplex {
 		// The host refuses a handshake with no seventh field. This says what to do about it.
 		_, _ = fmt.Fprintf(s.sys.stderr, "[ERROR] %s does not multiplex its broker; turn GRPCBrokerMultiplex off in the host\n", s.ownName())
+	}
+	if offered := handshake.ParseVersions(s.sys.getenv(handshake.EnvVersions)); multiplex || len(offered) > 0 && !slices.Contains(offered, line.Version) {
+		s.removeDir() // The host answers this line with SIGKILL, so there is no later chance.
 	}
 	return line.String() + "\n", nil
 }

@@ -14,6 +14,9 @@ import (
 	"github.com/goplugin/goplugin/internal/wire"
 )
 
+// stdioBacklog is how many chunks, of up to 8 KiB, wait for a host that is not reading yet.
+const stdioBacklog = 1024
+
 // stdio sends a plugin's os.Stdout to a hashicorp/go-plugin host, which discards
 // the real one. Stderr stays where it is, because a stream would lose last words.
 // A nil stdio sends nothing.
@@ -32,7 +35,7 @@ func captureStdout() *stdio {
 	if err != nil {
 		return nil // Printing still works.
 	}
-	s := &stdio{original: os.Stdout, reader: r, chunks: make(chan []byte, 64), streaming: make(chan struct{}, 1)}
+	s := &stdio{original: os.Stdout, reader: r, chunks: make(chan []byte, stdioBacklog), streaming: make(chan struct{}, 1)}
 	s.sent, s.finish = context.WithCancel(context.Background())
 	os.Stdout = w
 	go s.read()
@@ -59,11 +62,11 @@ func (s *stdio) Write(p []byte) (int, error) {
 	}
 	select {
 	case s.chunks <- chunk:
-		return len(p), nil
-	case s.streaming <- struct{}{}: // No host is reading, and printing must not block on that.
-		defer func() { <-s.streaming }()
-		return s.original.Write(p)
+	case s.streaming <- struct{}{}:
+		// No host is reading, and printing must not block on that. On the real stdout, the chunk could pass for the handshake.
+		<-s.streaming
 	}
+	return len(p), nil
 }
 
 func (s *stdio) serve(life context.Context, stream grpc.ServerStream) error {

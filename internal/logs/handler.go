@@ -20,7 +20,7 @@ const (
 
 // NewHandler returns a handler that writes hclog's JSON, which both kinds of host
 // read. It passes every level, since the host filters, and shortens a record
-// whose line would be longer than maxLine, since the host would not parse it.
+// whose line would be longer than maxLine, or has a huge number, since the host would not parse it.
 func NewHandler(w io.Writer, maxLine int) slog.Handler {
 	// hashicorp/go-plugin panics if an attribute displaces one of these with a non-string.
 	reserved := strings.NewReplacer(`"@level":`, `"_@level":`, `"@message":`, `"_@message":`, `"@timestamp":`, `"_@timestamp":`)
@@ -70,11 +70,29 @@ func (r rewriter) Write(p []byte) (int, error) {
 	level, rest, _ := strings.Cut(rest, " ")
 	start := fmt.Sprintf(`{"@level":%q,"@timestamp":%q,"@message":`, level, when)
 	rest = `"` + r.reserved.Replace(rest)
-	if len(start)+len(rest) >= r.maxLine {
+	if len(start)+len(rest) >= r.maxLine || overflows(start, rest) {
 		rest = shorten(rest, r.maxLine/16) // Escaping makes at most six bytes of one.
 	}
 	_, err := io.WriteString(r.w, start+rest)
 	return len(p), err
+}
+
+// overflows reports whether a line has a number that no float64 holds, for which
+// hashicorp/go-plugin rejects all of it. Only a line with a long number or an exponent is parsed.
+func overflows(start, rest string) bool {
+	const safeDigits = 200 // With two digits of exponent, still in range.
+	digits, exponent := 0, false
+	for i := range len(rest) {
+		switch c := rest[i]; {
+		case c >= '0' && c <= '9':
+			if digits++; digits > safeDigits || exponent && digits > 2 {
+				return json.Unmarshal([]byte(start+rest), new(any)) != nil
+			}
+		case c != '+':
+			digits, exponent = 0, digits > 0 && (c == 'e' || c == 'E')
+		}
+	}
+	return false
 }
 
 // shorten cuts the message, and the attributes that follow it, to size bytes each.
