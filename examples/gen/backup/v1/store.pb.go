@@ -112,6 +112,7 @@ func (*PutResponse) Descriptor() ([]byte, []int) {
 
 type ListRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Prefix        string                 `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -144,6 +145,13 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
 	return file_backup_v1_store_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ListRequest) GetPrefix() string {
+	if x != nil {
+		return x.Prefix
+	}
+	return ""
 }
 
 type ListResponse struct {
@@ -199,8 +207,9 @@ const file_backup_v1_store_proto_rawDesc = "" +
 	"PutRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\x04body\x18\x02 \x01(\v2\x19.goplugin.v1.ReaderHandleR\x04body\"\r\n" +
-	"\vPutResponse\"\r\n" +
-	"\vListRequest\"\"\n" +
+	"\vPutResponse\"%\n" +
+	"\vListRequest\x12\x16\n" +
+	"\x06prefix\x18\x01 \x01(\tR\x06prefix\"\"\n" +
 	"\fListResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name2x\n" +
 	"\x05Store\x124\n" +

@@ -1,0 +1,77 @@
+# buf and golangci-lint are pinned in modules of their own, so that users do not inherit their requirements.
+BUF := go tool -modfile=$(CURDIR)/tools/buf/go.mod buf
+LINT = $(shell go tool -modfile=$(CURDIR)/tools/lint/go.mod -n golangci-lint)
+GENERATED := '*.pb.go' ':!testdata' ':!interop'
+FUZZTIME ?= 20s
+
+.DEFAULT_GOAL := help
+.PHONY: help demo demo-backup test interop soak fuzz bench generate check-generated golden lint vet dist clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+demo: generate ## Generate, build and run the greeter, and crash its plugin
+	@echo "==> Building the host and the plugin"
+	@go build -o bin/greeter-host ./examples/greeter/host
+	@go build -o bin/greeter ./examples/greeter/plugin
+	@echo "==> Running bin/greeter-host bin/greeter"
+	@bin/greeter-host bin/greeter
+
+demo-backup: ## Run the backup example with its old plugin and its new one
+	@go build -o bin/backup/ ./examples/backup/...
+	@for plugin in oldplugin newplugin; do \
+		echo "==> $$plugin"; mkdir -p bin/backup/data && bin/backup/host bin/backup/$$plugin bin/backup/data || exit; \
+	done
+
+test: ## Run the tests, with the race detector
+	@echo "==> Testing (the first run builds buf, which takes a few minutes)"
+	@$(BUF) --version >/dev/null
+	go test -race -timeout 30m ./...
+
+interop: ## Test against go-plugin, OpenTofu, Pulumi and Python
+	cd interop && go test -race -timeout 45m ./...
+
+soak: ## Load a plugin with 64 callers through 200 kills and 20 reloads
+	go test -race -count=1 -run '^TestSoak$$' -v . -soak
+
+fuzz: ## Fuzz the handshake, log and frame parsers, for FUZZTIME each
+	go test -run '^$$' -fuzz '^FuzzParse$$' -fuzztime $(FUZZTIME) ./internal/handshake
+	go test -run '^$$' -fuzz '^FuzzParse$$' -fuzztime $(FUZZTIME) ./internal/logs
+	go test -run '^$$' -fuzz '^FuzzLines$$' -fuzztime $(FUZZTIME) ./internal/logs
+	go test -run '^$$' -fuzz '^FuzzFrame$$' -fuzztime $(FUZZTIME) ./internal/lane
+
+bench: ## Measure the runtime beside go-plugin, and the generator beside protoc-gen-go-grpc
+	cd interop && go run ./bench
+	go test -run '^$$' -bench Generator -benchtime 5x ./internal/gen
+
+generate: ## Regenerate the committed Go code from the .proto files
+	@echo "==> Preparing buf (the first run downloads and builds it, which takes a few minutes)"
+	@$(BUF) --version >/dev/null
+	@echo "==> Generating Go code from the .proto files"
+	@$(BUF) generate
+
+check-generated: ## Fail if the committed generated code is stale
+	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && mkdir "$$fresh/want" "$$fresh/have" && \
+		$(BUF) generate --output "$$fresh/want" && \
+		git ls-files --cached --others --exclude-standard -- $(GENERATED) | tar -cf - -T - | tar -xf - -C "$$fresh/have" && \
+		diff -r "$$fresh/have" "$$fresh/want" || { echo "The generated code is stale: run make generate."; exit 1; }
+
+golden: ## Rewrite the generator's golden files
+	go test ./cmd/protoc-gen-goplugin -run TestGolden -update
+
+lint: ## Run golangci-lint on both modules, and buf's linter
+	$(LINT) run
+	cd interop && $(LINT) run
+	$(BUF) lint
+
+vet: ## Build and vet for Linux, macOS and Windows
+	@for os in linux darwin windows; do \
+		echo "==> $$os"; GOOS=$$os go build ./... && GOOS=$$os go vet ./... || exit; \
+	done
+	cd interop && go build ./... && go vet ./...
+
+dist: ## Build the release archives and the module's zip in dist/
+	go run ./internal/dist -out dist
+
+clean: ## Remove what the other targets have built
+	rm -rf bin dist
