@@ -1,0 +1,68 @@
+package goplugintest
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"testing"
+
+	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/internal/inproc"
+)
+
+// Program is a plugin that [Launch] can start, any number of times.
+type Program struct {
+	// name is empty for a program that runs in process.
+	name    string
+	options []goplugin.ServeOption
+}
+
+// InProcess is a plugin that runs on a goroutine, given what its main would pass to
+// [goplugin.Serve]. It shares the test's memory, environment and standard streams,
+// so its implementations keep their state across a restart.
+func InProcess(opts ...goplugin.ServeOption) Program {
+	return Program{options: slices.Clone(opts)}
+}
+
+// Subprocess is the plugin that was given to [Main] under a name.
+func Subprocess(name string) Program { return Program{name: name} }
+
+// Launch starts a program and returns the client of one of its services. If the
+// program does not start, the test ends.
+//
+// The plugin's logs go to the test's output, unless opts has a logger. The plugin is
+// closed when the test ends, and fails the test if it does not stop cleanly, as when
+// the race detector has found a race in it.
+func Launch[T any](tb testing.TB, spec *goplugin.Spec[T], program Program, opts ...goplugin.LaunchOption) (T, *Plugin) {
+	tb.Helper()
+	p := newPlugin(tb)
+	// Not the test's own context, which has ended by the time that a cleanup can launch.
+	ctx, path := context.WithoutCancel(tb.Context()), spec.Service
+	if program.name == "" {
+		ctx = inproc.With(ctx, &inproc.Request[goplugin.ServeOption]{Options: program.options, Started: p.startedInProcess})
+	} else {
+		path = Executable(tb, program.name)
+	}
+	defaults := []goplugin.LaunchOption{goplugin.WithLogger(newLogger(tb)), goplugin.WithEventHandler(p.observe)}
+	client, plugin, err := spec.Launch(ctx, path, slices.Concat(defaults, opts)...)
+	if err != nil {
+		tb.Fatalf("goplugintest: %v", err)
+	}
+	p.Plugin = plugin
+	tb.Cleanup(func() {
+		tb.Helper()
+		select {
+		case <-p.Done(): // It crashed, or the test closed it and has had the result.
+			_ = p.Close()
+		default:
+			if err := p.Close(); err != nil {
+				tb.Errorf("goplugintest: %v", err)
+			}
+		}
+	})
+	return client, p
+}
+
+func newLogger(tb testing.TB) *slog.Logger {
+	return slog.New(slog.NewTextHandler(tb.Output(), &slog.HandlerOptions{Level: slog.LevelDebug}))
+}
