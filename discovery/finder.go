@@ -1,0 +1,163 @@
+package discovery
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"path/filepath"
+	"runtime"
+	"slices"
+)
+
+var (
+	// ErrNotFound means that no installed file has the name and an acceptable version.
+	ErrNotFound = errors.New("not installed")
+	// ErrNotLocked means that the lock has no entry for the plugin, the constraint or the platform.
+	ErrNotLocked = errors.New("not in the lock file")
+	// ErrChecksum means that a file is not the one that was locked.
+	ErrChecksum = errors.New("checksum mismatch")
+)
+
+// Finder says where plugins are. Its methods read the directories afresh. List and
+// Find are safe for concurrent use; Record and Upgrade change the lock.
+type Finder struct {
+	// Prefix starts the name of each plugin's file, as in "acme-".
+	Prefix string
+	// Dirs are searched in order. One that does not exist is skipped, and so is an
+	// empty string, which never stands for the working directory.
+	Dirs []string
+	// Lock, if it is set, is the only source of versions, and has their checksums.
+	Lock *Lock
+	// Overrides maps a name to a development build, which beats any constraint and
+	// the lock, with a warning. An empty path is ignored.
+	Overrides map[string]string
+	// Platform is GOOS_GOARCH. The default is this program's.
+	Platform string
+	// Logger receives warnings. The default is [slog.Default].
+	Logger *slog.Logger
+}
+
+// List returns every plugin, shadowed ones included, by name and then best first: an
+// override, releases from the highest, pre-releases, and a file with no version.
+// It does not consult the lock.
+func (f Finder) List() ([]Plugin, error) {
+	found, err := f.scan()
+	if err != nil {
+		return nil, err
+	}
+	return found.plugins, nil
+}
+
+// Find returns the best installed version of a plugin that meets a constraint, such
+// as "^1.2" or ">= 1.2, < 2". An empty constraint admits any. With a lock, it returns
+// the locked version, after checking the file's checksum.
+//
+// A plugin in a mirror also answers to the end of its address, such as
+// "hashicorp/random" or "random", unless that is ambiguous.
+func (f Finder) Find(name, constraint string) (Plugin, error) {
+	return f.ask(name, constraint, func(q *query) (Plugin, error) {
+		switch {
+		case len(q.candidates) > 0 && q.candidates[0].Override:
+			return f.useOverride(q.candidates[0])
+		case f.Lock == nil:
+			return q.best()
+		}
+		return q.verified()
+	})
+}
+
+// Record is [Finder.Find], except that it adds to the lock what the lock lacks: the
+// plugin, this platform's checksum of the locked version, or a version that meets the
+// constraint. It ignores overrides. Save the result with [Lock.Write].
+func (f Finder) Record(name, constraint string) (Plugin, error) {
+	f.Overrides = nil
+	return f.ask(name, constraint, func(q *query) (Plugin, error) {
+		version, locked := f.Lock.version(q.name)
+		if !locked || !q.admits(version) {
+			return f.Lock.add(q.best())
+		}
+		if p, err := q.verified(); !errors.Is(err, ErrNotLocked) {
+			return p, err
+		}
+		return f.Lock.add(q.exactly(version))
+	})
+}
+
+// Upgrade is [Finder.Record], except that it locks the best installed version and its
+// present checksum, whatever the lock had. A new version drops the checksums of other platforms.
+func (f Finder) Upgrade(name, constraint string) (Plugin, error) {
+	f.Overrides = nil
+	return f.ask(name, constraint, func(q *query) (Plugin, error) { return f.Lock.add(q.best()) })
+}
+
+func (f Finder) ask(name, constraint string, answer func(*query) (Plugin, error)) (p Plugin, err error) {
+	q, err := f.newQuery(name, constraint)
+	if err == nil {
+		p, err = answer(q)
+	}
+	if err != nil {
+		return Plugin{}, fmt.Errorf("plugin %s: %w", name, err)
+	}
+	return p, nil
+}
+
+func (f Finder) useOverride(p Plugin) (Plugin, error) {
+	if err := checkExecutable(p.Path, p.Platform); err != nil {
+		return Plugin{}, fmt.Errorf("its override is %w: %w", ErrNotFound, err)
+	}
+	f.logger().Warn("using a development override; its version and checksum are not checked", "plugin", p.Name, "path", p.Path)
+	return p, nil
+}
+
+func (f Finder) scan() (*scan, error) {
+	found := &scan{prefix: f.Prefix, platform: cmp.Or(f.Platform, runtime.GOOS+"_"+runtime.GOARCH)}
+	if !platformPattern.MatchString(found.platform) {
+		return nil, fmt.Errorf("%q is not a platform; write one such as linux_amd64", found.platform)
+	}
+	for _, dir := range f.dirs() {
+		dir, err := filepath.Abs(dir)
+		if err == nil {
+			err = found.walk(dir)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	slices.SortStableFunc(found.plugins, func(a, b Plugin) int { return comparePreference(a.Version, b.Version) })
+	for _, name := range slices.Sorted(maps.Keys(f.Overrides)) {
+		if err := f.override(found, name); err != nil {
+			return nil, fmt.Errorf("the override of %s: %w", name, err)
+		}
+	}
+	slices.SortStableFunc(found.plugins, func(a, b Plugin) int { return cmp.Compare(a.Name, b.Name) })
+	return found, nil
+}
+
+// override puts a development build ahead of everything else that has its name.
+func (f Finder) override(found *scan, name string) error {
+	if f.Overrides[name] == "" {
+		return nil
+	}
+	path, err := filepath.Abs(f.Overrides[name])
+	if err != nil {
+		return err
+	}
+	if name, err = f.resolve(name, found); err != nil {
+		return err
+	}
+	for i, p := range found.plugins {
+		if p.Name == name {
+			found.plugins[i].ShadowedBy = path
+		}
+	}
+	found.plugins = slices.Insert(found.plugins, 0, Plugin{Name: name, Platform: found.platform, Path: path, Override: true})
+	return nil
+}
+
+func (f Finder) dirs() []string {
+	return slices.DeleteFunc(slices.Clone(f.Dirs), func(dir string) bool { return dir == "" })
+}
+
+func (f Finder) logger() *slog.Logger { return cmp.Or(f.Logger, slog.Default()) }

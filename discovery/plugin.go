@@ -1,0 +1,57 @@
+package discovery
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/goplugin/goplugin"
+)
+
+// Plugin is an installed executable.
+type Plugin struct {
+	// Name is the file's name without the prefix and the version. In a mirror it is
+	// the address, such as "registry.terraform.io/hashicorp/random".
+	Name string
+	// Version is a semantic version with no "v", or empty if the file has none.
+	Version string
+	// Platform is what the file was found for, such as "linux_amd64".
+	Platform string
+	// Path is absolute.
+	Path string
+	// SHA256 is set if the file has been checked against a lock, or recorded in one.
+	SHA256 string
+	// Override means that the file comes from [Finder.Overrides].
+	Override bool
+	// ShadowedBy is the path of the file that is used in place of this one: an
+	// override, or an earlier file with the same name and version.
+	ShadowedBy string
+}
+
+// Pin returns the option that checks the locked digest again at each start, so
+// that a file which changes after [Finder.Find] is not run. If the plugin is not
+// pinned, the option does nothing.
+func (p Plugin) Pin() goplugin.CommandOption {
+	if p.SHA256 == "" {
+		return goplugin.WithEnv()
+	}
+	return goplugin.WithSHA256(p.SHA256)
+}
+
+// String returns the name and the version.
+func (p Plugin) String() string { return strings.TrimSpace(p.Name + " " + p.Version) }
+
+func hashFile(path string) (string, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = file.Close() }() // It is only read.
+	hash := sha256.New()
+	if _, err := io.Copy(hash, file); err != nil {
+		return "", err
+	}
+	return hex.EncodeToString(hash.Sum(nil)), nil
+}
