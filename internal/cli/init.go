@@ -1,0 +1,67 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/goplugin/goplugin/internal/scaffold"
+)
+
+func (a *app) initCommand() *cobra.Command {
+	project := scaffold.Project{Dir: ".", Version: version()}
+	cmd := &cobra.Command{
+		Use:   "init [--runtime DIR] MODULE",
+		Short: "Write a working host and plugin into the current directory",
+		Long: `Write a working host and plugin into the current directory.
+
+The project has a .proto file, its buf configuration and generated code, a host, a
+plugin, a test, and a Makefile with run and test. It needs only Go. No file is ever
+overwritten.`,
+		Example:           `  goplugin init --runtime ../goplugin example.com/hello`,
+		Args:              needArgs(false, "MODULE"),
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: a.action(func(ctx context.Context, args []string) error {
+			project.Module = args[0]
+			return a.init(ctx, project)
+		}),
+	}
+	cmd.Flags().StringVar(&project.RuntimeDir, "runtime", "", "use the copy of the goplugin module in this `directory`")
+	cobra.CheckErr(cmd.MarkFlagDirname("runtime"))
+	return cmd
+}
+
+func (a *app) init(ctx context.Context, project scaffold.Project) error {
+	if err := project.Validate(); err != nil {
+		return exitError{exitUsage, err}
+	}
+	sources, err := project.Write(ctx)
+	if err != nil {
+		return err
+	}
+	if !a.json {
+		a.printWritten(sources)
+		_, _ = fmt.Fprintln(a.stderr, "Generating code. The first time, Go builds buf, which takes a few minutes.") // It is only progress.
+	}
+	generated, err := project.Generate(ctx)
+	if err != nil {
+		return err
+	}
+	if a.json {
+		a.printJSON(struct {
+			Module string   `json:"module"`
+			Files  []string `json:"files"`
+		}{project.Module, append(sources, generated...)})
+		return nil
+	}
+	a.printWritten(generated)
+	a.printf("\nNext:\n  make run    build the host and the plugin, and make a call\n  make test   test the plugin\n")
+	return nil
+}
+
+func (a *app) printWritten(names []string) {
+	for _, name := range names {
+		a.printf("wrote %s\n", name)
+	}
+}

@@ -1,0 +1,113 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"log/slog"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/internal/probe"
+	"github.com/goplugin/goplugin/internal/wire"
+)
+
+// targetFlags say how to start a plugin.
+type targetFlags struct {
+	target         probe.Target
+	preset, cookie string
+	env, replies   []string
+	verbose        bool
+}
+
+func (f *targetFlags) register(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&f.cookie, "cookie", "", "the cookie of a foreign plugin, as `KEY=VALUE`")
+	flags.StringVar(&f.preset, "preset", "", "the `protocol` of a foreign plugin: terraform or pulumi")
+	flags.IntSliceVar(&f.target.Versions, "protocol-version", nil, "use only these protocol `versions`")
+	flags.BoolVar(&f.target.Plaintext, "plaintext", false, "do not ask the plugin for mutual TLS")
+	flags.StringArrayVar(&f.target.Args, "arg", nil, "pass an `argument` to the plugin; repeatable")
+	flags.StringArrayVar(&f.env, "env", nil, "set `KEY=VALUE` for the plugin, or pass on KEY; repeatable")
+	flags.DurationVar(&f.target.Timeout, "start-timeout", 20*time.Second, "how long to wait for the plugin to start, and for each step of the protocol")
+	cmd.MarkFlagsMutuallyExclusive("cookie", "preset")
+	presets := []string{string(goplugin.PresetTerraform), string(goplugin.PresetPulumi)}
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("preset", cobra.FixedCompletions(presets, cobra.ShellCompDirectiveNoFileComp)))
+	// Only BINARY is a file. Completing a method would mean running it.
+	cmd.ValidArgsFunction = func(_ *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
+		if len(args) == 0 {
+			return nil, cobra.ShellCompDirectiveDefault
+		}
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+}
+
+// registerHost adds the flags of the commands that act as a whole host.
+func (f *targetFlags) registerHost(cmd *cobra.Command) {
+	f.register(cmd)
+	cmd.Flags().StringArrayVar(&f.replies, "host-reply", nil, "answer the plugin's calls to a host method, as `pkg.Service/Method=JSON`; repeatable")
+	cmd.Flags().BoolVarP(&f.verbose, "verbose", "v", false, "show the plugin's debug logs too")
+}
+
+func (a *app) identify(ctx context.Context, f *targetFlags, path string) (*probe.Plugin, error) {
+	target, err := f.parse()
+	if err != nil {
+		return nil, err
+	}
+	level := slog.LevelInfo
+	if f.verbose {
+		level = slog.LevelDebug - 4 // hashicorp/go-plugin's trace.
+	}
+	target.Path, target.Logger = path, a.newLogger(level)
+	plugin, err := probe.Identify(ctx, target)
+	if err != nil {
+		return nil, exitError{exitNoStart, err}
+	}
+	return plugin, nil
+}
+
+func (f *targetFlags) parse() (probe.Target, error) {
+	t := f.target
+	if t.Timeout <= 0 {
+		return t, usageError("--start-timeout %v: want a positive duration, such as 30s", t.Timeout)
+	}
+	if slices.ContainsFunc(t.Versions, func(v int) bool { return v < 0 }) {
+		return t, usageError("--protocol-version: a version cannot be negative")
+	}
+	if f.preset != "" {
+		var known bool
+		if t.Protocol, known = probe.Presets[goplugin.Preset(f.preset)]; !known {
+			return t, usageError("--preset %s: the presets are terraform and pulumi", f.preset)
+		}
+	}
+	if f.cookie != "" {
+		key, value, _ := strings.Cut(f.cookie, "=")
+		if key == "" || value == "" {
+			return t, usageError("--cookie %s: want KEY=VALUE, as in the plugin's handshake configuration", f.cookie)
+		}
+		t.Protocol = goplugin.Protocol{CookieKey: key, CookieValue: value}
+	}
+	for _, entry := range f.env {
+		key, value, given := strings.Cut(entry, "=")
+		if !given {
+			value, given = os.LookupEnv(key)
+		}
+		if key == "" || !given {
+			return t, usageError("--env %q: want KEY=VALUE, or the name of a variable that is set", key)
+		}
+		t.Env = append(t.Env, key+"="+value)
+	}
+	t.Replies = map[string]string{}
+	for _, entry := range f.replies {
+		path, reply, _ := strings.Cut(entry, "=")
+		service, method := wire.Split(path)
+		if service == "" || method == "" || !json.Valid([]byte(reply)) {
+			return t, usageError(`--host-reply %s: want pkg.Service/Method=JSON, such as 'acme.v1.Secrets/Get={"value": "x"}'`, path)
+		}
+		t.Replies[service+"/"+method] = reply
+	}
+	return t, nil
+}

@@ -1,0 +1,139 @@
+package scaffold
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+
+	"golang.org/x/mod/modfile"
+	"golang.org/x/mod/module"
+)
+
+// imports stands in for the project while its requirements are worked out. The real
+// sources import code that is not generated yet, which the go command would look for online.
+const imports = `package imports
+
+import (
+	_ "` + runtimeModule + `/goplugintest"
+	_ "google.golang.org/grpc"
+	_ "google.golang.org/protobuf/runtime/protoimpl"
+)
+`
+
+// Validate checks what the user typed.
+func (p Project) Validate() error {
+	if err := module.CheckImportPath(p.Module); err != nil {
+		return fmt.Errorf("%w; MODULE is a module path, such as example.com/hello", err)
+	}
+	if _, _, ok := module.SplitPathVersion(p.Module); !ok || p.Module == runtimeModule {
+		return fmt.Errorf("%s cannot be the path of a new module; use one such as example.com/hello", p.Module)
+	}
+	if p.RuntimeDir != "" && !isRuntime(p.runtimePath()) {
+		return fmt.Errorf("--runtime %s: it has no go.mod for %s; give the top directory of a clone, or of the unpacked module zip", p.RuntimeDir, runtimeModule)
+	}
+	return nil
+}
+
+func (p Project) runtimePath() string {
+	if filepath.IsAbs(p.RuntimeDir) {
+		return p.RuntimeDir
+	}
+	return filepath.Join(p.Dir, p.RuntimeDir)
+}
+
+func isRuntime(dir string) bool {
+	data, err := os.ReadFile(filepath.Join(dir, "go.mod"))
+	return err == nil && modfile.ModulePath(data) == runtimeModule
+}
+
+// resolve has the go command write go.mod and go.sum in a scratch directory.
+func (p Project) resolve(ctx context.Context) (mod, sum []byte, err error) {
+	if _, err := exec.LookPath("go"); err != nil {
+		return nil, nil, fmt.Errorf("the project needs Go; install it, and put it on PATH: %w", err)
+	}
+	scratch, err := os.MkdirTemp("", "goplugin-init")
+	if err != nil {
+		return nil, nil, err
+	}
+	defer func() { _ = os.RemoveAll(scratch) }() // It is a temporary directory.
+	if err := runGo(ctx, scratch, "mod", "init", p.Module); err != nil {
+		return nil, nil, err
+	}
+	if err := p.requireRuntime(ctx, scratch); err != nil {
+		return nil, nil, err
+	}
+	if err := os.WriteFile(filepath.Join(scratch, "imports.go"), []byte(imports), 0o666); err != nil {
+		return nil, nil, err
+	}
+	steps := [][]string{
+		{"mod", "edit", "-tool", runtimeModule + "/cmd/protoc-gen-goplugin", "-tool", "google.golang.org/protobuf/cmd/protoc-gen-go"},
+		{"mod", "tidy"},
+	}
+	// A relative path stays so, for a project that moves with its runtime.
+	if dir := filepath.ToSlash(filepath.Clean(p.RuntimeDir)); p.RuntimeDir != "" && !filepath.IsAbs(p.RuntimeDir) {
+		if !modfile.IsDirectoryPath(dir) {
+			dir = "./" + dir
+		}
+		steps = append(steps, []string{"mod", "edit", "-replace", runtimeModule + "=" + dir})
+	}
+	for _, args := range steps {
+		if err := runGo(ctx, scratch, args...); err != nil {
+			return nil, nil, err
+		}
+	}
+	mod, modErr := os.ReadFile(filepath.Join(scratch, "go.mod"))
+	sum, sumErr := os.ReadFile(filepath.Join(scratch, "go.sum"))
+	return mod, sum, errors.Join(modErr, sumErr)
+}
+
+func (p Project) requireRuntime(ctx context.Context, dir string) error {
+	if p.RuntimeDir != "" {
+		local, err := filepath.Abs(p.runtimePath())
+		if err != nil {
+			return err
+		}
+		return runGo(ctx, dir, "mod", "edit", "-require", runtimeModule+"@v0.0.0", "-replace", runtimeModule+"="+local)
+	}
+	// The templates are written for this program's own version, if it has one.
+	version := p.Version
+	if module.Check(runtimeModule, version) != nil || module.CanonicalVersion(version) != version {
+		version = "latest"
+	}
+	if err := runGo(ctx, dir, "get", runtimeModule+"@"+version); err != nil {
+		return fmt.Errorf("the go command cannot fetch the goplugin runtime, so nothing was written. Point the project at a clone of it:\n\n"+
+			"\tgoplugin init --runtime %s %s\n\n%w", guessRuntimeDir(), p.Module, err)
+	}
+	return nil
+}
+
+// guessRuntimeDir returns the clone that this program was built in, if that is still there.
+func guessRuntimeDir() string {
+	_, source, _, _ := runtime.Caller(0)
+	if dir := filepath.Join(source, "..", "..", ".."); filepath.IsAbs(dir) && isRuntime(dir) {
+		if strings.ContainsAny(dir, " \t") {
+			return `"` + dir + `"`
+		}
+		return dir
+	}
+	return "PATH/TO/goplugin"
+}
+
+func runGo(ctx context.Context, dir string, args ...string) error {
+	cmd := exec.CommandContext(ctx, "go", args...)
+	// A workspace above the directory does not list the new module.
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOWORK=off")
+	out, err := cmd.CombinedOutput()
+	if err == nil {
+		return nil
+	}
+	lines := slices.DeleteFunc(strings.Split(strings.TrimSpace(string(out)), "\n"), func(line string) bool {
+		return strings.HasPrefix(line, "go: downloading ")
+	})
+	return fmt.Errorf("go %s: %w\n\t%s", strings.Join(args, " "), err, strings.Join(lines, "\n\t"))
+}

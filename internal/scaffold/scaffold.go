@@ -1,0 +1,129 @@
+// Package scaffold writes a new project: a .proto file, a plugin, its test and a host.
+package scaffold
+
+import (
+	"bytes"
+	"context"
+	"embed"
+	"errors"
+	"fmt"
+	"go/format"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"text/template"
+)
+
+const (
+	runtimeModule = "github.com/goplugin/goplugin"
+	// bufVersion is the one in tools/buf.
+	bufVersion = "v1.75.0"
+)
+
+//go:embed all:template
+var templates embed.FS
+
+var (
+	// optional files are common in a new repository, and the project works without ours.
+	optional = []string{".gitignore", "README.md"}
+	// generated is what go generate writes.
+	generated = []string{"gen/greet/v1/greet.pb.go", "gen/greet/v1/greetv1plugin/greet_goplugin.pb.go"}
+)
+
+// Project is a module to be made.
+type Project struct {
+	Dir, Module string
+	// RuntimeDir is a local copy of the runtime, relative to Dir or absolute. If it is
+	// empty, the go command must be able to fetch the runtime at Version.
+	RuntimeDir string
+	// Version is that of this program.
+	Version string
+}
+
+// Write writes the project's sources, and returns their paths, which have slashes and
+// are relative to its directory. If it fails, it leaves no file. It never overwrites one.
+func (p Project) Write(ctx context.Context) ([]string, error) {
+	files, err := p.render()
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range optional {
+		if p.has(name) {
+			delete(files, name)
+		}
+	}
+	taken := slices.Concat(slices.Collect(maps.Keys(files)), generated, []string{"go.mod", "go.sum"})
+	if taken = slices.DeleteFunc(taken, func(name string) bool { return !p.has(name) }); len(taken) > 0 {
+		slices.Sort(taken)
+		return nil, fmt.Errorf("this directory already has %s, and init never overwrites a file; run it in an empty directory", strings.Join(taken, ", "))
+	}
+	if files["go.mod"], files["go.sum"], err = p.resolve(ctx); err != nil {
+		return nil, err
+	}
+	names := slices.Sorted(maps.Keys(files))
+	for i, name := range names {
+		if err := create(filepath.Join(p.Dir, name), files[name]); err != nil {
+			for _, written := range names[:i] {
+				err = errors.Join(err, os.Remove(filepath.Join(p.Dir, written)))
+			}
+			return nil, err
+		}
+	}
+	return names, nil
+}
+
+// Generate runs the project's go:generate line, and returns the paths that it writes.
+func (p Project) Generate(ctx context.Context) ([]string, error) {
+	if err := runGo(ctx, p.Dir, "generate", "generate.go"); err != nil {
+		return nil, fmt.Errorf("the project is written, but its code is not generated; mend this, then run go generate ./...: %w", err)
+	}
+	return slices.Clone(generated), nil
+}
+
+func (p Project) has(name string) bool {
+	_, err := os.Lstat(filepath.Join(p.Dir, name))
+	return err == nil
+}
+
+func (p Project) render() (map[string][]byte, error) {
+	files := map[string][]byte{}
+	data := map[string]string{"Module": p.Module, "Runtime": runtimeModule, "Buf": bufVersion}
+	err := fs.WalkDir(templates, "template", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		t, err := template.ParseFS(templates, name)
+		if err != nil {
+			return err
+		}
+		var out bytes.Buffer
+		if err := t.Execute(&out, data); err != nil {
+			return err
+		}
+		name = strings.TrimSuffix(strings.TrimPrefix(name, "template/"), ".tmpl")
+		if files[name] = out.Bytes(); path.Ext(name) == ".go" {
+			files[name], err = format.Source(out.Bytes())
+		}
+		return err
+	})
+	return files, err
+}
+
+func create(name string, content []byte) error {
+	if err := os.MkdirAll(filepath.Dir(name), 0o777); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(content)
+	if err = errors.Join(err, file.Close()); err != nil {
+		return errors.Join(err, os.Remove(name))
+	}
+	return nil
+}
