@@ -31,10 +31,13 @@ func ShortName(name string) string {
 	return regexp.MustCompile(`^(terraform-provider-|pulumi-resource-)|(_v\d.*|\.exe)$`).ReplaceAllString(name, "")
 }
 
-// FromFiles finds a plugin in the value of [Env].
+// FromFiles finds a plugin in the value of [Env], by its whole name: store_v1 and store_v2 may run side by side.
 func FromFiles(value, name string) (Details, error) {
 	var unreadable []error
 	for _, file := range filepath.SplitList(value) {
+		if file == "" {
+			continue // As after GOPLUGIN_ATTACH=$GOPLUGIN_ATTACH:file.
+		}
 		text, err := os.ReadFile(file)
 		if err != nil {
 			unreadable = append(unreadable, fmt.Errorf("%w; that plugin has probably stopped, so start it again or unset the variable", err))
@@ -43,7 +46,7 @@ func FromFiles(value, name string) (Details, error) {
 		details, err := Decode(string(text))
 		if err != nil {
 			unreadable = append(unreadable, fmt.Errorf("%s: %w", file, err))
-		} else if ShortName(details.Name) == ShortName(name) {
+		} else if strings.TrimSuffix(details.Name, ".exe") == name {
 			return details, nil
 		}
 	}
@@ -85,6 +88,9 @@ func FromTerraform(value, name string, family handshake.Protocol) (Details, erro
 			continue
 		}
 		provider := providers[source]
+		if provider.Protocol == "netrpc" {
+			return Details{}, fmt.Errorf("%s speaks only net/rpc; rebuild it to serve gRPC", source)
+		}
 		if family.Version = provider.ProtocolVersion; family.Version == 0 {
 			family.Version = 5 // Providers that predate the field.
 		}
