@@ -1,0 +1,14 @@
+# Regenerates gen/. Run it in this directory; TestGeneratedCodeIsFresh checks the result.
+version: v2
+inputs:
+  - directory: proto
+plugins:
+  - local: [go, -C, .., tool, protoc-gen-go]
+    out: gen
+    opt: paths=source_relative
+  - local: [go, -C, ../tools/grpc, tool, protoc-gen-go-grpc]
+    out: gen
+    opt: paths=source_relative
+  - local: [go, -C, .., tool, protoc-gen-goplugin]
+    out: gen
+    opt: [paths=source_relative, hashicorp_adapter]

@@ -1,0 +1,97 @@
+package interop_test
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+
+	"github.com/goplugin/goplugin"
+	greetv1 "github.com/goplugin/goplugin/examples/gen/greet/v1"
+	"github.com/goplugin/goplugin/examples/gen/greet/v1/greetv1plugin"
+	"github.com/goplugin/goplugin/internal/attach"
+	"github.com/goplugin/goplugin/internal/mtls"
+	"github.com/goplugin/goplugin/internal/testtool"
+	"github.com/goplugin/goplugin/interop/internal/harness"
+)
+
+// pythonExample follows the example's README in a copy, and returns the interpreter and the script.
+func pythonExample(t *testing.T) (python, script string) {
+	t.Helper()
+	python, script = harness.Python(t), filepath.Join(t.TempDir(), "plugin.py")
+	source, err := os.ReadFile("../examples/python/plugin.py")
+	harness.Must(t, err)
+	harness.Must(t, os.WriteFile(script, source, 0o600))
+	testtool.Run(t, "..", testtool.Require(t, "protoc"), "-I", "examples/proto", "--python_out", filepath.Dir(script), "greet/v1/greet.proto")
+	return python, script
+}
+
+func TestPythonPlugin(t *testing.T) {
+	python, script := pythonExample(t)
+	eachSecurity(t, func(t *testing.T, _ string, mutual bool) {
+		var log harness.Transcript
+		greeter, p, err := greetv1plugin.LaunchGreeter(t.Context(), python, append(ourSecurity(mutual), goplugin.WithArgs(script), goplugin.WithLogger(log.Logger()))...)
+		harness.Must(t, err)
+		defer func() { harness.Must(t, p.Close()) }()
+
+		reply, err := greeter.Greet(t.Context(), &greetv1.GreetRequest{Name: "Ada"})
+		harness.Must(t, err)
+		harness.Equal(t, "greeting", reply.GetGreeting(), "Hello from Python, Ada!")
+		log.Await(t, `level=INFO msg=greeting .*name=Ada`)
+
+		_, err = greeter.Greet(t.Context(), new(greetv1.GreetRequest))
+		harness.Equal(t, "code", status.Code(err), codes.InvalidArgument)
+		_, err = newStubClient(p).Say(t.Context(), nil)
+		harness.Equal(t, "an RPC that it lacks is unsupported", errors.Is(err, errors.ErrUnsupported), true)
+
+		var server peer.Peer
+		health, err := grpc_health_v1.NewHealthClient(p).Check(t.Context(), &grpc_health_v1.HealthCheckRequest{Service: "plugin"}, grpc.Peer(&server))
+		harness.Must(t, err)
+		harness.Equal(t, "health", health.GetStatus(), grpc_health_v1.HealthCheckResponse_SERVING)
+		harness.Equal(t, "TLS", server.AuthInfo.AuthType() == "tls", mutual)
+	})
+}
+
+func TestPythonPluginRefusesAnotherClient(t *testing.T) {
+	python, script := pythonExample(t)
+	harness.Sandbox(t)
+	launchPython := func(opts ...goplugin.LaunchOption) (*goplugin.Plugin, error) {
+		_, p, err := greetv1plugin.LaunchGreeter(t.Context(), python, append(opts, goplugin.WithArgs(script), goplugin.WithLogger(new(harness.Transcript).Logger()))...)
+		return p, err
+	}
+	p, err := launchPython(goplugin.WithOutliveHost())
+	harness.Must(t, err)
+	defer func() { harness.Must(t, p.Close()) }()
+	details, err := p.AttachDetails()
+	harness.Must(t, err)
+
+	// This client trusts the plugin, so only the plugin can refuse.
+	stranger, err := attach.Decode(details)
+	harness.Must(t, err)
+	identity, err := mtls.NewIdentity()
+	harness.Must(t, err)
+	stranger.TLS, err = attach.NewTLS(identity, stranger.TLS.PluginCertificate)
+	harness.Must(t, err)
+	details, err = stranger.Encode()
+	harness.Must(t, err)
+	_, err = launchPython(goplugin.WithAttach(details))
+	harness.Fails(t, err, "cannot attach")
+
+	reply := new(greetv1.GreetResponse)
+	harness.Must(t, p.Invoke(t.Context(), "/greet.v1.Greeter/Greet", &greetv1.GreetRequest{Name: "host"}, reply))
+	harness.Contains(t, reply.GetGreeting(), "host")
+}
+
+func TestPythonPluginByHand(t *testing.T) {
+	python, script := pythonExample(t)
+	out, err := exec.Command(python, script).CombinedOutput()
+	harness.Fails(t, err, "exit status 1")
+	harness.Contains(t, string(out), "is a plugin")
+}
