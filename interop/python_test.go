@@ -28,7 +28,7 @@ func pythonExample(t *testing.T) (python, script string) {
 	python, script = harness.Python(t), filepath.Join(t.TempDir(), "plugin.py")
 	source, err := os.ReadFile("../examples/python/plugin.py")
 	harness.Must(t, err)
-	harness.Must(t, os.WriteFile(script, source, 0o600))
+	harness.Must(t, os.WriteFile(script, source, 0o700))
 	testtool.Run(t, "..", testtool.Require(t, "protoc"), "-I", "examples/proto", "--python_out", filepath.Dir(script), "greet/v1/greet.proto")
 	return python, script
 }
@@ -46,7 +46,7 @@ func TestPythonPlugin(t *testing.T) {
 		harness.Equal(t, "greeting", reply.GetGreeting(), "Hello from Python, Ada!")
 		log.Await(t, `level=INFO msg=greeting .*name=Ada`)
 
-		_, err = greeter.Greet(t.Context(), new(greetv1.GreetRequest))
+		_, err = greeter.Greet(t.Context(), &greetv1.GreetRequest{Name: " "})
 		harness.Equal(t, "code", status.Code(err), codes.InvalidArgument)
 		_, err = newStubClient(p).Say(t.Context(), nil)
 		harness.Equal(t, "an RPC that it lacks is unsupported", errors.Is(err, errors.ErrUnsupported), true)
@@ -87,6 +87,16 @@ func TestPythonPluginRefusesAnotherClient(t *testing.T) {
 	reply := new(greetv1.GreetResponse)
 	harness.Must(t, p.Invoke(t.Context(), "/greet.v1.Greeter/Greet", &greetv1.GreetRequest{Name: "host"}, reply))
 	harness.Contains(t, reply.GetGreeting(), "host")
+}
+
+func TestGreeterHostRunsPythonPlugin(t *testing.T) {
+	python, script := pythonExample(t)
+	host := filepath.Join(t.TempDir(), "host")
+	testtool.Run(t, "..", "go", "build", "-o", host, "./examples/greeter/host")
+	harness.Sandbox(t)
+	t.Setenv("PATH", filepath.Dir(python)+string(filepath.ListSeparator)+os.Getenv("PATH"))
+	harness.Contains(t, testtool.Run(t, "", host, script),
+		"Hello from Python, Ada!", "crashed: exit status 2", "nobody to greet", "Hello from Python, Grace!")
 }
 
 func TestPythonPluginByHand(t *testing.T) {

@@ -5,6 +5,7 @@ import base64
 import datetime
 import json
 import os
+import signal
 import sys
 import tempfile
 import threading
@@ -23,7 +24,11 @@ COOKIE_KEY, COOKIE_VALUE, VERSION = "GOPLUGIN_COOKIE", "greet", 1
 
 def greet(request, context):
     if not request.name:
-        context.abort(grpc.StatusCode.INVALID_ARGUMENT, "nobody to greet")
+        # A crash on purpose, as in the Go plugin, for the host to survive.
+        print("nobody to greet", file=sys.stderr, flush=True)
+        os._exit(2)
+    if request.name.isspace():
+        context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the name is blank")
     log("info", "greeting", name=request.name)
     return greet_pb2.GreetResponse(greeting=f"Hello from Python, {request.name}!")
 
@@ -79,6 +84,7 @@ def main():
     if os.environ.get(COOKIE_KEY) != COOKIE_VALUE:
         sys.exit("This binary is a plugin for the greeter host, which runs it.")
 
+    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the host.
     stopping = threading.Event()
 
     def shutdown(request, context):

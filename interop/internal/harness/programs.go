@@ -39,8 +39,8 @@ func Python(t *testing.T) string {
 	t.Helper()
 	// Debian installs them for its own interpreter, which may not be the first on PATH.
 	for _, name := range []string{cmp.Or(os.Getenv("PYTHON"), "python3"), "/usr/bin/python3"} {
-		if exec.Command(name, "-c", "import grpc, google.protobuf, cryptography").Run() == nil {
-			return name
+		if path, err := exec.LookPath(name); err == nil && exec.Command(path, "-c", "import grpc, google.protobuf, cryptography").Run() == nil {
+			return path
 		}
 	}
 	const missing = "no Python has grpcio, protobuf and cryptography; install them, or set PYTHON"
