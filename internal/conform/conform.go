@@ -47,8 +47,8 @@ type checker struct {
 	*probe.Plugin
 	family probe.Family
 	host   mtls.Identity
-	// dir holds the sockets of every process.
-	dir string
+	// dirs hold the sockets of the processes, most of which are killed before they can clean up.
+	dirs []string
 	// engine is the address that a Pulumi plugin is given.
 	engine string
 	// main is the process that the checks of gRPC share. It is nil until its handshake is good.

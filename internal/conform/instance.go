@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 
 	"google.golang.org/grpc"
@@ -41,9 +40,6 @@ func (c *checker) prepare() (release func(), err error) {
 	if c.host, err = mtls.NewIdentity(); err != nil {
 		return nil, err
 	}
-	if c.dir, err = transport.NewDir(""); err != nil {
-		return nil, err
-	}
 	engine := grpc.NewServer()
 	release = func() {
 		if c.main != nil {
@@ -53,7 +49,9 @@ func (c *checker) prepare() (release func(), err error) {
 			c.main.Stop()
 		}
 		engine.Stop()
-		_ = os.RemoveAll(c.dir) // It is a temporary directory.
+		for _, dir := range c.dirs {
+			_ = os.RemoveAll(dir) // It is a temporary directory.
+		}
 	}
 	if c.isPulumi() {
 		listener, err := transport.Place{}.Listen()
@@ -79,10 +77,11 @@ func (c *checker) start(o offer) (*probe.Run, error) {
 	if c.isPulumi() {
 		return c.Start(nil, c.engine)
 	}
-	dir, err := os.MkdirTemp(c.dir, "")
+	dir, err := transport.NewDir("")
 	if err != nil {
 		return nil, err
 	}
+	c.dirs = append(c.dirs, dir)
 	env := []string{
 		handshake.EnvVersions + "=" + handshake.FormatVersions(o.versions), handshake.EnvSocketDir + "=" + dir,
 		handshake.EnvMinPort + "=10000", handshake.EnvMaxPort + "=25000",
@@ -153,7 +152,7 @@ func (c *checker) announce(ctx context.Context, o offer) (handshake.Line, error)
 // choose returns the version that the plugin picks from these.
 func (c *checker) choose(ctx context.Context, versions []int) (int, error) {
 	o := c.usual()
-	o.versions = slices.Clone(versions)
+	o.versions = versions
 	line, err := c.announce(ctx, o)
 	return line.Version, err
 }

@@ -1,0 +1,112 @@
+package cli_test
+
+import (
+	"cmp"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/goplugin/goplugin/goplugintest"
+)
+
+type report struct {
+	OK     bool
+	Checks []struct{ Name, Status, Detail, Fix string }
+}
+
+func TestCheckPassesCorrectPlugins(t *testing.T) {
+	for name, test := range map[string]struct {
+		flags []string
+		skips int
+		want  string
+	}{
+		"echo":                 {want: "from [1 2]"},
+		"needy":                {want: "describes [greet.v1.Greeter]"},
+		"own-terraform":        {want: "TF_PLUGIN_MAGIC_COOKIE"},
+		"own-pulumi":           {skips: 5, want: "after an interrupt"},
+		"foreign":              {flags: []string{"--cookie", "KV=hello"}, want: "from [2 3]"},
+		"far":                  {flags: []string{"--cookie", "KV=hello", "--plaintext"}, skips: 2, want: "from [20240101]"},
+		"terraform-provider-x": {want: "from [5]"},
+		"pulumi-resource-x":    {skips: 5, want: "in plaintext"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			got := run(t, "", append([]string{"check", goplugintest.Executable(t, name)}, test.flags...)...).want(t, 0, test.want)
+			if out := "\n" + got.stdout; strings.Count(out, "\npass  ") != 9-test.skips || strings.Count(out, "\nskip  ") != test.skips {
+				t.Errorf("want %d checks skipped and the rest passed:%s", test.skips, out)
+			}
+		})
+	}
+}
+
+func TestCheckFindsEachFlaw(t *testing.T) {
+	// These wait out the timeout, so it is short. The others must not depend on the machine's speed.
+	const impatient = "3s"
+	for _, test := range []struct{ flaw, check, detail, fix, timeout, plugin string }{
+		{flaw: "no cookie", check: "cookie", detail: "without the cookie, it printed a handshake", fix: `unless KV is "hello"`},
+		{flaw: "any cookie", check: "cookie", detail: "with a wrong cookie", fix: "exit with status 1"},
+		{flaw: "cookie exits 0", check: "cookie", detail: "exit status 0", fix: "exit with status 1"},
+		{flaw: "crash", check: "handshake", detail: "panic: cannot open the database", fix: "--env"},
+		{flaw: "silent", check: "handshake", detail: "stayed silent", fix: "flush", timeout: impatient},
+		{flaw: "banner", check: "handshake", detail: `"Welcome!"`, fix: "Log to stderr"},
+		{flaw: "netrpc", check: "handshake", detail: "net/rpc", fix: "|grpc|"},
+		{flaw: "every interface", check: "handshake", detail: "is not local", fix: "127.0.0.1"},
+		{flaw: "padding", check: "handshake", detail: "unpadded base64", fix: "CERTIFICATE"},
+		{flaw: "echoes version", check: "negotiation", detail: "claimed to serve it", fix: "its own lowest"},
+		{flaw: "first version", check: "negotiation", detail: "it chose 2 and not 3", fix: "the highest"},
+		{flaw: "last version", check: "negotiation", detail: "it chose 2 and not 3", fix: "in any order"},
+		{flaw: "plaintext", check: "certificate", detail: "announced none", fix: "sixth field"},
+		{flaw: "wrong name", check: "certificate", detail: "not localhost", fix: "DNS name localhost"},
+		{flaw: "unasked certificate", check: "certificate", detail: "a host that sent none", fix: "leave the sixth field empty"},
+		{flaw: "not listening", check: "connection", detail: "first call failed", fix: "at the address in it", timeout: impatient},
+		{flaw: "other certificate", check: "connection", detail: "not the one that it announced", fix: "the announced certificate"},
+		{flaw: "anonymous client", check: "authentication", detail: "with no certificate", fix: "Require a client certificate"},
+		{flaw: "any client", check: "authentication", detail: "with another certificate", fix: "trust only"},
+		{flaw: "no health", check: "health", detail: "Unimplemented", fix: "grpc.health.v1.Health"},
+		{flaw: "unnamed health", check: "health", detail: "NotFound", fix: `"plugin"`},
+		{flaw: "unhealthy", check: "health", detail: "NOT_SERVING", fix: "to SERVING"},
+		{flaw: "no reflection", check: "reflection", detail: "serves none", fix: "reflection service"},
+		{flaw: "no shutdown", check: "shutdown", detail: "no Shutdown method", fix: "/plugin.GRPCController/Shutdown"},
+		{flaw: "ignores shutdown", check: "shutdown", detail: "still running", fix: "stop and exit", timeout: impatient},
+		{flaw: "exit status", check: "shutdown", detail: "exit status 4", fix: "status 0"},
+		{flaw: "ignores shutdown", check: "shutdown", detail: "after an interrupt", fix: "SIGINT", timeout: impatient, plugin: "pulumi-resource-x"},
+	} {
+		t.Run(test.flaw, func(t *testing.T) {
+			t.Parallel()
+			protocol := "--cookie=KV=hello"
+			if test.plugin != "" {
+				protocol = "--preset=pulumi"
+			}
+			got := run(t, "", "check", "--json", protocol, "--env", "FLAW="+test.flaw, "--start-timeout", cmp.Or(test.timeout, "1m"),
+				goplugintest.Executable(t, cmp.Or(test.plugin, "foreign")))
+			status, verdict := 1, "fail"
+			if test.check == "reflection" {
+				status, verdict = 0, "warn"
+			}
+			r := decode[report](t, got.want(t, status).stdout)
+			if r.OK != (status == 0) || len(r.Checks) != 9 {
+				t.Fatalf("report: %+v", r)
+			}
+			for _, c := range r.Checks {
+				blamed := c.Status == verdict && strings.Contains(c.Detail, test.detail) && strings.Contains(c.Fix, test.fix)
+				if cleared := c.Status == "pass" || c.Status == "skip"; c.Name == test.check && !blamed || c.Name != test.check && !cleared {
+					t.Errorf("%+v", c)
+				}
+			}
+		})
+	}
+}
+
+func TestCheckHoldsAPluginToTheVersionsGiven(t *testing.T) {
+	run(t, "", "check", "--cookie", "KV=hello", "--protocol-version", "3,4", goplugintest.Executable(t, "foreign")).
+		want(t, 1, "FAIL  negotiation", "it chose 3 and not 4", "\n      fix: Read PLUGIN_PROTOCOL_VERSIONS", "failed: negotiation")
+}
+
+func TestCheckLeavesNothing(t *testing.T) {
+	path, dir := goplugintest.Executable(t, "echo"), t.TempDir()
+	t.Setenv("TMPDIR", dir)
+	run(t, "", "check", path).want(t, 0)
+	if left, err := os.ReadDir(dir); err != nil || len(left) > 0 {
+		t.Errorf("left behind: %v, %v", left, err)
+	}
+}
