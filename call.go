@@ -145,7 +145,7 @@ func abandon[Resp any](call *streamCall) {
 
 // pump sends what recv returns. If the call ends first it returns nil, and RecvMsg has the reason.
 func pump[Req any](call *streamCall, recv func() (*Req, error)) error {
-	for call.ctx.Err() == nil {
+	for !isClosed(call.ctx.Done()) {
 		req, err := recv()
 		if isEOF(err) {
 			_ = call.CloseSend() // RecvMsg reports any failure.
@@ -153,9 +153,6 @@ func pump[Req any](call *streamCall, recv func() (*Req, error)) error {
 		}
 		if err != nil {
 			return err
-		}
-		if call.ctx.Err() != nil {
-			break
 		}
 		if err := call.SendMsg(req); isEOF(err) {
 			break

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
 
 	"github.com/goplugin/goplugin/internal/transport"
 	"github.com/goplugin/goplugin/internal/wire"
@@ -24,9 +25,9 @@ type dispatcher struct {
 }
 
 // newServer returns a server for the dispatcher's services and for shared ones.
-func (d *dispatcher) newServer(config transport.Config, busy bool) *grpc.Server {
+func (d *dispatcher) newServer(config transport.Config, main bool) *grpc.Server {
 	stream := func(_ any, stream grpc.ServerStream) error { return d.stream(stream) }
-	server := config.NewServer(busy, grpc.UnknownServiceHandler(stream))
+	server := config.NewServer(main, grpc.UnknownServiceHandler(stream))
 	for _, s := range d.services.services {
 		server.RegisterService(wrapDesc(s.desc,
 			func(path string, _ grpc.MethodHandler) grpc.MethodHandler {
@@ -40,7 +41,9 @@ func (d *dispatcher) newServer(config transport.Config, busy bool) *grpc.Server 
 	return server
 }
 
-func (d *dispatcher) servesUnary(path string) bool { return d.services.methods[path].unary != nil }
+func (d *dispatcher) servesUnary(ctx context.Context, path string) bool {
+	return d.services.methods[path].unary != nil || len(metadata.ValueFromIncomingContext(ctx, wire.HandleKey)) > 0
+}
 
 func (d *dispatcher) unary(ctx context.Context, path string, decode func(any) error) (reply any, err error) {
 	err = d.run(ctx, path, func(ctx context.Context, method boundMethod) error {
@@ -81,9 +84,7 @@ func (d *dispatcher) run(ctx context.Context, path string, handle func(context.C
 	}
 	if d.calls != nil {
 		if !d.calls.Enter(false) {
-			refusal := newError(codes.Unavailable, "the plugin is stopping")
-			refusal.refused = true
-			return refusal
+			return &callError{status: status.New(codes.Unavailable, "the plugin is stopping"), own: &wire.ErrorDetail{Refused: true}}
 		}
 		defer d.calls.Leave()
 	}

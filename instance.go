@@ -123,6 +123,7 @@ func (i *instance) watch() {
 	case <-i.lost.Done():
 		if i.child == nil {
 			reason = "the connection to the attached plugin was lost"
+			i.awaitLastOutput()
 		} else if !await(i.exited(), i.exitWait()) {
 			reason = "it dropped its connection but kept running, so the host killed it"
 		}
@@ -187,12 +188,22 @@ func (i *instance) shutDown(request stopRequest) error {
 	case ctx.Err() != nil:
 		i.kill()
 		return fmt.Errorf("%s did not exit within %v, so the host killed it; see goplugin.WithGracePeriod", i.other, i.exitWait())
-	case i.child != nil:
+	case i.child == nil:
+		i.awaitLastOutput()
+	default:
 		if exit := i.child.Exit(); exit.Code != 0 && exit.Signal != os.Interrupt {
 			return fmt.Errorf("%s did not exit cleanly: %s%s", i.other, describeExit(exit.Code, exit.Signal), quoteOutput(i.stderr.String()))
 		}
 	}
 	return nil
+}
+
+// awaitLastOutput waits for an attached plugin's shutdown hooks, which may still log
+// and call the host. Not for long: a child of its own can hold the pipe for ever.
+func (i *instance) awaitLastOutput() {
+	if i.reopened != nil {
+		await(i.reopened.Ended(), i.exitWait()/2)
+	}
 }
 
 // askToExit reports false if the plugin has no Shutdown method.

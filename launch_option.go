@@ -50,7 +50,7 @@ func newLaunchConfig(opts []LaunchOption) (*launchConfig, error) {
 		}
 		c.errs = append(c.errs, a.validate())
 	}
-	return c, errors.Join(append(c.errs, c.command.validate())...)
+	return c, errors.Join(append(c.errs, c.validate())...)
 }
 
 type launchOption func(*launchConfig)

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"golang.org/x/net/netutil"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -159,7 +160,7 @@ func (i *instance) listen() error {
 	served := make(chan struct{})
 	go func() {
 		defer close(served)
-		_ = server.Serve(listener) // It closes the listener, and the plugin's calls report any failure.
+		_ = server.Serve(netutil.LimitListener(listener, transport.MaxCallbackConns)) // It closes the listener, and the plugin's calls report any failure.
 	}()
 	i.cleanups = append(i.cleanups, func() {
 		server.Stop()
@@ -224,16 +225,19 @@ func (i *instance) runBroker() {
 func (i *instance) runStartHooks(ctx context.Context) *LaunchError {
 	// No supervisor has the instance yet, and a hook's calls wait for a crash to be settled.
 	finished, crashed := make(chan struct{}), make(chan bool)
+	hookCtx, cancel := context.WithCancel(context.WithValue(ctx, callerKey{}, i.link))
+	defer cancel()
 	go func() {
 		select {
 		case <-i.ended:
 			close(i.settled)
+			cancel()
 			crashed <- true
 		case <-finished:
 			crashed <- false
 		}
 	}()
-	err := i.callStartHooks(context.WithValue(ctx, callerKey{}, i.link))
+	err := i.callStartHooks(hookCtx)
 	close(finished)
 	if <-crashed {
 		failure := failed(PhaseStart, i.err())

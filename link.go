@@ -246,6 +246,15 @@ func (l *link) versionError(wanted ...int) error {
 	return newVersionError(l.other.plugin, l.protocol, wanted, []int{l.protocol.Version})
 }
 
+func isClosed(done <-chan struct{}) bool {
+	select {
+	case <-done:
+		return true
+	default:
+		return false
+	}
+}
+
 // await reports whether done is closed within the timeout.
 func await(done <-chan struct{}, timeout time.Duration) bool {
 	select {

@@ -87,12 +87,10 @@ func (p *Plugin) Done() <-chan struct{} { return p.done }
 // Err returns nil until Done is closed. Then it says why: it is [ErrClosed], or
 // has the last *[CrashError] or *[LaunchError].
 func (p *Plugin) Err() error {
-	select {
-	case <-p.done:
-		return context.Cause(p.closing)
-	default:
+	if !isClosed(p.done) {
 		return nil
 	}
+	return context.Cause(p.closing)
 }
 
 // PID returns the id of the latest process, or 0 for an attached plugin that did not tell it.
@@ -191,8 +189,14 @@ func (r pluginRoute) enter(ctx context.Context) (*link, error) {
 		return caller, nil
 	}
 	for {
-		if r.closing.Err() != nil {
-			return nil, r.err()
+		if err := r.err(); err != nil {
+			if !errors.Is(err, ErrClosed) { // A caller that has the final error finds Done closed.
+				select {
+				case <-r.done:
+				case <-ctx.Done():
+				}
+			}
+			return nil, err
 		}
 		r.mu.Lock()
 		l, changed := r.current.link, r.changed

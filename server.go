@@ -236,11 +236,8 @@ func (s *server) endIfOrphaned() {
 	if s.stopping.Err() == nil && s.plan.ourHost && s.plan.protocol.Preset != PresetPulumi {
 		wait = stopStep / 4
 	}
-	await(s.orphaned, wait)
-	select {
-	case <-s.orphaned:
+	if isClosed(s.orphaned) || await(s.orphaned, wait) {
 		s.exitOrphaned()
-	default:
 	}
 }
 

@@ -115,9 +115,7 @@ func (i *instance) awaitHandshake(ctx context.Context, stdout *handshakeReader, 
 	select {
 	case <-stdout.done:
 	case <-i.exited():
-		select {
-		case <-stdout.done: // Its last words may say more than its exit.
-		default:
+		if !isClosed(stdout.done) { // Otherwise its last words say more than its exit.
 			return i.exitedEarly(PhaseHandshake, "without a handshake")
 		}
 	case <-ctx.Done():

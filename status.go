@@ -30,8 +30,8 @@ type callError struct {
 	causes []error
 	// refused means that the plugin was stopping, and did not run the call.
 	refused bool
-	// panicked is set on the side that recovered.
-	panicked *wire.Panic
+	// own is what this side has to add to the status. An error that a handler only passes on has none.
+	own *wire.ErrorDetail
 }
 
 func (e *callError) Error() string {
@@ -75,7 +75,7 @@ func codeError(code codes.Code) error {
 // panicked describes a recovered value. Call it from the deferred function, which still has the stack.
 func panicked(value any) error {
 	p := &wire.Panic{Value: clip(fmt.Sprint(value), maxPanicText), Stack: clip(string(debug.Stack()), maxPanicText)}
-	return &callError{status: status.New(codes.Internal, "panic: "+p.GetValue()), panicked: p}
+	return &callError{status: status.New(codes.Internal, "panic: "+p.GetValue()), own: &wire.ErrorDetail{Panic: p}}
 }
 
 // encodedError is an error on its way out. It keeps the original, so that an outer layer can encode it again.
@@ -108,8 +108,8 @@ func (s Sentinels) encode(err error) error {
 	message := st.Proto()
 	message.Message = clip(message.GetMessage(), maxErrorText)
 	detail := &wire.ErrorDetail{Sentinels: s.match(err)}
-	if own, ok := err.(*callError); ok && own.prefix == "" { //nolint:errorlint // Not one that a handler passes on.
-		detail.Panic, detail.Refused = own.panicked, own.refused
+	if failure, ok := errors.AsType[*callError](err); ok {
+		detail.Panic, detail.Refused = failure.own.GetPanic(), failure.own.GetRefused()
 	}
 	if len(detail.GetSentinels()) > 0 || detail.GetPanic() != nil || detail.GetRefused() {
 		if packed, err := anypb.New(detail); err == nil {
@@ -121,7 +121,7 @@ func (s Sentinels) encode(err error) error {
 
 // decode is the inverse of encode. It leaves alone any error that is not gRPC's own.
 func (s Sentinels) decode(err error, from side, method string) error {
-	carrier, ok := err.(interface{ GRPCStatus() *status.Status }) //nolint:errorlint // A wrapper is the caller's own.
+	carrier, ok := err.(interface{ GRPCStatus() *status.Status }) // A wrapper is the caller's own.
 	if !ok {
 		return err
 	}

@@ -23,8 +23,8 @@ const connectTimeout = 10 * time.Second
 type Server struct {
 	Place  transport.Place
 	Config transport.Config
-	// Serves reports whether Handle takes a method.
-	Serves func(method string) bool
+	// Serves reports whether Handle takes a call.
+	Serves func(ctx context.Context, method string) bool
 	// Handle runs a call, and fails with a gRPC status.
 	Handle func(ctx context.Context, method string, decode func(any) error) (any, error)
 }
@@ -61,7 +61,7 @@ func (s Server) Serve(stop context.Context, stream grpc.ServerStream) error {
 	for id := uint64(1); ; id++ {
 		conn, err := listener.Accept()
 		if err != nil {
-			return nil //nolint:nilerr // The open lanes go on, and the host uses gRPC for the rest.
+			return nil // The open lanes go on, and the host uses gRPC for the rest.
 		}
 		laneCtx, cancelLane := context.WithCancel(ctx)
 		cancels.Store(id, cancelLane)
@@ -102,9 +102,6 @@ func (s Server) serveLane(ctx, stop context.Context, conn net.Conn, id uint64) {
 }
 
 func (s Server) run(ctx context.Context, frames *framer, call *wire.LaneCall, request mem.Buffer) (*wire.LaneResult, mem.BufferSlice) {
-	if !s.Serves(call.GetMethod()) {
-		return &wire.LaneResult{Declined: true}, nil
-	}
 	var cancel context.CancelFunc
 	if timeout := time.Duration(call.GetTimeout()); timeout != 0 {
 		ctx, cancel = context.WithTimeout(ctx, timeout)
@@ -115,6 +112,9 @@ func (s Server) run(ctx context.Context, frames *framer, call *wire.LaneCall, re
 	if packed := call.GetMetadata(); len(packed) > 0 {
 		inherited, _ := metadata.FromIncomingContext(ctx)
 		ctx = metadata.NewIncomingContext(ctx, unpack(inherited.Copy(), packed))
+	}
+	if !s.Serves(ctx, call.GetMethod()) {
+		return &wire.LaneResult{Declined: true}, nil
 	}
 	state := &serverCall{method: call.GetMethod()}
 	ctx = grpc.NewContextWithServerTransportStream(ctx, state)

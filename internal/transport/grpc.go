@@ -20,6 +20,9 @@ const (
 	connWindow   = 16 << 20
 	// MaxHeaderSize bounds a call's headers, and its trailers with the status.
 	MaxHeaderSize = 16 << 20
+	// MaxCallbacks and MaxCallbackConns bound what a plugin can make its host run at once. More wait.
+	MaxCallbacks     = 4096
+	MaxCallbackConns = 16
 )
 
 // Config is what both ends of a connection need.
@@ -31,27 +34,28 @@ type Config struct {
 	ClientStats, ServerStats []stats.Handler
 }
 
-// Credentials returns the gRPC credentials of both roles.
-func (c Config) Credentials() credentials.TransportCredentials {
+func (c Config) credentials() credentials.TransportCredentials {
 	if c.TLS == nil {
 		return insecure.NewCredentials()
 	}
 	return credentials.NewTLS(c.TLS)
 }
 
-// NewServer returns a server with no services. It starts workers only if busy is set.
-func (c Config) NewServer(busy bool, extra ...grpc.ServerOption) *grpc.Server {
+// NewServer returns a server with no services: a plugin's main one, or else one for calls back.
+func (c Config) NewServer(main bool, extra ...grpc.ServerOption) *grpc.Server {
 	opts := []grpc.ServerOption{
-		grpc.Creds(c.Credentials()),
+		grpc.Creds(c.credentials()),
 		grpc.MaxRecvMsgSize(c.MaxMessage),
 		grpc.MaxSendMsgSize(c.MaxMessage),
 		grpc.MaxHeaderListSize(MaxHeaderSize),
 		grpc.StaticStreamWindowSize(streamWindow),
 		grpc.StaticConnWindowSize(connWindow),
 	}
-	if busy {
+	if main {
 		// A worker keeps its grown stack. When all are taken, gRPC starts goroutines.
 		opts = append(opts, grpc.NumStreamWorkers(uint32(min(2*runtime.GOMAXPROCS(0), 16))))
+	} else {
+		opts = append(opts, grpc.MaxConcurrentStreams(MaxCallbacks))
 	}
 	for _, handler := range c.ServerStats {
 		opts = append(opts, grpc.StatsHandler(applicationStats{handler}))
@@ -63,14 +67,13 @@ func (c Config) NewServer(busy bool, extra ...grpc.ServerOption) *grpc.Server {
 // before any call fails for that reason, when it cannot connect or the peer hangs up.
 func (c Config) NewClient(network, address string, lost func()) (*grpc.ClientConn, error) {
 	opts := []grpc.DialOption{
-		grpc.WithTransportCredentials(c.Credentials()),
+		grpc.WithTransportCredentials(watchedCredentials{c.credentials(), lost}),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
 			conn, err := Dial(ctx, network, address)
 			if err != nil {
 				lost()
-				return nil, err
 			}
-			return &watchedConn{Conn: conn, lost: lost}, nil
+			return conn, err
 		}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(c.MaxMessage), grpc.MaxCallSendMsgSize(c.MaxMessage)),
 		grpc.WithMaxHeaderListSize(MaxHeaderSize),
@@ -83,6 +86,25 @@ func (c Config) NewClient(network, address string, lost func()) (*grpc.ClientCon
 		opts = append(opts, grpc.WithStatsHandler(applicationStats{handler}))
 	}
 	return grpc.NewClient("passthrough:///localhost", opts...)
+}
+
+// watchedCredentials watches above TLS, since a peer's goodbye is no error below it.
+type watchedCredentials struct {
+	credentials.TransportCredentials
+	lost func()
+}
+
+func (c watchedCredentials) ClientHandshake(ctx context.Context, authority string, raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	conn, info, err := c.TransportCredentials.ClientHandshake(ctx, authority, raw)
+	if err != nil {
+		c.lost()
+		return nil, nil, err
+	}
+	return &watchedConn{Conn: conn, lost: c.lost}, info, nil
+}
+
+func (c watchedCredentials) Clone() credentials.TransportCredentials {
+	return watchedCredentials{c.TransportCredentials.Clone(), c.lost}
 }
 
 // watchedConn tells a broken connection from a handler that returned Unavailable.
