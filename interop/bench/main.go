@@ -1,0 +1,132 @@
+// Bench measures goplugin beside hashicorp/go-plugin on Linux, and prints the
+// tables of docs/performance.md. Run it with make bench, on an idle machine.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"time"
+)
+
+type bench struct {
+	out io.Writer
+	// dir holds the built plugins.
+	dir    string
+	rounds int
+	slice  time.Duration
+	only   *regexp.Regexp
+}
+
+func main() {
+	b := &bench{out: os.Stdout}
+	flag.IntVar(&b.rounds, "rounds", 31, "samples of each measure")
+	flag.DurationVar(&b.slice, "slice", 100*time.Millisecond, "how long one sample runs")
+	only := flag.String("only", "", "run only the measures that match this regular expression")
+	flag.Parse()
+	b.only = must(regexp.Compile(*only))
+	b.run([]int{20, 200})
+}
+
+func (b *bench) run(scale []int) {
+	b.dir = must(os.MkdirTemp("", "bench"))
+	defer func() { check(os.RemoveAll(b.dir)) }()
+	const module = "github.com/goplugin/goplugin/interop/bench/"
+	build := exec.Command("go", "build", "-o", b.dir, module+"ours", module+"theirs", module+"floor", module+"bare")
+	build.Stderr = os.Stderr
+	check(build.Run())
+
+	// Real calls can be cancelled, which costs something on every path.
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	ours := func() *host { return ourHost(ctx, b.path("ours")) }
+	theirs := func() *host { return stockHost(ctx, b.path("theirs"), true) }
+	plaintext := func() *host { return stockHost(ctx, b.path("theirs"), false) }
+	ourHostTheirPlugin := func() *host { return ourHost(ctx, b.path("theirs")) }
+	theirHostOurPlugin := func() *host { return stockHost(ctx, b.path("ours"), true) }
+
+	b.printf("%s, %s/%s, %d CPUs; medians of %d alternating samples\n\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), b.rounds)
+	b.printf("| Measure | goplugin | go-plugin | Ratio | Goal | go-plugin, no TLS | Floor |\n|---|---|---|---|---|---|---|\n")
+	for _, row := range []struct {
+		name, unit string
+		goal       float64
+		ours       launcher
+		measure    func(launcher) sampler
+		floor      func() sampler
+	}{
+		{"Launch to first reply", "µs", 0.25, ours, b.firstReply, b.bareExec},
+		{"Unary, 64 B, one caller", "µs", 0.35, ours, b.unary(64, 1), func() sampler { return b.bareEcho(64) }},
+		{"Unary, 1 MiB each way", "µs", 0.80, ours, b.unary(1<<20, 1), func() sampler { return b.bareEcho(1 << 20) }},
+		{"Unary, 64 callers, time a call", "µs", 0.85, ours, b.unary(64, 64), nil},
+		{"Stream of 32 KiB messages, each", "µs", 1, ours, b.stream, nil},
+		{"Unary, our host with a stock plugin", "µs", 1, ourHostTheirPlugin, b.unary(64, 1), nil},
+		{"Unary, a stock host with our plugin", "µs", 1, theirHostOurPlugin, b.unary(64, 1), nil},
+		{"A call that passes a 1 KiB reader", "µs", 0.10, ours, b.reader, nil},
+		{"An idle plugin's resident memory", "KiB", 0.95, ours, b.idleMemory, nil},
+	} {
+		if !b.only.MatchString(row.name) {
+			continue
+		}
+		samplers := []sampler{row.measure(row.ours), row.measure(theirs), row.measure(plaintext)}
+		if row.floor != nil {
+			samplers = append(samplers, row.floor())
+		}
+		b.report(row.name, row.unit, row.goal, b.medians(samplers))
+	}
+	if name := "A plugin's binary"; b.only.MatchString(name) {
+		b.report(name, "KiB", 0.95, b.medians([]sampler{b.binarySize("ours"), b.binarySize("theirs")}))
+	}
+	if b.only.MatchString("Live plugins") {
+		b.scale(ours, scale)
+	}
+}
+
+// medians lets the samplers take turns, each round starting with another, after one round of warming up.
+func (b *bench) medians(samplers []sampler) []float64 {
+	samples := make([][]float64, len(samplers))
+	for round := range b.rounds + 1 {
+		for turn := range samplers {
+			i := (round + turn) % len(samplers)
+			samples[i] = append(samples[i], samplers[i].sample())
+		}
+	}
+	medians := make([]float64, len(samplers))
+	for i, s := range samplers {
+		s.done()
+		medians[i] = slices.Sorted(slices.Values(samples[i][1:]))[b.rounds/2]
+	}
+	return medians
+}
+
+func (b *bench) report(name, unit string, goal float64, medians []float64) {
+	var cells [4]string
+	for i, median := range medians {
+		if cells[i] = fmt.Sprintf("%.0f %s", median, unit); median < 100 {
+			cells[i] = fmt.Sprintf("%.1f %s", median, unit)
+		}
+	}
+	b.printf("| %s | %s | %s | **%.2f** | %.2f | %s | %s |\n", name, cells[0], cells[1], medians[0]/medians[1], goal, cells[2], cells[3])
+}
+
+func (b *bench) path(name string) string { return filepath.Join(b.dir, name) }
+
+func (b *bench) printf(format string, args ...any) { must(fmt.Fprintf(b.out, format, args...)) }
+
+// check ends a run whose figures would be meaningless.
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}

@@ -1,0 +1,20 @@
+//go:build linux
+
+package main
+
+import (
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+)
+
+// TestBenchRuns keeps the benchmark working. It asserts nothing about speed.
+func TestBenchRuns(t *testing.T) {
+	var out strings.Builder
+	b := &bench{out: &out, rounds: 1, slice: time.Millisecond, only: regexp.MustCompile("")}
+	b.run([]int{2})
+	if ratios := regexp.MustCompile(`\*\*\d+\.\d\d\*\*`).FindAllString(out.String(), -1); len(ratios) != 10 || !strings.Contains(out.String(), "\n| 2 | ") {
+		t.Errorf("the report is incomplete:\n%s", &out)
+	}
+}

@@ -1,0 +1,60 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"runtime/debug"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// scale reports what live plugins cost their host, and what they all do while idle.
+func (b *bench) scale(launch launcher, counts []int) {
+	b.printf("\n| Live plugins | Host heap and stacks, each | Goroutines, each | Descriptors, each | Host CPU when idle | Plugins' CPU when idle |\n|---|---|---|---|---|---|\n")
+	for _, count := range counts {
+		before := hostUsage()
+		hosts, pids := make([]*host, count), make([]int, count)
+		for i := range hosts {
+			hosts[i] = launch()
+			pids[i] = hosts[i].pid
+			echo(hosts[i], 64)()
+		}
+		after, idle := hostUsage(), 30*b.slice
+		time.Sleep(idle / 3) // Idleness is what is being measured. Let the last start-up finish.
+		pluginCPU, hostCPU := cpuTime(pids...), cpuTime(os.Getpid()) // The host's last, since reading the others is work.
+		time.Sleep(idle)
+		hostCPU, pluginCPU = cpuTime(os.Getpid())-hostCPU, cpuTime(pids...)-pluginCPU
+		each := func(i int) float64 { return (after[i] - before[i]) / float64(count) }
+		b.printf("| %d | %.0f KiB | %.1f | %.1f | %.3f%% | %.3f%% |\n", count, each(0), each(1), each(2),
+			100*hostCPU.Seconds()/idle.Seconds(), 100*pluginCPU.Seconds()/idle.Seconds())
+		for _, h := range hosts {
+			h.close()
+		}
+	}
+}
+
+// hostUsage returns KiB of live memory, goroutines and descriptors.
+func hostUsage() [3]float64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	debug.FreeOSMemory()
+	runtime.ReadMemStats(&stats)
+	return [3]float64{float64(stats.HeapAlloc+stats.StackInuse) / 1024, float64(runtime.NumGoroutine()), float64(len(must(os.ReadDir("/proc/self/fd"))))}
+}
+
+func cpuTime(pids ...int) (total time.Duration) {
+	for _, pid := range pids {
+		for _, path := range must(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid))) {
+			total += time.Duration(must(strconv.ParseInt(strings.Fields(string(must(os.ReadFile(path))))[0], 10, 64)))
+		}
+	}
+	return total
+}
+
+func statusKiB(pid int, field string) float64 {
+	_, rest, _ := strings.Cut(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)))), field+":")
+	return must(strconv.ParseFloat(strings.Fields(rest)[0], 64))
+}
