@@ -116,7 +116,9 @@ func (secretGreeter) Greet(ctx context.Context, req *greetv1.GreetRequest) (*gre
 }
 
 type (
-	echo    struct{ probev1plugin.UnimplementedProbe }
+	echo struct {
+		probev1plugin.UnimplementedProbe
+	}
 	message = probev1.Message
 )
 

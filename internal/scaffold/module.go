@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/mod/modfile"
 	"golang.org/x/mod/module"
@@ -128,6 +129,7 @@ func runGo(ctx context.Context, dir string, args ...string) error {
 	cmd := exec.CommandContext(ctx, "go", args...)
 	// A workspace above the directory does not list the new module.
 	cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOWORK=off")
+	cmd.WaitDelay = time.Second // After an interrupt, a compiler may still hold the pipe.
 	out, err := cmd.CombinedOutput()
 	if err == nil {
 		return nil
