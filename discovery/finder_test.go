@@ -148,6 +148,21 @@ func TestNearMissesAreExplained(t *testing.T) {
 	}
 }
 
+func TestLinksAreFollowed(t *testing.T) {
+	needUnix(t)
+	cache, dir := install(t, "acme/dns/1.0.0/linux_amd64/acme-dns", "program"), t.TempDir()
+	must(t, os.Symlink(cache, filepath.Join(dir, "example.com")))
+	must(t, os.Symlink(filepath.Join(cache, "program"), filepath.Join(dir, "acme-store")))
+	must(t, os.Symlink(".", filepath.Join(dir, "loop")))
+	finder, _ := newFinder(dir)
+	if got, err := finder.List(); err != nil || fmt.Sprint(got) != "[example.com/acme/dns 1.0.0 store]" {
+		t.Errorf("List = %v, %v", got, err)
+	}
+	finder.Dirs = []string{filepath.Join(dir, "acme-store")}
+	_, err := finder.List()
+	wantError(t, err, nil, "not a directory")
+}
+
 func TestWorkingDirectoryIsSearchedOnlyIfAsked(t *testing.T) {
 	t.Chdir(install(t, "acme-store"))
 	for _, dirs := range [][]string{nil, {""}} {

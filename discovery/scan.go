@@ -34,33 +34,39 @@ func (s *scan) skip(name, format string, args ...any) {
 func (s *scan) walk(dir string, address ...string) error {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
-		// An unreadable subdirectory, such as lost+found, need not be part of a mirror.
-		if errors.Is(err, fs.ErrNotExist) || len(address) == 1 && !strings.Contains(address[0], ".") {
+		// What is not named like a host, such as lost+found, need not be readable.
+		if errors.Is(err, fs.ErrNotExist) || len(address) > 0 && !strings.Contains(address[0], ".") {
 			return nil
 		}
 		return fmt.Errorf("search for plugins: %w", err)
 	}
 	for _, entry := range entries {
 		file := filepath.Join(dir, entry.Name())
-		info, err := os.Stat(file) // Installers link files and whole directories.
-		switch {
+		switch isDir := leadsToDir(entry, file); {
 		case strings.HasPrefix(entry.Name(), "."):
-		case err == nil && info.IsDir() && len(address) == 3:
+		case isDir && len(address) == 3:
 			err = s.readRelease(file, path.Join(address...))
-			if err != nil {
-				return err
-			}
-		case err == nil && info.IsDir():
-			if err := s.walk(file, append(slices.Clip(address), entry.Name())...); err != nil {
-				return err
-			}
+		case isDir:
+			err = s.walk(file, append(slices.Clip(address), entry.Name())...)
 		case len(address) == 0:
 			s.readFile(file)
 		case len(address) == 3 && filepath.Ext(file) == ".zip" && strings.Contains(entry.Name(), s.platform):
 			s.skip(path.Join(address...), "%s is packed; unpack it into VERSION/%s beside it", file, s.platform)
 		}
+		if err != nil {
+			return err
+		}
 	}
 	return nil
+}
+
+// leadsToDir follows links, which installers make to whole directories.
+func leadsToDir(entry fs.DirEntry, file string) bool {
+	if entry.IsDir() || entry.Type().IsRegular() {
+		return entry.IsDir()
+	}
+	info, err := os.Stat(file)
+	return err == nil && info.IsDir()
 }
 
 // readFile considers a file of the flat layout.
