@@ -88,7 +88,7 @@ func (a *app) call(ctx context.Context, flags *callFlags, path, name string, req
 		if method == nil {
 			continue
 		}
-		schema := probe.NewSchema(ctx, session)
+		schema := plugin.Schema(ctx, session)
 		c := &invocation{app: a, conn: session, schema: schema, method: method, timeout: flags.timeout, requests: a.newRequests(requests, method)}
 		err = c.run(metadata.NewOutgoingContext(ctx, headers))
 		schema.Close()

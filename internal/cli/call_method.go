@@ -23,7 +23,7 @@ type methodSearch struct {
 func (s *methodSearch) in(ctx context.Context, plugin *probe.Plugin, session probe.Session) (protoreflect.MethodDescriptor, error) {
 	ctx, cancel := context.WithTimeout(ctx, plugin.Timeout)
 	defer cancel()
-	schema := probe.NewSchema(ctx, session)
+	schema := plugin.Schema(ctx, session)
 	defer schema.Close()
 	services, err := schema.Services()
 	if err != nil {

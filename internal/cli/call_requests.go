@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"golang.org/x/term"
@@ -23,6 +24,9 @@ type requests struct {
 
 func (a *app) newRequests(args []string, method protoreflect.MethodDescriptor) *requests {
 	r := &requests{single: !method.IsStreamingClient()}
+	if slices.Equal(args, []string{"-"}) {
+		args = nil
+	}
 	var input io.Reader = strings.NewReader(strings.Join(args, "\n"))
 	// Only a stream is worth typing at a terminal.
 	if file, ok := a.stdin.(*os.File); len(args) == 0 && (!r.single || !ok || !term.IsTerminal(int(file.Fd()))) {

@@ -4,9 +4,15 @@ import (
 	"bufio"
 	"context"
 	"io"
+	"path/filepath"
 	"strings"
 	"testing"
 
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protodesc"
+	"google.golang.org/protobuf/types/descriptorpb"
+
+	greetv1 "github.com/goplugin/goplugin/examples/gen/greet/v1"
 	"github.com/goplugin/goplugin/goplugintest"
 	"github.com/goplugin/goplugin/internal/cli"
 )
@@ -19,7 +25,7 @@ func TestCall(t *testing.T) {
 		want  string
 	}{
 		"unary":             {args: []string{"Do", `{"text": "<a>", "data": "AQI="}`}, want: `{"text":"<a>","data":"AQI="}`},
-		"stdin with a BOM":  {stdin: "\ufeff{\r\n\"text\": \"a\"}\r\n", args: []string{"Probe/Do"}, want: `{"text":"a"}`},
+		"stdin with a BOM":  {stdin: "\ufeff{\r\n\"text\": \"a\"}\r\n", args: []string{"Probe/Do", "-"}, want: `{"text":"a"}`},
 		"no request":        {args: []string{"/probe.v1.Probe/Do"}, want: `{}`},
 		"highest version":   {args: []string{"greet.v1.Greeter.Greet", `{"name": "Ada"}`}, want: `{"greeting":"Hello, Ada"}`},
 		"server stream":     {args: []string{"Down", `{"number": 2}`}, want: `{"number":"1"}` + "\n" + `{"number":"2"}`},
@@ -39,6 +45,20 @@ func TestCall(t *testing.T) {
 func TestCallForeign(t *testing.T) {
 	run(t, "", "call", "--cookie", "KV=hello", goplugintest.Executable(t, "foreign"), "Greet", `{"name": "Ada"}`).
 		wantStdout(t, "{\n  \"greeting\": \"Hello, Ada\"\n}\n")
+}
+
+func TestCallWithoutReflection(t *testing.T) {
+	set := filepath.Join(t.TempDir(), "greet.binpb")
+	call := []string{"call", "--cookie", "KV=hello", "--env", "FLAW=no reflection", goplugintest.Executable(t, "foreign"), "Greet", `{"name": "Ada"}`}
+	run(t, "", call...).want(t, 1, "pass --descriptor-set")
+
+	call = append(call, "--descriptor-set", set)
+	write(t, set, `syntax = "proto3";`)
+	run(t, "", call...).want(t, 2, "not a FileDescriptorSet", "buf build -o")
+
+	files := []*descriptorpb.FileDescriptorProto{protodesc.ToFileDescriptorProto(greetv1.File_greet_v1_greet_proto)}
+	write(t, set, string(must(proto.Marshal(&descriptorpb.FileDescriptorSet{File: files}))))
+	run(t, "", call...).want(t, 0, "Hello, Ada")
 }
 
 func TestCallPassesOnlyWhatItIsTold(t *testing.T) {

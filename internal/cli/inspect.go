@@ -53,7 +53,8 @@ func (a *app) inspectCommand() *cobra.Command {
 		Long: `Show a plugin's versions, services, methods and features.
 
 It runs the plugin once for each protocol version. One built with goplugin needs no
-flags. A foreign one needs --cookie or --preset, and must serve gRPC reflection.`,
+flags. A foreign one needs --cookie or --preset, and must serve gRPC reflection
+unless --descriptor-set is given.`,
 		Example: `  goplugin inspect bin/greeter
   goplugin inspect --preset terraform ./provider
   goplugin inspect --cookie BASIC_PLUGIN=hello ./kv`,
@@ -108,7 +109,7 @@ func inspectServices(ctx context.Context, plugin *probe.Plugin, session probe.Se
 	}
 	ctx, cancel := context.WithTimeout(ctx, plugin.Timeout)
 	defer cancel()
-	schema := probe.NewSchema(ctx, session)
+	schema := plugin.Schema(ctx, session)
 	defer schema.Close()
 	var err error
 	if names == nil {

@@ -20,6 +20,7 @@ import (
 type targetFlags struct {
 	target         probe.Target
 	preset, cookie string
+	descriptorSet  string
 	env, replies   []string
 	verbose        bool
 }
@@ -49,6 +50,7 @@ func (f *targetFlags) register(cmd *cobra.Command) {
 func (f *targetFlags) registerHost(cmd *cobra.Command) {
 	f.register(cmd)
 	cmd.Flags().StringArrayVar(&f.replies, "host-reply", nil, "answer the plugin's calls to a host method, as `pkg.Service/Method=JSON`; repeatable")
+	cmd.Flags().StringVar(&f.descriptorSet, "descriptor-set", "", "read the schema from this `file`, for a plugin without gRPC reflection")
 	cmd.Flags().BoolVarP(&f.verbose, "verbose", "v", false, "show the plugin's debug logs too")
 }
 
@@ -99,6 +101,12 @@ func (f *targetFlags) parse() (probe.Target, error) {
 			return t, usageError("--env %q: want KEY=VALUE, or the name of a variable that is set", key)
 		}
 		t.Env = append(t.Env, key+"="+value)
+	}
+	if f.descriptorSet != "" {
+		var err error
+		if t.Files, err = probe.ReadDescriptorSet(f.descriptorSet); err != nil {
+			return t, usageError("--descriptor-set %s: %w; write one with buf build -o FILE, or protoc --include_imports -o FILE", f.descriptorSet, err)
+		}
 	}
 	t.Replies = map[string]string{}
 	for _, entry := range f.replies {

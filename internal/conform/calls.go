@@ -125,14 +125,14 @@ func (c *checker) checkHealth(ctx context.Context) Result {
 func (c *checker) checkReflection(ctx context.Context) Result {
 	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
 	defer cancel()
-	schema := probe.NewSchema(ctx, c.main.conn)
+	schema := probe.Reflect(ctx, c.main.conn)
 	defer schema.Close()
 	services, err := schema.Services()
 	for i := 0; err == nil && i < len(services); i++ {
 		_, err = schema.Service(services[i])
 	}
 	if errors.Is(err, probe.ErrNoReflection) {
-		err = errors.New("it serves none, so goplugin inspect and call cannot see its methods")
+		err = errors.New("it serves none, so goplugin inspect and call need --descriptor-set")
 	}
 	if err != nil {
 		return Result{Status: Warn, Detail: err.Error(), Fix: "Register your gRPC library's reflection service. Hosts do not need it."}

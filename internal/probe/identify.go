@@ -13,6 +13,8 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/reflect/protoregistry"
+
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/internal/handshake"
 )
@@ -41,7 +43,9 @@ type Target struct {
 	Timeout time.Duration
 	// Replies maps a host's method, as "pkg.Service/Method", to its answer in JSON.
 	Replies map[string]string
-	Logger  *slog.Logger
+	// Files, if it is set, takes the place of reflection.
+	Files  *protoregistry.Files
+	Logger *slog.Logger
 }
 
 // Plugin is a target whose protocols are known.
@@ -106,9 +110,12 @@ func Identify(ctx context.Context, t Target) (*Plugin, error) {
 func readDescription(ctx context.Context, run *Run) (*handshake.Description, error) {
 	for {
 		line, err := run.Line(ctx)
-		if errors.Is(err, ErrExited) {
-			return nil, fmt.Errorf("%w: %s", err, run.Ending())
-		} else if err != nil {
+		switch {
+		case errors.Is(err, ErrExited):
+			return nil, fmt.Errorf("it ended with %s", run.Ending())
+		case errors.Is(err, ErrSilent):
+			return nil, errors.New("it printed no description within --start-timeout")
+		case err != nil:
 			return nil, err
 		}
 		// A banner may have no newline.

@@ -46,7 +46,7 @@ func (p *Plugin) standIns() goplugin.Binding {
 
 // cannedReply asks the calling plugin for the reply's type, which its client links in.
 func cannedReply(ctx context.Context, service, method, reply string) (proto.Message, error) {
-	schema := NewSchema(ctx, goplugin.Caller(ctx))
+	schema := Reflect(ctx, goplugin.Caller(ctx))
 	defer schema.Close()
 	descriptor, err := schema.Service(service)
 	if err != nil {
