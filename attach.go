@@ -144,17 +144,13 @@ func (i *instance) attach(details attach.Details, offered []Protocol) *LaunchErr
 	return nil
 }
 
-// followAttached notices a plugin that stops gracefully. That breaks no
-// connection: gRPC closes it politely, and would dial again only for the next call.
+// followAttached notices a plugin that stops gracefully. That need not break
+// the connection: gRPC may close it first, and would dial again only for the next call.
 func (i *instance) followAttached() {
 	conn := i.conn.Load()
 	// Not the link's context, which ends before the plugin is asked to stop.
 	for state := conn.GetState(); state != connectivity.Shutdown && i.lost.Err() == nil; state = conn.GetState() {
 		if state == connectivity.Idle {
-			if i.reopened != nil {
-				// Its shutdown hooks may still log and call the host. A child of its own can hold the pipe for ever.
-				await(i.reopened.Ended(), i.exitWait()/2)
-			}
 			conn.Connect()
 		}
 		conn.WaitForStateChange(i.lost, state)

@@ -36,6 +36,7 @@ type handshakeReader struct {
 	// done is closed once line or err is set.
 	done    chan struct{}
 	decided bool
+	refused bool
 	line    handshake.Line
 	err     error
 }
@@ -60,12 +61,12 @@ func newHandshakeReader(i *instance) *handshakeReader {
 }
 
 func (r *handshakeReader) decide(line handshake.Line, err error) {
-	r.line, r.err, r.decided = line, err, true
+	r.line, r.err, r.decided, r.refused = line, err, true, err != nil
 	close(r.done)
 }
 
 func (r *handshakeReader) Write(p []byte) (int, error) {
-	if r.err != nil {
+	if r.refused {
 		return len(p), nil // The plugin is about to be killed.
 	}
 	n, err := r.lines.Write(p)
