@@ -41,7 +41,7 @@ func TestCheckPassesCorrectPlugins(t *testing.T) {
 
 func TestCheckFindsEachFlaw(t *testing.T) {
 	// These wait out the timeout, so it is short. The others must not depend on the machine's speed.
-	const impatient = "3s"
+	const impatient = "5s"
 	for _, test := range []struct{ flaw, check, detail, fix, timeout, plugin string }{
 		{flaw: "no cookie", check: "cookie", detail: "without the cookie, it printed a handshake", fix: `unless KV is "hello"`},
 		{flaw: "any cookie", check: "cookie", detail: "with a wrong cookie", fix: "exit with status 1"},
