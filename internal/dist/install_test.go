@@ -28,13 +28,18 @@ const (
 )
 
 // TestInstall follows docs/install.md and then docs/tutorial.md, by running their own commands.
-// The module is only ever replaced by a directory, so it does not enter the user's module cache.
+// The module is only ever replaced by a directory, so its code does not enter the user's module cache.
 func TestInstall(t *testing.T) {
 	if testing.Short() {
 		t.Skip("builds both commands twice, and buf")
 	}
 	testtool.Require(t, "make")
 	repo, out := snapshot(t), t.TempDir()
+	// When the go command stamps a version, it notes that version's date in the cache.
+	cache := strings.TrimSpace(testtool.Run(t, "", "go", "env", "GOMODCACHE"))
+	t.Cleanup(func() {
+		must(t, os.RemoveAll(filepath.Join(cache, "cache/download", modulePath, "@v", version+".info")))
+	})
 	testtool.Buf(t) // Before the subtests, which would each build it.
 	ways := readPage(t, "install.md")
 	if got := len(ways); got != 3 {
