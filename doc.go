@@ -25,5 +25,5 @@
 //   - Streams: [Iterate] and [Converse].
 //   - Failures: [LaunchError], [VersionError], [CrashError], [PanicError], [ErrClosed] and [Sentinels].
 //
-// [Client], [Method], [Unimplemented] and the Call functions are for generated code.
+// [Client], [Method], [LaunchService], [Unimplemented] and the Call functions are for generated code.
 package goplugin

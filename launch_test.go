@@ -265,7 +265,7 @@ func TestLaunchLacksService(t *testing.T) {
 	r := newRig(t)
 	spec := *probev1plugin.ProbeSpec
 	spec.Service = "probe.v1.Other"
-	_, _, err := spec.Launch(r.ctx, self(), r.options("", nil)...)
+	_, _, err := goplugin.LaunchService(r.ctx, &spec, self(), r.options("", nil)...)
 	r.is(as[*goplugin.LaunchError](r, err), errors.ErrUnsupported)
 	r.says(err, "does not serve probe.v1.Other")
 }

@@ -29,9 +29,10 @@ func (s *Spec[T]) Serve(impl T, opts ...ServeOption) {
 	Serve(slices.Concat([]ServeOption{s.Bind(impl)}, opts)...)
 }
 
-// Launch is [Launch] with this service accepted and dispensed.
-func (s *Spec[T]) Launch(ctx context.Context, path string, opts ...LaunchOption) (T, *Plugin, error) {
-	return Adapters[T]{Adapt(s, func(client T, _ *Plugin) T { return client })}.Launch(ctx, path, opts...)
+// LaunchService is [Launch] with one service accepted and dispensed.
+func LaunchService[T any](ctx context.Context, spec *Spec[T], path string, opts ...LaunchOption) (T, *Plugin, error) {
+	// Not a method of Spec, or the linker would keep the host's code in every plugin.
+	return Adapters[T]{Adapt(spec, func(client T, _ *Plugin) T { return client })}.Launch(ctx, path, opts...)
 }
 
 // Bind pairs the service with an implementation.

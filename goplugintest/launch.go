@@ -44,7 +44,7 @@ func Launch[T any](tb testing.TB, spec *goplugin.Spec[T], program Program, opts 
 		path = Executable(tb, program.name)
 	}
 	defaults := []goplugin.LaunchOption{goplugin.WithLogger(newLogger(tb)), goplugin.WithEventHandler(p.observe)}
-	client, plugin, err := spec.Launch(ctx, path, slices.Concat(defaults, opts)...)
+	client, plugin, err := goplugin.LaunchService(ctx, spec, path, slices.Concat(defaults, opts)...)
 	if err != nil {
 		tb.Fatalf("goplugintest: %v", err)
 	}

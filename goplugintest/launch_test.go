@@ -153,7 +153,7 @@ func TestTestBinaryDoesNotRunTestsAsAPlugin(t *testing.T) {
 		t.Fatal(err)
 	}
 	// Should the guard fail, the argument keeps the child from running this test again.
-	_, _, err = spec.Launch(t.Context(), self, goplugin.WithArgs("-test.run=^$"))
+	_, _, err = goplugin.LaunchService(t.Context(), spec, self, goplugin.WithArgs("-test.run=^$"))
 	if err == nil || !strings.Contains(err.Error(), "goplugintest.Executable") {
 		t.Errorf("Launch = %v, want advice to use Executable", err)
 	}

@@ -68,7 +68,7 @@ func newService[T any](spec *goplugin.Spec[T]) service {
 		if err != nil {
 			return err
 		}
-		client, plugin, err := spec.Launch(context.Background(), self, goplugin.WithArgs(spec.Service))
+		client, plugin, err := goplugin.LaunchService(context.Background(), spec, self, goplugin.WithArgs(spec.Service))
 		if err != nil {
 			return err
 		}

@@ -65,7 +65,7 @@ func ServeProbe(impl Probe, opts ...goplugin.ServeOption) {
 // LaunchProbe starts the plugin at path and returns its [Probe].
 // The context bounds the start only: close the plugin to stop it.
 func LaunchProbe(ctx context.Context, path string, opts ...goplugin.LaunchOption) (Probe, *goplugin.Plugin, error) {
-	return ProbeSpec.Launch(ctx, path, opts...)
+	return goplugin.LaunchService(ctx, ProbeSpec, path, opts...)
 }
 
 // BindProbe prepares impl to be served beside other services: by

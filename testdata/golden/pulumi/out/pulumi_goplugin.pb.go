@@ -46,7 +46,7 @@ func ServeProvider(impl Provider, opts ...goplugin.ServeOption) {
 // LaunchProvider starts the plugin at path and returns its [Provider].
 // The context bounds the start only: close the plugin to stop it.
 func LaunchProvider(ctx context.Context, path string, opts ...goplugin.LaunchOption) (Provider, *goplugin.Plugin, error) {
-	return ProviderSpec.Launch(ctx, path, opts...)
+	return goplugin.LaunchService(ctx, ProviderSpec, path, opts...)
 }
 
 // BindProvider prepares impl to be served beside other services: by

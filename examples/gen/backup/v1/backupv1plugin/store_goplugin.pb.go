@@ -51,7 +51,7 @@ func ServeStore(impl Store, opts ...goplugin.ServeOption) {
 // LaunchStore starts the plugin at path and returns its [Store].
 // The context bounds the start only: close the plugin to stop it.
 func LaunchStore(ctx context.Context, path string, opts ...goplugin.LaunchOption) (Store, *goplugin.Plugin, error) {
-	return StoreSpec.Launch(ctx, path, opts...)
+	return goplugin.LaunchService(ctx, StoreSpec, path, opts...)
 }
 
 // BindStore prepares impl to be served beside other services: by

@@ -49,7 +49,7 @@ func ServeGreeter(impl Greeter, opts ...goplugin.ServeOption) {
 // LaunchGreeter starts the plugin at path and returns its [Greeter].
 // The context bounds the start only: close the plugin to stop it.
 func LaunchGreeter(ctx context.Context, path string, opts ...goplugin.LaunchOption) (Greeter, *goplugin.Plugin, error) {
-	return GreeterSpec.Launch(ctx, path, opts...)
+	return goplugin.LaunchService(ctx, GreeterSpec, path, opts...)
 }
 
 // BindGreeter prepares impl to be served beside other services: by

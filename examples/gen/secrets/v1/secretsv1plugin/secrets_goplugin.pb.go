@@ -49,7 +49,7 @@ func ServeSecrets(impl Secrets, opts ...goplugin.ServeOption) {
 // LaunchSecrets starts the plugin at path and returns its [Secrets].
 // The context bounds the start only: close the plugin to stop it.
 func LaunchSecrets(ctx context.Context, path string, opts ...goplugin.LaunchOption) (Secrets, *goplugin.Plugin, error) {
-	return SecretsSpec.Launch(ctx, path, opts...)
+	return goplugin.LaunchService(ctx, SecretsSpec, path, opts...)
 }
 
 // BindSecrets prepares impl to be served beside other services: by

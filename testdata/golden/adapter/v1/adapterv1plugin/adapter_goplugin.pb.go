@@ -48,7 +48,7 @@ func ServeEcho(impl Echo, opts ...goplugin.ServeOption) {
 // LaunchEcho starts the plugin at path and returns its [Echo].
 // The context bounds the start only: close the plugin to stop it.
 func LaunchEcho(ctx context.Context, path string, opts ...goplugin.LaunchOption) (Echo, *goplugin.Plugin, error) {
-	return EchoSpec.Launch(ctx, path, opts...)
+	return goplugin.LaunchService(ctx, EchoSpec, path, opts...)
 }
 
 // BindEcho prepares impl to be served beside other services: by

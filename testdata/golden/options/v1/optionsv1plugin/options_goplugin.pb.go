@@ -60,7 +60,7 @@ func ServeClock(impl Clock, opts ...goplugin.ServeOption) {
 // LaunchClock starts the plugin at path and returns its [Clock].
 // The context bounds the start only: close the plugin to stop it.
 func LaunchClock(ctx context.Context, path string, opts ...goplugin.LaunchOption) (Clock, *goplugin.Plugin, error) {
-	return ClockSpec.Launch(ctx, path, opts...)
+	return goplugin.LaunchService(ctx, ClockSpec, path, opts...)
 }
 
 // BindClock prepares impl to be served beside other services: by
@@ -143,7 +143,7 @@ func ServeClockSpec_(impl ClockSpec_, opts ...goplugin.ServeOption) {
 //
 // Deprecated: ClockSpec is marked as deprecated in options/v1/options.proto.
 func LaunchClockSpec_(ctx context.Context, path string, opts ...goplugin.LaunchOption) (ClockSpec_, *goplugin.Plugin, error) {
-	return ClockSpec_Spec.Launch(ctx, path, opts...)
+	return goplugin.LaunchService(ctx, ClockSpec_Spec, path, opts...)
 }
 
 // BindClockSpec_ prepares impl to be served beside other services: by

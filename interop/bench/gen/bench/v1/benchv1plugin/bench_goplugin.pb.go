@@ -55,7 +55,7 @@ func ServeBench(impl Bench, opts ...goplugin.ServeOption) {
 // LaunchBench starts the plugin at path and returns its [Bench].
 // The context bounds the start only: close the plugin to stop it.
 func LaunchBench(ctx context.Context, path string, opts ...goplugin.LaunchOption) (Bench, *goplugin.Plugin, error) {
-	return BenchSpec.Launch(ctx, path, opts...)
+	return goplugin.LaunchService(ctx, BenchSpec, path, opts...)
 }
 
 // BindBench prepares impl to be served beside other services: by
@@ -134,7 +134,7 @@ func ServeSource(impl Source, opts ...goplugin.ServeOption) {
 // LaunchSource starts the plugin at path and returns its [Source].
 // The context bounds the start only: close the plugin to stop it.
 func LaunchSource(ctx context.Context, path string, opts ...goplugin.LaunchOption) (Source, *goplugin.Plugin, error) {
-	return SourceSpec.Launch(ctx, path, opts...)
+	return goplugin.LaunchService(ctx, SourceSpec, path, opts...)
 }
 
 // BindSource prepares impl to be served beside other services: by
