@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/goplugin/goplugin/internal/inproc"
+	"github.com/goplugin/goplugin/internal/mtls"
 	"github.com/goplugin/goplugin/internal/process"
 )
 
@@ -25,7 +26,7 @@ func startInProcess(request *inproc.Request[ServeOption], name string, config pr
 	c := &inProcessChild{kill: kill, signals: make(chan os.Signal, 1), done: make(chan struct{})}
 	stdout, stderr := &gatedWriter{w: config.Stdout}, &gatedWriter{w: config.Stderr}
 	sys := system{
-		args: config.Args, stdout: stdout, stderr: stderr, signals: c.signals, killed: killed,
+		args: config.Args, stdout: stdout, stderr: stderr, signals: c.signals, killed: killed, identity: mtls.NewIdentity,
 		getenv: func(key string) string {
 			for _, entry := range slices.Backward(config.Env) {
 				if value, ok := strings.CutPrefix(entry, key+"="); ok {

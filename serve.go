@@ -11,10 +11,12 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"sync"
 	"syscall"
 
 	"github.com/goplugin/goplugin/internal/handshake"
 	"github.com/goplugin/goplugin/internal/logs"
+	"github.com/goplugin/goplugin/internal/mtls"
 	"github.com/goplugin/goplugin/internal/process"
 )
 
@@ -34,13 +36,17 @@ func Serve(opts ...ServeOption) {
 		env[key] = os.Getenv(key)
 		_ = os.Unsetenv(key) // They are about this process, not its children. A valid name cannot fail.
 	}
+	identity := sync.OnceValues(mtls.NewIdentity)
+	if env[handshake.EnvClientCert] != "" {
+		go func() { _, _ = identity() }() // The slowest step of starting, so it runs beside the others.
+	}
 	// Caught rather than ignored, which children would inherit. SIGPIPE comes from printing to a dead host.
 	signals := make(chan os.Signal, 4)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	parent := process.FindParent(env[handshake.EnvLifeline])
 	code := serve(system{
-		args: os.Args[1:], stdout: os.Stdout, stderr: os.Stderr, signals: signals, killed: context.Background(), parent: &parent,
+		args: os.Args[1:], stdout: os.Stdout, stderr: os.Stderr, signals: signals, killed: context.Background(), parent: &parent, identity: identity,
 		getenv: func(key string) string { return cmp.Or(env[key], os.Getenv(key)) },
 	}, opts)
 	if code != 0 {
@@ -54,6 +60,7 @@ type system struct {
 	args           []string
 	stdout, stderr io.Writer
 	signals        <-chan os.Signal
+	identity       func() (mtls.Identity, error)
 	// killed ends a plugin that runs in its host's process, as SIGKILL would.
 	killed context.Context
 	// parent is nil in such a plugin, which must leave the process alone.

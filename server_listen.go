@@ -90,7 +90,7 @@ func (s *server) announce(addr net.Addr) (string, error) {
 
 // secure turns mutual TLS on, and returns the plugin's certificate.
 func (s *server) secure(hostCertificate []byte) ([]byte, error) {
-	identity, err := mtls.NewIdentity()
+	identity, err := s.sys.identity()
 	if err != nil {
 		return nil, err
 	}

@@ -150,7 +150,7 @@ func (p *Pool) open() (*lane, error) {
 	l := &lane{raw: raw, unwatch: context.AfterFunc(p.ctx, func() { _ = raw.Close() })}
 	conn := raw
 	if p.config.TLS != nil {
-		conn = tls.Client(raw, p.config.TLS)
+		conn = tls.Client(raw, p.config.ClientTLS())
 	}
 	var greeting [greetingSize]byte
 	_ = raw.SetDeadline(time.Now().Add(connectTimeout)) // Fails only if the read will.

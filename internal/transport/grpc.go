@@ -34,17 +34,27 @@ type Config struct {
 	ClientStats, ServerStats []stats.Handler
 }
 
-func (c Config) credentials() credentials.TransportCredentials {
-	if c.TLS == nil {
+// ClientTLS is nil for plaintext.
+func (c Config) ClientTLS() *tls.Config {
+	config := c.TLS.Clone()
+	if config != nil {
+		// Every TLS 1.3 server has P-256. In Go it is faster than X25519, and its code is already paged in.
+		config.CurvePreferences = []tls.CurveID{tls.CurveP256}
+	}
+	return config
+}
+
+func newCredentials(config *tls.Config) credentials.TransportCredentials {
+	if config == nil {
 		return insecure.NewCredentials()
 	}
-	return credentials.NewTLS(c.TLS)
+	return credentials.NewTLS(config)
 }
 
 // NewServer returns a server with no services: a plugin's main one, or else one for calls back.
 func (c Config) NewServer(main bool, extra ...grpc.ServerOption) *grpc.Server {
 	opts := []grpc.ServerOption{
-		grpc.Creds(c.credentials()),
+		grpc.Creds(newCredentials(c.TLS)),
 		grpc.MaxRecvMsgSize(c.MaxMessage),
 		grpc.MaxSendMsgSize(c.MaxMessage),
 		grpc.MaxHeaderListSize(MaxHeaderSize),
@@ -67,7 +77,7 @@ func (c Config) NewServer(main bool, extra ...grpc.ServerOption) *grpc.Server {
 // before any call fails for that reason, when it cannot connect or the peer hangs up.
 func (c Config) NewClient(network, address string, lost func()) (*grpc.ClientConn, error) {
 	opts := []grpc.DialOption{
-		grpc.WithTransportCredentials(watchedCredentials{c.credentials(), lost}),
+		grpc.WithTransportCredentials(watchedCredentials{newCredentials(c.ClientTLS()), lost}),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
 			conn, err := Dial(ctx, network, address)
 			if err != nil {
