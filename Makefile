@@ -5,7 +5,7 @@ GENERATED := '*.pb.go' ':!testdata' ':!interop'
 FUZZTIME ?= 20s
 
 .DEFAULT_GOAL := help
-.PHONY: help demo demo-backup test interop soak fuzz bench generate check-generated golden lint vet dist clean
+.PHONY: help demo demo-backup test interop soak fuzz bench generate generate-all check-generated golden lint vet dist clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -29,7 +29,7 @@ test: ## Run the tests, with the race detector
 	go test -race -timeout 30m ./...
 
 interop: ## Test against go-plugin, OpenTofu, Pulumi and Python
-	cd interop && go test -race -timeout 45m ./...
+	cd interop && go test -race -count=1 -timeout 45m ./...
 
 soak: ## Load a plugin with 64 callers through 200 kills and 20 reloads
 	go test -race -count=1 -run '^TestSoak$$' -v . -soak
@@ -50,11 +50,17 @@ generate: ## Regenerate the committed Go code from the .proto files
 	@echo "==> Generating Go code from the .proto files"
 	@$(BUF) generate
 
+generate-all: generate ## The same, and the interop module's too
+	cd interop && $(BUF) generate
+	cd interop/bench && $(BUF) generate
+
 check-generated: ## Fail if the committed generated code is stale
 	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && mkdir "$$fresh/want" "$$fresh/have" && \
 		$(BUF) generate --output "$$fresh/want" && \
 		git ls-files --cached --others --exclude-standard -- $(GENERATED) | tar -cf - -T - | tar -xf - -C "$$fresh/have" && \
-		diff -r "$$fresh/have" "$$fresh/want" || { echo "The generated code is stale: run make generate."; exit 1; }
+		diff -r "$$fresh/have" "$$fresh/want" && \
+		(cd interop/bench && $(BUF) generate --output "$$fresh/bench" && diff -r gen "$$fresh/bench/gen") || \
+		{ echo "The generated code is stale: run make generate-all."; exit 1; }
 
 golden: ## Rewrite the generator's golden files
 	go test ./cmd/protoc-gen-goplugin -run TestGolden -update

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"google.golang.org/grpc/connectivity"
@@ -121,7 +120,7 @@ func (i *instance) attach(details attach.Details, offered []Protocol) *LaunchErr
 	if !shared {
 		return failed(PhaseHandshake, newVersionError(i.other.plugin, offered[0], versionsOf(offered), served))
 	}
-	i.protocol, i.details, i.pid = offered[slices.Index(versionsOf(offered), version)], details, details.PID
+	i.protocol, i.details, i.pid = atVersion(offered, version), details, details.PID
 	if details.TLS != nil {
 		identity, err := details.TLS.Host()
 		if err != nil {

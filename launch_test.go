@@ -21,6 +21,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/internal/mtls"
 	"github.com/goplugin/goplugin/internal/testplugin/probev1/probev1plugin"
 	"github.com/goplugin/goplugin/internal/testplugin/probev2/probev2plugin"
 )
@@ -135,6 +136,15 @@ func TestLaunchBanner(t *testing.T) {
 	r.do(client, &message{})
 	equal(r, r.logs.await(r, "Welcome!"), "INFO plugin=goplugin.test")
 	r.logs.await(r, "no newline after this")
+}
+
+// A foreign plugin hands its environment on, with a certificate of its own, to the plugins that it hosts.
+func TestInheritedHostVariableIsIgnored(t *testing.T) {
+	r := newRig(t)
+	other, err := mtls.NewIdentity()
+	r.ok(err)
+	middle := r.script(`PLUGIN_CLIENT_CERT='` + mtls.EncodePEM(other.Certificate) + `' "$SELF" | { IFS='|' read -r a b c d e f g; echo "first=$a seventh=$g."; kill 0; }`)
+	_ = r.failLaunch(middle, "", goplugin.PhaseHandshake, "first=1 seventh=.")
 }
 
 func TestLaunchForeignPlaintext(t *testing.T) {

@@ -2,6 +2,7 @@ package goplugin
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/goplugin/goplugin/internal/handshake"
 )
@@ -70,6 +71,19 @@ func (p Protocol) validate() error {
 
 func (p Protocol) describe() handshake.Protocol {
 	return handshake.Protocol{Family: p.Family, Version: p.Version, CookieKey: p.CookieKey, CookieValue: p.CookieValue, Preset: string(p.Preset)}
+}
+
+func versionsOf(protocols []Protocol) []int {
+	versions := make([]int, len(protocols))
+	for i, p := range protocols {
+		versions[i] = p.Version
+	}
+	return versions
+}
+
+// atVersion needs the version to be there.
+func atVersion(protocols []Protocol, version int) Protocol {
+	return protocols[slices.Index(versionsOf(protocols), version)]
 }
 
 func describedProtocol(d handshake.Protocol) Protocol {

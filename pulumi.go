@@ -11,7 +11,6 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/emptypb"
-	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/goplugin/goplugin/internal/handshake"
 	"github.com/goplugin/goplugin/internal/wire"
@@ -41,8 +40,7 @@ func (i *instance) cancelPulumi(ctx context.Context) {
 // attachPulumi gives a running provider the address that it did not get as an argument.
 func (i *instance) attachPulumi(ctx context.Context) error {
 	for _, path := range i.pulumiMethods("Attach") {
-		// PluginAttach has the layout of StringValue.
-		if err := i.direct.invoke(ctx, path, wrapperspb.String(i.address.GetAddress()), new(emptypb.Empty), nil); err != nil {
+		if err := i.direct.invoke(ctx, path, &wire.PulumiAttach{Address: i.address.GetAddress()}, new(emptypb.Empty), nil); err != nil {
 			return fmt.Errorf("attach: %w", err)
 		}
 	}

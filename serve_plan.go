@@ -1,7 +1,6 @@
 package goplugin
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -65,7 +64,7 @@ func (b Binding) overlaps(other Binding) bool {
 }
 
 func planServe(c *serveConfig, sys system) (plan *servePlan, err error) {
-	plan = &servePlan{ourHost: sys.getenv(handshake.EnvHost) != ""}
+	plan = new(servePlan)
 	protocols := c.protocols()
 	byCookie := slices.IndexFunc(protocols, func(p Protocol) bool { return p.CookieKey != "" && sys.getenv(p.CookieKey) == p.CookieValue })
 	pulumi := slices.IndexFunc(protocols, func(p Protocol) bool { return p.Preset == PresetPulumi })
@@ -75,7 +74,7 @@ func planServe(c *serveConfig, sys system) (plan *servePlan, err error) {
 	case byCookie >= 0 && (offered != "" || debug == ""):
 		plan.protocols = c.family(protocols[byCookie])
 		version, _ := handshake.Negotiate(versionsOf(plan.protocols), handshake.ParseVersions(offered))
-		plan.protocol = plan.protocols[slices.Index(versionsOf(plan.protocols), version)]
+		plan.protocol = atVersion(plan.protocols, version)
 	case offered != "":
 		return nil, fmt.Errorf("%s: the cookie is not one of its own.\n%s", handshake.WrongHost, c.summary())
 	case pulumi >= 0 && hasEngine:
@@ -87,6 +86,7 @@ func planServe(c *serveConfig, sys system) (plan *servePlan, err error) {
 	default:
 		return nil, errors.New(c.usage())
 	}
+	plan.ourHost = sys.getenv(handshake.EnvHost) == handshake.HostToken(sys.getenv(handshake.EnvClientCert), plan.engine)
 	plan.services, err = newServiceSet(c.bindingsAt(plan.protocol)...)
 	return plan, err
 }
@@ -97,8 +97,9 @@ func (c *serveConfig) planDebug(family Protocol, name string) (*servePlan, error
 		name = c.ownName()
 	}
 	plan := &servePlan{debugName: name}
-	for _, p := range slices.SortedFunc(slices.Values(c.family(family)), func(a, b Protocol) int { return cmp.Compare(b.Version, a.Version) }) {
-		wider := append(slices.Clip(plan.protocols), p)
+	all := c.family(family)
+	for _, version := range slices.Backward(slices.Sorted(slices.Values(versionsOf(all)))) {
+		wider := append(slices.Clip(plan.protocols), atVersion(all, version))
 		if services, err := newServiceSet(c.bindingsAt(wider...)...); err == nil {
 			plan.protocols, plan.services = wider, services
 		}

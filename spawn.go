@@ -32,29 +32,20 @@ func (i *instance) run(ctx context.Context, offered []Protocol) *LaunchError {
 }
 
 func (i *instance) exec(offered []Protocol, stdout io.WriteCloser) (err error) {
-	if i.protocol.Preset != PresetPulumi {
-		if err := i.makeDir(); err != nil {
-			return err
-		}
-		if !i.launcher.plaintext {
-			identity, err := mtls.NewIdentity()
-			if err != nil {
-				return err
-			}
-			i.secure(identity)
-		}
-	}
-	config := process.Config{
-		Args: i.command.args, Env: i.environment(offered), WorkDir: i.command.dir,
-		Outlive: i.outlive, StateDir: i.place.Dir, Stdout: stdout, Stderr: i.logLines(true),
-	}
+	args := i.command.args
 	if i.protocol.Preset == PresetPulumi {
 		if err := i.listen(); err != nil {
 			return err
 		}
-		config.Args = slices.Concat(config.Args, []string{i.address.GetAddress()})
+		args = slices.Concat(args, []string{i.address.GetAddress()})
+	} else if err := i.prepareSocket(); err != nil {
+		return err
 	}
-	if i.child, err = i.startChild(config); err != nil {
+	i.child, err = i.startChild(process.Config{
+		Args: args, Env: i.environment(offered), WorkDir: i.command.dir,
+		Outlive: i.outlive, StateDir: i.place.Dir, Stdout: stdout, Stderr: i.logLines(true),
+	})
+	if err != nil {
 		return err
 	}
 	i.pid = i.child.PID()
@@ -62,6 +53,18 @@ func (i *instance) exec(offered []Protocol, stdout io.WriteCloser) (err error) {
 		return i.listen()
 	}
 	return nil
+}
+
+// prepareSocket makes the directory and the identity that the plugin's socket needs.
+func (i *instance) prepareSocket() error {
+	if err := i.makeDir(); err != nil || i.launcher.plaintext {
+		return err
+	}
+	identity, err := mtls.NewIdentity()
+	if err == nil {
+		i.secure(identity)
+	}
+	return err
 }
 
 func (i *instance) startChild(config process.Config) (_ child, err error) {
@@ -86,9 +89,9 @@ func (i *instance) startChild(config process.Config) (_ child, err error) {
 func (i *instance) environment(offered []Protocol) []string {
 	env := append(process.Environ(i.command.inheritEnv), i.command.env...)
 	set := func(key, value string) { env = append(env, key+"="+value) }
-	set(handshake.EnvHost, "1")
 	set(handshake.EnvMaxMessage, strconv.Itoa(i.config.MaxMessage))
 	if i.protocol.Preset == PresetPulumi {
+		set(handshake.EnvHost, handshake.HostToken("", i.address.GetAddress()))
 		return env
 	}
 	set(i.protocol.CookieKey, i.protocol.CookieValue)
@@ -97,18 +100,13 @@ func (i *instance) environment(offered []Protocol) []string {
 	// hashicorp/go-plugin's hosts send these, and plugins in other languages may count on them.
 	set(handshake.EnvMinPort, "10000")
 	set(handshake.EnvMaxPort, "25000")
+	var certificate string
 	if i.config.TLS != nil {
-		set(handshake.EnvClientCert, mtls.EncodePEM(i.identity.Certificate))
+		certificate = mtls.EncodePEM(i.identity.Certificate)
+		set(handshake.EnvClientCert, certificate)
 	}
+	set(handshake.EnvHost, handshake.HostToken(certificate, ""))
 	return env
-}
-
-func versionsOf(protocols []Protocol) []int {
-	versions := make([]int, len(protocols))
-	for i, p := range protocols {
-		versions[i] = p.Version
-	}
-	return versions
 }
 
 func (i *instance) awaitHandshake(ctx context.Context, stdout *handshakeReader, offered []Protocol) *LaunchError {
@@ -132,15 +130,13 @@ func (i *instance) awaitHandshake(ctx context.Context, stdout *handshakeReader, 
 
 func (i *instance) accept(line handshake.Line, offered []Protocol) error {
 	if i.protocol.Preset != PresetPulumi {
-		index := slices.Index(versionsOf(offered), line.Version)
-		if index < 0 {
+		if !slices.Contains(versionsOf(offered), line.Version) {
 			if len(line.Served) == 0 {
 				line.Served = []int{line.Version}
 			}
 			return newVersionError(i.other.plugin, i.protocol, versionsOf(offered), line.Served)
 		}
-		// A callback can already be reading the protocol, but only Pulumi's plugins call that early.
-		i.protocol = offered[index]
+		i.protocol = atVersion(offered, line.Version)
 	}
 	switch secure := i.config.TLS != nil; {
 	case secure && line.Certificate == nil:

@@ -89,11 +89,13 @@ func (c *checker) start(o offer) (*probe.Run, error) {
 	if o.cookie != "" {
 		env = append(env, c.family.Protocol.CookieKey+"="+o.cookie)
 	}
+	var certificate string
 	if o.secure {
-		env = append(env, handshake.EnvClientCert+"="+mtls.EncodePEM(c.host.Certificate))
+		certificate = mtls.EncodePEM(c.host.Certificate)
+		env = append(env, handshake.EnvClientCert+"="+certificate)
 	}
 	if c.actsAsOwnHost() {
-		env = append(env, handshake.EnvHost+"=1")
+		env = append(env, handshake.EnvHost+"="+handshake.HostToken(certificate, ""))
 	}
 	return c.Start(env)
 }

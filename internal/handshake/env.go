@@ -3,6 +3,8 @@
 package handshake
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,7 +23,7 @@ const (
 
 // Variables that only goplugin reads.
 const (
-	// EnvHost is set by a host that will call Hello.
+	// EnvHost is set to a [HostToken] by a host that will call Hello.
 	EnvHost = "GOPLUGIN_HOST"
 	// EnvLifeline names a pipe that closes when the host dies.
 	EnvLifeline = "GOPLUGIN_LIFELINE"
@@ -39,6 +41,14 @@ func LaunchVariables() []string {
 		EnvVersions, EnvClientCert, EnvSocketDir, EnvSocketGroup, EnvMinPort, EnvMaxPort,
 		EnvMultiplex, EnvHost, EnvLifeline, EnvMaxMessage, EnvDescribe, EnvDebug,
 	}
+}
+
+// HostToken ties [EnvHost] to one launch, given its [EnvClientCert] and its Pulumi
+// engine's address. A foreign plugin passes its environment on to plugins of its
+// own, and they must not take it for one of goplugin's hosts.
+func HostToken(clientCert, engine string) string {
+	sum := sha256.Sum256([]byte(clientCert + engine))
+	return hex.EncodeToString(sum[:8])
 }
 
 // WrongHost starts what a plugin prints when the cookie is not its own.

@@ -833,6 +833,51 @@ func (x *StdioData) GetData() []byte {
 	return nil
 }
 
+// PulumiAttach has the layout of Pulumi's pulumirpc.PluginAttach.
+type PulumiAttach struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Address       string                 `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PulumiAttach) Reset() {
+	*x = PulumiAttach{}
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PulumiAttach) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PulumiAttach) ProtoMessage() {}
+
+func (x *PulumiAttach) ProtoReflect() protoreflect.Message {
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PulumiAttach.ProtoReflect.Descriptor instead.
+func (*PulumiAttach) Descriptor() ([]byte, []int) {
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *PulumiAttach) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
 // BrokerOffer has the layout of hashicorp/go-plugin's plugin.ConnInfo.
 type BrokerOffer struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -845,7 +890,7 @@ type BrokerOffer struct {
 
 func (x *BrokerOffer) Reset() {
 	*x = BrokerOffer{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[13]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -857,7 +902,7 @@ func (x *BrokerOffer) String() string {
 func (*BrokerOffer) ProtoMessage() {}
 
 func (x *BrokerOffer) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[13]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -870,7 +915,7 @@ func (x *BrokerOffer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BrokerOffer.ProtoReflect.Descriptor instead.
 func (*BrokerOffer) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{13}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *BrokerOffer) GetServiceId() uint32 {
@@ -953,7 +998,9 @@ const file_goplugin_wire_v1_wire_proto_rawDesc = "" +
 	"\x06values\x18\x02 \x03(\fR\x06values\"9\n" +
 	"\tStdioData\x12\x18\n" +
 	"\achannel\x18\x01 \x01(\x05R\achannel\x12\x12\n" +
-	"\x04data\x18\x02 \x01(\fR\x04data\"`\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"(\n" +
+	"\fPulumiAttach\x12\x18\n" +
+	"\aaddress\x18\x01 \x01(\tR\aaddress\"`\n" +
 	"\vBrokerOffer\x12\x1d\n" +
 	"\n" +
 	"service_id\x18\x01 \x01(\rR\tserviceId\x12\x18\n" +
@@ -972,7 +1019,7 @@ func file_goplugin_wire_v1_wire_proto_rawDescGZIP() []byte {
 	return file_goplugin_wire_v1_wire_proto_rawDescData
 }
 
-var file_goplugin_wire_v1_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_goplugin_wire_v1_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_goplugin_wire_v1_wire_proto_goTypes = []any{
 	(*Hello)(nil),          // 0: goplugin.wire.v1.Hello
 	(*Service)(nil),        // 1: goplugin.wire.v1.Service
@@ -987,7 +1034,8 @@ var file_goplugin_wire_v1_wire_proto_goTypes = []any{
 	(*LaneResult)(nil),     // 10: goplugin.wire.v1.LaneResult
 	(*Metadata)(nil),       // 11: goplugin.wire.v1.Metadata
 	(*StdioData)(nil),      // 12: goplugin.wire.v1.StdioData
-	(*BrokerOffer)(nil),    // 13: goplugin.wire.v1.BrokerOffer
+	(*PulumiAttach)(nil),   // 13: goplugin.wire.v1.PulumiAttach
+	(*BrokerOffer)(nil),    // 14: goplugin.wire.v1.BrokerOffer
 }
 var file_goplugin_wire_v1_wire_proto_depIdxs = []int32{
 	1,  // 0: goplugin.wire.v1.Hello.services:type_name -> goplugin.wire.v1.Service
@@ -1015,7 +1063,7 @@ func file_goplugin_wire_v1_wire_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_goplugin_wire_v1_wire_proto_rawDesc), len(file_goplugin_wire_v1_wire_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   14,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -69,7 +69,8 @@ func (b *bench) run(scale []int) {
 		{"Unary, our host with a stock plugin", "µs", 1, ourHostTheirPlugin, b.unary(64, 1), nil},
 		{"Unary, a stock host with our plugin", "µs", 1, theirHostOurPlugin, b.unary(64, 1), nil},
 		{"A call that passes a 1 KiB reader", "µs", 0.10, ours, b.reader, nil},
-		{"An idle plugin's resident memory", "KiB", 0.95, ours, b.idleMemory, nil},
+		{"An idle plugin's private memory", "KiB", 0.95, ours, idleMemory("RssAnon"), nil},
+		{"The same, with its binary's shared pages", "KiB", 0.95, ours, idleMemory("VmRSS"), nil},
 	} {
 		if !b.only.MatchString(row.name) {
 			continue

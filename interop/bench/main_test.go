@@ -14,7 +14,7 @@ func TestBenchRuns(t *testing.T) {
 	var out strings.Builder
 	b := &bench{out: &out, rounds: 1, slice: time.Millisecond, only: regexp.MustCompile("")}
 	b.run([]int{2})
-	if ratios := regexp.MustCompile(`\*\*\d+\.\d\d\*\*`).FindAllString(out.String(), -1); len(ratios) != 10 || !strings.Contains(out.String(), "\n| 2 | ") {
+	if ratios := regexp.MustCompile(`\*\*\d+\.\d\d\*\*`).FindAllString(out.String(), -1); len(ratios) != 11 || !strings.Contains(out.String(), "\n| 2 | ") {
 		t.Errorf("the report is incomplete:\n%s", &out)
 	}
 }

@@ -96,13 +96,15 @@ func (b *bench) reader(launch launcher) sampler {
 	}}
 }
 
-func (*bench) idleMemory(launch launcher) sampler {
-	return sampler{done: func() {}, sample: func() float64 {
-		h := launch()
-		defer h.close()
-		echo(h, 64)()
-		return statusKiB(h.pid, "VmRSS")
-	}}
+func idleMemory(field string) func(launcher) sampler {
+	return func(launch launcher) sampler {
+		return sampler{done: func() {}, sample: func() float64 {
+			h := launch()
+			defer h.close()
+			echo(h, 64)()
+			return statusKiB(h.pid, field)
+		}}
+	}
 }
 
 func (b *bench) binarySize(name string) sampler {

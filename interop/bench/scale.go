@@ -3,12 +3,13 @@ package main
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"runtime"
 	"runtime/debug"
 	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // scale reports what live plugins cost their host, and what they all do while idle.
@@ -23,7 +24,7 @@ func (b *bench) scale(launch launcher, counts []int) {
 			echo(hosts[i], 64)()
 		}
 		after, idle := hostUsage(), 30*b.slice
-		time.Sleep(idle / 3) // Idleness is what is being measured. Let the last start-up finish.
+		time.Sleep(idle / 3)                                         // Idleness is what is being measured. Let the last start-up finish.
 		pluginCPU, hostCPU := cpuTime(pids...), cpuTime(os.Getpid()) // The host's last, since reading the others is work.
 		time.Sleep(idle)
 		hostCPU, pluginCPU = cpuTime(os.Getpid())-hostCPU, cpuTime(pids...)-pluginCPU
@@ -45,11 +46,12 @@ func hostUsage() [3]float64 {
 	return [3]float64{float64(stats.HeapAlloc+stats.StackInuse) / 1024, float64(runtime.NumGoroutine()), float64(len(must(os.ReadDir("/proc/self/fd"))))}
 }
 
+// cpuTime reads each process's CPU clock, whose id is what clock_getcpuclockid returns on Linux.
 func cpuTime(pids ...int) (total time.Duration) {
 	for _, pid := range pids {
-		for _, path := range must(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid))) {
-			total += time.Duration(must(strconv.ParseInt(strings.Fields(string(must(os.ReadFile(path))))[0], 10, 64)))
-		}
+		var now unix.Timespec
+		check(unix.ClockGettime(int32(^pid<<3|2), &now))
+		total += time.Duration(now.Nano())
 	}
 	return total
 }
