@@ -106,10 +106,12 @@ func (s *server) run() error {
 	if err := s.prepare(); err != nil {
 		return fmt.Errorf("%s cannot start: %w", s.ownName(), err)
 	}
+	// The server is built while the host reads this and connects.
+	_, err = fmt.Fprint(s.sys.stdout, announcement)
 	grpcServer := s.newGRPCServer()
 	failed := make(chan error, 1)
 	go func() { failed <- grpcServer.Serve(listener) }()
-	if _, err = fmt.Fprint(s.sys.stdout, announcement); err == nil {
+	if err == nil {
 		err = s.waitForStop(failed)
 	}
 	s.stop(grpcServer)

@@ -2,7 +2,6 @@ package lane
 
 import (
 	"context"
-	"crypto/tls"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -18,7 +17,7 @@ import (
 
 const (
 	// MaxLanes bounds the connections of one pool.
-	MaxLanes = 8
+	MaxLanes = 16
 	// openAfter is how many calls must find no lane before another is opened.
 	// A plugin that is called a few times never pays for one.
 	openAfter = 16
@@ -148,10 +147,7 @@ func (p *Pool) open() (*lane, error) {
 		return nil, err
 	}
 	l := &lane{raw: raw, unwatch: context.AfterFunc(p.ctx, func() { _ = raw.Close() })}
-	conn := raw
-	if p.config.TLS != nil {
-		conn = tls.Client(raw, p.config.ClientTLS())
-	}
+	conn := p.config.SecureClient(raw)
 	var greeting [greetingSize]byte
 	_ = raw.SetDeadline(time.Now().Add(connectTimeout)) // Fails only if the read will.
 	if _, err = io.ReadFull(conn, greeting[:]); err == nil && greeting[0] != Version {

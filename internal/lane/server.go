@@ -2,7 +2,6 @@ package lane
 
 import (
 	"context"
-	"crypto/tls"
 	"encoding/binary"
 	"net"
 	"sync"
@@ -75,9 +74,7 @@ func (s Server) Serve(stop context.Context, stream grpc.ServerStream) error {
 }
 
 func (s Server) serveLane(ctx, stop context.Context, conn net.Conn, id uint64) {
-	if s.Config.TLS != nil {
-		conn = tls.Server(conn, s.Config.TLS)
-	}
+	conn = s.Config.SecureServer(conn)
 	// The first write performs the handshake. Deadlines fail only on a closed connection.
 	_ = conn.SetDeadline(time.Now().Add(connectTimeout))
 	if _, err := conn.Write(binary.BigEndian.AppendUint64([]byte{Version}, id)); err != nil {

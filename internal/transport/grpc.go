@@ -4,19 +4,16 @@ package transport
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"net"
 	"runtime"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/stats"
 )
 
 const (
 	// Fixed windows spare the pings with which gRPC measures a network.
-	streamWindow = 1 << 20
+	streamWindow = 4 << 20
 	connWindow   = 16 << 20
 	// MaxHeaderSize bounds a call's headers, and its trailers with the status.
 	MaxHeaderSize = 16 << 20
@@ -34,32 +31,16 @@ type Config struct {
 	ClientStats, ServerStats []stats.Handler
 }
 
-// ClientTLS is nil for plaintext.
-func (c Config) ClientTLS() *tls.Config {
-	config := c.TLS.Clone()
-	if config != nil {
-		// Every TLS 1.3 server has P-256. In Go it is faster than X25519, and its code is already paged in.
-		config.CurvePreferences = []tls.CurveID{tls.CurveP256}
-	}
-	return config
-}
-
-func newCredentials(config *tls.Config) credentials.TransportCredentials {
-	if config == nil {
-		return insecure.NewCredentials()
-	}
-	return credentials.NewTLS(config)
-}
-
 // NewServer returns a server with no services: a plugin's main one, or else one for calls back.
 func (c Config) NewServer(main bool, extra ...grpc.ServerOption) *grpc.Server {
 	opts := []grpc.ServerOption{
-		grpc.Creds(newCredentials(c.TLS)),
+		grpc.Creds(newCredentials(c.TLS, nil)),
 		grpc.MaxRecvMsgSize(c.MaxMessage),
 		grpc.MaxSendMsgSize(c.MaxMessage),
 		grpc.MaxHeaderListSize(MaxHeaderSize),
 		grpc.StaticStreamWindowSize(streamWindow),
 		grpc.StaticConnWindowSize(connWindow),
+		grpc.WriteBufferSize(batchSize),
 	}
 	if main {
 		// A worker keeps its grown stack. When all are taken, gRPC starts goroutines.
@@ -77,7 +58,7 @@ func (c Config) NewServer(main bool, extra ...grpc.ServerOption) *grpc.Server {
 // before any call fails for that reason, when it cannot connect or the peer hangs up.
 func (c Config) NewClient(network, address string, lost func()) (*grpc.ClientConn, error) {
 	opts := []grpc.DialOption{
-		grpc.WithTransportCredentials(watchedCredentials{newCredentials(c.ClientTLS()), lost}),
+		grpc.WithTransportCredentials(newCredentials(c.clientTLS(), lost)),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
 			conn, err := Dial(ctx, network, address)
 			if err != nil {
@@ -89,6 +70,7 @@ func (c Config) NewClient(network, address string, lost func()) (*grpc.ClientCon
 		grpc.WithMaxHeaderListSize(MaxHeaderSize),
 		grpc.WithStaticStreamWindowSize(streamWindow),
 		grpc.WithStaticConnWindowSize(connWindow),
+		grpc.WithWriteBufferSize(batchSize),
 		grpc.WithIdleTimeout(0),
 		grpc.WithDisableServiceConfig(),
 	}
@@ -96,46 +78,4 @@ func (c Config) NewClient(network, address string, lost func()) (*grpc.ClientCon
 		opts = append(opts, grpc.WithStatsHandler(applicationStats{handler}))
 	}
 	return grpc.NewClient("passthrough:///localhost", opts...)
-}
-
-// watchedCredentials watches above TLS, since a peer's goodbye is no error below it.
-type watchedCredentials struct {
-	credentials.TransportCredentials
-	lost func()
-}
-
-func (c watchedCredentials) ClientHandshake(ctx context.Context, authority string, raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	conn, info, err := c.TransportCredentials.ClientHandshake(ctx, authority, raw)
-	if err != nil {
-		c.lost()
-		return nil, nil, err
-	}
-	return &watchedConn{Conn: conn, lost: c.lost}, info, nil
-}
-
-func (c watchedCredentials) Clone() credentials.TransportCredentials {
-	return watchedCredentials{c.TransportCredentials.Clone(), c.lost}
-}
-
-// watchedConn tells a broken connection from a handler that returned Unavailable.
-type watchedConn struct {
-	net.Conn
-	lost func()
-}
-
-func (c *watchedConn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
-	return n, c.check(err)
-}
-
-func (c *watchedConn) Write(p []byte) (int, error) {
-	n, err := c.Conn.Write(p)
-	return n, c.check(err)
-}
-
-func (c *watchedConn) check(err error) error {
-	if err != nil && !errors.Is(err, net.ErrClosed) {
-		c.lost()
-	}
-	return err
 }

@@ -27,7 +27,7 @@ type bench struct {
 
 func main() {
 	b := &bench{out: os.Stdout}
-	flag.IntVar(&b.rounds, "rounds", 31, "samples of each measure")
+	flag.IntVar(&b.rounds, "rounds", 61, "samples of each measure")
 	flag.DurationVar(&b.slice, "slice", 100*time.Millisecond, "how long one sample runs")
 	only := flag.String("only", "", "run only the measures that match this regular expression")
 	flag.Parse()
