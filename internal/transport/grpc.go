@@ -17,8 +17,9 @@ const (
 	connWindow   = 16 << 20
 	// MaxHeaderSize bounds a call's headers, and its trailers with the status.
 	MaxHeaderSize = 16 << 20
-	// MaxCallbacks and MaxCallbackConns bound what a plugin can make its host run at once. More wait.
-	MaxCallbacks     = 4096
+	// maxCallbacks bounds what a plugin can make its host run at once, on each connection. More wait.
+	maxCallbacks = 4096
+	// MaxCallbackConns bounds those connections.
 	MaxCallbackConns = 16
 )
 
@@ -46,7 +47,7 @@ func (c Config) NewServer(main bool, extra ...grpc.ServerOption) *grpc.Server {
 		// A worker keeps its grown stack. When all are taken, gRPC starts goroutines.
 		opts = append(opts, grpc.NumStreamWorkers(uint32(min(2*runtime.GOMAXPROCS(0), 16))))
 	} else {
-		opts = append(opts, grpc.MaxConcurrentStreams(MaxCallbacks))
+		opts = append(opts, grpc.MaxConcurrentStreams(maxCallbacks))
 	}
 	for _, handler := range c.ServerStats {
 		opts = append(opts, grpc.StatsHandler(applicationStats{handler}))
