@@ -6,11 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"path/filepath"
-	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -22,30 +19,6 @@ import (
 	"github.com/goplugin/goplugin/internal/transport"
 	"github.com/goplugin/goplugin/internal/wire"
 )
-
-// endpoint is the part of a host or a plugin that outlasts any one process on the other side.
-type endpoint struct {
-	*commonConfig
-	interceptors
-	handles *broker.Table[shared]
-}
-
-func newEndpoint(config *commonConfig, target string) *endpoint {
-	return &endpoint{commonConfig: config, interceptors: chainMiddleware(config.middleware, target), handles: broker.NewTable[shared]()}
-}
-
-func (e *endpoint) transport() transport.Config {
-	return transport.Config{MaxMessage: cmp.Or(e.maxMessage, defaultMaxMessage), ClientStats: e.clientStats, ServerStats: e.serverStats}
-}
-
-func (e *endpoint) introduce(services *serviceSet) *wire.Hello {
-	return &wire.Hello{
-		Name: clip(e.ownName(), maxPanicText), Version: e.version, Features: e.features,
-		Services: services.describe(), HandleOwner: e.handles.Owner(),
-	}
-}
-
-func pluginName(path string) string { return strings.TrimSuffix(filepath.Base(path), ".exe") }
 
 // link is the connection with one process on the other side.
 type link struct {
@@ -244,23 +217,4 @@ func (l *link) check(spec accepted) error {
 
 func (l *link) versionError(wanted ...int) error {
 	return newVersionError(l.other.plugin, l.protocol, wanted, []int{l.protocol.Version})
-}
-
-func isClosed(done <-chan struct{}) bool {
-	select {
-	case <-done:
-		return true
-	default:
-		return false
-	}
-}
-
-// await reports whether done is closed within the timeout.
-func await(done <-chan struct{}, timeout time.Duration) bool {
-	select {
-	case <-done:
-		return true
-	case <-time.After(timeout):
-		return false
-	}
 }

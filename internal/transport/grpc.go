@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"net"
 	"runtime"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/stats"
@@ -47,7 +48,8 @@ func (c Config) NewServer(main bool, extra ...grpc.ServerOption) *grpc.Server {
 		// A worker keeps its grown stack. When all are taken, gRPC starts goroutines.
 		opts = append(opts, grpc.NumStreamWorkers(uint32(min(2*runtime.GOMAXPROCS(0), 16))))
 	} else {
-		opts = append(opts, grpc.MaxConcurrentStreams(maxCallbacks))
+		// Stopping a server waits for its handshakes, so a stalled one must not last.
+		opts = append(opts, grpc.MaxConcurrentStreams(maxCallbacks), grpc.ConnectionTimeout(10*time.Second))
 	}
 	for _, handler := range c.ServerStats {
 		opts = append(opts, grpc.StatsHandler(applicationStats{handler}))
