@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"runtime"
 	"time"
 
 	"google.golang.org/grpc"
@@ -27,7 +28,11 @@ func BrokerOffer(scope context.Context, to Peer, bindings ...Binding) (uint32, *
 	if err != nil {
 		return 0, nil, err
 	}
-	listener, err := l.place.Listen()
+	place := l.place
+	if runtime.GOOS == "windows" && l.hello.Load() == nil {
+		place.Dir = "" // Foreign peers expect TCP there.
+	}
+	listener, err := place.Listen()
 	if err != nil {
 		return 0, nil, fmt.Errorf("offer services to the %s: %w", l.other, err)
 	}

@@ -128,7 +128,11 @@ func (c *Client) stream(ctx context.Context, name string, desc *grpc.StreamDesc,
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	desc.StreamName = name
-	stream, err := c.conn.NewStream(ctx, desc, method.path, callOptions(ctx)...)
+	opts := callOptions(ctx)
+	if !desc.ClientStreams {
+		opts = append(slices.Clip(opts), readsAtOnce{})
+	}
+	stream, err := c.conn.NewStream(ctx, desc, method.path, opts...)
 	if err != nil {
 		return asRemote(err)
 	}

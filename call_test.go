@@ -156,7 +156,7 @@ func TestPathsLookAlike(t *testing.T) {
 	}
 	outgoing := []metadata.MD{
 		nil, metadata.Pairs("key", "a", "key", "b", "raw-bin", "\x00\xff", "empty", ""),
-		{"bad key": {"v"}}, {"key": {"bad\nvalue"}}, {"user-agent": {"mine"}, "grpc-timeout": {"1n"}},
+		{"bad key": {"v"}}, {"key": {"bad\nvalue"}}, {"Upper-Case": {"v"}}, {"user-agent": {"mine"}, "grpc-timeout": {"1n"}},
 	}
 	var seen [2]strings.Builder
 	for i, onLane := range []bool{false, true} {
@@ -176,6 +176,7 @@ func TestPathsLookAlike(t *testing.T) {
 			for _, method := range []string{"/probe.v1.Probe/Down", "/probe.v1.Probe/None", "/none/None", "malformed"} {
 				fmt.Fprintln(&seen[i], plugin.Invoke(r.ctx, method, &message{Number: 1}, new(message)))
 			}
+			equal(r, status.Code(errOf(client.Do(r.ctx, &message{Op: "bad-header"}))), codes.Internal)
 			if onLane {
 				pool := goplugin.Lanes(plugin)
 				_, carried := pool.Stats()

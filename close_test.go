@@ -4,6 +4,7 @@ package goplugin_test
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -158,6 +159,7 @@ func TestCtrlCLeavesThePluginToTheHost(t *testing.T) {
 
 	// A foreign host shares its process group, so the signal does arrive.
 	client, plugin := r.launch("")
+	equal(r, int(r.do(client, &message{Op: "session"}).GetNumber()), plugin.PID()) // So it has no terminal.
 	r.signal(plugin.PID(), syscall.SIGINT)
 	inFlight := r.block(r.ctx, client.Do)
 	r.signal(plugin.PID(), syscall.SIGUSR1)
@@ -184,4 +186,45 @@ func TestPluginOutlivesTheThreadThatLaunchedIt(t *testing.T) {
 	})
 	r.do(client, &message{})
 	equal(r, r.logs.count("cleaned up"), 0)
+}
+
+func TestCancelledHandlersFinishBeforeTheHooks(t *testing.T) {
+	onBothPaths(t, func(r *rig) {
+		client, plugin := r.launch("", goplugin.WithGracePeriod(patience))
+		ctx, cancel := context.WithCancel(r.ctx)
+		result := r.background(func() error { return errOf(client.Do(ctx, &message{Op: "roll-back"})) })
+		r.logs.await(r, "blocked")
+		cancel()
+		r.is(result(), context.Canceled)
+		r.ok(plugin.Close())
+		r.contains(r.logs.await(r, "cleaned up"), "setting=rolled back")
+	})
+}
+
+func TestShutdownHookEndsBeforeTheKill(t *testing.T) {
+	r := newRig(t)
+	_, plugin := r.launch("shutdown-waits")
+	r.ok(plugin.Close())
+	equal(r, r.logs.count("cleaned up"), 1)
+}
+
+func TestCrashWhileCloseDrains(t *testing.T) {
+	r := newRig(t)
+	events, expect := r.watchEvents()
+	client, plugin := r.launch("", goplugin.WithGracePeriod(patience), events)
+	inFlight := r.block(r.ctx, client.Do)
+	closed := r.closeInBackground(client, plugin)
+	r.signal(plugin.PID(), syscall.SIGKILL)
+	_ = as[*goplugin.CrashError](r, inFlight())
+	_ = as[*goplugin.CrashError](r, closed())
+	expect(started, crashed, ended)
+}
+
+func TestCloseEndsTheQueue(t *testing.T) {
+	r := newRig(t)
+	client, plugin := r.launch("", goplugin.WithGracePeriod(patience), goplugin.WithMaxConcurrentCalls(1))
+	inFlight := r.block(r.ctx, client.Do)
+	closed := r.closeInBackground(client, plugin)
+	r.signal(plugin.PID(), syscall.SIGUSR1)
+	r.ok(errors.Join(inFlight(), closed()))
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"runtime"
 	"strings"
@@ -158,8 +159,11 @@ func TestLogs(t *testing.T) {
 
 func TestSIGTERMIsGraceful(t *testing.T) {
 	onBothPaths(t, func(r *rig) {
-		client, plugin := r.launch("")
-		inFlight := r.block(r.ctx, client.Do)
+		client, plugin := r.launch("long-grace", serving(newProbe()))
+		// What is left of this call is nested calls and a reply that takes a while to write.
+		rest := callback(callback(&message{Op: "make", Number: 16 << 20}))
+		inFlight := r.background(func() error { return errOf(client.Do(r.ctx, &message{Op: "after-gate", Inner: rest})) })
+		r.logs.await(r, "blocked")
 		r.signal(plugin.PID(), syscall.SIGTERM)
 		// Once the plugin is stopping, a new call waits to hear how it ended.
 		r.eventually("it refuses new calls", func() error {
@@ -176,4 +180,21 @@ func TestSIGTERMIsGraceful(t *testing.T) {
 		equal(r, as[*goplugin.CrashError](r, plugin.Err()).ExitCode, 0)
 		equal(r, r.logs.count("cleaned up"), 1)
 	})
+}
+
+// stalled is a logger that never catches up.
+type stalled struct{ slog.Handler }
+
+func (h stalled) WithAttrs([]slog.Attr) slog.Handler { return h }
+
+func (stalled) Handle(context.Context, slog.Record) error {
+	<-time.After(50 * time.Millisecond)
+	return nil
+}
+
+func TestLastWordsOutrunASlowLogger(t *testing.T) {
+	r := newRig(t)
+	client, _ := r.launch("", goplugin.WithLogger(slog.New(stalled{r.logs})))
+	err := errOf(client.Do(r.ctx, &message{Op: "exit", Number: 1, Text: strings.Repeat("noise\n", 5000) + "last words"}))
+	equal(r, strings.HasSuffix(as[*goplugin.CrashError](r, err).Stderr, "last words"), true)
 }

@@ -83,7 +83,7 @@ func (d *dispatcher) run(ctx context.Context, path string, handle func(context.C
 		defer d.sentinels.conclude(&err)
 	}
 	if d.calls != nil {
-		if !d.calls.Enter(false) {
+		if !d.calls.Enter(len(metadata.ValueFromIncomingContext(ctx, wire.NestedKey)) > 0) {
 			return &callError{status: status.New(codes.Unavailable, "the plugin is stopping"), own: &wire.ErrorDetail{Refused: true}}
 		}
 		defer d.calls.Leave()

@@ -28,7 +28,7 @@ func (e *endpoint) transport() transport.Config {
 func (e *endpoint) introduce(services *serviceSet) *wire.Hello {
 	return &wire.Hello{
 		Name: clip(e.ownName(), maxPanicText), Version: e.version, Features: e.features,
-		Services: services.describe(), HandleOwner: e.handles.Owner(),
+		Services: services.describe(), HandleOwner: e.handles.Owner(), MaxMessageSize: uint64(e.transport().MaxMessage),
 	}
 }
 

@@ -122,7 +122,7 @@ func (r *remote) call(ctx context.Context, method string, req *wire.HandleReques
 	return resp, r.link.sentinels.decode(wire.UnmarshalStatus(resp.GetStatus()), r.link.other, method)
 }
 
-func (r *remote) conn(limit limiter) *peer {
+func (r *remote) conn(limit *limiter) *peer {
 	return &peer{endpoint: r.link.endpoint, route: r.link, limit: limit, handle: strconv.FormatUint(r.id, 10)}
 }
 

@@ -68,8 +68,11 @@ func OpenWriter(ctx context.Context, from Peer, handle *gopluginpb.WriterHandle)
 	return &remoteWriter{remote: r, ctx: ctx}, nil
 }
 
-// chunkSize leaves room within the message limit for a status.
-func (l *link) chunkSize() int { return min(maxChunk, l.config.MaxMessage/2) }
+// chunkSize leaves room for a status within both sides' message limits.
+func (l *link) chunkSize() int {
+	theirs := max(minMaxMessage, cmp.Or(l.hello.Load().GetMaxMessageSize(), defaultMaxMessage))
+	return int(min(maxChunk, uint64(l.config.MaxMessage)/2, theirs/2))
+}
 
 type remoteReader struct {
 	*remote

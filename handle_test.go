@@ -169,6 +169,12 @@ func TestWriters(t *testing.T) {
 	r.ok(write(closable, data))
 	equal(r, bytes.Equal(got.Bytes(), data), true)
 	equal(r, closable.closed.Load(), 1)
+	// A plugin whose own limit is higher must still keep its chunks within the host's.
+	client, plugin = r.launch("large-limit", goplugin.WithMaxMessageSize(4096))
+	handle, _, err := goplugin.ShareWriter(r.ctx, plugin, io.Discard)
+	r.ok(err)
+	r.do(client, &message{Op: "write", Writer: handle, Number: 100_000})
+	data = data[:100]
 	pipeReader, pipeWriter := io.Pipe()
 	r.ok(pipeReader.CloseWithError(errNotFound))
 	r.is(write(pipeWriter, data), errNotFound)

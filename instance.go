@@ -2,6 +2,7 @@ package goplugin
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -22,8 +23,6 @@ import (
 )
 
 const (
-	// minExitWait is the least time that a process gets to exit.
-	minExitWait = time.Second
 	// lastReplies is how long replies that a dead process had already sent get to arrive.
 	lastReplies = 250 * time.Millisecond
 	// killWait bounds the wait for a killed process, which the kernel can hold in a dead file system.
@@ -53,6 +52,8 @@ type instance struct {
 	child child
 	// details is how to attach, but for the host's key.
 	details attach.Details
+	// needed is the services that the process before this one had.
+	needed []accepted
 	// address is where the host listens.
 	address *wire.Address
 	// identity is the zero value for plaintext.
@@ -134,6 +135,11 @@ func (i *instance) watch() {
 	await(i.calls.Drain(), lastReplies)
 }
 
+func (i *instance) crashed() bool {
+	_, crashed := errors.AsType[*CrashError](i.err())
+	return crashed
+}
+
 // exited is nil, and so never ready, for an attached plugin.
 func (i *instance) exited() <-chan struct{} {
 	if i.child == nil {
@@ -141,8 +147,6 @@ func (i *instance) exited() <-chan struct{} {
 	}
 	return i.child.Done()
 }
-
-func (i *instance) exitWait() time.Duration { return max(i.grace, minExitWait) }
 
 // kill never touches a process that this host did not start.
 func (i *instance) kill() process.Exit {

@@ -77,7 +77,7 @@ func (i *instance) greet(ctx context.Context) *LaunchError {
 		return failed(PhaseConnect, err)
 	}
 	request, hello := i.introduce(i.launcher.services), new(wire.Hello)
-	request.Address = i.address
+	request.Address, request.ExitWait = i.address, int64(i.exitWait())
 	err := i.conn.Load().Invoke(ctx, wire.MethodHello, request, hello)
 	switch code := status.Code(err); {
 	case err == nil:
@@ -163,6 +163,11 @@ func (i *instance) runStartHooks(ctx context.Context) *LaunchError {
 }
 
 func (i *instance) callStartHooks(ctx context.Context) error {
+	for _, spec := range i.needed {
+		if err := i.check(spec); err != nil {
+			return err
+		}
+	}
 	if i.child == nil && i.protocol.Preset == PresetPulumi {
 		if err := i.attachPulumi(ctx); err != nil {
 			return err

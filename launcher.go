@@ -50,9 +50,16 @@ func (l *launcher) first(ctx context.Context) (*instance, error) {
 	})
 }
 
-// again runs another process, at the version that the host's clients were made for.
-func (l *launcher) again(ctx context.Context, cmd command, protocol Protocol) (*instance, error) {
-	return l.start(ctx, cmd, func(ctx context.Context, i *instance) *LaunchError { return i.run(ctx, []Protocol{protocol}) })
+// again runs another process, with the version and the services that the host's clients were made for.
+func (l *launcher) again(ctx context.Context, cmd command, previous *instance) (*instance, error) {
+	return l.start(ctx, cmd, func(ctx context.Context, i *instance) *LaunchError {
+		for _, spec := range l.accepted {
+			if spec.service != "" && previous.check(spec) == nil {
+				i.needed = append(i.needed, spec)
+			}
+		}
+		return i.run(ctx, []Protocol{previous.protocol})
+	})
 }
 
 // start takes a process through every phase. locate must leave the instance with an address and a protocol.

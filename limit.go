@@ -2,37 +2,43 @@ package goplugin
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	"google.golang.org/grpc"
 )
 
 // limiter bounds concurrent calls. A nil one admits all.
-type limiter chan struct{}
+type limiter struct {
+	places chan struct{}
+	// closing ends the queue, so that those in it hear why.
+	closing <-chan struct{}
+}
 
-func (l limiter) acquire(ctx context.Context) error {
+func (l *limiter) acquire(ctx context.Context) (held bool, err error) {
 	if l == nil {
-		return nil
+		return false, nil
 	}
 	select {
-	case l <- struct{}{}:
-		return nil
+	case l.places <- struct{}{}:
+		return true, nil
+	case <-l.closing:
+		return false, nil
 	case <-ctx.Done():
-		return ctx.Err()
+		return false, ctx.Err()
 	}
 }
 
-func (l limiter) release() {
-	if l != nil {
-		<-l
-	}
-}
+func (l *limiter) release() { <-l.places }
+
+// readsAtOnce marks a server stream whose caller runs none of its own code before the first response.
+type readsAtOnce struct{ grpc.EmptyCallOption }
 
 // streamPlace is a stream's place within the limit. A stream has it only while
 // waiting for a response, because between messages its caller may make other calls.
 type streamPlace struct {
 	ctx   context.Context
-	limit limiter
+	limit *limiter
 
 	mu             sync.Mutex
 	held, finished bool
@@ -45,13 +51,11 @@ func (p *streamPlace) take() error {
 	if unneeded {
 		return nil
 	}
-	if err := p.limit.acquire(p.ctx); err != nil {
-		return err
-	}
+	held, err := p.limit.acquire(p.ctx)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.held = true
-	return nil
+	p.held = held
+	return err
 }
 
 func (p *streamPlace) give() {
@@ -71,8 +75,8 @@ func (p *streamPlace) finish() {
 }
 
 // hold applies the limit to a stream that has just opened.
-func (p *streamPlace) hold(stream grpc.ClientStream, desc *grpc.StreamDesc) grpc.ClientStream {
-	if desc.ClientStreams {
+func (p *streamPlace) hold(stream grpc.ClientStream, desc *grpc.StreamDesc, opts []grpc.CallOption) grpc.ClientStream {
+	if !slices.ContainsFunc(opts, func(opt grpc.CallOption) bool { _, ok := opt.(readsAtOnce); return ok }) {
 		p.give()
 	}
 	// The responses of a bidirectional stream wait on its caller's requests.

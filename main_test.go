@@ -60,7 +60,7 @@ func pluginMain(traits []string) {
 		close(impl.gate)
 	}()
 	opts := []goplugin.ServeOption{sentinels, goplugin.OnShutdown(func(context.Context) error {
-		slog.Info("cleaned up")
+		slog.Info("cleaned up", "setting", impl.setting.Load())
 		return nil
 	})}
 	switch spec := *probev1plugin.ProbeSpec; {
@@ -110,6 +110,10 @@ func traitOptions(trait string, impl *probe) []goplugin.ServeOption {
 		return one(goplugin.WithMaxMessageSize(4096))
 	case "short-grace":
 		return one(goplugin.WithGracePeriod(500 * time.Millisecond))
+	case "long-grace":
+		return one(goplugin.WithGracePeriod(patience))
+	case "large-limit":
+		return one(goplugin.WithMaxMessageSize(16 << 20))
 	case "no-lane":
 		return one(goplugin.WithoutDirectLane())
 	case "stats":
@@ -130,6 +134,17 @@ func traitOptions(trait string, impl *probe) []goplugin.ServeOption {
 		return one(goplugin.OnShutdown(func(context.Context) error { return errors.New("cannot flush") }))
 	case "shutdown-hangs":
 		return one(goplugin.OnShutdown(func(context.Context) error { select {} }))
+	case "shutdown-waits":
+		return one(goplugin.OnShutdown(func(ctx context.Context) error {
+			slog.Info("hook waiting")
+			select {
+			case <-impl.gate:
+			case <-ctx.Done():
+			}
+			return nil
+		}))
+	case "sibling":
+		return one(probev2plugin.BindProbe(echo{}).At(probev1plugin.ProbeSpec.Protocol))
 	case "shutdown-calls":
 		return one(goplugin.OnShutdown(func(ctx context.Context) error {
 			_, err := impl.Do(ctx, &message{Op: "callback", Inner: &message{Op: "set", Text: "goodbye"}})

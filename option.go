@@ -10,6 +10,7 @@ import (
 
 const (
 	defaultMaxMessage = 256 << 20
+	minMaxMessage     = 1 << 10
 	defaultGrace      = 5 * time.Second
 )
 
@@ -48,6 +49,9 @@ func (c *commonConfig) invalid(format string, args ...any) {
 
 func (c *commonConfig) ownName() string { return cmp.Or(c.name, pluginName(os.Args[0])) }
 
+// exitWait is the time that a process gets to exit.
+func (c *commonConfig) exitWait() time.Duration { return max(c.grace, time.Second) }
+
 type commonOption func(*commonConfig)
 
 func (o commonOption) applyLaunch(c *launchConfig) { o(&c.commonConfig) }
@@ -68,7 +72,7 @@ func WithFeatures(features ...string) Option {
 // default is 256 MiB. A plugin that sets none takes its host's.
 func WithMaxMessageSize(bytes int) Option {
 	return commonOption(func(c *commonConfig) {
-		if bytes < 1024 || bytes > math.MaxInt32 {
+		if bytes < minMaxMessage || bytes > math.MaxInt32 {
 			c.invalid("WithMaxMessageSize(%d): want at least 1 KiB and less than 2 GiB", bytes)
 		}
 		c.maxMessage = bytes
@@ -78,7 +82,7 @@ func WithMaxMessageSize(bytes int) Option {
 // WithGracePeriod bounds each step of a graceful stop. The default is 5 seconds.
 // [Plugin.Close] waits that long for calls in flight, and that long again, but at
 // least a second, for the process. A plugin waits that long for its calls after
-// SIGTERM, and gives its shutdown hooks that deadline.
+// SIGTERM, and takes that long again to exit.
 func WithGracePeriod(period time.Duration) Option {
 	return commonOption(func(c *commonConfig) {
 		if period < 0 {

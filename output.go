@@ -18,14 +18,11 @@ const maxBanner = 64 << 10
 
 // logLines returns a writer for one stream of the plugin's output.
 func (i *instance) logLines(stderr bool) *logs.Lines {
-	log := logs.Forward(i.logger)
-	if !stderr {
-		return &logs.Lines{Line: log}
+	lines := &logs.Lines{Line: logs.Forward(i.logger)}
+	if stderr {
+		lines.Tail = &i.stderr
 	}
-	return &logs.Lines{Line: func(line []byte) {
-		i.stderr.Add(line)
-		log(line)
-	}}
+	return lines
 }
 
 // handshakeReader takes a plugin's stdout. It picks out the handshake and logs the rest.
@@ -77,6 +74,7 @@ func (r *handshakeReader) Write(p []byte) (int, error) {
 }
 
 func (r *handshakeReader) Close() error { return r.lines.Close() }
+func (r *handshakeReader) Hurry()       { r.lines.Hurry() }
 
 // copyStdio logs what hashicorp/go-plugin's plugins send in place of their output. Unread, it would block them.
 func (i *instance) copyStdio() {

@@ -80,7 +80,7 @@ type route interface {
 type peer struct {
 	*endpoint
 	route route
-	limit limiter
+	limit *limiter
 	// restarts means that the route may have another process after a crash.
 	restarts bool
 	// handle addresses a shared service.
@@ -109,10 +109,11 @@ func (p *peer) NewStream(ctx context.Context, desc *grpc.StreamDesc, method stri
 
 func (p *peer) invoke(ctx context.Context, method string, req, reply any, _ *grpc.ClientConn, opts ...grpc.CallOption) error {
 	limit := p.limitFor(ctx)
-	if err := limit.acquire(ctx); err != nil {
+	if held, err := limit.acquire(ctx); err != nil {
 		return p.unsent(method, err)
+	} else if held {
+		defer limit.release()
 	}
-	defer limit.release()
 	for replayed := false; ; {
 		l, err := p.route.enter(ctx)
 		if err != nil {
@@ -140,7 +141,7 @@ func (p *peer) send(ctx context.Context, l *link, method string, req, reply any,
 	if p.via != nil {
 		return p.via.Invoke(ctx, method, req, reply, opts...)
 	}
-	return l.invoke(p.address(ctx), method, req, reply, opts)
+	return l.invoke(p.address(ctx, l), method, req, reply, opts)
 }
 
 func (p *peer) newStream(ctx context.Context, desc *grpc.StreamDesc, _ *grpc.ClientConn, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
@@ -174,15 +175,15 @@ func (p *peer) newStream(ctx context.Context, desc *grpc.StreamDesc, _ *grpc.Cli
 			return nil, explain(err)
 		}
 	}
-	stream, err := conn.NewStream(p.address(ctx), desc, method, append(slices.Clip(opts), grpc.OnFinish(func(error) { finish() }))...)
+	stream, err := conn.NewStream(p.address(ctx, l), desc, method, append(slices.Clip(opts), grpc.OnFinish(func(error) { finish() }))...)
 	if err != nil {
 		return nil, explain(err)
 	}
-	return explainedStream{place.hold(stream, desc), explain}, nil
+	return explainedStream{place.hold(stream, desc, opts), explain}, nil
 }
 
 // limitFor exempts a call that is nested in one from the other side.
-func (p *peer) limitFor(ctx context.Context) limiter {
+func (p *peer) limitFor(ctx context.Context) *limiter {
 	if p.limit != nil {
 		if caller := callerOf(ctx); caller != nil && caller.endpoint == p.endpoint {
 			return nil
@@ -191,11 +192,19 @@ func (p *peer) limitFor(ctx context.Context) limiter {
 	return p.limit
 }
 
-func (p *peer) address(ctx context.Context) context.Context {
-	if p.handle == "" {
-		return ctx
+// address adds the runtime's own metadata.
+func (p *peer) address(ctx context.Context, l *link) context.Context {
+	// Reading it lowers the keys, which gRPC would refuse and a lane could not tell.
+	if md, ok := metadata.FromOutgoingContext(ctx); ok {
+		ctx = metadata.NewOutgoingContext(ctx, md)
 	}
-	return metadata.AppendToOutgoingContext(ctx, wire.HandleKey, p.handle)
+	if p.handle != "" {
+		ctx = metadata.AppendToOutgoingContext(ctx, wire.HandleKey, p.handle)
+	}
+	if !l.other.host && callerOf(ctx) == l && l.hello.Load() != nil {
+		ctx = metadata.AppendToOutgoingContext(ctx, wire.NestedKey, "1")
+	}
+	return ctx
 }
 
 // unsent words the error of a call that reached no process.

@@ -60,7 +60,7 @@ func Launch(ctx context.Context, path string, opts ...LaunchOption) (*Plugin, er
 	p.closing, p.stop = context.WithCancelCause(context.Background())
 	p.conn = &peer{endpoint: launcher.endpoint, route: pluginRoute{p}, restarts: config.restart != nil}
 	if config.maxCalls > 0 {
-		p.conn.limit = make(limiter, config.maxCalls)
+		p.conn.limit = &limiter{places: make(chan struct{}, config.maxCalls), closing: p.closing.Done()}
 	}
 	p.emit(EventStarted, first, nil)
 	go p.supervise(first)
@@ -116,7 +116,7 @@ func (p *Plugin) NewStream(ctx context.Context, desc *grpc.StreamDesc, method st
 // process, at the same protocol version, and sends new calls there once it is ready.
 // If it does not start, the old one keeps serving and the error is a *[LaunchError].
 //
-// The old process stops when its last call has ended; Reload waits for that only
+// The old process stops, and the handles that it shared end, when its last call has ended; Reload waits for that only
 // within ctx and the grace period. The command's options stay, except as opts changes
 // them, so a plugin that is pinned with [WithSHA256] needs its new digest.
 func (p *Plugin) Reload(ctx context.Context, path string, opts ...CommandOption) error {
@@ -154,7 +154,7 @@ func (p *Plugin) startReplacement(ctx context.Context, path string, opts []Comma
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(p.closing, cancel)()
-	next, err := p.launcher.again(ctx, cmd, old.protocol)
+	next, err := p.launcher.again(ctx, cmd, old)
 	if err != nil {
 		return nil, cmp.Or(context.Cause(p.closing), err)
 	}
@@ -162,8 +162,8 @@ func (p *Plugin) startReplacement(ctx context.Context, path string, opts []Comma
 	case p.replace <- next:
 		<-next.installed
 		return old, nil
-	case <-p.closing.Done():
-		err := errors.Join(context.Cause(p.closing), next.stop(false))
+	case <-ctx.Done():
+		err := errors.Join(cmp.Or(context.Cause(p.closing), configError(path, ctx.Err())), next.stop(false))
 		close(next.settled)
 		return nil, err
 	}

@@ -18,6 +18,7 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
@@ -76,6 +77,16 @@ func (p *probe) Do(ctx context.Context, req *message) (*message, error) {
 		return req, nil
 	case "block":
 		return req, p.block(ctx)
+	case "roll-back": // Cleaning up after a cancellation takes longer than any step of a quick stop.
+		err := p.block(ctx)
+		<-time.After(time.Second)
+		p.setting.Store("rolled back")
+		return nil, err
+	case "after-gate":
+		if err := p.block(ctx); err != nil {
+			return nil, err
+		}
+		return p.Do(ctx, req.GetInner())
 	case "most":
 		return &message{Number: p.most.Load()}, nil
 	case "make":
@@ -173,6 +184,11 @@ func (p *probe) inspect(ctx context.Context, req *message) (*message, error) {
 	case "trailers":
 		must(grpc.SetTrailer(ctx, metadata.Pairs("tail", "t")))
 		return p.Do(ctx, req.GetInner())
+	case "bad-header":
+		return req, grpc.SetHeader(ctx, metadata.Pairs("head", "two\nlines"))
+	case "session":
+		session, err := unix.Getsid(0)
+		return &message{Number: int64(session)}, err
 	case "deadline":
 		deadline, _ := ctx.Deadline()
 		return &message{Number: int64(time.Until(deadline))}, nil
@@ -361,7 +377,7 @@ func (p *probe) useHandles(ctx context.Context, req *message) (*message, error) 
 		if err != nil {
 			return nil, err
 		}
-		_, err = writer.Write(req.GetData())
+		_, err = writer.Write(append(req.GetData(), make([]byte, req.GetNumber())...))
 		return &message{}, errors.Join(err, writer.Close())
 	case "use":
 		service, closer, err := goplugin.OpenService(caller, probev1plugin.ProbeSpec, req.GetServices()["it"])

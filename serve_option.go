@@ -23,7 +23,7 @@ func OnStart(hook func(ctx context.Context) error) ServeOption {
 
 // OnShutdown runs hook when a plugin that has started stops gracefully, after its
 // calls have ended. Hooks run last first, and an error makes the plugin exit with
-// status 1. The context works with [Host], and ends with the grace period.
+// status 1. The context works with [Host], and ends shortly before the host would kill the plugin.
 func OnShutdown(hook func(ctx context.Context) error) ServeOption {
 	return serveOption(func(c *serveConfig) { c.shutdownHooks = append(c.shutdownHooks, hook) })
 }

@@ -11,18 +11,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"google.golang.org/grpc"
-
 	"github.com/goplugin/goplugin/internal/handshake"
 	"github.com/goplugin/goplugin/internal/transport"
 	"github.com/goplugin/goplugin/internal/wire"
-)
-
-const (
-	// stopStep bounds each wait of a stop that cannot take long: the host has drained its calls, or is dead.
-	stopStep = 200 * time.Millisecond
-	// orphanLimit is how long a plugin may take to clean up after its host has died.
-	orphanLimit = 1500 * time.Millisecond
 )
 
 // server is a running plugin.
@@ -50,8 +41,11 @@ type server struct {
 	// life ends when the calls have, and is the context of background work.
 	life    context.Context
 	endLife context.CancelFunc
-	start   func() error
-	started atomic.Bool
+	// serving ends after the shutdown hooks, and takes the protocol's own streams with it.
+	serving    context.Context
+	endServing context.CancelFunc
+	start      func() error
+	started    atomic.Bool
 }
 
 func newServer(config *serveConfig, plan *servePlan, sys system) *server {
@@ -71,6 +65,7 @@ func newServer(config *serveConfig, plan *servePlan, sys system) *server {
 	}
 	s.stopping, s.stopNow = context.WithCancel(sys.killed)
 	s.life, s.endLife = context.WithCancel(sys.killed)
+	s.serving, s.endServing = context.WithCancel(sys.killed)
 	s.start = sync.OnceValue(s.runStartHooks)
 	return s
 }
@@ -91,6 +86,7 @@ func (s *server) newHost() *link {
 func (s *server) run() error {
 	defer s.stopNow()
 	defer s.endLife()
+	defer s.endServing()
 	defer s.removeDir()
 	listener, announcement, err := s.listen()
 	if err != nil {
@@ -114,11 +110,7 @@ func (s *server) run() error {
 	if err == nil {
 		err = s.waitForStop(failed)
 	}
-	s.stop(grpcServer)
-	if s.sys.killed.Err() != nil {
-		return nil
-	}
-	return errors.Join(err, s.runShutdownHooks())
+	return errors.Join(err, s.stop(grpcServer))
 }
 
 // prepare does what goplugin's own hosts ask for after Hello, if no such host is coming.
@@ -137,52 +129,6 @@ func (s *server) prepare() error {
 	return s.start()
 }
 
-func (s *server) waitForStop(failed <-chan error) error {
-	for {
-		select {
-		case err := <-failed:
-			return err
-		case <-s.stopping.Done():
-			return nil
-		case signal := <-s.sys.signals:
-			// Otherwise Ctrl-C is for the host, which may still have work for the plugin.
-			if signal != os.Interrupt || s.plan.debugName != "" || s.plan.protocol.Preset == PresetPulumi {
-				return nil
-			}
-		}
-	}
-}
-
-// stop lets calls finish, then cancels those that have not.
-func (s *server) stop(grpcServer *grpc.Server) {
-	if s.sys.killed.Err() != nil {
-		grpcServer.Stop()
-		return
-	}
-	idle := s.calls.Drain()
-	select {
-	case <-idle:
-	case <-time.After(s.grace):
-	case <-s.stopping.Done():
-	}
-	drained := await(idle, stopStep)
-	s.stdio.flush()
-	s.endLife()
-	// Both of gRPC's stops can wait on a handler that never returns.
-	stopped := make(chan struct{})
-	if drained {
-		go func() {
-			defer close(stopped)
-			grpcServer.GracefulStop() // The last replies may not have been written yet.
-		}()
-		if await(stopped, stopStep) {
-			return
-		}
-	}
-	go grpcServer.Stop()
-	await(idle, stopStep)
-}
-
 func (s *server) runStartHooks() (err error) {
 	defer s.sentinels.conclude(&err)
 	for _, hook := range s.startHooks {
@@ -192,21 +138,6 @@ func (s *server) runStartHooks() (err error) {
 	}
 	s.started.Store(true)
 	return nil
-}
-
-func (s *server) runShutdownHooks() error {
-	if !s.started.Load() {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(s.dispatcher.context(context.Background(), s.latest()), max(s.grace, minExitWait))
-	defer cancel()
-	var errs []error
-	for _, hook := range slices.Backward(s.shutdownHooks) {
-		if err := hook(ctx); err != nil {
-			errs = append(errs, fmt.Errorf("%s: shutdown hook: %w", s.ownName(), err))
-		}
-	}
-	return errors.Join(errs...)
 }
 
 // takeOverProcess routes the process's output to the host, and ties its life to the host's.

@@ -40,7 +40,7 @@ func (s *server) newGRPCServer() *grpc.Server {
 	)...)
 	if s.servesLanes() {
 		lanes := lane.Server{Place: s.place, Config: s.config, Serves: s.dispatcher.servesUnary, Handle: s.dispatcher.unary}
-		wire.RegisterStream(registrar, wire.MethodLanes, func(stream grpc.ServerStream) error { return lanes.Serve(s.life, stream) })
+		wire.RegisterStream(registrar, wire.MethodLanes, func(stream grpc.ServerStream) error { return lanes.Serve(s.serving, stream) })
 	}
 	if s.plan.protocol.Preset == PresetPulumi {
 		return grpcServer
@@ -49,7 +49,7 @@ func (s *server) newGRPCServer() *grpc.Server {
 		s.stopNow()
 		return new(emptypb.Empty), nil
 	}))
-	wire.RegisterStream(registrar, wire.MethodStdio, func(stream grpc.ServerStream) error { return s.stdio.serve(s.life, stream) })
+	wire.RegisterStream(registrar, wire.MethodStdio, func(stream grpc.ServerStream) error { return s.stdio.serve(s.serving, stream) })
 	wire.RegisterStream(registrar, wire.MethodBroker, s.serveBroker)
 	return grpcServer
 }
@@ -99,7 +99,7 @@ func (s *server) serveBroker(stream grpc.ServerStream) error {
 	}()
 	select {
 	case <-ended:
-	case <-s.life.Done():
+	case <-s.serving.Done():
 	}
 	return nil
 }

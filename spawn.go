@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strconv"
 
@@ -31,7 +30,7 @@ func (i *instance) run(ctx context.Context, offered []Protocol) *LaunchError {
 	return failure
 }
 
-func (i *instance) exec(offered []Protocol, stdout io.WriteCloser) (err error) {
+func (i *instance) exec(offered []Protocol, stdout process.Sink) (err error) {
 	args := i.command.args
 	if i.protocol.Preset == PresetPulumi {
 		if err := i.listen(); err != nil {

@@ -46,7 +46,7 @@ func (s *stdio) read() {
 	process.Drain(s, s.reader)
 	close(s.chunks)
 	_ = s.reader.SetReadDeadline(time.Time{})
-	_, _ = io.Copy(s.original, s.reader) // For the shutdown hooks.
+	_, _ = io.Copy(s.original, s.reader) // For whatever main prints after Serve.
 }
 
 // Write queues a chunk for the host.

@@ -2,7 +2,6 @@ package goplugin
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -21,7 +20,13 @@ func (p *Plugin) supervise(current *instance) {
 			current = p.install(next)
 			p.retiring.Go(func() { p.retire(old) })
 		case <-p.closing.Done():
+			wasRunning := current.err() == nil
 			p.closeErr = current.stop(p.isDetaching())
+			if current.crashed() {
+				if p.noteCrash(current); wasRunning {
+					p.closeErr = current.err()
+				}
+			}
 			close(current.settled)
 			current = nil
 		case <-current.ended:
@@ -64,7 +69,7 @@ func (p *Plugin) restart(crashed *instance, crashes *budget) *instance {
 		case <-p.closing.Done():
 			return nil
 		}
-		next, err := p.launcher.again(p.closing, crashed.command, crashed.protocol)
+		next, err := p.tryRestart(crashed)
 		if err == nil {
 			return p.install(next)
 		}
@@ -74,6 +79,28 @@ func (p *Plugin) restart(crashed *instance, crashes *budget) *instance {
 		}
 	}
 	return nil
+}
+
+// tryRestart gives way to a reload, which may be the cure for a start that hangs.
+func (p *Plugin) tryRestart(crashed *instance) (next *instance, err error) {
+	ctx, cancel := context.WithCancel(p.closing)
+	defer cancel()
+	tried := make(chan struct{})
+	go func() {
+		defer close(tried)
+		next, err = p.launcher.again(ctx, crashed.command, crashed)
+	}()
+	select {
+	case <-tried:
+		return next, err
+	case replacement := <-p.replace:
+		cancel()
+		if <-tried; err == nil {
+			unwanted := next
+			p.retiring.Go(func() { p.retire(unwanted) })
+		}
+		return replacement, nil
+	}
 }
 
 func (p *Plugin) install(next *instance) *instance {
@@ -97,7 +124,7 @@ func (p *Plugin) retire(old *instance) {
 	}
 	if err := old.stop(false); err != nil {
 		old.logger.Warn("replaced plugin did not stop cleanly", "error", err)
-	} else if _, crashed := errors.AsType[*CrashError](old.err()); crashed {
+	} else if old.crashed() {
 		p.noteCrash(old)
 	}
 }

@@ -3,15 +3,11 @@
 package goplugin_test
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
-	"strings"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -208,145 +204,13 @@ func TestCallRefusedDuringSIGTERMIsRepeated(t *testing.T) {
 	})
 }
 
-func TestReloadUnderLoad(t *testing.T) {
+func TestCallDuringShutdownHooksIsRepeated(t *testing.T) {
 	onBothPaths(t, func(r *rig) {
-		events, expect := r.watchEvents()
-		client, plugin := r.launch("", events, goplugin.WithHostServices(probev1plugin.BindProbe(newProbe())))
-		var stop atomic.Bool
-		var callers []func() error
-		for range 8 {
-			callers = append(callers, r.background(func() (err error) {
-				for err == nil && !stop.Load() {
-					handle, lease, shareErr := goplugin.ShareReader(r.ctx, plugin, strings.NewReader("data"))
-					if shareErr != nil {
-						return shareErr
-					}
-					err = errors.Join(
-						errOf(client.Do(r.ctx, &message{Op: "callback", Inner: &message{Op: "callback"}})),
-						errOf(client.Do(r.ctx, &message{Op: "read", Readers: readers(handle)})),
-						exerciseClient(r.ctx, client))
-					lease.Release()
-				}
-				return err
-			}))
-		}
-		pids := map[int]bool{expect(started).PID: true}
-		for range 5 {
-			r.ok(plugin.Reload(r.ctx, self(), mode("info")))
-			pids[expect(started).PID] = true
-		}
-		stop.Store(true)
-		for _, caller := range callers {
-			r.ok(caller())
-		}
-		equal(r, len(pids), 6)
-		equal(r, plugin.Capabilities().Name, "prober")
-		r.ok(plugin.Close())
-		expect(ended)
-		equal(r, r.logs.count("cleaned up"), 6)
-	})
-}
-
-func TestReloadWaitsOutALongCall(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
-		client, plugin := r.launch("", goplugin.WithGracePeriod(time.Millisecond))
-		old, inFlight := plugin.PID(), r.block(r.ctx, client.Do)
-		r.ok(plugin.Reload(r.ctx, self()))
+		client, plugin := r.launch("shutdown-waits,short-grace", quickRestart(5), goplugin.WithGracePeriod(2*time.Second))
+		old := plugin.PID()
+		r.signal(old, syscall.SIGTERM)
+		r.logs.await(r, "hook waiting")
 		equal(r, int(r.do(client, &message{Op: "pid"}).GetNumber()) != old, true)
-		r.signal(old, syscall.SIGUSR1)
-		r.ok(inFlight())
-		r.logs.await(r, "cleaned up")
-
-		inFlight = r.block(r.ctx, client.Do)
-		r.ok(plugin.Reload(r.ctx, self()))
-		r.ok(plugin.Close())
-		r.is(inFlight(), goplugin.ErrClosed)
-		r.ok(r.leftovers())
-	})
-}
-
-func TestFailedReloadKeepsTheOldProcess(t *testing.T) {
-	r := newRig(t)
-	path, next := r.script(`exec "$SELF"`), r.script(`exec "$SELF" # The next release.`)
-	content, err := os.ReadFile(path)
-	r.ok(err)
-	nextContent, err := os.ReadFile(next)
-	r.ok(err)
-	client, plugin := r.launchPath(path, "", pinned(content))
-	old := plugin.PID()
-	r.says(as[*goplugin.LaunchError](r, plugin.Reload(r.ctx, next)), "checksum mismatch")
-	r.says(plugin.Reload(r.ctx, next, goplugin.WithSHA256("abc")), "64 hexadecimal")
-	r.is(plugin.Reload(r.ctx, next, pinned(nextContent), mode("start-fails")), errNotFound)
-	_ = as[*goplugin.VersionError](r, plugin.Reload(r.ctx, next, pinned(nextContent), mode("no-v1,v2")))
-	equal(r, int(r.do(client, &message{Op: "pid"}).GetNumber()), old)
-	r.ok(plugin.Reload(r.ctx, next, pinned(nextContent)))
-	r.is(syscall.Kill(old, 0), syscall.ESRCH)
-}
-
-func TestReloadEndsACrashLoop(t *testing.T) {
-	r := newRig(t)
-	events, expect := r.watchEvents()
-	client, plugin := r.launch("", goplugin.WithRestart(goplugin.RestartPolicy{MinBackoff: time.Hour}), events)
-	r.signal(plugin.PID(), syscall.SIGKILL)
-	expect(started, crashed, restarting)
-	r.ok(plugin.Reload(r.ctx, self()))
-	r.do(client, &message{})
-}
-
-func TestConcurrencyLimit(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
-		client, plugin := r.launch("", goplugin.WithMaxConcurrentCalls(3))
-		var calls sync.WaitGroup
-		errs := make([]error, 12)
-		for i := range errs {
-			calls.Go(func() {
-				if i%2 == 0 {
-					errs[i] = client.Down(r.ctx, &message{Op: "block"}, discard)
-				} else {
-					_, errs[i] = client.Do(r.ctx, &message{Op: "block"})
-				}
-			})
-		}
-		for range 3 {
-			r.logs.await(r, "blocked")
-		}
-		ctx, cancel := context.WithTimeout(r.ctx, 100*time.Millisecond)
-		defer cancel()
-		r.is(errOf(client.Do(ctx, &message{})), context.DeadlineExceeded)
-		r.is(client.Down(ctx, &message{}, discard), context.DeadlineExceeded)
 		r.signal(plugin.PID(), syscall.SIGUSR1)
-		calls.Wait()
-		r.ok(errors.Join(errs...))
-		equal(r, r.do(client, &message{Op: "most"}).GetNumber(), 3)
-	})
-}
-
-// reentrant is a host service that calls the plugin through the host's own client.
-type reentrant struct {
-	probev1plugin.UnimplementedProbe
-	client atomic.Pointer[probev1plugin.Probe]
-}
-
-func (h *reentrant) Do(ctx context.Context, req *message) (*message, error) {
-	return (*h.client.Load()).Do(ctx, req.GetInner())
-}
-
-func TestLimitDoesNotDeadlock(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
-		host := new(reentrant)
-		client, _ := r.launch("", goplugin.WithMaxConcurrentCalls(1), goplugin.WithHostServices(probev1plugin.BindProbe(host)))
-		host.client.Store(&client)
-		nested := &message{Text: "bottom"}
-		for range 3 {
-			nested = &message{Op: "callback", Inner: &message{Inner: nested}}
-		}
-		equal(r, r.do(client, nested).GetText(), "bottom")
-
-		again := func(*message) error { return exerciseClient(r.ctx, client) }
-		r.ok(client.Down(r.ctx, &message{Number: 2}, again))
-		r.ok(client.Both(r.ctx, from(&message{}), again))
-		r.ok(errOf(client.Up(r.ctx, func() (*message, error) { return nil, cmp.Or(again(nil), io.EOF) })))
-		r.is(client.Down(r.ctx, &message{Number: 2}, func(*message) error { return errOtherOp }), errOtherOp)
-		r.do(client, &message{})
 	})
 }

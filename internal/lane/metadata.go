@@ -4,6 +4,7 @@ import (
 	"strings"
 	"sync"
 
+	"golang.org/x/net/http/httpguts"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
@@ -105,4 +106,21 @@ func (c *serverCall) finish(result *wire.LaneResult) {
 	defer c.mu.Unlock()
 	c.done = true
 	result.Header, result.Trailer, result.HeaderSent = pack(c.header), pack(c.trailer), c.sent || len(c.header) > 0
+	if !isSendable(c.header) || !isSendable(c.trailer) {
+		result.Reset()
+		result.Status = wire.MarshalStatus(status.Error(codes.Internal, "the handler set metadata that is not a valid header field"))
+	}
+}
+
+// isSendable reports whether HTTP/2 would carry a response's metadata.
+func isSendable(md metadata.MD) bool {
+	for key, values := range md {
+		for _, value := range values {
+			validValue := strings.HasSuffix(key, "-bin") || httpguts.ValidHeaderFieldValue(value)
+			if !isReserved(key) && (!validValue || !httpguts.ValidHeaderFieldName(key) || key != strings.ToLower(key)) {
+				return false
+			}
+		}
+	}
+	return true
 }

@@ -1,6 +1,9 @@
 package logs
 
-import "bytes"
+import (
+	"bytes"
+	"sync/atomic"
+)
 
 // MaxLine is the longest line that is interpreted. A longer one is logged in pieces.
 const MaxLine = 1 << 20
@@ -11,8 +14,11 @@ const keepBuffer = 4 << 10
 // Lines splits what is written to it into lines, in bounded memory.
 type Lines struct {
 	// Line receives each line without its ending, and must not keep it.
-	Line    func(line []byte)
+	Line func(line []byte)
+	// Tail, if it is set, gets every line, even in a hurry.
+	Tail    *Tail
 	partial []byte
+	hurried atomic.Bool
 }
 
 // Write never fails.
@@ -40,8 +46,17 @@ func (l *Lines) Close() error {
 	return nil
 }
 
+// Hurry stops calling Line, which is taking too long. It may be called during a Write.
+func (l *Lines) Hurry() { l.hurried.Store(true) }
+
 func (l *Lines) emit() {
-	l.Line(bytes.TrimSuffix(l.partial, []byte{'\r'}))
+	line := bytes.TrimSuffix(l.partial, []byte{'\r'})
+	if l.Tail != nil {
+		l.Tail.Add(line)
+	}
+	if !l.hurried.Load() {
+		l.Line(line)
+	}
 	l.partial = l.partial[:0]
 	if cap(l.partial) > keepBuffer {
 		l.partial = nil

@@ -11,7 +11,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"syscall"
 )
 
 // ErrChecksum means that an executable is not the one that was pinned.
@@ -51,7 +50,7 @@ func explain(path string, err error) error {
 		return fmt.Errorf("%s is a directory; give the path of the executable: %w", path, err)
 	case errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("the file is not executable; run chmod +x on it, or check that its file system is not mounted noexec: %w", err)
-	case errors.Is(err, syscall.ENOEXEC):
+	case isWrongFormat(err):
 		return fmt.Errorf("the file is not a program for %s/%s; build it for this system and architecture: %w", runtime.GOOS, runtime.GOARCH, err)
 	case errors.Is(err, fs.ErrNotExist):
 		return fmt.Errorf("the file exists, but its interpreter, its dynamic loader or the working directory does not: %w", err)

@@ -9,7 +9,7 @@ import (
 )
 
 // Bounds on reading after the child has ended. They matter only when a
-// descendant has escaped the kill and still holds a pipe.
+// descendant has escaped the kill and still holds a pipe, or the host's logger is slow.
 const (
 	drainQuiet = 10 * time.Millisecond
 	drainReads = 64
@@ -18,16 +18,24 @@ const (
 
 var streamNames = [2]string{"stdout", "stderr"}
 
+// Sink takes one of a child's streams. It must accept every write, and is closed after the last.
+type Sink interface {
+	io.WriteCloser
+	// Hurry asks it to skip whatever is slow, since the child has ended and others are waiting.
+	Hurry()
+}
+
 // Output copies a child's two streams.
 type Output struct {
 	readers [2]*os.File
+	sinks   [2]Sink
 	copied  [2]chan struct{}
 	once    sync.Once
 }
 
-func copyOutput(readers [2]*os.File, stdout, stderr io.WriteCloser) *Output {
-	o := &Output{readers: readers}
-	for i, w := range []io.WriteCloser{stdout, stderr} {
+func copyOutput(readers [2]*os.File, stdout, stderr Sink) *Output {
+	o := &Output{readers: readers, sinks: [2]Sink{stdout, stderr}}
+	for i, w := range o.sinks {
 		o.copied[i] = make(chan struct{})
 		go func() {
 			defer close(o.copied[i])
@@ -74,13 +82,24 @@ func (o *Output) Close() {
 		for _, r := range o.readers {
 			_ = r.SetReadDeadline(time.Now()) // Windows has none, but its job leaves no writer.
 		}
-		deadline := time.Now().Add(drainLimit)
-		for _, copied := range o.copied {
-			select {
-			case <-copied:
-			case <-time.After(time.Until(deadline)):
+		if !o.await(drainLimit) {
+			for _, sink := range o.sinks {
+				sink.Hurry()
 			}
+			o.await(drainLimit / 2)
 		}
 		closeAll(o.readers[:]...)
 	})
+}
+
+func (o *Output) await(limit time.Duration) bool {
+	timeout := time.After(limit)
+	for _, copied := range o.copied {
+		select {
+		case <-copied:
+		case <-timeout:
+			return false
+		}
+	}
+	return true
 }

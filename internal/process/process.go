@@ -24,9 +24,8 @@ type Config struct {
 	// Outlive lets the child go on after the host ends.
 	Outlive bool
 	// StateDir is a private directory that lasts as long as the child.
-	StateDir string
-	// Stdout and Stderr must accept every write. They are closed after the last one.
-	Stdout, Stderr io.WriteCloser
+	StateDir       string
+	Stdout, Stderr Sink
 }
 
 // Exit is how a child ended.
@@ -111,11 +110,9 @@ func (p *Process) tryStart(config Config) error {
 func (p *Process) wait() {
 	// The pipes are ours, so this does not wait for a grandchild that holds them.
 	_ = p.cmd.Wait() // The state says it all.
-	p.exit = Exit{Code: p.cmd.ProcessState.ExitCode()}
+	p.exit = Exit{Code: -1}
 	if state := p.cmd.ProcessState; state != nil {
-		if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-			p.exit.Signal = status.Signal()
-		}
+		p.exit = exitOf(state)
 	}
 	p.mu.Lock()
 	p.tree.kill()

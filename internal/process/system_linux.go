@@ -78,7 +78,7 @@ func openPipe(path string) (*os.File, error) {
 }
 
 // Reopen resumes reading the output of a child that outlived its host. It returns nil if it cannot.
-func Reopen(stateDir string, stdout, stderr io.WriteCloser) *Output {
+func Reopen(stateDir string, stdout, stderr Sink) *Output {
 	var readers [2]*os.File
 	for i, name := range streamNames {
 		path := filepath.Join(stateDir, name)

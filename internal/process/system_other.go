@@ -3,7 +3,6 @@
 package process
 
 import (
-	"io"
 	"os"
 	"os/exec"
 	"syscall"
@@ -25,4 +24,4 @@ func pin(cmd *exec.Cmd, digest []byte) error {
 func outputPipe(Config, string) (r, w *os.File, err error) { return os.Pipe() }
 
 // Reopen returns nil: only on Linux can a later host read a child's output.
-func Reopen(string, io.WriteCloser, io.WriteCloser) *Output { return nil }
+func Reopen(string, Sink, Sink) *Output { return nil }

@@ -15,7 +15,8 @@ import (
 // guardScript waits for the end of its input, which is the lifeline.
 const guardScript = `read -r _; kill -s TERM -- "-$1" && sleep 1; kill -s KILL -- "-$1"; [ -z "$2" ] || rm -rf -- "$2"`
 
-// tree is a process group. Having its own also keeps a terminal's Ctrl-C from the child.
+// tree is a process group, in a session of its own. That keeps a terminal's Ctrl-C from
+// the child, and makes a prompt on /dev/tty fail where a background group would be stopped.
 type tree struct {
 	group int
 	// lifeline is the write end of a pipe, held only so that the host's death closes it.
@@ -24,7 +25,7 @@ type tree struct {
 }
 
 func (t *tree) start(cmd *exec.Cmd, outlive bool) error {
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: outlive, Setpgid: !outlive}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if !outlive {
 		stopWithParent(cmd.SysProcAttr)
 		r, w, err := os.Pipe()

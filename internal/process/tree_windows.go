@@ -86,9 +86,14 @@ func (t *tree) adopt() error {
 }
 
 // These fail only if the processes are already gone.
-func (t *tree) kill()      { _ = windows.TerminateJobObject(t.job, 1) }
-func (t *tree) interrupt() { _ = windows.GenerateConsoleCtrlEvent(windows.CTRL_BREAK_EVENT, t.pid) }
-func (t *tree) release()   { _ = windows.CloseHandle(t.job) }
+func (t *tree) kill()    { _ = windows.TerminateJobObject(t.job, 1) }
+func (t *tree) release() { _ = windows.CloseHandle(t.job) }
+
+func (t *tree) interrupt() {
+	if windows.GenerateConsoleCtrlEvent(windows.CTRL_BREAK_EVENT, t.pid) != nil {
+		_ = windows.TerminateJobObject(t.job, interruptedExit) // A host with no console cannot ask.
+	}
+}
 
 // guard has nothing to add to the job.
 func (*tree) guard(string) {}

@@ -133,5 +133,6 @@ func Listening(network, address string) bool {
 	if err == nil {
 		_ = conn.Close() // Nothing was sent.
 	}
-	return !errors.Is(err, syscall.ECONNREFUSED) && !errors.Is(err, os.ErrNotExist)
+	const refusedOnWindows = syscall.Errno(10061)
+	return !errors.Is(err, syscall.ECONNREFUSED) && !errors.Is(err, refusedOnWindows) && !errors.Is(err, os.ErrNotExist)
 }

@@ -38,6 +38,9 @@ const (
 // HandleKey is the metadata key that sends a call to a shared service.
 const HandleKey = "goplugin-handle"
 
+// NestedKey is the metadata key of a call that the host makes while serving one of the plugin's.
+const NestedKey = "goplugin-nested"
+
 // IsInternal reports whether a method belongs to the protocol and not to the application.
 func IsInternal(method string) bool {
 	switch method {

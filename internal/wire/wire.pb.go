@@ -39,7 +39,11 @@ type Hello struct {
 	// From the plugin: the direct lane's frame versions that it can serve.
 	LaneVersions []uint32 `protobuf:"varint,7,rep,packed,name=lane_versions,json=laneVersions,proto3" json:"lane_versions,omitempty"`
 	// From the plugin: the host must call Start before anything else.
-	NeedsStart    bool `protobuf:"varint,8,opt,name=needs_start,json=needsStart,proto3" json:"needs_start,omitempty"`
+	NeedsStart bool `protobuf:"varint,8,opt,name=needs_start,json=needsStart,proto3" json:"needs_start,omitempty"`
+	// This side's limit on one message, in bytes.
+	MaxMessageSize uint64 `protobuf:"varint,9,opt,name=max_message_size,json=maxMessageSize,proto3" json:"max_message_size,omitempty"`
+	// From the host: the nanoseconds between its Shutdown and its kill.
+	ExitWait      int64 `protobuf:"varint,10,opt,name=exit_wait,json=exitWait,proto3" json:"exit_wait,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -128,6 +132,20 @@ func (x *Hello) GetNeedsStart() bool {
 		return x.NeedsStart
 	}
 	return false
+}
+
+func (x *Hello) GetMaxMessageSize() uint64 {
+	if x != nil {
+		return x.MaxMessageSize
+	}
+	return 0
+}
+
+func (x *Hello) GetExitWait() int64 {
+	if x != nil {
+		return x.ExitWait
+	}
+	return 0
 }
 
 // Service is a service with the methods that its server was built with.
@@ -943,7 +961,7 @@ var File_goplugin_wire_v1_wire_proto protoreflect.FileDescriptor
 
 const file_goplugin_wire_v1_wire_proto_rawDesc = "" +
 	"\n" +
-	"\x1bgoplugin/wire/v1/wire.proto\x12\x10goplugin.wire.v1\"\xa6\x02\n" +
+	"\x1bgoplugin/wire/v1/wire.proto\x12\x10goplugin.wire.v1\"\xed\x02\n" +
 	"\x05Hello\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x125\n" +
@@ -953,7 +971,10 @@ const file_goplugin_wire_v1_wire_proto_rawDesc = "" +
 	"\aaddress\x18\x06 \x01(\v2\x19.goplugin.wire.v1.AddressR\aaddress\x12#\n" +
 	"\rlane_versions\x18\a \x03(\rR\flaneVersions\x12\x1f\n" +
 	"\vneeds_start\x18\b \x01(\bR\n" +
-	"needsStart\"7\n" +
+	"needsStart\x12(\n" +
+	"\x10max_message_size\x18\t \x01(\x04R\x0emaxMessageSize\x12\x1b\n" +
+	"\texit_wait\x18\n" +
+	" \x01(\x03R\bexitWait\"7\n" +
 	"\aService\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\amethods\x18\x02 \x03(\tR\amethods\"=\n" +
