@@ -104,7 +104,8 @@ func (m assembly) generate(t *testing.T, input string, generators ...generator) 
 	t.Helper()
 	template, err := json.Marshal(map[string]any{"version": "v2", "plugins": generators})
 	harness.Must(t, err)
-	testtool.Run(t, string(m), testtool.Buf(t), "generate", "--template", string(template), input)
+	// Without --config, buf would use any buf.yaml above the input.
+	testtool.Run(t, string(m), testtool.Buf(t), "generate", "--config", `{"version":"v2"}`, "--template", string(template), input)
 }
 
 // test checks the module's code, and runs each of its tests as a subtest.
