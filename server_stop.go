@@ -99,7 +99,7 @@ func (s *server) timeToExit() time.Duration {
 }
 
 func (s *server) runShutdownHooks(ctx context.Context) error {
-	if !s.started.Load() || s.sys.killed.Err() != nil {
+	if !s.started.Load() || isClosed(s.sys.killed.Done()) {
 		return nil
 	}
 	var errs []error
