@@ -90,7 +90,10 @@ func (s Server) serveLane(ctx, stop context.Context, conn net.Conn, id uint64) {
 		}
 		result, response := s.run(ctx, frames, call, request)
 		request.Free()
-		err = frames.write(result, response)
+		// As in gRPC, a call that the lane's end cancelled gets no answer. The caller would take one for the handler's own.
+		if err = ctx.Err(); err == nil {
+			err = frames.write(result, response)
+		}
 		response.Free()
 		if err != nil {
 			return
