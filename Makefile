@@ -35,14 +35,14 @@ soak: ## Load a plugin with 64 callers through 200 kills and 20 reloads
 	go test -race -count=1 -run '^TestSoak$$' -v . -soak
 
 fuzz: ## Fuzz the handshake, log and frame parsers, for FUZZTIME each
-	go test -run '^$$' -fuzz '^FuzzParse$$' -fuzztime $(FUZZTIME) ./internal/handshake
-	go test -run '^$$' -fuzz '^FuzzParse$$' -fuzztime $(FUZZTIME) ./internal/logs
-	go test -run '^$$' -fuzz '^FuzzLines$$' -fuzztime $(FUZZTIME) ./internal/logs
-	go test -run '^$$' -fuzz '^FuzzFrame$$' -fuzztime $(FUZZTIME) ./internal/lane
+	go test -run '^$$' -fuzz '^FuzzParse$$' -fuzztime $(FUZZTIME) ./internal/runtime/handshake
+	go test -run '^$$' -fuzz '^FuzzParse$$' -fuzztime $(FUZZTIME) ./internal/runtime/logs
+	go test -run '^$$' -fuzz '^FuzzLines$$' -fuzztime $(FUZZTIME) ./internal/runtime/logs
+	go test -run '^$$' -fuzz '^FuzzFrame$$' -fuzztime $(FUZZTIME) ./internal/runtime/lane
 
 bench: ## Measure the runtime beside go-plugin, and the generator beside protoc-gen-go-grpc
 	cd interop && go run ./bench
-	go test -run '^$$' -bench Generator -benchtime 5x ./internal/gen
+	go test -run '^$$' -bench Generator -benchtime 5x ./internal/generator
 
 generate: ## Regenerate the committed Go code from the .proto files
 	@echo "==> Preparing buf (the first run downloads and builds it, which takes a few minutes)"
@@ -77,7 +77,7 @@ vet: ## Build and vet for Linux, macOS and Windows
 	cd interop && go build ./... && go vet ./...
 
 dist: ## Build the release archives and the module's zip in dist/
-	go run ./internal/dist -out dist
+	go run ./internal/tooling/dist -out dist
 
 clean: ## Remove what the other targets have built
 	rm -rf bin dist

@@ -10,10 +10,10 @@ import (
 
 	"google.golang.org/grpc/connectivity"
 
-	"github.com/goplugin/goplugin/internal/attach"
-	"github.com/goplugin/goplugin/internal/handshake"
-	"github.com/goplugin/goplugin/internal/process"
-	"github.com/goplugin/goplugin/internal/transport"
+	"github.com/goplugin/goplugin/internal/runtime/attach"
+	"github.com/goplugin/goplugin/internal/runtime/handshake"
+	"github.com/goplugin/goplugin/internal/runtime/process"
+	"github.com/goplugin/goplugin/internal/runtime/transport"
 )
 
 // WithAttachFromEnv lets the environment name a running plugin to use in place of

@@ -9,7 +9,7 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/goplugin/goplugin/internal/handshake"
+	"github.com/goplugin/goplugin/internal/runtime/handshake"
 )
 
 // offerWait is how long hashicorp/go-plugin waits for an offer, too.

@@ -3,7 +3,7 @@ package goplugin
 import (
 	"slices"
 
-	"github.com/goplugin/goplugin/internal/wire"
+	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
 // Capabilities is what the other side said about itself at the start.

@@ -9,8 +9,8 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	"github.com/goplugin/goplugin/internal/transport"
-	"github.com/goplugin/goplugin/internal/wire"
+	"github.com/goplugin/goplugin/internal/runtime/transport"
+	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
 // dispatcher runs the calls that the other side makes, whether gRPC or a lane brought them.

@@ -5,9 +5,9 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/goplugin/goplugin/internal/broker"
-	"github.com/goplugin/goplugin/internal/transport"
-	"github.com/goplugin/goplugin/internal/wire"
+	"github.com/goplugin/goplugin/internal/runtime/broker"
+	"github.com/goplugin/goplugin/internal/runtime/transport"
+	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
 // endpoint is the part of a host or a plugin that outlasts any one process on the other side.

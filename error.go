@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/goplugin/goplugin/internal/logs"
+	"github.com/goplugin/goplugin/internal/runtime/logs"
 )
 
 var (

@@ -1,6 +1,6 @@
 package goplugin
 
-import "github.com/goplugin/goplugin/internal/lane"
+import "github.com/goplugin/goplugin/internal/runtime/lane"
 
 // Lanes returns the lanes to a peer's latest process, or nil.
 func Lanes(peer Peer) *lane.Pool { return peer.connection().route.latest().lanes.Load() }

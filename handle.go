@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/goplugin/goplugin/gopluginpb"
-	"github.com/goplugin/goplugin/internal/wire"
+	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
 // Lease is the sharing side's hold on something that it has shared. It ends when

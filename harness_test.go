@@ -21,7 +21,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/goplugin/goplugin"
-	"github.com/goplugin/goplugin/internal/lane"
+	"github.com/goplugin/goplugin/internal/runtime/lane"
 	"github.com/goplugin/goplugin/internal/testplugin/probev1/probev1plugin"
 )
 

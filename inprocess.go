@@ -8,9 +8,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/goplugin/goplugin/internal/inproc"
-	"github.com/goplugin/goplugin/internal/mtls"
-	"github.com/goplugin/goplugin/internal/process"
+	"github.com/goplugin/goplugin/internal/runtime/inproc"
+	"github.com/goplugin/goplugin/internal/runtime/mtls"
+	"github.com/goplugin/goplugin/internal/runtime/process"
 )
 
 // inProcessChild is a plugin on a goroutine, for goplugintest. All but the process is real.

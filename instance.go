@@ -15,11 +15,11 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/emptypb"
 
-	"github.com/goplugin/goplugin/internal/attach"
-	"github.com/goplugin/goplugin/internal/logs"
-	"github.com/goplugin/goplugin/internal/mtls"
-	"github.com/goplugin/goplugin/internal/process"
-	"github.com/goplugin/goplugin/internal/wire"
+	"github.com/goplugin/goplugin/internal/runtime/attach"
+	"github.com/goplugin/goplugin/internal/runtime/logs"
+	"github.com/goplugin/goplugin/internal/runtime/mtls"
+	"github.com/goplugin/goplugin/internal/runtime/process"
+	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
 const (

@@ -13,11 +13,11 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/emptypb"
 
-	"github.com/goplugin/goplugin/internal/lane"
-	"github.com/goplugin/goplugin/internal/logs"
-	"github.com/goplugin/goplugin/internal/mtls"
-	"github.com/goplugin/goplugin/internal/transport"
-	"github.com/goplugin/goplugin/internal/wire"
+	"github.com/goplugin/goplugin/internal/runtime/lane"
+	"github.com/goplugin/goplugin/internal/runtime/logs"
+	"github.com/goplugin/goplugin/internal/runtime/mtls"
+	"github.com/goplugin/goplugin/internal/runtime/transport"
+	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
 // secure turns mutual TLS on. It must come before listen.

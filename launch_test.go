@@ -21,7 +21,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/goplugin/goplugin"
-	"github.com/goplugin/goplugin/internal/mtls"
+	"github.com/goplugin/goplugin/internal/runtime/mtls"
 	"github.com/goplugin/goplugin/internal/testplugin/probev1/probev1plugin"
 	"github.com/goplugin/goplugin/internal/testplugin/probev2/probev2plugin"
 )

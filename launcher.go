@@ -8,7 +8,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/goplugin/goplugin/internal/inproc"
+	"github.com/goplugin/goplugin/internal/runtime/inproc"
 )
 
 // launcher starts the processes of one plugin.

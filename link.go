@@ -13,11 +13,11 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/goplugin/goplugin/internal/broker"
-	"github.com/goplugin/goplugin/internal/handshake"
-	"github.com/goplugin/goplugin/internal/lane"
-	"github.com/goplugin/goplugin/internal/transport"
-	"github.com/goplugin/goplugin/internal/wire"
+	"github.com/goplugin/goplugin/internal/runtime/broker"
+	"github.com/goplugin/goplugin/internal/runtime/handshake"
+	"github.com/goplugin/goplugin/internal/runtime/lane"
+	"github.com/goplugin/goplugin/internal/runtime/transport"
+	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
 // link is the connection with one process on the other side.

@@ -30,7 +30,18 @@ import (
 // modeVariable turns the test binary into a plugin, or a host. Its value is a list of traits.
 const modeVariable = "PROBE_MODE"
 
+// A test file adds the behaviour that its tests need to these tables, from its init function.
+var (
+	// programs are the modes in which the test binary is something other than the probe plugin.
+	programs = map[string]func(){}
+	// moreTraits are run by a plugin that has the trait, before it serves.
+	moreTraits = map[string]func(*probe) []goplugin.ServeOption{}
+	// moreOps answer the requests that have the op.
+	moreOps = map[string]func(*probe, context.Context, *message) (*message, error){}
+)
+
 func init() {
+	programs["host"] = func() { hostMain(os.Args[1], os.Args[2]) }
 	if os.Getenv(modeVariable) == "panic-in-init" {
 		panic("broken configuration")
 	}
@@ -43,8 +54,8 @@ func TestMain(m *testing.M) {
 		// Otherwise each race-built child sleeps for a second as it exits. A race must fail its test.
 		must(os.Setenv("GORACE", "atexit_sleep_ms=0 halt_on_error=1"))
 		os.Exit(m.Run())
-	case mode == "host":
-		hostMain(os.Args[1], os.Args[2])
+	case programs[mode] != nil:
+		programs[mode]()
 	default:
 		pluginMain(strings.Split(mode, ","))
 	}
@@ -85,6 +96,9 @@ func pluginMain(traits []string) {
 
 func traitOptions(trait string, impl *probe) []goplugin.ServeOption {
 	one := func(opts ...goplugin.ServeOption) []goplugin.ServeOption { return opts }
+	if options := moreTraits[trait]; options != nil {
+		return options(impl)
+	}
 	switch trait {
 	case "banner":
 		fmt.Print("Welcome!\r\n\n\nno newline after this")

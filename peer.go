@@ -13,7 +13,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/descriptorpb"
 
-	"github.com/goplugin/goplugin/internal/wire"
+	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
 // Peer is the other side: a *[Plugin] to a host, and what [Host] returns to a plugin.

@@ -67,6 +67,9 @@ func (p *probe) Repeatable(ctx context.Context, req *message) (*message, error) 
 func (p *probe) Timed(ctx context.Context, req *message) (*message, error) { return p.Do(ctx, req) }
 
 func (p *probe) Do(ctx context.Context, req *message) (*message, error) {
+	if op := moreOps[req.GetOp()]; op != nil {
+		return op(p, ctx, req)
+	}
 	switch req.GetOp() {
 	case "", "warm":
 		return req, nil

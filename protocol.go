@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/goplugin/goplugin/internal/handshake"
+	"github.com/goplugin/goplugin/internal/runtime/handshake"
 )
 
 // Protocol is what a host and a plugin must agree on before any call: a family,

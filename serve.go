@@ -14,10 +14,10 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/goplugin/goplugin/internal/handshake"
-	"github.com/goplugin/goplugin/internal/logs"
-	"github.com/goplugin/goplugin/internal/mtls"
-	"github.com/goplugin/goplugin/internal/process"
+	"github.com/goplugin/goplugin/internal/runtime/handshake"
+	"github.com/goplugin/goplugin/internal/runtime/logs"
+	"github.com/goplugin/goplugin/internal/runtime/mtls"
+	"github.com/goplugin/goplugin/internal/runtime/process"
 )
 
 // Serve runs this process as a plugin. Pass it at least one [Binding]:

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/goplugin/goplugin/internal/handshake"
+	"github.com/goplugin/goplugin/internal/runtime/handshake"
 )
 
 // servePlan is what a plugin decides from its environment, before it listens.

@@ -10,10 +10,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/goplugin/goplugin/internal/attach"
-	"github.com/goplugin/goplugin/internal/handshake"
-	"github.com/goplugin/goplugin/internal/mtls"
-	"github.com/goplugin/goplugin/internal/transport"
+	"github.com/goplugin/goplugin/internal/runtime/attach"
+	"github.com/goplugin/goplugin/internal/runtime/handshake"
+	"github.com/goplugin/goplugin/internal/runtime/mtls"
+	"github.com/goplugin/goplugin/internal/runtime/transport"
 )
 
 // listen opens the plugin's socket, and returns the text for stdout that leads a host there.

@@ -17,7 +17,7 @@ import (
 	"testing"
 
 	"github.com/goplugin/goplugin"
-	"github.com/goplugin/goplugin/internal/lane"
+	"github.com/goplugin/goplugin/internal/runtime/lane"
 	"github.com/goplugin/goplugin/internal/testplugin/probev1/probev1plugin"
 )
 

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/goplugin/goplugin/internal/attach"
-	"github.com/goplugin/goplugin/internal/handshake"
-	"github.com/goplugin/goplugin/internal/mtls"
-	"github.com/goplugin/goplugin/internal/process"
+	"github.com/goplugin/goplugin/internal/runtime/attach"
+	"github.com/goplugin/goplugin/internal/runtime/handshake"
+	"github.com/goplugin/goplugin/internal/runtime/mtls"
+	"github.com/goplugin/goplugin/internal/runtime/process"
 )
 
 // run starts the instance's command and reads its handshake.

@@ -16,7 +16,7 @@ import (
 	"testing"
 
 	"github.com/goplugin/goplugin"
-	"github.com/goplugin/goplugin/internal/mtls"
+	"github.com/goplugin/goplugin/internal/runtime/mtls"
 	"github.com/goplugin/goplugin/internal/testplugin/probev1/probev1plugin"
 )
 

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/goplugin/goplugin"
-	"github.com/goplugin/goplugin/internal/inproc"
+	"github.com/goplugin/goplugin/internal/runtime/inproc"
 )
 
 // Program is a plugin that [Launch] can start, any number of times.

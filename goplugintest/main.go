@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/goplugin/goplugin/internal/handshake"
+	"github.com/goplugin/goplugin/internal/runtime/handshake"
 )
 
 // registered is set by Main before any test runs.

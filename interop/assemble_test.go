@@ -19,7 +19,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/descriptorpb"
 
-	"github.com/goplugin/goplugin/internal/testtool"
+	"github.com/goplugin/goplugin/internal/tooling/testtool"
 	"github.com/goplugin/goplugin/interop/internal/harness"
 )
 

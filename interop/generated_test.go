@@ -3,7 +3,7 @@ package interop_test
 import (
 	"testing"
 
-	"github.com/goplugin/goplugin/internal/testtool"
+	"github.com/goplugin/goplugin/internal/tooling/testtool"
 )
 
 func TestGeneratedCodeIsFresh(t *testing.T) {

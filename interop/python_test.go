@@ -16,9 +16,9 @@ import (
 	"github.com/goplugin/goplugin"
 	greetv1 "github.com/goplugin/goplugin/examples/gen/greet/v1"
 	"github.com/goplugin/goplugin/examples/gen/greet/v1/greetv1plugin"
-	"github.com/goplugin/goplugin/internal/attach"
-	"github.com/goplugin/goplugin/internal/mtls"
-	"github.com/goplugin/goplugin/internal/testtool"
+	"github.com/goplugin/goplugin/internal/runtime/attach"
+	"github.com/goplugin/goplugin/internal/runtime/mtls"
+	"github.com/goplugin/goplugin/internal/tooling/testtool"
 	"github.com/goplugin/goplugin/interop/internal/harness"
 )
 

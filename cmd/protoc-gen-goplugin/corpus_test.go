@@ -14,7 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/descriptorpb"
 
-	"github.com/goplugin/goplugin/internal/testtool"
+	"github.com/goplugin/goplugin/internal/tooling/testtool"
 )
 
 const corpusModule = "example.com/corpus"

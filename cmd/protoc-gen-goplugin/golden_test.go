@@ -6,12 +6,12 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/goplugin/goplugin/internal/testtool"
+	"github.com/goplugin/goplugin/internal/tooling/testtool"
 )
 
 var update = flag.Bool("update", false, "rewrite the Go files in testdata/golden")
 
-// TestGolden locks the generator's output. Package internal/gen/golden runs it.
+// TestGolden locks the generator's output. Package internal/generator/golden runs it.
 func TestGolden(t *testing.T) {
 	t.Parallel()
 	const goldenPackage = ourModule + "/testdata/golden"

@@ -15,7 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/pluginpb"
 
-	"github.com/goplugin/goplugin/internal/gen"
+	"github.com/goplugin/goplugin/internal/generator"
 	protofiles "github.com/goplugin/goplugin/proto"
 )
 
@@ -47,7 +47,7 @@ func main() {
 	err := flags.Parse(os.Args[1:])
 	switch {
 	case errors.Is(err, flag.ErrHelp):
-		fmt.Print(usage, gen.ParameterHelp())
+		fmt.Print(usage, generator.ParameterHelp())
 		return
 	case err != nil:
 		misused(err.Error())
@@ -69,7 +69,7 @@ func main() {
 }
 
 func misused(problem string) {
-	fmt.Fprintf(os.Stderr, "protoc-gen-goplugin: %s\n\n%s%s", problem, usage, gen.ParameterHelp())
+	fmt.Fprintf(os.Stderr, "protoc-gen-goplugin: %s\n\n%s%s", problem, usage, generator.ParameterHelp())
 	os.Exit(2)
 }
 
@@ -99,7 +99,7 @@ func generate() error {
 	if err := proto.Unmarshal(in, req); err != nil || len(in) == 0 {
 		misused("standard input is not a request from buf or protoc")
 	}
-	out, err := proto.Marshal(gen.Generate(req))
+	out, err := proto.Marshal(generator.Generate(req))
 	if err != nil {
 		return err
 	}

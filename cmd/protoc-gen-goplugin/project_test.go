@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/goplugin/goplugin/internal/testtool"
+	"github.com/goplugin/goplugin/internal/tooling/testtool"
 )
 
 const (

@@ -20,7 +20,7 @@ import (
 	"google.golang.org/protobuf/types/dynamicpb"
 
 	"github.com/goplugin/goplugin"
-	"github.com/goplugin/goplugin/internal/probe"
+	"github.com/goplugin/goplugin/internal/cli/probe"
 )
 
 type callFlags struct {

@@ -8,7 +8,7 @@ import (
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/goplugin/goplugin/internal/probe"
+	"github.com/goplugin/goplugin/internal/cli/probe"
 )
 
 // methodSearch looks for a method by the end of its name, one protocol version at a time.

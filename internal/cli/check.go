@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/goplugin/goplugin/internal/conform"
+	"github.com/goplugin/goplugin/internal/cli/conform"
 )
 
 func (a *app) checkCommand() *cobra.Command {

@@ -14,7 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/goplugin/goplugin/internal/logs"
+	"github.com/goplugin/goplugin/internal/runtime/logs"
 )
 
 // Scripts rely on these.

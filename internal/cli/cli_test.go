@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/goplugin/goplugin/internal/cli"
-	"github.com/goplugin/goplugin/internal/testtool"
+	"github.com/goplugin/goplugin/internal/tooling/testtool"
 )
 
 func TestUsageErrors(t *testing.T) {

@@ -26,7 +26,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/goplugin/goplugin/examples/gen/greet/v1/greetv1plugin"
-	"github.com/goplugin/goplugin/internal/wire"
+	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
 var terraformProvider = foreign{

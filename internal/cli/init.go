@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/goplugin/goplugin/internal/scaffold"
+	"github.com/goplugin/goplugin/internal/cli/scaffold"
 )
 
 func (a *app) initCommand() *cobra.Command {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/goplugin/goplugin/internal/probe"
+	"github.com/goplugin/goplugin/internal/cli/probe"
 )
 
 // inspection is the JSON of inspect. Its lists are empty, never null.

@@ -24,7 +24,7 @@ import (
 	"github.com/goplugin/goplugin/examples/gen/secrets/v1/secretsv1plugin"
 	"github.com/goplugin/goplugin/goplugintest"
 	"github.com/goplugin/goplugin/internal/cli"
-	"github.com/goplugin/goplugin/internal/probe"
+	"github.com/goplugin/goplugin/internal/cli/probe"
 	"github.com/goplugin/goplugin/internal/testplugin/probev1"
 	"github.com/goplugin/goplugin/internal/testplugin/probev1/probev1plugin"
 )

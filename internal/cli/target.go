@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/goplugin/goplugin"
-	"github.com/goplugin/goplugin/internal/probe"
-	"github.com/goplugin/goplugin/internal/wire"
+	"github.com/goplugin/goplugin/internal/cli/probe"
+	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
 // targetFlags say how to start a plugin.

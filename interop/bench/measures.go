@@ -14,7 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/goplugin/goplugin/internal/mtls"
+	"github.com/goplugin/goplugin/internal/runtime/mtls"
 	benchv1 "github.com/goplugin/goplugin/interop/bench/gen/bench/v1"
 )
 

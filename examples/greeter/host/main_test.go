@@ -5,7 +5,7 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/goplugin/goplugin/internal/testtool"
+	"github.com/goplugin/goplugin/internal/tooling/testtool"
 )
 
 func TestHostSurvivesTheCrash(t *testing.T) {

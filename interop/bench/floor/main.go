@@ -9,7 +9,7 @@ import (
 	"os"
 	"strconv"
 
-	"github.com/goplugin/goplugin/internal/mtls"
+	"github.com/goplugin/goplugin/internal/runtime/mtls"
 )
 
 func main() {

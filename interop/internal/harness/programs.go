@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/goplugin/goplugin/internal/testtool"
+	"github.com/goplugin/goplugin/internal/tooling/testtool"
 )
 
 // Self returns the test binary, which TestMain turns into a plugin or a host when asked.

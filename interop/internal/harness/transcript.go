@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/goplugin/goplugin/internal/logs"
+	"github.com/goplugin/goplugin/internal/runtime/logs"
 )
 
 // patience bounds each wait for an event. Only a failing test uses it up.

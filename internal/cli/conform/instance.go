@@ -1,0 +1,160 @@
+package conform
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"google.golang.org/grpc"
+
+	"github.com/goplugin/goplugin/internal/cli/probe"
+	"github.com/goplugin/goplugin/internal/runtime/handshake"
+	"github.com/goplugin/goplugin/internal/runtime/mtls"
+	"github.com/goplugin/goplugin/internal/runtime/transport"
+)
+
+// instance is a process that has printed a handshake.
+type instance struct {
+	*probe.Run
+	handshake.Line
+	// banner is the first line of stdout, if that was not the handshake.
+	banner *string
+	// conn is set once a call has been answered.
+	conn *grpc.ClientConn
+}
+
+// offer is what a host puts in a plugin's environment.
+type offer struct {
+	// cookie is left unset if it is empty.
+	cookie   string
+	versions []int
+	secure   bool
+}
+
+// malformedError means that a handshake was printed and is wrong.
+type malformedError struct{ error }
+
+func (c *checker) prepare() (release func(), err error) {
+	if c.host, err = mtls.NewIdentity(); err != nil {
+		return nil, err
+	}
+	engine := grpc.NewServer()
+	release = func() {
+		if c.main != nil {
+			if c.main.conn != nil {
+				_ = c.main.conn.Close() // It fails only if it is closed.
+			}
+			c.main.Stop()
+		}
+		engine.Stop()
+		for _, dir := range c.dirs {
+			_ = os.RemoveAll(dir) // It is a temporary directory.
+		}
+	}
+	if c.isPulumi() {
+		listener, err := transport.Place{}.Listen()
+		if err != nil {
+			release()
+			return nil, err
+		}
+		c.engine = listener.Addr().String()
+		go func() { _ = engine.Serve(listener) }() // It answers every call with Unimplemented.
+	}
+	return release, nil
+}
+
+// usual is what a correct host offers.
+func (c *checker) usual() offer {
+	return offer{cookie: c.family.Protocol.CookieValue, versions: c.family.Versions, secure: !c.Plaintext}
+}
+
+// actsAsOwnHost is true for a plugin that may need host services, and would refuse a foreign host.
+func (c *checker) actsAsOwnHost() bool { return c.Description != nil && c.family.Protocol.Preset == "" }
+
+func (c *checker) start(o offer) (*probe.Run, error) {
+	if c.isPulumi() {
+		return c.Start(nil, c.engine)
+	}
+	dir, err := transport.NewDir("")
+	if err != nil {
+		return nil, err
+	}
+	c.dirs = append(c.dirs, dir)
+	env := []string{
+		handshake.EnvVersions + "=" + handshake.FormatVersions(o.versions), handshake.EnvSocketDir + "=" + dir,
+		handshake.EnvMinPort + "=10000", handshake.EnvMaxPort + "=25000",
+	}
+	if o.cookie != "" {
+		env = append(env, c.family.Protocol.CookieKey+"="+o.cookie)
+	}
+	var certificate string
+	if o.secure {
+		certificate = mtls.EncodePEM(c.host.Certificate)
+		env = append(env, handshake.EnvClientCert+"="+certificate)
+	}
+	if c.actsAsOwnHost() {
+		env = append(env, handshake.EnvHost+"="+handshake.HostToken(certificate, ""))
+	}
+	return c.Start(env)
+}
+
+// launch starts a process and reads its handshake. On failure the process has ended,
+// and is returned if there was one.
+func (c *checker) launch(ctx context.Context, o offer) (*instance, error) {
+	run, err := c.start(o)
+	if err != nil {
+		return nil, err
+	}
+	i := &instance{Run: run}
+	if err := c.readHandshake(ctx, i); err != nil {
+		run.Stop()
+		return i, err
+	}
+	return i, nil
+}
+
+func (c *checker) readHandshake(ctx context.Context, i *instance) error {
+	parse := handshake.Parse
+	if c.isPulumi() {
+		parse = handshake.ParsePort
+	}
+	for {
+		text, err := i.Run.Line(ctx)
+		switch {
+		case errors.Is(err, probe.ErrExited):
+			return fmt.Errorf("%w with no handshake: %s", err, i.Ending())
+		case errors.Is(err, probe.ErrSilent):
+			return fmt.Errorf("%w for %v, with no handshake", err, c.Timeout)
+		case err != nil:
+			return err
+		}
+		switch i.Line, err = parse(text); {
+		case err == nil:
+			return nil
+		case !errors.Is(err, handshake.ErrNotHandshake):
+			return malformedError{err}
+		case i.banner == nil && (strings.TrimSpace(text) != "" || !c.actsAsOwnHost()):
+			i.banner = &text
+		}
+	}
+}
+
+// announce returns the handshake that the plugin answers an offer with.
+func (c *checker) announce(ctx context.Context, o offer) (handshake.Line, error) {
+	i, err := c.launch(ctx, o)
+	if err != nil {
+		return handshake.Line{}, err
+	}
+	i.Stop()
+	return i.Line, nil
+}
+
+// choose returns the version that the plugin picks from these.
+func (c *checker) choose(ctx context.Context, versions []int) (int, error) {
+	o := c.usual()
+	o.versions = versions
+	line, err := c.announce(ctx, o)
+	return line.Version, err
+}

@@ -1,0 +1,86 @@
+package probe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/goplugin/goplugin/internal/runtime/logs"
+	"github.com/goplugin/goplugin/internal/runtime/process"
+)
+
+// maxLines is how many lines of a run's stdout are kept. A handshake is among the first.
+const maxLines = 256
+
+var (
+	// ErrExited means that a run ended with nothing more on its stdout.
+	ErrExited = errors.New("it exited")
+	// ErrSilent means that a run printed nothing more in time.
+	ErrSilent = errors.New("it stayed silent")
+)
+
+// Run is a process of a target, with none of a host's protocol around it.
+type Run struct {
+	*process.Process
+	deadline time.Time
+	lines    chan string
+	stderr   logs.Tail
+}
+
+// Start runs the target with these additions to its environment and arguments.
+func (t Target) Start(env []string, args ...string) (*Run, error) {
+	path, err := process.Resolve(t.Path)
+	if err != nil {
+		return nil, err
+	}
+	r := &Run{deadline: time.Now().Add(t.Timeout), lines: make(chan string, maxLines)}
+	keep, seen := logs.Lines{}, 0
+	keep.Line = func(line []byte) {
+		if seen++; seen <= maxLines {
+			r.lines <- string(line)
+		}
+	}
+	r.Process, err = process.Start(process.Config{
+		Path: path, Args: slices.Concat(t.Args, args), Env: slices.Concat(process.Environ(false), t.Env, env),
+		Stdout: &keep, Stderr: &logs.Lines{Line: r.stderr.Add},
+	})
+	if err != nil {
+		return nil, fmt.Errorf("cannot run %s: %w", t.Path, err)
+	}
+	return r, nil
+}
+
+// Line returns the next line of stdout, within the target's timeout from the start.
+func (r *Run) Line(ctx context.Context) (string, error) {
+	select {
+	case line := <-r.lines:
+		return line, nil
+	case <-r.Done():
+		if len(r.lines) > 0 {
+			return <-r.lines, nil
+		}
+		return "", ErrExited
+	case <-time.After(time.Until(r.deadline)):
+		return "", ErrSilent
+	case <-ctx.Done():
+		return "", ctx.Err()
+	}
+}
+
+// Stop kills the process, if it still runs, and waits for it.
+func (r *Run) Stop() {
+	r.Kill()
+	<-r.Done()
+}
+
+// Ending says how the process ended, and quotes its last words. It is valid after Done.
+func (r *Run) Ending() string {
+	ending := fmt.Sprintf("exit status %d", r.Exit().Code)
+	if signal := r.Exit().Signal; signal != nil {
+		ending = "signal: " + signal.String()
+	}
+	return strings.Join(append([]string{ending}, logs.Excerpt(r.stderr.String())...), "\n\t")
+}

@@ -1,0 +1,188 @@
+package generator
+
+import (
+	"errors"
+	"fmt"
+	"go/token"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+
+	"golang.org/x/mod/module"
+	"google.golang.org/protobuf/compiler/protogen"
+)
+
+// params are the generator's parameters. protogen reads the standard ones too,
+// but keeps their values to itself.
+type params struct {
+	sourceRelative   bool
+	module           string
+	annotateCode     bool
+	packageSuffix    string
+	outPackage       protogen.GoImportPath
+	outPackageName   string // optional
+	handshake        handshake
+	preset           preset
+	hashicorpAdapter bool
+}
+
+// A parameter is one name=value pair that the generator accepts.
+type parameter struct {
+	name, value, help string
+	prefix            bool                            // a .proto's path follows the name
+	set               func(p *params, v string) error // nil if only protogen needs it
+}
+
+var parameters = []parameter{
+	{name: "paths", value: "import|source_relative", help: "place files by Go import path (default) or by .proto path", set: (*params).setPaths},
+	{name: "module", value: "PREFIX", help: "remove this module path from the output paths", set: func(p *params, v string) error {
+		p.module = v
+		return nil
+	}},
+	{name: "M", prefix: true, value: "IMPORT_PATH", help: "override the go_package of a .proto file"},
+	{name: "annotate_code", help: "also write .meta files for code indexers", set: func(p *params, v string) error {
+		return setSwitch(&p.annotateCode, v)
+	}},
+	{name: "default_api_level", value: "LEVEL", help: "accepted as by protoc-gen-go; the output suits every level"},
+	{name: "apilevelM", prefix: true, value: "LEVEL", help: "the same, for one .proto file"},
+	{name: "package_suffix", value: "SUFFIX", help: `name the output package (default "plugin"); empty for the message package`, set: (*params).setPackageSuffix},
+	{name: "out_package", value: "IMPORT_PATH[;NAME]", help: "generate into this Go package", set: (*params).setOutPackage},
+	{name: "cookie_key", value: "NAME", help: "the cookie's environment variable (default " + defaultCookieKey + ")", set: func(p *params, v string) error {
+		p.handshake.cookieKey = &v
+		return checkCookieKey(v)
+	}},
+	{name: "cookie_value", value: "TEXT", help: "the cookie (default: the proto package without its version)", set: func(p *params, v string) error {
+		p.handshake.cookieValue = &v
+		return checkCookieValue(v)
+	}},
+	{name: "protocol_version", value: "N", help: "the version to negotiate (default: the proto package's, or 1)", set: (*params).setProtocolVersion},
+	{name: "preset", value: "terraform|pulumi", help: "use that program's handshake", set: (*params).setPreset},
+	{name: "hashicorp_adapter", help: "also generate a GRPCPlugin for hashicorp/go-plugin", set: func(p *params, v string) error {
+		return setSwitch(&p.hashicorpAdapter, v)
+	}},
+}
+
+// ParameterHelp lists the parameters, one to an indented line.
+func ParameterHelp() string {
+	var help strings.Builder
+	table := tabwriter.NewWriter(&help, 0, 0, 2, ' ', 0)
+	for _, p := range parameters {
+		form := p.name
+		if p.prefix {
+			form += "<file>"
+		}
+		if p.value != "" {
+			form += "=" + p.value
+		}
+		_, _ = fmt.Fprintf(table, "  %s\t%s\n", form, p.help) // A Builder cannot fail.
+	}
+	_ = table.Flush()
+	return help.String()
+}
+
+func parseParams(text string) (*params, error) {
+	p := &params{packageSuffix: "plugin"}
+	given := make(map[string]bool)
+	for pair := range strings.SplitSeq(text, ",") {
+		if pair == "" {
+			continue
+		}
+		name, value, _ := strings.Cut(pair, "=")
+		i := slices.IndexFunc(parameters, func(p parameter) bool {
+			return name == p.name || p.prefix && strings.HasPrefix(name, p.name)
+		})
+		if i < 0 {
+			return nil, fmt.Errorf("unknown parameter %q; the valid ones are:\n%s", name, strings.TrimSuffix(ParameterHelp(), "\n"))
+		}
+		given[name] = true
+		if set := parameters[i].set; set != nil {
+			if err := set(p, value); err != nil {
+				return nil, fmt.Errorf("parameter %s=%q: %w", name, value, err)
+			}
+		}
+	}
+	if given["out_package"] && given["package_suffix"] {
+		return nil, errors.New("parameters out_package and package_suffix both name the output package: remove one")
+	}
+	if p.preset == presetPulumi {
+		for _, name := range []string{"cookie_key", "cookie_value", "protocol_version"} {
+			if given[name] {
+				return nil, fmt.Errorf("parameter %s: %w", name, errPulumiHandshake)
+			}
+		}
+		if p.hashicorpAdapter {
+			return nil, errors.New("parameter hashicorp_adapter: hashicorp/go-plugin cannot speak the protocol of preset=pulumi: remove one")
+		}
+	}
+	return p, nil
+}
+
+func setSwitch(target *bool, value string) error {
+	if value != "" && value != "true" && value != "false" {
+		return errors.New(`use "true", "false" or no value`)
+	}
+	*target = value != "false"
+	return nil
+}
+
+func (p *params) setPaths(value string) error {
+	if value != "import" && value != "source_relative" {
+		return errors.New(`use "import" or "source_relative"`)
+	}
+	p.sourceRelative = value == "source_relative"
+	return nil
+}
+
+var suffixPattern = regexp.MustCompile(`^\w*$`)
+
+func (p *params) setPackageSuffix(value string) error {
+	if !suffixPattern.MatchString(value) {
+		return errors.New("it ends a Go package name, so use only ASCII letters, digits and underscores")
+	}
+	p.packageSuffix = value
+	return nil
+}
+
+func (p *params) setOutPackage(value string) error {
+	importPath, name, named := strings.Cut(value, ";")
+	if err := module.CheckImportPath(importPath); err != nil {
+		return fmt.Errorf("use a full Go import path such as example.com/app/storeplugin: %w", err)
+	}
+	if named && (!token.IsIdentifier(name) || name == "_") {
+		return errors.New("put a Go package name after the semicolon, or remove it")
+	}
+	p.outPackage, p.outPackageName = protogen.GoImportPath(importPath), name
+	return nil
+}
+
+func (p *params) setProtocolVersion(value string) error {
+	version, err := strconv.ParseInt(value, 10, 32)
+	if err != nil || version < 0 {
+		return errVersionRange
+	}
+	p.handshake.version = new(int32(version))
+	return nil
+}
+
+func (p *params) setPreset(value string) error {
+	switch value {
+	case "terraform":
+		p.preset = presetTerraform
+	case "pulumi":
+		p.preset = presetPulumi
+	default:
+		return errors.New(`use "terraform" or "pulumi"`)
+	}
+	return nil
+}
+
+// trimModule applies the module parameter to the path of an output file, and
+// reports whether the file is inside that module.
+func (p *params) trimModule(path string) (string, bool) {
+	if p.module == "" {
+		return path, true
+	}
+	return strings.CutPrefix(path, p.module+"/")
+}

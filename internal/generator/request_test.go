@@ -1,0 +1,83 @@
+package generator
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"google.golang.org/protobuf/compiler/protogen"
+	"google.golang.org/protobuf/encoding/prototext"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/descriptorpb"
+	"google.golang.org/protobuf/types/pluginpb"
+)
+
+// protoFile returns a proto3 file that has a message M, and whatever the text
+// format in rest adds.
+func protoFile(t testing.TB, name, pkg, goPackage, rest string) *descriptorpb.FileDescriptorProto {
+	t.Helper()
+	file := new(descriptorpb.FileDescriptorProto)
+	if err := prototext.Unmarshal([]byte(rest), file); err != nil {
+		t.Fatal(err)
+	}
+	proto.Merge(file, &descriptorpb.FileDescriptorProto{
+		Name:    &name,
+		Package: &pkg,
+		Syntax:  new("proto3"),
+		Options: &descriptorpb.FileOptions{GoPackage: &goPackage},
+	})
+	if len(file.GetMessageType()) == 0 {
+		file.MessageType = []*descriptorpb.DescriptorProto{{Name: new("M")}}
+	}
+	return file
+}
+
+// serviceText returns the text format of a service whose RPCs take and return M.
+func serviceText(name string, rpcs ...string) string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "service { name: %q", name)
+	for _, rpc := range rpcs {
+		fmt.Fprintf(&text, ` method { name: %q input_type: "M" output_type: "M" }`, rpc)
+	}
+	return text.String() + " } "
+}
+
+// newRequest asks for all of files.
+func newRequest(parameter string, files ...*descriptorpb.FileDescriptorProto) *pluginpb.CodeGeneratorRequest {
+	req := &pluginpb.CodeGeneratorRequest{Parameter: &parameter, ProtoFile: files}
+	for _, file := range files {
+		req.FileToGenerate = append(req.FileToGenerate, file.GetName())
+	}
+	return req
+}
+
+// mustGenerate returns the contents of the output by name.
+func mustGenerate(t *testing.T, req *pluginpb.CodeGeneratorRequest) map[string]string {
+	t.Helper()
+	resp := Generate(req)
+	if resp.Error != nil {
+		t.Fatal(resp.GetError())
+	}
+	files := make(map[string]string)
+	for _, file := range resp.GetFile() {
+		files[file.GetName()] = file.GetContent()
+	}
+	return files
+}
+
+func mustModel(t *testing.T, req *pluginpb.CodeGeneratorRequest) []*file {
+	t.Helper()
+	params, err := parseParams(req.GetParameter())
+	if err != nil {
+		t.Fatal(err)
+	}
+	plugin, err := protogen.Options{}.New(req)
+	if err != nil {
+		t.Fatal(err)
+	}
+	files, err := buildModel(plugin, params)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return files
+}

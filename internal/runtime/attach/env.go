@@ -1,0 +1,119 @@
+package attach
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/goplugin/goplugin/internal/runtime/handshake"
+)
+
+// Variables that name running plugins.
+const (
+	// Env lists files of [Details], separated as PATH is.
+	Env          = "GOPLUGIN_ATTACH"
+	EnvTerraform = "TF_REATTACH_PROVIDERS"
+	EnvPulumi    = "PULUMI_DEBUG_PROVIDERS"
+)
+
+// ErrNotListed means that a variable names no plugin of that name.
+var ErrNotListed = errors.New("not listed")
+
+// ShortName strips what file names add to a plugin's name: "terraform-provider-aws_v5.0.0.exe" is "aws".
+func ShortName(name string) string {
+	return regexp.MustCompile(`^(terraform-provider-|pulumi-resource-)|(_v\d.*|\.exe)$`).ReplaceAllString(name, "")
+}
+
+// FromFiles finds a plugin in the value of [Env], by its whole name: store_v1 and store_v2 may run side by side.
+func FromFiles(value, name string) (Details, error) {
+	var unreadable []error
+	for _, file := range filepath.SplitList(value) {
+		if file == "" {
+			continue // As after GOPLUGIN_ATTACH=$GOPLUGIN_ATTACH:file.
+		}
+		text, err := os.ReadFile(file)
+		if err != nil {
+			unreadable = append(unreadable, fmt.Errorf("%w; that plugin has probably stopped, so start it again or unset the variable", err))
+			continue
+		}
+		details, err := Decode(string(text))
+		if err != nil {
+			unreadable = append(unreadable, fmt.Errorf("%s: %w", file, err))
+		} else if strings.TrimSuffix(details.Name, ".exe") == name {
+			return details, nil
+		}
+	}
+	if len(unreadable) > 0 {
+		return Details{}, errors.Join(unreadable...)
+	}
+	return Details{}, ErrNotListed
+}
+
+type terraformProvider struct {
+	Protocol        string
+	ProtocolVersion int
+	Pid             int
+	// Test keeps Terraform from shutting the provider down.
+	Test bool
+	Addr struct{ Network, String string }
+}
+
+// FormatTerraform returns a value for [EnvTerraform]. The name is a source address, or only a type.
+func FormatTerraform(d Details) (string, error) {
+	provider := terraformProvider{Protocol: "grpc", ProtocolVersion: d.Protocols[0].Version, Pid: d.PID, Test: true}
+	provider.Addr.Network, provider.Addr.String = d.Network, d.Address
+	source := d.Name
+	if !strings.Contains(source, "/") {
+		source = "hashicorp/" + ShortName(source) // What a configuration that names no source means.
+	}
+	data, err := json.Marshal(map[string]terraformProvider{source: provider})
+	return string(data), err
+}
+
+// FromTerraform finds a provider in the value of [EnvTerraform], by its type.
+func FromTerraform(value, name string, family handshake.Protocol) (Details, error) {
+	var providers map[string]terraformProvider
+	if err := json.Unmarshal([]byte(value), &providers); err != nil {
+		return Details{}, fmt.Errorf("want the JSON that the provider printed: %w", err)
+	}
+	for _, source := range slices.Sorted(maps.Keys(providers)) {
+		if path.Base(source) != ShortName(name) {
+			continue
+		}
+		provider := providers[source]
+		if provider.Protocol == "netrpc" {
+			return Details{}, fmt.Errorf("%s speaks only net/rpc; rebuild it to serve gRPC", source)
+		}
+		if family.Version = provider.ProtocolVersion; family.Version == 0 {
+			family.Version = 5 // Providers that predate the field.
+		}
+		return Details{
+			Name: name, PID: provider.Pid, Network: provider.Addr.Network, Address: provider.Addr.String,
+			Protocols: []handshake.Protocol{family},
+		}, handshake.CheckLocal(provider.Addr.Network, provider.Addr.String)
+	}
+	return Details{}, ErrNotListed
+}
+
+// FromPulumi finds a provider in the value of [EnvPulumi].
+func FromPulumi(value, name string, protocol handshake.Protocol) (Details, error) {
+	for entry := range strings.SplitSeq(value, ",") {
+		listed, port, _ := strings.Cut(strings.TrimSpace(entry), ":")
+		if listed != ShortName(name) {
+			continue
+		}
+		line, err := handshake.ParsePort(port)
+		if err != nil {
+			return Details{}, fmt.Errorf("the entry %q is not name:port", entry)
+		}
+		return Details{Name: name, Network: line.Network, Address: line.Address, Protocols: []handshake.Protocol{protocol}}, nil
+	}
+	return Details{}, ErrNotListed
+}

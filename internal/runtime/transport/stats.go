@@ -1,0 +1,30 @@
+package transport
+
+import (
+	"context"
+
+	"google.golang.org/grpc/stats"
+
+	"github.com/goplugin/goplugin/internal/runtime/wire"
+)
+
+// applicationStats hides the protocol's own calls from a stats handler.
+type applicationStats struct{ stats.Handler }
+
+type hiddenKey struct{}
+
+func (s applicationStats) TagRPC(ctx context.Context, info *stats.RPCTagInfo) context.Context {
+	// Always set, because a call can inherit the context of a hidden one.
+	hidden := wire.IsInternal(info.FullMethodName)
+	ctx = context.WithValue(ctx, hiddenKey{}, hidden)
+	if hidden {
+		return ctx
+	}
+	return s.Handler.TagRPC(ctx, info)
+}
+
+func (s applicationStats) HandleRPC(ctx context.Context, event stats.RPCStats) {
+	if hidden, _ := ctx.Value(hiddenKey{}).(bool); !hidden {
+		s.Handler.HandleRPC(ctx, event)
+	}
+}

@@ -1,0 +1,154 @@
+//go:build unix
+
+package main
+
+import (
+	"archive/zip"
+	"bytes"
+	"os"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/mod/modfile"
+	"golang.org/x/mod/module"
+	modzip "golang.org/x/mod/zip"
+
+	"github.com/goplugin/goplugin/internal/cli/scaffold"
+	"github.com/goplugin/goplugin/internal/tooling/testtool"
+)
+
+const (
+	modulePath = "github.com/goplugin/goplugin"
+	version    = "v0.99.0"
+)
+
+// TestInstall follows docs/install.md and then docs/tutorial.md, by running their own commands.
+// The module is only ever replaced by a directory, so its code does not enter the user's module cache.
+func TestInstall(t *testing.T) {
+	if testing.Short() {
+		t.Skip("builds both commands twice, and buf")
+	}
+	testtool.Require(t, "make")
+	repo, out := snapshot(t), t.TempDir()
+	// When the go command stamps a version, it notes that version's date in the cache.
+	cache := strings.TrimSpace(testtool.Run(t, "", "go", "env", "GOMODCACHE"))
+	t.Cleanup(func() {
+		must(t, os.RemoveAll(filepath.Join(cache, "cache/download", modulePath, "@v", version+".info")))
+	})
+	testtool.Buf(t) // Before the subtests, which would each build it.
+	ways := readPage(t, "install.md")
+	if got := len(ways); got != 3 {
+		t.Fatalf("docs/install.md has %d blocks of commands, and this test runs 3", got)
+	}
+
+	// A run removes what the last one wrote, and nothing else.
+	write(t, filepath.Join(out, checksumsName), "0  goplugin_old.zip\n0  notes.txt\n")
+	write(t, filepath.Join(out, "goplugin_old.zip"), "")
+	write(t, filepath.Join(out, "notes.txt"), "")
+	testtool.Run(t, repo, "go", "run", "./internal/tooling/dist", "-out", out, "-targets", runtime.GOOS+"/"+runtime.GOARCH)
+	platform, moduleZip := runtime.GOOS+"_"+runtime.GOARCH, "goplugin_"+version+"_module.zip"
+	want := []string{checksumsName, "goplugin_" + version + "_" + platform + ".tar.gz", moduleZip, "notes.txt"}
+	if got := strings.Fields(testtool.Run(t, out, "ls")); !slices.Equal(got, want) {
+		t.Fatalf("dist wrote %v, want %v", got, want)
+	}
+
+	t.Run("from a proxy", func(t *testing.T) { testProxy(t, repo, filepath.Join(out, moduleZip)) })
+	t.Run("from a git URL", func(t *testing.T) {
+		t.Parallel()
+		sh := newShell(t, t.TempDir(), "URL=file://"+repo)
+		sh.run(ways[0].text)
+		followTutorial(t, sh)
+
+		sh.dir = t.TempDir()
+		sh.run("go mod init example.com/existing\n" + ways[2].text)
+	})
+	t.Run("from a release", func(t *testing.T) {
+		t.Parallel()
+		testtool.Require(t, "sha256sum")
+		testtool.Require(t, "unzip")
+		sh := newShell(t, out, "VERSION="+version, "PLATFORM="+platform)
+		sh.run(ways[1].text)
+		if got, want := sh.run("goplugin --version; protoc-gen-goplugin --version"), "goplugin "+version+"\nprotoc-gen-goplugin "+version+"\n"; got != want {
+			t.Errorf("versions: %q, want %q", got, want)
+		}
+		followTutorial(t, sh)
+	})
+}
+
+func followTutorial(t *testing.T, sh *shell) {
+	t.Helper()
+	sh.dir = filepath.Join(t.TempDir(), "with space")
+	must(t, os.Mkdir(sh.dir, 0o777))
+	var output string
+	for _, b := range readPage(t, "tutorial.md") {
+		switch {
+		case b.language == "sh":
+			output = sh.run(b.text)
+		case b.language == "text" && !strings.HasSuffix(output, b.text):
+			t.Fatalf("the tutorial shows:\n%s\nbut its commands print:\n%s", b.text, output)
+		case b.language == "proto":
+			path := filepath.Join(sh.dir, "proto/greet/v1/greet.proto")
+			write(t, path, regexp.MustCompile(`(?s)service Greeter \{.*?\}\n`).ReplaceAllLiteralString(read(t, path), b.text))
+		case b.language == "go" && strings.HasPrefix(b.text, "package main"):
+			write(t, filepath.Join(sh.dir, "cmd/greeter/countdown.go"), b.text)
+		}
+	}
+	if got := sh.run("go mod tidy -diff; gofmt -l .; '" + testtool.Buf(t) + "' lint"); got != "" {
+		t.Errorf("the project is untidy:\n%s", got)
+	}
+	if mod := read(t, filepath.Join(sh.dir, "go.mod")); strings.Contains(mod, "bufbuild") || strings.Contains(mod, "cobra") {
+		t.Errorf("the project requires a tool's dependencies:\n%s", mod)
+	}
+}
+
+// testProxy serves the module's zip as a proxy would, so that init needs no --runtime.
+func testProxy(t *testing.T, repo, zipPath string) {
+	t.Helper()
+	_, err := modzip.CheckZip(module.Version{Path: modulePath, Version: version}, zipPath)
+	must(t, err)
+	proxy := t.TempDir()
+	served := filepath.Join(proxy, modulePath, "@v", version)
+	write(t, served+".info", `{"Version": "`+version+`"}`)
+	write(t, served+".mod", read(t, filepath.Join(repo, "go.mod")))
+	write(t, served+".zip", read(t, zipPath))
+	env := strings.Fields(testtool.Run(t, "", "go", "env", "GOMODCACHE", "GOPROXY"))
+	for key, value := range map[string]string{
+		"GOPROXY":    "file://" + proxy + ",file://" + env[0] + "/cache/download," + env[len(env)-1],
+		"GOMODCACHE": t.TempDir(), "GOFLAGS": "-modcacherw", "GOSUMDB": "off", "GONOPROXY": "none",
+	} {
+		t.Setenv(key, value)
+	}
+	project := scaffold.Project{Dir: t.TempDir(), Module: "example.com/hello", Version: version}
+	write(t, filepath.Join(project.Dir, "README.md"), "mine")
+	_, err = project.Write(t.Context())
+	must(t, err)
+	mod, err := modfile.Parse("go.mod", []byte(read(t, filepath.Join(project.Dir, "go.mod"))), nil)
+	must(t, err)
+	if got := mod.Require[0].Mod.String(); got != modulePath+"@"+version || len(mod.Replace) > 0 {
+		t.Errorf("go.mod requires %s, and has %d replacements", got, len(mod.Replace))
+	}
+	if got := read(t, filepath.Join(project.Dir, "README.md")); got != "mine" {
+		t.Errorf("README.md was overwritten with %q", got)
+	}
+	buf := strings.TrimSpace(testtool.Run(t, repo, "awk", `$1 == "github.com/bufbuild/buf" { print $2 }`, "tools/buf/go.mod"))
+	if got := read(t, filepath.Join(project.Dir, "generate.go")); !strings.Contains(got, "/buf@"+buf+" generate") {
+		t.Errorf("the project does not use buf %s, as tools/buf does:\n%s", buf, got)
+	}
+}
+
+func TestWindowsArchive(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "goplugin.exe")
+	write(t, path, "program")
+	content, err := packZip([]member{{path, 0o755}}, time.Now())
+	must(t, err)
+	archive, err := zip.NewReader(bytes.NewReader(content), int64(len(content)))
+	must(t, err)
+	if f := archive.File[0]; len(archive.File) != 1 || f.Name != "goplugin.exe" || f.UncompressedSize64 != uint64(len("program")) {
+		t.Errorf("the archive starts with %+v", f.FileHeader)
+	}
+}
