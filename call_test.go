@@ -32,7 +32,7 @@ func TestAllKinds(t *testing.T) {
 		client, plugin := r.launch("")
 		equal(r, r.do(client, &message{Text: "hello"}).GetText(), "hello")
 		r.ok(errOf(client.Do(r.ctx, nil)))
-		equal(r, r.do(client, &message{Op: "nil"}) != nil, true)
+		differs(r, "the reply when the handler returns nil", r.do(client, &message{Op: "nil"}), nil)
 		r.ok(exerciseClient(r.ctx, client))
 		equal(r, plugin.Version(), 1)
 		equal(r, plugin.Err(), nil)
@@ -51,15 +51,15 @@ func checkErrors(r *rig, call func(*message) error) {
 		"sentinel": errNotFound, "canceled": context.Canceled, "deadline": context.DeadlineExceeded, "unsupported": errors.ErrUnsupported,
 	} {
 		r.is(fail(kind), want)
-		equal(r, errors.Is(fail("plain"), want), false)
+		r.isNot(fail("plain"), want)
 	}
 	equal(r, len(status.Convert(fail("sentinel")).Details()), 0)
 	r.says(fail("eof"), "EOF")
-	equal(r, errors.Is(fail("eof"), io.EOF), false)
+	r.isNot(fail("eof"), io.EOF)
 	equal(r, status.Code(fail("unavailable")), codes.Unavailable)
-	_, forged := errors.AsType[*goplugin.CrashError](fail("forged"))
-	equal(r, forged, false)
-	equal(r, len(fail("huge").Error()) < 2<<20, true)
+	crash, forged := errors.AsType[*goplugin.CrashError](fail("forged"))
+	r.check(!forged, "a CrashError that the handler returned arrived as a real crash: %v", crash)
+	below(r, "the length of a 20 MiB error on arrival", len(fail("huge").Error()), 2<<20)
 	r.says(fail("nil-pointer"), "nil pointer")
 }
 
@@ -137,7 +137,8 @@ func TestDeadline(t *testing.T) {
 		resp, err := client.Timed(r.ctx, &message{Op: "deadline"})
 		r.ok(err)
 		left := time.Duration(resp.GetNumber())
-		equal(r, left > time.Second && left <= patience, true)
+		above(r, "the time left to the handler", left, time.Second)
+		atMost(r, "the time left to the handler", left, patience)
 
 		err = errOf(client.Timed(context.Background(), &message{Op: "block"}))
 		r.is(err, context.DeadlineExceeded)
@@ -180,7 +181,7 @@ func TestPathsLookAlike(t *testing.T) {
 			if onLane {
 				pool := goplugin.Lanes(plugin)
 				_, carried := pool.Stats()
-				equal(r, carried-r.warmed[pool] >= uint64(2*len(requests)), true)
+				atLeast(r, "the calls that took a lane", carried-r.warmed[pool], uint64(2*len(requests)))
 			}
 		})
 	}
@@ -202,7 +203,8 @@ func TestLargeMessages(t *testing.T) {
 			data := make([]byte, size)
 			data[size-1] = 7
 			got := r.do(client, &message{Data: data}).GetData()
-			equal(r, len(got) == size && got[size-1] == 7, true)
+			equal(r, len(got), size)
+			equal(r, got[size-1], 7)
 		}
 	})
 }
@@ -265,7 +267,8 @@ func TestWhenThereIsNoLane(t *testing.T) {
 	}
 	for traits, want := range map[string]bool{"": true, "no-lane": false, "stats": false} {
 		_, plugin := launch(traits)
-		equal(r, goplugin.Lanes(plugin) != nil, want)
+		hasLanes := goplugin.Lanes(plugin) != nil
+		r.check(hasLanes == want, "the plugin has lanes: got %t, want %t", hasLanes, want)
 	}
 	var sent, served callCounter
 	client, plugin := launch("", goplugin.WithMiddleware(goplugin.Middleware{ClientStats: &sent, ServerStats: &served}),

@@ -140,7 +140,7 @@ func TestHostIsKilled(t *testing.T) {
 		t.Run(traits, func(t *testing.T) {
 			r := newRig(t)
 			host := r.startHost(traits)
-			equal(r, r.leftovers() != nil, true)
+			r.check(r.leftovers() != nil, "the search for leftovers found nothing while the host and its plugin were running")
 			r.ok(host.Process.Kill())
 			r.says(host.Wait(), "killed")
 			r.eventually("the plugin, its child and its directory are gone", r.leftovers)

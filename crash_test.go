@@ -59,7 +59,7 @@ func TestCrashReachesEveryCall(t *testing.T) {
 					equal(r, crash.Signal, test.signal)
 					equal(r, crash.PID, plugin.PID())
 					equal(r, status.Code(err), codes.Unavailable)
-					equal(r, len(crash.Stderr) < 17<<10, true)
+					below(r, "the length of CrashError.Stderr", len(crash.Stderr), 17<<10)
 					r.contains(crash.Stderr, test.stderr)
 					r.says(err, test.stderr)
 				}
@@ -76,7 +76,7 @@ func TestLastWordsAlwaysArrive(t *testing.T) {
 		for range 40 {
 			client, _ := r.launch("")
 			err := errOf(client.Do(r.ctx, &message{Op: "exit", Number: 1, Text: strings.Repeat("noise\n", 3) + "last words"}))
-			equal(r, strings.HasSuffix(as[*goplugin.CrashError](r, err).Stderr, "last words"), true)
+			r.endsWith(as[*goplugin.CrashError](r, err).Stderr, "last words")
 			equal(r, r.logs.count("last words"), 1)
 		}
 	})
@@ -123,11 +123,11 @@ func TestOutputFloods(t *testing.T) {
 	before := heapInUse()
 	r.do(client, &message{Op: "stderr", Data: line, Number: 1600})
 	r.do(client, &message{Op: "stderr", Data: line[:32<<10], Number: 320})
-	equal(r, heapInUse() < before+8<<20, true) // In the middle of a 10 MiB line.
+	below(r, "the host's heap in the middle of a 10 MiB line", heapInUse(), before+8<<20)
 	r.do(client, &message{Op: "stdout", Data: line[:32<<10], Number: 32})
 	r.ok(plugin.Close())
 	equal(r, r.logs.longest, 1<<20)
-	equal(r, r.logs.bytes >= 1600*(len(line)-1)+11<<20, true)
+	atLeast(r, "the bytes logged", r.logs.bytes, 1600*(len(line)-1)+11<<20)
 }
 
 func heapInUse() uint64 {
@@ -196,5 +196,5 @@ func TestLastWordsOutrunASlowLogger(t *testing.T) {
 	r := newRig(t)
 	client, _ := r.launch("", goplugin.WithLogger(slog.New(stalled{r.logs})))
 	err := errOf(client.Do(r.ctx, &message{Op: "exit", Number: 1, Text: strings.Repeat("noise\n", 5000) + "last words"}))
-	equal(r, strings.HasSuffix(as[*goplugin.CrashError](r, err).Stderr, "last words"), true)
+	r.endsWith(as[*goplugin.CrashError](r, err).Stderr, "last words")
 }

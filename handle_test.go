@@ -146,13 +146,14 @@ func TestGibibyteInConstantMemory(t *testing.T) {
 		return len(p), nil
 	}), 1<<30))
 	equal(r, r.do(client, &message{Op: "read", Readers: handles}).GetNumber(), 1<<30)
-	equal(r, peak > 0 && peak < before+16<<20, true)
+	above(r, "the host's peak heap in bytes", peak, 0)
+	below(r, "the host's peak heap in bytes", peak, before+16<<20)
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", plugin.PID()))
 	r.ok(err)
 	_, after, _ := strings.Cut(string(status), "VmHWM:")
 	kibibytes, err := strconv.Atoi(strings.Fields(after)[0])
 	r.ok(err)
-	equal(r, kibibytes < 256<<10, true)
+	below(r, "the plugin's peak memory in KiB", kibibytes, 256<<10)
 }
 
 func TestWriters(t *testing.T) {
@@ -167,7 +168,7 @@ func TestWriters(t *testing.T) {
 	var got bytes.Buffer
 	closable, data := &closer{Writer: &got}, bytes.Repeat([]byte("abcdefg"), 100_000)
 	r.ok(write(closable, data))
-	equal(r, bytes.Equal(got.Bytes(), data), true)
+	r.check(bytes.Equal(got.Bytes(), data), "the %d bytes that arrived differ from the %d that the plugin wrote", got.Len(), len(data))
 	equal(r, closable.closed.Load(), 1)
 	// A plugin whose own limit is higher must still keep its chunks within the host's.
 	client, plugin = r.launch("large-limit", goplugin.WithMaxMessageSize(4096))

@@ -218,51 +218,6 @@ func (r *rig) eventually(what string, check func() error) {
 	}
 }
 
-func (r *rig) ok(err error) {
-	r.Helper()
-	if err != nil {
-		r.Fatal(err)
-	}
-}
-
-func (r *rig) is(err, target error) {
-	r.Helper()
-	if !errors.Is(err, target) {
-		r.Fatalf("got error %v, want %v", err, target)
-	}
-}
-
-func (r *rig) says(err error, words string) {
-	r.Helper()
-	if err == nil {
-		r.Fatalf("got no error, want %q", words)
-	}
-	r.contains(err.Error(), words)
-}
-
-func (r *rig) contains(text, words string) {
-	r.Helper()
-	if !strings.Contains(text, words) {
-		r.Fatalf("want %q in:\n%.2000s", words, text)
-	}
-}
-
-func as[E error](r *rig, err error) E {
-	r.Helper()
-	target, ok := errors.AsType[E](err)
-	if !ok {
-		r.Fatalf("got error %v (%T), want a %T", err, err, target)
-	}
-	return target
-}
-
-func equal[T comparable](r *rig, got, want T) {
-	r.Helper()
-	if got != want {
-		r.Fatalf("got %v, want %v", got, want)
-	}
-}
-
 func countDescriptors() int {
 	if r, w, err := os.Pipe(); err == nil { // Starts the poller, which has descriptors of its own.
 		must(errors.Join(r.Close(), w.Close()))

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/internal/testplugin/probev1/probev1plugin"
@@ -28,8 +29,9 @@ func TestHostServices(t *testing.T) {
 			equal(r, int(r.do(client, nested).GetNumber()), want)
 			nested = callback(nested)
 		}
-		left := r.do(client, callback(&message{Op: "deadline"})).GetNumber()
-		equal(r, left > 0 && left <= int64(patience), true)
+		left := time.Duration(r.do(client, callback(&message{Op: "deadline"})).GetNumber())
+		above(r, "the time left to the host's handler", left, 0)
+		atMost(r, "the time left to the host's handler", left, patience)
 		r.says(errOf(client.Do(r.ctx, callback(&message{Op: "panic"}))), "panic: handler bug")
 		r.do(client, callback(&message{}))
 	})
@@ -98,6 +100,6 @@ func TestHostOutsideAPlugin(t *testing.T) {
 	for _, nobody := range []goplugin.Peer{goplugin.Host(r.ctx), goplugin.Caller(r.ctx)} {
 		r.is(errOf(probev1plugin.DispenseProbe(nobody)), errors.ErrUnsupported)
 		r.is(nobody.Invoke(r.ctx, "/probe.v1.Probe/Do", &message{}, &message{}), errors.ErrUnsupported)
-		equal(r, nobody.Capabilities().Known, false)
+		r.check(!nobody.Capabilities().Known, "a peer that does not exist has known capabilities: %+v", nobody.Capabilities())
 	}
 }

@@ -59,7 +59,7 @@ func TestReloadWaitsOutALongCall(t *testing.T) {
 		client, plugin := r.launch("", goplugin.WithGracePeriod(time.Millisecond))
 		old, inFlight := plugin.PID(), r.block(r.ctx, client.Do)
 		r.ok(plugin.Reload(r.ctx, self()))
-		equal(r, int(r.do(client, &message{Op: "pid"}).GetNumber()) != old, true)
+		differs(r, "the PID that answers after the reload", int(r.do(client, &message{Op: "pid"}).GetNumber()), old)
 		r.signal(old, syscall.SIGUSR1)
 		r.ok(inFlight())
 		r.logs.await(r, "cleaned up")

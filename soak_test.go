@@ -94,8 +94,9 @@ func TestSoak(t *testing.T) {
 		}
 		return nil
 	})
-	equal(r, most <= descriptors+lane.MaxLanes+4, true)
-	equal(r, failed.Load() > 0 && onLanes.Load() > 0, true)
+	atMost(r, "the most descriptors open at once", most, descriptors+lane.MaxLanes+4)
+	above(r, "the calls that a kill interrupted", failed.Load(), 0)
+	above(r, "the calls that took a lane", onLanes.Load(), 0)
 	t.Logf("%d calls answered, %d typed errors, %d calls on lanes; %d descriptors (%d at most) and %d goroutines, before and after",
 		answered.Load(), failed.Load(), onLanes.Load(), descriptors, most, goroutines)
 }

@@ -4,7 +4,6 @@ package goplugin_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"testing"
@@ -126,7 +125,7 @@ func TestConverse(t *testing.T) {
 		talk = goplugin.Converse(r.ctx, client.Both)
 		r.ok(talk.Send(&message{Op: "fail", Text: "eof"}))
 		err := errOf(talk.Recv())
-		equal(r, errors.Is(err, io.EOF), false)
+		r.isNot(err, io.EOF)
 		equal(r, talk.Send(&message{}), err)
 		equal(r, talk.Close(), err)
 

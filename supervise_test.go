@@ -66,7 +66,7 @@ func TestRestart(t *testing.T) {
 		r.signal(first, syscall.SIGKILL)
 		equal(r, as[*goplugin.CrashError](r, inFlight()).PID, first)
 		equal(r, as[*goplugin.CrashError](r, expect(crashed).Err).Signal, os.Signal(syscall.SIGKILL))
-		equal(r, expect(restarting).Delay > 0, true)
+		above(r, "the delay before the restart", expect(restarting).Delay, 0)
 
 		// The hook is held up, so calls wait, each within its own context.
 		ctx, cancel := context.WithTimeout(r.ctx, 50*time.Millisecond)
@@ -83,7 +83,8 @@ func TestRestart(t *testing.T) {
 		equal(r, resp.GetText(), "configured 2")
 		equal(r, int(resp.GetNumber()), plugin.PID())
 		equal(r, expect(started).PID, plugin.PID())
-		equal(r, plugin.PID() != first && plugin.Err() == nil, true)
+		differs(r, "the PID after the restart", plugin.PID(), first)
+		r.ok(plugin.Err())
 		equal(r, r.logs.count("blocked"), 0) // The call in flight was not replayed.
 
 		r.ok(plugin.Close())
@@ -210,7 +211,7 @@ func TestCallDuringShutdownHooksIsRepeated(t *testing.T) {
 		old := plugin.PID()
 		r.signal(old, syscall.SIGTERM)
 		r.logs.await(r, "hook waiting")
-		equal(r, int(r.do(client, &message{Op: "pid"}).GetNumber()) != old, true)
+		differs(r, "the PID that answers while the old process stops", int(r.do(client, &message{Op: "pid"}).GetNumber()), old)
 		r.signal(plugin.PID(), syscall.SIGUSR1)
 	})
 }

@@ -33,13 +33,13 @@ func TestEnvironment(t *testing.T) {
 		r.contains(seen, words)
 	}
 	for _, words := range []string{"hunter2", "LANG=from-host", "\nPLUGIN_", "LIFELINE"} {
-		equal(r, strings.Contains(seen, words), false)
+		r.lacks(seen, words)
 	}
 	client, _ = r.launch("", explicit, goplugin.WithInheritedEnv())
 	seen = r.do(client, &message{Op: "process"}).GetText()
 	r.contains(seen, "DATABASE_PASSWORD=hunter2")
 	r.contains(seen, "\nLANG=explicit\n")
-	equal(r, strings.Contains(seen, "LANG=from-host"), false)
+	r.lacks(seen, "LANG=from-host")
 }
 
 func TestEveryListenerIsPrivate(t *testing.T) {

@@ -30,7 +30,7 @@ func TestAttachFromEnv(t *testing.T) {
 	harness.Equal(t, "the mode of the file with the key", info.Mode(), 0o600)
 
 	_, started := launch(t, ourStubPlugin)
-	harness.Equal(t, "a host that has not opted in attaches", started.PID() == process.Pid, false)
+	harness.Differs(t, "the plugin's PID in a host that has not opted in to attaching", started.PID(), process.Pid)
 
 	for _, name := range []string{"first host", "second host"} {
 		client, p := launch(t, ourStubPlugin, goplugin.WithAttachFromEnv(), goplugin.WithHostServices(echov1plugin.BindEcho(echo{name: name})))

@@ -71,7 +71,9 @@ func TestTheirHostGetsOutput(t *testing.T) {
 	say(t, client, "stdout", long)
 	say(t, client, "stdout", "the end")
 	host.stdout.Await(t, "the end\n")
-	harness.Equal(t, "stdout is intact", host.stdout.String() == long+"\nthe end\n", true)
+	if got, want := host.stdout.String(), long+"\nthe end\n"; got != want {
+		t.Errorf("the %d bytes of stdout that arrived differ from the %d that the plugin wrote", len(got), len(want))
+	}
 
 	say(t, client, "stderr", "[WARN] on stderr")
 	host.log.Await(t, `"@level":"warn","@message":"\[WARN\] on stderr"`)

@@ -159,7 +159,7 @@ func TestBrokerMistakes(t *testing.T) {
 
 	harness.Must(t, p.Close())
 	_, _, err = goplugin.BrokerDial(t.Context(), p, 1)
-	harness.Equal(t, "dialling a closed plugin gives ErrClosed", errors.Is(err, goplugin.ErrClosed), true)
+	harness.Is(t, "dialling a closed plugin", err, goplugin.ErrClosed)
 }
 
 func TestTheirPluginNegotiates(t *testing.T) {
@@ -219,5 +219,5 @@ func TestTheirPluginCrashes(t *testing.T) {
 	harness.Contains(t, crash.Stderr, "panic: last words")
 
 	checkBroker(t, client, ourBrokerOps(func(context.Context) goplugin.Peer { return p }), "mutual TLS")
-	harness.Equal(t, "restarted", p.PID() != first, true)
+	harness.Differs(t, "the PID after the restart", p.PID(), first)
 }

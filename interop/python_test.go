@@ -49,7 +49,7 @@ func TestPythonPlugin(t *testing.T) {
 		_, err = greeter.Greet(t.Context(), &greetv1.GreetRequest{Name: " "})
 		harness.Equal(t, "code", status.Code(err), codes.InvalidArgument)
 		_, err = newStubClient(p).Say(t.Context(), nil)
-		harness.Equal(t, "an RPC that it lacks is unsupported", errors.Is(err, errors.ErrUnsupported), true)
+		harness.Is(t, "calling an RPC that the plugin lacks", err, errors.ErrUnsupported)
 
 		var server peer.Peer
 		health, err := grpc_health_v1.NewHealthClient(p).Check(t.Context(), &grpc_health_v1.HealthCheckRequest{Service: "plugin"}, grpc.Peer(&server))

@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"errors"
 	"strings"
 	"testing"
 	"time"
@@ -29,6 +30,30 @@ func Contains(t *testing.T, text string, parts ...string) {
 		if !strings.Contains(text, part) {
 			t.Errorf("%q is missing from:\n%s", part, text)
 		}
+	}
+}
+
+// Lacks checks that text does not have part.
+func Lacks(t *testing.T, text, part string) {
+	t.Helper()
+	if strings.Contains(text, part) {
+		t.Errorf("%q should not be in:\n%s", part, text)
+	}
+}
+
+// Differs checks that a value is anything but unwanted.
+func Differs[T comparable](t *testing.T, what string, got, unwanted T) {
+	t.Helper()
+	if got == unwanted {
+		t.Errorf("%s: got %v, want any other value", what, got)
+	}
+}
+
+// Is checks that err matches target.
+func Is(t *testing.T, what string, err, target error) {
+	t.Helper()
+	if !errors.Is(err, target) {
+		t.Errorf("%s: got error %v, want %v", what, err, target)
 	}
 }
 

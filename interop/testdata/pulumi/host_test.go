@@ -40,7 +40,7 @@ func deploy(t *testing.T, path string, opts ...goplugin.LaunchOption) string {
 
 	handshake, err := client.Handshake(ctx, &pulumirpc.ProviderHandshakeRequest{EngineAddress: goplugin.HostAddress(p)})
 	harness.Must(t, err)
-	harness.Equal(t, "accepts secrets", handshake.GetAcceptSecrets(), true)
+	harness.Equal(t, "the handshake's AcceptSecrets", handshake.GetAcceptSecrets(), true)
 
 	info, err := client.GetPluginInfo(ctx, new(emptypb.Empty))
 	harness.Must(t, err)
@@ -84,14 +84,14 @@ func TestOurHostAttachesToSDKProvider(t *testing.T) {
 		deploy(t, "/nowhere/pulumi-resource-sdk", goplugin.WithAttachFromEnv())
 	}
 	process.Interrupt(t)
-	harness.Equal(t, "it was cancelled", strings.Contains(process.Output.String(), "cancelled"), false)
+	harness.Lacks(t, process.Output.String(), "cancelled")
 }
 
 func TestOurHostLaunchesOurProvider(t *testing.T) {
 	harness.Sandbox(t)
 	d := installDemo(t)
 	deploy(t, d.path, goplugin.WithInheritedEnv())
-	harness.Equal(t, "it stopped gracefully", d.hasStopped(), true)
+	harness.Equal(t, "the provider ran its shutdown hook", d.hasStopped(), true)
 }
 
 func TestOurHostAttachesToOurProvider(t *testing.T) {

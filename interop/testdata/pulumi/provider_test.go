@@ -108,7 +108,7 @@ func TestEngineLaunchesOurProvider(t *testing.T) {
 	harness.Sandbox(t)
 	d := installDemo(t)
 	checkEngineCreates(t, engine)
-	harness.Equal(t, "it stopped gracefully", d.hasStopped(), true)
+	harness.Equal(t, "the provider ran its shutdown hook", d.hasStopped(), true)
 }
 
 func TestEngineShowsCrash(t *testing.T) {
@@ -131,6 +131,6 @@ func TestEngineAttaches(t *testing.T) {
 	for range 2 { // Each engine listens on a new port.
 		checkEngineCreates(t, engine)
 	}
-	harness.Equal(t, "it stopped with an engine", d.hasStopped(), false)
+	harness.Equal(t, "the attached provider ran its shutdown hook when an engine exited", d.hasStopped(), false)
 	process.Interrupt(t)
 }

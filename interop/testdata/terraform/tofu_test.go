@@ -3,7 +3,6 @@ package terraform_test
 // These tests run our provider under OpenTofu.
 
 import (
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -78,7 +77,7 @@ func (w workspace) checkLifecycle(t *testing.T) {
 
 	harness.Contains(t, w.run(t, "destroy -auto-approve", "hello"), "1 destroyed")
 	_, err = os.Stat(w.path("file"))
-	harness.Equal(t, "the file is gone", errors.Is(err, fs.ErrNotExist), true)
+	harness.Is(t, "looking for the destroyed file", err, fs.ErrNotExist)
 }
 
 func TestTofuPlansAppliesAndDestroys(t *testing.T) {
@@ -94,7 +93,7 @@ func TestTofuPlansAppliesAndDestroys(t *testing.T) {
 	_, err = transcript.Write(log)
 	harness.Must(t, err)
 	transcript.Await(t, `\[WARN\] +provider\.\S+: configured: .*security=tls`)
-	harness.Equal(t, "tofu had to kill the provider", strings.Contains(string(log), "failed to exit gracefully"), false)
+	harness.Lacks(t, string(log), "failed to exit gracefully")
 }
 
 func TestTofuShowsFailures(t *testing.T) {
