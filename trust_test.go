@@ -101,17 +101,20 @@ func TestChecksum(t *testing.T) {
 // TestChecksumCoversWhatRuns rewrites the file in place, as fast as it can, while launching it.
 func TestChecksumCoversWhatRuns(t *testing.T) {
 	r := newRig(t)
-	good, evil := []byte("#!/bin/sh\nexit 3\n"), []byte("#!/bin/sh\nexit 6\n")
+	good, err := os.ReadFile("/bin/sh")
+	r.ok(err)
+	evil := []byte("#!/bin/false\n") // Written over the start of the binary, this makes it a script.
 	file, err := os.OpenFile(filepath.Join(t.TempDir(), "plugin"), os.O_CREATE|os.O_WRONLY, 0o755)
 	r.ok(err)
+	r.ok(errOf(file.Write(good)))
 	rewriter := r.background(func() (err error) {
 		for err == nil {
-			err = errors.Join(errOf(file.WriteAt(good, 0)), errOf(file.WriteAt(evil, 0)))
+			err = errors.Join(errOf(file.WriteAt(good[:len(evil)], 0)), errOf(file.WriteAt(evil, 0)))
 		}
 		return err
 	})
 	for ran := 0; ran < 20; {
-		_, _, err := probev1plugin.LaunchProbe(r.ctx, file.Name(), pinned(good))
+		_, _, err := probev1plugin.LaunchProbe(r.ctx, file.Name(), pinned(good), goplugin.WithArgs("-c", "exit 3"))
 		if failure := as[*goplugin.LaunchError](r, err); !strings.Contains(err.Error(), "checksum mismatch") {
 			equal(r, failure.ExitCode, 3)
 			ran++

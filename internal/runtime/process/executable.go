@@ -37,9 +37,6 @@ func Resolve(path string) (string, error) {
 
 // explain says why a file could not be run, which exec's own errors blur.
 func explain(path string, err error) error {
-	if err == nil || errors.Is(err, ErrChecksum) {
-		return err
-	}
 	info, statErr := os.Stat(path)
 	switch {
 	case errors.Is(statErr, fs.ErrNotExist):
@@ -61,12 +58,16 @@ func explain(path string, err error) error {
 // openExecutable refuses what exec would refuse, such as a device that never ends.
 func openExecutable(path string) (*os.File, error) {
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
-		return nil, &fs.PathError{Op: "exec", Path: path, Err: fs.ErrPermission}
+		return nil, explain(path, &fs.PathError{Op: "exec", Path: path, Err: fs.ErrPermission})
 	}
 	if _, err := exec.LookPath(path); err != nil {
-		return nil, err
+		return nil, explain(path, err)
 	}
-	return os.Open(path)
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("the file must be readable for its checksum to be verified: %w", err)
+	}
+	return file, nil
 }
 
 func verify(content io.Reader, want []byte) error {
@@ -78,4 +79,14 @@ func verify(content io.Reader, want []byte) error {
 		return fmt.Errorf("%w: the file's SHA-256 is %x, want %x; reinstall the plugin, or update the pin if the change is expected", ErrChecksum, got, want)
 	}
 	return nil
+}
+
+// verifyInPlace checks a file that will then be run by its path.
+func verifyInPlace(path string, want []byte) error {
+	file, err := openExecutable(path)
+	if err != nil {
+		return err
+	}
+	defer closeAll(file)
+	return verify(file, want)
 }

@@ -3,36 +3,19 @@
 package process
 
 import (
-	"errors"
-	"io"
 	"os"
 	"os/exec"
-	"runtime"
 	"sync"
-	"syscall"
-	"time"
 )
-
-// Config says how to start a child.
-type Config struct {
-	// Path is absolute: see [Resolve].
-	Path      string
-	Args, Env []string
-	WorkDir   string
-	// SHA256, if it is set, is the digest that the executable must have.
-	SHA256 []byte
-	// Outlive lets the child go on after the host ends.
-	Outlive bool
-	// StateDir is a private directory that lasts as long as the child.
-	StateDir       string
-	Stdout, Stderr Sink
-}
 
 // Exit is how a child ended.
 type Exit struct {
 	// Code is -1 if a signal ended the child.
 	Code   int
 	Signal os.Signal
+	// Unknown means that the status was lost, because the host ignores SIGCHLD or
+	// reaps children that are not its own. Code is then -1, and is no sign of a failure.
+	Unknown bool
 }
 
 // Process is a running child.
@@ -41,76 +24,18 @@ type Process struct {
 	output *Output
 	done   chan struct{}
 	exit   Exit
+	// input is the host's end of a pipe to the child's stdin. Most children have none.
+	input *os.File
 
 	mu    sync.Mutex
 	tree  tree
 	ended bool
 }
 
-// Start runs the child. On failure nothing is left open.
-func Start(config Config) (*Process, error) {
-	p := &Process{done: make(chan struct{})}
-	started := make(chan error)
-	go func() {
-		// Linux sends the parent-death signal when the thread that forked ends,
-		// so no other goroutine may get the chance to end it.
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		err := p.start(config)
-		started <- err
-		if err == nil {
-			p.wait()
-		}
-	}()
-	if err := <-started; err != nil {
-		return nil, err
-	}
-	return p, nil
-}
-
-func (p *Process) start(config Config) error {
-	// A file that this program has just written stays open in any child that it
-	// forked meanwhile, until that child's exec.
-	for delay := time.Millisecond; ; delay *= 2 {
-		err := p.tryStart(config)
-		if !errors.Is(err, syscall.ETXTBSY) || delay > 200*time.Millisecond {
-			return explain(config.Path, err)
-		}
-		time.Sleep(delay)
-	}
-}
-
-func (p *Process) tryStart(config Config) error {
-	cmd := &exec.Cmd{Path: config.Path, Args: append([]string{config.Path}, config.Args...), Env: config.Env, Dir: config.WorkDir}
-	// These are the child's ends, which the host must not keep.
-	defer func() { closeAll(cmd.ExtraFiles...) }()
-	if config.SHA256 != nil {
-		if err := pin(cmd, config.SHA256); err != nil {
-			return err
-		}
-	}
-	var readers [2]*os.File
-	for i, stream := range []*io.Writer{&cmd.Stdout, &cmd.Stderr} {
-		r, w, err := outputPipe(config, streamNames[i])
-		if err != nil {
-			closeAll(readers[:]...)
-			return err
-		}
-		defer closeAll(w)
-		readers[i], *stream = r, w
-	}
-	if err := p.tree.start(cmd, config.Outlive); err != nil {
-		closeAll(readers[:]...)
-		return err
-	}
-	p.cmd, p.output = cmd, copyOutput(readers, config.Stdout, config.Stderr)
-	return nil
-}
-
 func (p *Process) wait() {
 	// The pipes are ours, so this does not wait for a grandchild that holds them.
 	_ = p.cmd.Wait() // The state says it all.
-	p.exit = Exit{Code: -1}
+	p.exit = Exit{Code: -1, Unknown: true}
 	if state := p.cmd.ProcessState; state != nil {
 		p.exit = exitOf(state)
 	}
@@ -119,6 +44,7 @@ func (p *Process) wait() {
 	p.tree.release()
 	p.ended = true
 	p.mu.Unlock()
+	closeAll(p.input)
 	p.output.Close()
 	close(p.done)
 }

@@ -1,57 +1,33 @@
 package process
 
 import (
+	"cmp"
 	"errors"
-	"io"
-	"math"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 )
 
-// stopWithParent covers the child from its first instruction. The signal can be
-// caught, so that a plugin gets to clean up.
-func stopWithParent(attr *syscall.SysProcAttr) { attr.Pdeathsig = syscall.SIGTERM }
-
-// pin makes cmd run a sealed copy of its file, after hashing that copy. Neither
-// a rename nor a write can then come between the check and the exec.
-func pin(cmd *exec.Cmd, digest []byte) error {
-	file, err := openExecutable(cmd.Path)
-	if err != nil {
-		return err
-	}
-	// Where policy forbids executable memory files, the open file still defeats a rename.
-	if sealed, err := sealedCopy(file); err == nil {
-		closeAll(file)
-		file = sealed
-	}
-	cmd.Path = "/proc/self/fd/" + strconv.Itoa(inherit(cmd, file))
-	return verify(io.NewSectionReader(file, 0, math.MaxInt64), digest)
+// stopWithParent covers the child from its first instruction. Unless the host has
+// chosen another, the signal is one that can be caught, so that a plugin gets to clean up.
+func stopWithParent(attr *syscall.SysProcAttr) {
+	attr.Pdeathsig = cmp.Or(attr.Pdeathsig, syscall.SIGTERM)
 }
 
-func sealedCopy(file *os.File) (*os.File, error) {
-	name := filepath.Base(file.Name())
-	const flags = unix.MFD_CLOEXEC | unix.MFD_ALLOW_SEALING
-	fd, err := unix.MemfdCreate(name, flags|unix.MFD_EXEC)
-	if errors.Is(err, unix.EINVAL) { // Before Linux 6.3, every memory file is executable.
-		fd, err = unix.MemfdCreate(name, flags)
+// hostIDs translates a credential, which is in the terms of the child's user namespace, into the host's.
+func hostIDs(attr *syscall.SysProcAttr) (uid, gid int) {
+	return hostID(int(attr.Credential.Uid), attr.UidMappings), hostID(int(attr.Credential.Gid), attr.GidMappings)
+}
+
+func hostID(id int, mappings []syscall.SysProcIDMap) int {
+	for _, m := range mappings {
+		if offset := id - m.ContainerID; offset >= 0 && offset < m.Size {
+			return m.HostID + offset
+		}
 	}
-	if err != nil {
-		return nil, err
-	}
-	sealed := os.NewFile(uintptr(fd), name)
-	if _, err = io.Copy(sealed, file); err == nil {
-		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_WRITE|unix.F_SEAL_GROW|unix.F_SEAL_SHRINK|unix.F_SEAL_SEAL)
-	}
-	if err != nil {
-		closeAll(sealed)
-		return nil, err
-	}
-	return sealed, nil
+	return id
 }
 
 // outputPipe gives a child that outlives the host a named pipe, which the next host can reopen.
@@ -62,6 +38,9 @@ func outputPipe(config Config, name string) (r, w *os.File, err error) {
 	path := filepath.Join(config.StateDir, name)
 	if err := unix.Mkfifo(path, 0o600); err != nil && !errors.Is(err, unix.EEXIST) {
 		return nil, nil, &os.PathError{Op: "mkfifo", Path: path, Err: err}
+	}
+	if err := os.Chmod(path, 0o600); err != nil { // The umask may have taken the owner's rights.
+		return nil, nil, err
 	}
 	if r, err = openPipe(path); err != nil {
 		return nil, nil, err
@@ -74,7 +53,7 @@ func outputPipe(config Config, name string) (r, w *os.File, err error) {
 }
 
 func openPipe(path string) (*os.File, error) {
-	return os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	return os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOFOLLOW, 0)
 }
 
 // Reopen resumes reading the output of a child that outlived its host. It returns nil if it cannot.

@@ -2,24 +2,10 @@
 
 package process
 
-import (
-	"os"
-	"os/exec"
-	"syscall"
-)
-
-// stopWithParent has no equivalent here: the lifeline, the guard or the job does the work.
-func stopWithParent(*syscall.SysProcAttr) {}
+import "os"
 
 // pin can only hash the file before its path is run.
-func pin(cmd *exec.Cmd, digest []byte) error {
-	file, err := openExecutable(cmd.Path)
-	if err != nil {
-		return err
-	}
-	defer closeAll(file)
-	return verify(file, digest)
-}
+func (a *attempt) pin() error { return verifyInPlace(a.Path, a.SHA256) }
 
 func outputPipe(Config, string) (r, w *os.File, err error) { return os.Pipe() }
 

@@ -25,13 +25,15 @@ type tree struct {
 }
 
 func (t *tree) start(cmd *exec.Cmd, outlive bool) error {
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	// A session is a process group too, and has no terminal. Asking for those again would fail.
+	cmd.SysProcAttr.Setsid, cmd.SysProcAttr.Setpgid, cmd.SysProcAttr.Noctty = true, false, false
 	if !outlive {
 		stopWithParent(cmd.SysProcAttr)
 		r, w, err := os.Pipe()
 		if err != nil {
 			return err
 		}
+		defer closeAll(r)
 		t.lifeline = w
 		cmd.Env = append(cmd.Env, handshake.EnvLifeline+"="+lifelineID(inherit(cmd, r), int(r.Fd())))
 	}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
-	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/windows"
@@ -24,7 +23,7 @@ func (t *tree) start(cmd *exec.Cmd, outlive bool) error {
 	t.job = job
 	// A group of its own keeps Ctrl-C from the child. It starts suspended so that
 	// it can have no descendant before it is in the job.
-	cmd.SysProcAttr = &syscall.SysProcAttr{CreationFlags: windows.CREATE_NEW_PROCESS_GROUP | windows.CREATE_SUSPENDED}
+	cmd.SysProcAttr.CreationFlags |= windows.CREATE_NEW_PROCESS_GROUP | windows.CREATE_SUSPENDED
 	if err := cmd.Start(); err != nil {
 		t.release()
 		return err

@@ -1,0 +1,161 @@
+package process
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"syscall"
+	"time"
+)
+
+// ErrCanceled means that [Config.Cancel] was closed before the child had started.
+var ErrCanceled = errors.New("the start was canceled")
+
+// Start runs the child. On failure nothing is left open.
+func Start(config Config) (*Process, error) {
+	p := &Process{done: make(chan struct{})}
+	started := make(chan error)
+	go func() {
+		// Linux sends the parent-death signal when the thread that forked ends,
+		// so no other goroutine may get the chance to end that thread.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		err := p.start(config)
+		select {
+		case started <- err:
+		case <-config.Cancel:
+			if err == nil {
+				p.Kill()
+			}
+		}
+		if err == nil {
+			p.wait()
+		}
+	}()
+	select {
+	case err := <-started:
+		if err != nil {
+			return nil, err
+		}
+		return p, nil
+	case <-config.Cancel:
+		return nil, ErrCanceled
+	}
+}
+
+// start tries again while the executable is busy. A file that the host has just written
+// stays open in any child that the host forked meanwhile, until that child's exec.
+func (p *Process) start(config Config) error {
+	for delay := time.Millisecond; ; delay *= 2 {
+		err := (&attempt{Config: config}).run(p)
+		if !errors.Is(err, syscall.ETXTBSY) || delay > 200*time.Millisecond {
+			return err
+		}
+		time.Sleep(delay)
+	}
+}
+
+// attempt is one try at starting a child.
+type attempt struct {
+	Config
+	cmd *exec.Cmd
+	// program is the file that is run: the plugin, or else its wrapper. For a
+	// pinned plugin, cmd.Path names a copy of that file.
+	program string
+	// pipes are the child's ends of its standard streams, which the host must not keep.
+	pipes []*os.File
+	// undo is run, last first, if the attempt fails, and afterStart is run in any case.
+	undo, afterStart []func()
+}
+
+func (a *attempt) run(p *Process) (err error) {
+	defer func() { a.finish(err) }()
+	if a.cmd, err = a.command(); err != nil {
+		return err
+	}
+	a.program = a.cmd.Path
+	if a.SHA256 != nil {
+		if err := a.pin(); err != nil {
+			return err
+		}
+	}
+	readers, err := a.pipeOutput()
+	if err != nil {
+		return err
+	}
+	source := a.cmd.Stdin
+	input, err := a.pipeInput()
+	if err != nil {
+		return err
+	}
+	if err := a.handOver(); err != nil {
+		return err
+	}
+	select {
+	case <-a.Cancel:
+		return ErrCanceled
+	default:
+	}
+	if err := p.tree.start(a.cmd, a.Outlive); err != nil {
+		return a.explain(err)
+	}
+	p.cmd, p.input, p.output = a.cmd, input, copyOutput(readers, a.Stdout, a.Stderr)
+	if input != nil {
+		go func() {
+			defer closeAll(input)
+			_, _ = io.Copy(input, source) // A child need not read all of its input.
+		}()
+	}
+	return nil
+}
+
+func (a *attempt) finish(err error) {
+	closeAll(a.pipes...)
+	steps := a.afterStart
+	if err != nil {
+		steps = slices.Concat(a.undo, steps)
+	}
+	for _, step := range slices.Backward(steps) {
+		step()
+	}
+}
+
+func (a *attempt) wrapped() bool { return a.program != a.Path }
+
+func (a *attempt) explain(err error) error {
+	if a.wrapped() {
+		return fmt.Errorf("the wrapper %s: %w", a.program, explain(a.program, err))
+	}
+	return explain(a.program, err)
+}
+
+func (a *attempt) pipeOutput() (readers [2]*os.File, err error) {
+	for i, stream := range []*io.Writer{&a.cmd.Stdout, &a.cmd.Stderr} {
+		r, w, err := outputPipe(a.Config, streamNames[i])
+		if err != nil {
+			return readers, fmt.Errorf("make a pipe for %s: %w", streamNames[i], err)
+		}
+		a.pipes, a.undo = append(a.pipes, w), append(a.undo, func() { closeAll(r) })
+		readers[i], *stream = r, w
+	}
+	return readers, nil
+}
+
+// pipeInput returns the end to write to, if stdin is a reader that is not a file. Package exec
+// would copy such a reader itself, but would then report no exit until the reader had returned.
+func (a *attempt) pipeInput() (*os.File, error) {
+	if _, isFile := a.cmd.Stdin.(*os.File); isFile || a.cmd.Stdin == nil {
+		return nil, nil
+	}
+	r, w, err := os.Pipe()
+	if err != nil {
+		return nil, fmt.Errorf("make a pipe for stdin: %w", err)
+	}
+	a.pipes, a.undo = append(a.pipes, r), append(a.undo, func() { closeAll(w) })
+	a.cmd.Stdin = r
+	return w, nil
+}
