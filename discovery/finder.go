@@ -25,8 +25,8 @@ var (
 type Finder struct {
 	// Prefix starts the name of each plugin's file, as in "acme-".
 	Prefix string
-	// Dirs are searched in order. One that does not exist is skipped, and so is an
-	// empty string, which never stands for the working directory.
+	// Dirs are searched in order. A directory that does not exist is skipped, and so is
+	// an empty string, which never stands for the working directory.
 	Dirs []string
 	// Lock, if it is set, is the only source of versions, and has their checksums.
 	Lock *Lock
@@ -55,7 +55,7 @@ func (f Finder) List() ([]Plugin, error) {
 // the locked version, after checking the file's checksum.
 //
 // A plugin in a mirror also answers to the end of its address, such as
-// "hashicorp/random" or "random", unless that is ambiguous.
+// "hashicorp/random" or "random", unless that is ambiguous. An address may be in any letter case.
 func (f Finder) Find(name, constraint string) (Plugin, error) {
 	return f.ask(name, constraint, func(q *query) (Plugin, error) {
 		switch {
@@ -131,7 +131,7 @@ func (f Finder) scan() (*scan, error) {
 			return nil, fmt.Errorf("the override of %s: %w", name, err)
 		}
 	}
-	slices.SortStableFunc(found.plugins, func(a, b Plugin) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortStableFunc(found.plugins, func(a, b Plugin) int { return cmp.Compare(foldAddress(a.Name), foldAddress(b.Name)) })
 	return found, nil
 }
 
@@ -148,7 +148,7 @@ func (f Finder) override(found *scan, name string) error {
 		return err
 	}
 	for i, p := range found.plugins {
-		if p.Name == name {
+		if sameName(p.Name, name) {
 			found.plugins[i].ShadowedBy = path
 		}
 	}

@@ -116,6 +116,97 @@ func TestConstraints(t *testing.T) {
 	wantError(t, err, nil, `"newest" is not a version constraint`)
 }
 
+func TestConstraintsAtTheEdges(t *testing.T) {
+	finder, _ := newFinder(
+		install(t, "acme-store_v0.0.3", "acme-store_v0.1.0", "acme-store_v1.2.0+b1", "acme-store_v1.2.0+b2", "acme-store_v1.2.5", "acme-store_v1.9.0+b1"),
+		install(t, "acme-store_v1.9.0", "acme-store_v2.1.0"),
+	)
+	for constraint, want := range map[string]string{
+		"~> 0.0.0": "0.0.3", "~0.0.0": "0.0.3", "~>v0.0.0-rc1": "0.0.3", "~> 0.0": "0.1.0", "~> 0": "0.1.0", "~> 0.0.x": "0.0.3",
+		"~> 1.2-beta1": "1.9.0", "~> 1.2+b1": "1.9.0", "~> 1.2.0-beta1": "1.2.5", "~1.2-beta1": "1.2.5", "~> 1.2\r\n": "1.9.0",
+		"~> 0.0.0 || ~> 7.0": "0.0.3", "~> 1.2 != 1.9.0": "1.2.5",
+		"1.2.0+b2": "1.2.0+b2", "= v1.2.0+b1": "1.2.0+b1", "1.2.0": "1.2.0+b1", "1.9.0": "1.9.0", "1.9.0+b1": "1.9.0+b1",
+		"1.2.0, != 1.2.0+b1": "1.2.0+b2", "1.2.0+b3 || 1.2.0+b2": "1.2.0+b2", "1.2.0+b1 - 1.2.9+b1": "1.2.5", ">= 1.2.0+b2, < 1.3": "1.2.5",
+	} {
+		if got, err := finder.Find("store", constraint); err != nil || got.Version != want {
+			t.Errorf("Find(%q) = %v, %v, want %s", constraint, got, err, want)
+		}
+	}
+	_, err := finder.Find("store", "1.2.0+b3")
+	wantError(t, err, discovery.ErrNotFound, "has version 1.2.0+b2")
+}
+
+func TestProgramsInAMirror(t *testing.T) {
+	const build = "example.com/acme/x/1.0.0/linux_amd64/"
+	for want, others := range map[string][]string{
+		"acme-x_1.0.0":              {"acme-x_1.0.0.sig", "acme-x.zip"},
+		"acme-x_v1.0.0_linux_amd64": {"acme-x-helper", "acme-xy"},
+		"acme-x.py":                 {"LICENSE"},
+		"acme-x_v1.0.0":             {"acme-x.sh", "acme-x_helper"},
+	} {
+		dir := install(t, build+want)
+		for _, other := range others {
+			write(t, filepath.Join(dir, build, other), other)
+		}
+		finder, _ := newFinder(dir)
+		if got, err := finder.List(); err != nil || len(got) != 1 || filepath.Base(got[0].Path) != want {
+			t.Errorf("beside %q, List = %#v, %v, want only %s", others, got, err, want)
+		}
+	}
+}
+
+func TestAddressesIgnoreCase(t *testing.T) {
+	finder, _ := newFinder(install(t, "Example.com/Acme/DNS/1.0.0/linux_amd64/acme-dns"))
+	lock := lockAll(t, finder, "dns")
+	finder.Dirs = append(finder.Dirs, install(t, "example.com/acme/dns/2.0.0/linux_amd64/acme-dns"))
+	for _, name := range []string{"dns", "Acme/dns", "example.com/acme/dns", "Example.com/Acme/DNS"} {
+		for want, lock := range map[string]*discovery.Lock{"2.0.0": nil, "1.0.0": lock} {
+			finder.Lock = lock
+			if got, err := finder.Find(name, ""); err != nil || got.Version != want {
+				t.Errorf("Find(%q) = %v, %v, want version %s", name, got, err, want)
+			}
+		}
+	}
+	finder.Lock = lock
+	_, err := finder.Upgrade("example.com/acme/dns", "")
+	must(t, err)
+	if got := lock.Entries(); len(got) != 1 || got[0].Version != "2.0.0" {
+		t.Errorf("after an upgrade the lock has %v, want only version 2.0.0", got)
+	}
+}
+
+func TestMisnamedFilesAreExplained(t *testing.T) {
+	const flat, misplaced = "is not named acme-x or acme-x_vX.Y.Z", "is neither directly in a searched directory nor in HOST/NAMESPACE/x/VERSION/linux_amd64"
+	for file, want := range map[string]string{
+		"acme-x_1.0.0": flat, "acme-x-v1.2.0": flat, "acme-x_v1.0.0_linux_amd64": flat, "acme-x-linux-amd64": flat,
+		"acme-X": flat, "ACME-x_v1.0.0": flat, "acme_x": flat, "x_v1.0.0": flat, "acme-x.py": flat, "acme-x (1)": flat,
+		"acme-x_1.0.0_linux_amd64.tar.gz":                   "is packed",
+		"linux_amd64/acme-x_v1.0.0":                         misplaced,
+		"acme/x/1.0.0/linux_amd64/acme-x":                   misplaced,
+		"example.com/acme/x/acme-x":                         misplaced,
+		"example.com/acme/x/ACME-X_1.0.0_LINUX_AMD64.ZIP":   "is packed",
+		"example.com/acme/x/latest/linux_amd64/acme-x":      "latest is not named for a version",
+		"example.com/acme/x/1.0.0/acme-x":                   "no build for linux_amd64; it has acme-x",
+		"example.com/acme/x/1.0.0/linux-amd64/acme-x":       "no build for linux_amd64; it has linux-amd64",
+		"example.com/acme/x/1.0.0/linux_amd64/acme-x-v1.0":  "no program named acme-x or acme-x_*; it has acme-x-v1.0",
+		"example.com/acme/x/1.0.0/linux_amd64/acme-X":       "it has acme-X",
+		"example.com/acme/x/1.0.0/linux_amd64/bin/acme-x":   "it has bin",
+		"example.com/acme/x/1.0.0/linux_amd64/acme-x_1.zip": "it has acme-x_1.zip",
+	} {
+		t.Run(file, func(t *testing.T) {
+			finder, _ := newFinder(install(t, file, "acme-x-ray", "acme-xy_v1.0.0"))
+			_, err := finder.Find("x", "")
+			wantError(t, err, discovery.ErrNotFound, want)
+			if lines := strings.Split(err.Error(), "\n"); len(lines) != 2 {
+				t.Errorf("the error names %d files, want only the near miss:\n%v", len(lines)-1, err)
+			}
+		})
+	}
+	finder, _ := newFinder(install(t, "example.org/acme/x/1.0.0/linux_amd64/acme-x"))
+	_, err := finder.Find("example.com/acme/x", "")
+	wantError(t, err, discovery.ErrNotFound, "acme-x is the plugin example.org/acme/x")
+}
+
 func TestShortNames(t *testing.T) {
 	finder, _ := newFinder(install(t,
 		"example.com/acme/dns/1.0.0/linux_amd64/acme-dns", "example.com/other/dns/2.0.0/linux_amd64/acme-dns",

@@ -64,7 +64,7 @@ func (l *Lock) Entries() []LockEntry {
 	return slices.Clone(l.entries)
 }
 
-// add pins what a search returned to its file's present content.
+// add locks the plugin that a search returned, with its file's present checksum. It passes on the search's error.
 func (l *Lock) add(p Plugin, err error) (Plugin, error) {
 	switch {
 	case l == nil:

@@ -53,7 +53,7 @@ type lockParser struct {
 	lock *Lock
 	// started is set once the format's line has been read.
 	started bool
-	// comments wait for the line that they are about.
+	// comments have been read since the last entry. They belong to the next entry.
 	comments []string
 }
 

@@ -10,10 +10,10 @@ import (
 type query struct {
 	finder Finder
 	found  *scan
-	// name is the full name.
+	// name is the plugin's full name, which in a mirror is its address.
 	name, constraint string
 	admits           func(version string) bool
-	// candidates have the name, and are best first.
+	// candidates are the installed files of that plugin, best first.
 	candidates []Plugin
 }
 
@@ -28,7 +28,12 @@ func (f Finder) newQuery(name, constraint string) (q *query, err error) {
 	if q.name, err = f.resolve(name, q.found); err != nil {
 		return nil, err
 	}
-	q.candidates = slices.DeleteFunc(slices.Clone(q.found.plugins), func(p Plugin) bool { return p.Name != q.name })
+	for _, p := range q.found.plugins {
+		if sameName(p.Name, q.name) {
+			p.Name = q.name // The lock has one spelling of an address, whatever the directories have.
+			q.candidates = append(q.candidates, p)
+		}
+	}
 	return q, nil
 }
 
@@ -60,7 +65,7 @@ func (q *query) verified() (Plugin, error) {
 	return locked.verify(p)
 }
 
-// first returns the best candidate that is admitted. Otherwise subject starts the error.
+// first returns the best candidate whose version is admitted. If there is none, the error starts with subject.
 func (q *query) first(admits func(version string) bool, subject string) (Plugin, error) {
 	index := slices.IndexFunc(q.candidates, func(p Plugin) bool { return admits(p.Version) })
 	if index < 0 {
@@ -87,35 +92,55 @@ func (q *query) whereItLooked() string {
 	for _, p := range q.candidates {
 		lines = append(lines, p.Path+" has "+describeVersion(p.Version))
 	}
-	for _, file := range q.found.skipped {
-		if answersTo(file.name, q.name) {
-			lines = append(lines, file.why)
+	return strings.Join(append(lines, q.found.nearMisses(q.name)...), "\n\t")
+}
+
+// resolve returns the full name, locked or installed, that a name stands for, or else the name itself.
+func (f Finder) resolve(name string, found *scan) (string, error) {
+	var known []string
+	for _, entry := range f.Lock.Entries() {
+		if entry.Name == name {
+			return name, nil
+		}
+		known = append(known, entry.Name)
+	}
+	for _, p := range found.plugins {
+		known = append(known, p.Name)
+	}
+	var matches []string
+	for _, full := range known {
+		if sameName(full, name) {
+			return full, nil
+		}
+		if answersTo(full, name) && !slices.ContainsFunc(matches, func(match string) bool { return sameName(match, full) }) {
+			matches = append(matches, full)
 		}
 	}
-	return strings.Join(lines, "\n\t")
-}
-
-// resolve returns the full name, installed or locked, that a name stands for, or else the name itself.
-func (f Finder) resolve(name string, found *scan) (string, error) {
-	var names []string
-	for _, p := range found.plugins {
-		names = append(names, p.Name)
-	}
-	for _, entry := range f.Lock.Entries() {
-		names = append(names, entry.Name)
-	}
-	names = slices.DeleteFunc(names, func(full string) bool { return !answersTo(full, name) })
-	slices.Sort(names)
-	switch names = slices.Compact(names); {
-	case len(names) == 0 || slices.Contains(names, name):
+	switch len(matches) {
+	case 0:
 		return name, nil
-	case len(names) == 1:
-		return names[0], nil
+	case 1:
+		return matches[0], nil
 	}
-	return "", fmt.Errorf("the name is ambiguous; use %s", strings.Join(names, " or "))
+	slices.Sort(matches)
+	return "", fmt.Errorf("the name is ambiguous; use %s", strings.Join(matches, " or "))
 }
 
-func answersTo(full, name string) bool { return full == name || strings.HasSuffix(full, "/"+name) }
+// foldAddress puts a mirror's address in lower case, since Terraform ignores its case.
+// The name of a file in the flat layout keeps its case.
+func foldAddress(name string) string {
+	if strings.Contains(name, "/") {
+		return strings.ToLower(name)
+	}
+	return name
+}
+
+func sameName(a, b string) bool { return foldAddress(a) == foldAddress(b) }
+
+// answersTo reports whether name is a plugin's full name, or the end of its address.
+func answersTo(full, name string) bool {
+	return sameName(full, name) || strings.HasSuffix(foldAddress(full), "/"+strings.ToLower(name))
+}
 
 func describeVersion(version string) string {
 	if version == "" {

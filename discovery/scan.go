@@ -20,21 +20,17 @@ var versioned = regexp.MustCompile(`^(.+)_v(\d[^_]*)(?:_x\d+)?$`)
 type scan struct {
 	prefix, platform string
 	plugins          []Plugin
-	// skipped explains the files that look like plugins and cannot be used.
+	// skipped and strays explain a plugin that is not found. See [scan.nearMisses].
 	skipped []skippedFile
+	strays  []strayFile
 }
 
-type skippedFile struct{ name, why string }
-
-func (s *scan) skip(name, format string, args ...any) {
-	s.skipped = append(s.skipped, skippedFile{name, fmt.Sprintf(format, args...)})
-}
-
-// walk reads a directory. Under the top one, a mirror's address is host, namespace, type and version.
+// walk reads one of the finder's directories, and then calls itself for each level of a
+// mirror: address grows to a host, a namespace and a type, under which are the versions.
 func (s *scan) walk(dir string, address ...string) error {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
-		// What is not named like a host, such as lost+found, need not be readable.
+		// A directory that is not named like a host, such as lost+found, is no mirror and need not be readable.
 		if errors.Is(err, fs.ErrNotExist) || len(address) > 0 && !strings.Contains(address[0], ".") {
 			return nil
 		}
@@ -50,8 +46,12 @@ func (s *scan) walk(dir string, address ...string) error {
 			err = s.walk(file, append(slices.Clip(address), entry.Name())...)
 		case len(address) == 0:
 			s.readFile(file)
-		case len(address) == 3 && filepath.Ext(file) == ".zip" && strings.Contains(entry.Name(), s.platform):
-			s.skip(path.Join(address...), "%s is packed; unpack it into VERSION/%s beside it", file, s.platform)
+		case len(address) == 3 && isArchive(file):
+			if strings.Contains(strings.ToLower(entry.Name()), s.platform) {
+				s.skip(path.Join(address...), "%s is packed; unpack it into VERSION/%s beside it", file, s.platform)
+			}
+		default:
+			s.strays = append(s.strays, strayFile{path: file, nested: true})
 		}
 		if err != nil {
 			return err
@@ -71,6 +71,7 @@ func leadsToDir(entry fs.DirEntry, file string) bool {
 
 // readFile considers a file of the flat layout.
 func (s *scan) readFile(file string) {
+	s.strays = append(s.strays, strayFile{path: file}) // It may be a misspelling of another plugin's file.
 	name, version, ok := s.split(filepath.Base(file))
 	if !ok {
 		return
@@ -85,24 +86,61 @@ func (s *scan) readFile(file string) {
 }
 
 // readRelease considers the directory of one version in a mirror.
-func (s *scan) readRelease(dir, name string) error {
+func (s *scan) readRelease(dir, address string) error {
 	version, ok := canonicalVersion(filepath.Base(dir))
 	if !ok {
+		s.skip(address, "%s is not named for a version such as 1.2.3", dir)
+		names, _ := fileNames(dir) // They only help to explain a failure.
+		for _, name := range names {
+			s.strays = append(s.strays, strayFile{path: filepath.Join(dir, name), nested: true})
+		}
 		return nil
 	}
-	entries, err := os.ReadDir(filepath.Join(dir, s.platform))
+	build := filepath.Join(dir, s.platform)
+	names, err := fileNames(build)
 	if errors.Is(err, fs.ErrNotExist) {
-		s.skip(name, "%s has no build for %s", dir, s.platform)
+		others, _ := fileNames(dir) // They only help to explain a failure.
+		s.skip(address, "%s has no build for %s; it has %s", dir, s.platform, listNames(others))
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("search for plugins: %w", err)
 	}
-	for _, entry := range entries {
-		if short, _, ok := s.split(entry.Name()); ok && short == path.Base(name) {
-			s.add(name, version, filepath.Join(dir, s.platform, entry.Name()))
+	s.readBuild(build, names, address, version)
+	return nil
+}
+
+// readBuild finds the program among the files of one version and platform. A file that is
+// named as in the flat layout is best. Otherwise Terraform's rule applies: the first
+// file whose name is the prefix and the type, followed by "_" or ".".
+func (s *scan) readBuild(dir string, names []string, address, version string) {
+	kind := path.Base(address)
+	stem := s.prefix + strings.ToLower(kind)
+	var exact, loose []string
+	for _, name := range names {
+		if short, _, ok := s.split(name); ok && (short == kind || short == strings.ToLower(kind)) {
+			exact = append(exact, name)
+		} else if (strings.HasPrefix(name, stem+"_") || strings.HasPrefix(name, stem+".")) && !isArchive(name) {
+			loose = append(loose, name)
 		}
 	}
-	return nil
+	if len(exact)+len(loose) == 0 {
+		s.skip(address, "%s has no program named %s or %[2]s_*; it has %s", dir, stem, listNames(names))
+	}
+	found := false
+	for _, name := range exact {
+		found = s.add(address, version, filepath.Join(dir, name)) || found
+	}
+	for _, name := range loose {
+		found = found || s.add(address, version, filepath.Join(dir, name))
+	}
+}
+
+func fileNames(dir string) (names []string, err error) {
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	return names, err
 }
 
 func (s *scan) split(base string) (name, version string, ok bool) {
@@ -116,24 +154,26 @@ func (s *scan) split(base string) (name, version string, ok bool) {
 	return name, version, ok && name != ""
 }
 
-func (s *scan) add(name, version, file string) {
+// add records a plugin, and reports whether its file can be run.
+func (s *scan) add(name, version, file string) bool {
 	if err := checkExecutable(file, s.platform); err != nil {
 		s.skip(name, "%v", err)
-		return
+		return false
 	}
 	p := Plugin{Name: name, Version: version, Platform: s.platform, Path: file}
 	for _, earlier := range s.plugins {
-		if earlier.Name != name || earlier.Version != version {
+		if !sameName(earlier.Name, name) || earlier.Version != version {
 			continue
 		}
 		if sameFile(earlier.Path, file) {
-			return
+			return true
 		}
 		if p.ShadowedBy == "" {
 			p.ShadowedBy = earlier.Path
 		}
 	}
 	s.plugins = append(s.plugins, p)
+	return true
 }
 
 func checkExecutable(file, platform string) error {

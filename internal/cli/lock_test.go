@@ -71,3 +71,14 @@ func TestLock(t *testing.T) {
 	lock("--upgrade").want(t, 1, "goplugin.lock:3: this is a merge conflict")
 	wantFile(t, "goplugin.lock", first+"=======\n")
 }
+
+func TestLockTellsBuildsApart(t *testing.T) {
+	t.Chdir(t.TempDir())
+	write(t, "bin/store_v1.2.0+b1", "b1")
+	write(t, "bin/store_v1.2.0+b2", "b2")
+	for _, build := range []string{"b2", "b1"} {
+		run(t, "", "lock", "--dir", "bin", "--platform", "linux_amd64", "store@1.2.0+"+build).want(t, 0)
+		wantFile(t, "goplugin.lock", fmt.Sprintf("goplugin-lock 1\nstore 1.2.0+%s linux_amd64 sha256:%x\n", build, sha256.Sum256([]byte(build))))
+	}
+	run(t, "", "lock", "--dir", "bin", "--platform", "linux_amd64", "--verify", "store@1.2.0+b2").want(t, 1, "which has version 1.2.0+b1")
+}
