@@ -81,20 +81,12 @@ func (l *launcher) findAttachment(family Protocol) (*attach.Details, error) {
 		return nil, nil
 	}
 	name := pluginName(l.path)
-	variable, find := attach.Env, func(value, name string, _ handshake.Protocol) (attach.Details, error) {
-		return attach.FromFiles(value, name)
-	}
-	switch family.Preset {
-	case PresetTerraform:
-		variable, find = attach.EnvTerraform, attach.FromTerraform
-	case PresetPulumi:
-		variable, find = attach.EnvPulumi, attach.FromPulumi
-	}
+	variable := family.traits().AttachVariable
 	value := os.Getenv(variable)
 	if value == "" {
 		return nil, nil
 	}
-	details, err := find(value, name, family.describe())
+	details, err := family.dialect().FindRunning(value, name, family.internal())
 	if errors.Is(err, attach.ErrNotListed) {
 		l.logger.Info("starting the plugin, since "+variable+" lists none of its name", "plugin", name)
 		return nil, nil
@@ -128,10 +120,10 @@ func (i *instance) attach(details attach.Details, offered []Protocol) *LaunchErr
 		}
 		i.secure(identity)
 		i.trusted.Store(&details.TLS.PluginCertificate)
-	} else if i.protocol.Preset == "" && !i.launcher.plaintext {
+	} else if !i.protocol.traits().ForeignAttach && !i.launcher.plaintext {
 		return failed(PhaseConfigure, errors.New("the attach details have no TLS keys; allow that with goplugin.WithInsecurePlaintext"))
 	}
-	if i.protocol.Preset != PresetPulumi {
+	if i.protocol.traits().PrivateSockets {
 		if err := i.makeDir(); err != nil {
 			return failed(PhaseConnect, err)
 		}

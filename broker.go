@@ -103,7 +103,7 @@ func brokerLink(ctx context.Context, other Peer) (*link, error) {
 		return nil, err
 	}
 	defer l.calls.Leave()
-	if l.protocol.Preset == PresetPulumi || l.protocol == (Protocol{}) {
+	if !l.protocol.traits().SideServices || l.protocol == (Protocol{}) {
 		return nil, unsupported("the %s has no broker", l.other)
 	}
 	l.openBroker()

@@ -13,9 +13,10 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/types/known/emptypb"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/goplugin/goplugin/internal/runtime/attach"
+	"github.com/goplugin/goplugin/internal/runtime/dialect"
 	"github.com/goplugin/goplugin/internal/runtime/logs"
 	"github.com/goplugin/goplugin/internal/runtime/mtls"
 	"github.com/goplugin/goplugin/internal/runtime/process"
@@ -172,7 +173,7 @@ func (i *instance) shutDown(request stopRequest) error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), i.exitWait())
 	defer cancel()
-	asked := i.askToExit(ctx)
+	asked := i.protocol.dialect().AskToExit(ctx, i.asPlugin())
 	gone := i.exited()
 	if i.child == nil {
 		gone = i.lost.Done()
@@ -210,15 +211,24 @@ func (i *instance) awaitLastOutput() {
 	}
 }
 
-// askToExit reports false if the plugin has no Shutdown method.
-func (i *instance) askToExit(ctx context.Context) bool {
-	if i.protocol.Preset == PresetPulumi {
-		i.cancelPulumi(ctx)
-		return true
+func (i *instance) asPlugin() dialect.Plugin {
+	plugin := dialect.Plugin{
+		Call: func(ctx context.Context, method string, req, reply proto.Message) error {
+			return i.conn.Load().Invoke(ctx, method, req, reply)
+		},
+		Interrupt: func() {
+			if i.child != nil {
+				i.child.Interrupt()
+			}
+		},
+		HostAddress: i.address.GetAddress(),
 	}
-	// hashicorp/go-plugin's plugins stop before they reply.
-	err := i.conn.Load().Invoke(ctx, wire.MethodShutdown, new(emptypb.Empty), new(emptypb.Empty))
-	return status.Code(err) != codes.Unimplemented
+	for _, a := range i.launcher.accepted {
+		for _, method := range a.methods {
+			plugin.Methods = append(plugin.Methods, "/"+a.service+"/"+method)
+		}
+	}
+	return plugin
 }
 
 func (i *instance) release() {

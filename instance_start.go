@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/goplugin/goplugin/internal/runtime/dialect"
 	"github.com/goplugin/goplugin/internal/runtime/lane"
 	"github.com/goplugin/goplugin/internal/runtime/logs"
 	"github.com/goplugin/goplugin/internal/runtime/mtls"
@@ -76,18 +77,18 @@ func (i *instance) greet(ctx context.Context) *LaunchError {
 	if err := i.dial(i.details.Network, i.details.Address); err != nil {
 		return failed(PhaseConnect, err)
 	}
-	request, hello := i.introduce(i.launcher.services), new(wire.Hello)
+	request := i.introduce(i.launcher.services)
 	request.Address, request.ExitWait = i.address, int64(i.exitWait())
-	err := i.conn.Load().Invoke(ctx, wire.MethodHello, request, hello)
+	hello, err := dialect.Greet(ctx, i.asPlugin(), request)
 	switch code := status.Code(err); {
-	case err == nil:
+	case hello != nil:
 		i.hello.Store(hello)
 		// A lane would bypass a stats handler.
 		if !i.noLane && len(i.clientStats) == 0 && slices.Contains(hello.GetLaneVersions(), lane.Version) {
 			i.lanes.Store(lane.NewPool(i.conn.Load(), i.config, i.markLost))
 		}
 		return nil
-	case code == codes.Unimplemented:
+	case err == nil:
 		i.adoptForeign()
 		return nil
 	case ctx.Err() != nil:
@@ -107,7 +108,7 @@ func (i *instance) adoptForeign() {
 	if i.child != nil {
 		i.child.Guard(i.place.Dir)
 	}
-	if i.protocol.Preset != PresetPulumi {
+	if i.protocol.traits().SideServices {
 		i.openBroker()
 		i.spawn(i.copyStdio)
 	}
@@ -168,8 +169,8 @@ func (i *instance) callStartHooks(ctx context.Context) error {
 			return err
 		}
 	}
-	if i.child == nil && i.protocol.Preset == PresetPulumi {
-		if err := i.attachPulumi(ctx); err != nil {
+	if i.child == nil {
+		if err := i.protocol.dialect().Attach(ctx, i.asPlugin()); err != nil {
 			return err
 		}
 	}

@@ -208,7 +208,7 @@ func (l *link) check(spec accepted) error {
 		return unsupported("the host does not serve %s; it must pass a binding to goplugin.WithHostServices", spec.service)
 	case support == SupportNo:
 		return unsupported("%s does not serve %s; it must pass a binding to goplugin.Serve", l.other, spec.service)
-	case l.other.host && l.protocol.Preset != PresetPulumi:
+	case l.other.host && !l.protocol.traits().HostListens:
 		_, err := l.clientConn()
 		return err
 	}

@@ -39,10 +39,7 @@ type handshakeReader struct {
 }
 
 func newHandshakeReader(i *instance) *handshakeReader {
-	parse, log := handshake.Parse, logs.Forward(i.logger)
-	if i.protocol.Preset == PresetPulumi {
-		parse = handshake.ParsePort
-	}
+	parse, log := i.protocol.dialect().ParseHandshake, logs.Forward(i.logger)
 	r := &handshakeReader{done: make(chan struct{})}
 	r.lines.Line = func(text []byte) {
 		if !r.decided {

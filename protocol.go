@@ -1,9 +1,9 @@
 package goplugin
 
 import (
-	"fmt"
 	"slices"
 
+	"github.com/goplugin/goplugin/internal/runtime/dialect"
 	"github.com/goplugin/goplugin/internal/runtime/handshake"
 )
 
@@ -26,10 +26,10 @@ type Preset string
 
 const (
 	// PresetTerraform attaches through TF_REATTACH_PROVIDERS.
-	PresetTerraform Preset = "terraform"
+	PresetTerraform Preset = dialect.Terraform
 	// PresetPulumi launches as Pulumi does: no cookie, no negotiation and no TLS,
 	// the engine's address as an argument, a port on stdout, and SIGINT to stop.
-	PresetPulumi Preset = "pulumi"
+	PresetPulumi Preset = dialect.Pulumi
 )
 
 // Acceptable is a *[Spec] or a [Protocol].
@@ -46,32 +46,16 @@ type accepted struct {
 
 func (p Protocol) accepted() accepted { return accepted{Protocol: p} }
 
-func (p Protocol) sameFamily(other Protocol) bool {
-	return p.CookieKey == other.CookieKey && p.CookieValue == other.CookieValue && p.Preset == other.Preset
+func (p Protocol) internal() dialect.Protocol {
+	return dialect.Protocol{Family: p.Family, Version: p.Version, CookieKey: p.CookieKey, CookieValue: p.CookieValue, Preset: string(p.Preset)}
 }
 
-func (p Protocol) familyName() string {
-	if p.Family == "" {
-		return fmt.Sprintf("the protocol with cookie %s", p.CookieKey)
-	}
-	return p.Family
-}
-
-func (p Protocol) validate() error {
-	switch {
-	case p.Preset != "" && p.Preset != PresetTerraform && p.Preset != PresetPulumi:
-		return fmt.Errorf("unknown preset %q; the presets are %q and %q", p.Preset, PresetTerraform, PresetPulumi)
-	case p.Preset != PresetPulumi && (p.CookieKey == "" || p.CookieValue == ""):
-		return fmt.Errorf("protocol %q has no cookie; set its CookieKey and CookieValue", p.Family)
-	case p.Version < 0:
-		return fmt.Errorf("%s has the negative version %d", p.familyName(), p.Version)
-	}
-	return nil
-}
-
-func (p Protocol) describe() handshake.Protocol {
-	return handshake.Protocol{Family: p.Family, Version: p.Version, CookieKey: p.CookieKey, CookieValue: p.CookieValue, Preset: string(p.Preset)}
-}
+func (p Protocol) dialect() dialect.Dialect       { return p.internal().Dialect() }
+func (p Protocol) traits() dialect.Traits         { return p.dialect().Traits() }
+func (p Protocol) sameFamily(other Protocol) bool { return p.internal().SameFamily(other.internal()) }
+func (p Protocol) familyName() string             { return p.internal().FamilyName() }
+func (p Protocol) validate() error                { return p.internal().Validate() }
+func (p Protocol) describe() handshake.Protocol   { return p.internal().Describe() }
 
 func versionsOf(protocols []Protocol) []int {
 	versions := make([]int, len(protocols))

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/goplugin/goplugin/internal/runtime/dialect"
 	"github.com/goplugin/goplugin/internal/runtime/handshake"
 )
 
@@ -66,27 +67,29 @@ func (b Binding) overlaps(other Binding) bool {
 func planServe(c *serveConfig, sys system) (plan *servePlan, err error) {
 	plan = new(servePlan)
 	protocols := c.protocols()
-	byCookie := slices.IndexFunc(protocols, func(p Protocol) bool { return p.CookieKey != "" && sys.getenv(p.CookieKey) == p.CookieValue })
-	pulumi := slices.IndexFunc(protocols, func(p Protocol) bool { return p.Preset == PresetPulumi })
+	launch := dialect.Launch{Getenv: sys.getenv, Args: sys.args}
 	offered, debug := sys.getenv(handshake.EnvVersions), sys.getenv(handshake.EnvDebug)
-	engine, hasEngine := engineAddress(sys.args)
+	invitation := func(p Protocol) dialect.Invitation { return p.dialect().Recognize(launch, p.internal()) }
+	byCookie := slices.IndexFunc(protocols, func(p Protocol) bool { return p.traits().Negotiates && invitation(p).Launched })
+	launched := slices.IndexFunc(protocols, func(p Protocol) bool { return invitation(p).Launched })
+	waits := slices.IndexFunc(protocols, func(p Protocol) bool { return invitation(p).Waits })
 	switch {
-	case byCookie >= 0 && (offered != "" || debug == ""):
+	case byCookie >= 0:
 		plan.protocols = c.family(protocols[byCookie])
 		version, _ := handshake.Negotiate(versionsOf(plan.protocols), handshake.ParseVersions(offered))
 		plan.protocol = atVersion(plan.protocols, version)
 	case offered != "":
 		return nil, fmt.Errorf("%s: the cookie is not one of its own.\n%s", handshake.WrongHost, c.summary())
-	case pulumi >= 0 && hasEngine:
-		plan.protocol, plan.engine = protocols[pulumi], engine
+	case launched >= 0:
+		plan.protocol = protocols[launched]
 	case debug != "":
 		return c.planDebug(protocols[0], debug)
-	case pulumi >= 0: // With no address, Pulumi's plugins wait for an engine to attach.
-		return c.planDebug(protocols[pulumi], "1")
+	case waits >= 0:
+		return c.planDebug(protocols[waits], "1")
 	default:
 		return nil, errors.New(c.usage())
 	}
-	plan.ourHost = sys.getenv(handshake.EnvHost) == handshake.HostToken(sys.getenv(handshake.EnvClientCert), plan.engine)
+	plan.engine, plan.ourHost = invitation(plan.protocol).HostAddress, dialect.IsExtended(launch, invitation(plan.protocol))
 	plan.services, err = newServiceSet(c.bindingsAt(plan.protocol)...)
 	return plan, err
 }

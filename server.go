@@ -53,9 +53,7 @@ func newServer(config *serveConfig, plan *servePlan, sys system) *server {
 	if limit, err := strconv.Atoi(sys.getenv(handshake.EnvMaxMessage)); err == nil && limit > 0 && config.maxMessage == 0 {
 		config.maxMessage = limit
 	}
-	if plan.protocol.Preset == PresetPulumi {
-		config.middleware = slices.Insert(config.middleware, 0, Middleware{UnaryServer: s.learnEngine})
-	}
+	config.middleware = slices.Insert(config.middleware, 0, Middleware{UnaryServer: plan.protocol.dialect().Interceptor(s.learnHost)})
 	s.endpoint = newEndpoint(&config.commonConfig, "host")
 	s.config = s.endpoint.transport()
 	s.host = &peer{endpoint: s.endpoint, route: s}
@@ -120,10 +118,10 @@ func (s *server) prepare() error {
 			return err
 		}
 	}
-	if s.plan.ourHost || s.plan.debugName != "" && s.plan.protocol.Preset == "" {
+	if s.plan.ourHost || s.plan.debugName != "" && !s.plan.protocol.traits().ForeignAttach {
 		return nil
 	}
-	if len(s.required) > 0 && s.plan.protocol.Preset != PresetPulumi && s.plan.debugName == "" {
+	if len(s.required) > 0 && !s.plan.protocol.traits().HostListens && s.plan.debugName == "" {
 		return fmt.Errorf("it requires the host service %s, and only a host built with goplugin can serve one", s.required[0])
 	}
 	return s.start()
@@ -145,10 +143,10 @@ func (s *server) takeOverProcess() {
 	if s.plan.debugName != "" {
 		return // A person is watching, and the parent is a shell or a debugger.
 	}
-	if s.plan.protocol.Preset != PresetPulumi || s.plan.ourHost {
+	if s.plan.protocol.traits().ReadsLogs || s.plan.ourHost {
 		logToHost(s.sys.stderr, !s.plan.ourHost)
 	}
-	if s.plan.protocol.Preset != PresetPulumi && !s.plan.ourHost {
+	if s.plan.protocol.traits().SideServices && !s.plan.ourHost {
 		s.stdio = captureStdout()
 	}
 	if s.plan.ourHost && s.sys.getenv(handshake.EnvLifeline) == "" || !s.plan.ourHost && s.outlive {
@@ -166,7 +164,7 @@ func (s *server) takeOverProcess() {
 // endIfOrphaned covers a stop that the parent-death signal began just before the lifeline closed.
 func (s *server) endIfOrphaned() {
 	var wait time.Duration
-	if s.stopping.Err() == nil && s.plan.ourHost && s.plan.protocol.Preset != PresetPulumi {
+	if s.stopping.Err() == nil && s.plan.ourHost && !s.plan.protocol.traits().StopsOnInterrupt {
 		wait = stopStep / 4
 	}
 	if isClosed(s.orphaned) || await(s.orphaned, wait) {
@@ -184,4 +182,12 @@ func (s *server) removeDir() {
 	if s.ownsDir {
 		_ = os.RemoveAll(s.place.Dir) // A host that is still alive tries too, and reports a failure.
 	}
+}
+
+// learnHost connects to a host whose address came in a call.
+func (s *server) learnHost(address string) error {
+	if address == HostAddress(s.host) {
+		return nil
+	}
+	return s.latest().dialHost(&wire.Address{Network: "tcp", Address: address})
 }

@@ -38,7 +38,7 @@ func (s *server) listen() (net.Listener, string, error) {
 }
 
 func (s *server) choosePlace() (err error) {
-	if s.plan.protocol.Preset == PresetPulumi {
+	if !s.plan.protocol.traits().PrivateSockets {
 		return nil
 	}
 	// An unset or malformed bound reads as 0, which means any port.
@@ -48,7 +48,7 @@ func (s *server) choosePlace() (err error) {
 	switch dir := s.sys.getenv(handshake.EnvSocketDir); {
 	case s.plan.ourHost && strings.HasPrefix(filepath.Base(dir), transport.DirPrefix):
 		s.place.Dir = dir // It was made for this launch.
-	case runtime.GOOS == "windows" && (s.plan.debugName == "" || s.plan.protocol.Preset != ""):
+	case runtime.GOOS == "windows" && (s.plan.debugName == "" || s.plan.protocol.traits().ForeignAttach):
 		return nil // Foreign hosts expect TCP there.
 	default:
 		if s.place.Dir, err = transport.NewDir(dir); err != nil {
@@ -60,9 +60,6 @@ func (s *server) choosePlace() (err error) {
 }
 
 func (s *server) announce(addr net.Addr) (string, error) {
-	if tcp, ok := addr.(*net.TCPAddr); ok && s.plan.protocol.Preset == PresetPulumi {
-		return fmt.Sprintln(tcp.Port), nil
-	}
 	line := handshake.Line{Version: s.plan.protocol.Version, Network: addr.Network(), Address: addr.String()}
 	if text := s.sys.getenv(handshake.EnvClientCert); text != "" {
 		host, err := mtls.DecodePEM(text)
@@ -75,7 +72,7 @@ func (s *server) announce(addr net.Addr) (string, error) {
 	}
 	if s.plan.ourHost {
 		line.Served = versionsOf(s.plan.protocols)
-		return "\n" + line.String() + "\n", nil // The first newline ends any banner that has none.
+		return "\n" + s.plan.protocol.dialect().Announce(line), nil // The first newline ends any banner that has none.
 	}
 	multiplex, _ := strconv.ParseBool(s.sys.getenv(handshake.EnvMultiplex))
 	if multiplex {
@@ -85,7 +82,7 @@ func (s *server) announce(addr net.Addr) (string, error) {
 	if offered := handshake.ParseVersions(s.sys.getenv(handshake.EnvVersions)); multiplex || len(offered) > 0 && !slices.Contains(offered, line.Version) {
 		s.removeDir() // The host answers this line with SIGKILL, so there is no later chance.
 	}
-	return line.String() + "\n", nil
+	return s.plan.protocol.dialect().Announce(line), nil
 }
 
 // secure turns mutual TLS on, and returns the plugin's certificate.
@@ -104,38 +101,25 @@ func (s *server) announceDebug(addr net.Addr) (text string, err error) {
 	for _, protocol := range s.plan.protocols {
 		details.Protocols = append(details.Protocols, protocol.describe())
 	}
-	var variable, value string
-	switch s.plan.protocol.Preset {
-	case PresetPulumi:
-		text, err = s.announce(addr) // Tools read the port from the first line.
-		variable, value = attach.EnvPulumi, attach.ShortName(details.Name)+":"+strings.TrimSpace(text)
-	case PresetTerraform:
-		variable = attach.EnvTerraform
-		value, err = attach.FormatTerraform(details)
-	default:
-		variable, value = attach.Env, filepath.Join(s.place.Dir, "attach.json")
-		err = s.writeDetails(value, details)
+	if !s.plan.protocol.traits().ForeignAttach {
+		if details.TLS, err = s.secureForAttach(); err != nil {
+			return "", err
+		}
 	}
-	return text + fmt.Sprintf("%s (pid %d) is waiting for a host. Run the host with:\n\n\t%s='%s'\n\nPress Ctrl-C to stop.\n",
-		details.Name, details.PID, variable, strings.ReplaceAll(value, "'", `'\''`)), err
+	waiting, err := s.plan.protocol.dialect().AnnounceWaiting(details, s.place.Dir)
+	return waiting.FirstLine + fmt.Sprintf("%s (pid %d) is waiting for a host. Run the host with:\n\n\t%s='%s'\n\nPress Ctrl-C to stop.\n",
+		details.Name, details.PID, s.plan.protocol.traits().AttachVariable, strings.ReplaceAll(waiting.Value, "'", `'\''`)), err
 }
 
-// writeDetails makes the host's identity too, and keeps its key off the terminal.
-func (s *server) writeDetails(path string, details attach.Details) error {
+// secureForAttach makes the host's identity too, since there is no host yet to make its own.
+func (s *server) secureForAttach() (*attach.TLS, error) {
 	host, err := mtls.NewIdentity()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	certificate, err := s.secure(host.Certificate)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if details.TLS, err = attach.NewTLS(host, certificate); err != nil {
-		return err
-	}
-	text, err := details.Encode()
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(path, []byte(text+"\n"), 0o600)
+	return attach.NewTLS(host, certificate)
 }

@@ -42,7 +42,7 @@ func (s *server) newGRPCServer() *grpc.Server {
 		lanes := lane.Server{Place: s.place, Config: s.config, Serves: s.dispatcher.servesUnary, Handle: s.dispatcher.unary}
 		wire.RegisterStream(registrar, wire.MethodLanes, func(stream grpc.ServerStream) error { return lanes.Serve(s.serving, stream) })
 	}
-	if s.plan.protocol.Preset == PresetPulumi {
+	if !s.plan.protocol.traits().SideServices {
 		return grpcServer
 	}
 	wire.RegisterUnary(registrar, wire.MethodShutdown, wire.Unary(wire.MethodShutdown, func(context.Context, *emptypb.Empty) (*emptypb.Empty, error) {

@@ -30,7 +30,7 @@ func (s *server) waitForStop(failed <-chan error) error {
 			return nil
 		case signal := <-s.sys.signals:
 			// Otherwise Ctrl-C is for the host, which may still have work for the plugin.
-			if signal != os.Interrupt || s.plan.debugName != "" || s.plan.protocol.Preset == PresetPulumi {
+			if signal != os.Interrupt || s.plan.debugName != "" || s.plan.protocol.traits().StopsOnInterrupt {
 				return nil
 			}
 		}

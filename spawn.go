@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 
 	"github.com/goplugin/goplugin/internal/runtime/attach"
+	"github.com/goplugin/goplugin/internal/runtime/dialect"
 	"github.com/goplugin/goplugin/internal/runtime/handshake"
 	"github.com/goplugin/goplugin/internal/runtime/mtls"
 	"github.com/goplugin/goplugin/internal/runtime/process"
@@ -31,17 +31,22 @@ func (i *instance) run(ctx context.Context, offered []Protocol) *LaunchError {
 }
 
 func (i *instance) exec(offered []Protocol, stdout process.Sink) (err error) {
-	args := i.command.args
-	if i.protocol.Preset == PresetPulumi {
+	if err := i.prepareSocket(); err != nil {
+		return err
+	}
+	if i.protocol.traits().HostListens {
 		if err := i.listen(); err != nil {
 			return err
 		}
-		args = slices.Concat(args, []string{i.address.GetAddress()})
-	} else if err := i.prepareSocket(); err != nil {
-		return err
 	}
+	offer := dialect.Offer{
+		Protocol: i.protocol.internal(), Versions: versionsOf(offered), SocketDir: i.place.Dir,
+		Certificate: i.identity.Certificate, HostAddress: i.address.GetAddress(),
+	}
+	args, env := i.protocol.dialect().Offer(offer)
 	i.child, err = i.startChild(process.Config{
-		Args: args, Env: i.environment(offered), WorkDir: i.command.dir,
+		Args: slices.Concat(i.command.args, args), WorkDir: i.command.dir,
+		Env:     slices.Concat(process.Environ(i.command.inheritEnv), i.command.env, env, dialect.Extend(offer, i.config.MaxMessage)),
 		Outlive: i.outlive, StateDir: i.place.Dir, Stdout: stdout, Stderr: i.logLines(true),
 	})
 	if err != nil {
@@ -56,6 +61,9 @@ func (i *instance) exec(offered []Protocol, stdout process.Sink) (err error) {
 
 // prepareSocket makes the directory and the identity that the plugin's socket needs.
 func (i *instance) prepareSocket() error {
+	if !i.protocol.traits().PrivateSockets {
+		return nil
+	}
 	if err := i.makeDir(); err != nil || i.launcher.plaintext {
 		return err
 	}
@@ -84,30 +92,6 @@ func (i *instance) startChild(config process.Config) (_ child, err error) {
 	return started, nil
 }
 
-// environment puts the protocol's variables last, where nothing overrides them.
-func (i *instance) environment(offered []Protocol) []string {
-	env := append(process.Environ(i.command.inheritEnv), i.command.env...)
-	set := func(key, value string) { env = append(env, key+"="+value) }
-	set(handshake.EnvMaxMessage, strconv.Itoa(i.config.MaxMessage))
-	if i.protocol.Preset == PresetPulumi {
-		set(handshake.EnvHost, handshake.HostToken("", i.address.GetAddress()))
-		return env
-	}
-	set(i.protocol.CookieKey, i.protocol.CookieValue)
-	set(handshake.EnvVersions, handshake.FormatVersions(versionsOf(offered)))
-	set(handshake.EnvSocketDir, i.place.Dir)
-	// hashicorp/go-plugin's hosts send these, and plugins in other languages may count on them.
-	set(handshake.EnvMinPort, "10000")
-	set(handshake.EnvMaxPort, "25000")
-	var certificate string
-	if i.config.TLS != nil {
-		certificate = mtls.EncodePEM(i.identity.Certificate)
-		set(handshake.EnvClientCert, certificate)
-	}
-	set(handshake.EnvHost, handshake.HostToken(certificate, ""))
-	return env
-}
-
 func (i *instance) awaitHandshake(ctx context.Context, stdout *handshakeReader, offered []Protocol) *LaunchError {
 	select {
 	case <-stdout.done:
@@ -128,7 +112,7 @@ func (i *instance) awaitHandshake(ctx context.Context, stdout *handshakeReader, 
 }
 
 func (i *instance) accept(line handshake.Line, offered []Protocol) error {
-	if i.protocol.Preset != PresetPulumi {
+	if i.protocol.traits().Negotiates {
 		if !slices.Contains(versionsOf(offered), line.Version) {
 			if len(line.Served) == 0 {
 				line.Served = []int{line.Version}

@@ -21,6 +21,9 @@ const (
 // ErrNotHandshake means that a line is ordinary output, such as a banner.
 var ErrNotHandshake = errors.New("not a handshake line")
 
+// ErrNetRPC means that a plugin announced hashicorp/go-plugin's net/rpc protocol.
+var ErrNetRPC = errors.New("it speaks only net/rpc")
+
 // Line is the line that tells a host where to connect.
 type Line struct {
 	Version int
@@ -46,7 +49,7 @@ func (l Line) String() string {
 }
 
 // Parse reads a handshake. A line that starts with a number and a bar is taken
-// to be one; any other gives [ErrNotHandshake].
+// to be one; any other gives [ErrNotHandshake]. With [ErrNetRPC], the line has its Version.
 func Parse(text string) (Line, error) {
 	fields := strings.Split(strings.TrimSpace(text), "|")
 	if len(fields) < 2 || !isNumber(fields[0]) {
@@ -64,7 +67,7 @@ func Parse(text string) (Line, error) {
 	}
 	switch {
 	case len(fields) == 4 || fields[4] == "netrpc":
-		return Line{}, errors.New("it speaks only net/rpc; rebuild it to serve gRPC")
+		return Line{Version: version}, fmt.Errorf("%w; rebuild it to serve gRPC", ErrNetRPC)
 	case fields[4] != "grpc":
 		return Line{}, fmt.Errorf("malformed handshake: the fifth field is %.20q, want \"grpc\"", fields[4])
 	}
