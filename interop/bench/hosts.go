@@ -17,7 +17,7 @@ import (
 	"github.com/goplugin/goplugin/interop/bench/stock"
 )
 
-// host is a running plugin, behind either library.
+// host is the connection to a running plugin, through either library.
 type host struct {
 	pid    int
 	echo   func(*benchv1.Data) (*benchv1.Data, error)

@@ -43,7 +43,7 @@ func (b *bench) run(scale []int) {
 	build.Stderr = os.Stderr
 	check(build.Run())
 
-	// Real calls can be cancelled, which costs something on every path.
+	// The context can be cancelled, as a real program's can, because watching it adds to the cost of each call.
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	ours := func() *host { return ourHost(ctx, b.path("ours")) }
@@ -53,24 +53,23 @@ func (b *bench) run(scale []int) {
 	theirHostOurPlugin := func() *host { return stockHost(ctx, b.path("ours"), true) }
 
 	b.printf("%s, %s/%s, %d CPUs; medians of %d alternating samples\n\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), b.rounds)
-	b.printf("| Measure | goplugin | go-plugin | Ratio | Goal | go-plugin, no TLS | Floor |\n|---|---|---|---|---|---|---|\n")
+	b.printf("| Measure | goplugin | go-plugin | Ratio | go-plugin, no TLS | Floor |\n|---|---|---|---|---|---|\n")
 	for _, row := range []struct {
 		name, unit string
-		goal       float64
 		ours       launcher
 		measure    func(launcher) sampler
 		floor      func() sampler
 	}{
-		{"Launch to first reply", "µs", 0.25, ours, b.firstReply, b.bareExec},
-		{"Unary, 64 B, one caller", "µs", 0.35, ours, b.unary(64, 1), func() sampler { return b.bareEcho(64) }},
-		{"Unary, 1 MiB each way", "µs", 0.80, ours, b.unary(1<<20, 1), func() sampler { return b.bareEcho(1 << 20) }},
-		{"Unary, 64 callers, time a call", "µs", 0.85, ours, b.unary(64, 64), nil},
-		{"Stream of 32 KiB messages, each", "µs", 1, ours, b.stream, nil},
-		{"Unary, our host with a stock plugin", "µs", 1, ourHostTheirPlugin, b.unary(64, 1), nil},
-		{"Unary, a stock host with our plugin", "µs", 1, theirHostOurPlugin, b.unary(64, 1), nil},
-		{"A call that passes a 1 KiB reader", "µs", 0.10, ours, b.reader, nil},
-		{"An idle plugin's private memory", "KiB", 0.95, ours, idleMemory("RssAnon"), nil},
-		{"The same, with its binary's shared pages", "KiB", 0.95, ours, idleMemory("VmRSS"), nil},
+		{"Launch to first reply", "µs", ours, b.firstReply, b.bareExec},
+		{"Unary, 64 B, one caller", "µs", ours, b.unary(64, 1), func() sampler { return b.bareEcho(64) }},
+		{"Unary, 1 MiB each way", "µs", ours, b.unary(1<<20, 1), func() sampler { return b.bareEcho(1 << 20) }},
+		{"Unary, 64 callers, time a call", "µs", ours, b.unary(64, 64), nil},
+		{"Stream of 32 KiB messages, each", "µs", ours, b.stream, nil},
+		{"Unary, our host with a stock plugin", "µs", ourHostTheirPlugin, b.unary(64, 1), nil},
+		{"Unary, a stock host with our plugin", "µs", theirHostOurPlugin, b.unary(64, 1), nil},
+		{"A call that passes a 1 KiB reader", "µs", ours, b.reader, nil},
+		{"An idle plugin's private memory", "KiB", ours, idleMemory("RssAnon"), nil},
+		{"The same, with its binary's shared pages", "KiB", ours, idleMemory("VmRSS"), nil},
 	} {
 		if !b.only.MatchString(row.name) {
 			continue
@@ -79,17 +78,18 @@ func (b *bench) run(scale []int) {
 		if row.floor != nil {
 			samplers = append(samplers, row.floor())
 		}
-		b.report(row.name, row.unit, row.goal, b.medians(samplers))
+		b.report(row.name, row.unit, b.medians(samplers))
 	}
 	if name := "A plugin's binary"; b.only.MatchString(name) {
-		b.report(name, "KiB", 0.95, b.medians([]sampler{b.binarySize("ours"), b.binarySize("theirs")}))
+		b.report(name, "KiB", b.medians([]sampler{b.binarySize("ours"), b.binarySize("theirs")}))
 	}
 	if b.only.MatchString("Live plugins") {
 		b.scale(ours, scale)
 	}
 }
 
-// medians lets the samplers take turns, each round starting with another, after one round of warming up.
+// medians returns each sampler's median. The samplers take turns, and each round starts
+// with a different sampler, so that none gains from its position. The first round only warms up.
 func (b *bench) medians(samplers []sampler) []float64 {
 	samples := make([][]float64, len(samplers))
 	for round := range b.rounds + 1 {
@@ -106,21 +106,21 @@ func (b *bench) medians(samplers []sampler) []float64 {
 	return medians
 }
 
-func (b *bench) report(name, unit string, goal float64, medians []float64) {
+func (b *bench) report(name, unit string, medians []float64) {
 	var cells [4]string
 	for i, median := range medians {
 		if cells[i] = fmt.Sprintf("%.0f %s", median, unit); median < 100 {
 			cells[i] = fmt.Sprintf("%.1f %s", median, unit)
 		}
 	}
-	b.printf("| %s | %s | %s | **%.2f** | %.2f | %s | %s |\n", name, cells[0], cells[1], medians[0]/medians[1], goal, cells[2], cells[3])
+	b.printf("| %s | %s | %s | **%.2f** | %s | %s |\n", name, cells[0], cells[1], medians[0]/medians[1], cells[2], cells[3])
 }
 
 func (b *bench) path(name string) string { return filepath.Join(b.dir, name) }
 
 func (b *bench) printf(format string, args ...any) { must(fmt.Fprintf(b.out, format, args...)) }
 
-// check ends a run whose figures would be meaningless.
+// check panics on an error, because the figures would be meaningless after it.
 func check(err error) {
 	if err != nil {
 		panic(err)

@@ -27,7 +27,7 @@ type sampler struct {
 // launcher starts a plugin under one of the hosts.
 type launcher func() *host
 
-// repeat runs op on some goroutines for a while, and returns the microseconds for each.
+// repeat runs op in a loop on each caller's goroutine for b.slice, and returns the elapsed microseconds per op.
 func (b *bench) repeat(callers int, op func()) float64 {
 	var running sync.WaitGroup
 	var count atomic.Int64

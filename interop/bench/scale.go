@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// scale reports what live plugins cost their host, and what they all do while idle.
+// scale reports what live plugins cost their host, and the CPU time that both sides use while idle.
 func (b *bench) scale(launch launcher, counts []int) {
 	b.printf("\n| Live plugins | Host heap and stacks, each | Goroutines, each | Descriptors, each | Host CPU when idle | Plugins' CPU when idle |\n|---|---|---|---|---|---|\n")
 	for _, count := range counts {
@@ -24,8 +24,8 @@ func (b *bench) scale(launch launcher, counts []int) {
 			echo(hosts[i], 64)()
 		}
 		after, idle := hostUsage(), 30*b.slice
-		time.Sleep(idle / 3)                                         // Idleness is what is being measured. Let the last start-up finish.
-		pluginCPU, hostCPU := cpuTime(pids...), cpuTime(os.Getpid()) // The host's last, since reading the others is work.
+		time.Sleep(idle / 3)                                         // Let the last plugin finish starting, so that only idle time is measured.
+		pluginCPU, hostCPU := cpuTime(pids...), cpuTime(os.Getpid()) // Read the host's clock last: reading the plugins' clocks uses the host's CPU.
 		time.Sleep(idle)
 		hostCPU, pluginCPU = cpuTime(os.Getpid())-hostCPU, cpuTime(pids...)-pluginCPU
 		each := func(i int) float64 { return (after[i] - before[i]) / float64(count) }

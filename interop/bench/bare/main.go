@@ -1,4 +1,4 @@
-// The floor of a launch: a Go program that prints a line.
+// This program only prints a line. The time to run it is the lower bound for a launch.
 package main
 
 import "os"

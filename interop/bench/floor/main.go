@@ -1,4 +1,4 @@
-// The floor of a call: it echoes messages of one size over TLS on a Unix socket.
+// This program echoes messages of one size over TLS on a Unix socket. Its round trip is the lower bound for a call.
 package main
 
 import (
