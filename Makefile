@@ -5,7 +5,7 @@ GENERATED := '*.pb.go' ':!testdata' ':!interop'
 FUZZTIME ?= 20s
 
 .DEFAULT_GOAL := help
-.PHONY: help demo demo-backup test interop soak fuzz bench generate generate-all check-generated golden lint vet dist clean
+.PHONY: help demo demo-backup test compat interop soak fuzz bench generate generate-all check-generated golden lint vet dist clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -27,6 +27,9 @@ test: ## Run the tests, with the race detector
 	@echo "==> Testing (the first run builds buf, which takes a few minutes)"
 	@$(BUF) --version >/dev/null
 	go test -race -timeout 30m ./...
+
+compat: ## Check the API, hosts, plugins and generated code against the latest release
+	go test -count=1 -timeout 30m ./internal/tooling/compat -compat
 
 interop: ## Test against go-plugin, OpenTofu, Pulumi and Python
 	cd interop && go test -race -count=1 -timeout 45m ./...

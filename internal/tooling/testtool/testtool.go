@@ -58,6 +58,12 @@ func Staticcheck(t TB) string {
 	return tool(t, "tools/lint", "staticcheck")
 }
 
+// APIDiff returns the path of apidiff.
+func APIDiff(t TB) string {
+	t.Helper()
+	return tool(t, "tools/apidiff", "apidiff")
+}
+
 // Require returns the path of a program on PATH. Without it the test is
 // skipped, unless CI=true: there a missing program must not pass unnoticed.
 func Require(t TB, program string) string {
