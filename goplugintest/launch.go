@@ -32,11 +32,11 @@ func Subprocess(name string) Program { return Program{name: name} }
 //
 // The plugin's logs go to the test's output, unless opts has a logger. The plugin is
 // closed when the test ends, and fails the test if it does not stop cleanly, as when
-// the race detector has found a race in it.
+// the race detector has found a race in the plugin.
 func Launch[T any](tb testing.TB, spec *goplugin.Spec[T], program Program, opts ...goplugin.LaunchOption) (T, *Plugin) {
 	tb.Helper()
 	p := newPlugin(tb)
-	// Not the test's own context, which has ended by the time that a cleanup can launch.
+	// The test's context is cancelled before its cleanups run, and a cleanup may launch a plugin.
 	ctx, path := context.WithoutCancel(tb.Context()), spec.Service
 	if program.name == "" {
 		ctx = inproc.With(ctx, &inproc.Request[goplugin.ServeOption]{Options: program.options, Started: p.startedInProcess})
@@ -52,7 +52,7 @@ func Launch[T any](tb testing.TB, spec *goplugin.Spec[T], program Program, opts 
 	tb.Cleanup(func() {
 		tb.Helper()
 		select {
-		case <-p.Done(): // It crashed, or the test closed it and has had the result.
+		case <-p.Done(): // The test has already seen the crash, or the result of its own Close.
 			_ = p.Close()
 		default:
 			if err := p.Close(); err != nil {

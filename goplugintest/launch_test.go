@@ -88,7 +88,7 @@ func TestCrashUntilBudgetIsSpent(t *testing.T) {
 		}
 		plugin.Crash()
 		if _, ok := errors.AsType[*goplugin.CrashError](plugin.Err()); !ok {
-			t.Errorf("after four crashes, Err = %v", plugin.Err())
+			t.Errorf("after four crashes, Err = %v, want a CrashError", plugin.Err())
 		}
 	})
 }
@@ -101,7 +101,7 @@ func TestCleansUp(t *testing.T) {
 		var plugin *goplugintest.Plugin
 		fake := simulate(func(tb testing.TB) { _, plugin = goplugintest.Launch(tb, spec, program) })
 		if len(fake.failures) > 0 {
-			t.Fatal(fake.failures)
+			t.Fatalf("the simulated test failed: %q", fake.failures)
 		}
 		if !errors.Is(plugin.Err(), goplugin.ErrClosed) {
 			t.Errorf("Err = %v, want ErrClosed", plugin.Err())
@@ -120,7 +120,7 @@ func TestLogsReachTheTest(t *testing.T) {
 		}
 	})
 	if got := fake.output.String(); !strings.Contains(got, `level=DEBUG msg="greeting somebody"`) {
-		t.Errorf("the test's output is %q", got)
+		t.Errorf("the test's output is %q, want the plugin's debug record in it", got)
 	}
 }
 
@@ -152,7 +152,7 @@ func TestTestBinaryDoesNotRunTestsAsAPlugin(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	// Should the guard fail, the argument keeps the child from running this test again.
+	// If Main fails to refuse the launch, the argument keeps the child from running this test again.
 	_, _, err = goplugin.LaunchService(t.Context(), spec, self, goplugin.WithArgs("-test.run=^$"))
 	if err == nil || !strings.Contains(err.Error(), "goplugintest.Executable") {
 		t.Errorf("Launch = %v, want advice to use Executable", err)

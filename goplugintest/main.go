@@ -25,22 +25,22 @@ var registered map[string]func()
 //		goplugintest.Main(m, map[string]func(){"greeter": main})
 //	}
 //
-// Under one of those names it runs that function and exits. Otherwise it runs the
-// tests and returns, and TestMain should then return too.
+// When the binary is started under one of those names, Main runs that function and
+// exits. Otherwise Main runs the tests and returns, and TestMain should then return too.
 func Main(m *testing.M, plugins map[string]func()) {
 	name := strings.TrimSuffix(filepath.Base(os.Args[0]), ".exe")
 	if main, ok := plugins[name]; ok {
 		main()
 		os.Exit(0)
 	}
-	// Running the tests here would launch plugins without end.
+	// If a host started this process as a plugin, running the tests would launch more copies, without end.
 	if os.Getenv(handshake.EnvHost)+os.Getenv(handshake.EnvVersions)+os.Getenv(handshake.EnvDescribe) != "" {
 		fmt.Fprintf(os.Stderr, "goplugintest: the test binary was launched as a plugin named %q, but Main has only %q; launch the path from goplugintest.Executable\n",
 			name, slices.Sorted(maps.Keys(plugins)))
 		os.Exit(1)
 	}
 	// A program that is built with the race detector otherwise sleeps for a second as it exits.
-	_ = os.Setenv("GORACE", "atexit_sleep_ms=0 "+os.Getenv("GORACE")) // A valid name cannot fail.
+	_ = os.Setenv("GORACE", "atexit_sleep_ms=0 "+os.Getenv("GORACE")) // Setenv fails only for an invalid name.
 	registered = maps.Clone(plugins)
 	m.Run()
 }
@@ -68,7 +68,7 @@ func install(path string) (string, error) {
 	if runtime.GOOS != "windows" {
 		return path, os.Symlink(self, path)
 	}
-	// There a symbolic link needs a privilege, and a hard link to a running program cannot be removed.
+	// Windows gets a copy: a symbolic link needs a privilege there, and a hard link to a running program cannot be removed.
 	path += ".exe"
 	return path, copyFile(path, self)
 }
@@ -78,7 +78,7 @@ func copyFile(to, from string) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = source.Close() }() // It is only read.
+	defer func() { _ = source.Close() }() // The file was only read, so closing it cannot lose data.
 	target, err := os.Create(to)
 	if err != nil {
 		return err

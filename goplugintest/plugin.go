@@ -9,8 +9,8 @@ import (
 	"github.com/goplugin/goplugin"
 )
 
-// Plugin is a [goplugin.Plugin] that a test can crash. The PID of one that runs in
-// process is the test's own.
+// Plugin is a [goplugin.Plugin] that a test can crash. For an [InProcess] program,
+// PID returns the test's own process ID.
 type Plugin struct {
 	*goplugin.Plugin
 	tb testing.TB
@@ -32,11 +32,11 @@ func newPlugin(tb testing.TB) *Plugin {
 }
 
 // Crash ends the plugin as SIGKILL would, and returns once the host has noticed.
-// Calls in flight fail with a *[goplugin.CrashError]. So do later ones, unless the
+// Calls in flight fail with a *[goplugin.CrashError]. So do later calls, unless the
 // plugin was launched with [goplugin.WithRestart].
 //
-// If a restart is under way, Crash waits for the new process and ends that. If the
-// plugin has stopped for good, the test fails. Any goroutine may call it.
+// If a restart is under way, Crash waits for the new process and ends it. If the
+// plugin has stopped for good, the test fails. Any goroutine may call Crash.
 func (p *Plugin) Crash() {
 	p.tb.Helper()
 	if err := p.crash(); err != nil {
@@ -75,7 +75,7 @@ func (p *Plugin) kill() error {
 		return err
 	}
 	if err = process.Kill(); errors.Is(err, os.ErrProcessDone) {
-		err = nil // The host is about to notice that.
+		err = nil // The process has exited by itself, which the host will also see as a crash.
 	}
 	return errors.Join(err, process.Release())
 }

@@ -28,7 +28,7 @@ func TestGreet(t *testing.T) {
 
 	reply, err := client.Greet(t.Context(), &greetv1.GreetRequest{Name: "Ada"})
 	if err != nil || reply.GetGreeting() != "Hello, Ada!" {
-		t.Errorf("Greet = %v, %v", reply, err)
+		t.Errorf("Greet = %v, %v; want a greeting for Ada", reply, err)
 	}
 }
 
@@ -40,7 +40,7 @@ func TestHostService(t *testing.T) {
 			)
 			reply, err := client.Greet(t.Context(), &greetv1.GreetRequest{Name: "secret"})
 			if err != nil || reply.GetGreeting() != "Hello, Grace!" {
-				t.Errorf("Greet = %v, %v", reply, err)
+				t.Errorf("Greet = %v, %v; want a greeting for Grace", reply, err)
 			}
 		})
 	}
@@ -59,7 +59,7 @@ func TestSurvivesCrash(t *testing.T) {
 func TestHost(t *testing.T) {
 	path := goplugintest.Executable(t, "greeter")
 	if got, err := runHost(t.Context(), path); err != nil || got != "Hello, Ada!" {
-		t.Errorf("runHost = %q, %v", got, err)
+		t.Errorf("runHost = %q, %v; want a greeting for Ada", got, err)
 	}
 }
 

@@ -1,7 +1,7 @@
 package interop_test
 
 // Code that is generated from Terraform's and Pulumi's protos is not committed.
-// The tests that need it wait in testdata, and run in a module that is put together here.
+// The tests that need that code are in testdata, and run in a temporary module that this file assembles.
 
 import (
 	"encoding/json"
@@ -30,7 +30,7 @@ func TestTerraform(t *testing.T) {
 	library := m.goCommand(t, "list", "-deps", "-f", `{{if eq .Name "tftypes"}}{{.Module.Dir}}{{end}}`, "github.com/hashicorp/terraform-plugin-go/tftypes")
 	for _, version := range []string{"5", "6"} {
 		name := "tfplugin" + version
-		// The protos' own Go packages are internal to that library.
+		// The protos' own Go packages are internal to terraform-plugin-go, so generate new packages.
 		opts := []string{"module=" + module, "M" + name + ".proto=" + module + "/gen/" + name}
 		m.generate(t, filepath.Join(library, "tfprotov"+version, "internal", name),
 			generator{testtool.ProtocGenGo(t), ".", opts},
@@ -70,7 +70,7 @@ func addWithImports(set *descriptorpb.FileDescriptorSet, file protoreflect.FileD
 	set.File = append(set.File, protodesc.ToFileDescriptorProto(file))
 }
 
-// assembly is the directory of a temporary module, with this one's path and requirements.
+// assembly is the directory of a temporary module, with the interop module's path and requirements.
 type assembly string
 
 func assemble(t *testing.T, suite string) assembly {

@@ -27,13 +27,13 @@ func echoAt(version int) goplugin.Protocol {
 	return protocol
 }
 
-// op is a use of Echo.Say.
+// op is a behaviour of Echo.Say, which a request chooses by name.
 type op func(context.Context, *echov1.Note) (*echov1.Note, error)
 
 // echo is the service of every test plugin and host, on either library.
 type echo struct {
 	name string
-	// ops holds those that depend on the library.
+	// ops holds the behaviours that differ between goplugin and hashicorp/go-plugin.
 	ops map[string]op
 }
 

@@ -67,13 +67,13 @@ func theirConfig(path string, r role) *plugin.ClientConfig {
 		HandshakeConfig:  echov1plugin.EchoHandshakeConfig,
 		VersionedPlugins: theirVersions(1),
 		Cmd:              harness.Command(path, r.env()),
-		SkipHostEnv:      true, // Or it would override the role.
+		SkipHostEnv:      true, // Otherwise the host's environment would override the plugin's role.
 		AllowedProtocols: []plugin.Protocol{plugin.ProtocolGRPC},
 		AutoMTLS:         true,
 	}
 }
 
-// underTheirHost is a plugin with all that its host saw.
+// underTheirHost is a plugin that runs under hashicorp/go-plugin, with the output and logs that the host received.
 type underTheirHost struct {
 	*plugin.Client
 	config *plugin.ClientConfig
@@ -86,7 +86,7 @@ func newTheirHost(t *testing.T, r role) *underTheirHost {
 	h := &underTheirHost{config: theirConfig(harness.Self(t), r)}
 	h.config.Logger = hclog.New(&hclog.LoggerOptions{Output: &h.log, Level: hclog.Trace, JSONFormat: true})
 	h.config.SyncStdout = &h.stdout
-	h.Client = plugin.NewClient(h.config) // It reads the configuration when it starts.
+	h.Client = plugin.NewClient(h.config) // The client reads the configuration only when it starts, so a test can still change it.
 	t.Cleanup(h.Kill)
 	return h
 }
@@ -114,7 +114,7 @@ func (h *underTheirHost) checkPromptShutdown(t *testing.T) {
 	}
 }
 
-// eachSecurity runs a test in a sandbox with mutual TLS, and in another without.
+// eachSecurity runs a test twice, with mutual TLS and without, each time in a new sandbox.
 func eachSecurity(t *testing.T, test func(t *testing.T, security string, mutual bool)) {
 	t.Helper()
 	for security, mutual := range map[string]bool{"mutual TLS": true, "plaintext": false} {

@@ -19,7 +19,7 @@ import (
 	"github.com/goplugin/goplugin/interop/internal/harness"
 )
 
-// awkwardAttributes would each crash that host, or defeat its parser, if they were written as they are.
+// awkwardAttributes would each crash hashicorp/go-plugin's host, or defeat its log parser, if the plugin logged them unchanged.
 func awkwardAttributes() map[string][]any {
 	return map[string][]any{
 		"reserved keys":   {"@level", 1, "@message", nil, "@timestamp", true},
@@ -81,11 +81,11 @@ func TestTheirHostGetsOutput(t *testing.T) {
 	_, err := client.Say(t.Context(), &echov1.Note{Op: "crash", Text: "last words"})
 	harness.Fails(t, err, "Unavailable")
 	host.log.Await(t, `"@level":"error","@message":"panic: last words"`)
-	// That host does not clean up after a plugin that has crashed.
+	// hashicorp/go-plugin's host does not clean up after a plugin that has crashed.
 	harness.Must(t, os.RemoveAll(filepath.Dir(host.ReattachConfig().Addr.String())))
 }
 
-// printTooMuch prints more than is kept for a host that has not connected yet.
+// printTooMuch prints more than the plugin buffers for a host that has not connected yet.
 func printTooMuch(context.Context) error {
 	for i := range 500 {
 		fmt.Println("line", i)

@@ -88,7 +88,7 @@ func ourBrokerOps(other func(context.Context) goplugin.Peer) map[string]op {
 	}
 }
 
-// checkBroker has each side make two offers, which the other dials in reverse.
+// checkBroker has each side make two offers, which the other side dials in reverse order.
 func checkBroker(t *testing.T, client echov1plugin.Echo, hostOps map[string]op, security string) {
 	t.Helper()
 	host := echo{ops: hostOps}
@@ -125,7 +125,7 @@ func TestTheirPluginCalls(t *testing.T) {
 			health, err := grpc_health_v1.NewHealthClient(p).Check(t.Context(), &grpc_health_v1.HealthCheckRequest{Service: "plugin"})
 			harness.Must(t, err)
 			harness.Equal(t, "Ping", health.GetStatus(), grpc_health_v1.HealthCheckResponse_SERVING)
-			harness.Must(t, p.Close()) // It fails if the plugin had to be killed.
+			harness.Must(t, p.Close()) // Close fails if the plugin had to be killed.
 		}
 	})
 }
@@ -191,7 +191,7 @@ func TestTheirPluginOutput(t *testing.T) {
 	var log harness.Transcript
 	client, _ := launch(t, theirPlugin, goplugin.WithLogger(log.Logger()))
 
-	// That plugin would block here if the host did not read its stdio stream.
+	// hashicorp/go-plugin's plugin would block here if the host did not read its stdio stream.
 	say(t, client, "stdout", strings.Repeat("more than a pipe holds\n", 10<<10)+"the end")
 	log.Await(t, `level=INFO msg="the end"`)
 	harness.Equal(t, "lines", strings.Count(log.String(), "more than a pipe holds"), 10<<10)

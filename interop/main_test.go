@@ -18,8 +18,8 @@ import (
 	"github.com/goplugin/goplugin/interop/internal/harness"
 )
 
-// role is what the test binary plays when a test runs it again. That it can play
-// all of them shows that goplugin and hashicorp/go-plugin link into one program.
+// role is what the test binary plays when a test runs it again. One binary plays
+// every role, which shows that goplugin and hashicorp/go-plugin link into one program.
 type role string
 
 const (
@@ -97,7 +97,7 @@ func playOurHost(opts ...goplugin.LaunchOption) error {
 
 func playTheirHost() error {
 	config := theirConfig(os.Args[0], role(os.Getenv(pluginVariable)))
-	config.AutoMTLS, config.Logger = false, hclog.NewNullLogger() // It cannot reattach under mutual TLS.
+	config.AutoMTLS, config.Logger = false, hclog.NewNullLogger() // hashicorp/go-plugin cannot reattach under mutual TLS.
 	client := plugin.NewClient(config)
 	if _, err := client.Client(); err != nil {
 		return err

@@ -30,7 +30,7 @@ func TestPluginEndsWithKilledHost(t *testing.T) {
 			harness.Contains(t, running.String(), test.running...)
 
 			harness.Must(t, host.Kill())
-			harness.AwaitEmpty(t, sandbox) // The sandbox then looks for the socket's directory.
+			harness.AwaitEmpty(t, sandbox) // The sandbox's cleanup then checks that the socket directory is gone.
 		})
 	}
 }
@@ -44,7 +44,8 @@ func TestOurPluginOutlivesTheirHost(t *testing.T) {
 	harness.Must(t, first.Kill())
 	harness.Fails(t, first.Exit(t), "killed")
 
-	// A plugin that must not outlive its host shows how long noticing takes. It was orphaned later.
+	// Orphan an ordinary plugin too, and wait for it to exit. By then the first plugin, which
+	// was orphaned earlier, has had time to notice that its host is gone.
 	t.Run("control", func(t *testing.T) {
 		sandbox := harness.Sandbox(t)
 		harness.Must(t, startHost(t, theirHost, ourPlugin).Kill())
@@ -56,7 +57,7 @@ func TestOurPluginOutlivesTheirHost(t *testing.T) {
 	second.config.Reattach = &plugin.ReattachConfig{Protocol: plugin.ProtocolGRPC, ProtocolVersion: 1, Addr: address, Pid: pid}
 	client := dispense[theirClient](t, second.Client)
 	harness.Equal(t, "pid", say(t, client, "pid", ""), strconv.Itoa(pid))
-	say(t, client, "log", "") // Nobody reads its stderr now, which must not end it.
+	say(t, client, "log", "") // Nobody reads the plugin's stderr now, and writing to it must not end the plugin.
 	say(t, client, "stdout", "to the second host")
 	second.stdout.Await(t, "to the second host\n")
 	checkBroker(t, client, theirBrokerOps(client.broker), "plaintext")

@@ -56,7 +56,7 @@ func TestOneTraceSpansHostPluginAndCallback(t *testing.T) {
 	provider := sdktrace.NewTracerProvider(sdktrace.WithSyncer(spanPrinter(func(line string) { logger.Info("host " + line) })))
 	client, p := launch(t, ourTracedPlugin, tracing(provider), goplugin.WithLogger(logger), goplugin.WithHostServices(echov1plugin.BindEcho(echo{})))
 
-	const calls = 50 // Untraced, so many would move to the direct lane.
+	const calls = 50 // Without tracing, this many calls would open a direct lane.
 	for range calls {
 		ctx, root := provider.Tracer("test").Start(t.Context(), "root")
 		_, err := client.Say(ctx, &echov1.Note{Op: "host", Text: "hello"})

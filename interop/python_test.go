@@ -72,7 +72,7 @@ func TestPythonPluginRefusesAnotherClient(t *testing.T) {
 	details, err := p.AttachDetails()
 	harness.Must(t, err)
 
-	// This client trusts the plugin, so only the plugin can refuse.
+	// This client trusts the plugin but has a new identity, so a failure shows that the plugin refused it.
 	stranger, err := attach.Decode(details)
 	harness.Must(t, err)
 	identity, err := mtls.NewIdentity()

@@ -17,7 +17,7 @@ import (
 	"github.com/goplugin/goplugin/interop/internal/harness"
 )
 
-// stubServer is an echo as protoc-gen-go-grpc wants it.
+// stubServer adapts an echo to the server interface that protoc-gen-go-grpc generates.
 type stubServer struct {
 	echov1.UnimplementedEchoServer
 	echo echo
@@ -45,7 +45,7 @@ func (s stubServer) Chat(stream echov1.Echo_ChatServer) error {
 	return s.echo.Chat(stream.Context(), stream.Recv, stream.Send)
 }
 
-// stubClient gives protoc-gen-go-grpc's client the shape that the checks take.
+// stubClient adapts protoc-gen-go-grpc's client to the interface that the shared checks call.
 type stubClient struct{ stub echov1.EchoClient }
 
 func newStubClient(conn grpc.ClientConnInterface) stubClient {

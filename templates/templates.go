@@ -1,6 +1,6 @@
 // Package templates holds the layout of the code that protoc-gen-goplugin
-// writes. It is exported only because a file can be embedded from nowhere but
-// its own directory or one above; the templates are not a stable API.
+// writes. The package is outside internal only because go:embed cannot reach
+// this directory from there. The templates are not a stable API.
 package templates
 
 import "embed"

@@ -23,7 +23,7 @@ func launch(ctx context.Context, path, dir string, secrets secretsv1plugin.Secre
 		goplugin.WithRestart(goplugin.RestartPolicy{}))
 }
 
-// remote is a Store in a plugin.
+// remote implements Store by calling a plugin.
 type remote struct {
 	client backupv2plugin.Store
 	plugin *goplugin.Plugin
@@ -48,7 +48,7 @@ func (r remote) Delete(ctx context.Context, key string) error {
 	return err
 }
 
-// upgraded makes version 1 look like version 2. Its Delete is errors.ErrUnsupported.
+// upgraded makes version 1 look like version 2. Version 1 cannot delete, so Delete returns errors.ErrUnsupported.
 type upgraded struct {
 	backupv2plugin.UnimplementedStore
 	old backupv1plugin.Store

@@ -1,5 +1,5 @@
 // The backup host stores backups through a plugin of either protocol version.
-// All that connects it to the plugin is in glue.go.
+// All the code that connects the host to the plugin is in glue.go.
 package main
 
 import (
@@ -15,7 +15,7 @@ import (
 	secretsv1 "github.com/goplugin/goplugin/examples/gen/secrets/v1"
 )
 
-// Store is the host's own interface. The rest of the host knows no other.
+// Store is the host's own interface. Only glue.go knows the generated interfaces.
 type Store interface {
 	Put(ctx context.Context, key string, body io.Reader) error
 	List(ctx context.Context, prefix string, each func(key string) error) error
@@ -73,7 +73,8 @@ func run(ctx context.Context, out io.Writer, path, dir string) error {
 	show := func(key string) error { return report.Output(1, "  "+key) }
 	err = store.List(ctx, "db-", show)
 	if _, crashed := errors.AsType[*goplugin.CrashError](err); crashed {
-		err = store.List(ctx, "db-", show) // The first call reached the dying process. This one waits for the next.
+		// The first call reached the dying process. A second call waits for the restarted process.
+		err = store.List(ctx, "db-", show)
 	}
 	return err
 }

@@ -26,7 +26,7 @@ func main() {
 func run(ctx context.Context, path string) error {
 	greeter, plugin, err := greetv1plugin.LaunchGreeter(ctx, path,
 		goplugin.WithRestart(goplugin.RestartPolicy{}),
-		goplugin.WithLogger(slog.New(slog.DiscardHandler)), // The error below says it all.
+		goplugin.WithLogger(slog.New(slog.DiscardHandler)), // The CrashError below already quotes the plugin's output.
 	)
 	if err != nil {
 		return err

@@ -14,7 +14,7 @@ type greeter struct{}
 
 func (greeter) Greet(ctx context.Context, req *greetv1.GreetRequest) (*greetv1.GreetResponse, error) {
 	if req.GetName() == "" {
-		// A panic in the handler itself would fail only this call. This one takes the process down.
+		// A panic in the handler itself would fail only this call. A panic on another goroutine ends the process.
 		go func() { panic("nobody to greet") }()
 		<-ctx.Done()
 	}

@@ -1,4 +1,5 @@
-// Package attach reads and writes the ways of naming a plugin that already runs.
+// Package attach reads and writes the details and the environment variables
+// that tell a host how to reach a plugin that is already running.
 package attach
 
 import (
@@ -13,7 +14,7 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/mtls"
 )
 
-// format is the version of [Details]. Users store them, so every later release must read each one.
+// format is the version of [Details]. Users store details, so every release must read all earlier formats.
 const format = 1
 
 // Details is all that a host needs to connect to a running plugin.
@@ -25,7 +26,7 @@ type Details struct {
 	Address string `json:"address"`
 	// Protocols is what the plugin serves at that address.
 	Protocols []handshake.Protocol `json:"protocols"`
-	// Launched means that a host started the plugin, so that closing it shuts it down.
+	// Launched means that a host started the plugin, so Close shuts the plugin down and does not only disconnect.
 	Launched bool `json:"launched,omitempty"`
 	// Dir is the launched plugin's socket directory.
 	Dir string `json:"dir,omitempty"`

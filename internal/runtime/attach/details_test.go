@@ -25,8 +25,8 @@ func wantError(t *testing.T, err error, part string) {
 	}
 }
 
-// format1 is what the first release wrote, with a key that never guarded anything.
-// Users have stored such files, so never change it: add a file for a new format.
+// format1 is what the first release wrote, with a key that was made only for this test.
+// Users have stored such files, so never change the file: add a file for a new format.
 func format1(t *testing.T) string {
 	t.Helper()
 	data, err := os.ReadFile("testdata/format1.json")
@@ -60,13 +60,13 @@ func TestFormat1OpensForEver(t *testing.T) {
 			pluginCertificate, err := x509.ParseCertificate(got.TLS.PluginCertificate)
 			must(t, err)
 			if key := host.Key.PublicKey; !key.Equal(hostCertificate.PublicKey) || key.Equal(pluginCertificate.PublicKey) {
-				t.Error("the key is not that of the host's certificate alone")
+				t.Error("the host key must match the host's certificate, and must not match the plugin's")
 			}
 		})
 	}
 }
 
-// An older host must be able to read what a newer one wrote at the same format.
+// An older host must be able to read what a newer host wrote at the same format.
 func TestEncodeWritesFormat1(t *testing.T) {
 	details, err := Decode(format1(t))
 	must(t, err)

@@ -23,7 +23,7 @@ const (
 	EnvPulumi    = "PULUMI_DEBUG_PROVIDERS"
 )
 
-// ErrNotListed means that a variable names no plugin of that name.
+// ErrNotListed means that a variable has no entry for the plugin.
 var ErrNotListed = errors.New("not listed")
 
 // ShortName strips what file names add to a plugin's name: "terraform-provider-aws_v5.0.0.exe" is "aws".
@@ -36,7 +36,7 @@ func FromFiles(value, name string) (Details, error) {
 	var unreadable []error
 	for _, file := range filepath.SplitList(value) {
 		if file == "" {
-			continue // As after GOPLUGIN_ATTACH=$GOPLUGIN_ATTACH:file.
+			continue // GOPLUGIN_ATTACH=$GOPLUGIN_ATTACH:file leaves an empty entry if the variable was unset.
 		}
 		text, err := os.ReadFile(file)
 		if err != nil {
@@ -71,7 +71,7 @@ func FormatTerraform(d Details) (string, error) {
 	provider.Addr.Network, provider.Addr.String = d.Network, d.Address
 	source := d.Name
 	if !strings.Contains(source, "/") {
-		source = "hashicorp/" + ShortName(source) // What a configuration that names no source means.
+		source = "hashicorp/" + ShortName(source) // Terraform assumes this namespace when a configuration names no source.
 	}
 	data, err := json.Marshal(map[string]terraformProvider{source: provider})
 	return string(data), err
@@ -92,7 +92,7 @@ func FromTerraform(value, name string, family handshake.Protocol) (Details, erro
 			return Details{}, fmt.Errorf("%s speaks only net/rpc; rebuild it to serve gRPC", source)
 		}
 		if family.Version = provider.ProtocolVersion; family.Version == 0 {
-			family.Version = 5 // Providers that predate the field.
+			family.Version = 5 // A provider that is older than the ProtocolVersion field speaks protocol 5.
 		}
 		return Details{
 			Name: name, PID: provider.Pid, Network: provider.Addr.Network, Address: provider.Addr.String,

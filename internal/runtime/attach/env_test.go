@@ -46,11 +46,11 @@ func TestFromFiles(t *testing.T) {
 	details, err := FromFiles(list(gone, v1, v2), "store_v2")
 	must(t, err)
 	if details.Name != "store_v2.exe" {
-		t.Errorf("found %q", details.Name)
+		t.Errorf("found the plugin %q, want store_v2.exe", details.Name)
 	}
 	_, err = FromFiles(list("", v1, v2), "store")
 	wantNotListed(t, err)
-	// The unreadable file may have been this plugin's, and starting another would hide that.
+	// The unreadable file may have described this plugin, and launching a new process would hide the mistake.
 	_, err = FromFiles(list(v1, gone), "store")
 	wantError(t, err, "start it again or unset the variable")
 	_, err = FromFiles(write("notes", "hello"), "store")
@@ -66,7 +66,7 @@ func TestTerraformRoundTrip(t *testing.T) {
 	if value != text {
 		t.Errorf("got  %s\nwant %s", value, text)
 	}
-	family.Version = 5 // The variable decides.
+	family.Version = 5 // The version in the variable must win over the host's.
 	got, err := FromTerraform(value, want.Name, family)
 	must(t, err)
 	if !reflect.DeepEqual(got, want) {
@@ -84,7 +84,7 @@ func TestFromTerraform(t *testing.T) {
 	old, err := find("terraform-provider-old_v1.0.0")
 	must(t, err)
 	if old.Protocols[0].Version != 5 {
-		t.Errorf("with no ProtocolVersion, got version %d", old.Protocols[0].Version)
+		t.Errorf("with no ProtocolVersion, got version %d, want 5", old.Protocols[0].Version)
 	}
 	_, err = find("other")
 	wantNotListed(t, err)
@@ -103,7 +103,7 @@ func TestFromPulumi(t *testing.T) {
 	details, err := find("pulumi-resource-demo")
 	must(t, err)
 	if details.Network != "tcp" || details.Address != "127.0.0.1:4242" {
-		t.Errorf("got %+v", details)
+		t.Errorf("got %+v, want the TCP address 127.0.0.1:4242", details)
 	}
 	_, err = find("other")
 	wantNotListed(t, err)

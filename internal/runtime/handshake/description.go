@@ -3,7 +3,7 @@ package handshake
 // Description is the JSON that a plugin prints when [EnvDescribe] is set.
 // Fields may be added but never changed.
 type Description struct {
-	// Format is 1. It also tells this object from other output.
+	// Format is always 1. Its key also distinguishes a description from other JSON that a program prints.
 	Format    int        `json:"goplugin"`
 	Name      string     `json:"name"`
 	Version   string     `json:"version,omitempty"`

@@ -35,7 +35,7 @@ const (
 	EnvDebug = "GOPLUGIN_DEBUG"
 )
 
-// LaunchVariables describe one launch, so a child must never inherit them.
+// LaunchVariables lists the variables that describe a single launch. A plugin's own children must not inherit them.
 func LaunchVariables() []string {
 	return []string{
 		EnvVersions, EnvClientCert, EnvSocketDir, EnvSocketGroup, EnvMinPort, EnvMaxPort,
@@ -43,20 +43,21 @@ func LaunchVariables() []string {
 	}
 }
 
-// HostToken ties [EnvHost] to one launch, given its [EnvClientCert] and its Pulumi
-// engine's address. A foreign plugin passes its environment on to plugins of its
-// own, and they must not take it for one of goplugin's hosts.
+// HostToken returns the value of [EnvHost] for a launch, from the launch's [EnvClientCert]
+// and its Pulumi engine's address. A plugin that is not built with goplugin passes
+// EnvHost on to any plugins that it launches. The token then no longer matches, so those
+// plugins do not mistake their parent for a goplugin host.
 func HostToken(clientCert, engine string) string {
 	sum := sha256.Sum256([]byte(clientCert + engine))
 	return hex.EncodeToString(sum[:8])
 }
 
-// WrongHost starts what a plugin prints when the cookie is not its own.
+// WrongHost is the start of the message that a plugin prints when the host sends the wrong cookie.
 const WrongHost = "This plugin was built for another host"
 
 // IsWrongHost reports whether a plugin's output says that it refused the cookie.
 func IsWrongHost(output string) bool {
-	// The second is part of hashicorp/go-plugin's notice.
+	// The second string is part of hashicorp/go-plugin's notice.
 	return strings.Contains(output, WrongHost) || strings.Contains(output, "This binary is a plugin")
 }
 
@@ -80,8 +81,8 @@ func ParseVersions(list string) []int {
 	return versions
 }
 
-// Negotiate returns the highest shared version. With none, it returns false and
-// the lowest served one, which a plugin announces so that the host can refuse it.
+// Negotiate returns the highest shared version. If there is none, it returns false and
+// the lowest served version. A plugin announces that version so that the host can report the mismatch.
 func Negotiate(served, offered []int) (version int, shared bool) {
 	for _, v := range slices.Backward(slices.Sorted(slices.Values(served))) {
 		if slices.Contains(offered, v) {

@@ -14,7 +14,7 @@ import (
 
 const (
 	coreVersion = "1"
-	// A sixth field this short is not a certificate: old plugins put other data there.
+	// A sixth field of up to maxNonCertificate bytes is not a certificate: old plugins put other data there.
 	maxNonCertificate = 50
 )
 
@@ -31,7 +31,7 @@ type Line struct {
 	Address string
 	// Certificate is DER, or nil for plaintext.
 	Certificate []byte
-	// Served is every version that the plugin has. Only goplugin's hosts are told.
+	// Served is every version that the plugin has. A plugin sends the list only to a goplugin host.
 	Served []int
 }
 
@@ -42,14 +42,14 @@ func (l Line) String() string {
 		base64.RawStdEncoding.EncodeToString(l.Certificate),
 	}
 	if len(l.Served) > 0 {
-		// The seventh field declines multiplexing.
+		// The seventh field is hashicorp/go-plugin's, and "false" says that the broker is not multiplexed.
 		fields = append(fields, "false", FormatVersions(l.Served))
 	}
 	return strings.Join(fields, "|")
 }
 
 // Parse reads a handshake. A line that starts with a number and a bar is taken
-// to be one; any other gives [ErrNotHandshake]. With [ErrNetRPC], the line has its Version.
+// to be a handshake, even if it is malformed. Any other line gives [ErrNotHandshake]. With [ErrNetRPC], the line has its Version.
 func Parse(text string) (Line, error) {
 	fields := strings.Split(strings.TrimSpace(text), "|")
 	if len(fields) < 2 || !isNumber(fields[0]) {
@@ -120,7 +120,7 @@ func CheckLocal(network, address string) error {
 	}
 }
 
-// Loopback replaces the name localhost in a TCP address, so that no resolver decides where it leads.
+// Loopback replaces the name localhost in a TCP address with 127.0.0.1, so that a resolver cannot redirect the connection.
 func Loopback(address string) string {
 	if port, ok := strings.CutPrefix(address, "localhost:"); ok {
 		return "127.0.0.1:" + port

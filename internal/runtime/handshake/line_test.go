@@ -67,13 +67,13 @@ func TestParseRefuses(t *testing.T) {
 
 func TestParsePort(t *testing.T) {
 	if line, err := ParsePort("8080\r"); err != nil || line.Address != "127.0.0.1:8080" {
-		t.Errorf("got %+v, %v", line, err)
+		t.Errorf("ParsePort = %+v, %v; want that port on 127.0.0.1", line, err)
 	}
 	if _, err := ParsePort("banner"); !errors.Is(err, ErrNotHandshake) {
-		t.Errorf("a banner gives %v", err)
+		t.Errorf("a banner gives %v, want ErrNotHandshake", err)
 	}
 	if _, err := ParsePort("70000"); err == nil || errors.Is(err, ErrNotHandshake) {
-		t.Errorf("a port out of range gives %v", err)
+		t.Errorf("a port out of range gives %v, want an error about the address", err)
 	}
 }
 

@@ -47,7 +47,7 @@ func TestParse(t *testing.T) {
 		}
 	}
 	if got := Parse([]byte(`{"@message":"x","@timestamp":"2026-01-02T03:04:05.000006Z"}`), 0).Time; got.Nanosecond() != 6000 || got.Day() != 2 {
-		t.Errorf("the time is %v", got)
+		t.Errorf("the time is %v, want 2026-01-02T03:04:05.000006Z", got)
 	}
 }
 
@@ -111,7 +111,7 @@ func TestTailKeepsTheCauseAndTheEnd(t *testing.T) {
 		}
 	}
 	if first := Excerpt(got)[0]; !strings.HasPrefix(first, "panic: the cause") {
-		t.Errorf("the excerpt starts with %q", first)
+		t.Errorf("the excerpt starts with %q, want the last panic", first)
 	}
 }
 
@@ -121,7 +121,7 @@ func TestForwardEscapesForTheBuiltinHandler(t *testing.T) {
 	defer log.SetOutput(os.Stderr)
 	Forward(slog.Default())([]byte(`{"@message":"one\nERROR forged\u001b[2J"}`))
 	if got := out.String(); !strings.HasSuffix(got, `one\nERROR forged\x1b[2J`+"\n") {
-		t.Errorf("logged %q", got)
+		t.Errorf("logged %q, want the control characters escaped", got)
 	}
 }
 
@@ -132,7 +132,7 @@ func TestForwardLogsACrashAsErrors(t *testing.T) {
 		forward([]byte(line))
 	}
 	if got := out.String(); strings.Count(got, "\n") != 2 || !strings.Contains(got, "main.go:1") {
-		t.Errorf("logged %q", got)
+		t.Errorf("logged %q as errors, want only the two lines of the panic", got)
 	}
 }
 
@@ -162,7 +162,7 @@ func TestHandlerRoundTrip(t *testing.T) {
 	next := func() string {
 		defer out.Reset()
 		if out.Len() > 1000 {
-			t.Errorf("a line has %d bytes", out.Len())
+			t.Errorf("a line has %d bytes, want at most 1000", out.Len())
 		}
 		return render(t, Parse(bytes.TrimSpace(out.Bytes()), slog.LevelInfo))
 	}
@@ -172,6 +172,6 @@ func TestHandlerRoundTrip(t *testing.T) {
 	}
 	logger.Error("long", "data", strings.Repeat("\x00", 5000))
 	if got := next(); !strings.HasPrefix(got, `{"level":"ERROR","msg":"long","truncated":"\"data\":`) {
-		t.Errorf("got %s", got)
+		t.Errorf("got %s, want the record with its attributes under \"truncated\"", got)
 	}
 }

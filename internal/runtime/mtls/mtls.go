@@ -19,13 +19,13 @@ import (
 // serverName is the name that hashicorp/go-plugin verifies.
 const serverName = "localhost"
 
-// Identity is a key and its self-signed certificate, which is DER.
+// Identity is a private key and its self-signed certificate, in DER form.
 type Identity struct {
 	Key         *ecdsa.PrivateKey
 	Certificate []byte
 }
 
-// NewIdentity makes a P-256 identity: the one kind that every known peer accepts.
+// NewIdentity makes an identity with a P-256 key, the only kind of key that every known peer accepts.
 func NewIdentity() (Identity, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
@@ -37,9 +37,9 @@ func NewIdentity() (Identity, error) {
 		DNSNames:  []string{serverName},
 		NotBefore: now.Add(-time.Hour),
 		NotAfter:  now.AddDate(30, 0, 0),
-		// Brokered connections reverse the roles.
+		// Each side is both a client and a server, because a plugin dials its host to call back.
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth, x509.ExtKeyUsageServerAuth},
-		// BoringSSL trusts only a certificate that may sign others.
+		// BoringSSL, which Python's gRPC uses, takes a certificate as a root only if it may sign others.
 		KeyUsage:              x509.KeyUsageDigitalSignature | x509.KeyUsageCertSign,
 		IsCA:                  true,
 		BasicConstraintsValid: true,
@@ -68,9 +68,9 @@ func DecodePEM(text string) ([]byte, error) {
 	return block.Bytes, nil
 }
 
-// Config returns a configuration, for either role, that trusts only the peer's
-// certificate. It asks for that certificate on each handshake, because a host
-// listens before it has seen one.
+// Config returns a configuration, for a client or a server, that trusts only the
+// certificate that peer returns. Each handshake calls peer again, because a host
+// starts to listen before its plugin has announced a certificate.
 func (id Identity) Config(peer func() []byte) *tls.Config {
 	return &tls.Config{
 		Certificates: []tls.Certificate{{Certificate: [][]byte{id.Certificate}, PrivateKey: id.Key}},

@@ -9,7 +9,7 @@ import (
 // Process is a program that a test has started by hand.
 type Process struct {
 	*os.Process
-	// Output has both streams.
+	// Output collects both stdout and stderr.
 	Output Transcript
 
 	done chan struct{}
@@ -23,7 +23,7 @@ func Command(path string, env ...string) *exec.Cmd {
 	return cmd
 }
 
-// Start runs cmd until the end of the test, at the latest.
+// Start starts cmd, and kills it when the test ends.
 func Start(t *testing.T, cmd *exec.Cmd) *Process {
 	t.Helper()
 	p := &Process{done: make(chan struct{})}
@@ -35,7 +35,7 @@ func Start(t *testing.T, cmd *exec.Cmd) *Process {
 		p.err = cmd.Wait()
 	}()
 	t.Cleanup(func() {
-		_ = p.Kill() // It has usually ended.
+		_ = p.Kill() // The process has usually exited already.
 		<-p.done
 		if t.Failed() {
 			t.Logf("%s printed:\n%s", cmd, &p.Output)

@@ -25,7 +25,7 @@ func Peer(t *testing.T, name string) string {
 	return strings.TrimSpace(testtool.Run(t, filepath.Join(testtool.Root(t), "interop"), "go", "tool", "-n", name))
 }
 
-// Installed returns a program that .ci/install-interop links into .bin, or else the one on PATH.
+// Installed returns a program that .ci/install-interop links into .bin, or else the program of that name on PATH.
 func Installed(t *testing.T, name string) string {
 	t.Helper()
 	if path, err := exec.LookPath(filepath.Join(testtool.Root(t), ".bin", name)); err == nil {

@@ -15,10 +15,10 @@ import (
 
 // Sandbox gives the test and its children a temporary directory of their own, and
 // returns it. At the end, the test fails if it has left a process, a file there,
-// a goroutine or a descriptor. Call it first, so that it is the last to clean up.
+// a goroutine or a descriptor. Call Sandbox first, so that its check runs after every other cleanup.
 func Sandbox(t *testing.T) string {
 	t.Helper()
-	t.TempDir() // The first call decides where later ones go, which must be elsewhere.
+	t.TempDir() // The first call fixes the parent of every t.TempDir, which must be outside the sandbox.
 	dir, err := os.MkdirTemp("", "box")
 	Must(t, err)
 	t.Setenv("TMPDIR", dir)
@@ -48,7 +48,7 @@ func Sandbox(t *testing.T) string {
 	return dir
 }
 
-// descriptors lists what this process has open, but for the handles with which Go polls and waits.
+// descriptors lists what this process has open, except for the handles with which Go polls and waits.
 func descriptors(t *testing.T) map[string]bool {
 	t.Helper()
 	paths, err := filepath.Glob("/proc/self/fd/*")
@@ -74,7 +74,7 @@ func Processes(t *testing.T, sandbox string) map[int]string {
 		if err != nil || pid == os.Getpid() {
 			continue
 		}
-		// Both are empty for a process that has ended, or that is another user's.
+		// Both files are empty for a process that has ended, or that is another user's.
 		env, _ := os.ReadFile(filepath.Join("/proc", entry.Name(), "environ"))
 		args, _ := os.ReadFile(filepath.Join("/proc", entry.Name(), "cmdline"))
 		if bytes.Contains(env, []byte("TMPDIR="+sandbox+"\x00")) || bytes.Contains(args, []byte(sandbox+"/")) {
@@ -99,7 +99,7 @@ func AwaitEmpty(t *testing.T, sandbox string) {
 func awaitExit(t *testing.T, pid int) bool {
 	t.Helper()
 	fd, err := unix.PidfdOpen(pid, 0)
-	if errors.Is(err, unix.ESRCH) || errors.Is(err, unix.EINVAL) { // EINVAL: it is being reaped.
+	if errors.Is(err, unix.ESRCH) || errors.Is(err, unix.EINVAL) { // EINVAL means that the process is being reaped.
 		return true
 	}
 	Must(t, err)

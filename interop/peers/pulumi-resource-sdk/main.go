@@ -67,7 +67,7 @@ func (*server) Check(_ context.Context, req *pulumirpc.CheckRequest) (*pulumirpc
 
 func (s *server) Create(ctx context.Context, req *pulumirpc.CreateRequest) (*pulumirpc.CreateResponse, error) {
 	engine := s.engine.Load()
-	// The SDK asks this every five minutes, and exits on any other error.
+	// The SDK checks the engine's health every five minutes, and exits on any error but Unimplemented.
 	_, err := grpc_health_v1.NewHealthClient(engine.EngineConn()).Check(ctx, new(grpc_health_v1.HealthCheckRequest))
 	if err != nil && status.Code(err) != codes.Unimplemented {
 		return nil, err

@@ -80,7 +80,7 @@ func TestOurHostAttachesToSDKProvider(t *testing.T) {
 	harness.Sandbox(t)
 	process := harness.Start(t, harness.Command(path))
 	t.Setenv("PULUMI_DEBUG_PROVIDERS", "other:1, sdk:"+process.Output.Await(t, `^(\d+)\n`))
-	for range 2 { // Closing must leave it running.
+	for range 2 { // Close must leave the provider running for the second host.
 		deploy(t, "/nowhere/pulumi-resource-sdk", goplugin.WithAttachFromEnv())
 	}
 	process.Interrupt(t)

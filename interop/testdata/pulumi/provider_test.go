@@ -126,7 +126,7 @@ func TestEngineAttaches(t *testing.T) {
 	d := installDemo(t)
 	process := harness.Start(t, harness.Command(d.path))
 	t.Setenv("PULUMI_DEBUG_PROVIDERS", process.AwaitVariable(t, "PULUMI_DEBUG_PROVIDERS"))
-	harness.Must(t, os.Remove(d.path)) // So the engine cannot start another.
+	harness.Must(t, os.Remove(d.path)) // Without the file, the engine can succeed only by attaching.
 
 	for range 2 { // Each engine listens on a new port.
 		checkEngineCreates(t, engine)

@@ -95,7 +95,7 @@ func TestOurHostAttachesToFrameworkProvider(t *testing.T) {
 			cmd.Args = append(cmd.Args, "-debug", "-protocol", strconv.Itoa(version))
 			process := harness.Start(t, cmd)
 			t.Setenv("TF_REATTACH_PROVIDERS", process.AwaitVariable(t, "TF_REATTACH_PROVIDERS"))
-			for range 2 { // Closing must leave it running.
+			for range 2 { // Close must leave the provider running for the second host.
 				c, p := launch(t, "/nowhere/terraform-provider-framework_v1.0.0", goplugin.WithAttachFromEnv())
 				harness.Equal(t, "pid", p.PID(), process.Pid)
 				harness.Equal(t, "version", p.Version(), version)

@@ -19,7 +19,7 @@ import (
 	"github.com/goplugin/goplugin/interop/internal/harness"
 )
 
-// calls is the host's one interface to both protocols, in the messages of the newer.
+// calls is the host's interface to protocols 5 and 6. It uses the messages of protocol 6.
 type calls struct {
 	schema    func(context.Context, *tfplugin6.GetProviderSchema_Request) (*tfplugin6.GetProviderSchema_Response, error)
 	configure func(context.Context, *tfplugin6.ConfigureProvider_Request) (*tfplugin6.ConfigureProvider_Response, error)
@@ -51,7 +51,7 @@ type message[T any] interface {
 	proto.Message
 }
 
-// bridge makes a call of protocol 6 from one of protocol 5. The fields that these tests use have the same numbers in both.
+// bridge adapts a method of protocol 5 to the messages of protocol 6. The fields that these tests use have the same numbers in both.
 func bridge[Old, New any, Req5 message[Old], Resp6 message[New], Req6, Resp5 proto.Message](
 	to *func(context.Context, Req6) (Resp6, error), from func(context.Context, Req5) (Resp5, error),
 ) {

@@ -104,7 +104,7 @@ func TestTofuShowsFailures(t *testing.T) {
 	harness.Fails(t, err, "exit status 1")
 	harness.Contains(t, strings.Join(strings.Fields(out), " "), "panic: a bug in the handler")
 
-	t.Setenv("TF_LOG", "error") // Without it, this release of tofu drops a provider's last words.
+	t.Setenv("TF_LOG", "error") // Without TF_LOG, this release of tofu drops what a provider prints as it crashes.
 	out, err = w.try("apply -auto-approve", "crash")
 	harness.Fails(t, err, "exit status 1")
 	harness.Contains(t, out, "Plugin did not respond", "panic: a bug in the background", "provider_test.go")
