@@ -38,3 +38,14 @@ func (a *attempt) handOver() error {
 	}
 	return nil
 }
+
+// otherUser returns the user that a command runs as, if the host chose one.
+func otherUser(attr *syscall.SysProcAttr) (uid uint32, chosen bool) {
+	if attr.Credential == nil {
+		return 0, false
+	}
+	return attr.Credential.Uid, true
+}
+
+// hasOwnRoot reports whether the command's paths mean other files than they do to the host.
+func hasOwnRoot(attr *syscall.SysProcAttr) bool { return attr.Chroot != "" }

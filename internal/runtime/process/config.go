@@ -16,7 +16,8 @@ type Config struct {
 	InPlace bool
 	// Outlive lets the child go on after the host ends.
 	Outlive bool
-	// StateDir is a private directory that lasts as long as the child.
+	// StateDir is a private directory that lasts as long as the child. The caller removes it
+	// afterwards, but may find it gone. On Unix, unless Outlive is set, the host's death removes it too.
 	StateDir       string
 	Stdout, Stderr Sink
 

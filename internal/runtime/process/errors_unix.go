@@ -4,15 +4,22 @@ package process
 
 import (
 	"errors"
-	"os"
+	"runtime"
 	"syscall"
 )
 
-func isWrongFormat(err error) bool { return errors.Is(err, syscall.ENOEXEC) }
+// These are macOS's errors for a binary of another architecture, and for a damaged one.
+const (
+	darwinEBADEXEC  = syscall.Errno(85)
+	darwinEBADARCH  = syscall.Errno(86)
+	darwinEBADMACHO = syscall.Errno(88)
+)
 
-func exitOf(state *os.ProcessState) Exit {
-	if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-		return Exit{Code: -1, Signal: status.Signal()}
+func isWrongFormat(err error) bool {
+	errno, _ := errors.AsType[syscall.Errno](err)
+	switch errno {
+	case darwinEBADEXEC, darwinEBADARCH, darwinEBADMACHO:
+		return runtime.GOOS == "darwin"
 	}
-	return Exit{Code: state.ExitCode()}
+	return errno == syscall.ENOEXEC
 }

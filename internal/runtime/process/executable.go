@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 )
 
 // ErrChecksum means that an executable is not the one that was pinned.
@@ -32,27 +31,11 @@ func Resolve(path string) (string, error) {
 		}
 		return "", fmt.Errorf("%w: %w", err, fs.ErrNotExist)
 	}
-	return filepath.Abs(path) // Start explains what else is wrong with it.
-}
-
-// explain says why a file could not be run, which exec's own errors blur.
-func explain(path string, err error) error {
-	info, statErr := os.Stat(path)
-	switch {
-	case errors.Is(statErr, fs.ErrNotExist):
-		return fmt.Errorf("the file does not exist: %w", statErr)
-	case statErr != nil:
-		return statErr
-	case info.IsDir():
-		return fmt.Errorf("%s is a directory; give the path of the executable: %w", path, err)
-	case errors.Is(err, fs.ErrPermission):
-		return fmt.Errorf("the file is not executable; run chmod +x on it, or check that its file system is not mounted noexec: %w", err)
-	case isWrongFormat(err):
-		return fmt.Errorf("the file is not a program for %s/%s; build it for this system and architecture: %w", runtime.GOOS, runtime.GOARCH, err)
-	case errors.Is(err, fs.ErrNotExist):
-		return fmt.Errorf("the file exists, but its interpreter, its dynamic loader or the working directory does not: %w", err)
+	absolute, err := filepath.Abs(path)
+	if err != nil {
+		return "", fmt.Errorf("the path is relative, and the host's working directory is gone or unreadable: %w", err)
 	}
-	return err
+	return absolute, nil // Start explains what else is wrong with the file.
 }
 
 // openExecutable refuses what exec would refuse, such as a device that never ends.
@@ -65,7 +48,7 @@ func openExecutable(path string) (*os.File, error) {
 	}
 	file, err := os.Open(path)
 	if err != nil {
-		return nil, fmt.Errorf("the file must be readable for its checksum to be verified: %w", err)
+		return nil, fmt.Errorf("read the file to verify its checksum: %w", err)
 	}
 	return file, nil
 }
@@ -89,4 +72,9 @@ func verifyInPlace(path string, want []byte) error {
 	}
 	defer closeAll(file)
 	return verify(file, want)
+}
+
+func isExecutable(path string) bool {
+	_, err := exec.LookPath(path)
+	return err == nil
 }

@@ -18,10 +18,10 @@ const (
 
 var streamNames = [2]string{"stdout", "stderr"}
 
-// Sink takes one of a child's streams. It must accept every write, and is closed after the last.
+// Sink takes one of a child's streams. It must accept every write, and is closed after the last write.
 type Sink interface {
 	io.WriteCloser
-	// Hurry asks it to skip whatever is slow, since the child has ended and others are waiting.
+	// Hurry asks the sink to skip whatever is slow, since the report of the child's end is waiting for it.
 	Hurry()
 }
 
@@ -40,7 +40,7 @@ func copyOutput(readers [2]*os.File, stdout, stderr Sink) *Output {
 		go func() {
 			defer close(o.copied[i])
 			Drain(w, readers[i])
-			_ = w.Close() // It only flushes a line.
+			_ = w.Close() // Closing a sink only flushes an unfinished line.
 		}()
 	}
 	return o
@@ -61,10 +61,10 @@ func Drain(w io.Writer, r *os.File) {
 	if !errors.Is(err, os.ErrDeadlineExceeded) {
 		return
 	}
-	// The last words may still be in the pipe. A read that
-	// starts late fails without looking, so one time-out does not show that it is empty.
+	// The child's last output may still be in the pipe. A read that starts after its deadline
+	// fails without looking, so a single time-out does not show that the pipe is empty.
 	for reads, quiet := 0, 0; reads < drainReads && quiet < 2; reads++ {
-		_ = r.SetReadDeadline(time.Now().Add(drainQuiet)) // Deadlines have just worked.
+		_ = r.SetReadDeadline(time.Now().Add(drainQuiet)) // The read above timed out, so this file supports deadlines.
 		if err := read(); errors.Is(err, os.ErrDeadlineExceeded) {
 			quiet++
 		} else if err != nil {
@@ -80,7 +80,7 @@ func (o *Output) Ended() <-chan struct{} { return o.copied[1] }
 func (o *Output) Close() {
 	o.once.Do(func() {
 		for _, r := range o.readers {
-			_ = r.SetReadDeadline(time.Now()) // Windows has none, but its job leaves no writer.
+			_ = r.SetReadDeadline(time.Now()) // Windows has no deadlines on pipes, but there the job leaves no writer alive.
 		}
 		if !o.await(drainLimit) {
 			for _, sink := range o.sinks {

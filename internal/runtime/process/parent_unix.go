@@ -32,7 +32,7 @@ func FindParent(lifeline string) Parent {
 // Wait returns when the host has died.
 func (p Parent) Wait() {
 	if p.lifeline != nil {
-		_, _ = io.Copy(io.Discard, p.lifeline) // Nothing is ever written.
+		_, _ = io.Copy(io.Discard, p.lifeline) // The host never writes to the pipe, so this returns when the pipe closes.
 		return
 	}
 	for os.Getppid() == p.pid {
@@ -40,8 +40,8 @@ func (p Parent) Wait() {
 	}
 }
 
-// KillTree ends this process and its descendants, which the dead host no longer
-// can. It does nothing unless a lifeline shows that the group is this plugin's own.
+// KillTree ends this process and its descendants after the host has died. It does nothing without
+// a lifeline, because a host that passes none may have put the plugin in a group with other processes.
 func (p Parent) KillTree() {
 	if p.lifeline != nil {
 		_ = syscall.Kill(0, syscall.SIGKILL)

@@ -2,6 +2,7 @@ package process
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -91,6 +92,9 @@ func descriptorPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) 
 // names a process after the last element of the path that it was started by. A name is
 // not worth failing for, so without a place for the link the process is named by a number.
 func (a *attempt) nameProcess() {
+	if a.StateDir == "" && a.cmd.SysProcAttr.Credential != nil {
+		return // Another user may not be able to reach the host's temporary directory.
+	}
 	dir, err := a.makeProgramDir()
 	if err != nil {
 		return
@@ -145,7 +149,11 @@ func (a *attempt) makeProgramDir() (string, error) {
 			return "", err
 		}
 	}
-	dir, err := os.MkdirTemp(a.StateDir, "program")
+	parent, err := filepath.Abs(cmp.Or(a.StateDir, os.TempDir()))
+	if err != nil {
+		return "", err
+	}
+	dir, err := os.MkdirTemp(parent, "program")
 	if err != nil {
 		return "", err
 	}

@@ -1,5 +1,5 @@
-// Package process runs a child so that its output is never lost, its exit is
-// noticed at once, and its whole tree ends with it or with the host.
+// Package process runs a child so that its output is never lost, its exit is noticed
+// at once, and its descendants end when the child ends or the host dies.
 package process
 
 import (
@@ -18,9 +18,13 @@ type Exit struct {
 	Unknown bool
 }
 
+// unknownExit stands for a status that was lost.
+var unknownExit = Exit{Code: -1, Unknown: true}
+
 // Process is a running child.
 type Process struct {
 	cmd    *exec.Cmd
+	pid    int
 	output *Output
 	done   chan struct{}
 	exit   Exit
@@ -35,24 +39,22 @@ type Process struct {
 func (p *Process) wait() {
 	// The pipes are ours, so this does not wait for a grandchild that holds them.
 	_ = p.cmd.Wait() // The state says it all.
-	p.exit = Exit{Code: -1, Unknown: true}
-	if state := p.cmd.ProcessState; state != nil {
-		p.exit = exitOf(state)
-	}
 	p.mu.Lock()
 	p.tree.kill()
 	p.tree.release()
 	p.ended = true
 	p.mu.Unlock()
+	p.exit = p.tree.reap(p.cmd)
+	p.tree.unguard()
 	closeAll(p.input)
 	p.output.Close()
 	close(p.done)
 }
 
 // PID returns the child's process id.
-func (p *Process) PID() int { return p.cmd.Process.Pid }
+func (p *Process) PID() int { return p.pid }
 
-// Done is closed once the child has ended, its tree is killed and its output is delivered.
+// Done is closed once the child has ended, its descendants are killed and its output is delivered.
 func (p *Process) Done() <-chan struct{} { return p.done }
 
 // Exit is valid after Done.
@@ -60,18 +62,14 @@ func (p *Process) Exit() Exit { return p.exit }
 
 // Kill ends the child and its descendants.
 func (p *Process) Kill() {
-	p.whileRunning(func() {
-		p.tree.kill()
-		_ = p.cmd.Process.Kill() // In case it has left its group.
-	})
+	p.whileRunning(p.tree.kill)
 }
 
 // Interrupt sends the child's tree SIGINT, or Ctrl-Break on Windows.
 func (p *Process) Interrupt() { p.whileRunning(p.tree.interrupt) }
 
-// Guard makes sure that a child which does not watch the host still ends with
-// it, and that dir is then removed.
-func (p *Process) Guard(dir string) { p.whileRunning(func() { p.tree.guard(dir) }) }
+// Guard does nothing: [Start] guards every child that does not outlive its host.
+func (*Process) Guard(string) {}
 
 // Abandon stops reading the output of a child that outlives the host. The child is still reaped.
 func (p *Process) Abandon() { p.output.Close() }

@@ -49,11 +49,19 @@ func Start(config Config) (*Process, error) {
 
 // start tries again while the executable is busy. A file that the host has just written
 // stays open in any child that the host forked meanwhile, until that child's exec.
-func (p *Process) start(config Config) error {
+func (p *Process) start(config Config) (err error) {
+	if err := p.tree.guard(config); err != nil {
+		return explainLimit(err)
+	}
+	defer func() {
+		if err != nil {
+			p.tree.unguard()
+		}
+	}()
 	for delay := time.Millisecond; ; delay *= 2 {
 		err := (&attempt{Config: config}).run(p)
 		if !errors.Is(err, syscall.ETXTBSY) || delay > 200*time.Millisecond {
-			return err
+			return explainLimit(err)
 		}
 		time.Sleep(delay)
 	}
@@ -78,6 +86,9 @@ func (a *attempt) run(p *Process) (err error) {
 		return err
 	}
 	a.program = a.cmd.Path
+	if err := a.check(); err != nil {
+		return err
+	}
 	if a.SHA256 != nil {
 		if err := a.pin(); err != nil {
 			return err
@@ -103,7 +114,7 @@ func (a *attempt) run(p *Process) (err error) {
 	if err := p.tree.start(a.cmd, a.Outlive); err != nil {
 		return a.explain(err)
 	}
-	p.cmd, p.input, p.output = a.cmd, input, copyOutput(readers, a.Stdout, a.Stderr)
+	p.cmd, p.pid, p.input, p.output = a.cmd, a.cmd.Process.Pid, input, copyOutput(readers, a.Stdout, a.Stderr)
 	if input != nil {
 		go func() {
 			defer closeAll(input)
@@ -126,13 +137,6 @@ func (a *attempt) finish(err error) {
 
 func (a *attempt) wrapped() bool { return a.program != a.Path }
 
-func (a *attempt) explain(err error) error {
-	if a.wrapped() {
-		return fmt.Errorf("the wrapper %s: %w", a.program, explain(a.program, err))
-	}
-	return explain(a.program, err)
-}
-
 func (a *attempt) pipeOutput() (readers [2]*os.File, err error) {
 	for i, stream := range []*io.Writer{&a.cmd.Stdout, &a.cmd.Stderr} {
 		r, w, err := outputPipe(a.Config, streamNames[i])
@@ -148,14 +152,26 @@ func (a *attempt) pipeOutput() (readers [2]*os.File, err error) {
 // pipeInput returns the end to write to, if stdin is a reader that is not a file. Package exec
 // would copy such a reader itself, but would then report no exit until the reader had returned.
 func (a *attempt) pipeInput() (*os.File, error) {
-	if _, isFile := a.cmd.Stdin.(*os.File); isFile || a.cmd.Stdin == nil {
+	source := a.cmd.Stdin
+	if _, isFile := source.(*os.File); isFile || source == nil && hasNullDevice() {
 		return nil, nil
 	}
-	r, w, err := os.Pipe()
+	r, w, err := newPipe()
 	if err != nil {
 		return nil, fmt.Errorf("make a pipe for stdin: %w", err)
 	}
 	a.pipes, a.undo = append(a.pipes, r), append(a.undo, func() { closeAll(w) })
 	a.cmd.Stdin = r
+	if source == nil { // An empty pipe reads as the null device does.
+		closeAll(w)
+		return nil, nil
+	}
 	return w, nil
+}
+
+// hasNullDevice is false in a bare chroot, and in a sandbox that forbids the device.
+func hasNullDevice() bool {
+	null, err := os.Open(os.DevNull)
+	closeAll(null)
+	return err == nil
 }

@@ -2,7 +2,10 @@
 
 package process
 
-import "syscall"
+import (
+	"os"
+	"syscall"
+)
 
 // stopWithParent has no equivalent here: the lifeline and the guard do the work.
 func stopWithParent(*syscall.SysProcAttr) {}
@@ -10,3 +13,18 @@ func stopWithParent(*syscall.SysProcAttr) {}
 func hostIDs(attr *syscall.SysProcAttr) (uid, gid int) {
 	return int(attr.Credential.Uid), int(attr.Credential.Gid)
 }
+
+// signalOnClose cannot choose the signal here. These systems always have a shell for the guard.
+func signalOnClose(*os.File, int, syscall.Signal) {}
+
+// ignoresInterrupt cannot be known here.
+func ignoresInterrupt(int) bool { return false }
+
+// orphans has nothing to do: on these systems the host adopts no processes.
+type orphans struct{}
+
+func (*orphans) watch(int, ...*os.File) {}
+
+func (*orphans) finish() (syscall.WaitStatus, bool) { return 0, false }
+
+func lostStatus(*os.Process) (syscall.WaitStatus, bool) { return 0, false }

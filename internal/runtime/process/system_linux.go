@@ -3,8 +3,10 @@ package process
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -15,6 +17,29 @@ import (
 func stopWithParent(attr *syscall.SysProcAttr) {
 	attr.Pdeathsig = cmp.Or(attr.Pdeathsig, syscall.SIGTERM)
 }
+
+// signalOnClose has the kernel signal a process group when the write end of a pipe
+// closes, provided that some process still holds r, the read end.
+func signalOnClose(r *os.File, group int, signal syscall.Signal) {
+	fd := r.Fd()
+	// None of these can fail on a pipe while the group exists.
+	_, _ = unix.FcntlInt(fd, unix.F_SETOWN, -group)
+	_, _ = unix.FcntlInt(fd, unix.F_SETSIG, int(signal))
+	_, _ = unix.FcntlInt(fd, unix.F_SETFL, unix.O_ASYNC|unix.O_NONBLOCK)
+}
+
+// ignoresInterrupt reports whether SIGINT would be lost on a process.
+func ignoresInterrupt(pid int) bool {
+	status, err := os.ReadFile(procPath(pid, "status"))
+	_, rest, found := strings.Cut(string(status), "\nSigIgn:")
+	var ignored uint64
+	if _, scanErr := fmt.Sscanf(rest, "%x", &ignored); err != nil || !found || scanErr != nil {
+		return false
+	}
+	return ignored&(1<<(syscall.SIGINT-1)) != 0
+}
+
+func procPath(pid int, name string) string { return fmt.Sprintf("/proc/%d/%s", pid, name) }
 
 // hostIDs translates a credential, which is in the terms of the child's user namespace, into the host's.
 func hostIDs(attr *syscall.SysProcAttr) (uid, gid int) {
@@ -33,7 +58,7 @@ func hostID(id int, mappings []syscall.SysProcIDMap) int {
 // outputPipe gives a child that outlives the host a named pipe, which the next host can reopen.
 func outputPipe(config Config, name string) (r, w *os.File, err error) {
 	if !config.Outlive || config.StateDir == "" {
-		return os.Pipe()
+		return newPipe()
 	}
 	path := filepath.Join(config.StateDir, name)
 	if err := unix.Mkfifo(path, 0o600); err != nil && !errors.Is(err, unix.EEXIST) {

@@ -3,85 +3,181 @@
 package process
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"slices"
 	"strconv"
+	"sync"
 	"syscall"
 
 	"github.com/goplugin/goplugin/internal/runtime/handshake"
 )
 
-// guardScript waits for the end of its input, which is the lifeline.
-const guardScript = `read -r _; kill -s TERM -- "-$1" && sleep 1; kill -s KILL -- "-$1"; [ -z "$2" ] || rm -rf -- "$2"`
+// warnNoShell keeps a host on a system without a shell from being warned at every launch.
+var warnNoShell sync.Once
 
 // tree is a process group, in a session of its own. That keeps a terminal's Ctrl-C from
 // the child, and makes a prompt on /dev/tty fail where a background group would be stopped.
 type tree struct {
 	group int
-	// lifeline is the write end of a pipe, held only so that the host's death closes it.
-	lifeline *os.File
-	watchdog *exec.Cmd
+	// lifelines are the write ends of pipes, held only so that the host's death closes them.
+	lifelines []*os.File
+	// ward is nil if the child outlives the host, or if the system cannot run a guard.
+	ward *ward
+	// dir is the state directory, if it is to be removed with the child.
+	dir     string
+	orphans orphans
+	// terminated is set if the child was sent SIGTERM in place of SIGINT.
+	terminated bool
+}
+
+// guard comes before the start, so that there is no moment at which the host's death leaves something behind.
+func (t *tree) guard(config Config) (err error) {
+	if config.Outlive {
+		return nil
+	}
+	if config.StateDir != "" {
+		if t.dir, err = filepath.Abs(config.StateDir); err != nil {
+			return err
+		}
+	}
+	t.ward, err = hostGuard.add(t.dir)
+	switch {
+	case errors.Is(err, errNoShell):
+		if os.Getpid() != 1 { // When PID 1 dies, the kernel kills every other process.
+			warnNoShell.Do(func() {
+				config.warn("the system has no shell to clean up with, so if the host dies, a plugin that ignores SIGTERM can stay behind, and so can a socket directory")
+			})
+		}
+	case err != nil:
+		return fmt.Errorf("start the process that cleans up after the host's death: %w", err)
+	}
+	return nil
+}
+
+// unguard removes the directory first, because a host that is killed together with its plugin may
+// live just long enough to get here. A directory with no socket yet is left to its maker,
+// which may be about to listen there and would take the loss for the cause of the child's end.
+func (t *tree) unguard() {
+	entries, _ := os.ReadDir(t.dir) // Without a directory there is nothing to remove.
+	if slices.ContainsFunc(entries, func(entry os.DirEntry) bool { return entry.Type() == os.ModeSocket }) {
+		_ = os.RemoveAll(t.dir) // The directory's maker tries too, and reports a failure.
+	}
+	if t.ward != nil {
+		t.ward.remove()
+	}
 }
 
 func (t *tree) start(cmd *exec.Cmd, outlive bool) error {
 	// A session is a process group too, and has no terminal. Asking for those again would fail.
 	cmd.SysProcAttr.Setsid, cmd.SysProcAttr.Setpgid, cmd.SysProcAttr.Noctty = true, false, false
+	start := cmd.Start
 	if !outlive {
-		stopWithParent(cmd.SysProcAttr)
-		r, w, err := os.Pipe()
-		if err != nil {
-			return err
-		}
-		defer closeAll(r)
-		t.lifeline = w
-		cmd.Env = append(cmd.Env, handshake.EnvLifeline+"="+lifelineID(inherit(cmd, r), int(r.Fd())))
+		start = func() error { return t.startTied(cmd) }
 	}
-	if err := cmd.Start(); err != nil {
+	if err := start(); err != nil {
 		t.release()
 		return err
 	}
 	t.group = cmd.Process.Pid
+	stdout, _ := cmd.Stdout.(*os.File)
+	stderr, _ := cmd.Stderr.(*os.File)
+	t.orphans.watch(t.group, stdout, stderr)
 	return nil
 }
 
-// The signals fail only if the group is already gone.
-func (t *tree) kill()      { _ = syscall.Kill(-t.group, syscall.SIGKILL) }
-func (t *tree) interrupt() { _ = syscall.Kill(-t.group, syscall.SIGINT) }
+// startTied starts a child that must end with the host.
+func (t *tree) startTied(cmd *exec.Cmd) error {
+	stopWithParent(cmd.SysProcAttr)
+	lifeline, err := t.addLifeline()
+	if err != nil {
+		return err
+	}
+	defer closeAll(lifeline)
+	variable := handshake.EnvLifeline + "=" + lifelineID(inherit(cmd, lifeline), int(lifeline.Fd()))
+	cmd.Env = append(cmd.Env, variable)
+	if t.ward == nil {
+		return t.startUnguarded(cmd, lifeline)
+	}
+	t.ward.identify(variable)
+	if err := cmd.Start(); err != nil {
+		t.ward.identify(noChild)
+		return err
+	}
+	t.ward.identify(strconv.Itoa(cmd.Process.Pid))
+	return nil
+}
 
-// guard gives the job of watching the lifeline to a shell. Without one, only the parent-death signal is left.
-func (t *tree) guard(dir string) {
-	if t.lifeline == nil {
+// startUnguarded has the kernel do what it can of the guard's work when the host dies: wake the group
+// if it is frozen, and send it SIGTERM. A pipe can send only one signal, so this takes a second pipe.
+func (t *tree) startUnguarded(cmd *exec.Cmd, lifeline *os.File) error {
+	second, err := t.addLifeline()
+	if err != nil {
+		return err
+	}
+	defer closeAll(second)
+	inherit(cmd, second)
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	signalOnClose(lifeline, cmd.Process.Pid, syscall.SIGCONT)
+	signalOnClose(second, cmd.Process.Pid, syscall.SIGTERM)
+	return nil
+}
+
+// addLifeline returns the read end of a pipe that closes when the host dies.
+func (t *tree) addLifeline() (*os.File, error) {
+	r, w, err := newPipe()
+	if err == nil {
+		t.lifelines = append(t.lifelines, w)
+	}
+	return r, err
+}
+
+// signal fails only if the group is gone, or belongs to a user whom the host may not signal.
+func (t *tree) signal(signal syscall.Signal) { _ = syscall.Kill(-t.group, signal) }
+
+func (t *tree) kill() { t.signal(syscall.SIGKILL) }
+
+// interrupt falls back on SIGTERM for a child that has inherited the host's ignoring of
+// SIGINT, as happens when a script starts the host in the background.
+func (t *tree) interrupt() {
+	if signal.Ignored(os.Interrupt) && ignoresInterrupt(t.group) {
+		t.terminated = true
+		t.signal(syscall.SIGTERM)
 		return
 	}
-	cmd := exec.Command("/bin/sh", "-c", guardScript, "goplugin-guard", strconv.Itoa(t.group), dir)
-	cmd.Env, cmd.Dir = []string{"PATH=/usr/bin:/bin"}, "/"
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	// The command keeps this pipe open until it is waited for.
-	if _, err := cmd.StdinPipe(); err == nil && cmd.Start() == nil {
-		t.watchdog = cmd
-	}
+	t.signal(syscall.SIGINT)
 }
 
 func (t *tree) release() {
-	if t.watchdog != nil {
-		_ = t.watchdog.Process.Kill()
-		_ = t.watchdog.Wait() // It reports the kill.
-	}
-	closeAll(t.lifeline)
+	closeAll(t.lifelines...)
+	t.lifelines = nil
 }
 
-// inherit passes a file to the child and returns its descriptor there.
-func inherit(cmd *exec.Cmd, file *os.File) int {
-	cmd.ExtraFiles = append(cmd.ExtraFiles, file)
-	return 2 + len(cmd.ExtraFiles)
-}
-
-// lifelineID includes the inode, since a wrapper may close the descriptor and leave its number to another file.
-func lifelineID(childFD, fd int) string {
-	var stat syscall.Stat_t
-	if syscall.Fstat(fd, &stat) != nil || stat.Mode&syscall.S_IFMT != syscall.S_IFIFO {
-		return ""
+// reap collects what is left of a group that has been killed, and returns the exit of
+// its leader, for which cmd has waited.
+func (t *tree) reap(cmd *exec.Cmd) Exit {
+	status, known := t.orphans.finish()
+	if cmd.ProcessState != nil {
+		status, known = cmd.ProcessState.Sys().(syscall.WaitStatus)
+	} else {
+		if !known {
+			status, known = lostStatus(cmd.Process)
+		}
+		_ = cmd.Process.Release() // Only a Wait that succeeds frees the handle.
 	}
-	return fmt.Sprintf("%d:%d", childFD, stat.Ino)
+	switch {
+	case !known:
+		return unknownExit
+	case !status.Signaled():
+		return Exit{Code: status.ExitStatus()}
+	case t.terminated && status.Signal() == syscall.SIGTERM:
+		return Exit{Code: -1, Signal: os.Interrupt}
+	}
+	return Exit{Code: -1, Signal: status.Signal()}
 }

@@ -3,6 +3,7 @@ package process
 import (
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"unsafe"
 
@@ -94,5 +95,16 @@ func (t *tree) interrupt() {
 	}
 }
 
-// guard has nothing to add to the job.
-func (*tree) guard(string) {}
+// The job needs no guard, since it ends with the host.
+func (*tree) guard(Config) error { return nil }
+func (*tree) unguard()           {}
+
+// reap returns the exit of a command that has been waited for.
+func (*tree) reap(cmd *exec.Cmd) Exit {
+	if cmd.ProcessState == nil {
+		return unknownExit
+	}
+	return exitOf(cmd.ProcessState)
+}
+
+func newPipe() (r, w *os.File, err error) { return os.Pipe() }
