@@ -2,7 +2,7 @@
 //
 // It works in stages: it parses the parameters, places each output file in a
 // Go package, builds a model in which every name and default is decided, and
-// renders the model with the templates. It never imports the runtime.
+// renders the model with the templates. It never imports package goplugin.
 package generator
 
 import (
@@ -36,7 +36,13 @@ func generate(req *pluginpb.CodeGeneratorRequest) ([]*pluginpb.CodeGeneratorResp
 	if err != nil {
 		return nil, err
 	}
-	plugin, err := protogen.Options{}.New(req)
+	plugin, err := protogen.Options{}.New(&pluginpb.CodeGeneratorRequest{
+		Parameter:             &params.text,
+		FileToGenerate:        req.GetFileToGenerate(),
+		ProtoFile:             req.GetProtoFile(),
+		SourceFileDescriptors: req.GetSourceFileDescriptors(),
+		CompilerVersion:       req.GetCompilerVersion(),
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"go/token"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -17,6 +16,8 @@ import (
 // params are the generator's parameters. protogen reads the standard ones too,
 // but keeps their values to itself.
 type params struct {
+	// text is every parameter, without the quotes and spaces that protogen would take literally.
+	text             string
 	sourceRelative   bool
 	module           string
 	annotateCode     bool
@@ -82,24 +83,31 @@ func ParameterHelp() string {
 	return help.String()
 }
 
+func findParameter(name string) (parameter, bool) {
+	for _, p := range parameters {
+		if name == p.name || p.prefix && strings.HasPrefix(name, p.name) {
+			return p, true
+		}
+	}
+	return parameter{}, false
+}
+
 func parseParams(text string) (*params, error) {
-	p := &params{packageSuffix: "plugin"}
+	pairs, err := splitParams(text)
+	if err != nil {
+		return nil, err
+	}
+	p := &params{text: joinParams(pairs), packageSuffix: "plugin"}
 	given := make(map[string]bool)
-	for pair := range strings.SplitSeq(text, ",") {
-		if pair == "" {
-			continue
+	for _, pair := range pairs {
+		known, ok := findParameter(pair.name)
+		if !ok {
+			return nil, fmt.Errorf("unknown parameter %q; the valid ones are:\n%s", pair.name, strings.TrimSuffix(ParameterHelp(), "\n"))
 		}
-		name, value, _ := strings.Cut(pair, "=")
-		i := slices.IndexFunc(parameters, func(p parameter) bool {
-			return name == p.name || p.prefix && strings.HasPrefix(name, p.name)
-		})
-		if i < 0 {
-			return nil, fmt.Errorf("unknown parameter %q; the valid ones are:\n%s", name, strings.TrimSuffix(ParameterHelp(), "\n"))
-		}
-		given[name] = true
-		if set := parameters[i].set; set != nil {
-			if err := set(p, value); err != nil {
-				return nil, fmt.Errorf("parameter %s=%q: %w", name, value, err)
+		given[pair.name] = true
+		if known.set != nil {
+			if err := known.set(p, pair.value); err != nil {
+				return nil, fmt.Errorf("parameter %s=%q: %w", pair.name, pair.value, err)
 			}
 		}
 	}

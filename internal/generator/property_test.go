@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"unicode"
 
 	gengo "google.golang.org/protobuf/cmd/protoc-gen-go/internal_gengo"
 	"google.golang.org/protobuf/compiler/protogen"
@@ -181,7 +182,8 @@ func drawService(t *rapid.T, file *descriptorpb.FileDescriptorProto, name string
 	service := &descriptorpb.ServiceDescriptorProto{
 		Name: &name, Options: &descriptorpb.ServiceOptions{Deprecated: new(rapid.Bool().Draw(t, "deprecated"))},
 	}
-	if cookie := strings.ReplaceAll(strings.ToValidUTF8(drawText(t), ""), "\x00", ""); cookie != "" {
+	printable := strings.FieldsFunc(strings.ToValidUTF8(drawText(t), ""), func(r rune) bool { return !unicode.IsPrint(r) })
+	if cookie := "<" + strings.Join(printable, "") + ">"; len(printable) > 0 {
 		proto.SetExtension(service.GetOptions(), gopluginpb.E_Service, &gopluginpb.ServiceOptions{CookieValue: &cookie})
 	}
 	addComment(file, drawText(t), 6, index)

@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"math"
 	"regexp"
-	"slices"
 	"strconv"
-	"strings"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
@@ -101,27 +99,4 @@ func newProtocol(service protoreflect.FullName, preset preset, set handshake) (p
 	}
 	p.Version = int32(number)
 	return p, nil
-}
-
-// launchVariables are set by hosts for other purposes.
-var launchVariables = []string{
-	"PLUGIN_CLIENT_CERT", "PLUGIN_MAX_PORT", "PLUGIN_MIN_PORT", "PLUGIN_MULTIPLEX_GRPC",
-	"PLUGIN_PROTOCOL_VERSIONS", "PLUGIN_UNIX_SOCKET_DIR", "PLUGIN_UNIX_SOCKET_GROUP",
-}
-
-func checkCookieKey(key string) error {
-	if key == "" || strings.ContainsAny(key, "=\x00") {
-		return errors.New(`it names an environment variable, so use a name such as ACME_PLUGIN, with no "=" or NUL`)
-	}
-	if slices.Contains(launchVariables, key) {
-		return errors.New("the launch protocol already uses that variable: choose another name")
-	}
-	return nil
-}
-
-func checkCookieValue(value string) error {
-	if value == "" || strings.Contains(value, "\x00") {
-		return errors.New("it is the value of an environment variable, so use text that is not empty and has no NUL")
-	}
-	return nil
 }

@@ -1,0 +1,77 @@
+package generator
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+	"unicode"
+)
+
+// quotePairs are the quotes that reach the generator when no shell removes them, as in
+// buf.gen.yaml, a go:generate line or cmd.exe, and those that a word processor puts in their place.
+var quotePairs = [][2]string{{`"`, `"`}, {`'`, `'`}, {"`", "`"}, {"“", "”"}, {"‘", "’"}}
+
+const quotes = "\"'`“”‘’"
+
+// nextParameter matches the start of what may be another parameter, after a separator that is not a comma.
+var nextParameter = regexp.MustCompile(`\s(\w+)\s*$|[\s;](\w+)\s*=`)
+
+// A pair is one parameter, without the quotes and white space that it was typed with.
+type pair struct {
+	name, value string
+	hasValue    bool
+}
+
+func (p pair) String() string {
+	if p.hasValue {
+		return p.name + "=" + p.value
+	}
+	return p.name
+}
+
+// splitParams reads the comma-separated text that buf and protoc pass on exactly as it was typed.
+func splitParams(text string) ([]pair, error) {
+	var pairs []pair
+	for item := range strings.SplitSeq(unquote(text), ",") {
+		if item = unquote(item); item == "" {
+			continue
+		}
+		name, value, hasValue := strings.Cut(item, "=")
+		p := pair{name: unquote(name), value: unquote(value), hasValue: hasValue}
+		for _, match := range nextParameter.FindAllStringSubmatch(p.value, -1) {
+			// A last word, as in cookie_value=my module, is a parameter only if it is one that takes no value.
+			if next, ok := findParameter(match[1] + match[2]); ok && !next.prefix && (match[2] != "" || next.value == "") {
+				return nil, fmt.Errorf("parameter %s=%q: put a comma before %s", p.name, p.value, next.name)
+			}
+		}
+		if strings.Trim(p.value, quotes) != p.value {
+			return nil, fmt.Errorf("parameter %s=%q: remove the quotes; a value needs none, and cannot contain a comma even with them", p.name, p.value)
+		}
+		pairs = append(pairs, p)
+	}
+	return pairs, nil
+}
+
+func joinParams(pairs []pair) string {
+	items := make([]string, len(pairs))
+	for i, p := range pairs {
+		items[i] = p.String()
+	}
+	return strings.Join(items, ",")
+}
+
+// unquote removes white space and invisible characters from both ends of text, and then
+// one pair of quotes, if that pair encloses all the rest.
+func unquote(text string) string {
+	text = strings.TrimFunc(text, isBlank)
+	for _, marks := range quotePairs {
+		inner, opened := strings.CutPrefix(text, marks[0])
+		if inner, closed := strings.CutSuffix(inner, marks[1]); opened && closed && !strings.Contains(inner, marks[1]) {
+			return inner
+		}
+	}
+	return text
+}
+
+// isBlank is true of white space, and of invisible marks such as the byte order mark.
+func isBlank(r rune) bool { return unicode.IsSpace(r) || unicode.Is(unicode.Cf, r) }
