@@ -15,7 +15,8 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/handshake"
 )
 
-// Variables that name running plugins.
+// Variables that name running plugins. People paste attach details into them by mistake,
+// and those hold a private key, so no error here may quote a variable's whole value.
 const (
 	// Env lists files of [Details], separated as PATH is.
 	Env          = "GOPLUGIN_ATTACH"
@@ -26,6 +27,12 @@ const (
 // ErrNotListed means that a variable has no entry for the plugin.
 var ErrNotListed = errors.New("not listed")
 
+// pastedDetails matches [Details], or the part that has their private key, even after a shell has removed the quotes.
+var pastedDetails = regexp.MustCompile(`\{\W*goplugin_attach|host_key\W*:`)
+
+// errMisplacedDetails answers [Details] in the variable of another program.
+var errMisplacedDetails = errors.New("it holds goplugin's attach details; set it to what the plugin printed for this variable")
+
 // ShortName strips what file names add to a plugin's name: "terraform-provider-aws_v5.0.0.exe" is "aws".
 func ShortName(name string) string {
 	return regexp.MustCompile(`^(terraform-provider-|pulumi-resource-)|(_v\d.*|\.exe)$`).ReplaceAllString(name, "")
@@ -34,13 +41,13 @@ func ShortName(name string) string {
 // FromFiles finds a plugin in the value of [Env], by its whole name: store_v1 and store_v2 may run side by side.
 func FromFiles(value, name string) (Details, error) {
 	var unreadable []error
-	for _, file := range filepath.SplitList(value) {
+	for i, file := range filepath.SplitList(value) {
 		if file == "" {
 			continue // GOPLUGIN_ATTACH=$GOPLUGIN_ATTACH:file leaves an empty entry if the variable was unset.
 		}
 		text, err := os.ReadFile(file)
 		if err != nil {
-			unreadable = append(unreadable, fmt.Errorf("%w; that plugin has probably stopped, so start it again or unset the variable", err))
+			unreadable = append(unreadable, explainUnreadable(i, file, err))
 			continue
 		}
 		details, err := Decode(string(text))
@@ -50,10 +57,22 @@ func FromFiles(value, name string) (Details, error) {
 			return details, nil
 		}
 	}
-	if len(unreadable) > 0 {
-		return Details{}, errors.Join(unreadable...)
+	switch {
+	case len(unreadable) == 0:
+		return Details{}, ErrNotListed
+	case pastedDetails.MatchString(value):
+		return Details{}, errors.New("it holds attach details, where it should name their file; write them to a file that only you can read, and set it to that path")
 	}
-	return Details{}, ErrNotListed
+	return Details{}, errors.Join(unreadable...)
+}
+
+// explainUnreadable quotes an entry of [Env] only if the entry is too short to be a key, or is an absolute path.
+func explainUnreadable(index int, file string, err error) error {
+	const longestQuoted = 40
+	if len(file) > longestQuoted && !filepath.IsAbs(file) {
+		return fmt.Errorf("entry %d is not a readable file (%w), and is not shown in case it is a secret; set it to the path that the plugin printed", index+1, errors.Unwrap(err))
+	}
+	return fmt.Errorf("%w; that plugin has probably stopped, so start it again or unset the variable", err)
 }
 
 type terraformProvider struct {
@@ -79,6 +98,9 @@ func FormatTerraform(d Details) (string, error) {
 
 // FromTerraform finds a provider in the value of [EnvTerraform], by its type.
 func FromTerraform(value, name string, family handshake.Protocol) (Details, error) {
+	if pastedDetails.MatchString(value) {
+		return Details{}, errMisplacedDetails
+	}
 	var providers map[string]terraformProvider
 	if err := json.Unmarshal([]byte(value), &providers); err != nil {
 		return Details{}, fmt.Errorf("want the JSON that the provider printed: %w", err)
@@ -104,6 +126,9 @@ func FromTerraform(value, name string, family handshake.Protocol) (Details, erro
 
 // FromPulumi finds a provider in the value of [EnvPulumi].
 func FromPulumi(value, name string, protocol handshake.Protocol) (Details, error) {
+	if pastedDetails.MatchString(value) {
+		return Details{}, errMisplacedDetails
+	}
 	for entry := range strings.SplitSeq(value, ",") {
 		listed, port, _ := strings.Cut(strings.TrimSpace(entry), ":")
 		if listed != ShortName(name) {
@@ -111,7 +136,7 @@ func FromPulumi(value, name string, protocol handshake.Protocol) (Details, error
 		}
 		line, err := handshake.ParsePort(port)
 		if err != nil {
-			return Details{}, fmt.Errorf("the entry %q is not name:port", entry)
+			return Details{}, fmt.Errorf("the entry for %s is not name:port", listed)
 		}
 		return Details{Name: name, Network: line.Network, Address: line.Address, Protocols: []handshake.Protocol{protocol}}, nil
 	}

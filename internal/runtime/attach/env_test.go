@@ -1,10 +1,14 @@
 package attach
 
 import (
+	"bytes"
+	"encoding/base64"
+	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
 	"reflect"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -110,5 +114,57 @@ func TestFromPulumi(t *testing.T) {
 	for _, name := range []string{"bare", "big"} {
 		_, err = find(name)
 		wantError(t, err, "is not name:port")
+	}
+}
+
+func TestNoErrorShowsThePrivateKey(t *testing.T) {
+	stored := format1(t)
+	details, err := Decode(stored)
+	must(t, err)
+	key := base64.StdEncoding.EncodeToString(details.TLS.HostKey)
+	encoded := base64.StdEncoding.EncodeToString([]byte(stored))
+	var indented bytes.Buffer
+	must(t, json.Indent(&indented, []byte(stored), "", "  "))
+	file := filepath.Join(t.TempDir(), "details")
+	readers := map[string]func(value string) (Details, error){
+		Env:          func(value string) (Details, error) { return FromFiles(value, "store") },
+		EnvTerraform: func(value string) (Details, error) { return FromTerraform(value, "store", handshake.Protocol{}) },
+		EnvPulumi:    func(value string) (Details, error) { return FromPulumi(value, "store", handshake.Protocol{}) },
+	}
+	check := func(what string, err error) {
+		t.Helper()
+		const window = 12
+		for _, secret := range []string{key, encoded} {
+			for i := 0; err != nil && i+window <= len(secret); i += window / 2 {
+				if strings.Contains(err.Error(), secret[i:i+window]) {
+					t.Fatalf("%s: the error shows the key: %v", what, err)
+				}
+			}
+		}
+	}
+	for form, value := range map[string]string{
+		"as written": stored, "indented": indented.String(), "in quotes": "'" + stored + "'", "as a string": strconv.Quote(stored),
+		"without quotes": strings.ReplaceAll(stored, `"`, ""), "after a path": file + string(filepath.ListSeparator) + stored,
+		"its end": stored[strings.Index(stored, "host_key"):], "after a name": "store:" + stored,
+	} {
+		for variable, read := range readers {
+			_, err := read(value)
+			wantError(t, err, "attach details")
+			check(variable+", "+form, err)
+		}
+	}
+	for form, value := range map[string]string{"the key alone": key, "the key after a name": "store:" + key, "in base64": encoded} {
+		for variable, read := range readers {
+			_, err := read(value)
+			if check(variable+", "+form, err); err == nil {
+				t.Errorf("%s, %s: got no error", variable, form)
+			}
+		}
+	}
+	for i := range len(stored) {
+		for _, damaged := range []string{stored[:i], stored[:i] + stored[i+1:]} {
+			_, err := Decode(damaged)
+			check("details damaged at byte "+strconv.Itoa(i), err)
+		}
 	}
 }
