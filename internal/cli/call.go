@@ -6,16 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	_ "google.golang.org/genproto/googleapis/rpc/errdetails" // So that the standard details print in full.
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/dynamicpb"
 
@@ -39,28 +39,33 @@ type callError struct {
 func (a *app) callCommand() *cobra.Command {
 	var flags callFlags
 	cmd := &cobra.Command{
-		Use:   "call BINARY METHOD [JSON...]",
+		Use:   "call BINARY METHOD [JSON...] [METHOD [JSON...]]...",
 		Short: "Call a plugin's method, with JSON in and out",
 		Long: `Call a plugin's method, with JSON in and out.
 
 METHOD is pkg.Service/Method, or as much of its end as is unambiguous. The highest
 protocol version that has it is used.
 
-Requests are the JSON arguments or, if there are none, standard input. A stream takes
-any number, and prints each response as it comes. With no request, a method that
-takes one is sent an empty message.`,
+Requests are the JSON arguments, each of which may be @FILE, or else standard input.
+A stream takes any number, or an array, and prints each response as it comes. With no
+request, a method that takes one is sent an empty message.
+
+Another METHOD starts another call to the same process, for a plugin that must be
+configured first. The calls are made in order, until one fails. Standard input goes
+to the call whose request is -, or else to the last.`,
 		Example: `  goplugin call bin/greeter Greet '{"name": "Ada"}'
-  goplugin call --json ./store acme.store.v2.Store/Put < chunks.jsonl`,
+  goplugin call --json ./store acme.store.v2.Store/Put < chunks.jsonl
+  goplugin call ./store Configure @config.json Get '{"key": "a"}'`,
 		Args: needArgs(true, "BINARY", "METHOD"),
-		RunE: a.action(func(ctx context.Context, args []string) error { return a.call(ctx, &flags, args[0], args[1], args[2:]) }),
+		RunE: a.action(func(ctx context.Context, args []string) error { return a.call(ctx, &flags, args[0], args[1:]) }),
 	}
 	flags.registerHost(cmd)
-	cmd.Flags().DurationVar(&flags.timeout, "timeout", 0, "the call's deadline; the default is none")
+	cmd.Flags().DurationVar(&flags.timeout, "timeout", 0, "each call's deadline; the default is none")
 	cmd.Flags().StringArrayVarP(&flags.headers, "header", "H", nil, "send metadata, as `KEY:VALUE`; repeatable")
 	return cmd
 }
 
-func (a *app) call(ctx context.Context, flags *callFlags, path, name string, requests []string) error {
+func (a *app) call(ctx context.Context, flags *callFlags, path string, args []string) error {
 	if flags.timeout < 0 {
 		return usageError("--timeout %v: want a positive duration, such as 30s", flags.timeout)
 	}
@@ -72,39 +77,64 @@ func (a *app) call(ctx context.Context, flags *callFlags, path, name string, req
 		}
 		headers.Append(strings.TrimSpace(key), strings.TrimSpace(value))
 	}
+	steps, err := parseSteps(args)
+	if err != nil {
+		return err
+	}
 	plugin, err := a.identify(ctx, &flags.targetFlags, path)
 	if err != nil {
 		return err
 	}
-	search := methodSearch{name: name}
+	search := methodSearch{steps: steps}
 	for session := range plugin.Sessions(ctx) {
 		if session.Err != nil {
 			return launchFailure(plugin, session.Err)
 		}
-		method, err := search.in(ctx, plugin, session)
+		methods, err := search.in(ctx, plugin, session)
 		if err != nil {
 			return err
 		}
-		if method == nil {
-			continue
+		if methods != nil {
+			shared := invocation{app: a, conn: session, schema: plugin.Schema(ctx, session), logger: plugin.Logger, timeout: flags.timeout}
+			return suggestHostReply(plugin, callEach(metadata.NewOutgoingContext(ctx, headers), shared, steps, methods))
 		}
-		schema := plugin.Schema(ctx, session)
-		c := &invocation{app: a, conn: session, schema: schema, method: method, timeout: flags.timeout, requests: a.newRequests(requests, method)}
-		err = c.run(metadata.NewOutgoingContext(ctx, headers))
-		schema.Close()
-		return suggestHostReply(plugin, err)
 	}
 	return search.failure()
+}
+
+// callEach makes the call of each step in turn, until one fails.
+func callEach(ctx context.Context, shared invocation, steps []*step, methods []protoreflect.MethodDescriptor) (err error) {
+	blame := func(i int, err error) error {
+		if len(steps) == 1 {
+			return err
+		}
+		return fmt.Errorf("call %d, %s: %w", i+1, steps[i].name, err)
+	}
+	calls := make([]invocation, len(steps))
+	for i, s := range steps {
+		calls[i] = shared
+		calls[i].method = methods[i]
+		if calls[i].nextRequest, err = shared.newRequests(s, shared.schema, methods[i]); err != nil {
+			return blame(i, err)
+		}
+	}
+	for i, c := range calls {
+		if err := c.run(ctx); err != nil {
+			return blame(i, err)
+		}
+	}
+	return nil
 }
 
 // invocation is one call. Every kind of method is called as a stream, which is the same on the wire.
 type invocation struct {
 	*app
-	conn     grpc.ClientConnInterface
-	schema   probe.Schema
-	method   protoreflect.MethodDescriptor
-	timeout  time.Duration
-	requests *requests
+	conn        grpc.ClientConnInterface
+	schema      *probe.Schema
+	logger      *slog.Logger
+	method      protoreflect.MethodDescriptor
+	timeout     time.Duration
+	nextRequest func() (proto.Message, error)
 }
 
 func (c *invocation) run(ctx context.Context) error {
@@ -120,7 +150,7 @@ func (c *invocation) run(ctx context.Context) error {
 	if err != nil {
 		return c.explain(err)
 	}
-	// Nothing waits for this: it may be blocked on a terminal when the call ends.
+	// Nothing waits for this goroutine, because it may be reading a terminal when the call ends.
 	go func() {
 		if err := c.send(stream); err != nil {
 			cancel(err)
@@ -135,21 +165,17 @@ func (c *invocation) run(ctx context.Context) error {
 
 // send returns only the errors of its input. RecvMsg reports those of the stream.
 func (c *invocation) send(stream grpc.ClientStream) error {
-	for count := 1; ; count++ {
-		text, err := c.requests.next()
+	for {
+		message, err := c.nextRequest()
 		if errors.Is(err, io.EOF) {
 			_ = stream.CloseSend() // It never fails.
 			return nil
 		}
 		if err != nil {
-			return usageError("request %d: %w", count, err)
-		}
-		message, err := c.schema.Decode(c.method.Input(), text)
-		if err != nil {
-			return usageError("request %d: %w", count, err)
+			return err
 		}
 		if stream.SendMsg(message) != nil {
-			return nil //nolint:nilerr // See above.
+			return nil //nolint:nilerr // RecvMsg reports why the stream has ended.
 		}
 	}
 }
@@ -164,9 +190,9 @@ func (c *invocation) receive(stream grpc.ClientStream) error {
 		}
 		text, err := c.schema.Encode(message)
 		if err != nil {
-			return fmt.Errorf("a response cannot be written as JSON: %w", err)
+			c.logger.Warn("a response has no JSON form, so its bytes are printed", "error", err)
 		}
-		if c.printJSON(json.RawMessage(text)); !c.method.IsStreamingServer() {
+		if c.printJSON(text); !c.method.IsStreamingServer() {
 			break
 		}
 	}
@@ -179,13 +205,7 @@ func (c *invocation) explain(err error) error {
 		failure.error = fmt.Errorf("%w\n%s", err, strings.TrimSpace(panicked.Stack))
 	}
 	for _, detail := range status.Convert(err).Proto().GetDetails() {
-		text, err := protojson.Marshal(detail)
-		if err != nil {
-			text, err = c.schema.Encode(detail)
-		}
-		if err != nil {
-			text, _ = json.Marshal(map[string]any{"@type": detail.GetTypeUrl(), "value": detail.GetValue()}) // A string and bytes cannot fail.
-		}
+		text, _ := c.schema.Encode(detail) // A detail that has no JSON form is shown as bytes.
 		failure.details = append(failure.details, text)
 	}
 	return failure

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"os"
 	"slices"
 	"strings"
 
@@ -11,54 +12,90 @@ import (
 	"github.com/goplugin/goplugin/internal/cli/probe"
 )
 
-// methodSearch looks for a method by the end of its name, one protocol version at a time.
+// methodSearch looks for a protocol version that has the method of every step.
 type methodSearch struct {
-	name string
-	seen []string
+	steps []*step
+	// seen has the methods of each version that has been tried.
+	seen []protoreflect.MethodDescriptor
 	// unreadable is why a service, which may have the method, could not be read.
 	unreadable error
 }
 
-// in returns nil if the session has no such method.
-func (s *methodSearch) in(ctx context.Context, plugin *probe.Plugin, session probe.Session) (protoreflect.MethodDescriptor, error) {
+// in returns the method of each step, or nil if the session lacks any of them.
+func (s *methodSearch) in(ctx context.Context, plugin *probe.Plugin, session probe.Session) ([]protoreflect.MethodDescriptor, error) {
 	ctx, cancel := context.WithTimeout(ctx, plugin.Timeout)
 	defer cancel()
 	schema := plugin.Schema(ctx, session)
-	defer schema.Close()
 	services, err := schema.Services()
 	if err != nil {
 		return nil, err
 	}
-	suffix := "." + strings.TrimPrefix(strings.ReplaceAll(s.name, "/", "."), ".")
-	var match protoreflect.MethodDescriptor
-	var matches []string
+	// A descriptor set may also have the host's services, and those of other versions.
+	if described := plugin.Services(session.Protocol); plugin.DescriptorSet != nil && described != nil {
+		services = slices.DeleteFunc(services, func(name string) bool { return !slices.Contains(described, name) })
+	}
+	var served, chosen []protoreflect.MethodDescriptor
 	for _, name := range services {
-		service, err := schema.Service(name)
-		if err != nil {
+		if service, err := schema.Service(name); err != nil {
 			s.unreadable = cmp.Or(s.unreadable, err)
-			continue
-		}
-		for _, method := range probe.Methods(service) {
-			s.seen = append(s.seen, methodPath(method))
-			if full := "." + string(method.FullName()); full == suffix {
-				return method, nil
-			} else if strings.HasSuffix(full, suffix) {
-				match, matches = method, append(matches, methodPath(method))
-			}
+		} else {
+			served = append(served, probe.Methods(service)...)
 		}
 	}
-	if len(matches) > 1 {
-		return nil, usageError("%s is ambiguous; use %s", s.name, strings.Join(matches, " or "))
+	s.seen = append(s.seen, served...)
+	for _, step := range s.steps {
+		switch matches := matchMethods(served, step.name); len(matches) {
+		case 0:
+			return nil, nil
+		case 1:
+			chosen = append(chosen, matches[0])
+		default:
+			return nil, usageError("%s is ambiguous; use %s", step.name, strings.Join(methodPaths(matches), " or "))
+		}
 	}
-	return match, nil
+	return chosen, nil
 }
 
+// matchMethods returns the method with that full name or, failing that, those whose names end so.
+func matchMethods(methods []protoreflect.MethodDescriptor, name string) (matches []protoreflect.MethodDescriptor) {
+	suffix := "." + strings.TrimPrefix(strings.ReplaceAll(name, "/", "."), ".")
+	for _, method := range methods {
+		if full := "." + string(method.FullName()); full == suffix {
+			return []protoreflect.MethodDescriptor{method}
+		} else if strings.HasSuffix(full, suffix) {
+			matches = append(matches, method)
+		}
+	}
+	return matches
+}
+
+// failure says why no version would do.
 func (s *methodSearch) failure() error {
 	if s.unreadable != nil {
 		return s.unreadable
 	}
-	slices.Sort(s.seen)
-	return usageError("the plugin has no method %s; it has:\n\t%s", s.name, strings.Join(slices.Compact(s.seen), "\n\t"))
+	for i, step := range s.steps {
+		if len(matchMethods(s.seen, step.name)) > 0 {
+			continue
+		}
+		methods := strings.Join(methodPaths(s.seen), "\n\t")
+		if i == 0 {
+			return usageError("the plugin has no method %s; it has:\n\t%s", step.name, methods)
+		}
+		if _, err := os.Stat(step.name); err == nil {
+			return usageError("%s is not JSON; to read the requests from that file, pass @%[1]s", step.name)
+		}
+		return usageError("%s is not JSON, and the plugin has no such method; it has:\n\t%s", step.name, methods)
+	}
+	return usageError("no one protocol version of the plugin has all of these methods, and a process serves only one version")
+}
+
+func methodPaths(methods []protoreflect.MethodDescriptor) (paths []string) {
+	for _, method := range methods {
+		paths = append(paths, methodPath(method))
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
 }
 
 func methodPath(method protoreflect.MethodDescriptor) string {

@@ -3,63 +3,148 @@ package cli
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 
 	"golang.org/x/term"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/goplugin/goplugin/internal/cli/probe"
 )
 
-// requests splits the input of a call into JSON values.
+var methodName = regexp.MustCompile(`^[./]?[A-Za-z_][\w./]*$`)
+
+// A step is one of the calls on a command line.
+type step struct {
+	// name is the method as the user wrote it.
+	name string
+	args []string
+	// input is nil if the requests come from standard input.
+	input *jsonValues
+}
+
+// parseSteps splits METHOD [JSON...] [METHOD [JSON...]]... into calls. No JSON looks like
+// a method's name, but for true, false and null.
+func parseSteps(args []string) ([]*step, error) {
+	var steps []*step
+	for i, arg := range args {
+		if i == 0 || methodName.MatchString(arg) && !json.Valid([]byte(arg)) {
+			steps = append(steps, &step{name: arg})
+		} else {
+			last := steps[len(steps)-1]
+			last.args = append(last.args, arg)
+		}
+	}
+	stdinTaken := false
+	for i, s := range steps {
+		switch named := slices.Contains(s.args, "-") || slices.Contains(s.args, "@-"); {
+		case named && (stdinTaken || len(s.args) > 1):
+			return nil, usageError("%s: - stands for all of standard input, so it can be given once, in place of a call's other requests", s.name)
+		case named || len(s.args) == 0 && i == len(steps)-1 && !stdinTaken:
+			stdinTaken = true
+		default:
+			var err error
+			if s.input, err = jsonArguments(s.args...); err != nil {
+				return nil, usageError("%s: %w", s.name, err)
+			}
+		}
+	}
+	return steps, nil
+}
+
+// requests turns the input of a call into messages.
 type requests struct {
-	decoder *json.Decoder
-	// single means that the method takes exactly one request, and taken that it has had it.
-	single, taken bool
+	input  *jsonValues
+	schema *probe.Schema
+	method protoreflect.MethodDescriptor
+	// elements are what is left of an array of requests.
+	elements []json.RawMessage
+	count    int
 }
 
-func (a *app) newRequests(args []string, method protoreflect.MethodDescriptor) *requests {
-	r := &requests{single: !method.IsStreamingClient()}
-	if slices.Equal(args, []string{"-"}) {
-		args = nil
+// newRequests returns a function that gives each request of a call, and then io.EOF.
+// Arguments and files are read at once, so that a mistake in them stops every call from being made.
+func (a *app) newRequests(s *step, schema *probe.Schema, method protoreflect.MethodDescriptor) (func() (proto.Message, error), error) {
+	r := &requests{input: s.input, schema: schema, method: method}
+	if r.input == nil {
+		r.input = readJSON(a.stdin)
+		// Only a stream is worth typing at a terminal.
+		if file, ok := a.stdin.(*os.File); ok && !method.IsStreamingClient() && term.IsTerminal(int(file.Fd())) {
+			r.input = readJSON(strings.NewReader(""))
+		}
+		return r.next, nil
 	}
-	var input io.Reader = strings.NewReader(strings.Join(args, "\n"))
-	// Only a stream is worth typing at a terminal.
-	if file, ok := a.stdin.(*os.File); len(args) == 0 && (!r.single || !ok || !term.IsTerminal(int(file.Fd()))) {
-		input = transform.NewReader(a.stdin, unicode.BOMOverride(transform.Nop))
+	var messages []proto.Message
+	for {
+		message, err := r.next()
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+		messages = append(messages, message)
 	}
-	r.decoder = json.NewDecoder(input)
-	return r
+	return func() (message proto.Message, _ error) {
+		if len(messages) == 0 {
+			return nil, io.EOF
+		}
+		message, messages = messages[0], messages[1:]
+		return message, nil
+	}, nil
 }
 
-// next returns io.EOF after the last request.
-func (r *requests) next() (json.RawMessage, error) {
-	if !r.single {
-		return r.decode()
+func (r *requests) next() (message proto.Message, err error) {
+	r.count++
+	read := r.nextOfStream
+	if !r.method.IsStreamingClient() {
+		read = r.theOnly
 	}
-	if r.taken {
+	text, err := read()
+	if errors.Is(err, io.EOF) {
 		return nil, io.EOF
 	}
-	r.taken = true
-	text, err := r.decode()
-	if errors.Is(err, io.EOF) {
+	if err == nil {
+		message, err = r.schema.Decode(r.method.Input(), text)
+	}
+	if err != nil {
+		return nil, usageError("request %d: %w", r.count, err)
+	}
+	return message, nil
+}
+
+func (r *requests) theOnly() (json.RawMessage, error) {
+	if r.count > 1 {
+		return nil, io.EOF
+	}
+	text, err := r.input.only("more input follows it, and the method takes only one request")
+	switch {
+	case errors.Is(err, io.EOF):
 		return json.RawMessage("{}"), nil
-	} else if err != nil {
-		return nil, err
+	case r.isArrayOfRequests(text):
+		return nil, errors.New("it is an array, and the method takes only one request; remove the brackets")
 	}
-	if _, err := r.decode(); !errors.Is(err, io.EOF) {
-		return nil, errors.New("more input follows it, and the method takes only one request")
+	return text, err
+}
+
+func (r *requests) nextOfStream() (text json.RawMessage, err error) {
+	for len(r.elements) == 0 {
+		if text, err = r.input.next(); !r.isArrayOfRequests(text) {
+			return text, err
+		}
+		if err := json.Unmarshal(text, &r.elements); err != nil {
+			return nil, err
+		}
 	}
+	text, r.elements = r.elements[0], r.elements[1:]
 	return text, nil
 }
 
-func (r *requests) decode() (text json.RawMessage, err error) {
-	if err = r.decoder.Decode(&text); err != nil && !errors.Is(err, io.EOF) {
-		return nil, fmt.Errorf(`not JSON: %w; write it as in '{"name": "Ada"}', with the quotes that your shell needs`, err)
-	}
-	return text, err
+// isArrayOfRequests is false for the two messages whose own JSON can be an array.
+func (r *requests) isArrayOfRequests(text json.RawMessage) bool {
+	name := r.method.Input().FullName()
+	return len(text) > 0 && text[0] == '[' && name != "google.protobuf.ListValue" && name != "google.protobuf.Value"
 }

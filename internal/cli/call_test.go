@@ -8,9 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protodesc"
-	"google.golang.org/protobuf/types/descriptorpb"
 
 	greetv1 "github.com/goplugin/goplugin/examples/gen/greet/v1"
 	"github.com/goplugin/goplugin/goplugintest"
@@ -56,8 +54,7 @@ func TestCallWithoutReflection(t *testing.T) {
 	write(t, set, `syntax = "proto3";`)
 	run(t, "", call...).want(t, 2, "not a FileDescriptorSet", "buf build -o")
 
-	files := []*descriptorpb.FileDescriptorProto{protodesc.ToFileDescriptorProto(greetv1.File_greet_v1_greet_proto)}
-	write(t, set, string(must(proto.Marshal(&descriptorpb.FileDescriptorSet{File: files}))))
+	writeSet(t, set, protodesc.ToFileDescriptorProto(greetv1.File_greet_v1_greet_proto))
 	run(t, "", call...).want(t, 0, "Hello, Ada")
 }
 

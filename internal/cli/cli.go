@@ -17,7 +17,7 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/logs"
 )
 
-// Scripts rely on these.
+// The exit statuses. Scripts rely on them, so none may change.
 const (
 	exitFailed      = 1
 	exitUsage       = 2
@@ -25,7 +25,7 @@ const (
 	exitInterrupted = 130
 )
 
-// exitError is the error of a command that has run.
+// exitError is the error of a command that has run, with the exit status that it calls for.
 type exitError struct {
 	status int
 	error
@@ -33,7 +33,7 @@ type exitError struct {
 
 func (e exitError) Unwrap() error { return e.error }
 
-// flagNames turns the runtime's advice, which is for Go programs, into advice for this one.
+// flagNames replaces the Go options that the runtime's errors recommend with this command's flags.
 var flagNames = strings.NewReplacer(
 	"goplugin.WithInsecurePlaintext", "--plaintext",
 	"goplugin.WithStartTimeout", "--start-timeout",
@@ -97,15 +97,19 @@ Exit statuses:
 	return root
 }
 
-// action tells the errors of a command that has run from cobra's, which are about usage.
+// action gives every error of a command an exit status. An error without one must
+// then be cobra's, and so is about usage.
 func (a *app) action(run func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		err := run(cmd.Context(), args)
 		if err == nil {
 			err = a.writeErr
 		}
-		if _, classified := errors.AsType[exitError](err); err == nil || classified {
-			return err
+		if err == nil {
+			return nil
+		}
+		if classified, ok := errors.AsType[exitError](err); ok {
+			return exitError{classified.status, err}
 		}
 		return exitError{exitFailed, err}
 	}

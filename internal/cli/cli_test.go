@@ -58,6 +58,20 @@ func TestEveryFlagIsDocumented(t *testing.T) {
 	}
 }
 
+func TestUsageErrorsShowNoSecret(t *testing.T) {
+	const secret = "s3cr3tT0ken"
+	for _, flag := range []string{
+		"--env=" + secret, "--env=TOKEN " + secret, "--env=TOKEN:" + secret, "--env==" + secret, "--env=TOKEN = " + secret,
+		`--env={"host_key":"` + secret + `=="}`, "--header=Bearer " + secret,
+		`--host-reply=a.Secrets/Get {"value":"` + secret + `"}`, `--host-reply=a.Secrets/Get={"value":"` + secret + `",}`,
+	} {
+		name, _, _ := strings.Cut(flag, "=")
+		if got := run(t, "", "call", flag, "a", "b").want(t, 2, name); strings.Contains(got.stderr, secret) {
+			t.Errorf("%s: the error shows the secret: %s", flag, got.stderr)
+		}
+	}
+}
+
 type fullDisk struct{}
 
 func (fullDisk) Write([]byte) (int, error) { return 0, errors.New("no space left") }
@@ -76,7 +90,7 @@ func TestInitRefusals(t *testing.T) {
 	t.Chdir(t.TempDir())
 	t.Setenv("GOPROXY", "off")
 	t.Setenv("GONOPROXY", "none")
-	run(t, "", "init", "example.com/a").want(t, 1, "cannot fetch the goplugin runtime", "goplugin init --runtime ")
+	run(t, "", "init", "example.com/a").want(t, 1, "cannot fetch the goplugin runtime", "goplugin init --runtime "+root+" ")
 	if left := must(os.ReadDir(".")); len(left) > 0 {
 		t.Errorf("a failed init left %v", left)
 	}

@@ -48,14 +48,19 @@ func (a *app) init(ctx context.Context, project scaffold.Project) error {
 	if err != nil {
 		return err
 	}
+	workspace := project.ExcludingWorkspace(ctx)
 	if a.json {
 		a.printJSON(struct {
-			Module string   `json:"module"`
-			Files  []string `json:"files"`
-		}{project.Module, append(sources, generated...)})
+			Module    string   `json:"module"`
+			Files     []string `json:"files"`
+			Workspace string   `json:"workspace,omitempty"`
+		}{project.Module, append(sources, generated...), workspace})
 		return nil
 	}
 	a.printWritten(generated)
+	if workspace != "" {
+		a.printf("\n%s does not list this module. make ignores it, but before you run go commands here, run:\n  go work use .\n", workspace)
+	}
 	a.printf("\nNext:\n  make run    build the host and the plugin, and make a call\n  make test   test the plugin\n")
 	return nil
 }

@@ -110,7 +110,6 @@ func inspectServices(ctx context.Context, plugin *probe.Plugin, session probe.Se
 	ctx, cancel := context.WithTimeout(ctx, plugin.Timeout)
 	defer cancel()
 	schema := plugin.Schema(ctx, session)
-	defer schema.Close()
 	var err error
 	if names == nil {
 		names, err = schema.Services()

@@ -13,8 +13,10 @@ import (
 	"testing"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/reflection/grpc_reflection_v1"
 	"google.golang.org/grpc/status"
 
 	"github.com/goplugin/goplugin"
@@ -49,6 +51,13 @@ func TestMain(m *testing.M) {
 				}
 				return err
 			}))
+		},
+		"odd": serveOdd,
+		"unreflective": func() {
+			none := goplugin.BindGRPC(func(registrar grpc.ServiceRegistrar) {
+				grpc_reflection_v1.RegisterServerReflectionServer(registrar, grpc_reflection_v1.UnimplementedServerReflectionServer{})
+			})
+			goplugin.Serve(greeter, none, goplugin.RequireHostService(secretsv1plugin.SecretsSpec))
 		},
 		"own-terraform":        preset(goplugin.PresetTerraform, 6),
 		"own-pulumi":           preset(goplugin.PresetPulumi, 1),
@@ -131,6 +140,8 @@ func (echo) Do(ctx context.Context, req *message) (*message, error) {
 		panic("oops")
 	case "exit":
 		os.Exit(9)
+	case "remember":
+		return &message{}, os.Setenv("GIVEN", req.GetText())
 	case "hang":
 		<-ctx.Done()
 		return nil, ctx.Err()

@@ -3,8 +3,12 @@ package cli
 import (
 	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
 	"log/slog"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -49,7 +53,7 @@ func (f *targetFlags) register(cmd *cobra.Command) {
 // registerHost adds the flags of the commands that act as a whole host.
 func (f *targetFlags) registerHost(cmd *cobra.Command) {
 	f.register(cmd)
-	cmd.Flags().StringArrayVar(&f.replies, "host-reply", nil, "answer the plugin's calls to a host method, as `pkg.Service/Method=JSON`; repeatable")
+	cmd.Flags().StringArrayVar(&f.replies, "host-reply", nil, "answer the plugin's calls to a host method, as `pkg.Service/Method=JSON` or =@FILE; repeatable")
 	cmd.Flags().StringVar(&f.descriptorSet, "descriptor-set", "", "read the schema from this `file`, for a plugin without gRPC reflection")
 	cmd.Flags().BoolVarP(&f.verbose, "verbose", "v", false, "show the plugin's debug logs too")
 }
@@ -92,30 +96,61 @@ func (f *targetFlags) parse() (probe.Target, error) {
 		}
 		t.Protocol = goplugin.Protocol{CookieKey: key, CookieValue: value}
 	}
-	for _, entry := range f.env {
-		key, value, given := strings.Cut(entry, "=")
-		if !given {
-			value, given = os.LookupEnv(key)
+	for i, entry := range f.env {
+		variable, err := parseEnv(entry)
+		if err != nil {
+			return t, usageError("--env number %d: %w", i+1, err)
 		}
-		if key == "" || !given {
-			return t, usageError("--env %q: want KEY=VALUE, or the name of a variable that is set", key)
-		}
-		t.Env = append(t.Env, key+"="+value)
+		t.Env = append(t.Env, variable)
 	}
 	if f.descriptorSet != "" {
 		var err error
-		if t.Files, err = probe.ReadDescriptorSet(f.descriptorSet); err != nil {
+		if t.DescriptorSet, err = probe.ReadDescriptorSet(f.descriptorSet); err != nil {
 			return t, usageError("--descriptor-set %s: %w; write one with buf build -o FILE, or protoc --include_imports -o FILE", f.descriptorSet, err)
 		}
 	}
 	t.Replies = map[string]string{}
 	for _, entry := range f.replies {
-		path, reply, _ := strings.Cut(entry, "=")
+		path, text, _ := strings.Cut(entry, "=")
 		service, method := wire.Split(path)
-		if service == "" || method == "" || !json.Valid([]byte(reply)) {
-			return t, usageError(`--host-reply %s: want pkg.Service/Method=JSON, such as 'acme.v1.Secrets/Get={"value": "x"}'`, path)
+		if !methodName.MatchString(path) || service == "" || method == "" {
+			return t, usageError(`--host-reply: want pkg.Service/Method=JSON, such as 'acme.v1.Secrets/Get={"value": "x"}'`)
 		}
-		t.Replies[service+"/"+method] = reply
+		reply, err := parseReply(text)
+		if err != nil {
+			return t, usageError("--host-reply %s: %w", path, err)
+		}
+		t.Replies[service+"/"+method] = string(reply)
 	}
 	return t, nil
+}
+
+// usualName matches the name of a variable, and not the secret that --env $TOKEN would put in its place.
+var usualName = regexp.MustCompile(`^[A-Z]+[0-9]?(_[A-Z]+[0-9]?)*$`)
+
+// parseEnv returns KEY=VALUE. Its errors quote nothing that may be a secret.
+func parseEnv(entry string) (string, error) {
+	key, value, given := strings.Cut(entry, "=")
+	if !given {
+		value, given = os.LookupEnv(key)
+	}
+	switch {
+	case !given && usualName.MatchString(key):
+		return "", fmt.Errorf("%s is not set; want KEY=VALUE, or the name of a variable that is set", key)
+	case !given || key == "" || strings.ContainsAny(key, " \t\r\n\"'"):
+		return "", errors.New("want KEY=VALUE with no space or quote in KEY, or the name of a variable that is set; it is not shown, in case it is a secret")
+	}
+	return key + "=" + value, nil
+}
+
+func parseReply(text string) (json.RawMessage, error) {
+	input, err := jsonArguments(text)
+	if err != nil {
+		return nil, err
+	}
+	reply, err := input.only("more input follows the reply")
+	if errors.Is(err, io.EOF) {
+		return nil, errors.New("the reply is missing; want pkg.Service/Method=JSON")
+	}
+	return reply, err
 }

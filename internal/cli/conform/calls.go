@@ -126,7 +126,6 @@ func (c *checker) checkReflection(ctx context.Context) Result {
 	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
 	defer cancel()
 	schema := probe.Reflect(ctx, c.main.conn)
-	defer schema.Close()
 	services, err := schema.Services()
 	for i := 0; err == nil && i < len(services); i++ {
 		_, err = schema.Service(services[i])

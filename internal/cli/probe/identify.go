@@ -13,8 +13,6 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/protobuf/reflect/protoregistry"
-
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/internal/runtime/handshake"
 )
@@ -43,9 +41,9 @@ type Target struct {
 	Timeout time.Duration
 	// Replies maps a host's method, as "pkg.Service/Method", to its answer in JSON.
 	Replies map[string]string
-	// Files, if it is set, takes the place of reflection.
-	Files  *protoregistry.Files
-	Logger *slog.Logger
+	// DescriptorSet, if it is set, takes the place of reflection.
+	DescriptorSet *Schema
+	Logger        *slog.Logger
 }
 
 // Plugin is a target whose protocols are known.

@@ -29,7 +29,7 @@ func (p *Plugin) standIns() goplugin.Binding {
 			if err := decode(new(emptypb.Empty)); err != nil {
 				return nil, err
 			}
-			message, err := cannedReply(ctx, service, method, reply)
+			message, err := p.cannedReply(ctx, service, method, reply)
 			if err != nil {
 				return nil, status.Errorf(codes.FailedPrecondition, "--host-reply %s: %v", path, err)
 			}
@@ -44,11 +44,17 @@ func (p *Plugin) standIns() goplugin.Binding {
 	})
 }
 
-// cannedReply asks the calling plugin for the reply's type, which its client links in.
-func cannedReply(ctx context.Context, service, method, reply string) (proto.Message, error) {
-	schema := Reflect(ctx, goplugin.Caller(ctx))
-	defer schema.Close()
+// cannedReply reads a reply as the type that the method returns. The descriptor set may
+// have that type. Otherwise the calling plugin does, because its client of the host needs it.
+func (p *Plugin) cannedReply(ctx context.Context, service, method, reply string) (proto.Message, error) {
+	schema := p.Schema(ctx, goplugin.Caller(ctx))
 	descriptor, err := schema.Service(service)
+	if err != nil && p.DescriptorSet != nil {
+		schema = Reflect(ctx, goplugin.Caller(ctx))
+		if reflected, reflectErr := schema.Service(service); reflectErr == nil {
+			descriptor, err = reflected, nil
+		}
+	}
 	if err != nil {
 		return nil, err
 	}

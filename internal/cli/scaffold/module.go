@@ -116,7 +116,7 @@ func (p Project) requireRuntime(ctx context.Context, dir string) error {
 // guessRuntimeDir returns the clone that this program was built in, if that is still there.
 func guessRuntimeDir() string {
 	_, source, _, _ := runtime.Caller(0)
-	if dir := filepath.Join(source, "..", "..", ".."); filepath.IsAbs(dir) && isRuntime(dir) {
+	if dir := filepath.Join(source, "..", "..", "..", ".."); filepath.IsAbs(dir) && isRuntime(dir) {
 		if strings.ContainsAny(dir, " \t") {
 			return `"` + dir + `"`
 		}

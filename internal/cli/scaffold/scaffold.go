@@ -20,7 +20,7 @@ import (
 
 const (
 	runtimeModule = "github.com/goplugin/goplugin"
-	// bufVersion is the one in tools/buf.
+	// bufVersion must be the version that tools/buf pins.
 	bufVersion = "v1.75.0"
 )
 
@@ -28,7 +28,7 @@ const (
 var templates embed.FS
 
 var (
-	// optional files are common in a new repository, and the project works without ours.
+	// optional files are left alone if they exist: a new repository often has them, and the project works without the template's.
 	optional = []string{".gitignore", "README.md"}
 	// generated is what go generate writes.
 	generated = []string{"gen/greet/v1/greet.pb.go", "gen/greet/v1/greetv1plugin/greet_goplugin.pb.go"}
@@ -40,7 +40,7 @@ type Project struct {
 	// RuntimeDir is a local copy of the runtime, relative to Dir or absolute. If it is
 	// empty, the go command must be able to fetch the runtime at Version.
 	RuntimeDir string
-	// Version is that of this program.
+	// Version is the goplugin command's own version.
 	Version string
 }
 
@@ -79,7 +79,7 @@ func (p Project) Write(ctx context.Context) ([]string, error) {
 // Generate runs the project's go:generate line, and returns the paths that it writes.
 func (p Project) Generate(ctx context.Context) ([]string, error) {
 	if err := runGo(ctx, p.Dir, "generate", "generate.go"); err != nil {
-		return nil, fmt.Errorf("the project is written, but its code is not generated; mend this, then run go generate ./...: %w", err)
+		return nil, fmt.Errorf("the project is written, but its code is not generated; mend this, then run make generate: %w", err)
 	}
 	return slices.Clone(generated), nil
 }
