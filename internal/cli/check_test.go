@@ -20,14 +20,16 @@ func TestCheckPassesCorrectPlugins(t *testing.T) {
 		skips int
 		want  string
 	}{
-		"echo":                 {want: "from [1 2]"},
-		"needy":                {want: "describes [greet.v1.Greeter]"},
-		"own-terraform":        {want: "TF_PLUGIN_MAGIC_COOKIE"},
-		"own-pulumi":           {skips: 5, want: "after an interrupt"},
-		"foreign":              {flags: []string{"--cookie", "KV=hello"}, want: "from [2 3]"},
-		"far":                  {flags: []string{"--cookie", "KV=hello", "--plaintext"}, skips: 2, want: "from [20240101]"},
-		"terraform-provider-x": {want: "from [5]"},
-		"pulumi-resource-x":    {skips: 5, want: "in plaintext"},
+		"echo":                   {want: "from [1 2]"},
+		"needy":                  {want: "describes [greet.v1.Greeter]"},
+		"own-terraform":          {want: "TF_PLUGIN_MAGIC_COOKIE"},
+		"own-pulumi":             {skips: 5, want: "after an interrupt"},
+		"foreign":                {flags: []string{"--cookie", "KV=hello"}, want: "from [2 3]"},
+		"far":                    {flags: []string{"--cookie", "KV=hello", "--plaintext"}, skips: 2, want: "from [20240101]"},
+		"terraform-provider-x":   {want: "from [5]"},
+		"terraform-provider-old": {want: "from [5]"},
+		"mixed":                  {flags: []string{"--cookie", "KV=hello"}, want: "from [1 3]"},
+		"pulumi-resource-x":      {skips: 5, want: "in plaintext"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -100,6 +102,8 @@ func TestCheckFindsEachFlaw(t *testing.T) {
 func TestCheckHoldsAPluginToTheVersionsGiven(t *testing.T) {
 	run(t, "", "check", "--cookie", "KV=hello", "--protocol-version", "3,4", goplugintest.Executable(t, "foreign")).
 		want(t, 1, "FAIL  negotiation", "it chose 3 and not 4", "\n      fix: Read PLUGIN_PROTOCOL_VERSIONS", "failed: negotiation")
+	run(t, "", "check", "--protocol-version", "4,5", goplugintest.Executable(t, "terraform-provider-old")).
+		want(t, 1, "FAIL  negotiation", "offered [4]", "net/rpc")
 }
 
 func TestCheckLeavesNothing(t *testing.T) {

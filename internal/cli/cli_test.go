@@ -20,7 +20,7 @@ func TestUsageErrors(t *testing.T) {
 		"call a":                             "METHOD is missing",
 		"check --nope a":                     "goplugin check --help",
 		"check --cookie K a":                 "want KEY=VALUE",
-		"check --preset vault a":             "terraform and pulumi",
+		"check --preset vault a":             "pulumi and terraform",
 		"check --preset pulumi --cookie K a": "none of the others",
 		"check --env NEVER_SET_ANYWHERE a":   "a variable that is set",
 		"check --start-timeout 0s a":         "positive duration",
@@ -43,7 +43,7 @@ func TestUsageErrors(t *testing.T) {
 func TestCompletion(t *testing.T) {
 	run(t, "", "completion", "bash").want(t, 0, "complete -o default")
 	run(t, "", "__complete", "in").want(t, 0, "init\t", "inspect\t")
-	run(t, "", "__complete", "call", "--preset", "").want(t, 0, "terraform\npulumi\n")
+	run(t, "", "__complete", "call", "--preset", "").want(t, 0, "pulumi\nterraform\n")
 }
 
 func TestEveryFlagIsDocumented(t *testing.T) {

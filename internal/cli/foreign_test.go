@@ -37,7 +37,9 @@ var terraformProvider = foreign{
 type foreign struct {
 	cookieKey, cookieValue string
 	versions               []int
-	pulumi                 bool
+	// netRPC are those of the versions that it announces over net/rpc.
+	netRPC []int
+	pulumi bool
 }
 
 func flaw(name string) bool { return os.Getenv("FLAW") == name }
@@ -63,7 +65,7 @@ func (f foreign) main() {
 		panic("cannot open the database")
 	case flaw("banner"):
 		fmt.Println("Welcome!")
-	case flaw("netrpc"):
+	case flaw("netrpc"), f.netRPC != nil && slices.Contains(f.netRPC, f.negotiate()):
 		protocol = "netrpc"
 	case flaw("every interface"):
 		address = strings.Replace(address, "127.0.0.1", "0.0.0.0", 1)

@@ -64,7 +64,7 @@ unless --descriptor-set is given.`,
 			if err != nil {
 				return err
 			}
-			// What was learned is worth printing even if the rest was not.
+			// If one version fails, what was learned about the others is still printed.
 			result, err := inspect(ctx, plugin)
 			switch {
 			case len(result.Protocols) == 0:

@@ -34,7 +34,7 @@ import (
 func TestMain(m *testing.M) {
 	greeter := greetv1plugin.BindGreeter(secretGreeter{})
 	preset := func(name goplugin.Preset, version int) func() {
-		protocol := probe.Presets[name]
+		protocol, _ := probe.Preset(string(name))
 		protocol.Version = version
 		return func() { goplugin.Serve(greeter.At(protocol)) }
 	}
@@ -64,7 +64,15 @@ func TestMain(m *testing.M) {
 		"foreign":              func() { foreign{cookieKey: "KV", cookieValue: "hello", versions: []int{2, 3}}.main() },
 		"far":                  func() { foreign{cookieKey: "KV", cookieValue: "hello", versions: []int{20240101}}.main() },
 		"terraform-provider-x": func() { terraformProvider.main() },
-		"pulumi-resource-x":    func() { foreign{pulumi: true}.main() },
+		"terraform-provider-old": func() {
+			old := terraformProvider
+			old.versions, old.netRPC = []int{4, 5}, []int{4}
+			old.main()
+		},
+		"mixed": func() {
+			foreign{cookieKey: "KV", cookieValue: "hello", versions: []int{1, 2, 3}, netRPC: []int{2}}.main()
+		},
+		"pulumi-resource-x": func() { foreign{pulumi: true}.main() },
 	})
 }
 

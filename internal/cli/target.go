@@ -17,6 +17,7 @@ import (
 
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/internal/cli/probe"
+	"github.com/goplugin/goplugin/internal/runtime/dialect"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
@@ -32,15 +33,14 @@ type targetFlags struct {
 func (f *targetFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVar(&f.cookie, "cookie", "", "the cookie of a foreign plugin, as `KEY=VALUE`")
-	flags.StringVar(&f.preset, "preset", "", "the `protocol` of a foreign plugin: terraform or pulumi")
+	flags.StringVar(&f.preset, "preset", "", "the `protocol` of a foreign plugin: "+strings.Join(dialect.Presets(), " or "))
 	flags.IntSliceVar(&f.target.Versions, "protocol-version", nil, "use only these protocol `versions`")
 	flags.BoolVar(&f.target.Plaintext, "plaintext", false, "do not ask the plugin for mutual TLS")
 	flags.StringArrayVar(&f.target.Args, "arg", nil, "pass an `argument` to the plugin; repeatable")
 	flags.StringArrayVar(&f.env, "env", nil, "set `KEY=VALUE` for the plugin, or pass on KEY; repeatable")
 	flags.DurationVar(&f.target.Timeout, "start-timeout", 20*time.Second, "how long to wait for the plugin to start, and for each step of the protocol")
 	cmd.MarkFlagsMutuallyExclusive("cookie", "preset")
-	presets := []string{string(goplugin.PresetTerraform), string(goplugin.PresetPulumi)}
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("preset", cobra.FixedCompletions(presets, cobra.ShellCompDirectiveNoFileComp)))
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("preset", cobra.FixedCompletions(dialect.Presets(), cobra.ShellCompDirectiveNoFileComp)))
 	// Only BINARY is a file. Completing a method would mean running it.
 	cmd.ValidArgsFunction = func(_ *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
 		if len(args) == 0 {
@@ -65,7 +65,7 @@ func (a *app) identify(ctx context.Context, f *targetFlags, path string) (*probe
 	}
 	level := slog.LevelInfo
 	if f.verbose {
-		level = slog.LevelDebug - 4 // hashicorp/go-plugin's trace.
+		level = slog.LevelDebug - 4 // This includes hashicorp/go-plugin's trace level.
 	}
 	target.Path, target.Logger = path, a.newLogger(level)
 	plugin, err := probe.Identify(ctx, target)
@@ -85,8 +85,8 @@ func (f *targetFlags) parse() (probe.Target, error) {
 	}
 	if f.preset != "" {
 		var known bool
-		if t.Protocol, known = probe.Presets[goplugin.Preset(f.preset)]; !known {
-			return t, usageError("--preset %s: the presets are terraform and pulumi", f.preset)
+		if t.Protocol, known = probe.Preset(f.preset); !known {
+			return t, usageError("--preset %s: the presets are %s", f.preset, strings.Join(dialect.Presets(), " and "))
 		}
 	}
 	if f.cookie != "" {

@@ -8,7 +8,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/goplugin/goplugin/internal/runtime/attach"
+	"github.com/goplugin/goplugin/internal/runtime/dialect"
 	launch "github.com/goplugin/goplugin/internal/runtime/handshake"
 )
 
@@ -19,12 +19,22 @@ var (
 		`SYSTEMROOT|SYSTEMDRIVE|WINDIR|COMSPEC|SSL_CERT_(FILE|DIR)|LD_(PRELOAD|LIBRARY_PATH)|GO(DEBUG|GC|MAXPROCS|MEMLIMIT|TRACEBACK|COVERDIR|RACE))$`)
 )
 
+// reservedVariables are those that some launch protocol gives a meaning.
+func reservedVariables() []string {
+	names := launch.LaunchVariables()
+	for _, preset := range append(dialect.Presets(), "") {
+		d, _ := dialect.ByPreset(preset)
+		names = append(names, d.Traits().AttachVariable)
+	}
+	return names
+}
+
 func checkCookieKey(key string) error {
 	// Windows ignores the case of a variable's name.
 	switch upper := strings.ToUpper(key); {
 	case !variableName.MatchString(key):
 		return errors.New(`it names an environment variable, so use a name such as ACME_PLUGIN, with no quotes, spaces or "="`)
-	case slices.Contains(append(launch.LaunchVariables(), attach.Env, attach.EnvTerraform, attach.EnvPulumi), upper):
+	case slices.Contains(reservedVariables(), upper):
 		return errors.New("the launch protocol already uses that variable: choose another name")
 	case systemVariable.MatchString(upper):
 		return errors.New("the plugin needs that variable for its usual purpose: choose another name, such as ACME_PLUGIN")
@@ -32,15 +42,16 @@ func checkCookieKey(key string) error {
 	return nil
 }
 
-// checkCookieValue refuses what would not match the cookie that the other side's author reads off a page and types.
+// checkCookieValue refuses characters that got into a cookie by accident. The other side's
+// author would not type them, and then the two sides would never recognize each other.
 func checkCookieValue(value string) error {
 	switch {
 	case value == "":
 		return errors.New("it is the value of an environment variable, so use text that is not empty")
-	case !utf8.ValidString(value) || strings.ContainsFunc(value, func(r rune) bool { return !unicode.IsPrint(r) }):
+	case unquote(value) != value:
+		return errors.New("the quotes, white space or invisible characters at its ends would be part of the cookie: remove them")
+	case !utf8.ValidString(value) || strings.ContainsFunc(value, func(r rune) bool { return !unicode.IsPrint(r) && r != '\n' && r != '\t' }):
 		return errors.New("it has a control character or an invisible one: retype it")
-	case strings.Trim(value, quotes+" ") != value:
-		return errors.New("the quotes or spaces at its ends would be part of the cookie: remove them")
 	}
 	return nil
 }

@@ -14,7 +14,7 @@ import (
 
 // Generate answers req. The response holds either every file or an error.
 func Generate(req *pluginpb.CodeGeneratorRequest) *pluginpb.CodeGeneratorResponse {
-	// Features accompany an error too, or protoc reports their absence instead.
+	// A response with an error needs the features too. Without them, protoc complains of their absence and hides the error.
 	resp := &pluginpb.CodeGeneratorResponse{
 		SupportedFeatures: proto.Uint64(uint64(
 			pluginpb.CodeGeneratorResponse_FEATURE_PROTO3_OPTIONAL |
@@ -57,7 +57,7 @@ func generate(req *pluginpb.CodeGeneratorRequest) ([]*pluginpb.CodeGeneratorResp
 	if params.annotateCode {
 		return annotate(plugin, files, contents)
 	}
-	// protogen would parse and print each file once more, to no effect.
+	// The response is built here, because protogen would parse and print each file once more, to no effect.
 	out := make([]*pluginpb.CodeGeneratorResponse_File, len(files))
 	for i, f := range files {
 		name, _ := params.trimModule(f.path)

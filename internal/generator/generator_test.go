@@ -48,7 +48,7 @@ func TestParameterErrors(t *testing.T) {
 		"cookie_value=":                        "not empty",
 		"protocol_version=-1":                  "from 0 to 2147483647",
 		"protocol_version=v2":                  "from 0 to 2147483647",
-		"preset=tofu":                          `use "terraform" or "pulumi"`,
+		"preset=tofu":                          `use "pulumi" or "terraform"`,
 		"preset=terraform":                     `a.proto: service S: preset=terraform takes the version from a package named like tfplugin6, not "a": set protocol_version`,
 		"preset=pulumi,cookie_key=K":           "parameter cookie_key: the protocol of preset=pulumi has no cookie",
 		"preset=pulumi,hashicorp_adapter":      "cannot speak the protocol of preset=pulumi",

@@ -18,7 +18,7 @@ const (
 	hashicorpPackage protogen.GoImportPath = "github.com/hashicorp/go-plugin"
 )
 
-// reservedImportNames cannot name a message package.
+// reservedImportNames are names under which no message package may be imported.
 var reservedImportNames = []string{
 	"context", "time", "grpc", "goplugin", "plugin", // the packages above
 	"c", "ctx", "req", "recv", "send", // in scope where a template names a message

@@ -48,7 +48,7 @@ func newLayout(plugin *protogen.Plugin, params *params) *layout {
 	return l
 }
 
-// sortedByPath removes the compiler's order from the output.
+// sortedByPath keeps the output from depending on the order in which the compiler lists the files.
 func sortedByPath(files []*protogen.File) []*protogen.File {
 	return slices.SortedFunc(slices.Values(files), func(a, b *protogen.File) int {
 		return cmp.Compare(a.Desc.Path(), b.Desc.Path())

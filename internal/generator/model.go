@@ -94,7 +94,7 @@ func (b *builder) buildFile(f *file) {
 	}
 	options := optionsOf(f.proto.Desc, gopluginpb.E_File)
 	options.checkKnown(&b.reporter)
-	inherited := options.handshake(&b.reporter, b.params.preset).or(b.params.handshake)
+	inherited := options.handshake(&b.reporter, b.params.traits).or(b.params.handshake)
 	for _, s := range f.services {
 		b.buildService(f, s, inherited)
 	}
@@ -113,7 +113,7 @@ func (b *builder) buildService(f *file, s *service, inherited handshake) {
 	s.HashicorpAdapter = b.params.hashicorpAdapter
 
 	var err error
-	s.Protocol, err = newProtocol(desc.FullName(), b.params.preset, options.handshake(&b.reporter, b.params.preset).or(inherited))
+	s.Protocol, err = newProtocol(desc.FullName(), b.params.traits, options.handshake(&b.reporter, b.params.traits).or(inherited))
 	if err != nil {
 		b.addf(desc, "service %s: %v", desc.Name(), err)
 	}

@@ -8,14 +8,15 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
-// clientPrefix gives remoteStore, since protoc-gen-go-grpc declares storeClient.
+// clientPrefix starts the name of a client's type, as in remoteStore. The usual
+// storeClient would clash with the type that protoc-gen-go-grpc declares.
 const clientPrefix = "remote"
 
 // declarations are the package-level identifiers that one service needs.
 type declarations struct {
 	Name, Spec, Unimplemented, Client string
 	Serve, Launch, Bind, Dispense     string
-	// Reserved even without hashicorp_adapter, so that it renames nothing.
+	// The adapter's name is reserved even without hashicorp_adapter, so that adding the parameter renames nothing.
 	GRPCPlugin, HandshakeConfig string
 }
 
@@ -121,7 +122,7 @@ func (s scope) assign(r *reporter, claims []*claim, identifiers func(name string
 	}
 }
 
-// take gives c all of identifiers, or none and the reason.
+// take gives a claim all of the identifiers. If any is in use, it gives none, and returns the reason.
 func (s scope) take(identifiers []string, c *claim) (clash string) {
 	for _, identifier := range identifiers {
 		if owner, taken := s[identifier]; taken {

@@ -45,7 +45,7 @@ func (s scope) reserve(owner protoreflect.Descriptor, identifiers ...string) {
 }
 
 // reserveImport adds the name under which the other generators import f, if
-// it could be one of ours: Go lets no file import a name that its package declares.
+// this generator could declare it too: Go lets no file import a name that its package declares.
 func (s scope) reserveImport(f *protogen.File) {
 	name := unsafeInPackageName.ReplaceAllString(path.Base(string(f.GoImportPath)), "_")
 	if token.IsExported(strings.TrimPrefix(name, clientPrefix)) {

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/goplugin/goplugin/gopluginpb"
+	"github.com/goplugin/goplugin/internal/runtime/dialect"
 )
 
 // options is one of the messages of options.proto, as set on a descriptor.
@@ -72,7 +73,7 @@ func (o options) checkKnown(r *reporter) {
 }
 
 // handshake reads the fields that file and service options share.
-func (o options) handshake(r *reporter, preset preset) handshake {
+func (o options) handshake(r *reporter, traits dialect.Traits) handshake {
 	checkKey, checkValue := checkCookieKey, checkCookieValue
 	checkVersion := func(version int32) error {
 		if version < 0 {
@@ -80,10 +81,10 @@ func (o options) handshake(r *reporter, preset preset) handshake {
 		}
 		return nil
 	}
-	if preset == presetPulumi {
-		checkKey = func(string) error { return errPulumiHandshake }
+	if !traits.Negotiates {
+		checkKey = func(string) error { return errNoHandshake(traits) }
 		checkValue = checkKey
-		checkVersion = func(int32) error { return errPulumiHandshake }
+		checkVersion = func(int32) error { return errNoHandshake(traits) }
 	}
 	return handshake{
 		cookieKey:   option(r, o, "cookie_key", checkKey),

@@ -11,6 +11,8 @@ import (
 
 	"golang.org/x/mod/module"
 	"google.golang.org/protobuf/compiler/protogen"
+
+	"github.com/goplugin/goplugin/internal/runtime/dialect"
 )
 
 // params are the generator's parameters. protogen reads the standard ones too,
@@ -25,7 +27,7 @@ type params struct {
 	outPackage       protogen.GoImportPath
 	outPackageName   string // optional
 	handshake        handshake
-	preset           preset
+	traits           dialect.Traits // of the preset, or else of the default protocol
 	hashicorpAdapter bool
 }
 
@@ -50,7 +52,7 @@ var parameters = []parameter{
 	{name: "apilevelM", prefix: true, value: "LEVEL", help: "the same, for one .proto file"},
 	{name: "package_suffix", value: "SUFFIX", help: `name the output package (default "plugin"); empty for the message package`, set: (*params).setPackageSuffix},
 	{name: "out_package", value: "IMPORT_PATH[;NAME]", help: "generate into this Go package", set: (*params).setOutPackage},
-	{name: "cookie_key", value: "NAME", help: "the cookie's environment variable (default " + defaultCookieKey + ")", set: func(p *params, v string) error {
+	{name: "cookie_key", value: "NAME", help: "the cookie's environment variable (default " + dialect.DefaultCookieKey + ")", set: func(p *params, v string) error {
 		p.handshake.cookieKey = &v
 		return checkCookieKey(v)
 	}},
@@ -59,7 +61,7 @@ var parameters = []parameter{
 		return checkCookieValue(v)
 	}},
 	{name: "protocol_version", value: "N", help: "the version to negotiate (default: the proto package's, or 1)", set: (*params).setProtocolVersion},
-	{name: "preset", value: "terraform|pulumi", help: "use that program's handshake", set: (*params).setPreset},
+	{name: "preset", value: strings.Join(dialect.Presets(), "|"), help: "use that program's handshake", set: (*params).setPreset},
 	{name: "hashicorp_adapter", help: "also generate a GRPCPlugin for hashicorp/go-plugin", set: func(p *params, v string) error {
 		return setSwitch(&p.hashicorpAdapter, v)
 	}},
@@ -97,7 +99,8 @@ func parseParams(text string) (*params, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &params{text: joinParams(pairs), packageSuffix: "plugin"}
+	standard, _ := dialect.ByPreset("")
+	p := &params{text: joinParams(pairs), packageSuffix: "plugin", traits: standard.Traits()}
 	given := make(map[string]bool)
 	for _, pair := range pairs {
 		known, ok := findParameter(pair.name)
@@ -114,14 +117,14 @@ func parseParams(text string) (*params, error) {
 	if given["out_package"] && given["package_suffix"] {
 		return nil, errors.New("parameters out_package and package_suffix both name the output package: remove one")
 	}
-	if p.preset == presetPulumi {
+	if !p.traits.Negotiates {
 		for _, name := range []string{"cookie_key", "cookie_value", "protocol_version"} {
 			if given[name] {
-				return nil, fmt.Errorf("parameter %s: %w", name, errPulumiHandshake)
+				return nil, fmt.Errorf("parameter %s: %w", name, errNoHandshake(p.traits))
 			}
 		}
 		if p.hashicorpAdapter {
-			return nil, errors.New("parameter hashicorp_adapter: hashicorp/go-plugin cannot speak the protocol of preset=pulumi: remove one")
+			return nil, fmt.Errorf("parameter hashicorp_adapter: hashicorp/go-plugin cannot speak the protocol of preset=%s: remove one", p.traits.Preset)
 		}
 	}
 	return p, nil
@@ -175,14 +178,11 @@ func (p *params) setProtocolVersion(value string) error {
 }
 
 func (p *params) setPreset(value string) error {
-	switch value {
-	case "terraform":
-		p.preset = presetTerraform
-	case "pulumi":
-		p.preset = presetPulumi
-	default:
-		return errors.New(`use "terraform" or "pulumi"`)
+	d, ok := dialect.ByPreset(value)
+	if !ok || value == "" {
+		return fmt.Errorf(`use "%s"`, strings.Join(dialect.Presets(), `" or "`))
 	}
+	p.traits = d.Traits()
 	return nil
 }
 

@@ -11,7 +11,8 @@ import (
 // buf.gen.yaml, a go:generate line or cmd.exe, and those that a word processor puts in their place.
 var quotePairs = [][2]string{{`"`, `"`}, {`'`, `'`}, {"`", "`"}, {"“", "”"}, {"‘", "’"}}
 
-const quotes = "\"'`“”‘’"
+// strayQuote matches a value that opens a quote and does not close it, or the reverse, or whose quotes are escaped.
+var strayQuote = regexp.MustCompile("^\\\\?[\"'`“‘]|^[^\"“]*[\"”]$")
 
 // nextParameter matches the start of what may be another parameter, after a separator that is not a comma.
 var nextParameter = regexp.MustCompile(`\s(\w+)\s*$|[\s;](\w+)\s*=`)
@@ -44,8 +45,11 @@ func splitParams(text string) ([]pair, error) {
 				return nil, fmt.Errorf("parameter %s=%q: put a comma before %s", p.name, p.value, next.name)
 			}
 		}
-		if strings.Trim(p.value, quotes) != p.value {
+		if strayQuote.MatchString(p.value) {
 			return nil, fmt.Errorf("parameter %s=%q: remove the quotes; a value needs none, and cannot contain a comma even with them", p.name, p.value)
+		}
+		if strings.ContainsAny(p.value, "\r\n") {
+			return nil, fmt.Errorf("parameter %s=%q: a value cannot span lines; separate parameters with commas", p.name, p.value)
 		}
 		pairs = append(pairs, p)
 	}

@@ -45,12 +45,23 @@ func TestParametersAsPeopleTypeThem(t *testing.T) {
 	}
 }
 
+func TestQuotesThatArePartOfACookie(t *testing.T) {
+	for _, want := range []string{`say "hi"`, "dogs'", "a b;c=d"} {
+		file := protoFile(t, "a.proto", "a", "x.io/a", serviceText("S"))
+		if got := mustModel(t, newRequest("cookie_value="+want, file))[0].services[0].Protocol.CookieValue; got != want {
+			t.Errorf("the cookie is %q, want %q", got, want)
+		}
+	}
+}
+
 func TestMistypedParameters(t *testing.T) {
 	for parameter, want := range map[string]string{
 		`cookie_value="a,b"`:                    "cannot contain a comma",
 		`cookie_value=\"a\"`:                    "remove the quotes",
 		`cookie_key="ACME`:                      "remove the quotes",
-		`cookie_value=" a"`:                     "spaces at its ends",
+		`cookie_value=" a"`:                     "part of the cookie",
+		`cookie_value=a"`:                       "remove the quotes",
+		"cookie_value=a\nb":                     "cannot span lines",
 		"cookie_value=a protocol_version=2":     "put a comma before protocol_version",
 		"cookie_value=a;cookie_key=K":           "put a comma before cookie_key",
 		"cookie_value=a\nhashicorp_adapter":     "put a comma before hashicorp_adapter",
@@ -79,13 +90,13 @@ func TestCookiesThatCannotBeMeant(t *testing.T) {
 		{name: "cookie_key", value: "TMPDIR", want: system},
 		{name: "cookie_key", value: "ACME PLUGIN", want: "no quotes, spaces"},
 		{name: "cookie_value", value: "a\u200bb", want: "invisible"},
-		{name: "cookie_value", value: "a\nb", want: "control character"},
+		{name: "cookie_value", value: "a\x1bb", want: "control character"},
 		{name: "cookie_key", value: `"ACME"`, want: "no quotes, spaces", onlyAsOption: true},
 		{name: "cookie_key", value: "ACME\r", want: "no quotes, spaces", onlyAsOption: true},
 		{name: "cookie_key", value: "\ufeffACME", want: "no quotes, spaces", onlyAsOption: true},
 		{name: "cookie_value", value: "'acme'", want: "part of the cookie", onlyAsOption: true},
 		{name: "cookie_value", value: "acme ", want: "part of the cookie", onlyAsOption: true},
-		{name: "cookie_value", value: "acme\r", want: "control character", onlyAsOption: true},
+		{name: "cookie_value", value: "acme\r", want: "part of the cookie", onlyAsOption: true},
 	} {
 		t.Run(c.name+"="+c.value, func(t *testing.T) {
 			field := c.name + ": " + strconv.Quote(c.value)

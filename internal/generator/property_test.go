@@ -182,7 +182,7 @@ func drawService(t *rapid.T, file *descriptorpb.FileDescriptorProto, name string
 	service := &descriptorpb.ServiceDescriptorProto{
 		Name: &name, Options: &descriptorpb.ServiceOptions{Deprecated: new(rapid.Bool().Draw(t, "deprecated"))},
 	}
-	printable := strings.FieldsFunc(strings.ToValidUTF8(drawText(t), ""), func(r rune) bool { return !unicode.IsPrint(r) })
+	printable := strings.FieldsFunc(strings.ToValidUTF8(drawText(t), ""), func(r rune) bool { return !unicode.IsPrint(r) && r != '\n' })
 	if cookie := "<" + strings.Join(printable, "") + ">"; len(printable) > 0 {
 		proto.SetExtension(service.GetOptions(), gopluginpb.E_Service, &gopluginpb.ServiceOptions{CookieValue: &cookie})
 	}

@@ -2,39 +2,29 @@ package generator
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"math"
 	"regexp"
 	"strconv"
+	"strings"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
-)
 
-// Released hosts and plugins find each other by these values, and by how
-// newProtocol derives a cookie and a version from a package. None may change.
-const (
-	defaultCookieKey     = "GOPLUGIN_COOKIE"
-	terraformCookieKey   = "TF_PLUGIN_MAGIC_COOKIE"
-	terraformCookieValue = "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2"
+	"github.com/goplugin/goplugin/internal/runtime/dialect"
 )
 
 var (
-	versionSuffix    = regexp.MustCompile(`^v(\d+)(?:p\d+)?(?:(?:alpha|beta)\d*|test\w*)?$`)
-	terraformPackage = regexp.MustCompile(`^tfplugin(\d+)$`)
+	versionSuffix = regexp.MustCompile(`^v(\d+)(?:p\d+)?(?:(?:alpha|beta)\d*|test\w*)?$`)
+	// presetPackage matches the proto package of a preset that has several versions. Only Terraform's does.
+	presetPackage = regexp.MustCompile(`^tfplugin(\d+)$`)
 
-	errVersionRange    = fmt.Errorf("use a whole number from 0 to %d", math.MaxInt32)
-	errPulumiHandshake = errors.New("the protocol of preset=pulumi has no cookie and no version: remove this or the preset")
+	errVersionRange = fmt.Errorf("use a whole number from 0 to %d", math.MaxInt32)
 )
 
-// A preset is the name of the runtime's constant for another program's launch
-// protocol, or empty.
-type preset string
-
-const (
-	presetTerraform preset = "PresetTerraform"
-	presetPulumi    preset = "PresetPulumi"
-)
+// errNoHandshake answers a cookie or a version that is set under a preset which has neither.
+func errNoHandshake(traits dialect.Traits) error {
+	return fmt.Errorf("the protocol of preset=%s has no cookie and no version: remove this or the preset", traits.Preset)
+}
 
 // A handshake is what the parameters, a file or a service set. Nil is unset.
 type handshake struct {
@@ -56,33 +46,36 @@ type protocol struct {
 	Family                 string
 	Version                int32
 	CookieKey, CookieValue string
-	Preset                 preset
+	// Preset is the name of the runtime's constant, such as PresetTerraform, or empty.
+	Preset string
+	// MutualTLS means that the launch protocol can carry certificates.
+	MutualTLS bool
 }
 
-// MutualTLS reports whether the launch protocol can carry certificates.
-func (p protocol) MutualTLS() bool { return p.Preset != presetPulumi }
-
-// newProtocol completes what the user set with the defaults for a service.
-func newProtocol(service protoreflect.FullName, preset preset, set handshake) (protocol, error) {
+// newProtocol completes what the user set with the defaults for a service. Released hosts
+// and plugins find each other by the cookie and the version that it derives, so the rules may not change.
+func newProtocol(service protoreflect.FullName, traits dialect.Traits, set handshake) (protocol, error) {
 	pkg := service.Parent()
-	p := protocol{Preset: preset}
+	p := protocol{Family: traits.Family, CookieKey: traits.CookieKey, CookieValue: traits.CookieValue, MutualTLS: traits.PrivateSockets}
+	if name := traits.Preset; name != "" {
+		p.Preset = "Preset" + strings.ToUpper(name[:1]) + name[1:]
+	}
 	var version string
-	switch preset {
-	case presetPulumi:
-		return protocol{Family: "pulumi", Version: 1, Preset: preset}, nil
-	case presetTerraform:
-		p.Family, p.CookieKey, p.CookieValue = "terraform", terraformCookieKey, terraformCookieValue
-		if match := terraformPackage.FindStringSubmatch(string(pkg.Name())); match != nil {
-			version = match[1]
-		}
-	default:
+	switch len(traits.Versions) {
+	case 0:
 		family := pkg
 		version = "1"
 		if match := versionSuffix.FindStringSubmatch(string(pkg.Name())); match != nil {
 			family, version = pkg.Parent(), match[1]
 		}
 		p.Family = cmp.Or(string(family), string(service.Name()))
-		p.CookieKey, p.CookieValue = defaultCookieKey, p.Family
+		p.CookieKey, p.CookieValue = dialect.DefaultCookieKey, p.Family
+	case 1:
+		version = strconv.Itoa(traits.Versions[0])
+	default:
+		if match := presetPackage.FindStringSubmatch(string(pkg.Name())); match != nil {
+			version = match[1]
+		}
 	}
 	p.CookieKey = *cmp.Or(set.cookieKey, &p.CookieKey)
 	p.CookieValue = *cmp.Or(set.cookieValue, &p.CookieValue)
@@ -91,7 +84,7 @@ func newProtocol(service protoreflect.FullName, preset preset, set handshake) (p
 		return p, nil
 	}
 	if version == "" {
-		return protocol{}, fmt.Errorf("preset=terraform takes the version from a package named like tfplugin6, not %q: set protocol_version", pkg)
+		return protocol{}, fmt.Errorf("preset=%s takes the version from a package named like tfplugin6, not %q: set protocol_version", traits.Preset, pkg)
 	}
 	number, err := strconv.ParseInt(version, 10, 32)
 	if err != nil {

@@ -6,11 +6,11 @@ import "testing"
 // change cannot launch plugins built before it.
 func TestHandshakeDefaults(t *testing.T) {
 	byDefault := func(family string, version int32) protocol {
-		return protocol{Family: family, Version: version, CookieKey: "GOPLUGIN_COOKIE", CookieValue: family}
+		return protocol{Family: family, Version: version, CookieKey: "GOPLUGIN_COOKIE", CookieValue: family, MutualTLS: true}
 	}
 	terraform := func(version int32) protocol {
 		return protocol{
-			Family: "terraform", Version: version, Preset: "PresetTerraform",
+			Family: "terraform", Version: version, Preset: "PresetTerraform", MutualTLS: true,
 			CookieKey: "TF_PLUGIN_MAGIC_COOKIE", CookieValue: "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2",
 		}
 	}
@@ -37,12 +37,12 @@ func TestHandshakeDefaults(t *testing.T) {
 		{pkg: "pulumirpc.v2", parameter: "preset=pulumi", want: protocol{Family: "pulumi", Version: 1, Preset: "PresetPulumi"}},
 		{
 			pkg: "acme.v2", parameter: "cookie_key=K,cookie_value=a=b,protocol_version=3",
-			want: protocol{Family: "acme", Version: 3, CookieKey: "K", CookieValue: "a=b"},
+			want: protocol{Family: "acme", Version: 3, CookieKey: "K", CookieValue: "a=b", MutualTLS: true},
 		},
 		{
 			pkg: "acme.v2", parameter: "cookie_key=PARAMETER,cookie_value=parameter,protocol_version=3",
 			options: `options { [goplugin.v1.file] { cookie_value: "file" protocol_version: 4 } }`,
-			want:    protocol{Family: "acme", Version: 4, CookieKey: "PARAMETER", CookieValue: "file"},
+			want:    protocol{Family: "acme", Version: 4, CookieKey: "PARAMETER", CookieValue: "file", MutualTLS: true},
 		},
 	} {
 		t.Run(c.pkg+" "+c.parameter, func(t *testing.T) {

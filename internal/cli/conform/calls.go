@@ -24,7 +24,7 @@ import (
 
 const maxMessage = 64 << 20
 
-// verifyAsOtherHosts does what hashicorp/go-plugin does, which is stricter than comparing bytes.
+// verifyAsOtherHosts verifies a certificate as hashicorp/go-plugin's hosts do. goplugin's own only compare its bytes.
 func verifyAsOtherHosts(der []byte) error {
 	certificate, err := x509.ParseCertificate(der)
 	if err != nil {
@@ -32,7 +32,7 @@ func verifyAsOtherHosts(der []byte) error {
 	}
 	options := x509.VerifyOptions{Roots: x509.NewCertPool(), DNSName: "localhost"}
 	if certificate.IsCA && len(certificate.DNSNames) == 0 && certificate.Subject.CommonName != "localhost" {
-		options.DNSName = "" // An authority's leaf has the name, and the connection verifies that.
+		options.DNSName = "" // The plugin announced an authority. The name is in the certificate that it serves.
 	}
 	options.Roots.AddCert(certificate)
 	_, err = certificate.Verify(options)
@@ -99,12 +99,12 @@ func (c *checker) checkAuthentication(ctx context.Context) Result {
 			return fail(fix, "it answered a client %s", client.who)
 		}
 	}
-	// A plugin that has died refuses everybody.
+	// The refusals prove nothing if the plugin has died, so the host must still get an answer.
 	conn, err := c.knock(ctx, c.tlsAs(c.host))
 	if err != nil {
 		return fail("Keep serving after a failed TLS handshake.", "after refusing other clients, it no longer answers the host")
 	}
-	_ = conn.Close() // As above.
+	_ = conn.Close() // It fails only if it is closed.
 	return pass("refuses a client with no certificate, with another, and without TLS")
 }
 
@@ -148,7 +148,7 @@ func (c *checker) checkShutdown(ctx context.Context) Result {
 		return fail("Keep running until the host asks the plugin to stop.", "it had already ended, with %s", c.main.Ending())
 	default:
 	}
-	if c.isPulumi() {
+	if c.traits.StopsOnInterrupt {
 		asked, fix = "an interrupt", "On SIGINT, or Ctrl-Break on Windows, stop and exit with status 0."
 		c.main.Interrupt()
 	} else if err := c.main.conn.Invoke(ctx, wire.MethodShutdown, new(emptypb.Empty), new(emptypb.Empty)); status.Code(err) == codes.Unimplemented {
@@ -161,7 +161,7 @@ func (c *checker) checkShutdown(ctx context.Context) Result {
 		return fail(fix, "it was still running %v after %s", c.Timeout, asked)
 	}
 	// Windows reports an unhandled Ctrl-Break as an exit status.
-	interrupted := c.isPulumi() && (c.main.Exit().Signal == os.Interrupt || runtime.GOOS == "windows")
+	interrupted := c.traits.StopsOnInterrupt && (c.main.Exit().Signal == os.Interrupt || runtime.GOOS == "windows")
 	if c.main.Exit().Code != 0 && !interrupted {
 		return fail(fix, "after %s, it ended with %s", asked, c.main.Ending())
 	}

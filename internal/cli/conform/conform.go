@@ -1,5 +1,5 @@
 // Package conform checks that a plugin in any language gets the launch protocol
-// right. It plays the host by hand, so that it can also play a wrong one.
+// right. It plays the host without the runtime, so that it can also play a host that the plugin must refuse.
 package conform
 
 import (
@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"iter"
 
-	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/internal/cli/probe"
+	"github.com/goplugin/goplugin/internal/runtime/dialect"
 	"github.com/goplugin/goplugin/internal/runtime/mtls"
 )
 
@@ -46,11 +46,12 @@ func skip(why string) Result { return Result{Status: Skip, Detail: why} }
 type checker struct {
 	*probe.Plugin
 	family probe.Family
+	traits dialect.Traits
 	host   mtls.Identity
 	// dirs hold the sockets of the processes, most of which are killed before they can clean up.
 	dirs []string
-	// engine is the address that a Pulumi plugin is given.
-	engine string
+	// hostAddress is where the checker listens, if the protocol passes a host's address to the plugin.
+	hostAddress string
 	// main is the process that the checks of gRPC share. It is nil until its handshake is good.
 	main *instance
 }
@@ -59,7 +60,7 @@ type checker struct {
 // the checks themselves could not go on, and comes last.
 func Checks(ctx context.Context, plugin *probe.Plugin) iter.Seq2[Result, error] {
 	return func(yield func(Result, error) bool) {
-		c := &checker{Plugin: plugin, family: plugin.Families[0]}
+		c := &checker{Plugin: plugin, family: plugin.Families[0], traits: plugin.Families[0].Dialect.Traits()}
 		release, err := c.prepare()
 		if err != nil {
 			yield(Result{}, err)
@@ -85,7 +86,7 @@ func Checks(ctx context.Context, plugin *probe.Plugin) iter.Seq2[Result, error] 
 type check struct {
 	name string
 	run  func(context.Context) Result
-	// needs return why the check cannot run, or nothing.
+	// needs are the check's conditions. Each returns why it is not met, or "" if it is.
 	needs []func() string
 }
 
@@ -107,23 +108,24 @@ func (c *checker) plan() []check {
 			return ""
 		}
 	}
-	goPlugin := unless(c.isPulumi, "Pulumi's protocol has none")
+	has := func(trait bool) func() string {
+		return unless(func() bool { return !trait }, "the "+c.traits.Preset+" protocol has none")
+	}
+	negotiates, private := has(c.traits.Negotiates), has(c.traits.PrivateSockets)
 	secure := unless(func() bool { return c.Plaintext }, "--plaintext was given")
 	started := unless(func() bool { return c.main == nil }, "it needs a handshake")
 	connected := unless(func() bool { return c.main.conn == nil }, "it needs a connection")
 	announced := unless(func() bool { return c.main.Certificate == nil }, "it needs a certificate")
 	type needs = []func() string
 	return []check{
-		{"cookie", c.checkCookie, needs{goPlugin}},
+		{"cookie", c.checkCookie, needs{negotiates}},
 		{"handshake", c.checkHandshake, nil},
-		{"negotiation", c.checkNegotiation, needs{goPlugin, started}},
-		{"certificate", c.checkCertificate, needs{goPlugin, secure, started}},
+		{"negotiation", c.checkNegotiation, needs{negotiates, started}},
+		{"certificate", c.checkCertificate, needs{private, secure, started}},
 		{"connection", c.checkConnection, needs{started}},
-		{"authentication", c.checkAuthentication, needs{goPlugin, secure, started, announced, connected}},
-		{"health", c.checkHealth, needs{goPlugin, started, connected}},
+		{"authentication", c.checkAuthentication, needs{private, secure, started, announced, connected}},
+		{"health", c.checkHealth, needs{has(c.traits.SideServices), started, connected}},
 		{"reflection", c.checkReflection, needs{started, connected}},
 		{"shutdown", c.checkShutdown, needs{started, connected}},
 	}
 }
-
-func (c *checker) isPulumi() bool { return c.family.Protocol.Preset == goplugin.PresetPulumi }

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/goplugin/goplugin/internal/cli/probe"
+	"github.com/goplugin/goplugin/internal/runtime/dialect"
 	"github.com/goplugin/goplugin/internal/runtime/handshake"
 	"github.com/goplugin/goplugin/internal/runtime/mtls"
 	"github.com/goplugin/goplugin/internal/runtime/transport"
@@ -36,11 +37,13 @@ type offer struct {
 // malformedError means that a handshake was printed and is wrong.
 type malformedError struct{ error }
 
+func (e malformedError) Unwrap() error { return e.error }
+
 func (c *checker) prepare() (release func(), err error) {
 	if c.host, err = mtls.NewIdentity(); err != nil {
 		return nil, err
 	}
-	engine := grpc.NewServer()
+	host := grpc.NewServer()
 	release = func() {
 		if c.main != nil {
 			if c.main.conn != nil {
@@ -48,19 +51,19 @@ func (c *checker) prepare() (release func(), err error) {
 			}
 			c.main.Stop()
 		}
-		engine.Stop()
+		host.Stop()
 		for _, dir := range c.dirs {
 			_ = os.RemoveAll(dir) // It is a temporary directory.
 		}
 	}
-	if c.isPulumi() {
+	if c.traits.HostListens {
 		listener, err := transport.Place{}.Listen()
 		if err != nil {
 			release()
 			return nil, err
 		}
-		c.engine = listener.Addr().String()
-		go func() { _ = engine.Serve(listener) }() // It answers every call with Unimplemented.
+		c.hostAddress = listener.Addr().String()
+		go func() { _ = host.Serve(listener) }() // It answers every call with Unimplemented.
 	}
 	return release, nil
 }
@@ -70,34 +73,30 @@ func (c *checker) usual() offer {
 	return offer{cookie: c.family.Protocol.CookieValue, versions: c.family.Versions, secure: !c.Plaintext}
 }
 
-// actsAsOwnHost is true for a plugin that may need host services, and would refuse a foreign host.
+// actsAsOwnHost reports whether to present the checker as a goplugin host. A goplugin
+// plugin that requires host services refuses any other host.
 func (c *checker) actsAsOwnHost() bool { return c.Description != nil && c.family.Protocol.Preset == "" }
 
 func (c *checker) start(o offer) (*probe.Run, error) {
-	if c.isPulumi() {
-		return c.Start(nil, c.engine)
+	given := dialect.Offer{
+		Protocol: dialect.Protocol{CookieKey: c.family.Protocol.CookieKey, CookieValue: o.cookie},
+		Versions: o.versions, HostAddress: c.hostAddress,
 	}
-	dir, err := transport.NewDir("")
-	if err != nil {
-		return nil, err
+	if c.traits.PrivateSockets {
+		dir, err := transport.NewDir("")
+		if err != nil {
+			return nil, err
+		}
+		c.dirs, given.SocketDir = append(c.dirs, dir), dir
+		if o.secure {
+			given.Certificate = c.host.Certificate
+		}
 	}
-	c.dirs = append(c.dirs, dir)
-	env := []string{
-		handshake.EnvVersions + "=" + handshake.FormatVersions(o.versions), handshake.EnvSocketDir + "=" + dir,
-		handshake.EnvMinPort + "=10000", handshake.EnvMaxPort + "=25000",
-	}
-	if o.cookie != "" {
-		env = append(env, c.family.Protocol.CookieKey+"="+o.cookie)
-	}
-	var certificate string
-	if o.secure {
-		certificate = mtls.EncodePEM(c.host.Certificate)
-		env = append(env, handshake.EnvClientCert+"="+certificate)
-	}
+	args, env := c.family.Dialect.Offer(given)
 	if c.actsAsOwnHost() {
-		env = append(env, handshake.EnvHost+"="+handshake.HostToken(certificate, ""))
+		env = append(env, dialect.Extend(given, 0)...)
 	}
-	return c.Start(env)
+	return c.Start(env, args...)
 }
 
 // launch starts a process and reads its handshake. On failure the process has ended,
@@ -116,10 +115,6 @@ func (c *checker) launch(ctx context.Context, o offer) (*instance, error) {
 }
 
 func (c *checker) readHandshake(ctx context.Context, i *instance) error {
-	parse := handshake.Parse
-	if c.isPulumi() {
-		parse = handshake.ParsePort
-	}
 	for {
 		text, err := i.Run.Line(ctx)
 		switch {
@@ -130,7 +125,7 @@ func (c *checker) readHandshake(ctx context.Context, i *instance) error {
 		case err != nil:
 			return err
 		}
-		switch i.Line, err = parse(text); {
+		switch i.Line, err = c.family.Dialect.ParseHandshake(text); {
 		case err == nil:
 			return nil
 		case !errors.Is(err, handshake.ErrNotHandshake):
@@ -141,14 +136,15 @@ func (c *checker) readHandshake(ctx context.Context, i *instance) error {
 	}
 }
 
-// announce returns the handshake that the plugin answers an offer with.
+// announce returns the handshake that the plugin answers an offer with. With
+// [handshake.ErrNetRPC], the line has the version that the plugin chose.
 func (c *checker) announce(ctx context.Context, o offer) (handshake.Line, error) {
 	i, err := c.launch(ctx, o)
-	if err != nil {
+	if i == nil {
 		return handshake.Line{}, err
 	}
 	i.Stop()
-	return i.Line, nil
+	return i.Line, err
 }
 
 // choose returns the version that the plugin picks from these.

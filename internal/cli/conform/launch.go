@@ -40,7 +40,7 @@ func (c *checker) checkCookie(ctx context.Context) Result {
 
 func (c *checker) checkHandshake(ctx context.Context) Result {
 	form := "1|VERSION|unix|SOCKET|grpc|CERTIFICATE, or the same with tcp|127.0.0.1:PORT,"
-	if c.isPulumi() {
+	if !c.traits.Negotiates {
 		form = "the number of a port on 127.0.0.1"
 	}
 	fix := "Once listening, print " + form + " and a newline on stdout, and flush it."
@@ -60,10 +60,12 @@ func (c *checker) checkHandshake(ctx context.Context) Result {
 func (c *checker) checkNegotiation(ctx context.Context) Result {
 	const fix = "Read " + handshake.EnvVersions + ", a comma-separated list in any order, and announce the highest of them " +
 		"that the plugin serves. If it serves none of them, announce its own lowest."
-	// To exit is also a way to refuse.
-	if version, err := c.choose(ctx, []int{unheardOf}); err == nil && version == unheardOf {
+	// A plugin may refuse by exiting. An old Terraform provider refuses by announcing a version that it has only over net/rpc.
+	version, err := c.choose(ctx, []int{unheardOf})
+	switch announced := err == nil || errors.Is(err, handshake.ErrNetRPC); {
+	case announced && version == unheardOf:
 		return fail(fix, "offered only version %d, it claimed to serve it", unheardOf)
-	} else if err != nil && !errors.Is(err, probe.ErrExited) {
+	case !announced && !errors.Is(err, probe.ErrExited):
 		return fail(fix, "offered only version %d: %v", unheardOf, err)
 	}
 	served := c.family.Versions
@@ -88,19 +90,21 @@ func (c *checker) checkNegotiation(ctx context.Context) Result {
 	return pass("picks the highest shared version from %v", served)
 }
 
-// findVersions withdraws each version that the plugin picks, until it picks none that is on offer.
+// findVersions returns the versions that the plugin serves over gRPC. It withdraws each
+// version that the plugin picks, until the plugin picks none that is on offer.
 func (c *checker) findVersions(ctx context.Context) []int {
-	served := []int{c.main.Version}
-	for len(served) < probe.MaxVersions {
-		rest := slices.DeleteFunc(slices.Clone(c.family.Versions), func(v int) bool { return slices.Contains(served, v) })
-		if len(rest) == 0 {
+	served, rest, picked := []int{c.main.Version}, slices.Clone(c.family.Versions), c.main.Version
+	for range probe.MaxVersions - 1 {
+		if rest = slices.DeleteFunc(rest, func(v int) bool { return v == picked }); len(rest) == 0 {
 			break
 		}
-		version, err := c.choose(ctx, rest)
-		if err != nil || !slices.Contains(rest, version) {
+		var err error
+		if picked, err = c.choose(ctx, rest); !slices.Contains(rest, picked) || err != nil && !errors.Is(err, handshake.ErrNetRPC) {
 			break
 		}
-		served = append(served, version)
+		if err == nil {
+			served = append(served, picked)
+		}
 	}
 	slices.Sort(served)
 	return served

@@ -14,26 +14,28 @@ import (
 	"time"
 
 	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/internal/runtime/dialect"
 	"github.com/goplugin/goplugin/internal/runtime/handshake"
 )
 
 // guessedVersions is how many versions, from 0, are offered to a plugin that has not named its own.
 const guessedVersions = 100
 
-// Presets are the protocols that a name selects.
-var Presets = map[goplugin.Preset]goplugin.Protocol{
-	goplugin.PresetTerraform: {
-		Family: "terraform", Preset: goplugin.PresetTerraform,
-		CookieKey: "TF_PLUGIN_MAGIC_COOKIE", CookieValue: "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2",
-	},
-	goplugin.PresetPulumi: {Family: "pulumi", Preset: goplugin.PresetPulumi},
+// Preset returns the protocol that a preset's name selects, without a version.
+func Preset(name string) (goplugin.Protocol, bool) {
+	d, ok := dialect.ByPreset(name)
+	if !ok || name == "" {
+		return goplugin.Protocol{}, false
+	}
+	traits := d.Traits()
+	return goplugin.Protocol{Family: traits.Family, CookieKey: traits.CookieKey, CookieValue: traits.CookieValue, Preset: goplugin.Preset(name)}, true
 }
 
 // Target is a program, and what the user has said about it.
 type Target struct {
 	Path      string
 	Args, Env []string
-	// Protocol, but for its version, is the zero value unless the user named one.
+	// Protocol is the zero value unless the user gave a cookie or a preset. Its version is not used.
 	Protocol  goplugin.Protocol
 	Versions  []int
 	Plaintext bool
@@ -58,6 +60,7 @@ type Plugin struct {
 // Family is a protocol with the versions to offer, in ascending order.
 type Family struct {
 	Protocol goplugin.Protocol
+	Dialect  dialect.Dialect
 	Versions []int
 	// Guessed means that neither the plugin nor the user has named the versions.
 	Guessed bool
@@ -79,23 +82,24 @@ func Identify(ctx context.Context, t Target) (*Plugin, error) {
 		families, err := t.ownFamilies(description)
 		return &Plugin{Target: t, Description: description, Families: families}, err
 	}
-	family := Family{Protocol: t.Protocol, Versions: slices.Compact(slices.Sorted(slices.Values(t.Versions)))}
-	if family.Protocol == (goplugin.Protocol{}) {
-		switch base := filepath.Base(t.Path); {
-		case strings.HasPrefix(base, "terraform-provider-"):
-			family.Protocol = Presets[goplugin.PresetTerraform]
-		case strings.HasPrefix(base, "pulumi-resource-"):
-			family.Protocol = Presets[goplugin.PresetPulumi]
-		default:
+	protocol := t.Protocol
+	if protocol == (goplugin.Protocol{}) {
+		var named bool
+		if protocol, named = presetOfFile(t.Path); !named {
 			return nil, fmt.Errorf("%s does not describe itself as a goplugin plugin: %w\nFor another kind of plugin, pass --cookie KEY=VALUE or --preset", t.Path, why)
 		}
 	}
-	switch {
-	case family.Protocol.Preset == goplugin.PresetPulumi:
-		family.Versions = []int{1}
-	case len(family.Versions) > 0:
-	case family.Protocol.Preset == goplugin.PresetTerraform:
-		family.Versions, family.Guessed = []int{5, 6}, true
+	family, err := newFamily(protocol)
+	if err != nil {
+		return nil, err
+	}
+	switch traits := family.Dialect.Traits(); {
+	case !traits.Negotiates:
+		family.Versions = traits.Versions
+	case len(t.Versions) > 0:
+		family.Versions = slices.Compact(slices.Sorted(slices.Values(t.Versions)))
+	case len(traits.Versions) > 0:
+		family.Versions, family.Guessed = traits.Versions, true
 	default:
 		family.Guessed = true
 		for version := range guessedVersions {
@@ -103,6 +107,35 @@ func Identify(ctx context.Context, t Target) (*Plugin, error) {
 		}
 	}
 	return &Plugin{Target: t, Families: []Family{family}}, nil
+}
+
+func newFamily(protocol goplugin.Protocol) (Family, error) {
+	d, ok := dialect.ByPreset(string(protocol.Preset))
+	if !ok {
+		return Family{}, fmt.Errorf("the plugin has the preset %q, which this goplugin command does not know; upgrade the command", protocol.Preset)
+	}
+	return Family{Protocol: protocol, Dialect: d}, nil
+}
+
+// presetOfFile returns the protocol that a file's name implies, as terraform-provider-aws does.
+func presetOfFile(path string) (goplugin.Protocol, bool) {
+	for _, name := range dialect.Presets() {
+		d, _ := dialect.ByPreset(name)
+		if prefix := d.Traits().FilePrefix; prefix != "" && strings.HasPrefix(filepath.Base(path), prefix) {
+			return Preset(name)
+		}
+	}
+	return goplugin.Protocol{}, false
+}
+
+// isHandshake reports whether any protocol takes a line for its handshake.
+func isHandshake(line string) bool {
+	return slices.ContainsFunc(append(dialect.Presets(), ""), func(name string) bool {
+		d, _ := dialect.ByPreset(name)
+		_, err := d.ParseHandshake(line)
+		// A number that cannot be a port is more likely a banner than a mistake.
+		return err == nil || d.Traits().Negotiates && !errors.Is(err, handshake.ErrNotHandshake)
+	})
 }
 
 func readDescription(ctx context.Context, run *Run) (*handshake.Description, error) {
@@ -116,15 +149,14 @@ func readDescription(ctx context.Context, run *Run) (*handshake.Description, err
 		case err != nil:
 			return nil, err
 		}
-		// A banner may have no newline.
+		// The description may not start the line, if the plugin printed a banner with no newline.
 		if start := strings.Index(line, `{"goplugin":`); start >= 0 {
 			d := new(handshake.Description)
 			if json.Unmarshal([]byte(line[start:]), d) == nil && len(d.Protocols) > 0 {
 				return d, nil
 			}
 		}
-		_, asLine := handshake.Parse(line)
-		if _, asPort := handshake.ParsePort(line); asPort == nil || !errors.Is(asLine, handshake.ErrNotHandshake) {
+		if isHandshake(line) {
 			return nil, errors.New("it began to serve instead")
 		}
 	}
@@ -146,7 +178,11 @@ func (t Target) ownFamilies(d *handshake.Description) ([]Family, error) {
 		}
 		i := slices.IndexFunc(families, func(f Family) bool { return sameCookie(f.Protocol, protocol) })
 		if i < 0 {
-			i, families = len(families), append(families, Family{Protocol: protocol})
+			family, err := newFamily(protocol)
+			if err != nil {
+				return nil, err
+			}
+			i, families = len(families), append(families, family)
 		}
 		families[i].Versions = append(families[i].Versions, described.Version)
 		slices.Sort(families[i].Versions)

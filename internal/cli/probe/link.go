@@ -14,7 +14,7 @@ import (
 
 // A linker turns a plugin's files into descriptors, as they are needed.
 //
-// It is more patient than protobuf's own. Go programs run happily with a file that was
+// It accepts more than protodesc.NewFiles does. Go programs run happily with a file that was
 // compiled as unit.proto and is imported as shared/unit.proto, or that imports options
 // which were never linked in. So when an import is missing, the linker looks for
 // each type by its name instead.

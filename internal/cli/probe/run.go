@@ -22,7 +22,7 @@ var (
 	ErrSilent = errors.New("it stayed silent")
 )
 
-// Run is a process of a target, with none of a host's protocol around it.
+// Run is a process of a target, started without the runtime, so that the caller can play any host.
 type Run struct {
 	*process.Process
 	deadline time.Time
@@ -76,7 +76,7 @@ func (r *Run) Stop() {
 	<-r.Done()
 }
 
-// Ending says how the process ended, and quotes its last words. It is valid after Done.
+// Ending says how the process ended, and quotes the end of its stderr. Call it only after Done.
 func (r *Run) Ending() string {
 	ending := fmt.Sprintf("exit status %d", r.Exit().Code)
 	if signal := r.Exit().Signal; signal != nil {

@@ -16,8 +16,8 @@ const MaxVersions = 8
 type Session struct {
 	*goplugin.Plugin
 	Protocol goplugin.Protocol
-	// Err is why the plugin did not start. Plugin is then nil, and so, unless the
-	// plugin has described itself, the version is unknown.
+	// Err is why the plugin did not start. Plugin is then nil, and Protocol's version
+	// is meaningful only if the plugin has described itself.
 	Err error
 }
 
