@@ -49,7 +49,8 @@ func (l Line) String() string {
 }
 
 // Parse reads a handshake. A line that starts with a number and a bar is taken
-// to be a handshake, even if it is malformed. Any other line gives [ErrNotHandshake]. With [ErrNetRPC], the line has its Version.
+// to be a handshake, even if it is malformed. Any other line gives [ErrNotHandshake].
+// With [ErrNetRPC], the line has its Version.
 func Parse(text string) (Line, error) {
 	fields := strings.Split(strings.TrimSpace(text), "|")
 	if len(fields) < 2 || !isNumber(fields[0]) {

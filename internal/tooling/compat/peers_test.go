@@ -47,13 +47,13 @@ func TestPeers(t *testing.T) {
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			details := filepath.Join(t.TempDir(), "details")
-			// Closing the plugin is the attacher's job. If that fails, the host that launched the plugin closes it.
+			runHost(t, test.saver, "TestDetach", "-plugin", test.plugin, "-details", details)
+			// If the attacher fails, the plugin may still be running, so the host that launched it closes it.
 			t.Cleanup(func() {
 				if t.Failed() {
 					runHost(t, test.saver, "TestAttach", "-plugin", test.plugin, "-details", details)
 				}
 			})
-			runHost(t, test.saver, "TestDetach", "-plugin", test.plugin, "-details", details)
 			runHost(t, test.attacher, "TestAttach", "-plugin", test.plugin, "-details", details)
 		})
 	}

@@ -45,7 +45,7 @@ func TestPlugin(t *testing.T) {
 	t.Run("the plugin's handles", func(t *testing.T) { checkPluginHandles(launch(t)) })
 	t.Run("hooks and logs", func(t *testing.T) { checkHooksAndLogs(launch(t)) })
 	t.Run("SIGTERM with restart", func(t *testing.T) {
-		checkRestart(launch(t, goplugin.WithRestart(goplugin.RestartPolicy{MinBackoff: time.Millisecond})))
+		checkRestart(launch(t, goplugin.WithArgs("-linger", "1s"), goplugin.WithRestart(goplugin.RestartPolicy{MinBackoff: time.Millisecond})))
 	})
 	t.Run("reload", func(t *testing.T) { checkReload(launch(t)) })
 }
@@ -60,6 +60,7 @@ func checkUnary(s *session) {
 	s.ok(err)
 	equal(s, "the text that the plugin saw", identity.GetText(), payload)
 	equal(s, "the metadata that the plugin saw", strings.Join(identity.GetTags(), ","), "a,b")
+	equal(s, "the call took a lane", identity.GetOnLane(), s.onLane)
 	equal(s, "the handler had a deadline", identity.GetHasDeadline(), true)
 	equal(s, "the trailer", strings.Join(trailer.Get("answered-by"), ","), "plugin")
 	equal(s, "the PID that answered", int(identity.GetPid()), s.plugin.PID())
@@ -135,7 +136,8 @@ func checkHooksAndLogs(s *session) {
 	}
 }
 
-// checkRestart makes a call while the plugin is stopping. The call must wait for the next process, and not fail.
+// checkRestart makes a call while the plugin is stopping. The plugin must
+// refuse the call, and the host must repeat it on the next process.
 func checkRestart(s *session) {
 	s.openLane()
 	old := s.plugin.PID()

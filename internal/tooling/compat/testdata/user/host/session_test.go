@@ -33,6 +33,8 @@ type session struct {
 	plugin  *goplugin.Plugin
 	journal journal
 	logs    *lockedBuffer
+	// onLane means that a lane is open, so the next unary call should take it.
+	onLane bool
 }
 
 func launch(t *testing.T, opts ...goplugin.LaunchOption) *session {
@@ -62,15 +64,13 @@ func (s *session) identify() *compatv1.Identity {
 // openLane calls until a call takes the direct lane.
 func (s *session) openLane() {
 	s.Helper()
-	for calls := 0; ; calls++ {
-		identity, err := s.client.Identify(s.ctx, new(text))
-		if err != nil {
-			s.Fatalf("none of %d calls took the direct lane: %v", calls, err)
-		}
-		if identity.GetOnLane() {
+	const calls = 5000 // A lane starts to open after 16.
+	for range calls {
+		if s.onLane = s.identify().GetOnLane(); s.onLane {
 			return
 		}
 	}
+	s.Fatalf("none of %d calls took the direct lane", calls)
 }
 
 // expect waits for the journal's next notes.

@@ -3,7 +3,9 @@ package main
 
 import (
 	"context"
+	"flag"
 	"log/slog"
+	"time"
 
 	"example.com/user/gen/compatv1/compatv1plugin"
 	"example.com/user/service"
@@ -11,6 +13,8 @@ import (
 )
 
 func main() {
+	linger := flag.Duration("linger", 0, "how long the shutdown hook keeps the plugin in its stopping state")
+	flag.Parse()
 	compatv1plugin.ServePeer(&service.Peer{Name: "plugin"},
 		service.Sentinels,
 		goplugin.WithInfo("compat", "1.2.3"),
@@ -20,6 +24,9 @@ func main() {
 			slog.Warn("starting", "answer", 42)
 			return service.Note(ctx, "started")
 		}),
-		goplugin.OnShutdown(func(ctx context.Context) error { return service.Note(ctx, "stopped") }),
+		goplugin.OnShutdown(func(ctx context.Context) error {
+			defer time.Sleep(*linger)
+			return service.Note(ctx, "stopped")
+		}),
 	)
 }
