@@ -90,7 +90,7 @@ func TestCloseStopsAPluginThatMayOutliveItsHost(t *testing.T) {
 	r.logs.await(r, "cleaned up")
 	r.is(errOf(plugin.AttachDetails()), goplugin.ErrClosed)
 	r.is(plugin.Detach(), goplugin.ErrClosed)
-	r.failLaunch(self(), "", goplugin.PhaseConnect, "check that the plugin is still running", goplugin.WithAttach(details))
+	_ = r.failLaunch(self(), "", goplugin.PhaseConnect, "check that the plugin is still running", goplugin.WithAttach(details))
 }
 
 // A killed plugin leaves its socket behind. The rig checks that the failed attach removes the directory.
@@ -104,7 +104,7 @@ func TestAttachToAKilledPlugin(t *testing.T) {
 		}
 		return nil
 	})
-	r.failLaunch(self(), "", goplugin.PhaseConnect, "check that the plugin is still running", goplugin.WithAttach(details))
+	_ = r.failLaunch(self(), "", goplugin.PhaseConnect, "check that the plugin is still running", goplugin.WithAttach(details))
 }
 
 func TestAttachedPluginCrashes(t *testing.T) {
@@ -128,8 +128,8 @@ func TestAttachedPluginRestartsFromThePath(t *testing.T) {
 func TestFailedAttachLeavesThePluginRunning(t *testing.T) {
 	r := newRig(t)
 	details, _ := r.leaveRunning()
-	r.failLaunch(self(), "", goplugin.PhaseConfigure, "not the JSON that goplugin wrote", goplugin.WithAttach(details[:len(details)/2]))
-	r.failLaunch(self(), "", goplugin.PhaseConfigure, "no TLS keys", goplugin.WithAttach(strings.Replace(details, `"tls":`, `"removed":`, 1)))
+	_ = r.failLaunch(self(), "", goplugin.PhaseConfigure, "not the JSON that goplugin wrote", goplugin.WithAttach(details[:len(details)/2]))
+	_ = r.failLaunch(self(), "", goplugin.PhaseConfigure, "no TLS keys", goplugin.WithAttach(strings.Replace(details, `"tls":`, `"removed":`, 1)))
 	_, _, err := probev2plugin.LaunchProbe(r.ctx, self(), goplugin.WithAttach(details))
 	equal(r, as[*goplugin.VersionError](r, err).PluginVersions[0], 1)
 
@@ -185,7 +185,7 @@ func TestAttachFromEnv(t *testing.T) {
 	interrupt()
 	receive(r, plugin.Done())
 	equal(r, as[*goplugin.CrashError](r, plugin.Err()).PID, pid)
-	r.failLaunch(self(), "", goplugin.PhaseConfigure, "start it again or unset the variable", goplugin.WithAttachFromEnv())
+	_ = r.failLaunch(self(), "", goplugin.PhaseConfigure, "start it again or unset the variable", goplugin.WithAttachFromEnv())
 }
 
 func TestAttachFromEnvMatchesByName(t *testing.T) {
