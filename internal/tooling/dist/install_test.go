@@ -28,7 +28,7 @@ const (
 )
 
 // TestInstall follows docs/install.md and then docs/tutorial.md, by running their own commands.
-// The module is only ever replaced by a directory, so its code does not enter the user's module cache.
+// The module is either replaced by a directory or fetched into a temporary cache, so its code never enters the user's module cache.
 func TestInstall(t *testing.T) {
 	if testing.Short() {
 		t.Skip("builds both commands twice, and buf")
@@ -42,8 +42,8 @@ func TestInstall(t *testing.T) {
 	})
 	testtool.Buf(t) // Before the subtests, which would each build it.
 	ways := readPage(t, "install.md")
-	if got := len(ways); got != 3 {
-		t.Fatalf("docs/install.md has %d blocks of commands, and this test runs 3", got)
+	if got := len(ways); got != 5 {
+		t.Fatalf("docs/install.md has %d blocks of commands, and this test runs 5", got)
 	}
 
 	// A run removes what the last one wrote, and nothing else.
@@ -52,12 +52,18 @@ func TestInstall(t *testing.T) {
 	write(t, filepath.Join(out, "notes.txt"), "")
 	testtool.Run(t, repo, "go", "run", "./internal/tooling/dist", "-out", out, "-targets", runtime.GOOS+"/"+runtime.GOARCH)
 	platform, moduleZip := runtime.GOOS+"_"+runtime.GOARCH, "goplugin_"+version+"_module.zip"
-	want := []string{checksumsName, "goplugin_" + version + "_" + platform + ".tar.gz", moduleZip, "notes.txt"}
+	want := []string{checksumsName, "goplugin_" + version + "_" + platform + ".tar.gz", moduleZip, "notes.txt", proxyName}
 	if got := strings.Fields(testtool.Run(t, out, "ls")); !slices.Equal(got, want) {
 		t.Fatalf("dist wrote %v, want %v", got, want)
 	}
 
-	t.Run("from a proxy", func(t *testing.T) { testProxy(t, repo, filepath.Join(out, moduleZip)) })
+	t.Run("from a proxy", func(t *testing.T) {
+		_, err := modzip.CheckZip(module.Version{Path: modulePath, Version: version}, filepath.Join(out, moduleZip))
+		must(t, err)
+		sh := useProxy(t, out, ways[3].text)
+		testSDK(t, sh, ways[4].text)
+		testInitFromProxy(t, sh, repo)
+	})
 	t.Run("from a git URL", func(t *testing.T) {
 		t.Parallel()
 		sh := newShell(t, t.TempDir(), "URL=file://"+repo)
@@ -66,6 +72,9 @@ func TestInstall(t *testing.T) {
 
 		sh.dir = t.TempDir()
 		sh.run("go mod init example.com/existing\n" + ways[2].text)
+
+		sh.dir = t.TempDir()
+		testInitInWorkspace(t, sh)
 	})
 	t.Run("from a release", func(t *testing.T) {
 		t.Parallel()
@@ -106,26 +115,32 @@ func followTutorial(t *testing.T, sh *shell) {
 	}
 }
 
-// testProxy serves the module's zip as a proxy would, so that init needs no --runtime.
-func testProxy(t *testing.T, repo, zipPath string) {
+func testInitInWorkspace(t *testing.T, sh *shell) {
 	t.Helper()
-	_, err := modzip.CheckZip(module.Version{Path: modulePath, Version: version}, zipPath)
-	must(t, err)
-	proxy := t.TempDir()
-	served := filepath.Join(proxy, modulePath, "@v", version)
-	write(t, served+".info", `{"Version": "`+version+`"}`)
-	write(t, served+".mod", read(t, filepath.Join(repo, "go.mod")))
-	write(t, served+".zip", read(t, zipPath))
-	env := strings.Fields(testtool.Run(t, "", "go", "env", "GOMODCACHE", "GOPROXY"))
-	for key, value := range map[string]string{
-		"GOPROXY":    "file://" + proxy + ",file://" + env[0] + "/cache/download," + env[len(env)-1],
-		"GOMODCACHE": t.TempDir(), "GOFLAGS": "-modcacherw", "GOSUMDB": "off", "GONOPROXY": "none",
-	} {
+	got := sh.run(`unset GOWORK; go work init; mkdir hello; cd hello
+		goplugin init --runtime "$RUNTIME" example.com/hello
+		make run`)
+	if !strings.Contains(got, "go.work does not list this module") || !strings.Contains(got, "\n  go work use .\n") || !strings.HasSuffix(got, "Hello, Ada!\n") {
+		t.Errorf("under a go.work, want advice to run go work use, and then a greeting; got:\n%s", got)
+	}
+	// Once the module is listed, plain go commands work, and make no longer ignores the workspace.
+	got = sh.run(`unset GOWORK; go work use .; go vet ./...
+		printf 'workspace:\n\t@go env GOWORK\n' | make -f Makefile -f - workspace`)
+	if !strings.HasSuffix(got, "/go.work\n") {
+		t.Errorf("after go work use, make's GOWORK is %q, want the workspace", got)
+	}
+}
+
+// testInitFromProxy checks that init needs no --runtime when a proxy has the module.
+func testInitFromProxy(t *testing.T, sh *shell, repo string) {
+	t.Helper()
+	for _, entry := range sh.env {
+		key, value, _ := strings.Cut(entry, "=")
 		t.Setenv(key, value)
 	}
 	project := scaffold.Project{Dir: t.TempDir(), Module: "example.com/hello", Version: version}
 	write(t, filepath.Join(project.Dir, "README.md"), "mine")
-	_, err = project.Write(t.Context())
+	_, err := project.Write(t.Context())
 	must(t, err)
 	mod, err := modfile.Parse("go.mod", []byte(read(t, filepath.Join(project.Dir, "go.mod"))), nil)
 	must(t, err)

@@ -1,5 +1,5 @@
 // Command dist builds a release from the git checkout that it is run in: an archive of
-// both commands for each target, the module's zip, and their checksums.
+// both commands for each target, the module's zip, their checksums, and a module proxy's directory.
 //
 // The version is the one that the go command stamps: the commit's tag, or else a pseudo-version.
 package main
@@ -17,6 +17,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"golang.org/x/mod/module"
 )
@@ -24,6 +25,7 @@ import (
 const (
 	defaultTargets = "linux/amd64,linux/arm64,darwin/amd64,darwin/arm64,windows/amd64,windows/arm64"
 	checksumsName  = "checksums.txt"
+	dirtySuffix    = "-dirty"
 )
 
 func main() {
@@ -38,11 +40,12 @@ func main() {
 	}
 }
 
-// release is the output under way.
+// release is the release that is being built.
 type release struct {
 	root, out string
-	// module is set by the first build.
+	// module and committed are set by the first build, from what the go command stamped.
 	module    module.Version
+	committed time.Time
 	checksums bytes.Buffer
 }
 
@@ -67,10 +70,13 @@ func run(ctx context.Context, out string, targets []string) error {
 	if err := r.publish("module.zip", content); err != nil {
 		return err
 	}
+	if err := r.addToProxy(content); err != nil {
+		return err
+	}
 	return os.WriteFile(filepath.Join(out, checksumsName), r.checksums.Bytes(), 0o666)
 }
 
-// clear removes the files that an earlier run listed, and no others.
+// clear removes the files that an earlier run listed in its checksums, and no others.
 func (r *release) clear() error {
 	listed, _ := os.ReadFile(filepath.Join(r.out, checksumsName)) // There may have been no earlier run.
 	for line := range strings.Lines(string(listed) + "  " + checksumsName) {
@@ -119,7 +125,7 @@ func (r *release) buildTarget(ctx context.Context, target string) error {
 	if goos == "windows" {
 		pack, extension = packZip, ".zip"
 	}
-	content, err := pack(members, commitTime(info))
+	content, err := pack(members, r.committed)
 	if err != nil {
 		return err
 	}
@@ -129,10 +135,10 @@ func (r *release) buildTarget(ctx context.Context, target string) error {
 func (r *release) setVersion(info *buildinfo.BuildInfo) error {
 	version, dirty := strings.CutSuffix(info.Main.Version, "+dirty")
 	if dirty {
-		version += "-dirty" // A module's version cannot have build metadata.
+		version += dirtySuffix // A module's version cannot have build metadata.
 		log.Print("dist: warning: the checkout has uncommitted changes, and untracked files are left out of the module's zip")
 	}
-	r.module = module.Version{Path: info.Main.Path, Version: version}
+	r.module, r.committed = module.Version{Path: info.Main.Path, Version: version}, commitTime(info)
 	if err := module.Check(r.module.Path, version); err != nil {
 		return fmt.Errorf("the go command found no version; build from a clone that has a commit: %w", err)
 	}
