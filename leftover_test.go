@@ -113,6 +113,29 @@ func TestHostDiesAndThePluginDoesNotNotice(t *testing.T) {
 	r.killHostsGroup(host)
 }
 
+// With no guard, as on a system that has no shell, a plugin that is serving does the guard's work itself.
+func TestHostDiesTogetherWithItsGuard(t *testing.T) {
+	r := newRig(t)
+	host, pluginPID := r.startDoomedHost(r.script(`sleep 600 & exec "$SELF"`), "")
+	plugin := strconv.Itoa(pluginPID())
+	r.freeze(host.Process.Pid) // So that it cannot replace the guard.
+	stats, err := filepath.Glob("/proc/[0-9]*/stat")
+	r.ok(err)
+	guards := 0
+	for _, path := range stats {
+		stat, _ := os.ReadFile(path) // The process may have ended.
+		// The fields are the id, the name, the state and the parent's id.
+		if fields := strings.Fields(string(stat)); len(fields) > 3 && fields[3] == strconv.Itoa(host.Process.Pid) && fields[0] != plugin {
+			guard, err := strconv.Atoi(fields[0])
+			r.ok(err)
+			r.signal(guard, syscall.SIGKILL)
+			guards++
+		}
+	}
+	equal(r, guards, 1)
+	r.killHostsGroup(host)
+}
+
 func TestHostIgnoresSIGCHLD(t *testing.T) {
 	r := newRig(t)
 	host := exec.CommandContext(r.ctx, self())

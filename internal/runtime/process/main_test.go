@@ -227,7 +227,10 @@ func stateOf(pid int) string {
 }
 
 // isDead counts a zombie as dead, since the machine's init may be slow to reap.
-func isDead(pid int) bool { return strings.Contains("Z", stateOf(pid)) }
+func isDead(pid int) bool {
+	state := stateOf(pid)
+	return state == "" || state == "Z"
+}
 
 func number(t *testing.T, text string) int {
 	t.Helper()

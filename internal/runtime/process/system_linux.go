@@ -25,7 +25,7 @@ func signalOnClose(r *os.File, group int, signal syscall.Signal) {
 	// None of these can fail on a pipe while the group exists.
 	_, _ = unix.FcntlInt(fd, unix.F_SETOWN, -group)
 	_, _ = unix.FcntlInt(fd, unix.F_SETSIG, int(signal))
-	_, _ = unix.FcntlInt(fd, unix.F_SETFL, unix.O_ASYNC|unix.O_NONBLOCK)
+	_, _ = unix.FcntlInt(fd, unix.F_SETFL, unix.O_ASYNC)
 }
 
 // ignoresInterrupt reports whether SIGINT would be lost on a process.
