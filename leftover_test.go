@@ -14,6 +14,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/internal/testplugin/probev1/probev1plugin"
@@ -41,8 +42,8 @@ func init() {
 		}
 	}
 	moreTraits["slow-hook"] = func(*probe) []goplugin.ServeOption {
-		return []goplugin.ServeOption{goplugin.OnShutdown(func(ctx context.Context) error {
-			<-ctx.Done()
+		return []goplugin.ServeOption{goplugin.OnShutdown(func(context.Context) error {
+			time.Sleep(1100 * time.Millisecond) // Most of the 1.5 seconds that hooks are promised.
 			return os.WriteFile(os.Getenv(witnessVariable), nil, 0o600)
 		})}
 	}
@@ -85,7 +86,7 @@ func TestHostDiesWhileThePluginIsFrozen(t *testing.T) {
 	host, pluginPID := r.startDoomedHost(r.script(`sleep 600 & exec "$SELF"`), "slow-hook")
 	r.freeze(pluginPID())
 	r.killHostsGroup(host)
-	r.ok(errOf(os.Stat(witness))) // The hook was woken, and got all of its time.
+	r.ok(errOf(os.Stat(witness))) // The hook was woken, and was not cut short.
 }
 
 func TestHostDiesBeforeThePluginServes(t *testing.T) {
