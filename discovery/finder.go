@@ -41,11 +41,14 @@ type Finder struct {
 
 // List returns every plugin, shadowed ones included, by name and then best first: an
 // override, releases from the highest, pre-releases, and a file with no version.
-// It does not consult the lock.
+// It does not consult the lock. It logs the files that it passes over at debug level.
 func (f Finder) List() ([]Plugin, error) {
 	found, err := f.scan()
 	if err != nil {
 		return nil, err
+	}
+	for _, file := range found.skipped {
+		f.logger().Debug("passed over", "plugin", file.name, "reason", file.why)
 	}
 	return found.plugins, nil
 }

@@ -87,11 +87,12 @@ func writeSet(t *testing.T, path string, files ...*descriptorpb.FileDescriptorPr
 	must(0, os.WriteFile(path, must(proto.Marshal(&descriptorpb.FileDescriptorSet{File: files})), 0o600))
 }
 
-func TestAnyInARequest(t *testing.T) {
+func TestAnyAndExtensionsRoundTrip(t *testing.T) {
 	path, set := goplugintest.Executable(t, "odd"), filepath.Join(t.TempDir(), "set")
 	service, unit := oddFiles()
 	writeSet(t, set, service, unit)
 	for _, request := range []string{
+		`{"unit":{"name":"metre","[shared.symbol]":"m"}}`,
 		`{"any":{"@type":"type.googleapis.com/google.protobuf.Duration","value":"3s"}}`,
 		`{"any":{"@type":"type.googleapis.com/google.protobuf.Struct","value":{"a":[1]}}}`,
 		`{"any":{"@type":"type.googleapis.com/google.protobuf.StringValue","value":"a"}}`,

@@ -70,7 +70,7 @@ func (a *app) lock(f *lockFlags, wanted []string) error {
 		return err
 	}
 	if len(wanted) == 0 {
-		if wanted, err = f.everyName(lock); err != nil {
+		if wanted, err = a.everyName(f, lock); err != nil {
 			return err
 		}
 	}
@@ -98,7 +98,7 @@ func (a *app) lock(f *lockFlags, wanted []string) error {
 	return nil
 }
 
-func (f *lockFlags) everyName(lock *discovery.Lock) ([]string, error) {
+func (a *app) everyName(f *lockFlags, lock *discovery.Lock) ([]string, error) {
 	installed, err := f.finder.List()
 	if err != nil {
 		return nil, err
@@ -111,6 +111,9 @@ func (f *lockFlags) everyName(lock *discovery.Lock) ([]string, error) {
 		names = append(names, entry.Name)
 	}
 	if len(names) == 0 {
+		explaining := f.finder
+		explaining.Logger = a.newLogger(slog.LevelDebug)
+		_, _ = explaining.List() // This time it logs the files that it passes over.
 		return nil, fmt.Errorf("no executable in %s is named %sNAME or %[2]sNAME_vX.Y.Z; check --dir and --prefix", strings.Join(f.finder.Dirs, ", "), f.finder.Prefix)
 	}
 	slices.Sort(names)

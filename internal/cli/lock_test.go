@@ -33,7 +33,8 @@ func TestLock(t *testing.T) {
 	entry := func(plugin, content string) string {
 		return fmt.Sprintf("%s linux_amd64 sha256:%x\n", plugin, sha256.Sum256([]byte(content)))
 	}
-	lock().want(t, 1, "no executable in a, b is named acme-NAME")
+	write(t, "b/example.com/acme/dns/1.0.0/linux_amd64/acme-dns-v1.0.0", "")
+	lock().want(t, 1, "no executable in a, b is named acme-NAME", "passed over", "it has acme-dns-v1.0.0")
 	write(t, "a/acme-store_v1.0.0", "one")
 	write(t, "b/acme-store_v1.0.0", "hidden")
 	lock("--verify").want(t, 1, "create the lock file with goplugin lock")

@@ -45,6 +45,7 @@ func (s *Schema) Decode(descriptor protoreflect.MessageDescriptor, text []byte) 
 // Some messages have no JSON, such as one with a Timestamp that is out of range. Encode then
 // returns the whole message in that same form, together with the reason as an error.
 func (s *Schema) Encode(message proto.Message) (json.RawMessage, error) {
+	message = s.withExtensions(message)
 	options := protojson.MarshalOptions{Resolver: types{s}, AllowPartial: true}
 	text, err := options.Marshal(message)
 	if err != nil {
@@ -61,6 +62,17 @@ func (s *Schema) Encode(message proto.Message) (json.RawMessage, error) {
 	}
 	text, _ = json.Marshal(map[string]any{"@type": packed.GetTypeUrl(), "value": packed.GetValue()}) // A string and bytes cannot fail.
 	return text, err
+}
+
+// withExtensions reads a message again, with the schema's extensions. gRPC knows only this
+// program's own, and leaves the plugin's as unknown fields, which JSON would drop.
+func (s *Schema) withExtensions(message proto.Message) proto.Message {
+	again := message.ProtoReflect().New().Interface()
+	data, err := proto.MarshalOptions{AllowPartial: true}.Marshal(message)
+	if err != nil || (proto.UnmarshalOptions{Resolver: types{s}, AllowPartial: true}).Unmarshal(data, again) != nil {
+		return message
+	}
+	return again
 }
 
 // wrapUnknown returns a copy of a message in which each Any of an unknown type holds its

@@ -145,7 +145,7 @@ func TestNoErrorShowsThePrivateKey(t *testing.T) {
 	for form, value := range map[string]string{
 		"as written": stored, "indented": indented.String(), "in quotes": "'" + stored + "'", "as a string": strconv.Quote(stored),
 		"without quotes": strings.ReplaceAll(stored, `"`, ""), "after a path": file + string(filepath.ListSeparator) + stored,
-		"its end": stored[strings.Index(stored, "host_key"):], "after a name": "store:" + stored,
+		"its end": `"host_key":"` + key + `"}}`, "after a name": "store:" + stored,
 	} {
 		for variable, read := range readers {
 			_, err := read(value)

@@ -17,9 +17,12 @@ import (
 // useProxy returns a shell that has an empty module cache, and has run the manual's commands for a proxy.
 func useProxy(t *testing.T, dist, commands string) *shell {
 	t.Helper()
-	// Other modules come from the user's own cache if they can. The checksum database cannot be reached through that.
+	// Other modules come from the user's own cache if they can.
 	own := strings.Fields(testtool.Run(t, "", "go", "env", "GOMODCACHE", "GOPROXY"))
-	sh := newShell(t, t.TempDir(), "DIST="+dist, "GOPROXY=file://"+own[0]+"/cache/download,"+own[len(own)-1], "GONOPROXY=none", "GOSUMDB=off",
+	sh := newShell(t, t.TempDir(), "DIST="+dist, "GOPROXY=file://"+own[0]+"/cache/download,"+own[len(own)-1], "GONOPROXY=none",
+		// The checksum database is an empty directory, and the patterns exempt the modules that do not start with
+		// github.com/see. So goplugin is refused unless the manual's commands exempt it too.
+		"GOSUMDB=sum.golang.org file://"+t.TempDir(), "GONOSUMDB=[^g]*,g[^i]*,github.com/[^s]*,github.com/s[^e]*,github.com/se[^e]*",
 		// With the flags of a release, what dist has compiled is not compiled again.
 		"GOMODCACHE="+t.TempDir(), "GOFLAGS=-modcacherw -trimpath", "CGO_ENABLED=0")
 	sh.env = append(sh.env, strings.Fields(sh.run(commands+`env | grep -E '^GO(PROXY|NOSUMDB)='`))...)
