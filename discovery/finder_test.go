@@ -247,7 +247,7 @@ func TestLinksAreFollowed(t *testing.T) {
 	must(t, os.Symlink(".", filepath.Join(dir, "loop")))
 	finder, _ := newFinder(dir)
 	if got, err := finder.List(); err != nil || fmt.Sprint(got) != "[example.com/acme/dns 1.0.0 store]" {
-		t.Errorf("List = %v, %v", got, err)
+		t.Errorf("List = %v, %v, want dns 1.0.0 and store", got, err)
 	}
 	finder.Dirs = []string{filepath.Join(dir, "acme-store")}
 	_, err := finder.List()
@@ -294,7 +294,7 @@ func TestShadowing(t *testing.T) {
 		t.Errorf("shadowed by %q, want %q", by, want)
 	}
 	if p, err := finder.Find("store", ""); err != nil || p.Path != winner || strings.Count(log.String(), "shadowed") != 1 {
-		t.Errorf("Find = %q, %v, and logged %q", p.Path, err, log)
+		t.Errorf("Find = %q, %v, and logged %q, want the first directory's file and one warning", p.Path, err, log)
 	}
 }
 
@@ -332,18 +332,18 @@ func TestOverrideBeatsTheLock(t *testing.T) {
 
 	finder.Overrides = map[string]string{"dns": ""}
 	if p, err := finder.Find("dns", ""); err != nil || p.Override || log.Len() > 0 {
-		t.Errorf("with an empty override, Find = %#v, %v, and logged %q", p, err, log)
+		t.Errorf("with an empty override, Find = %#v, %v, and logged %q, want the installed file and no warning", p, err, log)
 	}
 	finder.Overrides["dns"] = build
 	p, err := finder.Find("example.com/acme/dns", "^9")
 	if err != nil || p.Path != build || !p.Override || p.SHA256 != "" || !strings.Contains(log.String(), `"WARN","msg":"using a development override`) {
-		t.Errorf("Find = %#v, %v, and logged %q", p, err, log)
+		t.Errorf("Find = %#v, %v, and logged %q, want the override, unpinned, and a warning", p, err, log)
 	}
 	if p, err := finder.Upgrade("dns", ""); err != nil || p.Path == build {
 		t.Errorf("Upgrade = %#v, %v, want the installed file", p, err)
 	}
 	if list, err := finder.List(); err != nil || len(list) != 2 || list[1].ShadowedBy != build {
-		t.Errorf("List = %#v, %v", list, err)
+		t.Errorf("List = %#v, %v, want the override, and the installed file shadowed by it", list, err)
 	}
 	must(t, os.Remove(build))
 	_, err = finder.Find("dns", "")

@@ -51,7 +51,7 @@ func TestFormat1(t *testing.T) {
 			}
 			must(t, lock.Write(path))
 			if got := read(t, path); got != stored {
-				t.Errorf("rewritten as:\n%s", got)
+				t.Errorf("rewritten as:\n%s\nwant:\n%s", got, stored)
 			}
 		})
 	}
@@ -114,7 +114,7 @@ func TestRecordAndUpgrade(t *testing.T) {
 	_, err = linux.Record("store", "")
 	wantError(t, err, discovery.ErrChecksum)
 	if p, err := linux.Upgrade("store", ""); err != nil || p.SHA256 != sum("rebuilt") {
-		t.Errorf("Upgrade = %#v, %v", p, err)
+		t.Errorf("Upgrade = %#v, %v, want the rebuilt file's checksum", p, err)
 	}
 	_, err = linux.Record("my store", "")
 	wantError(t, err, nil, "rename the file")
@@ -132,12 +132,12 @@ func TestWriteReplacesTheFileWhole(t *testing.T) {
 
 	must(t, new(discovery.Lock).Write(link))
 	if seen, err := io.ReadAll(reader); err != nil || string(seen) != "old" {
-		t.Errorf("a reader that began earlier saw %q, %v", seen, err)
+		t.Errorf("a reader that began earlier saw %q, %v, want the old content", seen, err)
 	}
 	info, err := os.Stat(target)
 	must(t, err)
 	if entries, _ := os.ReadDir(dir); read(t, target) != "goplugin-lock 1\n" || info.Mode() != 0o600 || len(entries) != 2 {
-		t.Errorf("the target has %q and mode %v, among %v", read(t, target), info.Mode(), entries)
+		t.Errorf("the target has %q and mode %v, among %v, want an empty lock with mode 0600, and no temporary file", read(t, target), info.Mode(), entries)
 	}
 }
 

@@ -18,7 +18,7 @@ func TestHelpAndVersion(t *testing.T) {
 	p := newProject(t)
 	checkContains(t, p.run(testtool.Generator(t), "--help"), "--goplugin_out", "--write-protos", generator.ParameterHelp())
 	if out := p.run(testtool.Generator(t), "--version"); !regexp.MustCompile(`^protoc-gen-goplugin (v\d\S+|\(devel\))\n$`).MatchString(out) {
-		t.Errorf("--version printed %q", out)
+		t.Errorf("--version printed %q, want the command's name and a version", out)
 	}
 }
 

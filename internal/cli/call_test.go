@@ -96,7 +96,7 @@ func TestCallErrorAsJSON(t *testing.T) {
 		Details     []map[string]string
 	}](t, got.stderr)
 	if got.stdout != "" || failure.Code != "NotFound" || !strings.Contains(failure.Error, "thing") || len(failure.Details) != 2 || failure.Details[0]["reason"] != "GONE" {
-		t.Errorf("stdout %q, stderr %+v", got.stdout, failure)
+		t.Errorf("stdout %q, stderr %+v, want only a NotFound error with two details", got.stdout, failure)
 	}
 }
 
@@ -121,7 +121,7 @@ func converse(ctx context.Context, t *testing.T) (input io.Writer, status <-chan
 	}()
 	must(io.WriteString(typed, `{"text":"ping"}`+"\n"))
 	if line, err := bufio.NewReader(printed).ReadString('\n'); line != `{"text":"ping"}`+"\n" {
-		t.Fatalf("got %q, %v", line, err)
+		t.Fatalf("got %q, %v, want the ping sent back", line, err)
 	}
 	return typed, done
 }

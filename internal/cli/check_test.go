@@ -87,12 +87,12 @@ func TestCheckFindsEachFlaw(t *testing.T) {
 			}
 			r := decode[report](t, got.want(t, status).stdout)
 			if r.OK != (status == 0) || len(r.Checks) != 9 {
-				t.Fatalf("report: %+v", r)
+				t.Fatalf("report: %+v, want nine checks, and OK unless one fails", r)
 			}
 			for _, c := range r.Checks {
 				blamed := c.Status == verdict && strings.Contains(c.Detail, test.detail) && strings.Contains(c.Fix, test.fix)
 				if cleared := c.Status == "pass" || c.Status == "skip"; c.Name == test.check && !blamed || c.Name != test.check && !cleared {
-					t.Errorf("%+v", c)
+					t.Errorf("got %+v, want only %s to %s, with %q and the fix %q", c, test.check, verdict, test.detail, test.fix)
 				}
 			}
 		})

@@ -35,7 +35,7 @@ func TestUsageErrors(t *testing.T) {
 		run(t, "", strings.Fields(line)...).want(t, 2, want)
 		got := run(t, "", append(strings.Fields(line), "--json")...).want(t, 2)
 		if failure := decode[struct{ Error string }](t, got.stderr); !strings.Contains(failure.Error, want) || got.stdout != "" {
-			t.Errorf("%s --json printed %q and %q", line, got.stdout, got.stderr)
+			t.Errorf("%s --json printed %q and %q, want only an error with %q", line, got.stdout, got.stderr, want)
 		}
 	}
 }

@@ -55,7 +55,7 @@ func TestLock(t *testing.T) {
 		Plugins []map[string]string
 	}](t, lock("--json", "--verify", "store").want(t, 1).stdout)
 	if got.OK || len(got.Plugins) != 1 || got.Plugins[0]["status"] != "failed" || got.Plugins[0]["error"] == "" {
-		t.Errorf("JSON: %+v", got)
+		t.Errorf("JSON: %+v, want one plugin that failed, with its error", got)
 	}
 	wantFile(t, "goplugin.lock", first)
 

@@ -37,7 +37,7 @@ func TestNoServiceNoFile(t *testing.T) {
 	skipped := `service { name: "S" options { [goplugin.v1.service] { skip: true } } }`
 	files := mustGenerate(t, newRequest("", protoFile(t, "a.proto", "a", "x.io/a", ""), protoFile(t, "b.proto", "b", "x.io/b", skipped)))
 	if len(files) > 0 {
-		t.Errorf("got %q", files)
+		t.Errorf("got %q, want no file", files)
 	}
 }
 

@@ -43,7 +43,7 @@ func TestServiceNames(t *testing.T) {
 			for _, s := range mustModel(t, newRequest(c.parameter, file))[0].services {
 				got = append(got, s.Name)
 				if renamed := strings.HasSuffix(s.Name, "_") && s.Name != s.proto.GoName; renamed != strings.Contains(s.Notes, "is taken by") {
-					t.Errorf("%s has the note %q", s.Name, s.Notes)
+					t.Errorf("%s has the note %q, want a note about the clash if and only if it was renamed", s.Name, s.Notes)
 				}
 			}
 			if !slices.Equal(got, c.want) {

@@ -122,7 +122,7 @@ func TestEveryKindOfRPC(t *testing.T) {
 		t.Errorf("got version %d in process %d, want version 2 in a subprocess", plugin.Version(), plugin.PID())
 	}
 	if item, err := client.Get(ctx, &storev2.Key{Key: "a"}); err != nil || item.GetValue() != "value of a" {
-		t.Errorf("Get = %v, %v", item, err)
+		t.Errorf("Get = %v, %v, want the value of a", item, err)
 	}
 	var listed, synced []string
 	err := client.List(ctx, &storev2.Key{Key: "a"}, func(item *storev2.Item) error {
@@ -130,10 +130,10 @@ func TestEveryKindOfRPC(t *testing.T) {
 		return nil
 	})
 	if err != nil || !slices.Equal(listed, []string{"a1", "a2"}) {
-		t.Errorf("List = %q, %v", listed, err)
+		t.Errorf("List = %q, %v, want a1 and a2", listed, err)
 	}
 	if count, err := client.Put(ctx, items("a", "b", "c")); err != nil || count.GetCount() != 3 {
-		t.Errorf("Put = %v, %v", count, err)
+		t.Errorf("Put = %v, %v, want a count of 3", count, err)
 	}
 
 	dispensed, err := storev2plugin.DispenseStore(plugin)
@@ -145,7 +145,7 @@ func TestEveryKindOfRPC(t *testing.T) {
 		return nil
 	})
 	if err != nil || !slices.Equal(synced, []string{"a", "b"}) {
-		t.Errorf("Sync = %q, %v", synced, err)
+		t.Errorf("Sync = %q, %v, want a and b", synced, err)
 	}
 }
 
@@ -180,7 +180,7 @@ func TestOptionsAndRenames(t *testing.T) {
 		t.Errorf("Wait with a deadline = %v, want the deadline to replace the timeout", err)
 	}
 	if got, err := client.GetTime(ctx, req); err != nil || got.GetValue() != "noon" {
-		t.Errorf("GetTime = %v, %v", got, err)
+		t.Errorf("GetTime = %v, %v, want noon", got, err)
 	}
 	if _, err := client.GetTime_(ctx, req); !errors.Is(err, errors.ErrUnsupported) || status.Code(err) != codes.Unimplemented {
 		t.Errorf("GetTime_ = %v, want it to be unimplemented", err)
@@ -190,20 +190,20 @@ func TestOptionsAndRenames(t *testing.T) {
 func TestBesideGRPCOutput(t *testing.T) {
 	_, plugin := launch(t, "inpackage", inpackage.LaunchEcho)
 	if got, err := inpackage.NewEchoClient(plugin).Ping(t.Context(), &inpackage.Note{Text: "hi"}); err != nil || got.GetText() != "hi" {
-		t.Errorf("Ping = %v, %v", got, err)
+		t.Errorf("Ping = %v, %v, want hi", got, err)
 	}
 }
 
 func TestTerraformPreset(t *testing.T) {
 	client, plugin := launch(t, "terraform", terraformplugin.LaunchProvider)
 	if got, err := client.Ping(t.Context(), &terraform.Note{Text: "hi"}); err != nil || got.GetText() != "hi" || plugin.Version() != 6 {
-		t.Errorf("Ping = %v, %v at version %d", got, err, plugin.Version())
+		t.Errorf("Ping = %v, %v at version %d, want hi at version 6", got, err, plugin.Version())
 	}
 }
 
 func TestPulumiPreset(t *testing.T) {
 	client, _ := launch(t, "pulumi", provider.LaunchProvider)
 	if got, err := client.Ping(t.Context(), &pulumi.Note{Text: "hi"}); err != nil || got.GetText() != "hi" {
-		t.Errorf("Ping = %v, %v", got, err)
+		t.Errorf("Ping = %v, %v, want hi", got, err)
 	}
 }

@@ -145,7 +145,7 @@ func testInitFromProxy(t *testing.T, sh *shell, repo string) {
 	mod, err := modfile.Parse("go.mod", []byte(read(t, filepath.Join(project.Dir, "go.mod"))), nil)
 	must(t, err)
 	if got := mod.Require[0].Mod.String(); got != modulePath+"@"+version || len(mod.Replace) > 0 {
-		t.Errorf("go.mod requires %s, and has %d replacements", got, len(mod.Replace))
+		t.Errorf("go.mod requires %s, and has %d replacements, want the release and none", got, len(mod.Replace))
 	}
 	if got := read(t, filepath.Join(project.Dir, "README.md")); got != "mine" {
 		t.Errorf("README.md was overwritten with %q", got)
@@ -164,6 +164,6 @@ func TestWindowsArchive(t *testing.T) {
 	archive, err := zip.NewReader(bytes.NewReader(content), int64(len(content)))
 	must(t, err)
 	if f := archive.File[0]; len(archive.File) != 1 || f.Name != "goplugin.exe" || f.UncompressedSize64 != uint64(len("program")) {
-		t.Errorf("the archive starts with %+v", f.FileHeader)
+		t.Errorf("the archive starts with %+v, want only goplugin.exe, whole", f.FileHeader)
 	}
 }
