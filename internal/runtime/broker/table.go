@@ -3,6 +3,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"math/rand/v2"
 	"sync"
@@ -20,6 +21,8 @@ type Table[T any] struct {
 	mu      sync.Mutex
 	lastID  uint64
 	entries map[uint64]*Entry[T]
+	// size is the length of entries, for calls that should not need the lock.
+	size atomic.Int64
 }
 
 // NewTable returns an empty table with a new owner.
@@ -37,8 +40,9 @@ type Entry[T any] struct {
 	Value T
 
 	table *Table[T]
-	// user is the peer that first used the entry. table.mu guards it.
+	// user is the process that the entry belongs to, and holds counts the calls that are carrying it. table.mu guards both.
 	user      uint64
+	holds     int
 	ctx       context.Context
 	end       context.CancelFunc
 	turn      chan struct{}
@@ -54,6 +58,7 @@ func (t *Table[T]) Add(scope context.Context, value T) *Entry[T] {
 	t.lastID++
 	e.ID = t.lastID
 	t.entries[e.ID] = e
+	t.size.Add(1)
 	t.mu.Unlock()
 	context.AfterFunc(e.ctx, e.Release)
 	return e
@@ -77,12 +82,41 @@ func (t *Table[T]) Get(id, user uint64) *Entry[T] {
 	return e
 }
 
-// End ends the scope of the entries whose user matches. An unused entry has user 0.
+// Empty reports whether nothing is shared.
+func (t *Table[T]) Empty() bool { return t.size.Load() == 0 }
+
+// inTransit is the user of an entry that belongs to nobody yet, but that a call is carrying. Real users are odd.
+const inTransit = 2
+
+// Hold marks an entry as carried by a call, until [Entry.Deliver]. It returns nil if there is no such entry.
+func (t *Table[T]) Hold(id uint64) *Entry[T] {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	e := t.entries[id]
+	if e != nil {
+		e.holds++
+	}
+	return e
+}
+
+// Deliver ends a [Table.Hold], and gives the entry to user unless it has one. User 0 means that the call was never sent.
+func (e *Entry[T]) Deliver(user uint64) {
+	e.table.mu.Lock()
+	defer e.table.mu.Unlock()
+	e.holds--
+	e.user = cmp.Or(e.user, user)
+}
+
+// End ends the scope of the entries whose user matches. An entry that was never used or sent has user 0.
 func (t *Table[T]) End(match func(user uint64) bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, e := range t.entries {
-		if match(e.user) {
+		user := e.user
+		if user == 0 && e.holds > 0 {
+			user = inTransit
+		}
+		if match(user) {
 			e.end()
 		}
 	}
@@ -126,6 +160,7 @@ func (e *Entry[T]) Finish(last func()) {
 	e.end()
 	e.table.mu.Lock()
 	delete(e.table.entries, e.ID)
+	e.table.size.Add(-1)
 	e.table.mu.Unlock()
 	select {
 	case e.turn <- struct{}{}:

@@ -23,12 +23,12 @@ import (
 	"net"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/encoding"
-	protocodec "google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/goplugin/goplugin/internal/runtime/codec"
+	"github.com/goplugin/goplugin/internal/runtime/memory"
 	"github.com/goplugin/goplugin/internal/runtime/transport"
 )
 
@@ -50,12 +50,12 @@ type framer struct {
 	w          io.Writer
 	out        []byte
 	maxMessage int
-	// The codec is gRPC's, so that a program that replaces it gets the same bytes on both paths.
-	codec encoding.CodecV2
+	// The codec is the one that gRPC has, so that both paths carry the same bytes.
+	codec codec.Codec
 }
 
-func newFramer(conn io.ReadWriter, maxMessage int) *framer {
-	return &framer{r: bufio.NewReaderSize(conn, smallFrame), w: conn, maxMessage: maxMessage, codec: encoding.GetCodecV2(protocodec.Name)}
+func newFramer(conn io.ReadWriter, config transport.Config) *framer {
+	return &framer{r: bufio.NewReaderSize(conn, smallFrame), w: conn, maxMessage: config.MaxMessage, codec: config.Codec()}
 }
 
 func (f *framer) write(head proto.Message, body mem.BufferSlice) error {
@@ -114,7 +114,7 @@ func (f *framer) readBuffer(size int) (mem.Buffer, error) {
 		_, err := io.ReadFull(f.r, data)
 		return mem.SliceBuffer(data), err
 	}
-	pool := mem.DefaultBufferPool()
+	pool := memory.Pool
 	data := pool.Get(size)
 	if _, err := io.ReadFull(f.r, *data); err != nil {
 		pool.Put(data)

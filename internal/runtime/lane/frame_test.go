@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/goplugin/goplugin/internal/runtime/transport"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
@@ -16,7 +17,7 @@ const testLimit = 8 << 10
 func encodeFrame(tb testing.TB, head proto.Message, body []byte) []byte {
 	tb.Helper()
 	var out bytes.Buffer
-	if err := newFramer(&out, testLimit).write(head, mem.BufferSlice{mem.SliceBuffer(body)}); err != nil {
+	if err := newFramer(&out, transport.Config{MaxMessage: testLimit}).write(head, mem.BufferSlice{mem.SliceBuffer(body)}); err != nil {
 		tb.Fatal(err)
 	}
 	return out.Bytes()
@@ -39,13 +40,13 @@ func FuzzFrame(f *testing.F) {
 	f.Add(bytes.Repeat([]byte{0xff}, prefixSize))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		for _, head := range []proto.Message{new(wire.LaneCall), new(wire.LaneResult)} {
-			frames := newFramer(bytes.NewBuffer(data), testLimit)
+			frames := newFramer(bytes.NewBuffer(data), transport.Config{MaxMessage: testLimit})
 			for body, err := frames.read(head); err == nil; body, err = frames.read(head) {
 				if body.Len() > testLimit || !bytes.Contains(data, body.ReadOnlyData()) {
 					t.Fatalf("read a body of %d bytes that is too long, or was not sent", body.Len())
 				}
 				headAgain := head.ProtoReflect().New().Interface()
-				bodyAgain, err := newFramer(bytes.NewBuffer(encodeFrame(t, head, body.ReadOnlyData())), testLimit).read(headAgain)
+				bodyAgain, err := newFramer(bytes.NewBuffer(encodeFrame(t, head, body.ReadOnlyData())), transport.Config{MaxMessage: testLimit}).read(headAgain)
 				if err != nil || !proto.Equal(head, headAgain) || !bytes.Equal(body.ReadOnlyData(), bodyAgain.ReadOnlyData()) {
 					t.Fatalf("the frame does not survive a round trip: %v", err)
 				}

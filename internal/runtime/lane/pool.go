@@ -142,7 +142,7 @@ func (p *Pool) open() (*lane, error) {
 		}
 		p.control, p.offer = control, offer
 	}
-	raw, err := transport.Dial(p.ctx, p.offer.GetAddress().GetNetwork(), p.offer.GetAddress().GetAddress())
+	raw, err := p.config.Connect(p.ctx, p.offer.GetAddress().GetNetwork(), p.offer.GetAddress().GetAddress())
 	if err != nil {
 		return nil, err
 	}
@@ -157,6 +157,6 @@ func (p *Pool) open() (*lane, error) {
 		l.close()
 		return nil, err
 	}
-	l.id, l.frames = binary.BigEndian.Uint64(greeting[1:]), newFramer(conn, p.config.MaxMessage)
+	l.id, l.frames = binary.BigEndian.Uint64(greeting[1:]), newFramer(conn, p.config)
 	return l, nil
 }

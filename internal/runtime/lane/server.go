@@ -11,7 +11,9 @@ import (
 	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/metadata"
 
+	"github.com/goplugin/goplugin/internal/runtime/fault"
 	"github.com/goplugin/goplugin/internal/runtime/transport"
+	"github.com/goplugin/goplugin/internal/runtime/wait"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
@@ -82,7 +84,22 @@ func (s Server) serveLane(ctx, stop context.Context, conn net.Conn, id uint64) {
 	}
 	_ = conn.SetDeadline(time.Time{})
 	defer context.AfterFunc(stop, func() { _ = conn.SetReadDeadline(time.Now()) })()
-	frames := newFramer(conn, s.Config.MaxMessage)
+	frames := newFramer(conn, s.Config)
+	// A handler that calls runtime.Goexit takes the lane's goroutine with it, so its call is answered from here.
+	for {
+		returned := false
+		<-wait.Go(func() {
+			s.answerCalls(ctx, frames)
+			returned = true
+		})
+		if returned || ctx.Err() != nil || frames.write(&wire.LaneResult{Status: wire.MarshalStatus(fault.Goexit())}, nil) != nil {
+			return
+		}
+	}
+}
+
+// answerCalls returns when the lane has ended.
+func (s Server) answerCalls(ctx context.Context, frames *framer) {
 	for call := new(wire.LaneCall); ; {
 		request, err := frames.read(call)
 		if err != nil {

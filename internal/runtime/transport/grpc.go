@@ -4,12 +4,17 @@ package transport
 import (
 	"context"
 	"crypto/tls"
+	"math"
 	"net"
 	"runtime"
-	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/stats"
+
+	"github.com/goplugin/goplugin/internal/runtime/codec"
+	"github.com/goplugin/goplugin/internal/runtime/memory"
+	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
 const (
@@ -18,9 +23,7 @@ const (
 	connWindow   = 16 << 20
 	// MaxHeaderSize bounds a call's headers, and its trailers with the status.
 	MaxHeaderSize = 16 << 20
-	// maxCallbacks bounds what a plugin can make its host run at once, on each connection. More wait.
-	maxCallbacks = 4096
-	// MaxCallbackConns bounds those connections.
+	// MaxCallbackConns bounds the connections to a server for calls back.
 	MaxCallbackConns = 16
 )
 
@@ -31,12 +34,37 @@ type Config struct {
 	MaxMessage int
 	// The stats handlers see only the application's calls.
 	ClientStats, ServerStats []stats.Handler
+	// Dial, if it is set, replaces [Dial] for the addresses that the other side names.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+	// Budget, if it is set, bounds what the other side can make this side hold.
+	Budget *memory.Budget
+	// Overrun is called when the other side has gone past Budget with data that cannot be refused.
+	Overrun func()
+}
+
+// Codec returns the codec for the application's messages.
+func (c Config) Codec() codec.Codec {
+	return codec.Codec{Format: codec.Registered(""), Budget: c.Budget}
+}
+
+// OwnCodec returns the call option for a call that carries the runtime's own messages.
+func (c Config) OwnCodec() grpc.CallOption { return grpc.ForceCodecV2(codec.Codec{Budget: c.Budget}) }
+
+// Connect dials an address that the other side has named.
+func (c Config) Connect(ctx context.Context, network, address string) (net.Conn, error) {
+	if c.Dial != nil {
+		return c.Dial(ctx, network, address)
+	}
+	return Dial(ctx, network, address)
 }
 
 // NewServer returns a server with no services: a plugin's main one, or else one for calls back.
+// Its codec is plain protobuf, except for a message that a handler wraps in a [codec.Message].
 func (c Config) NewServer(main bool, extra ...grpc.ServerOption) *grpc.Server {
 	opts := []grpc.ServerOption{
-		grpc.Creds(newCredentials(c.TLS, nil)),
+		grpc.Creds(c.credentials(c.TLS, nil)),
+		grpc.ForceServerCodecV2(codec.Codec{}),
+		experimental.BufferPool(memory.Pool),
 		grpc.MaxRecvMsgSize(c.MaxMessage),
 		grpc.MaxSendMsgSize(c.MaxMessage),
 		grpc.MaxHeaderListSize(MaxHeaderSize),
@@ -48,8 +76,13 @@ func (c Config) NewServer(main bool, extra ...grpc.ServerOption) *grpc.Server {
 		// A worker keeps its grown stack. When all are taken, gRPC starts goroutines.
 		opts = append(opts, grpc.NumStreamWorkers(uint32(min(2*runtime.GOMAXPROCS(0), 16))))
 	} else {
-		// Stopping a server waits for its handshakes, so a stalled one must not last.
-		opts = append(opts, grpc.MaxConcurrentStreams(maxCallbacks), grpc.ConnectionTimeout(10*time.Second))
+		opts = append(opts, grpc.ConnectionTimeout(handshakeTimeout))
+	}
+	if c.Budget != nil {
+		// The limit on streams bounds those whose replies the other side never reads. It is more than the
+		// budget admits, because at the limit gRPC would make calls wait, and stop reading the connection.
+		streams := min(c.Budget.Limit()/memory.CallCost+MaxCallbackConns, math.MaxInt32)
+		opts = append(opts, grpc.InTapHandle(admit), grpc.MaxConcurrentStreams(uint32(streams)))
 	}
 	for _, handler := range c.ServerStats {
 		opts = append(opts, grpc.StatsHandler(applicationStats{handler}))
@@ -60,15 +93,20 @@ func (c Config) NewServer(main bool, extra ...grpc.ServerOption) *grpc.Server {
 // NewClient returns a client that connects on its first call. It calls lost,
 // before any call fails for that reason, when it cannot connect or the peer hangs up.
 func (c Config) NewClient(network, address string, lost func()) (*grpc.ClientConn, error) {
+	calls := &clientCalls{own: c.OwnCodec(), application: grpc.ForceCodecV2(c.Codec())}
 	opts := []grpc.DialOption{
-		grpc.WithTransportCredentials(newCredentials(c.clientTLS(), lost)),
+		grpc.WithTransportCredentials(c.credentials(c.clientTLS(), lost)),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
-			conn, err := Dial(ctx, network, address)
+			conn, err := c.Connect(ctx, network, address)
 			if err != nil {
 				lost()
+				return nil, err
 			}
-			return conn, err
+			return &backlogConn{Conn: conn, stall: &calls.stall}, nil
 		}),
+		grpc.WithUnaryInterceptor(calls.invoke),
+		grpc.WithStreamInterceptor(calls.newStream),
+		experimental.WithBufferPool(memory.Pool),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(c.MaxMessage), grpc.MaxCallSendMsgSize(c.MaxMessage)),
 		grpc.WithMaxHeaderListSize(MaxHeaderSize),
 		grpc.WithStaticStreamWindowSize(streamWindow),
@@ -81,4 +119,37 @@ func (c Config) NewClient(network, address string, lost func()) (*grpc.ClientCon
 		opts = append(opts, grpc.WithStatsHandler(applicationStats{handler}))
 	}
 	return grpc.NewClient("passthrough:///localhost", opts...)
+}
+
+// clientCalls gives each call of a client its codec, and holds the call back during a stall.
+type clientCalls struct {
+	stall            stall
+	own, application grpc.CallOption
+}
+
+func (c *clientCalls) invoke(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, next grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+	if err := c.stall.wait(ctx); err != nil {
+		return err
+	}
+	return next(ctx, method, req, reply, cc, c.withCodec(method, opts)...)
+}
+
+func (c *clientCalls) newStream(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, next grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+	if err := c.stall.wait(ctx); err != nil {
+		return nil, err
+	}
+	return next(ctx, desc, cc, method, c.withCodec(method, opts)...)
+}
+
+// withCodec puts the codec first, so that a codec among the caller's options wins.
+func (c *clientCalls) withCodec(method string, opts []grpc.CallOption) []grpc.CallOption {
+	for _, opt := range opts {
+		if subtype, ok := opt.(grpc.ContentSubtypeCallOption); ok && subtype.ContentSubtype != "proto" {
+			return opts // gRPC looks the subtype's codec up only if no codec is forced.
+		}
+	}
+	if wire.IsInternal(method) {
+		return append([]grpc.CallOption{c.own}, opts...)
+	}
+	return append([]grpc.CallOption{c.application}, opts...)
 }

@@ -33,17 +33,18 @@ func (c Config) clientTLS() *tls.Config {
 	return config
 }
 
-// localCredentials batches gRPC's writes and, for a client, watches the connection.
+// localCredentials batches gRPC's writes. It also watches a client's connection, and meters a server's.
 type localCredentials struct {
 	credentials.TransportCredentials
-	lost func()
+	config Config
+	lost   func()
 }
 
-func newCredentials(config *tls.Config, lost func()) credentials.TransportCredentials {
+func (c Config) credentials(config *tls.Config, lost func()) credentials.TransportCredentials {
 	if config == nil {
-		return localCredentials{insecure.NewCredentials(), lost}
+		return localCredentials{insecure.NewCredentials(), c, lost}
 	}
-	return localCredentials{credentials.NewTLS(config), lost}
+	return localCredentials{credentials.NewTLS(config), c, lost}
 }
 
 func (c localCredentials) ClientHandshake(ctx context.Context, authority string, raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
@@ -57,16 +58,25 @@ func (c localCredentials) ClientHandshake(ctx context.Context, authority string,
 }
 
 func (c localCredentials) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	if early, ok := raw.(*callbackConn); ok {
+		if err := early.awaitUse(); err != nil {
+			return nil, nil, err
+		}
+	}
 	below := &belowTLS{Conn: raw}
 	conn, info, err := c.TransportCredentials.ServerHandshake(below)
 	if err != nil {
 		return nil, nil, err
 	}
-	return &aboveTLS{Conn: conn, below: below}, info, nil
+	conn = &aboveTLS{Conn: conn, below: below}
+	if c.config.Budget != nil {
+		conn = newMeter(conn, c.config.Budget, c.config.Overrun)
+	}
+	return conn, info, nil
 }
 
 func (c localCredentials) Clone() credentials.TransportCredentials {
-	return localCredentials{c.TransportCredentials.Clone(), c.lost}
+	return localCredentials{c.TransportCredentials.Clone(), c.config, c.lost}
 }
 
 // watchedConn tells a broken connection from a handler that returned Unavailable.

@@ -4,10 +4,8 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"net"
 	"os"
-	"os/user"
 	"path/filepath"
 	"runtime"
 	"strconv"
@@ -18,50 +16,26 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/handshake"
 )
 
-// maxDirLength leaves room for a socket's name within the shortest limit on a
-// socket path, which is 103 bytes on macOS.
-const maxDirLength = 80
-
-// DirPrefix starts the name of every directory that [NewDir] makes.
-const DirPrefix = "goplugin"
-
-// NewDir makes a private directory for sockets, under the first of parent, the
-// temporary directory and /tmp that can hold one.
-func NewDir(parent string) (string, error) {
-	var errs []error
-	for _, base := range []string{parent, os.TempDir(), "/tmp"} {
-		if base == "" {
-			continue
-		}
-		base, err := filepath.Abs(base)
-		if err != nil {
-			errs = append(errs, err)
-			continue
-		}
-		dir := filepath.Join(base, DirPrefix+randomName())
-		// A bar or a newline would break the handshake line. Windows falls back to TCP.
-		if runtime.GOOS != "windows" && (len(dir) > maxDirLength || strings.ContainsAny(dir, "|\r\n")) {
-			errs = append(errs, fmt.Errorf("%s cannot be part of a socket path", base))
-			continue
-		}
-		if err := os.Mkdir(dir, 0o700); err != nil {
-			errs = append(errs, err)
-			continue
-		}
-		return dir, nil
-	}
-	return "", fmt.Errorf("no directory can hold a socket; set TMPDIR to a short, writable path: %w", errors.Join(errs...))
-}
+// The names of sockets and of their directories are random, in lower-case base 32.
+const (
+	nameLength   = 10
+	nameAlphabet = "abcdefghijklmnopqrstuvwxyz234567"
+)
 
 // Place says where to listen. The zero value is any port on loopback.
 type Place struct {
 	// Dir holds Unix sockets. Empty means TCP.
 	Dir string
-	// Group, a name or a number, may use Dir and its sockets.
+	// Group, a name or a number, may use the sockets. See [Share] for Dir itself.
 	Group string
+	// Owner, if it is set, is given the sockets.
+	Owner *Owner
 	// MinPort and MaxPort bound a TCP port, if they are set.
 	MinPort, MaxPort int
 }
+
+// Owner is a user other than this process's.
+type Owner struct{ UID int }
 
 // Listen opens a new local listener.
 func (p Place) Listen() (net.Listener, error) {
@@ -70,6 +44,10 @@ func (p Place) Listen() (net.Listener, error) {
 	}
 	path := filepath.Join(p.Dir, randomName())
 	listener, err := net.Listen("unix", path)
+	// A cleaner of temporary files may have removed the directory of a long-lived plugin.
+	if errors.Is(err, os.ErrNotExist) && IsOwnDir(p.Dir) && os.Mkdir(p.Dir, 0o700) == nil {
+		listener, err = net.Listen("unix", path)
+	}
 	if err != nil {
 		if runtime.GOOS == "windows" {
 			return p.listenTCP()
@@ -77,8 +55,13 @@ func (p Place) Listen() (net.Listener, error) {
 		return nil, err
 	}
 	if p.Group != "" {
-		if err := p.shareWithGroup(path); err != nil {
-			return nil, errors.Join(fmt.Errorf("give group %s the socket: %w", p.Group, err), listener.Close())
+		if err := Share(path, p.Group, 0o660); err != nil {
+			return nil, errors.Join(err, listener.Close())
+		}
+	}
+	if p.Owner != nil {
+		if err := os.Lchown(path, p.Owner.UID, -1); err != nil {
+			return nil, errors.Join(err, listener.Close())
 		}
 	}
 	return listener, nil
@@ -93,23 +76,6 @@ func (p Place) listenTCP() (net.Listener, error) {
 	}
 }
 
-func (p Place) shareWithGroup(socket string) error {
-	gid, err := strconv.Atoi(p.Group)
-	if err != nil {
-		group, err := user.LookupGroup(p.Group)
-		if err != nil {
-			return err
-		}
-		if gid, err = strconv.Atoi(group.Gid); err != nil {
-			return err
-		}
-	}
-	return errors.Join(
-		os.Chown(p.Dir, -1, gid), os.Chmod(p.Dir, 0o710),
-		os.Chown(socket, -1, gid), os.Chmod(socket, 0o660),
-	)
-}
-
 // Dial connects to an address, if it is local.
 func Dial(ctx context.Context, network, address string) (net.Conn, error) {
 	if err := handshake.CheckLocal(network, address); err != nil {
@@ -122,7 +88,7 @@ func Dial(ctx context.Context, network, address string) (net.Conn, error) {
 }
 
 func randomName() string {
-	return strings.ToLower(rand.Text()[:10])
+	return strings.ToLower(rand.Text()[:nameLength])
 }
 
 // Listening reports false only if it is certain that nothing listens at an address.

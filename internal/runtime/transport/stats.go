@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/grpc/stats"
 
+	"github.com/goplugin/goplugin/internal/runtime/codec"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
@@ -24,7 +25,15 @@ func (s applicationStats) TagRPC(ctx context.Context, info *stats.RPCTagInfo) co
 }
 
 func (s applicationStats) HandleRPC(ctx context.Context, event stats.RPCStats) {
-	if hidden, _ := ctx.Value(hiddenKey{}).(bool); !hidden {
-		s.Handler.HandleRPC(ctx, event)
+	if hidden, _ := ctx.Value(hiddenKey{}).(bool); hidden {
+		return
 	}
+	// A handler must see the application's message, and not the wrapper that the codec needs.
+	switch event := event.(type) {
+	case *stats.InPayload:
+		event.Payload = codec.Unwrap(event.Payload)
+	case *stats.OutPayload:
+		event.Payload = codec.Unwrap(event.Payload)
+	}
+	s.Handler.HandleRPC(ctx, event)
 }

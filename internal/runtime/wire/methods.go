@@ -13,6 +13,9 @@ const (
 	MethodRead  = "/" + ControlService + "/Read"  // HandleRequest to HandleResponse
 	MethodWrite = "/" + ControlService + "/Write" // HandleRequest to HandleResponse
 	MethodClose = "/" + ControlService + "/Close" // HandleRequest to HandleResponse
+	// MethodStopping is Empty to Empty, from a plugin that is about to stop unasked. The host
+	// sends no more calls, and replies when those that it has sent have ended.
+	MethodStopping = "/" + ControlService + "/Stopping"
 )
 
 // MethodLanes is a stream of LaneRef, answered by one LaneOffer. Lanes last as long as it does.
@@ -40,6 +43,14 @@ const HandleKey = "goplugin-handle"
 
 // NestedKey is the metadata key of a call that the host makes while serving one of the plugin's.
 const NestedKey = "goplugin-nested"
+
+// Metadata keys that follow a chain of nested calls through a plugin that takes no part in it otherwise.
+const (
+	// ChainKey marks a call that is made while serving a call from some other process.
+	ChainKey = "goplugin-chain"
+	// WithinKey repeats the value of ChainKey on each call back that the marked call makes.
+	WithinKey = "goplugin-within"
+)
 
 // IsInternal reports whether a method belongs to the protocol and not to the application.
 func IsInternal(method string) bool {

@@ -43,9 +43,13 @@ type Hello struct {
 	// This side's limit on one message, in bytes.
 	MaxMessageSize uint64 `protobuf:"varint,9,opt,name=max_message_size,json=maxMessageSize,proto3" json:"max_message_size,omitempty"`
 	// From the host: the nanoseconds between its Shutdown and its kill.
-	ExitWait      int64 `protobuf:"varint,10,opt,name=exit_wait,json=exitWait,proto3" json:"exit_wait,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	ExitWait int64 `protobuf:"varint,10,opt,name=exit_wait,json=exitWait,proto3" json:"exit_wait,omitempty"`
+	// This side answers the metadata goplugin-chain with goplugin-within.
+	FollowsChains bool `protobuf:"varint,11,opt,name=follows_chains,json=followsChains,proto3" json:"follows_chains,omitempty"`
+	// From the host: a connection to its Unix socket may lie unused for any length of time.
+	KeepsIdleConnections bool `protobuf:"varint,12,opt,name=keeps_idle_connections,json=keepsIdleConnections,proto3" json:"keeps_idle_connections,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
 }
 
 func (x *Hello) Reset() {
@@ -146,6 +150,20 @@ func (x *Hello) GetExitWait() int64 {
 		return x.ExitWait
 	}
 	return 0
+}
+
+func (x *Hello) GetFollowsChains() bool {
+	if x != nil {
+		return x.FollowsChains
+	}
+	return false
+}
+
+func (x *Hello) GetKeepsIdleConnections() bool {
+	if x != nil {
+		return x.KeepsIdleConnections
+	}
+	return false
 }
 
 // Service is a service with the methods that its server was built with.
@@ -961,7 +979,7 @@ var File_goplugin_wire_v1_wire_proto protoreflect.FileDescriptor
 
 const file_goplugin_wire_v1_wire_proto_rawDesc = "" +
 	"\n" +
-	"\x1bgoplugin/wire/v1/wire.proto\x12\x10goplugin.wire.v1\"\xed\x02\n" +
+	"\x1bgoplugin/wire/v1/wire.proto\x12\x10goplugin.wire.v1\"\xca\x03\n" +
 	"\x05Hello\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x125\n" +
@@ -974,7 +992,9 @@ const file_goplugin_wire_v1_wire_proto_rawDesc = "" +
 	"needsStart\x12(\n" +
 	"\x10max_message_size\x18\t \x01(\x04R\x0emaxMessageSize\x12\x1b\n" +
 	"\texit_wait\x18\n" +
-	" \x01(\x03R\bexitWait\"7\n" +
+	" \x01(\x03R\bexitWait\x12%\n" +
+	"\x0efollows_chains\x18\v \x01(\bR\rfollowsChains\x124\n" +
+	"\x16keeps_idle_connections\x18\f \x01(\bR\x14keepsIdleConnections\"7\n" +
 	"\aService\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\amethods\x18\x02 \x03(\tR\amethods\"=\n" +

@@ -1,0 +1,194 @@
+// Package codec encodes the messages of every carrier.
+//
+// An application's messages go through the codec that the program has registered
+// with gRPC, such as vtprotobuf's. The runtime's own messages never do, since such a codec may refuse them.
+package codec
+
+import (
+	"fmt"
+	"reflect"
+
+	"google.golang.org/grpc/encoding"
+	grpcproto "google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/protoadapt"
+
+	"github.com/goplugin/goplugin/internal/runtime/memory"
+)
+
+const (
+	// prefixSize is the header that gRPC puts before each message.
+	prefixSize = 5
+	// maxExpansion is more than any real message grows by when it is decoded. It spares small replies the estimate.
+	maxExpansion = 4096
+)
+
+// Codec is an [encoding.CodecV2]. The zero value is plain protobuf with no limit.
+type Codec struct {
+	// Format is nil for plain protobuf.
+	Format encoding.CodecV2
+	// Budget refuses a reply that would not fit in it even alone.
+	Budget *memory.Budget
+}
+
+// Message is what a server passes to gRPC in place of a request or a reply. A gRPC
+// server has one codec for all of its calls, so what differs between calls travels with the message.
+type Message struct {
+	Value any
+	// Format is nil for plain protobuf.
+	Format  encoding.CodecV2
+	Account *memory.Account
+}
+
+// Unwrap returns the value of a [*Message], and anything else as it is.
+func Unwrap(v any) any {
+	if message, ok := v.(*Message); ok {
+		return message.Value
+	}
+	return v
+}
+
+// Registered returns the codec that gRPC would use for a content subtype. It
+// returns nil for gRPC's own protobuf codec, which this package replaces in order to use its own buffers.
+func Registered(subtype string) encoding.CodecV2 {
+	if subtype == "" {
+		subtype = grpcproto.Name
+	}
+	if old := encoding.GetCodec(subtype); old != nil {
+		return bridge{old}
+	}
+	codec := encoding.GetCodecV2(subtype)
+	if codec == nil && subtype != grpcproto.Name {
+		return Registered(grpcproto.Name)
+	}
+	if t := reflect.TypeOf(codec); t != nil && t.Kind() == reflect.Pointer && t.Elem().PkgPath() == "google.golang.org/grpc/encoding/proto" {
+		return nil
+	}
+	return codec
+}
+
+// Name is empty, so that gRPC sends its plain content type.
+func (Codec) Name() string { return "" }
+
+// Marshal implements [encoding.CodecV2].
+func (c Codec) Marshal(v any) (mem.BufferSlice, error) {
+	message, ok := v.(*Message)
+	if !ok {
+		return marshal(v, c.Format, nil)
+	}
+	if message.Value == nil {
+		return nil, nil // gRPC sends an empty message for a nil reply.
+	}
+	return marshal(message.Value, message.Format, message.Account.Budget())
+}
+
+// marshal counts the result against the budget until gRPC has sent it, since the other side decides when that is.
+func marshal(v any, format encoding.CodecV2, budget *memory.Budget) (mem.BufferSlice, error) {
+	if format != nil {
+		data, err := format.Marshal(v)
+		if err != nil || budget == nil || mem.IsBelowBufferPoolingThreshold(data.Len()) {
+			return data, err
+		}
+		defer data.Free()
+		return fill(data.Len(), budget, func(buffer []byte) ([]byte, error) { return buffer[:data.CopyTo(buffer)], nil })
+	}
+	message := asProto(v)
+	if message == nil {
+		return nil, fmt.Errorf("proto: failed to marshal, message is %T, want proto.Message", v)
+	}
+	return fill(proto.Size(message), budget, func(buffer []byte) ([]byte, error) {
+		return proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(buffer[:0], message)
+	})
+}
+
+// fill passes write a buffer of the given size, and returns what write makes of that buffer.
+func fill(size int, budget *memory.Budget, write func([]byte) ([]byte, error)) (mem.BufferSlice, error) {
+	if mem.IsBelowBufferPoolingThreshold(size) {
+		data, err := write(make([]byte, size))
+		return mem.BufferSlice{mem.SliceBuffer(data)}, err
+	}
+	pool := budget.Lend(size)
+	if pool == nil {
+		return nil, budget.Exceeded("an unread reply of " + memory.Format(int64(size)))
+	}
+	buffer := pool.Get(size)
+	data, err := write(*buffer)
+	if err != nil {
+		pool.Put(buffer)
+		return nil, err
+	}
+	*buffer = data
+	return mem.BufferSlice{mem.NewBuffer(buffer, pool)}, nil
+}
+
+// Unmarshal implements [encoding.CodecV2].
+func (c Codec) Unmarshal(data mem.BufferSlice, v any) error {
+	format, account := c.Format, (*memory.Account)(nil)
+	if message, ok := v.(*Message); ok {
+		v, format, account = message.Value, message.Format, message.Account
+	}
+	// A registered codec's messages, such as gogo's, may be ones that protobuf cannot describe.
+	message, _ := v.(proto.Message)
+	if format == nil {
+		if message = asProto(v); message == nil {
+			return fmt.Errorf("failed to unmarshal, message is %T, want proto.Message", v)
+		}
+	}
+	whole := data.MaterializeToBuffer(memory.Pool)
+	defer whole.Free()
+	if err := c.check(whole.ReadOnlyData(), message, account); err != nil {
+		return err
+	}
+	if format != nil {
+		return format.Unmarshal(mem.BufferSlice{whole}, v)
+	}
+	return proto.Unmarshal(whole.ReadOnlyData(), message)
+}
+
+// check refuses data that would decode to more than there is room for. The message is nil if its type is unknown.
+func (c Codec) check(data []byte, message proto.Message, account *memory.Account) error {
+	encoded := int64(len(data))
+	if account == nil && (c.Budget == nil || encoded*maxExpansion <= c.Budget.Limit()) {
+		return nil
+	}
+	decoded := encoded
+	if message != nil {
+		decoded = memory.DecodedSize(data, message.ProtoReflect().Descriptor())
+	}
+	budget := c.Budget
+	if account == nil && decoded <= budget.Limit() {
+		return nil
+	} else if account != nil {
+		if account.Decoding(encoded+prefixSize, decoded) {
+			return nil
+		}
+		budget = account.Budget()
+	}
+	return budget.Exceeded(fmt.Sprintf("a message of %s that decodes to about %s", memory.Format(encoded), memory.Format(decoded)))
+}
+
+func asProto(v any) proto.Message {
+	switch v := v.(type) {
+	case proto.Message:
+		return v
+	case protoadapt.MessageV1:
+		return protoadapt.MessageV2Of(v)
+	}
+	return nil
+}
+
+// bridge adapts a codec that was registered with [encoding.RegisterCodec].
+type bridge struct{ old encoding.Codec }
+
+func (b bridge) Name() string { return b.old.Name() }
+
+func (b bridge) Marshal(v any) (mem.BufferSlice, error) {
+	data, err := b.old.Marshal(v)
+	return mem.BufferSlice{mem.SliceBuffer(data)}, err
+}
+
+// Unmarshal passes a copy, since such a codec may keep the bytes.
+func (b bridge) Unmarshal(data mem.BufferSlice, v any) error {
+	return b.old.Unmarshal(data.Materialize(), v)
+}

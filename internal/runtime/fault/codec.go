@@ -1,0 +1,147 @@
+package fault
+
+import (
+	"errors"
+	"io"
+	"reflect"
+	"slices"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/anypb"
+
+	"github.com/goplugin/goplugin/internal/runtime/memory"
+	"github.com/goplugin/goplugin/internal/runtime/wire"
+)
+
+// builtinSentinels need no registration. Their names are part of the wire format.
+var builtinSentinels = map[string]error{
+	"goplugin.invalid_handle": ErrInvalidHandle,
+	"io.unexpected_eof":       io.ErrUnexpectedEOF,
+	"io.closed_pipe":          io.ErrClosedPipe,
+	"io.short_write":          io.ErrShortWrite,
+}
+
+const sizeRemedy = "; raise the limit with goplugin.WithMaxMessageSize, or stream the data"
+
+// Codec turns a handler's error into a gRPC status, and that status back into an error.
+type Codec struct {
+	Public    Public
+	Sentinels map[string]error
+}
+
+// encodedError is an error on its way out. It keeps the original, so that an outer layer can encode it again.
+type encodedError struct {
+	status   *status.Status
+	original error
+}
+
+func (e *encodedError) Error() string              { return e.original.Error() }
+func (e *encodedError) GRPCStatus() *status.Status { return e.status }
+func (e *encodedError) Unwrap() error              { return e.original }
+
+// Encode turns a handler's error into a status that says all that the caller may ask of it.
+func (c Codec) Encode(err error) error {
+	if err == nil {
+		return nil
+	}
+	if again, ok := err.(*encodedError); ok { //nolint:errorlint // A wrapper has text of its own, which must be kept.
+		err = again.original
+	}
+	message := statusOf(err).Proto()
+	message.Message = Clip(message.GetMessage(), maxErrorText)
+	detail := &wire.ErrorDetail{Sentinels: c.match(err)}
+	if failure, ok := errors.AsType[*Status](err); ok {
+		detail.Panic, detail.Refused = failure.detail.GetPanic(), failure.detail.GetRefused()
+	}
+	if len(detail.GetSentinels()) > 0 || detail.GetPanic() != nil || detail.GetRefused() {
+		if packed, err := anypb.New(detail); err == nil {
+			message.Details = append(message.Details, packed)
+		}
+	}
+	return &encodedError{status: status.FromProto(message), original: err}
+}
+
+func statusOf(err error) *status.Status {
+	if st, ok := status.FromError(err); ok && st.Code() != codes.OK {
+		return st
+	}
+	for _, code := range []codes.Code{codes.DeadlineExceeded, codes.Canceled, codes.Unimplemented} {
+		if errors.Is(err, codeError(code)) {
+			return status.New(code, err.Error())
+		}
+	}
+	return status.New(codes.Unknown, err.Error())
+}
+
+// Conclude is deferred by a handler. It recovers a panic, and encodes the handler's error.
+func (c Codec) Conclude(err *error) {
+	if value := recover(); value != nil {
+		*err = Panicked(value)
+	}
+	defer func() {
+		if value := recover(); value != nil { // The error's own methods can panic too, as on a nil pointer.
+			*err = c.Encode(Panicked(value))
+		}
+	}()
+	*err = c.Encode(*err)
+}
+
+// Decode is the inverse of Encode. It leaves alone any error that did not come straight from gRPC.
+func (c Codec) Decode(err error, from Side, method string) error {
+	carrier, ok := err.(interface{ GRPCStatus() *status.Status }) // An error that wraps a status is the caller's own.
+	if !ok {
+		return err
+	}
+	if _, decoded := err.(*Status); decoded || c.Public.Made(err) || carrier.GRPCStatus().Code() == codes.OK { //nolint:errorlint // As above.
+		return err
+	}
+	message, detail := carrier.GRPCStatus().Proto(), new(wire.ErrorDetail)
+	message.Details = slices.DeleteFunc(message.Details, func(packed *anypb.Any) bool {
+		return packed.MessageIs(detail) && packed.UnmarshalTo(detail) == nil
+	})
+	if p := detail.GetPanic(); p != nil {
+		return c.Public.Panic(Panic{Plugin: from.Plugin, Method: method, Value: p.GetValue(), Stack: p.GetStack()})
+	}
+	if from != (Side{}) && codes.Code(message.GetCode()) == codes.ResourceExhausted &&
+		strings.Contains(message.GetMessage(), "larger than max") && !strings.HasSuffix(message.GetMessage(), sizeRemedy) {
+		message.Message += sizeRemedy
+	}
+	if codes.Code(message.GetCode()) == codes.Internal && memory.IsExceeded(message.GetMessage()) {
+		message.Code = int32(codes.ResourceExhausted) // gRPC calls every error of a codec Internal.
+	}
+	decoded := &Status{prefix: from.prefix(method), status: status.FromProto(message), refused: detail.GetRefused()}
+	decoded.causes = c.resolve(detail.GetSentinels())
+	if reflect.TypeOf(err) != reflect.TypeOf(decoded.status.Err()) {
+		decoded.causes = append(decoded.causes, err) // An interceptor returned a type of its own, which errors.As must still find.
+	}
+	return decoded
+}
+
+// match returns the names of the sentinels that err is.
+func (c Codec) match(err error) []string {
+	var names []string
+	for _, set := range []map[string]error{builtinSentinels, c.Sentinels} {
+		for name, sentinel := range set {
+			if errors.Is(err, sentinel) {
+				names = append(names, name)
+			}
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// resolve returns the sentinels that have these names. io.EOF is never among them, since it would read as a clean end.
+func (c Codec) resolve(names []string) []error {
+	var matched []error
+	for _, set := range []map[string]error{builtinSentinels, c.Sentinels} {
+		for name, sentinel := range set {
+			if sentinel != nil && slices.Contains(names, name) && !errors.Is(sentinel, io.EOF) {
+				matched = append(matched, sentinel)
+			}
+		}
+	}
+	return matched
+}

@@ -1,0 +1,114 @@
+package transport
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/user"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// maxDirLength leaves room for a socket's name within the shortest limit on a
+// socket path, which is 103 bytes on macOS.
+const maxDirLength = 80
+
+// DirPrefix starts the name of every directory that [NewDir] makes.
+const DirPrefix = "goplugin"
+
+// NewDir makes a private directory for sockets, under the first of parent, the
+// temporary directory and /tmp that can hold one.
+func NewDir(parent string) (string, error) {
+	var errs []error
+	for _, base := range []string{parent, os.TempDir(), "/tmp"} {
+		if base == "" {
+			continue
+		}
+		base, err := filepath.Abs(base)
+		if err != nil {
+			errs = append(errs, err)
+			continue
+		}
+		dir := filepath.Join(base, DirPrefix+randomName())
+		// A bar or a newline would break the handshake line. Windows falls back to TCP.
+		if runtime.GOOS != "windows" && (len(dir) > maxDirLength || strings.ContainsAny(dir, "|\r\n")) {
+			errs = append(errs, fmt.Errorf("%s cannot be part of a socket path", base))
+			continue
+		}
+		if err := os.Mkdir(dir, 0o700); err != nil {
+			errs = append(errs, err)
+			continue
+		}
+		return dir, nil
+	}
+	return "", fmt.Errorf("no directory can hold a socket; set TMPDIR to a short, writable path: %w", errors.Join(errs...))
+}
+
+// NewReachableDir is [NewDir] for a plugin that may run as another user. It passes
+// over a temporary directory that only its owner can enter, as many systems give each user.
+func NewReachableDir() (string, error) {
+	dir, err := filepath.EvalSymlinks(os.TempDir())
+	for ; err == nil && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if info, err := os.Stat(dir); err == nil && info.Mode().Perm()&0o001 == 0 {
+			return NewDir("/tmp")
+		}
+	}
+	return NewDir("")
+}
+
+// IsOwnDir reports whether a path has the form of one from [NewDir].
+func IsOwnDir(dir string) bool {
+	random, ok := strings.CutPrefix(filepath.Base(dir), DirPrefix)
+	return ok && filepath.IsAbs(dir) && len(random) == nameLength && strings.Trim(random, nameAlphabet) == ""
+}
+
+// RemoveSockets removes a directory whose name came from outside, as in stored attach
+// details. It removes only sockets and named pipes, and leaves a directory that holds anything else.
+func RemoveSockets(dir string) error {
+	if info, err := os.Lstat(dir); err != nil || !info.IsDir() || !IsOwnDir(dir) {
+		return nil //nolint:nilerr // There is nothing of ours to remove.
+	}
+	entries, err := os.ReadDir(dir)
+	if err != nil || slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Type()&(fs.ModeSocket|fs.ModeNamedPipe) == 0 }) {
+		return err
+	}
+	for _, entry := range entries {
+		_ = os.Remove(filepath.Join(dir, entry.Name())) // A failure shows when the directory is removed.
+	}
+	if err := os.Remove(dir); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// Share gives a socket or its directory to a group, a name or a number, with the given mode.
+func Share(path, group string, mode fs.FileMode) error {
+	gid, err := lookUpGroup(group)
+	if err == nil {
+		err = os.Chown(path, -1, gid)
+	}
+	if err == nil {
+		err = os.Chmod(path, mode)
+	}
+	if errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("give the socket to group %s, of which this user must be a member: %w", group, err)
+	} else if err != nil {
+		return fmt.Errorf("give the socket to group %s: %w", group, err)
+	}
+	return nil
+}
+
+func lookUpGroup(name string) (int, error) {
+	if gid, err := strconv.Atoi(name); err == nil && gid >= 0 {
+		return gid, nil
+	}
+	group, err := user.LookupGroup(name)
+	if err != nil {
+		return 0, err
+	}
+	return strconv.Atoi(group.Gid)
+}
