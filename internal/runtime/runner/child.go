@@ -1,0 +1,244 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/goplugin/goplugin/internal/runtime/attach"
+	"github.com/goplugin/goplugin/internal/runtime/dialect"
+	"github.com/goplugin/goplugin/internal/runtime/fault"
+	"github.com/goplugin/goplugin/internal/runtime/handshake"
+	"github.com/goplugin/goplugin/internal/runtime/mtls"
+	"github.com/goplugin/goplugin/internal/runtime/process"
+	"github.com/goplugin/goplugin/internal/runtime/wait"
+)
+
+const (
+	// exitLag is how long after a failed first call an exit still explains that failure.
+	exitLag = 250 * time.Millisecond
+	// killWait bounds the wait for a killed process, which the kernel can hold in a dead file system.
+	killWait = 10 * time.Second
+)
+
+// child is something that this host has started, with the methods of [process.Process].
+type child interface {
+	PID() int
+	Done() <-chan struct{}
+	Exit() process.Exit
+	Kill()
+	Interrupt()
+	Abandon()
+}
+
+// launched is the [Process] of every runner that starts a child and reads its handshake.
+type launched struct {
+	sockets
+	request Request
+	start   func(process.Config) (child, error)
+
+	// child is nil if start failed.
+	child    child
+	details  attach.Details
+	detached bool
+}
+
+func prepareChild(r Request, start func(process.Config) (child, error)) (Process, *fault.Launch) {
+	p := &launched{request: r, start: start}
+	if r.dialect().Traits().PrivateSockets && !r.Plaintext {
+		identity, err := mtls.NewIdentity()
+		if err != nil {
+			return nil, fault.Failed(fault.PhaseExec, err)
+		}
+		p.secure(identity)
+	}
+	if err := p.makeDir(r); err != nil {
+		return nil, fault.Failed(fault.PhaseExec, err)
+	}
+	return p, nil
+}
+
+func (p *launched) Start(ctx context.Context, hostAddress string) (Found, *fault.Launch) {
+	stdout := newHandshakeReader(p.request.dialect(), p.request.Output.Stdout())
+	config, err := p.config(hostAddress)
+	if err == nil && ctx.Err() == nil {
+		config.Stdout, config.Stderr, config.Cancel = stdout, p.request.Output.Stderr(), ctx.Done()
+		p.child, err = p.start(config)
+	}
+	switch {
+	case p.child == nil && ctx.Err() != nil:
+		return Found{}, fault.Failed(fault.PhaseExec, Interrupted(ctx, "it was not started"))
+	case err != nil:
+		return Found{}, fault.Failed(fault.PhaseExec, err)
+	}
+	found, failure := p.awaitHandshake(ctx, stdout)
+	if failure != nil {
+		failure.Output = stdout.banner.String()
+	}
+	return found, failure
+}
+
+func (p *launched) config(hostAddress string) (process.Config, error) {
+	r, command := p.request, p.request.Command
+	offer := dialect.Offer{Protocol: r.Offered[0], Versions: r.Offered.Versions(), SocketDir: p.place.Dir, Certificate: p.identity.Certificate}
+	if r.dialect().Traits().HostListens {
+		offer.HostAddress = hostAddress
+	}
+	// Root can reach the plugin's socket as it is. Not asking for the group then spares the
+	// plugins that would try to give it the host's directory too, and fail.
+	if os.Geteuid() != 0 {
+		offer.SocketGroup = r.SocketGroup
+	}
+	args, env := r.dialect().Offer(offer)
+	digest, err := command.sha256()
+	return process.Config{
+		Path: command.Path, Args: slices.Concat(command.Args, args), WorkDir: command.Dir,
+		// The protocol's variables go last, where nothing overrides them.
+		Env:    slices.Concat(process.Environ(command.InheritEnv), command.Env, env, dialect.Extend(offer, r.MaxMessage)),
+		SHA256: digest, InPlace: command.InPlace, Outlive: r.Outlive, StateDir: p.place.Dir,
+		Customize: command.customize(), RunAs: p.giveTo,
+		Warn: func(message string, args ...any) { r.Output.Log(slog.LevelWarn, message, args...) },
+	}, err
+}
+
+func (p *launched) awaitHandshake(ctx context.Context, stdout *handshakeReader) (Found, *fault.Launch) {
+	select {
+	case <-stdout.done:
+	case <-p.child.Done():
+		if !wait.Closed(stdout.done) { // Otherwise the handshake says more than the exit does.
+			return Found{}, p.exitedEarly(fault.PhaseHandshake, "without a handshake")
+		}
+	case <-ctx.Done():
+		return Found{}, fault.Failed(fault.PhaseHandshake, Interrupted(ctx, "it stayed silent, with no handshake; check that it is a plugin"))
+	}
+	line := stdout.line
+	if stdout.err != nil {
+		return Found{}, fault.Failed(fault.PhaseHandshake, stdout.err)
+	}
+	protocol, err := p.accept(line)
+	if err != nil {
+		return Found{}, fault.Failed(fault.PhaseHandshake, err)
+	}
+	p.trust(line.Certificate)
+	p.details = attach.Details{
+		Name: NameOf(p.request.Command.Path), PID: p.child.PID(), Network: line.Network, Address: line.Address,
+		Protocols: []handshake.Protocol{protocol.Describe()}, Launched: true, Dir: p.place.Dir,
+	}
+	return Found{PID: p.child.PID(), Protocol: protocol, Network: line.Network, Address: line.Address, Command: p.request.Command}, nil
+}
+
+// accept checks a handshake against what the host offered, and returns the protocol that the plugin chose.
+func (p *launched) accept(line handshake.Line) (dialect.Protocol, error) {
+	protocol := p.request.Offered[0]
+	if p.request.dialect().Traits().Negotiates {
+		if !p.request.Offered.Has(line.Version) {
+			if len(line.Served) == 0 {
+				line.Served = []int{line.Version}
+			}
+			return protocol, p.request.versionError(line.Served)
+		}
+		protocol = p.request.Offered.At(line.Version)
+	}
+	switch secure := p.tls != nil; {
+	case secure && line.Certificate == nil:
+		return protocol, errors.New("it sent no certificate, so it would serve plaintext; make it honour " + handshake.EnvClientCert +
+			", or allow that with goplugin.WithInsecurePlaintext")
+	case !secure && line.Certificate != nil:
+		return protocol, errors.New("it sent a certificate although the host asked for plaintext; remove goplugin.WithInsecurePlaintext")
+	}
+	return protocol, nil
+}
+
+// exitedEarly reports a child that has ended by itself during the launch.
+func (p *launched) exitedEarly(phase, when string) *fault.Launch {
+	exit, output := p.child.Exit(), p.request.Output.LastWords()
+	err := fmt.Errorf("it exited %s (%s)", when, fault.DescribeExit(exit.Code, exit.Signal))
+	switch {
+	case handshake.IsWrongHost(output):
+		err = fmt.Errorf("it was built for another host: it refused the cookie of %s", p.request.Offered[0].FamilyName())
+	case phase == fault.PhaseHandshake && output == "":
+		err = fmt.Errorf("%w; check that it is a plugin, whose main calls a Serve function", err)
+	}
+	return &fault.Launch{Phase: phase, ExitCode: exit.Code, Signal: exit.Signal, Err: err}
+}
+
+func (p *launched) Unreachable(err error) *fault.Launch {
+	if wait.For(p.child.Done(), exitLag) {
+		return p.exitedEarly(fault.PhaseConnect, "after its handshake")
+	}
+	return fault.Failed(fault.PhaseConnect,
+		fmt.Errorf("the first call to %s failed; the plugin must serve gRPC there, with the certificate that it announced: %w", p.details.Address, err))
+}
+
+func (*launched) Connected(context.Context, Connection) error { return nil }
+
+func (p *launched) Details() (attach.Details, error) {
+	if !p.request.Outlive {
+		return attach.Details{}, fmt.Errorf("%s ends with its host; launch it with goplugin.WithOutliveHost", p.request.side())
+	}
+	return p.withKeys(p.details)
+}
+
+func (p *launched) Exited() <-chan struct{} { return p.child.Done() }
+
+func (p *launched) Disconnected() string {
+	if wait.For(p.child.Done(), p.request.ExitWait) {
+		return ""
+	}
+	return "it dropped its connection but kept running, so the host killed it"
+}
+
+func (p *launched) Interrupt() { p.child.Interrupt() }
+
+func (p *launched) Kill() process.Exit {
+	if p.child == nil {
+		return unknownExit
+	}
+	if p.child.Kill(); !wait.For(p.child.Done(), killWait) {
+		return unknownExit
+	}
+	return p.child.Exit()
+}
+
+func (p *launched) Stop(intent Intent, conn Connection) error {
+	if p.detached = intent == Detach && p.request.Outlive; p.detached {
+		p.child.Abandon()
+		return nil
+	}
+	asked, gone := p.request.askToExit(conn, p.child.Done())
+	exit := p.Kill()
+	switch {
+	case !asked:
+		return nil // The plugin has no Shutdown method, so killing it is the normal way to stop it, and not an error.
+	case !gone:
+		return fmt.Errorf("%s did not exit within %v, so the host killed it; see goplugin.WithGracePeriod", p.request.side(), p.request.ExitWait)
+	case exit.Code != 0 && exit.Signal != os.Interrupt:
+		return fmt.Errorf("%s did not exit cleanly: %s%s", p.request.side(),
+			fault.DescribeExit(exit.Code, exit.Signal), fault.Quote(p.request.Output.LastWords()))
+	}
+	return nil
+}
+
+// askToExit reports whether the plugin could be asked to exit, and whether done was then closed in time.
+func (r Request) askToExit(conn Connection, done <-chan struct{}) (asked, gone bool) {
+	ctx, cancel := wait.WithTimeout(context.Background(), r.ExitWait, nil)
+	defer cancel()
+	if !r.dialect().AskToExit(ctx, conn.Plugin) {
+		return false, false
+	}
+	select {
+	case <-done:
+	case <-ctx.Done():
+	}
+	return true, wait.Closed(done)
+}
+
+func (p *launched) Release() {
+	if !p.detached {
+		p.removeDir(p.request.Output)
+	}
+}

@@ -1,0 +1,69 @@
+package runner
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"strings"
+)
+
+// Command is what to run. A reload may change it.
+type Command struct {
+	Path       string
+	Args, Env  []string
+	Dir        string
+	InheritEnv bool
+	// Digest is nil unless the file is pinned.
+	Digest  *string
+	InPlace bool
+	// Customize has the last word, in order.
+	Customize []func(*exec.Cmd) error
+}
+
+// NameOf returns the name of the plugin at a path.
+func NameOf(path string) string { return strings.TrimSuffix(filepath.Base(path), ".exe") }
+
+// Validate reports a bad value in one of the command's options.
+func (c Command) Validate() error {
+	for _, entry := range c.Env {
+		if strings.Index(entry, "=") < 1 {
+			return errors.New("WithEnv: an entry is not of the form KEY=value") // The entry may be a secret, so it is not shown.
+		}
+	}
+	for _, customize := range c.Customize {
+		if customize == nil {
+			return errors.New("WithCommand(nil): want a function")
+		}
+	}
+	_, err := c.sha256()
+	return err
+}
+
+func (c Command) sha256() ([]byte, error) {
+	if c.Digest == nil {
+		return nil, nil
+	}
+	sum, err := hex.DecodeString(strings.TrimSpace(*c.Digest))
+	if err != nil || len(sum) != sha256.Size {
+		return nil, fmt.Errorf("WithSHA256(%q): want 64 hexadecimal digits, as sha256sum prints them", *c.Digest)
+	}
+	return sum, nil
+}
+
+// customize returns the functions in Customize as one, or nil if there are none.
+func (c Command) customize() func(*exec.Cmd) error {
+	if len(c.Customize) == 0 {
+		return nil
+	}
+	return func(cmd *exec.Cmd) error {
+		for _, customize := range c.Customize {
+			if err := customize(cmd); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
