@@ -1,0 +1,165 @@
+// Package supervisor runs one plugin's life as a state machine: which process
+// takes calls, and what happens when that process crashes, is replaced or is closed.
+//
+// One goroutine owns the state, and never blocks on anything but its next input. The
+// package knows no gRPC and no protocol, so its tests run on a fake clock.
+package supervisor
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+)
+
+// Process is a running process of a plugin. Each method must return in bounded time.
+type Process interface {
+	comparable
+	// Admit counts a call in, unless the process is draining or cannot be reached.
+	Admit() bool
+	// Drain stops admitting calls, and returns a channel that is closed when no call is left.
+	Drain() <-chan struct{}
+	// Leaving is closed when the process says that it is stopping, although the host has not asked it to.
+	Leaving() <-chan struct{}
+	// Ended is closed when the process is gone, or has been let go of.
+	Ended() <-chan struct{}
+	// Crash is valid after Ended. It is nil if the process ended because of Stop.
+	Crash() error
+	// Expel bounds the exit of a process that is leaving, and does not wait. The exit counts as a crash.
+	Expel()
+	// Stop ends the host's use of the process, and returns after Ended.
+	Stop() error
+}
+
+// StartFunc starts a process to take the place of previous. It must return soon after ctx ends.
+type StartFunc[P Process] func(ctx context.Context, previous P) (P, error)
+
+// Config says how to supervise a plugin.
+type Config[P Process] struct {
+	// Grace is how long the calls in flight may delay the end of their process.
+	Grace time.Duration
+	// Policy is nil if a crash is final.
+	Policy  *Policy
+	Restart StartFunc[P]
+	// GaveUp words the final error of a plugin that has spent its budget of restarts.
+	GaveUp func(last P, failure error) error
+	// Observe is called on the supervisor's goroutine, and must not block.
+	Observe func(Event[P])
+}
+
+// EventKind is a step in a plugin's life.
+type EventKind int
+
+// The kinds of [Event].
+const (
+	// EventStarted means that a process has become the one that takes calls.
+	EventStarted EventKind = iota + 1
+	// EventCrashed means that the process that took calls has ended unasked.
+	EventCrashed
+	// EventRetired means that a replaced process has ended. Err is set if it crashed or did not stop cleanly.
+	EventRetired
+	// EventRestarting means that a restart follows after the event's Delay.
+	EventRestarting
+	// EventRestartFailed means that a restart gave no process.
+	EventRestartFailed
+	// EventClosed is the last event.
+	EventClosed
+)
+
+// Event reports a step in a plugin's life.
+type Event[P Process] struct {
+	Kind EventKind
+	// Process is the process that the event is about, or else the latest one.
+	Process P
+	Err     error
+	Delay   time.Duration
+}
+
+// Supervisor is the way to a plugin's state machine. It is safe for concurrent use.
+type Supervisor[P Process] struct {
+	status  atomic.Pointer[Status[P]]
+	reloads chan reload[P]
+	closes  chan error
+	closing chan struct{}
+	done    chan struct{}
+	// closeErr is written before done is closed.
+	closeErr error
+}
+
+type reload[P Process] struct {
+	ctx    context.Context
+	start  StartFunc[P]
+	result chan<- reloadResult[P]
+}
+
+type reloadResult[P Process] struct {
+	replaced P
+	err      error
+}
+
+// New supervises a plugin whose first process has started.
+func New[P Process](config Config[P], first P) *Supervisor[P] {
+	s := &Supervisor[P]{
+		reloads: make(chan reload[P]), closes: make(chan error),
+		closing: make(chan struct{}), done: make(chan struct{}),
+	}
+	m := newMachine(s, config)
+	m.install(first)
+	go m.run()
+	return s
+}
+
+// Status returns the present status.
+func (s *Supervisor[P]) Status() *Status[P] { return s.status.Load() }
+
+// Closing is closed when the plugin takes no more calls, for good.
+func (s *Supervisor[P]) Closing() <-chan struct{} { return s.closing }
+
+// Done is closed in the state [Closed].
+func (s *Supervisor[P]) Done() <-chan struct{} { return s.done }
+
+// Enter returns a process that has admitted a call, and waits for one if need be.
+// It fails with ctx's own error, or with the reason why the plugin has stopped.
+func (s *Supervisor[P]) Enter(ctx context.Context) (P, error) {
+	var none P
+	for {
+		status := s.Status()
+		if status.Err != nil {
+			return none, status.Err
+		}
+		if status.State == Ready && status.Process.Admit() {
+			return status.Process, nil
+		}
+		select {
+		case <-status.Changed:
+		case <-ctx.Done():
+			return none, ctx.Err()
+		}
+	}
+}
+
+// Reload starts a process with start, and then makes it the one that takes calls.
+// It returns the process that was replaced, which stops when its last call has ended.
+// Reloads take turns, and one that ctx ends before its turn fails with ctx's own error.
+func (s *Supervisor[P]) Reload(ctx context.Context, start StartFunc[P]) (replaced P, err error) {
+	result := make(chan reloadResult[P], 1)
+	select {
+	case s.reloads <- reload[P]{ctx, start, result}:
+		r := <-result
+		return r.replaced, r.err
+	case <-s.closing:
+		return replaced, s.Status().Err
+	case <-ctx.Done():
+		return replaced, ctx.Err()
+	}
+}
+
+// Close stops the plugin with cause as the error of later calls, and waits until no
+// process is left. Only the first call has an effect.
+func (s *Supervisor[P]) Close(cause error) error {
+	select {
+	case s.closes <- cause:
+	case <-s.closing:
+	}
+	<-s.done
+	return s.closeErr
+}
