@@ -1,0 +1,113 @@
+// Package conn makes and serves calls, in both directions, over the connection with one process.
+//
+// An [Endpoint] is this side. It has a [Link] for each process on the other side. A
+// [Peer] makes a call: its [Route] chooses the link, and a carrier (gRPC or the
+// lane) takes the call there. On the other side a [Dispatcher] runs the handler.
+package conn
+
+import (
+	"sync"
+	"time"
+
+	"github.com/goplugin/goplugin/internal/runtime/broker"
+	"github.com/goplugin/goplugin/internal/runtime/fault"
+	"github.com/goplugin/goplugin/internal/runtime/memory"
+	"github.com/goplugin/goplugin/internal/runtime/transport"
+	"github.com/goplugin/goplugin/internal/runtime/wait"
+	"github.com/goplugin/goplugin/internal/runtime/wire"
+)
+
+// Bounds on the limit on one message.
+const (
+	DefaultMaxMessage = 256 << 20
+	MinMaxMessage     = 1 << 10
+)
+
+// maxName bounds the name in a greeting.
+const maxName = 16 << 10
+
+// Config is what a host or a plugin has chosen for its own side.
+type Config struct {
+	// Name, Version and Features are what this side says about itself.
+	Name, Version string
+	Features      []string
+	Errors        fault.Codec
+	Middleware    []Middleware
+	// MaxMessage is 0 for [DefaultMaxMessage].
+	MaxMessage int
+	NoLane     bool
+	// Budget is nil in a plugin, which trusts its host.
+	Budget *memory.Budget
+}
+
+// Endpoint is the part of a host or a plugin that outlasts any one process on the other side.
+type Endpoint struct {
+	config       Config
+	interceptors interceptors
+	handles      *broker.Table[Shared]
+	// handlers counts the application's handlers that are running on this side.
+	handlers transport.Calls
+
+	mu    sync.Mutex
+	links map[*Link]bool
+	// waiters counts the calls to the other side that are made on behalf of each other endpoint.
+	waiters map[*Endpoint]int
+}
+
+// NewEndpoint returns an endpoint with no links. Interceptors see target as the name of the other side.
+func NewEndpoint(config Config, target string) *Endpoint {
+	if config.MaxMessage == 0 {
+		config.MaxMessage = DefaultMaxMessage
+	}
+	return &Endpoint{
+		config: config, interceptors: chainMiddleware(config.Middleware, target), handles: broker.NewTable[Shared](),
+		links: map[*Link]bool{}, waiters: map[*Endpoint]int{},
+	}
+}
+
+// Transport returns the endpoint's settings for a connection, without TLS.
+func (e *Endpoint) Transport() transport.Config {
+	return transport.Config{
+		MaxMessage: e.config.MaxMessage, Budget: e.config.Budget,
+		ClientStats: e.interceptors.clientStats, ServerStats: e.interceptors.serverStats,
+	}
+}
+
+// Greeting returns what this side says about itself.
+func (e *Endpoint) Greeting(services *Services) *wire.Hello {
+	return &wire.Hello{
+		Name: fault.Clip(e.config.Name, maxName), Version: e.config.Version, Features: e.config.Features,
+		Services: services.describe(), HandleOwner: e.handles.Owner(), MaxMessageSize: uint64(e.config.MaxMessage),
+		FollowsChains: true,
+	}
+}
+
+// ServesLanes is false if there is a server stats handler, which a lane would bypass.
+func (e *Endpoint) ServesLanes() bool {
+	return !e.config.NoLane && len(e.interceptors.serverStats) == 0
+}
+
+// Drain refuses new calls, other than those nested in calls that are under way. It
+// returns a channel that is closed when the last of the application's handlers has returned.
+func (e *Endpoint) Drain() <-chan struct{} { return e.handlers.Drain() }
+
+// AwaitHandlers waits up to limit for the handlers of calls that have been cancelled.
+func (e *Endpoint) AwaitHandlers(limit time.Duration) { wait.For(e.Drain(), limit) }
+
+// EndHandles ends all that this side has shared.
+func (e *Endpoint) EndHandles() { e.handles.End(func(uint64) bool { return true }) }
+
+// EndUnsentHandles ends the handles that no call has carried or is waiting to carry.
+func (e *Endpoint) EndUnsentHandles() { e.handles.End(func(user uint64) bool { return user == 0 }) }
+
+// linkOwning returns the open link whose process shares handles under this owner, or nil.
+func (e *Endpoint) linkOwning(owner uint64) *Link {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for l := range e.links {
+		if l.Hello().GetHandleOwner() == owner && l.Err() == nil {
+			return l
+		}
+	}
+	return nil
+}

@@ -1,0 +1,102 @@
+package conn
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"slices"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/goplugin/goplugin/internal/runtime/fault"
+	"github.com/goplugin/goplugin/internal/runtime/wire"
+)
+
+const (
+	// maxChunk is the most that one round trip moves.
+	maxChunk = 256 << 10
+	// maxEmptyReads is how often a reader may return no bytes and no error, as in package bufio.
+	maxEmptyReads = 100
+)
+
+// chunkSize leaves room for a status within both sides' message limits.
+func (l *Link) chunkSize() int {
+	theirs := max(MinMaxMessage, cmp.Or(l.Hello().GetMaxMessageSize(), DefaultMaxMessage))
+	return int(min(maxChunk, uint64(l.params.Transport.MaxMessage)/2, theirs/2))
+}
+
+// Reader returns the reader behind the handle. Its reads are bounded by ctx.
+func (o *Opened) Reader(ctx context.Context) io.ReadCloser { return &remoteReader{o, ctx} }
+
+// Writer returns the writer behind the handle. Its writes are bounded by ctx.
+func (o *Opened) Writer(ctx context.Context) io.WriteCloser { return &remoteWriter{o, ctx} }
+
+type remoteReader struct {
+	*Opened
+	ctx context.Context
+}
+
+func (r *remoteReader) Read(p []byte) (int, error) {
+	if len(p) == 0 {
+		return 0, nil
+	}
+	data, err := r.next(len(p))
+	return copy(p, data), err
+}
+
+// WriteTo lets [io.Copy] use large reads.
+func (r *remoteReader) WriteTo(w io.Writer) (total int64, err error) {
+	// Sizes grow, so that a short stream does not cost the other side a large buffer.
+	for size := 8 << 10; ; size = min(2*size, maxChunk) {
+		data, readErr := r.next(size)
+		if len(data) > 0 {
+			n, err := w.Write(data)
+			if total += int64(n); err == nil && n < len(data) {
+				err = io.ErrShortWrite
+			}
+			if err != nil {
+				return total, err
+			}
+		}
+		if fault.IsEOF(readErr) {
+			return total, nil
+		} else if readErr != nil {
+			return total, readErr
+		}
+	}
+}
+
+func (r *remoteReader) next(size int) ([]byte, error) {
+	size = min(size, r.link.chunkSize())
+	for range maxEmptyReads {
+		resp, err := r.call(r.ctx, wire.MethodRead, &wire.HandleRequest{Size: uint32(size)})
+		switch {
+		case len(resp.GetData()) > size:
+			return nil, fault.New(codes.Internal, "%s returned more bytes than were asked for", r.link.params.Other)
+		case resp.GetEof():
+			return resp.GetData(), io.EOF
+		case err != nil || len(resp.GetData()) > 0:
+			return resp.GetData(), err
+		}
+	}
+	return nil, io.ErrNoProgress
+}
+
+type remoteWriter struct {
+	*Opened
+	ctx context.Context
+}
+
+func (w *remoteWriter) Write(p []byte) (total int, err error) {
+	for chunk := range slices.Chunk(p, w.link.chunkSize()) {
+		resp, err := w.call(w.ctx, wire.MethodWrite, &wire.HandleRequest{Data: chunk})
+		written := int(min(resp.GetWritten(), uint32(len(chunk))))
+		if total += written; err == nil && written < len(chunk) {
+			err = io.ErrShortWrite
+		}
+		if err != nil {
+			return total, err
+		}
+	}
+	return total, nil
+}

@@ -1,0 +1,139 @@
+package conn
+
+import (
+	"context"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/goplugin/goplugin/internal/runtime/broker"
+	"github.com/goplugin/goplugin/internal/runtime/dialect"
+	"github.com/goplugin/goplugin/internal/runtime/fault"
+	"github.com/goplugin/goplugin/internal/runtime/transport"
+	"github.com/goplugin/goplugin/internal/runtime/wait"
+)
+
+// LinkParams is what is known about a process on the other side before it has been reached.
+type LinkParams struct {
+	Other fault.Side
+	// Traits is the zero value for a link that leads to nobody.
+	Traits    dialect.Traits
+	Transport transport.Config
+	// Gone is closed when the end of a plugin's process is known and explained. It is nil in a plugin.
+	Gone <-chan struct{}
+}
+
+// Link is the connection with one process on the other side. It is also the [Route] that leads only to that process.
+type Link struct {
+	endpoint *Endpoint
+	params   LinkParams
+	// id is odd, as the table of handles requires of its users.
+	id     uint64
+	direct *Peer
+	// remote is filled in as the launch goes on, since the other side can call before the launch is over.
+	remote atomic.Pointer[remote]
+	// calls counts the calls in flight to the other side.
+	calls      transport.Calls
+	chains     chains
+	numeric    *broker.Numeric
+	openBroker sync.Once
+
+	// life ends when the link does, and its cause is the error of every call from then on.
+	life context.Context
+	end  context.CancelCauseFunc
+	// lost ends when a connection breaks, and leaving when the other side says that it is stopping.
+	lost, leaving         context.Context
+	markLost, markLeaving context.CancelFunc
+
+	// mu orders changes to remote, and the start of a task against Close.
+	mu    sync.Mutex
+	tasks sync.WaitGroup
+}
+
+// NewLink returns a link that cannot make calls until [Link.Dial].
+func (e *Endpoint) NewLink(params LinkParams) *Link {
+	l := &Link{endpoint: e, params: params, id: rand.Uint64() | 1, numeric: broker.NewNumeric()}
+	l.life, l.end = context.WithCancelCause(context.Background())
+	l.lost, l.markLost = context.WithCancel(context.Background())
+	l.leaving, l.markLeaving = context.WithCancel(context.Background())
+	l.remote.Store(&remote{carrier: noCarrier{params.Other}})
+	l.direct = e.NewPeer(l, nil)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.links[l] = true
+	return l
+}
+
+// Peer returns the peer that calls this process and no other.
+func (l *Link) Peer() *Peer { return l.direct }
+
+// Lost is closed when a connection to the other side breaks.
+func (l *Link) Lost() <-chan struct{} { return l.lost.Done() }
+
+// Leaving is closed when the other side has said that it is stopping.
+func (l *Link) Leaving() <-chan struct{} { return l.leaving.Done() }
+
+// Admit counts a call in, unless the link is draining or has ended. A nested call is admitted
+// while draining too. Any other call is better off waiting for the next process than trying a broken connection.
+func (l *Link) Admit(nested bool) bool {
+	return l.life.Err() == nil && (nested || l.lost.Err() == nil) && l.calls.Enter(nested)
+}
+
+// Drain stops admitting calls, and returns a channel that is closed when no call is left.
+func (l *Link) Drain() <-chan struct{} { return l.calls.Drain() }
+
+// Go runs a task with a context that ends with the link. It reports false if the link has already ended.
+func (l *Link) Go(task func(context.Context)) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.life.Err() != nil {
+		return false
+	}
+	l.tasks.Go(func() { task(l.life) })
+	return true
+}
+
+// End makes cause the error of later calls. The connection stays, so that the other side can be asked to exit.
+func (l *Link) End(cause error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.end(cause)
+}
+
+// Close ends the link, fails the calls that are left, and waits for the link's tasks.
+func (l *Link) Close(cause error) {
+	l.End(cause)
+	l.endpoint.mu.Lock()
+	delete(l.endpoint.links, l)
+	l.endpoint.mu.Unlock()
+	l.numeric.Fail(l.Err())
+	l.endHandles()
+	l.remote.Load().carrier.close()
+	l.tasks.Wait()
+}
+
+func (l *Link) endHandles() { l.endpoint.handles.End(func(user uint64) bool { return user == l.id }) }
+
+// Latest implements [Route].
+func (l *Link) Latest() *Link { return l }
+
+// Err implements [Route].
+func (l *Link) Err() error { return context.Cause(l.life) }
+
+// Enter implements [Route].
+func (l *Link) Enter(context.Context) (*Link, error) {
+	switch {
+	case l.Admit(true):
+		return l, nil
+	case l.Err() != nil:
+		return nil, l.Err()
+	case wait.Closed(l.Leaving()):
+		return nil, fault.New(codes.Unavailable, "%s is stopping", l.params.Other)
+	}
+	return nil, fault.Closed(l.params.Other)
+}
+
+// AwaitSuccessor implements [Route].
+func (*Link) AwaitSuccessor(context.Context, *Link) bool { return false }

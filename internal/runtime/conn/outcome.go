@@ -1,0 +1,85 @@
+package conn
+
+import (
+	"context"
+	"errors"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
+	"google.golang.org/protobuf/types/descriptorpb"
+
+	"github.com/goplugin/goplugin/internal/runtime/fault"
+	"github.com/goplugin/goplugin/internal/runtime/wire"
+)
+
+// outcome is what a failed call says about its process.
+type outcome int
+
+const (
+	// answered means that the error is the call's own, and that the process goes on.
+	answered outcome = iota
+	// interrupted means that the process ended during the call, which may have run.
+	interrupted
+	// refused means that the process was ending and never ran the call, which is safe to send elsewhere.
+	refused
+)
+
+func (l *Link) decode(err error, method string) error {
+	return l.endpoint.config.Errors.Decode(err, l.params.Other, method)
+}
+
+// explain turns the error of a call that has left the link into the one that its caller should see.
+func (l *Link) explain(ctx context.Context, method string, err error) (outcome, error) {
+	err = l.decode(err, method)
+	failure, ok := err.(*fault.Status) //nolint:errorlint // decode has just made it.
+	if !ok || ctx.Err() != nil || l.params.Gone == nil {
+		return answered, err
+	}
+	result := l.outcomeOf(ctx, failure)
+	if result == answered {
+		return answered, err
+	}
+	// The exit status says more than "Unavailable: EOF", and is about to arrive.
+	select {
+	case <-l.params.Gone:
+	case <-ctx.Done():
+		if l.Err() == nil {
+			return answered, l.decode(status.FromContextError(ctx.Err()).Err(), method)
+		}
+	}
+	return result, l.Err()
+}
+
+func (l *Link) outcomeOf(ctx context.Context, failure *fault.Status) outcome {
+	if failure.Refused() {
+		l.markLeaving() // A plugin that was built before it could say so shows in this way that it is stopping.
+		if inboundOf(ctx).from(l) != nil {
+			return answered // A nested call cannot wait for an exit that waits for the outer call.
+		}
+		return refused
+	}
+	switch failure.GRPCStatus().Code() {
+	case codes.Unavailable, codes.Canceled, codes.Internal:
+		if l.lost.Err() != nil || l.Err() != nil {
+			return interrupted
+		}
+	}
+	return answered
+}
+
+// crashed reports whether a link that has ended did so without being closed.
+func (l *Link) crashed() bool { return !errors.Is(l.Err(), fault.ErrClosed) }
+
+// isIdempotent reads an RPC's idempotency_level, which works for any generator's clients.
+func isIdempotent(path string) bool {
+	service, name := wire.Split(path)
+	descriptor, _ := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(service + "." + name))
+	method, ok := descriptor.(protoreflect.MethodDescriptor)
+	if !ok {
+		return false
+	}
+	options, _ := method.Options().(*descriptorpb.MethodOptions)
+	return options.GetIdempotencyLevel() != descriptorpb.MethodOptions_IDEMPOTENCY_UNKNOWN
+}

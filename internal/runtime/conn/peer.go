@@ -1,0 +1,246 @@
+package conn
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/goplugin/goplugin/internal/runtime/fault"
+)
+
+// Route chooses the process for a call.
+type Route interface {
+	// Enter returns a link that has admitted the call. It may wait for one, and then fail with ctx's own error.
+	Enter(ctx context.Context) (*Link, error)
+	// Latest returns the link that calls go to, or last went to.
+	Latest() *Link
+	// Err is set once no call can succeed any more.
+	Err() error
+	// AwaitSuccessor waits until the end of a link has been dealt with, and reports whether another process may follow.
+	AwaitSuccessor(ctx context.Context, ended *Link) bool
+}
+
+// Peer makes calls: through the interceptors, within the limit, to the process that its route chooses.
+type Peer struct {
+	endpoint *Endpoint
+	route    Route
+	limit    *Limit
+	path     path
+}
+
+// path is the last leg of a call, from a link to a service in that link's process.
+type path interface {
+	// prepare returns the connection for the call, and adds what the other side needs to find the service.
+	prepare(context.Context, *Link) (context.Context, grpc.ClientConnInterface)
+	// gone words the error of a call whose process has ended or takes no more calls.
+	gone(err error) error
+}
+
+// mainPath leads to the services that a process was started with.
+type mainPath struct{}
+
+func (mainPath) prepare(ctx context.Context, l *Link) (context.Context, grpc.ClientConnInterface) {
+	return ctx, l.remote.Load().carrier
+}
+
+func (mainPath) gone(err error) error { return err }
+
+// NewPeer returns a peer whose calls go where route leads. The limit may be nil.
+func (e *Endpoint) NewPeer(route Route, limit *Limit) *Peer {
+	return &Peer{endpoint: e, route: route, limit: limit, path: mainPath{}}
+}
+
+// Latest returns the link that the peer's calls go to, or last went to.
+func (p *Peer) Latest() *Link { return p.route.Latest() }
+
+// Invoke implements [grpc.ClientConnInterface].
+func (p *Peer) Invoke(ctx context.Context, method string, req, reply any, opts ...grpc.CallOption) error {
+	if i := &p.endpoint.interceptors; i.unaryClient != nil {
+		return i.unaryClient(ctx, method, req, reply, i.standIn, p.invoke, opts...)
+	}
+	return p.invoke(ctx, method, req, reply, nil, opts...)
+}
+
+// InvokeOwn is Invoke without the interceptors, for the runtime's own calls.
+func (p *Peer) InvokeOwn(ctx context.Context, method string, req, reply any) error {
+	return p.invoke(ctx, method, req, reply, nil)
+}
+
+// NewStream implements [grpc.ClientConnInterface].
+func (p *Peer) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+	if i := &p.endpoint.interceptors; i.streamClient != nil {
+		return i.streamClient(ctx, desc, i.standIn, method, p.newStream, opts...)
+	}
+	return p.newStream(ctx, desc, nil, method, opts...)
+}
+
+func (p *Peer) invoke(ctx context.Context, method string, req, reply any, _ *grpc.ClientConn, opts ...grpc.CallOption) error {
+	cargo := p.endpoint.load(req)
+	defer cargo.deliver()
+	defer p.endpoint.waitOnBehalfOf(ctx)()
+	limit := p.limitFor(ctx)
+	if held, err := limit.acquire(ctx); err != nil {
+		return p.unsent(method, err)
+	} else if held {
+		defer limit.release()
+	}
+	for replayed := false; ; {
+		l, err := p.route.Enter(ctx)
+		if err != nil {
+			return p.unsent(method, err)
+		}
+		cargo.to = l
+		if err = p.send(ctx, l, method, req, reply, opts); err == nil {
+			return nil
+		}
+		outcome, err := l.explain(ctx, method, err)
+		if outcome == answered {
+			return err
+		}
+		again := p.route.AwaitSuccessor(ctx, l)
+		// A call that may have run is replayed only once, or a request that crashes the plugin would use up its restarts.
+		if outcome == interrupted {
+			again, replayed = again && !replayed && l.crashed() && isIdempotent(method), true
+		}
+		if !again {
+			return p.path.gone(err)
+		}
+	}
+}
+
+func (p *Peer) send(ctx context.Context, l *Link, method string, req, reply any, opts []grpc.CallOption) error {
+	defer l.calls.Leave()
+	ctx, conn, unmark := p.prepare(ctx, l)
+	defer unmark()
+	return conn.Invoke(ctx, method, req, reply, opts...)
+}
+
+// prepare adds the runtime's own metadata to a call. Call unmark when the call has ended.
+func (p *Peer) prepare(ctx context.Context, l *Link) (_ context.Context, _ grpc.ClientConnInterface, unmark func()) {
+	// Reading the metadata lowers its keys. gRPC refuses upper-case keys, and a lane could not tell that there were any.
+	if md, ok := metadata.FromOutgoingContext(ctx); ok {
+		ctx = metadata.NewOutgoingContext(ctx, md)
+	}
+	ctx, unmark = l.markNested(ctx)
+	ctx, conn := p.path.prepare(ctx, l)
+	return ctx, conn, unmark
+}
+
+func (p *Peer) newStream(ctx context.Context, desc *grpc.StreamDesc, _ *grpc.ClientConn, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+	first, readsAtOnce := findServerStream(opts)
+	cargo := p.endpoint.load(first.Request)
+	defer cargo.deliver()
+	stopWaiting := p.endpoint.waitOnBehalfOf(ctx)
+	place := &streamPlace{ctx: ctx, limit: p.limitFor(ctx)}
+	release := func() {
+		stopWaiting()
+		place.finish()
+	}
+	if err := place.take(); err != nil {
+		release()
+		return nil, p.unsent(method, err)
+	}
+	for {
+		l, err := p.route.Enter(ctx)
+		if err != nil {
+			release()
+			return nil, p.unsent(method, err)
+		}
+		s := &clientStream{peer: p, link: l, ctx: ctx, method: method}
+		if err = s.open(desc, opts, release); err == nil {
+			cargo.to = l
+			return place.hold(s, desc, readsAtOnce), nil
+		}
+		// A stream that did not open never ran, whatever became of the process.
+		outcome, err := l.explain(ctx, method, err)
+		if outcome != answered {
+			if err = p.path.gone(err); p.route.AwaitSuccessor(ctx, l) {
+				continue
+			}
+		}
+		release()
+		return nil, err
+	}
+}
+
+// clientStream is a stream whose errors are explained.
+type clientStream struct {
+	grpc.ClientStream
+	peer   *Peer
+	link   *Link
+	ctx    context.Context
+	method string
+	// finish gives up all that the stream holds, and may be called again.
+	finish func()
+}
+
+// open leaves the link if it fails. Otherwise the end of the stream does that, and also calls release.
+func (s *clientStream) open(desc *grpc.StreamDesc, opts []grpc.CallOption, release func()) (err error) {
+	ctx, conn, unmark := s.peer.prepare(s.ctx, s.link)
+	leave := sync.OnceFunc(func() {
+		unmark()
+		s.link.calls.Leave()
+	})
+	// gRPC also reports the finish of a stream that did not open, which must keep its place for another try.
+	var mu sync.Mutex
+	var opened, finished bool
+	release = sync.OnceFunc(release)
+	note := func(step *bool) {
+		mu.Lock()
+		defer mu.Unlock()
+		if *step = true; opened && finished {
+			release()
+		}
+	}
+	s.finish = func() {
+		leave()
+		note(&finished)
+	}
+	s.ClientStream, err = conn.NewStream(ctx, desc, s.method, append(slices.Clip(opts), grpc.OnFinish(func(error) { s.finish() }))...)
+	if err != nil {
+		leave()
+		return err
+	}
+	note(&opened)
+	return nil
+}
+
+func (s *clientStream) SendMsg(m any) error {
+	s.link.carry(m)
+	return s.explain(s.ClientStream.SendMsg(m))
+}
+
+func (s *clientStream) RecvMsg(m any) error { return s.explain(s.ClientStream.RecvMsg(m)) }
+
+func (s *clientStream) explain(err error) error {
+	if err == nil || fault.IsEOF(err) {
+		return err
+	}
+	s.finish()
+	outcome, err := s.link.explain(s.ctx, s.method, err)
+	if outcome == answered {
+		return err
+	}
+	s.peer.route.AwaitSuccessor(s.ctx, s.link)
+	return s.peer.path.gone(err)
+}
+
+// limitFor exempts a call on which the other side is already waiting, since queueing that call would deadlock.
+func (p *Peer) limitFor(ctx context.Context) *Limit {
+	if p.limit != nil && p.endpoint.isWaitingOn(ctx) {
+		return nil
+	}
+	return p.limit
+}
+
+// unsent words the error of a call that reached no process.
+func (p *Peer) unsent(method string, err error) error {
+	if err == context.Canceled || err == context.DeadlineExceeded { //nolint:errorlint // Only the call's own context gives these unwrapped.
+		return p.route.Latest().decode(status.FromContextError(err).Err(), method)
+	}
+	return p.path.gone(err)
+}
