@@ -3,15 +3,19 @@ package goplugin
 import (
 	"context"
 	"errors"
-	"io"
+	"fmt"
 	"slices"
 	"time"
 
 	"google.golang.org/grpc"
+
+	"github.com/goplugin/goplugin/internal/runtime/conn"
+	"github.com/goplugin/goplugin/internal/runtime/fault"
+	"github.com/goplugin/goplugin/internal/runtime/wait"
 )
 
-// pumpWait is how long a finished bidirectional call waits for its caller's recv.
-// It lets one that was just about to be called start before the call returns.
+// pumpWait is how long a finished bidirectional call waits for its caller's recv function
+// to return. Without the wait, a recv that was just about to be called could start after the call has returned.
 const pumpWait = 20 * time.Millisecond
 
 // Client is a connection to one service. Only generated code uses it.
@@ -62,8 +66,8 @@ func CallUnary[Resp, Req any](ctx context.Context, client *Client, name string, 
 
 // CallServerStream makes a server-streaming call for generated code.
 func CallServerStream[Req, Resp any](ctx context.Context, client *Client, name string, req *Req, send func(*Resp) error) error {
-	return client.stream(ctx, name, &grpc.StreamDesc{ServerStreams: true}, func(call *streamCall) error {
-		if err := call.SendMsg(req); err != nil && !isEOF(err) {
+	return client.stream(ctx, name, &grpc.StreamDesc{ServerStreams: true}, req, func(call *streamCall) error {
+		if err := call.SendMsg(req); err != nil && !fault.IsEOF(err) {
 			return asRemote(err)
 		}
 		_ = call.CloseSend() // RecvMsg reports any failure.
@@ -73,12 +77,12 @@ func CallServerStream[Req, Resp any](ctx context.Context, client *Client, name s
 
 // CallClientStream makes a client-streaming call for generated code.
 func CallClientStream[Resp, Req any](ctx context.Context, client *Client, name string, recv func() (*Req, error)) (resp *Resp, err error) {
-	err = client.stream(ctx, name, &grpc.StreamDesc{ClientStreams: true}, func(call *streamCall) error {
+	err = client.stream(ctx, name, &grpc.StreamDesc{ClientStreams: true}, nil, func(call *streamCall) error {
 		if err := pump(call, recv); err != nil {
 			abandon[Resp](call)
 			return err
 		}
-		if resp, err = receiver[Resp](call)(); isEOF(err) {
+		if resp, err = receiver[Resp](call)(); fault.IsEOF(err) {
 			return errors.New("goplugin: the call to " + name + " ended without a response")
 		}
 		return err
@@ -88,14 +92,18 @@ func CallClientStream[Resp, Req any](ctx context.Context, client *Client, name s
 
 // CallBidiStream makes a bidirectional call for generated code.
 func CallBidiStream[Req, Resp any](ctx context.Context, client *Client, name string, recv func() (*Req, error), send func(*Resp) error) error {
-	return client.stream(ctx, name, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, func(call *streamCall) error {
+	return client.stream(ctx, name, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, nil, func(call *streamCall) error {
 		failed, pumped := make(chan error, 1), make(chan struct{})
 		go func() {
 			defer close(pumped)
-			if err := pump(call, recv); err != nil {
-				failed <- err
-				call.cancel()
-			}
+			err := fmt.Errorf("goplugin: the recv function of the call to %s failed: %w", name, wait.ErrGoexit)
+			defer func() {
+				if err != nil {
+					failed <- err
+					call.cancel()
+				}
+			}()
+			err = pump(call, recv)
 		}()
 		defer func() {
 			call.cancel()
@@ -121,7 +129,8 @@ type streamCall struct {
 	cancel context.CancelFunc
 }
 
-func (c *Client) stream(ctx context.Context, name string, desc *grpc.StreamDesc, run func(*streamCall) error) error {
+// stream opens a stream and runs it. The request is nil unless the stream takes only one.
+func (c *Client) stream(ctx context.Context, name string, desc *grpc.StreamDesc, req any, run func(*streamCall) error) error {
 	method := c.methods[name]
 	ctx, release := method.bound(ctx)
 	defer release()
@@ -130,7 +139,7 @@ func (c *Client) stream(ctx context.Context, name string, desc *grpc.StreamDesc,
 	desc.StreamName = name
 	opts := callOptions(ctx)
 	if !desc.ClientStreams {
-		opts = append(slices.Clip(opts), readsAtOnce{})
+		opts = append(slices.Clip(opts), conn.ServerStream{Request: req})
 	}
 	stream, err := c.conn.NewStream(ctx, desc, method.path, opts...)
 	if err != nil {
@@ -149,16 +158,16 @@ func abandon[Resp any](call *streamCall) {
 
 // pump sends what recv returns. If the call ends first it returns nil, and RecvMsg has the reason.
 func pump[Req any](call *streamCall, recv func() (*Req, error)) error {
-	for !isClosed(call.ctx.Done()) {
+	for call.ctx.Err() == nil {
 		req, err := recv()
-		if isEOF(err) {
+		if fault.IsEOF(err) {
 			_ = call.CloseSend() // RecvMsg reports any failure.
 			return nil
 		}
 		if err != nil {
 			return err
 		}
-		if err := call.SendMsg(req); isEOF(err) {
+		if err := call.SendMsg(req); fault.IsEOF(err) {
 			break
 		} else if err != nil {
 			return asRemote(err)
@@ -170,7 +179,7 @@ func pump[Req any](call *streamCall, recv func() (*Req, error)) error {
 func deliver[Resp any](call *streamCall, send func(*Resp) error) error {
 	for recv := receiver[Resp](call); ; {
 		resp, err := recv()
-		if isEOF(err) {
+		if fault.IsEOF(err) {
 			return nil
 		}
 		if err != nil {
@@ -182,6 +191,3 @@ func deliver[Resp any](call *streamCall, send func(*Resp) error) error {
 		}
 	}
 }
-
-// isEOF reports a clean end. As in package io, an error that only wraps io.EOF is a failure.
-func isEOF(err error) bool { return err == io.EOF } //nolint:errorlint // See above.

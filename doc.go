@@ -19,6 +19,7 @@
 // # Where to look
 //
 //   - Hosts: [Launch], [Plugin], [Adapters] for several versions, and [WithRestart].
+//   - The process: [WithCommand], [WithEnv], [WithSHA256], [WithOutput] and [WithMemoryBudget].
 //   - Plugins: [Serve], [Binding], [OnStart] and [OnShutdown].
 //   - Calls back to the host: [WithHostServices] and [Host].
 //   - Objects as arguments: [ShareService], [ShareReader] and [ShareWriter].

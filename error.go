@@ -1,7 +1,6 @@
 package goplugin
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -10,15 +9,22 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/goplugin/goplugin/internal/runtime/fault"
+	"github.com/goplugin/goplugin/internal/runtime/handshake"
 	"github.com/goplugin/goplugin/internal/runtime/logs"
+	"github.com/goplugin/goplugin/internal/runtime/process"
 )
 
 var (
 	// ErrClosed means that the host closed the plugin, or detached from it.
-	ErrClosed = errors.New("closed by the host")
+	ErrClosed = fault.ErrClosed
 	// ErrInvalidHandle means that a handle is missing or of the wrong type, that
 	// it was released or its scope ended, or that it belongs to a process that is gone.
-	ErrInvalidHandle = errors.New("invalid handle")
+	ErrInvalidHandle = fault.ErrInvalidHandle
+	// ErrChecksum means that a plugin's file is not the one that [WithSHA256] or a lock file pinned.
+	ErrChecksum = process.ErrChecksum
+	// ErrNetRPC means that a plugin offered only hashicorp/go-plugin's net/rpc protocol, which goplugin does not speak.
+	ErrNetRPC = handshake.ErrNetRPC
 )
 
 // Phase is a step of a launch.
@@ -47,14 +53,14 @@ type LaunchError struct {
 }
 
 func (e *LaunchError) Error() string {
-	return fmt.Sprintf("launch plugin %s: %s: %v%s", e.Plugin, e.Phase, e.Err, quoteOutput(e.Output))
+	return fmt.Sprintf("launch plugin %s: %s: %v%s", e.Plugin, e.Phase, e.Err, fault.Quote(e.Output))
 }
 
 // Unwrap returns the cause.
 func (e *LaunchError) Unwrap() error { return e.Err }
 
-func configError(path string, err error) error {
-	return &LaunchError{Plugin: pluginName(path), Phase: PhaseConfigure, ExitCode: -1, Err: err}
+func configError(plugin string, err error) error {
+	return &LaunchError{Plugin: plugin, Phase: PhaseConfigure, ExitCode: -1, Err: err}
 }
 
 // VersionError means that the host and the plugin have no protocol version in common.
@@ -80,13 +86,6 @@ func (e *VersionError) Error() string {
 		e.Plugin, e.Family, listVersions(e.PluginVersions, " and "), listVersions(e.HostVersions, " or "), remedy)
 }
 
-func newVersionError(plugin string, family Protocol, host, served []int) *VersionError {
-	return &VersionError{
-		Plugin: plugin, Family: family.familyName(),
-		HostVersions: slices.Sorted(slices.Values(host)), PluginVersions: slices.Sorted(slices.Values(served)),
-	}
-}
-
 func listVersions(versions []int, separator string) string {
 	return "version " + strings.ReplaceAll(strings.Trim(fmt.Sprint(versions), "[]"), " ", separator)
 }
@@ -99,8 +98,8 @@ type CrashError struct {
 	// ExitCode is -1 if a signal ended the process, or if the plugin was attached.
 	ExitCode int
 	Signal   os.Signal
-	// Reason is set if the host ended the plugin, because it was frozen or had
-	// dropped its connection, or if the host only saw an attached plugin go away.
+	// Reason is set if the host ended the plugin, because it was frozen, had dropped its connection,
+	// did not finish stopping or exceeded its memory budget, or if the host only saw an attached plugin go away.
 	Reason string
 	// Stderr is a bounded tail of the plugin's stderr, with the first lines of any Go panic.
 	Stderr string
@@ -109,9 +108,9 @@ type CrashError struct {
 func (e *CrashError) Error() string {
 	how := e.Reason
 	if how == "" {
-		how = describeExit(e.ExitCode, e.Signal)
+		how = fault.DescribeExit(e.ExitCode, e.Signal)
 	}
-	return fmt.Sprintf("plugin %s (pid %d) crashed: %s%s", e.Plugin, e.PID, how, quoteOutput(e.Stderr))
+	return fmt.Sprintf("plugin %s (pid %d) crashed: %s%s", e.Plugin, e.PID, how, fault.Quote(e.Stderr))
 }
 
 // GRPCStatus lets [status.Code] read the error.
@@ -132,7 +131,7 @@ type PanicError struct {
 func (e *PanicError) Error() string {
 	message := "panic: " + logs.Printable(e.Value, "\n\t")
 	if e.Method != "" {
-		message = methodName(e.Method) + ": " + message
+		message = fault.MethodName(e.Method) + ": " + message
 	}
 	if e.Plugin != "" {
 		message = "plugin " + e.Plugin + ": " + message
@@ -143,22 +142,25 @@ func (e *PanicError) Error() string {
 // GRPCStatus lets [status.Code] read the error.
 func (e *PanicError) GRPCStatus() *status.Status { return status.New(codes.Internal, e.Error()) }
 
-// methodName turns "/acme.store.v2.Store/Get" into "Store.Get".
-func methodName(path string) string {
-	return strings.ReplaceAll(strings.TrimPrefix(path[strings.LastIndex(path, ".")+1:], "/"), "/", ".")
+// publicErrors lets the internal packages make the errors above.
+type publicErrors struct{}
+
+func (publicErrors) Launch(f fault.Launch) error {
+	return &LaunchError{Plugin: f.Plugin, Phase: Phase(f.Phase), ExitCode: f.ExitCode, Signal: f.Signal, Output: f.Output, Err: f.Err}
 }
 
-func describeExit(code int, signal os.Signal) string {
-	if signal != nil {
-		return "signal: " + signal.String()
-	}
-	return fmt.Sprintf("exit status %d", code)
+func (publicErrors) Version(f fault.Version) error {
+	f.HostVersions, f.PluginVersions = slices.Sorted(slices.Values(f.HostVersions)), slices.Sorted(slices.Values(f.PluginVersions))
+	return (*VersionError)(&f)
 }
 
-// quoteOutput indents the lines of a tail that are most likely to have the cause.
-func quoteOutput(output string) string {
-	if output == "" {
-		return ""
+func (publicErrors) Crash(f fault.Crash) error { return (*CrashError)(&f) }
+func (publicErrors) Panic(f fault.Panic) error { return (*PanicError)(&f) }
+
+func (publicErrors) Made(err error) bool {
+	switch err.(type) { //nolint:errorlint // An error that wraps one of these is the caller's own.
+	case *CrashError, *PanicError:
+		return true
 	}
-	return "\n\t" + strings.Join(logs.Excerpt(output), "\n\t")
+	return false
 }

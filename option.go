@@ -6,13 +6,12 @@ import (
 	"math"
 	"os"
 	"time"
+
+	"github.com/goplugin/goplugin/internal/runtime/conn"
+	"github.com/goplugin/goplugin/internal/runtime/runner"
 )
 
-const (
-	defaultMaxMessage = 256 << 20
-	minMaxMessage     = 1 << 10
-	defaultGrace      = 5 * time.Second
-)
+const defaultGrace = 5 * time.Second
 
 // LaunchOption configures a host's side of a plugin.
 type LaunchOption interface{ applyLaunch(*launchConfig) }
@@ -30,7 +29,7 @@ type commonConfig struct {
 	name, version string
 	features      []string
 	sentinels     Sentinels
-	middleware    []Middleware
+	middleware    []conn.Middleware
 	// maxMessage is 0 unless it was set.
 	maxMessage int
 	grace      time.Duration
@@ -47,7 +46,12 @@ func (c *commonConfig) invalid(format string, args ...any) {
 	c.errs = append(c.errs, fmt.Errorf(format, args...))
 }
 
-func (c *commonConfig) ownName() string { return cmp.Or(c.name, pluginName(os.Args[0])) }
+func (c *commonConfig) endpoint() conn.Config {
+	return conn.Config{
+		Name: cmp.Or(c.name, runner.NameOf(os.Args[0])), Version: c.version, Features: c.features,
+		Errors: c.sentinels.codec(), Middleware: c.middleware, MaxMessage: c.maxMessage, NoLane: c.noLane,
+	}
+}
 
 // exitWait is the time that a process gets to exit.
 func (c *commonConfig) exitWait() time.Duration { return max(c.grace, time.Second) }
@@ -56,6 +60,24 @@ type commonOption func(*commonConfig)
 
 func (o commonOption) applyLaunch(c *launchConfig) { o(&c.commonConfig) }
 func (o commonOption) applyServe(c *serveConfig)   { o(&c.commonConfig) }
+
+// WithOptions bundles options into one, as for those that a host and its plugins must agree on.
+// For the options of one side, see [WithLaunchOptions] and [WithServeOptions].
+func WithOptions(opts ...Option) Option { return options(opts) }
+
+type options []Option
+
+func (o options) applyLaunch(c *launchConfig) {
+	for _, opt := range o {
+		opt.applyLaunch(c)
+	}
+}
+
+func (o options) applyServe(c *serveConfig) {
+	for _, opt := range o {
+		opt.applyServe(c)
+	}
+}
 
 // WithInfo sets the name and the release that this side reports in its
 // [Capabilities]. The name defaults to the executable's.
@@ -72,7 +94,7 @@ func WithFeatures(features ...string) Option {
 // default is 256 MiB. A plugin that sets none takes its host's.
 func WithMaxMessageSize(bytes int) Option {
 	return commonOption(func(c *commonConfig) {
-		if bytes < minMaxMessage || bytes > math.MaxInt32 {
+		if bytes < conn.MinMaxMessage || bytes > math.MaxInt32 {
 			c.invalid("WithMaxMessageSize(%d): want at least 1 KiB and less than 2 GiB", bytes)
 		}
 		c.maxMessage = bytes
@@ -82,7 +104,7 @@ func WithMaxMessageSize(bytes int) Option {
 // WithGracePeriod bounds each step of a graceful stop. The default is 5 seconds.
 // [Plugin.Close] waits that long for calls in flight, and that long again, but at
 // least a second, for the process. A plugin waits that long for its calls after
-// SIGTERM, and takes that long again to exit.
+// SIGTERM, and takes that long again to exit, but its host allows it no more than Close would.
 func WithGracePeriod(period time.Duration) Option {
 	return commonOption(func(c *commonConfig) {
 		if period < 0 {

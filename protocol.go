@@ -1,10 +1,9 @@
 package goplugin
 
 import (
-	"slices"
+	"github.com/goplugin/goplugin/internal/runtime/host"
 
 	"github.com/goplugin/goplugin/internal/runtime/dialect"
-	"github.com/goplugin/goplugin/internal/runtime/handshake"
 )
 
 // Protocol is what a host and a plugin must agree on before any call: a family,
@@ -34,42 +33,11 @@ const (
 
 // Acceptable is a *[Spec] or a [Protocol].
 type Acceptable interface {
-	accepted() accepted
+	accepted() host.Accepted
 }
 
-// accepted is the untyped part of a Spec.
-type accepted struct {
-	Protocol
-	service string
-	methods []string
-}
-
-func (p Protocol) accepted() accepted { return accepted{Protocol: p} }
+func (p Protocol) accepted() host.Accepted { return host.Accepted{Protocol: p.internal()} }
 
 func (p Protocol) internal() dialect.Protocol {
 	return dialect.Protocol{Family: p.Family, Version: p.Version, CookieKey: p.CookieKey, CookieValue: p.CookieValue, Preset: string(p.Preset)}
-}
-
-func (p Protocol) dialect() dialect.Dialect       { return p.internal().Dialect() }
-func (p Protocol) traits() dialect.Traits         { return p.dialect().Traits() }
-func (p Protocol) sameFamily(other Protocol) bool { return p.internal().SameFamily(other.internal()) }
-func (p Protocol) familyName() string             { return p.internal().FamilyName() }
-func (p Protocol) validate() error                { return p.internal().Validate() }
-func (p Protocol) describe() handshake.Protocol   { return p.internal().Describe() }
-
-func versionsOf(protocols []Protocol) []int {
-	versions := make([]int, len(protocols))
-	for i, p := range protocols {
-		versions[i] = p.Version
-	}
-	return versions
-}
-
-// atVersion needs the version to be there.
-func atVersion(protocols []Protocol, version int) Protocol {
-	return protocols[slices.Index(versionsOf(protocols), version)]
-}
-
-func describedProtocol(d handshake.Protocol) Protocol {
-	return Protocol{Family: d.Family, Version: d.Version, CookieKey: d.CookieKey, CookieValue: d.CookieValue, Preset: Preset(d.Preset)}
 }

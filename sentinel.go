@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"io"
-	"slices"
 	"unicode/utf8"
 
 	"google.golang.org/grpc"
+
+	"github.com/goplugin/goplugin/internal/runtime/conn"
+	"github.com/goplugin/goplugin/internal/runtime/fault"
 )
 
 // Sentinels gives errors stable names, so that [errors.Is] holds for them across
@@ -19,15 +21,10 @@ import (
 // A name that the other side does not know still arrives as a message and a code.
 type Sentinels map[string]error
 
-// builtinSentinels need no registration. Their names are part of the wire format.
-func builtinSentinels() Sentinels {
-	return Sentinels{
-		"goplugin.invalid_handle": ErrInvalidHandle,
-		"io.unexpected_eof":       io.ErrUnexpectedEOF,
-		"io.closed_pipe":          io.ErrClosedPipe,
-		"io.short_write":          io.ErrShortWrite,
-	}
-}
+func (s Sentinels) codec() fault.Codec { return fault.Codec{Public: publicErrors{}, Sentinels: s} }
+
+// asRemote decodes an error from a connection that is not a [Peer]. A Peer has decoded its errors already.
+func asRemote(err error) error { return Sentinels(nil).codec().Decode(err, fault.Side{}, "") }
 
 func (s Sentinels) applyLaunch(c *launchConfig) { s.apply(&c.commonConfig) }
 func (s Sentinels) applyServe(c *serveConfig)   { s.apply(&c.commonConfig) }
@@ -47,62 +44,30 @@ func (s Sentinels) apply(c *commonConfig) {
 	}
 }
 
-func (s Sentinels) match(err error) []string {
-	var names []string
-	for _, set := range []Sentinels{builtinSentinels(), s} {
-		for name, sentinel := range set {
-			if errors.Is(err, sentinel) {
-				names = append(names, name)
-			}
-		}
-	}
-	slices.Sort(names)
-	return names
-}
-
-func (s Sentinels) resolve(names []string) []error {
-	var matched []error
-	for _, set := range []Sentinels{builtinSentinels(), s} {
-		for name, sentinel := range set {
-			if sentinel != nil && slices.Contains(names, name) && !errors.Is(sentinel, io.EOF) {
-				matched = append(matched, sentinel)
-			}
-		}
-	}
-	return matched
-}
-
 // Registrar returns a registrar whose services send these sentinels. It is for
 // an ordinary gRPC server, which takes no [Option].
 func (s Sentinels) Registrar(registrar grpc.ServiceRegistrar) grpc.ServiceRegistrar {
+	run := func(handler func() error) error {
+		return fault.Guard(func() (err error) {
+			defer s.codec().Conclude(&err)
+			return handler()
+		})
+	}
 	unary := func(_ string, next grpc.MethodHandler) grpc.MethodHandler {
-		return func(impl any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (_ any, err error) {
-			defer s.conclude(&err)
-			return next(impl, ctx, decode, intercept)
+		return func(impl any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (reply any, err error) {
+			err = run(func() (err error) {
+				reply, err = next(impl, ctx, decode, intercept)
+				return err
+			})
+			return reply, err
 		}
 	}
 	stream := func(next grpc.StreamHandler) grpc.StreamHandler {
-		return func(impl any, ss grpc.ServerStream) (err error) {
-			defer s.conclude(&err)
-			return next(impl, ss)
-		}
+		return func(impl any, ss grpc.ServerStream) error { return run(func() error { return next(impl, ss) }) }
 	}
-	return registrarFunc(func(desc *grpc.ServiceDesc, impl any) {
-		registrar.RegisterService(wrapDesc(desc, unary, stream), impl)
+	return conn.RegistrarFunc(func(desc *grpc.ServiceDesc, impl any) {
+		registrar.RegisterService(conn.WrapDesc(desc, unary, stream), impl)
 	})
-}
-
-// conclude is deferred by a handler. It recovers a panic and encodes the error.
-func (s Sentinels) conclude(err *error) {
-	if value := recover(); value != nil {
-		*err = panicked(value)
-	}
-	defer func() {
-		if value := recover(); value != nil { // From the error's own methods: a nil pointer, say.
-			*err = s.encode(panicked(value))
-		}
-	}()
-	*err = s.encode(*err)
 }
 
 // Conn returns a connection whose errors match these sentinels. It is for an
@@ -117,11 +82,11 @@ type sentinelConn struct {
 }
 
 func (c sentinelConn) Invoke(ctx context.Context, method string, req, reply any, opts ...grpc.CallOption) error {
-	return c.sentinels.decode(c.conn.Invoke(ctx, method, req, reply, opts...), side{}, method)
+	return c.sentinels.codec().Decode(c.conn.Invoke(ctx, method, req, reply, opts...), fault.Side{}, method)
 }
 
 func (c sentinelConn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
-	explain := func(err error) error { return c.sentinels.decode(err, side{}, method) }
+	explain := func(err error) error { return c.sentinels.codec().Decode(err, fault.Side{}, method) }
 	stream, err := c.conn.NewStream(ctx, desc, method, opts...)
 	if err != nil {
 		return nil, explain(err)

@@ -5,6 +5,10 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/goplugin/goplugin/internal/runtime/conn"
+	"github.com/goplugin/goplugin/internal/runtime/fault"
+	"github.com/goplugin/goplugin/internal/runtime/host"
+
 	"google.golang.org/grpc"
 )
 
@@ -31,7 +35,7 @@ func (s *Spec[T]) Serve(impl T, opts ...ServeOption) {
 
 // LaunchService is [Launch] with one service accepted and dispensed.
 func LaunchService[T any](ctx context.Context, spec *Spec[T], path string, opts ...LaunchOption) (T, *Plugin, error) {
-	// Not a method of Spec, or the linker would keep the host's code in every plugin.
+	// If this were a method of Spec, the linker would keep the host's code in every plugin.
 	return Adapters[T]{Adapt(spec, func(client T, _ *Plugin) T { return client })}.Launch(ctx, path, opts...)
 }
 
@@ -41,7 +45,7 @@ func (s *Spec[T]) Bind(impl T) Binding {
 	for _, method := range s.Methods {
 		method.describe(desc)
 	}
-	return Binding{protocol: s.Protocol, services: []service{{desc, impl}}}
+	return Binding{protocol: s.Protocol, services: []conn.Service{{Desc: desc, Impl: impl}}}
 }
 
 // Dispense returns a client that calls the service over conn. For a [Peer], it
@@ -53,7 +57,7 @@ func (s *Spec[T]) Dispense(conn grpc.ClientConnInterface) (T, error) {
 		return none, fmt.Errorf("dispense %s: the connection is nil", s.Service)
 	}
 	if peer, ok := conn.(Peer); ok {
-		if err := peer.connection().route.latest().check(s.accepted()); err != nil {
+		if err := peer.connection().Latest().Check(s.Protocol.internal(), s.Service); err != nil {
 			return none, err
 		}
 	}
@@ -68,10 +72,10 @@ func (s *Spec[T]) client(conn grpc.ClientConnInterface) T {
 	return s.NewClient(client)
 }
 
-func (s *Spec[T]) accepted() accepted {
-	a := accepted{Protocol: s.Protocol, service: s.Service}
+func (s *Spec[T]) accepted() host.Accepted {
+	a := host.Accepted{Protocol: s.Protocol.internal(), Service: s.Service}
 	for _, method := range s.Methods {
-		a.methods = append(a.methods, method.name)
+		a.Methods = append(a.Methods, method.name)
 	}
 	return a
 }
@@ -79,5 +83,5 @@ func (s *Spec[T]) accepted() accepted {
 // Unimplemented returns the error of a method that an implementation leaves out.
 // On both sides it is [errors.ErrUnsupported].
 func Unimplemented(method string) error {
-	return unsupported("%s is not implemented", method)
+	return fault.Unsupported("%s is not implemented", method)
 }

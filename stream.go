@@ -3,9 +3,13 @@ package goplugin
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"iter"
 	"sync"
+
+	"github.com/goplugin/goplugin/internal/runtime/fault"
+	"github.com/goplugin/goplugin/internal/runtime/wait"
 )
 
 var (
@@ -76,15 +80,33 @@ func Converse[Req, Resp any](ctx context.Context, method func(context.Context, f
 	go func() {
 		defer close(c.done)
 		defer cancel()
+		c.err = fmt.Errorf("goplugin.Converse: the method failed: %w", wait.ErrGoexit) // This stands if the method does not return.
 		switch c.err = method(ctx, recv, send); {
 		case c.err == nil:
 			c.err = io.EOF
 		case errors.Is(c.err, io.EOF): // A local method's failure must not read as a clean end either.
-			c.err = io.ErrUnexpectedEOF
+			c.err = unexpectedEOF{c.err}
 		}
 	}()
 	return c
 }
+
+// unexpectedEOF is a failure that is or wraps io.EOF. It keeps the failure's text and
+// whatever else the failure matches, but is [io.ErrUnexpectedEOF] in place of io.EOF.
+type unexpectedEOF struct{ failure error }
+
+func (e unexpectedEOF) Error() string {
+	if fault.IsEOF(e.failure) {
+		return io.ErrUnexpectedEOF.Error()
+	}
+	return e.failure.Error()
+}
+
+func (e unexpectedEOF) Is(target error) bool {
+	return errors.Is(io.ErrUnexpectedEOF, target) || !fault.IsEOF(target) && errors.Is(e.failure, target)
+}
+
+func (e unexpectedEOF) As(target any) bool { return errors.As(e.failure, target) }
 
 // Send waits until the call takes req, which the caller must not change
 // afterwards. If the call has ended, it returns what Recv would.
@@ -122,7 +144,7 @@ func (c *Conversation[Req, Resp]) CloseSend() {
 func (c *Conversation[Req, Resp]) Close() error {
 	c.cancel()
 	<-c.done
-	if isEOF(c.err) || errors.Is(c.err, context.Canceled) {
+	if fault.IsEOF(c.err) || errors.Is(c.err, context.Canceled) {
 		return nil
 	}
 	return c.err

@@ -1,4 +1,4 @@
-package goplugin
+package serve
 
 import (
 	"context"
@@ -14,16 +14,18 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/goplugin/goplugin/internal/runtime/conn"
 	"github.com/goplugin/goplugin/internal/runtime/lane"
+	"github.com/goplugin/goplugin/internal/runtime/wait"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
 // newGRPCServer serves the protocol's own services beside the application's.
 func (s *server) newGRPCServer() *grpc.Server {
-	grpcServer := s.dispatcher.newServer(s.config, true)
+	grpcServer := s.dispatcher.NewServer(s.transport, true)
 	// An application's own health or reflection service wins.
-	registrar := registrarFunc(func(desc *grpc.ServiceDesc, impl any) {
-		if _, taken := s.plan.services.services[desc.ServiceName]; !taken {
+	registrar := conn.RegistrarFunc(func(desc *grpc.ServiceDesc, impl any) {
+		if !s.plan.services.Has(desc.ServiceName) {
 			grpcServer.RegisterService(desc, impl)
 		}
 	})
@@ -32,21 +34,21 @@ func (s *server) newGRPCServer() *grpc.Server {
 	grpc_health_v1.RegisterHealthServer(registrar, healthServer)
 	grpc_reflection_v1.RegisterServerReflectionServer(registrar, reflection.NewServerV1(reflection.ServerOptions{Services: s.plan.services}))
 
-	wire.RegisterUnary(registrar, wire.MethodHello, append(s.dispatcher.handleMethods(),
+	wire.RegisterUnary(registrar, wire.MethodHello, append(s.dispatcher.HandleMethods(),
 		wire.Unary(wire.MethodHello, s.hello),
 		wire.Unary(wire.MethodStart, func(context.Context, *emptypb.Empty) (*emptypb.Empty, error) {
 			return new(emptypb.Empty), s.start()
 		}),
 	)...)
-	if s.servesLanes() {
-		lanes := lane.Server{Place: s.place, Config: s.config, Serves: s.dispatcher.servesUnary, Handle: s.dispatcher.unary}
+	if s.endpoint.ServesLanes() {
+		lanes := lane.Server{Place: s.place, Config: s.transport, Serves: s.dispatcher.ServesUnary, Handle: s.dispatcher.Unary}
 		wire.RegisterStream(registrar, wire.MethodLanes, func(stream grpc.ServerStream) error { return lanes.Serve(s.serving, stream) })
 	}
-	if !s.plan.protocol.traits().SideServices {
+	if !s.plan.traits().SideServices {
 		return grpcServer
 	}
 	wire.RegisterUnary(registrar, wire.MethodShutdown, wire.Unary(wire.MethodShutdown, func(context.Context, *emptypb.Empty) (*emptypb.Empty, error) {
-		s.stopNow()
+		s.dismiss()
 		return new(emptypb.Empty), nil
 	}))
 	wire.RegisterStream(registrar, wire.MethodStdio, func(stream grpc.ServerStream) error { return s.stdio.serve(s.serving, stream) })
@@ -54,51 +56,36 @@ func (s *server) newGRPCServer() *grpc.Server {
 	return grpcServer
 }
 
-// GetServiceInfo lists the application's services for reflection, which reads only the names.
-func (s *serviceSet) GetServiceInfo() map[string]grpc.ServiceInfo {
-	info := map[string]grpc.ServiceInfo{}
-	for name := range s.services {
-		info[name] = grpc.ServiceInfo{}
-	}
-	return info
-}
-
-// servesLanes is false if there is a stats handler, which a lane would bypass.
-func (s *server) servesLanes() bool { return !s.noLane && len(s.config.ServerStats) == 0 }
-
 // hello makes the caller this plugin's host.
 func (s *server) hello(_ context.Context, hello *wire.Hello) (*wire.Hello, error) {
-	for _, required := range s.required {
+	for _, required := range s.config.Required {
 		if !slices.ContainsFunc(hello.GetServices(), func(s *wire.Service) bool { return s.GetName() == required }) {
 			return nil, status.Errorf(codes.FailedPrecondition, "it requires the host service %s; pass a binding to goplugin.WithHostServices", required)
 		}
 	}
 	host := s.newHost()
-	host.hello.Store(hello)
-	if err := host.dialHost(hello.GetAddress()); err != nil {
+	host.Introduce(hello)
+	early := hello.GetKeepsIdleConnections() && hello.GetAddress().GetNetwork() == "unix"
+	if err := s.dialHost(host, hello.GetAddress(), early); err != nil {
+		host.Close(err)
 		return nil, status.Error(codes.FailedPrecondition, err.Error())
 	}
-	s.endpoint.handles.End(func(uint64) bool { return true })
-	s.current.Swap(host).close(errors.New("another host has attached"))
+	s.endpoint.EndHandles()
+	s.host.Swap(host).Close(errors.New("another host has attached"))
 
-	reply := s.endpoint.introduce(s.plan.services)
-	if s.servesLanes() {
+	reply := s.endpoint.Greeting(s.plan.services)
+	if s.endpoint.ServesLanes() {
 		reply.LaneVersions = []uint32{lane.Version}
 	}
-	if reply.NeedsStart = len(s.startHooks) > 0; !reply.GetNeedsStart() {
+	if reply.NeedsStart = len(s.config.StartHooks) > 0; !reply.GetNeedsStart() {
 		return reply, s.start()
 	}
 	return reply, nil
 }
 
 func (s *server) serveBroker(stream grpc.ServerStream) error {
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
-		_ = s.latest().numeric.Run(stream.Context(), stream) // A host may come back with another stream.
-	}()
 	select {
-	case <-ended:
+	case <-wait.Go(func() { s.Latest().ServeBroker(stream) }):
 	case <-s.serving.Done():
 	}
 	return nil

@@ -1,4 +1,4 @@
-package goplugin
+package serve
 
 import (
 	"bytes"
@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/goplugin/goplugin/internal/runtime/process"
+	"github.com/goplugin/goplugin/internal/runtime/wait"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
@@ -104,6 +105,6 @@ func (s *stdio) flush() {
 	}
 	_ = s.reader.SetReadDeadline(time.Now()) // Without deadlines, the wait below runs out.
 	if len(s.streaming) > 0 {
-		await(s.sent.Done(), stopStep)
+		wait.For(s.sent.Done(), stopStep)
 	}
 }

@@ -1,10 +1,9 @@
-package goplugin
+package serve
 
 import (
 	"fmt"
 	"net"
 	"os"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"strconv"
@@ -26,8 +25,8 @@ func (s *server) listen() (net.Listener, string, error) {
 		return nil, "", err
 	}
 	announce := s.announce
-	if s.plan.debugName != "" {
-		announce = s.announceDebug
+	if s.plan.waiting() {
+		announce = s.announceWaiting
 	}
 	announcement, err := announce(listener.Addr())
 	if err != nil {
@@ -38,21 +37,24 @@ func (s *server) listen() (net.Listener, string, error) {
 }
 
 func (s *server) choosePlace() (err error) {
-	if !s.plan.protocol.traits().PrivateSockets {
+	if !s.plan.traits().PrivateSockets {
 		return nil
 	}
 	// An unset or malformed bound reads as 0, which means any port.
-	s.place.MinPort, _ = strconv.Atoi(s.sys.getenv(handshake.EnvMinPort))
-	s.place.MaxPort, _ = strconv.Atoi(s.sys.getenv(handshake.EnvMaxPort))
-	s.place.Group = s.sys.getenv(handshake.EnvSocketGroup)
-	switch dir := s.sys.getenv(handshake.EnvSocketDir); {
-	case s.plan.ourHost && strings.HasPrefix(filepath.Base(dir), transport.DirPrefix):
-		s.place.Dir = dir // It was made for this launch.
-	case runtime.GOOS == "windows" && (s.plan.debugName == "" || s.plan.protocol.traits().ForeignAttach):
+	s.place.MinPort, _ = strconv.Atoi(s.sys.Launch.Getenv(handshake.EnvMinPort))
+	s.place.MaxPort, _ = strconv.Atoi(s.sys.Launch.Getenv(handshake.EnvMaxPort))
+	s.place.Group = s.sys.Launch.Getenv(handshake.EnvSocketGroup)
+	switch dir := s.sys.Launch.Getenv(handshake.EnvSocketDir); {
+	case s.plan.ourHost && transport.IsOwnDir(dir):
+		s.place.Dir = dir // The host made the directory for this launch.
+	case runtime.GOOS == "windows" && (!s.plan.waiting() || s.plan.traits().ForeignAttach):
 		return nil // Foreign hosts expect TCP there.
 	default:
 		if s.place.Dir, err = transport.NewDir(dir); err != nil {
 			return err
+		}
+		if s.ownsDir = true; s.place.Group != "" {
+			return transport.Share(s.place.Dir, s.place.Group, 0o710)
 		}
 	}
 	s.ownsDir = true
@@ -61,7 +63,7 @@ func (s *server) choosePlace() (err error) {
 
 func (s *server) announce(addr net.Addr) (string, error) {
 	line := handshake.Line{Version: s.plan.protocol.Version, Network: addr.Network(), Address: addr.String()}
-	if text := s.sys.getenv(handshake.EnvClientCert); text != "" {
+	if text := s.sys.Launch.Getenv(handshake.EnvClientCert); text != "" {
 		host, err := mtls.DecodePEM(text)
 		if err != nil {
 			return "", fmt.Errorf("%s: %w", handshake.EnvClientCert, err)
@@ -71,44 +73,44 @@ func (s *server) announce(addr net.Addr) (string, error) {
 		}
 	}
 	if s.plan.ourHost {
-		line.Served = versionsOf(s.plan.protocols)
-		return "\n" + s.plan.protocol.dialect().Announce(line), nil // The first newline ends any banner that has none.
+		line.Served = s.plan.family.Versions()
+		return "\n" + s.plan.protocol.Dialect().Announce(line), nil // The first newline ends any banner that has none.
 	}
-	multiplex, _ := strconv.ParseBool(s.sys.getenv(handshake.EnvMultiplex))
+	multiplex, _ := strconv.ParseBool(s.sys.Launch.Getenv(handshake.EnvMultiplex))
 	if multiplex {
 		// The host refuses a handshake with no seventh field. This says what to do about it.
-		_, _ = fmt.Fprintf(s.sys.stderr, "[ERROR] %s does not multiplex its broker; turn GRPCBrokerMultiplex off in the host\n", s.ownName())
+		_, _ = fmt.Fprintf(s.sys.Stderr, "[ERROR] %s does not multiplex its broker; turn GRPCBrokerMultiplex off in the host\n", s.name())
 	}
-	if offered := handshake.ParseVersions(s.sys.getenv(handshake.EnvVersions)); multiplex || len(offered) > 0 && !slices.Contains(offered, line.Version) {
+	if offered := handshake.ParseVersions(s.sys.Launch.Getenv(handshake.EnvVersions)); multiplex || len(offered) > 0 && !slices.Contains(offered, line.Version) {
 		s.removeDir() // The host answers this line with SIGKILL, so there is no later chance.
 	}
-	return s.plan.protocol.dialect().Announce(line), nil
+	return s.plan.protocol.Dialect().Announce(line), nil
 }
 
 // secure turns mutual TLS on, and returns the plugin's certificate.
 func (s *server) secure(hostCertificate []byte) ([]byte, error) {
-	identity, err := s.sys.identity()
+	identity, err := s.sys.Identity()
 	if err != nil {
 		return nil, err
 	}
-	s.config.TLS = identity.Config(func() []byte { return hostCertificate })
+	s.transport.TLS = identity.Config(func() []byte { return hostCertificate })
 	return identity.Certificate, nil
 }
 
-// announceDebug tells a person which variable attaches a host.
-func (s *server) announceDebug(addr net.Addr) (text string, err error) {
-	details := attach.Details{Name: s.plan.debugName, PID: os.Getpid(), Network: addr.Network(), Address: addr.String()}
-	for _, protocol := range s.plan.protocols {
-		details.Protocols = append(details.Protocols, protocol.describe())
+// announceWaiting tells a person which variable attaches a host.
+func (s *server) announceWaiting(addr net.Addr) (text string, err error) {
+	details := attach.Details{Name: s.plan.waitingAs, PID: os.Getpid(), Network: addr.Network(), Address: addr.String()}
+	for _, protocol := range s.plan.family {
+		details.Protocols = append(details.Protocols, protocol.Describe())
 	}
-	if !s.plan.protocol.traits().ForeignAttach {
+	if !s.plan.traits().ForeignAttach {
 		if details.TLS, err = s.secureForAttach(); err != nil {
 			return "", err
 		}
 	}
-	waiting, err := s.plan.protocol.dialect().AnnounceWaiting(details, s.place.Dir)
+	waiting, err := s.plan.protocol.Dialect().AnnounceWaiting(details, s.place.Dir)
 	return waiting.FirstLine + fmt.Sprintf("%s (pid %d) is waiting for a host. Run the host with:\n\n\t%s='%s'\n\nPress Ctrl-C to stop.\n",
-		details.Name, details.PID, s.plan.protocol.traits().AttachVariable, strings.ReplaceAll(waiting.Value, "'", `'\''`)), err
+		details.Name, details.PID, s.plan.traits().AttachVariable, strings.ReplaceAll(waiting.Value, "'", `'\''`)), err
 }
 
 // secureForAttach makes the host's identity too, since there is no host yet to make its own.

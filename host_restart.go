@@ -2,9 +2,9 @@ package goplugin
 
 import (
 	"cmp"
-	"math/rand/v2"
-	"slices"
 	"time"
+
+	"github.com/goplugin/goplugin/internal/runtime/supervisor"
 )
 
 // RestartPolicy says how a crashed plugin comes back. A zero field takes its default.
@@ -28,36 +28,11 @@ func WithRestart(policy RestartPolicy) LaunchOption {
 		if policy.MaxRestarts < 0 || min(policy.Window, policy.MinBackoff, policy.MaxBackoff) < 0 {
 			c.invalid("WithRestart(%+v): want no negative field", policy)
 		}
-		c.restart = &RestartPolicy{
+		c.host.Restart = &supervisor.Policy{
 			MaxRestarts: cmp.Or(policy.MaxRestarts, 5),
 			Window:      cmp.Or(policy.Window, time.Minute),
 			MinBackoff:  cmp.Or(policy.MinBackoff, 100*time.Millisecond),
 			MaxBackoff:  cmp.Or(policy.MaxBackoff, max(10*time.Second, policy.MinBackoff)),
 		}
 	})
-}
-
-// budget applies a policy to the crashes so far.
-type budget struct {
-	policy  RestartPolicy
-	crashes []time.Time
-}
-
-// forget drops the crashes that have left the window. It is not called between
-// failed restarts, or a plugin that is slow to fail would be tried for ever.
-func (b *budget) forget(now time.Time) {
-	b.crashes = slices.DeleteFunc(b.crashes, func(crash time.Time) bool { return now.Sub(crash) > b.policy.Window })
-}
-
-// spend returns the delay before the next restart, or false if there is to be none.
-func (b *budget) spend(now time.Time) (time.Duration, bool) {
-	if len(b.crashes) >= b.policy.MaxRestarts {
-		return 0, false
-	}
-	delay := min(b.policy.MinBackoff, b.policy.MaxBackoff)
-	for range b.crashes {
-		delay += min(delay, b.policy.MaxBackoff-delay)
-	}
-	b.crashes = append(b.crashes, now)
-	return delay - rand.N(delay/2+1), true
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+
+	"github.com/goplugin/goplugin/internal/runtime/runner"
 )
 
 // Adapter turns the client of one protocol version into the host's own interface T.
@@ -34,9 +36,9 @@ func (a Adapters[T]) Launch(ctx context.Context, path string, opts ...LaunchOpti
 	var offered []int
 	var accept []LaunchOption
 	for _, adapter := range a {
-		version := adapter.spec.accepted().Version
+		version := adapter.spec.accepted().Protocol.Version
 		if _, taken := byVersion[version]; taken {
-			return none, nil, configError(path, fmt.Errorf("two adapters are for version %d; keep one", version))
+			return none, nil, configError(newLaunchConfig(path, opts).pluginName(), fmt.Errorf("two adapters are for version %d; keep one", version))
 		}
 		byVersion[version], offered, accept = adapter, append(offered, version), append(accept, Accept(adapter.spec))
 	}
@@ -45,11 +47,12 @@ func (a Adapters[T]) Launch(ctx context.Context, path string, opts ...LaunchOpti
 		return none, nil, err
 	}
 	fail := func(err error) (T, *Plugin, error) {
-		return none, nil, &LaunchError{Plugin: pluginName(path), Phase: PhaseStart, ExitCode: -1, Err: errors.Join(err, plugin.Close())}
+		err = errors.Join(err, plugin.close(runner.Undo)) // A plugin that was attached is left running.
+		return none, nil, &LaunchError{Plugin: plugin.host.Session().Name(), Phase: PhaseStart, ExitCode: -1, Err: err}
 	}
 	adapter, ok := byVersion[plugin.Version()]
 	if !ok { // An Accept among the options offered more.
-		return fail(plugin.conn.route.latest().versionError(offered...))
+		return fail(plugin.host.Latest().VersionError(offered...))
 	}
 	adapted, err := adapter.dispense(plugin)
 	if err != nil {

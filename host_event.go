@@ -3,6 +3,10 @@ package goplugin
 import (
 	"sync"
 	"time"
+
+	"github.com/goplugin/goplugin/internal/runtime/host"
+	"github.com/goplugin/goplugin/internal/runtime/supervisor"
+	"github.com/goplugin/goplugin/internal/runtime/wait"
 )
 
 // EventKind is a step in a plugin's life.
@@ -10,11 +14,11 @@ type EventKind string
 
 // The kinds of [Event].
 const (
-	// EventStarted: a process is ready, after a launch, a restart or a reload.
+	// EventStarted means that a process is ready, after a launch, a restart or a reload.
 	EventStarted EventKind = "started"
-	// EventCrashed: a process ended unasked, or a restart failed.
+	// EventCrashed means that a process ended unasked, or that a restart failed.
 	EventCrashed EventKind = "crashed"
-	// EventRestarting: a restart follows after the event's Delay.
+	// EventRestarting means that a restart follows after the event's Delay.
 	EventRestarting EventKind = "restarting"
 	// EventClosed is the last event. Its Err is [Plugin.Err].
 	EventClosed EventKind = "closed"
@@ -43,10 +47,28 @@ type events struct {
 	last     chan struct{}
 }
 
-func (e *events) emit(event Event) {
-	if len(e.handlers) == 0 {
-		return
+func (e *events) observe(step host.Event) {
+	event := Event{Plugin: step.Process.Name(), PID: step.Process.PID(), Err: step.Err, Delay: step.Delay}
+	switch step.Kind {
+	case supervisor.EventStarted:
+		event.Kind = EventStarted
+	case supervisor.EventCrashed, supervisor.EventRetired:
+		if event.Kind = EventCrashed; step.Process.Crash() == nil {
+			return
+		}
+	case supervisor.EventRestartFailed:
+		event.Kind, event.PID = EventCrashed, 0
+	case supervisor.EventRestarting:
+		event.Kind, event.PID = EventRestarting, 0
+	case supervisor.EventClosed:
+		event.Kind = EventClosed
 	}
+	if len(e.handlers) > 0 {
+		e.emit(event)
+	}
+}
+
+func (e *events) emit(event Event) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	previous, delivered := e.last, make(chan struct{})
@@ -68,6 +90,6 @@ func (e *events) flush() {
 	last := e.last
 	e.mu.Unlock()
 	if last != nil {
-		await(last, time.Second)
+		wait.For(last, time.Second)
 	}
 }

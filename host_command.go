@@ -1,0 +1,90 @@
+package goplugin
+
+import (
+	"os/exec"
+	"slices"
+
+	"github.com/goplugin/goplugin/internal/runtime/runner"
+)
+
+// CommandOption is a [LaunchOption] that [Plugin.Reload] can change.
+type CommandOption interface {
+	LaunchOption
+	applyCommand(*command)
+}
+
+// command is what to run, as one launch or one reload is changing it.
+type command struct {
+	runner.Command
+	// pinned and customized mean that this launch or reload has had the option, and has not only inherited it.
+	pinned, customized bool
+}
+
+type commandOption func(*command)
+
+func (o commandOption) applyLaunch(c *launchConfig) { o(&c.command) }
+func (o commandOption) applyCommand(c *command)     { o(c) }
+
+// WithArgs sets the plugin's arguments, replacing any set before.
+func WithArgs(args ...string) CommandOption {
+	return commandOption(func(c *command) { c.Args = slices.Clone(args) })
+}
+
+// WithEnv adds KEY=value entries to the plugin's environment. They win over inherited ones.
+func WithEnv(entries ...string) CommandOption {
+	return commandOption(func(c *command) { c.Env = slices.Concat(c.Env, entries) })
+}
+
+// WithInheritedEnv gives the plugin the host's whole environment. By default it
+// gets only PATH, HOME, the locale and a few more that hold no secrets.
+func WithInheritedEnv() CommandOption {
+	return commandOption(func(c *command) { c.InheritEnv = true })
+}
+
+// WithWorkDir sets the plugin's working directory. The default is the host's.
+func WithWorkDir(dir string) CommandOption {
+	return commandOption(func(c *command) { c.Dir = dir })
+}
+
+// WithSHA256 refuses to run a file whose SHA-256 is not hexDigest, at each start.
+// A mismatch is [ErrChecksum].
+//
+// On Linux a binary runs from a sealed copy of the bytes that were hashed, so it
+// finds its own path in os.Args[0] and not through [os.Executable]. A script runs
+// from its own path, as with [WithRunInPlace].
+func WithSHA256(hexDigest string) CommandOption {
+	return commandOption(func(c *command) { c.Digest, c.pinned = &hexDigest, true })
+}
+
+// WithRunInPlace runs a binary that is pinned with [WithSHA256] from its own path, for one that
+// needs the files beside it. Whoever can write to the file could then change it between the check and the start.
+func WithRunInPlace() CommandOption {
+	return commandOption(func(c *command) { c.InPlace = true })
+}
+
+// WithoutSHA256 lets [Plugin.Reload] drop the digest that it would otherwise keep
+// from the process before. A [WithSHA256] in the same call still applies.
+func WithoutSHA256() CommandOption {
+	return commandOption(func(c *command) {
+		if !c.pinned {
+			c.Digest = nil
+		}
+	})
+}
+
+// WithCommand gives customize the last word on the command before each start, as
+// when the plugin must run as another user or under a wrapper. An error fails that start.
+//
+// The runtime then adds what it needs for clean-up, and the command's output is its
+// own to set: see [WithOutput]. With a Credential, the sockets work for that user and
+// no other. A checksum covers the plugin's file, and not a wrapper's.
+//
+// Several functions run in order. Those given to [Plugin.Reload] replace all earlier ones.
+func WithCommand(customize func(*exec.Cmd) error) CommandOption {
+	return commandOption(func(c *command) {
+		if !c.customized {
+			c.Customize, c.customized = nil, true
+		}
+		c.Customize = append(c.Customize, customize)
+	})
+}

@@ -1,0 +1,240 @@
+// Package host is the host's side of one plugin. It starts each process through a
+// runner, connects to it, watches it, and gives it to the plugin's supervisor.
+package host
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/goplugin/goplugin/internal/runtime/conn"
+	"github.com/goplugin/goplugin/internal/runtime/dialect"
+	"github.com/goplugin/goplugin/internal/runtime/fault"
+	"github.com/goplugin/goplugin/internal/runtime/logs"
+	"github.com/goplugin/goplugin/internal/runtime/runner"
+	"github.com/goplugin/goplugin/internal/runtime/supervisor"
+	"github.com/goplugin/goplugin/internal/runtime/wait"
+)
+
+// Config is a launch's options, checked and with their defaults filled in.
+type Config struct {
+	Endpoint conn.Config
+	// Name is empty if each process is to be named after its file.
+	Name    string
+	Command runner.Command
+	// First supplies the first process, and Later those of restarts and reloads.
+	First, Later runner.Runner
+	// Accepted is never empty, and is all of one family.
+	Accepted   []Accepted
+	Services   *conn.Services
+	StartHooks []func(context.Context, *conn.Peer) error
+	Output     *logs.Destination
+
+	Plaintext, Outlive bool
+	SocketGroup        string
+
+	StartTimeout, Grace, ExitWait time.Duration
+	// HealthInterval is 0 for no health checks.
+	HealthInterval, HealthTimeout time.Duration
+	// Restart is nil if a crash is final.
+	Restart *supervisor.Policy
+	// MaxCalls is 0 for no limit.
+	MaxCalls int
+	// Observe must not block.
+	Observe func(Event)
+}
+
+// Accepted is a version that the host offers, with the service that it has a client for.
+type Accepted struct {
+	Protocol dialect.Protocol
+	// Service is empty if the host named only the protocol.
+	Service string
+	Methods []string
+}
+
+// Event is a step in a plugin's life.
+type Event = supervisor.Event[*Session]
+
+// Plugin is one plugin, across its restarts and reloads. It is the [conn.Route] to the process that takes calls.
+type Plugin struct {
+	config     Config
+	endpoint   *conn.Endpoint
+	supervisor *supervisor.Supervisor[*Session]
+	peer       *conn.Peer
+	finish     sync.Once
+}
+
+// Launch starts the plugin's first process.
+func Launch(ctx context.Context, config Config) (*Plugin, error) {
+	p := &Plugin{config: config}
+	p.endpoint = conn.NewEndpoint(config.Endpoint, p.NameFor(config.Command))
+	var offered dialect.Family
+	for _, a := range config.Accepted {
+		if !offered.Has(a.Protocol.Version) {
+			offered = append(offered, a.Protocol)
+		}
+	}
+	first, err := p.start(ctx, plan{runner: config.First, command: config.Command, offered: offered})
+	if err != nil {
+		p.release()
+		return nil, err
+	}
+	p.supervisor = supervisor.New(supervisor.Config[*Session]{
+		Grace: config.Grace, Policy: config.Restart, Observe: p.observe,
+		Restart: func(ctx context.Context, previous *Session) (*Session, error) {
+			return p.start(ctx, p.successor(previous, previous.found.Command))
+		},
+		GaveUp: func(last *Session, failure error) error {
+			return fault.New(codes.Unavailable, "%s: gave up after %d restarts: %w", last.side, config.Restart.MaxRestarts, failure)
+		},
+	}, first)
+	p.peer = p.endpoint.NewPeer(p, conn.NewLimit(config.MaxCalls, p.supervisor.Closing()))
+	return p, nil
+}
+
+// NameFor returns the plugin's name while it runs a command.
+func (p *Plugin) NameFor(command runner.Command) string {
+	if p.config.Name != "" {
+		return p.config.Name
+	}
+	return runner.NameOf(command.Path)
+}
+
+// observe logs what no caller might hear of, and passes each event on.
+func (p *Plugin) observe(event Event) {
+	s := event.Process
+	switch event.Kind {
+	case supervisor.EventCrashed, supervisor.EventRetired:
+		if s.Crash() == nil && event.Err != nil {
+			s.output.Log(slog.LevelWarn, "replaced plugin did not stop cleanly", "error", event.Err)
+		}
+		// Without a restart the callers get the error. With one, this record may be the crash's only trace.
+		if s.Crash() != nil && p.config.Restart != nil {
+			s.output.Log(slog.LevelWarn, "plugin crashed", "error", s.Crash())
+		}
+		// Handles that were shared but never sent were meant for the process that crashed, so they end too.
+		// A process that said that it was stopping had been sent no more calls, so such handles wait for the next.
+		if event.Kind == supervisor.EventCrashed && !wait.Closed(s.Leaving()) {
+			p.endpoint.EndUnsentHandles()
+		}
+	case supervisor.EventRestartFailed:
+		s.output.Log(slog.LevelError, "plugin did not restart", "error", event.Err)
+	case supervisor.EventClosed:
+		p.endpoint.EndHandles()
+	}
+	p.config.Observe(event)
+}
+
+// Peer returns the peer whose calls go to whichever process takes them.
+func (p *Plugin) Peer() *conn.Peer { return p.peer }
+
+// Session returns the latest process.
+func (p *Plugin) Session() *Session { return p.supervisor.Status().Process }
+
+// State returns the supervisor's state.
+func (p *Plugin) State() supervisor.State { return p.supervisor.Status().State }
+
+// Done is closed when the plugin has stopped for good.
+func (p *Plugin) Done() <-chan struct{} { return p.supervisor.Done() }
+
+// Reload replaces the process with one that runs the command as change leaves it.
+// It waits for the old process to end, but only within ctx and the grace period.
+func (p *Plugin) Reload(ctx context.Context, path string, change func(*runner.Command)) error {
+	failed := func(err error) error {
+		return p.launchError(p.NameFor(runner.Command{Path: path}), fault.Failed(fault.PhaseConfigure, err))
+	}
+	old, err := p.supervisor.Reload(ctx, func(ctx context.Context, previous *Session) (*Session, error) {
+		command := previous.found.Command
+		command.Path = path
+		change(&command)
+		if err := command.Validate(); err != nil {
+			return nil, failed(err)
+		}
+		return p.start(ctx, p.successor(previous, command))
+	})
+	if err != nil && err == ctx.Err() { //nolint:errorlint // Only a reload that never had its turn gives the context's own error.
+		return failed(err)
+	} else if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, p.config.Grace)
+	defer cancel()
+	select {
+	case <-old.Ended():
+	case <-ctx.Done():
+	}
+	return nil
+}
+
+// Close stops the plugin. The intent says what becomes of its latest process.
+func (p *Plugin) Close(intent runner.Intent) error {
+	latest := p.Session()
+	latest.intend(intent)
+	err := p.supervisor.Close(fault.Closed(latest.side))
+	p.release()
+	return err
+}
+
+// release waits, within bounds, for the host's own code that the plugin has set running.
+func (p *Plugin) release() {
+	p.finish.Do(func() {
+		p.endpoint.AwaitHandlers(p.config.Grace)
+		p.config.Output.Close()
+	})
+}
+
+// Latest implements [conn.Route].
+func (p *Plugin) Latest() *conn.Link { return p.Session().link }
+
+// Err implements [conn.Route].
+func (p *Plugin) Err() error { return p.supervisor.Status().Err }
+
+// Enter implements [conn.Route].
+func (p *Plugin) Enter(ctx context.Context) (*conn.Link, error) {
+	// A nested call belongs to the process that waits for it, even while that process starts or drains.
+	if outer := p.endpoint.NestedIn(ctx); outer != nil {
+		if outer.Admit(true) {
+			return outer, nil
+		}
+		// The next process starts only after this one's exit, which may be waiting for this very call.
+		if outer == p.Latest() && outer.Err() == nil && wait.Closed(outer.Leaving()) {
+			return outer.Enter(ctx)
+		}
+	}
+	session, err := p.supervisor.Enter(ctx)
+	if err != nil {
+		p.awaitDone(ctx)
+		return nil, err
+	}
+	return session.link, nil
+}
+
+// AwaitSuccessor implements [conn.Route].
+func (p *Plugin) AwaitSuccessor(ctx context.Context, ended *conn.Link) bool {
+	for ctx.Err() == nil {
+		status := p.supervisor.Status()
+		if status.Process.link != ended || status.State != supervisor.Ready && status.State != supervisor.Stopping {
+			break
+		}
+		select {
+		case <-status.Changed:
+		case <-ctx.Done():
+		}
+	}
+	p.awaitDone(ctx)
+	return p.config.Restart != nil
+}
+
+// awaitDone makes sure that a caller who gets the final crash also finds Done closed. Close, in contrast, fails calls at once.
+func (p *Plugin) awaitDone(ctx context.Context) {
+	if err := p.Err(); err != nil && !errors.Is(err, fault.ErrClosed) {
+		select {
+		case <-p.Done():
+		case <-ctx.Done():
+		}
+	}
+}

@@ -1,0 +1,192 @@
+package host
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc/health/grpc_health_v1"
+
+	"github.com/goplugin/goplugin/internal/runtime/attach"
+	"github.com/goplugin/goplugin/internal/runtime/conn"
+	"github.com/goplugin/goplugin/internal/runtime/dialect"
+	"github.com/goplugin/goplugin/internal/runtime/fault"
+	"github.com/goplugin/goplugin/internal/runtime/logs"
+	"github.com/goplugin/goplugin/internal/runtime/runner"
+	"github.com/goplugin/goplugin/internal/runtime/wait"
+	"github.com/goplugin/goplugin/internal/runtime/wire"
+)
+
+const (
+	// lastReplies is how long the replies that a dead process had already sent get to arrive.
+	lastReplies = 250 * time.Millisecond
+	// lastLogs is how long a process's last output may hold up the news of its end. The rest is logged afterwards.
+	lastLogs = 500 * time.Millisecond
+)
+
+// atOnce is the intent to kill a process without asking it to exit.
+const atOnce runner.Intent = -1
+
+// Session is the host's side of one process, from its start to its end. It is a process as the supervisor knows them.
+type Session struct {
+	plugin  *Plugin
+	side    fault.Side
+	process runner.Process
+	found   runner.Found
+	link    *conn.Link
+	output  *logs.Output
+	// address is where the host serves the process's calls.
+	address       *wire.Address
+	stopCallbacks func()
+	// intent is what Stop means for this process, if that is not simply to close it.
+	intent atomic.Int32
+
+	// watch receives from stops and condemned, and closes ended.
+	stops     chan runner.Intent
+	condemned chan string
+	ended     chan struct{}
+	// crash and stopErr are valid after ended.
+	crash   *fault.Crash
+	stopErr error
+}
+
+// Name returns the plugin's name.
+func (s *Session) Name() string { return s.side.Plugin }
+
+// PID returns the process's id, or 0 if that is not known.
+func (s *Session) PID() int { return s.found.PID }
+
+// Details returns what a later host needs in order to attach, or says why no later host could.
+func (s *Session) Details() (attach.Details, error) { return s.process.Details() }
+
+// Admit is for the supervisor.
+func (s *Session) Admit() bool { return s.link.Admit(false) }
+
+// Drain is for the supervisor.
+func (s *Session) Drain() <-chan struct{} { return s.link.Drain() }
+
+// Leaving is for the supervisor.
+func (s *Session) Leaving() <-chan struct{} { return s.link.Leaving() }
+
+// Ended is closed when the process is gone, and all that the host held for it is released.
+func (s *Session) Ended() <-chan struct{} { return s.ended }
+
+// Crash is valid after Ended. It is nil if the host asked for the end.
+func (s *Session) Crash() error {
+	if s.crash == nil {
+		return nil
+	}
+	return s.link.Err()
+}
+
+// Expel gives a process that says that it is stopping the time that Close would give it.
+func (s *Session) Expel() {
+	if s.found.Debugged {
+		return
+	}
+	exitWait := s.plugin.config.ExitWait
+	s.link.Go(func(ctx context.Context) {
+		ctx, cancel := wait.WithTimeout(ctx, exitWait, nil)
+		defer cancel()
+		// The plugin may allow its calls more time than the host does. Being asked makes it cancel them and run its hooks.
+		if !wait.Closed(s.Drain()) {
+			s.found.Protocol.Dialect().AskToExit(ctx, s.connection().Plugin)
+		}
+		<-ctx.Done()
+		s.condemn(fmt.Sprintf("it began to stop but did not exit within %v, so the host gave up on it; see goplugin.WithGracePeriod", exitWait))
+	})
+}
+
+// Stop is for the supervisor.
+func (s *Session) Stop() error {
+	s.intend(runner.Close)
+	return s.end(runner.Intent(s.intent.Load()))
+}
+
+// intend settles what Stop will mean for the process. The first intent stands.
+func (s *Session) intend(intent runner.Intent) { s.intent.CompareAndSwap(0, int32(intent)) }
+
+func (s *Session) end(intent runner.Intent) error {
+	select {
+	case s.stops <- intent:
+	case <-s.ended:
+	}
+	<-s.ended
+	return s.stopErr
+}
+
+// condemn has the process killed, and reported as crashed for a reason. The first reason stands.
+func (s *Session) condemn(reason string) {
+	select {
+	case s.condemned <- reason:
+	default:
+	}
+}
+
+// watch waits for whatever ends the process, and then releases it.
+func (s *Session) watch() {
+	defer close(s.ended)
+	defer s.release()
+	if s.plugin.config.HealthInterval > 0 && !s.found.Debugged {
+		s.link.Go(s.checkHealth)
+	}
+	var reason string
+	select {
+	case intent := <-s.stops:
+		s.link.End(fault.Closed(s.side))
+		if intent == atOnce {
+			s.process.Kill()
+		} else {
+			s.stopErr = s.process.Stop(intent, s.connection())
+		}
+		return
+	case reason = <-s.condemned:
+	case <-s.process.Exited():
+	case <-s.link.Lost():
+		reason = s.process.Disconnected()
+	}
+	exit := s.process.Kill()
+	s.crash = &fault.Crash{Plugin: s.side.Plugin, PID: s.found.PID, ExitCode: exit.Code, Signal: exit.Signal, Reason: reason, Stderr: s.output.LastWords()}
+	s.link.End(s.plugin.config.Endpoint.Errors.Public.Crash(*s.crash))
+	wait.For(s.link.Drain(), lastReplies)
+}
+
+func (s *Session) release() {
+	// Closing a connection runs the host's stats handlers, which could block.
+	wait.For(wait.Go(func() {
+		s.link.Close(fault.Closed(s.side))
+		s.stopCallbacks()
+	}), s.plugin.config.ExitWait)
+	s.process.Release()
+	s.output.Flush(lastLogs)
+}
+
+func (s *Session) connection() runner.Connection {
+	plugin := dialect.Plugin{Call: s.link.Control, Interrupt: s.process.Interrupt, HostAddress: s.address.GetAddress()}
+	for _, a := range s.plugin.config.Accepted {
+		for _, method := range a.Methods {
+			plugin.Methods = append(plugin.Methods, "/"+a.Service+"/"+method)
+		}
+	}
+	return runner.Connection{Plugin: plugin, Lost: s.link.Lost(), Follow: s.link.Follow}
+}
+
+// checkHealth takes any answer, even an error, as a sign of life. The call has no
+// deadline of its own, which would go on running while the host is suspended.
+func (s *Session) checkHealth(life context.Context) {
+	interval, timeout := s.plugin.config.HealthInterval, s.plugin.config.HealthTimeout
+	request := &grpc_health_v1.HealthCheckRequest{Service: wire.HealthService}
+	for timer := time.NewTimer(interval); ; timer.Reset(interval) {
+		select {
+		case <-life.Done():
+			return
+		case <-timer.C:
+		}
+		answered := wait.Go(func() { _ = s.link.Control(life, wire.MethodHealth, request, new(grpc_health_v1.HealthCheckResponse)) })
+		if !wait.For(answered, timeout) {
+			s.condemn(fmt.Sprintf("it did not answer a health check within %v, so the host gave up on it", timeout))
+			return
+		}
+	}
+}
