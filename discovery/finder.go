@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+
+	"github.com/goplugin/goplugin"
 )
 
 var (
@@ -16,8 +18,8 @@ var (
 	ErrNotFound = errors.New("not installed")
 	// ErrNotLocked means that the lock has no entry for the plugin, the constraint or the platform.
 	ErrNotLocked = errors.New("not in the lock file")
-	// ErrChecksum means that a file is not the one that was locked.
-	ErrChecksum = errors.New("checksum mismatch")
+	// ErrChecksum means that a file is not the one that was locked. It is [goplugin.ErrChecksum].
+	ErrChecksum = goplugin.ErrChecksum
 )
 
 // Finder says where plugins are. Its methods read the directories afresh. List and

@@ -32,12 +32,16 @@ type Plugin struct {
 
 // Pin returns the option that checks the locked digest again at each start, so
 // that a file which changes after [Finder.Find] is not run. If the plugin is not
-// pinned, the option does nothing.
+// pinned, the option does nothing, except that for an override it lets
+// [goplugin.Plugin.Reload] drop the digest of the file that ran before.
 func (p Plugin) Pin() goplugin.CommandOption {
-	if p.SHA256 == "" {
-		return goplugin.WithEnv()
+	switch {
+	case p.SHA256 != "":
+		return goplugin.WithSHA256(p.SHA256)
+	case p.Override:
+		return goplugin.WithoutSHA256()
 	}
-	return goplugin.WithSHA256(p.SHA256)
+	return goplugin.WithEnv()
 }
 
 // String returns the name and the version.

@@ -68,9 +68,6 @@ func (p *Process) Kill() {
 // Interrupt sends the child's tree SIGINT, or Ctrl-Break on Windows.
 func (p *Process) Interrupt() { p.whileRunning(p.tree.interrupt) }
 
-// Guard does nothing: [Start] guards every child that does not outlive its host.
-func (*Process) Guard(string) {}
-
 // Abandon stops reading the output of a child that outlives the host. The child is still reaped.
 func (p *Process) Abandon() { p.output.Close() }
 

@@ -94,13 +94,13 @@ func (p *launched) config(hostAddress string) (process.Config, error) {
 		offer.SocketGroup = r.SocketGroup
 	}
 	args, env := r.dialect().Offer(offer)
+	env = append(env, dialect.Extend(offer, r.MaxMessage)...)
 	digest, err := command.sha256()
 	return process.Config{
 		Path: command.Path, Args: slices.Concat(command.Args, args), WorkDir: command.Dir,
-		// The protocol's variables go last, where nothing overrides them.
-		Env:    slices.Concat(process.Environ(command.InheritEnv), command.Env, env, dialect.Extend(offer, r.MaxMessage)),
+		Env:    slices.Concat(process.Environ(command.InheritEnv), command.Env, env),
 		SHA256: digest, InPlace: command.InPlace, Outlive: r.Outlive, StateDir: p.place.Dir,
-		Customize: command.customize(), RunAs: p.giveTo,
+		Customize: command.customize(env), RunAs: p.giveTo,
 		Warn: func(message string, args ...any) { r.Output.Log(slog.LevelWarn, message, args...) },
 	}, err
 }
@@ -216,7 +216,7 @@ func (p *launched) Stop(intent Intent, conn Connection) error {
 		return nil // The plugin has no Shutdown method, so killing it is the normal way to stop it, and not an error.
 	case !gone:
 		return fmt.Errorf("%s did not exit within %v, so the host killed it; see goplugin.WithGracePeriod", p.request.side(), p.request.ExitWait)
-	case exit.Code != 0 && exit.Signal != os.Interrupt:
+	case exit.Code != 0 && !exit.Unknown && exit.Signal != os.Interrupt:
 		return fmt.Errorf("%s did not exit cleanly: %s%s", p.request.side(),
 			fault.DescribeExit(exit.Code, exit.Signal), fault.Quote(p.request.Output.LastWords()))
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -53,8 +54,9 @@ func (c Command) sha256() ([]byte, error) {
 	return sum, nil
 }
 
-// customize returns the functions in Customize as one, or nil if there are none.
-func (c Command) customize() func(*exec.Cmd) error {
+// customize returns the functions in Customize as one, or nil if there are none. It puts
+// the protocol's variables back, since a host that sets Env does not mean to lose them.
+func (c Command) customize(protocol []string) func(*exec.Cmd) error {
 	if len(c.Customize) == 0 {
 		return nil
 	}
@@ -62,6 +64,11 @@ func (c Command) customize() func(*exec.Cmd) error {
 		for _, customize := range c.Customize {
 			if err := customize(cmd); err != nil {
 				return err
+			}
+		}
+		for _, entry := range protocol {
+			if cmd.Env != nil && !slices.Contains(cmd.Env, entry) {
+				cmd.Env = append(slices.Clip(cmd.Env), entry)
 			}
 		}
 		return nil

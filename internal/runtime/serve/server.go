@@ -38,7 +38,9 @@ type server struct {
 	// dismissed ends when the plugin must stop at once, because its host asked for that or died.
 	dismissed context.Context
 	dismiss   context.CancelFunc
-	orphaned  chan struct{}
+	// orphaned ends when the host has died.
+	orphaned context.Context
+	orphan   context.CancelFunc
 	// life ends when the calls have ended, and is the context of background work.
 	life    context.Context
 	endLife context.CancelFunc
@@ -50,7 +52,7 @@ type server struct {
 }
 
 func newServer(config *Config, plan *plan, sys System) *server {
-	s := &server{config: config, plan: plan, sys: sys, orphaned: make(chan struct{})}
+	s := &server{config: config, plan: plan, sys: sys}
 	endpoint := config.Endpoint
 	if limit, err := strconv.Atoi(sys.Launch.Getenv(handshake.EnvMaxMessage)); err == nil && limit > 0 && endpoint.MaxMessage == 0 {
 		endpoint.MaxMessage = limit
@@ -62,6 +64,7 @@ func newServer(config *Config, plan *plan, sys System) *server {
 		Services: plan.services, Caller: s.Latest, Host: s.endpoint.NewPeer(s, nil), ExitOnPanic: config.ExitOnPanic,
 	})
 	s.dismissed, s.dismiss = context.WithCancel(sys.Killed)
+	s.orphaned, s.orphan = context.WithCancel(context.Background())
 	s.life, s.endLife = context.WithCancel(sys.Killed)
 	s.serving, s.endServing = context.WithCancel(sys.Killed)
 	s.start = sync.OnceValue(func() error { return fault.Guard(s.runStartHooks) })
@@ -173,7 +176,7 @@ func (s *server) takeOverProcess() {
 	}
 	go func() {
 		s.sys.Parent.Wait()
-		close(s.orphaned)
+		s.orphan()
 		s.dismiss()
 		time.Sleep(orphanLimit)
 		s.exitOrphaned()
@@ -187,7 +190,7 @@ func (s *server) endIfOrphaned() {
 	if s.dismissed.Err() == nil && s.plan.ourHost && !s.plan.traits().StopsOnInterrupt {
 		lag = stopStep / 4
 	}
-	if wait.Closed(s.orphaned) || wait.For(s.orphaned, lag) {
+	if wait.For(s.orphaned.Done(), lag) {
 		s.exitOrphaned()
 	}
 }

@@ -106,7 +106,7 @@ func (s *server) finishCalls() {
 func (s *server) timeToExit() time.Duration {
 	hostWait := time.Duration(s.Latest().Hello().GetExitWait())
 	switch {
-	case wait.Closed(s.orphaned):
+	case s.orphaned.Err() != nil:
 		return orphanLimit
 	case s.dismissed.Err() == nil:
 		return min(s.config.ExitWait, cmp.Or(hostWait, s.config.ExitWait))
@@ -122,10 +122,16 @@ func (s *server) runShutdownHooks(deadline time.Time, overtime time.Duration) er
 	}
 	ctx, cancel := context.WithDeadline(s.dispatcher.HookContext(context.Background()), deadline)
 	defer cancel()
+	// The signal that tells of the host's death can come before the lifeline does, and so give too late a deadline.
+	defer context.AfterFunc(s.orphaned, func() {
+		wait.For(ctx.Done(), orphanLimit-orphanLimit/10)
+		cancel()
+	})()
 	patience := s.sys.Killed
 	if s.dismissed.Err() == nil {
-		patience, cancel = wait.WithTimeout(patience, time.Until(deadline)+overtime, nil)
+		bounded, cancel := wait.WithTimeout(patience, time.Until(deadline)+overtime, nil)
 		defer cancel()
+		patience = bounded
 	}
 	var errs []error
 	for _, hook := range slices.Backward(s.config.ShutdownHooks) {

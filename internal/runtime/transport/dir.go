@@ -67,22 +67,30 @@ func IsOwnDir(dir string) bool {
 }
 
 // RemoveSockets removes a directory whose name came from outside, as in stored attach
-// details. It removes only sockets and named pipes, and leaves a directory that holds anything else.
+// details. It removes only what a host puts there, and leaves a directory that holds anything else.
 func RemoveSockets(dir string) error {
 	if info, err := os.Lstat(dir); err != nil || !info.IsDir() || !IsOwnDir(dir) {
 		return nil //nolint:nilerr // There is nothing of ours to remove.
 	}
 	entries, err := os.ReadDir(dir)
-	if err != nil || slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Type()&(fs.ModeSocket|fs.ModeNamedPipe) == 0 }) {
+	if err != nil || slices.ContainsFunc(entries, isForeign) {
 		return err
 	}
 	for _, entry := range entries {
-		_ = os.Remove(filepath.Join(dir, entry.Name())) // A failure shows when the directory is removed.
+		_ = os.RemoveAll(filepath.Join(dir, entry.Name())) // A failure shows when the directory is removed.
 	}
 	if err := os.Remove(dir); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil
+}
+
+// isForeign is false for sockets, for the named pipes of a plugin's output, and for the directory of a pinned program's copy.
+func isForeign(entry fs.DirEntry) bool {
+	if number, ok := strings.CutPrefix(entry.Name(), "program"); ok && entry.IsDir() {
+		return number == "" || strings.Trim(number, "0123456789") != ""
+	}
+	return entry.Type()&(fs.ModeSocket|fs.ModeNamedPipe) == 0
 }
 
 // Share gives a socket or its directory to a group, a name or a number, with the given mode.
