@@ -127,6 +127,20 @@ func TestImportUnderAnotherPath(t *testing.T) {
 	run(t, "", "call", "--descriptor-set", set, path, "Echo").want(t, 2, missing, "--include_imports")
 }
 
+// Node's reflection service describes files in this way.
+func TestRelativeNamesAndNoImports(t *testing.T) {
+	service, unit := oddFiles()
+	service.Dependency = nil
+	for _, field := range service.GetMessageType()[0].GetField() {
+		field.TypeName = new(field.GetTypeName()[1:])
+	}
+	service.GetService()[0].GetMethod()[0].InputType = new("Box")
+	set := filepath.Join(t.TempDir(), "set")
+	writeSet(t, set, service, unit)
+	const request = `{"unit":{"name":"metre"},"time":"2020-01-01T00:00:00Z"}`
+	run(t, "", "call", "--json", "--descriptor-set", set, goplugintest.Executable(t, "odd"), "Echo", request).wantStdout(t, request+"\n")
+}
+
 func TestHostReplyWithADescriptorSet(t *testing.T) {
 	greet, secrets := protodesc.ToFileDescriptorProto(greetv1.File_greet_v1_greet_proto), protodesc.ToFileDescriptorProto(secretsv1.File_secrets_v1_secrets_proto)
 	set := filepath.Join(t.TempDir(), "set")

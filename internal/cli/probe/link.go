@@ -16,8 +16,8 @@ import (
 //
 // It accepts more than protodesc.NewFiles does. Go programs run happily with a file that was
 // compiled as unit.proto and is imported as shared/unit.proto, or that imports options
-// which were never linked in. So when an import is missing, the linker looks for
-// each type by its name instead.
+// which were never linked in, and Node's reflection service lists no imports at all. So the
+// linker also looks for each type by its name.
 type linker struct {
 	// remote is nil if the files were all given at the start.
 	remote *reflector
@@ -61,19 +61,29 @@ func (l *linker) find(name protoreflect.FullName) (protoreflect.Descriptor, erro
 	return l.linked.FindDescriptorByName(name)
 }
 
-// homeOf returns the path of the file that declares a name, or "" if none does.
-func (l *linker) homeOf(name protoreflect.FullName) (string, error) {
-	if l.homes[name] == "" && l.remote != nil {
-		files, err := l.remote.filesDeclaring(name)
-		if err != nil {
-			return "", err
+// homeOf returns the path of the file that declares one of the names, or "" if none does.
+func (l *linker) homeOf(names ...protoreflect.FullName) (string, error) {
+	for _, name := range names {
+		if l.homes[name] != "" {
+			return l.homes[name], nil
 		}
-		l.add(files...)
 	}
-	if own, err := protoregistry.GlobalFiles.FindDescriptorByName(name); err == nil && l.homes[name] == "" {
-		l.addStandard(own.ParentFile())
+	for _, name := range names {
+		if l.remote != nil {
+			files, err := l.remote.filesDeclaring(name)
+			if err != nil {
+				return "", err
+			}
+			l.add(files...)
+		}
+		if own, err := protoregistry.GlobalFiles.FindDescriptorByName(name); err == nil && l.homes[name] == "" {
+			l.addStandard(own.ParentFile())
+		}
+		if l.homes[name] != "" {
+			return l.homes[name], nil
+		}
 	}
-	return l.homes[name], nil
+	return "", nil
 }
 
 // has reports whether there is a file with that path.
@@ -144,12 +154,12 @@ func (l *linker) withWorkingImports(original *descriptorpb.FileDescriptorProto) 
 		}
 		file.Dependency = append(file.Dependency, path)
 	}
-	for _, name := range namesIn(file).used {
-		switch path, err := l.homeOf(name); {
+	for _, use := range namesIn(file).used {
+		switch path, err := l.homeOf(use.meanings()...); {
 		case err != nil:
 			return nil, err
 		case path == "" && len(missing) > 0:
-			return nil, fmt.Errorf("%s uses %s and imports %s, but the schema has no such type and no such file", file.GetName(), name, strings.Join(missing, ", "))
+			return nil, fmt.Errorf("%s uses %s and imports %s, but the schema has no such type and no such file", file.GetName(), strings.TrimPrefix(use.text, "."), strings.Join(missing, ", "))
 		case path != "" && path != file.GetName() && !slices.Contains(file.GetDependency(), path):
 			file.Dependency = append(file.Dependency, path)
 		}
@@ -158,7 +168,28 @@ func (l *linker) withWorkingImports(original *descriptorpb.FileDescriptorProto) 
 }
 
 // names are the types, services and extensions that a file declares, and the types that it refers to.
-type names struct{ declared, used []protoreflect.FullName }
+type names struct {
+	declared []protoreflect.FullName
+	used     []reference
+}
+
+// A reference is a type's name as a file writes it, within a scope.
+type reference struct {
+	scope protoreflect.FullName
+	text  string
+}
+
+// meanings returns the full names that a reference may stand for, innermost first. protoc
+// and buf write every reference in full, after a dot, but Node's reflection service does not.
+func (r reference) meanings() (names []protoreflect.FullName) {
+	if name, absolute := strings.CutPrefix(r.text, "."); absolute {
+		return []protoreflect.FullName{protoreflect.FullName(name)}
+	}
+	for scope := r.scope; scope != ""; scope = scope.Parent() {
+		names = append(names, scope+"."+protoreflect.FullName(r.text))
+	}
+	return append(names, protoreflect.FullName(r.text))
+}
 
 func namesIn(file *descriptorpb.FileDescriptorProto) *names {
 	n, scope := new(names), protoreflect.FullName(file.GetPackage())
@@ -166,7 +197,7 @@ func namesIn(file *descriptorpb.FileDescriptorProto) *names {
 	for _, service := range file.GetService() {
 		n.declare(scope, service.GetName())
 		for _, method := range service.GetMethod() {
-			n.use(method.GetInputType(), method.GetOutputType())
+			n.use(scope, method.GetInputType(), method.GetOutputType())
 		}
 	}
 	return n
@@ -174,9 +205,10 @@ func namesIn(file *descriptorpb.FileDescriptorProto) *names {
 
 func (n *names) addScope(scope protoreflect.FullName, messages []*descriptorpb.DescriptorProto, enums []*descriptorpb.EnumDescriptorProto, extensions []*descriptorpb.FieldDescriptorProto) {
 	for _, message := range messages {
-		n.addScope(n.declare(scope, message.GetName()), message.GetNestedType(), message.GetEnumType(), message.GetExtension())
+		inner := n.declare(scope, message.GetName())
+		n.addScope(inner, message.GetNestedType(), message.GetEnumType(), message.GetExtension())
 		for _, field := range message.GetField() {
-			n.use(field.GetTypeName())
+			n.use(inner, field.GetTypeName())
 		}
 	}
 	for _, enum := range enums {
@@ -184,7 +216,7 @@ func (n *names) addScope(scope protoreflect.FullName, messages []*descriptorpb.D
 	}
 	for _, extension := range extensions {
 		n.declare(scope, extension.GetName())
-		n.use(extension.GetExtendee(), extension.GetTypeName())
+		n.use(scope, extension.GetExtendee(), extension.GetTypeName())
 	}
 }
 
@@ -194,11 +226,10 @@ func (n *names) declare(scope protoreflect.FullName, name string) protoreflect.F
 	return full
 }
 
-// use notes the references that are absolute, which is how protoc and buf write them all.
-func (n *names) use(references ...string) {
-	for _, reference := range references {
-		if name, absolute := strings.CutPrefix(reference, "."); absolute {
-			n.used = append(n.used, protoreflect.FullName(name))
+func (n *names) use(scope protoreflect.FullName, texts ...string) {
+	for _, text := range texts {
+		if text != "" {
+			n.used = append(n.used, reference{scope, text})
 		}
 	}
 }
