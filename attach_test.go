@@ -1,4 +1,4 @@
-//go:build linux
+//go:build linux || windows
 
 package goplugin_test
 
@@ -10,7 +10,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/goplugin/goplugin"
@@ -67,6 +66,10 @@ func TestDetachAndAttach(t *testing.T) {
 
 		client, plugin := r.launch("", goplugin.WithAttach(details))
 		r.do(client, &message{Op: "log", Text: "to the last host"})
+		if !outputFollowsAttach {
+			r.ok(plugin.Close())
+			return
+		}
 		r.logs.await(r, "to the last host")
 		r.ok(plugin.Close())
 		r.contains(r.logs.await(r, "cleaned up"), "setting=kept")
@@ -97,9 +100,9 @@ func TestCloseStopsAPluginThatMayOutliveItsHost(t *testing.T) {
 func TestAttachToAKilledPlugin(t *testing.T) {
 	r := newRig(t)
 	details, pid := r.leaveRunning()
-	r.signal(pid, syscall.SIGKILL)
+	r.kill(pid)
 	r.eventually("the plugin has been reaped", func() error {
-		if syscall.Kill(pid, 0) == nil {
+		if exists(pid) {
 			return fs.ErrExist
 		}
 		return nil
@@ -144,16 +147,17 @@ func (r *rig) startByHand(name string) (pid int, interrupt func()) {
 	r.Helper()
 	cmd := exec.CommandContext(r.ctx, self())
 	cmd.Env = append(os.Environ(), modeVariable+"=", "GOPLUGIN_DEBUG="+name)
+	cmd.SysProcAttr = ownGroup()
 	output, err := cmd.StdoutPipe()
 	r.ok(err)
 	cmd.Stderr = cmd.Stdout
 	r.ok(cmd.Start())
 	for lines := bufio.NewScanner(output); lines.Scan(); {
-		if file, ok := strings.CutPrefix(strings.TrimSpace(lines.Text()), "GOPLUGIN_ATTACH="); ok {
+		if _, file, ok := strings.Cut(strings.TrimSpace(lines.Text()), "GOPLUGIN_ATTACH="); ok {
 			r.Setenv("GOPLUGIN_ATTACH", strings.Trim(file, "'"))
 			return cmd.Process.Pid, func() {
 				r.Helper()
-				r.signal(cmd.Process.Pid, syscall.SIGINT)
+				r.pressCtrlC(cmd.Process.Pid)
 				r.ok(errOf(io.Copy(io.Discard, output)))
 				r.ok(cmd.Wait())
 			}
@@ -166,9 +170,7 @@ func (r *rig) startByHand(name string) (pid int, interrupt func()) {
 func TestAttachFromEnv(t *testing.T) {
 	r := newRig(t)
 	pid, interrupt := r.startByHand("1")
-	info, err := os.Stat(os.Getenv("GOPLUGIN_ATTACH"))
-	r.ok(err)
-	equal(r, info.Mode(), 0o600) // The file holds a private key.
+	r.isPrivate(os.Getenv("GOPLUGIN_ATTACH")) // The file holds a private key.
 
 	_, launched := r.launch("")
 	differs(r, "the plugin's PID in a host without WithAttachFromEnv", launched.PID(), pid)

@@ -1,4 +1,4 @@
-//go:build linux
+//go:build linux || windows
 
 package goplugin_test
 
@@ -11,7 +11,6 @@ import (
 	"net"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
@@ -110,7 +109,7 @@ func TestHandlerPanic(t *testing.T) {
 			r.contains(panicked.Stack, "(*probe).misbehave")
 			r.says(err, "plugin goplugin.test: Probe.Do")
 		}
-		r.signal(plugin.PID(), syscall.SIGUSR1)
+		r.openGate(plugin.PID())
 		r.ok(other())
 	})
 }

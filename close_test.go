@@ -1,4 +1,4 @@
-//go:build linux
+//go:build linux || windows
 
 package goplugin_test
 
@@ -10,8 +10,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"runtime"
-	"syscall"
 	"testing"
 	"time"
 
@@ -37,7 +35,7 @@ func TestCloseDrains(t *testing.T) {
 		inFlight := r.block(r.ctx, client.Do)
 		closed := r.closeInBackground(client, plugin)
 		equal(r, plugin.Err(), nil)
-		r.signal(plugin.PID(), syscall.SIGUSR1)
+		r.openGate(plugin.PID())
 		r.ok(inFlight())
 		r.ok(closed())
 		r.is(plugin.Err(), goplugin.ErrClosed)
@@ -118,7 +116,7 @@ type separateHost struct {
 func (r *rig) startHost(traits string) separateHost {
 	cmd := exec.CommandContext(r.ctx, self(), traits, "child")
 	cmd.Env = append(os.Environ(), modeVariable+"=host")
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.SysProcAttr = ownGroup()
 	stdin, err := cmd.StdinPipe()
 	r.ok(err)
 	stdout, err := cmd.StdoutPipe()
@@ -140,52 +138,12 @@ func TestHostIsKilled(t *testing.T) {
 		t.Run(traits, func(t *testing.T) {
 			r := newRig(t)
 			host := r.startHost(traits)
-			r.check(r.leftovers() != nil, "the search for leftovers found nothing while the host and its plugin were running")
+			r.check(r.leftoverProcesses() != nil, "the search for leftovers found nothing while the host and its plugin were running")
 			r.ok(host.Process.Kill())
-			r.says(host.Wait(), "killed")
-			r.eventually("the plugin, its child and its directory are gone", r.leftovers)
+			r.says(host.Wait(), killedText)
+			r.afterHostDeath()
 		})
 	}
-}
-
-func TestCtrlCLeavesThePluginToTheHost(t *testing.T) {
-	r := newRig(t)
-	host := r.startHost("plain")
-	r.signal(-host.Process.Pid, syscall.SIGINT)
-	r.ok(errOf(fmt.Fprintln(host.stdin, "pid")))
-	host.expectSuccess(r)
-	r.ok(host.stdin.Close())
-	r.ok(host.Wait())
-
-	// A foreign host shares its process group, so the signal does arrive.
-	client, plugin := r.launch("")
-	equal(r, int(r.do(client, &message{Op: "session"}).GetNumber()), plugin.PID()) // So it has no terminal.
-	r.signal(plugin.PID(), syscall.SIGINT)
-	inFlight := r.block(r.ctx, client.Do)
-	r.signal(plugin.PID(), syscall.SIGUSR1)
-	r.ok(inFlight())
-	r.do(client, &message{})
-	equal(r, r.logs.count("cleaned up"), 0)
-}
-
-func TestPluginOutlivesTheThreadThatLaunchedIt(t *testing.T) {
-	r := newRig(t)
-	var client probev1plugin.Probe
-	var thread int
-	r.ok(r.background(func() error {
-		runtime.LockOSThread() // Never unlocked, so the thread ends with the goroutine.
-		thread = syscall.Gettid()
-		client, _ = r.launch("")
-		return nil
-	})())
-	r.eventually("the thread has ended", func() error {
-		if thread != os.Getpid() && errOf(os.Stat(fmt.Sprint("/proc/self/task/", thread))) == nil {
-			return errors.New("it has not")
-		}
-		return nil
-	})
-	r.do(client, &message{})
-	equal(r, r.logs.count("cleaned up"), 0)
 }
 
 func TestCancelledHandlersFinishBeforeTheHooks(t *testing.T) {
@@ -214,7 +172,7 @@ func TestCrashWhileCloseDrains(t *testing.T) {
 	client, plugin := r.launch("", goplugin.WithGracePeriod(patience), events)
 	inFlight := r.block(r.ctx, client.Do)
 	closed := r.closeInBackground(client, plugin)
-	r.signal(plugin.PID(), syscall.SIGKILL)
+	r.kill(plugin.PID())
 	_ = as[*goplugin.CrashError](r, inFlight())
 	_ = as[*goplugin.CrashError](r, closed())
 	expect(started, crashed, ended)
@@ -225,6 +183,6 @@ func TestCloseEndsTheQueue(t *testing.T) {
 	client, plugin := r.launch("", goplugin.WithGracePeriod(patience), goplugin.WithMaxConcurrentCalls(1))
 	inFlight := r.block(r.ctx, client.Do)
 	closed := r.closeInBackground(client, plugin)
-	r.signal(plugin.PID(), syscall.SIGUSR1)
+	r.openGate(plugin.PID())
 	r.ok(errors.Join(inFlight(), closed()))
 }

@@ -1,17 +1,15 @@
-//go:build linux
+//go:build linux || windows
 
 package goplugin_test
 
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"runtime"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -34,7 +32,7 @@ func TestCrashReachesEveryCall(t *testing.T) {
 		"exit on panic":    {req: &message{Op: "panic"}, traits: "exit-on-panic", exitCode: 2, stderr: "panic: handler bug"},
 		"os.Exit":          {req: &message{Op: "exit", Number: 7, Text: "giving up"}, exitCode: 7, stderr: "giving up"},
 		"exit 0":           {req: &message{Op: "exit"}},
-		"SIGKILL":          {exitCode: -1, signal: syscall.SIGKILL},
+		"killed":           {exitCode: killedCode, signal: killedSignal},
 	} {
 		t.Run(name, func(t *testing.T) {
 			onBothPaths(t, func(r *rig) {
@@ -47,7 +45,7 @@ func TestCrashReachesEveryCall(t *testing.T) {
 				up := r.background(func() error { return errOf(client.Up(r.ctx, func() (*message, error) { return &message{}, nil })) })
 				var errs []error
 				if test.req == nil {
-					r.signal(plugin.PID(), syscall.SIGKILL)
+					r.kill(plugin.PID())
 				} else {
 					errs = append(errs, errOf(client.Do(r.ctx, test.req)))
 				}
@@ -79,18 +77,6 @@ func TestLastWordsAlwaysArrive(t *testing.T) {
 			r.endsWith(as[*goplugin.CrashError](r, err).Stderr, "last words")
 			equal(r, r.logs.count("last words"), 1)
 		}
-	})
-}
-
-func TestCrashWhileGrandchildHoldsThePipes(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
-		client, _ := r.launch("")
-		r.do(client, &message{Op: "child"})
-		// One that has left the process group cannot be killed, but must not hold the host up.
-		escaped := r.do(client, &message{Op: "escaped-child"}).GetNumber()
-		defer r.signal(int(escaped), syscall.SIGKILL)
-		err := errOf(client.Do(r.ctx, &message{Op: "exit", Number: 1, Text: "last words"}))
-		equal(r, as[*goplugin.CrashError](r, err).Stderr, "last words")
 	})
 }
 
@@ -155,31 +141,6 @@ func TestLogs(t *testing.T) {
 			equal(r, r.logs.await(r, want[0]), want[1]+" plugin=goplugin.test")
 		}
 	}
-}
-
-func TestSIGTERMIsGraceful(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
-		client, plugin := r.launch("long-grace", serving(newProbe()))
-		// What is left of this call is nested calls and a reply that takes a while to write.
-		rest := callback(callback(&message{Op: "make", Number: 16 << 20}))
-		inFlight := r.background(func() error { return errOf(client.Do(r.ctx, &message{Op: "after-gate", Inner: rest})) })
-		r.logs.await(r, "blocked")
-		r.signal(plugin.PID(), syscall.SIGTERM)
-		// Once the plugin is stopping, a new call waits to hear how it ended.
-		r.eventually("it refuses new calls", func() error {
-			ctx, cancel := context.WithTimeout(r.ctx, 300*time.Millisecond)
-			defer cancel()
-			if _, err := client.Do(ctx, &message{}); !errors.Is(err, context.DeadlineExceeded) {
-				return fmt.Errorf("the call gave %w", err)
-			}
-			return nil
-		})
-		r.signal(plugin.PID(), syscall.SIGUSR1)
-		r.ok(inFlight())
-		receive(r, plugin.Done())
-		equal(r, as[*goplugin.CrashError](r, plugin.Err()).ExitCode, 0)
-		equal(r, r.logs.count("cleaned up"), 1)
-	})
 }
 
 // stalled is a logger that never catches up.

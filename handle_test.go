@@ -1,4 +1,4 @@
-//go:build linux
+//go:build linux || windows
 
 package goplugin_test
 
@@ -8,12 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"runtime"
-	"strconv"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"testing/iotest"
 
@@ -128,7 +125,7 @@ func TestReleaseDoesNotHangOnABlockedRead(t *testing.T) {
 	}))
 	result := r.background(func() error { return errOf(client.Do(r.ctx, &message{Op: "read", Readers: handles})) })
 	receive(r, reading)
-	r.signal(plugin.PID(), syscall.SIGKILL)
+	r.kill(plugin.PID())
 	_ = as[*goplugin.CrashError](r, result())
 	lease.Release()
 	receive(r, lease.Done())
@@ -148,12 +145,7 @@ func TestGibibyteInConstantMemory(t *testing.T) {
 	equal(r, r.do(client, &message{Op: "read", Readers: handles}).GetNumber(), 1<<30)
 	above(r, "the host's peak heap in bytes", peak, 0)
 	below(r, "the host's peak heap in bytes", peak, before+16<<20)
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", plugin.PID()))
-	r.ok(err)
-	_, after, _ := strings.Cut(string(status), "VmHWM:")
-	kibibytes, err := strconv.Atoi(strings.Fields(after)[0])
-	r.ok(err)
-	below(r, "the plugin's peak memory in KiB", kibibytes, 256<<10)
+	below(r, "the plugin's peak memory in KiB", r.peakMemoryKiB(plugin.PID()), 256<<10)
 }
 
 func TestWriters(t *testing.T) {
@@ -268,11 +260,7 @@ func TestHandlesEndWithARestart(t *testing.T) {
 func TestThousandHandles(t *testing.T) {
 	r := newRig(t)
 	client, plugin := r.launch("")
-	pluginDescriptors := func() int {
-		entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", plugin.PID()))
-		r.ok(err)
-		return len(entries)
-	}
+	pluginDescriptors := func() int { return int(r.do(client, &message{Op: "descriptors"}).GetNumber()) }
 	var descriptors, goroutines int
 	for i := range 1001 {
 		handles, lease := r.shareReader(plugin, strings.NewReader("x"))

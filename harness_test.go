@@ -1,20 +1,15 @@
-//go:build linux
+//go:build linux || windows
 
 package goplugin_test
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -32,7 +27,7 @@ const patience = 2 * time.Minute
 type rig struct {
 	*testing.T
 	ctx context.Context
-	// tmp is TMPDIR. Every descendant inherits it, which is how they are found.
+	// tmp is the temporary directory, which every descendant inherits.
 	tmp  string
 	logs *recorder
 	// onLane makes each process open a lane before the test's own calls.
@@ -44,10 +39,10 @@ type rig struct {
 
 func newRig(t *testing.T) *rig {
 	t.Helper()
-	tmp, err := os.MkdirTemp("/tmp", "rig")
+	tmp, err := os.MkdirTemp(shortTempDir, "rig")
 	must(err)
-	t.TempDir() // Settles where t.TempDir goes before TMPDIR changes.
-	t.Setenv("TMPDIR", tmp)
+	t.TempDir() // Settles where t.TempDir goes before the variable changes.
+	t.Setenv(tempVariable, tmp)
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	r := &rig{T: t, ctx: ctx, tmp: tmp, logs: newRecorder(), warmed: map[*lane.Pool]uint64{}}
 	goroutines, descriptors := goleak.IgnoreCurrent(), countDescriptors()
@@ -142,13 +137,6 @@ func self() string {
 	return path
 }
 
-// script writes an executable shell script, in which $SELF is the test binary.
-func (r *rig) script(body string) string {
-	path := filepath.Join(r.TempDir(), "script")
-	r.ok(os.WriteFile(path, []byte("#!/bin/sh\nSELF='"+self()+"'\n"+body+"\n"), 0o755))
-	return path
-}
-
 func (r *rig) do(client probev1plugin.Probe, req *message) *message {
 	r.Helper()
 	resp, err := client.Do(r.ctx, req)
@@ -174,23 +162,12 @@ func (r *rig) block(ctx context.Context, call func(context.Context, *message) (*
 	return result
 }
 
-func (r *rig) signal(pid int, signal syscall.Signal) {
-	r.Helper()
-	r.ok(syscall.Kill(pid, signal))
-}
-
-// freeze returns once every thread of the process has stopped.
-func (r *rig) freeze(pid int) {
-	r.signal(pid, syscall.SIGSTOP)
-	r.eventually("it has stopped", func() error {
-		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", pid))
-		for _, thread := range threads {
-			if stat, err := os.ReadFile(thread); err == nil && !bytes.Contains(stat, []byte(") T ")) {
-				return errors.New(string(stat))
-			}
-		}
-		return nil
-	})
+// leftovers reports socket directories and processes.
+func (r *rig) leftovers() error {
+	if entries, _ := os.ReadDir(r.tmp); len(entries) > 0 {
+		return fmt.Errorf("%s is still there", entries[0].Name())
+	}
+	return r.leftoverProcesses()
 }
 
 func errOf[T any](_ T, err error) error { return err }
@@ -216,32 +193,6 @@ func (r *rig) eventually(what string, check func() error) {
 		}
 		<-time.After(5 * time.Millisecond)
 	}
-}
-
-func countDescriptors() int {
-	if r, w, err := os.Pipe(); err == nil { // Starts the poller, which has descriptors of its own.
-		must(errors.Join(r.Close(), w.Close()))
-	}
-	entries, err := os.ReadDir("/proc/self/fd")
-	must(err)
-	return len(entries)
-}
-
-// leftovers reports socket directories, children (zombies too) and other descendants.
-func (r *rig) leftovers() error {
-	if entries, _ := os.ReadDir(r.tmp); len(entries) > 0 {
-		return fmt.Errorf("%s is still there", entries[0].Name())
-	}
-	processes, _ := filepath.Glob("/proc/[0-9]*")
-	for _, dir := range processes {
-		stat, _ := os.ReadFile(dir + "/stat")
-		environ, _ := os.ReadFile(dir + "/environ")
-		fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-		if len(fields) > 1 && fields[1] == strconv.Itoa(os.Getpid()) || bytes.Contains(environ, []byte("TMPDIR="+r.tmp)) {
-			return fmt.Errorf("a process is still there: %.60s", stat)
-		}
-	}
-	return nil
 }
 
 // recorder is a slog.Handler that tests can wait on.

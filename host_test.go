@@ -1,11 +1,11 @@
-//go:build linux
+//go:build linux || windows
 
 package goplugin_test
 
 import (
 	"context"
 	"errors"
-	"syscall"
+	"os"
 	"testing"
 	"time"
 
@@ -25,7 +25,7 @@ func TestHostServices(t *testing.T) {
 		r.do(client, &message{Op: "callback-streams"})
 		nested := &message{Op: "pid"}
 		for depth := range 6 {
-			want := []int{plugin.PID(), syscall.Getpid()}[depth%2]
+			want := []int{plugin.PID(), os.Getpid()}[depth%2]
 			equal(r, int(r.do(client, nested).GetNumber()), want)
 			nested = callback(nested)
 		}
@@ -63,7 +63,7 @@ func TestCallbackEndsWithItsCause(t *testing.T) {
 
 		result = r.background(func() error { return errOf(client.Do(r.ctx, callback(nil))) })
 		r.ok(receive(r, host.events))
-		r.signal(plugin.PID(), syscall.SIGKILL)
+		r.kill(plugin.PID())
 		r.is(receive(r, host.events), context.Canceled)
 		_ = as[*goplugin.CrashError](r, result())
 	})
@@ -74,7 +74,7 @@ func TestHostFromTheStartHook(t *testing.T) {
 	host := newProbe()
 	client, plugin := r.launch("background", serving(host))
 	equal(r, r.do(client, &message{Op: "pid"}).GetText(), "from the hook")
-	r.signal(plugin.PID(), syscall.SIGUSR1)
+	r.openGate(plugin.PID())
 	r.contains(r.logs.await(r, "background done"), "ok=true")
 	equal(r, host.setting.Load(), "from the background")
 }

@@ -1,4 +1,4 @@
-//go:build linux
+//go:build linux || windows
 
 package goplugin_test
 
@@ -9,7 +9,6 @@ import (
 	"io"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
@@ -40,7 +39,7 @@ func TestConcurrencyLimit(t *testing.T) {
 		defer cancel()
 		r.is(errOf(client.Do(ctx, &message{})), context.DeadlineExceeded)
 		r.is(client.Down(ctx, &message{}, discard), context.DeadlineExceeded)
-		r.signal(plugin.PID(), syscall.SIGUSR1)
+		r.openGate(plugin.PID())
 		calls.Wait()
 		r.ok(errors.Join(errs...))
 		equal(r, r.do(client, &message{Op: "most"}).GetNumber(), 3)

@@ -1,4 +1,4 @@
-//go:build linux
+//go:build linux || windows
 
 package goplugin_test
 
@@ -64,10 +64,9 @@ func TestMain(m *testing.M) {
 func pluginMain(traits []string) {
 	has := func(trait string) bool { return slices.Contains(traits, trait) }
 	impl := newProbe()
-	released := make(chan os.Signal, 1)
-	signal.Notify(released, syscall.SIGUSR1)
+	awaitGate := watchGate()
 	go func() {
-		<-released
+		awaitGate()
 		close(impl.gate)
 	}()
 	opts := []goplugin.ServeOption{sentinels, goplugin.OnShutdown(func(context.Context) error {
@@ -210,11 +209,12 @@ func (echo) Echo(_ context.Context, req *wrapperspb.StringValue) (*wrapperspb.St
 // serveForeign is a plugin with none of goplugin's extensions, which also ignores SIGTERM.
 func serveForeign(impl *probe) {
 	signal.Ignore(syscall.SIGTERM)
-	listener, err := net.Listen("unix", os.Getenv("PLUGIN_UNIX_SOCKET_DIR")+"/foreign")
+	addresses := map[string]string{"unix": os.Getenv("PLUGIN_UNIX_SOCKET_DIR") + "/foreign", "tcp": "127.0.0.1:0"}
+	listener, err := net.Listen(foreignNetwork, addresses[foreignNetwork])
 	must(err)
 	server := grpc.NewServer()
 	probev1plugin.BindProbe(impl).Register(server)
-	fmt.Printf("1|1|unix|%s|grpc|\r\n", listener.Addr())
+	fmt.Printf("1|1|%s|%s|grpc|\r\n", foreignNetwork, listener.Addr())
 	must(server.Serve(listener))
 }
 

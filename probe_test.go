@@ -1,4 +1,4 @@
-//go:build linux
+//go:build linux || windows
 
 package goplugin_test
 
@@ -10,15 +10,12 @@ import (
 	"io"
 	"log/slog"
 	"os"
-	"os/exec"
 	"runtime/debug"
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
@@ -41,7 +38,7 @@ var (
 
 // probe does what each request's op says. It serves as a plugin, a host service and a shared service.
 type probe struct {
-	// gate releases the calls that are blocked. A plugin opens it on SIGUSR1.
+	// gate releases the calls that are blocked. A test opens a plugin's gate with [rig.openGate].
 	gate          chan struct{}
 	setting       atomic.Value
 	running, most atomic.Int64
@@ -189,16 +186,14 @@ func (p *probe) inspect(ctx context.Context, req *message) (*message, error) {
 		return p.Do(ctx, req.GetInner())
 	case "bad-header":
 		return req, grpc.SetHeader(ctx, metadata.Pairs("head", "two\nlines"))
-	case "session":
-		session, err := unix.Getsid(0)
-		return &message{Number: int64(session)}, err
+	case "descriptors":
+		return &message{Number: int64(countDescriptors())}, nil
 	case "deadline":
 		deadline, _ := ctx.Deadline()
 		return &message{Number: int64(time.Until(deadline))}, nil
 	case "process":
-		stdin, _ := os.Readlink("/proc/self/fd/0")
 		dir, _ := os.Getwd()
-		return &message{Text: fmt.Sprintf("stdin=%s dir=%s args=%q\n%s\n", stdin, dir, os.Args[1:], strings.Join(os.Environ(), "\n"))}, nil
+		return &message{Text: fmt.Sprintf("stdin=%s dir=%s args=%q\n%s\n", stdinName(), dir, os.Args[1:], strings.Join(os.Environ(), "\n"))}, nil
 	case "capabilities":
 		host := goplugin.Host(ctx).Capabilities()
 		return &message{Text: fmt.Sprintln(host.Name, host.Feature("dry-run"), host.Feature("other"), host.Method("probe.v1.Probe", "Down"))}, nil
@@ -229,17 +224,12 @@ func (p *probe) misbehave(ctx context.Context, req *message) (*message, error) {
 		slog.Debug("blocked")
 		select {}
 	case "child", "escaped-child":
-		child := exec.Command("sleep", "600")
+		child := sleeper(req.GetOp() == "escaped-child")
 		child.Stdout, child.Stderr = os.Stdout, os.Stderr
-		child.SysProcAttr = &syscall.SysProcAttr{Setsid: req.GetOp() == "escaped-child"}
 		must(child.Start())
 		return &message{Number: int64(child.Process.Pid)}, nil
 	case "hang-up":
-		for fd := 3; fd < 64; fd++ {
-			if _, err := syscall.Getpeername(fd); err == nil {
-				must(syscall.Shutdown(fd, syscall.SHUT_RDWR))
-			}
-		}
+		hangUp()
 		select {}
 	case "stderr", "stdout":
 		out := os.Stderr

@@ -1,13 +1,13 @@
-//go:build linux
+//go:build linux || windows
 
 package goplugin_test
 
 import (
 	"errors"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
@@ -60,7 +60,7 @@ func TestReloadWaitsOutALongCall(t *testing.T) {
 		old, inFlight := plugin.PID(), r.block(r.ctx, client.Do)
 		r.ok(plugin.Reload(r.ctx, self()))
 		differs(r, "the PID that answers after the reload", int(r.do(client, &message{Op: "pid"}).GetNumber()), old)
-		r.signal(old, syscall.SIGUSR1)
+		r.openGate(old)
 		r.ok(inFlight())
 		r.logs.await(r, "cleaned up")
 
@@ -74,28 +74,29 @@ func TestReloadWaitsOutALongCall(t *testing.T) {
 
 func TestFailedReloadKeepsTheOldProcess(t *testing.T) {
 	r := newRig(t)
-	path, next := r.script(`exec "$SELF"`), r.script(`exec "$SELF" # The next release.`)
+	path, next := r.shim(""), r.shim("")
 	content, err := os.ReadFile(path)
 	r.ok(err)
-	nextContent, err := os.ReadFile(next)
-	r.ok(err)
+	nextContent := slices.Concat(content, []byte("\n")) // The next release needs another checksum.
+	r.ok(os.WriteFile(next, nextContent, 0o755))
 	client, plugin := r.launchPath(path, "", pinned(content))
-	old := plugin.PID()
+	script, old := plugin.PID(), int(r.do(client, &message{Op: "pid"}).GetNumber()) // They differ on Windows, which has no exec.
 	r.says(as[*goplugin.LaunchError](r, plugin.Reload(r.ctx, next)), "checksum mismatch")
 	r.says(plugin.Reload(r.ctx, next, goplugin.WithSHA256("abc")), "64 hexadecimal")
 	r.is(plugin.Reload(r.ctx, next, pinned(nextContent), mode("start-fails")), errNotFound)
 	_ = as[*goplugin.VersionError](r, plugin.Reload(r.ctx, next, pinned(nextContent), mode("no-v1,v2")))
 	r.says(plugin.Reload(r.ctx, next, pinned(nextContent), mode("no-v1,sibling")), "does not serve probe.v1.Probe")
 	equal(r, int(r.do(client, &message{Op: "pid"}).GetNumber()), old)
+	equal(r, plugin.PID(), script)
 	r.ok(plugin.Reload(r.ctx, next, pinned(nextContent)))
-	r.is(syscall.Kill(old, 0), syscall.ESRCH)
+	r.check(!exists(old), "the old process is still there after the reload")
 }
 
 func TestReloadEndsACrashLoop(t *testing.T) {
 	r := newRig(t)
 	events, expect := r.watchEvents()
 	client, plugin := r.launch("", goplugin.WithRestart(goplugin.RestartPolicy{MinBackoff: time.Hour}), events)
-	r.signal(plugin.PID(), syscall.SIGKILL)
+	r.kill(plugin.PID())
 	expect(started, crashed, restarting)
 	r.ok(plugin.Reload(r.ctx, self()))
 	r.do(client, &message{})
@@ -103,10 +104,10 @@ func TestReloadEndsACrashLoop(t *testing.T) {
 
 func TestReloadRescuesAHungRestart(t *testing.T) {
 	r := newRig(t)
-	path := r.script(`exec "$SELF"`)
+	path := r.shim("")
 	client, plugin := r.launchPath(path, "", quickRestart(1), goplugin.WithStartTimeout(time.Hour))
-	r.ok(os.Rename(r.script("echo hanging; sleep 600"), path))
-	r.signal(plugin.PID(), syscall.SIGKILL)
+	r.ok(os.Rename(r.hangingScript("hanging"), path))
+	r.kill(plugin.PID())
 	r.logs.await(r, "hanging")
 	r.ok(plugin.Reload(r.ctx, self()))
 	r.do(client, &message{})

@@ -1,4 +1,4 @@
-//go:build linux
+//go:build linux || windows
 
 package goplugin_test
 
@@ -13,7 +13,6 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
 
 	"github.com/goplugin/goplugin"
@@ -75,7 +74,7 @@ func TestSoak(t *testing.T) {
 		onLanes.Add(int64(carried))
 		most = max(most, countDescriptors())
 		if turn < kills {
-			r.signal(pid, syscall.SIGKILL)
+			r.kill(pid)
 		} else {
 			r.ok(plugin.Reload(r.ctx, self()))
 		}

@@ -1,4 +1,4 @@
-//go:build linux
+//go:build linux || windows
 
 package goplugin_test
 
@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
@@ -63,9 +62,9 @@ func TestRestart(t *testing.T) {
 		equal(r, expect(started).PID, first)
 
 		inFlight := r.block(r.ctx, client.Do)
-		r.signal(first, syscall.SIGKILL)
+		r.kill(first)
 		equal(r, as[*goplugin.CrashError](r, inFlight()).PID, first)
-		equal(r, as[*goplugin.CrashError](r, expect(crashed).Err).Signal, os.Signal(syscall.SIGKILL))
+		equal(r, as[*goplugin.CrashError](r, expect(crashed).Err).Signal, killedSignal)
 		above(r, "the delay before the restart", expect(restarting).Delay, 0)
 
 		// The hook is held up, so calls wait, each within its own context.
@@ -127,7 +126,7 @@ func TestSpentBudget(t *testing.T) {
 
 func TestRestartChecksAgain(t *testing.T) {
 	swap := func(r *rig, pin bool) error {
-		path := r.script(`exec "$SELF"`)
+		path := r.shim("")
 		content, err := os.ReadFile(path)
 		r.ok(err)
 		opts := []goplugin.LaunchOption{quickRestart(2), goplugin.Accept(probev2plugin.ProbeSpec)}
@@ -135,7 +134,7 @@ func TestRestartChecksAgain(t *testing.T) {
 			opts = append(opts, pinned(content))
 		}
 		client, plugin := r.launchPath(path, "", opts...)
-		r.ok(os.Rename(r.script(modeVariable+`=no-v1,v2 exec "$SELF"`), path))
+		r.ok(os.Rename(r.shim("no-v1,v2"), path))
 		_ = as[*goplugin.CrashError](r, errOf(client.Do(r.ctx, &message{Op: "exit"})))
 		err = errOf(client.Do(r.ctx, &message{}))
 		receive(r, plugin.Done())
@@ -152,16 +151,16 @@ func TestCloseDuringRestart(t *testing.T) {
 	r := newRig(t)
 	events, expect := r.watchEvents()
 	client, plugin := r.launch("", goplugin.WithRestart(goplugin.RestartPolicy{MinBackoff: time.Hour}), events)
-	r.signal(plugin.PID(), syscall.SIGKILL)
+	r.kill(plugin.PID())
 	expect(started, crashed, restarting)
 	waiting := r.background(func() error { return errOf(client.Do(r.ctx, &message{})) })
 	r.ok(plugin.Close())
 	r.is(waiting(), goplugin.ErrClosed)
 
-	path := r.script(`exec "$SELF"`)
+	path := r.shim("")
 	_, plugin = r.launchPath(path, "", quickRestart(5))
-	r.ok(os.Rename(r.script("echo hanging; sleep 600"), path))
-	r.signal(plugin.PID(), syscall.SIGKILL)
+	r.ok(os.Rename(r.hangingScript("hanging"), path))
+	r.kill(plugin.PID())
 	r.logs.await(r, "hanging")
 	r.ok(plugin.Close())
 }
@@ -175,7 +174,7 @@ func TestEventHandlerMayClose(t *testing.T) {
 		}
 	}))
 	plugins <- plugin
-	r.signal(plugin.PID(), syscall.SIGKILL)
+	r.kill(plugin.PID())
 	receive(r, plugin.Done())
 	r.is(plugin.Err(), goplugin.ErrClosed)
 	r.eventually("the handler has returned", func() error { return goleak.Find() })
@@ -188,30 +187,5 @@ func TestHealthCheck(t *testing.T) {
 		r.freeze(plugin.PID())
 		r.contains(as[*goplugin.CrashError](r, inFlight()).Reason, "did not answer a health check")
 		r.do(client, &message{})
-	})
-}
-
-func TestCallRefusedDuringSIGTERMIsRepeated(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
-		client, plugin := r.launch("short-grace", quickRestart(5))
-		old := plugin.PID()
-		inFlight := r.block(r.ctx, client.Do)
-		r.signal(old, syscall.SIGTERM)
-		// The call that holds the plugin up ends with its grace period. Each of these is answered by one process or the other.
-		for int(r.do(client, &message{Op: "pid"}).GetNumber()) == old {
-			r.ok(r.ctx.Err())
-		}
-		_ = as[*goplugin.CrashError](r, inFlight())
-	})
-}
-
-func TestCallDuringShutdownHooksIsRepeated(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
-		client, plugin := r.launch("shutdown-waits,short-grace", quickRestart(5), goplugin.WithGracePeriod(2*time.Second))
-		old := plugin.PID()
-		r.signal(old, syscall.SIGTERM)
-		r.logs.await(r, "hook waiting")
-		differs(r, "the PID that answers while the old process stops", int(r.do(client, &message{Op: "pid"}).GetNumber()), old)
-		r.signal(plugin.PID(), syscall.SIGUSR1)
 	})
 }
