@@ -2,10 +2,11 @@
 BUF := go tool -modfile=$(CURDIR)/tools/buf/go.mod buf
 LINT = $(shell go tool -modfile=$(CURDIR)/tools/lint/go.mod -n golangci-lint)
 GENERATED := '*.pb.go' ':!testdata' ':!interop'
+MODULE := github.com/goplugin/goplugin
 FUZZTIME ?= 20s
 
 .DEFAULT_GOAL := help
-.PHONY: help demo demo-backup test compat interop soak fuzz bench generate generate-all check-generated golden lint vet dist clean
+.PHONY: help demo demo-backup test test-newest compat interop soak fuzz bench generate generate-all check-generated golden lint vet dist clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -27,6 +28,10 @@ test: ## Run the tests, with the race detector
 	@echo "==> Testing (the first run builds buf, which takes a few minutes)"
 	@$(BUF) --version >/dev/null
 	go test -race -timeout 30m ./...
+
+# go.mod has the oldest versions that work, and interop/go.mod has recent ones.
+test-newest: ## Test the runtime with the versions of gRPC, protobuf and golang.org/x in interop/go.mod
+	cd interop && go test -race -timeout 30m $(MODULE) $(MODULE)/internal/runtime/...
 
 compat: ## Check the API, hosts, plugins and generated code against the latest release
 	go test -count=1 -timeout 30m ./internal/tooling/compat -compat
@@ -79,7 +84,7 @@ vet: ## Build and vet for Linux, macOS and Windows
 	done
 	cd interop && go build ./... && go vet ./...
 
-dist: ## Build the release archives and the module's zip in dist/
+dist: ## Build the release archives, the module's zip and a module proxy in dist/
 	go run ./internal/tooling/dist -out dist
 
 clean: ## Remove what the other targets have built
