@@ -3,6 +3,8 @@ package fault
 import (
 	"errors"
 	"io"
+	"io/fs"
+	"os"
 	"reflect"
 	"slices"
 	"strings"
@@ -21,6 +23,12 @@ var builtinSentinels = map[string]error{
 	"io.unexpected_eof":       io.ErrUnexpectedEOF,
 	"io.closed_pipe":          io.ErrClosedPipe,
 	"io.short_write":          io.ErrShortWrite,
+	"fs.not_exist":            fs.ErrNotExist,
+	"fs.exist":                fs.ErrExist,
+	"fs.permission":           fs.ErrPermission,
+	"fs.closed":               fs.ErrClosed,
+	"fs.invalid":              fs.ErrInvalid,
+	"os.deadline_exceeded":    os.ErrDeadlineExceeded,
 }
 
 const sizeRemedy = "; raise the limit with goplugin.WithMaxMessageSize, or stream the data"
@@ -67,10 +75,13 @@ func statusOf(err error) *status.Status {
 	if st, ok := status.FromError(err); ok && st.Code() != codes.OK {
 		return st
 	}
-	for _, code := range []codes.Code{codes.DeadlineExceeded, codes.Canceled, codes.Unimplemented} {
+	for _, code := range []codes.Code{codes.DeadlineExceeded, codes.Canceled} {
 		if errors.Is(err, codeError(code)) {
 			return status.New(code, err.Error())
 		}
+	}
+	if declaresUnsupported(err) {
+		return status.New(codes.Unimplemented, err.Error())
 	}
 	return status.New(codes.Unknown, err.Error())
 }
@@ -111,7 +122,7 @@ func (c Codec) Decode(err error, from Side, method string) error {
 	if codes.Code(message.GetCode()) == codes.Internal && memory.IsExceeded(message.GetMessage()) {
 		message.Code = int32(codes.ResourceExhausted) // gRPC calls every error of a codec Internal.
 	}
-	decoded := &Status{prefix: from.prefix(method), status: status.FromProto(message), refused: detail.GetRefused()}
+	decoded := &Status{method: method, prefix: from.prefix(method), status: status.FromProto(message), refused: detail.GetRefused()}
 	decoded.causes = c.resolve(detail.GetSentinels())
 	if reflect.TypeOf(err) != reflect.TypeOf(decoded.status.Err()) {
 		decoded.causes = append(decoded.causes, err) // An interceptor returned a type of its own, which errors.As must still find.

@@ -22,6 +22,8 @@ const (
 
 // Status is a gRPC status that [errors.Is] understands.
 type Status struct {
+	// method is the path of the call that failed, if the status came from the other side.
+	method string
 	// prefix names the other side and the method.
 	prefix string
 	status *status.Status
@@ -74,6 +76,14 @@ func Refusal() error {
 func Panicked(value any) error {
 	p := &wire.Panic{Value: Clip(fmt.Sprint(value), maxPanicText), Stack: Clip(string(debug.Stack()), maxPanicText)}
 	return &Status{status: status.New(codes.Internal, "panic: "+p.GetValue()), detail: &wire.ErrorDetail{Panic: p}}
+}
+
+// Recovered returns the panic that err reports, if this side recovered that panic itself. Otherwise it returns nil.
+func Recovered(err error) *wire.Panic {
+	if failure, ok := errors.AsType[*Status](err); ok {
+		return failure.detail.GetPanic()
+	}
+	return nil
 }
 
 // IsEOF reports a clean end. As in package io, an error that only wraps io.EOF is a failure.
