@@ -23,7 +23,7 @@ func Forward(logger *slog.Logger) func(line []byte) {
 		case startsTrace(line):
 			plain = slog.LevelError
 		case line[0] == '{':
-			plain = slog.LevelInfo // The process lives, so that was no crash.
+			plain = slog.LevelInfo // The process still logs, so an earlier trace was not a crash.
 		}
 		record := Parse(line, plain)
 		if !handler.Enabled(context.Background(), record.Level) {
@@ -36,8 +36,8 @@ func Forward(logger *slog.Logger) func(line []byte) {
 	}
 }
 
-// IsBuiltin reports whether h is the handler that slog starts with. Unlike the
-// others, it writes a message without quoting it.
+// IsBuiltin reports whether h is the handler that slog starts with. Unlike slog's
+// text and JSON handlers, that handler writes a message without quoting it.
 func IsBuiltin(h slog.Handler) bool {
 	return fmt.Sprintf("%T", h) == "*slog.defaultHandler"
 }

@@ -19,8 +19,8 @@ const (
 )
 
 // NewHandler returns a handler that writes hclog's JSON, which both kinds of host
-// read. It passes every level, since the host filters, and shortens a record
-// whose line would be longer than maxLine, or has a huge number, since the host would not parse it.
+// read. The handler passes every level, since the host filters. It shortens a record whose line
+// would be longer than maxLine or has a huge number, because the host would not parse such a line.
 func NewHandler(w io.Writer, maxLine int) slog.Handler {
 	// hashicorp/go-plugin panics if an attribute displaces one of these with a non-string.
 	reserved := strings.NewReplacer(`"@level":`, `"_@level":`, `"@message":`, `"_@message":`, `"@timestamp":`, `"_@timestamp":`)
@@ -78,9 +78,9 @@ func (r rewriter) Write(p []byte) (int, error) {
 }
 
 // overflows reports whether a line has a number that no float64 holds, for which
-// hashicorp/go-plugin rejects all of it. Only a line with a long number or an exponent is parsed.
+// hashicorp/go-plugin rejects the whole line. Only a line with a long number or an exponent is parsed.
 func overflows(start, rest string) bool {
-	const safeDigits = 200 // With two digits of exponent, still in range.
+	const safeDigits = 200 // A number this long is still in range with an exponent of two digits.
 	digits, exponent := 0, false
 	for i := range len(rest) {
 		switch c := rest[i]; {
@@ -99,7 +99,7 @@ func overflows(start, rest string) bool {
 func shorten(rest string, size int) string {
 	var message string
 	decoder := json.NewDecoder(strings.NewReader(rest))
-	_ = decoder.Decode(&message) // slog wrote it.
+	_ = decoder.Decode(&message) // slog wrote the message, so it is a valid string.
 	attrs := strings.TrimSuffix(strings.TrimPrefix(rest[decoder.InputOffset():], ","), "}\n")
 	quote := func(text string) []byte {
 		quoted, _ := json.Marshal(text[:min(len(text), size)]) // A string always encodes.

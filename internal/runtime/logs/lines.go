@@ -15,7 +15,7 @@ const keepBuffer = 4 << 10
 type Lines struct {
 	// Line receives each line without its ending, and must not keep it.
 	Line func(line []byte)
-	// Tail, if it is set, gets every line, even in a hurry.
+	// Tail, if it is set, gets every line, even after [Lines.Hurry].
 	Tail    *Tail
 	partial []byte
 	hurried atomic.Bool

@@ -41,7 +41,7 @@ type Output struct {
 
 // Output returns the output of a new process of the plugin with this name.
 func (d *Destination) Output(name string) *Output {
-	return &Output{to: d, logger: sync.OnceValue(func() *slog.Logger { return d.Logger.With("plugin", name) })}
+	return &Output{to: d, logger: sync.OnceValue(func() *slog.Logger { return d.Logger.With(NameKey, name) })}
 }
 
 // Log adds a record of the runtime's own. It never waits.

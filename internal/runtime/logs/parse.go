@@ -13,7 +13,10 @@ import (
 // LevelTrace is hclog's level below debug.
 const LevelTrace = slog.LevelDebug - 4
 
-// maxGroupDepth bounds the work for nested objects. Deeper ones stay text.
+// NameKey is the key of the attribute that names the plugin in each of the host's records.
+const NameKey = "plugin"
+
+// maxGroupDepth bounds the work for nested objects. Objects that are deeper stay text.
 const maxGroupDepth = 8
 
 // Parse makes a record of a line of hclog JSON, slog JSON or plain text. What it
@@ -54,7 +57,7 @@ func parseJSON(line []byte, level slog.Level) (slog.Record, bool) {
 	if when, rest, ok := take(fields, timeKey, parseTime); ok {
 		record.Time, fields = when, rest
 	}
-	record.AddAttrs(attrs(fields, 0)...)
+	record.AddAttrs(attrs(yieldToHost(fields), 0)...)
 	return record, true
 }
 
@@ -93,6 +96,36 @@ func take[T any](fields []field, key string, parse func(string) (T, bool)) (T, [
 	}
 	var zero T
 	return zero, fields, false
+}
+
+// yieldToHost renames the fields whose keys the host's own record has. With a duplicate key, most readers
+// of a log would take the plugin's value. Each such key gains underscores in front until it is unique.
+func yieldToHost(fields []field) []field {
+	var taken map[string]bool
+	renamed := map[string]string{}
+	for i, f := range fields {
+		switch f.key {
+		// slog lifts the members of a group with no name to the top level, where they could clash too.
+		case NameKey, slog.LevelKey, slog.MessageKey, slog.TimeKey, slog.SourceKey, "":
+		default:
+			continue
+		}
+		if taken == nil {
+			taken = make(map[string]bool, len(fields))
+			for _, other := range fields {
+				taken[other.key] = true
+			}
+		}
+		if renamed[f.key] == "" {
+			key := "_" + f.key
+			for taken[key] {
+				key = "_" + key
+			}
+			renamed[f.key] = key
+		}
+		fields[i].key = renamed[f.key]
+	}
+	return fields
 }
 
 func attrs(fields []field, depth int) []slog.Attr {
