@@ -47,7 +47,8 @@ func WithWorkDir(dir string) CommandOption {
 }
 
 // WithSHA256 refuses to run a file whose SHA-256 is not hexDigest, at each start.
-// A mismatch is [ErrChecksum].
+// A mismatch is [ErrChecksum]. The digest may follow "sha256:", or be the whole of
+// what sha256sum, openssl dgst, Get-FileHash or certutil prints for one file.
 //
 // On Linux a binary runs from a sealed copy of the bytes that were hashed, so it
 // finds its own path in os.Args[0] and not through [os.Executable]. A script runs

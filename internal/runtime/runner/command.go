@@ -1,10 +1,7 @@
 package runner
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
-	"fmt"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -47,11 +44,7 @@ func (c Command) sha256() ([]byte, error) {
 	if c.Digest == nil {
 		return nil, nil
 	}
-	sum, err := hex.DecodeString(strings.TrimSpace(*c.Digest))
-	if err != nil || len(sum) != sha256.Size {
-		return nil, fmt.Errorf("WithSHA256(%q): want 64 hexadecimal digits, as sha256sum prints them", *c.Digest)
-	}
-	return sum, nil
+	return parseDigest(*c.Digest)
 }
 
 // customize returns the functions in Customize as one, or nil if there are none. It puts
