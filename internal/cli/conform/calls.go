@@ -44,7 +44,9 @@ func (c *checker) tlsAs(identity mtls.Identity) *tls.Config {
 	if c.main.Certificate == nil {
 		return nil
 	}
-	return identity.Config(func() []byte { return c.main.Certificate })
+	config := identity.Config(func() []byte { return c.main.Certificate })
+	mtls.AllowTLS12(config, func() bool { return true }) // A host allows an old plugin the same.
+	return config
 }
 
 // knock connects, and returns the connection if a gRPC server answers on it in any way.

@@ -31,12 +31,12 @@ func NewIdentity() (Identity, error) {
 	if err != nil {
 		return Identity{}, fmt.Errorf("generate a key: %w", err)
 	}
-	now := time.Now()
 	template := &x509.Certificate{
-		Subject:   pkix.Name{CommonName: serverName},
-		DNSNames:  []string{serverName},
-		NotBefore: now.Add(-time.Hour),
-		NotAfter:  now.AddDate(30, 0, 0),
+		Subject:  pkix.Name{CommonName: serverName},
+		DNSNames: []string{serverName},
+		// The key lasts for one launch, so dates would add nothing but a failure when the clock is wrong or is reset.
+		NotBefore: time.Unix(0, 0),
+		NotAfter:  time.Date(9999, time.December, 31, 23, 59, 59, 0, time.UTC),
 		// Each side is both a client and a server, because a plugin dials its host to call back.
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth, x509.ExtKeyUsageServerAuth},
 		// BoringSSL, which Python's gRPC uses, takes a certificate as a root only if it may sign others.
@@ -86,6 +86,23 @@ func (id Identity) Config(peer func() []byte) *tls.Config {
 		},
 		SessionTicketsDisabled:      true,
 		DynamicRecordSizingDisabled: true,
+	}
+}
+
+// AllowTLS12 lets a configuration from [Identity.Config] fall back to TLS 1.2, whenever allowed returns
+// true. Programs built before Go 1.13 have nothing later. Two sides that both have TLS 1.3 still use it.
+func AllowTLS12(config *tls.Config, allowed func() bool) {
+	config.MinVersion = tls.VersionTLS12
+	config.CipherSuites = []uint16{
+		tls.TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256, tls.TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384, tls.TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256,
+		tls.TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256, tls.TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384, tls.TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256,
+	}
+	verifyPeer := config.VerifyConnection
+	config.VerifyConnection = func(state tls.ConnectionState) error {
+		if state.Version < tls.VersionTLS13 && !allowed() {
+			return errors.New("the peer offered only TLS 1.2, although it is built with goplugin")
+		}
+		return verifyPeer(state)
 	}
 }
 

@@ -166,3 +166,43 @@ func TestPEM(t *testing.T) {
 	_, err = mtls.DecodePEM(mtls.EncodePEM(want[:len(want)/2]))
 	wantError(t, "decoder", err, "malformed certificate")
 }
+
+func TestTLS12IsOnlyAFallback(t *testing.T) {
+	ours, theirs := newIdentity(t), newIdentity(t)
+	allowed := true
+	lenient := trusting(ours, theirs.Certificate)
+	mtls.AllowTLS12(lenient, func() bool { return allowed })
+	old := func(identity mtls.Identity, version uint16, suites ...uint16) *tls.Config {
+		config := trusting(identity, ours.Certificate)
+		config.MinVersion, config.MaxVersion, config.CipherSuites = version, version, suites
+		return config
+	}
+	wantSuccess(t, lenient, old(theirs, tls.VersionTLS12))
+	wantSuccess(t, old(theirs, tls.VersionTLS12), lenient)
+	for want, client := range map[string]*tls.Config{
+		notAnnounced:           old(newIdentity(t), tls.VersionTLS12),
+		"unsupported versions": old(theirs, tls.VersionTLS11),
+		"no cipher suite":      old(theirs, tls.VersionTLS12, tls.TLS_ECDHE_ECDSA_WITH_AES_128_CBC_SHA),
+	} {
+		_, err := connect(t, client, lenient)
+		wantError(t, "server", err, want)
+	}
+
+	allowed = false
+	_, err := connect(t, old(theirs, tls.VersionTLS12), lenient)
+	wantError(t, "server", err, "only TLS 1.2")
+	wantSuccess(t, trusting(theirs, ours.Certificate), lenient)
+}
+
+// A foreign peer checks the certificate's dates against a clock that may have been reset since the launch.
+func TestIdentityIsValidAtAnyTime(t *testing.T) {
+	certificate, err := x509.ParseCertificate(newIdentity(t).Certificate)
+	must(t, err)
+	roots := x509.NewCertPool()
+	roots.AddCert(certificate)
+	for _, now := range []time.Time{time.Unix(1, 0), time.Now().AddDate(0, 0, -1), time.Now().AddDate(100, 0, 0)} {
+		if _, err := certificate.Verify(x509.VerifyOptions{Roots: roots, CurrentTime: now}); err != nil {
+			t.Errorf("at %v, the certificate is refused: %v", now, err)
+		}
+	}
+}

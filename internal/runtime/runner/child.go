@@ -116,6 +116,10 @@ func (p *launched) awaitHandshake(ctx context.Context, stdout *handshakeReader) 
 		return Found{}, fault.Failed(fault.PhaseHandshake, Interrupted(ctx, "it stayed silent, with no handshake; check that it is a plugin"))
 	}
 	line := stdout.line
+	// A plugin that has none of the host's versions announces its oldest, and may serve gRPC at a later one.
+	if errors.Is(stdout.err, handshake.ErrNetRPC) && !p.request.Offered.Has(line.Version) {
+		return Found{}, fault.Failed(fault.PhaseHandshake, p.request.versionError([]int{line.Version}))
+	}
 	if stdout.err != nil {
 		return Found{}, fault.Failed(fault.PhaseHandshake, stdout.err)
 	}
@@ -123,6 +127,7 @@ func (p *launched) awaitHandshake(ctx context.Context, stdout *handshakeReader) 
 	if err != nil {
 		return Found{}, fault.Failed(fault.PhaseHandshake, err)
 	}
+	p.modern.Store(len(line.Served) > 0) // Only goplugin's plugins list their versions.
 	p.trust(line.Certificate)
 	p.details = attach.Details{
 		Name: NameOf(p.request.Command.Path), PID: p.child.PID(), Network: line.Network, Address: line.Address,

@@ -25,6 +25,8 @@ type sockets struct {
 	tls      *tls.Config
 	// trusted is the plugin's certificate, which the host learns after it has begun to listen.
 	trusted atomic.Pointer[[]byte]
+	// modern means that the plugin is known to have TLS 1.3, so that the host accepts nothing older.
+	modern atomic.Bool
 	// owner is set, just before the start, if the process runs as another user.
 	owner atomic.Pointer[transport.Owner]
 }
@@ -91,6 +93,7 @@ func (s *sockets) secure(identity mtls.Identity) {
 	s.identity = identity
 	s.trust(nil)
 	s.tls = identity.Config(func() []byte { return *s.trusted.Load() })
+	mtls.AllowTLS12(s.tls, func() bool { return !s.modern.Load() })
 }
 
 func (s *sockets) trust(certificate []byte) { s.trusted.Store(&certificate) }
