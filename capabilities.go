@@ -2,6 +2,7 @@ package goplugin
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
@@ -54,7 +55,7 @@ func (c Capabilities) Method(service, method string) Support {
 
 // Feature reports whether the other side declared a feature.
 func (c Capabilities) Feature(feature string) Support {
-	return c.answer(slices.Contains(c.Features, feature))
+	return c.answer(slices.Contains(c.Features, strings.ToValidUTF8(feature, "\uFFFD"))) // The greeting made the same repair.
 }
 
 func (c Capabilities) answer(yes bool) Support {

@@ -15,6 +15,7 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/mtls"
 	"github.com/goplugin/goplugin/internal/runtime/runner"
 	"github.com/goplugin/goplugin/internal/runtime/serve"
+	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
 const (
@@ -63,9 +64,15 @@ func (c *launchConfig) wire(ctx context.Context, events *events) (host.Config, e
 	var err error
 	h.Services, err = servicesOf(c.hostServices...)
 	h.Command, h.Endpoint, h.Observe = c.command.Command, c.endpoint(), events.observe
-	h.Endpoint.Budget = memory.NewBudget(cmp.Or(c.memoryBudget, max(defaultMemoryBudget, 4*int64(c.maxMessage))))
+	if len(h.Accepted) > 0 && h.Accepted[0].Protocol.Dialect() != nil {
+		h.Endpoint.MaxMessage = cmp.Or(c.maxMessage, h.Accepted[0].Protocol.Dialect().Traits().MaxMessage)
+	}
+	h.Endpoint.Budget = memory.NewBudget(cmp.Or(c.memoryBudget, max(defaultMemoryBudget, 4*int64(h.Endpoint.MaxMessage))))
 	h.Grace, h.ExitWait, h.Outlive = c.grace, c.exitWait(), c.outlive
 	h.Output.Logger = cmp.Or(h.Output.Logger, slog.Default())
+	h.Endpoint.LogPanic = func(method string, recovered *wire.Panic) {
+		h.Output.Output(c.pluginName()).Log(slog.LevelError, "a host service panicked", "method", method, "panic", recovered.GetValue(), "stack", recovered.GetStack())
+	}
 	h.First, h.Later = c.runners(ctx)
 	return h, errors.Join(append(c.errs, h.Command.Validate(), err)...)
 }

@@ -91,7 +91,7 @@ func WithFeatures(features ...string) Option {
 }
 
 // WithMaxMessageSize sets the limit on one message, in both directions. The
-// default is 256 MiB. A plugin that sets none takes its host's.
+// default is 256 MiB, or 400 MiB with [PresetPulumi]. A plugin that sets none takes its host's.
 func WithMaxMessageSize(bytes int) Option {
 	return commonOption(func(c *commonConfig) {
 		if bytes < conn.MinMaxMessage || bytes > math.MaxInt32 {

@@ -24,7 +24,7 @@ func reservedVariables() []string {
 	names := launch.LaunchVariables()
 	for _, preset := range append(dialect.Presets(), "") {
 		d, _ := dialect.ByPreset(preset)
-		names = append(names, d.Traits().AttachVariable)
+		names = append(names, d.Traits().AttachVariables...)
 	}
 	return names
 }

@@ -102,6 +102,7 @@ func (d *Dispatcher) stream(stream grpc.ServerStream) error {
 
 // run admits a call, finds its method, gives it its context, and encodes what comes of it.
 func (d *Dispatcher) run(ctx context.Context, path string, handle func(*serverCall) error) (err error) {
+	defer d.adaptForForeignCaller(path, &err)
 	errs := d.endpoint.config.Errors
 	if d.params.ExitOnPanic {
 		defer func() { err = errs.Encode(err) }()
@@ -139,6 +140,17 @@ func (d *Dispatcher) run(ctx context.Context, path string, handle func(*serverCa
 	}
 	call.ctx = d.context(ctx, &inbound{link: caller, chain: marks.chain, outer: caller.chains.get(marks.within)})
 	return handle(call)
+}
+
+// adaptForForeignCaller makes up for a caller that reads only the code and the message of an error.
+func (d *Dispatcher) adaptForForeignCaller(path string, err *error) {
+	if *err == nil || d.params.Caller().Hello() != nil {
+		return
+	}
+	if recovered := fault.Recovered(*err); recovered != nil && d.endpoint.config.LogPanic != nil {
+		d.endpoint.config.LogPanic(path, recovered)
+	}
+	*err = fault.ForForeignCaller(*err, path)
 }
 
 // HookContext returns a context in which a plugin's hook can reach the host, as a handler can.

@@ -6,6 +6,7 @@
 package conn
 
 import (
+	"strings"
 	"sync"
 	"time"
 
@@ -23,7 +24,7 @@ const (
 	MinMaxMessage     = 1 << 10
 )
 
-// maxName bounds the name in a greeting.
+// maxName bounds the name and the version in a greeting.
 const maxName = 16 << 10
 
 // Config is what a host or a plugin has chosen for its own side.
@@ -36,6 +37,8 @@ type Config struct {
 	// MaxMessage is 0 for [DefaultMaxMessage].
 	MaxMessage int
 	NoLane     bool
+	// LogPanic is told of each handler's panic whose caller is not built with goplugin, and so cannot read the stack.
+	LogPanic func(method string, recovered *wire.Panic)
 	// Budget is nil in a plugin, which trusts its host.
 	Budget *memory.Budget
 }
@@ -75,8 +78,12 @@ func (e *Endpoint) Transport() transport.Config {
 
 // Greeting returns what this side says about itself.
 func (e *Endpoint) Greeting(services *Services) *wire.Hello {
+	features := make([]string, len(e.config.Features))
+	for i, feature := range e.config.Features {
+		features[i] = strings.ToValidUTF8(feature, "\uFFFD") // Protobuf refuses to send any other string.
+	}
 	return &wire.Hello{
-		Name: fault.Clip(e.config.Name, maxName), Version: e.config.Version, Features: e.config.Features,
+		Name: fault.Clip(e.config.Name, maxName), Version: fault.Clip(e.config.Version, maxName), Features: features,
 		Services: services.describe(), HandleOwner: e.handles.Owner(), MaxMessageSize: uint64(e.config.MaxMessage),
 		FollowsChains: true,
 	}

@@ -25,7 +25,9 @@ type Dialect interface {
 	Offer(Offer) (args, env []string)
 	// ParseHandshake reads a line of a plugin's stdout. Ordinary output gives [handshake.ErrNotHandshake].
 	ParseHandshake(text string) (handshake.Line, error)
-	// FindRunning looks a plugin up by name in the value of [Traits.AttachVariable].
+	// AttachVariable returns the one of [Traits.AttachVariables] in which hosts look for a program.
+	AttachVariable(Program) string
+	// FindRunning looks a plugin up by name in the value of its attach variable.
 	FindRunning(value, name string, family Protocol) (attach.Details, error)
 	// Attach tells a plugin that was already running what a launch would have told it.
 	Attach(context.Context, Plugin) error
@@ -36,11 +38,24 @@ type Dialect interface {
 	Recognize(Launch, Protocol) Invitation
 	// Announce returns the line of stdout that leads a host to the plugin.
 	Announce(handshake.Line) string
-	// AnnounceWaiting returns the value of [Traits.AttachVariable] that leads a host
+	// AnnounceWaiting returns the value of the attach variable that leads a host
 	// to a plugin that no host started. The plugin may keep a file in dir.
 	AnnounceWaiting(details attach.Details, dir string) (Waiting, error)
 	// Interceptor returns a plugin's interceptor for calls that carry the host's address, or nil.
 	Interceptor(learnHost func(address string) error) grpc.UnaryServerInterceptor
+	// Warn shows a plugin's text to the user, if the host would hide that text on the plugin's stderr.
+	Warn(ctx context.Context, host Call, plugin Program, text string)
+}
+
+// Call makes a unary call to the other side.
+type Call func(ctx context.Context, method string, req, reply proto.Message) error
+
+// Program tells apart the kinds of plugin that one protocol has.
+type Program struct {
+	// Name is the name of the plugin's file.
+	Name string
+	// Services has the full names of what the plugin serves, where those are known.
+	Services []string
 }
 
 // Traits are the facts about a protocol.
@@ -53,8 +68,10 @@ type Traits struct {
 	Versions               []int
 	// FilePrefix starts the file name of the protocol's plugins, by convention.
 	FilePrefix string
-	// AttachVariable names running plugins that a host should use in place of starting them.
-	AttachVariable string
+	// AttachVariables name running plugins that a host should use in place of starting them.
+	AttachVariables []string
+	// MaxMessage, if it is set, is the default limit on one message, in bytes.
+	MaxMessage int
 
 	// Negotiates means that the host sets a cookie and offers versions, of which the plugin picks one.
 	Negotiates bool
@@ -88,7 +105,7 @@ type Offer struct {
 
 // Plugin is a running plugin, as its host can reach it.
 type Plugin struct {
-	Call func(ctx context.Context, method string, req, reply proto.Message) error
+	Call Call
 	// Interrupt sends SIGINT, unless the process is not the host's to signal.
 	Interrupt func()
 	// Methods lists the paths of the methods that the host's clients were made for.
@@ -98,8 +115,9 @@ type Plugin struct {
 
 // Launch is how a plugin's process was started.
 type Launch struct {
-	Getenv func(string) string
-	Args   []string
+	Program Program
+	Getenv  func(string) string
+	Args    []string
 }
 
 // Invitation is what a plugin makes of its [Launch] under one protocol.

@@ -24,9 +24,11 @@ type goplugin struct{ hashicorp }
 
 func (d goplugin) Traits() Traits {
 	traits := d.hashicorp.Traits()
-	traits.AttachVariable = attach.Env
+	traits.AttachVariables = []string{attach.Env}
 	return traits
 }
+
+func (goplugin) AttachVariable(Program) string { return attach.Env }
 
 func (goplugin) FindRunning(value, name string, _ Protocol) (attach.Details, error) {
 	return attach.FromFiles(value, name)
@@ -39,7 +41,10 @@ func (goplugin) AnnounceWaiting(details attach.Details, dir string) (Waiting, er
 		return Waiting{}, err
 	}
 	path := filepath.Join(dir, "attach.json")
-	return Waiting{Value: path}, os.WriteFile(path, []byte(text+"\n"), 0o600)
+	if err := os.WriteFile(path, []byte(text+"\n"), 0o600); err != nil {
+		return Waiting{}, err
+	}
+	return Waiting{Value: path}, os.Chmod(path, 0o600) // The umask may have taken away the owner's right to read.
 }
 
 // The functions below are goplugin's extensions. They ride on any dialect, and a foreign peer ignores them.

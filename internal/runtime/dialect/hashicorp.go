@@ -63,3 +63,5 @@ func (hashicorp) Recognize(launch Launch, protocol Protocol) Invitation {
 func (hashicorp) Announce(line handshake.Line) string { return line.String() + "\n" }
 
 func (hashicorp) Interceptor(func(string) error) grpc.UnaryServerInterceptor { return nil }
+
+func (hashicorp) Warn(context.Context, Call, Program, string) {}

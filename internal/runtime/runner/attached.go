@@ -34,7 +34,7 @@ type AttachFromEnv struct{ Otherwise Runner }
 
 // Prepare implements [Runner].
 func (a AttachFromEnv) Prepare(r Request) (Process, *fault.Launch) {
-	variable := r.dialect().Traits().AttachVariable
+	variable := r.dialect().AttachVariable(dialect.Program{Name: NameOf(r.Command.Path)})
 	value := os.Getenv(variable)
 	if value == "" {
 		return a.Otherwise.Prepare(r)

@@ -94,6 +94,9 @@ func (s *server) secure(hostCertificate []byte) ([]byte, error) {
 		return nil, err
 	}
 	s.transport.TLS = identity.Config(func() []byte { return hostCertificate })
+	if !s.plan.ourHost && !s.plan.waiting() {
+		mtls.AllowTLS12(s.transport.TLS, func() bool { return true })
+	}
 	return identity.Certificate, nil
 }
 
@@ -110,7 +113,7 @@ func (s *server) announceWaiting(addr net.Addr) (text string, err error) {
 	}
 	waiting, err := s.plan.protocol.Dialect().AnnounceWaiting(details, s.place.Dir)
 	return waiting.FirstLine + fmt.Sprintf("%s (pid %d) is waiting for a host. Run the host with:\n\n\t%s='%s'\n\nPress Ctrl-C to stop.\n",
-		details.Name, details.PID, s.plan.traits().AttachVariable, strings.ReplaceAll(waiting.Value, "'", `'\''`)), err
+		details.Name, details.PID, s.plan.protocol.Dialect().AttachVariable(s.plan.program), strings.ReplaceAll(waiting.Value, "'", `'\''`)), err
 }
 
 // secureForAttach makes the host's identity too, since there is no host yet to make its own.

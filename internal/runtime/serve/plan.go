@@ -18,6 +18,7 @@ type plan struct {
 	// family is every version of the protocol's family or, when the plugin waits for a host to attach, those that it serves.
 	family   dialect.Family
 	services *conn.Services
+	program  dialect.Program
 	// ourHost means that the host is built with goplugin, and will call Hello.
 	ourHost bool
 	// waitingAs is the plugin's name if no host started it, so that it waits for a host to attach.
@@ -32,6 +33,9 @@ func (p *plan) waiting() bool { return p.waitingAs != "" }
 
 func (c *Config) plan(launch dialect.Launch) (_ *plan, err error) {
 	protocols := c.protocols()
+	for _, described := range c.describe().Protocols {
+		launch.Program.Services = append(launch.Program.Services, described.Services...)
+	}
 	find := func(match func(dialect.Traits, dialect.Invitation) bool) int {
 		return slices.IndexFunc(protocols, func(p dialect.Protocol) bool { return match(p.Dialect().Traits(), p.Dialect().Recognize(launch, p)) })
 	}
@@ -39,7 +43,7 @@ func (c *Config) plan(launch dialect.Launch) (_ *plan, err error) {
 	byCookie := find(func(t dialect.Traits, i dialect.Invitation) bool { return i.Launched && t.Negotiates })
 	launched := find(func(_ dialect.Traits, i dialect.Invitation) bool { return i.Launched })
 	waits := find(func(_ dialect.Traits, i dialect.Invitation) bool { return i.Waits })
-	p := new(plan)
+	p := &plan{program: launch.Program}
 	switch offered, debug := launch.Getenv(handshake.EnvVersions), launch.Getenv(handshake.EnvDebug); {
 	case byCookie >= 0:
 		p.family = c.family(protocols[byCookie])
@@ -50,9 +54,9 @@ func (c *Config) plan(launch dialect.Launch) (_ *plan, err error) {
 	case launched >= 0:
 		p.protocol = protocols[launched]
 	case debug != "":
-		return c.planWaiting(protocols[0], debug), nil
+		return c.planWaiting(launch.Program, protocols[0], debug), nil
 	case waits >= 0:
-		return c.planWaiting(protocols[waits], "1"), nil
+		return c.planWaiting(launch.Program, protocols[waits], "1"), nil
 	default:
 		return nil, errors.New(c.usage())
 	}
@@ -63,11 +67,11 @@ func (c *Config) plan(launch dialect.Launch) (_ *plan, err error) {
 }
 
 // planWaiting serves as many versions as can share a server, highest first, since no host has chosen a version yet.
-func (c *Config) planWaiting(of dialect.Protocol, name string) *plan {
+func (c *Config) planWaiting(program dialect.Program, of dialect.Protocol, name string) *plan {
 	if name == "1" || name == "true" {
 		name = c.Endpoint.Name
 	}
-	p, all := &plan{waitingAs: name}, c.family(of)
+	p, all := &plan{program: program, waitingAs: name}, c.family(of)
 	for _, version := range slices.Backward(slices.Sorted(slices.Values(all.Versions()))) {
 		wider := append(slices.Clip(p.family), all.At(version))
 		if services, err := c.servicesAt(wider...); err == nil {

@@ -13,6 +13,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"sync"
 	"syscall"
 	"time"
@@ -72,7 +73,7 @@ func ThisProcess() System {
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	return System{
-		Launch: dialect.Launch{Args: os.Args[1:], Getenv: func(key string) string { return cmp.Or(env[key], os.Getenv(key)) }},
+		Launch: dialect.Launch{Program: dialect.Program{Name: filepath.Base(os.Args[0])}, Args: os.Args[1:], Getenv: func(key string) string { return cmp.Or(env[key], os.Getenv(key)) }},
 		Stdout: os.Stdout, Stderr: os.Stderr, Signals: signals, Identity: identity,
 		Killed: context.Background(), Parent: new(process.FindParent(env[handshake.EnvLifeline])),
 	}
@@ -111,6 +112,9 @@ func (c *Config) validate() error {
 	return errors.Join(errs...)
 }
 
+// foreignMaxLine is the longest line that hashicorp/go-plugin's hosts parse by default.
+const foreignMaxLine = 64 << 10
+
 // logToHost replaces slog's default logger, if it is still the built-in one.
 func logToHost(stderr io.Writer, foreignHost bool) {
 	if !logs.IsBuiltin(slog.Default().Handler()) {
@@ -118,7 +122,7 @@ func logToHost(stderr io.Writer, foreignHost bool) {
 	}
 	maxLine := logs.MaxLine
 	if foreignHost {
-		maxLine = 64 << 10
+		maxLine = foreignMaxLine
 	}
 	// SetDefault also takes over package log, which the program may have set up.
 	output, flags := log.Writer(), log.Flags()

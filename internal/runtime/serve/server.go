@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -57,6 +58,7 @@ func newServer(config *Config, plan *plan, sys System) *server {
 	if limit, err := strconv.Atoi(sys.Launch.Getenv(handshake.EnvMaxMessage)); err == nil && limit > 0 && endpoint.MaxMessage == 0 {
 		endpoint.MaxMessage = limit
 	}
+	endpoint.MaxMessage, endpoint.LogPanic = cmp.Or(endpoint.MaxMessage, plan.traits().MaxMessage), s.logPanic
 	endpoint.Middleware = slices.Concat([]conn.Middleware{{UnaryServer: plan.protocol.Dialect().Interceptor(s.learnHost)}}, endpoint.Middleware)
 	s.endpoint = conn.NewEndpoint(endpoint, "host")
 	s.transport = s.endpoint.Transport()
@@ -146,7 +148,7 @@ func (s *server) prepare() error {
 	if len(s.config.Required) > 0 && !s.plan.traits().HostListens && !s.plan.waiting() {
 		return fmt.Errorf("it requires the host service %s, and only a host built with goplugin can serve one", s.config.Required[0])
 	}
-	return s.start()
+	return withStack(s.start())
 }
 
 func (s *server) runStartHooks() (err error) {
