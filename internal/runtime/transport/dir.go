@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 )
 
 // maxDirLength leaves room for a socket's name within the shortest limit on a
@@ -24,10 +25,7 @@ const DirPrefix = "goplugin"
 // temporary directory and /tmp that can hold one.
 func NewDir(parent string) (string, error) {
 	var errs []error
-	for _, base := range []string{parent, os.TempDir(), "/tmp"} {
-		if base == "" {
-			continue
-		}
+	for _, base := range candidates(parent) {
 		base, err := filepath.Abs(base)
 		if err != nil {
 			errs = append(errs, err)
@@ -39,13 +37,53 @@ func NewDir(parent string) (string, error) {
 			errs = append(errs, fmt.Errorf("%s cannot be part of a socket path", base))
 			continue
 		}
-		if err := os.Mkdir(dir, 0o700); err != nil {
+		if !utf8.ValidString(dir) { // Addresses travel in protobuf's strings and in JSON.
+			errs = append(errs, fmt.Errorf("%q is not UTF-8", base))
+			continue
+		}
+		if err := makePrivateDir(dir); err != nil {
 			errs = append(errs, err)
 			continue
 		}
 		return dir, nil
 	}
 	return "", fmt.Errorf("no directory can hold a socket; set TMPDIR to a short, writable path: %w", errors.Join(errs...))
+}
+
+// candidates lists the directories to try. A path goes last if it has a character with a meaning in a
+// list of paths or in a URL, which is the form in which gRPC's other languages take a socket's address.
+func candidates(parent string) []string {
+	var plain, awkward []string
+	for _, base := range []string{parent, os.TempDir(), "/tmp"} {
+		if runtime.GOOS != "windows" && strings.ContainsAny(base, ":%?#") {
+			awkward = append(awkward, base)
+		} else if base != "" {
+			plain = append(plain, base)
+		}
+	}
+	return append(plain, awkward...)
+}
+
+func makePrivateDir(dir string) error {
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return err
+	}
+	if err := restoreOwner(dir, 0o700); err != nil {
+		return errors.Join(err, os.Remove(dir))
+	}
+	return nil
+}
+
+// restoreOwner gives a new file's owner any of these permissions that the umask has taken away.
+func restoreOwner(path string, needed fs.FileMode) error {
+	if runtime.GOOS == "windows" {
+		return nil
+	}
+	info, err := os.Lstat(path)
+	if err != nil || info.Mode()&needed == needed {
+		return err
+	}
+	return os.Chmod(path, info.Mode()|needed)
 }
 
 // NewReachableDir is [NewDir] for a plugin that may run as another user. It passes

@@ -45,7 +45,7 @@ func (p Place) Listen() (net.Listener, error) {
 	path := filepath.Join(p.Dir, randomName())
 	listener, err := net.Listen("unix", path)
 	// A cleaner of temporary files may have removed the directory of a long-lived plugin.
-	if errors.Is(err, os.ErrNotExist) && IsOwnDir(p.Dir) && os.Mkdir(p.Dir, 0o700) == nil {
+	if errors.Is(err, os.ErrNotExist) && IsOwnDir(p.Dir) && makePrivateDir(p.Dir) == nil {
 		listener, err = net.Listen("unix", path)
 	}
 	if err != nil {
@@ -53,6 +53,9 @@ func (p Place) Listen() (net.Listener, error) {
 			return p.listenTCP()
 		}
 		return nil, err
+	}
+	if err := restoreOwner(path, 0o600); err != nil {
+		return nil, errors.Join(err, listener.Close())
 	}
 	if p.Group != "" {
 		if err := Share(path, p.Group, 0o660); err != nil {

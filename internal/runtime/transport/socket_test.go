@@ -101,6 +101,9 @@ func TestGroupMayUseTheSocket(t *testing.T) {
 		group = 12345 // Only root can choose a group that it is not in, which shows that the group changes.
 	}
 	dir := shortDir(t)
+	if err := transport.Share(dir, strconv.Itoa(group), 0o710); err != nil {
+		t.Fatal(err)
+	}
 	socket := listen(t, transport.Place{Dir: dir, Group: strconv.Itoa(group)}).Addr().String()
 	for path, mode := range map[string]fs.FileMode{dir: 0o710, socket: 0o660} {
 		equal(t, "the permissions of "+path, stat(t, path).Mode().Perm(), mode)
