@@ -39,10 +39,11 @@ compat: ## Check the API, hosts, plugins and generated code against the latest r
 interop: ## Test against go-plugin, OpenTofu, Pulumi and Python
 	cd interop && go test -race -count=1 -timeout 45m ./...
 
-soak: ## Load a plugin with 64 callers through 200 kills and 20 reloads
-	go test -race -count=1 -run '^TestSoak$$' -v . -soak
+soak: ## Load plugins through kills, freezes, SIGTERM, reloads and a stalled logger
+	go test -race -count=1 -run '^TestSoak' -v . -soak
 
-fuzz: ## Fuzz the handshake, log and frame parsers, for FUZZTIME each
+fuzz: ## Fuzz the handshake, log and frame parsers and the size estimate, for FUZZTIME each
+	go test -run '^$$' -fuzz '^FuzzDecodedSize$$' -fuzztime $(FUZZTIME) ./internal/runtime/memory
 	go test -run '^$$' -fuzz '^FuzzParse$$' -fuzztime $(FUZZTIME) ./internal/runtime/handshake
 	go test -run '^$$' -fuzz '^FuzzParse$$' -fuzztime $(FUZZTIME) ./internal/runtime/logs
 	go test -run '^$$' -fuzz '^FuzzLines$$' -fuzztime $(FUZZTIME) ./internal/runtime/logs

@@ -16,7 +16,7 @@ func TestPluginEndsWithKilledHost(t *testing.T) {
 		host, plugin role
 		running      []string
 	}{
-		"their plugin and its child": {ourHost, theirPlugin, []string{"goplugin-guard", "sleep 120"}},
+		"their plugin and its child": {ourHost, theirPlugin, []string{"sleep 120"}},
 		"our plugin":                 {theirHost, ourPlugin, nil},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/goplugin/goplugin/internal/runtime/attach"
@@ -165,6 +166,8 @@ func (p *launched) exitedEarly(phase, when string) *fault.Launch {
 	switch {
 	case handshake.IsWrongHost(output):
 		err = fmt.Errorf("it was built for another host: it refused the cookie of %s", p.request.Offered[0].FamilyName())
+	case strings.Contains(output, p.place.Dir) && strings.Contains(output, "bind: permission denied"):
+		err = fmt.Errorf("%w; if a wrapper runs it as another user, pass goplugin.WithSocketGroup", err)
 	case phase == fault.PhaseHandshake && output == "":
 		err = fmt.Errorf("%w; check that it is a plugin, whose main calls a Serve function", err)
 	}

@@ -22,6 +22,9 @@ type handshakeReader struct {
 	banner  logs.Tail
 	partial []byte
 	size    int
+	// heldBlank is an empty line that is passed on only if the handshake does not follow it. goplugin's
+	// own plugins print such a line, to end any banner, and it is not their output.
+	heldBlank bool
 
 	// done is closed once line or err is set.
 	done    chan struct{}
@@ -57,9 +60,13 @@ func (r *handshakeReader) endLine() {
 		r.decide(line, err)
 		return
 	}
-	// goplugin's own plugins print an empty line before the handshake, which is not their output.
-	if r.banner.Add(text); len(text) > 0 {
-		_, _ = r.rest.Write(append(r.partial, '\n')) // A sink accepts every write.
+	r.banner.Add(text)
+	// A sink accepts every write.
+	if r.heldBlank {
+		_, _ = r.rest.Write([]byte{'\n'})
+	}
+	if r.heldBlank = len(r.partial) == 0; !r.heldBlank {
+		_, _ = r.rest.Write(append(r.partial, '\n'))
 	}
 	r.partial = r.partial[:0]
 }

@@ -221,8 +221,8 @@ func (m *machine[P]) reload(request reload[P]) {
 
 func (m *machine[P]) close(cause error) {
 	process, wasRunning := m.current, m.running()
-	// A crash that came before the request is no failure of Close.
-	endedEarlier := wait.Closed(process.Ended())
+	// An end that came or was announced before the request is no failure of Close.
+	endedEarlier := m.state == Stopping || wait.Closed(process.Ended())
 	m.shut(cause)
 	if !wasRunning {
 		return
