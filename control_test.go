@@ -184,6 +184,11 @@ func TestStartHookThatNeverReturns(t *testing.T) {
 	r.ok(r.background(plugin.Close)())
 	r.ok(r.leftovers())
 
+	slow := goplugin.WithStartHook(func(ctx context.Context, _ goplugin.Peer) error { <-ctx.Done(); return ctx.Err() })
+	_, _, err := probev1plugin.LaunchProbe(r.ctx, self(), mode(""), slow, goplugin.WithStartTimeout(time.Second))
+	r.is(err, context.DeadlineExceeded)
+	r.isNot(err, context.Canceled)
+
 	exit := goplugin.WithStartHook(func(context.Context, goplugin.Peer) error { runtime.Goexit(); return nil })
 	_ = r.failLaunch(self(), "", goplugin.PhaseStart, "runtime.Goexit", exit)
 }

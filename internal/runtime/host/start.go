@@ -46,7 +46,7 @@ func (p *Plugin) start(parent context.Context, plan plan) (*Session, error) {
 	timeout := fmt.Errorf("gave up after %v (%w): %w", p.config.StartTimeout, runner.ErrStartTimeout, context.DeadlineExceeded)
 	ctx, cancel := wait.WithTimeout(parent, p.config.StartTimeout, timeout)
 	defer cancel()
-	name := p.NameFor(plan.command)
+	deadline, name := time.Now().Add(p.config.StartTimeout), p.NameFor(plan.command)
 	output := p.config.Output.Output(name)
 
 	s, failure := p.prepare(plan, name, output)
@@ -58,8 +58,12 @@ func (p *Plugin) start(parent context.Context, plan plan) (*Session, error) {
 	}
 	if failure == nil {
 		go s.watch()
-		// Hooks and the calls that they make see a deadline. It is a late one, since ctx has the real limit.
-		ctx, cancel := context.WithDeadlineCause(ctx, time.Now().Add(p.config.StartTimeout), timeout)
+		// Hooks, and the calls that they make, must be able to read their deadline, so it is an ordinary one.
+		// If that deadline has already passed, the host was suspended, and the time does not count.
+		if ctx.Err() == nil && time.Now().After(deadline) {
+			deadline = time.Now().Add(p.config.StartTimeout)
+		}
+		ctx, cancel := context.WithDeadlineCause(parent, deadline, timeout)
 		defer cancel()
 		failure = s.runHooks(ctx, plan.needed)
 	}
