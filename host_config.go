@@ -35,6 +35,8 @@ type launchConfig struct {
 	eventHandlers []func(Event)
 	attachDetails *string
 	attachFromEnv bool
+	// confined is nil unless the launch has a sandbox.
+	confined runner.Runner
 }
 
 func newLaunchConfig(path string, opts []LaunchOption) *launchConfig {
@@ -79,6 +81,10 @@ func (c *launchConfig) wire(ctx context.Context, events *events) (host.Config, e
 
 // runners chooses where the first process comes from, and where those of restarts and reloads do.
 func (c *launchConfig) runners(ctx context.Context) (first, later runner.Runner) {
+	if c.confined != nil {
+		c.checkSandbox(ctx)
+		return c.confined, c.confined
+	}
 	later = runner.Exec{}
 	if request := inproc.From[ServeOption](ctx); request != nil {
 		later = runner.InProcess{Started: request.Started, Main: func(p runner.Simulated) int {

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync/atomic"
@@ -147,6 +148,7 @@ func (s *Session) watch() {
 		reason = s.process.Disconnected()
 	}
 	exit := s.process.Kill()
+	reason = cmp.Or(exit.Reason, reason)
 	s.crash = &fault.Crash{Plugin: s.side.Plugin, PID: s.found.PID, ExitCode: exit.Code, Signal: exit.Signal, Reason: reason, Stderr: s.output.LastWords()}
 	s.link.End(s.plugin.config.Endpoint.Errors.Public.Crash(*s.crash))
 	wait.For(s.link.Drain(), lastReplies)

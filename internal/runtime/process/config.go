@@ -28,6 +28,9 @@ type Config struct {
 	// RunAs, if it is set, is called just before the start of a command that has a
 	// Credential, with the ids that the host's file system will see.
 	RunAs func(uid, gid int) error
+	// Confine, if it is set, rewrites the verified command so that it runs in a sandbox. The function that it
+	// returns is called after the start, while the files that the command names are still in place.
+	Confine func(*exec.Cmd) (started func(), err error)
 	// Cancel, once it is closed, makes Start return [ErrCanceled] without waiting for
 	// Customize or for a file system. A child that starts all the same is killed.
 	Cancel <-chan struct{}

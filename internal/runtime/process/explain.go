@@ -102,6 +102,15 @@ func explainLimit(err error) error {
 	return err
 }
 
+// ExplainExec says why the file at path could not be run, for a caller that ran the file by other means than [Start].
+func ExplainExec(path string, err error) error { return explain(path, err) }
+
+// Shebang returns the words of a script's #! line, and nil for any other file.
+func Shebang(path string) []string {
+	words, _ := shebang(readHead(path))
+	return words
+}
+
 // explain says why a file could not be run, which the system's own errors blur.
 func explain(path string, err error) error {
 	info, statErr := os.Stat(path)

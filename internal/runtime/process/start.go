@@ -94,6 +94,12 @@ func (a *attempt) run(p *Process) (err error) {
 			return err
 		}
 	}
+	started := func() {}
+	if a.Confine != nil {
+		if started, err = a.Confine(a.cmd); err != nil {
+			return err
+		}
+	}
 	readers, err := a.pipeOutput()
 	if err != nil {
 		return err
@@ -121,6 +127,7 @@ func (a *attempt) run(p *Process) (err error) {
 			_, _ = io.Copy(input, source) // A child need not read all of its input.
 		}()
 	}
+	started()
 	return nil
 }
 

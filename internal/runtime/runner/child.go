@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -164,6 +165,8 @@ func (p *launched) exitedEarly(phase, when string) *fault.Launch {
 	exit, output := p.child.Exit(), p.request.Output.LastWords()
 	err := fmt.Errorf("it exited %s (%s)", when, fault.DescribeExit(exit.Code, exit.Signal))
 	switch {
+	case exit.Reason != "":
+		err = errors.New(exit.Reason)
 	case handshake.IsWrongHost(output):
 		err = fmt.Errorf("it was built for another host: it refused the cookie of %s", p.request.Offered[0].FamilyName())
 	case strings.Contains(output, p.place.Dir) && strings.Contains(output, "bind: permission denied"):
@@ -226,7 +229,7 @@ func (p *launched) Stop(intent Intent, conn Connection) error {
 		return fmt.Errorf("%s did not exit within %v, so the host killed it; see goplugin.WithGracePeriod", p.request.side(), p.request.ExitWait)
 	case exit.Code != 0 && !exit.Unknown && exit.Signal != os.Interrupt:
 		return fmt.Errorf("%s did not exit cleanly: %s%s", p.request.side(),
-			fault.DescribeExit(exit.Code, exit.Signal), fault.Quote(p.request.Output.LastWords()))
+			cmp.Or(exit.Reason, fault.DescribeExit(exit.Code, exit.Signal)), fault.Quote(p.request.Output.LastWords()))
 	}
 	return nil
 }
