@@ -50,8 +50,8 @@ func (s *switchboard) launch(r *rig, name string, opts ...goplugin.LaunchOption)
 // through asks a plugin to have the host make a request of the named plugin.
 func through(name string, req *message) *message { return callback(&message{Text: name, Inner: req}) }
 
-// roundTrip goes from A to the host, to B, to the host and to A, which says which process it is.
-func roundTrip() *message { return through("b", through("a", &message{Op: "pid"})) }
+// thereAndBack goes from A to the host, to B, to the host and to A, which says which process it is.
+func thereAndBack() *message { return through("b", through("a", &message{Op: "pid"})) }
 
 func TestLimitFollowsAChainOfPlugins(t *testing.T) {
 	onBothPaths(t, func(r *rig) {
@@ -60,7 +60,7 @@ func TestLimitFollowsAChainOfPlugins(t *testing.T) {
 		b, _ := board.launch(r, "b", one)
 		board.launch(r, "c", one)
 		afresh := &message{Op: "callback-afresh", Inner: &message{Text: "a", Inner: &message{Op: "pid"}}}
-		for _, req := range []*message{roundTrip(), through("c", roundTrip()), through("b", through("a", roundTrip())), through("b", afresh)} {
+		for _, req := range []*message{thereAndBack(), through("c", thereAndBack()), through("b", through("a", thereAndBack())), through("b", afresh)} {
 			equal(r, int(r.do(a, req).GetNumber()), plugin.PID())
 		}
 		equal(r, r.do(a, through("b", &message{Op: "metadata", Text: "goplugin-chain"})).GetText(), "")
@@ -117,7 +117,7 @@ func TestChainReachesAProcessThatIsDraining(t *testing.T) {
 			old := plugin.PID()
 			var resp *message
 			inFlight := r.background(func() (err error) {
-				resp, err = a.Do(r.ctx, &message{Op: "after-gate", Inner: roundTrip()})
+				resp, err = a.Do(r.ctx, &message{Op: "after-gate", Inner: thereAndBack()})
 				return err
 			})
 			r.logs.await(r, "blocked")
