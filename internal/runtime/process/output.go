@@ -80,7 +80,7 @@ func (o *Output) Ended() <-chan struct{} { return o.copied[1] }
 func (o *Output) Close() {
 	o.once.Do(func() {
 		for _, r := range o.readers {
-			_ = r.SetReadDeadline(time.Now()) // Windows has no deadlines on pipes, but there the job leaves no writer alive.
+			_ = r.SetReadDeadline(time.Now()) // Every output pipe has deadlines.
 		}
 		if !o.await(drainLimit) {
 			for _, sink := range o.sinks {

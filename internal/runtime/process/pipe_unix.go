@@ -9,6 +9,9 @@ import (
 	"syscall"
 )
 
+// NewOutputPipe returns a pipe whose read end has deadlines, as [Drain] needs.
+func NewOutputPipe() (r, w *os.File, err error) { return newPipe() }
+
 // newPipe keeps clear of descriptors 0 to 2, which are free if the host has closed its standard
 // streams. Whatever the host still logged to descriptor 2 would otherwise go into the pipe.
 func newPipe() (r, w *os.File, err error) {

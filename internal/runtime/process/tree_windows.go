@@ -106,5 +106,3 @@ func (*tree) reap(cmd *exec.Cmd) Exit {
 	}
 	return exitOf(cmd.ProcessState)
 }
-
-func newPipe() (r, w *os.File, err error) { return os.Pipe() }

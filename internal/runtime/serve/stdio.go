@@ -32,7 +32,7 @@ type stdio struct {
 }
 
 func captureStdout() *stdio {
-	r, w, err := os.Pipe()
+	r, w, err := process.NewOutputPipe()
 	if err != nil {
 		return nil // Printing still works.
 	}
@@ -103,7 +103,7 @@ func (s *stdio) flush() {
 	if s == nil {
 		return
 	}
-	_ = s.reader.SetReadDeadline(time.Now()) // Without deadlines, the wait below runs out.
+	_ = s.reader.SetReadDeadline(time.Now()) // The pipe has deadlines, and is never closed.
 	if len(s.streaming) > 0 {
 		wait.For(s.sent.Done(), stopStep)
 	}
