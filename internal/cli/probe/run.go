@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/goplugin/goplugin/internal/runtime/fault"
 	"github.com/goplugin/goplugin/internal/runtime/logs"
 	"github.com/goplugin/goplugin/internal/runtime/process"
 )
@@ -78,7 +79,7 @@ func (r *Run) Stop() {
 
 // Ending says how the process ended, and quotes the end of its stderr. Call it only after Done.
 func (r *Run) Ending() string {
-	ending := fmt.Sprintf("exit status %d", r.Exit().Code)
+	ending := fault.DescribeExit(r.Exit().Code, nil)
 	if signal := r.Exit().Signal; signal != nil {
 		ending = "signal: " + signal.String()
 	}

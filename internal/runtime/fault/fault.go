@@ -3,7 +3,6 @@ package fault
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"strings"
 
@@ -101,17 +100,6 @@ func (s Side) prefix(method string) string {
 // MethodName turns "/acme.store.v2.Store/Get" into "Store.Get".
 func MethodName(path string) string {
 	return strings.ReplaceAll(strings.TrimPrefix(path[strings.LastIndex(path, ".")+1:], "/"), "/", ".")
-}
-
-// DescribeExit words how a process ended.
-func DescribeExit(code int, signal os.Signal) string {
-	switch {
-	case signal != nil:
-		return "signal: " + signal.String()
-	case code == -1:
-		return "exit status unknown"
-	}
-	return fmt.Sprintf("exit status %d", code)
 }
 
 // Quote indents the lines of a process's output that are most likely to have the cause of its failure.
