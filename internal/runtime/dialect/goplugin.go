@@ -2,7 +2,6 @@ package dialect
 
 import (
 	"context"
-	"os"
 	"path/filepath"
 	"strconv"
 
@@ -11,6 +10,7 @@ import (
 
 	"github.com/goplugin/goplugin/internal/runtime/attach"
 	"github.com/goplugin/goplugin/internal/runtime/handshake"
+	"github.com/goplugin/goplugin/internal/runtime/private"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
@@ -41,10 +41,7 @@ func (goplugin) AnnounceWaiting(details attach.Details, dir string) (Waiting, er
 		return Waiting{}, err
 	}
 	path := filepath.Join(dir, "attach.json")
-	if err := os.WriteFile(path, []byte(text+"\n"), 0o600); err != nil {
-		return Waiting{}, err
-	}
-	return Waiting{Value: path}, os.Chmod(path, 0o600) // The umask may have taken away the owner's right to read.
+	return Waiting{Value: path}, private.WriteFile(path, []byte(text+"\n"))
 }
 
 // The functions below are goplugin's extensions. They ride on any dialect, and a foreign peer ignores them.

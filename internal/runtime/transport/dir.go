@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/goplugin/goplugin/internal/runtime/private"
 )
 
 // maxDirLength leaves room for a socket's name within the shortest limit on a
@@ -47,7 +49,15 @@ func NewDir(parent string) (string, error) {
 		}
 		return dir, nil
 	}
-	return "", fmt.Errorf("no directory can hold a socket; set TMPDIR to a short, writable path: %w", errors.Join(errs...))
+	return "", fmt.Errorf("no directory can hold a socket; set %s to a short, writable path: %w", tempVariable(), errors.Join(errs...))
+}
+
+// tempVariable returns the name of the variable that [os.TempDir] reads first.
+func tempVariable() string {
+	if runtime.GOOS == "windows" {
+		return "TMP"
+	}
+	return "TMPDIR"
 }
 
 // candidates lists the directories to try. A path goes last if it has a character with a meaning in a
@@ -65,7 +75,7 @@ func candidates(parent string) []string {
 }
 
 func makePrivateDir(dir string) error {
-	if err := os.Mkdir(dir, 0o700); err != nil {
+	if err := private.Mkdir(dir); err != nil {
 		return err
 	}
 	if err := restoreOwner(dir, 0o700); err != nil {
