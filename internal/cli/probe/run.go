@@ -46,7 +46,8 @@ func (t Target) Start(env []string, args ...string) (*Run, error) {
 	}
 	r.Process, err = process.Start(process.Config{
 		Path: path, Args: slices.Concat(t.Args, args), Env: slices.Concat(process.Environ(false), t.Env, env),
-		Stdout: &keep, Stderr: &logs.Lines{Line: r.stderr.Add},
+		Interruptible: true, // A check may interrupt the plugin.
+		Stdout:        &keep, Stderr: &logs.Lines{Line: r.stderr.Add},
 	})
 	if err != nil {
 		return nil, fmt.Errorf("cannot run %s: %w", t.Path, err)

@@ -16,6 +16,9 @@ type Config struct {
 	InPlace bool
 	// Outlive lets the child go on after the host ends.
 	Outlive bool
+	// Interruptible says that [Process.Interrupt] is how the child is asked to stop. On Windows such a
+	// child shares the host's console, since Ctrl-Break reaches no other. Any other child gets a hidden console.
+	Interruptible bool
 	// StateDir is a private directory that lasts as long as the child. The caller removes it
 	// afterwards, but may find it gone. On Unix, unless Outlive is set, the host's death removes it too.
 	StateDir       string

@@ -67,7 +67,7 @@ func (p *Process) Kill() {
 	p.whileRunning(p.tree.kill)
 }
 
-// Interrupt sends the child's tree SIGINT, or Ctrl-Break on Windows.
+// Interrupt sends the child's tree SIGINT, or Ctrl-Break on Windows: see [Config.Interruptible].
 func (p *Process) Interrupt() { p.whileRunning(p.tree.interrupt) }
 
 // Abandon stops reading the output of a child that outlives the host. The child is still reaped.

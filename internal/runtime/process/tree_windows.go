@@ -3,8 +3,9 @@ package process
 import (
 	"errors"
 	"fmt"
-	"os"
 	"os/exec"
+	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/windows"
@@ -14,7 +15,13 @@ import (
 type tree struct {
 	job windows.Handle
 	pid uint32
+	// config is that of the child, and sharesConsole says that the host's Ctrl-Break can reach the child.
+	config        Config
+	sharesConsole bool
 }
+
+// emptyLimit bounds the wait for killed processes to go, which a driver can hold up.
+const emptyLimit = time.Second
 
 func (t *tree) start(cmd *exec.Cmd, outlive bool) error {
 	job, err := newJob(outlive)
@@ -25,6 +32,10 @@ func (t *tree) start(cmd *exec.Cmd, outlive bool) error {
 	// A group of its own keeps Ctrl-C from the child. It starts suspended so that
 	// it can have no descendant before it is in the job.
 	cmd.SysProcAttr.CreationFlags |= windows.CREATE_NEW_PROCESS_GROUP | windows.CREATE_SUSPENDED
+	t.sharesConsole = chooseConsole(cmd.SysProcAttr, t.config.Interruptible)
+	if outlive {
+		t.leaveHostsJob(cmd.SysProcAttr)
+	}
 	if err := cmd.Start(); err != nil {
 		t.release()
 		return err
@@ -37,6 +48,25 @@ func (t *tree) start(cmd *exec.Cmd, outlive bool) error {
 		return fmt.Errorf("put the process in a job object: %w", err)
 	}
 	return nil
+}
+
+// leaveHostsJob takes a child that must outlive the host out of the job that the host is in. Terminals,
+// CI runners and service wrappers put programs in jobs, and end everything in the job with the program.
+func (t *tree) leaveHostsJob(attr *syscall.SysProcAttr) {
+	var limits windows.JOBOBJECT_EXTENDED_LIMIT_INFORMATION
+	// Handle 0 is the caller's job, so the query fails if the host is in none.
+	if windows.QueryInformationJobObject(0, windows.JobObjectExtendedLimitInformation,
+		uintptr(unsafe.Pointer(&limits)), uint32(unsafe.Sizeof(limits)), nil) != nil {
+		return
+	}
+	switch flags := limits.BasicLimitInformation.LimitFlags; {
+	case flags&windows.JOB_OBJECT_LIMIT_SILENT_BREAKAWAY_OK != 0: // Every child leaves such a job.
+	case flags&windows.JOB_OBJECT_LIMIT_BREAKAWAY_OK != 0:
+		attr.CreationFlags |= windows.CREATE_BREAKAWAY_FROM_JOB
+	case flags&windows.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE != 0:
+		t.config.warn("the plugin will end with the host's job object, which lets no process leave",
+			"fix", "start the host outside the job, or give the job JOB_OBJECT_LIMIT_BREAKAWAY_OK")
+	}
 }
 
 func newJob(outlive bool) (windows.Handle, error) {
@@ -85,19 +115,43 @@ func (t *tree) adopt() error {
 	return errors.Join(err, windows.CloseHandle(thread))
 }
 
-// These fail only if the processes are already gone.
-func (t *tree) kill()    { _ = windows.TerminateJobObject(t.job, 1) }
-func (t *tree) release() { _ = windows.CloseHandle(t.job) }
+// kill fails only if the processes are already gone.
+func (t *tree) kill() { _ = windows.TerminateJobObject(t.job, killedExit) }
+
+// release waits for the killed processes to go. Until then Windows lets nobody replace their programs or remove their files.
+func (t *tree) release() {
+	for deadline := time.Now().Add(emptyLimit); t.hasProcesses() && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond) // A job has no event for this that is sure to arrive.
+	}
+	_ = windows.CloseHandle(t.job) // The handle is open.
+}
+
+func (t *tree) hasProcesses() bool {
+	// This is JOBOBJECT_BASIC_ACCOUNTING_INFORMATION.
+	var accounts struct {
+		_               [4]int64
+		_               [2]uint32
+		activeProcesses uint32
+		_               uint32
+	}
+	err := windows.QueryInformationJobObject(t.job, windows.JobObjectBasicAccountingInformation,
+		uintptr(unsafe.Pointer(&accounts)), uint32(unsafe.Sizeof(accounts)), nil)
+	return err == nil && accounts.activeProcesses > 0
+}
 
 func (t *tree) interrupt() {
-	if windows.GenerateConsoleCtrlEvent(windows.CTRL_BREAK_EVENT, t.pid) != nil {
-		_ = windows.TerminateJobObject(t.job, interruptedExit) // A host with no console cannot ask.
+	if !t.sharesConsole || windows.GenerateConsoleCtrlEvent(windows.CTRL_BREAK_EVENT, t.pid) != nil {
+		_ = windows.TerminateJobObject(t.job, interruptedExit) // Without a shared console there is no way to ask.
 	}
 }
 
-// The job needs no guard, since it ends with the host.
-func (*tree) guard(Config) error { return nil }
-func (*tree) unguard()           {}
+// guard starts no process, since the job ends with the host.
+func (t *tree) guard(config Config) error {
+	t.config = config
+	return nil
+}
+
+func (*tree) unguard() {}
 
 // reap returns the exit of a command that has been waited for.
 func (*tree) reap(cmd *exec.Cmd) Exit {

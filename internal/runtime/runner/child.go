@@ -102,7 +102,8 @@ func (p *launched) config(hostAddress string) (process.Config, error) {
 		Path: command.Path, Args: slices.Concat(command.Args, args), WorkDir: command.Dir,
 		Env:    slices.Concat(process.Environ(command.InheritEnv), command.Env, env),
 		SHA256: digest, InPlace: command.InPlace, Outlive: r.Outlive, StateDir: p.place.Dir,
-		Customize: command.customize(env), RunAs: p.giveTo,
+		Interruptible: r.dialect().Traits().StopsOnInterrupt,
+		Customize:     command.customize(env), RunAs: p.giveTo,
 		Warn: func(message string, args ...any) { r.Output.Log(slog.LevelWarn, message, args...) },
 	}, err
 }
