@@ -23,3 +23,6 @@ func isWrongFormat(err error) bool {
 	}
 	return errno == syscall.ENOEXEC
 }
+
+// explainForSystem has nothing to add to [explain], which is written for Unix.
+func explainForSystem(string, error) error { return nil }

@@ -2,7 +2,12 @@ package process
 
 import (
 	"errors"
+	"fmt"
+	"io/fs"
 	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
 
 	"golang.org/x/sys/windows"
 )
@@ -17,6 +22,24 @@ const (
 
 func isWrongFormat(err error) bool {
 	return errors.Is(err, windows.ERROR_BAD_EXE_FORMAT) || errors.Is(err, windows.ERROR_EXE_MACHINE_TYPE_MISMATCH)
+}
+
+// explainForSystem returns the cause of a failure to run an existing file, if that cause is peculiar to this system.
+func explainForSystem(path string, err error) error {
+	switch {
+	case errors.Is(err, exec.ErrNotFound): // Package exec says this of any name that it does not take for a program's.
+		return fmt.Errorf("the file's name does not end in .exe, so Windows does not run it; rename it to %s.exe, or run a script through its interpreter: %w",
+			filepath.Base(path), fs.ErrPermission)
+	case errors.Is(err, windows.ERROR_SHARING_VIOLATION):
+		return fmt.Errorf("the file is open in another program; wait until it has been written and closed: %w", err)
+	case errors.Is(err, windows.ERROR_ELEVATION_REQUIRED):
+		return fmt.Errorf("the file asks to run as an administrator; give it a manifest with the level asInvoker, or run the host elevated: %w", err)
+	case errors.Is(err, fs.ErrPermission):
+		return fmt.Errorf("access to the file is denied; give this user the right to read and execute it, and check that no security software blocks it: %w", err)
+	case errors.Is(err, syscall.EWINDOWS):
+		return fmt.Errorf("%s set ExtraFiles, which Windows lacks; use SysProcAttr.AdditionalInheritedHandles: %w", hookName, err)
+	}
+	return nil
 }
 
 func exitOf(state *os.ProcessState) Exit {

@@ -26,7 +26,7 @@ func Resolve(path string) (string, error) {
 	case err == nil:
 		path = found
 	case filepath.Base(path) == path:
-		if _, statErr := os.Stat(path); statErr == nil {
+		if _, statErr := os.Stat(path); statErr == nil || errors.Is(err, exec.ErrDot) {
 			return "", fmt.Errorf("%w; to run the file in the working directory, write .%c%s", err, filepath.Separator, path)
 		}
 		return "", fmt.Errorf("%w: %w", err, fs.ErrNotExist)

@@ -121,6 +121,11 @@ func explain(path string, err error) error {
 		return statErr
 	case info.IsDir():
 		return fmt.Errorf("%s is a directory; give the path of the executable: %w", path, err)
+	}
+	if cause := explainForSystem(path, err); cause != nil {
+		return cause
+	}
+	switch {
 	case errors.Is(err, syscall.ETXTBSY):
 		return fmt.Errorf("the file is open for writing; wait until it has been written and closed: %w", err)
 	case errors.Is(err, fs.ErrPermission):
