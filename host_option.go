@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"log/slog"
+	"runtime"
 	"time"
 
 	"github.com/goplugin/goplugin/internal/runtime/conn"
@@ -63,10 +64,13 @@ func WithName(name string) LaunchOption {
 
 // WithSocketGroup lets a group, given by name or number, use the sockets. It is for a wrapper
 // that changes the user itself, such as sudo. The users of both sides must be root or in the group.
+// On Windows the option is an error.
 func WithSocketGroup(group string) LaunchOption {
 	return launchOption(func(c *launchConfig) {
 		if group == "" {
 			c.invalid(`WithSocketGroup(""): want a group's name or number`)
+		} else if runtime.GOOS == "windows" {
+			c.invalid("WithSocketGroup(%q): Windows has no Unix groups; to run the plugin as another user, set SysProcAttr.Token in WithCommand", group)
 		}
 		c.host.SocketGroup = group
 	})
@@ -96,7 +100,8 @@ func WithStartTimeout(timeout time.Duration) LaunchOption {
 }
 
 // WithInsecurePlaintext turns mutual TLS off, for a plugin that cannot speak it.
-// Any process that can reach the plugin's socket can then call it.
+// Any process that can reach the plugin's socket can then call it. If either side
+// listens on TCP, as is usual on Windows, that is every local process, and the host logs a warning.
 func WithInsecurePlaintext() LaunchOption {
 	return launchOption(func(c *launchConfig) { c.host.Plaintext = true })
 }
