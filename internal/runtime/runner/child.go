@@ -80,8 +80,23 @@ func (p *launched) Start(ctx context.Context, hostAddress string) (Found, *fault
 	found, failure := p.awaitHandshake(ctx, stdout)
 	if failure != nil {
 		failure.Output = stdout.banner.String()
+	} else {
+		p.warnOfOpenPort(found, hostAddress)
 	}
 	return found, failure
+}
+
+// warnOfOpenPort speaks up if a host that gave up TLS has not got the private sockets that it
+// may count on. Plugins choose TCP on Windows, and there the host falls back to TCP too.
+func (p *launched) warnOfOpenPort(found Found, hostAddress string) {
+	if p.tls != nil || !p.request.dialect().Traits().PrivateSockets {
+		return
+	}
+	for _, address := range []string{found.Address, hostAddress} {
+		if handshake.CheckLocal("tcp", address) == nil {
+			p.request.Output.Log(slog.LevelWarn, "any local user can connect to this TCP port, since goplugin.WithInsecurePlaintext has turned TLS off", "address", address)
+		}
+	}
 }
 
 func (p *launched) config(hostAddress string) (process.Config, error) {
