@@ -112,8 +112,16 @@ func (s *server) announceWaiting(addr net.Addr) (text string, err error) {
 		}
 	}
 	waiting, err := s.plan.protocol.Dialect().AnnounceWaiting(details, s.place.Dir)
-	return waiting.FirstLine + fmt.Sprintf("%s (pid %d) is waiting for a host. Run the host with:\n\n\t%s='%s'\n\nPress Ctrl-C to stop.\n",
-		details.Name, details.PID, s.plan.protocol.Dialect().AttachVariable(s.plan.program), strings.ReplaceAll(waiting.Value, "'", `'\''`)), err
+	return waiting.FirstLine + fmt.Sprintf("%s (pid %d) is waiting for a host. Run the host with:\n\n\t%s\n\nPress Ctrl-C to stop.\n",
+		details.Name, details.PID, assignment(s.plan.protocol.Dialect().AttachVariable(s.plan.program), waiting.Value)), err
+}
+
+// assignment sets a variable in the system's usual shell, which on Windows is PowerShell.
+func assignment(name, value string) string {
+	if runtime.GOOS == "windows" {
+		return fmt.Sprintf("$env:%s='%s'", name, strings.ReplaceAll(value, "'", "''"))
+	}
+	return fmt.Sprintf("%s='%s'", name, strings.ReplaceAll(value, "'", `'\''`))
 }
 
 // secureForAttach makes the host's identity too, since there is no host yet to make its own.
