@@ -80,9 +80,6 @@ func (r *Run) Stop() {
 
 // Ending says how the process ended, and quotes the end of its stderr. Call it only after Done.
 func (r *Run) Ending() string {
-	ending := fault.DescribeExit(r.Exit().Code, nil)
-	if signal := r.Exit().Signal; signal != nil {
-		ending = "signal: " + signal.String()
-	}
+	ending := fault.DescribeExit(r.Exit().Code, r.Exit().Signal)
 	return strings.Join(append([]string{ending}, logs.Excerpt(r.stderr.String())...), "\n\t")
 }
