@@ -35,15 +35,15 @@ var (
 
 func init() {
 	programs["sleep"] = func() { time.Sleep(10 * time.Minute) }
-	// A console takes Ctrl-Break only from a process that is attached to it, which the test must not be.
-	programs["ctrl-break"] = func() {
+	// A console takes Ctrl-C only from a process that is attached to it, which the test must not be.
+	programs["ctrl-c"] = func() {
 		pid, err := strconv.Atoi(os.Args[1])
 		must(err)
 		signal.Notify(make(chan os.Signal, 1), os.Interrupt)
 		if attached, _, err := kernel32.NewProc("AttachConsole").Call(uintptr(pid)); attached == 0 {
 			panic(err)
 		}
-		must(windows.GenerateConsoleCtrlEvent(windows.CTRL_BREAK_EVENT, 0))
+		must(windows.GenerateConsoleCtrlEvent(windows.CTRL_C_EVENT, 0))
 	}
 }
 
@@ -119,10 +119,10 @@ func (r *rig) program(name string, args ...string) *exec.Cmd {
 
 func (r *rig) pressCtrlC(pid int) {
 	r.Helper()
-	cmd := r.program("ctrl-break", strconv.Itoa(pid))
+	cmd := r.program("ctrl-c", strconv.Itoa(pid))
 	cmd.SysProcAttr = &syscall.SysProcAttr{CreationFlags: windows.DETACHED_PROCESS}
 	output, err := cmd.CombinedOutput()
-	r.check(err == nil, "pressing Ctrl-Break: %v\n%s", err, output)
+	r.check(err == nil, "pressing Ctrl-C: %v\n%s", err, output)
 }
 
 // ownGroup gives a process a console of its own, which has no window.

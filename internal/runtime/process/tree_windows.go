@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
-	"syscall"
 	"time"
 	"unsafe"
 
@@ -33,10 +32,11 @@ func (t *tree) start(cmd *exec.Cmd, outlive bool) error {
 	// it can have no descendant before it is in the job.
 	cmd.SysProcAttr.CreationFlags |= windows.CREATE_NEW_PROCESS_GROUP | windows.CREATE_SUSPENDED
 	t.sharesConsole = chooseConsole(cmd.SysProcAttr, t.config.Interruptible)
+	start := (*exec.Cmd).Start
 	if outlive {
-		t.leaveHostsJob(cmd.SysProcAttr)
+		start = startOutsideJob
 	}
-	if err := cmd.Start(); err != nil {
+	if err := start(cmd); err != nil {
 		t.release()
 		return err
 	}
@@ -50,23 +50,26 @@ func (t *tree) start(cmd *exec.Cmd, outlive bool) error {
 	return nil
 }
 
-// leaveHostsJob takes a child that must outlive the host out of the job that the host is in. Terminals,
+
+// startOutsideJob keeps a child out of the job that the host is in, if that job allows it. Terminals,
 // CI runners and service wrappers put programs in jobs, and end everything in the job with the program.
-func (t *tree) leaveHostsJob(attr *syscall.SysProcAttr) {
-	var limits windows.JOBOBJECT_EXTENDED_LIMIT_INFORMATION
-	// Handle 0 is the caller's job, so the query fails if the host is in none.
-	if windows.QueryInformationJobObject(0, windows.JobObjectExtendedLimitInformation,
-		uintptr(unsafe.Pointer(&limits)), uint32(unsafe.Sizeof(limits)), nil) != nil {
-		return
+func startOutsideJob(cmd *exec.Cmd) error {
+	unstarted, flags := *cmd, cmd.SysProcAttr.CreationFlags // A command can be started only once, even if that fails.
+	cmd.SysProcAttr.CreationFlags |= windows.CREATE_BREAKAWAY_FROM_JOB
+	if err := cmd.Start(); !errors.Is(err, windows.ERROR_ACCESS_DENIED) {
+		return err
 	}
-	switch flags := limits.BasicLimitInformation.LimitFlags; {
-	case flags&windows.JOB_OBJECT_LIMIT_SILENT_BREAKAWAY_OK != 0: // Every child leaves such a job.
-	case flags&windows.JOB_OBJECT_LIMIT_BREAKAWAY_OK != 0:
-		attr.CreationFlags |= windows.CREATE_BREAKAWAY_FROM_JOB
-	case flags&windows.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE != 0:
-		t.config.warn("the plugin will end with the host's job object, which lets no process leave",
-			"fix", "start the host outside the job, or give the job JOB_OBJECT_LIMIT_BREAKAWAY_OK")
-	}
+	*cmd = unstarted
+	cmd.SysProcAttr.CreationFlags = flags
+	return cmd.Start()
+}
+
+var isProcessInJob = windows.NewLazySystemDLL("kernel32.dll").NewProc("IsProcessInJob")
+
+func inAnyJob(process windows.Handle) bool {
+	var result int32
+	ok, _, _ := isProcessInJob.Call(uintptr(process), 0, uintptr(unsafe.Pointer(&result)))
+	return ok != 0 && result != 0
 }
 
 func newJob(outlive bool) (windows.Handle, error) {
@@ -86,9 +89,13 @@ func newJob(outlive bool) (windows.Handle, error) {
 
 // adopt puts the suspended child in the job and lets it run.
 func (t *tree) adopt() error {
-	child, err := windows.OpenProcess(windows.PROCESS_SET_QUOTA|windows.PROCESS_TERMINATE, false, t.pid)
+	child, err := windows.OpenProcess(windows.PROCESS_SET_QUOTA|windows.PROCESS_TERMINATE|windows.PROCESS_QUERY_INFORMATION, false, t.pid)
 	if err != nil {
 		return err
+	}
+	if t.config.Outlive && inAnyJob(child) {
+		t.config.warn("the plugin may end with the host's job object, which lets no process leave",
+			"fix", "start the host outside the job, or give the job JOB_OBJECT_LIMIT_BREAKAWAY_OK")
 	}
 	if err := errors.Join(windows.AssignProcessToJobObject(t.job, child), windows.CloseHandle(child)); err != nil {
 		return err
