@@ -66,7 +66,20 @@ func (d *Dispatcher) NewServer(config transport.Config, main bool) *grpc.Server 
 
 // ServesUnary reports whether [Dispatcher.Unary] should have a call, and not gRPC's handler of unknown methods.
 func (d *Dispatcher) ServesUnary(ctx context.Context, path string) bool {
-	return d.params.Services.methods[path].unary != nil || len(metadata.ValueFromIncomingContext(ctx, wire.HandleKey)) > 0
+	services := d.params.Services
+	if handles := metadata.ValueFromIncomingContext(ctx, wire.HandleKey); len(handles) > 0 {
+		services = d.shared(handles[len(handles)-1], d.params.Caller())
+	}
+	return services != nil && services.methods[path].unary != nil
+}
+
+// shared returns the services behind a handle, or nil if the caller has no such handle.
+func (d *Dispatcher) shared(handle string, caller *Link) *Services {
+	id, _ := strconv.ParseUint(handle, 10, 64) // No handle has the id 0.
+	if entry := d.endpoint.handles.Get(id, caller.id); entry != nil {
+		return entry.Value.Services
+	}
+	return nil
 }
 
 // Unary runs a unary call on the calling goroutine. Messages are wrapped for [codec.Codec].
@@ -123,12 +136,9 @@ func (d *Dispatcher) run(ctx context.Context, path string, handle func(*serverCa
 	}
 	services, caller := d.params.Services, d.params.Caller()
 	if marks.handle != "" {
-		id, _ := strconv.ParseUint(marks.handle, 10, 64) // No handle has the id 0.
-		entry := d.endpoint.handles.Get(id, caller.id)
-		if entry == nil || entry.Value.Services == nil {
+		if services = d.shared(marks.handle, caller); services == nil {
 			return errNoSuchHandle()
 		}
-		services = entry.Value.Services
 	}
 	method, ok := services.methods[path]
 	if !ok {
