@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/descriptorpb"
 
 	"github.com/goplugin/goplugin/internal/runtime/fault"
+	"github.com/goplugin/goplugin/internal/runtime/lane"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
@@ -63,6 +64,9 @@ func (l *Link) outcomeOf(ctx context.Context, failure *fault.Status) outcome {
 	switch failure.GRPCStatus().Code() {
 	case codes.Unavailable, codes.Canceled, codes.Internal:
 		if l.lost.Err() != nil || l.Err() != nil {
+			if errors.Is(failure, lane.ErrUnsent) {
+				return refused
+			}
 			return interrupted
 		}
 	}

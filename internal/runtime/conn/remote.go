@@ -103,7 +103,7 @@ func (l *Link) Introduce(hello *wire.Hello) {
 	useLanes := !l.endpoint.config.NoLane && len(l.params.Transport.ClientStats) == 0 && !l.params.Other.Host
 	l.update(func(r *remote) {
 		r.hello = hello
-		if useLanes && slices.Contains(hello.GetLaneVersions(), lane.Version) {
+		if useLanes && lane.Speaks(hello.GetLaneVersions()) {
 			r.lanes = lane.NewPool(r.conn, l.params.Transport, l.markLost)
 			r.carrier = laneCarrier{r.lanes, r.carrier}
 		}

@@ -121,7 +121,7 @@ func (s *Session) connect(ctx context.Context) (failure *fault.Launch) {
 	}
 	greeting := s.plugin.endpoint.Greeting(s.plugin.config.Services)
 	greeting.Address, greeting.ExitWait, greeting.KeepsIdleConnections = s.address, int64(s.plugin.config.ExitWait), true
-	greeting.LaneVersions = []uint32{lane.Version}
+	greeting.LaneVersions = lane.Versions()
 	switch hello, err := dialect.Greet(ctx, s.connection().Plugin, greeting); {
 	case hello != nil:
 		s.link.Introduce(hello)

@@ -5,13 +5,17 @@
 // handler runs on the goroutine that read the request. A gRPC stream opens the
 // lanes, carries their cancellations, and closes them when it ends.
 //
-// In version 1, integers are big-endian. The server speaks first:
+// Both sides must see of a call what gRPC would have shown them. A lane declines
+// any call for which it cannot promise that, and gRPC then carries the call.
+//
+// Integers are big-endian. The server speaks first:
 //
 //	greeting = version:u8 lane-id:u64
 //	frame    = head-length:u32 body-length:u32 head body
 //
 // A request's head is a wire.LaneCall and a response's is a wire.LaneResult. The
-// body is the message, as gRPC would encode it.
+// body is the message, as gRPC would encode it. In version 1 each request has one
+// response. In version 2 a frame that holds only the header may come before the response.
 package lane
 
 import (
@@ -20,7 +24,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
+	"slices"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/mem"
@@ -32,17 +38,45 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/transport"
 )
 
-// Version is the version of the frame.
-const Version = 1
+// The versions of the frame.
+const (
+	version1 = 1
+	version2 = 2
+)
+
+// Versions returns the versions of the frame that this package speaks.
+func Versions() []uint32 { return []uint32{version1, version2} }
+
+// Speaks reports whether this package speaks any of a peer's versions.
+func Speaks(versions []uint32) bool {
+	return slices.Contains(versions, version1) || slices.Contains(versions, version2)
+}
 
 const (
 	greetingSize = 9
 	prefixSize   = 8
-	// smallFrame is the size up to which a frame is one write, from a buffer that the lane keeps.
+	// smallFrame is the size up to which a frame is written at once, from a buffer that the lane keeps.
 	smallFrame = 4 << 10
+	// chunkSize is the most that is allocated for bytes that a frame has announced but not yet delivered.
+	chunkSize = 4 << 20
+	// maxHead has room for a header and a trailer at gRPC's limit, which the status counts against.
+	maxHead = 2*transport.MaxHeaderSize + smallFrame
+	// maxDecodedHead is more than the largest head that gRPC's limits allow takes up once it is decoded.
+	maxDecodedHead = 8 * maxHead
 )
 
-var errMalformed = errors.New("malformed lane frame")
+var (
+	errMalformed = errors.New("malformed lane frame")
+	// errHeadTooLarge fails only its own call, because a plugin with version 1 sends whatever metadata its handler has set.
+	errHeadTooLarge = errors.New("the lane frame's head is too large")
+)
+
+// tooLargeError is gRPC's status for a message over the receiver's limit. The frame's head has been read, but not its body.
+type tooLargeError struct{ size, limit int64 }
+
+func (e tooLargeError) Error() string {
+	return fmt.Sprintf("grpc: received message larger than max (%d vs. %d)", e.size, e.limit)
+}
 
 // framer reads and writes the frames of one lane.
 type framer struct {
@@ -50,7 +84,7 @@ type framer struct {
 	w          io.Writer
 	out        []byte
 	maxMessage int
-	// The codec is the one that gRPC has, so that both paths carry the same bytes.
+	// codec is the same codec that gRPC is given, so that both paths carry the same bytes.
 	codec codec.Codec
 }
 
@@ -82,30 +116,67 @@ func (f *framer) write(head proto.Message, body mem.BufferSlice) error {
 	return err
 }
 
-// read returns a body that the caller must free. A frame over the limit gives
-// gRPC's status for that, and is left unread.
-func (f *framer) read(head proto.Message) (mem.Buffer, error) {
+// read returns a body that the caller must free. After an error the lane cannot be used again.
+func (f *framer) read(head proto.Message) (mem.BufferSlice, error) {
 	prefix, err := f.r.Peek(prefixSize)
 	if err != nil {
 		return nil, err
 	}
-	headSize, bodySize := binary.BigEndian.Uint32(prefix), binary.BigEndian.Uint32(prefix[4:])
-	if headSize > transport.MaxHeaderSize {
-		return nil, status.Errorf(codes.Internal, "the headers are larger than %d bytes", transport.MaxHeaderSize)
+	headSize, bodySize := int64(binary.BigEndian.Uint32(prefix)), int64(binary.BigEndian.Uint32(prefix[4:]))
+	if headSize > maxHead {
+		return nil, errHeadTooLarge
 	}
-	if int64(bodySize) > int64(f.maxMessage) {
-		return nil, status.Errorf(codes.ResourceExhausted, "grpc: received message larger than max (%d vs. %d)", bodySize, f.maxMessage)
-	}
-	_, _ = f.r.Discard(prefixSize) // Peek has buffered it.
-	encoded, err := f.readBuffer(int(headSize))
-	if err != nil {
+	_, _ = f.r.Discard(prefixSize) // Peek has buffered the prefix, so this cannot fail.
+	if err := f.readHead(int(headSize), head); err != nil {
 		return nil, err
 	}
-	defer encoded.Free()
-	if err := proto.Unmarshal(encoded.ReadOnlyData(), head); err != nil {
-		return nil, fmt.Errorf("%w: %w", errMalformed, err)
+	if limit := int64(f.maxMessage); bodySize > limit {
+		return nil, tooLargeError{bodySize, limit}
 	}
-	return f.readBuffer(int(bodySize))
+	return f.readChunks(int(bodySize))
+}
+
+func (f *framer) readHead(size int, head proto.Message) error {
+	if size <= smallFrame {
+		data, err := f.r.Peek(size)
+		if err != nil {
+			return err
+		}
+		_, _ = f.r.Discard(size) // The bytes stay valid until the next read.
+		return decodeHead(data, head)
+	}
+	chunks, err := f.readChunks(size)
+	if err != nil {
+		return err
+	}
+	defer chunks.Free()
+	whole := chunks.MaterializeToBuffer(memory.Pool)
+	defer whole.Free()
+	if memory.DecodedSize(whole.ReadOnlyData(), head.ProtoReflect().Descriptor()) > maxDecodedHead {
+		return errHeadTooLarge
+	}
+	return decodeHead(whole.ReadOnlyData(), head)
+}
+
+func decodeHead(data []byte, head proto.Message) error {
+	if err := proto.Unmarshal(data, head); err != nil {
+		return fmt.Errorf("%w: %w", errMalformed, err)
+	}
+	return nil
+}
+
+// readChunks allocates as the bytes arrive, so that announcing a huge size costs the reader little.
+func (f *framer) readChunks(size int) (mem.BufferSlice, error) {
+	var chunks mem.BufferSlice
+	for ; size > 0; size -= chunkSize {
+		chunk, err := f.readBuffer(min(size, chunkSize))
+		if err != nil {
+			chunks.Free()
+			return nil, err
+		}
+		chunks = append(chunks, chunk)
+	}
+	return chunks, nil
 }
 
 func (f *framer) readBuffer(size int) (mem.Buffer, error) {
@@ -114,28 +185,28 @@ func (f *framer) readBuffer(size int) (mem.Buffer, error) {
 		_, err := io.ReadFull(f.r, data)
 		return mem.SliceBuffer(data), err
 	}
-	pool := memory.Pool
-	data := pool.Get(size)
+	data := memory.Pool.Get(size)
 	if _, err := io.ReadFull(f.r, *data); err != nil {
-		pool.Put(data)
+		memory.Pool.Put(data)
 		return nil, err
 	}
-	return mem.NewBuffer(data, pool), nil
+	return mem.NewBuffer(data, memory.Pool), nil
 }
 
-func (f *framer) decode(body mem.Buffer, message any) error {
-	if err := f.codec.Unmarshal(mem.BufferSlice{body}, message); err != nil {
+func (f *framer) decode(body mem.BufferSlice, message any) error {
+	if err := f.codec.Unmarshal(body, message); err != nil {
 		return status.Errorf(codes.Internal, "grpc: failed to unmarshal the received message: %v", err)
 	}
 	return nil
 }
 
-func (f *framer) encode(message any, limit int) (mem.BufferSlice, error) {
+func (f *framer) encode(message any, limit uint64) (mem.BufferSlice, error) {
+	limit = min(limit, uint64(f.maxMessage), math.MaxUint32)
 	body, err := f.codec.Marshal(message)
 	if err != nil {
 		return nil, status.Errorf(codes.Internal, "grpc: error while marshaling: %v", err)
 	}
-	if size := body.Len(); size > limit {
+	if size := uint64(body.Len()); size > limit {
 		body.Free()
 		return nil, status.Errorf(codes.ResourceExhausted, "trying to send message larger than max (%d vs. %d)", size, limit)
 	}

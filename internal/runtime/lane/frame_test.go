@@ -2,7 +2,11 @@ package lane
 
 import (
 	"bytes"
+	"encoding/binary"
 	"encoding/hex"
+	"errors"
+	"io"
+	"runtime"
 	"testing"
 
 	"google.golang.org/grpc/mem"
@@ -42,12 +46,12 @@ func FuzzFrame(f *testing.F) {
 		for _, head := range []proto.Message{new(wire.LaneCall), new(wire.LaneResult)} {
 			frames := newFramer(bytes.NewBuffer(data), transport.Config{MaxMessage: testLimit})
 			for body, err := frames.read(head); err == nil; body, err = frames.read(head) {
-				if body.Len() > testLimit || !bytes.Contains(data, body.ReadOnlyData()) {
+				if body.Len() > testLimit || !bytes.Contains(data, body.Materialize()) {
 					t.Fatalf("read a body of %d bytes that is too long, or was not sent", body.Len())
 				}
 				headAgain := head.ProtoReflect().New().Interface()
-				bodyAgain, err := newFramer(bytes.NewBuffer(encodeFrame(t, head, body.ReadOnlyData())), transport.Config{MaxMessage: testLimit}).read(headAgain)
-				if err != nil || !proto.Equal(head, headAgain) || !bytes.Equal(body.ReadOnlyData(), bodyAgain.ReadOnlyData()) {
+				bodyAgain, err := newFramer(bytes.NewBuffer(encodeFrame(t, head, body.Materialize())), transport.Config{MaxMessage: testLimit}).read(headAgain)
+				if err != nil || !proto.Equal(head, headAgain) || !bytes.Equal(body.Materialize(), bodyAgain.Materialize()) {
 					t.Fatalf("the frame does not survive a round trip: %v", err)
 				}
 				if result, ok := head.(*wire.LaneResult); ok && (len(result.GetStatus()) == 0) != (wire.UnmarshalStatus(result.GetStatus()) == nil) {
@@ -56,4 +60,41 @@ func FuzzFrame(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestAnnouncedSizeIsNotAllocatedAtOnce(t *testing.T) {
+	for name, prefix := range map[string][]byte{"head": {0x02, 0, 0, 0, 0, 0, 0, 0}, "body": {0, 0, 0, 0, 0x40, 0, 0, 0}} {
+		frames := newFramer(bytes.NewBuffer(append(prefix, "only this arrives"...)), transport.Config{MaxMessage: 1 << 30})
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, err := frames.read(new(wire.LaneResult))
+		runtime.ReadMemStats(&after)
+		if allocated := after.TotalAlloc - before.TotalAlloc; !errors.Is(err, io.ErrUnexpectedEOF) || allocated > 2*chunkSize {
+			t.Errorf("a huge %s that never arrives: got %v after allocating %d bytes, want an unexpected EOF and at most %d", name, err, allocated, 2*chunkSize)
+		}
+	}
+}
+
+func TestHeadWithTooManyFieldsIsNotDecoded(t *testing.T) {
+	head := bytes.Repeat([]byte{0x12, 0}, 4<<20) // Empty entries of LaneResult.header.
+	frame := append(binary.BigEndian.AppendUint32(nil, uint32(len(head))), 0, 0, 0, 0)
+	_, err := newFramer(bytes.NewBuffer(append(frame, head...)), transport.Config{}).read(new(wire.LaneResult))
+	if !errors.Is(err, errHeadTooLarge) {
+		t.Errorf("reading the frame: got %v, want %v", err, errHeadTooLarge)
+	}
+}
+
+func TestIdleLaneKeepsNoLargeBuffer(t *testing.T) {
+	frames, large := newFramer(new(bytes.Buffer), transport.Config{MaxMessage: 1 << 30}), bytes.Repeat([]byte{7}, chunkSize+1)
+	if err := frames.write(&wire.LaneResult{Status: large}, mem.BufferSlice{mem.SliceBuffer(large)}); err != nil {
+		t.Fatal(err)
+	}
+	head := new(wire.LaneResult)
+	body, err := frames.read(head)
+	if err != nil || !bytes.Equal(head.GetStatus(), large) || !bytes.Equal(body.Materialize(), large) {
+		t.Fatalf("a frame of several chunks does not survive a round trip: %v", err)
+	}
+	if kept := cap(frames.out) + frames.r.Size(); kept > 3*smallFrame {
+		t.Errorf("the lane's buffers after a large frame: got %d bytes, want at most %d", kept, 3*smallFrame)
+	}
 }

@@ -3,6 +3,7 @@ package lane
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 	"unicode/utf8"
 
@@ -15,11 +16,20 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
-// ErrDeclined means that nothing was run, and that gRPC must carry the call.
-var ErrDeclined = errors.New("the lane declined the call")
+var (
+	// ErrDeclined means that nothing was run, and that gRPC must carry the call.
+	ErrDeclined = errors.New("the lane declined the call")
+	// ErrUnsent means that the lane broke before the whole request was written, so the call never ran.
+	ErrUnsent error = unsentError{}
+)
+
+type unsentError struct{}
+
+func (unsentError) Error() string                { return "the connection broke before the call was sent" }
+func (e unsentError) GRPCStatus() *status.Status { return status.New(codes.Unavailable, e.Error()) }
 
 // Invoke makes a unary call as grpc.ClientConn.Invoke does, if a lane is idle
-// and can honour all of it. Otherwise it returns [ErrDeclined].
+// and can honour all of the call. Otherwise it returns [ErrDeclined].
 func (p *Pool) Invoke(ctx context.Context, method string, req, reply any, opts []grpc.CallOption) error {
 	call, ok := newCall(ctx, method, opts)
 	if !ok {
@@ -29,28 +39,38 @@ func (p *Pool) Invoke(ctx context.Context, method string, req, reply any, opts [
 	if l == nil {
 		return ErrDeclined
 	}
-	request, err := l.frames.encode(req, int(min(uint64(p.config.MaxMessage), p.offer.GetMaxMessageSize())))
-	if err != nil {
-		p.put(l)
-		return ErrDeclined // gRPC words the refusal.
-	}
-	defer request.Free()
-	result, frames := new(wire.LaneResult), l.frames
-	response, err := p.exchange(ctx, l, call, request, result)
-	if err != nil {
-		return err
-	}
-	defer response.Free()
-	if result.GetDeclined() {
+	// Version 1 delivers a header only with the result, so a call that is cut short would lose its header.
+	if l.version == version1 && slices.ContainsFunc(opts, wantsHeader) {
+		p.put(l, false)
 		return ErrDeclined
 	}
-	setMetadata(opts, result)
-	if err := wire.UnmarshalStatus(result.GetStatus()); err != nil {
-		return err
+	request, err := l.frames.encode(req, l.offer.GetMaxMessageSize())
+	if err != nil {
+		p.put(l, false)
+		return ErrDeclined // gRPC will fail the call too, in its own words.
 	}
-	return frames.decode(response, reply)
+	var answer response
+	err = p.exchange(ctx, l, call, request, &answer)
+	request.Free()
+	defer answer.body.Free()
+	switch {
+	case errors.Is(err, ErrUnsent):
+		return err
+	case err == nil && answer.result.GetDeclined():
+		return ErrDeclined
+	case err == nil:
+		err = answer.conclude(func() error { return l.frames.decode(answer.body, reply) })
+	}
+	answer.setMetadata(opts)
+	return err
 }
 
+func wantsHeader(opt grpc.CallOption) bool {
+	_, ok := opt.(grpc.HeaderCallOption)
+	return ok
+}
+
+// newCall reports false if the call has an option, metadata or a deadline that only gRPC can deal with.
 func newCall(ctx context.Context, method string, opts []grpc.CallOption) (*wire.LaneCall, bool) {
 	for _, opt := range opts {
 		switch opt.(type) {
@@ -65,62 +85,43 @@ func newCall(ctx context.Context, method string, opts []grpc.CallOption) (*wire.
 	}
 	call := &wire.LaneCall{Method: method, Metadata: pack(md)}
 	if deadline, ok := ctx.Deadline(); ok {
-		call.Timeout = int64(time.Until(deadline))
+		now := time.Now()
+		call.Timeout = int64(deadline.Sub(now))
+		// The sum overflows for a deadline that is centuries away, which no pause can outlast.
+		call.Deadline = max(now.UnixNano()+call.GetTimeout(), 0)
 		return call, call.GetTimeout() > 0
 	}
 	return call, true
 }
 
-// exchange sends one frame and reads one. It then returns the lane to the pool, or discards it.
-func (p *Pool) exchange(ctx context.Context, l *lane, call *wire.LaneCall, request mem.BufferSlice, result *wire.LaneResult) (mem.Buffer, error) {
-	intact := func() bool { return true }
+// exchange sends a request and reads its response. It then returns the lane to the pool, or discards the lane.
+func (p *Pool) exchange(ctx context.Context, l *lane, call *wire.LaneCall, request mem.BufferSlice, answer *response) error {
+	uninterrupted := func() bool { return true }
 	if ctx.Done() != nil {
-		intact = context.AfterFunc(ctx, func() { _ = l.raw.SetDeadline(time.Now()) })
+		uninterrupted = context.AfterFunc(ctx, l.interrupt)
 	}
-	var response mem.Buffer
 	err := l.frames.write(call, request)
-	if err == nil {
-		response, err = l.frames.read(result)
+	sent := err == nil
+	if sent {
+		err = answer.read(l.frames)
 	}
-	if intact() && err == nil {
-		p.put(l)
-		return response, nil
+	if uninterrupted() && err == nil {
+		p.put(l, !answer.result.GetDeclined())
+		return nil
 	}
 	p.discard(l)
-	if _, isStatus := status.FromError(err); isStatus {
-		return response, err
+	if tooLarge, ok := errors.AsType[tooLargeError](err); ok {
+		return status.Error(codes.ResourceExhausted, tooLarge.Error())
+	}
+	if errors.Is(err, errHeadTooLarge) {
+		return errReset
 	}
 	if ctx.Err() != nil {
-		// The handler has its own timer for a deadline, and should see that rather than a cancellation.
-		if errors.Is(ctx.Err(), context.Canceled) {
-			p.sending.Lock()
-			_ = p.control.SendMsg(&wire.LaneRef{Id: l.id}) // If the stream has ended, so have the lanes.
-			p.sending.Unlock()
-		}
-		return nil, status.FromContextError(ctx.Err()).Err()
+		return status.FromContextError(ctx.Err()).Err()
 	}
 	p.lost()
-	return nil, status.Errorf(codes.Unavailable, "the connection broke: %v", err)
-}
-
-func setMetadata(opts []grpc.CallOption, result *wire.LaneResult) {
-	// gRPC answers a failure that set no header with trailers alone.
-	trailersOnly := len(result.GetStatus()) > 0 && !result.GetHeaderSent()
-	for _, opt := range opts {
-		switch opt := opt.(type) {
-		case grpc.HeaderCallOption:
-			*opt.HeaderAddr = nil
-			if !trailersOnly {
-				*opt.HeaderAddr = unpack(contentType(), result.GetHeader())
-			}
-		case grpc.TrailerCallOption:
-			*opt.TrailerAddr = metadata.MD{}
-			if trailersOnly {
-				*opt.TrailerAddr = contentType()
-			}
-			unpack(*opt.TrailerAddr, result.GetTrailer())
-		}
+	if !sent {
+		return ErrUnsent
 	}
+	return status.Errorf(codes.Unavailable, "the connection broke: %v", err)
 }
-
-func contentType() metadata.MD { return metadata.Pairs("content-type", "application/grpc") }

@@ -1,19 +1,22 @@
 package lane
 
 import (
+	"encoding/base64"
+	"fmt"
 	"strings"
-	"sync"
 
 	"golang.org/x/net/http/httpguts"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/status"
 
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
-// maxPlainMetadata is the most request metadata that a lane takes. gRPC enforces the real limit.
-const maxPlainMetadata = 64 << 10
+const (
+	// maxPlainMetadata is the most request metadata that a lane takes. gRPC enforces the real limit.
+	maxPlainMetadata = 64 << 10
+	// fieldCost is what HTTP/2 adds to the length of each header field when it checks a limit.
+	fieldCost = 32
+)
 
 // isPlain reports whether gRPC would deliver md as it is, without refusing, dropping or interpreting any of it.
 func isPlain(md metadata.MD) bool {
@@ -24,7 +27,7 @@ func isPlain(md metadata.MD) bool {
 			return false
 		}
 		for _, value := range values {
-			size += len(key) + len(value)
+			size += len(key) + len(value) + fieldCost
 			if !strings.HasSuffix(key, "-bin") && strings.ContainsFunc(value, func(r rune) bool { return r < ' ' || r > '~' }) {
 				return false
 			}
@@ -42,13 +45,14 @@ func isReserved(key string) bool {
 	return strings.HasPrefix(key, ":")
 }
 
+// pack leaves out what gRPC would drop. The keys must have passed [isPlain] or [checkFields].
 func pack(md metadata.MD) []*wire.Metadata {
 	var packed []*wire.Metadata
 	for key, values := range md {
 		if isReserved(key) || len(values) == 0 {
 			continue
 		}
-		entry := &wire.Metadata{Key: strings.ToValidUTF8(key, "")}
+		entry := &wire.Metadata{Key: key}
 		for _, value := range values {
 			entry.Values = append(entry.Values, []byte(value))
 		}
@@ -66,61 +70,43 @@ func unpack(md metadata.MD, packed []*wire.Metadata) metadata.MD {
 	return md
 }
 
-// serverCall makes grpc.SetHeader and its kin work in a handler.
-type serverCall struct {
-	method string
+func contentType() metadata.MD { return metadata.MD{"content-type": {"application/grpc"}} }
 
-	mu              sync.Mutex
-	header, trailer metadata.MD
-	sent, done      bool
-}
-
-var errHeaderSent = status.Error(codes.Internal, "transport: SendHeader called multiple times")
-
-func (c *serverCall) Method() string                  { return c.method }
-func (c *serverCall) SetHeader(md metadata.MD) error  { return c.addHeader(md, false) }
-func (c *serverCall) SendHeader(md metadata.MD) error { return c.addHeader(md, true) }
-
-func (c *serverCall) addHeader(md metadata.MD, send bool) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.sent || c.done {
-		return errHeaderSent
-	}
-	c.header, c.sent = metadata.Join(c.header, md), send
-	return nil
-}
-
-func (c *serverCall) SetTrailer(md metadata.MD) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.done {
-		return errHeaderSent
-	}
-	c.trailer = metadata.Join(c.trailer, md)
-	return nil
-}
-
-func (c *serverCall) finish(result *wire.LaneResult) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.done = true
-	result.Header, result.Trailer, result.HeaderSent = pack(c.header), pack(c.trailer), c.sent || len(c.header) > 0
-	if !isSendable(c.header) || !isSendable(c.trailer) {
-		result.Reset()
-		result.Status = wire.MarshalStatus(status.Error(codes.Internal, "the handler set metadata that is not a valid header field"))
-	}
-}
-
-// isSendable reports whether HTTP/2 would carry a response's metadata.
-func isSendable(md metadata.MD) bool {
+// fieldsSize returns what a response's metadata counts against HTTP/2's limit on a list of header fields.
+func fieldsSize(md metadata.MD) int {
+	size := 0
 	for key, values := range md {
+		if isReserved(key) {
+			continue
+		}
 		for _, value := range values {
-			validValue := strings.HasSuffix(key, "-bin") || httpguts.ValidHeaderFieldValue(value)
-			if !isReserved(key) && (!validValue || !httpguts.ValidHeaderFieldName(key) || key != strings.ToLower(key)) {
-				return false
+			size += fieldSize(key, len(value))
+		}
+	}
+	return size
+}
+
+func fieldSize(key string, length int) int {
+	if strings.HasSuffix(key, "-bin") {
+		length = base64.RawStdEncoding.EncodedLen(length)
+	}
+	return len(key) + length + fieldCost
+}
+
+// checkFields returns the error with which an HTTP/2 client would reject a response's metadata.
+func checkFields(md metadata.MD) error {
+	for key, values := range md {
+		if isReserved(key) || len(values) == 0 {
+			continue
+		}
+		if !httpguts.ValidHeaderFieldName(key) || key != strings.ToLower(key) {
+			return fmt.Errorf("invalid header field name %q", key)
+		}
+		for _, value := range values {
+			if !strings.HasSuffix(key, "-bin") && !httpguts.ValidHeaderFieldValue(value) {
+				return fmt.Errorf("invalid header field value for %q", key)
 			}
 		}
 	}
-	return true
+	return nil
 }

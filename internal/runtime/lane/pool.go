@@ -2,12 +2,7 @@ package lane
 
 import (
 	"context"
-	"encoding/binary"
-	"errors"
-	"io"
-	"net"
 	"sync"
-	"time"
 
 	"google.golang.org/grpc"
 
@@ -19,40 +14,32 @@ const (
 	// MaxLanes bounds the connections of one pool.
 	MaxLanes = 16
 	// openAfter is how many calls must find no lane before another is opened.
-	// A plugin that is called a few times never pays for one.
+	// A plugin that is called only a few times therefore never pays for a lane.
 	openAfter = 16
 )
 
-// Pool is the host's end.
+// Pool is the host's end of the lanes to one process.
 type Pool struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 	conn   grpc.ClientConnInterface
 	config transport.Config
 	lost   func()
-	opener sync.WaitGroup
+	// tasks open lanes and cancel calls, so that no caller waits for either.
+	tasks sync.WaitGroup
+	// offer is where the next lane is opened, or nil. Only the task that is opening a lane uses it.
+	offer *offer
 
-	// The opener sets these before the first lane exists.
-	control grpc.ClientStream
-	offer   *wire.LaneOffer
-	// sending serializes messages on control.
-	sending sync.Mutex
-
-	mu       sync.Mutex
-	idle     []*lane
-	count    int
-	misses   int
+	mu   sync.Mutex
+	idle []*lane
+	// count includes the busy lanes, and those whose cancellation has yet to be sent.
+	count int
+	// misses counts the calls that found no idle lane since the last attempt to open one.
+	misses int
+	// failures counts the attempts to open a lane that have failed in a row.
 	failures int
 	opening  bool
 	carried  uint64
-}
-
-type lane struct {
-	id     uint64
-	raw    net.Conn
-	frames *framer
-	// unwatch stops the pool's end from closing raw.
-	unwatch func() bool
 }
 
 // NewPool returns a pool with no lanes yet. It calls lost when a lane breaks.
@@ -71,10 +58,10 @@ func (p *Pool) Close() {
 	for _, l := range idle {
 		l.close()
 	}
-	p.opener.Wait()
+	p.tasks.Wait()
 }
 
-// Stats returns how many lanes are idle, and how many calls lanes have taken.
+// Stats returns how many lanes are idle, and how many calls lanes have carried. A call that was declined is not counted.
 func (p *Pool) Stats() (idle int, carried uint64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -88,33 +75,43 @@ func (p *Pool) take() *lane {
 	if last := len(p.idle) - 1; last >= 0 {
 		l := p.idle[last]
 		p.idle = p.idle[:last]
-		p.carried++
 		return l
 	}
 	p.misses++
 	if p.misses >= openAfter<<min(p.failures, 20) && p.count < MaxLanes && !p.opening && p.ctx.Err() == nil {
 		p.opening = true
-		p.opener.Go(p.grow)
+		p.tasks.Go(p.grow)
 	}
 	return nil
 }
 
-func (p *Pool) put(l *lane) {
+// put returns a lane that can take another call.
+func (p *Pool) put(l *lane, carried bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.idle = append(p.idle, l)
+	if carried {
+		p.carried++
+	}
 }
 
+// discard closes a lane in the middle of a call, and tells the plugin to cancel that call. The handler
+// occupies the goroutine that reads the lane, so the plugin would not notice that the lane has been closed.
 func (p *Pool) discard(l *lane) {
 	l.close()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.count--
-}
-
-func (l *lane) close() {
-	l.unwatch()
-	_ = l.raw.Close() // Not through TLS, whose goodbye could block on a frozen peer.
+	p.carried++
+	if p.ctx.Err() != nil {
+		return
+	}
+	p.tasks.Go(func() {
+		l.offer.cancelLane(&wire.LaneRef{Id: l.id})
+		l.offer.release()
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.count--
+	})
 }
 
 func (p *Pool) grow() {
@@ -123,40 +120,24 @@ func (p *Pool) grow() {
 	defer p.mu.Unlock()
 	p.opening, p.misses = false, 0
 	if err != nil {
-		p.failures++ // gRPC carries the calls, so only try less often.
+		p.failures++ // gRPC carries the calls meanwhile, so a failure only delays the next attempt.
 		return
 	}
-	p.count++
+	p.count, p.failures = p.count+1, 0
 	p.idle = append(p.idle, l)
 }
 
+// open asks for a new offer if the old one fails, since a cleaner of temporary files may have removed its socket.
 func (p *Pool) open() (*lane, error) {
-	if p.control == nil {
-		control, err := p.conn.NewStream(p.ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, wire.MethodLanes)
-		if err != nil {
-			return nil, err
+	if p.offer != nil {
+		if l, err := p.offer.connect(p.config); err == nil {
+			return l, nil
 		}
-		offer := new(wire.LaneOffer)
-		if err := control.RecvMsg(offer); err != nil {
-			return nil, err
-		}
-		p.control, p.offer = control, offer
+		p.offer.release()
 	}
-	raw, err := p.config.Connect(p.ctx, p.offer.GetAddress().GetNetwork(), p.offer.GetAddress().GetAddress())
-	if err != nil {
+	var err error
+	if p.offer, err = requestOffer(p.ctx, p.conn); err != nil {
 		return nil, err
 	}
-	l := &lane{raw: raw, unwatch: context.AfterFunc(p.ctx, func() { _ = raw.Close() })}
-	conn := p.config.SecureClient(raw)
-	var greeting [greetingSize]byte
-	_ = raw.SetDeadline(time.Now().Add(connectTimeout)) // Fails only if the read will.
-	if _, err = io.ReadFull(conn, greeting[:]); err == nil && greeting[0] != Version {
-		err = errors.New("unknown lane version")
-	}
-	if err = errors.Join(err, raw.SetDeadline(time.Time{})); err != nil {
-		l.close()
-		return nil, err
-	}
-	l.id, l.frames = binary.BigEndian.Uint64(greeting[1:]), newFramer(conn, p.config)
-	return l, nil
+	return p.offer.connect(p.config)
 }

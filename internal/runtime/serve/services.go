@@ -41,7 +41,10 @@ func (s *server) newGRPCServer() *grpc.Server {
 		}),
 	)...)
 	if s.endpoint.ServesLanes() {
-		lanes := lane.Server{Place: s.place, Config: s.transport, Serves: s.dispatcher.ServesUnary, Handle: s.dispatcher.Unary}
+		lanes := lane.Server{
+			Place: s.place, Config: s.transport, Serves: s.dispatcher.ServesUnary, Handle: s.dispatcher.Unary,
+			HostVersions: func() []uint32 { return s.Latest().Hello().GetLaneVersions() },
+		}
 		wire.RegisterStream(registrar, wire.MethodLanes, func(stream grpc.ServerStream) error { return lanes.Serve(s.serving, stream) })
 	}
 	if !s.plan.traits().SideServices {
@@ -75,7 +78,7 @@ func (s *server) hello(_ context.Context, hello *wire.Hello) (*wire.Hello, error
 
 	reply := s.endpoint.Greeting(s.plan.services)
 	if s.endpoint.ServesLanes() {
-		reply.LaneVersions = []uint32{lane.Version}
+		reply.LaneVersions = lane.Versions()
 	}
 	if reply.NeedsStart = len(s.config.StartHooks) > 0; !reply.GetNeedsStart() {
 		return reply, s.start()

@@ -575,7 +575,7 @@ func (x *LaneOffer) GetMaxMessageSize() uint64 {
 	return 0
 }
 
-// LaneRef names a lane whose call is cancelled.
+// LaneRef names a lane whose caller has given up, by cancellation or at a deadline.
 type LaneRef struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -625,8 +625,11 @@ type LaneCall struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Method string                 `protobuf:"bytes,1,opt,name=method,proto3" json:"method,omitempty"`
 	// The time left in nanoseconds, or 0 for no deadline.
-	Timeout       int64       `protobuf:"varint,2,opt,name=timeout,proto3" json:"timeout,omitempty"`
-	Metadata      []*Metadata `protobuf:"bytes,3,rep,name=metadata,proto3" json:"metadata,omitempty"`
+	Timeout  int64       `protobuf:"varint,2,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	Metadata []*Metadata `protobuf:"bytes,3,rep,name=metadata,proto3" json:"metadata,omitempty"`
+	// Version 2: the deadline by the host's clock, in nanoseconds since 1970, or 0
+	// for no deadline. A plugin declines a call that it reads after this time.
+	Deadline      int64 `protobuf:"varint,4,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -682,6 +685,13 @@ func (x *LaneCall) GetMetadata() []*Metadata {
 	return nil
 }
 
+func (x *LaneCall) GetDeadline() int64 {
+	if x != nil {
+		return x.Deadline
+	}
+	return 0
+}
+
 // LaneResult is the head of a response frame.
 type LaneResult struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -689,10 +699,15 @@ type LaneResult struct {
 	Status  []byte      `protobuf:"bytes,1,opt,name=status,proto3" json:"status,omitempty"`
 	Header  []*Metadata `protobuf:"bytes,2,rep,name=header,proto3" json:"header,omitempty"`
 	Trailer []*Metadata `protobuf:"bytes,3,rep,name=trailer,proto3" json:"trailer,omitempty"`
-	// The method is not a unary one that the lane serves. Nothing was run.
+	// Nothing was run, and the host must repeat the call over gRPC.
 	Declined bool `protobuf:"varint,4,opt,name=declined,proto3" json:"declined,omitempty"`
 	// The handler sent headers, even if only empty ones, before it failed.
-	HeaderSent    bool `protobuf:"varint,5,opt,name=header_sent,json=headerSent,proto3" json:"header_sent,omitempty"`
+	HeaderSent bool `protobuf:"varint,5,opt,name=header_sent,json=headerSent,proto3" json:"header_sent,omitempty"`
+	// Version 2: this frame holds only the header, which the handler has sent
+	// early. The call's last frame follows, and does not repeat the header.
+	HeaderOnly bool `protobuf:"varint,6,opt,name=header_only,json=headerOnly,proto3" json:"header_only,omitempty"`
+	// Version 2: gRPC would have reset the call's stream, so there are no trailers.
+	Aborted       bool `protobuf:"varint,7,opt,name=aborted,proto3" json:"aborted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -758,6 +773,20 @@ func (x *LaneResult) GetDeclined() bool {
 func (x *LaneResult) GetHeaderSent() bool {
 	if x != nil {
 		return x.HeaderSent
+	}
+	return false
+}
+
+func (x *LaneResult) GetHeaderOnly() bool {
+	if x != nil {
+		return x.HeaderOnly
+	}
+	return false
+}
+
+func (x *LaneResult) GetAborted() bool {
+	if x != nil {
+		return x.Aborted
 	}
 	return false
 }
@@ -1021,11 +1050,12 @@ const file_goplugin_wire_v1_wire_proto_rawDesc = "" +
 	"\aaddress\x18\x01 \x01(\v2\x19.goplugin.wire.v1.AddressR\aaddress\x12(\n" +
 	"\x10max_message_size\x18\x02 \x01(\x04R\x0emaxMessageSize\"\x19\n" +
 	"\aLaneRef\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\x04R\x02id\"t\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\"\x90\x01\n" +
 	"\bLaneCall\x12\x16\n" +
 	"\x06method\x18\x01 \x01(\tR\x06method\x12\x18\n" +
 	"\atimeout\x18\x02 \x01(\x03R\atimeout\x126\n" +
-	"\bmetadata\x18\x03 \x03(\v2\x1a.goplugin.wire.v1.MetadataR\bmetadata\"\xcb\x01\n" +
+	"\bmetadata\x18\x03 \x03(\v2\x1a.goplugin.wire.v1.MetadataR\bmetadata\x12\x1a\n" +
+	"\bdeadline\x18\x04 \x01(\x03R\bdeadline\"\x86\x02\n" +
 	"\n" +
 	"LaneResult\x12\x16\n" +
 	"\x06status\x18\x01 \x01(\fR\x06status\x122\n" +
@@ -1033,7 +1063,10 @@ const file_goplugin_wire_v1_wire_proto_rawDesc = "" +
 	"\atrailer\x18\x03 \x03(\v2\x1a.goplugin.wire.v1.MetadataR\atrailer\x12\x1a\n" +
 	"\bdeclined\x18\x04 \x01(\bR\bdeclined\x12\x1f\n" +
 	"\vheader_sent\x18\x05 \x01(\bR\n" +
-	"headerSent\"4\n" +
+	"headerSent\x12\x1f\n" +
+	"\vheader_only\x18\x06 \x01(\bR\n" +
+	"headerOnly\x12\x18\n" +
+	"\aaborted\x18\a \x01(\bR\aaborted\"4\n" +
 	"\bMetadata\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x16\n" +
 	"\x06values\x18\x02 \x03(\fR\x06values\"9\n" +

@@ -1,0 +1,117 @@
+package lane
+
+import (
+	"context"
+	"errors"
+	"net"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/goplugin/goplugin/internal/runtime/transport"
+	"github.com/goplugin/goplugin/internal/runtime/wire"
+)
+
+// congested is a connection whose streams cannot send, as when the plugin is frozen and gRPC's window is full.
+type congested struct{ *grpc.ClientConn }
+
+func (c congested) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+	stream, err := c.ClientConn.NewStream(ctx, desc, method, opts...)
+	return congestedStream{stream}, err
+}
+
+type congestedStream struct{ grpc.ClientStream }
+
+func (s congestedStream) SendMsg(any) error {
+	<-s.Context().Done()
+	return s.Context().Err()
+}
+
+// newTestPool returns a pool with one lane, on which no cancellation gets through to the handler.
+func newTestPool(t *testing.T, hostVersions []uint32, handler func(context.Context)) *Pool {
+	t.Helper()
+	config := transport.Config{MaxMessage: testLimit}
+	lanes := Server{
+		Config:       config,
+		HostVersions: func() []uint32 { return hostVersions },
+		Serves:       func(context.Context, string) bool { return true },
+		Handle: func(ctx context.Context, _ string, _ func(any) error) (any, error) {
+			handler(ctx)
+			return new(emptypb.Empty), nil
+		},
+	}
+	server := config.NewServer(true)
+	wire.RegisterStream(server, wire.MethodLanes, func(stream grpc.ServerStream) error { return lanes.Serve(t.Context(), stream) })
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	go func() { _ = server.Serve(listener) }()
+	t.Cleanup(server.Stop)
+	conn, err := config.NewClient("tcp", listener.Addr().String(), func() {})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = conn.Close() })
+	pool := NewPool(congested{conn}, config, func() { t.Error("the lane broke") })
+	t.Cleanup(pool.Close)
+	if pool.grow(); len(pool.idle) != 1 {
+		t.Fatal("no lane opened")
+	}
+	return pool
+}
+
+func invoke(ctx context.Context, pool *Pool, opts ...grpc.CallOption) error {
+	return pool.Invoke(ctx, "/a/b", new(emptypb.Empty), new(emptypb.Empty), opts)
+}
+
+func TestCallerDoesNotWaitForItsCancellationToBeSent(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	pool := newTestPool(t, Versions(), func(ctx context.Context) {
+		cancel()
+		<-ctx.Done()
+	})
+	if err := invoke(ctx, pool); status.Code(err) != codes.Canceled {
+		t.Errorf("the cancelled call: got %v, want the code Canceled", err)
+	}
+}
+
+func TestVersion1(t *testing.T) {
+	pool := newTestPool(t, nil, func(ctx context.Context) { _ = grpc.SendHeader(ctx, metadata.Pairs("key", "value")) })
+	if err := invoke(t.Context(), pool, grpc.Header(new(metadata.MD))); !errors.Is(err, ErrDeclined) {
+		t.Errorf("a call that asks for its header: got %v, want %v", err, ErrDeclined)
+	}
+	// A released host reads exactly one frame for each call.
+	frames, result := pool.take().frames, new(wire.LaneResult)
+	if err := frames.write(&wire.LaneCall{Method: "/a/b"}, nil); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := frames.read(result); err != nil || result.GetHeaderOnly() || len(result.GetHeader()) != 1 {
+		t.Errorf("the first frame after SendHeader: got %v and the error %v, want a result with the header", result, err)
+	}
+}
+
+func TestLateCallIsDeclined(t *testing.T) {
+	pool := newTestPool(t, Versions(), func(context.Context) { t.Error("the handler ran") })
+	frames, result := pool.take().frames, new(wire.LaneResult)
+	if err := frames.write(&wire.LaneCall{Method: "/a/b", Timeout: int64(time.Hour), Deadline: time.Now().UnixNano()}, nil); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := frames.read(result); err != nil || !result.GetDeclined() {
+		t.Errorf("a call that is read after its deadline: got %v and the error %v, want it declined", result, err)
+	}
+}
+
+func TestDistantDeadlineIsCarried(t *testing.T) {
+	ctx, cancel := context.WithDeadline(t.Context(), time.Now().AddDate(1000, 0, 0))
+	defer cancel()
+	if err := invoke(ctx, newTestPool(t, Versions(), func(context.Context) {})); err != nil {
+		t.Errorf("a call with a deadline in 1,000 years: got %v, want no error", err)
+	}
+}
