@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -138,6 +139,24 @@ func TestAnyEnvironment(t *testing.T) {
 	} {
 		u.succeeds(setting+" in the host", u.host(setting, "unset GODEBUG"))
 		u.succeeds(setting+" in the plugin", u.host("", setting))
+	}
+}
+
+func TestFewDescriptors(t *testing.T) {
+	u := newUnprivileged(t)
+	u.succeeds("32 descriptors", u.host("ulimit -n 32", ""))
+	// With very few, Go's runtime fails before main, and prints only the number of EMFILE.
+	cause := regexp.MustCompile(`(?i)too many open files|runtime: \w+ failed with 24`)
+	for limit := 8; limit < 24; limit++ {
+		setting := fmt.Sprint("ulimit -n ", limit)
+		for side, host := range map[string]func() *exec.Cmd{
+			"host":   func() *exec.Cmd { return u.host(setting, "") },
+			"plugin": func() *exec.Cmd { return u.host("", setting) },
+		} {
+			if out, err := host().CombinedOutput(); err != nil && !cause.Match(out) {
+				t.Errorf("with %d descriptors for the %s, the failure does not name its cause:\n%s", limit, side, out[:min(len(out), 700)])
+			}
+		}
 	}
 }
 

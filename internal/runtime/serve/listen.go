@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -8,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/goplugin/goplugin/internal/runtime/attach"
 	"github.com/goplugin/goplugin/internal/runtime/handshake"
@@ -33,7 +35,23 @@ func (s *server) listen() (net.Listener, string, error) {
 		_ = listener.Close() // Nobody has been told of it.
 		return nil, "", err
 	}
-	return listener, announcement, nil
+	return &mainListener{Listener: listener}, announcement, nil
+}
+
+// mainListener ends a plugin that has no descriptor left for its first connection.
+// gRPC would retry in silence, and the host would report only a timeout.
+type mainListener struct {
+	net.Listener
+	accepted bool
+}
+
+func (l *mainListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if !l.accepted && errors.Is(err, syscall.EMFILE) {
+		return nil, fmt.Errorf("%w; raise the limit with ulimit -n", err) // gRPC does not retry after a wrapped error.
+	}
+	l.accepted = l.accepted || err == nil
+	return conn, err
 }
 
 func (s *server) choosePlace() (err error) {
