@@ -1,6 +1,6 @@
 package interop_test
 
-// Code that is generated from Terraform's and Pulumi's protos is not committed.
+// Code that is generated from Terraform's, TFLint's and Pulumi's protos is not committed.
 // The tests that need that code are in testdata, and run in a temporary module that this file assembles.
 
 import (
@@ -37,6 +37,23 @@ func TestTerraform(t *testing.T) {
 			generator{testtool.Generator(t), ".", append(opts, "preset=terraform")},
 		)
 	}
+	m.test(t)
+}
+
+func TestTFLint(t *testing.T) {
+	harness.Installed(t, "tflint")
+	m := assemble(t, "tflint")
+	// Only the SDK's .proto file is needed, so the module is not among the requirements.
+	const sdk, sum = "github.com/terraform-linters/tflint-plugin-sdk@v0.24.0", "h1:PiVIl/4P0yVw/+wMtzEBw/F+sOMElG22CcVx5X4SwSw="
+	var library struct{ Dir, Sum string }
+	harness.Must(t, json.Unmarshal([]byte(m.goCommand(t, "mod", "download", "-json", sdk)), &library))
+	harness.Equal(t, "the SDK's checksum", library.Sum, sum)
+	opts := []string{"module=" + module, "Mtflint.proto=" + module + "/gen/tflint;tflint"}
+	m.generate(t, filepath.Join(library.Dir, "plugin", "internal", "proto"),
+		generator{testtool.ProtocGenGo(t), ".", opts},
+		generator{testtool.Generator(t), ".", append(opts, "protocol_version=11",
+			"cookie_key=TFLINT_RULESET_PLUGIN", "cookie_value=5adSn1bX8nrDfgBqiAqqEkC6OE1h3iD8SqbMc5UUONx8x3xCF0KlPDsBRNDjoYDP")},
+	)
 	m.test(t)
 }
 

@@ -30,6 +30,7 @@ const (
 	ourTracedPlugin    role = "our-traced-plugin"
 	theirPlugin        role = "their-plugin"
 	theirAdapterPlugin role = "their-adapter-plugin"
+	theirNetRPCPlugin  role = "their-netrpc-plugin"
 	// Each host launches the role in pluginVariable, and then runs until its input ends.
 	ourHost          role = "our-host"
 	ourOutlivingHost role = "our-outliving-host"
@@ -68,6 +69,8 @@ func (r role) play() error {
 		serveTheirs()
 	case theirAdapterPlugin:
 		serveAdapter()
+	case theirNetRPCPlugin:
+		serveNetRPC()
 	case ourHost:
 		return playOurHost()
 	case ourOutlivingHost:

@@ -1,7 +1,9 @@
 // This program has Pulumi's own plugin host load a provider and create one
-// resource. It has none of goplugin.
+// resource, or make one call to a plugin of another kind. It has none of goplugin.
 //
 //	pulumi-engine PROVIDER COLOR
+//	pulumi-engine -converter NAME
+//	pulumi-engine -language NAME
 //
 // The host finds the provider in PULUMI_DEBUG_PROVIDERS, or as pulumi-resource-PROVIDER on PATH.
 package main
@@ -27,14 +29,15 @@ import (
 
 func main() {
 	if len(os.Args) != 3 {
-		log.Fatal("usage: pulumi-engine PROVIDER COLOR")
+		log.Fatal("usage: pulumi-engine PROVIDER COLOR | -converter NAME | -language NAME")
 	}
 	if err := run(context.Background(), os.Args[1], os.Args[2]); err != nil {
-		log.Fatal(err)
+		fmt.Println("error:", err) // Pulumi's packages redirect package log.
+		os.Exit(1)
 	}
 }
 
-func run(ctx context.Context, name, color string) (err error) {
+func run(ctx context.Context, first, second string) (err error) {
 	sink := diag.DefaultSink(os.Stdout, os.Stdout, diag.FormatOptions{Color: colors.Never})
 	engine, err := host.New(ctx, sink, sink, nil, nil, nil, nil, nil)
 	if err != nil {
@@ -45,6 +48,19 @@ func run(ctx context.Context, name, color string) (err error) {
 	if err != nil {
 		return err
 	}
+	switch first {
+	case "-converter":
+		return convert(ctx, project, second)
+	case "-language":
+		language, err := engine.LanguageRuntime(project, second)
+		if err != nil {
+			return err
+		}
+		info, err := language.GetPluginInfo(ctx)
+		fmt.Println("language version", info.Version)
+		return err
+	}
+	name, color := first, second
 	provider, err := engine.Provider(project, workspace.PluginDescriptor{Name: name, Kind: apitype.ResourcePlugin}, env.Global())
 	if err != nil {
 		return err
@@ -53,6 +69,18 @@ func run(ctx context.Context, name, color string) (err error) {
 		return err
 	}
 	return create(ctx, provider, name, color)
+}
+
+func convert(ctx context.Context, project *plugin.Context, name string) error {
+	converter, err := plugin.NewConverter(project, name, nil)
+	if err != nil {
+		return err
+	}
+	state, err := converter.ConvertState(ctx, new(plugin.ConvertStateRequest))
+	if err == nil {
+		fmt.Println("converted", state.Resources[0].Name)
+	}
+	return errors.Join(err, converter.Close())
 }
 
 func describe(ctx context.Context, provider plugin.Provider) error {
@@ -69,6 +97,12 @@ func describe(ctx context.Context, provider plugin.Provider) error {
 }
 
 func create(ctx context.Context, provider plugin.Provider, name, color string) error {
+	config := plugin.CheckConfigRequest{
+		URN: resource.NewURN("dev", "shed", "", tokens.Type("pulumi:providers:"+name), color),
+	}
+	if _, err := provider.CheckConfig(ctx, config); err != nil {
+		return err
+	}
 	if _, err := provider.Configure(ctx, plugin.ConfigureRequest{Type: new(tokens.Type("pulumi:providers:" + name))}); err != nil {
 		return err
 	}

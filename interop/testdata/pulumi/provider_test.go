@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	pulumirpc "github.com/pulumi/pulumi/sdk/v3/proto/go"
@@ -18,17 +19,22 @@ import (
 	"github.com/goplugin/goplugin/interop/internal/harness"
 )
 
-// asProvider makes the test binary a provider. It names a file that the provider writes when it stops gracefully.
+// asProvider makes the test binary a plugin, of the kind that its name says. It names a file that the plugin writes when it stops gracefully.
 const asProvider = "INTEROP_PROVIDER"
 
 func TestMain(m *testing.M) {
-	if stopped := os.Getenv(asProvider); stopped != "" {
-		pulumiplugin.ServeResourceProvider(provider{}, goplugin.OnShutdown(func(context.Context) error {
-			return os.WriteFile(stopped, nil, 0o600)
-		}))
-		return
+	stopped := os.Getenv(asProvider)
+	onShutdown := goplugin.OnShutdown(func(context.Context) error { return os.WriteFile(stopped, nil, 0o600) })
+	switch name := filepath.Base(os.Args[0]); {
+	case stopped == "":
+		m.Run()
+	case name == converterFile:
+		pulumiplugin.ServeConverter(converter{}, onShutdown)
+	case name == languageFile:
+		pulumiplugin.ServeLanguageRuntime(language{}, onShutdown)
+	default:
+		pulumiplugin.ServeResourceProvider(provider{}, onShutdown)
 	}
-	m.Run()
 }
 
 // provider is served by generated code. It leaves Attach and Cancel to the runtime.
@@ -48,6 +54,17 @@ func (provider) GetSchema(context.Context, *pulumirpc.GetSchemaRequest) (*pulumi
 	return &pulumirpc.GetSchemaResponse{Schema: `{"name":"demo"}`}, nil
 }
 
+// CheckConfig fails, or is not implemented, as the provider's name in the URN asks.
+func (p provider) CheckConfig(ctx context.Context, req *pulumirpc.CheckRequest) (*pulumirpc.CheckResponse, error) {
+	switch {
+	case strings.HasSuffix(req.GetUrn(), "::enotsup"):
+		return nil, &os.PathError{Op: "flock", Path: "credentials", Err: syscall.ENOTSUP}
+	case strings.HasSuffix(req.GetUrn(), "::nested"):
+		return nil, goplugin.Host(ctx).Invoke(ctx, "/pulumirpc.Engine/FromTheFuture", new(emptypb.Empty), new(emptypb.Empty))
+	}
+	return p.UnimplementedResourceProvider.CheckConfig(ctx, req)
+}
+
 func (provider) Configure(context.Context, *pulumirpc.ConfigureRequest) (*pulumirpc.ConfigureResponse, error) {
 	return new(pulumirpc.ConfigureResponse), nil
 }
@@ -62,6 +79,9 @@ func (provider) Check(_ context.Context, req *pulumirpc.CheckRequest) (*pulumirp
 
 func (provider) Create(ctx context.Context, req *pulumirpc.CreateRequest) (*pulumirpc.CreateResponse, error) {
 	color := req.GetProperties().GetFields()["color"].GetStringValue()
+	if color == "panic" {
+		panic("a bug in the handler")
+	}
 	if color == "crash" {
 		go func() { panic("a bug in the background") }()
 		select {}
@@ -79,8 +99,13 @@ type demo struct{ path, stopped string }
 
 func installDemo(t *testing.T) demo {
 	t.Helper()
+	return installAs(t, "pulumi-resource-demo")
+}
+
+func installAs(t *testing.T, file string) demo {
+	t.Helper()
 	dir := t.TempDir()
-	d := demo{path: filepath.Join(dir, "pulumi-resource-demo"), stopped: filepath.Join(dir, "stopped")}
+	d := demo{path: filepath.Join(dir, file), stopped: filepath.Join(dir, "stopped")}
 	harness.Must(t, os.Symlink(harness.Self(t), d.path))
 	t.Setenv("PATH", dir+string(filepath.ListSeparator)+os.Getenv("PATH"))
 	t.Setenv("PULUMI_HOME", dir)
@@ -118,6 +143,22 @@ func TestEngineShowsCrash(t *testing.T) {
 	out, err := exec.Command(engine, "demo", "crash").CombinedOutput()
 	harness.Fails(t, err, "exit status 1")
 	harness.Contains(t, string(out), "panic: a bug in the background")
+}
+
+func TestEngineShowsFailedCalls(t *testing.T) {
+	engine := harness.Peer(t, "pulumi-engine")
+	harness.Sandbox(t)
+	installDemo(t)
+	for color, want := range map[string][]string{
+		"panic":   {"ResourceProvider.Create panicked: a bug in the handler", "provider_test.go"},
+		"enotsup": {"flock credentials: operation not supported"},
+		"nested":  {"Engine.FromTheFuture"},
+	} {
+		out, err := exec.Command(engine, "demo", color).CombinedOutput()
+		harness.Fails(t, err, "exit status 1")
+		harness.Contains(t, string(out), want...)
+		harness.Lacks(t, string(out), "painting it")
+	}
 }
 
 func TestEngineAttaches(t *testing.T) {

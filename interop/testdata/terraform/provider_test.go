@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"syscall"
 	"testing"
 
 	"github.com/hashicorp/terraform-plugin-go/tfprotov6"
@@ -77,6 +78,8 @@ func (provider) ApplyResourceChange(_ context.Context, req *tfplugin6.ApplyResou
 		err = os.Remove(prior.path)
 	case planned.content == "panic":
 		panic("a bug in the handler")
+	case planned.content == "unsupported":
+		err = &os.PathError{Op: "setxattr", Path: "file", Err: syscall.ENOTSUP}
 	case planned.content == "crash":
 		go func() { panic("a bug in the background") }()
 		select {}

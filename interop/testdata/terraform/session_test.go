@@ -97,7 +97,7 @@ func newSession(t *testing.T, c calls, typeName string) session {
 	for _, attribute := range schema.GetResourceSchemas()[typeName].GetBlock().GetAttributes() {
 		s.attributes[attribute.GetName()] = types[string(attribute.GetType())]
 	}
-	configured, err := c.configure(t.Context(), &tfplugin6.ConfigureProvider_Request{Config: jsonValue("{}")})
+	configured, err := c.configure(t.Context(), &tfplugin6.ConfigureProvider_Request{Config: encode(t, tftypes.Object{}, "{}")})
 	check(t, configured, err)
 	return s
 }
@@ -106,10 +106,21 @@ func jsonValue(text string) *tfplugin6.DynamicValue {
 	return &tfplugin6.DynamicValue{Json: []byte(text)}
 }
 
+// encode converts JSON to MessagePack, which is all that old providers read.
+func encode(t *testing.T, object tftypes.Object, text string) *tfplugin6.DynamicValue {
+	t.Helper()
+	value, err := tfprotov6.DynamicValue{JSON: []byte(text)}.Unmarshal(object)
+	harness.Must(t, err)
+	encoded, err := tfprotov6.NewDynamicValue(object, value)
+	harness.Must(t, err)
+	return &tfplugin6.DynamicValue{Msgpack: encoded.MsgPack}
+}
+
 // create validates, plans and applies a configuration.
 func (s session) create(t *testing.T, configJSON string) (planned, state *tfplugin6.DynamicValue) {
 	t.Helper()
-	config, null := jsonValue(configJSON), jsonValue("null")
+	object := tftypes.Object{AttributeTypes: s.attributes}
+	config, null := encode(t, object, configJSON), encode(t, object, "null")
 	validated, err := s.validate(t.Context(), &tfplugin6.ValidateResourceConfig_Request{TypeName: s.typeName, Config: config})
 	check(t, validated, err)
 	plan, err := s.plan(t.Context(), &tfplugin6.PlanResourceChange_Request{TypeName: s.typeName, Config: config, PriorState: null, ProposedNewState: config})

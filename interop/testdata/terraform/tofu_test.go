@@ -104,7 +104,16 @@ func TestTofuShowsFailures(t *testing.T) {
 	harness.Fails(t, err, "exit status 1")
 	harness.Contains(t, strings.Join(strings.Fields(out), " "), "panic: a bug in the handler")
 
-	t.Setenv("TF_LOG", "error") // Without TF_LOG, this release of tofu drops what a provider prints as it crashes.
+	out, err = w.try("apply -auto-approve", "unsupported")
+	harness.Fails(t, err, "exit status 1")
+	harness.Contains(t, strings.Join(strings.Fields(out), " "), "setxattr file: operation not supported")
+
+	t.Setenv("TF_LOG", "error") // Without TF_LOG, this release of tofu drops what a provider logs, or prints as it crashes.
+	out, err = w.try("apply -auto-approve", "panic")
+	harness.Fails(t, err, "exit status 1")
+	harness.Contains(t, out, "Provider.ApplyResourceChange panicked: a bug in the handler", "provider_test.go")
+	harness.Lacks(t, out, "crashed")
+
 	out, err = w.try("apply -auto-approve", "crash")
 	harness.Fails(t, err, "exit status 1")
 	harness.Contains(t, out, "Plugin did not respond", "panic: a bug in the background", "provider_test.go")
