@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -36,15 +37,19 @@ func roundTrip(path string, flags []string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	opts := []goplugin.LaunchOption{mode(""), goplugin.WithInheritedEnv(), goplugin.WithHostServices(probev1plugin.BindProbe(newProbe()))}
-	if len(flags) > 0 {
+	req := &message{Op: "callback"}
+	if slices.Contains(flags, "outlive") {
 		opts = append(opts, goplugin.WithOutliveHost())
+	}
+	if slices.Contains(flags, "foreign") {
+		opts, req = append(opts, mode("foreign"), goplugin.WithInsecurePlaintext()), &message{}
 	}
 	client, plugin, err := probev1plugin.LaunchProbe(ctx, path, opts...)
 	if err != nil {
 		return err
 	}
 	for range 200 {
-		if _, err = client.Do(ctx, &message{Op: "callback"}); err != nil {
+		if _, err = client.Do(ctx, req); err != nil {
 			break
 		}
 	}
@@ -107,6 +112,7 @@ func TestAnyUmask(t *testing.T) {
 		u.succeeds("the plugin's umask "+mask, u.host("", "umask "+mask))
 	}
 	u.succeeds("the umask 0777 and a plugin that may outlive its host", u.host("umask 0777", "", "outlive"))
+	u.succeeds("the umask 0277 and a foreign plugin", u.host("umask 0277", "", "foreign"))
 }
 
 func TestAnyTemporaryDirectory(t *testing.T) {

@@ -39,8 +39,13 @@ func (s *sockets) Place() transport.Place {
 
 func (s *sockets) TLS() *tls.Config { return s.tls }
 
-func (*sockets) Dial(ctx context.Context, network, address string) (net.Conn, error) {
-	return transport.Dial(ctx, network, address)
+func (s *sockets) Dial(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := transport.Dial(ctx, network, address)
+	// A foreign plugin inherits the host's umask, and does not undo its effect on a socket.
+	if errors.Is(err, fs.ErrPermission) && filepath.Dir(address) == s.place.Dir && network == "unix" && transport.Unmask(address) == nil {
+		return transport.Dial(ctx, network, address)
+	}
+	return conn, err
 }
 
 // makeDir makes the directory, unless the protocol uses TCP.

@@ -74,26 +74,36 @@ func candidates(parent string) []string {
 	return append(plain, awkward...)
 }
 
+// makePrivateDir makes a directory that only this user can use, whatever the umask.
 func makePrivateDir(dir string) error {
 	if err := private.Mkdir(dir); err != nil {
 		return err
 	}
-	if err := restoreOwner(dir, 0o700); err != nil {
+	info, err := os.Lstat(dir)
+	if err == nil && runtime.GOOS != "windows" && info.Mode().Perm()&0o700 != 0o700 {
+		err = os.Chmod(dir, info.Mode()|0o700)
+	}
+	if err != nil {
 		return errors.Join(err, os.Remove(dir))
 	}
 	return nil
 }
 
-// restoreOwner gives a new file's owner any of these permissions that the umask has taken away.
-func restoreOwner(path string, needed fs.FileMode) error {
+// Unmask lets a socket's owner connect to it, which a umask such as 0277 would prevent.
+func Unmask(socket string) error {
 	if runtime.GOOS == "windows" {
 		return nil
 	}
-	info, err := os.Lstat(path)
-	if err != nil || info.Mode()&needed == needed {
+	info, err := os.Lstat(socket)
+	if err != nil || info.Mode().Type() != fs.ModeSocket || info.Mode()&0o600 == 0o600 {
 		return err
 	}
-	return os.Chmod(path, info.Mode()|needed)
+	// The other side can write to the directory, so a link that it puts in the socket's place must not lead outside.
+	dir, err := os.OpenRoot(filepath.Dir(socket))
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Chmod(filepath.Base(socket), info.Mode().Perm()|0o600), dir.Close())
 }
 
 // NewReachableDir is [NewDir] for a plugin that may run as another user. It passes

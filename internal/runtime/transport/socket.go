@@ -54,7 +54,7 @@ func (p Place) Listen() (net.Listener, error) {
 		}
 		return nil, err
 	}
-	if err := restoreOwner(path, 0o600); err != nil {
+	if err := Unmask(path); err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
 	if p.Group != "" {
