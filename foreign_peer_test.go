@@ -5,6 +5,7 @@ package goplugin_test
 import (
 	"bufio"
 	"context"
+	"crypto/tls"
 	"os"
 	"os/exec"
 	"strconv"
@@ -16,6 +17,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/internal/runtime/attach"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 	"github.com/goplugin/goplugin/internal/testplugin/probev1/probev1plugin"
 )
@@ -79,4 +81,26 @@ func TestHostLogsAPanicThatAForeignPluginCaused(t *testing.T) {
 	defer func() { r.ok(conn.Close()) }()
 	r.says(conn.Invoke(r.ctx, "/probe.v1.Probe/Do", &message{Op: "panic"}, new(emptypb.Empty)), "handler bug")
 	r.contains(r.logs.await(r, "a host service panicked"), "misbehave")
+}
+
+func TestOurOwnPeersStayOnTLS13(t *testing.T) {
+	r := newRig(t)
+	_, plugin := r.launch("", goplugin.WithOutliveHost())
+	text, err := plugin.AttachDetails()
+	r.ok(err)
+	details, err := attach.Decode(text)
+	r.ok(err)
+	host, err := details.TLS.Host()
+	r.ok(err)
+	dial := func(version uint16) error {
+		config := host.Config(func() []byte { return details.TLS.PluginCertificate })
+		config.MinVersion, config.MaxVersion, config.NextProtos = version, version, []string{"h2"}
+		conn, err := tls.Dial(details.Network, details.Address, config)
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	}
+	r.ok(dial(tls.VersionTLS13))
+	r.says(dial(tls.VersionTLS12), "protocol version not supported")
 }

@@ -47,6 +47,8 @@ func TestOurHostRunsTheBundledRuleset(t *testing.T) {
 	harness.Must(t, err)
 	_, err = rules.ApplyGlobalConfig(ctx, &tflint.ApplyGlobalConfig_Request{Config: &tflint.ApplyGlobalConfig_Config{Only: []string{"terraform_comment_syntax"}}})
 	harness.Must(t, err)
+	_, err = rules.GetConfigSchema(ctx, new(tflint.GetConfigSchema_Request)) // ApplyConfig depends on this call.
+	harness.Must(t, err)
 	_, err = rules.ApplyConfig(ctx, &tflint.ApplyConfig_Request{Content: new(tflint.BodyContent)})
 	harness.Must(t, err)
 

@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"testing"
 
+	"google.golang.org/grpc/peer"
+
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/interop/gen/tflint"
 	"github.com/goplugin/goplugin/interop/gen/tflint/tflintplugin"
@@ -72,13 +74,14 @@ func (ruleset) Check(ctx context.Context, req *tflint.Check_Request) (_ *tflint.
 	if err != nil {
 		return nil, err
 	}
+	caller, _ := peer.FromContext(ctx)
 	files, err := runner.GetFiles(ctx, new(tflint.GetFiles_Request))
 	for name, content := range files.GetFiles() {
 		if bytes.Contains(content, []byte("TODO")) {
 			start := &tflint.Range_Pos{Line: 1, Column: 1}
 			_, err = runner.EmitIssue(ctx, &tflint.EmitIssue_Request{
 				Rule:    &tflint.EmitIssue_Rule{Name: "demo_todo", Enabled: true, Severity: tflint.EmitIssue_SEVERITY_WARNING},
-				Message: "finish this file", Range: &tflint.Range{Filename: name, Start: start, End: start},
+				Message: "finish this file, says a rule over " + caller.AuthInfo.AuthType(), Range: &tflint.Range{Filename: name, Start: start, End: start},
 			})
 		}
 	}
@@ -106,5 +109,5 @@ plugin "terraform" { enabled = false }
 	harness.Must(t, err)
 	out, err = lint("# TODO\n")
 	harness.Fails(t, err, "exit status 2")
-	harness.Contains(t, out, "main.tf:1:1: Warning - finish this file (demo_todo)")
+	harness.Contains(t, out, "main.tf:1:1: Warning - finish this file, says a rule over insecure (demo_todo)")
 }

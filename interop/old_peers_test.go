@@ -1,6 +1,7 @@
 package interop_test
 
 import (
+	"crypto/tls"
 	"os/exec"
 	"path/filepath"
 	"testing"
@@ -21,4 +22,15 @@ func TestCheckPassesOldProviders(t *testing.T) {
 		}
 		harness.Contains(t, string(out), "negotiation")
 	}
+}
+
+func TestTheirHostWithOnlyTLS12(t *testing.T) {
+	harness.Sandbox(t)
+	host := newTheirHost(t, ourPlugin)
+	_, err := host.Start() // Start makes the configuration, and does not connect yet.
+	harness.Must(t, err)
+	host.config.TLSConfig.MaxVersion = tls.VersionTLS12
+	client := dispense[theirClient](t, host.Client)
+	checkEveryKind(t, client)
+	checkBroker(t, client, theirBrokerOps(client.broker), "mutual TLS")
 }
