@@ -148,10 +148,11 @@ func TestMessageThatDecodesToTooMuch(t *testing.T) {
 			r.says(err, "goplugin.WithMemoryBudget")
 			equal(r, status.Code(err), codes.ResourceExhausted)
 		}
+		r.says(errOf(client.Do(r.ctx, &message{Op: "make", Number: 65 << 20})), "goplugin.WithMemoryBudget")
 		runtime.ReadMemStats(&after)
 		below(r, "the bytes allocated", after.TotalAlloc-before.TotalAlloc, 64<<20)
 		equal(r, len(r.do(client, &message{Op: "bomb", Number: 512 << 10}).GetReaders()), 256<<10)
-		equal(r, len(r.do(client, &message{Op: "make", Number: 48 << 20}).GetData()), 48<<20)
+		equal(r, len(r.do(client, &message{Op: "make", Number: 24 << 20}).GetData()), 24<<20)
 	})
 }
 

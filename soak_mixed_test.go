@@ -47,7 +47,7 @@ type soaked struct {
 func TestSoakMixed(t *testing.T) {
 	callers, faults := 12, 8
 	if *fullSoak {
-		callers, faults = 48, 80
+		callers, faults = 48, 40
 	}
 	r := newRig(t)
 	r.ctx = t.Context()

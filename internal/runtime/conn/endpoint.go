@@ -62,6 +62,9 @@ func NewEndpoint(config Config, target string) *Endpoint {
 	if config.MaxMessage == 0 {
 		config.MaxMessage = DefaultMaxMessage
 	}
+	if config.Budget != nil && config.Budget.Limit() < int64(config.MaxMessage) {
+		config.Errors.Budget = config.Budget
+	}
 	return &Endpoint{
 		config: config, interceptors: chainMiddleware(config.Middleware, target), handles: broker.NewTable[Shared](),
 		links: map[*Link]bool{}, waiters: map[*Endpoint]int{},

@@ -2,6 +2,7 @@ package fault
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -37,6 +38,8 @@ const sizeRemedy = "; raise the limit with goplugin.WithMaxMessageSize, or strea
 type Codec struct {
 	Public    Public
 	Sentinels map[string]error
+	// Budget is set if it, and not the limit on messages, is what bounds a reply.
+	Budget *memory.Budget
 }
 
 // encodedError is an error on its way out. It keeps the original, so that an outer layer can encode it again.
@@ -116,8 +119,12 @@ func (c Codec) Decode(err error, from Side, method string) error {
 		return c.Public.Panic(Panic{Plugin: from.Plugin, Method: method, Value: p.GetValue(), Stack: p.GetStack()})
 	}
 	if from != (Side{}) && codes.Code(message.GetCode()) == codes.ResourceExhausted &&
-		strings.Contains(message.GetMessage(), "larger than max") && !strings.HasSuffix(message.GetMessage(), sizeRemedy) {
-		message.Message += sizeRemedy
+		strings.Contains(message.GetMessage(), "larger than max") && !strings.HasSuffix(message.GetMessage(), sizeRemedy) && !memory.IsExceeded(message.GetMessage()) {
+		if c.Budget != nil && strings.HasSuffix(message.GetMessage(), fmt.Sprintf(" vs. %d)", c.Budget.Limit())) {
+			message.Message = c.Budget.Exceeded(message.GetMessage() + ": the reply").Error()
+		} else {
+			message.Message += sizeRemedy
+		}
 	}
 	if codes.Code(message.GetCode()) == codes.Internal && memory.IsExceeded(message.GetMessage()) {
 		message.Code = int32(codes.ResourceExhausted) // gRPC calls every error of a codec Internal.

@@ -80,16 +80,17 @@ func (e tooLargeError) Error() string {
 
 // framer reads and writes the frames of one lane.
 type framer struct {
-	r          *bufio.Reader
-	w          io.Writer
-	out        []byte
-	maxMessage int
+	r   *bufio.Reader
+	w   io.Writer
+	out []byte
+	// maxMessage bounds what is sent, and maxReceived what is read.
+	maxMessage, maxReceived int
 	// codec is the same codec that gRPC is given, so that both paths carry the same bytes.
 	codec codec.Codec
 }
 
 func newFramer(conn io.ReadWriter, config transport.Config) *framer {
-	return &framer{r: bufio.NewReaderSize(conn, smallFrame), w: conn, maxMessage: config.MaxMessage, codec: config.Codec()}
+	return &framer{r: bufio.NewReaderSize(conn, smallFrame), w: conn, maxMessage: config.MaxMessage, maxReceived: config.MaxReply(), codec: config.Codec()}
 }
 
 func (f *framer) write(head proto.Message, body mem.BufferSlice) error {
@@ -130,7 +131,7 @@ func (f *framer) read(head proto.Message) (mem.BufferSlice, error) {
 	if err := f.readHead(int(headSize), head); err != nil {
 		return nil, err
 	}
-	if limit := int64(f.maxMessage); bodySize > limit {
+	if limit := int64(f.maxReceived); bodySize > limit {
 		return nil, tooLargeError{bodySize, limit}
 	}
 	return f.readChunks(int(bodySize))

@@ -42,6 +42,14 @@ type Config struct {
 	Overrun func()
 }
 
+// MaxReply is the limit on a reply. One that is larger than the budget is refused before it is read.
+func (c Config) MaxReply() int {
+	if c.Budget == nil {
+		return c.MaxMessage
+	}
+	return int(min(int64(c.MaxMessage), c.Budget.Limit()))
+}
+
 // Codec returns the codec for the application's messages.
 func (c Config) Codec() codec.Codec {
 	return codec.Codec{Format: codec.Registered(""), Budget: c.Budget}
@@ -107,7 +115,7 @@ func (c Config) NewClient(network, address string, lost func()) (*grpc.ClientCon
 		grpc.WithUnaryInterceptor(calls.invoke),
 		grpc.WithStreamInterceptor(calls.newStream),
 		experimental.WithBufferPool(memory.Pool),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(c.MaxMessage), grpc.MaxCallSendMsgSize(c.MaxMessage)),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(c.MaxReply()), grpc.MaxCallSendMsgSize(c.MaxMessage)),
 		grpc.WithMaxHeaderListSize(MaxHeaderSize),
 		grpc.WithStaticStreamWindowSize(streamWindow),
 		grpc.WithStaticConnWindowSize(connWindow),
