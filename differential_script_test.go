@@ -289,13 +289,17 @@ func init() {
 		}
 		return []goplugin.ServeOption{goplugin.WithMaxMessageSize(pluginLimit), goplugin.WithMiddleware(goplugin.Middleware{UnaryServer: intercept})}
 	}
-	moreOps["script"], moreOps["await-script"], moreOps["witness"] = playScript, awaitScript, reportWitness
+	moreOps["script"] = func(_ *probe, ctx context.Context, req *message) (*message, error) { return playScript(ctx, req) }
+	moreOps["await-script"] = func(_ *probe, ctx context.Context, req *message) (*message, error) { return awaitScript(ctx, req) }
+	moreOps["witness"] = func(_ *probe, _ context.Context, req *message) (*message, error) {
+		return &message{Text: reportWitness(req)}, nil
+	}
 	moreOps["census"] = func(*probe, context.Context, *message) (*message, error) {
 		return &message{Number: int64(countDescriptors()), Inner: &message{Number: int64(runtime.NumGoroutine())}}, nil
 	}
 }
 
-func playScript(_ *probe, ctx context.Context, req *message) (*message, error) {
+func playScript(ctx context.Context, req *message) (*message, error) {
 	s, w := newScript(req.GetNumber()), &witness{ctx: ctx, blocked: make(chan struct{}), returned: make(chan struct{})}
 	defer close(w.returned)
 	attemptOf(req).runs <- w
@@ -334,7 +338,7 @@ func playScript(_ *probe, ctx context.Context, req *message) (*message, error) {
 }
 
 // awaitScript returns once a script's handler has blocked.
-func awaitScript(_ *probe, ctx context.Context, req *message) (*message, error) {
+func awaitScript(ctx context.Context, req *message) (*message, error) {
 	select {
 	case w := <-attemptOf(req).runs:
 		attemptOf(req).runs <- w
@@ -346,11 +350,11 @@ func awaitScript(_ *probe, ctx context.Context, req *message) (*message, error) 
 }
 
 // reportWitness says what a script's handler saw, once the handler has returned and its context has ended.
-func reportWitness(_ *probe, _ context.Context, req *message) (*message, error) {
+func reportWitness(req *message) string {
 	attemptOf(req).end()
 	runs := attemptOf(req).runs
 	if len(runs) != 1 {
-		return &message{Text: fmt.Sprintf("the handler ran %d times", len(runs))}, nil
+		return fmt.Sprintf("the handler ran %d times", len(runs))
 	}
 	w := <-runs
 	<-w.ctx.Done()
@@ -364,5 +368,5 @@ func reportWitness(_ *probe, _ context.Context, req *message) (*message, error) 
 			fmt.Fprintf(&w.seen, "%s afterwards: %v\n", action, stepActions[action](w.ctx, metadata.Pairs("late", "v")))
 		}
 	}
-	return &message{Text: w.seen.String()}, nil
+	return w.seen.String()
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -139,7 +140,7 @@ func TestLanesOpenAfterTheirDirectoryIsRemoved(t *testing.T) {
 func BenchmarkSmallUnary(b *testing.B) {
 	for name, opts := range map[string][]goplugin.LaunchOption{"grpc": {goplugin.WithoutDirectLane()}, "lane": nil} {
 		b.Run(name, func(b *testing.B) {
-			client, plugin, err := probev1plugin.LaunchProbe(b.Context(), self(), append(opts, mode(""))...)
+			client, plugin, err := probev1plugin.LaunchProbe(b.Context(), self(), append(opts, mode(""), goplugin.WithLogger(slog.New(slog.DiscardHandler)))...)
 			must(err)
 			defer plugin.Close()
 			req := &message{Data: make([]byte, 64)}
