@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -20,23 +21,20 @@ import (
 
 // These tests are about what a plugin shares with its host by default on Windows: a console and a job object.
 
-const hostsTitle = "the host's console"
-
 var pulumiProtocol = goplugin.Protocol{Preset: goplugin.PresetPulumi, Version: 1}
 
 func init() {
 	moreOps["console"] = func(*probe, context.Context, *message) (*message, error) {
-		title := make([]uint16, 256)
-		_, _, _ = kernel32.NewProc("GetConsoleTitleW").Call(uintptr(unsafe.Pointer(&title[0])), uintptr(len(title))) // With no console, the title stays empty.
+		attached := make([]uint32, 256)
+		_, _, _ = kernel32.NewProc("GetConsoleProcessList").Call(uintptr(unsafe.Pointer(&attached[0])), uintptr(len(attached))) // With no console, the list stays empty.
 		window, _, _ := kernel32.NewProc("GetConsoleWindow").Call()
-		return &message{Text: fmt.Sprintf("shared=%t window=%t", windows.UTF16ToString(title) == hostsTitle, window != 0)}, nil
+		return &message{Text: fmt.Sprintf("shared=%t window=%t", slices.Contains(attached, uint32(os.Getppid())), window != 0)}, nil
 	}
 	moreTraits["pulumi"] = func(impl *probe) []goplugin.ServeOption {
 		return []goplugin.ServeOption{probev1plugin.BindProbe(impl).At(pulumiProtocol)}
 	}
 	// This host reports on the console of a plugin with the traits in its argument.
 	programs["console-host"] = func() {
-		_, _, _ = kernel32.NewProc("SetConsoleTitleW").Call(uintptr(unsafe.Pointer(windows.StringToUTF16Ptr(hostsTitle)))) // The host may have no console.
 		spec := *probev1plugin.ProbeSpec
 		if strings.Contains(os.Args[1], "pulumi") {
 			spec.Protocol = pulumiProtocol

@@ -1,16 +1,12 @@
-//go:build linux
+//go:build linux || windows
 
 package goplugin_test
 
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"runtime"
 	"strings"
 	"sync/atomic"
@@ -33,7 +29,7 @@ func TestNameStaysAcrossReloads(t *testing.T) {
 	r := newRig(t)
 	events, expect := r.watchEvents()
 	client, plugin := r.launch("", goplugin.WithName("store"), events)
-	r.ok(plugin.Reload(r.ctx, r.script(`exec "$SELF"`)))
+	r.ok(plugin.Reload(r.ctx, r.shim("")))
 	equal(r, expect(started, started).Plugin, "store")
 	r.do(client, &message{Op: "stderr", Data: []byte("printed\n")})
 	equal(r, r.logs.await(r, "printed"), "INFO plugin=store")
@@ -54,7 +50,6 @@ func TestBadControlOptions(t *testing.T) {
 	} {
 		t.Run(words, func(t *testing.T) { _ = newRig(t).failLaunch(self(), "", goplugin.PhaseConfigure, words, opt) })
 	}
-	_ = newRig(t).failLaunch(self(), "", goplugin.PhaseExec, "unknown group no-such-group", goplugin.WithSocketGroup("no-such-group"))
 }
 
 func TestOutputIsRaw(t *testing.T) {
@@ -97,7 +92,7 @@ func TestCommandHasTheLastWordAtEachStart(t *testing.T) {
 	environment := func() string { return r.do(client, &message{Op: "process"}).GetText() }
 	r.contains(environment(), "\nWHO=launch\n")
 	r.lacks(environment(), "PATH=")
-	equal(r, int(r.do(client, &message{Op: "session"}).GetNumber()), plugin.PID())
+	r.isApart(client, plugin)
 
 	_ = as[*goplugin.CrashError](r, errOf(client.Do(r.ctx, &message{Op: "exit"})))
 	r.contains(environment(), "\nWHO=launch\n")
@@ -105,7 +100,7 @@ func TestCommandHasTheLastWordAtEachStart(t *testing.T) {
 	r.contains(environment(), "\nWHO=launch\n")
 	r.ok(plugin.Reload(r.ctx, self(), setEnv("WHO=reload", &calls)))
 	r.contains(environment(), "\nWHO=reload\n")
-	r.contains(environment(), "PATH=")
+	r.contains(strings.ToUpper(environment()), "PATH=") // Windows spells it Path.
 	equal(r, calls.Load(), 4)
 
 	r.is(r.failLaunch(self(), "", goplugin.PhaseExec, errNotFound.Error(), goplugin.WithCommand(func(*exec.Cmd) error { return errNotFound })), errNotFound)
@@ -124,7 +119,7 @@ func TestLaunchErrorsHaveSentinels(t *testing.T) {
 	r := newRig(t)
 	r.is(r.failLaunch(self(), "", goplugin.PhaseExec, "checksum mismatch", pinned(nil)), goplugin.ErrChecksum)
 	for _, line := range []string{"1|1|unix|/x", "1|1|unix|/x|netrpc|"} {
-		r.is(r.failLaunch(r.script("echo '"+line+"'; sleep 600"), "", goplugin.PhaseHandshake, "only net/rpc"), goplugin.ErrNetRPC)
+		r.is(r.failLaunch(r.hangingScript(line), "", goplugin.PhaseHandshake, "only net/rpc"), goplugin.ErrNetRPC)
 	}
 }
 
@@ -136,34 +131,6 @@ func (r *rig) awaitState(plugin *goplugin.Plugin, want goplugin.State) {
 		}
 		return nil
 	})
-}
-
-func TestStates(t *testing.T) {
-	r := newRig(t)
-	proceed := make(chan struct{}, 1)
-	proceed <- struct{}{}
-	hold := goplugin.WithStartHook(func(context.Context, goplugin.Peer) error { <-proceed; return nil })
-	client, plugin := r.launch("long-grace", quickRestart(1), hold, goplugin.WithGracePeriod(patience))
-	equal(r, plugin.State(), goplugin.StateReady)
-
-	inFlight := r.block(r.ctx, client.Do)
-	r.signal(plugin.PID(), syscall.SIGTERM)
-	r.awaitState(plugin, goplugin.StateStopping)
-	r.signal(plugin.PID(), syscall.SIGUSR1)
-	r.ok(inFlight())
-	r.awaitState(plugin, goplugin.StateStarting)
-	proceed <- struct{}{}
-
-	inFlight = r.block(r.ctx, client.Do)
-	closed := r.background(plugin.Close)
-	r.awaitState(plugin, goplugin.StateClosing)
-	r.signal(plugin.PID(), syscall.SIGUSR1)
-	r.ok(errors.Join(inFlight(), closed()))
-	equal(r, plugin.State(), goplugin.StateClosed)
-
-	_, plugin = r.launch("", goplugin.WithRestart(goplugin.RestartPolicy{MinBackoff: time.Hour}))
-	r.signal(plugin.PID(), syscall.SIGKILL)
-	r.awaitState(plugin, goplugin.StateBackingOff)
 }
 
 func TestStartHookThatNeverReturns(t *testing.T) {
@@ -179,7 +146,7 @@ func TestStartHookThatNeverReturns(t *testing.T) {
 		return nil
 	})
 	_, plugin := r.launch("", quickRestart(1), hook)
-	r.signal(plugin.PID(), syscall.SIGKILL)
+	r.kill(plugin.PID())
 	receive(r, hanging)
 	r.ok(r.background(plugin.Close)())
 	r.ok(r.leftovers())
@@ -202,22 +169,4 @@ func TestFailedDispenseLeavesAnAttachedPluginRunning(t *testing.T) {
 	r.says(err, "does not serve probe.v1.Other")
 	client, _ := r.launch("", goplugin.WithAttach(details))
 	equal(r, int(r.do(client, &message{Op: "pid"}).GetNumber()), pid)
-}
-
-func TestStaleAttachDetailsRemoveOnlyOurSockets(t *testing.T) {
-	r := newRig(t)
-	_, plugin := r.launch("", goplugin.WithOutliveHost())
-	details, err := plugin.AttachDetails()
-	r.ok(err)
-	ownDir := filepath.Dir(goplugin.HostAddress(plugin))
-	r.ok(plugin.Close())
-	// The second name could be one of ours, and only what is in the directory shows that it is not.
-	for _, name := range []string{"goplugin-notes", "gopluginsettingsab"} {
-		dir := filepath.Join(r.tmp, name)
-		note := filepath.Join(dir, "programs", "note.txt")
-		r.ok(errors.Join(os.MkdirAll(filepath.Dir(note), 0o700), os.WriteFile(note, nil, 0o600)))
-		_ = r.failLaunch(self(), "", goplugin.PhaseConnect, "cannot attach", goplugin.WithAttach(strings.ReplaceAll(details, ownDir, dir)))
-		r.ok(errors.Join(errOf(os.Stat(note)), os.RemoveAll(dir)))
-	}
-	r.is(errOf(os.Stat(ownDir)), fs.ErrNotExist)
 }

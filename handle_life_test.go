@@ -1,4 +1,4 @@
-//go:build linux
+//go:build linux || windows
 
 package goplugin_test
 
@@ -7,9 +7,7 @@ import (
 	"errors"
 	"io"
 	"os"
-	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -65,9 +63,9 @@ func TestHandleOfAReplayedCallSurvivesTheCrash(t *testing.T) {
 			return err
 		})
 		r.logs.await(r, "blocked")
-		r.signal(plugin.PID(), syscall.SIGKILL)
+		r.kill(plugin.PID())
 		r.logs.await(r, "blocked")
-		r.signal(plugin.PID(), syscall.SIGUSR1)
+		r.openGate(plugin.PID())
 		r.ok(replayed())
 		equal(r, string(resp.GetData()), "data")
 	})
@@ -89,7 +87,7 @@ func TestHandleInAHostServicesReplyEndsWithItsProcess(t *testing.T) {
 func TestCallbacksSurviveACleanerOfTemporaryFiles(t *testing.T) {
 	r := newRig(t)
 	client, plugin := r.launch("", serving(newProbe()))
-	r.ok(os.RemoveAll(filepath.Dir(goplugin.HostAddress(plugin))))
+	r.ok(os.RemoveAll(r.socketDir()))
 	r.do(client, callback(callback(nil)))
 	handles, _ := r.shareReader(plugin, strings.NewReader("data"))
 	r.do(client, &message{Op: "read", Readers: handles})

@@ -1,4 +1,4 @@
-//go:build linux
+//go:build linux || windows
 
 package goplugin_test
 
@@ -15,7 +15,6 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
@@ -231,9 +230,9 @@ func TestSuspendedHostSparesItsPlugin(t *testing.T) {
 	<-time.After(50 * time.Millisecond)
 	r.freeze(host.Process.Pid)
 	<-time.After(2500 * time.Millisecond) // The suspension must outlast the check's timeout.
-	r.signal(host.Process.Pid, syscall.SIGCONT)
+	r.thaw(host.Process.Pid)
 	<-time.After(100 * time.Millisecond)
-	r.signal(pid, syscall.SIGCONT)
+	r.thaw(pid)
 	equal(r, ask(), pid)
 	r.ok(errors.Join(stdin.Close(), host.Wait()))
 }

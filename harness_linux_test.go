@@ -14,6 +14,9 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/internal/testplugin/probev1/probev1plugin"
 )
 
 // This file and harness_windows_test.go give the portable tests what differs between systems.
@@ -90,11 +93,22 @@ func (r *rig) shim(traits string) string {
 }
 
 // hangingScript writes a script that prints a line and then does nothing.
-func (r *rig) hangingScript(line string) string { return r.script("echo " + line + "; sleep 600") }
+func (r *rig) hangingScript(line string) string { return r.script("echo '" + line + "'; sleep 600") }
 
 func (r *rig) kill(pid int) {
 	r.Helper()
 	r.signal(pid, syscall.SIGKILL)
+}
+
+func (r *rig) thaw(pid int) {
+	r.Helper()
+	r.signal(pid, syscall.SIGCONT)
+}
+
+// isApart checks that a plugin cannot reach the host's terminal.
+func (r *rig) isApart(client probev1plugin.Probe, plugin *goplugin.Plugin) {
+	r.Helper()
+	equal(r, int(r.do(client, &message{Op: "session"}).GetNumber()), plugin.PID())
 }
 
 // openGate releases the calls that are blocked in a plugin.

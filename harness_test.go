@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"testing"
@@ -160,6 +161,15 @@ func (r *rig) block(ctx context.Context, call func(context.Context, *message) (*
 	result := r.background(func() error { return errOf(call(ctx, &message{Op: "block"})) })
 	r.logs.await(r, "blocked")
 	return result
+}
+
+// socketDir returns the directory of the only plugin that is running.
+func (r *rig) socketDir() string {
+	r.Helper()
+	dirs, err := filepath.Glob(filepath.Join(r.tmp, "*"))
+	r.ok(err)
+	equal(r, len(dirs), 1)
+	return dirs[0]
 }
 
 // leftovers reports socket directories and processes.

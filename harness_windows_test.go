@@ -15,6 +15,9 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/windows"
+
+	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/internal/testplugin/probev1/probev1plugin"
 )
 
 // This file and harness_linux_test.go give the portable tests what differs between systems. That file explains the names.
@@ -65,7 +68,9 @@ func (r *rig) shim(traits string) string {
 	return r.batch("set "+modeVariable+"="+traits, "%SELF% & exit")
 }
 
-func (r *rig) hangingScript(line string) string { return r.batch("echo "+line, batchSleep) }
+func (r *rig) hangingScript(line string) string {
+	return r.batch("echo "+strings.ReplaceAll(line, "|", "^|"), batchSleep)
+}
 
 // withProcess calls use with a handle to a process.
 func withProcess(pid int, access uint32, use func(windows.Handle) error) error {
@@ -83,10 +88,13 @@ func (r *rig) kill(pid int) {
 	}))
 }
 
-func (r *rig) freeze(pid int) {
+func (r *rig) freeze(pid int) { r.callOnProcess("NtSuspendProcess", pid) }
+func (r *rig) thaw(pid int)   { r.callOnProcess("NtResumeProcess", pid) }
+
+func (r *rig) callOnProcess(function string, pid int) {
 	r.Helper()
 	r.ok(withProcess(pid, windows.PROCESS_SUSPEND_RESUME, func(process windows.Handle) error {
-		if status, _, _ := ntdll.NewProc("NtSuspendProcess").Call(uintptr(process)); status != 0 {
+		if status, _, _ := ntdll.NewProc(function).Call(uintptr(process)); status != 0 {
 			return windows.NTStatus(status)
 		}
 		return nil
@@ -128,6 +136,11 @@ func (r *rig) pressCtrlC(pid int) {
 // ownGroup gives a process a console of its own, which has no window.
 func ownGroup() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{CreationFlags: windows.CREATE_NO_WINDOW}
+}
+
+func (r *rig) isApart(client probev1plugin.Probe, _ *goplugin.Plugin) {
+	r.Helper()
+	equal(r, r.do(client, &message{Op: "console"}).GetText(), "shared=false window=false")
 }
 
 func exists(pid int) (running bool) {

@@ -1,9 +1,7 @@
 package goplugin_test
 
 import (
-	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -106,10 +104,7 @@ func TestKillByTheHostIsNoExitStatus(t *testing.T) {
 func TestSocketDirectoryIsPrivate(t *testing.T) {
 	r := newRig(t)
 	r.launch("")
-	dirs, err := filepath.Glob(filepath.Join(r.tmp, "*"))
-	r.ok(err)
-	equal(r, len(dirs), 1)
-	r.isPrivate(dirs[0])
+	r.isPrivate(r.socketDir())
 }
 
 func TestSocketGroupIsRefused(t *testing.T) {
@@ -171,21 +166,4 @@ func TestCommandThatCannotWork(t *testing.T) {
 			}))
 		})
 	}
-}
-
-// Nothing reads the host's end until the calls have returned, so they show that a burst does not wait for the host's writers.
-func TestBurstOfOutputArrivesWhole(t *testing.T) {
-	r := newRig(t)
-	reader, writer := io.Pipe()
-	var stdout bytes.Buffer
-	client, plugin := r.launch("", goplugin.WithOutput(&stdout, writer))
-	line := []byte("raw \x00\xff\r\n")
-	burst := bytes.Repeat(line, 15<<10)
-	r.do(client, &message{Op: "stderr", Data: burst})
-	r.do(client, &message{Op: "stdout", Data: line})
-	got := make([]byte, len(burst))
-	r.ok(errOf(io.ReadFull(reader, got)))
-	r.check(bytes.Equal(got, burst), "the %d bytes that the host's writer got differ from those that the plugin wrote", len(got))
-	r.ok(errors.Join(reader.Close(), plugin.Close()))
-	equal(r, stdout.String(), string(line))
 }

@@ -1,4 +1,4 @@
-//go:build linux
+//go:build linux || windows
 
 package goplugin_test
 
@@ -9,7 +9,6 @@ import (
 	"runtime"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -191,7 +190,7 @@ func TestCallsToAFrozenPluginHoldNothing(t *testing.T) {
 			}
 			return nil
 		})
-		r.signal(plugin.PID(), syscall.SIGCONT)
+		r.thaw(plugin.PID())
 		equal(r, len(r.do(client, req).GetData()), 1<<20)
 	})
 }

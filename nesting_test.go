@@ -1,4 +1,4 @@
-//go:build linux
+//go:build linux || windows
 
 package goplugin_test
 
@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -70,7 +69,7 @@ func TestLimitFollowsAChainOfPlugins(t *testing.T) {
 		ctx, cancel := context.WithTimeout(r.ctx, 200*time.Millisecond)
 		defer cancel()
 		r.is(errOf(b.Do(ctx, through("a", &message{}))), context.DeadlineExceeded)
-		r.signal(plugin.PID(), syscall.SIGUSR1)
+		r.openGate(plugin.PID())
 		r.ok(inFlight())
 	})
 }
@@ -89,26 +88,31 @@ func TestLimitsOfTwoPluginsCannotBlockEachOther(t *testing.T) {
 	r.ok(errors.Join(errOf(b.Do(r.ctx, through("a", &message{}))), first()))
 }
 
+// drain is a way to make a process finish its calls and take no more, and the plugin's state meanwhile.
+type drain struct {
+	begin func(*rig, *goplugin.Plugin)
+	state goplugin.State
+}
+
+// drains has the ways that every system has. A system that has signals adds SIGTERM.
+var drains = map[string]drain{
+	"close": {func(_ *rig, p *goplugin.Plugin) { go p.Close() }, goplugin.StateClosing},
+	"reload": {func(r *rig, p *goplugin.Plugin) {
+		ctx, cancel := context.WithCancel(r.ctx)
+		old, reloaded := p.PID(), r.background(func() error { return p.Reload(ctx, self()) })
+		r.eventually("the process is replaced", func() error {
+			if p.PID() == old {
+				return errors.New("it is not")
+			}
+			return nil
+		})
+		cancel()
+		r.ok(reloaded())
+	}, goplugin.StateReady},
+}
+
 func TestChainReachesAProcessThatIsDraining(t *testing.T) {
-	for name, test := range map[string]struct {
-		begin func(*rig, *goplugin.Plugin)
-		state goplugin.State
-	}{
-		"close":   {func(_ *rig, p *goplugin.Plugin) { go p.Close() }, goplugin.StateClosing},
-		"SIGTERM": {func(r *rig, p *goplugin.Plugin) { r.signal(p.PID(), syscall.SIGTERM) }, goplugin.StateStopping},
-		"reload": {func(r *rig, p *goplugin.Plugin) {
-			ctx, cancel := context.WithCancel(r.ctx)
-			old, reloaded := p.PID(), r.background(func() error { return p.Reload(ctx, self()) })
-			r.eventually("the process is replaced", func() error {
-				if p.PID() == old {
-					return errors.New("it is not")
-				}
-				return nil
-			})
-			cancel()
-			r.ok(reloaded())
-		}, goplugin.StateReady},
-	} {
+	for name, test := range drains {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
 			board := new(switchboard)
@@ -123,7 +127,7 @@ func TestChainReachesAProcessThatIsDraining(t *testing.T) {
 			r.logs.await(r, "blocked")
 			test.begin(r, plugin)
 			r.awaitState(plugin, test.state)
-			r.signal(old, syscall.SIGUSR1)
+			r.openGate(old)
 			r.ok(inFlight())
 			equal(r, int(resp.GetNumber()), old)
 		})

@@ -14,6 +14,10 @@ import (
 	"github.com/goplugin/goplugin/internal/testplugin/probev1/probev1plugin"
 )
 
+func init() {
+	drains["SIGTERM"] = drain{func(r *rig, p *goplugin.Plugin) { r.signal(p.PID(), syscall.SIGTERM) }, goplugin.StateStopping}
+}
+
 func TestCtrlCLeavesThePluginToTheHost(t *testing.T) {
 	r := newRig(t)
 	host := r.startHost("plain")
