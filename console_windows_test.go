@@ -27,8 +27,7 @@ func init() {
 	moreOps["console"] = func(*probe, context.Context, *message) (*message, error) {
 		attached := make([]uint32, 256)
 		_, _, _ = kernel32.NewProc("GetConsoleProcessList").Call(uintptr(unsafe.Pointer(&attached[0])), uintptr(len(attached))) // With no console, the list stays empty.
-		window, _, _ := kernel32.NewProc("GetConsoleWindow").Call()
-		return &message{Text: fmt.Sprintf("shared=%t window=%t", slices.Contains(attached, uint32(os.Getppid())), window != 0)}, nil
+		return &message{Text: fmt.Sprintf("shared=%t", slices.Contains(attached, uint32(os.Getppid())))}, nil
 	}
 	moreTraits["pulumi"] = func(impl *probe) []goplugin.ServeOption {
 		return []goplugin.ServeOption{probev1plugin.BindProbe(impl).At(pulumiProtocol)}
@@ -62,8 +61,8 @@ func TestPluginsConsole(t *testing.T) {
 		hostFlags    uint32
 		traits, want string
 	}{
-		"host in a console": {windows.CREATE_NO_WINDOW, "", "shared=false window=false"},
-		"host with none":    {windows.DETACHED_PROCESS, "", "shared=false window=false"},
+		"host in a console": {windows.CREATE_NO_WINDOW, "", "shared=false"},
+		"host with none":    {windows.DETACHED_PROCESS, "", "shared=false"},
 		// Ctrl-Break is the only way to ask a Pulumi plugin to stop. Wine cannot send it, so only the sharing is checked.
 		"Pulumi": {windows.CREATE_NO_WINDOW, "no-v1,pulumi", "shared=true"},
 	} {

@@ -15,6 +15,16 @@ import (
 	"github.com/goplugin/goplugin/internal/testplugin/probev1/probev1plugin"
 )
 
+func init() {
+	moreOps["dial-broker"] = func(_ *probe, ctx context.Context, req *message) (*message, error) {
+		conn, closer, err := goplugin.BrokerDial(ctx, goplugin.Host(ctx), uint32(req.GetNumber()))
+		if err != nil {
+			return nil, err
+		}
+		return req, errors.Join(exerciseStreams(ctx, conn), closer.Close())
+	}
+}
+
 func TestHandlesLastWithTheirProcessThroughAReload(t *testing.T) {
 	r := newRig(t)
 	client, plugin := r.launch("", goplugin.WithGracePeriod(time.Millisecond))

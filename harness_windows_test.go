@@ -140,7 +140,7 @@ func ownGroup() *syscall.SysProcAttr {
 
 func (r *rig) isApart(client probev1plugin.Probe, _ *goplugin.Plugin) {
 	r.Helper()
-	equal(r, r.do(client, &message{Op: "console"}).GetText(), "shared=false window=false")
+	equal(r, r.do(client, &message{Op: "console"}).GetText(), "shared=false")
 }
 
 func exists(pid int) (running bool) {

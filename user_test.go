@@ -30,13 +30,6 @@ func init() {
 	moreOps["uid"] = func(*probe, context.Context, *message) (*message, error) {
 		return &message{Number: int64(os.Getuid())}, nil
 	}
-	moreOps["dial-broker"] = func(_ *probe, ctx context.Context, req *message) (*message, error) {
-		conn, closer, err := goplugin.BrokerDial(ctx, goplugin.Host(ctx), uint32(req.GetNumber()))
-		if err != nil {
-			return nil, err
-		}
-		return req, errors.Join(exerciseStreams(ctx, conn), closer.Close())
-	}
 	programs["dial"] = func() {
 		_, err := net.Dial("unix", os.Args[1])
 		fmt.Print(err)

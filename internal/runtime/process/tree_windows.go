@@ -50,7 +50,6 @@ func (t *tree) start(cmd *exec.Cmd, outlive bool) error {
 	return nil
 }
 
-
 // startOutsideJob keeps a child out of the job that the host is in, if that job allows it. Terminals,
 // CI runners and service wrappers put programs in jobs, and end everything in the job with the program.
 func startOutsideJob(cmd *exec.Cmd) error {
