@@ -3,6 +3,7 @@ package cli_test
 import (
 	"cmp"
 	"os"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -12,6 +13,11 @@ import (
 type report struct {
 	OK     bool
 	Checks []struct{ Name, Status, Detail, Fix string }
+}
+
+// lacksCtrlBreak reports whether a check could not interrupt its plugin, as under Wine, or on Windows with no console.
+func lacksCtrlBreak(output string) bool {
+	return runtime.GOOS == "windows" && strings.Contains(output, "Ctrl-Break cannot be sent")
 }
 
 func TestCheckPassesCorrectPlugins(t *testing.T) {
@@ -33,7 +39,11 @@ func TestCheckPassesCorrectPlugins(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			got := run(t, "", append([]string{"check", goplugintest.Executable(t, name)}, test.flags...)...).want(t, 0, test.want)
+			got := run(t, "", append([]string{"check", goplugintest.Executable(t, name)}, test.flags...)...)
+			if lacksCtrlBreak(got.stdout) {
+				test.skips, test.want = test.skips+1, "in plaintext"
+			}
+			got.want(t, 0, test.want)
 			if out := "\n" + got.stdout; strings.Count(out, "\npass  ") != 9-test.skips || strings.Count(out, "\nskip  ") != test.skips {
 				t.Errorf("want %d checks skipped and the rest passed:%s", test.skips, out)
 			}
@@ -84,6 +94,9 @@ func TestCheckFindsEachFlaw(t *testing.T) {
 			status, verdict := 1, "fail"
 			if test.check == "reflection" {
 				status, verdict = 0, "warn"
+			}
+			if lacksCtrlBreak(got.stdout) { // The plugin was never asked, so it must not pass.
+				status, verdict, test.detail, test.fix = 0, "skip", "Ctrl-Break", ""
 			}
 			r := decode[report](t, got.want(t, status).stdout)
 			if r.OK != (status == 0) || len(r.Checks) != 9 {

@@ -6,7 +6,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"os"
-	"runtime"
 	"slices"
 
 	"google.golang.org/grpc"
@@ -162,8 +161,10 @@ func (c *checker) checkShutdown(ctx context.Context) Result {
 	case <-ctx.Done():
 		return fail(fix, "it was still running %v after %s", c.Timeout, asked)
 	}
-	// Windows reports an unhandled Ctrl-Break as an exit status.
-	interrupted := c.traits.StopsOnInterrupt && (c.main.Exit().Signal == os.Interrupt || runtime.GOOS == "windows")
+	if c.main.Exit().Forced {
+		return skip("Ctrl-Break cannot be sent from here; run the check in a console")
+	}
+	interrupted := c.traits.StopsOnInterrupt && c.main.Exit().Signal == os.Interrupt
 	if c.main.Exit().Code != 0 && !interrupted {
 		return fail(fix, "after %s, it ended with %s", asked, c.main.Ending())
 	}

@@ -18,6 +18,8 @@ const (
 	// killedExit is the exit code that the host gives a process that it kills. The usual 1 would look like
 	// the plugin's own failure, so this is an error status from the range that Windows leaves to programs.
 	killedExit uint32 = 0xE0000009
+	// forcedExit is likewise for a process that the host would have interrupted, but could not.
+	forcedExit uint32 = 0xE0000002
 )
 
 func isWrongFormat(err error) bool {
@@ -46,6 +48,8 @@ func exitOf(state *os.ProcessState) Exit {
 	switch uint32(state.ExitCode()) {
 	case interruptedExit:
 		return Exit{Code: -1, Signal: os.Interrupt}
+	case forcedExit:
+		return Exit{Code: -1, Signal: os.Interrupt, Forced: true}
 	case killedExit:
 		return Exit{Code: -1, Signal: os.Kill}
 	}

@@ -16,6 +16,8 @@ type Exit struct {
 	// Unknown means that the status was lost, because the host ignores SIGCHLD or
 	// reaps children that are not its own. Code is then -1, and is no sign of a failure.
 	Unknown bool
+	// Forced means that [Process.Interrupt] had no way to ask, and ended the child outright. That happens only on Windows.
+	Forced bool
 	// Reason is set if a limit ended the child, which the status alone would not show.
 	Reason string
 }

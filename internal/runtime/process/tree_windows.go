@@ -147,7 +147,7 @@ func (t *tree) hasProcesses() bool {
 
 func (t *tree) interrupt() {
 	if !t.sharesConsole || windows.GenerateConsoleCtrlEvent(windows.CTRL_BREAK_EVENT, t.pid) != nil {
-		_ = windows.TerminateJobObject(t.job, interruptedExit) // Without a shared console there is no way to ask.
+		_ = windows.TerminateJobObject(t.job, forcedExit) // Without a shared console there is no way to ask.
 	}
 }
 
