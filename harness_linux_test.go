@@ -95,6 +95,12 @@ func (r *rig) shim(traits string) string {
 // hangingScript writes a script that prints a line and then does nothing.
 func (r *rig) hangingScript(line string) string { return r.script("echo '" + line + "'; sleep 600") }
 
+// replaceScript puts another script at a path, whose present script may be running.
+func (r *rig) replaceScript(path, other string) {
+	r.Helper()
+	r.ok(os.Rename(other, path))
+}
+
 func (r *rig) kill(pid int) {
 	r.Helper()
 	r.signal(pid, syscall.SIGKILL)

@@ -72,6 +72,14 @@ func (r *rig) hangingScript(line string) string {
 	return r.batch("echo "+strings.ReplaceAll(line, "|", "^|"), batchSleep)
 }
 
+// replaceScript writes in place, since a batch file that is running is open, and so cannot be renamed over.
+func (r *rig) replaceScript(path, other string) {
+	r.Helper()
+	content, err := os.ReadFile(other)
+	r.ok(err)
+	r.ok(os.WriteFile(path, content, 0o755))
+}
+
 // withProcess calls use with a handle to a process.
 func withProcess(pid int, access uint32, use func(windows.Handle) error) error {
 	process, err := windows.OpenProcess(access, false, uint32(pid))

@@ -106,7 +106,7 @@ func TestReloadRescuesAHungRestart(t *testing.T) {
 	r := newRig(t)
 	path := r.shim("")
 	client, plugin := r.launchPath(path, "", quickRestart(1), goplugin.WithStartTimeout(time.Hour))
-	r.ok(os.Rename(r.hangingScript("hanging"), path))
+	r.replaceScript(path, r.hangingScript("hanging"))
 	r.kill(plugin.PID())
 	r.logs.await(r, "hanging")
 	r.ok(plugin.Reload(r.ctx, self()))

@@ -134,7 +134,7 @@ func TestRestartChecksAgain(t *testing.T) {
 			opts = append(opts, pinned(content))
 		}
 		client, plugin := r.launchPath(path, "", opts...)
-		r.ok(os.Rename(r.shim("no-v1,v2"), path))
+		r.replaceScript(path, r.shim("no-v1,v2"))
 		_ = as[*goplugin.CrashError](r, errOf(client.Do(r.ctx, &message{Op: "exit"})))
 		err = errOf(client.Do(r.ctx, &message{}))
 		receive(r, plugin.Done())
@@ -159,7 +159,7 @@ func TestCloseDuringRestart(t *testing.T) {
 
 	path := r.shim("")
 	_, plugin = r.launchPath(path, "", quickRestart(5))
-	r.ok(os.Rename(r.hangingScript("hanging"), path))
+	r.replaceScript(path, r.hangingScript("hanging"))
 	r.kill(plugin.PID())
 	r.logs.await(r, "hanging")
 	r.ok(plugin.Close())
