@@ -6,7 +6,7 @@ MODULE := github.com/goplugin/goplugin
 FUZZTIME ?= 20s
 
 .DEFAULT_GOAL := help
-.PHONY: help demo demo-backup test test-newest compat interop soak fuzz bench generate generate-all check-generated golden lint vet dist clean
+.PHONY: help demo demo-backup test test-newest test-windows compat interop soak fuzz bench generate generate-all check-generated golden lint vet dist clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -32,6 +32,17 @@ test: ## Run the tests, with the race detector
 # go.mod has the oldest versions that work, and interop/go.mod has recent ones.
 test-newest: ## Test the runtime with the versions of gRPC, protobuf and golang.org/x in interop/go.mod
 	cd interop && go test -race -timeout 30m $(MODULE) $(MODULE)/internal/runtime/...
+
+# These need the go command, which Wine's prefix lacks.
+WINE_SKIP := Example.*|TestInitRefusals
+# These repeat what other tests check, at a size that is slow under Wine.
+WINE_SKIP := $(WINE_SKIP)|TestGibibyteInConstantMemory|TestThousandHandles|TestLaunchAndCloseCycles
+WINE_SKIP := $(WINE_SKIP)|TestFloodsStayWithinTheBudget|TestBudgetIsGivenBack|TestHugeCallHasNoLastingCost
+
+# One package runs at a time, since plugins take TCP ports in order there, and some tests need a port to stay closed.
+test-windows: ## Run the tests for Windows under Wine, which .ci/install-wine installs
+	bash .ci/test-windows -count=1 -p 1 -timeout 20m -skip '^($(WINE_SKIP))$$' \
+		. ./goplugintest ./discovery ./internal/cli/... ./internal/runtime/...
 
 compat: ## Check the API, hosts, plugins and generated code against the latest release
 	go test -count=1 -timeout 30m ./internal/tooling/compat -compat
