@@ -166,20 +166,35 @@ func TestFewDescriptors(t *testing.T) {
 	}
 }
 
+// isolate gives a host namespaces of its own, or skips the test if this system does not allow that.
+func (u unprivileged) isolate(host *exec.Cmd, namespaces uintptr) *exec.Cmd {
+	host.SysProcAttr = &syscall.SysProcAttr{
+		Cloneflags:  syscall.CLONE_NEWUSER | namespaces,
+		UidMappings: []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}},
+		GidMappings: []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}},
+	}
+	trial := exec.Command("/bin/sh", "-c", ":")
+	trial.SysProcAttr = host.SysProcAttr
+	if err := trial.Run(); err != nil {
+		u.Skipf("this system allows no such namespace: %v", err)
+	}
+	return host
+}
+
 func TestNoLoopbackInterface(t *testing.T) {
 	u := newUnprivileged(t)
-	isolate := func(cmd *exec.Cmd) *exec.Cmd {
-		cmd.SysProcAttr = &syscall.SysProcAttr{
-			Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNET,
-			UidMappings: []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}},
-			GidMappings: []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}},
-		}
-		return cmd
+	u.succeeds("no network", u.isolate(u.host("", ""), syscall.CLONE_NEWNET))
+}
+
+func TestAnyMountOfTheTemporaryDirectory(t *testing.T) {
+	u := newUnprivileged(t)
+	if out, err := u.isolate(u.host(`exec mount -t tmpfs none "$TMPDIR"`, ""), syscall.CLONE_NEWNS).CombinedOutput(); err != nil {
+		t.Skipf("this system allows no mount in a namespace: %v\n%s", err, out)
 	}
-	if err := isolate(exec.Command("/bin/sh", "-c", ":")).Run(); err != nil {
-		t.Skipf("this system allows no network namespace: %v", err)
+	for _, options := range []string{"noexec,nosuid,nodev", "ro", "nr_inodes=1"} {
+		host := u.host("mount -t tmpfs -o "+options+` none "$TMPDIR" || exit`, "")
+		u.succeeds("TMPDIR mounted "+options, u.isolate(host, syscall.CLONE_NEWNS))
 	}
-	u.succeeds("no network", isolate(u.host("", "")))
 }
 
 func TestNamesThatAreNotUTF8(t *testing.T) {
