@@ -56,7 +56,8 @@ func TestPinTakesWhatToolsPrint(t *testing.T) {
 	for _, form := range []string{"sha256:%x", "%x  script\n", "SHA256 (script) = %X"} {
 		client, _ := r.launchPath(path, "", goplugin.WithSHA256(fmt.Sprintf(form, sha256.Sum256(content))))
 		r.do(client, &message{})
-		r.failLaunch(path, "", goplugin.PhaseExec, "checksum mismatch", goplugin.WithSHA256(fmt.Sprintf(form, sha256.Sum256(nil))))
+		wrong := goplugin.WithSHA256(fmt.Sprintf(form, sha256.Sum256(nil)))
+		r.is(r.failLaunch(path, "", goplugin.PhaseExec, "checksum mismatch", wrong), goplugin.ErrChecksum)
 	}
 }
 

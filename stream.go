@@ -103,7 +103,7 @@ func (e unexpectedEOF) Error() string {
 }
 
 func (e unexpectedEOF) Is(target error) bool {
-	return errors.Is(io.ErrUnexpectedEOF, target) || !fault.IsEOF(target) && errors.Is(e.failure, target)
+	return target == io.ErrUnexpectedEOF || !fault.IsEOF(target) && errors.Is(e.failure, target)
 }
 
 func (e unexpectedEOF) As(target any) bool { return errors.As(e.failure, target) }

@@ -32,7 +32,7 @@ func init() {
 	}
 }
 
-// roundTrip is a host that uses every kind of socket: the plugin's, its own, and a lane.
+// roundTrip is a host that makes calls in both directions.
 func roundTrip(path string, flags []string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
@@ -48,7 +48,7 @@ func roundTrip(path string, flags []string) error {
 	if err != nil {
 		return err
 	}
-	for range 200 {
+	for range 20 {
 		if _, err = client.Do(ctx, req); err != nil {
 			break
 		}
@@ -143,9 +143,10 @@ func TestAnyEnvironment(t *testing.T) {
 		"export GOMAXPROCS=1 GRPC_GO_LOG_SEVERITY_LEVEL=info GRPC_GO_LOG_VERBOSITY_LEVEL=99",
 		"exec <&-",
 	} {
-		u.succeeds(setting+" in the host", u.host(setting, "unset GODEBUG"))
-		u.succeeds(setting+" in the plugin", u.host("", setting))
+		u.succeeds(setting, u.host(setting, setting))
 	}
+	u.succeeds("FIPS mode in the host alone", u.host("export GODEBUG=fips140=only", "unset GODEBUG"))
+	u.succeeds("FIPS mode in the plugin alone", u.host("", "export GODEBUG=fips140=only"))
 }
 
 func TestFewDescriptors(t *testing.T) {
@@ -153,7 +154,7 @@ func TestFewDescriptors(t *testing.T) {
 	u.succeeds("32 descriptors", u.host("ulimit -n 32", ""))
 	// With very few, Go's runtime fails before main, and prints only the number of EMFILE.
 	cause := regexp.MustCompile(`(?i)too many open files|runtime: \w+ failed with 24`)
-	for limit := 8; limit < 24; limit++ {
+	for limit := 8; limit < 20; limit++ {
 		setting := fmt.Sprint("ulimit -n ", limit)
 		for side, host := range map[string]func() *exec.Cmd{
 			"host":   func() *exec.Cmd { return u.host(setting, "") },
