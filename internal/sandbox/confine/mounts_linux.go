@@ -1,0 +1,144 @@
+//go:build linux && (amd64 || arm64)
+
+package confine
+
+import (
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+var (
+	streamLinks = map[string]string{"/dev/fd": "/proc/self/fd", "/dev/stdin": "fd/0", "/dev/stdout": "fd/1", "/dev/stderr": "fd/2"}
+	// ownResolver leads lookups to the gateway. The last line keeps resolvers from trying the host's domain too.
+	ownResolver = map[string]string{
+		"/etc/hosts":       "127.0.0.1 localhost\n::1 localhost\n",
+		"/etc/resolv.conf": "nameserver 127.0.0.1\nsearch .\n",
+	}
+)
+
+// root adds the steps that give init a root directory in which there is only a view.
+type root struct {
+	*image
+	view *view
+	made map[string]bool
+}
+
+// build leaves every mount read-only, unless its path may be written. Any directory will do for staging.
+func (r *root) build(staging, workDir string, files map[string]string) {
+	r.needing("make the mounts private")
+	r.call(unix.SYS_MOUNT, zero, r.text("/"), zero, num(unix.MS_REC|unix.MS_PRIVATE), zero)
+	trees := map[string]arg{}
+	for _, path := range r.view.paths() {
+		if r.needsMount(path) {
+			trees[path] = r.cloneTree(path)
+		}
+	}
+	whole, wholeGranted := trees["/"]
+	delete(trees, "/")
+
+	r.needing("make a root directory")
+	if wholeGranted {
+		r.attach(whole, staging)
+	} else {
+		r.call(unix.SYS_MOUNT, r.text("sandbox"), r.text(staging), r.text("tmpfs"), num(unix.MS_NOSUID|unix.MS_NODEV), r.text("mode=755"))
+		r.call(unix.SYS_MKDIRAT, cwd, r.text(staging+"/proc"), num(0o555))
+	}
+	r.call(unix.SYS_CHDIR, r.text(staging))
+	// The kernel allows this only while the host's /proc is in sight. The subset leaves out /proc/sys and its like.
+	r.needing("mount /proc")
+	r.call(unix.SYS_MOUNT, r.text("proc"), r.text("proc"), r.text("proc"),
+		num(unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC), r.text("subset=pid,hidepid=ptraceable"))
+	r.needing("change the root directory")
+	r.call(unix.SYS_PIVOT_ROOT, r.text("."), r.text("."))
+	r.call(unix.SYS_UMOUNT2, r.text("."), num(unix.MNT_DETACH))
+
+	for _, path := range slices.Sorted(maps.Keys(trees)) {
+		r.doing("mount %s", path)
+		if _, held := r.view.above(path); !held && r.view.entries[path].mode.IsDir() {
+			r.makeDir(path)
+		} else if !held {
+			r.makeDir(filepath.Dir(path))
+			r.call(unix.SYS_MKNODAT, cwd, r.text(path), num(unix.S_IFREG|0o444), zero)
+		}
+		r.attach(trees[path], path)
+	}
+	if !wholeGranted {
+		r.furnish(workDir, files)
+		r.doing("make the root directory read-only")
+		r.restrict(cwd, "/", 0, unix.MOUNT_ATTR_RDONLY)
+	}
+}
+
+// furnish adds the links, the sandbox's own files and the working directory, where no mount has brought them.
+func (r *root) furnish(workDir string, files map[string]string) {
+	links := maps.Clone(streamLinks)
+	maps.Copy(links, r.view.links)
+	for path, target := range links {
+		if !r.view.shows(path) {
+			r.doing("make the link %s", path)
+			r.makeDir(filepath.Dir(path))
+			r.call(unix.SYS_SYMLINKAT, r.text(target), cwd, r.text(path))
+		}
+	}
+	for path, content := range files {
+		if !r.view.shows(path) && links[path] == "" {
+			r.doing("write %s", path)
+			r.makeDir(filepath.Dir(path))
+			r.writeFile(path, content, unix.O_CREAT|unix.O_EXCL)
+		}
+	}
+	if !r.view.shows(workDir) {
+		r.doing("make the working directory")
+		r.makeDir(workDir)
+	}
+}
+
+// needsMount is false for a path that the mount above it already shows in the right way.
+func (r *root) needsMount(path string) bool {
+	above, held := r.view.above(path)
+	return !held || attributes(above) != attributes(r.view.entries[path])
+}
+
+// attributes makes even a writable device read-only, which stops chmod and still lets the device be written to.
+func attributes(e entry) uint64 {
+	switch {
+	case e.mode&fs.ModeDevice != 0:
+		return unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_RDONLY
+	case e.access&mayWrite != 0:
+		return unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
+	}
+	return unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV | unix.MOUNT_ATTR_RDONLY
+}
+
+// cloneTree refuses links, since another process of the plugin may have planted one after the path was resolved.
+func (r *root) cloneTree(path string) arg {
+	r.doing("open %s, which the host's user must be able to reach without privileges", path)
+	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}
+	source := r.call(unix.SYS_OPENAT2, cwd, r.text(path), r.data(bytesOf(how)), num(unix.SizeofOpenHow))
+	tree := r.call(unix.SYS_OPEN_TREE, source, r.text(""), num(unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH|unix.AT_RECURSIVE))
+	r.call(unix.SYS_CLOSE, source)
+	r.needing("restrict a mount")
+	r.restrict(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, attributes(r.view.entries[path]))
+	return tree
+}
+
+func (r *root) restrict(dir arg, path string, flags int, set uint64) {
+	r.call(unix.SYS_MOUNT_SETATTR, dir, r.text(path), num(flags), r.data(bytesOf(unix.MountAttr{Attr_set: set})), num(unix.MOUNT_ATTR_SIZE_VER0))
+}
+
+func (r *root) attach(tree arg, path string) {
+	r.call(unix.SYS_MOVE_MOUNT, tree, r.text(""), cwd, r.text(path), num(unix.MOVE_MOUNT_F_EMPTY_PATH))
+	r.call(unix.SYS_CLOSE, tree)
+}
+
+func (r *root) makeDir(path string) {
+	if path != "/" && !r.made[path] {
+		r.makeDir(filepath.Dir(path))
+		r.call(unix.SYS_MKDIRAT, cwd, r.text(path), num(0o755))
+		r.made[path] = true
+	}
+}

@@ -1,0 +1,11 @@
+package confine
+
+import "golang.org/x/sys/unix"
+
+const auditArch = unix.AUDIT_ARCH_X86_64
+
+// These are the calls that newer architectures have dropped.
+var (
+	forkCalls          = []uint32{unix.SYS_FORK, unix.SYS_VFORK}
+	olderModeArguments = map[uint32]uint32{unix.SYS_CHMOD: 1, unix.SYS_OPEN: 2, unix.SYS_CREAT: 1, unix.SYS_MKNOD: 1}
+)

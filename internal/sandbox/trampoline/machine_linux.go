@@ -1,0 +1,194 @@
+//go:build linux && (amd64 || arm64)
+
+package trampoline
+
+import (
+	"syscall"
+	"unsafe"
+)
+
+// The code in this file runs in forked copies of a Go program, which have one thread and no
+// working runtime. It must not allocate, grow its stack, store a pointer or call the race detector.
+
+const (
+	sigsetSize = 8
+	sigSetMask = 2
+	pollIn     = 1
+	// orphanGrace is the plugin's time to exit after the host's death, in nanoseconds beyond one second.
+	// It outlasts the 1.5 seconds that goplugin's plugins allow their hooks, and ends before the host's guard kills the trampoline.
+	orphanGrace = 600e6
+	// busyTries bounds the attempts, 10 ms apart, to run a file that the host has only just written.
+	busyTries = 40
+)
+
+// machine runs an image.
+type machine struct {
+	Header
+	image   unsafe.Pointer
+	control uintptr
+
+	// The rest is scratch space, which would not fit on a stack that cannot grow.
+	args    [6]uintptr
+	report  Report
+	signals uint64
+	polled  [2]struct {
+		fd              int32
+		events, revents int16
+	}
+	// received is a signalfd_siginfo, which begins with the signal's number.
+	received     [32]uint32
+	pause, grace syscall.Timespec
+	status       int32
+}
+
+//go:nosplit
+//go:norace
+func exit(status uintptr) {
+	_, _, _ = syscall.RawSyscall6(syscall.SYS_EXIT_GROUP, status, 0, 0, 0, 0, 0) // It does not return.
+}
+
+//go:nosplit
+//go:norace
+func (m *machine) tell(kind, value int32, errno syscall.Errno) {
+	m.report = Report{kind, value, int32(errno)}
+	// It fails only if the host is gone.
+	_, _, _ = syscall.RawSyscall6(syscall.SYS_SENDTO, m.control, uintptr(unsafe.Pointer(&m.report)), unsafe.Sizeof(m.report), syscall.MSG_NOSIGNAL, 0, 0)
+}
+
+// run ends the process if a step fails, so that no plugin starts in half a sandbox.
+//
+//go:nosplit
+//go:norace
+//go:nocheckptr
+func (m *machine) run(section Section) {
+	for index, tries := section.From, 0; index < section.To; index++ {
+		step := (*Step)(unsafe.Add(m.image, m.Steps+index*uint64(unsafe.Sizeof(Step{}))))
+		for i := range m.args {
+			switch m.args[i] = uintptr(step.Args[i]); step.Kinds[i] {
+			case Address:
+				m.args[i] += uintptr(m.image)
+			case Variable:
+				m.args[i] = uintptr(*(*int32)(unsafe.Add(m.image, step.Args[i])))
+			}
+		}
+		result, _, errno := syscall.RawSyscall6(uintptr(step.Trap), m.args[0], m.args[1], m.args[2], m.args[3], m.args[4], m.args[5])
+		if step.Result != 0 {
+			*(*int32)(unsafe.Add(m.image, step.Result)) = int32(result)
+		}
+		switch {
+		case errno == syscall.ETXTBSY && tries < busyTries:
+			m.pause.Nsec = 10e6
+			_, _, _ = syscall.RawSyscall6(syscall.SYS_NANOSLEEP, uintptr(unsafe.Pointer(&m.pause)), 0, 0, 0, 0, 0) // A short pause will do.
+			index, tries = index-1, tries+1
+		case errno != 0 && !step.Optional:
+			m.tell(Failed, int32(index), errno)
+			exit(exitFailed)
+		}
+	}
+}
+
+// startInit returns init's process id. Init keeps every signal blocked, since the handlers that it inherits need the runtime.
+//
+//go:nosplit
+//go:norace
+func (m *machine) startInit() uintptr {
+	m.signals = ^uint64(0)
+	_, _, _ = syscall.RawSyscall6(syscall.SYS_RT_SIGPROCMASK, sigSetMask, uintptr(unsafe.Pointer(&m.signals)), 0, sigsetSize, 0, 0) // The arguments are valid.
+	pid := m.fork(uintptr(m.Namespaces), StepClone)
+	if pid != 0 {
+		return pid
+	}
+	m.run(m.Init)
+	signals, _, errno := syscall.RawSyscall6(syscall.SYS_SIGNALFD4, ^uintptr(0), uintptr(unsafe.Pointer(&m.signals)), sigsetSize, syscall.O_CLOEXEC, 0, 0)
+	if errno != 0 {
+		m.tell(Failed, StepFork, errno)
+		exit(exitFailed)
+	}
+	// CLONE_VFORK holds init until the exec. Without CLONE_VM, the two share no memory.
+	if pid = m.fork(syscall.CLONE_VFORK, StepFork); pid == 0 {
+		m.run(m.Plugin)
+		exit(0)
+	}
+	m.tell(Started, 0, 0)
+	m.supervise(pid, signals)
+	exit(0) // The kernel now kills every other process of the namespace.
+	return 0
+}
+
+//go:nosplit
+//go:norace
+func (m *machine) fork(flags uintptr, step int32) uintptr {
+	pid, _, errno := syscall.RawSyscall6(syscall.SYS_CLONE, flags|uintptr(syscall.SIGCHLD), 0, 0, 0, 0, 0)
+	if errno != 0 {
+		m.tell(Failed, step, errno)
+		exit(exitFailed)
+	}
+	return pid
+}
+
+// supervise is init's work. It returns when the plugin has ended, or has outlived the host for too long.
+//
+//go:nosplit
+//go:norace
+func (m *machine) supervise(plugin, signals uintptr) {
+	m.polled[0].fd, m.polled[0].events = int32(signals), pollIn
+	m.polled[1].fd, m.polled[1].events = int32(m.control), pollIn
+	m.grace = syscall.Timespec{Sec: 1, Nsec: orphanGrace}
+	var timeout uintptr
+	for {
+		// The kernel takes the time that has passed from the timeout.
+		if n, _, errno := syscall.RawSyscall6(syscall.SYS_PPOLL, uintptr(unsafe.Pointer(&m.polled)), 2, timeout, 0, 0, 0); errno != 0 {
+			continue
+		} else if n == 0 {
+			return
+		}
+		if m.polled[0].revents != 0 && m.read(signals) {
+			if signal := syscall.Signal(m.received[0]); signal != syscall.SIGCHLD {
+				kill(-plugin, signal)
+			} else if m.reap(plugin) {
+				return
+			}
+		}
+		if m.polled[1].revents == 0 {
+			continue
+		}
+		if n, _, errno := syscall.RawSyscall6(syscall.SYS_READ, m.control, uintptr(unsafe.Pointer(&m.received)), 1, 0, 0, 0); errno == 0 && n == 1 {
+			m.run(m.Request)
+			continue
+		}
+		// The host has died. Only the plugin gets SIGTERM, since its shutdown hooks may need its children.
+		kill(plugin, syscall.SIGTERM)
+		kill(-plugin, syscall.SIGCONT)
+		m.polled[1].fd, timeout = -1, uintptr(unsafe.Pointer(&m.grace))
+	}
+}
+
+//go:nosplit
+//go:norace
+func (m *machine) read(signals uintptr) bool {
+	_, _, errno := syscall.RawSyscall6(syscall.SYS_READ, signals, uintptr(unsafe.Pointer(&m.received)), unsafe.Sizeof(m.received), 0, 0, 0)
+	return errno == 0
+}
+
+// reap collects every process that has ended, and reports whether the plugin was among them.
+//
+//go:nosplit
+//go:norace
+func (m *machine) reap(plugin uintptr) bool {
+	for {
+		pid, _, errno := syscall.RawSyscall6(syscall.SYS_WAIT4, ^uintptr(0), uintptr(unsafe.Pointer(&m.status)), syscall.WNOHANG|syscall.WALL, 0, 0, 0)
+		if errno != 0 || pid == 0 {
+			return false
+		}
+		if pid == plugin {
+			m.tell(Exited, m.status, 0)
+			return true
+		}
+	}
+}
+
+//go:nosplit
+//go:norace
+func kill(target uintptr, signal syscall.Signal) {
+	_, _, _ = syscall.RawSyscall6(syscall.SYS_KILL, target, uintptr(signal), 0, 0, 0, 0) // It fails only if the target has ended.
+}

@@ -1,0 +1,112 @@
+//go:build linux && (amd64 || arm64)
+
+package trampoline
+
+import (
+	"syscall"
+	"unsafe"
+)
+
+// exitFailed is the status of a trampoline that could not start the plugin.
+const exitFailed = 126
+
+func init() {
+	value, _ := syscall.Getenv(EnvControl)
+	if value == "" {
+		return
+	}
+	var m machine
+	for _, digit := range []byte(value) {
+		m.control = m.control*10 + uintptr(digit-'0')
+	}
+	// Whoever starts the program supplies the image, and must gain no privilege by that.
+	if Privileged() {
+		refuse("a program that is set-user-ID, set-group-ID or has file capabilities cannot start a sandbox")
+	}
+	if !m.load() {
+		refuse(EnvControl + " is set, but no host sent a sandbox; unset the variable")
+	}
+	m.start()
+}
+
+func refuse(reason string) {
+	_, _ = syscall.Write(2, []byte("goplugin: "+reason+"\n")) // The exit status reports the failure too.
+	exit(exitFailed)
+}
+
+// Privileged reports whether this program gained a privilege when it was started, or might have.
+func Privileged() bool {
+	const atSecure = 23
+	fd, err := syscall.Open("/proc/self/auxv", syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
+	if err != nil {
+		return true
+	}
+	var vector [64]struct{ key, value uint64 }
+	_, _ = syscall.Read(fd, unsafe.Slice((*byte)(unsafe.Pointer(&vector)), unsafe.Sizeof(vector))) // A failure leaves no entry to find.
+	_ = syscall.Close(fd)                                                                          // Nothing was written.
+	for _, entry := range vector {
+		if entry.key == atSecure {
+			return entry.value != 0
+		}
+	}
+	return true
+}
+
+// Code returns an address within this package's code, which shows whether the code is in the executable or in a library.
+func Code() uintptr {
+	function := refuse
+	return **(**uintptr)(unsafe.Pointer(&function))
+}
+
+// load reads the image from the host.
+func (m *machine) load() bool {
+	if !m.fill(unsafe.Slice((*byte)(unsafe.Pointer(&m.Header)), unsafe.Sizeof(m.Header))) {
+		return false
+	}
+	image, err := syscall.Mmap(-1, 0, int(m.Size), syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_PRIVATE|syscall.MAP_ANON)
+	if err != nil || !m.fill(image[unsafe.Sizeof(m.Header):]) {
+		return false
+	}
+	m.image = unsafe.Pointer(&image[0])
+	for _, offset := range unsafe.Slice((*uint64)(unsafe.Add(m.image, m.Pointers)), m.PointerCount) {
+		*(*uintptr)(unsafe.Add(m.image, offset)) += uintptr(m.image)
+	}
+	return true
+}
+
+func (m *machine) fill(buffer []byte) bool {
+	for len(buffer) > 0 {
+		n, err := syscall.Read(int(m.control), buffer)
+		if err == syscall.EINTR { //nolint:errorlint // Package syscall does not wrap its errors.
+			continue
+		} else if n <= 0 {
+			return false
+		}
+		buffer = buffer[n:]
+	}
+	return true
+}
+
+// start never returns. Initialisers run on the main thread, so what it does to its thread holds for the exec.
+func (m *machine) start() {
+	m.run(m.Outer)
+	if m.Namespaces == 0 {
+		m.run(m.Plugin)
+		exit(0)
+	}
+	first := m.startInit()
+	// The host's signals go to the process group, where init passes them on. The trampoline must stay to reap init.
+	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP} {
+		ignore := [4]uintptr{1}
+		_, _, _ = syscall.RawSyscall6(syscall.SYS_RT_SIGACTION, uintptr(signal), uintptr(unsafe.Pointer(&ignore)), 0, sigsetSize, 0, 0) // The arguments are valid.
+	}
+	for {
+		if _, err := syscall.Wait4(int(first), nil, 0, nil); err != syscall.EINTR { //nolint:errorlint // Package syscall does not wrap its errors.
+			break
+		}
+	}
+	if n, _, err := syscall.Recvfrom(int(m.control), make([]byte, 1), syscall.MSG_DONTWAIT); n == 0 && err == nil {
+		m.run(m.Orphaned)
+	}
+	exit(0)
+}

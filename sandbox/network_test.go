@@ -1,0 +1,110 @@
+//go:build linux && (amd64 || arm64)
+
+package sandbox_test
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"net/netip"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/goplugin/goplugin/internal/sandbox/sandboxtest"
+	"github.com/goplugin/goplugin/sandbox"
+)
+
+func port(address string) uint16 { return netip.MustParseAddrPort(address).Port() }
+
+func TestConnect(t *testing.T) {
+	sandboxtest.ResolveToLoopback(t)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		_, _ = fmt.Fprintf(w, "%s %s %s", r.Host, r.URL, body)
+	}))
+	defer server.Close()
+	web := server.Listener.Addr().String()
+	granted, _ := echo(t, "tcp", "127.0.0.1:0")
+	private, privateAccepted := echo(t, "tcp", "127.0.0.1:0")
+	neighbour, neighbourAccepted := echo(t, "tcp", fmt.Sprint("127.0.0.2:", port(granted)))
+	at := func(name, address string) string { return fmt.Sprint(name, ":", port(address)) }
+
+	r := launch(t, confined(t, sandbox.Policy{Connect: []string{
+		web, at("api.test", web), at("*.wild.test", web), granted, at("db.test", granted), at("private.test", private),
+	}}))
+	r.expect(t, "dial", "tcp "+granted, "ping")
+	r.expect(t, "dial", "tcp "+at("localhost", granted), "ping")
+	r.expect(t, "dial", "tcp "+at("db.test", granted), "ping")
+	for _, host := range []string{web, at("api.test", web), at("a.b.wild.test", web)} {
+		r.expect(t, "post", "http://"+host+"/path?q=1", "200 "+host+" /path?q=1 ping")
+	}
+
+	r.expectDenied(t, "dial", "tcp "+neighbour, 0)
+	r.expectDenied(t, "dial", "tcp "+private, 0)
+	r.expectDenied(t, "dial", "tcp "+at("private.test", private), 0)
+	r.expectDenied(t, "dial", "tcp "+at("unknown.test", granted), 0)
+	r.expectDenied(t, "dial", "tcp "+at("api.test", granted), 0)
+	for _, host := range []string{at("other.test", web), at("wild.test", web), at("api.test", private)} {
+		r.expect(t, "post", "http://"+host, fmt.Sprintf("403 the sandbox refused a connection to %s: it is not granted; add %[1]q to the policy's Connect\n", host))
+	}
+	if len(privateAccepted)+len(neighbourAccepted) > 0 {
+		t.Error("a listener that was not granted got a connection")
+	}
+	r.expectLogged(t, "refused a connection.* grant="+at("other.test", web), "grant=unknown.test:PORT", `private address" grant=`+private)
+
+	control := launch(t)
+	control.expect(t, "dial", "tcp "+neighbour, "ping")
+	control.expect(t, "dial", "tcp "+private, "ping")
+}
+
+func TestNetwork(t *testing.T) {
+	sandboxtest.Require(t)
+	tcp, _ := echo(t, "tcp", "127.0.0.1:0")
+	abstract, _ := echo(t, "unix", "@"+shortDir(t))
+	policy := sandbox.Policy{Network: true}
+	if err := sandbox.Check(policy); errors.Is(err, errors.ErrUnsupported) {
+		_, err := tryLaunch(t, executable(t), sandbox.With(policy))
+		expectError(t, err, `cannot enforce: abstract sockets \(.*6\.12\); set BestEffort`)
+		policy.BestEffort = true
+	}
+	r := launch(t, sandbox.With(policy))
+	r.expect(t, "dial", "tcp "+tcp, "ping")
+	r.expect(t, "dial", "udp "+udpEcho(t), "ping")
+	r.expectDenied(t, "read", writeFile(t, t.TempDir(), "secret"), 0)
+	if policy.BestEffort {
+		r.expectLogged(t, `without a guarantee.* guarantee="abstract sockets"`)
+	} else {
+		r.expectDenied(t, "dial", "unix "+abstract, 0)
+	}
+}
+
+func TestConnectByAddress(t *testing.T) {
+	if !inOwnNamespaces(t) {
+		return
+	}
+	configureInterface(t, "lo:1", unix.SIOCSIFADDR, func(request *unix.Ifreq) { must(t, request.SetInet4Addr([]byte{192, 0, 2, 1})) })
+	granted, _ := echo(t, "tcp", "192.0.2.1:80")
+	otherHost, _ := echo(t, "tcp", "192.0.2.2:80")
+	otherPort, _ := echo(t, "tcp", "192.0.2.1:81")
+	r, control := launch(t, sandbox.With(sandbox.Policy{Connect: []string{granted, "192.0.2.3:81"}})), launch(t)
+	r.expect(t, "dial", "tcp "+granted, "ping")
+	for _, address := range []string{otherHost, otherPort} {
+		r.expectDenied(t, "dial", "tcp "+address, 0)
+		control.expect(t, "dial", "tcp "+address, "ping")
+	}
+}
+
+func TestSocketsWithinGrants(t *testing.T) {
+	dir := shortDir(t)
+	socket, _ := echo(t, "unix", dir+"/socket")
+	launch(t, confined(t, sandbox.Policy{Write: []string{socket}})).expect(t, "dial", "unix "+socket, "ping")
+	r := launch(t, confined(t, sandbox.Policy{Write: []string{dir}}))
+	if version, _, _ := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION); version >= 9 {
+		r.expectDenied(t, "dial", "unix "+socket, 0)
+	} else {
+		r.expect(t, "dial", "unix "+socket, "ping") // The manual lists this as open.
+	}
+}

@@ -1,0 +1,75 @@
+// Package sandbox runs a plugin with only the files, network and memory that its host grants.
+//
+// It confines any executable, unchanged, with no daemon and no privilege. It needs Linux 5.13 or
+// later on amd64 or arm64, with Landlock, seccomp and unprivileged user namespaces. Elsewhere
+// a launch fails, and names the guarantee that is missing, unless [Policy.BestEffort] is set.
+//
+// To build a sandbox, the host starts its own executable again. This package takes that process
+// over while it initialises, so neither main nor the initialiser of any package that imports os runs there.
+package sandbox
+
+import (
+	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/internal/runtime/process"
+	"github.com/goplugin/goplugin/internal/runtime/runner"
+	"github.com/goplugin/goplugin/internal/sandbox/confine"
+)
+
+// Policy says what a plugin may use.
+//
+// The zero Policy lets a plugin run and talk to its host. It can read its own program, its
+// interpreter and the system's libraries, trust roots and time zones, and write a private
+// directory, which TMPDIR names. No other file or process exists for it.
+type Policy struct {
+	// Read lists the files and directories that the plugin may read, and Write those that it
+	// may also change. Each must exist, and has the same path for the plugin as for the host.
+	// A relative path starts at the host's working directory. A link within a grant gives no access to its target.
+	Read, Write []string
+	// Connect lists where the plugin may connect over TCP, as in "api.example.com:443",
+	// "*.example.org:443" or "127.0.0.1:5432". A name that resolves to a private
+	// or loopback address is refused unless that address is listed too.
+	Connect []string
+	// Network opens the host's whole network, loopback included. Connect then has no effect.
+	Network bool
+	// Subprocesses lets the plugin start programs, which are confined alike. It also grants the system's tools, as in /usr/bin.
+	Subprocesses bool
+	// Memory, in bytes, ends a plugin that outgrows it, with a [goplugin.CrashError] that says so.
+	// With Cgroup it is a hard limit. Otherwise it guards against bugs, and not against malice.
+	Memory int64
+	// Cgroup is a cgroup v2 directory that is delegated to the host's user, and has no process of
+	// its own. Each process of the plugin gets a group below it, which holds the limits.
+	Cgroup string
+	// CPU limits the plugin to the time of so many cores, such as 0.5. It needs Cgroup.
+	CPU float64
+	// Threads limits the plugin's processes and threads, counted together. It needs Cgroup.
+	Threads int
+	// BestEffort runs the plugin with what the system can enforce, which may be
+	// nothing, and logs each missing guarantee where the launch would have failed.
+	BestEffort bool
+}
+
+// With confines every process of a plugin, those of restarts and reloads too. If a launch is
+// given several policies, the last applies. On a system that cannot enforce the policy,
+// the launch's error names the missing guarantees, and is [errors.ErrUnsupported].
+//
+// It cannot be combined with attaching, [goplugin.WithOutliveHost] or [goplugin.WithSocketGroup].
+// [goplugin.WithCommand] may change anything but SysProcAttr, and a wrapper runs inside the sandbox.
+func With(policy Policy) goplugin.LaunchOption {
+	p := confine.Policy(policy).Absolute()
+	return runner.SandboxOption(runner.Confined{
+		Check: p.Validate,
+		Start: func(config process.Config, hostAddress string) (runner.ConfinedChild, error) {
+			return confine.Start(p, config, hostAddress)
+		},
+	}).(goplugin.LaunchOption)
+}
+
+// Check returns nil if the policy is valid and this system can enforce all of it, whatever BestEffort
+// says. An error that is [errors.ErrUnsupported] names each guarantee that is missing, and why.
+func Check(policy Policy) error {
+	p := confine.Policy(policy).Absolute()
+	if err := p.Validate(); err != nil {
+		return err
+	}
+	return confine.Check(p)
+}
