@@ -28,6 +28,7 @@ type targetFlags struct {
 	descriptorSet  string
 	env, replies   []string
 	verbose        bool
+	sandbox        sandboxFlags
 }
 
 func (f *targetFlags) register(cmd *cobra.Command) {
@@ -39,6 +40,7 @@ func (f *targetFlags) register(cmd *cobra.Command) {
 	flags.StringArrayVar(&f.target.Args, "arg", nil, "pass an `argument` to the plugin; repeatable")
 	flags.StringArrayVar(&f.env, "env", nil, "set `KEY=VALUE` for the plugin, or pass on KEY; repeatable")
 	flags.DurationVar(&f.target.Timeout, "start-timeout", 20*time.Second, "how long to wait for the plugin to start, and for each step of the protocol")
+	f.sandbox.register(cmd)
 	cmd.MarkFlagsMutuallyExclusive("cookie", "preset")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("preset", cobra.FixedCompletions(dialect.Presets(), cobra.ShellCompDirectiveNoFileComp)))
 	// Only BINARY is a file. Completing a method would mean running it.
@@ -61,6 +63,9 @@ func (f *targetFlags) registerHost(cmd *cobra.Command) {
 func (a *app) identify(ctx context.Context, f *targetFlags, path string) (*probe.Plugin, error) {
 	target, err := f.parse()
 	if err != nil {
+		return nil, err
+	}
+	if target.Sandbox, err = f.sandbox.parse(); err != nil {
 		return nil, err
 	}
 	level := slog.LevelInfo

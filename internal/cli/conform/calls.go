@@ -50,7 +50,7 @@ func (c *checker) tlsAs(identity mtls.Identity) *tls.Config {
 
 // knock connects, and returns the connection if a gRPC server answers on it in any way.
 func (c *checker) knock(ctx context.Context, config *tls.Config) (*grpc.ClientConn, error) {
-	conn, err := transport.Config{TLS: config, MaxMessage: maxMessage}.NewClient(c.main.Network, c.main.Address, func() {})
+	conn, err := transport.Config{TLS: config, MaxMessage: maxMessage, Dial: c.main.Dial}.NewClient(c.main.Network, c.main.Address, func() {})
 	if err != nil {
 		return nil, err
 	}

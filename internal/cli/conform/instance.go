@@ -96,7 +96,7 @@ func (c *checker) start(o offer) (*probe.Run, error) {
 	if c.actsAsOwnHost() {
 		env = append(env, dialect.Extend(given, 0)...)
 	}
-	return c.Start(env, args...)
+	return c.Start(probe.Invitation{Env: env, Args: args, SocketDir: given.SocketDir, HostAddress: c.hostAddress})
 }
 
 // launch starts a process and reads its handshake. On failure the process has ended,

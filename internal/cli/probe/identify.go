@@ -16,6 +16,7 @@ import (
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/internal/runtime/dialect"
 	"github.com/goplugin/goplugin/internal/runtime/handshake"
+	"github.com/goplugin/goplugin/sandbox"
 )
 
 // guessedVersions is how many versions, from 0, are offered to a plugin that has not named its own.
@@ -45,7 +46,9 @@ type Target struct {
 	Replies map[string]string
 	// DescriptorSet, if it is set, takes the place of reflection.
 	DescriptorSet *Schema
-	Logger        *slog.Logger
+	// Sandbox, if it is set, confines every process of the program.
+	Sandbox *sandbox.Policy
+	Logger  *slog.Logger
 }
 
 // Plugin is a target whose protocols are known.
@@ -69,7 +72,7 @@ type Family struct {
 // Identify runs the target once, to ask it to describe itself. For a foreign plugin it
 // goes by the target's protocol or, failing that, by the name of its file.
 func Identify(ctx context.Context, t Target) (*Plugin, error) {
-	run, err := t.Start([]string{handshake.EnvDescribe + "=1"})
+	run, err := t.Start(Invitation{Env: []string{handshake.EnvDescribe + "=1"}})
 	if err != nil {
 		return nil, err
 	}

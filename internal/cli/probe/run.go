@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,8 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/fault"
 	"github.com/goplugin/goplugin/internal/runtime/logs"
 	"github.com/goplugin/goplugin/internal/runtime/process"
+	"github.com/goplugin/goplugin/internal/runtime/runner"
+	"github.com/goplugin/goplugin/internal/sandbox/confine"
 )
 
 // maxLines is how many lines of a run's stdout are kept. A handshake is among the first.
@@ -25,14 +28,21 @@ var (
 
 // Run is a process of a target, started without the runtime, so that the caller can play any host.
 type Run struct {
-	*process.Process
+	runner.ConfinedChild
 	deadline time.Time
 	lines    chan string
 	stderr   logs.Tail
 }
 
-// Start runs the target with these additions to its environment and arguments.
-func (t Target) Start(env []string, args ...string) (*Run, error) {
+// Invitation is what a host adds to a run of a target.
+type Invitation struct {
+	Env, Args []string
+	// SocketDir and HostAddress repeat what Env and Args offer, so that a sandbox can let the run reach them.
+	SocketDir, HostAddress string
+}
+
+// Start runs the target.
+func (t Target) Start(invitation Invitation) (*Run, error) {
 	path, err := process.Resolve(t.Path)
 	if err != nil {
 		return nil, err
@@ -44,11 +54,17 @@ func (t Target) Start(env []string, args ...string) (*Run, error) {
 			r.lines <- string(line)
 		}
 	}
-	r.Process, err = process.Start(process.Config{
-		Path: path, Args: slices.Concat(t.Args, args), Env: slices.Concat(process.Environ(false), t.Env, env),
+	config := process.Config{
+		Path: path, Args: slices.Concat(t.Args, invitation.Args), Env: slices.Concat(process.Environ(false), t.Env, invitation.Env),
 		Interruptible: true, // A check may interrupt the plugin.
 		Stdout:        &keep, Stderr: &logs.Lines{Line: r.stderr.Add},
-	})
+	}
+	if t.Sandbox == nil {
+		r.ConfinedChild, err = confine.StartUnconfined(config)
+	} else {
+		config.StateDir, config.Warn = invitation.SocketDir, t.Logger.Warn
+		r.ConfinedChild, err = confine.Start(confine.Policy(*t.Sandbox).Absolute(), config, invitation.HostAddress)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot run %s: %w", t.Path, err)
 	}
@@ -80,6 +96,6 @@ func (r *Run) Stop() {
 
 // Ending says how the process ended, and quotes the end of its stderr. Call it only after Done.
 func (r *Run) Ending() string {
-	ending := fault.DescribeExit(r.Exit().Code, r.Exit().Signal)
+	ending := cmp.Or(r.Exit().Reason, fault.DescribeExit(r.Exit().Code, r.Exit().Signal))
 	return strings.Join(append([]string{ending}, logs.Excerpt(r.stderr.String())...), "\n\t")
 }

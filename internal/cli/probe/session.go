@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/sandbox"
 )
 
 // MaxVersions bounds the search for the versions of a foreign plugin, which may claim any that it is offered.
@@ -70,6 +71,9 @@ func (p *Plugin) launch(ctx context.Context, protocol goplugin.Protocol, version
 	opts := []goplugin.LaunchOption{
 		goplugin.WithArgs(p.Args...), goplugin.WithEnv(p.Env...), goplugin.WithLogger(p.Logger),
 		goplugin.WithStartTimeout(p.Timeout), goplugin.WithHostServices(p.standIns()),
+	}
+	if p.Sandbox != nil {
+		opts = append(opts, sandbox.With(*p.Sandbox))
 	}
 	if p.Plaintext {
 		opts = append(opts, goplugin.WithInsecurePlaintext())
