@@ -26,8 +26,8 @@ type host struct {
 	close  func()
 }
 
-func ourHost(ctx context.Context, path string) *host {
-	client, p, err := benchv1plugin.LaunchBench(ctx, path)
+func ourHost(ctx context.Context, path string, opts ...goplugin.LaunchOption) *host {
+	client, p, err := benchv1plugin.LaunchBench(ctx, path, opts...)
 	check(err)
 	return &host{
 		pid:  p.PID(),

@@ -83,6 +83,9 @@ func (b *bench) run(scale []int) {
 	if name := "A plugin's binary"; b.only.MatchString(name) {
 		b.report(name, "KiB", b.medians([]sampler{b.binarySize("ours"), b.binarySize("theirs")}))
 	}
+	if b.only.MatchString("Sandbox") {
+		b.sandbox(ctx)
+	}
 	if b.only.MatchString("Live plugins") {
 		b.scale(ours, scale)
 	}

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/goplugin/goplugin/sandbox"
 )
 
 // TestBenchRuns keeps the benchmark working. It asserts nothing about speed.
@@ -14,7 +16,11 @@ func TestBenchRuns(t *testing.T) {
 	var out strings.Builder
 	b := &bench{out: &out, rounds: 1, slice: time.Millisecond, only: regexp.MustCompile("")}
 	b.run([]int{2})
-	if ratios := regexp.MustCompile(`\*\*\d+\.\d\d\*\*`).FindAllString(out.String(), -1); len(ratios) != 11 || !strings.Contains(out.String(), "\n| 2 | ") {
+	want := 11
+	if sandbox.Check(sandbox.Policy{}) == nil {
+		want += 4
+	}
+	if ratios := regexp.MustCompile(`\*\*\d+\.\d\d\*\*`).FindAllString(out.String(), -1); len(ratios) != want || !strings.Contains(out.String(), "\n| 2 | ") {
 		t.Errorf("the report is incomplete:\n%s", &out)
 	}
 }
