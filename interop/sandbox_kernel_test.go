@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,7 +15,10 @@ import (
 	"github.com/goplugin/goplugin/interop/internal/harness"
 )
 
-// TestSandboxOnDebianKernel runs the tests of package sandbox on Linux 6.1, which has an older
+// kernelTests are those whose outcome depends on the kernel. Emulation makes each launch slow, so the rest are left out.
+const kernelTests = "Denials|Programs|LeavesTheTree|Connect$|Network|WithinGrants|Cgroup$|HostDies|OrdinaryUser"
+
+// TestSandboxOnDebianKernel runs tests of package sandbox on Linux 6.1, which has an older
 // Landlock, and with a delegated cgroup. The virtual machine has no network device.
 func TestSandboxOnDebianKernel(t *testing.T) {
 	qemu, kernel := testtool.Require(t, "qemu-system-x86_64"), filepath.Join(testtool.Root(t), ".bin", "vmlinuz")
@@ -31,15 +35,17 @@ func TestSandboxOnDebianKernel(t *testing.T) {
 
 	ctx, cancel := context.WithTimeout(t.Context(), 15*time.Minute)
 	defer cancel()
-	console, err := exec.CommandContext(ctx, qemu, "-accel", "tcg", "-m", "1536", "-nic", "none", "-nodefaults", "-display", "none",
+	machine := exec.CommandContext(ctx, qemu, "-accel", "tcg", "-m", "1536", "-nic", "none", "-nodefaults", "-display", "none",
 		"-serial", "stdio", "-no-reboot", "-kernel", kernel, "-initrd", dir+"/initramfs",
-		"-append", "console=ttyS0 loglevel=1 panic=-1 mitigations=off cryptomgr.notests").CombinedOutput()
-	t.Logf("the console:\n%s", console)
-	harness.Must(t, err)
+		"-append", "console=ttyS0 loglevel=1 panic=-1 mitigations=off cryptomgr.notests -- -test.v -test.run="+kernelTests)
+	var console bytes.Buffer
+	machine.Stdout = io.MultiWriter(&console, t.Output())
+	machine.Stderr = machine.Stdout
+	harness.Must(t, machine.Run())
 	for _, want := range []string{
 		"guest: Linux 6.1.", "--- PASS: TestDenials ", "--- PASS: TestCgroup ", "--- PASS: TestAsOrdinaryUser ", "guest: the tests ended with the error <nil>",
 	} {
-		if !bytes.Contains(console, []byte(want)) {
+		if !bytes.Contains(console.Bytes(), []byte(want)) {
 			t.Errorf("the console lacks %q", want)
 		}
 	}

@@ -65,10 +65,9 @@ func TestCgroup(t *testing.T) {
 		must(t, second(launch(t).do("hoard", "", memoryLimit>>20+10)))
 	})
 	t.Run("threads", func(t *testing.T) {
-		r := launch(t, confined(t, sandbox.Policy{Cgroup: cgroup, Threads: 24, Subprocesses: true}))
-		// Either a fork fails, or the Go runtime cannot make a thread and aborts.
+		r := launch(t, confined(t, sandbox.Policy{Cgroup: cgroup, Threads: 24}))
 		_, err := r.do("threads", "", 24)
-		expectError(t, err, "resource temporarily unavailable|failed to create new OS thread")
+		expectError(t, err, "crashed") // The Go runtime aborts when it cannot make a thread.
 		must(t, second(launch(t).do("threads", "", 24)))
 	})
 	t.Run("CPU", func(t *testing.T) {

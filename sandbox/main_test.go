@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"log/slog"
@@ -259,7 +260,7 @@ func rerun(t *testing.T, cmd *exec.Cmd, witness string) {
 	}
 }
 
-// TestAsOrdinaryUser repeats every test without root's privileges.
+// TestAsOrdinaryUser repeats the chosen tests, TestDenials among them, without root's privileges.
 func TestAsOrdinaryUser(t *testing.T) {
 	if sandboxtest.Require(t); os.Geteuid() != 0 {
 		t.Skip("the tests already run as an ordinary user")
@@ -267,7 +268,7 @@ func TestAsOrdinaryUser(t *testing.T) {
 	const nobody = 65534
 	dir := shortDir(t)
 	must(t, errors.Join(os.Chmod(dir, 0o755), os.Chown(dir, nobody, nobody)))
-	cmd := exec.Command(copyOfSelf(t, dir))
+	cmd := exec.Command(copyOfSelf(t, dir), "-test.run="+flag.Lookup("test.run").Value.String())
 	cmd.Dir, cmd.Env = dir, append(os.Environ(), "PATH=/usr/bin:/bin", "HOME="+dir)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	rerun(t, cmd, "TestDenials")

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
@@ -80,9 +81,13 @@ var attempts = map[string]func(text string, number int) error{
 	},
 	"threads": func(_ string, count int) error {
 		for range count {
-			if err := self("idle").Start(); err != nil {
-				return err
-			}
+			locked := make(chan struct{})
+			go func() {
+				runtime.LockOSThread()
+				close(locked)
+				select {}
+			}()
+			<-locked
 		}
 		return nil
 	},
@@ -98,6 +103,7 @@ var attempts = map[string]func(text string, number int) error{
 	},
 	"spin": func(_ string, milliseconds int) error {
 		for start := time.Now(); time.Since(start) < time.Duration(milliseconds)*time.Millisecond; {
+			runtime.Gosched()
 		}
 		return nil
 	},

@@ -77,7 +77,7 @@ func (m *machine) load() bool {
 func (m *machine) fill(buffer []byte) bool {
 	for len(buffer) > 0 {
 		n, err := syscall.Read(int(m.control), buffer)
-		if err == syscall.EINTR { //nolint:errorlint // Package syscall does not wrap its errors.
+		if err == syscall.EINTR {
 			continue
 		} else if n <= 0 {
 			return false
@@ -101,7 +101,7 @@ func (m *machine) start() {
 		_, _, _ = syscall.RawSyscall6(syscall.SYS_RT_SIGACTION, uintptr(signal), uintptr(unsafe.Pointer(&ignore)), 0, sigsetSize, 0, 0) // The arguments are valid.
 	}
 	for {
-		if _, err := syscall.Wait4(int(first), nil, 0, nil); err != syscall.EINTR { //nolint:errorlint // Package syscall does not wrap its errors.
+		if _, err := syscall.Wait4(int(first), nil, 0, nil); err != syscall.EINTR {
 			break
 		}
 	}

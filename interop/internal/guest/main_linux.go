@@ -1,5 +1,5 @@
 // Guest is PID 1 of the virtual machine in which the sandbox's tests run on Debian's kernel.
-// It gives them a small root directory and a delegated cgroup, runs them, and turns the machine off.
+// It gives them a small root directory and a delegated cgroup, runs them with its own arguments, and turns the machine off.
 package main
 
 import (
@@ -27,7 +27,7 @@ func main() {
 	check(err)
 	fmt.Printf("guest: Linux %s", release)
 
-	tests := exec.Command("/tests", "-test.v")
+	tests := exec.Command("/tests", os.Args[1:]...)
 	tests.Env, tests.Stdout, tests.Stderr = []string{"CI=true", "SANDBOX_TEST_CGROUP=" + delegated}, os.Stdout, os.Stderr
 	tests.SysProcAttr = &syscall.SysProcAttr{UseCgroupFD: true, CgroupFD: delegate()}
 	fmt.Println("guest: the tests ended with the error", tests.Run())
