@@ -47,7 +47,7 @@ test-windows: ## Run the tests for Windows under Wine, which .ci/install-wine in
 compat: ## Check the API, hosts, plugins and generated code against the latest release
 	go test -count=1 -timeout 30m ./internal/tooling/compat -compat
 
-interop: ## Test against go-plugin, OpenTofu, Pulumi and Python, and the sandbox under QEMU
+interop: ## Test against go-plugin, OpenTofu, TFLint, Pulumi and Python, and the sandbox under QEMU
 	cd interop && go test -race -count=1 -timeout 45m ./...
 
 soak: ## Load plugins through kills, freezes, SIGTERM, reloads and a stalled logger

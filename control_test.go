@@ -46,6 +46,7 @@ func TestBadControlOptions(t *testing.T) {
 		`WithName("a\nb")`:    goplugin.WithName("a\nb"),
 		"WithCommand(nil)":    goplugin.WithCommand(nil),
 		`WithSocketGroup("")`: goplugin.WithSocketGroup(""),
+		"an option is nil":    goplugin.WithLaunchOptions(nil),
 		"WithMemoryBudget(5)": goplugin.WithMemoryBudget(5),
 	} {
 		t.Run(words, func(t *testing.T) { _ = newRig(t).failLaunch(self(), "", goplugin.PhaseConfigure, words, opt) })
@@ -63,7 +64,7 @@ func TestOutputIsRaw(t *testing.T) {
 	r.ok(plugin.Close())
 	equal(r, stdout.String(), "Welcome!\r\n\n\nno newline after this\n"+raw)
 	equal(r, stderr.String(), raw+"\nlast words")
-	r.endsWith(crash.Stderr, "last words")
+	r.endsWith(crash.Stderr, "no end\nlast words")
 	equal(r, r.logs.count("last words")+r.logs.count("Welcome!"), 0)
 
 	stdout.Reset()

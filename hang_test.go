@@ -30,7 +30,7 @@ func init() {
 		runtime.Goexit()
 		return nil, nil
 	}
-	moreOps["poll"] = pollHost
+	moreOps["poll"] = func(_ *probe, ctx context.Context, _ *message) (*message, error) { return pollHost(ctx) }
 	moreTraits["start-goexits"] = func(*probe) []goplugin.ServeOption {
 		return []goplugin.ServeOption{goplugin.OnStart(func(context.Context) error { runtime.Goexit(); return nil })}
 	}
@@ -41,7 +41,7 @@ func init() {
 }
 
 // pollHost calls the host with short timeouts, from many goroutines, until the host refuses a call.
-func pollHost(_ *probe, ctx context.Context, _ *message) (*message, error) {
+func pollHost(ctx context.Context) (*message, error) {
 	host, err := probev1plugin.DispenseProbe(goplugin.Host(ctx))
 	if err != nil {
 		return nil, err
@@ -139,6 +139,30 @@ func TestCloseWaitsForHostServices(t *testing.T) {
 	r.is(result(), context.Canceled)
 	r.ok(plugin.Close())
 	r.check(returned.Load(), "the host service was still running when Close returned")
+}
+
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
+
+func TestCloseWaitsForASharedWriter(t *testing.T) {
+	r := newRig(t)
+	client, plugin := r.launch("", goplugin.WithGracePeriod(0))
+	writing := make(chan struct{})
+	var returned atomic.Bool
+	handle, _, err := goplugin.ShareWriter(r.ctx, plugin, writerFunc(func(p []byte) (int, error) {
+		close(writing)
+		<-plugin.Done()
+		<-time.After(100 * time.Millisecond) // It stands for a slow disk.
+		returned.Store(true)
+		return len(p), nil
+	}))
+	r.ok(err)
+	result := r.background(func() error { return errOf(client.Do(r.ctx, &message{Op: "write", Writer: handle, Data: []byte("x")})) })
+	receive(r, writing)
+	r.ok(plugin.Close())
+	r.check(returned.Load(), "the writer was still running when Close returned")
+	r.is(result(), goplugin.ErrClosed)
 }
 
 type stalledWriter struct{ resume <-chan struct{} }

@@ -45,6 +45,7 @@ func Launch(ctx context.Context, path string, opts ...LaunchOption) (*Plugin, er
 //
 // It returns an error if the plugin had to be killed or exited with a failure, but
 // not for an earlier crash: see [Plugin.Err]. Concurrent and repeated calls share one result.
+// A host service that closes its own plugin should do so on another goroutine, or Close waits for that service.
 func (p *Plugin) Close() error { return p.close(runner.Close) }
 
 func (p *Plugin) close(intent runner.Intent) error {

@@ -80,11 +80,12 @@ func WithoutSHA256() CommandOption {
 // own to set: see [WithOutput]. With a Credential, the sockets work for that user and
 // no other. A checksum covers the plugin's file, and not a wrapper's.
 //
-// Several functions run in order. Those given to [Plugin.Reload] replace all earlier ones.
+// Several functions run in order. The launch's always run, so that no reload can drop a change
+// of user. Those given to [Plugin.Reload] follow them, and replace those of earlier reloads.
 func WithCommand(customize func(*exec.Cmd) error) CommandOption {
 	return commandOption(func(c *command) {
 		if !c.customized {
-			c.Customize, c.customized = nil, true
+			c.Customize, c.customized = slices.Clone(c.Customize[:c.Lasting]), true
 		}
 		c.Customize = append(c.Customize, customize)
 	})

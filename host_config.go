@@ -42,9 +42,8 @@ type launchConfig struct {
 func newLaunchConfig(path string, opts []LaunchOption) *launchConfig {
 	c := &launchConfig{commonConfig: newCommonConfig(), host: host.Config{StartTimeout: defaultStartTimeout, Output: new(logs.Destination)}}
 	c.command.Path = path
-	for _, opt := range opts {
-		opt.applyLaunch(c)
-	}
+	WithLaunchOptions(opts...).applyLaunch(c)
+	c.command.Lasting = len(c.command.Customize)
 	return c
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/goplugin/goplugin/internal/runtime/conn"
 	"github.com/goplugin/goplugin/internal/runtime/logs"
+	"github.com/goplugin/goplugin/internal/runtime/transport"
 )
 
 type launchOption func(*launchConfig)
@@ -19,7 +20,9 @@ func (o launchOption) applyLaunch(c *launchConfig) { o(c) }
 func WithLaunchOptions(opts ...LaunchOption) LaunchOption {
 	return launchOption(func(c *launchConfig) {
 		for _, opt := range opts {
-			opt.applyLaunch(c)
+			if c.given(opt) {
+				opt.applyLaunch(c)
+			}
 		}
 	})
 }
@@ -45,7 +48,8 @@ func WithLogger(logger *slog.Logger) LaunchOption {
 
 // WithOutput gives the writers the bytes that the plugin prints, other than its
 // handshake, in place of log records. A nil writer leaves that stream to the logger.
-// The writers get one write at a time, and their errors are ignored.
+// The writers get one write at a time, and their errors are ignored. A slow writer
+// slows the plugin, and one that blocks for over a second can lose output, which is logged.
 func WithOutput(stdout, stderr io.Writer) LaunchOption {
 	return launchOption(func(c *launchConfig) { c.host.Output.Stdout, c.host.Output.Stderr = stdout, stderr })
 }
@@ -71,6 +75,8 @@ func WithSocketGroup(group string) LaunchOption {
 			c.invalid(`WithSocketGroup(""): want a group's name or number`)
 		} else if runtime.GOOS == "windows" {
 			c.invalid("WithSocketGroup(%q): Windows has no Unix groups; to run the plugin as another user, set SysProcAttr.Token in WithCommand", group)
+		} else if _, err := transport.LookUpGroup(group); err != nil {
+			c.invalid("WithSocketGroup(%q): %w", group, err)
 		}
 		c.host.SocketGroup = group
 	})
@@ -79,7 +85,7 @@ func WithSocketGroup(group string) LaunchOption {
 // WithMemoryBudget bounds what the plugin can make its host hold unasked: its calls to
 // the host, with their messages and unread replies, and what any one reply decodes to.
 // Past the budget such calls are refused with ResourceExhausted, or the plugin is ended.
-// The default is 1 GiB, or four times [WithMaxMessageSize] if that is more.
+// The default is 1 GiB, or four times [WithMaxMessageSize] if that is more. The least is 1 MiB.
 func WithMemoryBudget(bytes int64) LaunchOption {
 	return launchOption(func(c *launchConfig) {
 		if bytes < minMemoryBudget {

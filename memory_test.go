@@ -7,8 +7,11 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -41,6 +44,18 @@ func init() {
 	moreOps["flood-metadata"] = flooding(func(ctx context.Context, host goplugin.Peer, req *message) error {
 		return host.Invoke(metadata.AppendToOutgoingContext(ctx, "k", string(req.GetData())), "/probe.v1.Probe/Do", &message{}, new(message))
 	})
+	moreOps["flood-ticks"] = flooding(func(ctx context.Context, host goplugin.Peer, _ *message) error {
+		client, _ := probev1plugin.DispenseProbe(host)
+		return client.Down(ctx, &message{}, discard)
+	})
+	moreOps["download"] = func(_ *probe, ctx context.Context, req *message) (*message, error) {
+		client, _ := probev1plugin.DispenseProbe(goplugin.Host(ctx))
+		return req, client.Down(ctx, &message{Number: req.GetNumber()}, discard)
+	}
+	moreOps["upload"] = func(_ *probe, ctx context.Context, req *message) (*message, error) {
+		client, _ := probev1plugin.DispenseProbe(goplugin.Host(ctx))
+		return client.Up(ctx, from(slices.Repeat([]*message{{Number: 1, Data: req.GetData()}}, int(req.GetNumber()))...))
+	}
 	moreOps["flood-replies"] = flooding(func(ctx context.Context, host goplugin.Peer, _ *message) error {
 		stream, err := host.NewStream(ctx, &grpc.StreamDesc{}, "/probe.v1.Probe/Repeatable")
 		if err != nil {
@@ -96,7 +111,7 @@ var largeReply = sync.OnceValue(func() *message { return &message{Data: make([]b
 func (slowHost) Repeatable(context.Context, *message) (*message, error) { return largeReply(), nil }
 
 func TestFloodsStayWithinTheBudget(t *testing.T) {
-	const budget = 32 << 20
+	const budget = 16 << 20
 	for name, req := range map[string]*message{
 		"streams of large messages": {Op: "flood-streams", Data: make([]byte, 256<<10)},
 		"streams of small messages": {Op: "flood-streams", Data: make([]byte, 500)},
@@ -124,10 +139,71 @@ func TestFloodsStayWithinTheBudget(t *testing.T) {
 	}
 }
 
+// ticker is a host service that sends the smallest of messages for as long as it can, once start is closed.
+type ticker struct {
+	probev1plugin.UnimplementedProbe
+	opened, start chan struct{}
+	failed        chan error
+}
+
+func (h ticker) Down(_ context.Context, _ *message, send func(*message) error) (err error) {
+	h.opened <- struct{}{}
+	for <-h.start; err == nil; {
+		err = send(&message{})
+	}
+	h.failed <- err
+	return err
+}
+
+func TestSmallUnreadRepliesStayWithinTheBudget(t *testing.T) {
+	const budget = 16 << 20
+	r := newRig(t)
+	host := ticker{opened: make(chan struct{}, 256), start: make(chan struct{}), failed: make(chan error, 256)}
+	client, plugin := r.launch("", serving(host), goplugin.WithMemoryBudget(budget), goplugin.WithGracePeriod(0))
+	before := heapInUse()
+	result := r.background(func() error { return errOf(client.Do(r.ctx, &message{Op: "flood-ticks"})) })
+	for range 256 {
+		receive(r, host.opened)
+	}
+	r.freeze(plugin.PID())
+	close(host.start)
+	r.says(receive(r, host.failed), "goplugin.WithMemoryBudget")
+	below(r, "the host's heap", heapInUse(), before+budget*3/2)
+	r.signal(plugin.PID(), syscall.SIGKILL)
+	_ = as[*goplugin.CrashError](r, result())
+}
+
+// oneAtATime is a host service that reads only one stream at a time.
+type oneAtATime struct {
+	*probe
+	mu sync.Mutex
+}
+
+func (h *oneAtATime) Up(ctx context.Context, recv func() (*message, error)) (*message, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.probe.Up(ctx, recv)
+}
+
+func TestSlowHostServiceSlowsItsSenders(t *testing.T) {
+	r := newRig(t)
+	client, _ := r.launch("", serving(&oneAtATime{probe: newProbe()}), goplugin.WithMemoryBudget(4<<20))
+	var uploads []func() error
+	for range 20 {
+		uploads = append(uploads, r.background(func() error {
+			return errOf(client.Do(r.ctx, &message{Op: "upload", Number: 32, Data: make([]byte, 32<<10)}))
+		}))
+	}
+	for _, upload := range uploads {
+		r.ok(upload())
+	}
+}
+
 func TestBudgetIsGivenBack(t *testing.T) {
 	r := newRig(t)
 	client, plugin := r.launch("", serving(newProbe()), goplugin.WithMemoryBudget(8<<20))
 	data := make([]byte, 512<<10)
+	r.do(client, &message{Op: "download", Number: 60_000})
 	for range 40 {
 		r.do(client, callback(&message{Data: data}))
 		r.do(client, &message{Op: "callback-streams"})
@@ -215,4 +291,24 @@ func heapAfterOneCollection() int64 {
 	runtime.GC()
 	runtime.ReadMemStats(&stats)
 	return int64(stats.HeapAlloc)
+}
+
+func TestOneLargeCallToTheHostIsOnlyRefused(t *testing.T) {
+	r := newRig(t)
+	client, _ := r.launch("", serving(newProbe()), goplugin.WithMemoryBudget(8<<20))
+	err := errOf(client.Do(r.ctx, callback(&message{Data: make([]byte, 12<<20)})))
+	r.says(err, "goplugin.WithMemoryBudget")
+	equal(r, status.Code(err), codes.ResourceExhausted)
+	r.do(client, callback(&message{Data: make([]byte, 1<<20)}))
+}
+
+func TestNextProcessGetsTheBudgetBack(t *testing.T) {
+	r := newRig(t)
+	defer debug.SetGCPercent(debug.SetGCPercent(-1)) // An idle host may go minutes without a collection.
+	host := slowHost{resume: make(chan struct{})}
+	close(host.resume)
+	client, _ := r.launch("", serving(host), quickRestart(1), goplugin.WithMemoryBudget(32<<20))
+	r.says(errOf(client.Do(r.ctx, &message{Op: "flood-replies"})), "goplugin.WithMemoryBudget")
+	_ = as[*goplugin.CrashError](r, errOf(client.Do(r.ctx, &message{Op: "exit"})))
+	r.eventually("a call to the host is answered", func() error { return errOf(client.Do(r.ctx, callback(&message{Data: make([]byte, 6<<20)}))) })
 }

@@ -46,6 +46,14 @@ func (c *commonConfig) invalid(format string, args ...any) {
 	c.errs = append(c.errs, fmt.Errorf(format, args...))
 }
 
+// given reports whether an option is there, and records an error if it is nil.
+func (c *commonConfig) given(opt any) bool {
+	if opt == nil {
+		c.invalid("an option is nil; leave it out")
+	}
+	return opt != nil
+}
+
 func (c *commonConfig) endpoint() conn.Config {
 	return conn.Config{
 		Name: cmp.Or(c.name, runner.NameOf(os.Args[0])), Version: c.version, Features: c.features,
@@ -69,13 +77,17 @@ type options []Option
 
 func (o options) applyLaunch(c *launchConfig) {
 	for _, opt := range o {
-		opt.applyLaunch(c)
+		if c.given(opt) {
+			opt.applyLaunch(c)
+		}
 	}
 }
 
 func (o options) applyServe(c *serveConfig) {
 	for _, opt := range o {
-		opt.applyServe(c)
+		if c.given(opt) {
+			opt.applyServe(c)
+		}
 	}
 }
 

@@ -10,7 +10,9 @@ func (o serveOption) applyServe(c *serveConfig) { o(c) }
 func WithServeOptions(opts ...ServeOption) ServeOption {
 	return serveOption(func(c *serveConfig) {
 		for _, opt := range opts {
-			opt.applyServe(c)
+			if c.given(opt) {
+				opt.applyServe(c)
+			}
 		}
 	})
 }

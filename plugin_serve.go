@@ -31,9 +31,7 @@ type serveConfig struct {
 
 func newServeConfig(opts []ServeOption) *serve.Config {
 	c := &serveConfig{commonConfig: newCommonConfig()}
-	for _, opt := range opts {
-		opt.applyServe(c)
-	}
+	WithServeOptions(opts...).applyServe(c)
 	p := &c.plugin
 	p.Endpoint, p.Invalid = c.endpoint(), errors.Join(c.errs...)
 	p.Grace, p.ExitWait, p.Outlive = c.grace, c.exitWait(), c.outlive

@@ -89,3 +89,22 @@ func TestShutdownHookCannotWaitForItsSuccessor(t *testing.T) {
 	r.signal(plugin.PID(), syscall.SIGTERM)
 	r.contains(r.logs.await(r, "hook done"), "is stopping")
 }
+
+func TestCallsThatWaitForTheNextProcessLeaveTheLimitToTheOldOne(t *testing.T) {
+	r := newRig(t)
+	client, plugin := r.launch("long-grace", quickRestart(1), goplugin.WithMaxConcurrentCalls(1), goplugin.WithGracePeriod(patience))
+	var waiting func() error
+	r.ok(client.Down(r.ctx, &message{Number: 20}, func(*message) error {
+		if waiting == nil {
+			r.signal(plugin.PID(), syscall.SIGTERM)
+			r.awaitState(plugin, goplugin.StateStopping)
+			waiting = r.background(func() error { return errOf(client.Do(r.ctx, &message{})) })
+			// By the time that this call has timed out, the call above is waiting too.
+			ctx, cancel := context.WithTimeout(r.ctx, 100*time.Millisecond)
+			defer cancel()
+			r.is(errOf(client.Do(ctx, &message{})), context.DeadlineExceeded)
+		}
+		return nil
+	}))
+	r.ok(waiting())
+}

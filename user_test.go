@@ -118,6 +118,8 @@ func TestCredential(t *testing.T) {
 		for _, result := range r.dialAs(path, &syscall.Credential{Uid: otherUser, Gid: sharedGroup}, plugin) {
 			r.contains(result, "permission denied")
 		}
+		r.ok(os.RemoveAll(filepath.Dir(goplugin.HostAddress(plugin)))) // A cleaner of temporary files does the same.
+		r.ok(callBothWays(r.ctx, client, plugin))
 		r.ok(plugin.Close())
 		r.is(errOf(os.Stat(filepath.Dir(goplugin.HostAddress(plugin)))), os.ErrNotExist)
 	})
@@ -134,6 +136,8 @@ func TestWrapperThatChangesTheUser(t *testing.T) {
 		for _, result := range r.dialAs(path, &syscall.Credential{Uid: otherUser, Gid: otherUser}, plugin) {
 			r.contains(result, "permission denied")
 		}
+		r.ok(os.RemoveAll(filepath.Dir(goplugin.HostAddress(plugin)))) // A cleaner of temporary files does the same.
+		r.ok(callBothWays(r.ctx, client, plugin))
 		r.ok(plugin.Close())
 		r.is(errOf(os.Stat(filepath.Dir(goplugin.HostAddress(plugin)))), os.ErrNotExist)
 	})

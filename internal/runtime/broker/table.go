@@ -11,8 +11,8 @@ import (
 	"time"
 )
 
-// releaseWait bounds the wait for a Read or Write that is under way at release.
-const releaseWait = time.Second
+// ReleaseWait bounds the wait for a Read or Write that is under way at release.
+const ReleaseWait = time.Second
 
 // Table holds shared values.
 type Table[T any] struct {
@@ -145,13 +145,13 @@ func (e *Entry[T]) Use(ctx context.Context, op func()) bool {
 	return true
 }
 
-// Finish ends the scope and runs last, unless the scope had ended. It waits for
-// an operation under way, but not for long: last may be the way to unblock it.
+// Finish ends the scope and calls last, unless the scope had ended. It waits at
+// most ReleaseWait for a running operation, because last may be what unblocks that operation.
 func (e *Entry[T]) Finish(last func()) {
 	if e.finishing.Swap(true) {
 		select {
 		case <-e.ended:
-		case <-time.After(releaseWait):
+		case <-time.After(ReleaseWait):
 		}
 		return
 	}
@@ -164,7 +164,7 @@ func (e *Entry[T]) Finish(last func()) {
 	e.table.mu.Unlock()
 	select {
 	case e.turn <- struct{}{}:
-	case <-time.After(releaseWait):
+	case <-time.After(ReleaseWait):
 	}
 	if live {
 		last()

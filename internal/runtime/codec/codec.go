@@ -78,48 +78,43 @@ func (c Codec) Marshal(v any) (mem.BufferSlice, error) {
 		return marshal(v, c.Format, nil)
 	}
 	if message.Value == nil {
-		return nil, nil // gRPC sends an empty message for a nil reply.
+		return nil, message.Account.Outbox().Add(0) // gRPC sends an empty message for a nil reply.
 	}
-	return marshal(message.Value, message.Format, message.Account.Budget())
+	return marshal(message.Value, message.Format, message.Account.Outbox())
 }
 
-// marshal counts the result against the budget until gRPC has sent it, since the other side decides when that is.
-func marshal(v any, format encoding.CodecV2, budget *memory.Budget) (mem.BufferSlice, error) {
+func marshal(v any, format encoding.CodecV2, outbox *memory.Outbox) (mem.BufferSlice, error) {
 	if format != nil {
 		data, err := format.Marshal(v)
-		if err != nil || budget == nil || mem.IsBelowBufferPoolingThreshold(data.Len()) {
-			return data, err
+		if err != nil {
+			return nil, err
 		}
-		defer data.Free()
-		return fill(data.Len(), budget, func(buffer []byte) ([]byte, error) { return buffer[:data.CopyTo(buffer)], nil })
+		if err := outbox.Add(data.Len()); err != nil {
+			data.Free()
+			return nil, err
+		}
+		return data, nil
 	}
 	message := asProto(v)
 	if message == nil {
 		return nil, fmt.Errorf("proto: failed to marshal, message is %T, want proto.Message", v)
 	}
-	return fill(proto.Size(message), budget, func(buffer []byte) ([]byte, error) {
-		return proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(buffer[:0], message)
-	})
-}
-
-// fill passes write a buffer of the given size, and returns what write makes of that buffer.
-func fill(size int, budget *memory.Budget, write func([]byte) ([]byte, error)) (mem.BufferSlice, error) {
+	size, options := proto.Size(message), proto.MarshalOptions{UseCachedSize: true}
+	if err := outbox.Add(size); err != nil {
+		return nil, err
+	}
 	if mem.IsBelowBufferPoolingThreshold(size) {
-		data, err := write(make([]byte, size))
+		data, err := options.Marshal(message)
 		return mem.BufferSlice{mem.SliceBuffer(data)}, err
 	}
-	pool := budget.Lend(size)
-	if pool == nil {
-		return nil, budget.Exceeded("an unread reply of " + memory.Format(int64(size)))
-	}
-	buffer := pool.Get(size)
-	data, err := write(*buffer)
+	buffer := memory.Pool.Get(size)
+	data, err := options.MarshalAppend((*buffer)[:0], message)
 	if err != nil {
-		pool.Put(buffer)
+		memory.Pool.Put(buffer)
 		return nil, err
 	}
 	*buffer = data
-	return mem.BufferSlice{mem.NewBuffer(buffer, pool)}, nil
+	return mem.BufferSlice{mem.NewBuffer(buffer, memory.Pool)}, nil
 }
 
 // Unmarshal implements [encoding.CodecV2].

@@ -42,9 +42,9 @@ func (l *Link) ServeBroker(stream grpc.ServerStream) {
 	_ = l.numeric.Run(stream.Context(), stream) // The failure is not final, since a host may come back with another stream.
 }
 
-// brokerLink returns the link that a call would take, so it waits out a restart.
+// brokerLink returns the link of the process that takes calls. During a restart it waits for the new process.
 func (p *Peer) brokerLink(ctx context.Context) (*Link, error) {
-	l, err := p.route.Enter(ctx)
+	l, err := p.enter(ctx, &place{ctx: ctx})
 	if err != nil {
 		return nil, err
 	}

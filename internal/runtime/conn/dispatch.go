@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
@@ -16,6 +17,9 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/transport"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
+
+// maxEchoedPath bounds the error for an unknown method, which no budget counts while it waits to be sent.
+const maxEchoedPath = 512
 
 // DispatcherParams says what a dispatcher serves, and to whom.
 type DispatcherParams struct {
@@ -105,6 +109,11 @@ func (d *Dispatcher) stream(stream grpc.ServerStream) error {
 			}
 			return stream.SendMsg(reply)
 		}
+		if method.stream.ClientStreams {
+			if err := call.account.ReserveWindow(); err != nil {
+				return fault.New(codes.ResourceExhausted, "%w", err)
+			}
+		}
 		if intercept == nil {
 			return method.stream.Handler(method.impl, serverStream{stream, call})
 		}
@@ -142,7 +151,7 @@ func (d *Dispatcher) run(ctx context.Context, path string, handle func(*serverCa
 	}
 	method, ok := services.methods[path]
 	if !ok {
-		return fault.Unsupported("%s was not built with %s; upgrade it, or check its Capabilities first", d.endpoint.config.Name, path)
+		return fault.Unsupported("%s was not built with %s; upgrade it, or check its Capabilities first", d.endpoint.config.Name, fault.Clip(path, maxEchoedPath))
 	}
 	call := &serverCall{method: method, caller: caller, format: d.format, account: account}
 	if marks.subtype != "" {

@@ -50,6 +50,8 @@ type Endpoint struct {
 	handles      *broker.Table[Shared]
 	// handlers counts the application's handlers that are running on this side.
 	handlers transport.Calls
+	// transfers counts the methods of shared readers, writers and closers that are running.
+	transfers transport.Calls
 
 	mu    sync.Mutex
 	links map[*Link]bool
@@ -102,7 +104,11 @@ func (e *Endpoint) ServesLanes() bool {
 func (e *Endpoint) Drain() <-chan struct{} { return e.handlers.Drain() }
 
 // AwaitHandlers waits up to limit for the handlers of calls that have been cancelled.
-func (e *Endpoint) AwaitHandlers(limit time.Duration) { wait.For(e.Drain(), limit) }
+// A shared reader or writer cannot be cancelled, so it gets only the time that releasing its lease gives it.
+func (e *Endpoint) AwaitHandlers(limit time.Duration) {
+	wait.For(e.Drain(), limit)
+	wait.For(e.transfers.Drain(), broker.ReleaseWait)
+}
 
 // EndHandles ends all that this side has shared.
 func (e *Endpoint) EndHandles() { e.handles.End(func(uint64) bool { return true }) }

@@ -144,7 +144,7 @@ func (o *Opened) call(ctx context.Context, method string, req *wire.HandleReques
 	if err := o.own.InvokeOwn(ctx, method, req, resp); err != nil {
 		return nil, err
 	}
-	return resp, o.link.decode(wire.UnmarshalStatus(resp.GetStatus()), method)
+	return resp, o.link.Decode(wire.UnmarshalStatus(resp.GetStatus()), method)
 }
 
 // handlePath leads to what a process has shared under an id.

@@ -35,6 +35,10 @@ func (d *Dispatcher) handleMethod(path string, handle handleFunc) grpc.MethodDes
 			return nil, status.FromContextError(ctx.Err()).Err()
 		}
 		defer account.Close()
+		if !d.endpoint.transfers.Enter(true) {
+			return nil, errNoSuchHandle()
+		}
+		defer d.endpoint.transfers.Leave()
 		req, resp := new(wire.HandleRequest), new(wire.HandleResponse)
 		if err := decode(&codec.Message{Value: req, Account: account}); err != nil {
 			return nil, err

@@ -13,7 +13,7 @@ type Limit struct {
 	closing <-chan struct{}
 }
 
-// NewLimit returns a limit of n calls, or nil if n is 0. Closing releases the queue, so that the calls in it hear why they fail.
+// NewLimit returns a limit of n calls, or nil if n is 0. Once closing is closed, queued calls stop waiting, and fail with the plugin's own error.
 func NewLimit(n int, closing <-chan struct{}) *Limit {
 	if n == 0 {
 		return nil
@@ -22,9 +22,6 @@ func NewLimit(n int, closing <-chan struct{}) *Limit {
 }
 
 func (l *Limit) acquire(ctx context.Context) (held bool, err error) {
-	if l == nil {
-		return false, nil
-	}
 	select {
 	case l.places <- struct{}{}:
 		return true, nil
@@ -53,9 +50,10 @@ func findServerStream(opts []grpc.CallOption) (ServerStream, bool) {
 	return ServerStream{}, false
 }
 
-// streamPlace is a stream's place within the limit. A stream has it only while
-// waiting for a response, because between messages its caller may make other calls.
-type streamPlace struct {
+// place is a call's place within the limit. A call has it only while waiting for a response from a process.
+// Between a stream's messages its caller may make other calls, and a call that waits for the next
+// process must leave the places to the streams that the old process is finishing.
+type place struct {
 	ctx   context.Context
 	limit *Limit
 
@@ -63,7 +61,10 @@ type streamPlace struct {
 	held, finished bool
 }
 
-func (p *streamPlace) take() error {
+func (p *place) take() error {
+	if p.limit == nil {
+		return nil
+	}
 	p.mu.Lock()
 	unneeded := p.held || p.finished
 	p.mu.Unlock()
@@ -81,7 +82,7 @@ func (p *streamPlace) take() error {
 	return err
 }
 
-func (p *streamPlace) give() {
+func (p *place) give() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.held {
@@ -90,7 +91,7 @@ func (p *streamPlace) give() {
 	}
 }
 
-func (p *streamPlace) finish() {
+func (p *place) finish() {
 	p.mu.Lock()
 	p.finished = true
 	p.mu.Unlock()
@@ -98,7 +99,7 @@ func (p *streamPlace) finish() {
 }
 
 // hold applies the limit to a stream that has just opened.
-func (p *streamPlace) hold(stream grpc.ClientStream, desc *grpc.StreamDesc, readsAtOnce bool) grpc.ClientStream {
+func (p *place) hold(stream grpc.ClientStream, desc *grpc.StreamDesc, readsAtOnce bool) grpc.ClientStream {
 	if !readsAtOnce {
 		p.give()
 	}
@@ -111,7 +112,7 @@ func (p *streamPlace) hold(stream grpc.ClientStream, desc *grpc.StreamDesc, read
 
 type limitedStream struct {
 	grpc.ClientStream
-	place *streamPlace
+	place *place
 }
 
 func (s limitedStream) RecvMsg(m any) error {

@@ -123,16 +123,16 @@ func (l *Link) Latest() *Link { return l }
 func (l *Link) Err() error { return context.Cause(l.life) }
 
 // Enter implements [Route].
-func (l *Link) Enter(context.Context) (*Link, error) {
+func (l *Link) Enter(context.Context) (*Link, <-chan struct{}, error) {
 	switch {
 	case l.Admit(true):
-		return l, nil
+		return l, nil, nil
 	case l.Err() != nil:
-		return nil, l.Err()
+		return nil, nil, l.Err()
 	case wait.Closed(l.Leaving()):
-		return nil, fault.New(codes.Unavailable, "%s is stopping", l.params.Other)
+		return nil, nil, fault.New(codes.Unavailable, "%s is stopping", l.params.Other)
 	}
-	return nil, fault.Closed(l.params.Other)
+	return nil, nil, fault.Closed(l.params.Other)
 }
 
 // AwaitSuccessor implements [Route].

@@ -119,7 +119,7 @@ func (l *Link) markNested(ctx context.Context) (_ context.Context, unmark func()
 			pairs = append(pairs, wire.WithinKey, from.chain)
 		}
 	}
-	// The other side's calls back name its own link anyway, so only the rest of a chain needs carrying through it.
+	// A callback is known by the link that it arrives on, so a chain needs a key only if other links are in it.
 	if hello.GetFollowsChains() && (call.link != l || call.outer != nil) {
 		var key string
 		key, unmark = l.chains.add(call)

@@ -27,13 +27,14 @@ const (
 	refused
 )
 
-func (l *Link) decode(err error, method string) error {
+// Decode turns gRPC's error for a call over the link into one that names the other side and matches its sentinels.
+func (l *Link) Decode(err error, method string) error {
 	return l.endpoint.config.Errors.Decode(err, l.params.Other, method)
 }
 
 // explain turns the error of a call that has left the link into the one that its caller should see.
 func (l *Link) explain(ctx context.Context, method string, err error) (outcome, error) {
-	err = l.decode(err, method)
+	err = l.Decode(err, method)
 	failure, ok := err.(*fault.Status) //nolint:errorlint // decode has just made it.
 	if !ok || ctx.Err() != nil || l.params.Gone == nil {
 		return answered, err
@@ -47,7 +48,7 @@ func (l *Link) explain(ctx context.Context, method string, err error) (outcome, 
 	case <-l.params.Gone:
 	case <-ctx.Done():
 		if l.Err() == nil {
-			return answered, l.decode(status.FromContextError(ctx.Err()).Err(), method)
+			return answered, l.Decode(status.FromContextError(ctx.Err()).Err(), method)
 		}
 	}
 	return result, l.Err()

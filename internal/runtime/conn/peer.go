@@ -14,8 +14,9 @@ import (
 
 // Route chooses the process for a call.
 type Route interface {
-	// Enter returns a link that has admitted the call. It may wait for one, and then fail with ctx's own error.
-	Enter(ctx context.Context) (*Link, error)
+	// Enter returns a link that has admitted the call, or an error. If the call must wait
+	// for a process, Enter returns only retry, which is closed when it is worth asking again.
+	Enter(ctx context.Context) (_ *Link, retry <-chan struct{}, _ error)
 	// Latest returns the link that calls go to, or last went to.
 	Latest() *Link
 	// Err is set once no call can succeed any more.
@@ -36,7 +37,7 @@ type Peer struct {
 type path interface {
 	// prepare returns the connection for the call, and adds what the other side needs to find the service.
 	prepare(context.Context, *Link) (context.Context, grpc.ClientConnInterface)
-	// gone words the error of a call whose process has ended or takes no more calls.
+	// gone returns the error of a call whose process has ended or takes no more calls.
 	gone(err error) error
 }
 
@@ -82,19 +83,14 @@ func (p *Peer) invoke(ctx context.Context, method string, req, reply any, _ *grp
 	cargo := p.endpoint.load(req)
 	defer cargo.deliver()
 	defer p.endpoint.waitOnBehalfOf(ctx)()
-	limit := p.limitFor(ctx)
-	if held, err := limit.acquire(ctx); err != nil {
-		return p.unsent(method, err)
-	} else if held {
-		defer limit.release()
-	}
+	place := &place{ctx: ctx, limit: p.limitFor(ctx)}
 	for replayed := false; ; {
-		l, err := p.route.Enter(ctx)
+		l, err := p.enter(ctx, place)
 		if err != nil {
 			return p.unsent(method, err)
 		}
 		cargo.to = l
-		if err = p.send(ctx, l, method, req, reply, opts); err == nil {
+		if err = p.send(ctx, l, place, method, req, reply, opts); err == nil {
 			return nil
 		}
 		outcome, err := l.explain(ctx, method, err)
@@ -112,7 +108,29 @@ func (p *Peer) invoke(ctx context.Context, method string, req, reply any, _ *grp
 	}
 }
 
-func (p *Peer) send(ctx context.Context, l *Link, method string, req, reply any, opts []grpc.CallOption) error {
+// enter returns a link that has admitted the call, which then has its place. It may fail with ctx's own error.
+func (p *Peer) enter(ctx context.Context, place *place) (*Link, error) {
+	for {
+		if err := place.take(); err != nil {
+			return nil, err
+		}
+		l, retry, err := p.route.Enter(ctx)
+		if l != nil {
+			return l, nil
+		}
+		if place.give(); err != nil {
+			return nil, err
+		}
+		select {
+		case <-retry:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func (p *Peer) send(ctx context.Context, l *Link, place *place, method string, req, reply any, opts []grpc.CallOption) error {
+	defer place.give()
 	defer l.calls.Leave()
 	ctx, conn, unmark := p.prepare(ctx, l)
 	defer unmark()
@@ -135,17 +153,13 @@ func (p *Peer) newStream(ctx context.Context, desc *grpc.StreamDesc, _ *grpc.Cli
 	cargo := p.endpoint.load(first.Request)
 	defer cargo.deliver()
 	stopWaiting := p.endpoint.waitOnBehalfOf(ctx)
-	place := &streamPlace{ctx: ctx, limit: p.limitFor(ctx)}
+	place := &place{ctx: ctx, limit: p.limitFor(ctx)}
 	release := func() {
 		stopWaiting()
 		place.finish()
 	}
-	if err := place.take(); err != nil {
-		release()
-		return nil, p.unsent(method, err)
-	}
 	for {
-		l, err := p.route.Enter(ctx)
+		l, err := p.enter(ctx, place)
 		if err != nil {
 			release()
 			return nil, p.unsent(method, err)
@@ -155,6 +169,7 @@ func (p *Peer) newStream(ctx context.Context, desc *grpc.StreamDesc, _ *grpc.Cli
 			cargo.to = l
 			return place.hold(s, desc, readsAtOnce), nil
 		}
+		place.give()
 		// A stream that did not open never ran, whatever became of the process.
 		outcome, err := l.explain(ctx, method, err)
 		if outcome != answered {
@@ -178,7 +193,7 @@ type clientStream struct {
 	finish func()
 }
 
-// open leaves the link if it fails. Otherwise the end of the stream does that, and also calls release.
+// open starts the stream. If that fails, open takes the call out of the link's count. Otherwise the stream's end does so, and calls release.
 func (s *clientStream) open(desc *grpc.StreamDesc, opts []grpc.CallOption, release func()) (err error) {
 	ctx, conn, unmark := s.peer.prepare(s.ctx, s.link)
 	leave := sync.OnceFunc(func() {
@@ -237,10 +252,10 @@ func (p *Peer) limitFor(ctx context.Context) *Limit {
 	return p.limit
 }
 
-// unsent words the error of a call that reached no process.
+// unsent returns the error of a call that reached no process.
 func (p *Peer) unsent(method string, err error) error {
 	if err == context.Canceled || err == context.DeadlineExceeded { //nolint:errorlint // Only the call's own context gives these unwrapped.
-		return p.route.Latest().decode(status.FromContextError(err).Err(), method)
+		return p.route.Latest().Decode(status.FromContextError(err).Err(), method)
 	}
 	return p.path.gone(err)
 }

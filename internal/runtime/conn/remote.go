@@ -125,7 +125,7 @@ func (l *Link) ControlStream(ctx context.Context, desc *grpc.StreamDesc, method 
 // the connection: gRPC may close it first, and would dial again only for the next call.
 func (l *Link) Follow() {
 	conn := l.remote.Load().conn
-	// The task outlasts its context, which ends before the plugin is asked to stop.
+	// The task ignores its context, which ends before the plugin is asked to stop, because it must still see the plugin go.
 	l.Go(func(context.Context) {
 		for state := conn.GetState(); state != connectivity.Shutdown && l.lost.Err() == nil; state = conn.GetState() {
 			if state == connectivity.Idle {

@@ -119,11 +119,11 @@ func (c Codec) Decode(err error, from Side, method string) error {
 		return c.Public.Panic(Panic{Plugin: from.Plugin, Method: method, Value: p.GetValue(), Stack: p.GetStack()})
 	}
 	if from != (Side{}) && codes.Code(message.GetCode()) == codes.ResourceExhausted &&
-		strings.Contains(message.GetMessage(), "larger than max") && !strings.HasSuffix(message.GetMessage(), sizeRemedy) && !memory.IsExceeded(message.GetMessage()) {
+		strings.Contains(message.GetMessage(), "larger than max") && !strings.Contains(message.GetMessage(), sizeRemedy) && !memory.IsExceeded(message.GetMessage()) {
 		if c.Budget != nil && strings.HasSuffix(message.GetMessage(), fmt.Sprintf(" vs. %d)", c.Budget.Limit())) {
 			message.Message = c.Budget.Exceeded(message.GetMessage() + ": the reply").Error()
-		} else {
-			message.Message += sizeRemedy
+		} else if message.Message += sizeRemedy; from.Host && strings.Contains(message.GetMessage(), "received") {
+			message.Message += " (a request to the host must also fit in half of its goplugin.WithMemoryBudget)"
 		}
 	}
 	if codes.Code(message.GetCode()) == codes.Internal && memory.IsExceeded(message.GetMessage()) {

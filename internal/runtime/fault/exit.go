@@ -25,7 +25,7 @@ var windowsStatuses = map[uint32]string{
 	0xE06D7363: "unhandled C++ exception",
 }
 
-// DescribeExit words how a process ended.
+// DescribeExit says how a process ended.
 func DescribeExit(code int, signal os.Signal) string {
 	switch {
 	case signal != nil:

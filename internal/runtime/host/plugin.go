@@ -112,7 +112,7 @@ func (p *Plugin) observe(event Event) {
 		if s.Crash() == nil && event.Err != nil {
 			s.output.Log(slog.LevelWarn, "replaced plugin did not stop cleanly", "error", event.Err)
 		}
-		// Without a restart the callers get the error. With one, this record may be the crash's only trace.
+		// With no restart policy, callers receive the crash. With a policy no caller may see it, so it is logged.
 		if s.Crash() != nil && p.config.Restart != nil {
 			s.output.Log(slog.LevelWarn, "plugin crashed", "error", s.Crash())
 		}
@@ -172,9 +172,7 @@ func (p *Plugin) Reload(ctx context.Context, path string, change func(*runner.Co
 
 // Close stops the plugin. The intent says what becomes of its latest process.
 func (p *Plugin) Close(intent runner.Intent) error {
-	latest := p.Session()
-	latest.intend(intent)
-	err := p.supervisor.Close(fault.Closed(latest.side))
+	err := p.supervisor.Close(fault.Closed(p.Session().side), func(last *Session) error { return last.end(intent) })
 	p.release()
 	return err
 }
@@ -194,23 +192,25 @@ func (p *Plugin) Latest() *conn.Link { return p.Session().link }
 func (p *Plugin) Err() error { return p.supervisor.Status().Err }
 
 // Enter implements [conn.Route].
-func (p *Plugin) Enter(ctx context.Context) (*conn.Link, error) {
+func (p *Plugin) Enter(ctx context.Context) (*conn.Link, <-chan struct{}, error) {
 	// A nested call belongs to the process that waits for it, even while that process starts or drains.
 	if outer := p.endpoint.NestedIn(ctx); outer != nil {
 		if outer.Admit(true) {
-			return outer, nil
+			return outer, nil, nil
 		}
 		// The next process starts only after this one's exit, which may be waiting for this very call.
 		if outer == p.Latest() && outer.Err() == nil && wait.Closed(outer.Leaving()) {
 			return outer.Enter(ctx)
 		}
 	}
-	session, err := p.supervisor.Enter(ctx)
+	session, retry, err := p.supervisor.Admit()
 	if err != nil {
 		p.awaitDone(ctx)
-		return nil, err
 	}
-	return session.link, nil
+	if session == nil {
+		return nil, retry, err
+	}
+	return session.link, nil, nil
 }
 
 // AwaitSuccessor implements [conn.Route].

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/health/grpc_health_v1"
@@ -29,7 +28,7 @@ const (
 // atOnce is the intent to kill a process without asking it to exit.
 const atOnce runner.Intent = -1
 
-// Session is the host's side of one process, from its start to its end. It is a process as the supervisor knows them.
+// Session is the host's side of one process, from its start to its end. It implements [supervisor.Process].
 type Session struct {
 	plugin  *Plugin
 	side    fault.Side
@@ -40,8 +39,6 @@ type Session struct {
 	// address is where the host serves the process's calls.
 	address       *wire.Address
 	stopCallbacks func()
-	// intent is what Stop means for this process, if that is not simply to close it.
-	intent atomic.Int32
 
 	// watch receives from stops and condemned, and closes ended.
 	stops     chan runner.Intent
@@ -61,13 +58,13 @@ func (s *Session) PID() int { return s.found.PID }
 // Details returns what a later host needs in order to attach, or says why no later host could.
 func (s *Session) Details() (attach.Details, error) { return s.process.Details() }
 
-// Admit is for the supervisor.
+// Admit implements [supervisor.Process].
 func (s *Session) Admit() bool { return s.link.Admit(false) }
 
-// Drain is for the supervisor.
+// Drain implements [supervisor.Process].
 func (s *Session) Drain() <-chan struct{} { return s.link.Drain() }
 
-// Leaving is for the supervisor.
+// Leaving implements [supervisor.Process].
 func (s *Session) Leaving() <-chan struct{} { return s.link.Leaving() }
 
 // Ended is closed when the process is gone, and all that the host held for it is released.
@@ -99,14 +96,8 @@ func (s *Session) Expel() {
 	})
 }
 
-// Stop is for the supervisor.
-func (s *Session) Stop() error {
-	s.intend(runner.Close)
-	return s.end(runner.Intent(s.intent.Load()))
-}
-
-// intend settles what Stop will mean for the process. The first intent stands.
-func (s *Session) intend(intent runner.Intent) { s.intent.CompareAndSwap(0, int32(intent)) }
+// Stop implements [supervisor.Process].
+func (s *Session) Stop() error { return s.end(runner.Close) }
 
 func (s *Session) end(intent runner.Intent) error {
 	select {
@@ -156,9 +147,11 @@ func (s *Session) watch() {
 
 func (s *Session) release() {
 	// Closing a connection runs the host's stats handlers, which could block.
+	s.link.End(fault.Closed(s.side))
 	wait.For(wait.Go(func() {
-		s.link.Close(fault.Closed(s.side))
+		closed := wait.Go(func() { s.link.Close(s.link.Err()) })
 		s.stopCallbacks()
+		<-closed
 	}), s.plugin.config.ExitWait)
 	s.process.Release()
 	s.output.Flush(lastLogs)

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/goplugin/goplugin/internal/runtime/conn"
@@ -58,7 +59,7 @@ func (p *Plugin) start(parent context.Context, plan plan) (*Session, error) {
 	}
 	if failure == nil {
 		go s.watch()
-		// Hooks, and the calls that they make, must be able to read their deadline, so it is an ordinary one.
+		// Hooks get a context with a real deadline, because they and their calls read ctx.Deadline.
 		// If that deadline has already passed, the host was suspended, and the time does not count.
 		if ctx.Err() == nil && time.Now().After(deadline) {
 			deadline = time.Now().Add(p.config.StartTimeout)
@@ -103,7 +104,9 @@ func (p *Plugin) prepare(plan plan, name string, output *logs.Output) (*Session,
 		stops: make(chan runner.Intent), condemned: make(chan string, 1), ended: make(chan struct{}),
 	}
 	transport.TLS, transport.Dial = process.TLS(), process.Dial
-	transport.Overrun = func() { s.condemn("the host ended it: " + transport.Budget.Exceeded("the data that it sent").Error()) }
+	transport.Overrun = func() {
+		s.condemn("the host gave up on it: " + transport.Budget.Exceeded("the data that it sent").Error())
+	}
 	s.link = p.endpoint.NewLink(conn.LinkParams{Other: s.side, Traits: plan.offered[0].Dialect().Traits(), Transport: transport, Gone: s.ended})
 	s.link.Settle(conn.Terms{Protocol: plan.offered[0], Place: process.Place(), HostAddress: s.address.GetAddress()})
 	s.stopCallbacks = s.link.ServeCallbacks(listener, c.Services)
@@ -170,7 +173,12 @@ func (s *Session) callHooks(ctx context.Context, needed []Accepted) error {
 			return err
 		}
 	}
-	if err := s.process.Connected(ctx, s.connection()); err != nil {
+	// These calls reach the application's handlers, whose errors the host may want to inspect.
+	connection := s.connection()
+	connection.Plugin.Call = func(ctx context.Context, method string, req, reply proto.Message) error {
+		return s.link.Decode(s.link.Control(ctx, method, req, reply), method)
+	}
+	if err := s.process.Connected(ctx, connection); err != nil {
 		return err
 	}
 	if s.link.Hello().GetNeedsStart() {

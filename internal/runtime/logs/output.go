@@ -19,16 +19,33 @@ type Destination struct {
 	// Stdout and Stderr, where they are set, get the raw bytes in place of log records.
 	Stdout, Stderr io.Writer
 
-	queue  Queue
-	closed atomic.Bool
-	// dropped counts the bytes that a stalled logger has lost, until that is reported.
+	queue Queue
+	// discarding means that Close has stopped waiting for output, and closed that Close has returned.
+	discarding, closed atomic.Bool
+	// latest is the last output that queued anything.
+	latest atomic.Pointer[Output]
+	// dropped counts the bytes that were lost, until that is reported.
 	dropped atomic.Int64
 }
 
-// Close delivers what is queued, in bounded time, and discards the rest.
+// Close delivers what is queued, in bounded time. It discards the rest, and logs how much that was.
 func (d *Destination) Close() {
 	d.queue.Flush(closeLimit)
+	d.discarding.Store(true)
+	d.queue.Flush(stallLimit)
+	d.queue.add(0, func() {
+		if !d.closed.Load() {
+			d.reportLoss(d.latest.Load())
+		}
+	}, func() bool { return false })
+	d.queue.Flush(stallLimit)
 	d.closed.Store(true)
+}
+
+func (d *Destination) reportLoss(output *Output) {
+	if lost := d.dropped.Swap(0); lost > 0 {
+		output.logger().Warn("some of the plugin's output was dropped, because the host's logger or writer did not keep up", "bytes", lost)
+	}
 }
 
 // Output is the output of one process.
@@ -46,7 +63,12 @@ func (d *Destination) Output(name string) *Output {
 
 // Log adds a record of the runtime's own. It never waits.
 func (o *Output) Log(level slog.Level, message string, args ...any) {
-	o.enqueue(len(message), func() { o.logger().Log(context.Background(), level, message, args...) }, func() bool { return false })
+	size := len(message)
+	for _, arg := range args {
+		text, _ := arg.(string)
+		size += len(text)
+	}
+	o.enqueue(size, func() { o.logger().Log(context.Background(), level, message, args...) }, func() bool { return false })
 }
 
 // Flush waits up to limit for what has been written so far to be delivered.
@@ -56,14 +78,14 @@ func (o *Output) Flush(limit time.Duration) { o.to.queue.Flush(limit) }
 func (o *Output) LastWords() string { return o.stderr.String() }
 
 func (o *Output) enqueue(size int, deliver func(), patient func() bool) {
+	o.to.latest.Store(o)
 	queued := o.to.queue.add(size, func() {
-		if o.to.closed.Load() {
+		if o.to.discarding.Load() {
+			o.to.dropped.Add(int64(size))
 			return
 		}
 		deliver()
-		if lost := o.to.dropped.Swap(0); lost > 0 {
-			o.logger().Warn("some of the plugin's output was dropped, because the host's logger or writer had stalled", "bytes", lost)
-		}
+		o.to.reportLoss(o)
 	}, patient)
 	if !queued {
 		o.to.dropped.Add(int64(size))

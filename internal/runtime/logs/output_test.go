@@ -2,6 +2,7 @@ package logs
 
 import (
 	"bytes"
+	"fmt"
 	"log/slog"
 	"runtime"
 	"strings"
@@ -30,12 +31,12 @@ func TestSlowWriterLosesNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		got := 0
 		to := &Destination{Stderr: writerFunc(func(p []byte) {
-			time.Sleep(stallLimit / 2) // The clock is fake.
+			time.Sleep(stallLimit / 4) // The clock is fake.
 			got += len(p)
 		})}
 		output := to.Output("slow")
 		want := flood(output.Stderr())
-		if output.Flush(time.Hour); got != want {
+		if to.Close(); got != want {
 			t.Errorf("the writer got %d bytes, want %d", got, want)
 		}
 	})
@@ -77,4 +78,23 @@ func TestQueueSurvivesGoexit(t *testing.T) {
 	if to.Close(); strings.Join(got, "") != "abc" {
 		t.Errorf("the writer got %q, want a, b and c", got)
 	}
+}
+
+func TestCloseReportsWhatASlowWriterMissed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log bytes.Buffer
+		got := 0
+		to := &Destination{Logger: slog.New(slog.NewTextHandler(&log, nil)), Stderr: writerFunc(func(p []byte) {
+			time.Sleep(stallLimit / 10) // The clock is fake.
+			got += len(p)
+		})}
+		stream := to.Output("slow").Stderr()
+		stream.Hurry()
+		for range 100 {
+			_, _ = stream.Write([]byte("ten bytes\n")) // It cannot fail.
+		}
+		if to.Close(); got == 1000 || !strings.Contains(log.String(), fmt.Sprint("bytes=", 1000-got)) {
+			t.Errorf("the writer got %d of 1000 bytes, and the log says: %q", got, &log)
+		}
+	})
 }

@@ -10,6 +10,9 @@ import (
 const (
 	// queueSize bounds the bytes that wait for the host's logger.
 	queueSize = 2 << 20
+	// pace is how far a plugin may run ahead of a logger that is making progress. It is small,
+	// because what is still queued when the plugin is closed may not be delivered in time.
+	pace = 16 << 10
 	// jobOverhead is what a queued job costs beside its text.
 	jobOverhead = 96
 	// stallLimit is how long one job may take before the logger counts as stalled.
@@ -19,7 +22,7 @@ const (
 // Queue stands between a plugin's processes and the host's logger or writers,
 // which are the host's own code and may block. The zero value is ready.
 //
-// A slow logger slows a plugin that prints, and loses nothing. A stalled logger
+// A slow logger slows a plugin that prints. A stalled logger
 // loses what does not fit in the queue, since the plugin could otherwise not even print its panic and exit.
 type Queue struct {
 	mu   sync.Mutex
@@ -39,15 +42,15 @@ type job struct {
 }
 
 // add queues a job, and reports false if there is no room. While patient returns
-// true, it waits for room for as long as the logger makes progress.
+// true, it waits for the logger for as long as the logger makes progress.
 func (q *Queue) add(size int, run func(), patient func() bool) bool {
 	size += jobOverhead
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for q.size > 0 && q.size+size > queueSize {
-		if !patient() || !q.awaitProgress(stallLimit) {
-			return false
-		}
+	for q.size > pace && patient() && q.awaitProgress(stallLimit) { //nolint:revive // The condition does the waiting.
+	}
+	if q.size > 0 && q.size+size > queueSize {
+		return false
 	}
 	q.jobs, q.size = append(q.jobs, job{size, run}), q.size+size
 	if q.added++; q.started.IsZero() {

@@ -12,61 +12,86 @@ const (
 // Account is one call's share of a budget. A nil Account has no limit.
 type Account struct {
 	budget *Budget
+	outbox *Outbox
 
-	mu sync.Mutex
+	mu              sync.Mutex
+	held            holdings
+	claimed, closed bool
+}
+
+// holdings is the memory that a call holds.
+type holdings struct {
 	// fixed is the call itself and its metadata.
 	fixed int64
 	// unread is what has arrived and is not decoded yet, and overhead is the cost of its frames.
 	unread, overhead int64
+	// reserved is set aside for unread data.
+	reserved int64
 	// decoded is the last message that the handler received.
-	decoded         int64
-	claimed, closed bool
+	decoded int64
+}
+
+// total caps the overhead, because gRPC merges frames that cost more than they hold.
+func (h holdings) total() int64 {
+	return h.fixed + h.decoded + max(h.reserved, h.unread+min(h.overhead, h.unread))
 }
 
 // Open returns the account of a call for which fixed has already been taken.
-func (b *Budget) Open(fixed int64) *Account { return &Account{budget: b, fixed: fixed} }
+func (b *Budget) Open(fixed int64, outbox *Outbox) *Account {
+	return &Account{budget: b, outbox: outbox, held: holdings{fixed: fixed}}
+}
 
-// Budget returns the budget that the account is part of.
-func (a *Account) Budget() *Budget {
+// Budget returns the budget that an account which is not nil is part of.
+func (a *Account) Budget() *Budget { return a.budget }
+
+// Outbox returns where the call's replies are counted.
+func (a *Account) Outbox() *Outbox {
 	if a == nil {
 		return nil
 	}
-	return a.budget
+	return a.outbox
+}
+
+// update changes the holdings, unless they grow by more than take allows.
+func (a *Account) update(take func(int64) bool, change func(*holdings)) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.closed {
+		return true // The call has ended, and gRPC discards whatever comes for it.
+	}
+	next := a.held
+	change(&next)
+	if growth := next.total() - a.held.total(); growth <= 0 {
+		a.budget.Give(-growth)
+	} else if !take(growth) {
+		return false
+	}
+	a.held = next
+	return true
+}
+
+// ReserveWindow sets aside what the other side may send to a stream without waiting. A stream
+// can be refused when it opens, whereas data that has arrived can be refused only by ending the plugin.
+func (a *Account) ReserveWindow() error {
+	if a == nil || a.update(a.budget.Admit, func(h *holdings) { h.reserved = a.budget.Window() }) {
+		return nil
+	}
+	return a.budget.Exceeded("another stream to the host")
 }
 
 // Arrived counts a frame of the call's data, and reports whether the frame fits.
 func (a *Account) Arrived(size int64) bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.closed {
-		return true // gRPC discards the frame.
-	}
-	if !a.budget.Take(size + frameCost) {
-		return false
-	}
-	a.unread, a.overhead = a.unread+size, a.overhead+frameCost
-	return true
+	return a.update(a.budget.Take, func(h *holdings) { h.unread, h.overhead = h.unread+size, h.overhead+frameCost })
 }
 
-// Decoding exchanges the bytes of a message for the memory that it decodes to, and reports whether that fits.
-// The message before it is taken to be finished with.
+// Decoding exchanges the bytes of a message for the memory that it decodes to, and reports whether there is room
+// for both. The previous message's share is returned, on the assumption that the handler is done with that message.
 func (a *Account) Decoding(encoded, decoded int64) bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.closed {
-		return true
-	}
-	a.budget.Give(a.decoded)
-	if a.decoded = 0; !a.budget.Take(decoded) {
-		return false
-	}
-	a.decoded = decoded
-	if encoded = min(encoded, a.unread); encoded > 0 {
-		overhead := a.overhead * encoded / a.unread
-		a.unread, a.overhead = a.unread-encoded, a.overhead-overhead
-		a.budget.Give(encoded + overhead)
-	}
-	return true
+	return a.update(a.budget.Take, func(h *holdings) { h.decoded = decoded }) && a.update(a.budget.Take, func(h *holdings) {
+		if encoded = min(encoded, h.unread); encoded > 0 {
+			h.unread, h.overhead = h.unread-encoded, h.overhead-int64(float64(h.overhead)*float64(encoded)/float64(h.unread))
+		}
+	})
 }
 
 // Claim keeps the account open until [Account.Close], since a handler can hold
@@ -90,7 +115,7 @@ func (a *Account) Ended() {
 	}
 }
 
-// Close returns all that the call holds.
+// Close returns all that the call holds, other than its outbox.
 func (a *Account) Close() {
 	if a == nil {
 		return
@@ -103,6 +128,6 @@ func (a *Account) Close() {
 func (a *Account) close() {
 	if !a.closed {
 		a.closed = true
-		a.budget.Give(a.fixed + a.unread + a.overhead + a.decoded)
+		a.budget.Give(a.held.total())
 	}
 }

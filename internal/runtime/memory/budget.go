@@ -3,11 +3,8 @@ package memory
 
 import (
 	"fmt"
-	"runtime"
 	"strings"
 	"sync/atomic"
-
-	"google.golang.org/grpc/mem"
 )
 
 // remedy ends every error about a budget.
@@ -24,6 +21,10 @@ func NewBudget(limit int64) *Budget { return &Budget{limit: limit} }
 
 // Limit returns the size of a budget that is not nil.
 func (b *Budget) Limit() int64 { return b.limit }
+
+// Window returns how far the sender of a stream may be ahead of its handler: 128 KiB for a budget of 1 GiB.
+// It is small, so that a slow handler slows thousands of senders before they fill the budget. HTTP/2 begins with 64 KiB.
+func (b *Budget) Window() int64 { return min(max(b.limit/8192, 64<<10), 4<<20) }
 
 // Used returns how much of a budget that is not nil is taken.
 func (b *Budget) Used() int64 { return b.used.Load() }
@@ -62,39 +63,10 @@ func (b *Budget) Exceeded(what string) error {
 // IsExceeded reports whether an error's text is from [Budget.Exceeded]. gRPC keeps only the text of a codec's error.
 func IsExceeded(text string) bool { return strings.HasSuffix(text, remedy) }
 
-// Format words a number of bytes.
+// Format formats a number of bytes.
 func Format(bytes int64) string {
 	if bytes < 1<<20 {
 		return fmt.Sprintf("%d KiB", bytes>>10)
 	}
 	return fmt.Sprintf("%d MiB", bytes>>20)
-}
-
-// Lend takes size for one buffer, and returns the pool to get that buffer from.
-// Putting the buffer back returns size to the budget. Lend returns nil if size does not fit.
-func (b *Budget) Lend(size int) mem.BufferPool {
-	if b == nil {
-		return Pool
-	}
-	if !b.Take(int64(size)) {
-		return nil
-	}
-	l := &loan{budget: b, size: int64(size)}
-	// When a connection breaks, gRPC leaves the buffers in its queues to the garbage collector.
-	l.abandoned = runtime.AddCleanup(l, b.Give, l.size)
-	return l
-}
-
-type loan struct {
-	budget    *Budget
-	size      int64
-	abandoned runtime.Cleanup
-}
-
-func (*loan) Get(size int) *[]byte { return Pool.Get(size) }
-
-func (l *loan) Put(buffer *[]byte) {
-	l.abandoned.Stop()
-	l.budget.Give(l.size)
-	Pool.Put(buffer)
 }

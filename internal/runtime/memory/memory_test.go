@@ -67,7 +67,7 @@ func TestAccountsReturnAllThatTheyTook(t *testing.T) {
 	random, budget := rand.New(rand.NewPCG(1, 0)), memory.NewBudget(1<<20)
 	var accounts []*memory.Account
 	for budget.Admit(memory.CallCost) {
-		accounts = append(accounts, budget.Open(memory.CallCost))
+		accounts = append(accounts, budget.Open(memory.CallCost, nil))
 	}
 	if len(accounts) != 24 {
 		t.Fatalf("the budget admitted %d calls, want three quarters of 32", len(accounts))

@@ -31,6 +31,14 @@ func (p *pool) Get(size int) *[]byte {
 	return new(make([]byte, size, 1<<class))
 }
 
+// capacityFor returns the memory that a message of the given size takes in a buffer.
+func capacityFor(size int) int {
+	if mem.IsBelowBufferPoolingThreshold(size) || size > 1<<largestClass {
+		return size
+	}
+	return 1 << bits.Len(uint(size-1))
+}
+
 func (p *pool) Put(buffer *[]byte) {
 	if class := bits.Len(uint(cap(*buffer))) - 1; class >= 0 && class <= largestClass && cap(*buffer) == 1<<class {
 		p[class].Put(buffer)

@@ -105,8 +105,8 @@ func (p *launched) config(hostAddress string) (process.Config, error) {
 	if r.dialect().Traits().HostListens {
 		offer.HostAddress = hostAddress
 	}
-	// Root can reach the plugin's socket as it is. Not asking for the group then spares the
-	// plugins that would try to give it the host's directory too, and fail.
+	// A host that is root can reach any socket, so it passes no group. Plugins built with
+	// older releases would try to change the group of the host's directory too, and fail.
 	if os.Geteuid() != 0 {
 		offer.SocketGroup = r.SocketGroup
 	}

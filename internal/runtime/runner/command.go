@@ -17,8 +17,10 @@ type Command struct {
 	// Digest is nil unless the file is pinned.
 	Digest  *string
 	InPlace bool
-	// Customize has the last word, in order.
+	// The functions in Customize run in order, after every other option has been applied.
 	Customize []func(*exec.Cmd) error
+	// Lasting is how many of those functions came from the launch. A reload cannot replace them.
+	Lasting int
 }
 
 // NameOf returns the name of the plugin at a path.

@@ -119,7 +119,7 @@ var unknownExit = process.Exit{Code: -1}
 // ErrStartTimeout is wrapped by the cause of a launch's context when the launch has taken too long.
 var ErrStartTimeout = errors.New("see goplugin.WithStartTimeout")
 
-// Interrupted words the end of a launch's context.
+// Interrupted returns the error for the end of a launch's context.
 func Interrupted(ctx context.Context, doing string) error {
 	cause := context.Cause(ctx)
 	if errors.Is(cause, ctx.Err()) || errors.Is(cause, ErrStartTimeout) {

@@ -61,8 +61,7 @@ func (s *sockets) makeDir(r Request) (err error) {
 		return err
 	}
 	s.place.Group = r.SocketGroup
-	// The sticky bit keeps the group's members from replacing each other's sockets.
-	if err := transport.Share(s.place.Dir, r.SocketGroup, 0o770|fs.ModeSticky); err != nil {
+	if err := transport.Share(s.place.Dir, r.SocketGroup, transport.GroupDirMode); err != nil {
 		return errors.Join(err, os.Remove(s.place.Dir))
 	}
 	return nil
@@ -103,7 +102,7 @@ func (s *sockets) secure(identity mtls.Identity) {
 
 func (s *sockets) trust(certificate []byte) { s.trusted.Store(&certificate) }
 
-// withKeys adds what a later host needs to pass for this one.
+// withKeys adds this host's TLS key and the plugin's certificate, so that a later host can authenticate.
 func (s *sockets) withKeys(details attach.Details) (_ attach.Details, err error) {
 	if s.tls != nil {
 		details.TLS, err = attach.NewTLS(s.identity, *s.trusted.Load())

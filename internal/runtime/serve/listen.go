@@ -81,7 +81,7 @@ func (s *server) choosePlace() (err error) {
 
 func (s *server) announce(addr net.Addr) (string, error) {
 	line := handshake.Line{Version: s.plan.protocol.Version, Network: addr.Network(), Address: addr.String()}
-	if text := s.sys.Launch.Getenv(handshake.EnvClientCert); text != "" {
+	if text := s.sys.Launch.Getenv(handshake.EnvClientCert); text != "" && s.plan.traits().PrivateSockets {
 		host, err := mtls.DecodePEM(text)
 		if err != nil {
 			return "", fmt.Errorf("%s: %w", handshake.EnvClientCert, err)
@@ -96,7 +96,7 @@ func (s *server) announce(addr net.Addr) (string, error) {
 	}
 	multiplex, _ := strconv.ParseBool(s.sys.Launch.Getenv(handshake.EnvMultiplex))
 	if multiplex {
-		// The host refuses a handshake with no seventh field. This says what to do about it.
+		// A multiplexing host rejects this handshake, which lacks the seventh field, so tell the user how to fix that.
 		_, _ = fmt.Fprintf(s.sys.Stderr, "[ERROR] %s does not multiplex its broker; turn GRPCBrokerMultiplex off in the host\n", s.name())
 	}
 	if offered := handshake.ParseVersions(s.sys.Launch.Getenv(handshake.EnvVersions)); multiplex || len(offered) > 0 && !slices.Contains(offered, line.Version) {

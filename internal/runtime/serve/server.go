@@ -75,8 +75,10 @@ func newServer(config *Config, plan *plan, sys System) *server {
 
 func (s *server) name() string { return s.config.Endpoint.Name }
 
-func (s *server) Latest() *conn.Link                            { return s.host.Load() }
-func (s *server) Enter(ctx context.Context) (*conn.Link, error) { return s.Latest().Enter(ctx) }
+func (s *server) Latest() *conn.Link { return s.host.Load() }
+func (s *server) Enter(ctx context.Context) (*conn.Link, <-chan struct{}, error) {
+	return s.Latest().Enter(ctx)
+}
 func (s *server) Err() error                                    { return s.Latest().Err() }
 func (*server) AwaitSuccessor(context.Context, *conn.Link) bool { return false }
 

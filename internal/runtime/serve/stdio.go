@@ -27,7 +27,7 @@ type stdio struct {
 	// sent ends once the last chunk has gone to a host.
 	sent   context.Context
 	finish context.CancelFunc
-	// streaming is full while a host reads.
+	// streaming holds one token while a host is reading the stream.
 	streaming chan struct{}
 }
 

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// stopStep bounds a wait for something that is nearly done, or never will be.
+	// stopStep bounds the short waits of a shutdown, such as for the last handler or the last output.
 	stopStep = 200 * time.Millisecond
 	// orphanLimit is how long a plugin may take to clean up after its host has died.
 	orphanLimit = 1500 * time.Millisecond
@@ -46,7 +46,7 @@ func (s *server) waitForStop(failed <-chan error) error {
 // stop lets calls finish, cancels those that do not, and runs the shutdown hooks.
 // gRPC's stops run on goroutines, because both kinds can wait on a handler that never returns.
 func (s *server) stop(grpcServer *grpc.Server) error {
-	if s.sys.Killed.Err() != nil {
+	if wait.Closed(s.sys.Killed.Done()) {
 		grpcServer.Stop()
 		return nil
 	}
@@ -122,7 +122,8 @@ func (s *server) runShutdownHooks(deadline time.Time, overtime time.Duration) er
 	}
 	ctx, cancel := context.WithDeadline(s.dispatcher.HookContext(context.Background()), deadline)
 	defer cancel()
-	// The signal that tells of the host's death can come before the lifeline does, and so give too late a deadline.
+	// The parent-death signal can arrive before the lifeline closes, so the deadline may assume
+	// a live host. It is shortened once the host is known to be dead.
 	defer context.AfterFunc(s.orphaned, func() {
 		wait.For(ctx.Done(), orphanLimit-orphanLimit/10)
 		cancel()

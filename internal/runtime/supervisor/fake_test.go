@@ -152,7 +152,7 @@ func simulate(t *testing.T, restarts int, test func(*world)) {
 		}
 		w.Supervisor = supervisor.New(config, w.newProcess())
 		test(w)
-		_ = w.Close(errClosed) // The tests that care about the result have had it.
+		_ = w.Close(errClosed, (*process).Stop) // The tests that care about the result have had it.
 		w.expect(supervisor.Closed)
 		for _, p := range w.processes {
 			if !wait.Closed(p.ended) {
@@ -217,6 +217,21 @@ func (w *world) next(want supervisor.State) {
 	w.expect(want)
 }
 
+// Enter waits for a process, as a call does.
+func (w *world) Enter(ctx context.Context) (*process, error) {
+	for {
+		p, retry, err := w.Admit()
+		if retry == nil {
+			return p, err
+		}
+		select {
+		case <-retry:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
 func (w *world) enter() *process {
 	w.Helper()
 	p, err := w.Enter(w.Context())
@@ -275,7 +290,9 @@ func (w *world) reloadLater(start supervisor.StartFunc[*process]) func() error {
 	})
 }
 
-func (w *world) closeLater() func() error { return later(func() error { return w.Close(errClosed) }) }
+func (w *world) closeLater() func() error {
+	return later(func() error { return w.Close(errClosed, (*process).Stop) })
+}
 
 func (w *world) callLater() func() error {
 	return later(func() error {

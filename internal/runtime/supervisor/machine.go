@@ -70,8 +70,8 @@ func (m *machine[P]) step() {
 		m.restart()
 	case request := <-reloads:
 		m.reload(request)
-	case cause := <-closes:
-		m.close(cause)
+	case request := <-closes:
+		m.close(request)
 	case transition := <-m.finished:
 		m.tasks--
 		transition()
@@ -116,7 +116,7 @@ func (m *machine[P]) install(next P) {
 	}
 }
 
-// retire stops a process that takes no more calls, once those that it has have ended, however long they take.
+// retire waits, with no time limit, for a replaced process's calls to end, and then stops the process.
 func (m *machine[P]) retire(old P) {
 	m.spawn(func() func() {
 		select {
@@ -219,17 +219,17 @@ func (m *machine[P]) reload(request reload[P]) {
 	})
 }
 
-func (m *machine[P]) close(cause error) {
+func (m *machine[P]) close(request closeRequest[P]) {
 	process, wasRunning := m.current, m.running()
 	// An end that came or was announced before the request is no failure of Close.
 	endedEarlier := m.state == Stopping || wait.Closed(process.Ended())
-	m.shut(cause)
+	m.shut(request.cause)
 	if !wasRunning {
 		return
 	}
 	m.spawn(func() func() {
 		m.drain(process)
-		err := process.Stop()
+		err := request.stop(process)
 		return func() {
 			m.public.closeErr = err
 			if crash := process.Crash(); crash != nil {

@@ -33,7 +33,7 @@ func TestRandomLives(t *testing.T) {
 						checkAtRest(w)
 					}
 				}
-				_ = w.Close(errClosed) // Any result is possible.
+				_ = w.Close(errClosed, (*process).Stop) // Any result is possible.
 				running.Wait()
 				checkHistory(w)
 				time.Sleep(exitTime) // An expelled process's timer may still be pending.
@@ -70,7 +70,7 @@ func act(w *world, random *rand.Rand, running *sync.WaitGroup) {
 	case n < 99:
 		w.restartWith(start)
 	default:
-		running.Go(func() { _ = w.Close(errClosed) })
+		running.Go(func() { _ = w.Close(errClosed, (*process).Stop) })
 	}
 }
 

@@ -26,7 +26,7 @@ type Process interface {
 	Crash() error
 	// Expel bounds the exit of a process that is leaving, and does not wait. The exit counts as a crash.
 	Expel()
-	// Stop ends the host's use of the process, and returns after Ended.
+	// Stop ends the process, and returns after Ended.
 	Stop() error
 }
 
@@ -40,7 +40,7 @@ type Config[P Process] struct {
 	// Policy is nil if a crash is final.
 	Policy  *Policy
 	Restart StartFunc[P]
-	// GaveUp words the final error of a plugin that has spent its budget of restarts.
+	// GaveUp returns the final error of a plugin that has spent its budget of restarts.
 	GaveUp func(last P, failure error) error
 	// Observe is called on the supervisor's goroutine, and must not block.
 	Observe func(Event[P])
@@ -78,7 +78,7 @@ type Event[P Process] struct {
 type Supervisor[P Process] struct {
 	status  atomic.Pointer[Status[P]]
 	reloads chan reload[P]
-	closes  chan error
+	closes  chan closeRequest[P]
 	closing chan struct{}
 	done    chan struct{}
 	// closeErr is written before done is closed.
@@ -96,10 +96,15 @@ type reloadResult[P Process] struct {
 	err      error
 }
 
+type closeRequest[P Process] struct {
+	cause error
+	stop  func(P) error
+}
+
 // New supervises a plugin whose first process has started.
 func New[P Process](config Config[P], first P) *Supervisor[P] {
 	s := &Supervisor[P]{
-		reloads: make(chan reload[P]), closes: make(chan error),
+		reloads: make(chan reload[P]), closes: make(chan closeRequest[P]),
 		closing: make(chan struct{}), done: make(chan struct{}),
 	}
 	m := newMachine(s, config)
@@ -117,23 +122,16 @@ func (s *Supervisor[P]) Closing() <-chan struct{} { return s.closing }
 // Done is closed in the state [Closed].
 func (s *Supervisor[P]) Done() <-chan struct{} { return s.done }
 
-// Enter returns a process that has admitted a call, and waits for one if need be.
-// It fails with ctx's own error, or with the reason why the plugin has stopped.
-func (s *Supervisor[P]) Enter(ctx context.Context) (P, error) {
-	var none P
-	for {
-		status := s.Status()
-		if status.Err != nil {
-			return none, status.Err
-		}
-		if status.State == Ready && status.Process.Admit() {
-			return status.Process, nil
-		}
-		select {
-		case <-status.Changed:
-		case <-ctx.Done():
-			return none, ctx.Err()
-		}
+// Admit returns the process that has admitted a call, or the reason why the plugin has stopped.
+// If the call must wait for a process, Admit returns only retry, which is closed when it is worth asking again.
+func (s *Supervisor[P]) Admit() (process P, retry <-chan struct{}, err error) {
+	switch status := s.Status(); {
+	case status.Err != nil:
+		return process, nil, status.Err
+	case status.State == Ready && status.Process.Admit():
+		return status.Process, nil, nil
+	default:
+		return process, status.Changed, nil
 	}
 }
 
@@ -154,10 +152,10 @@ func (s *Supervisor[P]) Reload(ctx context.Context, start StartFunc[P]) (replace
 }
 
 // Close stops the plugin with cause as the error of later calls, and waits until no
-// process is left. Only the first call has an effect.
-func (s *Supervisor[P]) Close(cause error) error {
+// process is left. The latest process ends by stop, in place of its Stop method. Only the first call has an effect.
+func (s *Supervisor[P]) Close(cause error, stop func(P) error) error {
 	select {
-	case s.closes <- cause:
+	case s.closes <- closeRequest[P]{cause, stop}:
 	case <-s.closing:
 	}
 	<-s.done

@@ -83,7 +83,7 @@ func TestCrashIsFinalWithoutAPolicy(t *testing.T) {
 		w.current().end(errCrash)
 		w.expect(supervisor.Closed)
 		w.is("the error of a call", w.callLater()(), errCrash)
-		w.is("the result of Close", w.Close(errClosed), nil)
+		w.is("the result of Close", w.Close(errClosed, (*process).Stop), nil)
 		w.expectEvents("started 1, crashed 1, closed 1")
 	})
 }

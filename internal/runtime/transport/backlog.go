@@ -102,7 +102,7 @@ func (c *backlogConn) writeBacklog() {
 	c.backlog, c.size, c.over = nil, 0, nil
 }
 
-// The write deadline belongs to Write, which blocks for long only on a full backlog, and then only until Close.
+// Write sets its own deadlines, so a caller's write deadline is ignored. Write blocks only on a full backlog, and Close unblocks it.
 
 func (c *backlogConn) SetDeadline(t time.Time) error  { return c.SetReadDeadline(t) }
 func (*backlogConn) SetWriteDeadline(time.Time) error { return nil }

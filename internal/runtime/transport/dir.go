@@ -151,9 +151,12 @@ func isForeign(entry fs.DirEntry) bool {
 	return entry.Type()&(fs.ModeSocket|fs.ModeNamedPipe) == 0
 }
 
+// GroupDirMode lets a group make sockets in a directory. The sticky bit keeps its members from replacing each other's.
+const GroupDirMode = 0o770 | fs.ModeSticky
+
 // Share gives a socket or its directory to a group, a name or a number, with the given mode.
 func Share(path, group string, mode fs.FileMode) error {
-	gid, err := lookUpGroup(group)
+	gid, err := LookUpGroup(group)
 	if err == nil {
 		err = os.Chown(path, -1, gid)
 	}
@@ -168,7 +171,8 @@ func Share(path, group string, mode fs.FileMode) error {
 	return nil
 }
 
-func lookUpGroup(name string) (int, error) {
+// LookUpGroup returns the id of a group, given its name or its number.
+func LookUpGroup(name string) (int, error) {
 	if gid, err := strconv.Atoi(name); err == nil && gid >= 0 {
 		return gid, nil
 	}

@@ -90,7 +90,10 @@ func (c Config) NewServer(main bool, extra ...grpc.ServerOption) *grpc.Server {
 		// The limit on streams bounds those whose replies the other side never reads. It is more than the
 		// budget admits, because at the limit gRPC would make calls wait, and stop reading the connection.
 		streams := min(c.Budget.Limit()/memory.CallCost+MaxCallbackConns, math.MaxInt32)
-		opts = append(opts, grpc.InTapHandle(admit), grpc.MaxConcurrentStreams(uint32(streams)))
+		opts = append(opts, grpc.InTapHandle(admit), grpc.MaxConcurrentStreams(uint32(streams)),
+			// No call on its own may overrun the budget. A request counts twice while it is decoded.
+			grpc.MaxRecvMsgSize(int(min(int64(c.MaxMessage), c.Budget.Limit()/2))),
+			grpc.StaticStreamWindowSize(int32(c.Budget.Window())))
 	}
 	for _, handler := range c.ServerStats {
 		opts = append(opts, grpc.StatsHandler(applicationStats{handler}))

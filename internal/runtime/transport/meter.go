@@ -2,10 +2,10 @@ package transport
 
 import (
 	"context"
-	"encoding/binary"
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/peer"
@@ -22,11 +22,13 @@ const (
 	frameHeaderSize = 9
 	frameData       = 0
 	frameHeaders    = 1
+	frameReset      = 3
+	flagEndStream   = 1
 	// fieldCost is what HTTP/2 reckons a header field to cost beside its text.
 	fieldCost = 32
 )
 
-// meter charges each call on a server's connection for the data that arrives for it.
+// meter charges each call on a server's connection for the data that arrives for it, and for the replies that wait to leave.
 //
 // gRPC reads whatever the other side sends, up to a window for each call, whether
 // or not the handler wants it yet. It does not say how much it holds, and takes
@@ -44,8 +46,12 @@ type meter struct {
 	// opening is the stream of the last HEADERS frame.
 	opening uint32
 
-	// accounts holds a *memory.Account for each open stream, by its id.
-	accounts sync.Map
+	// Only the goroutine that writes the connection uses written.
+	written records
+
+	// accounts holds a *memory.Account, and replies a *replies, for each open stream by its id.
+	accounts, replies sync.Map
+	closed            atomic.Bool
 }
 
 func newMeter(conn net.Conn, budget *memory.Budget, overrun func()) *meter {
@@ -74,10 +80,12 @@ func (m *meter) nextFrame() error {
 	if _, err := io.ReadFull(m.Conn, m.header[:]); err != nil {
 		return err
 	}
-	m.unsent, m.left = m.header[:], int(binary.BigEndian.Uint32(m.header[:])>>8)
-	switch stream := binary.BigEndian.Uint32(m.header[5:]) &^ (1 << 31); m.header[3] {
+	m.unsent, m.left = m.header[:], frameLength(m.header[:])
+	switch stream := frameStream(m.header[:]); m.header[3] {
 	case frameHeaders:
 		m.opening = stream
+	case frameReset:
+		m.closeOutbox(stream)
 	case frameData:
 		if account, ok := m.accounts.Load(stream); ok && m.left > 0 && !account.(*memory.Account).Arrived(int64(m.left)) {
 			m.overrun()
@@ -118,7 +126,7 @@ func admit(ctx context.Context, info *tap.Info) (context.Context, error) {
 	if !m.budget.Admit(cost) && (info.FullMethodName != wire.MethodStopping || !m.budget.Take(cost)) {
 		return nil, status.Error(codes.ResourceExhausted, m.budget.Exceeded("another call to the host").Error())
 	}
-	account := m.budget.Open(cost)
+	account := m.budget.Open(cost, m.openOutbox(stream))
 	m.accounts.Store(stream, account)
 	context.AfterFunc(ctx, func() {
 		m.accounts.Delete(stream)

@@ -45,7 +45,7 @@ func (p Place) Listen() (net.Listener, error) {
 	path := filepath.Join(p.Dir, randomName())
 	listener, err := net.Listen("unix", path)
 	// A cleaner of temporary files may have removed the directory of a long-lived plugin.
-	if errors.Is(err, os.ErrNotExist) && IsOwnDir(p.Dir) && makePrivateDir(p.Dir) == nil {
+	if errors.Is(err, os.ErrNotExist) && IsOwnDir(p.Dir) && p.remakeDir() == nil {
 		listener, err = net.Listen("unix", path)
 	}
 	if err != nil {
@@ -68,6 +68,18 @@ func (p Place) Listen() (net.Listener, error) {
 		}
 	}
 	return listener, nil
+}
+
+// remakeDir gives the directory back to those who could use it before.
+func (p Place) remakeDir() error {
+	err := makePrivateDir(p.Dir)
+	if err == nil && p.Group != "" {
+		err = Share(p.Dir, p.Group, GroupDirMode)
+	}
+	if err == nil && p.Owner != nil {
+		err = os.Lchown(p.Dir, p.Owner.UID, -1)
+	}
+	return err
 }
 
 func (p Place) listenTCP() (net.Listener, error) {

@@ -15,7 +15,7 @@ type applicationStats struct{ stats.Handler }
 type hiddenKey struct{}
 
 func (s applicationStats) TagRPC(ctx context.Context, info *stats.RPCTagInfo) context.Context {
-	// Always set, because a call can inherit the context of a hidden one.
+	// False is stored too, because an application's call can inherit the context of a hidden call.
 	hidden := wire.IsInternal(info.FullMethodName)
 	ctx = context.WithValue(ctx, hiddenKey{}, hidden)
 	if hidden {
