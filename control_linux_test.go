@@ -61,5 +61,5 @@ func TestStaleAttachDetailsRemoveOnlyOurSockets(t *testing.T) {
 }
 
 func TestUnknownSocketGroup(t *testing.T) {
-	_ = newRig(t).failLaunch(self(), "", goplugin.PhaseExec, "unknown group no-such-group", goplugin.WithSocketGroup("no-such-group"))
+	_ = newRig(t).failLaunch(self(), "", goplugin.PhaseConfigure, "no-such-group", goplugin.WithSocketGroup("no-such-group"))
 }

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os/exec"
 	"runtime"
-	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -101,8 +100,10 @@ func TestCommandHasTheLastWordAtEachStart(t *testing.T) {
 	r.contains(environment(), "\nWHO=launch\n")
 	r.ok(plugin.Reload(r.ctx, self(), setEnv("WHO=reload", &calls)))
 	r.contains(environment(), "\nWHO=reload\n")
-	r.contains(strings.ToUpper(environment()), "PATH=") // Windows spells it Path.
-	equal(r, calls.Load(), 4)
+	r.ok(plugin.Reload(r.ctx, self(), setEnv("NEXT=reload", &calls)))
+	r.contains(environment(), "\nWHO=launch\n")
+	r.contains(environment(), "\nNEXT=reload\n")
+	equal(r, calls.Load(), 7)
 
 	r.is(r.failLaunch(self(), "", goplugin.PhaseExec, errNotFound.Error(), goplugin.WithCommand(func(*exec.Cmd) error { return errNotFound })), errNotFound)
 }

@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -169,7 +168,7 @@ func TestSmallUnreadRepliesStayWithinTheBudget(t *testing.T) {
 	close(host.start)
 	r.says(receive(r, host.failed), "goplugin.WithMemoryBudget")
 	below(r, "the host's heap", heapInUse(), before+budget*3/2)
-	r.signal(plugin.PID(), syscall.SIGKILL)
+	r.kill(plugin.PID())
 	_ = as[*goplugin.CrashError](r, result())
 }
 
