@@ -47,15 +47,15 @@ func (s Sentinels) apply(c *commonConfig) {
 // Registrar returns a registrar whose services send these sentinels. It is for
 // an ordinary gRPC server, which takes no [Option].
 func (s Sentinels) Registrar(registrar grpc.ServiceRegistrar) grpc.ServiceRegistrar {
-	run := func(handler func() error) error {
-		return fault.Guard(func() (err error) {
+	run := func(ctx context.Context, handler func() error) error {
+		return fault.GuardCall(ctx, func() (err error) {
 			defer s.codec().Conclude(&err)
 			return handler()
 		})
 	}
 	unary := func(_ string, next grpc.MethodHandler) grpc.MethodHandler {
 		return func(impl any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (reply any, err error) {
-			err = run(func() (err error) {
+			err = run(ctx, func() (err error) {
 				reply, err = next(impl, ctx, decode, intercept)
 				return err
 			})
@@ -63,7 +63,9 @@ func (s Sentinels) Registrar(registrar grpc.ServiceRegistrar) grpc.ServiceRegist
 		}
 	}
 	stream := func(next grpc.StreamHandler) grpc.StreamHandler {
-		return func(impl any, ss grpc.ServerStream) error { return run(func() error { return next(impl, ss) }) }
+		return func(impl any, ss grpc.ServerStream) error {
+			return run(ss.Context(), func() error { return next(impl, ss) })
+		}
 	}
 	return conn.RegistrarFunc(func(desc *grpc.ServiceDesc, impl any) {
 		registrar.RegisterService(conn.WrapDesc(desc, unary, stream), impl)

@@ -50,11 +50,11 @@ func (e *Endpoint) NewDispatcher(params DispatcherParams) *Dispatcher {
 // NewServer returns a gRPC server for the dispatcher: a plugin's main one, or else one for calls back.
 func (d *Dispatcher) NewServer(config transport.Config, main bool) *grpc.Server {
 	stream := func(_ any, stream grpc.ServerStream) error {
-		return fault.Guard(func() error { return d.stream(stream) })
+		return d.guard(stream.Context(), func() error { return d.stream(stream) })
 	}
 	unary := func(path string, _ grpc.MethodHandler) grpc.MethodHandler {
 		return func(_ any, ctx context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (reply any, err error) {
-			err = fault.Guard(func() (err error) {
+			err = d.guard(ctx, func() (err error) {
 				reply, err = d.Unary(ctx, path, decode)
 				return err
 			})
@@ -66,6 +66,14 @@ func (d *Dispatcher) NewServer(config transport.Config, main bool) *grpc.Server 
 		server.RegisterService(WrapDesc(s.Desc, unary, func(grpc.StreamHandler) grpc.StreamHandler { return stream }), nil)
 	}
 	return server
+}
+
+// guard answers the call of a handler that ends its goroutine.
+func (d *Dispatcher) guard(ctx context.Context, handler func() error) error {
+	if d.params.ExitOnPanic {
+		return fault.Guard(handler) // GuardCall would take the panic for a Goexit, and answer the call before the crash.
+	}
+	return fault.GuardCall(ctx, handler)
 }
 
 // ServesUnary reports whether [Dispatcher.Unary] should have a call, and not gRPC's handler of unknown methods.
@@ -193,22 +201,22 @@ type marks struct {
 
 // takeMarks removes the runtime's keys from a call's metadata, so that a handler that forwards its metadata does not forward them.
 func takeMarks(ctx context.Context) (context.Context, marks) {
-	md, _ := metadata.FromIncomingContext(ctx)
-	before := len(md)
-	take := func(key string) string {
-		values := md[key]
-		if delete(md, key); len(values) == 0 {
+	last := func(key string) string {
+		values := metadata.ValueFromIncomingContext(ctx, key)
+		if len(values) == 0 {
 			return ""
 		}
 		return values[len(values)-1]
 	}
-	m := marks{handle: take(wire.HandleKey), chain: take(wire.ChainKey), within: take(wire.WithinKey), nested: take(wire.NestedKey) != ""}
-	if types := md["content-type"]; len(types) > 0 {
-		m.subtype = strings.TrimLeft(strings.TrimPrefix(strings.ToLower(types[0]), "application/grpc"), "+;")
-	}
-	if len(md) < before {
+	m := marks{handle: last(wire.HandleKey), chain: last(wire.ChainKey), within: last(wire.WithinKey), nested: last(wire.NestedKey) != ""}
+	if m != (marks{}) { // Most calls have none, and are spared the copy.
+		md, _ := metadata.FromIncomingContext(ctx)
+		for _, key := range []string{wire.HandleKey, wire.ChainKey, wire.WithinKey, wire.NestedKey} {
+			delete(md, key)
+		}
 		ctx = metadata.NewIncomingContext(ctx, md)
 	}
+	m.subtype = strings.TrimLeft(strings.TrimPrefix(strings.ToLower(last("content-type")), "application/grpc"), "+;")
 	return ctx, m
 }
 
