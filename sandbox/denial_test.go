@@ -119,7 +119,7 @@ func TestDenials(t *testing.T) {
 	must(t, control.Close()) // The process that it traces cannot end before it.
 
 	t.Run("init", func(t *testing.T) {
-		for _, op := range []string{"memory", "environ", "trace"} {
+		for _, op := range []string{"memory", "environ", "trace", "limit"} {
 			strict.expectDenied(t, op, "", 1)
 		}
 		if status, err := strict.do("read", "/proc/self/status", 0); !strings.Contains(status, "CapPrm:\t0000000000000000") {

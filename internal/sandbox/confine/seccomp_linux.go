@@ -75,7 +75,8 @@ func (f filter) compile() program {
 	if !f.subprocesses {
 		forbidden, clone = slices.Concat(forbidden, forkCalls), slices.Concat(loadArg(0), has(unix.CLONE_THREAD, clone), deny)
 	}
-	var rules program
+	// Init has the plugin's user, which is all that the kernel asks of a process that lowers another's limits.
+	rules := is(unix.SYS_PRLIMIT64, loadArg(0), is(1, deny), allow)
 	if !f.ownPIDs {
 		forbidden = slices.Concat(forbidden, []uint32{unix.SYS_SETSID, unix.SYS_SETPGID, unix.SYS_SETPRIORITY, unix.SYS_IOPRIO_SET})
 		rules = is(unix.SYS_PRLIMIT64, loadArg(0), is(0, allow), deny)

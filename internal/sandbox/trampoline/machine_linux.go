@@ -126,7 +126,7 @@ func (m *machine) fork(flags uintptr, step int32) uintptr {
 	return pid
 }
 
-// supervise is init's work. It returns when the plugin has ended, or has outlived the host for too long.
+// supervise is init's work. It returns when the plugin has ended, has outlived the host for too long, or can no longer be watched.
 //
 //go:nosplit
 //go:norace
@@ -137,9 +137,9 @@ func (m *machine) supervise(plugin, signals uintptr) {
 	var timeout uintptr
 	for {
 		// The kernel takes the time that has passed from the timeout.
-		if n, _, errno := syscall.RawSyscall6(syscall.SYS_PPOLL, uintptr(unsafe.Pointer(&m.polled)), 2, timeout, 0, 0, 0); errno != 0 {
+		if n, _, errno := syscall.RawSyscall6(syscall.SYS_PPOLL, uintptr(unsafe.Pointer(&m.polled)), 2, timeout, 0, 0, 0); errno == syscall.EINTR {
 			continue
-		} else if n == 0 {
+		} else if errno != 0 || n == 0 {
 			return
 		}
 		if m.polled[0].revents != 0 && m.read(signals) {
