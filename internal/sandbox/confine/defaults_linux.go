@@ -77,16 +77,24 @@ func (v *view) addInterpreter(path string, env []string, depth int) error {
 	if err != nil || !filepath.IsAbs(path) || !isProgram(path) {
 		return nil //nolint:nilerr // The exec will fail, and is explained then.
 	}
+	// Dir drops ".." by its text while the kernel follows links first, so only a clean path says where the program is.
 	switch dir := filepath.Dir(path); {
-	case slices.Contains(tools, dir) || slices.Contains(filepath.SplitList(os.Getenv("PATH")), dir):
-		// An interpreter in PREFIX/bin keeps its library in PREFIX/lib.
-		if bin := filepath.Dir(resolved); filepath.Base(bin) == "bin" {
-			v.addExisting(0, filepath.Join(bin, "..", "lib"))
-		}
+	case path == filepath.Clean(path) && (slices.Contains(tools, dir) || slices.Contains(filepath.SplitList(os.Getenv("PATH")), dir)):
+		v.addLibraryOf(resolved)
 	case !v.shows(resolved):
 		return fmt.Errorf("sandbox: the script's interpreter, %s, is not in the host's PATH; add the directory that it is installed in to Read", path)
 	}
 	return v.addProgram(path, env, depth+1)
+}
+
+// addLibraryOf adds PREFIX/lib for an interpreter in PREFIX/bin, unless a link leads out of the prefix.
+func (v *view) addLibraryOf(interpreter string) {
+	bin := filepath.Dir(interpreter)
+	prefix := filepath.Dir(bin)
+	library := filepath.Join(prefix, "lib")
+	if resolved, _, err := v.resolve(library); err == nil && filepath.Base(bin) == "bin" && within(resolved, prefix) {
+		v.addExisting(0, library)
+	}
 }
 
 func isProgram(path string) bool {
