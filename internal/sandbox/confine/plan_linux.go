@@ -202,7 +202,8 @@ func (m *image) network(grants egress.Grants) {
 	socket := m.socket(unix.AF_INET, unix.SOCK_DGRAM)
 	m.call(unix.SYS_IOCTL, socket, num(unix.SIOCSIFFLAGS), m.interfaceRequest("lo", bytesOf[uint16](unix.IFF_UP)))
 	for i, grant := range grants {
-		if grant.Addr.Is4() && !grant.Addr.IsLoopback() {
+		assigned := slices.ContainsFunc(grants[:i], func(earlier egress.Grant) bool { return earlier.Addr == grant.Addr })
+		if grant.Addr.Is4() && !grant.Addr.IsLoopback() && !assigned {
 			m.doing("give the sandbox the address %s", grant.Addr)
 			m.call(unix.SYS_IOCTL, socket, num(unix.SIOCSIFADDR), m.interfaceRequest(fmt.Sprint("lo:", i), socketAddress(netip.AddrPortFrom(grant.Addr, 0))))
 		}
