@@ -204,7 +204,7 @@ func TestPlantedLink(t *testing.T) {
 	inner := filepath.Dir(writeFile(t, writable, "a/inner/file"))
 	r := launch(t, confined(t, sandbox.Policy{Read: []string{inner}, Write: []string{writable}}))
 	writeFile(t, outside, "inner/secret")
-	r.expect(t, "rename", writable+"/a "+writable+"/b", "")
+	must(t, os.Rename(writable+"/a", writable+"/b")) // A plugin with no Read path below the directory could do so.
 	r.expect(t, "symlink", outside+" "+writable+"/a", "")
 	expectError(t, r.Reload(t.Context(), executable(t)), "leads out of .* through the link")
 }

@@ -32,10 +32,9 @@ func (r *root) build(staging, workDir string, files map[string]string) {
 	r.needing("make the mounts private")
 	r.call(unix.SYS_MOUNT, zero, r.text("/"), zero, num(unix.MS_REC|unix.MS_PRIVATE), zero)
 	trees := map[string]arg{}
-	for _, path := range r.view.paths() {
-		if r.needsMount(path) {
-			trees[path] = r.cloneTree(path)
-		}
+	mounts := r.view.mounts()
+	for _, path := range slices.Sorted(maps.Keys(mounts)) {
+		trees[path] = r.cloneTree(path, mounts[path])
 	}
 	whole, wholeGranted := trees["/"]
 	delete(trees, "/")
@@ -97,10 +96,27 @@ func (r *root) furnish(workDir string, files map[string]string) {
 	}
 }
 
-// needsMount is false for a path that the mount above it already shows in the right way.
-func (r *root) needsMount(path string) bool {
-	above, held := r.view.above(path)
-	return !held || attributes(above) != attributes(r.view.entries[path])
+// mounts returns the attributes of each mount. It leaves out a path that the mount above already shows in the right way.
+func (v *view) mounts() map[string]uint64 {
+	mounts := map[string]uint64{}
+	for path, e := range v.entries {
+		if above, held := v.above(path); held && attributes(above) == attributes(e) {
+			continue
+		}
+		mounts[path] = attributes(e)
+		if e.access&mayWrite != 0 {
+			continue
+		}
+		// A plugin could rename a writable directory that leads to a read-only path, and make the
+		// path anew with other content. The kernel refuses to rename a mount point.
+		for dir := filepath.Dir(path); dir != "/"; dir = filepath.Dir(dir) {
+			above, _ := v.above(dir)
+			if own, granted := v.entries[dir]; above.access&mayWrite != 0 && (!granted || own.access&mayWrite != 0) {
+				mounts[dir] = attributes(above)
+			}
+		}
+	}
+	return mounts
 }
 
 // attributes makes even a writable device read-only, which stops chmod and still lets the device be written to.
@@ -115,14 +131,14 @@ func attributes(e entry) uint64 {
 }
 
 // cloneTree refuses links, since another process of the plugin may have planted one after the path was resolved.
-func (r *root) cloneTree(path string) arg {
+func (r *root) cloneTree(path string, set uint64) arg {
 	r.doing("open %s, which the host's user must be able to reach without privileges", path)
 	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}
 	source := r.call(unix.SYS_OPENAT2, cwd, r.text(path), r.data(bytesOf(how)), num(unix.SizeofOpenHow))
 	tree := r.call(unix.SYS_OPEN_TREE, source, r.text(""), num(unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH|unix.AT_RECURSIVE))
 	r.call(unix.SYS_CLOSE, source)
 	r.needing("restrict a mount")
-	r.restrict(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, attributes(r.view.entries[path]))
+	r.restrict(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, set)
 	return tree
 }
 

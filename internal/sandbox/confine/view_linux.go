@@ -8,7 +8,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -58,7 +57,7 @@ func newView(p Policy) (*view, error) {
 		v.writable = append(v.writable, resolved)
 	}
 	for _, path := range p.Read {
-		if _, err := v.add(path, mayExecute); err != nil {
+		if err := v.grant(path, mayExecute); err != nil {
 			return nil, fmt.Errorf("sandbox: Read: %w", err)
 		}
 	}
@@ -70,7 +69,7 @@ func newView(p Policy) (*view, error) {
 		if v.seen[v.writable[i]]&fs.ModeSocket != 0 {
 			granted |= mayConnect
 		}
-		if _, err := v.add(path, granted); err != nil {
+		if err := v.grant(path, granted); err != nil {
 			return nil, fmt.Errorf("sandbox: Write: %w", err)
 		}
 	}
@@ -146,6 +145,23 @@ func (v *view) add(path string, granted access) (string, error) {
 	return resolved, err
 }
 
+// grant adds a path of the policy. It refuses every link that the plugin can change, even one that stays
+// within the writable directory, since the link would decide which files are read-only in the next run.
+func (v *view) grant(path string, granted access) error {
+	if _, err := v.add(path, granted); err != nil {
+		return err
+	}
+	_, links, err := v.resolve(path)
+	for link := range links {
+		for _, dir := range v.writable {
+			if within(link, dir) {
+				return fmt.Errorf("%s goes through the link %s, which the plugin can change; name the link's target", path, link)
+			}
+		}
+	}
+	return err
+}
+
 // addExisting adds those of the paths that this system has.
 func (v *view) addExisting(granted access, paths ...string) {
 	for _, path := range paths {
@@ -170,6 +186,3 @@ func (v *view) shows(path string) bool {
 	_, held := v.above(path)
 	return own || held
 }
-
-// paths returns the entries' paths, each after those that hold it.
-func (v *view) paths() []string { return slices.Sorted(maps.Keys(v.entries)) }
