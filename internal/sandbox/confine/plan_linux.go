@@ -163,7 +163,10 @@ func (c *child) planRestrictions(m *image, v *view, workDir string) {
 		m.landlock(c.system.landlock, v, c.hasNamespaces())
 	}
 	if c.system.seccomp {
-		m.seccomp(filter{subprocesses: c.policy.Subprocesses, internet: c.hasInternetSockets(), routes: c.policy.Network, ownPIDs: c.hasNamespaces()})
+		m.seccomp(filter{
+			subprocesses: c.policy.Subprocesses, internet: c.hasInternetSockets(), routes: c.policy.Network, ownPIDs: c.hasNamespaces(),
+			guardTruncation: !c.hasNamespaces() && c.system.landlock < landlockTruncate,
+		})
 	}
 }
 

@@ -41,6 +41,8 @@ type filter struct {
 	internet, routes bool
 	// ownPIDs means that the process can name no process outside its sandbox, and cannot leave the sandbox.
 	ownPIDs bool
+	// guardTruncation is set where neither read-only mounts nor Landlock keep the process from emptying any file of its user.
+	guardTruncation bool
 }
 
 // program is classic BPF. Every fragment below either returns or falls through to what follows it.
@@ -54,6 +56,11 @@ func load(offset uint32) program {
 
 // loadArg loads the low half of an argument, which is all that the kernel reads of those that are tested here.
 func loadArg(i uint32) program { return load(16 + 8*i) }
+
+// mask keeps only some bits of the loaded value.
+func mask(bits uint32) program {
+	return program{{Code: unix.BPF_ALU | unix.BPF_AND | unix.BPF_K, K: bits}}
+}
 
 // when runs then if the loaded value passes a test against any of the values.
 func when(test uint16, values []uint32, then ...program) (p program) {
@@ -80,6 +87,14 @@ func (f filter) compile() program {
 	if !f.ownPIDs {
 		forbidden = slices.Concat(forbidden, []uint32{unix.SYS_SETSID, unix.SYS_SETPGID, unix.SYS_SETPRIORITY, unix.SYS_IOPRIO_SET})
 		rules = is(unix.SYS_PRLIMIT64, loadArg(0), is(0, allow), deny)
+	}
+	if f.guardTruncation {
+		forbidden = slices.Concat(forbidden, []uint32{unix.SYS_TRUNCATE})
+		// O_TRUNC also empties a file that is not opened for writing, which is all that Landlock would check.
+		unwritable := when(unix.BPF_JEQ, []uint32{unix.O_TRUNC | unix.O_RDONLY, unix.O_TRUNC | unix.O_ACCMODE}, deny)
+		for call, argument := range openFlagArguments {
+			rules = append(rules, is(call, loadArg(argument), mask(unix.O_TRUNC|unix.O_ACCMODE), unwritable, load(callOffset))...)
+		}
 	}
 	// A set-user-ID file in a writable directory would hand the host's user to whoever ran the file.
 	modes := maps.Clone(modeArguments)
@@ -110,7 +125,7 @@ func (f filter) sockets(allow program) program {
 		unsupported := fail(unix.EPROTONOSUPPORT)
 		protocols := slices.Concat(loadArg(2), when(unix.BPF_JEQ, []uint32{0, unix.IPPROTO_TCP, unix.IPPROTO_UDP}, allow))
 		p = append(p, when(unix.BPF_JEQ, []uint32{unix.AF_INET, unix.AF_INET6},
-			loadArg(1), program{{Code: unix.BPF_ALU | unix.BPF_AND | unix.BPF_K, K: typeMask}},
+			loadArg(1), mask(typeMask),
 			when(unix.BPF_JEQ, []uint32{unix.SOCK_STREAM, unix.SOCK_DGRAM}, protocols), unsupported)...)
 	}
 	if f.routes {

@@ -9,3 +9,6 @@ var (
 	forkCalls          []uint32
 	olderModeArguments map[uint32]uint32
 )
+
+// openFlagArguments says which argument of each call holds the flags for opening a file.
+var openFlagArguments = map[uint32]uint32{unix.SYS_OPENAT: 2}
