@@ -98,6 +98,7 @@ const (
 	guaranteeFiles        = "files"
 	guaranteeNetwork      = "network"
 	guaranteeSockets      = "abstract sockets"
+	guaranteeSocketFiles  = "Unix sockets"
 	guaranteeProcesses    = "other processes"
 	guaranteeSubprocesses = "subprocesses"
 	guaranteeMemory       = "memory"

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"runtime/debug"
 	"slices"
 	"strconv"
@@ -112,6 +113,11 @@ func (s system) missing(p Policy) (g gaps) {
 	if p.Network && s.landlock < landlockScopes {
 		g.add(p, "with Network, closing them needs the Landlock of Linux 6.12", guaranteeSockets)
 	}
+	if s.landlock < landlockConnect {
+		if path := exposedSockets(p); path != "" {
+			g.add(p, fmt.Sprintf("a grant shows %s, and closing the sockets there needs Landlock's version 9; grant less", path), guaranteeSocketFiles)
+		}
+	}
 	if !s.seccomp {
 		g.add(p, "the kernel has no seccomp filters", guaranteeNetwork, guaranteeProcesses, guaranteeSubprocesses)
 	}
@@ -121,6 +127,28 @@ func (s system) missing(p Policy) (g gaps) {
 		}
 	}
 	return g
+}
+
+// exposedSockets returns a socket that is granted only for reading, or a granted directory in which the
+// system's services listen, or else nothing. A socket that Write names is meant to be reached.
+func exposedSockets(p Policy) string {
+	for _, path := range p.Read {
+		if info, err := os.Stat(path); err == nil && info.Mode()&os.ModeSocket != 0 && !slices.Contains(p.Write, path) {
+			return path
+		}
+	}
+	for _, path := range slices.Concat(p.Read, p.Write) {
+		granted, err := filepath.EvalSymlinks(path)
+		if err != nil {
+			continue // The launch reports a path that is missing.
+		}
+		for _, dir := range []string{"/run", "/var/run", os.Getenv("XDG_RUNTIME_DIR")} {
+			if resolved, err := filepath.EvalSymlinks(dir); err == nil && within(resolved, granted) {
+				return dir
+			}
+		}
+	}
+	return ""
 }
 
 // Check names the guarantees of a valid policy that this system cannot give.
