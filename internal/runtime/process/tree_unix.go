@@ -46,6 +46,9 @@ func (t *tree) guard(config Config) (err error) {
 		}
 	}
 	t.ward, err = hostGuard.add(t.dir)
+	if config.Confine != nil {
+		t.dir = "" // The sandbox empties the directory, with bounds on what a hostile tree can cost the host.
+	}
 	switch {
 	case errors.Is(err, errNoShell):
 		if os.Getpid() != 1 { // When PID 1 dies, the kernel kills every other process.

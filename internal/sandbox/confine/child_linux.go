@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"net"
 	"os"
 	"slices"
@@ -128,7 +127,7 @@ func (c *child) watch() {
 		c.exit.Reason = fmt.Sprintf("it outgrew its sandbox's memory limit of %d MiB, and was killed", c.policy.Memory>>20)
 	}
 	if c.startErr == nil {
-		c.emptyDir()
+		c.emptyDir(emptyWait)
 	}
 }
 
@@ -160,25 +159,6 @@ func (c *child) awaitInit() {
 			}
 		}
 	})
-}
-
-// emptyDir removes what the plugin left in its private directory, even where the plugin took its owner's rights away.
-// The directory's maker reports what is still left.
-func (c *child) emptyDir() {
-	_ = c.dirFile.Chmod(0o700)
-	entries, _ := fs.ReadDir(c.dir.FS(), ".")
-	for _, top := range entries {
-		if c.dir.RemoveAll(top.Name()) == nil {
-			continue
-		}
-		_ = fs.WalkDir(c.dir.FS(), top.Name(), func(path string, entry fs.DirEntry, err error) error {
-			if err == nil && entry.IsDir() {
-				_ = c.dir.Chmod(path, 0o700)
-			}
-			return nil
-		})
-		_ = c.dir.RemoveAll(top.Name())
-	}
 }
 
 // withFD keeps a file open while use runs. It fails for a file that is nil or closed.
