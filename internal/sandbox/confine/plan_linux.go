@@ -30,6 +30,9 @@ const (
 	tagSocket
 )
 
+// backlog bounds the waiting connections of each listener, whose buffers take the kernel's memory.
+const backlog = 128
+
 // command is what runs in the sandbox.
 type command struct {
 	// path may name a verified copy of program, and program may be a wrapper of plugin.
@@ -243,7 +246,7 @@ func (m *image) bind(socket arg, address netip.AddrPort) {
 func (m *image) listen(tag, family int, address netip.AddrPort) {
 	socket := m.socket(family, unix.SOCK_STREAM)
 	m.bind(socket, address)
-	m.call(unix.SYS_LISTEN, socket, num(unix.SOMAXCONN))
+	m.call(unix.SYS_LISTEN, socket, num(backlog))
 	m.send(tag, socket)
 }
 

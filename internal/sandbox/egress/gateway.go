@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// maxConns bounds the connections that a plugin can make its host hold on each listener. Further ones wait.
+	// maxConns bounds the connections that a plugin can make its host serve, over all listeners. Further ones wait.
 	maxConns = 128
 	// maxWarnings bounds the different failures that are logged for one process.
 	maxWarnings = 100
@@ -42,6 +42,8 @@ type Gateway struct {
 	end     context.CancelFunc
 	running sync.WaitGroup
 	names   names
+	// places has a unit for each connection that may be served.
+	places *semaphore.Weighted
 
 	mu     sync.Mutex
 	warned map[string]bool
@@ -49,7 +51,7 @@ type Gateway struct {
 
 // New returns a gateway that serves nothing yet.
 func New(config Config) *Gateway {
-	g := &Gateway{config: config, warned: map[string]bool{}}
+	g := &Gateway{config: config, places: semaphore.NewWeighted(maxConns), warned: map[string]bool{}}
 	g.life, g.end = context.WithCancel(context.Background())
 	return g
 }
@@ -151,17 +153,20 @@ func (g *Gateway) ServeDirect(listener *net.TCPListener) { g.accept(listener, g.
 
 // accept handles each of a listener's connections on a goroutine, and then closes the connection.
 func (g *Gateway) accept(listener *net.TCPListener, handle func(*net.TCPConn)) {
-	places := semaphore.NewWeighted(maxConns)
 	g.serve(listener, func() {
-		for places.Acquire(g.life, 1) == nil {
+		for g.life.Err() == nil {
 			conn, err := listener.AcceptTCP()
 			if err != nil {
-				places.Release(1)
 				wait.For(g.life.Done(), acceptPause)
 				continue
 			}
+			// The place is taken after the accept, so that idle listeners hold none.
+			if g.places.Acquire(g.life, 1) != nil {
+				_ = conn.Close() // The gateway has ended.
+				return
+			}
 			g.serve(conn, func() {
-				defer places.Release(1)
+				defer g.places.Release(1)
 				handle(conn)
 			})
 		}
