@@ -5,6 +5,7 @@ package confine
 import (
 	"io/fs"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -25,6 +26,8 @@ type root struct {
 	*image
 	view *view
 	made map[string]bool
+	// overridesResolver is set if names are granted, which only the gateway's name server can resolve.
+	overridesResolver bool
 }
 
 // build leaves every mount read-only, unless its path may be written. Any directory will do for staging.
@@ -35,6 +38,9 @@ func (r *root) build(staging, workDir string, files map[string]string) {
 	mounts := r.view.mounts()
 	for _, path := range slices.Sorted(maps.Keys(mounts)) {
 		trees[path] = r.cloneTree(path, mounts[path])
+	}
+	if r.overridesResolver {
+		r.overlay(staging, files, trees)
 	}
 	whole, wholeGranted := trees["/"]
 	delete(trees, "/")
@@ -69,6 +75,24 @@ func (r *root) build(staging, workDir string, files map[string]string) {
 		r.furnish(workDir, files)
 		r.doing("make the root directory read-only")
 		r.restrict(cwd, "/", 0, unix.MOUNT_ATTR_RDONLY)
+	}
+}
+
+// overlay adds a tree for each of the sandbox's own files whose place a granted directory fills with the host's.
+// A file that the policy names itself stays the host's.
+func (r *root) overlay(staging string, files map[string]string, trees map[string]arg) {
+	for path, content := range files {
+		if _, named := r.view.entries[path]; named || !r.view.shows(path) {
+			continue
+		}
+		if _, err := os.Lstat(path); err != nil {
+			continue // Resolvers ask 127.0.0.1 when they have no configuration.
+		}
+		r.doing("write %s", path)
+		r.call(unix.SYS_MOUNT, r.text("sandbox"), r.text(staging), r.text("tmpfs"), zero, zero)
+		r.writeFile(staging+"/file", content, unix.O_CREAT|unix.O_EXCL)
+		trees[path] = r.cloneTree(staging+"/file", attributes(entry{}))
+		r.call(unix.SYS_UMOUNT2, r.text(staging), num(unix.MNT_DETACH))
 	}
 }
 

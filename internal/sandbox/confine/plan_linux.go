@@ -138,7 +138,8 @@ func (c *child) planInit(m *image, v *view, workDir string) error {
 			files = ownResolver
 			m.network(c.grants)
 		}
-		(&root{image: m, view: v, made: map[string]bool{}}).build(staging, workDir, files)
+		named := slices.ContainsFunc(c.grants, func(grant egress.Grant) bool { return grant.Name != "" })
+		(&root{image: m, view: v, made: map[string]bool{}, overridesResolver: named}).build(staging, workDir, files)
 		if c.policy.Memory > 0 && c.policy.Subprocesses {
 			m.send(tagProc, m.open("/proc", unix.O_RDONLY|unix.O_DIRECTORY, 0))
 		}
