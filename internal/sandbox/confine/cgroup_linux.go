@@ -61,6 +61,33 @@ func checkController(parent, controller string) error {
 			return fmt.Errorf("the cgroup %s has processes of its own, which must move to a group below it", parent)
 		}
 	}
+	membership, _ := os.ReadFile("/proc/self/cgroup") // Without it, only the launch can tell.
+	return checkMove(parent, string(membership))
+}
+
+// checkMove says why a process could not move from the host's group to one below parent. The kernel
+// requires the right to write cgroup.procs in the nearest group that holds both. membership is /proc/self/cgroup.
+func checkMove(parent, membership string) error {
+	_, own, found := strings.Cut("\n"+membership, "\n0::")
+	own, _, _ = strings.Cut(own, "\n")
+	common, err := filepath.EvalSymlinks(parent)
+	if err != nil {
+		return err
+	}
+	isGroup := func(dir string) bool { return unix.Access(filepath.Join(dir, "cgroup.controllers"), unix.F_OK) == nil }
+	top := common
+	for top != "/" && isGroup(filepath.Dir(top)) {
+		top = filepath.Dir(top)
+	}
+	if own = filepath.Join(top, own); !found || !isGroup(own) {
+		return nil // The mount shows only a part of the tree, so only the launch can tell.
+	}
+	for !within(own, common) {
+		common = filepath.Dir(common)
+	}
+	if unix.Access(filepath.Join(common, "cgroup.procs"), unix.W_OK) != nil {
+		return fmt.Errorf("the host runs in the cgroup %s and may not move a process from there; run it in a group below %s", own, parent)
+	}
 	return nil
 }
 
