@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -155,6 +156,14 @@ func (g cgroup) ranOutOfMemory() bool {
 
 func (g cgroup) remove() {
 	if g != "" {
-		_ = os.Remove(string(g)) // It fails only for a process that the kernel cannot kill.
+		retryWhileBusy(func() error { return unix.Rmdir(string(g)) })
+	}
+}
+
+// retryWhileBusy outlasts the processes of a canceled start, which are killed only after the start has returned.
+// It gives up on a process that the kernel cannot kill.
+func retryWhileBusy(remove func() error) {
+	for deadline := time.Now().Add(initWait); errors.Is(remove(), unix.EBUSY) && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond)
 	}
 }

@@ -31,7 +31,7 @@ func Start(p Policy, config process.Config, hostAddress string) (_ runner.Confin
 	s := detect()
 	// Otherwise the start itself shows whether namespaces work, which saves a trial.
 	if p.BestEffort || len(s.missing(p)) > 0 {
-		if s, err = s.tried(); err != nil {
+		if s, err = s.tried(config.Cancel); err != nil {
 			return nil, err
 		}
 	}

@@ -78,20 +78,25 @@ func number(fields [][]byte, i int) int64 {
 var namespacesWork atomic.Bool
 
 // tried returns the system with what a sandbox around no program has shown. An error is a failure of another kind.
-func (s system) tried() (system, error) {
+func (s system) tried(cancel <-chan struct{}) (system, error) {
 	if s.unusable != "" || namespacesWork.Load() {
 		return s, nil
 	}
 	discard := func() process.Sink { return &logs.Lines{Line: func([]byte) {}} }
 	trial := &child{system: s, trial: true}
-	err := trial.start(process.Config{Path: selfPath, WorkDir: "/", Stdout: discard(), Stderr: discard(), Warn: func(string, ...any) {}})
+	err := trial.start(process.Config{Path: selfPath, WorkDir: "/", Cancel: cancel, Stdout: discard(), Stderr: discard(), Warn: func(string, ...any) {}})
 	if refusal, ok := errors.AsType[namespaceError](err); ok {
 		s.noNamespaces = refusal
 		return s, nil
 	} else if err != nil {
 		return s, fmt.Errorf("sandbox: find out what the system can enforce: %w", err)
 	}
-	<-trial.Done()
+	select {
+	case <-trial.Done():
+	case <-cancel:
+		trial.Kill()
+		return s, process.ErrCanceled
+	}
 	namespacesWork.Store(true)
 	return s, nil
 }
@@ -156,7 +161,7 @@ func Check(p Policy) error {
 	if _, err := newView(p); err != nil {
 		return err
 	}
-	s, err := detect().tried()
+	s, err := detect().tried(nil)
 	if err != nil {
 		return err
 	}
