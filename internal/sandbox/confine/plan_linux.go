@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -182,6 +183,8 @@ func (c *child) planExec(m *image, cmd command) {
 		m.call(unix.SYS_RT_SIGACTION, num(int(signal)), m.data(make([]byte, 32)), zero, num(sigsetSize))
 	}
 	m.call(unix.SYS_RT_SIGPROCMASK, num(unix.SIG_SETMASK), m.data(nil), zero, num(sigsetSize))
+	fileLimit := arg{trampoline.Address, uint64(unsafe.Offsetof(m.header.FileLimit))}
+	m.call(unix.SYS_PRLIMIT64, zero, num(unix.RLIMIT_NOFILE), fileLimit, zero)
 	report := bytesOf(trampoline.Report{Kind: trampoline.Confined})
 	m.call(unix.SYS_WRITE, num(m.control), m.data(report), num(len(report)))
 	if c.trial {

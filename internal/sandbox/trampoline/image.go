@@ -24,6 +24,8 @@ type Header struct {
 	// Outer runs in the trampoline, Init in init, and Plugin in the process that ends it with exec.
 	// Request runs in init for each byte that the host sends, and Orphaned in the trampoline after a host that died.
 	Outer, Init, Plugin, Request, Orphaned Section
+	// FileLimit is filled in by the trampoline, with the RLIMIT_NOFILE that it was started with.
+	FileLimit struct{ Cur, Max uint64 }
 }
 
 // Section is a range of the steps.

@@ -26,7 +26,20 @@ func init() {
 	if !m.load() {
 		refuse(EnvControl + " is set, but no host sent a sandbox; unset the variable")
 	}
+	(*Header)(m.image).FileLimit = inheritedFileLimit()
 	m.start()
+}
+
+// inheritedFileLimit returns the limit from before package syscall raised it, which programs that use select
+// depend on. That package reveals the limit only by restoring it for an exec, so this makes an exec that fails.
+func inheritedFileLimit() (inherited syscall.Rlimit) {
+	var raised syscall.Rlimit
+	// These calls cannot fail with such arguments, but for the exec, which must.
+	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &raised)
+	_ = syscall.Exec("", nil, nil)
+	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &inherited)
+	_ = syscall.Setrlimit(syscall.RLIMIT_NOFILE, &raised) // Init holds a descriptor for each mount.
+	return inherited
 }
 
 func refuse(reason string) {
