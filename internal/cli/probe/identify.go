@@ -89,7 +89,11 @@ func Identify(ctx context.Context, t Target) (*Plugin, error) {
 	if protocol == (goplugin.Protocol{}) {
 		var named bool
 		if protocol, named = presetOfFile(t.Path); !named {
-			return nil, fmt.Errorf("%s does not describe itself as a goplugin plugin: %w\nFor another kind of plugin, pass --cookie KEY=VALUE or --preset", t.Path, why)
+			advice := "For another kind of plugin, pass --cookie KEY=VALUE or --preset"
+			if t.Sandbox != nil {
+				advice = "It may need more than the sandbox grants: see --memory and the --allow flags. " + advice
+			}
+			return nil, fmt.Errorf("%s does not describe itself as a goplugin plugin: %w\n%s", t.Path, why, advice)
 		}
 	}
 	family, err := newFamily(protocol)
@@ -146,7 +150,7 @@ func readDescription(ctx context.Context, run *Run) (*handshake.Description, err
 		line, err := run.Line(ctx)
 		switch {
 		case errors.Is(err, ErrExited):
-			return nil, fmt.Errorf("it ended with %s", run.Ending())
+			return nil, fmt.Errorf("it ended: %s", run.Ending())
 		case errors.Is(err, ErrSilent):
 			return nil, errors.New("it printed no description within --start-timeout")
 		case err != nil:

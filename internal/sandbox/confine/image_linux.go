@@ -146,9 +146,11 @@ func (m *image) send(tag int, fd arg) {
 	m.call(unix.SYS_CLOSE, fd)
 }
 
-// failure words a report of the kind [trampoline.Failed].
+// failure returns the error for a report of the kind [trampoline.Failed].
 func (m *image) failure(report trampoline.Report) error {
 	switch errno := syscall.Errno(report.Errno); {
+	case report.Value == trampoline.StepClone && errno == unix.ENOSPC:
+		return namespaceError{fmt.Errorf("create them: a limit such as the sysctl user.max_user_namespaces is reached: %w", errno)}
 	case report.Value == trampoline.StepClone && errno != unix.EAGAIN && errno != unix.ENOMEM:
 		return namespaceError{fmt.Errorf("create them: %w", errno)}
 	case report.Value < 0:

@@ -29,6 +29,7 @@ const (
 	tagDNS
 	tagDirect
 	tagSocket
+	tagResets
 )
 
 // backlog bounds the waiting connections of each listener, whose buffers take the kernel's memory.
@@ -59,6 +60,8 @@ func (c *child) view(cmd command) (v *view, workDir string, err error) {
 	}
 	if workDir, err = filepath.Abs(cmd.dir); err == nil {
 		workDir, err = v.follow(workDir)
+	} else if cmd.dir == "" {
+		workDir, err = "/", nil // The host's own working directory has been deleted.
 	}
 	if err != nil {
 		return nil, "", fmt.Errorf("sandbox: the working directory: %w", err)
@@ -218,6 +221,7 @@ func (m *image) network(grants egress.Grants) {
 			m.call(unix.SYS_IOCTL, socket, num(unix.SIOCSIFADDR), m.interfaceRequest(fmt.Sprint("lo:", i), socketAddress(netip.AddrPortFrom(grant.Addr, 0))))
 		}
 	}
+	m.watchResets()
 	m.bind(socket, egress.DNSAddress)
 	m.send(tagDNS, socket)
 	m.listen(tagProxy, unix.AF_INET, grants.ProxyAddress())

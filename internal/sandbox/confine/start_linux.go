@@ -203,6 +203,9 @@ func (c *child) adopt(tag int, file *os.File) error {
 		return nil
 	}
 	defer discard(file)
+	if tag == tagResets {
+		return c.adoptResets(file)
+	}
 	if tag == tagDNS {
 		socket, err := net.FilePacketConn(file)
 		if err == nil {

@@ -128,6 +128,11 @@ func (g *Gateway) dial(ctx context.Context, target Grant) (net.Conn, error) {
 // resolve returns at least one address, or an error.
 func (g *Gateway) resolve(ctx context.Context, target Grant) (allowed []netip.Addr, _ error) {
 	if target.Name == "" {
+		// A client that dials localhost would try the other loopback address after a refusal, but it has already been accepted.
+		twin := map[netip.Addr]netip.Addr{loopback4: netip.IPv6Loopback(), netip.IPv6Loopback(): loopback4}[target.Addr]
+		if twin.IsValid() && g.config.Grants.allow(Grant{Addr: twin, Port: target.Port}) {
+			return []netip.Addr{target.Addr, twin}, nil
+		}
 		return []netip.Addr{target.Addr}, nil
 	}
 	found, err := g.config.Lookup(ctx, "ip", target.Name)
@@ -174,12 +179,7 @@ func (g *Gateway) accept(listener *net.TCPListener, handle func(*net.TCPConn)) {
 }
 
 func (g *Gateway) forward(inner *net.TCPConn) {
-	local := inner.LocalAddr().(*net.TCPAddr).AddrPort()
-	target := Grant{Addr: local.Addr().Unmap(), Port: local.Port()}
-	if name := g.names.nameOf(target.Addr); name != "" {
-		target.Name, target.Addr = name, netip.Addr{}
-	}
-	outer, err := g.dial(g.life, target)
+	outer, err := g.dial(g.life, g.targetOf(inner.LocalAddr().(*net.TCPAddr).AddrPort()))
 	if err != nil {
 		_ = inner.SetLinger(0) // A reset tells the plugin that this is a failure and not an empty reply.
 		return

@@ -145,8 +145,8 @@ func (m *machine) supervise(plugin, signals uintptr) {
 		if m.polled[0].revents != 0 && m.read(signals) {
 			if signal := syscall.Signal(m.received[0]); signal != syscall.SIGCHLD {
 				kill(-plugin, signal)
-			} else if m.reap(plugin) {
-				return
+			} else if ended, alone := m.reap(plugin); ended && timeout == 0 || alone {
+				return // After the host's death, a plugin behind a wrapper that has exited still gets its time.
 			}
 		}
 		if m.polled[1].revents == 0 {
@@ -170,19 +170,19 @@ func (m *machine) read(signals uintptr) bool {
 	return errno == 0
 }
 
-// reap collects every process that has ended, and reports whether the plugin was among them.
+// reap collects every process that has ended, and reports whether the plugin was among them, and whether none is left.
 //
 //go:nosplit
 //go:norace
-func (m *machine) reap(plugin uintptr) bool {
+func (m *machine) reap(plugin uintptr) (ended, alone bool) {
 	for {
 		pid, _, errno := syscall.RawSyscall6(syscall.SYS_WAIT4, ^uintptr(0), uintptr(unsafe.Pointer(&m.status)), syscall.WNOHANG|syscall.WALL, 0, 0, 0)
 		if errno != 0 || pid == 0 {
-			return false
+			return ended, errno == syscall.ECHILD
 		}
 		if pid == plugin {
 			m.tell(Exited, m.status, 0)
-			return true
+			ended = true
 		}
 	}
 }
