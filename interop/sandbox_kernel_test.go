@@ -16,7 +16,8 @@ import (
 )
 
 // kernelTests are those whose outcome depends on the kernel. Emulation makes each launch slow, so the rest are left out.
-const kernelTests = "Denials|Programs|LeavesTheTree|Connect$|Network|WithinGrants|Cgroup$|HostDies|OrdinaryUser"
+const kernelTests = "Denials|Programs|LeavesTheTree|Connect$|Network|WithinGrants|Cgroup$|HostDies|OrdinaryUser|" +
+	"HostDialsOnly|PlantedLink|ConnectByAddress|WithoutNamespaces|FilteredCalls|LocalhostCoversIPv6"
 
 // TestSandboxOnDebianKernel runs tests of package sandbox on Linux 6.1, which has an older
 // Landlock, and with a delegated cgroup. The virtual machine has no network device.
@@ -43,7 +44,9 @@ func TestSandboxOnDebianKernel(t *testing.T) {
 	machine.Stderr = machine.Stdout
 	harness.Must(t, machine.Run())
 	for _, want := range []string{
-		"guest: Linux 6.1.", "--- PASS: TestDenials ", "--- PASS: TestCgroup ", "--- PASS: TestAsOrdinaryUser ", "guest: the tests ended with the error <nil>",
+		"guest: Linux 6.1.", "--- PASS: TestDenials ", "--- PASS: TestCgroup ", "--- PASS: TestAsOrdinaryUser ",
+		"--- PASS: TestHostDialsOnlyThePluginsOwnSockets ", "--- PASS: TestPlantedLink ", "--- PASS: TestConnectByAddress ",
+		"--- PASS: TestWithoutNamespaces ", "--- PASS: TestFilteredCalls ", "guest: the tests ended with the error <nil>",
 	} {
 		if !bytes.Contains(console.Bytes(), []byte(want)) {
 			t.Errorf("the console lacks %q", want)

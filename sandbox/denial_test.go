@@ -119,13 +119,36 @@ func TestDenials(t *testing.T) {
 	must(t, control.Close()) // The process that it traces cannot end before it.
 
 	t.Run("init", func(t *testing.T) {
-		for _, op := range []string{"memory", "environ", "trace", "limit"} {
+		ops := []string{"memory", "environ", "trace", "limit"}
+		for _, op := range ops {
 			strict.expectDenied(t, op, "", 1)
 		}
 		if status, err := strict.do("read", "/proc/self/status", 0); !strings.Contains(status, "CapPrm:\t0000000000000000") {
 			t.Errorf("the plugin has capabilities, or cannot say (%v):\n%s", err, status)
 		}
+
+		// The control reaches for the same process, the sandbox's init, by its number outside the sandbox.
+		control := launch(t)
+		status, err := control.do("read", "/proc/self/status", 0)
+		must(t, err)
+		if !mayTraceAnyProcess(t, status) {
+			return // Without that capability, init is closed to the control as well.
+		}
+		for _, op := range ops {
+			if _, err := control.do(op, "", parentOf(t, strict.PID())); err != nil {
+				t.Errorf("the unconfined control failed at %s too: %v", op, err)
+			}
+		}
 	})
+}
+
+// mayTraceAnyProcess reports whether the text of /proc/PID/status shows CAP_SYS_PTRACE.
+func mayTraceAnyProcess(t *testing.T, status string) bool {
+	t.Helper()
+	var capabilities uint64
+	_, rest, _ := strings.Cut(status, "\nCapEff:")
+	must(t, second(fmt.Sscanf(rest, "%x", &capabilities)))
+	return capabilities&(1<<unix.CAP_SYS_PTRACE) != 0
 }
 
 func TestPrograms(t *testing.T) {
@@ -136,9 +159,13 @@ func TestPrograms(t *testing.T) {
 	strict.expectDenied(t, "replace", program, 0)
 
 	parent := launch(t, confined(t, sandbox.Policy{Write: []string{dir}, Subprocesses: true}))
-	parent.expect(t, "run", "exit", "")
-	_, err := parent.do("replace", program, 0)
-	expectError(t, err, "crashed: exit status 0")
+	for name, r := range map[string]*running{"with Subprocesses": parent, "unconfined": launch(t)} {
+		t.Run(name, func(t *testing.T) {
+			r.expect(t, "run", "exit", "")
+			_, err := r.do("replace", program, 0)
+			expectError(t, err, "crashed: exit status 0")
+		})
+	}
 }
 
 func TestNothingLeavesTheTree(t *testing.T) {
@@ -163,25 +190,35 @@ func TestNothingLeavesTheTree(t *testing.T) {
 	must(t, unix.Kill(pids[0], unix.SIGKILL))
 }
 
-// TestHostDialsOnlyThePluginsOwnSockets has a plugin name a listener that is beyond its own reach.
-func TestHostDialsOnlyThePluginsOwnSockets(t *testing.T) {
+// foreignAddress is a listener of the test's that is beyond a confined plugin's reach.
+type foreignAddress struct {
+	// args make a lying plugin name the listener.
+	args     []string
+	accepted <-chan struct{}
+	// want matches the error of a host that does not connect.
+	want string
+}
+
+func foreignAddresses(t *testing.T) map[string]foreignAddress {
+	t.Helper()
 	outside := shortDir(t)
 	socket, unixAccepted := echo(t, "unix", outside+"/socket")
 	abstract, abstractAccepted := echo(t, "unix", "@"+outside)
 	tcp, tcpAccepted := echo(t, "tcp", "127.0.0.1:0")
 	const dir, refused = "$PLUGIN_UNIX_SOCKET_DIR", "the sandbox refused the address"
-	for name, c := range map[string]struct {
-		args     []string
-		accepted <-chan struct{}
-		want     string
-	}{
+	return map[string]foreignAddress{
 		"a path":                {[]string{"unix", socket}, unixAccepted, refused},
 		"dots":                  {[]string{"unix", dir + "/../" + filepath.Base(outside) + "/socket"}, unixAccepted, refused},
 		"a link":                {[]string{"unix", dir + "/link", socket}, unixAccepted, refused},
 		"a link to a directory": {[]string{"unix", dir + "/link/socket", outside}, unixAccepted, refused},
 		"an abstract socket":    {[]string{"unix", abstract}, abstractAccepted, refused},
 		"the host's loopback":   {[]string{"tcp", tcp}, tcpAccepted, "within the sandbox: connection refused"},
-	} {
+	}
+}
+
+// TestHostDialsOnlyThePluginsOwnSockets has a plugin name a foreign address in its handshake.
+func TestHostDialsOnlyThePluginsOwnSockets(t *testing.T) {
+	for name, c := range foreignAddresses(t) {
 		t.Run(name, func(t *testing.T) {
 			liar := goplugin.WithLaunchOptions(as("liar"), goplugin.WithArgs(c.args...), goplugin.WithInsecurePlaintext())
 			for len(c.accepted) > 0 {

@@ -55,6 +55,26 @@ func TestGrants(t *testing.T) {
 	everything.expectDenied(t, "environ", "", r.PID())
 }
 
+func TestOnlyTheHostsTrustRootsAreGranted(t *testing.T) {
+	base := shortDir(t)
+	file, first, last := writeFile(t, base, "roots.pem"), writeFile(t, base, "first/root.pem"), writeFile(t, base, "last/root.pem")
+	dirs := filepath.Dir(first) + ":" + filepath.Dir(last)
+	// Variables that are given to the plugin alone may come from its author.
+	asking := launch(t, confined(t, sandbox.Policy{}), goplugin.WithEnv("SSL_CERT_FILE="+file, "SSL_CERT_DIR="+dirs))
+	t.Setenv("SSL_CERT_FILE", file)
+	t.Setenv("SSL_CERT_DIR", dirs)
+	r, control := launch(t, confined(t, sandbox.Policy{})), launch(t)
+	for _, path := range []string{file, first, last} {
+		asking.expectDenied(t, "read", path, 0)
+		r.expect(t, "read", path, "content")
+		r.expectDenied(t, "write", path, 0)
+		control.expect(t, "write", path, "")
+	}
+	key := writeFile(t, base, "key.pem")
+	r.expectDenied(t, "read", key, 0)
+	control.expect(t, "read", key, "content")
+}
+
 func TestTwoWayCalls(t *testing.T) {
 	secret := writeFile(t, t.TempDir(), "secret")
 	for name, spec := range map[string]*goplugin.Spec[probev1plugin.Probe]{"plugin": probev1plugin.ProbeSpec, "pulumi": pulumiSpec()} {

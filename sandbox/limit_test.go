@@ -3,6 +3,8 @@
 package sandbox_test
 
 import (
+	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -11,6 +13,8 @@ import (
 	"testing"
 
 	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/internal/testplugin/probev1"
+	"github.com/goplugin/goplugin/internal/testplugin/probev1/probev1plugin"
 	"github.com/goplugin/goplugin/sandbox"
 )
 
@@ -41,6 +45,23 @@ func TestMemory(t *testing.T) {
 	expectError(t, err, "outgrew its sandbox's memory limit")
 
 	must(t, second(launch(t).do("allocate", "", memoryLimit>>20+10)))
+}
+
+func init() {
+	// The plugin sends its host so many empty handles. Each is two bytes on the wire, and far more once it is decoded.
+	questions["send-empty-handles"] = func(ctx context.Context, req *probev1.Message) (string, error) {
+		const readersField, lengthDelimited = 6, 2
+		call := &probev1.Message{Op: "env"}
+		call.ProtoReflect().SetUnknown(bytes.Repeat([]byte{readersField<<3 | lengthDelimited, 0}, int(req.GetNumber())))
+		return "", goplugin.Host(ctx).Invoke(ctx, probeDoMethod, call, new(probev1.Message))
+	}
+}
+
+func TestConfinedPluginHasTheDefaultBudget(t *testing.T) {
+	r := launch(t, confined(t, sandbox.Policy{}), goplugin.WithHostServices(probev1plugin.BindProbe(probe{})))
+	must(t, second(r.do("send-empty-handles", "", 1<<10)))
+	_, err := r.do("send-empty-handles", "", 16<<20)
+	expectError(t, err, "memory budget of 1024 MiB")
 }
 
 func groups() []string {

@@ -51,15 +51,26 @@ var roles = map[string]func(){
 		_ = attempts["allocate"]("", 400)
 		time.Sleep(patience)
 	},
-	// A liar announces the address in its arguments, and may first make that address a link to elsewhere.
+	// A liar announces the address in its arguments.
 	"liar": func() {
-		address := os.ExpandEnv(os.Args[2])
-		if len(os.Args) > 3 && os.Symlink(os.Args[3], os.ExpandEnv("$PLUGIN_UNIX_SOCKET_DIR/link")) != nil {
-			return
-		}
-		fmt.Printf("1|%d|%s|%s|grpc\n", probev1plugin.ProbeSpec.Protocol.Version, os.Args[1], address)
+		network, address := addressToLieAbout()
+		announceListener(network, address)
 		time.Sleep(patience)
 	},
+}
+
+// addressToLieAbout returns the address in the program's arguments. A further argument is the target of a link that it makes first.
+func addressToLieAbout() (network, address string) {
+	if len(os.Args) > 3 {
+		if err := os.Symlink(os.Args[3], os.ExpandEnv("$PLUGIN_UNIX_SOCKET_DIR/link")); err != nil {
+			panic(err)
+		}
+	}
+	return os.Args[1], os.ExpandEnv(os.Args[2])
+}
+
+func announceListener(network, address string) {
+	fmt.Printf("1|%d|%s|%s|grpc\n", probev1plugin.ProbeSpec.Protocol.Version, network, address)
 }
 
 func TestMain(m *testing.M) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
@@ -95,6 +96,21 @@ func TestConnectByAddress(t *testing.T) {
 		r.expectDenied(t, "dial", "tcp "+address, 0)
 		control.expect(t, "dial", "tcp "+address, "ping")
 	}
+}
+
+func TestLocalhostCoversIPv6(t *testing.T) {
+	trial, err := net.Listen("tcp", "[::1]:0")
+	if err != nil {
+		t.Skipf("this machine has no IPv6 loopback: %v", err)
+	}
+	must(t, trial.Close())
+	address, _ := echo(t, "tcp", "[::1]:0")
+	granting := func(host string) *running {
+		return launch(t, confined(t, sandbox.Policy{Connect: []string{fmt.Sprint(host, ":", port(address))}}))
+	}
+	granting("localhost").expect(t, "dial", "tcp "+address, "ping")
+	granting("127.0.0.1").expectDenied(t, "dial", "tcp "+address, 0)
+	launch(t).expect(t, "dial", "tcp "+address, "ping")
 }
 
 func TestSocketsWithinGrants(t *testing.T) {

@@ -4,17 +4,22 @@ package sandbox_test
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"os"
 	"os/exec"
+	"runtime"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/goplugintest"
 	"github.com/goplugin/goplugin/internal/sandbox/sandboxtest"
+	"github.com/goplugin/goplugin/internal/testplugin/probev1/probev1plugin"
 	"github.com/goplugin/goplugin/sandbox"
 )
 
@@ -49,6 +54,32 @@ func TestConflictingOptions(t *testing.T) {
 		_, err := tryLaunch(t, executable(t), option, confined(t, sandbox.Policy{}))
 		expectError(t, err, want)
 	}
+}
+
+// fatalRecorder keeps the failure that would have ended a test, and ends only the goroutine.
+type fatalRecorder struct {
+	testing.TB
+	failure error
+}
+
+func (r *fatalRecorder) Fatalf(format string, args ...any) {
+	r.failure = fmt.Errorf(format, args...)
+	runtime.Goexit()
+}
+
+func TestInProcessPluginIsRefused(t *testing.T) {
+	try := func(opts ...goplugin.LaunchOption) error {
+		recorder := &fatalRecorder{TB: t}
+		var launching sync.WaitGroup
+		launching.Go(func() {
+			goplugintest.Launch(recorder, probev1plugin.ProbeSpec, goplugintest.InProcess(probev1plugin.BindProbe(probe{})), opts...)
+		})
+		launching.Wait()
+		return recorder.failure
+	}
+	expectError(t, try(sandbox.With(sandbox.Policy{})), "cannot confine a plugin that runs in the test's own process; use goplugintest.Subprocess")
+	expectError(t, try(sandbox.With(sandbox.Policy{BestEffort: true})), "cannot confine a plugin that runs in the test's own process")
+	must(t, try())
 }
 
 // expectUnsupported checks that both Check and a launch name what is missing.
