@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/goplugin/goplugin/internal/runtime/attach"
 	"github.com/goplugin/goplugin/internal/runtime/host"
 	"github.com/goplugin/goplugin/internal/runtime/inproc"
 	"github.com/goplugin/goplugin/internal/runtime/logs"
@@ -43,6 +44,10 @@ func newLaunchConfig(path string, opts []LaunchOption) *launchConfig {
 	c := &launchConfig{commonConfig: newCommonConfig(), host: host.Config{StartTimeout: defaultStartTimeout, Output: new(logs.Destination)}}
 	c.command.Path = path
 	WithLaunchOptions(opts...).applyLaunch(c)
+	if c.attachDetails != nil && attach.InPlaceOfPath(path) {
+		// Attaching needs no program, so the launch goes on, without the path that a restart's error would quote.
+		c.host.Name, c.command.Path = c.pluginName(), ""
+	}
 	c.command.Lasting = len(c.command.Customize)
 	return c
 }

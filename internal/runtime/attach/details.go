@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"strings"
 
 	"github.com/goplugin/goplugin/internal/runtime/handshake"
@@ -71,6 +72,9 @@ func (d Details) Encode() (string, error) {
 func Decode(text string) (Details, error) {
 	var d Details
 	if err := json.Unmarshal([]byte(strings.TrimPrefix(text, "\uFEFF")), &d); err != nil {
+		if path := strings.TrimSpace(text); filepath.IsAbs(path) || exists(path) {
+			return Details{}, errors.New("the attach details are a path, and not the JSON that goplugin wrote; pass the file's content")
+		}
 		return Details{}, fmt.Errorf("the attach details are not the JSON that goplugin wrote: %w", err)
 	}
 	switch {

@@ -3,6 +3,7 @@ package attach
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -25,6 +26,14 @@ func CheckNotDetails(value string) error {
 		return errors.New("it holds goplugin's attach details; set it to what the plugin printed for this variable")
 	}
 	return nil
+}
+
+// InPlaceOfPath reports whether a path is really [Details], which no error or log may quote.
+func InPlaceOfPath(path string) bool { return pastedDetails.MatchString(path) && !exists(path) }
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
 }
 
 // FromFiles finds a plugin in the value of [Env], by its whole name: store_v1 and store_v2 may run side by side.
@@ -59,8 +68,17 @@ func FromFiles(value, name string) (Details, error) {
 // explainUnreadable quotes an entry of [Env] only if the entry is too short to be a key, or is an absolute path.
 func explainUnreadable(index int, file string, err error) error {
 	const longestQuoted = 40
-	if len(file) > longestQuoted && !filepath.IsAbs(file) {
+	bare := strings.Trim(file, " \t\r\n\"'")
+	if info, statErr := os.Stat(file); statErr == nil && info.IsDir() {
+		return fmt.Errorf("%s is a directory; set the variable to the file that the plugin printed", file)
+	}
+	switch {
+	case bare != file && (exists(bare) || filepath.IsAbs(bare)):
+		return fmt.Errorf("entry %d has quotes or white space around the path %s; remove them", index+1, bare)
+	case len(file) > longestQuoted && !filepath.IsAbs(file):
 		return fmt.Errorf("entry %d is not a readable file (%w), and is not shown in case it is a secret; set it to the path that the plugin printed", index+1, errors.Unwrap(err))
+	case errors.Is(err, fs.ErrPermission):
+		return fmt.Errorf("%w; run the host as the user who started the plugin", err)
 	}
 	return fmt.Errorf("%w; that plugin has probably stopped, so start it again or unset the variable", err)
 }

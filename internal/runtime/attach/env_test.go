@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 )
@@ -43,4 +44,22 @@ func TestFromFiles(t *testing.T) {
 	wantError(t, err, "start it again or unset the variable")
 	_, err = FromFiles(write("notes", "hello"), "store")
 	wantError(t, err, "notes: the attach details are not the JSON")
+}
+
+func TestMistakesInAPathAreNamed(t *testing.T) {
+	dir := t.TempDir()
+	file := filepath.Join(dir, "store.json")
+	must(t, os.WriteFile(file, []byte(format1(t)), 0o600))
+	for value, want := range map[string]string{
+		"'" + file + "'": "quotes or white space around the path " + file,
+		file + " ":       "quotes or white space around the path " + file,
+		dir:              "is a directory",
+	} {
+		// Windows ignores a space at the end of a file's name, and so finds the file.
+		if _, err := FromFiles(value, "store"); err != nil || runtime.GOOS != "windows" {
+			wantError(t, err, want)
+		}
+	}
+	_, err := Decode(file)
+	wantError(t, err, "pass the file's content")
 }

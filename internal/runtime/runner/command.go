@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/goplugin/goplugin/internal/runtime/attach"
 )
 
 // Command is what to run. A reload may change it.
@@ -23,11 +25,20 @@ type Command struct {
 	Lasting int
 }
 
-// NameOf returns the name of the plugin at a path.
-func NameOf(path string) string { return strings.TrimSuffix(filepath.Base(path), ".exe") }
+// NameOf returns the name of the plugin at a path. Attach details that were passed
+// as the path end in a private key, so they get a name that has no part of them.
+func NameOf(path string) string {
+	if attach.InPlaceOfPath(path) {
+		return "(unnamed)"
+	}
+	return strings.TrimSuffix(filepath.Base(path), ".exe")
+}
 
 // Validate reports a bad value in one of the command's options.
 func (c Command) Validate() error {
+	if attach.InPlaceOfPath(c.Path) {
+		return errors.New("the path holds attach details; pass the path of the plugin's program, and give the details to goplugin.WithAttach")
+	}
 	for _, entry := range c.Env {
 		if strings.Index(entry, "=") < 1 {
 			return errors.New("WithEnv: an entry is not of the form KEY=value") // The entry may be a secret, so it is not shown.
