@@ -42,13 +42,13 @@ func parseJSON(line []byte, level slog.Level) (slog.Record, bool) {
 	if !ok {
 		return slog.Record{}, false
 	}
-	levelKey, timeKey := "@level", "@timestamp"
-	message, fields, ok := take(fields, "@message", func(s string) (string, bool) { return s, true })
+	messageKey, levelKey, timeKey := "@message", "@level", "@timestamp"
+	if isSlog(fields) {
+		messageKey, levelKey, timeKey = slog.MessageKey, slog.LevelKey, slog.TimeKey
+	}
+	message, fields, ok := take(fields, messageKey, func(s string) (string, bool) { return s, true })
 	if !ok {
-		levelKey, timeKey = slog.LevelKey, slog.TimeKey
-		if message, fields, ok = take(fields, slog.MessageKey, func(s string) (string, bool) { return s, true }); !ok {
-			return slog.Record{}, false
-		}
+		return slog.Record{}, false
 	}
 	record := slog.NewRecord(time.Now(), level, message, 0)
 	if level, rest, ok := take(fields, levelKey, parseLevel); ok {
@@ -59,6 +59,24 @@ func parseJSON(line []byte, level slog.Level) (slog.Record, bool) {
 	}
 	record.AddAttrs(attrs(yieldToHost(fields), 0)...)
 	return record, true
+}
+
+// isSlog tells slog's records from hclog's. Either may have attributes with the other's
+// keys, but both write their own level and message before such attributes.
+func isSlog(fields []field) bool {
+	hasLevel, hasMessage := false, false
+	for _, f := range fields {
+		switch {
+		case f.value[0] != '"':
+		case f.key == "@message":
+			return hasLevel && hasMessage
+		case f.key == slog.LevelKey:
+			hasLevel = true
+		case f.key == slog.MessageKey:
+			hasMessage = true
+		}
+	}
+	return true
 }
 
 // parseObject keeps the order of an object's fields, and the digits of its numbers.
