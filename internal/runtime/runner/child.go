@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -176,6 +177,9 @@ func (p *launched) accept(line handshake.Line) (dialect.Protocol, error) {
 	return protocol, nil
 }
 
+// shellIdentifier matches the names of the variables that every shell passes on.
+var shellIdentifier = regexp.MustCompile(`^[A-Za-z_]\w*$`)
+
 // exitedEarly reports a child that has ended by itself during the launch.
 func (p *launched) exitedEarly(phase, when string) *fault.Launch {
 	exit, output := p.child.Exit(), p.request.Output.LastWords()
@@ -185,6 +189,10 @@ func (p *launched) exitedEarly(phase, when string) *fault.Launch {
 		err = errors.New(exit.Reason)
 	case handshake.IsWrongHost(output):
 		err = fmt.Errorf("it was built for another host: it refused the cookie of %s", p.request.Offered[0].FamilyName())
+		if key := p.request.Offered[0].CookieKey; key != "" && !shellIdentifier.MatchString(key) {
+			err = fmt.Errorf("%w; or else a wrapper script lost the cookie, since a shell may drop a variable named %q: "+
+				"run the plugin directly, or use a cookie key of letters, digits and underscores", err, key)
+		}
 	case strings.Contains(output, p.place.Dir) && strings.Contains(output, "bind: permission denied"):
 		err = fmt.Errorf("%w; if a wrapper runs it as another user, pass goplugin.WithSocketGroup", err)
 	case phase == fault.PhaseHandshake && output == "":
