@@ -59,6 +59,7 @@ func WithSHA256(hexDigest string) CommandOption {
 
 // WithRunInPlace runs a binary that is pinned with [WithSHA256] from its own path, for one that
 // needs the files beside it. Whoever can write to the file could then change it between the check and the start.
+// Once given, the option stays on for every later [Plugin.Reload].
 func WithRunInPlace() CommandOption {
 	return commandOption(func(c *command) { c.InPlace = true })
 }
