@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 
 	"github.com/goplugin/goplugin"
 )
@@ -22,8 +23,8 @@ var (
 	ErrChecksum = goplugin.ErrChecksum
 )
 
-// Finder says where plugins are. Its methods read the directories afresh. List and
-// Find are safe for concurrent use; Record and Upgrade change the lock.
+// Finder says where plugins are. Its methods read the directories afresh, except after
+// [Finder.Snapshot]. List and Find are safe for concurrent use; Record and Upgrade change the lock.
 type Finder struct {
 	// Prefix starts the name of each plugin's file, as in "acme-".
 	Prefix string
@@ -39,6 +40,18 @@ type Finder struct {
 	Platform string
 	// Logger receives warnings. The default is [slog.Default].
 	Logger *slog.Logger
+
+	// snapshot is what Snapshot read. It has no overrides, and is never changed.
+	snapshot *scan
+}
+
+// Snapshot reads the directories once, and returns a Finder that answers from what was
+// read, for a caller that asks about many plugins. Checksums are still computed afresh.
+// Changing the result's Prefix, Dirs or Platform does not change what it finds.
+func (f Finder) Snapshot() (Finder, error) {
+	var err error
+	f.snapshot, err = f.readDirs()
+	return f, err
 }
 
 // List returns every plugin, shadowed ones included, by name and then best first: an
@@ -52,7 +65,7 @@ func (f Finder) List() ([]Plugin, error) {
 	for _, file := range found.skipped {
 		f.logger().Debug("passed over", "plugin", file.name, "reason", file.why)
 	}
-	return found.plugins, nil
+	return slices.Clone(found.plugins), nil
 }
 
 // Find returns the best installed version of a plugin that meets a constraint, such
@@ -102,8 +115,14 @@ func (f Finder) ask(name, constraint string, answer func(*query) (Plugin, error)
 	if err == nil {
 		p, err = answer(q)
 	}
-	if err != nil {
+	hint := rangeHint(constraint)
+	switch {
+	case err != nil && hint != "":
+		return Plugin{}, fmt.Errorf("plugin %s: %w\n\t%s", name, err, hint)
+	case err != nil:
 		return Plugin{}, fmt.Errorf("plugin %s: %w", name, err)
+	case hint != "" && !strings.Contains(p.Version, "-"):
+		f.logger().Warn(hint, "plugin", p.String())
 	}
 	return p, nil
 }
@@ -116,8 +135,8 @@ func (f Finder) useOverride(p Plugin) (Plugin, error) {
 	return p, nil
 }
 
-func (f Finder) scan() (*scan, error) {
-	found := &scan{prefix: f.Prefix, platform: cmp.Or(f.Platform, runtime.GOOS+"_"+runtime.GOARCH)}
+func (f Finder) readDirs() (*scan, error) {
+	found := &scan{prefix: f.Prefix, platform: cmp.Or(f.Platform, runtime.GOOS+"_"+runtime.GOARCH), byName: map[string][]Plugin{}}
 	if !platformPattern.MatchString(found.platform) {
 		return nil, fmt.Errorf("%q is not a platform; write one such as linux_amd64", found.platform)
 	}
@@ -131,12 +150,28 @@ func (f Finder) scan() (*scan, error) {
 		}
 	}
 	slices.SortStableFunc(found.plugins, func(a, b Plugin) int { return comparePreference(a.Version, b.Version) })
+	found.index()
+	return found, nil
+}
+
+// scan returns what the directories hold, with the overrides.
+func (f Finder) scan() (found *scan, err error) {
+	if found = f.snapshot; found == nil {
+		if found, err = f.readDirs(); err != nil {
+			return nil, err
+		}
+	}
+	if len(f.Overrides) == 0 {
+		return found, nil
+	}
+	found = new(*found)
+	found.plugins = slices.Clone(found.plugins)
 	for _, name := range slices.Sorted(maps.Keys(f.Overrides)) {
 		if err := f.override(found, name); err != nil {
 			return nil, fmt.Errorf("the override of %s: %w", name, err)
 		}
 	}
-	slices.SortStableFunc(found.plugins, func(a, b Plugin) int { return cmp.Compare(foldAddress(a.Name), foldAddress(b.Name)) })
+	found.index()
 	return found, nil
 }
 

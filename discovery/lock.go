@@ -77,18 +77,29 @@ func (l *Lock) add(p Plugin, err error) (Plugin, error) {
 	if p.SHA256, err = hashFile(p.Path); err != nil {
 		return Plugin{}, err
 	}
-	l.entries = slices.DeleteFunc(l.entries, func(e LockEntry) bool {
-		return e.Name == p.Name && (e.Version != p.Version || e.Platform == p.Platform)
-	})
+	start, end := l.span(p.Name)
+	kept := slices.DeleteFunc(l.entries[start:end], func(e LockEntry) bool { return e.Version != p.Version || e.Platform == p.Platform })
+	l.entries = slices.Delete(l.entries, start+len(kept), end)
 	l.insert(LockEntry{Name: p.Name, Version: p.Version, Platform: p.Platform, SHA256: p.SHA256})
 	return p, nil
 }
 
+// span returns the bounds of one plugin's entries, which are adjacent because the entries are sorted.
+func (l *Lock) span(name string) (start, end int) {
+	start, _ = slices.BinarySearchFunc(l.entries, name, func(e LockEntry, name string) int { return cmp.Compare(e.Name, name) })
+	end = start
+	for end < len(l.entries) && l.entries[end].Name == name {
+		end++
+	}
+	return start, end
+}
+
 func (l *Lock) version(name string) (version string, locked bool) {
-	for _, e := range l.Entries() {
-		if e.Name == name {
-			return e.Version, true
-		}
+	if l == nil {
+		return "", false
+	}
+	if start, end := l.span(name); start < end {
+		return l.entries[start].Version, true
 	}
 	return "", false
 }
@@ -107,12 +118,12 @@ func (l *Lock) insert(entry LockEntry) {
 
 func (l *Lock) entry(name, platform string) (LockEntry, error) {
 	var others []string
-	for _, e := range l.entries {
-		if e.Name == name && e.Platform == platform {
+	start, end := l.span(name)
+	for _, e := range l.entries[start:end] {
+		if e.Platform == platform {
 			return e, nil
-		} else if e.Name == name {
-			others = append(others, e.Platform)
 		}
+		others = append(others, e.Platform)
 	}
 	if len(others) > 0 {
 		return LockEntry{}, fmt.Errorf("a checksum for %s is %w, which has %s; run goplugin lock on this platform, or with --platform %[1]s",

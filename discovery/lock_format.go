@@ -78,13 +78,14 @@ func (p *lockParser) parseLine(line string) error {
 		return err
 	}
 	p.lock.comments[entry.Name], p.comments = append(p.lock.comments[entry.Name], p.comments...), nil
-	for _, earlier := range p.lock.entries {
+	start, end := p.lock.span(entry.Name)
+	for _, earlier := range p.lock.entries[start:end] {
 		switch {
 		case earlier == entry:
 			return nil
-		case earlier.Name == entry.Name && earlier.Version != entry.Version:
+		case earlier.Version != entry.Version:
 			return fmt.Errorf("%s has %s here and %s above; keep one", entry.Name, describeVersion(entry.Version), describeVersion(earlier.Version))
-		case earlier.Name == entry.Name && earlier.Platform == entry.Platform:
+		case earlier.Platform == entry.Platform:
 			return fmt.Errorf("%s has another checksum for %s above; keep one", entry.Name, entry.Platform)
 		}
 	}

@@ -28,11 +28,9 @@ func (f Finder) newQuery(name, constraint string) (q *query, err error) {
 	if q.name, err = f.resolve(name, q.found); err != nil {
 		return nil, err
 	}
-	for _, p := range q.found.plugins {
-		if sameName(p.Name, q.name) {
-			p.Name = q.name // The lock has one spelling of an address, whatever the directories have.
-			q.candidates = append(q.candidates, p)
-		}
+	for _, p := range q.found.byName[foldAddress(q.name)] {
+		p.Name = q.name // The lock has one spelling of an address, whatever the directories have.
+		q.candidates = append(q.candidates, p)
 	}
 	return q, nil
 }
@@ -97,11 +95,12 @@ func (q *query) whereItLooked() string {
 
 // resolve returns the full name, locked or installed, that a name stands for, or else the name itself.
 func (f Finder) resolve(name string, found *scan) (string, error) {
+	// A name in the flat layout has only one spelling, so it needs no search.
+	if _, locked := f.Lock.version(name); locked || !strings.Contains(name, "/") && len(found.byName[name]) > 0 {
+		return name, nil
+	}
 	var known []string
 	for _, entry := range f.Lock.Entries() {
-		if entry.Name == name {
-			return name, nil
-		}
 		known = append(known, entry.Name)
 	}
 	for _, p := range found.plugins {

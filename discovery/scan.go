@@ -20,9 +20,25 @@ var versioned = regexp.MustCompile(`^(.+)_v(\d[^_]*)(?:_x\d+)?$`)
 type scan struct {
 	prefix, platform string
 	plugins          []Plugin
+	// byName has the same plugins, under the result of [foldAddress].
+	byName map[string][]Plugin
 	// skipped and strays explain a plugin that is not found. See [scan.nearMisses].
 	skipped []skippedFile
 	strays  []strayFile
+}
+
+// index sorts the plugins by name, keeping the order of each plugin's files, and rebuilds byName.
+func (s *scan) index() {
+	slices.SortStableFunc(s.plugins, func(a, b Plugin) int { return strings.Compare(foldAddress(a.Name), foldAddress(b.Name)) })
+	s.byName = map[string][]Plugin{}
+	for _, p := range s.plugins {
+		s.remember(p)
+	}
+}
+
+func (s *scan) remember(p Plugin) {
+	key := foldAddress(p.Name)
+	s.byName[key] = append(s.byName[key], p)
 }
 
 // walk reads one of the finder's directories, and then calls itself for each level of a
@@ -161,8 +177,8 @@ func (s *scan) add(name, version, file string) bool {
 		return false
 	}
 	p := Plugin{Name: name, Version: version, Platform: s.platform, Path: file}
-	for _, earlier := range s.plugins {
-		if !sameName(earlier.Name, name) || earlier.Version != version {
+	for _, earlier := range s.byName[foldAddress(name)] {
+		if earlier.Version != version {
 			continue
 		}
 		if sameFile(earlier.Path, file) {
@@ -173,6 +189,7 @@ func (s *scan) add(name, version, file string) bool {
 		}
 	}
 	s.plugins = append(s.plugins, p)
+	s.remember(p)
 	return true
 }
 

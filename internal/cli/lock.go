@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"os"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -46,7 +48,7 @@ lifts both. If any plugin fails, the file is left as it was. No plugin is run.`,
   goplugin lock --dir plugins --prefix acme- --upgrade 'store@^1.2'
   goplugin lock --dir plugins --prefix acme- --verify`,
 		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE:              a.action(func(_ context.Context, args []string) error { return a.lock(&f, args) }),
+		RunE:              a.action(func(ctx context.Context, args []string) error { return a.lock(ctx, &f, args) }),
 	}
 	flags := cmd.Flags()
 	flags.StringArrayVar(&f.finder.Dirs, "dir", nil, "a `directory` to search; repeatable, in order")
@@ -60,8 +62,12 @@ lifts both. If any plugin fails, the file is left as it was. No plugin is run.`,
 	return cmd
 }
 
-func (a *app) lock(f *lockFlags, wanted []string) error {
-	f.finder.Logger = a.newLogger(slog.LevelInfo)
+var platformName = regexp.MustCompile(`^[a-z0-9]+_[a-z0-9]+$`)
+
+func (a *app) lock(ctx context.Context, f *lockFlags, args []string) error {
+	if platform := f.finder.Platform; platform != "" && !platformName.MatchString(platform) {
+		return usageError("--platform: %q is not a platform; write one such as linux_amd64", platform)
+	}
 	lock, err := discovery.ReadLock(f.file)
 	if errors.Is(err, fs.ErrNotExist) && !f.verify {
 		lock, err = new(discovery.Lock), nil
@@ -69,25 +75,34 @@ func (a *app) lock(f *lockFlags, wanted []string) error {
 	if err != nil {
 		return err
 	}
+	f.finder.Lock, f.finder.Logger = lock, a.newLogger(slog.LevelInfo)
+	if f.finder, err = f.finder.Snapshot(); err != nil {
+		return err
+	}
+	wanted := parseWanted(args)
+	if err := f.warn(wanted); err != nil {
+		return err
+	}
 	if len(wanted) == 0 {
-		if wanted, err = a.everyName(f, lock); err != nil {
+		if wanted, err = f.everyPlugin(); err != nil {
 			return err
 		}
 	}
-	var results []lockResult
-	before, failures := lock.Entries(), 0
-	for _, arg := range wanted {
-		name, constraint, _ := strings.Cut(arg, "@")
-		result, err := f.settle(lock, name, constraint)
-		if err != nil {
-			result, failures = lockResult{Name: name, Status: "failed", Error: err.Error()}, failures+1
-		}
-		results = append(results, result)
+	before := lock.Entries()
+	results, err := f.settleAll(ctx, wanted)
+	if err != nil {
+		return err
 	}
-	if failures > 0 {
+	failures := 0
+	for _, r := range results {
+		if r.Error != "" {
+			failures++
+		}
+	}
+	if total := len(results); failures > 0 {
 		// Nothing is written, so nothing has been locked.
 		a.printLockResults(false, slices.DeleteFunc(results, func(r lockResult) bool { return r.Status == "locked" }))
-		return fmt.Errorf("%d of %d plugins failed; %s was not changed", failures, len(wanted), f.file)
+		return fmt.Errorf("%d of %d plugins failed; %s was not changed", failures, total, f.file)
 	}
 	if !slices.Equal(before, lock.Entries()) {
 		if err := lock.Write(f.file); err != nil {
@@ -98,7 +113,26 @@ func (a *app) lock(f *lockFlags, wanted []string) error {
 	return nil
 }
 
-func (a *app) everyName(f *lockFlags, lock *discovery.Lock) ([]string, error) {
+// warn logs the directories that are missing, and the files that may not be used as the user expects.
+func (f *lockFlags) warn(wanted []wantedPlugin) error {
+	for _, dir := range f.finder.Dirs {
+		if _, err := os.Stat(dir); dir != "" && errors.Is(err, fs.ErrNotExist) {
+			f.finder.Logger.Warn("the directory " + dir + " does not exist; check --dir")
+		}
+	}
+	var names []string
+	for _, w := range wanted {
+		names = append(names, w.name)
+	}
+	warnings, err := f.finder.Warnings(names...)
+	for _, warning := range warnings {
+		f.finder.Logger.Warn(warning)
+	}
+	return err
+}
+
+// everyPlugin returns the plugins that are installed or locked.
+func (f *lockFlags) everyPlugin() (wanted []wantedPlugin, _ error) {
 	installed, err := f.finder.List()
 	if err != nil {
 		return nil, err
@@ -107,36 +141,61 @@ func (a *app) everyName(f *lockFlags, lock *discovery.Lock) ([]string, error) {
 	for _, p := range installed {
 		names = append(names, p.Name)
 	}
-	for _, entry := range lock.Entries() {
+	for _, entry := range f.finder.Lock.Entries() {
 		names = append(names, entry.Name)
 	}
 	if len(names) == 0 {
-		explaining := f.finder
-		explaining.Logger = a.newLogger(slog.LevelDebug)
-		_, _ = explaining.List() // This time it logs the files that it passes over.
 		return nil, fmt.Errorf("no executable in %s is named %sNAME or %[2]sNAME_vX.Y.Z; check --dir and --prefix", strings.Join(f.finder.Dirs, ", "), f.finder.Prefix)
 	}
 	slices.Sort(names)
-	return slices.Compact(names), nil
+	for _, name := range slices.Compact(names) {
+		wanted = append(wanted, wantedPlugin{name: name})
+	}
+	return wanted, nil
 }
 
-// settle verifies one plugin against the lock, or adds it.
-func (f *lockFlags) settle(lock *discovery.Lock, name, constraint string) (lockResult, error) {
-	finder := f.finder
-	finder.Lock = lock
-	find := finder.Record
+// settleAll returns one result for each plugin. It fails only if ctx ends.
+func (f *lockFlags) settleAll(ctx context.Context, wanted []wantedPlugin) (results []lockResult, _ error) {
+	locked := map[discovery.LockEntry]bool{}
+	for _, entry := range f.finder.Lock.Entries() {
+		locked[entry] = true
+	}
+	indexes, constraints := map[string]int{}, map[string]string{}
+	for _, w := range wanted {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		result := f.settle(w, locked)
+		if index, repeated := indexes[result.Name]; repeated {
+			// A plugin in a mirror answers to several names, and must meet the constraints of them all.
+			w.constraint = bothConstraints(constraints[result.Name], w.constraint)
+			results[index] = f.settle(w, locked)
+		} else {
+			indexes[result.Name] = len(results)
+			results = append(results, result)
+		}
+		constraints[result.Name] = w.constraint
+	}
+	return results, ctx.Err()
+}
+
+// settle verifies one plugin against the lock, or adds it. locked is what the lock file had at the start.
+func (f *lockFlags) settle(w wantedPlugin, locked map[discovery.LockEntry]bool) lockResult {
+	find := f.finder.Record
 	if f.verify {
-		find = finder.Find
+		find = f.finder.Find
 	} else if f.upgrade {
-		find = finder.Upgrade
+		find = f.finder.Upgrade
 	}
-	before := lock.Entries()
-	p, err := find(name, constraint)
-	result := lockResult{Name: p.Name, Status: "verified", Version: p.Version, Platform: p.Platform, Path: p.Path, SHA256: p.SHA256}
-	if !slices.Equal(before, lock.Entries()) {
-		result.Status = "locked"
+	p, err := find(w.name, w.constraint)
+	if err != nil {
+		return lockResult{Name: w.name, Status: "failed", Error: err.Error()}
 	}
-	return result, err
+	result := lockResult{Name: p.Name, Status: "locked", Version: p.Version, Platform: p.Platform, Path: p.Path, SHA256: p.SHA256}
+	if locked[discovery.LockEntry{Name: p.Name, Version: p.Version, Platform: p.Platform, SHA256: p.SHA256}] {
+		result.Status = "verified"
+	}
+	return result
 }
 
 func (a *app) printLockResults(ok bool, results []lockResult) {
