@@ -100,3 +100,25 @@ func TestSeveralCalls(t *testing.T) {
 		}
 	}
 }
+
+func TestErrorsGiveThePlaceInTheFile(t *testing.T) {
+	path := goplugintest.Executable(t, "echo")
+	for content, want := range map[string][]string{
+		"{}\n{}\n  {\"text\": \"a\",}":  {"request 4: not JSON: at line 3, column 16 of FILE: JSON allows no comma"},
+		"[\n{},\n{},\n]":                {"the array of requests: not JSON: at line 4, column 1 of FILE"},
+		"{}\n\n{\"text\"":               {"request 3: not JSON: it starts at line 3, column 1 of FILE"},
+		"{}\n {\"txet\": 1}":            {"request 3: in FILE: ", "(line 2:3)"},
+		"[{},\n{},\n  {\"txet\": 1}\n]": {"request 4: in FILE: ", "(line 3:4)"},
+	} {
+		file := saved(t, content)
+		got := run(t, "", "call", path, "Up", "{\n}", file)
+		for _, part := range want {
+			got.want(t, 2, strings.Replace(part, "FILE", file[1:], 1))
+		}
+	}
+	run(t, "{}\n{,}", "call", path, "Up").want(t, 2, "line 2, column 2 of standard input")
+}
+
+func TestEmptyArgumentHoldsNoRequest(t *testing.T) {
+	run(t, `{"text": "unread"}`, "call", "--json", goplugintest.Executable(t, "echo"), "Do", "").wantStdout(t, "{}\n")
+}

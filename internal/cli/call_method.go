@@ -19,6 +19,9 @@ type methodSearch struct {
 	seen []protoreflect.MethodDescriptor
 	// unreadable is why a service, which may have the method, could not be read.
 	unreadable error
+	// fromSet means that the methods come from a descriptor set, and undescribed has the plugin's services that the set lacks.
+	fromSet     bool
+	undescribed []string
 }
 
 // in returns the method of each step, or nil if the session lacks any of them.
@@ -30,8 +33,14 @@ func (s *methodSearch) in(ctx context.Context, plugin *probe.Plugin, session pro
 	if err != nil {
 		return nil, err
 	}
+	s.fromSet = plugin.DescriptorSet != nil
 	// A descriptor set may also have the host's services, and those of other versions.
-	if described := plugin.Services(session.Protocol); plugin.DescriptorSet != nil && described != nil {
+	if described := plugin.Services(session.Protocol); s.fromSet && described != nil {
+		for _, name := range described {
+			if !probe.IsProtocolService(name) && !slices.Contains(services, name) && !slices.Contains(s.undescribed, name) {
+				s.undescribed = append(s.undescribed, name)
+			}
+		}
 		services = slices.DeleteFunc(services, func(name string) bool { return !slices.Contains(described, name) })
 	}
 	var served, chosen []protoreflect.MethodDescriptor
@@ -78,16 +87,35 @@ func (s *methodSearch) failure() error {
 		if len(matchMethods(s.seen, step.name)) > 0 {
 			continue
 		}
-		methods := strings.Join(methodPaths(s.seen), "\n\t")
 		if i == 0 {
-			return usageError("the plugin has no method %s; it has:\n\t%s", step.name, methods)
+			return usageError("%s has no method %s; %s", s.source(), step.name, s.inventory())
 		}
 		if _, err := os.Stat(step.name); err == nil {
 			return usageError("%s is not JSON; to read the requests from that file, pass @%[1]s", step.name)
 		}
-		return usageError("%s is not JSON, and the plugin has no such method; it has:\n\t%s", step.name, methods)
+		return usageError("%s is not JSON, and %s has no such method; %s", step.name, s.source(), s.inventory())
 	}
 	return usageError("no one protocol version of the plugin has all of these methods, and a process serves only one version")
+}
+
+// source names what is to blame for a missing method.
+func (s *methodSearch) source() string {
+	if len(s.undescribed) > 0 || s.fromSet && len(s.seen) == 0 {
+		return "the --descriptor-set"
+	}
+	return "the plugin"
+}
+
+// inventory lists the methods that could have been called, and the services whose methods are unknown.
+func (s *methodSearch) inventory() string {
+	var parts []string
+	if len(s.undescribed) > 0 {
+		parts = append(parts, "it lacks the plugin's "+strings.Join(s.undescribed, ", ")+", so pass a set that is built from the plugin's .proto files")
+	}
+	if len(s.seen) > 0 {
+		parts = append(parts, "it has:\n\t"+strings.Join(methodPaths(s.seen), "\n\t"))
+	}
+	return cmp.Or(strings.Join(parts, "; "), "it has no methods at all")
 }
 
 func methodPaths(methods []protoreflect.MethodDescriptor) (paths []string) {

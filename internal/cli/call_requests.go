@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"io"
@@ -63,7 +64,12 @@ type requests struct {
 	method protoreflect.MethodDescriptor
 	// elements are what is left of an array of requests.
 	elements []json.RawMessage
-	count    int
+	// array is the text of that array from start onwards, of which the latest request is the first skip bytes.
+	array []byte
+	skip  int
+	// start is where the latest request starts.
+	start position
+	count int
 }
 
 // newRequests returns a function that gives each request of a call, and then io.EOF.
@@ -107,13 +113,26 @@ func (r *requests) next() (message proto.Message, err error) {
 	if errors.Is(err, io.EOF) {
 		return nil, io.EOF
 	}
-	if err == nil {
-		message, err = r.schema.Decode(r.method.Input(), text)
-	}
-	if err != nil {
+	switch {
+	case err != nil && r.input.inArray && r.method.IsStreamingClient():
+		return nil, usageError("the array of requests: %w", err)
+	case err != nil:
 		return nil, usageError("request %d: %w", r.count, err)
 	}
+	if message, err = r.schema.Decode(r.method.Input(), text); err != nil {
+		return nil, r.explain(text)
+	}
 	return message, nil
+}
+
+// explain decodes a bad request again at its place in the source, so that the error has the source's line numbers.
+func (r *requests) explain(text json.RawMessage) error {
+	at := locate(r.input.sources, r.start)
+	_, err := r.schema.Decode(r.method.Input(), at.indent(text))
+	if at.name == "" {
+		return usageError("request %d: %w", r.count, err)
+	}
+	return usageError("request %d: in %s: %w", r.count, at.name, err)
 }
 
 func (r *requests) theOnly() (json.RawMessage, error) {
@@ -121,6 +140,7 @@ func (r *requests) theOnly() (json.RawMessage, error) {
 		return nil, io.EOF
 	}
 	text, err := r.input.only("more input follows it, and the method takes only one request")
+	r.start = r.input.start
 	switch {
 	case errors.Is(err, io.EOF):
 		return json.RawMessage("{}"), nil
@@ -132,7 +152,8 @@ func (r *requests) theOnly() (json.RawMessage, error) {
 
 func (r *requests) nextOfStream() (text json.RawMessage, err error) {
 	for len(r.elements) == 0 {
-		if text, err = r.input.next(); !r.isArrayOfRequests(text) {
+		text, err = r.input.next()
+		if r.start, r.array, r.skip = r.input.start, text, 0; !r.isArrayOfRequests(text) {
 			return text, err
 		}
 		if err := json.Unmarshal(text, &r.elements); err != nil {
@@ -140,6 +161,9 @@ func (r *requests) nextOfStream() (text json.RawMessage, err error) {
 		}
 	}
 	text, r.elements = r.elements[0], r.elements[1:]
+	// Only a bracket or a comma, and white space, come between the previous element and this one.
+	gap := r.skip + 1 + bytes.Index(r.array[r.skip+1:], text)
+	r.start, r.array, r.skip = r.start.after(r.array[:gap]), r.array[gap:], len(text)
 	return text, nil
 }
 

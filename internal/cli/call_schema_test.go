@@ -155,3 +155,14 @@ func TestHostReplyWithADescriptorSet(t *testing.T) {
 	call("needy", "Greet").want(t, 0, "Hello, Ada")
 	call("unreflective", "Greet").want(t, 1, "the schema does not describe secrets.v1.Secrets")
 }
+
+func TestSeveralDescriptorSets(t *testing.T) {
+	greet, secrets := filepath.Join(t.TempDir(), "greet"), filepath.Join(t.TempDir(), "secrets")
+	writeSet(t, greet, protodesc.ToFileDescriptorProto(greetv1.File_greet_v1_greet_proto))
+	writeSet(t, secrets, protodesc.ToFileDescriptorProto(secretsv1.File_secrets_v1_secrets_proto))
+	path := goplugintest.Executable(t, "unreflective")
+	run(t, "", "call", "--descriptor-set", secrets, path, "Greet").want(t, 2, "the --descriptor-set has no method Greet; it lacks the plugin's greet.v1.Greeter")
+	run(t, "", "call", "--descriptor-set", greet, "--descriptor-set", secrets, "--descriptor-set", secrets,
+		"--host-reply", `secrets.v1.Secrets/Get={"value": "Ada"}`, path, "Greet").want(t, 0, "Hello, Ada")
+	run(t, "", "inspect", "--descriptor-set", secrets, "--cookie", "KV=hello", goplugintest.Executable(t, "foreign")).want(t, 0, "is not verified")
+}

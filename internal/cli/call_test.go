@@ -103,7 +103,10 @@ func TestCallErrorAsJSON(t *testing.T) {
 func TestHostReply(t *testing.T) {
 	path := goplugintest.Executable(t, "needy")
 	run(t, "", "call", path, "Greet", `{"name": "Ada"}`).want(t, 0, "Hello, Ada")
-	run(t, "", "call", path, "Greet").want(t, 1, "--host-reply 'secrets.v1.Secrets/METHOD=JSON'")
+	run(t, "", "call", path, "Greet").want(t, 1, "no --host-reply names secrets.v1.Secrets/Get", "--host-reply 'secrets.v1.Secrets/Get=JSON'")
+	if got := run(t, "", "call", path, "Greet", "--host-reply", "secrets.v1.Secrets/Gte={}").want(t, 1, "only for secrets.v1.Secrets/Gte"); strings.Contains(got.stderr, "upgrade") {
+		t.Errorf("a mistyped --host-reply gave advice to upgrade: %s", got.stderr)
+	}
 	run(t, "", "call", path, "Greet", "--env", "EAGER=1", "--host-reply", `secrets.v1.Secrets/Get={"value": "a=b"}`).want(t, 0, "Hello, a=b")
 	run(t, "", "call", path, "Greet", "--host-reply", `secrets.v1.Secrets/Get={"valeu": ""}`).want(t, 1, "fields are [value]")
 }

@@ -48,18 +48,20 @@ func (a *app) init(ctx context.Context, project scaffold.Project) error {
 	if err != nil {
 		return err
 	}
-	workspace := project.ExcludingWorkspace(ctx)
+	workspace := project.BlockingWorkspace(ctx)
 	if a.json {
 		a.printJSON(struct {
 			Module    string   `json:"module"`
 			Files     []string `json:"files"`
 			Workspace string   `json:"workspace,omitempty"`
-		}{project.Module, append(sources, generated...), workspace})
+		}{project.Module, append(sources, generated...), workspace.Path})
 		return nil
 	}
 	a.printWritten(generated)
-	if workspace != "" {
-		a.printf("\n%s does not list this module. make ignores it, but before you run go commands here, run:\n  go work use .\n", workspace)
+	if workspace.Listed {
+		a.printf("\n%s lists this module, but go commands fail under it:\n  %s\n", workspace.Path, workspace.Refusal)
+	} else if workspace.Path != "" {
+		a.printf("\n%s does not list this module. make ignores it, but before you run go commands here, run:\n  go work use .\n", workspace.Path)
 	}
 	a.printf("\nNext:\n  make run    build the host and the plugin, and make a call\n  make test   test the plugin\n")
 	return nil

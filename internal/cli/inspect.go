@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"path/filepath"
 	"strings"
 
@@ -63,6 +62,9 @@ unless --descriptor-set is given.`,
 			plugin, err := a.identify(ctx, &flags, args[0])
 			if err != nil {
 				return err
+			}
+			if plugin.DescriptorSet != nil && plugin.Description == nil {
+				plugin.Logger.Warn("these are all the services of the --descriptor-set; whether the plugin serves them is not verified")
 			}
 			// If one version fails, what was learned about the others is still printed.
 			result, err := inspect(ctx, plugin)
@@ -133,14 +135,6 @@ func inspectServices(ctx context.Context, plugin *probe.Plugin, session probe.Se
 
 func launchFailure(plugin *probe.Plugin, err error) error {
 	return exitError{exitNoStart, suggestHostReply(plugin, err)}
-}
-
-// suggestHostReply explains the likeliest reason for an unimplemented method.
-func suggestHostReply(plugin *probe.Plugin, err error) error {
-	if d := plugin.Description; d != nil && len(d.Requires) > 0 && errors.Is(err, errors.ErrUnsupported) {
-		return fmt.Errorf("%w\nIf the plugin called its host, give the answer with --host-reply '%s/METHOD=JSON'", err, d.Requires[0])
-	}
-	return err
 }
 
 func (a *app) printInspection(result inspection) {

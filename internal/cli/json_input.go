@@ -31,12 +31,21 @@ var (
 type jsonValues struct {
 	decoder *json.Decoder
 	// typed means that the text came through a shell, which may have changed its quotes.
-	typed bool
+	typed   bool
+	sources []source
+	// unread is what the decoder has taken from the input and has not yet returned. It starts at end.
+	unread bytes.Buffer
+	// start and end are the bounds of the latest value.
+	start, end position
+	// inArray means that the latest value, well-formed or not, starts with a bracket.
+	inArray bool
 }
 
-// readJSON reads standard input or a file. Windows' editors add a byte order mark, and its shell redirects in UTF-16.
+// readJSON reads standard input. Windows' editors add a byte order mark, and its shell redirects in UTF-16.
 func readJSON(input io.Reader) *jsonValues {
-	return &jsonValues{decoder: json.NewDecoder(decodeText(input))}
+	values := &jsonValues{sources: []source{{name: "standard input"}}}
+	values.decoder = json.NewDecoder(io.TeeReader(decodeText(input), &values.unread))
+	return values
 }
 
 func decodeText(input io.Reader) io.Reader {
@@ -46,33 +55,40 @@ func decodeText(input io.Reader) io.Reader {
 // jsonArguments reads arguments that are each JSON, or @FILE.
 func jsonArguments(args ...string) (*jsonValues, error) {
 	var text bytes.Buffer
-	values := new(jsonValues)
+	values, line := new(jsonValues), 0
 	for i, arg := range args {
 		if i > 0 {
 			text.WriteByte('\n')
 		}
-		if path, isFile := strings.CutPrefix(arg, "@"); !isFile {
-			values.typed = true
+		path, isFile := strings.CutPrefix(arg, "@")
+		from, offset := source{name: path, firstLine: line}, text.Len()
+		if !isFile {
+			values.typed, from.name = true, ""
 			text.WriteString(strings.TrimPrefix(arg, byteOrderMark)) // "$(cat FILE)" keeps the mark.
 		} else if data, err := os.ReadFile(path); err != nil {
 			return nil, err
 		} else if _, err := text.ReadFrom(decodeText(bytes.NewReader(data))); err != nil {
 			return nil, fmt.Errorf("%s: %w", path, err)
 		}
+		values.sources = append(values.sources, from)
+		line += bytes.Count(text.Bytes()[offset:], []byte("\n")) + 1
 	}
-	values.decoder = json.NewDecoder(&text)
+	values.decoder = json.NewDecoder(io.TeeReader(&text, &values.unread))
 	return values, nil
 }
 
 // next returns io.EOF after the last value.
 func (v *jsonValues) next() (text json.RawMessage, err error) {
 	err = v.decoder.Decode(&text)
+	rest := bytes.TrimLeft(v.unread.Bytes(), jsonSpace)
+	v.start = v.end.after(v.unread.Next(v.unread.Len() - len(rest)))
+	v.end = v.start.after(v.unread.Next(len(text)))
+	v.inArray = bytes.HasPrefix(rest, []byte("["))
 	if errors.Is(err, io.ErrUnexpectedEOF) {
-		return nil, errors.New("not JSON: it ends before a quote, a bracket or a brace is closed")
+		return nil, fmt.Errorf("not JSON: it starts at %v, and ends before a quote, a bracket or a brace is closed", locate(v.sources, v.start))
 	}
 	if _, malformed := errors.AsType[*json.SyntaxError](err); malformed {
-		unread, _ := io.ReadAll(v.decoder.Buffered()) // It is in memory.
-		return nil, v.explain(bytes.TrimLeft(unread, jsonSpace), err)
+		return nil, v.explain(rest, err)
 	}
 	return text, err
 }
@@ -83,11 +99,13 @@ func (v *jsonValues) only(complaint string) (json.RawMessage, error) {
 	if err != nil {
 		return nil, err
 	}
+	start := v.start
 	if _, err := v.next(); err == nil {
 		return nil, errors.New(complaint)
 	} else if !errors.Is(err, io.EOF) {
 		return nil, fmt.Errorf("what follows it is %w", err)
 	}
+	v.start = start
 	return text, nil
 }
 
@@ -99,9 +117,7 @@ func (v *jsonValues) explain(text []byte, err error) error {
 		return fmt.Errorf("not JSON: %w", err)
 	}
 	before, rest := text[:syntax.Offset-1], text[syntax.Offset-1:]
-	line := bytes.Count(before, []byte("\n")) + 1
-	column := utf8.RuneCount(before[bytes.LastIndexByte(before, '\n')+1:]) + 1
-	return fmt.Errorf("not JSON: at line %d, column %d: %s", line, column, v.cause(before, rest, syntax))
+	return fmt.Errorf("not JSON: at %v: %s", locate(v.sources, v.start.after(before)), v.cause(before, rest, syntax))
 }
 
 // cause names the mistake that rest starts with.

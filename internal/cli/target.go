@@ -25,7 +25,7 @@ import (
 type targetFlags struct {
 	target         probe.Target
 	preset, cookie string
-	descriptorSet  string
+	descriptorSets []string
 	env, replies   []string
 	verbose        bool
 	sandbox        sandboxFlags
@@ -56,7 +56,7 @@ func (f *targetFlags) register(cmd *cobra.Command) {
 func (f *targetFlags) registerHost(cmd *cobra.Command) {
 	f.register(cmd)
 	cmd.Flags().StringArrayVar(&f.replies, "host-reply", nil, "answer the plugin's calls to a host method, as `pkg.Service/Method=JSON` or =@FILE; repeatable")
-	cmd.Flags().StringVar(&f.descriptorSet, "descriptor-set", "", "read the schema from this `file`, for a plugin without gRPC reflection")
+	cmd.Flags().StringArrayVar(&f.descriptorSets, "descriptor-set", nil, "read the schema from this `file`, in place of gRPC reflection; repeatable")
 	cmd.Flags().BoolVarP(&f.verbose, "verbose", "v", false, "show the plugin's debug logs too")
 }
 
@@ -108,10 +108,10 @@ func (f *targetFlags) parse() (probe.Target, error) {
 		}
 		t.Env = append(t.Env, variable)
 	}
-	if f.descriptorSet != "" {
+	if paths := slices.DeleteFunc(slices.Clone(f.descriptorSets), func(path string) bool { return path == "" }); len(paths) > 0 {
 		var err error
-		if t.DescriptorSet, err = probe.ReadDescriptorSet(f.descriptorSet); err != nil {
-			return t, usageError("--descriptor-set %s: %w; write one with buf build -o FILE, or protoc --include_imports -o FILE", f.descriptorSet, err)
+		if t.DescriptorSet, err = probe.ReadDescriptorSets(paths...); err != nil {
+			return t, usageError("--descriptor-set %w; write one with buf build -o FILE, or protoc --include_imports -o FILE", err)
 		}
 	}
 	t.Replies = map[string]string{}

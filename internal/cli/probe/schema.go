@@ -35,25 +35,36 @@ func Reflect(ctx context.Context, conn grpc.ClientConnInterface) *Schema {
 	return &Schema{list: remote.services, linker: newLinker(remote)}
 }
 
-// ReadDescriptorSet reads a FileDescriptorSet, or a buf image.
-func ReadDescriptorSet(path string) (*Schema, error) {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	set := new(descriptorpb.FileDescriptorSet)
-	if proto.Unmarshal(data, set) != nil || len(set.GetFile()) == 0 {
-		return nil, errors.New("not a FileDescriptorSet")
-	}
+// ReadDescriptorSets merges files that are each a FileDescriptorSet, or a buf image.
+// Where two sets have the same .proto file or declare the same name, the later set wins.
+func ReadDescriptorSets(paths ...string) (*Schema, error) {
 	l := newLinker(nil)
-	l.add(set.GetFile()...)
-	var services []string
-	for _, file := range set.GetFile() {
-		if err := l.link(file.GetName()); err != nil {
-			return nil, err
+	superseded := func(file *descriptorpb.FileDescriptorProto) bool {
+		return l.files[file.GetName()] != nil ||
+			slices.ContainsFunc(namesIn(file).declared, func(name protoreflect.FullName) bool { return l.homes[name] != "" })
+	}
+	kept := make([][]*descriptorpb.FileDescriptorProto, len(paths))
+	for i, path := range slices.Backward(paths) {
+		data, err := os.ReadFile(path)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
 		}
-		for _, service := range file.GetService() {
-			services = append(services, string(protoreflect.FullName(file.GetPackage()).Append(protoreflect.Name(service.GetName()))))
+		set := new(descriptorpb.FileDescriptorSet)
+		if proto.Unmarshal(data, set) != nil || len(set.GetFile()) == 0 {
+			return nil, fmt.Errorf("%s: not a FileDescriptorSet", path)
+		}
+		kept[i] = slices.DeleteFunc(set.GetFile(), superseded)
+		l.add(kept[i]...)
+	}
+	var services []string
+	for i, files := range kept {
+		for _, file := range files {
+			if err := l.link(file.GetName()); err != nil {
+				return nil, fmt.Errorf("%s: %w", paths[i], err)
+			}
+			for _, service := range file.GetService() {
+				services = append(services, string(protoreflect.FullName(file.GetPackage()).Append(protoreflect.Name(service.GetName()))))
+			}
 		}
 	}
 	return &Schema{list: func() ([]string, error) { return services, nil }, linker: l}, nil
@@ -73,10 +84,11 @@ func (s *Schema) Services() ([]string, error) {
 	if err != nil {
 		return nil, explain("the list of services", err)
 	}
-	return slices.Compact(slices.DeleteFunc(slices.Sorted(slices.Values(all)), isProtocolService)), nil
+	return slices.Compact(slices.DeleteFunc(slices.Sorted(slices.Values(all)), IsProtocolService)), nil
 }
 
-func isProtocolService(name string) bool {
+// IsProtocolService reports whether a service belongs to gRPC or the plugin protocol, and not to the application.
+func IsProtocolService(name string) bool {
 	switch name {
 	case "plugin.GRPCBroker", "plugin.GRPCController", "plugin.GRPCStdio", "grpc.health.v1.Health":
 		return true
