@@ -16,7 +16,7 @@ import (
 )
 
 // kernelTests are those whose outcome depends on the kernel. Emulation makes each launch slow, so the rest are left out.
-const kernelTests = "Denials|Programs|LeavesTheTree|Connect$|Network|WithinGrants|Cgroup$|HostDies|OrdinaryUser|" +
+const kernelTests = "Denials|Programs|LeavesTheTree|Connect$|Network|WithinGrants|Cgroup$|TestHostDies|OrdinaryUser|" +
 	"HostDialsOnly|PlantedLink|ConnectByAddress|WithoutNamespaces|FilteredCalls|LocalhostCoversIPv6"
 
 // TestSandboxOnDebianKernel runs tests of package sandbox on Linux 6.1, which has an older
