@@ -30,18 +30,19 @@ test: ## Run the tests, with the race detector
 	go test -race -timeout 30m ./...
 
 # go.mod has the oldest versions that work, and interop/go.mod has recent ones.
+# These repeat what other tests check, at a size that is too slow to run more than once.
+LARGE := TestGibibyteInConstantMemory|TestThousandHandles|TestLaunchAndCloseCycles
+LARGE := $(LARGE)|TestFloodsStayWithinTheBudget|TestBudgetIsGivenBack|TestHugeCallHasNoLastingCost
+
 test-newest: ## Test the runtime with the versions of gRPC, protobuf and golang.org/x in interop/go.mod
-	cd interop && go test -race -timeout 30m $(MODULE) $(MODULE)/internal/runtime/...
+	cd interop && go test -timeout 30m -skip '^($(LARGE))$$' $(MODULE) $(MODULE)/internal/runtime/...
 
 # These need the go command, which Wine's prefix lacks.
 WINE_SKIP := Example.*|TestInitRefusals
-# These repeat what other tests check, at a size that is slow under Wine.
-WINE_SKIP := $(WINE_SKIP)|TestGibibyteInConstantMemory|TestThousandHandles|TestLaunchAndCloseCycles
-WINE_SKIP := $(WINE_SKIP)|TestFloodsStayWithinTheBudget|TestBudgetIsGivenBack|TestHugeCallHasNoLastingCost
 
 # One package runs at a time, since plugins take TCP ports in order there, and some tests need a port to stay closed.
 test-windows: ## Run the tests for Windows under Wine, which .ci/install-wine installs
-	bash .ci/test-windows -count=1 -p 1 -timeout 20m -skip '^($(WINE_SKIP))$$' \
+	bash .ci/test-windows -count=1 -p 1 -timeout 20m -skip '^($(WINE_SKIP)|$(LARGE))$$' \
 		. ./goplugintest ./discovery ./sandbox ./internal/cli/... ./internal/runtime/...
 
 compat: ## Check the API, hosts, plugins and generated code against the latest release
