@@ -29,11 +29,11 @@ test: ## Run the tests, with the race detector
 	@$(BUF) --version >/dev/null
 	go test -race -timeout 30m ./...
 
-# go.mod has the oldest versions that work, and interop/go.mod has recent ones.
 # These repeat what other tests check, at a size that is too slow to run more than once.
 LARGE := TestGibibyteInConstantMemory|TestThousandHandles|TestLaunchAndCloseCycles
 LARGE := $(LARGE)|TestFloodsStayWithinTheBudget|TestBudgetIsGivenBack|TestHugeCallHasNoLastingCost
 
+# go.mod has the oldest versions that work, and interop/go.mod has recent ones.
 test-newest: ## Test the runtime with the versions of gRPC, protobuf and golang.org/x in interop/go.mod
 	cd interop && go test -timeout 30m -skip '^($(LARGE))$$' $(MODULE) $(MODULE)/internal/runtime/...
 
