@@ -5,7 +5,7 @@ package goplugin_test
 import (
 	"bytes"
 	"context"
-	"errors"
+	"fmt"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -109,6 +109,17 @@ var largeReply = sync.OnceValue(func() *message { return &message{Data: make([]b
 
 func (slowHost) Repeatable(context.Context, *message) (*message, error) { return largeReply(), nil }
 
+// heapSettlesBelow looks more than once, because whatever is allocated during a collection counts as live.
+func (r *rig) heapSettlesBelow(limit uint64) {
+	r.Helper()
+	r.eventually("the host's heap has settled", func() error {
+		if heap := heapInUse(); heap >= limit {
+			return fmt.Errorf("it is %d bytes, want less than %d", heap, limit)
+		}
+		return nil
+	})
+}
+
 func TestFloodsStayWithinTheBudget(t *testing.T) {
 	const budget = 16 << 20
 	for name, req := range map[string]*message{
@@ -133,7 +144,7 @@ func TestFloodsStayWithinTheBudget(t *testing.T) {
 			}
 			r.says(err, "goplugin.WithMemoryBudget")
 			// A buffer is rounded up to a power of two.
-			below(r, "the host's heap", heapInUse(), before+budget*3/2)
+			r.heapSettlesBelow(before + budget*3/2)
 		})
 	}
 }
@@ -167,7 +178,7 @@ func TestSmallUnreadRepliesStayWithinTheBudget(t *testing.T) {
 	r.freeze(plugin.PID())
 	close(host.start)
 	r.says(receive(r, host.failed), "goplugin.WithMemoryBudget")
-	below(r, "the host's heap", heapInUse(), before+budget*3/2)
+	r.heapSettlesBelow(before + budget*3/2)
 	r.kill(plugin.PID())
 	_ = as[*goplugin.CrashError](r, result())
 }
@@ -259,12 +270,7 @@ func TestCallsToAFrozenPluginHoldNothing(t *testing.T) {
 				r.is(err, context.DeadlineExceeded)
 			}
 		}
-		r.eventually("the requests are freed", func() error {
-			if heapInUse() > before+32<<20 {
-				return errors.New("the heap has grown by more than 32 MiB")
-			}
-			return nil
-		})
+		r.heapSettlesBelow(before + 32<<20)
 		r.thaw(plugin.PID())
 		equal(r, len(r.do(client, req).GetData()), 1<<20)
 	})

@@ -26,3 +26,7 @@ func isWrongFormat(err error) bool {
 
 // explainForSystem has nothing to add to [explain], which is written for Unix.
 func explainForSystem(string, error) error { return nil }
+
+// isPassing is true while the executable is busy. A file that the host has just written
+// stays open in any child that the host forked meanwhile, until that child's exec.
+func isPassing(err error) bool { return errors.Is(err, syscall.ETXTBSY) }

@@ -55,3 +55,6 @@ func exitOf(state *os.ProcessState) Exit {
 	}
 	return Exit{Code: state.ExitCode()}
 }
+
+// isPassing is true for the error with which Wine, now and then, fails to create a process from a file that it usually runs.
+func isPassing(err error) bool { return errors.Is(err, windows.ERROR_INTERNAL_ERROR) }

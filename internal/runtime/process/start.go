@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"runtime"
 	"slices"
-	"syscall"
 	"time"
 )
 
@@ -47,8 +46,7 @@ func Start(config Config) (*Process, error) {
 	}
 }
 
-// start tries again while the executable is busy. A file that the host has just written
-// stays open in any child that the host forked meanwhile, until that child's exec.
+// start tries again, for a short while, after a failure that is likely to pass.
 func (p *Process) start(config Config) (err error) {
 	if err := p.tree.guard(config); err != nil {
 		return explainLimit(err)
@@ -60,7 +58,7 @@ func (p *Process) start(config Config) (err error) {
 	}()
 	for delay := time.Millisecond; ; delay *= 2 {
 		err := (&attempt{Config: config}).run(p)
-		if !errors.Is(err, syscall.ETXTBSY) || delay > 200*time.Millisecond {
+		if !isPassing(err) || delay > 200*time.Millisecond {
 			return explainLimit(err)
 		}
 		time.Sleep(delay)
