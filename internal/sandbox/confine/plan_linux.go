@@ -104,12 +104,16 @@ func (c *child) plan(cmd command, control int) (*image, error) {
 			cgroup = m.open(filepath.Join(string(c.cgroup), "cgroup.procs"), unix.O_WRONLY, 0)
 		}
 	})
+	var meeting meeting
 	if c.hasNamespaces() {
-		if err := c.planInit(m, v, workDir); err != nil {
+		if meeting, err = c.planInit(m, v, workDir); err != nil {
 			return nil, err
 		}
 	}
 	m.header.Plugin = m.section(func() {
+		if c.hasNamespaces() {
+			c.planNetwork(m, meeting)
+		}
 		if c.cgroup != "" {
 			m.doing("enter the cgroup %s, for which the host must run within the same delegated tree", c.cgroup)
 			m.write(cgroup, "0")
@@ -123,11 +127,13 @@ func (c *child) plan(cmd command, control int) (*image, error) {
 	return m, nil
 }
 
-func (c *child) planInit(m *image, v *view, workDir string) error {
+func (c *child) planInit(m *image, v *view, workDir string) (meeting, error) {
 	staging, _, err := v.resolve(c.dir.Name())
 	if err != nil {
-		return err
+		return meeting{}, err
 	}
+	pair := m.data(make([]byte, 8))
+	meeting := meeting{init: arg{trampoline.Variable, pair.value}, plugin: arg{trampoline.Variable, pair.value + 4}}
 	m.header.Namespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID
 	m.header.Init = m.section(func() {
 		m.needing("map the host's user")
@@ -136,24 +142,26 @@ func (c *child) planInit(m *image, v *view, workDir string) error {
 		m.writeFile("/proc/self/gid_map", fmt.Sprintf("%d %[1]d 1", os.Getegid()), 0)
 		m.needing("open a handle to the sandbox")
 		m.send(tagInit, m.call(unix.SYS_PIDFD_OPEN, num(1), zero))
+		m.doing("make a socket pair")
+		m.call(unix.SYS_SOCKETPAIR, num(unix.AF_UNIX), num(unix.SOCK_STREAM|unix.SOCK_CLOEXEC), zero, pair)
+	})
+	m.header.Build = m.section(func() {
 		var files map[string]string
 		if c.hasOwnNetwork() {
-			m.header.Namespaces |= unix.CLONE_NEWNET
 			files = ownResolver
-			m.network(c.grants)
 		}
 		named := slices.ContainsFunc(c.grants, func(grant egress.Grant) bool { return grant.Name != "" })
 		(&root{image: m, view: v, made: map[string]bool{}, overridesResolver: named}).build(staging, workDir, files)
 		if c.policy.Memory > 0 && c.policy.Subprocesses {
 			m.send(tagProc, m.open("/proc", unix.O_RDONLY|unix.O_DIRECTORY, 0))
 		}
-		m.call(unix.SYS_PRCTL, num(unix.PR_SET_DUMPABLE), zero)
+		c.planRelease(m, meeting)
 	})
 	m.header.Request = m.section(func() {
 		m.doing("make a socket for the host")
 		m.send(tagSocket, m.socket(unix.AF_INET, unix.SOCK_STREAM))
 	})
-	return nil
+	return meeting, nil
 }
 
 func (c *child) planRestrictions(m *image, v *view, workDir string) {

@@ -22,8 +22,9 @@ type Header struct {
 	// Namespaces holds the flags for clone. If it is 0, the trampoline runs Plugin itself, and there is no init.
 	Namespaces uint64
 	// Outer runs in the trampoline, Init in init, and Plugin in the process that ends it with exec.
+	// Build runs in init beside Plugin, and returns after that exec.
 	// Request runs in init for each byte that the host sends, and Orphaned in the trampoline after a host that died.
-	Outer, Init, Plugin, Request, Orphaned Section
+	Outer, Init, Plugin, Build, Request, Orphaned Section
 	// FileLimit is filled in by the trampoline, with the RLIMIT_NOFILE that it was started with.
 	FileLimit struct{ Cur, Max uint64 }
 }

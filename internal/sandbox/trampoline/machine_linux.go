@@ -104,11 +104,11 @@ func (m *machine) startInit() uintptr {
 		m.tell(Failed, StepFork, errno)
 		exit(exitFailed)
 	}
-	// CLONE_VFORK holds init until the exec. Without CLONE_VM, the two share no memory.
-	if pid = m.fork(syscall.CLONE_VFORK, StepFork); pid == 0 {
+	if pid = m.fork(0, StepFork); pid == 0 {
 		m.run(m.Plugin)
 		exit(0)
 	}
+	m.run(m.Build)
 	m.tell(Started, 0, 0)
 	m.supervise(pid, signals)
 	exit(0) // The kernel now kills every other process of the namespace.
