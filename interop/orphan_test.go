@@ -30,7 +30,8 @@ func TestPluginEndsWithKilledHost(t *testing.T) {
 			harness.Contains(t, running.String(), test.running...)
 
 			harness.Must(t, host.Kill())
-			harness.AwaitEmpty(t, sandbox) // The sandbox's cleanup then checks that the socket directory is gone.
+			harness.AwaitEmpty(t, sandbox)
+			harness.AwaitNoFiles(t, sandbox)
 		})
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
 	"golang.org/x/sys/unix"
@@ -82,6 +83,27 @@ func Processes(t *testing.T, sandbox string) map[int]string {
 		}
 	}
 	return found
+}
+
+// AwaitNoFiles waits for a dead host's guard to remove the last file in a sandbox. The guard has an
+// environment of its own, so [AwaitEmpty] cannot tell that it belongs to the sandbox.
+func AwaitNoFiles(t *testing.T, sandbox string) {
+	t.Helper()
+	watch, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
+	Must(t, err)
+	events := os.NewFile(uintptr(watch), "inotify")
+	defer func() { Must(t, events.Close()) }()
+	_, err = unix.InotifyAddWatch(watch, sandbox, unix.IN_DELETE)
+	Must(t, errors.Join(err, events.SetReadDeadline(time.Now().Add(patience))))
+	for {
+		left, err := os.ReadDir(sandbox)
+		if Must(t, err); len(left) == 0 {
+			return
+		}
+		if _, err := events.Read(make([]byte, 4096)); err != nil {
+			t.Fatalf("%s was not removed: %v", left[0].Name(), err)
+		}
+	}
 }
 
 // AwaitEmpty waits for every process in a sandbox to end, whoever its parent is.

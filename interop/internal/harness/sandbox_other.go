@@ -25,3 +25,9 @@ func AwaitEmpty(t *testing.T, _ string) {
 	t.Helper()
 	t.Skip(needsLinux)
 }
+
+// AwaitNoFiles skips the test.
+func AwaitNoFiles(t *testing.T, _ string) {
+	t.Helper()
+	t.Skip(needsLinux)
+}
