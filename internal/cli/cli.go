@@ -77,8 +77,8 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "goplugin",
-		Short: "Start, inspect, call, check and lock plugins",
-		Long: `Start, inspect, call, check and lock plugins.
+		Short: "Write, try out and ship plugins",
+		Long: `Write, try out and ship plugins.
 
 Exit statuses:
   0    success
@@ -93,8 +93,17 @@ Exit statuses:
 	root.SetVersionTemplate("goplugin {{.Version}}\n")
 	root.Flags().Bool("version", false, "print the version")
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print results, errors and logs as JSON, one value on each line")
-	root.AddCommand(a.initCommand(), a.inspectCommand(), a.callCommand(), a.checkCommand(), a.lockCommand())
+	addGroup(root, "write", "Writing plugins:", a.writingCommands())
+	addGroup(root, "ship", "Shipping and installing plugins:", a.shippingCommands())
 	return root
+}
+
+func addGroup(root *cobra.Command, id, title string, commands []*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: id, Title: title})
+	for _, command := range commands {
+		command.GroupID = id
+		root.AddCommand(command)
+	}
 }
 
 // action gives every error of a command an exit status. An error without one must
