@@ -82,7 +82,11 @@ func TestCgroup(t *testing.T) {
 		t.Skipf("%s names no delegated cgroup; make interop runs this test in a virtual machine", cgroupVariable)
 	}
 	t.Run("memory", func(t *testing.T) {
-		expectOutgrown(t, launch(t, confined(t, sandbox.Policy{Cgroup: cgroup, Memory: memoryLimit})), "hoard", "")
+		r := launch(t, confined(t, sandbox.Policy{Cgroup: cgroup, Memory: memoryLimit}))
+		if swap, err := os.ReadFile(groups()[0] + "/memory.swap.max"); err != nil || string(swap) != "0\n" {
+			t.Errorf("the limit on swap is %q (%v), want 0", swap, err)
+		}
+		expectOutgrown(t, r, "hoard", "")
 		must(t, second(launch(t).do("hoard", "", memoryLimit>>20+10)))
 	})
 	t.Run("threads", func(t *testing.T) {

@@ -147,6 +147,13 @@ func TestWithoutNamespaces(t *testing.T) {
 	r.expectDenied(t, "dial", "tcp "+tcp, 0)
 	r.expectDenied(t, "run", "exit", 0)
 	r.expectDenied(t, "limit", "", bystander(t))
+	// The manual lists these as open.
+	elsewhere := writeFile(t, shortDir(t), "elsewhere")
+	r.expect(t, "stat", elsewhere, "")
+	r.expect(t, "touch", elsewhere, "")
+	must(t, second(r.do("chmod", elsewhere, 0o400)))
+	nested := writeFile(t, readable, "nested/file")
+	launch(t, sandbox.With(sandbox.Policy{Write: []string{readable}, Read: []string{nested}, BestEffort: true})).expect(t, "write", nested, "")
 	r.expectLogged(t, `without a guarantee.* guarantee="files, network, other processes"`)
 
 	parent := launch(t, sandbox.With(sandbox.Policy{Subprocesses: true, Memory: memoryLimit, BestEffort: true}))

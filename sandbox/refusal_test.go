@@ -3,7 +3,12 @@
 package sandbox_test
 
 import (
+	"encoding/binary"
+	"errors"
 	"fmt"
+	"net/netip"
+	"os"
+	"regexp"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -42,4 +47,44 @@ func TestLocalhostReachesAServerOnOneLoopbackAddress(t *testing.T) {
 	address, _ := echo(t, "tcp", "127.0.0.1:0")
 	name := fmt.Sprint("localhost:", port(address))
 	launch(t, confined(t, sandbox.Policy{Connect: []string{name}})).expect(t, "dial", "tcp "+name, "ping")
+}
+
+func TestIPv6Addresses(t *testing.T) {
+	if _, err := os.Stat("/proc/sys/net/ipv6"); err != nil {
+		t.Skipf("this kernel has no IPv6: %v", err)
+	}
+	if !inOwnNamespaces(t) {
+		return
+	}
+	granted, other := netip.MustParseAddrPort("[2001:db8::1]:80"), netip.MustParseAddrPort("[2001:db8::2]:80")
+	for _, address := range []netip.AddrPort{granted, other} {
+		addIPv6Address(t, address.Addr())
+		echo(t, "tcp", address.String())
+		launch(t).expect(t, "dial", "tcp "+address.String(), "ping")
+	}
+	r := launch(t, sandbox.With(sandbox.Policy{Connect: []string{granted.String()}}))
+	r.expectDenied(t, "dial", "tcp "+other.String(), 0)
+	r.expectDenied(t, "dial", "tcp [::1]:80", 0)
+	r.expect(t, "dial", "tcp "+granted.String(), "ping")
+	r.expectLogged(t, regexp.QuoteMeta("grant="+other.String()), regexp.QuoteMeta("grant=[::1]:80"))
+}
+
+// addIPv6Address gives the loopback interface an address, which can be used at once.
+func addIPv6Address(t *testing.T, addr netip.Addr) {
+	t.Helper()
+	socket, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)
+	must(t, err)
+	request := struct {
+		unix.NlMsghdr
+		unix.IfAddrmsg
+		unix.RtAttr
+		Addr [16]byte
+	}{
+		unix.NlMsghdr{Type: unix.RTM_NEWADDR, Flags: unix.NLM_F_REQUEST | unix.NLM_F_CREATE},
+		unix.IfAddrmsg{Family: unix.AF_INET6, Prefixlen: 128, Flags: unix.IFA_F_NODAD, Index: 1},
+		unix.RtAttr{Len: unix.SizeofRtAttr + 16, Type: unix.IFA_LOCAL}, addr.As16(),
+	}
+	request.NlMsghdr.Len = uint32(binary.Size(request))
+	file := os.NewFile(uintptr(socket), "netlink")
+	must(t, errors.Join(binary.Write(file, binary.NativeEndian, request), file.Close()))
 }

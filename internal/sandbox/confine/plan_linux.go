@@ -5,7 +5,6 @@ package confine
 import (
 	"fmt"
 	"math"
-	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -29,11 +28,9 @@ const (
 	tagDNS
 	tagDirect
 	tagSocket
-	tagResets
+	tagResets4
+	tagResets6
 )
-
-// backlog bounds the waiting connections of each listener, whose buffers take the kernel's memory.
-const backlog = 128
 
 // command is what runs in the sandbox.
 type command struct {
@@ -215,61 +212,4 @@ func (c *child) planExec(m *image, cmd command) {
 		return err
 	}
 	m.call(unix.SYS_EXECVE, m.text(cmd.path), m.texts(cmd.args), m.texts(env))
-}
-
-// network brings loopback up in the new namespace, and hands the host the sockets that the gateway serves.
-func (m *image) network(grants egress.Grants) {
-	m.needing("bring up the loopback interface")
-	socket := m.socket(unix.AF_INET, unix.SOCK_DGRAM)
-	m.call(unix.SYS_IOCTL, socket, num(unix.SIOCSIFFLAGS), m.interfaceRequest("lo", bytesOf[uint16](unix.IFF_UP)))
-	for i, grant := range grants {
-		assigned := slices.ContainsFunc(grants[:i], func(earlier egress.Grant) bool { return earlier.Addr == grant.Addr })
-		if grant.Addr.Is4() && !grant.Addr.IsLoopback() && !assigned {
-			m.doing("give the sandbox the address %s", grant.Addr)
-			m.call(unix.SYS_IOCTL, socket, num(unix.SIOCSIFADDR), m.interfaceRequest(fmt.Sprint("lo:", i), socketAddress(netip.AddrPortFrom(grant.Addr, 0))))
-		}
-	}
-	m.watchResets()
-	m.bind(socket, egress.DNSAddress)
-	m.send(tagDNS, socket)
-	m.listen(tagProxy, unix.AF_INET, grants.ProxyAddress())
-	for _, address := range grants.Direct() {
-		if address.Addr().Is4() {
-			m.listen(tagDirect, unix.AF_INET, address)
-		} else {
-			m.optional(func() { m.listen(tagDirect, unix.AF_INET6, address) }) // The kernel may have no IPv6.
-		}
-	}
-}
-
-func (m *image) interfaceRequest(name string, value []byte) arg {
-	var request [40]byte
-	copy(request[:], name)
-	copy(request[unix.IFNAMSIZ:], value)
-	return m.data(request[:])
-}
-
-func (m *image) socket(family, kind int) arg {
-	return m.call(unix.SYS_SOCKET, num(family), num(kind|unix.SOCK_CLOEXEC), zero)
-}
-
-func (m *image) bind(socket arg, address netip.AddrPort) {
-	m.doing("listen on %s within the sandbox", address)
-	raw := socketAddress(address)
-	m.call(unix.SYS_BIND, socket, m.data(raw), num(len(raw)))
-}
-
-func (m *image) listen(tag, family int, address netip.AddrPort) {
-	socket := m.socket(family, unix.SOCK_STREAM)
-	m.bind(socket, address)
-	m.call(unix.SYS_LISTEN, socket, num(backlog))
-	m.send(tag, socket)
-}
-
-func socketAddress(address netip.AddrPort) []byte {
-	port := address.Port()<<8 | address.Port()>>8 // Both architectures are little-endian.
-	if address.Addr().Is4() {
-		return bytesOf(unix.RawSockaddrInet4{Family: unix.AF_INET, Port: port, Addr: address.Addr().As4()})
-	}
-	return bytesOf(unix.RawSockaddrInet6{Family: unix.AF_INET6, Port: port, Addr: address.Addr().As16()})
 }

@@ -34,12 +34,6 @@ type Policy struct {
 
 // Absolute returns a copy that neither the caller's later writes nor a change of directory can alter.
 func (p Policy) Absolute() Policy {
-	absolute := func(path string) string {
-		if abs, err := filepath.Abs(path); err == nil && path != "" {
-			return abs
-		}
-		return path // Validate reports it.
-	}
 	p.Read, p.Write, p.Connect, p.Cgroup = slices.Clone(p.Read), slices.Clone(p.Write), slices.Clone(p.Connect), absolute(p.Cgroup)
 	for _, paths := range [][]string{p.Read, p.Write} {
 		for i, path := range paths {
@@ -47,6 +41,22 @@ func (p Policy) Absolute() Policy {
 		}
 	}
 	return p
+}
+
+// absolute cleans a path only if that keeps its meaning. Cleaning drops "link/..", where the kernel goes to the parent of the link's target.
+func absolute(path string) string {
+	clean, err := filepath.Abs(path)
+	if err != nil || path == "" {
+		return path // Validate reports it.
+	}
+	meant, meantErr := os.Stat(path)
+	if found, err := os.Stat(clean); meantErr != nil || err == nil && os.SameFile(meant, found) {
+		return clean
+	}
+	if dir, err := os.Getwd(); err == nil && !filepath.IsAbs(path) {
+		return dir + string(filepath.Separator) + path
+	}
+	return path
 }
 
 // Validate reports everything that is wrong with a policy, on any system.

@@ -203,8 +203,8 @@ func (c *child) adopt(tag int, file *os.File) error {
 		return nil
 	}
 	defer discard(file)
-	if tag == tagResets {
-		return c.adoptResets(file)
+	if tag == tagResets4 || tag == tagResets6 {
+		return c.adoptResets(file, tag)
 	}
 	if tag == tagDNS {
 		socket, err := net.FilePacketConn(file)

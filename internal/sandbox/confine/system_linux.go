@@ -82,23 +82,32 @@ func (s system) tried(cancel <-chan struct{}) (system, error) {
 	if s.unusable != "" || namespacesWork.Load() {
 		return s, nil
 	}
-	discard := func() process.Sink { return &logs.Lines{Line: func([]byte) {}} }
-	trial := &child{system: s, trial: true}
-	err := trial.start(process.Config{Path: selfPath, WorkDir: "/", Cancel: cancel, Stdout: discard(), Stderr: discard(), Warn: func(string, ...any) {}})
+	err := s.rehearse(Policy{}, cancel)
 	if refusal, ok := errors.AsType[namespaceError](err); ok {
 		s.noNamespaces = refusal
 		return s, nil
 	} else if err != nil {
 		return s, fmt.Errorf("sandbox: find out what the system can enforce: %w", err)
 	}
-	select {
-	case <-trial.Done():
-	case <-cancel:
-		trial.Kill()
-		return s, process.ErrCanceled
-	}
 	namespacesWork.Store(true)
 	return s, nil
+}
+
+// rehearse builds a sandbox around no program, and waits for it to end.
+func (s system) rehearse(p Policy, cancel <-chan struct{}) error {
+	discard := func() process.Sink { return &logs.Lines{Line: func([]byte) {}} }
+	trial := &child{policy: p, system: s, trial: true}
+	err := trial.start(process.Config{Path: selfPath, WorkDir: "/", Cancel: cancel, Stdout: discard(), Stderr: discard(), Warn: func(string, ...any) {}})
+	if err != nil {
+		return err
+	}
+	select {
+	case <-trial.Done():
+		return nil
+	case <-cancel:
+		trial.Kill()
+		return process.ErrCanceled
+	}
 }
 
 // namespaceError is the failure of a step that works wherever unprivileged namespaces do.
@@ -165,5 +174,9 @@ func Check(p Policy) error {
 	if err != nil {
 		return err
 	}
-	return s.missing(p).err()
+	if err := s.missing(p).err(); err != nil || len(p.Read)+len(p.Write) == 0 {
+		return err
+	}
+	// A host that is root sees paths that its plugin, which has no capabilities, cannot reach.
+	return s.rehearse(Policy{Read: p.Read, Write: p.Write, Subprocesses: p.Subprocesses}, nil)
 }

@@ -117,9 +117,6 @@ func (grants Grants) Direct() []netip.AddrPort {
 	var listeners []netip.AddrPort
 	for _, g := range grants {
 		addr := g.Addr
-		if addr.Is6() && !addr.IsLoopback() {
-			continue
-		}
 		if !addr.Is6() && slices.ContainsFunc(grants, func(other Grant) bool { return other.Name != "" && other.Port == g.Port }) {
 			addr = netip.IPv4Unspecified()
 		}
