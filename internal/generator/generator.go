@@ -1,15 +1,16 @@
 // Package generator turns a CodeGeneratorRequest into plugin code.
 //
-// It works in stages: it parses the parameters, places each output file in a
-// Go package, builds a model in which every name and default is decided, and
-// renders the model with the templates. It never imports package goplugin.
+// It parses the parameters, and hands the request to the back end of one
+// language. Each back end takes its services from package model, decides the
+// names in its language, and renders them with the templates.
 package generator
 
 import (
-	"google.golang.org/protobuf/compiler/protogen"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/descriptorpb"
 	"google.golang.org/protobuf/types/pluginpb"
+
+	"github.com/goplugin/goplugin/internal/generator/golang"
 )
 
 // Generate answers req. The response holds either every file or an error.
@@ -36,32 +37,12 @@ func generate(req *pluginpb.CodeGeneratorRequest) ([]*pluginpb.CodeGeneratorResp
 	if err != nil {
 		return nil, err
 	}
-	plugin, err := protogen.Options{}.New(&pluginpb.CodeGeneratorRequest{
+	req = &pluginpb.CodeGeneratorRequest{
 		Parameter:             &params.text,
 		FileToGenerate:        req.GetFileToGenerate(),
 		ProtoFile:             req.GetProtoFile(),
 		SourceFileDescriptors: req.GetSourceFileDescriptors(),
 		CompilerVersion:       req.GetCompilerVersion(),
-	})
-	if err != nil {
-		return nil, err
 	}
-	files, err := buildModel(plugin, params)
-	if err != nil {
-		return nil, err
-	}
-	contents, err := render(files)
-	if err != nil {
-		return nil, err
-	}
-	if params.annotateCode {
-		return annotate(plugin, files, contents)
-	}
-	// The response is built here, because protogen would parse and print each file once more, to no effect.
-	out := make([]*pluginpb.CodeGeneratorResponse_File, len(files))
-	for i, f := range files {
-		name, _ := params.trimModule(f.path)
-		out[i] = &pluginpb.CodeGeneratorResponse_File{Name: &name, Content: proto.String(string(contents[i]))}
-	}
-	return out, nil
+	return golang.Generate(req, params.defaults, params.golang)
 }

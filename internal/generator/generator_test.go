@@ -2,6 +2,7 @@ package generator
 
 import (
 	"fmt"
+	"go/format"
 	"os"
 	"path/filepath"
 	"slices"
@@ -129,6 +130,16 @@ func TestAnnotateCode(t *testing.T) {
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("got %q\nwant %q", got, want)
+	}
+}
+
+func TestRunsOfBackquotesAreGofmtClean(t *testing.T) {
+	file := protoFile(t, "a.proto", "a", "x.io/a", serviceText("S"))
+	file.SourceCodeInfo = new(descriptorpb.SourceCodeInfo)
+	addComment(file, " A "+strings.Repeat("`", 30)+"\n", 6, 0)
+	content := mustGenerate(t, newRequest("", file))["x.io/a/aplugin/a_goplugin.pb.go"]
+	if formatted, err := format.Source([]byte(content)); content == "" || err != nil || string(formatted) != content {
+		t.Errorf("gofmt would change (%v)\n%s", err, content)
 	}
 }
 

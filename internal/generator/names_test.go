@@ -8,6 +8,8 @@ import (
 	"google.golang.org/protobuf/types/descriptorpb"
 )
 
+const goInterface = `(?m)^type (\w+) interface`
+
 func TestServiceNames(t *testing.T) {
 	for _, c := range []struct {
 		name, parameter, rest string
@@ -39,11 +41,12 @@ func TestServiceNames(t *testing.T) {
 				text.WriteString(serviceText(name))
 			}
 			file := protoFile(t, "a.proto", "a", "example.com/a", text.String()+c.rest)
-			var got []string
-			for _, s := range mustModel(t, newRequest(c.parameter, file))[0].services {
-				got = append(got, s.Name)
-				if renamed := strings.HasSuffix(s.Name, "_") && s.Name != s.proto.GoName; renamed != strings.Contains(s.Notes, "is taken by") {
-					t.Errorf("%s has the note %q, want a note about the clash if and only if it was renamed", s.Name, s.Notes)
+			content := onlyFile(t, newRequest(c.parameter, file))
+			got := submatches(goInterface, content)
+			for i, name := range got {
+				renamed := strings.HasSuffix(name, "_") && name != c.services[i]
+				if noted := strings.Contains(content, "It is named "+name+" because"); noted != renamed {
+					t.Errorf("%s has a note about a clash: %t, want %t", name, noted, renamed)
 				}
 			}
 			if !slices.Equal(got, c.want) {
@@ -60,9 +63,10 @@ func TestMethodNamesDoNotDependOnOrder(t *testing.T) {
 		{"Close", "ReadByte", "GetItem", "getItem", "get_item"},
 	} {
 		file := protoFile(t, "a.proto", "a", "example.com/a", serviceText("S", order...))
-		for i, m := range mustModel(t, newRequest("", file))[0].services[0].Methods {
-			if m.WireName != order[i] || m.Name != want[order[i]] {
-				t.Errorf("%s is %s on the wire and %s in Go, want %s", order[i], m.WireName, m.Name, want[order[i]])
+		content := onlyFile(t, newRequest("", file))
+		for _, rpc := range order {
+			if got := submatches(`UnaryMethod\("`+rpc+`", S\.(\w+)`, content); !slices.Equal(got, []string{want[rpc]}) {
+				t.Errorf("%s is %q in Go, want %s", rpc, got, want[rpc])
 			}
 		}
 	}
@@ -75,18 +79,17 @@ func TestImportedFileOfTheSamePackageKeepsItsNames(t *testing.T) {
 	}
 	req := newRequest("", files...)
 	req.FileToGenerate = []string{"b.proto"}
-	got := mustModel(t, req)
-	if len(got) != 1 || got[0].services[0].Name != "LaunchFoo_" {
-		t.Errorf("got %d files and the service %s, want 1 and LaunchFoo_", len(got), got[0].services[0].Name)
+	if got := submatches(goInterface, onlyFile(t, req)); !slices.Equal(got, []string{"LaunchFoo_"}) {
+		t.Errorf("got the services %q, want LaunchFoo_", got)
 	}
 }
 
 func TestServiceYieldsToAnImportOfProtocGenGo(t *testing.T) {
-	got := mustModel(t, newRequest("package_suffix=",
+	content := onlyFile(t, newRequest("package_suffix=",
 		protoFile(t, "a.proto", "a", "example.com/Store", ""),
 		protoFile(t, "b.proto", "b", "example.com/b", `dependency: "a.proto"`+serviceText("Store")),
 	))
-	if name := got[0].services[0].Name; name != "Store_" {
-		t.Errorf("got %s, want Store_", name)
+	if got := submatches(goInterface, content); !slices.Equal(got, []string{"Store_"}) {
+		t.Errorf("got the services %q, want Store_", got)
 	}
 }

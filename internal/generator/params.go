@@ -12,23 +12,17 @@ import (
 	"golang.org/x/mod/module"
 	"google.golang.org/protobuf/compiler/protogen"
 
+	"github.com/goplugin/goplugin/internal/generator/golang"
+	"github.com/goplugin/goplugin/internal/generator/model"
 	"github.com/goplugin/goplugin/internal/runtime/dialect"
 )
 
-// params are the generator's parameters. protogen reads the standard ones too,
-// but keeps their values to itself.
+// params are the values of the generator's parameters.
 type params struct {
 	// text is every parameter, without the quotes and spaces that protogen would take literally.
-	text             string
-	sourceRelative   bool
-	module           string
-	annotateCode     bool
-	packageSuffix    string
-	outPackage       protogen.GoImportPath
-	outPackageName   string // optional
-	handshake        handshake
-	traits           dialect.Traits // of the preset, or else of the default protocol
-	hashicorpAdapter bool
+	text     string
+	defaults model.Defaults
+	golang   golang.Params
 }
 
 // A parameter is one name=value pair that the generator accepts.
@@ -41,29 +35,29 @@ type parameter struct {
 var parameters = []parameter{
 	{name: "paths", value: "import|source_relative", help: "place files by Go import path (default) or by .proto path", set: (*params).setPaths},
 	{name: "module", value: "PREFIX", help: "remove this module path from the output paths", set: func(p *params, v string) error {
-		p.module = v
+		p.golang.Module = v
 		return nil
 	}},
 	{name: "M", prefix: true, value: "IMPORT_PATH", help: "override the go_package of a .proto file"},
 	{name: "annotate_code", help: "also write .meta files for code indexers", set: func(p *params, v string) error {
-		return setSwitch(&p.annotateCode, v)
+		return setSwitch(&p.golang.AnnotateCode, v)
 	}},
 	{name: "default_api_level", value: "LEVEL", help: "accepted as by protoc-gen-go; the output suits every level"},
 	{name: "apilevelM", prefix: true, value: "LEVEL", help: "the same, for one .proto file"},
 	{name: "package_suffix", value: "SUFFIX", help: `name the output package (default "plugin"); empty for the message package`, set: (*params).setPackageSuffix},
 	{name: "out_package", value: "IMPORT_PATH[;NAME]", help: "generate into this Go package", set: (*params).setOutPackage},
 	{name: "cookie_key", value: "NAME", help: "the cookie's environment variable (default " + dialect.DefaultCookieKey + ")", set: func(p *params, v string) error {
-		p.handshake.cookieKey = &v
-		return checkCookieKey(v)
+		p.defaults.Handshake.CookieKey = &v
+		return model.CheckCookieKey(v)
 	}},
 	{name: "cookie_value", value: "TEXT", help: "the cookie (default: the proto package without its version)", set: func(p *params, v string) error {
-		p.handshake.cookieValue = &v
-		return checkCookieValue(v)
+		p.defaults.Handshake.CookieValue = &v
+		return model.CheckCookieValue(v)
 	}},
 	{name: "protocol_version", value: "N", help: "the version to negotiate (default: the proto package's, or 1)", set: (*params).setProtocolVersion},
 	{name: "preset", value: strings.Join(dialect.Presets(), "|"), help: "use that program's handshake", set: (*params).setPreset},
 	{name: "hashicorp_adapter", help: "also generate a GRPCPlugin for hashicorp/go-plugin", set: func(p *params, v string) error {
-		return setSwitch(&p.hashicorpAdapter, v)
+		return setSwitch(&p.golang.HashicorpAdapter, v)
 	}},
 }
 
@@ -100,7 +94,7 @@ func parseParams(text string) (*params, error) {
 		return nil, err
 	}
 	standard, _ := dialect.ByPreset("")
-	p := &params{text: joinParams(pairs), packageSuffix: "plugin", traits: standard.Traits()}
+	p := &params{text: joinParams(pairs), defaults: model.Defaults{Traits: standard.Traits()}, golang: golang.Params{PackageSuffix: "plugin"}}
 	given := make(map[string]bool)
 	for _, pair := range pairs {
 		known, ok := findParameter(pair.name)
@@ -117,14 +111,14 @@ func parseParams(text string) (*params, error) {
 	if given["out_package"] && given["package_suffix"] {
 		return nil, errors.New("parameters out_package and package_suffix both name the output package: remove one")
 	}
-	if !p.traits.Negotiates {
+	if !p.defaults.Traits.Negotiates {
 		for _, name := range []string{"cookie_key", "cookie_value", "protocol_version"} {
 			if given[name] {
-				return nil, fmt.Errorf("parameter %s: %w", name, errNoHandshake(p.traits))
+				return nil, fmt.Errorf("parameter %s: %w", name, model.NoHandshakeError(p.defaults.Traits))
 			}
 		}
-		if p.hashicorpAdapter {
-			return nil, fmt.Errorf("parameter hashicorp_adapter: hashicorp/go-plugin cannot speak the protocol of preset=%s: remove one", p.traits.Preset)
+		if p.golang.HashicorpAdapter {
+			return nil, fmt.Errorf("parameter hashicorp_adapter: hashicorp/go-plugin cannot speak the protocol of preset=%s: remove one", p.defaults.Traits.Preset)
 		}
 	}
 	return p, nil
@@ -142,7 +136,7 @@ func (p *params) setPaths(value string) error {
 	if value != "import" && value != "source_relative" {
 		return errors.New(`use "import" or "source_relative"`)
 	}
-	p.sourceRelative = value == "source_relative"
+	p.golang.SourceRelative = value == "source_relative"
 	return nil
 }
 
@@ -152,7 +146,7 @@ func (p *params) setPackageSuffix(value string) error {
 	if !suffixPattern.MatchString(value) {
 		return errors.New("it ends a Go package name, so use only ASCII letters, digits and underscores")
 	}
-	p.packageSuffix = value
+	p.golang.PackageSuffix = value
 	return nil
 }
 
@@ -164,16 +158,16 @@ func (p *params) setOutPackage(value string) error {
 	if named && (!token.IsIdentifier(name) || name == "_") {
 		return errors.New("put a Go package name after the semicolon, or remove it")
 	}
-	p.outPackage, p.outPackageName = protogen.GoImportPath(importPath), name
+	p.golang.OutPackage, p.golang.OutPackageName = protogen.GoImportPath(importPath), name
 	return nil
 }
 
 func (p *params) setProtocolVersion(value string) error {
 	version, err := strconv.ParseInt(value, 10, 32)
 	if err != nil || version < 0 {
-		return errVersionRange
+		return model.ErrVersionRange
 	}
-	p.handshake.version = new(int32(version))
+	p.defaults.Handshake.Version = new(int32(version))
 	return nil
 }
 
@@ -182,15 +176,6 @@ func (p *params) setPreset(value string) error {
 	if !ok || value == "" {
 		return fmt.Errorf(`use "%s"`, strings.Join(dialect.Presets(), `" or "`))
 	}
-	p.traits = d.Traits()
+	p.defaults.Traits = d.Traits()
 	return nil
-}
-
-// trimModule applies the module parameter to the path of an output file, and
-// reports whether the file is inside that module.
-func (p *params) trimModule(path string) (string, bool) {
-	if p.module == "" {
-		return path, true
-	}
-	return strings.CutPrefix(path, p.module+"/")
 }

@@ -4,12 +4,9 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
-	"unicode"
-)
 
-// quotePairs are the quotes that reach the generator when no shell removes them, as in
-// buf.gen.yaml, a go:generate line or cmd.exe, and those that a word processor puts in their place.
-var quotePairs = [][2]string{{`"`, `"`}, {`'`, `'`}, {"`", "`"}, {"“", "”"}, {"‘", "’"}}
+	"github.com/goplugin/goplugin/internal/generator/text"
+)
 
 // strayQuote matches a value that opens a quote and does not close it, or the reverse, or whose quotes are escaped.
 var strayQuote = regexp.MustCompile("^\\\\?[\"'`“‘]|^[^\"“]*[\"”]$")
@@ -31,14 +28,14 @@ func (p pair) String() string {
 }
 
 // splitParams reads the comma-separated text that buf and protoc pass on exactly as it was typed.
-func splitParams(text string) ([]pair, error) {
+func splitParams(typed string) ([]pair, error) {
 	var pairs []pair
-	for item := range strings.SplitSeq(unquote(text), ",") {
-		if item = unquote(item); item == "" {
+	for item := range strings.SplitSeq(text.Unquote(typed), ",") {
+		if item = text.Unquote(item); item == "" {
 			continue
 		}
 		name, value, hasValue := strings.Cut(item, "=")
-		p := pair{name: unquote(name), value: unquote(value), hasValue: hasValue}
+		p := pair{name: text.Unquote(name), value: text.Unquote(value), hasValue: hasValue}
 		for _, match := range nextParameter.FindAllStringSubmatch(p.value, -1) {
 			// A last word, as in cookie_value=my module, is a parameter only if it is one that takes no value.
 			if next, ok := findParameter(match[1] + match[2]); ok && !next.prefix && (match[2] != "" || next.value == "") {
@@ -63,19 +60,3 @@ func joinParams(pairs []pair) string {
 	}
 	return strings.Join(items, ",")
 }
-
-// unquote removes white space and invisible characters from both ends of text, and then
-// one pair of quotes, if that pair encloses all the rest.
-func unquote(text string) string {
-	text = strings.TrimFunc(text, isBlank)
-	for _, marks := range quotePairs {
-		inner, opened := strings.CutPrefix(text, marks[0])
-		if inner, closed := strings.CutSuffix(inner, marks[1]); opened && closed && !strings.Contains(inner, marks[1]) {
-			return inner
-		}
-	}
-	return text
-}
-
-// isBlank is true of white space, and of invisible marks such as the byte order mark.
-func isBlank(r rune) bool { return unicode.IsSpace(r) || unicode.Is(unicode.Cf, r) }

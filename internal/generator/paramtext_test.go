@@ -48,7 +48,7 @@ func TestParametersAsPeopleTypeThem(t *testing.T) {
 func TestQuotesThatArePartOfACookie(t *testing.T) {
 	for _, want := range []string{`say "hi"`, "dogs'", "a b;c=d"} {
 		file := protoFile(t, "a.proto", "a", "x.io/a", serviceText("S"))
-		if got := mustModel(t, newRequest("cookie_value="+want, file))[0].services[0].Protocol.CookieValue; got != want {
+		if got := mustModel(t, newRequest("cookie_value="+want, file)).Protocol.CookieValue; got != want {
 			t.Errorf("the cookie is %q, want %q", got, want)
 		}
 	}

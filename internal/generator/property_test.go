@@ -4,8 +4,10 @@ import (
 	"flag"
 	"fmt"
 	"go/ast"
+	"go/build"
 	"go/build/constraint"
 	"go/format"
+	"io"
 	"path"
 	"regexp"
 	"slices"
@@ -80,7 +82,11 @@ func TestAnyInputTypeChecks(t *testing.T) {
 var directivePattern = regexp.MustCompile(`^//(\S|\s*go:[a-z])`)
 
 func checkSource(t *rapid.T, file *pluginpb.CodeGeneratorResponse_File, syntax *ast.File) {
-	if !alwaysBuilt(path.Base(file.GetName())) || !ast.IsGenerated(syntax) {
+	// With no operating system, any constraint in the file's name or text leaves it out.
+	nowhere := build.Context{OpenFile: func(string) (io.ReadCloser, error) {
+		return io.NopCloser(strings.NewReader(file.GetContent())), nil
+	}}
+	if built, err := nowhere.MatchFile("", path.Base(file.GetName())); err != nil || !built || !ast.IsGenerated(syntax) {
 		t.Fatalf("Go would leave out %s, or not see that it is generated", file.GetName())
 	}
 	if formatted, err := format.Source([]byte(file.GetContent())); err != nil || string(formatted) != file.GetContent() {

@@ -2,14 +2,18 @@ package generator
 
 import (
 	"fmt"
+	"maps"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
-	"google.golang.org/protobuf/compiler/protogen"
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/descriptorpb"
 	"google.golang.org/protobuf/types/pluginpb"
+
+	"github.com/goplugin/goplugin/internal/generator/model"
 )
 
 // protoFile returns a proto3 file that has a message M, and whatever the text
@@ -65,19 +69,40 @@ func mustGenerate(t *testing.T, req *pluginpb.CodeGeneratorRequest) map[string]s
 	return files
 }
 
-func mustModel(t *testing.T, req *pluginpb.CodeGeneratorRequest) []*file {
+// mustModel returns the model of the first service that req asks for.
+func mustModel(t *testing.T, req *pluginpb.CodeGeneratorRequest) *model.Service {
 	t.Helper()
 	params, err := parseParams(req.GetParameter())
 	if err != nil {
 		t.Fatal(err)
 	}
-	plugin, err := protogen.Options{}.New(req)
+	files, err := model.Link(req)
 	if err != nil {
 		t.Fatal(err)
 	}
-	files, err := buildModel(plugin, params)
-	if err != nil {
+	var reporter model.Reporter
+	services := model.Services(&reporter, files[0], params.defaults)
+	if err := reporter.Err(); err != nil {
 		t.Fatal(err)
 	}
-	return files
+	return services[0]
+}
+
+// onlyFile returns the contents of the one file that req generates.
+func onlyFile(t *testing.T, req *pluginpb.CodeGeneratorRequest) string {
+	t.Helper()
+	contents := slices.Collect(maps.Values(mustGenerate(t, req)))
+	if len(contents) != 1 {
+		t.Fatalf("got %d files, want 1", len(contents))
+	}
+	return contents[0]
+}
+
+// submatches returns what the first group of pattern matches, each time that it does.
+func submatches(pattern, text string) []string {
+	var found []string
+	for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {
+		found = append(found, match[1])
+	}
+	return found
 }

@@ -38,7 +38,7 @@ type typeChecker struct {
 
 func newTypeChecker(t *testing.T) typeChecker {
 	exports := make(map[string]string)
-	list := testtool.Run(t, "", "go", "list", "-export", "-deps", "-f", "{{.ImportPath}} {{.Export}}", string(runtimePackage))
+	list := testtool.Run(t, "", "go", "list", "-export", "-deps", "-f", "{{.ImportPath}} {{.Export}}", "github.com/goplugin/goplugin")
 	for line := range strings.Lines(list) {
 		importPath, file, _ := strings.Cut(strings.TrimSpace(line), " ")
 		exports[importPath] = file
@@ -52,7 +52,7 @@ func newTypeChecker(t *testing.T) typeChecker {
 // returns their syntax by name.
 func (c typeChecker) check(files []*pluginpb.CodeGeneratorResponse_File) (map[string]*ast.File, error) {
 	p := &program{typeChecker: c, fset: token.NewFileSet(), sources: make(map[string][]*ast.File), checked: make(map[string]*types.Package)}
-	hashicorp := &pluginpb.CodeGeneratorResponse_File{Name: new(string(hashicorpPackage) + "/api.go"), Content: new(hashicorpAPI)}
+	hashicorp := &pluginpb.CodeGeneratorResponse_File{Name: new("github.com/hashicorp/go-plugin/api.go"), Content: new(hashicorpAPI)}
 	syntax := make(map[string]*ast.File)
 	for _, file := range append([]*pluginpb.CodeGeneratorResponse_File{hashicorp}, files...) {
 		name := file.GetName()

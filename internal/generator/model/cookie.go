@@ -1,4 +1,4 @@
-package generator
+package model
 
 import (
 	"errors"
@@ -8,6 +8,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/goplugin/goplugin/internal/generator/text"
 	"github.com/goplugin/goplugin/internal/runtime/dialect"
 	launch "github.com/goplugin/goplugin/internal/runtime/handshake"
 )
@@ -29,7 +30,8 @@ func reservedVariables() []string {
 	return names
 }
 
-func checkCookieKey(key string) error {
+// CheckCookieKey refuses a name that cannot carry a cookie.
+func CheckCookieKey(key string) error {
 	// Windows ignores the case of a variable's name.
 	switch upper := strings.ToUpper(key); {
 	case !variableName.MatchString(key):
@@ -42,13 +44,13 @@ func checkCookieKey(key string) error {
 	return nil
 }
 
-// checkCookieValue refuses characters that got into a cookie by accident. The other side's
+// CheckCookieValue refuses characters that got into a cookie by accident. The other side's
 // author would not type them, and then the two sides would never recognize each other.
-func checkCookieValue(value string) error {
+func CheckCookieValue(value string) error {
 	switch {
 	case value == "":
 		return errors.New("it is the value of an environment variable, so use text that is not empty")
-	case unquote(value) != value:
+	case text.Unquote(value) != value:
 		return errors.New("the quotes, white space or invisible characters at its ends would be part of the cookie: remove them")
 	case !utf8.ValidString(value) || strings.ContainsFunc(value, func(r rune) bool { return !unicode.IsPrint(r) && r != '\n' && r != '\t' }):
 		return errors.New("it has a control character or an invisible one: retype it")

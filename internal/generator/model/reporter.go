@@ -1,4 +1,4 @@
-package generator
+package model
 
 import (
 	"errors"
@@ -8,19 +8,20 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
-// A reporter collects mistakes, so that one run shows them all.
-type reporter struct {
+// A Reporter collects mistakes, so that one run shows them all.
+type Reporter struct {
 	errs []error
 }
 
-func (r *reporter) add(err error) { r.errs = append(r.errs, err) }
+func (r *Reporter) add(err error) { r.errs = append(r.errs, err) }
 
-// addf reports a mistake at the declaration of desc.
-func (r *reporter) addf(desc protoreflect.Descriptor, format string, args ...any) {
+// Addf reports a mistake at the declaration of desc.
+func (r *Reporter) Addf(desc protoreflect.Descriptor, format string, args ...any) {
 	r.add(fmt.Errorf("%s: %s", position(desc), fmt.Sprintf(format, args...)))
 }
 
-func (r *reporter) err() error { return errors.Join(r.errs...) }
+// Err returns the mistakes, or nil.
+func (r *Reporter) Err() error { return errors.Join(r.errs...) }
 
 // position returns "file:line:column" for the part of desc at the given source
 // path. Compilers differ in how much they record, so it falls back on the

@@ -1,4 +1,4 @@
-package generator
+package golang
 
 import (
 	"bytes"
@@ -15,7 +15,7 @@ import (
 
 var layouts = template.Must(template.New("").
 	Funcs(template.FuncMap{"quote": strconv.Quote}).
-	ParseFS(templates.FS, "*.tmpl"))
+	ParseFS(templates.FS, "go_*.tmpl"))
 
 // formatOptions keeps comments, and does not guess at imports, which is slow
 // and needs the go command.
@@ -30,12 +30,12 @@ func render(files []*file) ([][]byte, error) {
 	for i, f := range files {
 		parts[i] = make([][]byte, 1+len(f.services))
 		group.Go(func() (err error) {
-			parts[i][0], err = renderPart("", "header.tmpl", f)
+			parts[i][0], err = renderPart("", "go_header.tmpl", f)
 			return err
 		})
 		for j, s := range f.services {
 			group.Go(func() (err error) {
-				parts[i][1+j], err = renderPart("package p\n\n", "service.tmpl", s)
+				parts[i][1+j], err = renderPart("package p\n\n", "go_service.tmpl", s)
 				return err
 			})
 		}
@@ -52,9 +52,9 @@ func render(files []*file) ([][]byte, error) {
 
 // renderPart executes a template and formats the result, which needs preamble
 // to be a whole file.
-func renderPart(preamble, layout string, model any) ([]byte, error) {
+func renderPart(preamble, layout string, data any) ([]byte, error) {
 	source := bytes.NewBufferString(preamble)
-	if err := layouts.ExecuteTemplate(source, layout, model); err != nil {
+	if err := layouts.ExecuteTemplate(source, layout, data); err != nil {
 		return nil, err
 	}
 	for text := source.Bytes(); ; {

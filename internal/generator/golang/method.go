@@ -1,19 +1,21 @@
-package generator
+package golang
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/compiler/protogen"
-	"google.golang.org/protobuf/types/descriptorpb"
+
+	"github.com/goplugin/goplugin/internal/generator/model"
 )
 
-// A method is the model of one RPC.
+// A method is one RPC.
 type method struct {
 	proto *protogen.Method
 
 	Name, WireName, FullName          string
-	Kind                              string // as in the runtime's UnaryMethod and CallUnary
+	Kind                              model.Kind // as in the runtime's UnaryMethod and CallUnary
 	StreamsRequests, StreamsResponses bool
 	Response                          string // a Go type
 	Signature                         string // parameters and results
@@ -21,19 +23,19 @@ type method struct {
 	Doc                               string
 }
 
-func (b *builder) buildMethod(f *file, rpc *protogen.Method, claim *claim) *method {
-	claim.options.checkKnown(&b.reporter)
+func (b *builder) buildMethod(f *file, rpc *protogen.Method, source *model.Method, claim *model.Claim) *method {
 	request, response := b.messageType(f, rpc.Input), b.messageType(f, rpc.Output)
 	m := &method{
 		proto:            rpc,
-		Name:             claim.name,
+		Name:             claim.Name,
+		Kind:             source.Kind,
 		WireName:         string(rpc.Desc.Name()),
 		FullName:         string(rpc.Desc.FullName()),
 		StreamsRequests:  rpc.Desc.IsStreamingClient(),
 		StreamsResponses: rpc.Desc.IsStreamingServer(),
 		Response:         response,
 	}
-	doc := protoComment(rpc.Comments)
+	doc := slices.Clone(source.Comment)
 
 	in, out := "req *"+request, ") (*"+response+", error)"
 	if m.StreamsRequests {
@@ -44,35 +46,18 @@ func (b *builder) buildMethod(f *file, rpc *protogen.Method, claim *claim) *meth
 	}
 	m.Signature = "(ctx context.Context, " + in + out
 
-	switch {
-	case m.StreamsRequests && m.StreamsResponses:
-		m.Kind = "BidiStream"
+	switch m.Kind {
+	case model.BidiStream:
 		doc = append(doc, "recv returns io.EOF after the last message. In a call to another process\nit runs on its own goroutine, and may be read ahead.")
-	case m.StreamsRequests:
-		m.Kind = "ClientStream"
+	case model.ClientStream:
 		doc = append(doc, "recv returns io.EOF after the last message.")
-	case m.StreamsResponses:
-		m.Kind = "ServerStream"
-	default:
-		m.Kind = "Unary"
 	}
-
-	if timeout := claim.options.timeout(&b.reporter); timeout > 0 {
+	if source.Timeout > 0 {
 		f.imports.use(timePackage)
-		m.Timeout = durationExpression(timeout)
-		doc = append(doc, fmt.Sprintf("A call to another process times out after %v, unless ctx has a deadline.", timeout))
+		m.Timeout = durationExpression(source.Timeout)
+		doc = append(doc, fmt.Sprintf("A call to another process times out after %v, unless ctx has a deadline.", source.Timeout))
 	}
-	switch rpc.Desc.Options().(*descriptorpb.MethodOptions).GetIdempotencyLevel() {
-	case descriptorpb.MethodOptions_NO_SIDE_EFFECTS:
-		doc = append(doc, "It has no side effects, so a call is safe to repeat.")
-	case descriptorpb.MethodOptions_IDEMPOTENT:
-		doc = append(doc, "It is idempotent, so a call is safe to repeat.")
-	}
-	doc = append(doc, claim.note())
-	if isDeprecated(rpc.Desc) {
-		doc = append(doc, deprecationNote(rpc.Desc))
-	}
-	m.Doc = comment(doc...)
+	m.Doc = comment(append(doc, source.Idempotency, claim.Note(), deprecation(source.Doc))...)
 	return m
 }
 

@@ -1,4 +1,4 @@
-package generator
+package model
 
 import (
 	"cmp"
@@ -6,7 +6,6 @@ import (
 	"math"
 	"regexp"
 	"strconv"
-	"strings"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 
@@ -18,35 +17,36 @@ var (
 	// presetPackage matches the proto package of a preset that has several versions. Only Terraform's does.
 	presetPackage = regexp.MustCompile(`^tfplugin(\d+)$`)
 
-	errVersionRange = fmt.Errorf("use a whole number from 0 to %d", math.MaxInt32)
+	// ErrVersionRange answers a version that cannot be negotiated.
+	ErrVersionRange = fmt.Errorf("use a whole number from 0 to %d", math.MaxInt32)
 )
 
-// errNoHandshake answers a cookie or a version that is set under a preset which has neither.
-func errNoHandshake(traits dialect.Traits) error {
+// NoHandshakeError answers a cookie or a version that is set under a preset which has neither.
+func NoHandshakeError(traits dialect.Traits) error {
 	return fmt.Errorf("the protocol of preset=%s has no cookie and no version: remove this or the preset", traits.Preset)
 }
 
-// A handshake is what the parameters, a file or a service set. Nil is unset.
-type handshake struct {
-	cookieKey, cookieValue *string
-	version                *int32
+// A Handshake is what the parameters, a file or a service set. Nil is unset.
+type Handshake struct {
+	CookieKey, CookieValue *string
+	Version                *int32
 }
 
 // or fills what h leaves unset from fallback.
-func (h handshake) or(fallback handshake) handshake {
-	return handshake{
-		cookieKey:   cmp.Or(h.cookieKey, fallback.cookieKey),
-		cookieValue: cmp.Or(h.cookieValue, fallback.cookieValue),
-		version:     cmp.Or(h.version, fallback.version),
+func (h Handshake) or(fallback Handshake) Handshake {
+	return Handshake{
+		CookieKey:   cmp.Or(h.CookieKey, fallback.CookieKey),
+		CookieValue: cmp.Or(h.CookieValue, fallback.CookieValue),
+		Version:     cmp.Or(h.Version, fallback.Version),
 	}
 }
 
-// A protocol is the model of a goplugin.Protocol.
-type protocol struct {
+// A Protocol is how a host and a plugin recognize each other.
+type Protocol struct {
 	Family                 string
 	Version                int32
 	CookieKey, CookieValue string
-	// Preset is the name of the runtime's constant, such as PresetTerraform, or empty.
+	// Preset is the name of another program's launch protocol, such as "terraform", or empty.
 	Preset string
 	// MutualTLS means that the launch protocol can carry certificates.
 	MutualTLS bool
@@ -54,12 +54,9 @@ type protocol struct {
 
 // newProtocol completes what the user set with the defaults for a service. Released hosts
 // and plugins find each other by the cookie and the version that it derives, so the rules may not change.
-func newProtocol(service protoreflect.FullName, traits dialect.Traits, set handshake) (protocol, error) {
+func newProtocol(service protoreflect.FullName, traits dialect.Traits, set Handshake) (Protocol, error) {
 	pkg := service.Parent()
-	p := protocol{Family: traits.Family, CookieKey: traits.CookieKey, CookieValue: traits.CookieValue, MutualTLS: traits.PrivateSockets}
-	if name := traits.Preset; name != "" {
-		p.Preset = "Preset" + strings.ToUpper(name[:1]) + name[1:]
-	}
+	p := Protocol{Family: traits.Family, CookieKey: traits.CookieKey, CookieValue: traits.CookieValue, Preset: traits.Preset, MutualTLS: traits.PrivateSockets}
 	var version string
 	switch len(traits.Versions) {
 	case 0:
@@ -77,18 +74,18 @@ func newProtocol(service protoreflect.FullName, traits dialect.Traits, set hands
 			version = match[1]
 		}
 	}
-	p.CookieKey = *cmp.Or(set.cookieKey, &p.CookieKey)
-	p.CookieValue = *cmp.Or(set.cookieValue, &p.CookieValue)
-	if set.version != nil {
-		p.Version = *set.version
+	p.CookieKey = *cmp.Or(set.CookieKey, &p.CookieKey)
+	p.CookieValue = *cmp.Or(set.CookieValue, &p.CookieValue)
+	if set.Version != nil {
+		p.Version = *set.Version
 		return p, nil
 	}
 	if version == "" {
-		return protocol{}, fmt.Errorf("preset=%s takes the version from a package named like tfplugin6, not %q: set protocol_version", traits.Preset, pkg)
+		return Protocol{}, fmt.Errorf("preset=%s takes the version from a package named like tfplugin6, not %q: set protocol_version", traits.Preset, pkg)
 	}
 	number, err := strconv.ParseInt(version, 10, 32)
 	if err != nil {
-		return protocol{}, fmt.Errorf("the version of package %s is too large to negotiate: set protocol_version", pkg)
+		return Protocol{}, fmt.Errorf("the version of package %s is too large to negotiate: set protocol_version", pkg)
 	}
 	p.Version = int32(number)
 	return p, nil

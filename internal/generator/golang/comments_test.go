@@ -1,12 +1,8 @@
-package generator
+package golang
 
 import (
-	"go/format"
-	"strings"
 	"testing"
 	"time"
-
-	"google.golang.org/protobuf/types/descriptorpb"
 )
 
 func TestComment(t *testing.T) {
@@ -28,24 +24,6 @@ func TestComment(t *testing.T) {
 	}
 	if got, want := comment("a", "", "b"), "// a\n//\n// b\n"; got != want {
 		t.Errorf("paragraphs gave %q, want %q", got, want)
-	}
-}
-
-func TestRunsOfBackquotesAreGofmtClean(t *testing.T) {
-	file := protoFile(t, "a.proto", "a", "x.io/a", serviceText("S"))
-	file.SourceCodeInfo = new(descriptorpb.SourceCodeInfo)
-	addComment(file, " A "+strings.Repeat("`", 30)+"\n", 6, 0)
-	content := mustGenerate(t, newRequest("", file))["x.io/a/aplugin/a_goplugin.pb.go"]
-	if formatted, err := format.Source([]byte(content)); content == "" || err != nil || string(formatted) != content {
-		t.Errorf("gofmt would change (%v)\n%s", err, content)
-	}
-}
-
-func TestTrimDocMarker(t *testing.T) {
-	for text, want := range map[string]string{"* Text. ": " Text. ", "*\n Text.\n": "\n Text.\n", "*bold*": "*bold*", " * item": " * item"} {
-		if got := trimDocMarker(text); got != want {
-			t.Errorf("trimDocMarker(%q) = %q, want %q", text, got, want)
-		}
 	}
 }
 

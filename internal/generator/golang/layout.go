@@ -1,4 +1,4 @@
-package generator
+package golang
 
 import (
 	"cmp"
@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"google.golang.org/protobuf/compiler/protogen"
+
+	"github.com/goplugin/goplugin/internal/generator/model"
 )
 
 const fileSuffix = "_goplugin.pb.go"
@@ -19,14 +21,14 @@ const fileSuffix = "_goplugin.pb.go"
 type goPackage struct {
 	importPath protogen.GoImportPath
 	name       string
-	scope      scope
+	scope      model.Scope
 	files      []*file
 }
 
 // A layout decides which package and path each .proto's output has.
 type layout struct {
 	plugin *protogen.Plugin
-	params *params
+	params Params
 	// messageFiles are the .proto files of each Go package of messages.
 	messageFiles map[protogen.GoImportPath][]*protogen.File
 	// paths are the output paths in use, in lower case: Go rejects two files
@@ -34,7 +36,7 @@ type layout struct {
 	paths map[string]bool
 }
 
-func newLayout(plugin *protogen.Plugin, params *params) *layout {
+func newLayout(plugin *protogen.Plugin, params Params) *layout {
 	l := &layout{
 		plugin:       plugin,
 		params:       params,
@@ -66,7 +68,7 @@ func (l *layout) packages() []*goPackage {
 	var packages []*goPackage
 	byPath := make(map[protogen.GoImportPath]*goPackage)
 	for _, f := range sortedByPath(l.plugin.Files) {
-		services := slices.DeleteFunc(slices.Clone(f.Services), isSkipped)
+		services := model.Wanted(f.Desc)
 		if !wanted[f.GoImportPath] || len(services) == 0 {
 			continue
 		}
@@ -79,7 +81,7 @@ func (l *layout) packages() []*goPackage {
 		}
 		out := &file{proto: f, pkg: pkg, path: l.takePath(dir, f), imports: newImportTable(pkg)}
 		for _, s := range services {
-			out.services = append(out.services, &service{proto: s})
+			out.services = append(out.services, &service{proto: f.Services[s.Index()]})
 		}
 		pkg.files = append(pkg.files, out)
 	}
@@ -89,26 +91,26 @@ func (l *layout) packages() []*goPackage {
 func (l *layout) place(f *protogen.File) (importPath protogen.GoImportPath, name, dir string) {
 	dir = path.Dir(f.GeneratedFilenamePrefix)
 	switch p := l.params; {
-	case p.outPackage != "":
-		dir = string(p.outPackage)
-		name = cmp.Or(p.outPackageName, packageName(path.Base(dir)))
-		if p.sourceRelative {
+	case p.OutPackage != "":
+		dir = string(p.OutPackage)
+		name = cmp.Or(p.OutPackageName, packageName(path.Base(dir)))
+		if p.SourceRelative {
 			dir = "." // The sources may be in many directories, and a package is in one.
 		}
-		return p.outPackage, name, dir
-	case p.packageSuffix == "":
+		return p.OutPackage, name, dir
+	case p.PackageSuffix == "":
 		return f.GoImportPath, string(f.GoPackageName), dir
 	default:
-		name = packageName(string(f.GoPackageName) + p.packageSuffix)
+		name = packageName(string(f.GoPackageName) + p.PackageSuffix)
 		return protogen.GoImportPath(path.Join(string(f.GoImportPath), name)), name, path.Join(dir, name)
 	}
 }
 
 func (l *layout) newPackage(importPath protogen.GoImportPath, name string) *goPackage {
-	pkg := &goPackage{importPath: importPath, name: name, scope: make(scope)}
+	pkg := &goPackage{importPath: importPath, name: name, scope: make(model.Scope)}
 	for _, f := range l.messageFiles[importPath] {
 		pkg.name = string(f.GoPackageName)
-		pkg.scope.reserveNeighbors(l.plugin, f)
+		neighbors(pkg.scope).reserveFile(l.plugin, f)
 	}
 	return pkg
 }

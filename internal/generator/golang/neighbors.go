@@ -1,4 +1,4 @@
-package generator
+package golang
 
 import (
 	"go/token"
@@ -8,12 +8,17 @@ import (
 
 	"google.golang.org/protobuf/compiler/protogen"
 	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/goplugin/goplugin/internal/generator/model"
 )
 
-// reserveNeighbors adds what protoc-gen-go and protoc-gen-go-grpc declare for
+// neighbors is the scope of a Go package, as the other generators fill it.
+type neighbors model.Scope
+
+// reserveFile adds what protoc-gen-go and protoc-gen-go-grpc declare for
 // f. It covers every API level, and assumes that both run, so that changing
 // their configuration renames nothing of ours.
-func (s scope) reserveNeighbors(plugin *protogen.Plugin, f *protogen.File) {
+func (s neighbors) reserveFile(plugin *protogen.Plugin, f *protogen.File) {
 	s[f.GoDescriptorIdent.GoName] = "protoc-gen-go"
 	for _, declared := range withPublicImports(plugin, f) {
 		s.reserveTypes(declared.Messages, declared.Enums, declared.Extensions)
@@ -38,15 +43,13 @@ func (s scope) reserveNeighbors(plugin *protogen.Plugin, f *protogen.File) {
 	}
 }
 
-func (s scope) reserve(owner protoreflect.Descriptor, identifiers ...string) {
-	for _, identifier := range identifiers {
-		s[identifier] = string(owner.FullName())
-	}
+func (s neighbors) reserve(owner protoreflect.Descriptor, identifiers ...string) {
+	model.Scope(s).Reserve(string(owner.FullName()), identifiers...)
 }
 
 // reserveImport adds the name under which the other generators import f, if
 // this generator could declare it too: Go lets no file import a name that its package declares.
-func (s scope) reserveImport(f *protogen.File) {
+func (s neighbors) reserveImport(f *protogen.File) {
 	name := unsafeInPackageName.ReplaceAllString(path.Base(string(f.GoImportPath)), "_")
 	if token.IsExported(strings.TrimPrefix(name, clientPrefix)) {
 		s[name] = "the package of " + f.Desc.Path()
@@ -67,7 +70,7 @@ func withPublicImports(plugin *protogen.Plugin, f *protogen.File) []*protogen.Fi
 	return files
 }
 
-func (s scope) reserveTypes(messages []*protogen.Message, enums []*protogen.Enum, extensions []*protogen.Extension) {
+func (s neighbors) reserveTypes(messages []*protogen.Message, enums []*protogen.Enum, extensions []*protogen.Extension) {
 	for _, enum := range enums {
 		name := enum.GoIdent.GoName
 		s.reserve(enum.Desc, name, name+"_name", name+"_value")

@@ -1,14 +1,10 @@
-package generator
+package model
 
 import (
 	"errors"
 	"fmt"
-	"go/token"
-	"path"
-	"slices"
 	"time"
 
-	"google.golang.org/protobuf/compiler/protogen"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
@@ -23,18 +19,24 @@ type options struct {
 	values    protoreflect.Message
 }
 
-func optionsOf(desc protoreflect.Descriptor, extension protoreflect.ExtensionType) options {
+// optionsOf returns the options of a file, a service or a method.
+func optionsOf(desc protoreflect.Descriptor) options {
+	var extension protoreflect.ExtensionType
+	switch desc.(type) {
+	case protoreflect.FileDescriptor:
+		extension = gopluginpb.E_File
+	case protoreflect.ServiceDescriptor:
+		extension = gopluginpb.E_Service
+	default:
+		extension = gopluginpb.E_Method
+	}
 	values := proto.GetExtension(desc.Options(), extension).(proto.Message).ProtoReflect()
 	return options{on: desc, extension: extension.TypeDescriptor(), values: values}
 }
 
-func isSkipped(service *protogen.Service) bool {
-	return proto.GetExtension(service.Desc.Options(), gopluginpb.E_Service).(*gopluginpb.ServiceOptions).GetSkip()
-}
-
 // option returns the named field of o, or nil if it is not set. A value that
 // check rejects is reported, and counts as not set.
-func option[T string | int32](r *reporter, o options, name protoreflect.Name, check func(T) error) *T {
+func option[T string | int32](r *Reporter, o options, name protoreflect.Name, check func(T) error) *T {
 	field := o.values.Descriptor().Fields().ByName(name)
 	if !o.values.Has(field) {
 		return nil
@@ -48,7 +50,7 @@ func option[T string | int32](r *reporter, o options, name protoreflect.Name, ch
 }
 
 // report blames err on the named field, at the line that sets it.
-func (o options) report(r *reporter, name protoreflect.Name, err error) {
+func (o options) report(r *Reporter, name protoreflect.Name, err error) {
 	field := o.values.Descriptor().Fields().ByName(name)
 	// The number of the options field in descriptor.proto.
 	var optionsField protoreflect.FieldNumber
@@ -66,45 +68,35 @@ func (o options) report(r *reporter, name protoreflect.Name, err error) {
 
 // checkKnown reports options that were added after this generator was built,
 // since ignoring one could change the handshake.
-func (o options) checkKnown(r *reporter) {
+func (o options) checkKnown(r *Reporter) {
 	if len(o.values.GetUnknown()) > 0 {
-		r.addf(o.on, "option (%s) sets a field that this protoc-gen-goplugin does not know: upgrade it", o.extension.FullName())
+		r.Addf(o.on, "option (%s) sets a field that this protoc-gen-goplugin does not know: upgrade it", o.extension.FullName())
 	}
 }
 
 // handshake reads the fields that file and service options share.
-func (o options) handshake(r *reporter, traits dialect.Traits) handshake {
-	checkKey, checkValue := checkCookieKey, checkCookieValue
+func (o options) handshake(r *Reporter, traits dialect.Traits) Handshake {
+	checkKey, checkValue := CheckCookieKey, CheckCookieValue
 	checkVersion := func(version int32) error {
 		if version < 0 {
-			return errVersionRange
+			return ErrVersionRange
 		}
 		return nil
 	}
 	if !traits.Negotiates {
-		checkKey = func(string) error { return errNoHandshake(traits) }
+		checkKey = func(string) error { return NoHandshakeError(traits) }
 		checkValue = checkKey
-		checkVersion = func(int32) error { return errNoHandshake(traits) }
+		checkVersion = func(int32) error { return NoHandshakeError(traits) }
 	}
-	return handshake{
-		cookieKey:   option(r, o, "cookie_key", checkKey),
-		cookieValue: option(r, o, "cookie_value", checkValue),
-		version:     option(r, o, "protocol_version", checkVersion),
+	return Handshake{
+		CookieKey:   option(r, o, "cookie_key", checkKey),
+		CookieValue: option(r, o, "cookie_value", checkValue),
+		Version:     option(r, o, "protocol_version", checkVersion),
 	}
-}
-
-// goName returns the go_name option, or nil.
-func (o options) goName(r *reporter) *string {
-	return option(r, o, "go_name", func(name string) error {
-		if !token.IsIdentifier(name) || !token.IsExported(name) {
-			return errors.New(`use an exported Go identifier such as "Store"`)
-		}
-		return nil
-	})
 }
 
 // timeout returns the timeout option, or zero.
-func (o options) timeout(r *reporter) time.Duration {
+func (o options) timeout(r *Reporter) time.Duration {
 	var timeout time.Duration
 	option(r, o, "timeout", func(text string) error {
 		parsed, err := time.ParseDuration(text)
@@ -115,20 +107,4 @@ func (o options) timeout(r *reporter) time.Duration {
 		return nil
 	})
 	return timeout
-}
-
-// checkOwnProtos reports a copy of one of our .proto files that has been given
-// another Go package. Its messages would be registered twice, which is a panic
-// at start-up.
-func checkOwnProtos(r *reporter, files []*protogen.File) {
-	const want = runtimePackage + "/gopluginpb"
-	for _, f := range files {
-		ours := f.Desc.Package() == "goplugin.v1" &&
-			slices.Contains([]string{"options.proto", "handles.proto"}, path.Base(f.Desc.Path()))
-		if ours && f.GoImportPath != want {
-			r.addf(f.Desc, "its Go package must stay %s, not %s. Remove any M parameter for it. With buf's managed mode, add to buf.gen.yaml:\n"+
-				"managed:\n  disable:\n    - path: %s", want, f.GoImportPath, path.Dir(f.Desc.Path()))
-			return
-		}
-	}
 }

@@ -1,4 +1,4 @@
-package generator
+package golang
 
 import (
 	"slices"
@@ -6,15 +6,17 @@ import (
 
 	"golang.org/x/mod/module"
 	"google.golang.org/protobuf/compiler/protogen"
+
+	"github.com/goplugin/goplugin/internal/generator/model"
 )
 
 // check reports the files that could not compile where they were placed.
-func (l *layout) check(r *reporter, files []*file) {
+func (l *layout) check(r *model.Reporter, files []*file) {
 	graph := l.importGraph(files)
 	for _, f := range files {
 		if _, inside := l.params.trimModule(f.path); !inside {
-			r.addf(f.proto.Desc, "its output %s is outside module=%s: set out_package to a package in that module, or correct module",
-				f.path, l.params.module)
+			r.Addf(f.proto.Desc, "its output %s is outside module=%s: set out_package to a package in that module, or correct module",
+				f.path, l.params.Module)
 		}
 		for _, imported := range l.messageImports(f) {
 			l.checkImport(r, f, imported)
@@ -24,7 +26,7 @@ func (l *layout) check(r *reporter, files []*file) {
 			continue
 		}
 		if cycle := graph.route(l.messageImports(f), f.pkg.importPath, make(map[protogen.GoImportPath]bool)); cycle != nil {
-			r.addf(f.proto.Desc, "its output would be in an import cycle (%s imports %s): use package_suffix or out_package to generate into a package of its own",
+			r.Addf(f.proto.Desc, "its output would be in an import cycle (%s imports %s): use package_suffix or out_package to generate into a package of its own",
 				string(f.pkg.importPath), strings.Join(cycle, " imports "))
 		}
 	}
@@ -41,7 +43,7 @@ func (l *layout) messageImports(f *file) []protogen.GoImportPath {
 	return paths
 }
 
-func (l *layout) checkImport(r *reporter, f *file, imported protogen.GoImportPath) {
+func (l *layout) checkImport(r *model.Reporter, f *file, imported protogen.GoImportPath) {
 	source := l.messageFiles[imported][0]
 	var problem string
 	switch parent, internal := internalParent(string(imported)); {
@@ -50,7 +52,7 @@ func (l *layout) checkImport(r *reporter, f *file, imported protogen.GoImportPat
 	case source.GoPackageName == "main":
 		problem = "is a program (package main): give the messages another go_package"
 	case internal && !strings.HasPrefix(string(f.pkg.importPath)+"/", parent):
-		r.addf(f.proto.Desc, "its output package %s may not import the internal package %s: set out_package to a package under %s, or generate your own copy of the messages with M%s=example.com/your/package",
+		r.Addf(f.proto.Desc, "its output package %s may not import the internal package %s: set out_package to a package under %s, or generate your own copy of the messages with M%s=example.com/your/package",
 			f.pkg.importPath, imported, parent, source.Desc.Path())
 		return
 	default:
@@ -59,7 +61,7 @@ func (l *layout) checkImport(r *reporter, f *file, imported protogen.GoImportPat
 	if imported == f.proto.GoImportPath {
 		problem += ", or set an empty package_suffix to generate beside the messages"
 	}
-	r.addf(f.proto.Desc, "its output must import %s, which %s", imported, problem)
+	r.Addf(f.proto.Desc, "its output must import %s, which %s", imported, problem)
 }
 
 // internalParent returns the prefix, ending in a slash, of the packages that
