@@ -1,0 +1,153 @@
+// Package pkghash computes the "h1:" hash that Terraform and Go's modules give to a tree of files.
+//
+// It differs from golang.org/x/mod's dirhash only where that gives a zip file and its unpacked
+// files different hashes: a directory never counts, and a link counts as a file that holds its target.
+package pkghash
+
+import (
+	"archive/zip"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// ErrIrregular means that a directory holds something that no package can.
+var ErrIrregular = errors.New("cannot be part of a package")
+
+// Files maps the path of each file in a package, with slashes, to its SHA-256 in hexadecimal.
+type Files map[string]string
+
+// Hash returns the hash of the whole package.
+func (f Files) Hash() string {
+	var summary []byte
+	for _, name := range slices.Sorted(maps.Keys(f)) {
+		summary = fmt.Appendf(summary, "%s  %s\n", f[name], name)
+	}
+	sum := sha256.Sum256(summary)
+	return "h1:" + base64.StdEncoding.EncodeToString(sum[:])
+}
+
+// Dir returns the hash of an unpacked package.
+func Dir(dir string) (string, error) {
+	files, err := ReadDir(dir)
+	if err != nil {
+		return "", err
+	}
+	return files.Hash(), nil
+}
+
+// ReadDir hashes each file of an unpacked package. The directory itself may be a link.
+func ReadDir(dir string) (Files, error) {
+	files := Files{}
+	return files, files.addDir(dir, "")
+}
+
+func (f Files) addDir(root, dir string) error {
+	entries, err := os.ReadDir(filepath.Join(root, dir))
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		name := path.Join(dir, entry.Name())
+		switch file := filepath.Join(root, name); {
+		case strings.Contains(name, "\n"):
+			// Such a name could pass for two lines of the summary that is hashed.
+			err = fmt.Errorf("%q has a line break in its name, and %w", file, ErrIrregular)
+		case entry.IsDir():
+			err = f.addDir(root, name)
+		case entry.Type().IsRegular():
+			f[name], err = File(file)
+		case entry.Type() == fs.ModeSymlink:
+			f[name], err = hashLink(file, name)
+		default:
+			err = fmt.Errorf("%s is not a regular file, and %w", file, ErrIrregular)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// hashLink insists that a link leads to something in the package. Otherwise a small
+// file could be replaced by a link whose target is the file's text, with no change to the hash.
+func hashLink(file, name string) (string, error) {
+	target, err := os.Readlink(file)
+	if err != nil {
+		return "", err
+	}
+	target = filepath.ToSlash(target)
+	if _, err := os.Stat(file); err != nil || !LinkStaysInside(name, target) {
+		return "", fmt.Errorf("%s is a link that leads outside or nowhere, and %w", file, ErrIrregular)
+	}
+	return sum(strings.NewReader(target))
+}
+
+// LinkStaysInside reports whether the link called name cannot lead out of its package, provided
+// that no other link does. It allows ".." only at the start, since after a link ".." could lead anywhere.
+func LinkStaysInside(name, target string) bool {
+	if target == "" || path.IsAbs(target) || strings.ContainsAny(target, "\\:\x00") {
+		return false
+	}
+	depth, descended := strings.Count(name, "/"), false
+	for part := range strings.SplitSeq(target, "/") {
+		switch {
+		case part == "." || part == "":
+		case part != "..":
+			descended = true
+		case descended || depth == 0:
+			return false
+		default:
+			depth--
+		}
+	}
+	return true
+}
+
+// Zip returns the hash that [Dir] gives once the archive is unpacked.
+func Zip(file string) (string, error) {
+	archive, err := zip.OpenReader(file)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = archive.Close() }() // It is only read.
+	files := Files{}
+	for _, entry := range archive.File {
+		if entry.Mode().IsDir() {
+			continue
+		}
+		if files[path.Clean(entry.Name)], err = sumAndClose(entry.Open()); err != nil {
+			return "", err
+		}
+	}
+	return files.Hash(), nil
+}
+
+// File returns the SHA-256 of one file, in hexadecimal.
+func File(file string) (string, error) { return sumAndClose(os.Open(file)) }
+
+func sumAndClose(content io.ReadCloser, err error) (string, error) {
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = content.Close() }() // It is only read.
+	return sum(content)
+}
+
+func sum(content io.Reader) (string, error) {
+	hash := sha256.New()
+	if _, err := io.Copy(hash, content); err != nil {
+		return "", err
+	}
+	return hex.EncodeToString(hash.Sum(nil)), nil
+}
