@@ -3,6 +3,7 @@ modules:
   - path: proto
   - path: examples/proto
   - path: internal/testplugin/proto
+  - path: internal/behaviour/proto
 lint:
   use:
     - BASIC
