@@ -1,7 +1,7 @@
 # buf and golangci-lint are pinned in modules of their own, so that users do not inherit their requirements.
 BUF := go tool -modfile=$(CURDIR)/tools/buf/go.mod buf
 LINT = $(shell go tool -modfile=$(CURDIR)/tools/lint/go.mod -n golangci-lint)
-GENERATED := '*.pb.go' ':!testdata' ':!interop'
+GENERATED := '*.pb.go' ':!testdata' ':!interop' ':!examples/wrap' ':!internal/wrap' ':!wrap'
 MODULE := github.com/goplugin/goplugin
 FUZZTIME ?= 20s
 

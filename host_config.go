@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/goplugin/goplugin/internal/runtime/attach"
+	"github.com/goplugin/goplugin/internal/runtime/conn"
 	"github.com/goplugin/goplugin/internal/runtime/host"
 	"github.com/goplugin/goplugin/internal/runtime/inproc"
 	"github.com/goplugin/goplugin/internal/runtime/logs"
@@ -78,6 +79,11 @@ func (c *launchConfig) wire(ctx context.Context, events *events) (host.Config, e
 	h.Output.Logger = cmp.Or(h.Output.Logger, slog.Default())
 	h.Endpoint.LogPanic = func(method string, recovered *wire.Panic) {
 		h.Output.Output(c.pluginName()).Log(slog.LevelError, "a host service panicked", "method", method, "panic", recovered.GetValue(), "stack", recovered.GetStack())
+	}
+	if h.Endpoint.CallFailed == nil {
+		h.Endpoint.CallFailed = func(method string, err error) {
+			h.Output.Output(c.pluginName()).Log(slog.LevelError, conn.CallFailedMessage, "method", method, "error", err)
+		}
 	}
 	h.First, h.Later = c.runners(ctx)
 	return h, errors.Join(append(c.errs, h.Command.Validate(), err)...)

@@ -30,6 +30,7 @@ type commonConfig struct {
 	features      []string
 	sentinels     Sentinels
 	middleware    []conn.Middleware
+	callFailed    func(method string, err error)
 	// maxMessage is 0 unless it was set.
 	maxMessage int
 	grace      time.Duration
@@ -58,6 +59,7 @@ func (c *commonConfig) endpoint() conn.Config {
 	return conn.Config{
 		Name: cmp.Or(c.name, runner.NameOf(os.Args[0])), Version: c.version, Features: c.features,
 		Errors: c.sentinels.codec(), Middleware: c.middleware, MaxMessage: c.maxMessage, NoLane: c.noLane,
+		CallFailed: c.callFailed,
 	}
 }
 

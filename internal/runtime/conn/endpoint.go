@@ -39,6 +39,8 @@ type Config struct {
 	NoLane     bool
 	// LogPanic is told of each handler's panic whose caller is not built with goplugin, and so cannot read the stack.
 	LogPanic func(method string, recovered *wire.Panic)
+	// CallFailed is told of each failed call that has no way to return its error. It may be nil.
+	CallFailed func(method string, err error)
 	// Budget is nil in a plugin, which trusts its host.
 	Budget *memory.Budget
 }

@@ -1,0 +1,17 @@
+package fault
+
+import (
+	"maps"
+
+	"google.golang.org/grpc/codes"
+)
+
+// Known returns every sentinel that the codec sends, by name. The caller may change the map.
+func (c Codec) Known() map[string]error {
+	known := maps.Clone(builtinSentinels)
+	maps.Copy(known, c.Sentinels)
+	return known
+}
+
+// CodeOf returns the gRPC code with which an error is sent.
+func CodeOf(err error) codes.Code { return statusOf(err).Code() }
