@@ -28,6 +28,8 @@ type tree struct {
 	lifelines []*os.File
 	// ward is nil if the child outlives the host, or if the system cannot run a guard.
 	ward *ward
+	// guarded is set for a confined child. It waits for the guard, and must be called before ward is used.
+	guarded func() error
 	// dir is the state directory, if it is to be removed with the child.
 	dir     string
 	orphans orphans
@@ -45,11 +47,19 @@ func (t *tree) guard(config Config) (err error) {
 			return err
 		}
 	}
-	t.ward, err = hostGuard.add(t.dir)
-	if config.Confine != nil {
-		t.dir = "" // The sandbox empties the directory, with bounds on what a hostile tree can cost the host.
+	dir := t.dir
+	if config.Confine == nil {
+		return t.enlist(config, dir)
 	}
-	switch {
+	t.dir = "" // The sandbox empties the directory, with bounds on what a hostile tree can cost the host.
+	// A sandbox runs nothing until the host tells it to, and exits if the host dies first. So it can start beside the guard.
+	t.guarded = sync.OnceValue(func() error { return t.enlist(config, dir) })
+	go func() { _ = t.guarded() }() // The start collects the error.
+	return nil
+}
+
+func (t *tree) enlist(config Config, dir string) (err error) {
+	switch t.ward, err = hostGuard.add(dir); {
 	case errors.Is(err, errNoShell):
 		if os.Getpid() != 1 { // When PID 1 dies, the kernel kills every other process.
 			warnNoShell.Do(func() {
@@ -69,6 +79,9 @@ func (t *tree) unguard() {
 	entries, _ := os.ReadDir(t.dir) // Without a directory there is nothing to remove.
 	if slices.ContainsFunc(entries, func(entry os.DirEntry) bool { return entry.Type() == os.ModeSocket }) {
 		_ = os.RemoveAll(t.dir) // The directory's maker tries too, and reports a failure.
+	}
+	if t.guarded != nil {
+		_ = t.guarded() // After a failure there is no ward to remove.
 	}
 	if t.ward != nil {
 		t.ward.remove()
@@ -103,7 +116,9 @@ func (t *tree) startTied(cmd *exec.Cmd) error {
 	defer closeAll(lifeline)
 	variable := handshake.EnvLifeline + "=" + lifelineID(inherit(cmd, lifeline), int(lifeline.Fd()))
 	cmd.Env = append(cmd.Env, variable)
-	if t.ward == nil {
+	if t.guarded != nil {
+		return t.startBesideGuard(cmd)
+	} else if t.ward == nil {
 		return t.startUnguarded(cmd, lifeline)
 	}
 	t.ward.identify(variable)
@@ -112,6 +127,21 @@ func (t *tree) startTied(cmd *exec.Cmd) error {
 		return err
 	}
 	t.ward.identify(strconv.Itoa(cmd.Process.Pid))
+	return nil
+}
+
+// startBesideGuard starts a sandbox, and returns once that is in the guard's care.
+func (t *tree) startBesideGuard(cmd *exec.Cmd) error {
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	if err := t.guarded(); err != nil {
+		_, _ = cmd.Process.Kill(), cmd.Wait() // The sandbox is still empty, and its status means nothing.
+		return err
+	}
+	if t.ward != nil {
+		t.ward.identify(strconv.Itoa(cmd.Process.Pid))
+	}
 	return nil
 }
 

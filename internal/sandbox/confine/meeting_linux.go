@@ -4,12 +4,19 @@ package confine
 
 import "golang.org/x/sys/unix"
 
-// meeting is a pair of sockets between init and the plugin's process. The network and the root directory
-// are the two slow parts of a sandbox, so each process builds one of them, and then waits for the other.
+// meeting is a pair of sockets between init and the plugin's process, which share out the slow parts of a sandbox:
+//
+//	init                                  the plugin's process
+//	builds the root directory             builds the network
+//	                       ◀── both say so ──▶
+//	unmounts the host's root directory    applies Landlock and seccomp
+//	                       ─── release ──▶    runs the plugin
+//
+// The plugin's process keeps init's end open too, so that an init that fails is never taken for
+// one that has finished: the kernel ends the wait by a kill.
 type meeting struct{ init, plugin arg }
 
-// planNetwork returns only once init has built the rest. The process keeps init's end of the meeting
-// open too, so that an init that fails is never taken for one that has finished: the kernel ends the wait by a kill.
+// planNetwork returns only once init has built the root directory.
 func (c *child) planNetwork(m *image, meeting meeting) {
 	if c.hasOwnNetwork() {
 		m.needing("make a network namespace")
@@ -27,8 +34,11 @@ func (m *image) await(socket arg) { m.call(unix.SYS_READ, socket, m.data(nil), n
 // planRelease lets the plugin's process go on, and returns after its exec has closed its end of the meeting.
 func (c *child) planRelease(m *image, meeting meeting) {
 	const pluginPID = 2
-	m.doing("wait for the network")
+	m.doing("announce the root directory")
 	m.call(unix.SYS_CLOSE, meeting.plugin)
+	m.write(meeting.init, ".")
+	m.dropHostRoot()
+	m.doing("wait for the network")
 	m.await(meeting.init)
 	if c.hasOwnNetwork() {
 		m.needing("join the plugin's network")

@@ -31,6 +31,7 @@ type root struct {
 }
 
 // build leaves every mount read-only, unless its path may be written. Any directory will do for staging.
+// The host's root directory stays mounted on top of the new one, until [image.dropHostRoot].
 func (r *root) build(staging, workDir string, files map[string]string) {
 	r.needing("make the mounts private")
 	r.call(unix.SYS_MOUNT, zero, r.text("/"), zero, num(unix.MS_REC|unix.MS_PRIVATE), zero)
@@ -59,7 +60,6 @@ func (r *root) build(staging, workDir string, files map[string]string) {
 		num(unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC), r.text("subset=pid,hidepid=ptraceable"))
 	r.needing("change the root directory")
 	r.call(unix.SYS_PIVOT_ROOT, r.text("."), r.text("."))
-	r.call(unix.SYS_UMOUNT2, r.text("."), num(unix.MNT_DETACH))
 
 	for _, path := range slices.Sorted(maps.Keys(trees)) {
 		r.doing("mount %s", path)
@@ -76,6 +76,12 @@ func (r *root) build(staging, workDir string, files map[string]string) {
 		r.doing("make the root directory read-only")
 		r.restrict(cwd, "/", 0, unix.MOUNT_ATTR_RDONLY)
 	}
+}
+
+// dropHostRoot must be done before the plugin runs, since ".." would lead to the host's root directory.
+func (m *image) dropHostRoot() {
+	m.needing("unmount the host's root directory")
+	m.call(unix.SYS_UMOUNT2, m.text("."), num(unix.MNT_DETACH))
 }
 
 // overlay adds a tree for each of the sandbox's own files whose place a granted directory fills with the host's.

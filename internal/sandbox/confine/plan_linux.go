@@ -116,6 +116,10 @@ func (c *child) plan(cmd command, control int) (*image, error) {
 			m.write(cgroup, "0")
 		}
 		c.planRestrictions(m, v, workDir)
+		if c.hasNamespaces() {
+			m.doing("wait for the release")
+			m.await(meeting.plugin)
+		}
 		c.planExec(m, cmd)
 	})
 	if c.cgroup != "" {
