@@ -105,7 +105,11 @@ type ServiceOptions struct {
 	// theirs. The name on the wire does not change.
 	GoName *string `protobuf:"bytes,4,opt,name=go_name,json=goName,proto3,oneof" json:"go_name,omitempty"`
 	// Generate nothing for this service.
-	Skip          bool `protobuf:"varint,5,opt,name=skip,proto3" json:"skip,omitempty"`
+	Skip bool `protobuf:"varint,5,opt,name=skip,proto3" json:"skip,omitempty"`
+	// As go_name, for the TypeScript interface.
+	TypescriptName *string `protobuf:"bytes,6,opt,name=typescript_name,json=typescriptName,proto3,oneof" json:"typescript_name,omitempty"`
+	// As go_name, for the Python class.
+	PythonName    *string `protobuf:"bytes,7,opt,name=python_name,json=pythonName,proto3,oneof" json:"python_name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -175,6 +179,20 @@ func (x *ServiceOptions) GetSkip() bool {
 	return false
 }
 
+func (x *ServiceOptions) GetTypescriptName() string {
+	if x != nil && x.TypescriptName != nil {
+		return *x.TypescriptName
+	}
+	return ""
+}
+
+func (x *ServiceOptions) GetPythonName() string {
+	if x != nil && x.PythonName != nil {
+		return *x.PythonName
+	}
+	return ""
+}
+
 // MethodOptions configures the code generated for one RPC.
 type MethodOptions struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -182,7 +200,11 @@ type MethodOptions struct {
 	GoName *string `protobuf:"bytes,1,opt,name=go_name,json=goName,proto3,oneof" json:"go_name,omitempty"`
 	// How long a call may take when the caller's context has no deadline, as a
 	// Go duration such as "500ms" or "1m30s". The default is no limit.
-	Timeout       *string `protobuf:"bytes,2,opt,name=timeout,proto3,oneof" json:"timeout,omitempty"`
+	Timeout *string `protobuf:"bytes,2,opt,name=timeout,proto3,oneof" json:"timeout,omitempty"`
+	// As go_name, for the TypeScript method.
+	TypescriptName *string `protobuf:"bytes,3,opt,name=typescript_name,json=typescriptName,proto3,oneof" json:"typescript_name,omitempty"`
+	// As go_name, for the Python method.
+	PythonName    *string `protobuf:"bytes,4,opt,name=python_name,json=pythonName,proto3,oneof" json:"python_name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -227,6 +249,20 @@ func (x *MethodOptions) GetGoName() string {
 func (x *MethodOptions) GetTimeout() string {
 	if x != nil && x.Timeout != nil {
 		return *x.Timeout
+	}
+	return ""
+}
+
+func (x *MethodOptions) GetTypescriptName() string {
+	if x != nil && x.TypescriptName != nil {
+		return *x.TypescriptName
+	}
+	return ""
+}
+
+func (x *MethodOptions) GetPythonName() string {
+	if x != nil && x.PythonName != nil {
+		return *x.PythonName
 	}
 	return ""
 }
@@ -294,26 +330,36 @@ const file_goplugin_v1_options_proto_rawDesc = "" +
 	"\x10protocol_version\x18\x03 \x01(\x05H\x02R\x0fprotocolVersion\x88\x01\x01B\r\n" +
 	"\v_cookie_keyB\x0f\n" +
 	"\r_cookie_valueB\x13\n" +
-	"\x11_protocol_version\"\xff\x01\n" +
+	"\x11_protocol_version\"\xf7\x02\n" +
 	"\x0eServiceOptions\x12\"\n" +
 	"\n" +
 	"cookie_key\x18\x01 \x01(\tH\x00R\tcookieKey\x88\x01\x01\x12&\n" +
 	"\fcookie_value\x18\x02 \x01(\tH\x01R\vcookieValue\x88\x01\x01\x12.\n" +
 	"\x10protocol_version\x18\x03 \x01(\x05H\x02R\x0fprotocolVersion\x88\x01\x01\x12\x1c\n" +
 	"\ago_name\x18\x04 \x01(\tH\x03R\x06goName\x88\x01\x01\x12\x12\n" +
-	"\x04skip\x18\x05 \x01(\bR\x04skipB\r\n" +
+	"\x04skip\x18\x05 \x01(\bR\x04skip\x12,\n" +
+	"\x0ftypescript_name\x18\x06 \x01(\tH\x04R\x0etypescriptName\x88\x01\x01\x12$\n" +
+	"\vpython_name\x18\a \x01(\tH\x05R\n" +
+	"pythonName\x88\x01\x01B\r\n" +
 	"\v_cookie_keyB\x0f\n" +
 	"\r_cookie_valueB\x13\n" +
 	"\x11_protocol_versionB\n" +
 	"\n" +
-	"\b_go_name\"d\n" +
+	"\b_go_nameB\x12\n" +
+	"\x10_typescript_nameB\x0e\n" +
+	"\f_python_name\"\xdc\x01\n" +
 	"\rMethodOptions\x12\x1c\n" +
 	"\ago_name\x18\x01 \x01(\tH\x00R\x06goName\x88\x01\x01\x12\x1d\n" +
-	"\atimeout\x18\x02 \x01(\tH\x01R\atimeout\x88\x01\x01B\n" +
+	"\atimeout\x18\x02 \x01(\tH\x01R\atimeout\x88\x01\x01\x12,\n" +
+	"\x0ftypescript_name\x18\x03 \x01(\tH\x02R\x0etypescriptName\x88\x01\x01\x12$\n" +
+	"\vpython_name\x18\x04 \x01(\tH\x03R\n" +
+	"pythonName\x88\x01\x01B\n" +
 	"\n" +
 	"\b_go_nameB\n" +
 	"\n" +
-	"\b_timeout:L\n" +
+	"\b_timeoutB\x12\n" +
+	"\x10_typescript_nameB\x0e\n" +
+	"\f_python_name:L\n" +
 	"\x04file\x12\x1c.google.protobuf.FileOptions\x18\x95\xe6\x04 \x01(\v2\x18.goplugin.v1.FileOptionsR\x04file:X\n" +
 	"\aservice\x12\x1f.google.protobuf.ServiceOptions\x18\x95\xe6\x04 \x01(\v2\x1b.goplugin.v1.ServiceOptionsR\aservice:T\n" +
 	"\x06method\x12\x1e.google.protobuf.MethodOptions\x18\x95\xe6\x04 \x01(\v2\x1a.goplugin.v1.MethodOptionsR\x06methodB.Z,github.com/goplugin/goplugin/gopluginpbb\x06proto3"

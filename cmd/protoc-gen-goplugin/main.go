@@ -1,6 +1,7 @@
 // Command protoc-gen-goplugin is a plugin for buf and protoc that turns each
-// protobuf service into a Go interface, with the code to serve it from one
-// process and call it from another. Run it with --help for its parameters.
+// protobuf service into an interface in Go, TypeScript or Python, with the code
+// to serve it from one process and call it from another. Run it with --help
+// for its parameters.
 package main
 
 import (
@@ -19,8 +20,9 @@ import (
 	protofiles "github.com/goplugin/goplugin/proto"
 )
 
-const usage = `protoc-gen-goplugin generates Go plugin code from protobuf services.
-buf or protoc runs it, beside protoc-gen-go:
+const usage = `protoc-gen-goplugin generates plugin code from protobuf services, in Go,
+TypeScript or Python. buf or protoc runs it, beside protoc-gen-go, protoc-gen-es
+or --python_out:
 
   protoc --go_out=. --goplugin_out=. --goplugin_opt=PARAMETER,... FILE.proto
 

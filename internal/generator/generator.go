@@ -9,8 +9,6 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/descriptorpb"
 	"google.golang.org/protobuf/types/pluginpb"
-
-	"github.com/goplugin/goplugin/internal/generator/golang"
 )
 
 // Generate answers req. The response holds either every file or an error.
@@ -44,5 +42,5 @@ func generate(req *pluginpb.CodeGeneratorRequest) ([]*pluginpb.CodeGeneratorResp
 		SourceFileDescriptors: req.GetSourceFileDescriptors(),
 		CompilerVersion:       req.GetCompilerVersion(),
 	}
-	return golang.Generate(req, params.defaults, params.golang)
+	return params.runBackEnd(req)
 }

@@ -34,7 +34,7 @@ func checkError(t *testing.T, req *pluginpb.CodeGeneratorRequest, wants ...strin
 
 func TestParameterErrors(t *testing.T) {
 	for parameter, want := range map[string]string{
-		"pakage_suffix=x":                      `unknown parameter "pakage_suffix"; the valid ones are:` + "\n  paths=",
+		"pakage_suffix=x":                      `unknown parameter "pakage_suffix"; the valid ones are:` + "\n  lang=",
 		"=x":                                   `unknown parameter ""`,
 		"paths=relative":                       `use "import" or "source_relative"`,
 		"paths=source_relative,module=x.io":    "cannot use module= with paths=source_relative",

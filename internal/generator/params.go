@@ -14,15 +14,18 @@ import (
 
 	"github.com/goplugin/goplugin/internal/generator/golang"
 	"github.com/goplugin/goplugin/internal/generator/model"
+	"github.com/goplugin/goplugin/internal/generator/typescript"
 	"github.com/goplugin/goplugin/internal/runtime/dialect"
 )
 
 // params are the values of the generator's parameters.
 type params struct {
 	// text is every parameter, without the quotes and spaces that protogen would take literally.
-	text     string
-	defaults model.Defaults
-	golang   golang.Params
+	text       string
+	defaults   model.Defaults
+	lang       language
+	golang     golang.Params
+	typescript typescript.Params
 }
 
 // A parameter is one name=value pair that the generator accepts.
@@ -30,22 +33,28 @@ type parameter struct {
 	name, value, help string
 	prefix            bool                            // a .proto's path follows the name
 	set               func(p *params, v string) error // nil if only protogen needs it
+	only              language                        // empty if it is for every language
+	instead           string                          // ends the advice to remove it in another language
 }
 
+// besideMessages answers a parameter that would move the output.
+const besideMessages = "; the output lies beside the messages, at the path of its .proto"
+
 var parameters = []parameter{
-	{name: "paths", value: "import|source_relative", help: "place files by Go import path (default) or by .proto path", set: (*params).setPaths},
-	{name: "module", value: "PREFIX", help: "remove this module path from the output paths", set: func(p *params, v string) error {
+	{name: "lang", value: "go|typescript|python", help: "the language to write (default go)", set: (*params).setLang},
+	{name: "paths", only: langGo, instead: besideMessages, value: "import|source_relative", help: "place files by Go import path (default) or by .proto path", set: (*params).setPaths},
+	{name: "module", only: langGo, instead: besideMessages, value: "PREFIX", help: "remove this module path from the output paths", set: func(p *params, v string) error {
 		p.golang.Module = v
 		return nil
 	}},
-	{name: "M", prefix: true, value: "IMPORT_PATH", help: "override the go_package of a .proto file"},
-	{name: "annotate_code", help: "also write .meta files for code indexers", set: func(p *params, v string) error {
+	{name: "M", only: langGo, prefix: true, value: "IMPORT_PATH", help: "override the go_package of a .proto file"},
+	{name: "annotate_code", only: langGo, help: "also write .meta files for code indexers", set: func(p *params, v string) error {
 		return setSwitch(&p.golang.AnnotateCode, v)
 	}},
-	{name: "default_api_level", value: "LEVEL", help: "accepted as by protoc-gen-go; the output suits every level"},
-	{name: "apilevelM", prefix: true, value: "LEVEL", help: "the same, for one .proto file"},
-	{name: "package_suffix", value: "SUFFIX", help: `name the output package (default "plugin"); empty for the message package`, set: (*params).setPackageSuffix},
-	{name: "out_package", value: "IMPORT_PATH[;NAME]", help: "generate into this Go package", set: (*params).setOutPackage},
+	{name: "default_api_level", only: langGo, value: "LEVEL", help: "accepted as by protoc-gen-go; the output suits every level"},
+	{name: "apilevelM", only: langGo, prefix: true, value: "LEVEL", help: "the same, for one .proto file"},
+	{name: "package_suffix", only: langGo, instead: besideMessages, value: "SUFFIX", help: `name the output package (default "plugin"); empty for the message package`, set: (*params).setPackageSuffix},
+	{name: "out_package", only: langGo, instead: besideMessages, value: "IMPORT_PATH[;NAME]", help: "generate into this Go package", set: (*params).setOutPackage},
 	{name: "cookie_key", value: "NAME", help: "the cookie's environment variable (default " + dialect.DefaultCookieKey + ")", set: func(p *params, v string) error {
 		p.defaults.Handshake.CookieKey = &v
 		return model.CheckCookieKey(v)
@@ -56,7 +65,8 @@ var parameters = []parameter{
 	}},
 	{name: "protocol_version", value: "N", help: "the version to negotiate (default: the proto package's, or 1)", set: (*params).setProtocolVersion},
 	{name: "preset", value: strings.Join(dialect.Presets(), "|"), help: "use that program's handshake", set: (*params).setPreset},
-	{name: "hashicorp_adapter", help: "also generate a GRPCPlugin for hashicorp/go-plugin", set: func(p *params, v string) error {
+	{name: "import_extension", only: langTypeScript, value: "js|ts|none", help: "end relative imports as protoc-gen-es does (default js)", set: (*params).setImportExtension},
+	{name: "hashicorp_adapter", only: langGo, help: "also generate a GRPCPlugin for hashicorp/go-plugin", set: func(p *params, v string) error {
 		return setSwitch(&p.golang.HashicorpAdapter, v)
 	}},
 }
@@ -72,6 +82,9 @@ func ParameterHelp() string {
 		}
 		if p.value != "" {
 			form += "=" + p.value
+		}
+		if p.only != "" {
+			p.help = string(p.only) + ": " + p.help
 		}
 		_, _ = fmt.Fprintf(table, "  %s\t%s\n", form, p.help) // A Builder cannot fail.
 	}
@@ -94,7 +107,13 @@ func parseParams(text string) (*params, error) {
 		return nil, err
 	}
 	standard, _ := dialect.ByPreset("")
-	p := &params{text: joinParams(pairs), defaults: model.Defaults{Traits: standard.Traits()}, golang: golang.Params{PackageSuffix: "plugin"}}
+	p := &params{
+		text:       joinParams(pairs),
+		defaults:   model.Defaults{Traits: standard.Traits()},
+		lang:       langGo,
+		golang:     golang.Params{PackageSuffix: "plugin"},
+		typescript: typescript.Params{ImportExtension: ".js"},
+	}
 	given := make(map[string]bool)
 	for _, pair := range pairs {
 		known, ok := findParameter(pair.name)
@@ -107,6 +126,9 @@ func parseParams(text string) (*params, error) {
 				return nil, fmt.Errorf("parameter %s=%q: %w", pair.name, pair.value, err)
 			}
 		}
+	}
+	if err := p.checkLanguage(pairs); err != nil {
+		return nil, err
 	}
 	if given["out_package"] && given["package_suffix"] {
 		return nil, errors.New("parameters out_package and package_suffix both name the output package: remove one")
@@ -159,6 +181,19 @@ func (p *params) setOutPackage(value string) error {
 		return errors.New("put a Go package name after the semicolon, or remove it")
 	}
 	p.golang.OutPackage, p.golang.OutPackageName = protogen.GoImportPath(importPath), name
+	return nil
+}
+
+// setImportExtension takes the spellings that protoc-gen-es does, so that both can be given the same.
+func (p *params) setImportExtension(value string) error {
+	switch value {
+	case "js", ".js", "ts", ".ts":
+		p.typescript.ImportExtension = "." + strings.TrimPrefix(value, ".")
+	case "none", "":
+		p.typescript.ImportExtension = ""
+	default:
+		return errors.New(`use "js", "ts" or "none"`)
+	}
 	return nil
 }
 

@@ -2,8 +2,11 @@ package model
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"regexp"
 	"slices"
+	"strconv"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
@@ -14,6 +17,46 @@ type NameOption struct {
 	Field protoreflect.Name
 	// Check says what is wrong with a name that a user chose.
 	Check func(name string) error
+}
+
+// Matching returns a Check that answers a name which does not match pattern with the advice.
+func Matching(pattern, advice string) func(name string) error {
+	valid := regexp.MustCompile(pattern)
+	return func(name string) error {
+		if !valid.MatchString(name) {
+			return errors.New(advice)
+		}
+		return nil
+	}
+}
+
+// A Naming is how a language names its services, or its methods.
+type Naming struct {
+	Option NameOption
+	// Default turns the name in the .proto into one that follows the language's habits.
+	Default func(name string) string
+	// Identifiers lists all that a name needs to be free.
+	Identifiers func(name string) []string
+}
+
+// Services names the services of one file in scope, and returns their claims in the same order.
+func (n Naming) Services(r *Reporter, scope Scope, services []*Service) []*Claim {
+	claims := make([]*Claim, len(services))
+	for i, s := range services {
+		claims[i] = n.Option.Claim(r, s.Desc, n.Default(string(s.Desc.Name())))
+	}
+	scope.Assign(r, claims, n.Identifiers)
+	return claims
+}
+
+// Methods does the same for the methods of one service.
+func (n Naming) Methods(r *Reporter, scope Scope, service *Service) []*Claim {
+	claims := make([]*Claim, len(service.Methods))
+	for i, m := range service.Methods {
+		claims[i] = n.Option.Claim(r, m.Desc, n.Default(string(m.Desc.Name())))
+	}
+	scope.Assign(r, claims, n.Identifiers)
+	return claims
 }
 
 // A Claim is a service's or an RPC's request for a name in one language.
@@ -71,6 +114,16 @@ func (s Scope) Reserve(owner string, identifiers ...string) {
 	for _, identifier := range identifiers {
 		s[identifier] = owner
 	}
+}
+
+// TakeNumbered gives an import of owner the first that is free of name, name2, name3 and so on.
+func (s Scope) TakeNumbered(name string, owner protoreflect.Descriptor) string {
+	free := name
+	for n := 2; s[free] != ""; n++ {
+		free = name + strconv.Itoa(n)
+	}
+	s[free] = "an import from " + owner.ParentFile().Path()
+	return free
 }
 
 // Assign settles claims by the one rule for clashes: in order of precedence

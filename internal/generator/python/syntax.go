@@ -1,0 +1,53 @@
+package python
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/goplugin/goplugin/internal/generator/text"
+)
+
+// style is the default of ruff format and of Black.
+var style = text.Style{Width: 88, Indent: "    ", Packs: true}
+
+var docstringEscapes = strings.NewReplacer(`\`, `\\`, `"""`, `\"\"\"`)
+
+// docstring turns paragraphs into a docstring that ends in a newline, or into
+// "" if they are all blank. No text can end the string early.
+func docstring(depth int, paragraphs ...string) string {
+	lines, indent := text.Lines(paragraphs...), strings.Repeat(style.Indent, depth)
+	if len(lines) == 0 {
+		return ""
+	}
+	for i, line := range lines {
+		lines[i] = docstringEscapes.Replace(text.OneLine(line))
+		if i > 0 && line != "" {
+			lines[i] = indent + lines[i]
+		}
+	}
+	body := strings.Join(lines, "\n")
+	// A space keeps a quote in the text apart from those around it.
+	if strings.HasPrefix(body, `"`) {
+		body = " " + body
+	}
+	if len(lines) > 1 {
+		body += "\n" + indent
+	} else if strings.HasSuffix(body, `"`) {
+		body += " "
+	}
+	return indent + `"""` + body + `"""` + "\n"
+}
+
+// prose breaks one of our own sentences to fit a docstring at any depth.
+func prose(sentence string) string {
+	return text.Fill(style.Width-len(`        """"""`), sentence)
+}
+
+// quote returns a string literal, in the quotes that need fewer escapes. Python has all of Go's escapes.
+func quote(s string) string {
+	literal := strconv.Quote(strings.ToValidUTF8(s, "\uFFFD"))
+	if strings.Count(s, `"`) <= strings.Count(s, `'`) {
+		return literal
+	}
+	return `'` + strings.NewReplacer(`\\`, `\\`, `\"`, `"`, `'`, `\'`).Replace(literal[1:len(literal)-1]) + `'`
+}
