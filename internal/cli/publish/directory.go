@@ -1,0 +1,212 @@
+package publish
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/goplugin/goplugin/internal/install/guard"
+	"github.com/goplugin/goplugin/internal/pkghash"
+	"github.com/goplugin/goplugin/internal/release"
+)
+
+// stagingName is where files are written before they are renamed into place. Readers of a mirror pass over it.
+const stagingName = ".publishing"
+
+// directory is one plugin's directory in a mirror.
+type directory struct {
+	request *Request
+	path    string
+	// rename is [os.Rename], except in the tests that stop a release halfway.
+	rename func(from, to string) error
+}
+
+func newDirectory(r *Request) *directory {
+	return &directory{r, filepath.Join(r.To, filepath.FromSlash(r.Address.String())), os.Rename}
+}
+
+func (d *directory) String() string { return d.path }
+
+// liesIn reports whether the directory is under parent, or would be once it is made.
+func (d *directory) liesIn(parent string) bool {
+	parentInfo, err := os.Stat(parent)
+	path, absErr := filepath.Abs(d.path)
+	if err != nil || absErr != nil {
+		return false
+	}
+	for ; path != filepath.Dir(path); path = filepath.Dir(path) {
+		if info, err := os.Stat(path); err == nil && os.SameFile(info, parentInfo) {
+			return true
+		}
+	}
+	return false
+}
+
+func (d *directory) checkFree(context.Context) error {
+	_, err := d.nextIndex()
+	return err
+}
+
+// nextIndex returns the index with the new version in it. Whatever else other tools have put there is kept.
+func (d *directory) nextIndex() ([]byte, error) {
+	path := filepath.Join(d.path, release.IndexFile)
+	content, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		content, err = []byte(`{"versions": {}}`), nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	var index, versions map[string]json.RawMessage
+	if json.Unmarshal(content, &index) != nil || json.Unmarshal(index["versions"], &versions) != nil || versions == nil {
+		return nil, fmt.Errorf(`%s is damaged, and replacing it would hide the versions that it listed; restore it, in the form {"versions": {"1.0.0": {}}}`, path)
+	}
+	if _, listed := versions[d.request.Version]; listed {
+		return nil, d.request.released(d)
+	}
+	versions[d.request.Version] = json.RawMessage("{}")
+	if index["versions"], err = json.Marshal(versions); err != nil {
+		return nil, err
+	}
+	return json.MarshalIndent(index, "", "  ")
+}
+
+// A file is part of a release. It is a copy of the file at source, or else it has the content.
+type file struct {
+	name, source string
+	content      []byte
+}
+
+// files returns the release in the order in which it is to appear. Each file comes after those that a
+// reader goes on to ask for. A reader of bare archives goes from an archive to the sums and their signature.
+func (d *directory) files(b *bundle) ([]file, error) {
+	name := d.request.name()
+	var files []file
+	if b.signature != nil {
+		files = []file{{name: name.Key(), content: b.key}, {name: name.Signature(), content: b.signature}}
+	}
+	files = append(files, file{name: name.Sums(), content: b.sums})
+	version := release.MirrorVersion{Archives: map[string]release.MirrorArchive{}}
+	for _, a := range b.archives {
+		files = append(files, file{name: a.Name, source: a.path})
+		// Some object stores take a plus sign in a path for a space.
+		location := strings.ReplaceAll(url.PathEscape(a.Name), "+", "%2B")
+		version.Archives[a.Platform] = release.MirrorArchive{URL: location, Hashes: []string{a.Hash, "zh:" + a.SHA256}}
+	}
+	content, err := json.MarshalIndent(version, "", "  ")
+	return append(files, file{name: d.request.Version + ".json", content: content}), err
+}
+
+// store writes everything to the disk first, and then only renames. The index is last, so it never lists what is missing.
+func (d *directory) store(ctx context.Context, b *bundle) error {
+	if err := os.MkdirAll(d.path, 0o777); err != nil {
+		return err
+	}
+	unlock, err := guard.Acquire(ctx, func() { d.request.Progress("waiting for another publisher of " + d.path) }, d.path)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	index, err := d.nextIndex()
+	if err != nil {
+		return err
+	}
+	files, err := d.files(b)
+	if err != nil {
+		return err
+	}
+	if files, err = d.missing(files, b); err != nil {
+		return err
+	}
+	files = append(files, file{name: release.IndexFile, content: index})
+
+	staging := filepath.Join(d.path, stagingName)
+	// A publisher that was killed has left its own.
+	if err := errors.Join(os.RemoveAll(staging), os.Mkdir(staging, 0o777)); err != nil {
+		return err
+	}
+	defer os.RemoveAll(staging) //nolint:errcheck // The next publisher tries again.
+	for _, f := range files {
+		if err := f.writeIn(ctx, staging); err != nil {
+			return fmt.Errorf("nothing was published: %w", err)
+		}
+	}
+	for _, f := range files {
+		if err := d.rename(filepath.Join(staging, f.name), filepath.Join(d.path, f.name)); err != nil {
+			return fmt.Errorf("the release is unfinished; publish the same files again: %w", err)
+		}
+		d.sync()
+	}
+	return nil
+}
+
+// missing returns the files that are not there yet. Some are there if a publisher was killed. They may
+// have been installed already, so they stay, and the release is finished only if they are what it would write.
+func (d *directory) missing(files []file, b *bundle) ([]file, error) {
+	entries, err := os.ReadDir(d.path)
+	if err != nil {
+		return nil, err
+	}
+	version := d.request.Version
+	for _, entry := range entries {
+		name := entry.Name()
+		if name != version+".json" && !strings.Contains(name, d.request.Address.Type+"_"+version+"_") {
+			continue
+		}
+		i := slices.IndexFunc(files, func(f file) bool { return f.name == name })
+		same := false
+		if i >= 0 {
+			if same, err = d.has(files[i], b); err != nil {
+				return nil, err
+			}
+		}
+		if !same {
+			return nil, fmt.Errorf("%s is from another release of %s, and a release is never overwritten; publish a new version or, "+
+				"if that release was never finished, delete its files", filepath.Join(d.path, name), version)
+		}
+		files = slices.Delete(files, i, i+1)
+	}
+	return files, nil
+}
+
+// has reports whether the existing file of that name can stand for f.
+func (d *directory) has(f file, b *bundle) (bool, error) {
+	path := filepath.Join(d.path, f.name)
+	if i := slices.IndexFunc(b.archives, func(a Archive) bool { return a.Name == f.name }); i >= 0 {
+		sum, err := pkghash.File(path)
+		return sum == b.archives[i].SHA256, err
+	}
+	content, err := os.ReadFile(path)
+	if f.name == d.request.name().Signature() {
+		return d.request.Signer.signed(b.sums, content), err // No two signatures are the same.
+	}
+	return bytes.Equal(content, f.content), err
+}
+
+func (f file) writeIn(ctx context.Context, dir string) error {
+	w, err := os.Create(filepath.Join(dir, f.name))
+	if err != nil {
+		return err
+	}
+	if f.source != "" {
+		err = copyFrom(ctx, w, f.source)
+	} else {
+		_, err = w.Write(f.content)
+	}
+	return errors.Join(err, w.Sync(), w.Close())
+}
+
+// sync keeps the order of the renames through a loss of power. Windows and some file systems cannot do that, which is no reason to fail.
+func (d *directory) sync() {
+	if dir, err := os.Open(d.path); err == nil {
+		_, _ = dir.Sync(), dir.Close()
+	}
+}

@@ -1,0 +1,229 @@
+package publish
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+)
+
+// planFiles publishes a directory as it is, or else each of its subdirectories for the platform that it is named after.
+func planFiles(r *Request) ([]part, error) {
+	dirs, err := platformDirs(r.Path)
+	if err != nil {
+		return nil, err
+	}
+	platforms := r.Platforms
+	var shared *tree
+	if len(dirs) == 0 {
+		if shared, err = readTree(r, r.Path); err != nil {
+			return nil, err
+		}
+		if len(platforms) == 0 {
+			if i := slices.IndexFunc(shared.members, member.isMachineCode); i >= 0 {
+				return nil, invalid("%s is machine code, so the files do not run everywhere; say where they do, as in --platform %s_%s",
+					shared.members[i].path, runtime.GOOS, runtime.GOARCH)
+			}
+			platforms = unixPlatforms
+		}
+	} else if len(platforms) == 0 {
+		platforms = dirs
+	}
+	var parts []part
+	for _, platform := range platforms {
+		files := shared
+		if files == nil {
+			if !slices.Contains(dirs, platform) {
+				return nil, invalid("%s has no directory for %s; it has %s", r.Path, platform, strings.Join(dirs, ", "))
+			}
+			if files, err = readTree(r, filepath.Join(r.Path, platform)); err != nil {
+				return nil, err
+			}
+		}
+		if err := files.checkProgram(r.stem(), platform); err != nil {
+			return nil, err
+		}
+		parts = append(parts, part{platform, files})
+	}
+	return parts, nil
+}
+
+// platformDirs returns the entries of dir if every one of them is a directory with a name such as linux_amd64.
+func platformDirs(dir string) (platforms []string, _ error) {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), ".") {
+			continue
+		}
+		info, err := os.Stat(filepath.Join(dir, entry.Name()))
+		if isDir := err == nil && info.IsDir(); !isDir || !isPlatform(entry.Name()) {
+			return nil, nil
+		}
+		platforms = append(platforms, entry.Name())
+	}
+	return platforms, nil
+}
+
+// tree is a directory of files that go into an archive as they are.
+type tree struct {
+	dir     string
+	members []member
+}
+
+func (t *tree) gather(context.Context, string) ([]member, error) { return t.members, nil }
+
+func readTree(r *Request, dir string) (*tree, error) {
+	// WalkDir would not follow dir if it were a link.
+	root, err := filepath.EvalSymlinks(dir)
+	if err != nil {
+		return nil, err
+	}
+	t := &tree{dir: dir}
+	err = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		if entry.Name() == ".git" {
+			if entry.IsDir() {
+				return fs.SkipDir
+			}
+			return nil
+		}
+		if entry.IsDir() {
+			return nil
+		}
+		name, err := filepath.Rel(root, path)
+		if err != nil {
+			return err
+		}
+		m, err := readMember(filepath.ToSlash(name), filepath.Join(dir, name))
+		if err != nil {
+			return err
+		}
+		if m.mode.IsRegular() && r.Signer.isKeyFile(path) {
+			return invalid("the signing key would be published as %s; move it out of %s", m.name, dir)
+		}
+		t.members = append(t.members, m)
+		return nil
+	})
+	return t, err
+}
+
+func readMember(name, path string) (member, error) {
+	m := member{name: name, path: path, mode: ordinary}
+	info, err := os.Lstat(path)
+	switch {
+	case err != nil:
+		return m, err
+	case info.Mode()&fs.ModeSymlink != 0:
+		target, err := os.Readlink(path)
+		m.mode, m.target = link, filepath.ToSlash(target)
+		return m, err
+	case !info.Mode().IsRegular():
+		return m, fmt.Errorf("%s is not a file, a directory or a link, so it cannot be published; remove it", path)
+	case info.Mode()&0o100 != 0:
+		m.mode = executable
+	case runtime.GOOS == "windows" && formatOf(path) != data:
+		m.mode = executable // Windows has no permission that marks a program.
+	}
+	return m, nil
+}
+
+// checkProgram makes sure that a host on the platform will find a program among the files, and can run it.
+func (t *tree) checkProgram(stem, platform string) error {
+	goos, _, _ := strings.Cut(platform, "_")
+	want := stem
+	if goos == "windows" {
+		want += ".exe"
+	}
+	problem := invalid("%s is not a Go package, and has no program for %s; name the plugin's program %s, or check --prefix", t.dir, platform, want)
+	for _, m := range t.members {
+		rest, ok := strings.CutPrefix(m.name, stem)
+		if !ok || strings.Contains(rest, "/") || rest != "" && rest[0] != '_' && rest[0] != '.' {
+			continue
+		}
+		if isExe := strings.EqualFold(filepath.Ext(rest), ".exe"); isExe != (goos == "windows") {
+			continue
+		}
+		info, err := os.Stat(m.path)
+		switch format := formatOf(m.path); {
+		case err != nil || !info.Mode().IsRegular():
+			problem = invalid("%s does not lead to a file", m.path)
+		case goos != "windows" && runtime.GOOS != "windows" && info.Mode()&0o100 == 0:
+			problem = invalid("%s is not executable; run chmod +x on it", m.path)
+		case format == data:
+			problem = invalid("%s is not a program; a script must start with a line such as #!/usr/bin/env node", m.path)
+		case !format.runsOn(goos):
+			problem = invalid("%s does not run on %s; check --platform", m.path, platform)
+		default:
+			return nil
+		}
+	}
+	return problem
+}
+
+// format is what a file's first bytes say that it is.
+type format int
+
+const (
+	data format = iota
+	script
+	elf
+	machO
+	portableExecutable
+)
+
+// formatOf takes a file that cannot be read for data. Packing that file reports the cause.
+func formatOf(path string) format {
+	file, err := os.Open(path)
+	if err != nil {
+		return data
+	}
+	defer file.Close() //nolint:errcheck // The file is only read.
+	head := make([]byte, 8)
+	if _, err := io.ReadFull(file, head); err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
+		return data
+	}
+	starts := func(magic string) bool { return bytes.HasPrefix(head, []byte(magic)) }
+	switch {
+	case starts("#!"):
+		return script
+	case starts("\x7fELF"):
+		return elf
+	// A universal binary starts like a Java class, but goes on with a count that is lower than any version of Java.
+	case starts("\xcf\xfa\xed\xfe"), starts("\xca\xfe\xba\xbe\x00\x00\x00") && head[7] < 45:
+		return machO
+	case starts("MZ"):
+		return portableExecutable
+	}
+	return data
+}
+
+func (f format) runsOn(goos string) bool {
+	switch goos {
+	case "windows":
+		return f == portableExecutable
+	case "darwin":
+		return f == script || f == machO
+	}
+	return f == script || f == elf
+}
+
+// isMachineCode leaves out Windows's programs, because portable packages such as pip carry some that they never run elsewhere.
+func (m member) isMachineCode() bool {
+	if !m.mode.IsRegular() {
+		return false
+	}
+	format := formatOf(m.path)
+	return format == elf || format == machO
+}

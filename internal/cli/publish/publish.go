@@ -1,0 +1,223 @@
+// Package publish packs a plugin for several platforms, and releases it to a directory or to an OCI registry.
+package publish
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/goplugin/goplugin/internal/install/archive"
+	"github.com/goplugin/goplugin/internal/pkghash"
+	"github.com/goplugin/goplugin/internal/release"
+)
+
+// A Request describes one release.
+type Request struct {
+	Address release.Address
+	// Version is in the form that [release.ParseVersion] returns.
+	Version string
+	Prefix  string
+	// Path is the directory of a Go main package, or of the plugin's files.
+	Path string
+	// Platforms may be empty, which leaves the choice to the kind of plugin.
+	Platforms []string
+	// To is a directory or an oci:// URL.
+	To string
+	// Signer is nil for an unsigned release.
+	Signer *Signer
+	Logger *slog.Logger
+	// Progress is told of each slow step as it begins.
+	Progress func(step string)
+}
+
+// A Result describes what was published.
+type Result struct {
+	// Location is the plugin's directory in the mirror, or the tag in the registry.
+	Location string
+	// Signer is the key's fingerprint, or empty for an unsigned release.
+	Signer   string
+	Archives []Archive
+}
+
+// An Archive is the zip file of one platform.
+type Archive struct {
+	Platform, Name string
+	Size           int64
+	// SHA256 is the sum of the zip file, and Hash is the h1: hash of the files in it.
+	SHA256, Hash string
+
+	path string
+}
+
+// An InvalidError is a mistake in the request, as opposed to a failure to carry it out.
+type InvalidError string
+
+func (e InvalidError) Error() string { return string(e) }
+
+func invalid(format string, args ...any) error { return InvalidError(fmt.Sprintf(format, args...)) }
+
+// A part is what goes into one platform's archive.
+type part struct {
+	platform string
+	contents contents
+}
+
+type contents interface {
+	// gather returns the members of an archive. It may put files in the directory scratch.
+	gather(ctx context.Context, scratch string) ([]member, error)
+}
+
+// A bundle is a release that is ready to be stored.
+type bundle struct {
+	archives []Archive
+	sums     []byte
+	// signature and key are nil if the release is unsigned.
+	signature, key []byte
+}
+
+// A destination keeps releases.
+type destination interface {
+	fmt.Stringer
+	// checkFree fails if the version has been released.
+	checkFree(ctx context.Context) error
+	// store checks that again, and releases the bundle.
+	store(ctx context.Context, b *bundle) error
+}
+
+// Publish packs and releases the plugin. It writes nothing to the destination until every archive is ready.
+func (r *Request) Publish(ctx context.Context) (*Result, error) {
+	if err := r.check(); err != nil {
+		return nil, err
+	}
+	to, err := r.destination(ctx)
+	if err != nil {
+		return nil, err
+	}
+	parts, err := r.plan(ctx, to)
+	if err != nil {
+		return nil, err
+	}
+	if err := to.checkFree(ctx); err != nil {
+		return nil, err
+	}
+	scratch, err := os.MkdirTemp("", "goplugin-publish-")
+	if err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(scratch) //nolint:errcheck // A leftover temporary file does not undo the release.
+	b, err := r.pack(ctx, parts, scratch)
+	if err != nil {
+		return nil, err
+	}
+	if err := to.store(ctx, b); err != nil {
+		return nil, err
+	}
+	result := &Result{Location: to.String(), Archives: b.archives}
+	if r.Signer != nil {
+		result.Signer = r.Signer.fingerprint()
+	}
+	return result, nil
+}
+
+func (r *Request) name() release.Name {
+	return release.Name{Prefix: r.Prefix, Type: r.Address.Type, Version: r.Version}
+}
+
+// stem is how the name of the plugin's program starts.
+func (r *Request) stem() string { return r.Prefix + r.Address.Type }
+
+func (r *Request) released(where destination) error {
+	return fmt.Errorf("%s %s is already released at %s, and a release is never overwritten; publish a new version", r.Address, r.Version, where)
+}
+
+var prefixPattern = regexp.MustCompile(`^([A-Za-z0-9][A-Za-z0-9._-]*)?$`)
+
+func (r *Request) check() error {
+	if !prefixPattern.MatchString(r.Prefix) {
+		return invalid("--prefix: %q cannot start the name of a file everywhere; use letters, digits, dots, hyphens and underscores, as in acme-", r.Prefix)
+	}
+	for _, platform := range r.Platforms {
+		if !isPlatform(platform) {
+			return invalid("--platform: %q is not a platform; write GOOS_GOARCH, as in linux_amd64, darwin_arm64 or windows_amd64", platform)
+		}
+	}
+	r.Platforms = slices.Compact(slices.Sorted(slices.Values(r.Platforms)))
+	switch info, err := os.Stat(r.Path); {
+	case err != nil:
+		return invalid("%v; give the directory of a Go main package, or of the plugin's files", err)
+	case !info.IsDir():
+		return invalid("%s is not a directory; give the directory of a Go main package, or one that has the program as %s", r.Path, r.stem())
+	}
+	return nil
+}
+
+func (r *Request) destination(ctx context.Context) (destination, error) {
+	switch scheme, _, isURL := strings.Cut(r.To, "://"); {
+	case r.To == "":
+		return nil, invalid("--to is empty; give a directory or oci://HOST/REPOSITORY")
+	case !isURL:
+		return newDirectory(r), nil
+	case scheme == "oci":
+		return newRegistry(ctx, r)
+	}
+	// The URL is not shown, because it may hold a password.
+	return nil, invalid("--to takes a directory or oci://HOST/REPOSITORY; for a web server, publish to a directory and copy that")
+}
+
+// plan decides what kind of plugin Path is. Go files come first, because a program beside them may be left over from an old build.
+func (r *Request) plan(ctx context.Context, to destination) ([]part, error) {
+	entries, err := os.ReadDir(r.Path)
+	if err != nil {
+		return nil, err
+	}
+	if slices.ContainsFunc(entries, func(entry os.DirEntry) bool { return filepath.Ext(entry.Name()) == ".go" }) {
+		return planBuilds(ctx, r)
+	}
+	if dir, ok := to.(*directory); ok && dir.liesIn(r.Path) {
+		return nil, invalid("%s is inside %s, so each release would hold the earlier ones; publish to a directory outside it", dir, r.Path)
+	}
+	return planFiles(r)
+}
+
+func (r *Request) pack(ctx context.Context, parts []part, scratch string) (_ *bundle, err error) {
+	b, sums := new(bundle), release.Sums{}
+	for i, p := range parts {
+		var a Archive
+		if i > 0 && p.contents == parts[i-1].contents {
+			a = b.archives[i-1] // The platforms share their files, which need to be packed only once.
+		} else if a, err = r.packPart(ctx, p, scratch); err != nil {
+			return nil, err
+		}
+		a.Platform, a.Name = p.platform, r.name().Archive(p.platform)
+		b.archives, sums[a.Name] = append(b.archives, a), a.SHA256
+	}
+	b.sums = sums.Format()
+	if r.Signer != nil {
+		b.signature, b.key, err = r.Signer.sign(b.sums)
+	}
+	return b, err
+}
+
+func (r *Request) packPart(ctx context.Context, p part, scratch string) (Archive, error) {
+	a := Archive{path: filepath.Join(scratch, p.platform+".zip")}
+	members, err := p.contents.gather(ctx, scratch)
+	if err != nil {
+		return a, err
+	}
+	if a.Size, err = writeArchive(ctx, a.path, members); err != nil {
+		return a, fmt.Errorf("pack %s: %w", r.Path, err)
+	}
+	if err := archive.Check(a.path); err != nil {
+		return a, fmt.Errorf("nobody could install %s: %w", r.Path, err)
+	}
+	if a.SHA256, err = pkghash.File(a.path); err != nil {
+		return a, err
+	}
+	a.Hash, err = pkghash.Zip(a.path)
+	return a, err
+}
