@@ -1,0 +1,30 @@
+package behaviour
+
+import (
+	"path/filepath"
+
+	"github.com/goplugin/goplugin/internal/tooling/testtool"
+)
+
+// Language is one implementation of the suite's plugin.
+type Language struct {
+	Name string
+	// Build returns the plugin's executable, whose directory has all that the plugin needs. It may use
+	// dir, which is empty. Without the language's toolchain it skips the test, or fails it when CI=true.
+	Build func(t testtool.TB, dir string) string
+	// GuardsStdout means that the runtime takes over stdout when it is imported, so that even
+	// what a program prints before it serves cannot break the handshake. Go has no such moment.
+	GuardsStdout bool
+}
+
+// Languages lists every implementation.
+var Languages = []Language{
+	{Name: "go", Build: buildReference},
+}
+
+func buildReference(t testtool.TB, dir string) string {
+	t.Helper()
+	path := filepath.Join(dir, "reference")
+	testtool.Run(t, testtool.Root(t), "go", "build", "-o", path, "./internal/behaviour/reference")
+	return path
+}

@@ -1,0 +1,46 @@
+//go:build unix
+
+package behaviour_test
+
+import (
+	"log"
+	"os"
+	"testing"
+
+	"github.com/goplugin/goplugin/internal/behaviour"
+)
+
+func TestMain(m *testing.M) {
+	if path := os.Getenv(hostVariable); path != "" {
+		log.Fatal(playHost(path))
+	}
+	m.Run()
+}
+
+// subject is the plugin under test.
+type subject struct {
+	behaviour.Language
+	path string
+}
+
+func TestBehaviour(t *testing.T) {
+	for _, language := range behaviour.Languages {
+		t.Run(language.Name, func(t *testing.T) {
+			s := subject{language, language.Build(t, t.TempDir())}
+			t.Run("calls", s.testCalls)
+			t.Run("errors", s.testErrors)
+			t.Run("contexts", s.testContexts)
+			t.Run("host_services", s.testHostServices)
+			t.Run("handles", s.testHandles)
+			t.Run("limits", s.testLimits)
+			t.Run("output", s.testOutput)
+			t.Run("launch", s.testLaunch)
+			t.Run("hooks", s.testHooks)
+			t.Run("stopping", s.testStopping)
+			t.Run("restart", s.testRestart)
+			t.Run("orphan", s.testOrphan)
+			t.Run("command", s.testCommand)
+			t.Run("sandbox", s.testSandbox)
+		})
+	}
+}
