@@ -54,7 +54,13 @@ func WithWorkDir(dir string) CommandOption {
 // finds its own path in os.Args[0] and not through [os.Executable]. A script runs
 // from its own path, as with [WithRunInPlace].
 func WithSHA256(hexDigest string) CommandOption {
-	return commandOption(func(c *command) { c.Digest, c.pinned = &hexDigest, true })
+	return commandOption(func(c *command) { c.Digest, c.VerifyPackage, c.pinned = &hexDigest, nil, true })
+}
+
+func init() {
+	runner.PackageOption = func(hexDigest string, verify func() error) any {
+		return commandOption(func(c *command) { c.Digest, c.VerifyPackage, c.pinned = &hexDigest, verify, true })
+	}
 }
 
 // WithRunInPlace runs a binary that is pinned with [WithSHA256] from its own path, for one that
@@ -69,7 +75,7 @@ func WithRunInPlace() CommandOption {
 func WithoutSHA256() CommandOption {
 	return commandOption(func(c *command) {
 		if !c.pinned {
-			c.Digest = nil
+			c.Digest, c.VerifyPackage = nil, nil
 		}
 	})
 }

@@ -11,6 +11,8 @@ type Config struct {
 	// SHA256, if it is set, is the digest that the file at Path must have, whatever
 	// wrapper Customize puts in front of it. On Linux a binary then runs from a verified copy.
 	SHA256 []byte
+	// VerifyPackage, if it is set, checks the files around Path before each attempt to start it.
+	VerifyPackage func() error
 	// InPlace runs a verified binary from its own path, as scripts always are, so that
 	// it finds the files beside it. The file can then change between the check and the start.
 	InPlace bool

@@ -87,6 +87,11 @@ func (a *attempt) run(p *Process) (err error) {
 	if err := a.check(); err != nil {
 		return err
 	}
+	if a.VerifyPackage != nil {
+		if err := a.VerifyPackage(); err != nil {
+			return err
+		}
+	}
 	if a.SHA256 != nil {
 		if err := a.pin(); err != nil {
 			return err

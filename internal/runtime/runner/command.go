@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/goplugin/goplugin/internal/runtime/attach"
+	"github.com/goplugin/goplugin/internal/runtime/process"
 )
 
 // Command is what to run. A reload may change it.
@@ -17,12 +18,28 @@ type Command struct {
 	Dir        string
 	InheritEnv bool
 	// Digest is nil unless the file is pinned.
-	Digest  *string
-	InPlace bool
+	Digest *string
+	// VerifyPackage, if it is set, checks the files around a pinned one. It comes and goes with Digest.
+	VerifyPackage func() error
+	InPlace       bool
 	// The functions in Customize run in order, after every other option has been applied.
 	Customize []func(*exec.Cmd) error
 	// Lasting is how many of those functions came from the launch. A reload cannot replace them.
 	Lasting int
+}
+
+// PackageOption returns a goplugin.CommandOption that sets both Digest and VerifyPackage.
+// The root package sets it, so that package discovery has an option that is not public.
+var PackageOption func(hexDigest string, verify func() error) any
+
+// environ returns the plugin's environment, without the protocol's variables.
+func (c Command) environ() []string {
+	env := process.Environ(c.InheritEnv)
+	if c.VerifyPackage != nil {
+		// Python would write __pycache__ into the package, which would then fail its next check.
+		env = append(env, "PYTHONDONTWRITEBYTECODE=1")
+	}
+	return append(env, c.Env...)
 }
 
 // NameOf returns the name of the plugin at a path. Attach details that were passed
