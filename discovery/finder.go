@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/internal/lockfile"
+	"github.com/goplugin/goplugin/internal/versions"
 )
 
 var (
@@ -70,7 +72,7 @@ func (f Finder) List() ([]Plugin, error) {
 
 // Find returns the best installed version of a plugin that meets a constraint, such
 // as "^1.2" or ">= 1.2, < 2". An empty constraint admits any. With a lock, it returns
-// the locked version, after checking the file's checksum.
+// the locked version, after checking the file's checksum, or that of its whole package.
 //
 // A plugin in a mirror also answers to the end of its address, such as
 // "hashicorp/random" or "random", unless that is ambiguous. An address may be in any letter case.
@@ -92,22 +94,31 @@ func (f Finder) Find(name, constraint string) (Plugin, error) {
 func (f Finder) Record(name, constraint string) (Plugin, error) {
 	f.Overrides = nil
 	return f.ask(name, constraint, func(q *query) (Plugin, error) {
-		version, locked := f.Lock.version(q.name)
-		if !locked || !q.admits(version) {
+		locked, ok := f.Lock.plugin(q.name)
+		if !ok || !q.admits(locked.Version) {
 			return f.Lock.add(q.best())
 		}
 		if p, err := q.verified(); !errors.Is(err, ErrNotLocked) {
 			return p, err
 		}
-		return f.Lock.add(q.exactly(version))
+		return f.Lock.add(q.exactly(locked.Version))
 	})
 }
 
 // Upgrade is [Finder.Record], except that it locks the best installed version and its
 // present checksum, whatever the lock had. A new version drops the checksums of other platforms.
+// For an installed package, an empty constraint stands for the one that it was installed with.
 func (f Finder) Upgrade(name, constraint string) (Plugin, error) {
 	f.Overrides = nil
-	return f.ask(name, constraint, func(q *query) (Plugin, error) { return f.Lock.add(q.best()) })
+	return f.ask(name, constraint, func(q *query) (_ Plugin, err error) {
+		if locked, _ := f.Lock.plugin(q.name); constraint == "" {
+			q.constraint = locked.Constraint
+			if q.admits, err = versions.ParseConstraint(q.constraint); err != nil {
+				return Plugin{}, err
+			}
+		}
+		return f.Lock.add(q.best())
+	})
 }
 
 func (f Finder) ask(name, constraint string, answer func(*query) (Plugin, error)) (p Plugin, err error) {
@@ -115,7 +126,7 @@ func (f Finder) ask(name, constraint string, answer func(*query) (Plugin, error)
 	if err == nil {
 		p, err = answer(q)
 	}
-	hint := rangeHint(constraint)
+	hint := versions.RangeHint(constraint)
 	switch {
 	case err != nil && hint != "":
 		return Plugin{}, fmt.Errorf("plugin %s: %w\n\t%s", name, err, hint)
@@ -137,7 +148,7 @@ func (f Finder) useOverride(p Plugin) (Plugin, error) {
 
 func (f Finder) readDirs() (*scan, error) {
 	found := &scan{prefix: f.Prefix, platform: cmp.Or(f.Platform, runtime.GOOS+"_"+runtime.GOARCH), byName: map[string][]Plugin{}}
-	if !platformPattern.MatchString(found.platform) {
+	if !lockfile.IsPlatform(found.platform) {
 		return nil, fmt.Errorf("%q is not a platform; write one such as linux_amd64", found.platform)
 	}
 	for _, dir := range f.dirs() {
@@ -149,7 +160,7 @@ func (f Finder) readDirs() (*scan, error) {
 			return nil, err
 		}
 	}
-	slices.SortStableFunc(found.plugins, func(a, b Plugin) int { return comparePreference(a.Version, b.Version) })
+	slices.SortStableFunc(found.plugins, func(a, b Plugin) int { return versions.ComparePreference(a.Version, b.Version) })
 	found.index()
 	return found, nil
 }

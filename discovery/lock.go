@@ -1,146 +1,147 @@
 package discovery
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-	"path/filepath"
-	"slices"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 
-	"github.com/moby/sys/atomicwriter"
+	"github.com/goplugin/goplugin/internal/lockfile"
+	"github.com/goplugin/goplugin/internal/versions"
 )
 
 // Lock pins each plugin to one version, with a checksum for each platform. The zero
-// value is empty, and [Finder.Record] fills it.
+// value is empty, and [Finder.Record] fills it. For a plugin that package install has
+// installed, the checksums cover the whole package, and the lock also keeps the source and the signer.
 type Lock struct {
-	entries []LockEntry
-	// Comments survive a rewrite: at the top, at the end, and above each plugin.
-	header, footer []string
-	comments       map[string][]string
+	file lockfile.File
 }
 
-// LockEntry is one line of a lock file. Its fields are those of a [Plugin].
+// LockEntry is one platform of a locked plugin. Its fields are those of a [Plugin].
+// SHA256 is empty if the lock has a hash of the whole package instead.
 type LockEntry struct {
 	Name, Version, Platform, SHA256 string
 }
 
 // ReadLock reads a lock file. If there is none, the error is [fs.ErrNotExist].
 func ReadLock(path string) (*Lock, error) {
-	data, err := os.ReadFile(path)
+	file, err := lockfile.Read(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%w; create the lock file with goplugin lock", err)
+		return nil, fmt.Errorf("%w; create the lock file with goplugin lock or goplugin install", err)
 	} else if err != nil {
 		return nil, err
 	}
-	return ParseLock(path, data)
+	return &Lock{*file}, nil
+}
+
+// ParseLock reads the content of a lock file, such as one that a host embeds.
+// An error starts with the file's name and the line's number.
+func ParseLock(filename string, data []byte) (*Lock, error) {
+	file, err := lockfile.Parse(filename, data)
+	if err != nil {
+		return nil, err
+	}
+	return &Lock{*file}, nil
 }
 
 // Write replaces the file at path atomically: a reader, or a crash, sees the old
 // content or the new. It follows a symbolic link, and keeps the file's permissions.
-func (l *Lock) Write(path string) error {
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
-	}
-	mode := fs.FileMode(0o644)
-	if info, err := os.Stat(path); err == nil {
-		mode = info.Mode().Perm()
-	}
-	if err := atomicwriter.WriteFile(path, l.format(), mode); err != nil {
-		return fmt.Errorf("write %s: %w", path, err)
-	}
-	return nil
-}
+func (l *Lock) Write(path string) error { return l.file.Write(path) }
 
 // Entries returns a copy of the entries, by name and then platform.
-func (l *Lock) Entries() []LockEntry {
+func (l *Lock) Entries() (entries []LockEntry) {
+	for _, name := range l.names() {
+		p, _ := l.plugin(name)
+		for _, platform := range p.PlatformNames() {
+			entries = append(entries, LockEntry{Name: name, Version: p.Version, Platform: platform, SHA256: programSum(p.Platforms[platform])})
+		}
+	}
+	return entries
+}
+
+func programSum(hashes lockfile.Hashes) string {
+	return strings.TrimPrefix(hashes.Program, lockfile.ProgramPrefix)
+}
+
+func (l *Lock) names() []string {
 	if l == nil {
 		return nil
 	}
-	return slices.Clone(l.entries)
+	return l.file.Names()
 }
 
-// add locks the plugin that a search returned, with its file's present checksum. It passes on the search's error.
+func (l *Lock) plugin(name string) (_ lockfile.Plugin, locked bool) {
+	if l == nil {
+		return lockfile.Plugin{}, false
+	}
+	return l.file.Get(name)
+}
+
+// add locks the plugin that a search returned, with its present checksums. It passes on the search's error.
 func (l *Lock) add(p Plugin, err error) (Plugin, error) {
 	switch {
 	case l == nil:
 		return Plugin{}, errors.New("there is no lock to record it in; set Finder.Lock")
 	case err != nil:
 		return Plugin{}, err
-	case !isLockable(p.Name):
+	case !lockfile.CanName(p.Name):
 		return Plugin{}, errors.New("a name with a space or a # cannot be locked; rename the file")
 	}
-	if p.SHA256, err = hashFile(p.Path); err != nil {
-		return Plugin{}, err
-	}
-	start, end := l.span(p.Name)
-	kept := slices.DeleteFunc(l.entries[start:end], func(e LockEntry) bool { return e.Version != p.Version || e.Platform == p.Platform })
-	l.entries = slices.Delete(l.entries, start+len(kept), end)
-	l.insert(LockEntry{Name: p.Name, Version: p.Version, Platform: p.Platform, SHA256: p.SHA256})
-	return p, nil
-}
-
-// span returns the bounds of one plugin's entries, which are adjacent because the entries are sorted.
-func (l *Lock) span(name string) (start, end int) {
-	start, _ = slices.BinarySearchFunc(l.entries, name, func(e LockEntry, name string) int { return cmp.Compare(e.Name, name) })
-	end = start
-	for end < len(l.entries) && l.entries[end].Name == name {
-		end++
-	}
-	return start, end
-}
-
-func (l *Lock) version(name string) (version string, locked bool) {
-	if l == nil {
-		return "", false
-	}
-	if start, end := l.span(name); start < end {
-		return l.entries[start].Version, true
-	}
-	return "", false
-}
-
-func isLockable(name string) bool {
-	return name != "" && utf8.ValidString(name) &&
-		!strings.ContainsFunc(name, func(r rune) bool { return r == '#' || unicode.IsSpace(r) || !unicode.IsGraphic(r) })
-}
-
-func (l *Lock) insert(entry LockEntry) {
-	index, _ := slices.BinarySearchFunc(l.entries, entry, func(a, b LockEntry) int {
-		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Platform, b.Platform))
-	})
-	l.entries = slices.Insert(l.entries, index, entry)
-}
-
-func (l *Lock) entry(name, platform string) (LockEntry, error) {
-	var others []string
-	start, end := l.span(name)
-	for _, e := range l.entries[start:end] {
-		if e.Platform == platform {
-			return e, nil
-		}
-		others = append(others, e.Platform)
-	}
-	if len(others) > 0 {
-		return LockEntry{}, fmt.Errorf("a checksum for %s is %w, which has %s; run goplugin lock on this platform, or with --platform %[1]s",
-			platform, ErrNotLocked, strings.Join(others, ", "))
-	}
-	return LockEntry{}, fmt.Errorf("%w; run goplugin lock %s", ErrNotLocked, name)
-}
-
-func (e LockEntry) verify(p Plugin) (Plugin, error) {
-	sum, err := hashFile(p.Path)
+	locked, _ := l.plugin(p.Name)
+	whole := locked.IsPackage()
+	present, err := lockfile.Measure(p.Path, whole)
 	if err != nil {
 		return Plugin{}, err
 	}
-	if sum != e.SHA256 {
-		return Plugin{}, fmt.Errorf("%w: %s has SHA-256 %s, but the lock file has %s; reinstall it or, if the change is expected, run goplugin lock --upgrade %s",
-			ErrChecksum, p.Path, sum, e.SHA256, e.Name)
+	p.SHA256, p.PackageHash = programSum(present), present.Package
+	if locked.Version != p.Version {
+		locked.Version = p.Version
+		clear(locked.Platforms)
 	}
-	p.SHA256 = sum
+	if admits, err := versions.ParseConstraint(locked.Constraint); err == nil && !admits(p.Version) {
+		locked.Constraint = "" // The caller has asked for a version beyond it.
+	}
+	before := locked.Platforms[p.Platform]
+	if whole && before.Program == "" {
+		present.Program = "" // The package's hash covers the program.
+	}
+	present.Archive = before.Archive
+	locked.Platforms[p.Platform] = present
+	l.file.Put(locked)
 	return p, nil
 }
+
+// entry returns a plugin that is locked for a platform.
+func (l *Lock) entry(name, platform string) (lockfile.Plugin, error) {
+	locked, _ := l.plugin(name)
+	if _, ok := locked.Platforms[platform]; ok {
+		return locked, nil
+	}
+	others := strings.Join(locked.PlatformNames(), ", ")
+	switch {
+	case others == "":
+		return locked, fmt.Errorf("%w; run goplugin lock %s", ErrNotLocked, name)
+	case locked.Source != "":
+		return locked, fmt.Errorf("a checksum for %s is %w, which has %s; run goplugin install %s on this platform", platform, ErrNotLocked, others, name)
+	}
+	return locked, fmt.Errorf("a checksum for %s is %w, which has %s; run goplugin lock on this platform, or with --platform %[1]s", platform, ErrNotLocked, others)
+}
+
+// verify returns p with its checksums, if they are the locked ones.
+func verify(p Plugin, locked lockfile.Plugin) (Plugin, error) {
+	present, err := locked.Platforms[p.Platform].Verify(p.Path)
+	switch {
+	case errors.Is(err, ErrChecksum) && locked.Source != "":
+		return Plugin{}, fmt.Errorf("%w; %s", err, restoreHint)
+	case errors.Is(err, ErrChecksum):
+		return Plugin{}, fmt.Errorf("%w; reinstall it or, if the change is expected, run goplugin lock --upgrade %s", err, locked.Name)
+	case errors.Is(err, fs.ErrNotExist):
+		return Plugin{}, fmt.Errorf("%w any more: %w", ErrNotFound, err)
+	case err != nil:
+		return Plugin{}, err
+	}
+	p.SHA256, p.PackageHash = programSum(present), present.Package
+	return p, nil
+}
+
+const restoreHint = "run goplugin install to restore it"

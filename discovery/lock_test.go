@@ -64,7 +64,7 @@ func TestBrokenLockNamesTheLine(t *testing.T) {
 	for _, test := range []struct{ text, want string }{
 		{"", "f:1: the file is empty"},
 		{good, `f:1: a lock file starts with "goplugin-lock 1"`},
-		{"# new\ngoplugin-lock 2\nanything", "f:2: the file has format 2, and this program reads format 1; upgrade"},
+		{"# new\ngoplugin-lock 3\nanything", "f:2: the file has format 3, and this program reads up to format 2; upgrade"},
 		{header + "\r\n<<<<<<< HEAD\r\n", "f:3: this is a merge conflict"},
 		{header + "store 1.0.0" + checksum, "f:2: want NAME VERSION PLATFORM sha256:SUM"},
 		{header + "store latest linux_amd64" + checksum, `f:2: "latest" is not a version`},

@@ -1,13 +1,14 @@
 package discovery
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
-	"io"
-	"os"
+	"errors"
+	"fmt"
+	"path/filepath"
 	"strings"
 
 	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/internal/lockfile"
+	"github.com/goplugin/goplugin/internal/runtime/runner"
 )
 
 // Plugin is an installed executable.
@@ -28,14 +29,22 @@ type Plugin struct {
 	// ShadowedBy is the path of the file that is used in place of this one: an
 	// override, or an earlier file with the same name and version.
 	ShadowedBy string
+	// PackageHash is set if the lock covers every file in Path's directory, as it
+	// does for what package install has installed. It is Terraform's "h1:" hash.
+	PackageHash string
 }
 
 // Pin returns the option that checks the locked digest again at each start, so
 // that a file which changes after [Finder.Find] is not run. If the plugin is not
 // pinned, the option does nothing, except that for an override it lets
 // [goplugin.Plugin.Reload] drop the digest of the file that ran before.
+//
+// With a PackageHash, each start checks the whole package, so the plugin must not write there.
+// To keep Python from doing so, the option sets PYTHONDONTWRITEBYTECODE.
 func (p Plugin) Pin() goplugin.CommandOption {
 	switch {
+	case p.PackageHash != "":
+		return runner.PackageOption(p.SHA256, p.verifyPackage).(goplugin.CommandOption)
 	case p.SHA256 != "":
 		return goplugin.WithSHA256(p.SHA256)
 	case p.Override:
@@ -44,18 +53,13 @@ func (p Plugin) Pin() goplugin.CommandOption {
 	return goplugin.WithEnv()
 }
 
+func (p Plugin) verifyPackage() error {
+	err := lockfile.VerifyPackage(filepath.Dir(p.Path), p.PackageHash)
+	if errors.Is(err, ErrChecksum) {
+		return fmt.Errorf("%w; %s", err, restoreHint)
+	}
+	return err
+}
+
 // String returns the name and the version.
 func (p Plugin) String() string { return strings.TrimSpace(p.Name + " " + p.Version) }
-
-func hashFile(path string) (string, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer func() { _ = file.Close() }() // It is only read.
-	hash := sha256.New()
-	if _, err := io.Copy(hash, file); err != nil {
-		return "", err
-	}
-	return hex.EncodeToString(hash.Sum(nil)), nil
-}

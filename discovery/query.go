@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/goplugin/goplugin/internal/versions"
 )
 
 // query is the search for one plugin.
@@ -19,7 +21,7 @@ type query struct {
 
 func (f Finder) newQuery(name, constraint string) (q *query, err error) {
 	q = &query{finder: f, constraint: constraint}
-	if q.admits, err = parseConstraint(constraint); err != nil {
+	if q.admits, err = versions.ParseConstraint(constraint); err != nil {
 		return nil, err
 	}
 	if q.found, err = f.scan(); err != nil {
@@ -43,7 +45,7 @@ func (q *query) best() (Plugin, error) {
 }
 
 func (q *query) exactly(locked string) (Plugin, error) {
-	return q.first(func(version string) bool { return version == locked }, "the locked file, with "+describeVersion(locked)+", is ")
+	return q.first(func(version string) bool { return version == locked }, "the locked file, with "+versions.Describe(locked)+", is ")
 }
 
 // verified returns the file that the lock describes.
@@ -52,15 +54,21 @@ func (q *query) verified() (Plugin, error) {
 	if err != nil {
 		return Plugin{}, err
 	}
+	command := "goplugin lock"
+	if locked.Source != "" {
+		command = "goplugin install"
+	}
 	if !q.admits(locked.Version) {
-		return Plugin{}, fmt.Errorf("a version that meets %q is %w, which has %s; run goplugin lock '%s@%[1]s'",
-			q.constraint, ErrNotLocked, describeVersion(locked.Version), q.name)
+		return Plugin{}, fmt.Errorf("a version that meets %q is %w, which has %s; run %s '%s@%[1]s'",
+			q.constraint, ErrNotLocked, versions.Describe(locked.Version), command, q.name)
 	}
 	p, err := q.exactly(locked.Version)
-	if err != nil {
+	if err != nil && locked.Source != "" {
+		return Plugin{}, fmt.Errorf("%w\n\trun %s to get what is locked", err, command)
+	} else if err != nil {
 		return Plugin{}, err
 	}
-	return locked.verify(p)
+	return verify(p, locked)
 }
 
 // first returns the best candidate whose version is admitted. If there is none, the error starts with subject.
@@ -88,7 +96,7 @@ func (q *query) whereItLooked() string {
 		lines[0] += fmt.Sprintf("; install it as %s%s_vX.Y.Z", q.finder.Prefix, q.name)
 	}
 	for _, p := range q.candidates {
-		lines = append(lines, p.Path+" has "+describeVersion(p.Version))
+		lines = append(lines, p.Path+" has "+versions.Describe(p.Version))
 	}
 	return strings.Join(append(lines, q.found.nearMisses(q.name)...), "\n\t")
 }
@@ -96,13 +104,10 @@ func (q *query) whereItLooked() string {
 // resolve returns the full name, locked or installed, that a name stands for, or else the name itself.
 func (f Finder) resolve(name string, found *scan) (string, error) {
 	// A name in the flat layout has only one spelling, so it needs no search.
-	if _, locked := f.Lock.version(name); locked || !strings.Contains(name, "/") && len(found.byName[name]) > 0 {
+	if _, locked := f.Lock.plugin(name); locked || !strings.Contains(name, "/") && len(found.byName[name]) > 0 {
 		return name, nil
 	}
-	var known []string
-	for _, entry := range f.Lock.Entries() {
-		known = append(known, entry.Name)
-	}
+	known := f.Lock.names()
 	for _, p := range found.plugins {
 		known = append(known, p.Name)
 	}
@@ -139,11 +144,4 @@ func sameName(a, b string) bool { return foldAddress(a) == foldAddress(b) }
 // answersTo reports whether name is a plugin's full name, or the end of its address.
 func answersTo(full, name string) bool {
 	return sameName(full, name) || strings.HasSuffix(foldAddress(full), "/"+strings.ToLower(name))
-}
-
-func describeVersion(version string) string {
-	if version == "" {
-		return "no version"
-	}
-	return "version " + version
 }

@@ -11,6 +11,8 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+
+	"github.com/goplugin/goplugin/internal/versions"
 )
 
 // versioned also allows the protocol suffix of Terraform's providers, as in "random_v3.9.0_x5".
@@ -93,7 +95,7 @@ func (s *scan) readFile(file string) {
 		return
 	}
 	if version != "" {
-		if version, ok = canonicalVersion(version); !ok {
+		if version, ok = versions.Canonical(version); !ok {
 			s.skip(name, "%s does not end in a version such as _v1.2.3", file)
 			return
 		}
@@ -103,7 +105,7 @@ func (s *scan) readFile(file string) {
 
 // readRelease considers the directory of one version in a mirror.
 func (s *scan) readRelease(dir, address string) error {
-	version, ok := canonicalVersion(filepath.Base(dir))
+	version, ok := versions.Canonical(filepath.Base(dir))
 	if !ok {
 		s.skip(address, "%s is not named for a version such as 1.2.3", dir)
 		names, _ := fileNames(dir) // They only help to explain a failure.

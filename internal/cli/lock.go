@@ -1,12 +1,14 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -14,12 +16,16 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/goplugin/goplugin/discovery"
+	"github.com/goplugin/goplugin/internal/install/guard"
+	"github.com/goplugin/goplugin/internal/lockfile"
 )
 
 type lockFlags struct {
 	finder          discovery.Finder
 	file            string
 	verify, upgrade bool
+	// before is the lock as it was at the start.
+	before *discovery.Lock
 }
 
 // lockResult is the JSON of one plugin.
@@ -31,7 +37,9 @@ type lockResult struct {
 	Platform string `json:"platform,omitempty"`
 	Path     string `json:"path,omitempty"`
 	SHA256   string `json:"sha256,omitempty"`
-	Error    string `json:"error,omitempty"`
+	// PackageHash is set for a plugin that goplugin install has installed.
+	PackageHash string `json:"package_hash,omitempty"`
+	Error       string `json:"error,omitempty"`
 }
 
 func (a *app) lockCommand() *cobra.Command {
@@ -68,14 +76,24 @@ func (a *app) lock(ctx context.Context, f *lockFlags, args []string) error {
 	if platform := f.finder.Platform; platform != "" && !platformName.MatchString(platform) {
 		return usageError("--platform: %q is not a platform; write one such as linux_amd64", platform)
 	}
-	lock, err := discovery.ReadLock(f.file)
-	if errors.Is(err, fs.ErrNotExist) && !f.verify {
-		lock, err = new(discovery.Lock), nil
+	f.finder.Logger = a.newLogger(slog.LevelInfo)
+	if !f.verify {
+		// Otherwise an install could finish between the read and the write, and its lines would be lost.
+		waiting := func() { f.finder.Logger.Warn("waiting for another command that is changing " + f.file) }
+		release, err := guard.Acquire(ctx, waiting, filepath.Dir(lockfile.Target(f.file)))
+		if err != nil {
+			return fmt.Errorf("write %s: %w", f.file, err)
+		}
+		defer release()
 	}
+	lock, err := f.read()
 	if err != nil {
 		return err
 	}
-	f.finder.Lock, f.finder.Logger = lock, a.newLogger(slog.LevelInfo)
+	if f.before, err = f.read(); err != nil {
+		return err
+	}
+	f.finder.Lock = lock
 	if f.finder, err = f.finder.Snapshot(); err != nil {
 		return err
 	}
@@ -88,7 +106,6 @@ func (a *app) lock(ctx context.Context, f *lockFlags, args []string) error {
 			return err
 		}
 	}
-	before := lock.Entries()
 	results, err := f.settleAll(ctx, wanted)
 	if err != nil {
 		return err
@@ -104,13 +121,21 @@ func (a *app) lock(ctx context.Context, f *lockFlags, args []string) error {
 		a.printLockResults(false, slices.DeleteFunc(results, func(r lockResult) bool { return r.Status == "locked" }))
 		return fmt.Errorf("%d of %d plugins failed; %s was not changed", failures, total, f.file)
 	}
-	if !slices.Equal(before, lock.Entries()) {
+	if slices.ContainsFunc(results, func(r lockResult) bool { return r.Status == "locked" }) {
 		if err := lock.Write(f.file); err != nil {
 			return err
 		}
 	}
 	a.printLockResults(true, results)
 	return nil
+}
+
+func (f *lockFlags) read() (*discovery.Lock, error) {
+	lock, err := discovery.ReadLock(f.file)
+	if errors.Is(err, fs.ErrNotExist) && !f.verify {
+		return new(discovery.Lock), nil
+	}
+	return lock, err
 }
 
 // warn logs the directories that are missing, and the files that may not be used as the user expects.
@@ -157,7 +182,7 @@ func (f *lockFlags) everyPlugin() (wanted []wantedPlugin, _ error) {
 // settleAll returns one result for each plugin. It fails only if ctx ends.
 func (f *lockFlags) settleAll(ctx context.Context, wanted []wantedPlugin) (results []lockResult, _ error) {
 	locked := map[discovery.LockEntry]bool{}
-	for _, entry := range f.finder.Lock.Entries() {
+	for _, entry := range f.before.Entries() {
 		locked[entry] = true
 	}
 	indexes, constraints := map[string]int{}, map[string]string{}
@@ -191,11 +216,22 @@ func (f *lockFlags) settle(w wantedPlugin, locked map[discovery.LockEntry]bool) 
 	if err != nil {
 		return lockResult{Name: w.name, Status: "failed", Error: err.Error()}
 	}
-	result := lockResult{Name: p.Name, Status: "locked", Version: p.Version, Platform: p.Platform, Path: p.Path, SHA256: p.SHA256}
-	if locked[discovery.LockEntry{Name: p.Name, Version: p.Version, Platform: p.Platform, SHA256: p.SHA256}] {
+	result := lockResult{Name: p.Name, Status: "locked", Version: p.Version, Platform: p.Platform, Path: p.Path, SHA256: p.SHA256, PackageHash: p.PackageHash}
+	if f.verify || f.wasLocked(p, locked) {
 		result.Status = "verified"
 	}
 	return result
+}
+
+// wasLocked reports whether the lock file described p at the start.
+func (f *lockFlags) wasLocked(p discovery.Plugin, locked map[discovery.LockEntry]bool) bool {
+	if p.PackageHash == "" {
+		return locked[discovery.LockEntry{Name: p.Name, Version: p.Version, Platform: p.Platform, SHA256: p.SHA256}]
+	}
+	earlier := f.finder // An entry does not show the hash of a package, so the old lock is asked.
+	earlier.Lock, earlier.Logger = f.before, slog.New(slog.DiscardHandler)
+	found, err := earlier.Find(p.Name, "")
+	return err == nil && found == p
 }
 
 func (a *app) printLockResults(ok bool, results []lockResult) {
@@ -210,7 +246,7 @@ func (a *app) printLockResults(ok bool, results []lockResult) {
 		if r.Error != "" {
 			a.printf("FAILED    %s\n", r.Error)
 		} else {
-			a.printf("%-8s  %s %s sha256:%s\n", r.Status, strings.TrimSpace(r.Name+" "+r.Version), r.Platform, r.SHA256)
+			a.printf("%-8s  %s %s %s\n", r.Status, strings.TrimSpace(r.Name+" "+r.Version), r.Platform, cmp.Or(r.PackageHash, "sha256:"+r.SHA256))
 		}
 	}
 }

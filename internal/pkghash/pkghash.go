@@ -116,21 +116,31 @@ func LinkStaysInside(name, target string) bool {
 
 // Zip returns the hash that [Dir] gives once the archive is unpacked.
 func Zip(file string) (string, error) {
+	unpacked, _, err := ZipBothWays(file)
+	return unpacked, err
+}
+
+// ZipBothWays also returns the hash that dirhash gives to the archive, which counts entries for
+// directories and takes each name as it is written. Terraform puts that hash in the mirrors that it makes.
+func ZipBothWays(file string) (unpacked, asListed string, _ error) {
 	archive, err := zip.OpenReader(file)
 	if err != nil {
-		return "", err
+		return "", "", err
 	}
 	defer func() { _ = archive.Close() }() // It is only read.
-	files := Files{}
+	files, entries := Files{}, Files{}
 	for _, entry := range archive.File {
-		if entry.Mode().IsDir() {
-			continue
+		if strings.Contains(entry.Name, "\n") {
+			return "", "", fmt.Errorf("%q has a line break in its name, and %w", entry.Name, ErrIrregular)
 		}
-		if files[path.Clean(entry.Name)], err = sumAndClose(entry.Open()); err != nil {
-			return "", err
+		if entries[entry.Name], err = sumAndClose(entry.Open()); err != nil {
+			return "", "", err
+		}
+		if !entry.Mode().IsDir() {
+			files[path.Clean(entry.Name)] = entries[entry.Name]
 		}
 	}
-	return files.Hash(), nil
+	return files.Hash(), entries.Hash(), nil
 }
 
 // File returns the SHA-256 of one file, in hexadecimal.

@@ -13,12 +13,11 @@ import (
 
 	"github.com/Masterminds/semver/v3"
 	"golang.org/x/net/idna"
+
+	"github.com/goplugin/goplugin/internal/lockfile"
 )
 
-var (
-	partPattern     = regexp.MustCompile(`^[\pL\pN]([\pL\pN_-]*[\pL\pN])?$`)
-	platformPattern = regexp.MustCompile(`^[a-z0-9]+_[a-z0-9]+$`)
-)
+var partPattern = regexp.MustCompile(`^[\pL\pN]([\pL\pN_-]*[\pL\pN])?$`)
 
 // Address names a plugin, whichever source it comes from. Every part is in lower case.
 type Address struct {
@@ -82,4 +81,4 @@ func ParseVersion(text string) (string, error) {
 }
 
 // IsPlatform reports whether text has the form GOOS_GOARCH.
-func IsPlatform(text string) bool { return platformPattern.MatchString(text) }
+func IsPlatform(text string) bool { return lockfile.IsPlatform(text) }

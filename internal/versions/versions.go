@@ -1,4 +1,5 @@
-package discovery
+// Package versions orders the versions of plugins, and tests them against constraints.
+package versions
 
 import (
 	"cmp"
@@ -6,8 +7,8 @@ import (
 	"github.com/Masterminds/semver/v3"
 )
 
-// canonicalVersion spells a version as this package does: "v1.2" becomes "1.2.0".
-func canonicalVersion(text string) (string, bool) {
+// Canonical spells a version as a lock file does: "v1.2" becomes "1.2.0".
+func Canonical(text string) (string, bool) {
 	v, err := semver.NewVersion(text)
 	if err != nil {
 		return "", false
@@ -15,9 +16,9 @@ func canonicalVersion(text string) (string, bool) {
 	return v.String(), true
 }
 
-// comparePreference orders versions best first: releases, then pre-releases, then no version.
+// ComparePreference orders versions best first: releases, then pre-releases, then no version.
 // 1.2.0 comes before 1.2.0+b1, because no constraint could select it otherwise.
-func comparePreference(a, b string) int {
+func ComparePreference(a, b string) int {
 	parse := func(text string) (rank int, v *semver.Version) {
 		v, err := semver.NewVersion(text)
 		switch {
@@ -32,4 +33,12 @@ func comparePreference(a, b string) int {
 	rankB, versionB := parse(b)
 	return cmp.Or(cmp.Compare(rankA, rankB), versionB.Compare(versionA),
 		cmp.Compare(min(len(versionA.Metadata()), 1), min(len(versionB.Metadata()), 1)))
+}
+
+// Describe returns "version 1.2.0", or "no version", for a message.
+func Describe(version string) string {
+	if version == "" {
+		return "no version"
+	}
+	return "version " + version
 }

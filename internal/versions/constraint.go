@@ -1,4 +1,4 @@
-package discovery
+package versions
 
 import (
 	"fmt"
@@ -15,8 +15,8 @@ var term = regexp.MustCompile(`([~^<>=!]*)\s*([^\s,~^<>=!]+(?:\s+-\s+[^\s,]+)?)`
 // tightRange matches a range that lacks its spaces, such as 1.2-1.4. It does not match 1.2.0-1, a likely pre-release.
 var tightRange = regexp.MustCompile(`^v?\d+(\.\d+)?-v?\d+(\.\d+){0,2}$|^v?\d+\.\d+\.\d+-v?\d+(\.\d+){1,2}$`)
 
-// rangeHint explains a term that is read as a pre-release and was probably meant as a range. It is empty if there is none.
-func rangeHint(constraint string) string {
+// RangeHint explains a term that is read as a pre-release and was probably meant as a range. It is empty if there is none.
+func RangeHint(constraint string) string {
 	for _, match := range term.FindAllStringSubmatch(strings.ReplaceAll(constraint, "||", ","), -1) {
 		if operand := match[2]; match[1] == "" && tightRange.MatchString(operand) {
 			return fmt.Sprintf("%s is read as a pre-release; a range needs spaces, as in '%s'", operand, strings.Replace(operand, "-", " - ", 1))
@@ -25,8 +25,8 @@ func rangeHint(constraint string) string {
 	return ""
 }
 
-// parseConstraint returns a test of versions. Only an empty constraint admits a file with no version.
-func parseConstraint(text string) (func(version string) bool, error) {
+// ParseConstraint returns a test of versions. Only an empty constraint admits a file with no version.
+func ParseConstraint(text string) (func(version string) bool, error) {
 	if strings.TrimSpace(text) == "" {
 		return func(string) bool { return true }, nil
 	}

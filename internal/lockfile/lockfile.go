@@ -1,0 +1,153 @@
+// Package lockfile reads, writes and checks lock files, for packages discovery and install.
+// The formats are described in docs/discovery.md. Every one of them must open for ever.
+package lockfile
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/moby/sys/atomicwriter"
+)
+
+// FromRegistry is the source of a plugin that comes from the host in its address.
+const FromRegistry = "registry"
+
+// File is the content of a lock file. The zero value is empty.
+type File struct {
+	// plugins are sorted by name.
+	plugins []Plugin
+	// Comments survive a rewrite: at the top, at the end, and above each plugin.
+	header, footer []string
+	comments       map[string][]string
+}
+
+// Plugin is all that a lock says about one plugin.
+type Plugin struct {
+	Name, Version string
+	// Source is [FromRegistry], a URL or a directory. It is empty for a file that was only found on the disk.
+	Source string
+	// Signer is the fingerprint of the key that must sign every version, or is empty.
+	Signer string
+	// Constraint bounds an upgrade.
+	Constraint string
+	// Platforms is keyed by GOOS_GOARCH.
+	Platforms map[string]Hashes
+}
+
+// Hashes identify one platform's build. Each has its prefix, and any of them may be empty.
+type Hashes struct {
+	// Program, "sha256:", covers the executable alone. It is all that format 1 has.
+	Program string
+	// Package, "h1:", covers the names and the contents of all the unpacked files.
+	Package string
+	// Archive, "zh:", covers the zip file. A registry publishes no other hash.
+	Archive string
+}
+
+// Read reads a lock file. If there is none, the error is [fs.ErrNotExist].
+func Read(path string) (*File, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return Parse(path, data)
+}
+
+// Target returns the file that [File.Write] replaces, which differs from path if that is a link.
+func Target(path string) string {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		return target
+	}
+	return path
+}
+
+// Write replaces the file at path atomically. It follows a symbolic link, and keeps the file's permissions.
+func (f *File) Write(path string) error {
+	path = Target(path)
+	mode := fs.FileMode(0o644)
+	if info, err := os.Stat(path); err == nil {
+		mode = info.Mode().Perm()
+	}
+	if err := atomicwriter.WriteFile(path, f.Format(), mode); err != nil {
+		return fmt.Errorf("write %s: %w", path, err)
+	}
+	return nil
+}
+
+// Names returns the plugins' names, sorted.
+func (f *File) Names() []string {
+	names := make([]string, len(f.plugins))
+	for i, p := range f.plugins {
+		names[i] = p.Name
+	}
+	return names
+}
+
+// Get returns a copy of a plugin. If the lock lacks it, the copy has only the name and an empty map.
+func (f *File) Get(name string) (_ Plugin, locked bool) {
+	p := Plugin{Name: name, Platforms: map[string]Hashes{}}
+	index, locked := f.search(name)
+	if locked {
+		p = f.plugins[index]
+		p.Platforms = maps.Clone(p.Platforms)
+	}
+	return p, locked
+}
+
+// Put adds a plugin, or replaces the one that has its name.
+func (f *File) Put(p Plugin) {
+	if index, locked := f.search(p.Name); locked {
+		f.plugins[index] = p
+	} else {
+		f.plugins = slices.Insert(f.plugins, index, p)
+	}
+}
+
+// Delete forgets a plugin.
+func (f *File) Delete(name string) {
+	if index, locked := f.search(name); locked {
+		f.plugins = slices.Delete(f.plugins, index, index+1)
+	}
+}
+
+func (f *File) search(name string) (index int, found bool) {
+	return slices.BinarySearchFunc(f.plugins, name, func(p Plugin, name string) int { return cmp.Compare(p.Name, name) })
+}
+
+// PlatformNames returns the platforms that have hashes, sorted.
+func (p Plugin) PlatformNames() []string { return slices.Sorted(maps.Keys(p.Platforms)) }
+
+// CanName reports whether a lock file can hold a name.
+func CanName(name string) bool {
+	return name != "" && utf8.ValidString(name) &&
+		!strings.ContainsFunc(name, func(r rune) bool { return r == '#' || unicode.IsSpace(r) || !unicode.IsGraphic(r) })
+}
+
+// Merge returns all that h and other know. If they contradict each other, the error has other's hash and then h's.
+func (h Hashes) Merge(other Hashes) (Hashes, error) {
+	for _, pair := range [][2]string{{h.Archive, other.Archive}, {h.Package, other.Package}, {h.Program, other.Program}} {
+		if pair[0] != "" && pair[1] != "" && pair[0] != pair[1] {
+			return h, fmt.Errorf("%s, not %s", pair[1], pair[0])
+		}
+	}
+	return Hashes{cmp.Or(h.Program, other.Program), cmp.Or(h.Package, other.Package), cmp.Or(h.Archive, other.Archive)}, nil
+}
+
+// RemoveLeftovers deletes the temporary files of writers that were killed. No other writer may be at work.
+func RemoveLeftovers(path string) {
+	dir, name := filepath.Split(Target(path))
+	entries, _ := os.ReadDir(dir) // A leftover does no harm, so no failure here matters.
+	for _, entry := range entries {
+		if digits, ok := strings.CutPrefix(entry.Name(), ".tmp-"+name); ok && digits != "" && strings.Trim(digits, "0123456789") == "" {
+			_ = os.Remove(filepath.Join(dir, entry.Name()))
+		}
+	}
+}

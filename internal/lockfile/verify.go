@@ -1,0 +1,98 @@
+package lockfile
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"strings"
+
+	"github.com/goplugin/goplugin/internal/pkghash"
+	"github.com/goplugin/goplugin/internal/runtime/process"
+)
+
+// CoverPackage reports whether the hashes cover more than the executable.
+func (h Hashes) CoverPackage() bool { return h.Package != "" || h.Archive != "" }
+
+// KeptArchive returns where a package's zip file is kept. That is needed only if the lock's
+// hashes describe the archive and not the unpacked files, which are then compared with the archive.
+func KeptArchive(packageDir string) string {
+	return filepath.Join(filepath.Dir(packageDir), "."+filepath.Base(packageDir)+".zip")
+}
+
+// Measure hashes an executable and, if whole is set, the directory that holds it.
+func Measure(program string, whole bool) (Hashes, error) {
+	sum, err := pkghash.File(program)
+	if err != nil || !whole {
+		return Hashes{Program: ProgramPrefix + sum}, err
+	}
+	files, err := pkghash.ReadDir(filepath.Dir(program))
+	if errors.Is(err, pkghash.ErrIrregular) {
+		return Hashes{}, fmt.Errorf("%w: %w", process.ErrChecksum, err)
+	}
+	return Hashes{Program: ProgramPrefix + sum, Package: files.Hash()}, err
+}
+
+// Verify checks an installed executable, and its package if the hashes cover that.
+// It returns what it measured. A mismatch is [process.ErrChecksum].
+func (h Hashes) Verify(program string) (Hashes, error) {
+	got, err := Measure(program, h.CoverPackage())
+	if err != nil {
+		return Hashes{}, err
+	}
+	if h.Program != "" && got.Program != h.Program {
+		return Hashes{}, fmt.Errorf("%w: %s has SHA-256 %s, but the lock file has %s", process.ErrChecksum,
+			program, strings.TrimPrefix(got.Program, ProgramPrefix), strings.TrimPrefix(h.Program, ProgramPrefix))
+	}
+	if !h.CoverPackage() || got.Package == h.Package {
+		return got, nil
+	}
+	dir := filepath.Dir(program)
+	want, err := h.hashOfUnpacked(KeptArchive(dir))
+	if err != nil {
+		return Hashes{}, err
+	}
+	return got, comparePackage(dir, got.Package, want)
+}
+
+// VerifyPackage checks that the files in dir have an "h1:" hash.
+func VerifyPackage(dir, want string) error {
+	got, err := pkghash.Dir(dir)
+	if errors.Is(err, pkghash.ErrIrregular) {
+		return fmt.Errorf("%w: %w", process.ErrChecksum, err)
+	} else if err != nil {
+		return err
+	}
+	return comparePackage(dir, got, want)
+}
+
+func comparePackage(dir, got, want string) error {
+	if got == want {
+		return nil
+	}
+	return fmt.Errorf("%w: a file in %s has been changed, added or removed: the package has the hash %s, but was locked with %s", process.ErrChecksum, dir, got, want)
+}
+
+// hashOfUnpacked returns the hash that the unpacked files must have. It
+// takes that from a kept archive only if the archive is the one that is locked.
+func (h Hashes) hashOfUnpacked(archive string) (string, error) {
+	sum, err := pkghash.File(archive)
+	switch {
+	case errors.Is(err, fs.ErrNotExist) && h.Package != "":
+		return h.Package, nil
+	case errors.Is(err, fs.ErrNotExist):
+		return "", fmt.Errorf("%w: the lock file has only the hash of the plugin's archive, and %s is missing", process.ErrChecksum, archive)
+	case err != nil:
+		return "", err
+	case h.Archive != "" && h.Archive != ArchivePrefix+sum:
+		return "", fmt.Errorf("%w: %s has the hash %s, but the lock file has %s", process.ErrChecksum, archive, ArchivePrefix+sum, h.Archive)
+	}
+	unpacked, asListed, err := pkghash.ZipBothWays(archive)
+	switch {
+	case err != nil:
+		return "", fmt.Errorf("%w: %s: %w", process.ErrChecksum, archive, err)
+	case h.Package != "" && h.Package != asListed:
+		return h.Package, nil
+	}
+	return unpacked, nil
+}
