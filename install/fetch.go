@@ -1,0 +1,118 @@
+package install
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/goplugin/goplugin/internal/install/archive"
+	"github.com/goplugin/goplugin/internal/install/source"
+	"github.com/goplugin/goplugin/internal/install/stage"
+	"github.com/goplugin/goplugin/internal/lockfile"
+)
+
+// mustDownload reports whether the installed files have yet to be tied to what the source publishes.
+func (j *job) mustDownload() bool {
+	pinned, _ := j.pinned()
+	newSigner := j.next.Signer != j.locked.Signer && pinned.Archive == "" // A signature covers the archive, and not the files.
+	return j.archives != nil && (j.files == "" || newSigner)
+}
+
+// fetch downloads, verifies and unpacks the package, out of sight.
+func (j *job) fetch(ctx context.Context, area *stage.Area) (err error) {
+	if err := j.hashOtherPlatforms(ctx); err != nil || !j.mustDownload() {
+		return err
+	}
+	event := Event{Address: j.next.Name, Version: j.next.Version, Stage: Downloading, Total: -1}
+	defer func() {
+		if event.Stage = Verified; err != nil {
+			event.Stage = Failed
+		}
+		j.report(event)
+	}()
+	if j.tree, err = area.Scratch(); err != nil {
+		return err
+	}
+	downloads, err := area.Scratch()
+	if err != nil {
+		return err
+	}
+	zipPath := filepath.Join(downloads, "package.zip")
+	sum, err := j.save(ctx, zipPath, func(done, total int64) {
+		event.Done, event.Total = done, total
+		j.report(event)
+	})
+	if err != nil {
+		return err
+	}
+	event.Stage, event.Total = Verifying, event.Done
+	j.report(event)
+	return j.unpack(ctx, zipPath, sum)
+}
+
+// hashOtherPlatforms reads the archives for which the source gives no hash, so that the lock still covers them.
+func (j *job) hashOtherPlatforms(ctx context.Context) error {
+	for platform, other := range j.archives {
+		hashes := j.next.Platforms[platform]
+		if platform == j.Platform || hashes.CoverPackage() {
+			continue
+		}
+		err := j.client.Resume(ctx, func() (err error) {
+			hashes.Archive, err = download(ctx, other.Open, io.Discard, func(int64, int64) {})
+			return err
+		})
+		if err != nil {
+			return fmt.Errorf("hash the package for %s: %w", platform, err)
+		}
+		j.next.Platforms[platform] = hashes
+	}
+	return nil
+}
+
+// save writes this platform's archive to a file, and returns its "zh:" hash.
+func (j *job) save(ctx context.Context, path string, progress func(done, total int64)) (sum string, err error) {
+	err = j.client.Resume(ctx, func() error {
+		file, err := os.Create(path)
+		if err != nil {
+			return err
+		}
+		sum, err = download(ctx, j.archives[j.Platform].Open, file, progress)
+		return errors.Join(err, file.Close())
+	})
+	return sum, err
+}
+
+func download(ctx context.Context, open source.Opener, to io.Writer, progress func(done, total int64)) (sum string, _ error) {
+	content, size, err := open(ctx)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = content.Close() }() // It is only read.
+	hash, counter := sha256.New(), &counter{ctx: ctx, total: size, progress: progress}
+	if err := counter.add(0); err != nil {
+		return "", err
+	}
+	_, err = io.Copy(io.MultiWriter(counter, hash, to), content)
+	return fmt.Sprintf("%s%x", lockfile.ArchivePrefix, hash.Sum(nil)), err
+}
+
+// counter reports a download's progress, and ends one that is too large or is no longer wanted.
+type counter struct {
+	ctx         context.Context
+	done, total int64
+	progress    func(done, total int64)
+}
+
+func (c *counter) Write(p []byte) (int, error) { return len(p), c.add(len(p)) }
+
+func (c *counter) add(bytes int) error {
+	if c.done += int64(bytes); max(c.done, c.total) > archive.MaxBytes {
+		return fmt.Errorf("%w: it is larger than the limit of %d GiB", ErrArchive, archive.MaxBytes>>30)
+	}
+	c.progress(c.done, c.total)
+	return c.ctx.Err()
+}

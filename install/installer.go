@@ -1,0 +1,136 @@
+// Package install downloads plugins, verifies them, and pins them in a lock file,
+// for a host's own command. Package discovery finds what it installs.
+//
+// A plugin's address is HOST/NAMESPACE/NAME. It comes from a Terraform provider registry at
+// that host, or from a network mirror, a directory or an OCI repository. Tokens are read
+// from TF_TOKEN_* and from what "terraform login" saved; an OCI registry gets Docker's credentials.
+//
+// No plugin is run. Every change is all or nothing, even if the process is killed,
+// and commands that change the same directory or lock file wait for each other.
+package install
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+
+	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/internal/install/archive"
+	"github.com/goplugin/goplugin/internal/install/signature"
+	"github.com/goplugin/goplugin/internal/install/source"
+)
+
+var (
+	// ErrArgument means that an address, a constraint or a field of the [Installer] is malformed.
+	ErrArgument = errors.New("invalid argument")
+	// ErrNotFound means that there is no such plugin, version or platform.
+	ErrNotFound = source.ErrNotFound
+	// ErrSignature means that a signature is wrong, is missing, or is not the locked signer's.
+	ErrSignature = signature.ErrInvalid
+	// ErrChecksum means that a package is not the one that was published or locked. It is [goplugin.ErrChecksum].
+	ErrChecksum = goplugin.ErrChecksum
+	// ErrArchive means that an archive is malformed, lacks the program, has a path or a link
+	// that leads outside it, or is past the limits of 4 GiB and 100,000 entries.
+	ErrArchive = archive.ErrRefused
+)
+
+// Installer says where plugins go and where they come from. Only Dir is required.
+// Its methods are safe for concurrent use.
+type Installer struct {
+	// Dir receives each plugin as HOST/NAMESPACE/NAME/VERSION/GOOS_GOARCH.
+	Dir string
+	// Prefix starts the name of each plugin's program, as in "acme-".
+	Prefix string
+	// LockFile is the lock's path. The default is goplugin.lock in the working directory.
+	LockFile string
+	// From is a network mirror's https:// URL, an oci:// repository, or a directory. In a repository,
+	// ${hostname}, ${namespace} and ${type} stand for the parts of an address. The default is
+	// the source in the lock or, for a new plugin, the registry at the host in its address.
+	From string
+	// Keys are OpenPGP public keys, armored or binary, one of which must have signed each plugin.
+	// Without them, the key that a source offers is trusted on first use, and is then locked.
+	Keys []byte
+	// Platform is GOOS_GOARCH. The default is this program's.
+	Platform string
+	// Offline refuses to ask any server. A directory still works as a source.
+	Offline bool
+	// Transport makes each HTTP request. The default uses HTTPS_PROXY, NO_PROXY and the system's trust roots.
+	Transport http.RoundTripper
+	// Logger receives warnings, such as that a plugin is unsigned. The default is [slog.Default].
+	Logger *slog.Logger
+	// Progress, if it is set, is told how each download goes. One method never calls it concurrently.
+	Progress func(Event)
+}
+
+// Install installs plugins, each written as ADDRESS or ADDRESS@CONSTRAINT, and locks them.
+// A locked plugin keeps its version unless the constraint excludes it, and also answers to
+// the end of its address. Constraints are those of package discovery.
+//
+// With no plugins, Install gives exactly what is locked, and leaves the lock as it is.
+// It asks no source about a plugin that is already there, and repairs one that has been changed.
+func (i Installer) Install(ctx context.Context, plugins ...string) ([]Result, error) {
+	if len(plugins) == 0 {
+		return i.install(ctx, restore, nil)
+	}
+	return i.install(ctx, add, plugins)
+}
+
+// Upgrade is [Installer.Install], except that it takes the best version that meets the given
+// constraint, or else the locked one. With no plugins, it covers each that has a source. A changed
+// signer, or a changed hash of the same version, is still an error.
+//
+// The version before stays in Dir, because a host may be running it. [Installer.Remove] deletes it.
+func (i Installer) Upgrade(ctx context.Context, plugins ...string) ([]Result, error) {
+	return i.install(ctx, upgrade, plugins)
+}
+
+// Result says what happened to one plugin.
+type Result struct {
+	Address, Version string
+	// Previous is the version that was locked before, if that was another one.
+	Previous string
+	Platform string
+	// Path is the program's absolute path. After a removal it is empty.
+	Path string
+	// Source is "registry", a URL, or a directory, which may be relative to the lock file.
+	Source string
+	// Signer is the fingerprint of the signer's key. It is empty if the plugin is unsigned.
+	Signer string
+	// Hash is the "h1:" hash of the installed files.
+	Hash   string
+	Status Status
+}
+
+// Status is the outcome for one plugin.
+type Status string
+
+// These are the statuses.
+const (
+	Installed Status = "installed"
+	// Unchanged means that the version was locked, and was there already.
+	Unchanged Status = "unchanged"
+	// Repaired means that the version was there, but was not as it was published.
+	Repaired Status = "repaired"
+	Removed  Status = "removed"
+)
+
+// Event is a step in one plugin's download.
+type Event struct {
+	Address, Version string
+	Stage            Stage
+	// Done and Total count the archive's bytes. Total is -1 while it is
+	// unknown, and Done goes back to 0 if the download starts again.
+	Done, Total int64
+}
+
+// Stage is how far a download has come. The last is [Verified] or [Failed].
+type Stage string
+
+// These are the stages. A verified plugin is installed only if all the others are verified too.
+const (
+	Downloading Stage = "downloading"
+	Verifying   Stage = "verifying"
+	Verified    Stage = "verified"
+	Failed      Stage = "failed"
+)

@@ -1,0 +1,105 @@
+package install
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/goplugin/goplugin/internal/install/signature"
+	"github.com/goplugin/goplugin/internal/install/source"
+	"github.com/goplugin/goplugin/internal/lockfile"
+	"github.com/goplugin/goplugin/internal/release"
+)
+
+// authenticate checks the signature of a release's sums, and notes the signer. It reports whether there was one to check.
+func (j *job) authenticate(published source.Release) (signed bool, err error) {
+	keys := j.keys
+	if keys == nil && published.Keys != nil {
+		if keys, err = signature.ReadKeys(published.Keys); err != nil {
+			return false, fmt.Errorf("%w: the key that the source offers is malformed", ErrSignature)
+		}
+	}
+	if published.Signature == nil || keys == nil {
+		return false, j.allowUnsigned(published)
+	}
+	signer, err := keys.Verify(published.Sums, published.Signature)
+	if err != nil {
+		return false, err
+	}
+	if j.locked.Signer != "" && signer != j.locked.Signer {
+		return false, fmt.Errorf("%w: the signer has changed: it is %s, but the lock file has %s; %s", ErrSignature, signer, j.locked.Signer, j.startAfresh())
+	}
+	j.next.Signer = signer
+	return true, nil
+}
+
+// allowUnsigned decides about a release that has no signature, or no key to check it with.
+func (j *job) allowUnsigned(published source.Release) error {
+	_, pinned := j.pinned()
+	switch {
+	case published.Keys != nil:
+		return fmt.Errorf("%w: the source offers a key, but its signature is missing", ErrSignature)
+	case j.locked.Signer != "" && pinned:
+		return nil // The locked hashes were signed, so any copy of the same bytes will do.
+	case j.keys != nil:
+		return fmt.Errorf("%w: a key was given, but the source has no signature", ErrSignature)
+	case j.locked.Signer != "" && published.Signature != nil:
+		return fmt.Errorf("%w: the source offers no key to check it with; give the public key %s with --key", ErrSignature, j.locked.Signer)
+	case j.locked.Signer != "":
+		return fmt.Errorf("%w: the source has no signature, but the lock file has the signer %s; %s", ErrSignature, j.locked.Signer, j.startAfresh())
+	case published.Signature != nil:
+		j.Logger.Warn("the plugin counts as unsigned, because there is no key to check its signature with; give one with --key",
+			"plugin", j.next.Name, "version", j.next.Version, "issuer", signature.Issuer(published.Signature))
+	default:
+		j.Logger.Warn("the plugin is unsigned, so nothing shows who published it", "plugin", j.next.Name, "version", j.next.Version)
+	}
+	return nil
+}
+
+// applySums returns the archives with their hashes from the sums. It leaves out those that signed sums do not cover.
+func (j *job) applySums(published source.Release, signed bool) (map[string]source.Archive, error) {
+	sums, err := release.ParseSums(published.Sums)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrChecksum, err)
+	}
+	archives := map[string]source.Archive{}
+	for platform, archive := range published.Archives {
+		sum, listed := sums[archive.Name]
+		switch {
+		case listed:
+			if archive.Hashes, err = archive.Hashes.Merge(lockfile.Hashes{Archive: lockfile.ArchivePrefix + sum}); err != nil {
+				return nil, fmt.Errorf("%w: SHA256SUMS contradicts the rest of the source, and gives %.200q the hash %w", ErrChecksum, archive.Name, err)
+			}
+		case signed && platform == j.Platform:
+			return nil, fmt.Errorf("%w: the signed SHA256SUMS does not list %.200q", ErrSignature, archive.Name)
+		case signed:
+			j.Logger.Warn("a platform is left out of the lock file, because the signed SHA256SUMS does not list it", "plugin", j.next.Name, "platform", platform)
+			continue
+		}
+		archives[platform] = archive
+	}
+	return archives, nil
+}
+
+// mergeHashes adds the source's hashes to those that are locked, none of which may have changed.
+func (j *job) mergeHashes() error {
+	for _, platform := range slices.Sorted(maps.Keys(j.archives)) {
+		locked, claimed := j.next.Platforms[platform], j.archives[platform].Hashes
+		if platform == j.Platform && j.mustDownload() {
+			claimed.Package = "" // It is checked against the archive itself, which can have two hashes of this kind.
+		}
+		if locked.Archive != "" && locked.Archive == claimed.Archive && (locked.Package != "" || platform == j.Platform) {
+			continue
+		}
+		merged, err := locked.Merge(claimed)
+		if err != nil {
+			return fmt.Errorf("%w: the package for %s has changed since it was locked: the source gives it %w; %s", ErrChecksum, platform, err, j.startAfresh())
+		}
+		j.next.Platforms[platform] = merged
+	}
+	return nil
+}
+
+func (j *job) startAfresh() string {
+	return "if the publisher confirms the change, run goplugin remove " + j.next.Name + " and install it again"
+}

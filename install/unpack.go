@@ -1,0 +1,130 @@
+package install
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/mod/sumdb/dirhash"
+
+	"github.com/goplugin/goplugin/internal/install/archive"
+	"github.com/goplugin/goplugin/internal/lockfile"
+	"github.com/goplugin/goplugin/internal/pkghash"
+)
+
+// unpack builds the package in the job's tree, and notes what must move from there.
+func (j *job) unpack(ctx context.Context, zipPath, sum string) error {
+	got := lockfile.Hashes{Archive: sum}
+	if err := j.checkHashes(got); err != nil { // An archive is not even opened before this.
+		return err
+	}
+	relative := j.packageDir()
+	dir := filepath.Join(j.tree, relative)
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	if err := archive.Unpack(ctx, zipPath, dir); err != nil {
+		return err
+	}
+	program, err := j.findProgram(dir)
+	if err != nil {
+		return err
+	}
+	if got, err = lockfile.Measure(program, true); err != nil {
+		return err
+	}
+	if err := j.checkFiles(got, zipPath); err != nil {
+		return err
+	}
+	// The files that are there may be in use, so they are replaced only if they are wrong.
+	if present, _ := pkghash.Dir(filepath.Join(j.Dir, relative)); j.program == "" || present != got.Package {
+		j.moves = []string{relative}
+	}
+	j.program, j.files = filepath.Join(j.Dir, relative, filepath.Base(program)), got.Package
+	hashes, _ := j.pinned()
+	if j.mode != restore {
+		hashes = j.next.Platforms[j.Platform]
+		hashes.Package = cmp.Or(hashes.Package, j.archives[j.Platform].Hashes.Package, got.Package)
+		j.next.Platforms[j.Platform] = hashes
+	}
+	if hashes.CoverPackage() && hashes.Package != got.Package {
+		return j.keepArchive(zipPath, relative)
+	}
+	return nil
+}
+
+// keepArchive installs the zip file too, so that discovery can tie the files to the hashes in the lock.
+func (j *job) keepArchive(zipPath, packageDir string) error {
+	kept := lockfile.KeptArchive(packageDir)
+	if _, err := os.Lstat(filepath.Join(j.Dir, filepath.Dir(kept))); err == nil {
+		j.moves = append([]string{kept}, j.moves...) // Otherwise it arrives with the version's directory.
+	}
+	return os.Rename(zipPath, filepath.Join(j.tree, kept))
+}
+
+// checkFiles compares the unpacked files with the source's hashes and the lock's.
+// Either may have the hash that Terraform gives to an archive with entries for directories.
+func (j *job) checkFiles(got lockfile.Hashes, zipPath string) error {
+	mismatch := j.checkHashes(got)
+	if mismatch == nil {
+		return nil
+	}
+	asListed, err := dirhash.HashZip(zipPath, dirhash.Hash1)
+	if err != nil {
+		return errors.Join(mismatch, err)
+	}
+	return j.checkHashes(got, asListed)
+}
+
+// checkHashes compares what was measured with the lock and with the source. A hash in alsoRight passes as the package's.
+func (j *job) checkHashes(got lockfile.Hashes, alsoRight ...string) error {
+	compare := func(want lockfile.Hashes) error {
+		if slices.Contains(alsoRight, want.Package) {
+			want.Package = ""
+		}
+		_, err := want.Merge(got)
+		return err
+	}
+	published := j.archives[j.Platform]
+	if err := compare(published.Hashes); err != nil {
+		return fmt.Errorf("%w: %.200q is not what the source describes: it has %w", ErrChecksum, published.Name, err)
+	}
+	pinned, _ := j.pinned()
+	if err := compare(pinned); err != nil {
+		return fmt.Errorf("%w: %.200q has changed since it was locked: it has %w; %s", ErrChecksum, published.Name, err, j.startAfresh())
+	}
+	return nil
+}
+
+// findProgram returns the file that discovery will take for the plugin.
+func (j *job) findProgram(dir string) (string, error) {
+	if found, err := j.finder(j.tree).Find(j.next.Name, ""); err == nil {
+		return found.Path, nil
+	}
+	// An archive that was made on Windows marks no file as executable.
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return "", err
+	}
+	stem := j.Prefix + strings.ToLower(path.Base(j.next.Name))
+	var names []string
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+		if entry.Type().IsRegular() && strings.HasPrefix(entry.Name(), stem) {
+			if err := os.Chmod(filepath.Join(dir, entry.Name()), 0o755); err != nil {
+				return "", err
+			}
+		}
+	}
+	found, err := j.finder(j.tree).Find(j.next.Name, "")
+	if err != nil {
+		return "", fmt.Errorf("%w: it has no program for %s named %s or %[3]s_*, but has %.300q; check the prefix", ErrArchive, j.Platform, stem, strings.Join(names, ", "))
+	}
+	return found.Path, nil
+}

@@ -1,0 +1,192 @@
+package source
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"mime"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/goplugin/goplugin/internal/install/remote"
+	"github.com/goplugin/goplugin/internal/lockfile"
+	"github.com/goplugin/goplugin/internal/release"
+)
+
+// registry speaks the provider registry protocol to the host in the plugin's address.
+type registry struct {
+	Params
+	// base is the plugin's own path in the service. It and versions are set by the first request.
+	base     *url.URL
+	versions map[string]registryVersion
+}
+
+type registryVersion struct {
+	// Version is the registry's own spelling, which it expects back.
+	Version   string `json:"version"`
+	Platforms []struct {
+		OS   string `json:"os"`
+		Arch string `json:"arch"`
+	} `json:"platforms"`
+}
+
+type registryPackage struct {
+	OS           string `json:"os"`
+	Arch         string `json:"arch"`
+	Filename     string `json:"filename"`
+	DownloadURL  string `json:"download_url"`
+	SumsURL      string `json:"shasums_url"`
+	SignatureURL string `json:"shasums_signature_url"`
+	Sum          string `json:"shasum"`
+	SigningKeys  struct {
+		PublicKeys []struct {
+			Armor string `json:"ascii_armor"`
+		} `json:"gpg_public_keys"`
+	} `json:"signing_keys"`
+
+	doc remote.Document
+}
+
+// discover finds the registry's service on its host.
+func (r *registry) discover(ctx context.Context) (*url.URL, error) {
+	var services struct {
+		Providers string `json:"providers.v1"`
+	}
+	doc, err := r.Client.Get(ctx, &url.URL{Scheme: "https", Host: r.Address.Host, Path: "/.well-known/terraform.json"}, remote.WithToken)
+	if err != nil && !remote.HasStatus(err, http.StatusNotFound) {
+		return nil, err
+	}
+	mediaType, _, _ := mime.ParseMediaType(doc.MediaType) // A malformed type is not the right one either.
+	if mediaType != "application/json" || json.Unmarshal(doc.Body, &services) != nil || services.Providers == "" {
+		return nil, fmt.Errorf("%s is not a registry: it has no /.well-known/terraform.json of type application/json that names providers.v1; "+
+			"if the plugin is in a mirror, name that with --from", r.Address.Host)
+	}
+	return doc.Resolve(services.Providers)
+}
+
+func (r *registry) Versions(ctx context.Context) ([]string, error) {
+	if r.versions == nil {
+		service, err := r.discover(ctx)
+		if err != nil {
+			return nil, err
+		}
+		r.base = service.JoinPath(r.Address.Namespace, r.Address.Type)
+		var listed struct {
+			Versions []registryVersion `json:"versions"`
+		}
+		if _, err := r.getJSON(ctx, r.base.JoinPath("versions"), &listed); err != nil {
+			return nil, err
+		}
+		r.versions = map[string]registryVersion{}
+		for _, entry := range listed.Versions {
+			if version, err := release.ParseVersion(entry.Version); err == nil {
+				r.versions[version] = entry
+			}
+		}
+	}
+	return slices.Collect(maps.Keys(r.versions)), nil
+}
+
+func (r *registry) Release(ctx context.Context, version, platform string) (Release, error) {
+	if _, err := r.Versions(ctx); err != nil {
+		return Release{}, err
+	}
+	listed, ok := r.versions[version]
+	if !ok {
+		return Release{}, fmt.Errorf("%w at %s", ErrNotFound, r.Address.Host)
+	}
+	result := Release{Archives: map[string]Archive{}}
+	own, err := r.addPackage(ctx, result, listed.Version, platform)
+	switch {
+	case errors.Is(err, ErrNotFound):
+		for _, other := range listed.platforms() {
+			result.Archives[other] = Archive{} // They only help to explain the failure.
+		}
+		delete(result.Archives, platform)
+		return result, nil
+	case err != nil:
+		return Release{}, err
+	}
+	if err := r.addSums(ctx, &result, own); err != nil {
+		return Release{}, err
+	}
+	addSiblings(result, own.Filename, platform)
+	for _, other := range listed.platforms() {
+		if _, known := result.Archives[other]; !known {
+			if _, err := r.addPackage(ctx, result, listed.Version, other); err != nil && !errors.Is(err, ErrNotFound) {
+				return Release{}, err
+			}
+		}
+	}
+	return result, nil
+}
+
+func (v registryVersion) platforms() (platforms []string) {
+	for _, p := range v.Platforms {
+		if platform := p.OS + "_" + p.Arch; release.IsPlatform(platform) {
+			platforms = append(platforms, platform)
+		}
+	}
+	return platforms
+}
+
+func (r *registry) addPackage(ctx context.Context, to Release, version, platform string) (pkg registryPackage, err error) {
+	goos, goarch, _ := strings.Cut(platform, "_")
+	if pkg.doc, err = r.getJSON(ctx, r.base.JoinPath(version, "download", goos, goarch), &pkg); err != nil {
+		return pkg, err
+	}
+	if pkg.OS != goos || pkg.Arch != goarch {
+		return pkg, fmt.Errorf("the registry was asked for %s, and answered for %.60q", platform, pkg.OS+"_"+pkg.Arch)
+	}
+	target, err := pkg.doc.Resolve(pkg.DownloadURL)
+	if err != nil {
+		return pkg, err
+	}
+	hashes, err := parseHashes(lockfile.ArchivePrefix + pkg.Sum)
+	to.Archives[platform] = Archive{Name: pkg.Filename, Hashes: hashes, Open: r.download(target)}
+	return pkg, err
+}
+
+func (r *registry) addSums(ctx context.Context, to *Release, pkg registryPackage) (err error) {
+	get := func(reference string) ([]byte, error) {
+		if reference == "" {
+			return nil, nil
+		}
+		target, err := pkg.doc.Resolve(reference)
+		if err != nil {
+			return nil, err
+		}
+		doc, err := r.Client.Get(ctx, target, remote.Anonymous)
+		return doc.Body, err
+	}
+	for _, key := range pkg.SigningKeys.PublicKeys {
+		to.Keys = append(to.Keys, key.Armor+"\n"...)
+	}
+	if to.Sums, err = get(pkg.SumsURL); err != nil {
+		return err
+	}
+	if to.Signature, err = get(pkg.SignatureURL); remote.HasStatus(err, http.StatusNotFound) {
+		return nil // The caller decides whether a release may be unsigned.
+	}
+	return err
+}
+
+// addSiblings finds the other platforms in the sums, where their names
+// differ from the known one only in the platform. That saves a request for each.
+func addSiblings(to Release, filename, platform string) {
+	stem, ok := strings.CutSuffix(filename, platform+".zip")
+	if !ok {
+		return
+	}
+	sums, _ := release.ParseSums(to.Sums) // The caller reports malformed sums, once it has checked their signature.
+	for name, sum := range sums {
+		other := strings.TrimSuffix(strings.TrimPrefix(name, stem), ".zip")
+		if other != platform && release.IsPlatform(other) && name == stem+other+".zip" {
+			to.Archives[other] = Archive{Name: name, Hashes: lockfile.Hashes{Archive: lockfile.ArchivePrefix + sum}}
+		}
+	}
+}
