@@ -1,0 +1,121 @@
+// The plugin's link to one host.
+
+import { isIPv4 } from "node:net";
+
+import { Client, status, type ChannelCredentials } from "@grpc/grpc-js";
+
+import { StatusError } from "./errors.js";
+import type { Hello } from "./gen/goplugin/wire/v1/wire_pb.js";
+import type { Table } from "./table.js";
+import { maxDelay } from "./wait.js";
+
+/** What the host has said about itself. */
+export interface Capabilities {
+  readonly name: string;
+  readonly version: string;
+  readonly features: readonly string[];
+  /** The full name of each host service, with the RPCs that it was built with. */
+  readonly services: ReadonlyMap<string, readonly string[]>;
+}
+
+export const controlPath = "/goplugin.wire.v1.Control/";
+
+/** The metadata that is meant for the runtime. */
+export const marks = { handle: "goplugin-handle", nested: "goplugin-nested", chain: "goplugin-chain", within: "goplugin-within" } as const;
+
+/** The most that one round trip of a handle moves. */
+const maxChunk = 256 << 10;
+
+export interface HostParams {
+  /** It is missing for a host that is not built with goplugin. */
+  introduction?: { hello: Hello; credentials: () => ChannelCredentials };
+  maxMessageSize: number;
+  /** What the plugin shares with its host. */
+  table: Table;
+}
+
+export class Host {
+  readonly hello: Hello | undefined;
+  readonly capabilities: Capabilities | undefined;
+  readonly table: Table;
+  /** The size of a handle's chunks, which leaves room for a status within both sides' limits. */
+  readonly chunkSize: number;
+  readonly #params: HostParams;
+  readonly #target: string;
+  #client: Client | undefined;
+  #closed = false;
+
+  constructor(params: HostParams) {
+    const hello = params.introduction?.hello;
+    this.#params = params;
+    this.#target = hello ? targetOf(hello.address?.network ?? "", hello.address?.address ?? "") : "";
+    this.hello = hello;
+    this.table = params.table;
+    this.capabilities = hello && {
+      name: hello.name,
+      version: hello.version,
+      features: hello.features,
+      services: new Map(hello.services.map((service) => [service.name, service.methods])),
+    };
+    const theirs = Number(hello?.maxMessageSize) || Infinity;
+    this.chunkSize = Math.floor(Math.min(maxChunk, params.maxMessageSize / 2, Math.max(theirs, 1024) / 2));
+  }
+
+  /** The connection for calls to the host. It is made on first use. */
+  get client(): Client {
+    const { introduction } = this.#params;
+    if (!introduction || this.#closed) {
+      throw new StatusError(status.UNAVAILABLE, "the plugin is not connected to this host any more");
+    }
+    return (this.#client ??= new Client(this.#target, introduction.credentials(), {
+      "grpc.max_receive_message_length": this.#params.maxMessageSize,
+      "grpc.max_send_message_length": this.#params.maxMessageSize,
+      "grpc.default_authority": "localhost",
+      "grpc.ssl_target_name_override": "localhost",
+      "grpc.client_idle_timeout_ms": maxDelay,
+      "grpc.enable_channelz": 0,
+      "grpc.enable_http_proxy": 0, // The sandbox names a proxy, which must not be asked for the host itself.
+      "grpc.enable_retries": 0,
+      "grpc-node.flow_control_window": 4 << 20,
+    }));
+  }
+
+  /** Connects ahead of the first call, in case a cleaner of temporary files removes the host's socket. */
+  connect(): void {
+    if (!this.#closed) {
+      this.client.getChannel().getConnectivityState(true);
+    }
+  }
+
+  requireHello(feature: string): Hello {
+    if (!this.hello) {
+      throw new StatusError(status.UNIMPLEMENTED, `${feature} need a host that is built with goplugin, and this one is not`);
+    }
+    return this.hello;
+  }
+
+  checkServes(service: string): void {
+    this.requireHello("host services");
+    if (!this.capabilities?.services.has(service)) {
+      throw new StatusError(status.UNIMPLEMENTED, `the host does not serve ${service}; it must pass a binding to goplugin.WithHostServices`);
+    }
+  }
+
+  close(): void {
+    this.#closed = true;
+    this.#client?.close();
+  }
+}
+
+/** Returns gRPC's name for an address, and refuses one that could lead off this machine. */
+export function targetOf(network: string, address: string): string {
+  if (network === "unix" && address !== "") {
+    return `unix:${address}`;
+  }
+  const [, name = "", port = ""] = /^(.*):([1-9]\d{0,4})$/.exec(address) ?? [];
+  const ip = name === "localhost" ? "127.0.0.1" : name;
+  if (network === "tcp" && (ip === "[::1]" || (isIPv4(ip) && ip.startsWith("127.")))) {
+    return `${isIPv4(ip) ? "ipv4" : "ipv6"}:${ip}:${port}`;
+  }
+  throw new StatusError(status.FAILED_PRECONDITION, `the host's address, ${network} ${JSON.stringify(address)}, is not local`);
+}

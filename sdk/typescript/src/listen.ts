@@ -1,0 +1,143 @@
+// Opens the plugin's socket, and says where it is.
+
+import { chmodSync, chownSync, mkdtempSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { basename, isAbsolute, join, resolve } from "node:path";
+
+import type { Server, ServerCredentials } from "@grpc/grpc-js";
+
+import { UsageError } from "./errors.js";
+import type { Launch } from "./launch.js";
+import { describeProtocol, parseVersions, type Plan } from "./plan.js";
+import type { Security } from "./security.js";
+
+/** Leaves room for a socket's name within the system's limit on its path. */
+const maxDirLength = 80;
+
+/** Where the plugin listens. */
+export class Place {
+  readonly #launch: Launch;
+  /** Whether the host made the directory for this launch. */
+  readonly #fromHost: boolean;
+  /** The private directory, which is removed at exit. Windows needs one only for attach details. */
+  readonly #dir: string | undefined;
+  #network = "unix";
+  #address = "";
+
+  constructor(launch: Launch, plan: Plan) {
+    this.#launch = launch;
+    this.#fromHost = launch.extended && isAbsolute(launch.socketDir) && /^goplugin[a-z2-7]{10}$/.test(basename(launch.socketDir));
+    if (process.platform !== "win32" || plan.waitingAs !== undefined) {
+      this.#dir = this.#fromHost ? launch.socketDir : makeDir(launch.socketDir);
+    }
+    process.once("exit", () => {
+      this.remove();
+    });
+  }
+
+  async listen(server: Server, credentials: ServerCredentials): Promise<void> {
+    // On Windows, Node has no Unix sockets.
+    if (this.#dir === undefined || process.platform === "win32") {
+      this.#network = "tcp";
+      this.#address = `127.0.0.1:${await this.#listenTCP(server, credentials)}`;
+      return;
+    }
+    this.#address = join(this.#dir, "plugin");
+    await bind(server, `unix:${this.#address}`, credentials);
+    const group = this.#launch.socketGroup;
+    chmodSync(this.#address, group === "" ? 0o600 : 0o660);
+    if (group !== "" && this.#fromHost) {
+      chownSync(this.#address, -1, statSync(this.#dir).gid);
+    } else if (group !== "") {
+      // Node cannot look a group up by name.
+      const { execFileSync } = await import("node:child_process");
+      execFileSync("chgrp", ["--", group, this.#dir, this.#address]);
+      chmodSync(this.#dir, 0o710);
+    }
+  }
+
+  /** Returns the handshake line. */
+  handshake(plan: Plan, security: Security, name: string): string {
+    const fields = [1, plan.protocol.version, this.#network, this.#address, "grpc", security.certificate.toString("base64").replaceAll("=", "")];
+    if (this.#launch.extended) {
+      // The first newline ends any text that was printed, without one, before the runtime was imported.
+      return `\n${[...fields, false, plan.family.map(({ version }) => version).join(",")].join("|")}\n`;
+    }
+    const multiplex = /^(1|t|true)$/i.test(this.#launch.multiplex);
+    if (multiplex) {
+      process.stderr.write(`[ERROR] ${name} does not multiplex its broker; turn GRPCBrokerMultiplex off in the host\n`);
+    }
+    const offered = parseVersions(this.#launch.versions);
+    if (multiplex || (offered.length > 0 && !offered.includes(plan.protocol.version))) {
+      this.remove(); // The host answers this line with SIGKILL, so there is no later chance.
+    }
+    return `${fields.join("|")}\n`;
+  }
+
+  /** Writes the attach details to a file, which keeps the host's key off the terminal, and returns the advice for a person. */
+  invitation(plan: Plan, security: Security, name: string): string {
+    const path = join(this.#dir ?? tmpdir(), "attach.json");
+    const details = { goplugin_attach: 1, name, pid: process.pid, network: this.#network, address: this.#address };
+    const text = JSON.stringify({ ...details, protocols: plan.family.map(describeProtocol), tls: security.attach });
+    writeFileSync(path, `${text}\n`, { mode: 0o600, flag: "wx" });
+    const assignment =
+      process.platform === "win32" ? `$env:GOPLUGIN_ATTACH='${path.replaceAll("'", "''")}'` : `GOPLUGIN_ATTACH='${path.replaceAll("'", "'\\''")}'`;
+    return `${name} (pid ${process.pid}) is waiting for a host. Run the host with:\n\n\t${assignment}\n\nPress Ctrl-C to stop.\n`;
+  }
+
+  remove(): void {
+    try {
+      if (this.#dir !== undefined) {
+        rmSync(this.#dir, { recursive: true, force: true });
+      }
+    } catch {
+      // In a sandbox the directory is a mount point. A host that is still alive tries too, and reports a failure.
+    }
+  }
+
+  async #listenTCP(server: Server, credentials: ServerCredentials): Promise<number> {
+    // A bound that is unset or malformed reads as 0, which means any port.
+    for (let port = Number(this.#launch.minPort) || 0; ; port++) {
+      try {
+        return await bind(server, `ipv4:127.0.0.1:${port}`, credentials);
+      } catch (error) {
+        if (port >= (Number(this.#launch.maxPort) || 0)) {
+          throw error;
+        }
+      }
+    }
+  }
+}
+
+function bind(server: Server, target: string, credentials: ServerCredentials): Promise<number> {
+  return new Promise((accept, reject) => {
+    server.bindAsync(target, credentials, (error, port) => {
+      if (error) {
+        reject(new UsageError(`cannot listen at ${target}: ${error.message}`));
+      } else {
+        accept(port);
+      }
+    });
+  });
+}
+
+/** Makes a private directory in the first place that can hold a socket. */
+export function makeDir(preferred: string): string {
+  const problems: string[] = [];
+  for (const base of new Set([preferred, tmpdir(), "/tmp"].filter(Boolean))) {
+    const prefix = resolve(base, "goplugin");
+    // A bar or a newline would break the handshake line, and gRPC's clients read the other characters as parts of a URL.
+    if (process.platform !== "win32" && (Buffer.byteLength(prefix) + 6 > maxDirLength || /[|\r\n:%?#]/.test(prefix))) {
+      problems.push(`${base} cannot be part of a socket's path`);
+      continue;
+    }
+    try {
+      const dir = mkdtempSync(prefix);
+      chmodSync(dir, 0o700); // The umask may have taken rights from the owner.
+      return dir;
+    } catch (error) {
+      problems.push(String(error));
+    }
+  }
+  throw new UsageError(`there is no directory for the socket; set TMPDIR to a short path that can be written: ${problems.join("; ")}`);
+}

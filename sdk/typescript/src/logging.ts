@@ -1,0 +1,67 @@
+// Turns the console's methods into records that a host reads with their levels.
+
+import { format, inspect } from "node:util";
+
+const levels = ["trace", "debug", "info", "warn", "error"] as const;
+
+type Level = (typeof levels)[number];
+
+/** Replaces the console's methods that have a level. console.log goes on printing to stdout. */
+export function logToHost(extendedHost: boolean): void {
+  // Neither kind of host parses a longer line.
+  const maxLine = extendedHost ? 1 << 20 : 64 << 10;
+  for (const level of levels) {
+    console[level] = (...args: unknown[]): void => {
+      if (level === "trace") {
+        const site: { stack?: string } = {};
+        Error.captureStackTrace(site, console[level]); // eslint-disable-line @typescript-eslint/unbound-method -- It only marks a frame.
+        args = [format(...args), { stack: site.stack?.replace(/^.*\n/, "") }];
+      }
+      process.stderr.write(formatRecord(level, args, maxLine));
+    };
+  }
+}
+
+/** Returns a line of hclog's JSON. A plain object after the message gives the attributes. */
+export function formatRecord(level: Level, args: readonly unknown[], maxLine: number): string {
+  const [first] = args;
+  const last = args.at(-1);
+  const consumed = typeof first === "string" ? (first.replaceAll("%%", "").match(/%[sdifjoOc]/g)?.length ?? 0) : Infinity;
+  const hasAttributes = args.length > consumed + 1 && isPlainObject(last);
+  const message = format(...(hasAttributes ? args.slice(0, -1) : args));
+  // hashicorp/go-plugin wants exactly six fractional digits.
+  const head = { "@level": level, "@timestamp": new Date().toISOString().replace("Z", "000Z") };
+  const attributes = hasAttributes ? Object.entries(last).map(encodeAttribute).join("") : "";
+  const line = `${JSON.stringify({ ...head, "@message": message }).slice(0, -1)}${attributes}}\n`;
+  if (Buffer.byteLength(line) < maxLine) {
+    return line;
+  }
+  const size = maxLine / 16; // Escaping makes at most six bytes of one character.
+  return `${JSON.stringify({ ...head, "@message": message.slice(0, size), truncated: attributes.slice(1, size) })}\n`;
+}
+
+function isPlainObject(value: unknown): value is Record<string, unknown> {
+  return typeof value === "object" && value !== null && [Object.prototype, null].includes(Object.getPrototypeOf(value) as object | null);
+}
+
+function encodeAttribute([key, value]: [string, unknown]): string {
+  // hashicorp/go-plugin panics if an attribute displaces one of its own keys with a non-string.
+  const name = JSON.stringify(/^@(level|message|timestamp)$/.test(key) ? `_${key}` : key);
+  try {
+    return `,${name}:${JSON.stringify(value, replace)}`;
+  } catch {
+    return `,${name}:${JSON.stringify(inspect(value))}`; // The value has a cycle, or its toJSON has failed.
+  }
+}
+
+/** Describes the values that JSON would drop, empty or refuse. */
+function replace(_key: string, value: unknown): unknown {
+  if (typeof value === "bigint") {
+    return Number.isSafeInteger(Number(value)) ? Number(value) : value.toString();
+  }
+  const lost =
+    ["undefined", "function", "symbol"].includes(typeof value) ||
+    (typeof value === "number" && !Number.isFinite(value)) ||
+    [Error, Map, Set, RegExp].some((type) => value instanceof type);
+  return lost ? inspect(value) : value;
+}

@@ -1,0 +1,50 @@
+// The credentials of the plugin's server, and of its calls to the host.
+
+import { X509Certificate } from "node:crypto";
+
+import { ChannelCredentials, ServerCredentials } from "@grpc/grpc-js";
+
+import { UsageError } from "./errors.js";
+
+export interface Security {
+  readonly server: ServerCredentials;
+  readonly client: () => ChannelCredentials;
+  /** The plugin's certificate as DER, which is empty for plaintext. */
+  readonly certificate: Buffer;
+  /** The tls field of attach details, if the plugin has made its host's identity too. */
+  readonly attach?: Readonly<Record<string, string>>;
+}
+
+/** Returns mutual TLS that trusts only the host's certificate, or plaintext if the host has sent none. */
+export async function secure(hostPEM: string): Promise<Security> {
+  if (hostPEM === "") {
+    return { server: ServerCredentials.createInsecure(), client: () => ChannelCredentials.createInsecure(), certificate: Buffer.alloc(0) };
+  }
+  try {
+    new X509Certificate(hostPEM); // TLS would ignore a malformed root, and then refuse every connection in silence.
+  } catch (cause) {
+    throw new UsageError("PLUGIN_CLIENT_CERT is not a PEM certificate", { cause });
+  }
+  const { newIdentity } = await import("./identity.js");
+  const own = await newIdentity();
+  const [host, chain] = [Buffer.from(hostPEM), Buffer.from(own.certificatePEM)];
+  const key = Buffer.from(own.key.export({ type: "pkcs8", format: "pem" }));
+  return {
+    server: ServerCredentials.createSsl(host, [{ private_key: key, cert_chain: chain }], true),
+    client: () => ChannelCredentials.createSsl(host, key, chain),
+    certificate: own.certificate,
+  };
+}
+
+/** Makes the host's identity too, since there is no host yet to make its own. */
+export async function secureForAttach(): Promise<Security> {
+  const { newIdentity } = await import("./identity.js");
+  const host = await newIdentity();
+  const security = await secure(host.certificatePEM);
+  const attach = {
+    plugin_certificate: security.certificate.toString("base64"),
+    host_certificate: host.certificate.toString("base64"),
+    host_key: host.key.export({ type: "pkcs8", format: "der" }).toString("base64"),
+  };
+  return { ...security, attach };
+}

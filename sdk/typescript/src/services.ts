@@ -1,0 +1,144 @@
+// The protocol's own services. They are registered after the application's, so an application's own health or reflection service wins.
+
+import type { DescService } from "@bufbuild/protobuf";
+import { status, type sendUnaryData, type Server, type ServerDuplexStream, type ServerUnaryCall, type ServerWritableStream } from "@grpc/grpc-js";
+
+import { invalidHandle, StatusError } from "./errors.js";
+import { encodeStatus, toGrpc, type Failure } from "./failure.js";
+import { HandleRequestSchema, HandleResponseSchema, HelloSchema, StdioDataSchema, type Hello } from "./gen/goplugin/wire/v1/wire_pb.js";
+import { controlPath, type Host } from "./host.js";
+import { decode, empty, encode, encodeFields, Fields, raw, type Init } from "./messages.js";
+import { stdout } from "./output.js";
+import type { Shared } from "./table.js";
+
+/** What the protocol's services ask of the plugin. */
+export interface Controls {
+  services: readonly DescService[];
+  link: () => Host;
+  hello: (hello: Hello) => Promise<Init<typeof HelloSchema>>;
+  start: () => Promise<void>;
+  shutdown: () => void;
+  explain: (thrown: unknown, path: string) => Failure;
+  /** Resolves when the streams of these services must end. */
+  finished: Promise<void>;
+}
+
+export function registerServices(server: Server, controls: Controls): void {
+  const unary = (path: string, handle: (request: Buffer) => Promise<Buffer> | Buffer): void => {
+    const handler = (call: ServerUnaryCall<Buffer, Buffer>, respond: sendUnaryData<Buffer>): void => {
+      Promise.resolve(call.request)
+        .then(handle)
+        .then(
+          (response) => {
+            respond(null, response);
+          },
+          (thrown: unknown) => {
+            respond(toGrpc(controls.explain(thrown, path)));
+          },
+        );
+    };
+    server.register(path, handler, raw, raw, "unary");
+  };
+  unary(`${controlPath}Hello`, async (request) => encode(HelloSchema, await controls.hello(decode(HelloSchema, request))));
+  unary(`${controlPath}Start`, () => controls.start().then(() => empty));
+  unary(`${controlPath}Read`, (request) => transfer(controls, request, read));
+  unary(`${controlPath}Write`, (request) => transfer(controls, request, write));
+  unary(`${controlPath}Close`, async (request) => {
+    await controls.link().table.close(decode(HandleRequestSchema, request).id);
+    return empty;
+  });
+  unary("/grpc.health.v1.Health/Check", checkHealth);
+  unary("/plugin.GRPCController/Shutdown", () => {
+    controls.shutdown();
+    return empty;
+  });
+  const stdio = (call: ServerWritableStream<Buffer, Buffer>): void => {
+    streamStdout(call, controls.finished);
+  };
+  server.register("/plugin.GRPCStdio/StreamStdio", stdio, raw, raw, "serverStream");
+  for (const version of ["v1", "v1alpha"]) {
+    const reflect = (call: ServerDuplexStream<Buffer, Buffer>): void => {
+      import("./reflection.js")
+        .then(({ serveReflection }) => serveReflection(call, controls.services))
+        .catch((error: unknown) => call.emit("error", toGrpc({ code: status.INTERNAL, message: String(error) })));
+    };
+    server.register(`/grpc.reflection.${version}.ServerReflection/ServerReflectionInfo`, reflect, raw, raw, "bidi");
+  }
+}
+
+/** The request's field 1 is the name of a service, and the response's field 1 is 1 for SERVING. */
+function checkHealth(request: Buffer): Buffer {
+  if (!["", "plugin"].includes(new Fields(request).string(1))) {
+    throw new StatusError(status.NOT_FOUND, "unknown service");
+  }
+  return encodeFields([1, 1]);
+}
+
+type Moved = Init<typeof HandleResponseSchema>;
+
+/** Serves a read or a write. The operation's error goes in the response, and the call fails only if the handle has ended. */
+async function transfer(
+  controls: Controls,
+  bytes: Buffer,
+  operation: (shared: Shared, size: number, data: Uint8Array) => Promise<Moved>,
+): Promise<Buffer> {
+  const { id, size, data } = decode(HandleRequestSchema, bytes);
+  const { table, chunkSize } = controls.link();
+  const response = await table.use(id, (shared) =>
+    operation(shared, Math.min(size, chunkSize), data).catch((thrown: unknown) => ({ status: encodeStatus(controls.explain(asFailure(thrown), "")) })),
+  );
+  return encode(HandleResponseSchema, response);
+}
+
+/** Streams report ordinary failures with plain errors, so those are not panics here. */
+function asFailure(thrown: unknown): StatusError {
+  return thrown instanceof StatusError ? thrown : new StatusError(status.UNKNOWN, thrown instanceof Error ? thrown.message : String(thrown), { cause: thrown });
+}
+
+async function read(shared: Shared, size: number): Promise<Moved> {
+  if (!shared.read) {
+    throw invalidHandle(status.INVALID_ARGUMENT, "it is not a reader");
+  }
+  const data = await shared.read(size);
+  return data ? { data } : { eof: true };
+}
+
+async function write(shared: Shared, _size: number, data: Uint8Array): Promise<Moved> {
+  if (!shared.write) {
+    throw invalidHandle(status.INVALID_ARGUMENT, "it is not a writer");
+  }
+  await shared.write(data);
+  return { written: data.length };
+}
+
+/** The most that one message of the stdio stream carries. It fits within the smallest limit on messages. */
+const stdioChunk = 1000;
+
+/** Sends stdout to a hashicorp/go-plugin host, which discards the real one. Stderr stays where it is, since a stream would lose last words. */
+function streamStdout(call: ServerWritableStream<Buffer, Buffer>, finished: Promise<void>): void {
+  let pending: (() => void) | undefined;
+  const settle = (): void => {
+    const done = pending;
+    pending = undefined;
+    done?.();
+  };
+  stdout.divert((data, done) => {
+    pending = done;
+    if (data.length === 0) {
+      settle();
+    }
+    for (let start = 0; start < data.length; start += stdioChunk) {
+      const message = encode(StdioDataSchema, { channel: 1, data: data.subarray(start, start + stdioChunk) });
+      call.write(message, start + stdioChunk >= data.length ? settle : undefined);
+    }
+  });
+  const stop = (): void => {
+    stdout.divert(undefined);
+    settle();
+  };
+  call.on("cancelled", stop);
+  void finished.then(() => {
+    stop();
+    call.end();
+  });
+}
