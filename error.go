@@ -155,8 +155,9 @@ func (publicErrors) Version(f fault.Version) error {
 	return (*VersionError)(&f)
 }
 
-func (publicErrors) Crash(f fault.Crash) error { return (*CrashError)(&f) }
-func (publicErrors) Panic(f fault.Panic) error { return (*PanicError)(&f) }
+func (publicErrors) Schema(f fault.Schema) error { return (*SchemaError)(&f) }
+func (publicErrors) Crash(f fault.Crash) error   { return (*CrashError)(&f) }
+func (publicErrors) Panic(f fault.Panic) error   { return (*PanicError)(&f) }
 
 func (publicErrors) Made(err error) bool {
 	switch err.(type) { //nolint:errorlint // An error that wraps one of these is the caller's own.

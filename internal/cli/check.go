@@ -3,15 +3,18 @@ package cli
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/goplugin/goplugin/internal/cli/conform"
+	"github.com/goplugin/goplugin/internal/cli/probe"
 )
 
 func (a *app) checkCommand() *cobra.Command {
 	var flags targetFlags
+	var against string
 	cmd := &cobra.Command{
 		Use:   "check BINARY",
 		Short: "Check that a plugin, in any language, gets the protocol right",
@@ -21,30 +24,51 @@ It runs the plugin several times, and prints a line for each of: cookie, handsha
 negotiation, certificate, connection, authentication, health, reflection and
 shutdown. Each failure says how to mend it. None of the plugin's own methods is called.`,
 		Example: `  goplugin check bin/greeter
+  goplugin check bin/greeter --against released/greeter
   goplugin check --cookie GOPLUGIN_COOKIE=greet --protocol-version 1 ./greeter.py`,
 		Args: needArgs(false, "BINARY"),
-		RunE: a.action(func(ctx context.Context, args []string) error { return a.check(ctx, &flags, args[0]) }),
 	}
+	cmd.RunE = a.action(func(ctx context.Context, args []string) error {
+		if against == "" && cmd.Flags().Changed("against") { // An unset variable must not let a publisher's check pass.
+			return usageError("--against is empty; pass an older binary of the plugin, or a descriptor set")
+		}
+		return a.check(ctx, &flags, args[0], against)
+	})
 	flags.register(cmd)
+	cmd.Flags().StringVar(&against, "against", "", "also compare the schema with that of this older binary or descriptor set `file`")
 	return cmd
 }
 
-func (a *app) check(ctx context.Context, flags *targetFlags, path string) error {
+func (a *app) check(ctx context.Context, flags *targetFlags, path, against string) error {
 	plugin, err := a.identify(ctx, flags, path)
 	if err != nil {
 		return err
 	}
-	var results []conform.Result
-	var failed []string
-	for result, err := range conform.Checks(ctx, plugin) {
-		if err != nil {
+	var baseline *probe.Outline
+	if against != "" {
+		if baseline, err = a.readBaseline(ctx, flags, against); err != nil {
 			return err
 		}
-		if results = append(results, result); result.Status == conform.Fail {
+	}
+	var results []conform.Result
+	var failed []string
+	record := func(result conform.Result) {
+		if results = append(results, result); result.Status == conform.Fail && !slices.Contains(failed, result.Name) {
 			failed = append(failed, result.Name)
 		}
 		if !a.json {
 			a.printResult(result)
+		}
+	}
+	for result, err := range conform.Checks(ctx, plugin) {
+		if err != nil {
+			return err
+		}
+		record(result)
+	}
+	if baseline != nil {
+		for _, result := range compareSchemas(ctx, baseline, plugin) {
+			record(result)
 		}
 	}
 	if a.json {

@@ -19,8 +19,8 @@ const (
 	maxEmptyReads = 100
 )
 
-// chunkSize leaves room for a status within both sides' message limits.
-func (l *Link) chunkSize() int {
+// ChunkSize leaves room for a status within both sides' message limits.
+func (l *Link) ChunkSize() int {
 	theirs := max(MinMaxMessage, cmp.Or(l.Hello().GetMaxMessageSize(), DefaultMaxMessage))
 	return int(min(maxChunk, uint64(l.params.Transport.MaxMessage)/2, theirs/2))
 }
@@ -67,7 +67,7 @@ func (r *remoteReader) WriteTo(w io.Writer) (total int64, err error) {
 }
 
 func (r *remoteReader) next(size int) ([]byte, error) {
-	size = min(size, r.link.chunkSize())
+	size = min(size, r.link.ChunkSize())
 	for range maxEmptyReads {
 		resp, err := r.call(r.ctx, wire.MethodRead, &wire.HandleRequest{Size: uint32(size)})
 		switch {
@@ -88,7 +88,7 @@ type remoteWriter struct {
 }
 
 func (w *remoteWriter) Write(p []byte) (total int, err error) {
-	for chunk := range slices.Chunk(p, w.link.chunkSize()) {
+	for chunk := range slices.Chunk(p, w.link.ChunkSize()) {
 		resp, err := w.call(w.ctx, wire.MethodWrite, &wire.HandleRequest{Data: chunk})
 		written := int(min(resp.GetWritten(), uint32(len(chunk))))
 		if total += written; err == nil && written < len(chunk) {

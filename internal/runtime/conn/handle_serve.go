@@ -64,7 +64,7 @@ func (d *Dispatcher) read(value Shared, req *wire.HandleRequest, resp *wire.Hand
 	if value.Reader == nil {
 		return fault.New(codes.InvalidArgument, "%w: it is not a reader", fault.ErrInvalidHandle)
 	}
-	buf := make([]byte, min(req.GetSize(), uint32(d.params.Caller().chunkSize())))
+	buf := make([]byte, min(req.GetSize(), uint32(d.params.Caller().ChunkSize())))
 	n, err := value.Reader.Read(buf)
 	if resp.Data, resp.Eof = buf[:n], fault.IsEOF(err); resp.GetEof() {
 		return nil

@@ -37,7 +37,7 @@ func (p *Peer) ChunkSize() int {
 	if p == nil {
 		return maxChunk
 	}
-	return p.route.Latest().chunkSize()
+	return p.route.Latest().ChunkSize()
 }
 
 // ShareInTransit is [Peer.Share] for a handle that travels outside a call's request, where the call

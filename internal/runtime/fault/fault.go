@@ -20,6 +20,7 @@ var (
 type Public interface {
 	Launch(Launch) error
 	Version(Version) error
+	Schema(Schema) error
 	Crash(Crash) error
 	Panic(Panic) error
 	// Made reports whether err itself, and not something that it wraps, is a crash or a panic from this interface.
@@ -54,6 +55,12 @@ type Version struct {
 	Family         string
 	HostVersions   []int
 	PluginVersions []int
+}
+
+// Schema has the fields of goplugin.SchemaError.
+type Schema struct {
+	Plugin    string
+	Conflicts []string
 }
 
 // Crash has the fields of goplugin.CrashError.

@@ -34,8 +34,8 @@ type Config struct {
 	StartHooks []func(context.Context, *conn.Peer) error
 	Output     *logs.Destination
 
-	Plaintext, Outlive bool
-	SocketGroup        string
+	Plaintext, Outlive, StrictSchema bool
+	SocketGroup                      string
 
 	StartTimeout, Grace, ExitWait time.Duration
 	// HealthInterval is 0 for no health checks.
@@ -78,6 +78,7 @@ func Launch(ctx context.Context, config Config) (*Plugin, error) {
 			offered = append(offered, a.Protocol)
 		}
 	}
+	go p.prepareSchemas()
 	first, err := p.start(ctx, plan{runner: config.First, command: config.Command, offered: offered})
 	if err != nil {
 		p.release()

@@ -173,6 +173,9 @@ func (s *Session) callHooks(ctx context.Context, needed []Accepted) error {
 			return err
 		}
 	}
+	if err := s.checkSchemas(ctx); err != nil {
+		return err
+	}
 	// These calls reach the application's handlers, whose errors the host may want to inspect.
 	connection := s.connection()
 	connection.Plugin.Call = func(ctx context.Context, method string, req, reply proto.Message) error {

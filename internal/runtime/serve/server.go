@@ -15,6 +15,7 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/conn"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
 	"github.com/goplugin/goplugin/internal/runtime/handshake"
+	"github.com/goplugin/goplugin/internal/runtime/schema"
 	"github.com/goplugin/goplugin/internal/runtime/transport"
 	"github.com/goplugin/goplugin/internal/runtime/wait"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
@@ -114,6 +115,9 @@ func (s *server) run() error {
 	defer s.endLife()
 	defer s.endServing()
 	defer s.removeDir()
+	if s.plan.ourHost {
+		go schema.Digests(slices.Concat(s.plan.services.Names(), s.config.Required)) // They are then ready for the host's Hello.
+	}
 	listener, announcement, err := s.listen()
 	if err != nil {
 		return fmt.Errorf("%s cannot serve: %w", s.name(), err)

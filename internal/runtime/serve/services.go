@@ -16,6 +16,7 @@ import (
 
 	"github.com/goplugin/goplugin/internal/runtime/conn"
 	"github.com/goplugin/goplugin/internal/runtime/lane"
+	"github.com/goplugin/goplugin/internal/runtime/schema"
 	"github.com/goplugin/goplugin/internal/runtime/wait"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
@@ -38,6 +39,9 @@ func (s *server) newGRPCServer() *grpc.Server {
 		wire.Unary(wire.MethodHello, s.hello),
 		wire.Unary(wire.MethodStart, func(context.Context, *emptypb.Empty) (*emptypb.Empty, error) {
 			return new(emptypb.Empty), s.start()
+		}),
+		wire.Unary(wire.MethodReadSchema, func(_ context.Context, request *wire.SchemaRequest) (*wire.SchemaPart, error) {
+			return schema.Read(request), nil
 		}),
 	)...)
 	if s.endpoint.ServesLanes() {
@@ -77,6 +81,11 @@ func (s *server) hello(_ context.Context, hello *wire.Hello) (*wire.Hello, error
 	s.host.Swap(host).Close(errors.New("another host has attached"))
 
 	reply := s.endpoint.Greeting(s.plan.services)
+	services := s.plan.services.Names()
+	for _, service := range hello.GetServices() {
+		services = append(services, service.GetName())
+	}
+	reply.Schemas = schema.Digests(services)
 	if s.endpoint.ServesLanes() {
 		reply.LaneVersions = lane.Versions()
 	}

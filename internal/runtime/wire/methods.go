@@ -13,6 +13,8 @@ const (
 	MethodRead  = "/" + ControlService + "/Read"  // HandleRequest to HandleResponse
 	MethodWrite = "/" + ControlService + "/Write" // HandleRequest to HandleResponse
 	MethodClose = "/" + ControlService + "/Close" // HandleRequest to HandleResponse
+	// MethodReadSchema is SchemaRequest to SchemaPart.
+	MethodReadSchema = "/" + ControlService + "/ReadSchema"
 	// MethodStopping is Empty to Empty, from a plugin that is about to stop unasked. The host
 	// sends no more calls, and replies when those that it has sent have ended.
 	MethodStopping = "/" + ControlService + "/Stopping"

@@ -48,8 +48,10 @@ type Hello struct {
 	FollowsChains bool `protobuf:"varint,11,opt,name=follows_chains,json=followsChains,proto3" json:"follows_chains,omitempty"`
 	// From the host: a connection to its Unix socket may lie unused for any length of time.
 	KeepsIdleConnections bool `protobuf:"varint,12,opt,name=keeps_idle_connections,json=keepsIdleConnections,proto3" json:"keeps_idle_connections,omitempty"`
-	unknownFields        protoimpl.UnknownFields
-	sizeCache            protoimpl.SizeCache
+	// From the plugin: the packages of its own services and of the host's, as far as it has their descriptors.
+	Schemas       []*SchemaDigest `protobuf:"bytes,13,rep,name=schemas,proto3" json:"schemas,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Hello) Reset() {
@@ -166,6 +168,622 @@ func (x *Hello) GetKeepsIdleConnections() bool {
 	return false
 }
 
+func (x *Hello) GetSchemas() []*SchemaDigest {
+	if x != nil {
+		return x.Schemas
+	}
+	return nil
+}
+
+// SchemaDigest identifies the Schema of one protobuf package.
+type SchemaDigest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Package string                 `protobuf:"bytes,1,opt,name=package,proto3" json:"package,omitempty"`
+	// The SHA-256 of the serialized Schema.
+	Sha256        []byte `protobuf:"bytes,2,opt,name=sha256,proto3" json:"sha256,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SchemaDigest) Reset() {
+	*x = SchemaDigest{}
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SchemaDigest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SchemaDigest) ProtoMessage() {}
+
+func (x *SchemaDigest) ProtoReflect() protoreflect.Message {
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SchemaDigest.ProtoReflect.Descriptor instead.
+func (*SchemaDigest) Descriptor() ([]byte, []int) {
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *SchemaDigest) GetPackage() string {
+	if x != nil {
+		return x.Package
+	}
+	return ""
+}
+
+func (x *SchemaDigest) GetSha256() []byte {
+	if x != nil {
+		return x.Sha256
+	}
+	return nil
+}
+
+// SchemaRequest asks for a part of a serialized Schema, which may be larger than one message can be.
+type SchemaRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Package string                 `protobuf:"bytes,1,opt,name=package,proto3" json:"package,omitempty"`
+	Offset  uint32                 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	// The most bytes to return.
+	Size          uint32 `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SchemaRequest) Reset() {
+	*x = SchemaRequest{}
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SchemaRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SchemaRequest) ProtoMessage() {}
+
+func (x *SchemaRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SchemaRequest.ProtoReflect.Descriptor instead.
+func (*SchemaRequest) Descriptor() ([]byte, []int) {
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *SchemaRequest) GetPackage() string {
+	if x != nil {
+		return x.Package
+	}
+	return ""
+}
+
+func (x *SchemaRequest) GetOffset() uint32 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *SchemaRequest) GetSize() uint32 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+// SchemaPart has fewer bytes than were asked for only at the end of the Schema.
+type SchemaPart struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SchemaPart) Reset() {
+	*x = SchemaPart{}
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SchemaPart) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SchemaPart) ProtoMessage() {}
+
+func (x *SchemaPart) ProtoReflect() protoreflect.Message {
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SchemaPart.ProtoReflect.Descriptor instead.
+func (*SchemaPart) Descriptor() ([]byte, []int) {
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *SchemaPart) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+// Schema is what decides the wire format of one package's services. Each list is
+// sorted by name, but for a message's fields, which are sorted by number.
+type Schema struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Services []*ServiceSchema       `protobuf:"bytes,1,rep,name=services,proto3" json:"services,omitempty"`
+	// Every message and enum that the services' methods reach, from any package.
+	Messages      []*MessageSchema `protobuf:"bytes,2,rep,name=messages,proto3" json:"messages,omitempty"`
+	Enums         []*EnumSchema    `protobuf:"bytes,3,rep,name=enums,proto3" json:"enums,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Schema) Reset() {
+	*x = Schema{}
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Schema) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Schema) ProtoMessage() {}
+
+func (x *Schema) ProtoReflect() protoreflect.Message {
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Schema.ProtoReflect.Descriptor instead.
+func (*Schema) Descriptor() ([]byte, []int) {
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Schema) GetServices() []*ServiceSchema {
+	if x != nil {
+		return x.Services
+	}
+	return nil
+}
+
+func (x *Schema) GetMessages() []*MessageSchema {
+	if x != nil {
+		return x.Messages
+	}
+	return nil
+}
+
+func (x *Schema) GetEnums() []*EnumSchema {
+	if x != nil {
+		return x.Enums
+	}
+	return nil
+}
+
+// ServiceSchema is a service, by its full name.
+type ServiceSchema struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Methods       []*MethodSchema        `protobuf:"bytes,2,rep,name=methods,proto3" json:"methods,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ServiceSchema) Reset() {
+	*x = ServiceSchema{}
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ServiceSchema) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ServiceSchema) ProtoMessage() {}
+
+func (x *ServiceSchema) ProtoReflect() protoreflect.Message {
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ServiceSchema.ProtoReflect.Descriptor instead.
+func (*ServiceSchema) Descriptor() ([]byte, []int) {
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ServiceSchema) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ServiceSchema) GetMethods() []*MethodSchema {
+	if x != nil {
+		return x.Methods
+	}
+	return nil
+}
+
+// MethodSchema is an RPC, with the full names of its messages.
+type MethodSchema struct {
+	state           protoimpl.MessageState `protogen:"open.v1"`
+	Name            string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Request         string                 `protobuf:"bytes,2,opt,name=request,proto3" json:"request,omitempty"`
+	Response        string                 `protobuf:"bytes,3,opt,name=response,proto3" json:"response,omitempty"`
+	ClientStreaming bool                   `protobuf:"varint,4,opt,name=client_streaming,json=clientStreaming,proto3" json:"client_streaming,omitempty"`
+	ServerStreaming bool                   `protobuf:"varint,5,opt,name=server_streaming,json=serverStreaming,proto3" json:"server_streaming,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *MethodSchema) Reset() {
+	*x = MethodSchema{}
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MethodSchema) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MethodSchema) ProtoMessage() {}
+
+func (x *MethodSchema) ProtoReflect() protoreflect.Message {
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MethodSchema.ProtoReflect.Descriptor instead.
+func (*MethodSchema) Descriptor() ([]byte, []int) {
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *MethodSchema) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *MethodSchema) GetRequest() string {
+	if x != nil {
+		return x.Request
+	}
+	return ""
+}
+
+func (x *MethodSchema) GetResponse() string {
+	if x != nil {
+		return x.Response
+	}
+	return ""
+}
+
+func (x *MethodSchema) GetClientStreaming() bool {
+	if x != nil {
+		return x.ClientStreaming
+	}
+	return false
+}
+
+func (x *MethodSchema) GetServerStreaming() bool {
+	if x != nil {
+		return x.ServerStreaming
+	}
+	return false
+}
+
+// MessageSchema is a message, by its full name. A map's entry is a message too.
+type MessageSchema struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Fields        []*FieldSchema         `protobuf:"bytes,2,rep,name=fields,proto3" json:"fields,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MessageSchema) Reset() {
+	*x = MessageSchema{}
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MessageSchema) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MessageSchema) ProtoMessage() {}
+
+func (x *MessageSchema) ProtoReflect() protoreflect.Message {
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MessageSchema.ProtoReflect.Descriptor instead.
+func (*MessageSchema) Descriptor() ([]byte, []int) {
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *MessageSchema) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *MessageSchema) GetFields() []*FieldSchema {
+	if x != nil {
+		return x.Fields
+	}
+	return nil
+}
+
+// FieldSchema is a field other than an extension.
+type FieldSchema struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Name   string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Number int32                  `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
+	// A google.protobuf.FieldDescriptorProto.Type. A delimited message is a group.
+	Type int32 `protobuf:"varint,3,opt,name=type,proto3" json:"type,omitempty"`
+	// The full name of the message or the enum, with no leading dot.
+	TypeName string `protobuf:"bytes,4,opt,name=type_name,json=typeName,proto3" json:"type_name,omitempty"`
+	Repeated bool   `protobuf:"varint,5,opt,name=repeated,proto3" json:"repeated,omitempty"`
+	Required bool   `protobuf:"varint,6,opt,name=required,proto3" json:"required,omitempty"`
+	// The name of the field's oneof, unless that only stands for proto3's optional.
+	Oneof         string `protobuf:"bytes,7,opt,name=oneof,proto3" json:"oneof,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FieldSchema) Reset() {
+	*x = FieldSchema{}
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FieldSchema) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FieldSchema) ProtoMessage() {}
+
+func (x *FieldSchema) ProtoReflect() protoreflect.Message {
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FieldSchema.ProtoReflect.Descriptor instead.
+func (*FieldSchema) Descriptor() ([]byte, []int) {
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *FieldSchema) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *FieldSchema) GetNumber() int32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *FieldSchema) GetType() int32 {
+	if x != nil {
+		return x.Type
+	}
+	return 0
+}
+
+func (x *FieldSchema) GetTypeName() string {
+	if x != nil {
+		return x.TypeName
+	}
+	return ""
+}
+
+func (x *FieldSchema) GetRepeated() bool {
+	if x != nil {
+		return x.Repeated
+	}
+	return false
+}
+
+func (x *FieldSchema) GetRequired() bool {
+	if x != nil {
+		return x.Required
+	}
+	return false
+}
+
+func (x *FieldSchema) GetOneof() string {
+	if x != nil {
+		return x.Oneof
+	}
+	return ""
+}
+
+// EnumSchema is an enum, by its full name.
+type EnumSchema struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Values        []*EnumValueSchema     `protobuf:"bytes,2,rep,name=values,proto3" json:"values,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EnumSchema) Reset() {
+	*x = EnumSchema{}
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EnumSchema) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EnumSchema) ProtoMessage() {}
+
+func (x *EnumSchema) ProtoReflect() protoreflect.Message {
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EnumSchema.ProtoReflect.Descriptor instead.
+func (*EnumSchema) Descriptor() ([]byte, []int) {
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *EnumSchema) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *EnumSchema) GetValues() []*EnumValueSchema {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+// EnumValueSchema is one value of an enum.
+type EnumValueSchema struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Number        int32                  `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EnumValueSchema) Reset() {
+	*x = EnumValueSchema{}
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EnumValueSchema) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EnumValueSchema) ProtoMessage() {}
+
+func (x *EnumValueSchema) ProtoReflect() protoreflect.Message {
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EnumValueSchema.ProtoReflect.Descriptor instead.
+func (*EnumValueSchema) Descriptor() ([]byte, []int) {
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *EnumValueSchema) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *EnumValueSchema) GetNumber() int32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
 // Service is a service with the methods that its server was built with.
 type Service struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -177,7 +795,7 @@ type Service struct {
 
 func (x *Service) Reset() {
 	*x = Service{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[1]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -189,7 +807,7 @@ func (x *Service) String() string {
 func (*Service) ProtoMessage() {}
 
 func (x *Service) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[1]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -202,7 +820,7 @@ func (x *Service) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Service.ProtoReflect.Descriptor instead.
 func (*Service) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{1}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Service) GetName() string {
@@ -230,7 +848,7 @@ type Address struct {
 
 func (x *Address) Reset() {
 	*x = Address{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[2]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -242,7 +860,7 @@ func (x *Address) String() string {
 func (*Address) ProtoMessage() {}
 
 func (x *Address) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[2]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -255,7 +873,7 @@ func (x *Address) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Address.ProtoReflect.Descriptor instead.
 func (*Address) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{2}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Address) GetNetwork() string {
@@ -287,7 +905,7 @@ type ErrorDetail struct {
 
 func (x *ErrorDetail) Reset() {
 	*x = ErrorDetail{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[3]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -299,7 +917,7 @@ func (x *ErrorDetail) String() string {
 func (*ErrorDetail) ProtoMessage() {}
 
 func (x *ErrorDetail) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[3]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -312,7 +930,7 @@ func (x *ErrorDetail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ErrorDetail.ProtoReflect.Descriptor instead.
 func (*ErrorDetail) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{3}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ErrorDetail) GetSentinels() []string {
@@ -347,7 +965,7 @@ type Panic struct {
 
 func (x *Panic) Reset() {
 	*x = Panic{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[4]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -359,7 +977,7 @@ func (x *Panic) String() string {
 func (*Panic) ProtoMessage() {}
 
 func (x *Panic) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[4]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -372,7 +990,7 @@ func (x *Panic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Panic.ProtoReflect.Descriptor instead.
 func (*Panic) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{4}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Panic) GetValue() string {
@@ -403,7 +1021,7 @@ type HandleRequest struct {
 
 func (x *HandleRequest) Reset() {
 	*x = HandleRequest{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[5]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -415,7 +1033,7 @@ func (x *HandleRequest) String() string {
 func (*HandleRequest) ProtoMessage() {}
 
 func (x *HandleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[5]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -428,7 +1046,7 @@ func (x *HandleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandleRequest.ProtoReflect.Descriptor instead.
 func (*HandleRequest) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{5}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *HandleRequest) GetId() uint64 {
@@ -466,7 +1084,7 @@ type HandleResponse struct {
 
 func (x *HandleResponse) Reset() {
 	*x = HandleResponse{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[6]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -478,7 +1096,7 @@ func (x *HandleResponse) String() string {
 func (*HandleResponse) ProtoMessage() {}
 
 func (x *HandleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[6]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -491,7 +1109,7 @@ func (x *HandleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandleResponse.ProtoReflect.Descriptor instead.
 func (*HandleResponse) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{6}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *HandleResponse) GetData() []byte {
@@ -533,7 +1151,7 @@ type LaneOffer struct {
 
 func (x *LaneOffer) Reset() {
 	*x = LaneOffer{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[7]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -545,7 +1163,7 @@ func (x *LaneOffer) String() string {
 func (*LaneOffer) ProtoMessage() {}
 
 func (x *LaneOffer) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[7]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -558,7 +1176,7 @@ func (x *LaneOffer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LaneOffer.ProtoReflect.Descriptor instead.
 func (*LaneOffer) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{7}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *LaneOffer) GetAddress() *Address {
@@ -585,7 +1203,7 @@ type LaneRef struct {
 
 func (x *LaneRef) Reset() {
 	*x = LaneRef{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[8]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -597,7 +1215,7 @@ func (x *LaneRef) String() string {
 func (*LaneRef) ProtoMessage() {}
 
 func (x *LaneRef) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[8]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -610,7 +1228,7 @@ func (x *LaneRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LaneRef.ProtoReflect.Descriptor instead.
 func (*LaneRef) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{8}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *LaneRef) GetId() uint64 {
@@ -636,7 +1254,7 @@ type LaneCall struct {
 
 func (x *LaneCall) Reset() {
 	*x = LaneCall{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[9]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -648,7 +1266,7 @@ func (x *LaneCall) String() string {
 func (*LaneCall) ProtoMessage() {}
 
 func (x *LaneCall) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[9]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -661,7 +1279,7 @@ func (x *LaneCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LaneCall.ProtoReflect.Descriptor instead.
 func (*LaneCall) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{9}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *LaneCall) GetMethod() string {
@@ -714,7 +1332,7 @@ type LaneResult struct {
 
 func (x *LaneResult) Reset() {
 	*x = LaneResult{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[10]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -726,7 +1344,7 @@ func (x *LaneResult) String() string {
 func (*LaneResult) ProtoMessage() {}
 
 func (x *LaneResult) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[10]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -739,7 +1357,7 @@ func (x *LaneResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LaneResult.ProtoReflect.Descriptor instead.
 func (*LaneResult) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{10}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *LaneResult) GetStatus() []byte {
@@ -802,7 +1420,7 @@ type Metadata struct {
 
 func (x *Metadata) Reset() {
 	*x = Metadata{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[11]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -814,7 +1432,7 @@ func (x *Metadata) String() string {
 func (*Metadata) ProtoMessage() {}
 
 func (x *Metadata) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[11]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -827,7 +1445,7 @@ func (x *Metadata) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Metadata.ProtoReflect.Descriptor instead.
 func (*Metadata) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{11}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Metadata) GetKey() string {
@@ -856,7 +1474,7 @@ type StdioData struct {
 
 func (x *StdioData) Reset() {
 	*x = StdioData{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[12]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -868,7 +1486,7 @@ func (x *StdioData) String() string {
 func (*StdioData) ProtoMessage() {}
 
 func (x *StdioData) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[12]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -881,7 +1499,7 @@ func (x *StdioData) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StdioData.ProtoReflect.Descriptor instead.
 func (*StdioData) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{12}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *StdioData) GetChannel() int32 {
@@ -908,7 +1526,7 @@ type PulumiAttach struct {
 
 func (x *PulumiAttach) Reset() {
 	*x = PulumiAttach{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[13]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -920,7 +1538,7 @@ func (x *PulumiAttach) String() string {
 func (*PulumiAttach) ProtoMessage() {}
 
 func (x *PulumiAttach) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[13]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -933,7 +1551,7 @@ func (x *PulumiAttach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PulumiAttach.ProtoReflect.Descriptor instead.
 func (*PulumiAttach) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{13}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *PulumiAttach) GetAddress() string {
@@ -955,7 +1573,7 @@ type BrokerOffer struct {
 
 func (x *BrokerOffer) Reset() {
 	*x = BrokerOffer{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[14]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -967,7 +1585,7 @@ func (x *BrokerOffer) String() string {
 func (*BrokerOffer) ProtoMessage() {}
 
 func (x *BrokerOffer) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[14]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -980,7 +1598,7 @@ func (x *BrokerOffer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BrokerOffer.ProtoReflect.Descriptor instead.
 func (*BrokerOffer) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{14}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *BrokerOffer) GetServiceId() uint32 {
@@ -1008,7 +1626,7 @@ var File_goplugin_wire_v1_wire_proto protoreflect.FileDescriptor
 
 const file_goplugin_wire_v1_wire_proto_rawDesc = "" +
 	"\n" +
-	"\x1bgoplugin/wire/v1/wire.proto\x12\x10goplugin.wire.v1\"\xca\x03\n" +
+	"\x1bgoplugin/wire/v1/wire.proto\x12\x10goplugin.wire.v1\"\x84\x04\n" +
 	"\x05Hello\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x125\n" +
@@ -1023,7 +1641,49 @@ const file_goplugin_wire_v1_wire_proto_rawDesc = "" +
 	"\texit_wait\x18\n" +
 	" \x01(\x03R\bexitWait\x12%\n" +
 	"\x0efollows_chains\x18\v \x01(\bR\rfollowsChains\x124\n" +
-	"\x16keeps_idle_connections\x18\f \x01(\bR\x14keepsIdleConnections\"7\n" +
+	"\x16keeps_idle_connections\x18\f \x01(\bR\x14keepsIdleConnections\x128\n" +
+	"\aschemas\x18\r \x03(\v2\x1e.goplugin.wire.v1.SchemaDigestR\aschemas\"@\n" +
+	"\fSchemaDigest\x12\x18\n" +
+	"\apackage\x18\x01 \x01(\tR\apackage\x12\x16\n" +
+	"\x06sha256\x18\x02 \x01(\fR\x06sha256\"U\n" +
+	"\rSchemaRequest\x12\x18\n" +
+	"\apackage\x18\x01 \x01(\tR\apackage\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\rR\x06offset\x12\x12\n" +
+	"\x04size\x18\x03 \x01(\rR\x04size\" \n" +
+	"\n" +
+	"SchemaPart\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\xb6\x01\n" +
+	"\x06Schema\x12;\n" +
+	"\bservices\x18\x01 \x03(\v2\x1f.goplugin.wire.v1.ServiceSchemaR\bservices\x12;\n" +
+	"\bmessages\x18\x02 \x03(\v2\x1f.goplugin.wire.v1.MessageSchemaR\bmessages\x122\n" +
+	"\x05enums\x18\x03 \x03(\v2\x1c.goplugin.wire.v1.EnumSchemaR\x05enums\"]\n" +
+	"\rServiceSchema\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x128\n" +
+	"\amethods\x18\x02 \x03(\v2\x1e.goplugin.wire.v1.MethodSchemaR\amethods\"\xae\x01\n" +
+	"\fMethodSchema\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\arequest\x18\x02 \x01(\tR\arequest\x12\x1a\n" +
+	"\bresponse\x18\x03 \x01(\tR\bresponse\x12)\n" +
+	"\x10client_streaming\x18\x04 \x01(\bR\x0fclientStreaming\x12)\n" +
+	"\x10server_streaming\x18\x05 \x01(\bR\x0fserverStreaming\"Z\n" +
+	"\rMessageSchema\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x125\n" +
+	"\x06fields\x18\x02 \x03(\v2\x1d.goplugin.wire.v1.FieldSchemaR\x06fields\"\xb8\x01\n" +
+	"\vFieldSchema\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06number\x18\x02 \x01(\x05R\x06number\x12\x12\n" +
+	"\x04type\x18\x03 \x01(\x05R\x04type\x12\x1b\n" +
+	"\ttype_name\x18\x04 \x01(\tR\btypeName\x12\x1a\n" +
+	"\brepeated\x18\x05 \x01(\bR\brepeated\x12\x1a\n" +
+	"\brequired\x18\x06 \x01(\bR\brequired\x12\x14\n" +
+	"\x05oneof\x18\a \x01(\tR\x05oneof\"[\n" +
+	"\n" +
+	"EnumSchema\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x129\n" +
+	"\x06values\x18\x02 \x03(\v2!.goplugin.wire.v1.EnumValueSchemaR\x06values\"=\n" +
+	"\x0fEnumValueSchema\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06number\x18\x02 \x01(\x05R\x06number\"7\n" +
 	"\aService\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\amethods\x18\x02 \x03(\tR\amethods\"=\n" +
@@ -1093,37 +1753,54 @@ func file_goplugin_wire_v1_wire_proto_rawDescGZIP() []byte {
 	return file_goplugin_wire_v1_wire_proto_rawDescData
 }
 
-var file_goplugin_wire_v1_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_goplugin_wire_v1_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_goplugin_wire_v1_wire_proto_goTypes = []any{
-	(*Hello)(nil),          // 0: goplugin.wire.v1.Hello
-	(*Service)(nil),        // 1: goplugin.wire.v1.Service
-	(*Address)(nil),        // 2: goplugin.wire.v1.Address
-	(*ErrorDetail)(nil),    // 3: goplugin.wire.v1.ErrorDetail
-	(*Panic)(nil),          // 4: goplugin.wire.v1.Panic
-	(*HandleRequest)(nil),  // 5: goplugin.wire.v1.HandleRequest
-	(*HandleResponse)(nil), // 6: goplugin.wire.v1.HandleResponse
-	(*LaneOffer)(nil),      // 7: goplugin.wire.v1.LaneOffer
-	(*LaneRef)(nil),        // 8: goplugin.wire.v1.LaneRef
-	(*LaneCall)(nil),       // 9: goplugin.wire.v1.LaneCall
-	(*LaneResult)(nil),     // 10: goplugin.wire.v1.LaneResult
-	(*Metadata)(nil),       // 11: goplugin.wire.v1.Metadata
-	(*StdioData)(nil),      // 12: goplugin.wire.v1.StdioData
-	(*PulumiAttach)(nil),   // 13: goplugin.wire.v1.PulumiAttach
-	(*BrokerOffer)(nil),    // 14: goplugin.wire.v1.BrokerOffer
+	(*Hello)(nil),           // 0: goplugin.wire.v1.Hello
+	(*SchemaDigest)(nil),    // 1: goplugin.wire.v1.SchemaDigest
+	(*SchemaRequest)(nil),   // 2: goplugin.wire.v1.SchemaRequest
+	(*SchemaPart)(nil),      // 3: goplugin.wire.v1.SchemaPart
+	(*Schema)(nil),          // 4: goplugin.wire.v1.Schema
+	(*ServiceSchema)(nil),   // 5: goplugin.wire.v1.ServiceSchema
+	(*MethodSchema)(nil),    // 6: goplugin.wire.v1.MethodSchema
+	(*MessageSchema)(nil),   // 7: goplugin.wire.v1.MessageSchema
+	(*FieldSchema)(nil),     // 8: goplugin.wire.v1.FieldSchema
+	(*EnumSchema)(nil),      // 9: goplugin.wire.v1.EnumSchema
+	(*EnumValueSchema)(nil), // 10: goplugin.wire.v1.EnumValueSchema
+	(*Service)(nil),         // 11: goplugin.wire.v1.Service
+	(*Address)(nil),         // 12: goplugin.wire.v1.Address
+	(*ErrorDetail)(nil),     // 13: goplugin.wire.v1.ErrorDetail
+	(*Panic)(nil),           // 14: goplugin.wire.v1.Panic
+	(*HandleRequest)(nil),   // 15: goplugin.wire.v1.HandleRequest
+	(*HandleResponse)(nil),  // 16: goplugin.wire.v1.HandleResponse
+	(*LaneOffer)(nil),       // 17: goplugin.wire.v1.LaneOffer
+	(*LaneRef)(nil),         // 18: goplugin.wire.v1.LaneRef
+	(*LaneCall)(nil),        // 19: goplugin.wire.v1.LaneCall
+	(*LaneResult)(nil),      // 20: goplugin.wire.v1.LaneResult
+	(*Metadata)(nil),        // 21: goplugin.wire.v1.Metadata
+	(*StdioData)(nil),       // 22: goplugin.wire.v1.StdioData
+	(*PulumiAttach)(nil),    // 23: goplugin.wire.v1.PulumiAttach
+	(*BrokerOffer)(nil),     // 24: goplugin.wire.v1.BrokerOffer
 }
 var file_goplugin_wire_v1_wire_proto_depIdxs = []int32{
-	1,  // 0: goplugin.wire.v1.Hello.services:type_name -> goplugin.wire.v1.Service
-	2,  // 1: goplugin.wire.v1.Hello.address:type_name -> goplugin.wire.v1.Address
-	4,  // 2: goplugin.wire.v1.ErrorDetail.panic:type_name -> goplugin.wire.v1.Panic
-	2,  // 3: goplugin.wire.v1.LaneOffer.address:type_name -> goplugin.wire.v1.Address
-	11, // 4: goplugin.wire.v1.LaneCall.metadata:type_name -> goplugin.wire.v1.Metadata
-	11, // 5: goplugin.wire.v1.LaneResult.header:type_name -> goplugin.wire.v1.Metadata
-	11, // 6: goplugin.wire.v1.LaneResult.trailer:type_name -> goplugin.wire.v1.Metadata
-	7,  // [7:7] is the sub-list for method output_type
-	7,  // [7:7] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	11, // 0: goplugin.wire.v1.Hello.services:type_name -> goplugin.wire.v1.Service
+	12, // 1: goplugin.wire.v1.Hello.address:type_name -> goplugin.wire.v1.Address
+	1,  // 2: goplugin.wire.v1.Hello.schemas:type_name -> goplugin.wire.v1.SchemaDigest
+	5,  // 3: goplugin.wire.v1.Schema.services:type_name -> goplugin.wire.v1.ServiceSchema
+	7,  // 4: goplugin.wire.v1.Schema.messages:type_name -> goplugin.wire.v1.MessageSchema
+	9,  // 5: goplugin.wire.v1.Schema.enums:type_name -> goplugin.wire.v1.EnumSchema
+	6,  // 6: goplugin.wire.v1.ServiceSchema.methods:type_name -> goplugin.wire.v1.MethodSchema
+	8,  // 7: goplugin.wire.v1.MessageSchema.fields:type_name -> goplugin.wire.v1.FieldSchema
+	10, // 8: goplugin.wire.v1.EnumSchema.values:type_name -> goplugin.wire.v1.EnumValueSchema
+	14, // 9: goplugin.wire.v1.ErrorDetail.panic:type_name -> goplugin.wire.v1.Panic
+	12, // 10: goplugin.wire.v1.LaneOffer.address:type_name -> goplugin.wire.v1.Address
+	21, // 11: goplugin.wire.v1.LaneCall.metadata:type_name -> goplugin.wire.v1.Metadata
+	21, // 12: goplugin.wire.v1.LaneResult.header:type_name -> goplugin.wire.v1.Metadata
+	21, // 13: goplugin.wire.v1.LaneResult.trailer:type_name -> goplugin.wire.v1.Metadata
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_goplugin_wire_v1_wire_proto_init() }
@@ -1137,7 +1814,7 @@ func file_goplugin_wire_v1_wire_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_goplugin_wire_v1_wire_proto_rawDesc), len(file_goplugin_wire_v1_wire_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,183 @@
+package schema
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/goplugin/goplugin/internal/runtime/fault"
+	"github.com/goplugin/goplugin/internal/runtime/logs"
+	"github.com/goplugin/goplugin/internal/runtime/wire"
+)
+
+const (
+	// maxConflicts and maxText bound the report, since one side's schema is a stranger's.
+	maxConflicts = 100
+	maxText      = 500
+	// maxSteps bounds the work. Two honest schemas pair each message with one other, and stay far below it.
+	maxSteps = 1 << 22
+)
+
+// Comparison collects the changes between two sides that break the wire.
+type Comparison struct {
+	leftName, rightName string
+	conflicts           []string
+	steps               int
+}
+
+// NewComparison takes the names of the sides, such as "the host", for its report.
+func NewComparison(left, right string) *Comparison {
+	return &Comparison{leftName: left, rightName: right}
+}
+
+// Conflicts returns a sentence for each change, which names the field and both of its forms.
+func (c *Comparison) Conflicts() []string {
+	if c.isFull() {
+		return append(slices.Clip(c.conflicts), "the schemas differ in more places than are listed")
+	}
+	return c.conflicts
+}
+
+func (c *Comparison) isFull() bool { return len(c.conflicts) == maxConflicts || c.steps > maxSteps }
+
+func (c *Comparison) report(subject, left, right string) {
+	clean := func(text string) string { return logs.Printable(fault.Clip(text, maxText), "") }
+	text := fmt.Sprintf("%s: %s has %s, but %s has %s", clean(subject), c.leftName, clean(left), c.rightName, clean(right))
+	if !c.isFull() && !slices.Contains(c.conflicts, text) {
+		c.conflicts = append(c.conflicts, text)
+	}
+}
+
+// Add compares the methods that both schemas have, and all that those reach.
+func (c *Comparison) Add(left, right *wire.Schema) {
+	w := &walk{Comparison: c, left: indexOf(left), right: indexOf(right), seen: map[pair]bool{}}
+	services := byName(right.GetServices())
+	for _, service := range left.GetServices() {
+		methods := byName(services[service.GetName()].GetMethods())
+		for _, method := range service.GetMethods() {
+			if other, shared := methods[method.GetName()]; shared {
+				w.methods(service.GetName(), method, other)
+			}
+		}
+	}
+	for i := 0; i < len(w.pending) && !c.isFull(); i++ {
+		next := w.pending[i]
+		w.messages(w.left.messages[next.left], w.right.messages[next.right])
+		w.enums(w.left.enums[next.left], w.right.enums[next.right])
+	}
+}
+
+type index struct {
+	messages map[string]*wire.MessageSchema
+	enums    map[string]*wire.EnumSchema
+}
+
+func indexOf(schema *wire.Schema) index {
+	return index{byName(schema.GetMessages()), byName(schema.GetEnums())}
+}
+
+// pair names the types that the two sides use in one place. The names may differ, since they are not on the wire.
+type pair struct{ left, right string }
+
+// walk compares one pair of schemas.
+type walk struct {
+	*Comparison
+	left, right index
+	seen        map[pair]bool
+	pending     []pair
+}
+
+func (w *walk) follow(left, right string) {
+	if next := (pair{left, right}); !w.seen[next] {
+		w.seen[next], w.pending = true, append(w.pending, next)
+	}
+}
+
+func (w *walk) methods(service string, left, right *wire.MethodSchema) {
+	if signature(left) != signature(right) {
+		w.report(service+"."+left.GetName(), signature(left), signature(right))
+		return
+	}
+	w.follow(left.GetRequest(), right.GetRequest())
+	w.follow(left.GetResponse(), right.GetResponse())
+}
+
+func (w *walk) messages(left, right *wire.MessageSchema) {
+	if left == nil || right == nil {
+		return
+	}
+	w.steps += 1 + len(left.GetFields()) + len(right.GetFields())
+	leftNames, rightNames, rightNumbers := byName(left.GetFields()), byName(right.GetFields()), byNumber(right.GetFields())
+	oneofs := oneofPairs{map[string]fieldPair{}, map[string]fieldPair{}}
+	for _, field := range left.GetFields() {
+		subject := left.GetName() + "." + field.GetName()
+		namesake, other := rightNames[field.GetName()], rightNumbers[field.GetNumber()]
+		switch {
+		case namesake != nil && namesake != other:
+			w.report(subject, w.left.declare(field), w.right.declare(namesake))
+		case other == nil:
+			if field.GetRequired() {
+				w.report(subject, w.left.declare(field), "no such field")
+			}
+		// Another name alone is a rename. With another type, or if that name has a number of its own here, the number is reused.
+		case !encodeAlike(field, other), namesake == nil && (field.GetType() != other.GetType() || leftNames[other.GetName()] != nil):
+			w.report(subject, w.left.declare(field), w.right.declare(other))
+		default:
+			if first, conflict := oneofs.add(fieldPair{field, other}); conflict {
+				w.report(subject, together(first.left, field), together(first.right, other))
+			}
+			if field.GetTypeName() != "" && other.GetTypeName() != "" {
+				w.follow(field.GetTypeName(), other.GetTypeName())
+			}
+		}
+	}
+	leftNumbers := byNumber(left.GetFields())
+	for _, field := range right.GetFields() {
+		if field.GetRequired() && leftNumbers[field.GetNumber()] == nil && leftNames[field.GetName()] == nil {
+			w.report(left.GetName()+"."+field.GetName(), "no such field", w.right.declare(field))
+		}
+	}
+}
+
+func byNumber(fields []*wire.FieldSchema) map[int32]*wire.FieldSchema {
+	index := make(map[int32]*wire.FieldSchema, len(fields))
+	for _, field := range fields {
+		index[field.GetNumber()] = field
+	}
+	return index
+}
+
+func (w *walk) enums(left, right *wire.EnumSchema) {
+	w.steps += len(left.GetValues()) + len(right.GetValues())
+	values := byName(right.GetValues())
+	for _, value := range left.GetValues() {
+		if other := values[value.GetName()]; other != nil && other.GetNumber() != value.GetNumber() {
+			w.report(left.GetName()+"."+value.GetName(), declareValue(value), declareValue(other))
+		}
+	}
+}
+
+// fieldPair is one field as each side has it.
+type fieldPair struct{ left, right *wire.FieldSchema }
+
+// oneofPairs holds the first shared field of each oneof, by the oneof's name on each side.
+type oneofPairs struct{ left, right map[string]fieldPair }
+
+// add finds two fields that are in one oneof on only one side. That side loses a value when the other sets both.
+func (o oneofPairs) add(field fieldPair) (first fieldPair, conflict bool) {
+	left, right := field.left.GetOneof(), field.right.GetOneof()
+	if first, known := o.left[left]; known && !shareOneof(first.right, field.right) {
+		return first, true
+	} else if !known && left != "" {
+		o.left[left] = field
+	}
+	if first, known := o.right[right]; known && !shareOneof(first.left, field.left) {
+		return first, true
+	} else if !known && right != "" {
+		o.right[right] = field
+	}
+	return fieldPair{}, false
+}
+
+func shareOneof(a, b *wire.FieldSchema) bool {
+	return a.GetOneof() != "" && a.GetOneof() == b.GetOneof()
+}
