@@ -1,6 +1,9 @@
 package testtool
 
 import (
+	"bytes"
+	"errors"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -74,9 +77,59 @@ func PythonEnv(t TB, dirs ...string) []string {
 	}
 }
 
+// PythonPlugin makes the empty directory dir hold all that a plugin needs but its interpreter: the script at source and
+// the scripts beside it, the code for every .proto file under protoDir, and the runtime. It returns the executable.
+func PythonPlugin(t TB, dir, protoDir, source string) string {
+	t.Helper()
+	python := Python(t)
+	args := []string{
+		"-I", protoDir, "-I", filepath.Join(Root(t), "proto"), "--plugin=protoc-gen-goplugin=" + Generator(t),
+		"--python_out=" + dir, "--pyi_out=" + dir, "--goplugin_out=" + dir, "--goplugin_opt=lang=python",
+	}
+	walkErr := fs.WalkDir(os.DirFS(protoDir), ".", func(name string, _ fs.DirEntry, err error) error {
+		if strings.HasSuffix(name, ".proto") {
+			args = append(args, name)
+		}
+		return err
+	})
+	if err := errors.Join(walkErr, os.CopyFS(dir, os.DirFS(PythonRuntime(t))), copyScripts(filepath.Dir(source), dir, python)); err != nil {
+		t.Fatalf("prepare the Python plugin %s: %v", source, err)
+	}
+	Run(t, "", PythonProtoc(t), args...)
+	// An installer compiles a package too. A plugin in a sandbox could not store what it compiled.
+	Run(t, "", python, "-m", "compileall", "-q", dir)
+	return filepath.Join(dir, filepath.Base(source))
+}
+
+// copyScripts copies the Python files of a directory, and makes each one name the interpreter in its first line.
+func copyScripts(from, to, python string) error {
+	scripts, err := fs.Glob(os.DirFS(from), "*.py")
+	if err != nil {
+		return err
+	}
+	for _, name := range scripts {
+		text, err := os.ReadFile(filepath.Join(from, name))
+		if err != nil {
+			return err
+		}
+		if bytes.HasPrefix(text, []byte("#!")) {
+			_, text, _ = bytes.Cut(text, []byte("\n"))
+		}
+		if err := os.WriteFile(filepath.Join(to, name), append([]byte("#!"+python+"\n"), text...), 0o777); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// pinnedPythonTool follows the links to the environment, which a sandbox would not hold.
 func pinnedPythonTool(t TB, program string) string {
 	t.Helper()
-	return filepath.Join(Root(t), ".bin", "python", "bin", program)
+	prefix := filepath.Join(Root(t), ".bin", "python")
+	if resolved, err := filepath.EvalSymlinks(prefix); err == nil {
+		prefix = resolved
+	}
+	return filepath.Join(prefix, "bin", program)
 }
 
 // pythonTool looks for a program beside the interpreter, and then on PATH.

@@ -1,0 +1,190 @@
+"""The second argument of every handler."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import threading
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import grpc
+from google.protobuf.message import Message
+
+from goplugin._client import checked_pair
+from goplugin._endpoint import Endpoint
+from goplugin._errors import Code, InvalidHandleError
+from goplugin._files import AsyncReader, AsyncWriter, Reader, Writer
+from goplugin._peer import HANDLE_KEY, Host, Opened, SharedService
+from goplugin._scope import Scope, current
+from goplugin._shared import Readable, Shared, Writable
+from goplugin._spec import Binding
+
+if TYPE_CHECKING:
+    from goplugin.v1.handles_pb2 import ReaderHandle, ServiceHandle, WriterHandle
+
+# A handler that forwards its metadata must not forward these.
+_OWN_KEYS = frozenset({HANDLE_KEY, "goplugin-nested", "goplugin-chain", "goplugin-within"})
+
+
+class Context:
+    """A handler's view of its call, or a hook's of the plugin. The runtime makes it."""
+
+    __slots__ = ("_endpoint", "_header", "_leases", "_rpc", "_scope", "_trailer")
+
+    def __init__(self, endpoint: Endpoint, scope: Scope, rpc: grpc.ServicerContext | None = None) -> None:
+        self._endpoint = endpoint
+        self._scope = scope
+        self._rpc = rpc
+        # This becomes None when the header has been sent.
+        self._header: list[tuple[str, str | bytes]] | None = []
+        self._trailer: list[tuple[str, str | bytes]] = []
+        # These are the ids of the handles that end with the call.
+        self._leases: set[int] = set()
+
+    @property
+    def host(self) -> Host:
+        """The host. Pass it to a generated client to call a host service."""
+        endpoint = self._endpoint
+        return Host(lambda: endpoint.link, self._scope)
+
+    @property
+    def metadata(self) -> Sequence[tuple[str, str | bytes]]:
+        """The request's metadata, in order. A value is bytes if its key ends in -bin."""
+        pairs = () if self._rpc is None else self._rpc.invocation_metadata()
+        return tuple((key, value) for key, value in pairs if key not in _OWN_KEYS)
+
+    def add_header(self, key: str, value: str | bytes) -> None:
+        """Adds metadata that is sent before the first response."""
+        if self._header is None:
+            raise RuntimeError("the header went with the first response: use add_trailer")
+        self._header.append(checked_pair(key, value))
+
+    def add_trailer(self, key: str, value: str | bytes) -> None:
+        """Adds metadata that is sent when the call ends."""
+        self._trailer.append(checked_pair(key, value))
+
+    def time_remaining(self) -> float | None:
+        """Returns the seconds until the deadline, or None if there is none."""
+        return self._scope.remaining()
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether the call was cancelled, is past its deadline or has ended. An async handler's task is cancelled."""
+        return self._scope.cancelled()
+
+    def raise_if_cancelled(self) -> None:
+        """Raises a StatusError if nobody waits for the handler any more."""
+        if self._scope.cancelled():
+            raise self._scope.error()
+
+    def wait_cancelled(self, timeout: float | None = None) -> bool:
+        """Blocks a plain handler until it is cancelled, or for timeout seconds, and reports whether it was."""
+        event = threading.Event()
+        with self._scope.watch(event.set):
+            return event.wait(timeout)
+
+    @contextlib.contextmanager
+    def detached(self) -> Iterator[None]:
+        """Frees calls to the host, within the block, from this call's deadline and cancellation."""
+        token = current.set(Scope(chain=self._scope.chain()))
+        try:
+            yield
+        finally:
+            current.reset(token)
+
+    def open_reader(self, handle: ReaderHandle) -> io.BufferedReader:
+        """Returns a binary file that reads from the host. Closing it closes the host's reader."""
+        return Reader(self._open(handle, "ReaderHandle"))
+
+    def open_writer(self, handle: WriterHandle) -> io.RawIOBase:
+        """Returns an unbuffered binary file that writes to the host. A write takes all its bytes, or raises."""
+        return Writer(self._open(handle, "WriterHandle"))
+
+    def open_async_reader(self, handle: ReaderHandle) -> AsyncReader:
+        """Returns what open_reader does, for an async handler."""
+        return AsyncReader(self._open(handle, "ReaderHandle"))
+
+    def open_async_writer(self, handle: WriterHandle) -> AsyncWriter:
+        """Returns what open_writer does, for an async handler."""
+        return AsyncWriter(self._open(handle, "WriterHandle"))
+
+    def open_service(self, handle: ServiceHandle) -> SharedService:
+        """Returns a service that the host has shared, to pass to its generated client."""
+        return SharedService(self._open(handle, "ServiceHandle"), handle.services)
+
+    def share_reader(self, file: Readable, *, keep: bool = False) -> ReaderHandle:
+        """Lets the host read a binary file, plain or async. The host's close closes the file.
+
+        A handle in a response lasts until the host closes it, as does one shared with keep.
+        Any other ends with this call.
+        """
+        from goplugin.v1.handles_pb2 import ReaderHandle
+
+        _require_method(file, "read")
+        return ReaderHandle(owner=self._endpoint.shared.owner, id=self._share(Shared(reader=file), keep))
+
+    def share_writer(self, file: Writable, *, keep: bool = False) -> WriterHandle:
+        """Lets the host write to a binary file. The handle lasts as share_reader's does."""
+        from goplugin.v1.handles_pb2 import WriterHandle
+
+        _require_method(file, "write")
+        return WriterHandle(owner=self._endpoint.shared.owner, id=self._share(Shared(writer=file), keep))
+
+    def share_service(self, binding: Binding, *, keep: bool = False) -> ServiceHandle:
+        """Lets the host call an implementation, and its close method if any. The handle lasts as share_reader's."""
+        from goplugin.v1.handles_pb2 import ServiceHandle
+
+        if not isinstance(binding, Binding):
+            raise TypeError(f"share_service needs a generated bind function's result, not {type(binding).__name__}")
+        number = self._share(Shared(binding=binding), keep)
+        return ServiceHandle(owner=self._endpoint.shared.owner, id=number, services=[binding.spec.service])
+
+    def release(self, handle: ReaderHandle | WriterHandle | ServiceHandle) -> None:
+        """Ends a handle that the plugin has shared, without closing what is behind it."""
+        if handle.owner != self._endpoint.shared.owner:
+            raise InvalidHandleError("this plugin did not share it", Code.INVALID_ARGUMENT)
+        self._endpoint.shared.remove(handle.id)
+
+    def _open(self, handle: ReaderHandle | WriterHandle | ServiceHandle, kind: str) -> Opened:
+        if type(handle).__name__ != kind:
+            raise TypeError(f"the handle must be a {kind}, not {type(handle).__name__}")
+        link = self._endpoint.link
+        if handle.owner == 0:
+            raise InvalidHandleError("the field is not set", Code.INVALID_ARGUMENT)
+        if handle.owner == self._endpoint.shared.owner:
+            raise InvalidHandleError("this side shared it, so use the original", Code.INVALID_ARGUMENT)
+        if handle.owner != link.require_hello().handle_owner:
+            raise InvalidHandleError("it is not from this plugin's host, and a handle cannot be passed on")
+        return Opened(link, handle.id, self._scope)
+
+    def _share(self, shared: Shared, keep: bool) -> int:
+        self._endpoint.link.require_hello()
+        if not keep:
+            self.raise_if_cancelled()
+        number = self._endpoint.shared.add(shared)
+        if not keep:
+            self._leases.add(number)
+        return number
+
+    def _before_response(self, response: Message | None) -> None:
+        """Sends the header, and lets the handles in the response outlast the call."""
+        header, self._header = self._header, None
+        if header and self._rpc is not None:
+            with contextlib.suppress(grpc.RpcError):  # The host has cancelled the call.
+                self._rpc.send_initial_metadata(header)
+        if self._leases and response is not None and not self._scope.cancelled():
+            self._leases.difference_update(self._endpoint.shared.handles_in(response))
+
+    def _finish(self) -> None:
+        if self._header:
+            self._before_response(None)
+        if self._trailer and self._rpc is not None:
+            self._rpc.set_trailing_metadata(self._trailer)
+        while self._leases:
+            self._endpoint.shared.remove(self._leases.pop())
+
+
+def _require_method(file: object, name: str) -> None:
+    if isinstance(file, io.TextIOBase) or not hasattr(file, name):
+        raise TypeError(f"only a binary file with a {name} method can be shared, not {type(file).__name__}")

@@ -1,0 +1,94 @@
+"""The service goplugin.wire.v1.Control, with which a goplugin host greets the plugin and uses its handles."""
+
+from collections.abc import Callable
+
+from google.protobuf.empty_pb2 import Empty
+
+from goplugin._context import Context
+from goplugin._dispatch import Route
+from goplugin._endpoint import Endpoint
+from goplugin._errors import Code, StatusError
+from goplugin._launch import Config, Plan
+from goplugin._link import CONTROL, Link
+from goplugin._spec import Method
+from goplugin.wire.v1.wire_pb2 import HandleRequest, HandleResponse, Hello, Service
+
+_METHODS = (
+    Method("Hello", "hello", Hello, Hello),
+    Method("Start", "start", Empty, Empty),
+    Method("Read", "read", HandleRequest, HandleResponse),
+    Method("Write", "write", HandleRequest, HandleResponse),
+    Method("Close", "close", HandleRequest, HandleResponse),
+)
+
+
+class Control:
+    def __init__(self, endpoint: Endpoint, config: Config, plan: Plan, start: Callable[[], None]) -> None:
+        self._endpoint = endpoint
+        self._config = config
+        self._plan = plan
+        self._start = start
+
+    def routes(self) -> dict[str, Route]:
+        return {CONTROL + m.name: Route(self._endpoint, CONTROL + m.name, m, self, gated=False) for m in _METHODS}
+
+    def hello(self, hello: Hello, _: Context) -> Hello:
+        """Makes the caller this plugin's host."""
+        endpoint, config = self._endpoint, self._config
+        for required in config.requires:
+            if all(service.name != required for service in hello.services):
+                message = f"it requires the host service {required}; pass a binding to goplugin.WithHostServices"
+                raise StatusError(Code.FAILED_PRECONDITION, message)
+        earlier, endpoint.link = endpoint.link, Link(hello, endpoint.transport, endpoint.errors)
+        endpoint.shared.clear()
+        earlier.close()
+        if not config.on_start:
+            self._start()
+        specs = sorted((binding.spec for binding in self._plan.bindings), key=lambda spec: spec.service)
+        return Hello(
+            name=config.name,
+            version=config.version,
+            features=config.features,
+            services=[Service(name=spec.service, methods=[method.name for method in spec.methods]) for spec in specs],
+            handle_owner=endpoint.shared.owner,
+            needs_start=bool(config.on_start),
+            max_message_size=endpoint.transport.max_message,
+            follows_chains=True,
+        )
+
+    def start(self, request: Empty, _: Context) -> Empty:
+        self._start()
+        return request
+
+    def read(self, request: HandleRequest, context: Context) -> HandleResponse:
+        shared, size = self._endpoint.shared.get(request.id), min(request.size, self._endpoint.link.chunk_size())
+        try:
+            data = shared.read(size, context._scope) if size else None
+        except Exception as error:
+            return HandleResponse(status=self._status(error))
+        return HandleResponse(data=data, eof=data == b"")
+
+    def write(self, request: HandleRequest, context: Context) -> HandleResponse:
+        shared, data, response = self._endpoint.shared.get(request.id), request.data, HandleResponse()
+        try:
+            while response.written < len(data) and (written := shared.write(data[response.written :], context._scope)):
+                response.written += written
+        except Exception as error:
+            response.status = self._status(error)
+        return response
+
+    def close(self, request: HandleRequest, context: Context) -> HandleResponse:
+        """Succeeds for a handle that has already ended, since either side may be the first to end it."""
+        if (shared := self._endpoint.shared.remove(request.id)) is not None:
+            shared.close(context._scope)
+        return HandleResponse()
+
+    def _status(self, error: Exception) -> bytes:
+        """Returns the status of a failed read or write. One that would not fit in the response fails the call."""
+        status = self._endpoint.errors.encode(error)
+        if status.panic is not None and isinstance(error, OSError):
+            # A full disk is how a file fails, and no bug in the plugin.
+            status = self._endpoint.errors.encode(StatusError(Code.UNKNOWN, str(error)))
+        if len(data := status.serialize()) > self._endpoint.link.chunk_size():
+            raise error
+        return data

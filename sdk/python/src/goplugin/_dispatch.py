@@ -1,0 +1,227 @@
+"""Runs the calls that the host makes."""
+
+import inspect
+import logging
+from collections.abc import AsyncIterable, Generator, Iterable, Iterator, Mapping
+from typing import Self
+
+import grpc
+from google.protobuf.message import Message
+
+from goplugin import _loop
+from goplugin._context import Context
+from goplugin._endpoint import Endpoint
+from goplugin._errors import Code, InvalidHandleError, StatusError
+from goplugin._link import CONTROL
+from goplugin._peer import HANDLE_KEY
+from goplugin._scope import CallScope, Scope, current, marked
+from goplugin._spec import Binding, Method
+from goplugin._status import DETAILS_KEY, HostError, RefusedError, Status
+
+# This bounds the error for an unknown method.
+_MAX_ECHOED_PATH = 512
+
+_logger = logging.getLogger("goplugin")
+
+
+class Requests:
+    """A stream of requests, which a plain or an async handler can iterate over."""
+
+    def __init__(self, source: Iterator[Message], scope: Scope) -> None:
+        self._source = source
+        self._scope = scope
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Message:
+        try:
+            request = next(self._source, None)
+            if request is None:
+                # grpcio can report the end of a cancelled stream before it reports the cancellation, so a
+                # broken upload would pass for a whole one. Asking again puts the answer behind that report.
+                next(self._source, None)
+        except grpc.RpcError:
+            request = None
+        if request is not None:
+            return request
+        if self._scope.cancelled():
+            self._scope.cancel()
+            raise self._scope.error()
+        raise StopIteration
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Message:
+        if (request := await _loop.offload(lambda: next(self, None), self._scope)) is None:
+            raise StopAsyncIteration
+        return request
+
+
+class Route:
+    """Serves one method. An ungated method is the protocol's own, and works while the plugin drains."""
+
+    def __init__(self, endpoint: Endpoint, path: str, method: Method, impl: object, *, gated: bool = True) -> None:
+        self._endpoint = endpoint
+        self._path = path
+        self._method = method
+        self._impl = impl
+        self._gate = endpoint.gate if gated else None
+
+    def handler(self) -> grpc.RpcMethodHandler:
+        parse = self._method.request.FromString
+        match self._method.client_streams, self._method.server_streams:
+            case False, False:
+                return grpc.unary_unary_rpc_method_handler(self._respond, parse)
+            case True, False:
+                return grpc.stream_unary_rpc_method_handler(self._respond, parse)
+            case False, True:
+                return grpc.unary_stream_rpc_method_handler(self._stream, parse)
+            case _:
+                return grpc.stream_stream_rpc_method_handler(self._stream, parse)
+
+    def _respond(self, request: Message | Iterator[Message], rpc: grpc.ServicerContext) -> bytes:
+        context, admitted = Context(self._endpoint, CallScope(rpc), rpc), False
+        try:
+            admitted = self._admit(rpc)
+            response = self._call(request, context)
+            if not isinstance(response, Message):
+                response = _loop.resolve(response, context._scope)
+            return self._serialize(response, context)
+        except BaseException as error:  # gRPC would never answer a call whose handler raised SystemExit.
+            failure = self._fail(error, context, rpc)
+        finally:
+            self._finish(context, admitted)
+        rpc.abort(*failure)
+
+    def _stream(self, request: Message | Iterator[Message], rpc: grpc.ServicerContext) -> Generator[bytes, None, None]:
+        context, admitted = Context(self._endpoint, CallScope(rpc), rpc), False
+        try:
+            admitted = self._admit(rpc)
+            responses = self._iterate(self._call(request, context), context._scope)
+            try:
+                for response in responses:
+                    yield self._serialize(response, context)
+            finally:
+                if inspect.isgenerator(responses):
+                    responses.close()
+            return
+        except BaseException as error:
+            if context.cancelled:
+                # gRPC closes this generator when the host gives up, and then takes no status.
+                if not isinstance(error, GeneratorExit):
+                    self._fail(error, context, rpc)
+                return
+            failure = self._fail(error, context, rpc)
+        finally:
+            self._finish(context, admitted)
+        rpc.abort(*failure)
+
+    def _admit(self, rpc: grpc.ServicerContext) -> bool:
+        """Reports whether the call has entered the gate, and so must leave it."""
+        if self._gate is None:
+            return False
+        if self._gate.enter(nested=False):
+            return True
+        # Whether a call is nested matters only while draining, so no other call pays for looking.
+        if marked(rpc.invocation_metadata(), "goplugin-nested") is None:
+            raise RefusedError
+        return self._gate.enter(nested=True)
+
+    def _call(self, request: Message | Iterator[Message], context: Context) -> object:
+        current.set(context._scope)
+        handler = getattr(self._impl, self._method.attribute, None)
+        if handler is None:
+            raise NotImplementedError(f"{self._path} is not implemented")
+        return handler(request if isinstance(request, Message) else Requests(request, context._scope), context)
+
+    def _iterate(self, result: object, scope: Scope) -> Iterator[object]:
+        result = _loop.resolve(result, scope)
+        if isinstance(result, AsyncIterable):
+            return _loop.iterate(result, scope)
+        if isinstance(result, Iterable):
+            return iter(result)
+        raise TypeError(f"{self._name()} must yield its responses, and returned {type(result).__name__}")
+
+    def _serialize(self, response: object, context: Context) -> bytes:
+        if not isinstance(response, self._method.response):
+            raise TypeError(f"{self._name()} must give {self._method.response.__name__}, not {type(response).__name__}")
+        data, limit = response.SerializeToString(), self._endpoint.transport.max_message
+        if len(data) > limit:
+            raise StatusError(Code.RESOURCE_EXHAUSTED, f"the response is larger than max ({len(data)} vs. {limit})")
+        context._before_response(response)
+        return data
+
+    def _fail(self, error: BaseException, context: Context, rpc: grpc.ServicerContext) -> tuple[grpc.StatusCode, str]:
+        status = self._endpoint.errors.encode(error)
+        foreign = self._endpoint.link.hello is None
+        if status.panic is not None and (foreign or not rpc.is_active()):
+            # The traceback is in a detail, which this caller will not read.
+            summary = (self._endpoint.name, self._path, status.panic.value)
+            _logger.error("%s: %s panicked: %s", *summary, extra={"stack": status.panic.stack})
+        if foreign and isinstance(error, HostError) and status.code == Code.UNIMPLEMENTED:
+            # Such a host goes by the code alone, and would conclude that the plugin lacks this method.
+            status = status._replace(code=Code.UNKNOWN)
+        if status.details:
+            context._trailer.append((DETAILS_KEY, status.serialize()))
+        return status.grpc_code, status.message
+
+    def _finish(self, context: Context, admitted: bool) -> None:
+        try:
+            context._finish()
+        finally:
+            if admitted:
+                self._endpoint.gate.leave()
+
+    def _name(self) -> str:
+        return f"{type(self._impl).__name__}.{self._method.attribute}"
+
+
+def routes(endpoint: Endpoint, bindings: Iterable[Binding]) -> dict[str, Route]:
+    """Returns the routes of some services, by path."""
+    found = {}
+    for binding in bindings:
+        for method in binding.spec.methods:
+            path = f"/{binding.spec.service}/{method.name}"
+            found[path] = Route(endpoint, path, method, binding.impl)
+    return found
+
+
+class Dispatcher(grpc.GenericRpcHandler):
+    """Finds the handler of each call. It runs on gRPC's one serving thread, so it must not block."""
+
+    def __init__(self, endpoint: Endpoint, handlers: Mapping[str, grpc.RpcMethodHandler]) -> None:
+        self._endpoint = endpoint
+        self._handlers = handlers
+
+    def service(self, handler_call_details: grpc.HandlerCallDetails) -> grpc.RpcMethodHandler:
+        path, handle = handler_call_details.method, marked(handler_call_details.invocation_metadata, HANDLE_KEY)
+        try:
+            # A Go host also marks its reads, writes and closes with the handle.
+            if handle is None or path.startswith(CONTROL):
+                handler = self._handlers.get(path)
+            else:
+                handler = self._shared(handle, path)
+            if handler is None:
+                missing = f"{self._endpoint.name} was not built with {path[:_MAX_ECHOED_PATH]}"
+                raise StatusError(Code.UNIMPLEMENTED, f"{missing}; upgrade it, or check its Capabilities first")
+        except StatusError as error:
+            return _rejection(self._endpoint.errors.encode(error))
+        return handler
+
+    def _shared(self, handle: str, path: str) -> grpc.RpcMethodHandler | None:
+        binding = self._endpoint.shared.get(int(handle) if handle.isdecimal() else 0).binding
+        if binding is None:
+            raise InvalidHandleError("it is not a service", Code.INVALID_ARGUMENT)
+        route = routes(self._endpoint, [binding]).get(path)
+        return None if route is None else route.handler()
+
+
+def _rejection(status: Status) -> grpc.RpcMethodHandler:
+    def reject(_: object, rpc: grpc.ServicerContext) -> Iterator[bytes]:
+        if status.details:
+            rpc.set_trailing_metadata([(DETAILS_KEY, status.serialize())])
+        rpc.abort(status.grpc_code, status.message)
+
+    return grpc.stream_stream_rpc_method_handler(reject)

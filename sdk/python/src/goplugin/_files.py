@@ -1,0 +1,145 @@
+"""File objects for the readers and writers that the host has shared."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING, Self
+
+from goplugin import _loop
+from goplugin._errors import Code, StatusError
+from goplugin._peer import Opened
+from goplugin.wire.v1 import wire_pb2
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer, WriteableBuffer
+
+_BUFFER_SIZE = 64 << 10
+# A reader may return no bytes and no error this often, as in Go's package bufio.
+_MAX_EMPTY_READS = 100
+
+
+class _RawFile(io.RawIOBase):
+    def __init__(self, opened: Opened) -> None:
+        self._opened = opened
+
+    def close(self) -> None:
+        super().close()
+        self._opened.close()
+
+    def __del__(self) -> None:
+        """Leaves the handle open. Closing it is a call, and the collector may run on one of gRPC's threads."""
+
+    def _call(self, method: str, request: wire_pb2.HandleRequest) -> wire_pb2.HandleResponse:
+        if self.closed:
+            raise ValueError("I/O operation on closed file")
+        return self._opened.call(method, request, self._opened.scope())
+
+
+class _RawReader(_RawFile):
+    # A read can both return bytes and fail. Its error waits here for the next read.
+    _failure: StatusError | None = None
+    _at_end = False
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: WriteableBuffer, /) -> int:
+        view = memoryview(buffer).cast("B")
+        data = self._next(len(view)) if view else b""
+        view[: len(data)] = data
+        return len(data)
+
+    def readall(self) -> bytes:
+        chunks: list[bytes] = []
+        # Sizes grow, so that a short stream does not cost the host a large buffer.
+        while chunk := self._next(8 << 10 << min(len(chunks), 8)):
+            chunks.append(chunk)
+        return b"".join(chunks)
+
+    def _next(self, size: int) -> bytes:
+        request = wire_pb2.HandleRequest(size=min(size, self._opened.link.chunk_size()))
+        for _ in range(_MAX_EMPTY_READS):
+            if self._failure is not None:
+                failure, self._failure = self._failure, None
+                raise failure
+            if self._at_end:
+                return b""
+            response = self._call("Read", request)
+            self._at_end = response.eof
+            if response.status:
+                self._failure = self._opened.link.errors.decode(response.status)
+            if data := response.data:
+                return data
+        raise StatusError(Code.UNKNOWN, "the host's reader keeps returning no data and no error")
+
+
+class Reader(io.BufferedReader):
+    def __init__(self, opened: Opened) -> None:
+        super().__init__(_RawReader(opened), _BUFFER_SIZE)
+
+    def __del__(self) -> None:
+        """Leaves the handle open, as the raw file does."""
+
+
+class Writer(_RawFile):
+    """It has no buffer, so that nothing is lost if a handler returns without closing it."""
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: ReadableBuffer, /) -> int:
+        view, size = memoryview(data).cast("B"), self._opened.link.chunk_size()
+        for start in range(0, len(view), size):
+            chunk = bytes(view[start : start + size])
+            response = self._call("Write", wire_pb2.HandleRequest(data=chunk))
+            if response.status:
+                raise self._opened.link.errors.decode(response.status)
+            if response.written < len(chunk):
+                raise StatusError(Code.UNKNOWN, "short write", sentinels=["io.short_write"])
+        return len(view)
+
+
+class _AsyncFile:
+    def __init__(self, opened: Opened) -> None:
+        self._opened = opened
+
+    async def close(self) -> None:
+        """Releases the handle, and closes the host's file."""
+        await _loop.offload(self._opened.close, self._opened.scope())
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+class AsyncReader(_AsyncFile):
+    """A reader of the host's, for async code. Iterating over it gives its lines."""
+
+    def __init__(self, opened: Opened) -> None:
+        super().__init__(opened)
+        self._file = Reader(opened)
+
+    async def read(self, size: int = -1) -> bytes:
+        """Returns at most size bytes, or else all that are left. At the end, it returns none."""
+        return await _loop.offload(
+            lambda: self._file.read() if size < 0 else self._file.read1(size), self._opened.scope()
+        )
+
+    async def readline(self) -> bytes:
+        """Returns the next line, with its newline."""
+        return await _loop.offload(self._file.readline, self._opened.scope())
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        while line := await self.readline():
+            yield line
+
+
+class AsyncWriter(_AsyncFile):
+    """A writer of the host's, for async code."""
+
+    async def write(self, data: ReadableBuffer) -> int:
+        """Writes all of data, or raises an error."""
+        return await _loop.offload(lambda: Writer(self._opened).write(data), self._opened.scope())

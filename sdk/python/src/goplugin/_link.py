@@ -1,0 +1,199 @@
+"""The connection to a host, for calls back."""
+
+import contextlib
+import contextvars
+import os
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+import grpc
+from google.protobuf.message import Message
+
+from goplugin._errors import Code, StatusError
+from goplugin._scope import Scope
+from goplugin._status import Errors, HostError
+from goplugin.wire.v1 import wire_pb2
+
+M = TypeVar("M", bound=Message)
+
+Metadata = Sequence[tuple[str, str | bytes]]
+
+CONTROL = "/goplugin.wire.v1.Control/"
+DEFAULT_MAX_MESSAGE = 256 << 20
+MIN_MAX_MESSAGE = 1 << 10
+MAX_INT32 = (1 << 31) - 1
+
+_MAX_CHUNK = 256 << 10
+_MAX_HEADER = 16 << 20
+
+
+class Keys(NamedTuple):
+    """What mutual TLS needs, as PEM."""
+
+    key: bytes
+    certificate: bytes
+    host_certificate: bytes
+
+
+class Transport(NamedTuple):
+    """The settings that both directions share. Without keys, they are plaintext."""
+
+    keys: Keys | None
+    max_message: int
+
+    def options(self) -> list[tuple[str, int | str]]:
+        return [
+            ("grpc.max_receive_message_length", self.max_message),
+            ("grpc.max_send_message_length", self.max_message),
+            ("grpc.max_metadata_size", _MAX_HEADER),
+            ("grpc.absolute_max_metadata_size", _MAX_HEADER),
+        ]
+
+
+class Call(NamedTuple):
+    """A call to the host. The requests are one message, or a stream of them."""
+
+    path: str
+    requests: Message | Iterable[Message]
+    scope: Scope
+    timeout: float | None = None
+    metadata: Metadata = ()
+
+
+class Link:
+    """One host. A host that is not built with goplugin has sent no Hello, and cannot be called."""
+
+    def __init__(self, hello: wire_pb2.Hello | None, transport: Transport, errors: Errors) -> None:
+        self.hello = hello
+        self.errors = errors
+        self._transport = transport
+        self._lock = threading.Lock()
+        self._channel: grpc.Channel | None = None
+        self._closed = False
+        self._pinned: int | None = None
+        if hello is not None:
+            _check_local(hello.address)
+            if hello.address.network == "unix" and hasattr(os, "O_PATH"):
+                # The socket stays within reach even if a cleaner of old files removes it before the first call.
+                with contextlib.suppress(OSError):
+                    self._pinned = os.open(hello.address.address, os.O_PATH)
+
+    def chunk_size(self) -> int:
+        """Returns the most that one read or write moves. It leaves room for a status within both sides' limits."""
+        theirs = (self.hello and self.hello.max_message_size) or DEFAULT_MAX_MESSAGE
+        return min(_MAX_CHUNK, self._transport.max_message // 2, max(theirs, MIN_MAX_MESSAGE) // 2)
+
+    def require_hello(self) -> wire_pb2.Hello:
+        if self.hello is None:
+            raise HostError(Code.UNIMPLEMENTED, "host services and handles need a host that is built with goplugin")
+        return self.hello
+
+    def unary(self, call: Call, response: type[M]) -> M:
+        """Makes a call that has one response."""
+        with self._running(call, response, server_streams=False) as rpc:
+            return rpc.result()
+
+    def stream(self, call: Call, response: type[M]) -> Generator[M, None, None]:
+        """Makes a call that has a stream of responses. Closing the generator cancels it."""
+        with self._running(call, response, server_streams=True) as rpc:
+            yield from rpc
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            channel, pinned, self._channel, self._pinned = self._channel, self._pinned, None, None
+        if channel is not None:
+            channel.close()
+        if pinned is not None:
+            os.close(pinned)
+
+    @contextlib.contextmanager
+    def _running(self, call: Call, response: type[M], *, server_streams: bool) -> Iterator["grpc.Rendezvous[M]"]:
+        channel, metadata = self._connect(), tuple(call.metadata)
+        if call.scope.cancelled():
+            raise call.scope.error()
+        if chain := call.scope.chain():
+            metadata += (("goplugin-within", chain),)
+        timeout = min((t for t in (call.timeout, call.scope.remaining()) if t is not None), default=None)
+        failures: list[BaseException] = []
+        with call.scope.child() as scope:
+            request: bytes | Iterator[bytes]
+            if isinstance(call.requests, Message):
+                request = call.requests.SerializeToString()
+                kind = channel.unary_stream if server_streams else channel.unary_unary
+            else:
+                started = threading.Event()
+                request = _feed(iter(call.requests), contextvars.copy_context(), failures.append, scope, started)
+                kind = channel.stream_stream if server_streams else channel.stream_unary
+            method = kind(call.path, response_deserializer=response.FromString)
+            rpc = (method if server_streams else method.future)(request, timeout=timeout, metadata=metadata)
+            try:
+                with scope.watch(rpc.cancel):
+                    if not isinstance(request, bytes):
+                        started.set()
+                    yield rpc
+            except (grpc.RpcError, grpc.FutureCancelledError):
+                if failures:
+                    raise failures.pop() from None
+                raise (scope.error() if scope.cancelled() else self.errors.from_call(rpc)) from None
+            finally:
+                rpc.cancel()
+
+    def _connect(self) -> grpc.Channel:
+        address = self.require_hello().address
+        with self._lock:
+            if self._closed:
+                raise HostError(Code.UNAVAILABLE, "the connection to this host has been closed")
+            if self._channel is None:
+                self._channel = self._dial(address)
+            return self._channel
+
+    def _dial(self, address: wire_pb2.Address) -> grpc.Channel:
+        target = address.address
+        if address.network == "unix":
+            gone = self._pinned is not None and not os.path.exists(target)
+            target = unix_target(f"/proc/self/fd/{self._pinned}" if gone else target)
+        options = [
+            *self._transport.options(),
+            ("grpc.default_authority", "localhost"),
+            ("grpc.enable_http_proxy", 0),
+            ("grpc.enable_retries", 0),
+            ("grpc.client_idle_timeout_ms", MAX_INT32),
+        ]
+        if (keys := self._transport.keys) is None:
+            return grpc.insecure_channel(target, options)
+        credentials = grpc.ssl_channel_credentials(keys.host_certificate, keys.key, keys.certificate)
+        return grpc.secure_channel(target, credentials, [*options, ("grpc.ssl_target_name_override", "localhost")])
+
+
+def unix_target(path: str) -> str:
+    """Returns gRPC's name for a socket. It is a URI, in which these three characters have meanings."""
+    return "unix:" + path.replace("%", "%25").replace("?", "%3F").replace("#", "%23")
+
+
+def _feed(
+    requests: Iterator[Message],
+    context: contextvars.Context,
+    fail: Callable[[BaseException], None],
+    scope: Scope,
+    started: threading.Event,
+) -> Iterator[bytes]:
+    """Yields requests to gRPC's own thread, which would log an exception and not pass it to the caller."""
+    try:
+        while (request := context.run(next, requests, None)) is not None:
+            yield request.SerializeToString()
+    except BaseException as error:
+        fail(error)
+        # The call must be cancelled before this returns, or the host would take the stream for complete.
+        started.wait()
+        scope.cancel()
+
+
+def _check_local(address: wire_pb2.Address) -> None:
+    host = address.address.rpartition(":")[0]
+    if address.network == "unix" and address.address:
+        return
+    if address.network != "tcp" or host not in ("127.0.0.1", "[::1]"):
+        where = f"{address.network} {address.address!r}"
+        raise StatusError(Code.FAILED_PRECONDITION, f"the host's address, {where}, is not on this machine")

@@ -1,0 +1,122 @@
+"""Deadlines and cancellation, which pass from a call to the calls that its handler makes."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+
+import grpc
+
+from goplugin._errors import Code, StatusError
+
+# gRPC reports a call that has no deadline as having billions of seconds left.
+_FOREVER = 1e9
+
+# One lock serves all scopes, so that a call which never uses its scope does not pay for a lock.
+_lock = threading.Lock()
+
+
+class Scope:
+    """The life of a hook, or of a part of a call. The deadline is by time.monotonic."""
+
+    __slots__ = ("_cancelled", "_chain", "_deadline", "_watchers")
+
+    def __init__(self, deadline: float | None = None, chain: str | None = None) -> None:
+        self._deadline = deadline
+        self._chain = chain
+        self._cancelled = False
+        self._watchers: dict[object, Callable[[], object]] = {}
+
+    def remaining(self) -> float | None:
+        return None if self._deadline is None else max(self._deadline - time.monotonic(), 0)
+
+    def chain(self) -> str | None:
+        """Returns the value that tells the host which of its calls a call back is nested in."""
+        return self._chain
+
+    def cancelled(self) -> bool:
+        return self._cancelled
+
+    def error(self) -> StatusError:
+        """Returns the exception that says why a cancelled scope has ended."""
+        if self.remaining() == 0:
+            return StatusError(Code.DEADLINE_EXCEEDED, "the deadline has passed")
+        return StatusError(Code.CANCELLED, "the call was cancelled or has ended; to go on, use context.detached()")
+
+    def cancel(self) -> None:
+        with _lock:
+            self._cancelled = True
+            watchers, self._watchers = self._watchers, {}
+        for watcher in watchers.values():
+            watcher()
+
+    @contextlib.contextmanager
+    def watch(self, watcher: Callable[[], object]) -> Iterator[None]:
+        """Calls watcher, which must not block, if the scope is cancelled before the block ends."""
+        key = object()
+        with _lock:
+            if not (cancelled := self._cancelled):
+                self._watchers[key] = watcher
+        if cancelled:
+            watcher()
+        try:
+            yield
+        finally:
+            self._watchers.pop(key, None)
+
+    @contextlib.contextmanager
+    def child(self) -> Iterator[Scope]:
+        """Gives a scope that ends with this one, or with the block."""
+        left = self.remaining()
+        child = Scope(None if left is None else time.monotonic() + left, self.chain())
+        with self.watch(child.cancel):
+            try:
+                yield child
+            finally:
+                child.cancel()
+
+
+class CallScope(Scope):
+    """The life of a call from the host. It asks gRPC only for what the handler turns out to need."""
+
+    __slots__ = ("_rpc", "_subscribed")
+
+    def __init__(self, rpc: grpc.ServicerContext) -> None:
+        super().__init__()
+        self._rpc = rpc
+        self._subscribed = False
+
+    def remaining(self) -> float | None:
+        left = self._rpc.time_remaining()
+        return left if left < _FOREVER else None
+
+    def chain(self) -> str | None:
+        return marked(self._rpc.invocation_metadata(), "goplugin-chain")
+
+    def cancelled(self) -> bool:
+        return self._cancelled or not self._rpc.is_active()
+
+    @contextlib.contextmanager
+    def watch(self, watcher: Callable[[], object]) -> Iterator[None]:
+        if not self._subscribed:
+            self._subscribed = True
+            if not self._rpc.add_callback(self.cancel):
+                self.cancel()
+        with super().watch(watcher):
+            yield
+
+
+current: ContextVar[Scope] = ContextVar("goplugin.scope")
+"""The scope of the handler or hook that this thread or task is running."""
+
+
+def marked(metadata: tuple[tuple[str, str | bytes], ...], key: str) -> str | None:
+    """Returns the last value of one of the runtime's keys."""
+    found = None
+    for name, value in metadata:
+        if name == key:
+            found = str(value)
+    return found

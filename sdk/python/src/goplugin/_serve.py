@@ -1,0 +1,110 @@
+"""The entry point of a plugin."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from typing import TypedDict, Unpack
+
+from goplugin import _output
+from goplugin._launch import Config, Hook, LaunchError, make_plan, take_environment
+from goplugin._link import MIN_MAX_MESSAGE
+from goplugin._server import Server, bound_exit
+from goplugin._spec import Binding, Spec
+
+_DEFAULT_GRACE = 5.0
+# Terraform's launch is go-plugin's, with a fixed cookie.
+_PRESETS = ("", "terraform")
+
+
+class ServeOptions(TypedDict, total=False):
+    """The keyword arguments of serve, and of the generated serve functions."""
+
+    name: str
+    """The plugin's name. The default is its file's."""
+    version: str
+    """The plugin's release."""
+    features: Sequence[str]
+    """Names that the host finds among the plugin's capabilities."""
+    requires: Sequence[Spec]
+    """The host services without which the launch fails."""
+    sentinels: Mapping[str, type[Exception]]
+    """Exception classes, by the names that the host gives its errors with goplugin.Sentinels."""
+    on_start: Hook | Sequence[Hook]
+    """Plain or async functions of a Context that run before the first call. An exception fails the launch."""
+    on_shutdown: Hook | Sequence[Hook]
+    """The same, run last first after the last call. An exception makes the exit status 1."""
+    max_message_size: int
+    """The limit on one message, in bytes. The default is the host's, or else 256 MiB."""
+    grace_period: float
+    """The seconds that calls get to finish after SIGTERM. The default is 5."""
+
+
+def serve(*bindings: Binding, **options: Unpack[ServeOptions]) -> None:
+    """Runs this process as a plugin that serves the bindings, which may be of several versions.
+
+    It returns when the plugin has stopped, and raises SystemExit if the plugin has failed.
+    """
+    config, env = configure(bindings, options), take_environment()
+    if env.get("GOPLUGIN_DESCRIBE"):
+        import json
+
+        _output.reserve_stdout().announce(json.dumps(config.describe(), separators=(",", ":")) + "\n")
+        bound_exit(0)
+        return
+    try:
+        Server(config, make_plan(config, env), env).run()
+    except LaunchError as error:
+        print(error, file=sys.stderr)
+        bound_exit(1)
+        raise SystemExit(1) from None
+    bound_exit(0)
+
+
+def configure(bindings: Sequence[Binding], options: ServeOptions) -> Config:
+    """Returns the configuration. It raises TypeError or ValueError for a mistake in the program."""
+    if unknown := options.keys() - ServeOptions.__optional_keys__:
+        raise TypeError(f"serve has no option {min(unknown)!r}; it has {', '.join(ServeOptions.__annotations__)}")
+    if not bindings or not all(isinstance(binding, Binding) for binding in bindings):
+        raise TypeError("serve needs the result of a generated bind function for each service")
+    features, requires = options.get("features", ()), options.get("requires", ())
+    if isinstance(features, str):
+        raise TypeError(f"features must be a list: pass [{features!r}]")
+    if not all(isinstance(spec, Spec) for spec in requires):
+        raise TypeError("requires must be a list of generated specs, such as [SECRETS_SPEC]")
+    config = Config(
+        bindings=bindings,
+        name=options.get("name") or os.path.basename(sys.argv[0]),
+        version=options.get("version", ""),
+        features=list(features),
+        requires=[spec.service for spec in requires],
+        sentinels=options.get("sentinels", {}),
+        on_start=_hooks("on_start", options.get("on_start", ())),
+        on_shutdown=_hooks("on_shutdown", options.get("on_shutdown", ())),
+        max_message_size=options.get("max_message_size"),
+        grace_period=options.get("grace_period", _DEFAULT_GRACE),
+    )
+    _validate(config)
+    return config
+
+
+def _hooks(option: str, given: Hook | Sequence[Hook]) -> list[Hook]:
+    hooks = list(given) if isinstance(given, Sequence) else [given]
+    if not all(callable(hook) for hook in hooks):
+        raise TypeError(f"{option} must be a function, or a list of functions, that takes a Context")
+    return hooks
+
+
+def _validate(config: Config) -> None:
+    for name, kind in config.sentinels.items():
+        if not (isinstance(kind, type) and issubclass(kind, Exception)):
+            raise TypeError(f"the sentinel {name!r} must be an exception class, not {kind!r}")
+    if config.max_message_size is not None and config.max_message_size < MIN_MAX_MESSAGE:
+        raise ValueError(f"max_message_size must be at least {MIN_MAX_MESSAGE} bytes")
+    if not 0 <= config.grace_period < float("inf"):
+        raise ValueError("grace_period must be a number of seconds, 0 or more")
+    for protocol in config.protocols():
+        if protocol.preset not in _PRESETS:
+            raise ValueError(f"a plugin in Python cannot use preset={protocol.preset}")
+        if not protocol.cookie_key or not protocol.cookie_value:
+            raise ValueError(f"the protocol {protocol.family!r} has no cookie")
+        config.served_at(protocol)

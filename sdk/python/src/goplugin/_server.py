@@ -1,0 +1,267 @@
+"""A running plugin: it listens, serves, and stops in good order."""
+
+import contextlib
+import os
+import queue
+import signal
+import sys
+import threading
+import time
+from collections.abc import Mapping
+from concurrent import futures
+from typing import NoReturn
+
+import grpc
+from google.protobuf.empty_pb2 import Empty
+
+from goplugin import _logs, _loop, _output, _standard
+from goplugin._context import Context
+from goplugin._control import Control
+from goplugin._dispatch import Dispatcher, routes
+from goplugin._endpoint import Endpoint
+from goplugin._errors import StatusError
+from goplugin._launch import Config, Hook, LaunchError, Plan, numbers
+from goplugin._link import CONTROL, DEFAULT_MAX_MESSAGE, MAX_INT32, Call, Transport
+from goplugin._listen import Listener
+from goplugin._parent import Parent
+from goplugin._scope import Scope, current
+from goplugin._status import Errors
+from goplugin._threads import pool
+
+# This bounds the short waits of a shutdown, such as for the last handler or the last output.
+_STEP = 0.2
+# This is how long a plugin may take to clean up after its host has died.
+_ORPHAN_LIMIT = 1.5
+# This is the time between hashicorp/go-plugin's Shutdown and its kill.
+_FOREIGN_EXIT_WAIT = 2.0
+# This is how long after the time to exit a plugin gives up on a shutdown hook, if no host has killed it.
+_HOOK_OVERTIME = 1.0
+# These are the longest lines that goplugin's and hashicorp/go-plugin's hosts parse.
+_MAX_LINE, _FOREIGN_MAX_LINE = 1 << 20, 64 << 10
+
+
+class Server:
+    """One run of a plugin. The main thread starts and stops it, and other threads serve."""
+
+    def __init__(self, config: Config, plan: Plan, env: Mapping[str, str]) -> None:
+        self._config = config
+        self._plan = plan
+        self._env = env
+        self._foreign = not plan.our_host and not plan.waiting_as
+        self._parent = Parent(env.get("GOPLUGIN_LIFELINE", "") if plan.our_host else "")
+        self._listener = Listener(plan, env)
+        limit = config.max_message_size or max(numbers(env.get("GOPLUGIN_MAX_MESSAGE_SIZE", "")), default=0)
+        transport = Transport(self._listener.keys, min(limit or DEFAULT_MAX_MESSAGE, MAX_INT32))
+        self._endpoint = Endpoint(config.name, transport, Errors(config.sentinels))
+        self._stdout = _output.Backlog() if self._foreign else None
+        # A signal handler can safely put to a SimpleQueue, and cannot safely set an Event.
+        self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
+        # This ends when the plugin must stop at once, because its host asked for that or died.
+        self._dismissed = Scope()
+        self._orphaned = threading.Event()
+        # This is the scope of the start hooks and their background work. It ends when the calls have.
+        self._life = Scope()
+        self._start_lock = threading.Lock()
+        self._start_error: BaseException | None = None
+        self._started = False
+
+    def run(self) -> None:
+        """Serves until the plugin has stopped. It raises LaunchError if the exit status must be 1."""
+        server = self._new_grpc_server()
+        try:
+            self._listener.bind(server)
+            self._take_over_process()
+            if self._foreign:
+                self._start_unasked()
+            server.start()
+            self._announce()
+            self._wait_for_stop()
+            self._stop(server)
+        finally:
+            self._endpoint.link.close()
+            self._listener.remove()
+            _output.flush()
+            # The parent-death signal can begin a stop just before the lifeline closes.
+            if self._orphaned.wait(_STEP / 4 if self._plan.our_host and not self._dismissed.cancelled() else 0):
+                self._exit_orphaned()
+
+    def _new_grpc_server(self) -> grpc.Server:
+        endpoint, bindings = self._endpoint, self._plan.bindings
+        handlers = _standard.handlers([binding.spec for binding in bindings], self._dismiss, self._stdout)
+        control = Control(endpoint, self._config, self._plan, self._start)
+        # An application's own health or reflection service wins.
+        handlers |= {path: route.handler() for path, route in (control.routes() | routes(endpoint, bindings)).items()}
+        options = [
+            *endpoint.transport.options(),
+            ("grpc.so_reuseport", 0),
+            # gRPC would otherwise cancel some calls of a large burst, or those that wait while the GIL is held.
+            ("grpc.server.max_pending_requests", MAX_INT32 - 1),
+            ("grpc.server.max_pending_requests_hard_limit", MAX_INT32),
+            ("grpc.server_max_unrequested_time_in_server", MAX_INT32),
+        ]
+        return grpc.server(pool, [Dispatcher(endpoint, handlers)], options=options)
+
+    def _take_over_process(self) -> None:
+        """Routes signals and logs, and ties the process's life to the host's."""
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, lambda *_: self._wake.put(None))
+            # Ctrl-C is meant for the host, if there is one. It is caught, since children would inherit ignoring it.
+            signal.signal(signal.SIGINT, lambda *_: self._wake.put(None) if self._plan.waiting_as else None)
+        if self._plan.waiting_as:
+            _logs.install_for_person()
+            return
+        output = _output.reserve_stdout()
+        output.end_line()
+        _logs.install(output.stderr, _FOREIGN_MAX_LINE if self._foreign else _MAX_LINE)
+        if self._stdout is not None:
+            output.stream_stdout(self._stdout)
+        # A goplugin host that passes no lifeline wants the plugin to outlive it.
+        if self._foreign or self._env.get("GOPLUGIN_LIFELINE"):
+            threading.Thread(target=self._watch_host, name="goplugin-lifeline", daemon=True).start()
+
+    def _announce(self) -> None:
+        if self._plan.waiting_as:
+            print(self._listener.invitation(), end="", flush=True)
+            return
+        line, output = self._listener.handshake(), _output.reserve_stdout()
+        if self._foreign:
+            offered = numbers(self._env.get("PLUGIN_PROTOCOL_VERSIONS", ""))
+            if multiplex := self._env.get("PLUGIN_MULTIPLEX_GRPC", "").lower() in ("1", "t", "true"):
+                advice = "does not multiplex its broker; turn GRPCBrokerMultiplex off in the host"
+                print(f"[ERROR] {self._config.name} {advice}", file=sys.stderr)
+            if multiplex or (offered and self._plan.protocol.version not in offered):
+                self._listener.remove()  # The host answers the line with SIGKILL, so there is no later chance.
+        try:
+            output.announce(line)
+        except OSError:
+            self._dismiss()  # The host has already gone.
+        if self._plan.our_host:
+            output.restore_stdout()
+
+    def _start(self) -> None:
+        """Runs the start hooks, once. A host that attaches later gets the same result."""
+        with self._start_lock:
+            if not self._started and self._start_error is None:
+                try:
+                    for hook in self._config.on_start:
+                        self._run_hook(hook, self._life)
+                    self._started = True
+                except BaseException as error:
+                    self._start_error = error
+            if self._start_error is not None:
+                raise self._start_error
+
+    def _start_unasked(self) -> None:
+        """Starts the plugin for a host that will not call Start."""
+        if self._config.requires:
+            raise LaunchError(
+                f"{self._config.name} cannot start: it requires the host service {self._config.requires[0]}, "
+                "and only a host built with goplugin can serve one"
+            )
+        try:
+            self._start()
+        except BaseException as error:
+            raise LaunchError(f"{self._config.name} cannot start: {self._endpoint.errors.encode(error)}") from None
+
+    def _run_hook(self, hook: Hook, scope: Scope) -> None:
+        token = current.set(scope)
+        try:
+            _loop.resolve(hook(Context(self._endpoint, scope)), scope)
+        finally:
+            current.reset(token)
+
+    def _dismiss(self) -> None:
+        self._dismissed.cancel()
+        self._wake.put(None)
+
+    def _watch_host(self) -> None:
+        self._parent.wait()
+        self._orphaned.set()
+        self._dismiss()
+        time.sleep(_ORPHAN_LIMIT)
+        self._exit_orphaned()
+
+    def _exit_orphaned(self) -> NoReturn:
+        self._listener.remove()
+        self._parent.exit()
+
+    def _wait_for_stop(self) -> None:
+        while True:
+            # A signal that the system gives to another thread does not interrupt the wait.
+            with contextlib.suppress(queue.Empty):
+                return self._wake.get(timeout=1)
+
+    def _stop(self, server: grpc.Server) -> None:
+        """Lets calls finish, cancels those that do not, and runs the shutdown hooks."""
+        self._finish_calls()
+        gate, began, left = self._endpoint.gate, time.monotonic(), self._time_to_exit()
+        drained = gate.drain(_STEP)
+        self._life.cancel()
+        if not drained:
+            # Cancelled calls get up to half of the time that is left.
+            server.stop(0)
+            gate.drain(began + left / 2 - time.monotonic())
+        try:
+            # After a clean drain the server is still up. It refuses calls, so that the host knows that they never ran.
+            self._run_shutdown_hooks(began + left * 0.9, left * 0.1 + _HOOK_OVERTIME)
+        finally:
+            _loop.stop(_STEP)
+            _output.flush()
+            if self._stdout is not None:
+                self._stdout.close(_STEP)
+            # The last replies may not have been written yet. A host that asked for the stop is not waiting for any.
+            grace = _STEP if self._dismissed.cancelled() else max(began + left - time.monotonic(), _STEP)
+            server.stop(grace).wait(grace + _STEP)
+
+    def _finish_calls(self) -> None:
+        """Gives the calls in flight the grace period, unless the host has done that itself, or has died.
+
+        A goplugin host is told first. It holds new calls back for the next process, and
+        replies when its calls have ended, so that no call is refused or lost on the way.
+        """
+        grace, link = self._config.grace_period, self._endpoint.link
+        deadline = time.monotonic() + grace
+        if link.hello is not None:
+            with contextlib.suppress(StatusError):
+                link.unary(Call(CONTROL + "Stopping", Empty(), self._dismissed, max(grace, _STEP)), Empty)
+                return
+        while not self._dismissed.cancelled() and (left := deadline - time.monotonic()) > 0:
+            if self._endpoint.gate.drain(min(left, _STEP)):
+                return
+
+    def _time_to_exit(self) -> float:
+        """Returns how long the plugin has before it is killed, or gives up by itself."""
+        hello, own = self._endpoint.link.hello, max(self._config.grace_period, 1)
+        hosts = hello.exit_wait / 1e9 if hello else 0
+        if self._orphaned.is_set():
+            return _ORPHAN_LIMIT
+        if self._dismissed.cancelled():
+            return hosts or _FOREIGN_EXIT_WAIT
+        return min(own, hosts or own)
+
+    def _run_shutdown_hooks(self, deadline: float, overtime: float) -> None:
+        scope, failures = Scope(deadline), []
+        for hook in reversed(self._config.on_shutdown if self._started else ()):
+            running = pool.submit(self._run_hook, hook, scope)
+            if not futures.wait([running], deadline - time.monotonic()).done:
+                scope.cancel()
+            if not futures.wait([running], deadline + overtime - time.monotonic()).done:
+                failures.append(f"{self._config.name}: a shutdown hook did not return in time; see grace_period")
+                break
+            if (error := running.exception()) is not None:
+                failures.append(f"{self._config.name}: shutdown hook: {self._endpoint.errors.encode(error)}")
+        if failures:
+            raise LaunchError("\n".join(failures))
+
+
+def bound_exit(status: int) -> None:
+    """Keeps the program's own threads from holding the process up for good, as Python would let them."""
+
+    def leave() -> None:
+        threading.main_thread().join()
+        time.sleep(2 * _STEP)
+        if any(thread.is_alive() and not thread.daemon for thread in threading.enumerate()):
+            _output.flush()
+            os._exit(status)
+
+    threading.Thread(target=leave, name="goplugin-exit", daemon=True).start()

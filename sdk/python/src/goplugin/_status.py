@@ -1,0 +1,176 @@
+"""Turns an exception into a gRPC status, and a status back into an exception."""
+
+import asyncio
+import functools
+import os
+import traceback
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import grpc
+from google.protobuf import any_pb2
+
+from goplugin import _fields
+from goplugin._errors import INVALID_HANDLE, Code, InvalidHandleError, PanicError, StatusError, pack
+from goplugin.wire.v1 import wire_pb2
+
+DETAILS_KEY = "grpc-status-details-bin"
+
+# A status travels in a header, so its text is bounded.
+_MAX_MESSAGE = 1 << 20
+_MAX_PANIC = 16 << 10
+
+_BUILTIN_SENTINELS: Mapping[str, type[Exception]] = {
+    INVALID_HANDLE: InvalidHandleError,
+    "fs.not_exist": FileNotFoundError,
+    "fs.exist": FileExistsError,
+    "fs.permission": PermissionError,
+    "io.closed_pipe": BrokenPipeError,
+    "io.unexpected_eof": EOFError,
+    "os.deadline_exceeded": TimeoutError,
+}
+
+_BUILTIN_CODES: Mapping[Code, type[Exception]] = {
+    Code.DEADLINE_EXCEEDED: TimeoutError,
+    Code.UNIMPLEMENTED: NotImplementedError,
+}
+
+_GRPC_CODES = {code.value[0]: code for code in grpc.StatusCode}
+
+
+class RefusedError(StatusError):
+    """A stopping plugin's answer to a call. It tells the host that the call is safe to send elsewhere."""
+
+    def __init__(self) -> None:
+        super().__init__(Code.UNAVAILABLE, "the plugin is stopping")
+
+
+class HostError(StatusError):
+    """The failure of a call to the host."""
+
+
+class Status(NamedTuple):
+    """An exception on its way to the host."""
+
+    code: Code
+    message: str
+    details: tuple[any_pb2.Any, ...] = ()
+    panic: wire_pb2.Panic | None = None
+
+    @property
+    def grpc_code(self) -> grpc.StatusCode:
+        return _GRPC_CODES[self.code]
+
+    def serialize(self) -> bytes:
+        """Returns a google.rpc.Status."""
+        details = (_fields.encode(3, detail.SerializeToString()) for detail in self.details)
+        return b"".join([_fields.encode(1, self.code), _fields.encode(2, self.message), *details])
+
+    def __str__(self) -> str:
+        return self.message if self.panic is None else self.panic.stack.rstrip()
+
+
+class Errors:
+    """The codec for a plugin's errors, which knows its sentinels."""
+
+    def __init__(self, sentinels: Mapping[str, type[Exception]]) -> None:
+        self._sentinels = {**_BUILTIN_SENTINELS, **sentinels}
+
+    def encode(self, error: BaseException) -> Status:
+        """Returns the status for an exception. One that stands for no status and no sentinel is a panic."""
+        try:
+            return self._encode(error)
+        except Exception:  # The exception's own code can fail too, as its __str__ may.
+            return _panic(error)
+
+    def _encode(self, error: BaseException) -> Status:
+        if isinstance(error, BaseExceptionGroup):
+            # A task group wraps what its tasks raise. The first failure speaks for them, unless one is a panic.
+            members = [self.encode(member) for member in error.exceptions]
+            return _panic(error) if any(member.panic is not None for member in members) else members[0]
+        details: tuple[any_pb2.Any, ...] = ()
+        if isinstance(error, StatusError):
+            code, details = error.code, error.details
+        elif isinstance(error, asyncio.CancelledError):
+            code = Code.CANCELLED
+        elif codes := [code for code, kind in _BUILTIN_CODES.items() if isinstance(error, kind)]:
+            code = codes[0]
+        elif self._names(error):
+            code = Code.UNKNOWN
+        else:
+            return _panic(error)
+        names = {name for cause in _causes(error) for name in self._names(cause)}
+        own = wire_pb2.ErrorDetail(sentinels=sorted(names), refused=isinstance(error, RefusedError))
+        if own.ByteSize():
+            details = (*details, pack(own))
+        return Status(code, _clip(str(error) or type(error).__name__, _MAX_MESSAGE), details)
+
+    def _names(self, error: BaseException) -> set[str]:
+        if isinstance(error, HostError):
+            return set(error.sentinels)  # Its classes also stand for its code, which is no sentinel.
+        names = {name for name, kind in self._sentinels.items() if isinstance(error, kind)}
+        return names | error.sentinels if isinstance(error, StatusError) else names
+
+    def from_call(self, call: grpc.Call) -> StatusError:
+        """Returns the exception for a call that has failed."""
+        for key, value in call.trailing_metadata() or ():
+            if key == DETAILS_KEY and isinstance(value, bytes):
+                return self.decode(value)
+        return self._received(call.code().value[0], call.details() or "", [])
+
+    def decode(self, status: bytes) -> StatusError:
+        """Returns the exception for a google.rpc.Status."""
+        fields = list(_fields.decode(status))
+        details = [any_pb2.Any.FromString(value) for n, value in fields if n == 3 and isinstance(value, bytes)]
+        return self._received(dict(fields).get(1), _fields.text(status, 2), details)
+
+    def _received(self, number: object, message: str, details: list[any_pb2.Any]) -> StatusError:
+        own = wire_pb2.ErrorDetail()
+        details = [detail for detail in details if not detail.Unpack(own)]
+        if own.HasField("panic"):
+            return PanicError(own.panic.value, own.panic.stack)
+        code = next((code for code in Code if code == number), Code.UNKNOWN)
+        kinds = [self._sentinels.get(name) for name in own.sentinels] + [_BUILTIN_CODES.get(code)]
+        kind = _class_for(tuple(dict.fromkeys(kind for kind in kinds if kind)))
+        error = kind.__new__(kind)
+        StatusError.__init__(error, code, message, details=details, sentinels=own.sentinels)
+        return error
+
+
+@functools.cache
+def _class_for(kinds: tuple[type[Exception], ...]) -> type[StatusError]:
+    """Returns a class that an except clause for StatusError, or for any of kinds, catches."""
+    bases = [kind for kind in kinds if not any(other is not kind and issubclass(other, kind) for other in kinds)]
+    try:
+        return type("StatusError", (HostError, *bases), {"__module__": "goplugin", "__str__": StatusError.__str__})
+    except TypeError:  # Some built-in exceptions cannot be combined. The error still has its sentinels' names.
+        return HostError
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__
+
+
+def _panic(error: BaseException) -> Status:
+    report = traceback.TracebackException.from_exception(error)
+    # The frames that led to the handler say nothing about the fault.
+    while len(report.stack) > 1 and os.path.dirname(report.stack[0].filename) == os.path.dirname(__file__):
+        del report.stack[0]
+    value = _clip(f"{type(error).__name__}: {report}".removesuffix(": "), _MAX_PANIC)
+    stack = "".join(report.format())
+    if len(stack) > _MAX_PANIC:
+        # Python prints the innermost frame last, and a long message after it.
+        lines = (_clip(line, _MAX_PANIC // 16) for line in stack.splitlines())
+        stack = "\n".join(lines)[-_MAX_PANIC:]
+    panic = wire_pb2.Panic(value=value, stack=_clip(stack, 4 * _MAX_PANIC))
+    return Status(Code.INTERNAL, f"panic: {value}", (pack(wire_pb2.ErrorDetail(panic=panic)),), panic)
+
+
+def _clip(text: str, size: int) -> str:
+    """Returns at most size bytes of valid UTF-8, which a file's name in a message need not be."""
+    data = text.encode(errors="backslashreplace")
+    return data.decode() if len(data) <= size else data[: size - 3].decode(errors="ignore") + "..."

@@ -1,0 +1,1 @@
+"""The messages of goplugin/v1/*.proto, which generated code imports from here."""

@@ -1,0 +1,1 @@
+"""The messages of goplugin/wire/v1/wire.proto."""

@@ -1,0 +1,167 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Hello(_message.Message):
+    __slots__ = ("name", "version", "services", "features", "handle_owner", "address", "lane_versions", "needs_start", "max_message_size", "exit_wait", "follows_chains", "keeps_idle_connections")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    SERVICES_FIELD_NUMBER: _ClassVar[int]
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    HANDLE_OWNER_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    LANE_VERSIONS_FIELD_NUMBER: _ClassVar[int]
+    NEEDS_START_FIELD_NUMBER: _ClassVar[int]
+    MAX_MESSAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    EXIT_WAIT_FIELD_NUMBER: _ClassVar[int]
+    FOLLOWS_CHAINS_FIELD_NUMBER: _ClassVar[int]
+    KEEPS_IDLE_CONNECTIONS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    version: str
+    services: _containers.RepeatedCompositeFieldContainer[Service]
+    features: _containers.RepeatedScalarFieldContainer[str]
+    handle_owner: int
+    address: Address
+    lane_versions: _containers.RepeatedScalarFieldContainer[int]
+    needs_start: bool
+    max_message_size: int
+    exit_wait: int
+    follows_chains: bool
+    keeps_idle_connections: bool
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., services: _Optional[_Iterable[_Union[Service, _Mapping]]] = ..., features: _Optional[_Iterable[str]] = ..., handle_owner: _Optional[int] = ..., address: _Optional[_Union[Address, _Mapping]] = ..., lane_versions: _Optional[_Iterable[int]] = ..., needs_start: _Optional[bool] = ..., max_message_size: _Optional[int] = ..., exit_wait: _Optional[int] = ..., follows_chains: _Optional[bool] = ..., keeps_idle_connections: _Optional[bool] = ...) -> None: ...
+
+class Service(_message.Message):
+    __slots__ = ("name", "methods")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    METHODS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    methods: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., methods: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Address(_message.Message):
+    __slots__ = ("network", "address")
+    NETWORK_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    network: str
+    address: str
+    def __init__(self, network: _Optional[str] = ..., address: _Optional[str] = ...) -> None: ...
+
+class ErrorDetail(_message.Message):
+    __slots__ = ("sentinels", "panic", "refused")
+    SENTINELS_FIELD_NUMBER: _ClassVar[int]
+    PANIC_FIELD_NUMBER: _ClassVar[int]
+    REFUSED_FIELD_NUMBER: _ClassVar[int]
+    sentinels: _containers.RepeatedScalarFieldContainer[str]
+    panic: Panic
+    refused: bool
+    def __init__(self, sentinels: _Optional[_Iterable[str]] = ..., panic: _Optional[_Union[Panic, _Mapping]] = ..., refused: _Optional[bool] = ...) -> None: ...
+
+class Panic(_message.Message):
+    __slots__ = ("value", "stack")
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    STACK_FIELD_NUMBER: _ClassVar[int]
+    value: str
+    stack: str
+    def __init__(self, value: _Optional[str] = ..., stack: _Optional[str] = ...) -> None: ...
+
+class HandleRequest(_message.Message):
+    __slots__ = ("id", "size", "data")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    size: int
+    data: bytes
+    def __init__(self, id: _Optional[int] = ..., size: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class HandleResponse(_message.Message):
+    __slots__ = ("data", "written", "eof", "status")
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    WRITTEN_FIELD_NUMBER: _ClassVar[int]
+    EOF_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    written: int
+    eof: bool
+    status: bytes
+    def __init__(self, data: _Optional[bytes] = ..., written: _Optional[int] = ..., eof: _Optional[bool] = ..., status: _Optional[bytes] = ...) -> None: ...
+
+class LaneOffer(_message.Message):
+    __slots__ = ("address", "max_message_size")
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    MAX_MESSAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    address: Address
+    max_message_size: int
+    def __init__(self, address: _Optional[_Union[Address, _Mapping]] = ..., max_message_size: _Optional[int] = ...) -> None: ...
+
+class LaneRef(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    def __init__(self, id: _Optional[int] = ...) -> None: ...
+
+class LaneCall(_message.Message):
+    __slots__ = ("method", "timeout", "metadata", "deadline")
+    METHOD_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    METADATA_FIELD_NUMBER: _ClassVar[int]
+    DEADLINE_FIELD_NUMBER: _ClassVar[int]
+    method: str
+    timeout: int
+    metadata: _containers.RepeatedCompositeFieldContainer[Metadata]
+    deadline: int
+    def __init__(self, method: _Optional[str] = ..., timeout: _Optional[int] = ..., metadata: _Optional[_Iterable[_Union[Metadata, _Mapping]]] = ..., deadline: _Optional[int] = ...) -> None: ...
+
+class LaneResult(_message.Message):
+    __slots__ = ("status", "header", "trailer", "declined", "header_sent", "header_only", "aborted")
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    TRAILER_FIELD_NUMBER: _ClassVar[int]
+    DECLINED_FIELD_NUMBER: _ClassVar[int]
+    HEADER_SENT_FIELD_NUMBER: _ClassVar[int]
+    HEADER_ONLY_FIELD_NUMBER: _ClassVar[int]
+    ABORTED_FIELD_NUMBER: _ClassVar[int]
+    status: bytes
+    header: _containers.RepeatedCompositeFieldContainer[Metadata]
+    trailer: _containers.RepeatedCompositeFieldContainer[Metadata]
+    declined: bool
+    header_sent: bool
+    header_only: bool
+    aborted: bool
+    def __init__(self, status: _Optional[bytes] = ..., header: _Optional[_Iterable[_Union[Metadata, _Mapping]]] = ..., trailer: _Optional[_Iterable[_Union[Metadata, _Mapping]]] = ..., declined: _Optional[bool] = ..., header_sent: _Optional[bool] = ..., header_only: _Optional[bool] = ..., aborted: _Optional[bool] = ...) -> None: ...
+
+class Metadata(_message.Message):
+    __slots__ = ("key", "values")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    key: str
+    values: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, key: _Optional[str] = ..., values: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class StdioData(_message.Message):
+    __slots__ = ("channel", "data")
+    CHANNEL_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    channel: int
+    data: bytes
+    def __init__(self, channel: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class PulumiAttach(_message.Message):
+    __slots__ = ("address",)
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    address: str
+    def __init__(self, address: _Optional[str] = ...) -> None: ...
+
+class BrokerOffer(_message.Message):
+    __slots__ = ("service_id", "network", "address")
+    SERVICE_ID_FIELD_NUMBER: _ClassVar[int]
+    NETWORK_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    service_id: int
+    network: str
+    address: str
+    def __init__(self, service_id: _Optional[int] = ..., network: _Optional[str] = ..., address: _Optional[str] = ...) -> None: ...

@@ -1,0 +1,87 @@
+"""The behaviour suite's plugin, with async handlers."""
+
+import asyncio
+import functools
+import logging
+from contextlib import aclosing
+
+import common
+from behaviour.v1 import behaviour_goplugin as v1
+from behaviour.v1.behaviour_pb2 import Result, Transcript
+from behaviour.v2 import behaviour_goplugin as v2
+from google.protobuf.wrappers_pb2 import StringValue
+
+import goplugin
+
+
+async def take(step, context):
+    match step.WhichOneof("action"):
+        case "hang":
+            await asyncio.Event().wait()
+        case "meet":
+            await v1.AsyncStageClient(context.host).meet(StringValue(value=step.meet))
+        case "call_back":
+            answer, streams = common.call_back(v1.AsyncActorClient(context.host), step.call_back)
+            if streams:
+                async for result in answer:
+                    yield result
+            else:
+                for result in (await answer).results:
+                    yield result
+        case "read":
+            async with context.open_async_reader(step.read.handle) as reader:
+                data = await reader.read()
+            yield Result(data=data)
+        case "write":
+            async with context.open_async_writer(step.write.handle) as writer:
+                await writer.write(step.write.data)
+        case _:
+            for result in common.take(step, context):
+                yield result
+
+
+async def run(script, context):
+    try:
+        for step in script.steps:
+            try:
+                async for result in take(step, context):
+                    yield result
+            except goplugin.StatusError as error:
+                if not step.recover:
+                    raise
+                yield common.failure_of(error)
+    finally:
+        if script.farewell:
+            logging.info(script.farewell)
+
+
+class Actor(v1.AsyncActor):
+    async def unary(self, request, context):
+        return Transcript(results=[result async for result in run(request, context)])
+
+    timed = unary
+
+    def server_stream(self, request, context):
+        return run(request, context)
+
+    async def client_stream(self, requests, context):
+        return Transcript(results=[result async for result in self.bidi_stream(requests, context)])
+
+    async def bidi_stream(self, requests, context):
+        async for script in requests:
+            async with aclosing(run(script, context)) as results:
+                async for result in results:
+                    yield result
+
+
+class First(v1.AsyncEdition):
+    async def name(self, request, context):
+        return StringValue(value="first")
+
+
+class Second(v2.AsyncEdition):
+    async def name(self, request, context):
+        return StringValue(value="second")
+
+
+common.serve(Actor(), First(), Second(), lambda script: functools.partial(Actor().unary, script))
