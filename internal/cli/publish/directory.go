@@ -3,11 +3,8 @@ package publish
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
-	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,7 +12,6 @@ import (
 
 	"github.com/goplugin/goplugin/internal/install/guard"
 	"github.com/goplugin/goplugin/internal/pkghash"
-	"github.com/goplugin/goplugin/internal/release"
 )
 
 // stagingName is where files are written before they are renamed into place. Readers of a mirror pass over it.
@@ -55,28 +51,17 @@ func (d *directory) checkFree(context.Context) error {
 	return err
 }
 
-// nextIndex returns the index with the new version in it. Whatever else other tools have put there is kept.
-func (d *directory) nextIndex() ([]byte, error) {
-	path := filepath.Join(d.path, release.IndexFile)
-	content, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		content, err = []byte(`{"versions": {}}`), nil
-	}
+// nextIndex returns the index with the new version in it.
+func (d *directory) nextIndex() (*index, error) {
+	x, err := readIndex(d.path)
 	if err != nil {
 		return nil, err
 	}
-	var index, versions map[string]json.RawMessage
-	if json.Unmarshal(content, &index) != nil || json.Unmarshal(index["versions"], &versions) != nil || versions == nil {
-		return nil, fmt.Errorf(`%s is damaged, and replacing it would hide the versions that it listed; restore it, in the form {"versions": {"1.0.0": {}}}`, path)
-	}
-	if _, listed := versions[d.request.Version]; listed {
+	if _, listed := x.versions[d.request.Version]; listed {
 		return nil, d.request.released(d)
 	}
-	versions[d.request.Version] = json.RawMessage("{}")
-	if index["versions"], err = json.Marshal(versions); err != nil {
-		return nil, err
-	}
-	return json.MarshalIndent(index, "", "  ")
+	x.add(d.request.Version)
+	return x, nil
 }
 
 // A file is part of a release. It is a copy of the file at source, or else it has the content.
@@ -85,24 +70,38 @@ type file struct {
 	content      []byte
 }
 
-// files returns the release in the order in which it is to appear. Each file comes after those that a
-// reader goes on to ask for. A reader of bare archives goes from an archive to the sums and their signature.
-func (d *directory) files(b *bundle) ([]file, error) {
+// additions returns the files to write, in the order in which they are to appear. Each comes after those that
+// a reader goes on to ask for. A reader of bare archives goes from an archive to the sums and their signature.
+func (d *directory) additions(b *bundle) ([]file, error) {
+	x, err := d.nextIndex()
+	if err != nil {
+		return nil, err
+	}
 	name := d.request.name()
 	var files []file
 	if b.signature != nil {
 		files = []file{{name: name.Key(), content: b.key}, {name: name.Signature(), content: b.signature}}
 	}
 	files = append(files, file{name: name.Sums(), content: b.sums})
-	version := release.MirrorVersion{Archives: map[string]release.MirrorArchive{}}
 	for _, a := range b.archives {
 		files = append(files, file{name: a.Name, source: a.path})
-		// Some object stores take a plus sign in a path for a space.
-		location := strings.ReplaceAll(url.PathEscape(a.Name), "+", "%2B")
-		version.Archives[a.Platform] = release.MirrorArchive{URL: location, Hashes: []string{a.Hash, "zh:" + a.SHA256}}
 	}
-	content, err := json.MarshalIndent(version, "", "  ")
-	return append(files, file{name: d.request.Version + ".json", content: content}), err
+	document, err := versionFile(name.Version, b.archives)
+	if err != nil {
+		return nil, err
+	}
+	if files, err = d.missing(append(files, document), b); err != nil {
+		return nil, err
+	}
+	if x.isNew {
+		adopted, err := x.adopt(d.path, name)
+		if err != nil {
+			return nil, err
+		}
+		files = append(files, adopted...)
+	}
+	last, err := x.file()
+	return append(files, last), err
 }
 
 // store writes everything to the disk first, and then only renames. The index is last, so it never lists what is missing.
@@ -115,19 +114,10 @@ func (d *directory) store(ctx context.Context, b *bundle) error {
 		return err
 	}
 	defer unlock()
-	index, err := d.nextIndex()
+	files, err := d.additions(b)
 	if err != nil {
 		return err
 	}
-	files, err := d.files(b)
-	if err != nil {
-		return err
-	}
-	if files, err = d.missing(files, b); err != nil {
-		return err
-	}
-	files = append(files, file{name: release.IndexFile, content: index})
-
 	staging := filepath.Join(d.path, stagingName)
 	// A publisher that was killed has left its own.
 	if err := errors.Join(os.RemoveAll(staging), os.Mkdir(staging, 0o777)); err != nil {

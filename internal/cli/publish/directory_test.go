@@ -100,6 +100,24 @@ func TestIndexOfAnotherTool(t *testing.T) {
 	}
 }
 
+func TestFirstIndexListsBareArchives(t *testing.T) {
+	r := newRequest(t, files{"acme-store*": shellScript}, "darwin_arm64", "linux_amd64")
+	location := mustPublish(t, r).Location
+	mustPublish(t, another(t, r, "1.1.0", shellScript))
+	want := readFS(t, os.DirFS(location))["1.0.0.json"]
+	// This leaves all the archives of 1.0.0, and only some of 1.1.0.
+	for _, name := range []string{"index.json", "1.0.0.json", "1.1.0.json", "acme-store_1.1.0_linux_amd64.zip"} {
+		must(t, os.Remove(filepath.Join(location, name)))
+	}
+	mustPublish(t, another(t, r, "1.2.0", shellScript))
+	if got, want := listed(t, r), []string{"1.0.0", "1.2.0"}; !slices.Equal(got, want) {
+		t.Errorf("the index lists %v, want %v", got, want)
+	}
+	if got := readFS(t, os.DirFS(location))["1.0.0.json"]; got != want {
+		t.Errorf("1.0.0.json is %s, want it as it was published: %s", got, want)
+	}
+}
+
 // The renames are the only steps that a reader can see, so stopping before each one covers a kill at any moment.
 func TestStoppedAtEachStep(t *testing.T) {
 	signer := newTestSigner(t)

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/goplugin/goplugin/internal/install/archive"
+	"github.com/goplugin/goplugin/internal/install/remote"
 	"github.com/goplugin/goplugin/internal/pkghash"
 	"github.com/goplugin/goplugin/internal/release"
 )
@@ -94,7 +95,9 @@ func (r *Request) Publish(ctx context.Context) (*Result, error) {
 	if err := r.check(); err != nil {
 		return nil, err
 	}
-	to, err := r.destination(ctx)
+	client := remote.New(remote.Config{Logger: r.Logger})
+	defer client.Close()
+	to, err := r.destination(ctx, client)
 	if err != nil {
 		return nil, err
 	}
@@ -156,14 +159,14 @@ func (r *Request) check() error {
 	return nil
 }
 
-func (r *Request) destination(ctx context.Context) (destination, error) {
+func (r *Request) destination(ctx context.Context, client *remote.Client) (destination, error) {
 	switch scheme, _, isURL := strings.Cut(r.To, "://"); {
 	case r.To == "":
 		return nil, invalid("--to is empty; give a directory or oci://HOST/REPOSITORY")
 	case !isURL:
 		return newDirectory(r), nil
 	case scheme == "oci":
-		return newRegistry(ctx, r)
+		return newRegistry(ctx, r, client)
 	}
 	// The URL is not shown, because it may hold a password.
 	return nil, invalid("--to takes a directory or oci://HOST/REPOSITORY; for a web server, publish to a directory and copy that")
@@ -215,9 +218,13 @@ func (r *Request) packPart(ctx context.Context, p part, scratch string) (Archive
 	if err := archive.Check(a.path); err != nil {
 		return a, fmt.Errorf("nobody could install %s: %w", r.Path, err)
 	}
-	if a.SHA256, err = pkghash.File(a.path); err != nil {
-		return a, err
-	}
-	a.Hash, err = pkghash.Zip(a.path)
+	err = a.hash()
 	return a, err
+}
+
+func (a *Archive) hash() (err error) {
+	if a.SHA256, err = pkghash.File(a.path); err == nil {
+		a.Hash, err = pkghash.Zip(a.path)
+	}
+	return err
 }

@@ -33,12 +33,11 @@ type registry struct {
 	tag        string
 }
 
-func newRegistry(ctx context.Context, r *Request) (*registry, error) {
+func newRegistry(ctx context.Context, r *Request, client *remote.Client) (*registry, error) {
 	name, err := release.Repository(r.To, r.Address)
 	if err != nil {
 		return nil, invalid("--to: %v", err)
 	}
-	client := remote.New(remote.Config{Logger: r.Logger})
 	repository, err := client.Repository(ctx, name)
 	if err != nil {
 		return nil, client.Redact(err)
