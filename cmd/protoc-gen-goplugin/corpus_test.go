@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"path"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -65,8 +66,11 @@ func (c corpus) rpcs() []string {
 
 func TestCorpus(t *testing.T) {
 	t.Parallel()
-	for name, c := range map[string]struct{ both, ours []string }{
-		"defaults":               {},
+	for name, c := range map[string]struct {
+		both, ours []string
+		plugins    map[string]func(*testing.T, driver) // in other languages, for this Go to call
+	}{
+		"defaults":               {plugins: map[string]func(*testing.T, driver){"typescript": checkTypeScript, "python": checkPython}},
 		"opaque_message_package": {both: []string{"default_api_level=API_OPAQUE"}, ours: []string{"package_suffix="}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -78,21 +82,43 @@ func TestCorpus(t *testing.T) {
 				bufPlugin{Local: testtool.Generator(t), Out: module.dir, Opt: slices.Concat(both, c.ours)},
 			)
 			generated := module.files(generatedSuffix)
-			for name, content := range generated {
-				if formatted, err := format.Source([]byte(content)); err != nil || string(formatted) != content {
-					t.Errorf("gofmt would change %s: %v", name, err)
-				}
-			}
 			module.write("driver/driver.go", testdata(t, "driver").read("driver.go"))
 			module.write("driver/services.go", serviceList(generated))
+			driver := driver{path: filepath.Join(t.TempDir(), "driver.exe"), want: corpus.rpcs()}
+			module.run("go", "build", "-o", driver.path, "./driver")
 
-			got, want := slices.Sorted(strings.Lines(module.run("go", "run", "./driver"))), corpus.rpcs()
-			if len(got) == 0 || !slices.Equal(got, want) {
-				t.Errorf("called\n%s\nwant\n%s", got, want)
+			t.Run("go", func(t *testing.T) {
+				for name, content := range generated {
+					if formatted, err := format.Source([]byte(content)); err != nil || string(formatted) != content {
+						t.Errorf("gofmt would change %s: %v", name, err)
+					}
+				}
+				driver.check(t, nil)
+				testtool.Run(t, module.dir, "go", "vet", "./...")
+				testtool.Run(t, module.dir, "go", "generate", "./...") // One case has a comment that would run false.
+			})
+			for language, check := range c.plugins {
+				t.Run(language, func(t *testing.T) {
+					t.Parallel()
+					check(t, driver)
+				})
 			}
-			module.run("go", "vet", "./...")
-			module.run("go", "generate", "./...") // One case has a comment that would run false.
 		})
+	}
+}
+
+// A driver is testdata/driver, built with the corpus.
+type driver struct {
+	path string
+	want []string
+}
+
+// check calls every RPC of the plugin that command starts, or with no command, of the generated Go.
+func (d driver) check(t *testing.T, env []string, command ...string) {
+	t.Helper()
+	got := slices.Sorted(strings.Lines(newProject(t).runWith(env, d.path, command...)))
+	if len(got) == 0 || !slices.Equal(got, d.want) {
+		t.Errorf("called\n%s\nwant\n%s", got, d.want)
 	}
 }
 
@@ -128,13 +154,20 @@ func TestCorpusPassesStaticcheck(t *testing.T) {
 	module.run(testtool.Staticcheck(t), packages...)
 }
 
+var languages = []string{"go", "typescript", "python"}
+
+func everyLanguage(t *testing.T, out, strategy string) []bufPlugin {
+	var plugins []bufPlugin
+	for _, lang := range languages {
+		plugins = append(plugins, bufPlugin{Local: testtool.Generator(t), Out: out, Opt: []string{"lang=" + lang}, Strategy: strategy})
+	}
+	return plugins
+}
+
 func TestOutputIsTheSameUnderBothBufStrategies(t *testing.T) {
 	t.Parallel()
 	byDirectory, all := newProject(t), newProject(t)
-	newCorpus(t).generate(
-		bufPlugin{Local: testtool.Generator(t), Out: byDirectory.dir, Strategy: "directory"},
-		bufPlugin{Local: testtool.Generator(t), Out: all.dir, Strategy: "all"},
-	)
+	newCorpus(t).generate(slices.Concat(everyLanguage(t, byDirectory.dir, "directory"), everyLanguage(t, all.dir, "all"))...)
 	checkSameFiles(t, byDirectory.files(""), all.files(""))
 }
 
@@ -153,7 +186,9 @@ func TestOutputIsTheSameUnderProtocAndBuf(t *testing.T) {
 		}
 		args = append(args, name)
 	}
-	corpus.run(protoc, args...)
-	corpus.generate(bufPlugin{Local: testtool.Generator(t), Out: fromBuf.dir})
+	for _, lang := range languages {
+		corpus.run(protoc, append(args, "--goplugin_opt=lang="+lang)...)
+	}
+	corpus.generate(everyLanguage(t, fromBuf.dir, "directory")...)
 	checkSameFiles(t, fromProtoc.files(""), fromBuf.files(""))
 }

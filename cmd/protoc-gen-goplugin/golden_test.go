@@ -9,7 +9,7 @@ import (
 	"github.com/goplugin/goplugin/internal/tooling/testtool"
 )
 
-var update = flag.Bool("update", false, "rewrite the Go files in testdata/golden")
+var update = flag.Bool("update", false, "rewrite the generated files in testdata/golden")
 
 // TestGolden locks the generator's output. Package internal/generator/golden runs it.
 func TestGolden(t *testing.T) {
@@ -36,21 +36,51 @@ func TestGolden(t *testing.T) {
 		if c.withGRPC {
 			plugins = append(plugins, plugin(testtool.ProtocGenGoGRPC(t)))
 		}
-		testtool.Run(t, testtool.Root(t), testtool.Buf(t), "generate", "--config", bufConfig("proto", "testdata/golden"),
-			"--template", bufTemplate(t, plugins...), "--path", "testdata/golden/"+c.dir)
+		generateGolden(t, c.dir, plugins...)
 	}
 
+	checkGolden(t, out, ".go")
+}
+
+// TestGoldenInOtherLanguages needs neither language. TestCorpus compiles and calls their code.
+func TestGoldenInOtherLanguages(t *testing.T) {
+	t.Parallel()
+	out := newProject(t)
+	for dir, parameters := range map[string][]string{
+		"store":     nil,
+		"names":     nil,
+		"options":   {"cookie_key=CLOCK_PLUGIN", "cookie_value=overridden", "protocol_version=9"},
+		"terraform": {"preset=terraform"},
+	} {
+		generateGolden(t, dir,
+			bufPlugin{Local: testtool.Generator(t), Out: out.dir, Opt: append(parameters, "lang=typescript")},
+			bufPlugin{Local: testtool.Generator(t), Out: out.dir, Opt: append(parameters, "lang=python")},
+		)
+	}
+	checkGolden(t, out, ".ts")
+	checkGolden(t, out, ".py")
+}
+
+func generateGolden(t *testing.T, dir string, plugins ...bufPlugin) {
+	t.Helper()
+	testtool.Run(t, testtool.Root(t), testtool.Buf(t), "generate", "--config", bufConfig("proto", "testdata/golden"),
+		"--template", bufTemplate(t, plugins...), "--path", "testdata/golden/"+dir)
+}
+
+// checkGolden compares the files of one language with those in testdata/golden.
+func checkGolden(t *testing.T, out project, extension string) {
+	t.Helper()
 	golden := testdata(t, "golden")
 	if *update {
-		for name := range golden.files(".go") {
+		for name := range golden.files(extension) {
 			if err := os.Remove(filepath.Join(golden.dir, name)); err != nil {
 				t.Fatal(err)
 			}
 		}
-		for name, content := range out.files(".go") {
+		for name, content := range out.files(extension) {
 			golden.write(name, content)
 		}
 	}
-	t.Log("to accept a change: go test ./cmd/protoc-gen-goplugin -run TestGolden -update")
-	checkSameFiles(t, out.files(".go"), golden.files(".go"))
+	t.Log("to accept a change: make golden")
+	checkSameFiles(t, out.files(extension), golden.files(extension))
 }

@@ -86,6 +86,19 @@ func (p project) run(program string, args ...string) string {
 	return testtool.Run(p, p.dir, program, args...)
 }
 
+// runWith is run, with more variables in the environment.
+func (p project) runWith(env []string, program string, args ...string) string {
+	p.Helper()
+	var stderr strings.Builder
+	cmd := exec.Command(program, args...)
+	cmd.Dir, cmd.Env, cmd.Stderr = p.dir, append(os.Environ(), env...), &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		p.Fatalf("%s: %v\n%s%s", filepath.Base(program), err, out, &stderr)
+	}
+	return string(out)
+}
+
 // fail runs a program that must fail, and returns what it printed.
 func (p project) fail(program string, args ...string) string {
 	p.Helper()
@@ -104,6 +117,8 @@ type bufPlugin struct {
 	Out      string   `json:"out"`
 	Opt      []string `json:"opt,omitempty"`
 	Strategy string   `json:"strategy,omitempty"`
+
+	IncludeImports bool `json:"include_imports,omitempty"`
 }
 
 // bufTemplate returns a buf.gen.yaml, in the JSON that --template also takes.

@@ -6,6 +6,10 @@
 // one. A call goes through the generated client to a subprocess, through the
 // generated server to a second client, and on to a plain gRPC server that
 // answers with the path that it was called on.
+//
+// With arguments, it starts them as a plugin in another language, which must
+// serve every service under one protocol. That plugin's second client calls
+// the host, whose services lead on to the same plain server.
 package main
 
 import (
@@ -17,6 +21,7 @@ import (
 	"net"
 	"os"
 	"reflect"
+	"slices"
 	"strings"
 
 	"google.golang.org/grpc"
@@ -30,56 +35,98 @@ import (
 	"github.com/goplugin/goplugin"
 )
 
-type service struct {
-	name        string
-	serve, call func() error
+// serveVariable names the service that this program serves, when it is its own plugin.
+const serveVariable = "DRIVER_SERVE"
+
+// sharedProtocol is that of a plugin in another language.
+var sharedProtocol = goplugin.Protocol{Family: "corpus", Version: 1, CookieKey: "GOPLUGIN_COOKIE", CookieValue: "corpus"}
+
+// A service is a generated spec, without its type parameter.
+type service interface {
+	name() string
+	// forward binds the service to a client of backend.
+	forward(backend *grpc.ClientConn) goplugin.Binding
+	// accept offers the service's own protocol, or the shared one.
+	accept(shared bool) goplugin.LaunchOption
+	call(plugin *goplugin.Plugin, shared bool)
 }
 
 func main() {
-	for _, s := range services {
-		var err error
-		switch {
-		case len(os.Args) == 1:
-			err = s.call()
-		case os.Args[1] == s.name:
-			err = s.serve()
-		}
-		if err != nil {
-			log.Fatalf("%s: %v", s.name, err)
-		}
+	backend, err := startBackend()
+	check(err)
+	switch served := os.Getenv(serveVariable); {
+	case served != "":
+		i := slices.IndexFunc(services, func(s service) bool { return s.name() == served })
+		goplugin.Serve(services[i].forward(backend))
+	case len(os.Args) > 1:
+		callOtherLanguage(backend, os.Args[1], os.Args[2:])
+	default:
+		callGo()
 	}
 }
 
-func newService[T any](spec *goplugin.Spec[T]) service {
-	serve := func() error {
-		conn, err := startBackend()
-		if err != nil {
-			return err
-		}
-		impl, err := spec.Dispense(conn)
-		if err != nil {
-			return err
-		}
-		spec.Serve(impl)
-		return nil
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
 	}
-	call := func() error {
-		self, err := os.Executable()
-		if err != nil {
-			return err
-		}
-		client, plugin, err := goplugin.LaunchService(context.Background(), spec, self, goplugin.WithArgs(spec.Service))
-		if err != nil {
-			return err
-		}
-		for method, value := range reflect.ValueOf(&client).Elem().Methods() {
-			if err := callMethod(value); err != nil {
-				return errors.Join(fmt.Errorf("%s: %w", method.Name, err), plugin.Close())
-			}
-		}
-		return plugin.Close()
+}
+
+func callGo() {
+	self, err := os.Executable()
+	check(err)
+	for _, s := range services {
+		plugin, err := goplugin.Launch(context.Background(), self, s.accept(false), goplugin.WithEnv(serveVariable+"="+s.name()))
+		check(err)
+		s.call(plugin, false)
+		check(plugin.Close())
 	}
-	return service{spec.Service, serve, call}
+}
+
+func callOtherLanguage(backend *grpc.ClientConn, program string, args []string) {
+	options := []goplugin.LaunchOption{services[0].accept(true), goplugin.WithArgs(args...), goplugin.WithInheritedEnv()}
+	for _, s := range services {
+		options = append(options, goplugin.WithHostServices(s.forward(backend)))
+	}
+	plugin, err := goplugin.Launch(context.Background(), program, options...)
+	check(err)
+	for _, s := range services {
+		s.call(plugin, true)
+	}
+	check(plugin.Close())
+}
+
+type generated[T any] struct{ own *goplugin.Spec[T] }
+
+func newService[T any](spec *goplugin.Spec[T]) service { return generated[T]{spec} }
+
+func (g generated[T]) name() string { return g.own.Service }
+
+func (g generated[T]) spec(shared bool) *goplugin.Spec[T] {
+	spec := *g.own
+	if shared {
+		spec.Protocol = sharedProtocol
+	}
+	return &spec
+}
+
+func (g generated[T]) forward(backend *grpc.ClientConn) goplugin.Binding {
+	impl, err := g.own.Dispense(backend)
+	check(err)
+	return g.own.Bind(impl)
+}
+
+func (g generated[T]) accept(shared bool) goplugin.LaunchOption {
+	return goplugin.Accept(g.spec(shared))
+}
+
+func (g generated[T]) call(plugin *goplugin.Plugin, shared bool) {
+	client, err := g.spec(shared).Dispense(plugin)
+	check(err)
+	for method, value := range reflect.ValueOf(&client).Elem().Methods() {
+		if err := callMethod(value); err != nil {
+			log.Fatalf("%s.%s: %v", g.name(), method.Name, err)
+		}
+	}
 }
 
 // callMethod sends one request, and prints what the one response carries.

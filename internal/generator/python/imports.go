@@ -65,9 +65,9 @@ func (t *importTable) module(file protoreflect.FileDescriptor) string {
 	if local, ok := t.modules[module]; ok {
 		return local
 	}
-	_, local := splitModule(module)
+	pkg, local := splitModule(module)
 	if _, taken := t.scope[local]; taken || !isSpellable(local) {
-		local = strings.TrimLeft(notInIdentifier.ReplaceAllString(module, "_"), "_0123456789")
+		local = strings.TrimLeft(notInIdentifier.ReplaceAllString(cmp.Or(pkg, "root")+"_"+local, "_"), "_0123456789")
 	}
 	local = t.scope.TakeNumbered(local, file)
 	t.modules[module] = local

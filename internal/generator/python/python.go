@@ -23,7 +23,7 @@ type Generator struct {
 // New returns a Generator.
 func New() *Generator {
 	return &Generator{layout: template.Must(template.New("python.tmpl").
-		Funcs(template.FuncMap{"quote": quote, "doc": docstring, "prose": prose, "list": style.Format, "items": items}).
+		Funcs(template.FuncMap{"quote": quote, "doc": docstring, "prose": prose, "list": formatList, "items": items}).
 		ParseFS(templates.FS, "python.tmpl"))}
 }
 
