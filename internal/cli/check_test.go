@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -15,6 +16,34 @@ type report struct {
 	Checks []struct{ Name, Status, Detail, Fix string }
 }
 
+var (
+	basicChecks     = strings.Fields("cookie handshake negotiation certificate connection authentication health reflection shutdown hello")
+	extensionChecks = strings.Fields("description versions requirements start handles messages stopping callbacks lifeline")
+	unixChecks      = strings.Fields("stopping callbacks lifeline")
+)
+
+const (
+	pulumiLacks = "cookie negotiation certificate authentication health"
+	// impatient is the timeout of a case that waits it out. The others must not depend on the machine's speed.
+	impatient = "5s"
+)
+
+// blames checks that one check has this verdict, detail and fix, and that every other has passed or was skipped.
+func (r report) blames(t *testing.T, check, verdict, detail, fix string) {
+	t.Helper()
+	found := false
+	for _, c := range r.Checks {
+		found = found || c.Name == check
+		blamed := c.Status == verdict && strings.Contains(c.Detail, detail) && strings.Contains(c.Fix, fix)
+		if cleared := c.Status == "pass" || c.Status == "skip"; c.Name == check && !blamed || c.Name != check && !cleared {
+			t.Errorf("got %+v, want only %s to %s, with %q and the fix %q", c, check, verdict, detail, fix)
+		}
+	}
+	if !found || r.OK != (verdict != "fail") {
+		t.Errorf("report: %+v, want it to have %s, and to be OK unless that fails", r, check)
+	}
+}
+
 // lacksCtrlBreak reports whether a check could not interrupt its plugin, as under Wine, or on Windows with no console.
 func lacksCtrlBreak(output string) bool {
 	return runtime.GOOS == "windows" && strings.Contains(output, "Ctrl-Break cannot be sent")
@@ -22,38 +51,55 @@ func lacksCtrlBreak(output string) bool {
 
 func TestCheckPassesCorrectPlugins(t *testing.T) {
 	for name, test := range map[string]struct {
-		flags []string
-		skips int
-		want  string
+		flags   []string
+		foreign bool
+		skipped string
+		want    string
 	}{
 		"echo":                   {want: "from [1 2]"},
-		"needy":                  {want: "describes [greet.v1.Greeter]"},
+		"needy":                  {want: "refuses a host without secrets.v1.Secrets"},
+		"extended":               {want: "runs its start hooks"},
 		"own-terraform":          {want: "TF_PLUGIN_MAGIC_COOKIE"},
-		"own-pulumi":             {skips: 5, want: "after an interrupt"},
-		"foreign":                {flags: []string{"--cookie", "KV=hello"}, want: "from [2 3]"},
-		"far":                    {flags: []string{"--cookie", "KV=hello", "--plaintext"}, skips: 2, want: "from [20240101]"},
-		"terraform-provider-x":   {want: "from [5]"},
-		"terraform-provider-old": {want: "from [5]"},
-		"mixed":                  {flags: []string{"--cookie", "KV=hello"}, want: "from [1 3]"},
-		"pulumi-resource-x":      {skips: 5, want: "in plaintext"},
+		"own-pulumi":             {skipped: pulumiLacks + " versions callbacks", want: "after an interrupt"},
+		"foreign":                {foreign: true, flags: []string{"--cookie", "KV=hello"}, want: "from [2 3]"},
+		"far":                    {foreign: true, flags: []string{"--cookie", "KV=hello", "--plaintext"}, skipped: "certificate authentication", want: "from [20240101]"},
+		"terraform-provider-x":   {foreign: true, want: "from [5]"},
+		"terraform-provider-old": {foreign: true, want: "from [5]"},
+		"mixed":                  {foreign: true, flags: []string{"--cookie", "KV=hello"}, want: "from [1 3]"},
+		"pulumi-resource-x":      {foreign: true, skipped: pulumiLacks, want: "in plaintext"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			got := run(t, "", append([]string{"check", goplugintest.Executable(t, name)}, test.flags...)...)
+			names, skipped := slices.Concat(basicChecks, extensionChecks), strings.Fields(test.skipped)
+			if test.foreign {
+				names, skipped = basicChecks, append(skipped, "hello")
+			}
 			if lacksCtrlBreak(got.stdout) {
-				test.skips, test.want = test.skips+1, "in plaintext"
+				skipped, test.want = append(skipped, "shutdown"), "in plaintext"
+			}
+			if runtime.GOOS == "windows" {
+				skipped = append(skipped, unixChecks...)
 			}
 			got.want(t, 0, test.want)
-			if out := "\n" + got.stdout; strings.Count(out, "\npass  ") != 9-test.skips || strings.Count(out, "\nskip  ") != test.skips {
-				t.Errorf("want %d checks skipped and the rest passed:%s", test.skips, out)
+			lines := slices.Collect(strings.Lines(got.stdout))
+			if len(lines) != len(names) {
+				t.Fatalf("want a line for each of %v:\n%s", names, got.stdout)
+			}
+			for i, name := range names {
+				want := "pass  " + name + " "
+				if slices.Contains(skipped, name) {
+					want = "skip  " + name + " "
+				}
+				if !strings.HasPrefix(lines[i], want) {
+					t.Errorf("got the line %q, want it to start with %q", lines[i], want)
+				}
 			}
 		})
 	}
 }
 
 func TestCheckFindsEachFlaw(t *testing.T) {
-	// These wait out the timeout, so it is short. The others must not depend on the machine's speed.
-	const impatient = "5s"
 	for _, test := range []struct{ flaw, check, detail, fix, timeout, plugin string }{
 		{flaw: "no cookie", check: "cookie", detail: "without the cookie, it printed a handshake", fix: `unless KV is "hello"`},
 		{flaw: "any cookie", check: "cookie", detail: "with a wrong cookie", fix: "exit with status 1"},
@@ -98,16 +144,7 @@ func TestCheckFindsEachFlaw(t *testing.T) {
 			if lacksCtrlBreak(got.stdout) { // The plugin was never asked, so it must not pass.
 				status, verdict, test.detail, test.fix = 0, "skip", "Ctrl-Break", ""
 			}
-			r := decode[report](t, got.want(t, status).stdout)
-			if r.OK != (status == 0) || len(r.Checks) != 9 {
-				t.Fatalf("report: %+v, want nine checks, and OK unless one fails", r)
-			}
-			for _, c := range r.Checks {
-				blamed := c.Status == verdict && strings.Contains(c.Detail, test.detail) && strings.Contains(c.Fix, test.fix)
-				if cleared := c.Status == "pass" || c.Status == "skip"; c.Name == test.check && !blamed || c.Name != test.check && !cleared {
-					t.Errorf("got %+v, want only %s to %s, with %q and the fix %q", c, test.check, verdict, test.detail, test.fix)
-				}
-			}
+			decode[report](t, got.want(t, status).stdout).blames(t, test.check, verdict, test.detail, test.fix)
 		})
 	}
 }

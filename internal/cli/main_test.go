@@ -52,7 +52,8 @@ func TestMain(m *testing.M) {
 				return err
 			}))
 		},
-		"odd": serveOdd,
+		"odd":      serveOdd,
+		"extended": func() { new(extended).main() },
 		"unreflective": func() {
 			none := goplugin.BindGRPC(func(registrar grpc.ServiceRegistrar) {
 				grpc_reflection_v1.RegisterServerReflectionServer(registrar, grpc_reflection_v1.UnimplementedServerReflectionServer{})

@@ -39,33 +39,45 @@ func verifyAsOtherHosts(der []byte) error {
 }
 
 // tlsAs returns nil if the plugin serves plaintext.
-func (c *checker) tlsAs(identity mtls.Identity) *tls.Config {
-	if c.main.Certificate == nil {
+func (i *instance) tlsAs(identity mtls.Identity) *tls.Config {
+	if i.Certificate == nil {
 		return nil
 	}
-	config := identity.Config(func() []byte { return c.main.Certificate })
+	config := identity.Config(func() []byte { return i.Certificate })
 	mtls.AllowTLS12(config, func() bool { return true }) // A host allows an old plugin the same.
 	return config
 }
 
 // knock connects, and returns the connection if a gRPC server answers on it in any way.
 func (c *checker) knock(ctx context.Context, config *tls.Config) (*grpc.ClientConn, error) {
-	conn, err := transport.Config{TLS: config, MaxMessage: maxMessage, Dial: c.main.Dial}.NewClient(c.main.Network, c.main.Address, func() {})
+	conn, err := c.main.connect(config)
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
-	defer cancel()
-	// No plugin has this method, so the answer does not depend on any handler.
-	err = conn.Invoke(ctx, "/goplugin.check.v1.Check/Knock", new(emptypb.Empty), new(emptypb.Empty))
-	if slices.Contains([]codes.Code{codes.Unavailable, codes.DeadlineExceeded, codes.Canceled, codes.Unauthenticated, codes.PermissionDenied}, status.Code(err)) {
+	if err := c.ping(ctx, conn); err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
 	return conn, nil
 }
 
+func (i *instance) connect(config *tls.Config) (*grpc.ClientConn, error) {
+	return transport.Config{TLS: config, MaxMessage: maxMessage, Dial: i.Dial}.NewClient(i.Network, i.Address, func() {})
+}
+
+// ping returns nil if a gRPC server answers on a connection in any way.
+func (c *checker) ping(ctx context.Context, conn *grpc.ClientConn) error {
+	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
+	defer cancel()
+	// No plugin has this method, so the answer does not depend on any handler.
+	err := conn.Invoke(ctx, "/goplugin.check.v1.Check/Knock", new(emptypb.Empty), new(emptypb.Empty))
+	if slices.Contains([]codes.Code{codes.Unavailable, codes.DeadlineExceeded, codes.Canceled, codes.Unauthenticated, codes.PermissionDenied}, status.Code(err)) {
+		return err
+	}
+	return nil
+}
+
 func (c *checker) checkConnection(ctx context.Context) Result {
-	conn, err := c.knock(ctx, c.tlsAs(c.host))
+	conn, err := c.knock(ctx, c.main.tlsAs(c.host))
 	fix, how := "Listen before printing the handshake, and serve gRPC at the address in it.", "in plaintext"
 	if c.main.Certificate != nil {
 		fix, how = fix+" Serve TLS 1.3 with the announced certificate, and trust the one in "+handshake.EnvClientCert+".", "over TLS"
@@ -83,7 +95,7 @@ func (c *checker) checkAuthentication(ctx context.Context) Result {
 	if err != nil {
 		return skip(err.Error())
 	}
-	anonymous, impostor := c.tlsAs(stranger), c.tlsAs(stranger)
+	anonymous, impostor := c.main.tlsAs(stranger), c.main.tlsAs(stranger)
 	anonymous.Certificates = nil
 	// Go would withhold a certificate whose issuer the server does not name.
 	impostor.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &impostor.Certificates[0], nil }
@@ -101,7 +113,7 @@ func (c *checker) checkAuthentication(ctx context.Context) Result {
 		}
 	}
 	// The refusals prove nothing if the plugin has died, so the host must still get an answer.
-	conn, err := c.knock(ctx, c.tlsAs(c.host))
+	conn, err := c.knock(ctx, c.main.tlsAs(c.host))
 	if err != nil {
 		return fail("Keep serving after a failed TLS handshake.", "after refusing other clients, it no longer answers the host")
 	}
@@ -135,7 +147,7 @@ func (c *checker) checkReflection(ctx context.Context) Result {
 		err = errors.New("it serves none, so goplugin inspect and call need --descriptor-set")
 	}
 	if err != nil {
-		return Result{Status: Warn, Detail: err.Error(), Fix: "Register your gRPC library's reflection service. Hosts do not need it."}
+		return warn("Register your gRPC library's reflection service. Hosts do not need it.", "%v", err)
 	}
 	return pass("describes %v", services)
 }

@@ -1,11 +1,12 @@
-// Package conform checks that a plugin in any language gets the launch protocol
-// right. It plays the host without the runtime, so that it can also play a host that the plugin must refuse.
+// Package conform checks that a plugin in any language gets the launch protocol right, and goplugin's
+// extensions too if it has them. It plays the host without the runtime, so that it can also play a host that the plugin must refuse.
 package conform
 
 import (
 	"context"
 	"fmt"
 	"iter"
+	"runtime"
 
 	"github.com/goplugin/goplugin/internal/cli/probe"
 	"github.com/goplugin/goplugin/internal/runtime/dialect"
@@ -40,6 +41,10 @@ func fail(fix, format string, args ...any) Result {
 	return Result{Status: Fail, Detail: fmt.Sprintf(format, args...), Fix: fix}
 }
 
+func warn(fix, format string, args ...any) Result {
+	return Result{Status: Warn, Detail: fmt.Sprintf(format, args...), Fix: fix}
+}
+
 func skip(why string) Result { return Result{Status: Skip, Detail: why} }
 
 // checker has what the checks learn from one another.
@@ -54,6 +59,10 @@ type checker struct {
 	hostAddress string
 	// main is the process that the checks of gRPC share. It is nil until its handshake is good.
 	main *instance
+	// greeted is the process that the checks of the extensions share. It is nil unless it has answered Hello.
+	greeted *guest
+	// callsBack means that the plugin has called its host.
+	callsBack bool
 }
 
 // Checks runs each check in turn, on the plugin's first family. An error means that
@@ -67,7 +76,7 @@ func Checks(ctx context.Context, plugin *probe.Plugin) iter.Seq2[Result, error] 
 			return
 		}
 		defer release()
-		for _, check := range c.plan() {
+		for check := range c.plan {
 			result := skip(check.skip())
 			if result.Detail == "" {
 				result = check.run(ctx)
@@ -99,15 +108,18 @@ func (c check) skip() string {
 	return ""
 }
 
-func (c *checker) plan() []check {
-	unless := func(unmet func() bool, why string) func() string {
-		return func() string {
-			if unmet() {
-				return why
-			}
-			return ""
+// unless returns a check's condition.
+func unless(unmet func() bool, why string) func() string {
+	return func() string {
+		if unmet() {
+			return why
 		}
+		return ""
 	}
+}
+
+// plan yields each check once the one before it has run, because the first ones decide which others there are.
+func (c *checker) plan(yield func(check) bool) {
 	has := func(trait bool) func() string {
 		return unless(func() bool { return !trait }, "the "+c.traits.Preset+" protocol has none")
 	}
@@ -116,8 +128,11 @@ func (c *checker) plan() []check {
 	started := unless(func() bool { return c.main == nil }, "it needs a handshake")
 	connected := unless(func() bool { return c.main.conn == nil }, "it needs a connection")
 	announced := unless(func() bool { return c.main.Certificate == nil }, "it needs a certificate")
+	signals := unless(func() bool { return runtime.GOOS == "windows" }, "Windows has none")
+	unconfined := unless(func() bool { return c.Sandbox != nil }, "a sandbox ends the plugin itself when the host dies")
+	callsBack := unless(func() bool { return !c.callsBack }, "it needs a call to the host")
 	type needs = []func() string
-	return []check{
+	for _, basic := range []check{
 		{"cookie", c.checkCookie, needs{negotiates}},
 		{"handshake", c.checkHandshake, nil},
 		{"negotiation", c.checkNegotiation, needs{negotiates, started}},
@@ -127,5 +142,25 @@ func (c *checker) plan() []check {
 		{"health", c.checkHealth, needs{has(c.traits.SideServices), started, connected}},
 		{"reflection", c.checkReflection, needs{started, connected}},
 		{"shutdown", c.checkShutdown, needs{started, connected}},
+		{"hello", c.checkHello, needs{started, connected}},
+	} {
+		if !yield(basic) {
+			return
+		}
+	}
+	for _, extension := range []check{
+		{"description", c.checkDescription, nil},
+		{"versions", c.checkVersions, needs{negotiates}},
+		{"requirements", c.checkRequirements, needs{unless(func() bool { return c.Description == nil }, "it needs a description")}},
+		{"start", c.checkStart, nil},
+		{"handles", c.checkHandles, nil},
+		{"messages", c.checkMessages, nil},
+		{"stopping", c.checkStopping, needs{signals}},
+		{"callbacks", c.checkCallbacks, needs{signals, private, secure, announced, callsBack}},
+		{"lifeline", c.checkLifeline, needs{signals, unconfined}},
+	} {
+		if c.greeted == nil || !yield(extension) {
+			return
+		}
 	}
 }

@@ -1,6 +1,7 @@
 package conform
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,6 +33,14 @@ type offer struct {
 	cookie   string
 	versions []int
 	secure   bool
+	// extended presents the checker as a goplugin host.
+	extended bool
+	// socketDir and hostAddress, if they are set, replace a new directory and the checker's own address.
+	socketDir, hostAddress string
+	// env comes last, and so overrides the rest.
+	env []string
+	// lifeline, if it is set, is the plugin's descriptor 3, and takes the place of the real lifeline.
+	lifeline *os.File
 }
 
 // malformedError means that a handshake was printed and is wrong.
@@ -50,6 +59,9 @@ func (c *checker) prepare() (release func(), err error) {
 				_ = c.main.conn.Close() // It fails only if it is closed.
 			}
 			c.main.Stop()
+		}
+		if c.greeted != nil {
+			c.greeted.close()
 		}
 		host.Stop()
 		for _, dir := range c.dirs {
@@ -70,7 +82,7 @@ func (c *checker) prepare() (release func(), err error) {
 
 // usual is what a correct host offers.
 func (c *checker) usual() offer {
-	return offer{cookie: c.family.Protocol.CookieValue, versions: c.family.Versions, secure: !c.Plaintext}
+	return offer{cookie: c.family.Protocol.CookieValue, versions: c.family.Versions, secure: !c.Plaintext, extended: c.actsAsOwnHost()}
 }
 
 // actsAsOwnHost reports whether to present the checker as a goplugin host. A goplugin
@@ -80,23 +92,32 @@ func (c *checker) actsAsOwnHost() bool { return c.Description != nil && c.family
 func (c *checker) start(o offer) (*probe.Run, error) {
 	given := dialect.Offer{
 		Protocol: dialect.Protocol{CookieKey: c.family.Protocol.CookieKey, CookieValue: o.cookie},
-		Versions: o.versions, HostAddress: c.hostAddress,
+		Versions: o.versions, HostAddress: cmp.Or(o.hostAddress, c.hostAddress), SocketDir: o.socketDir,
 	}
-	if c.traits.PrivateSockets {
-		dir, err := transport.NewDir("")
-		if err != nil {
+	if c.traits.PrivateSockets && given.SocketDir == "" {
+		var err error
+		if given.SocketDir, err = c.newDir(); err != nil {
 			return nil, err
 		}
-		c.dirs, given.SocketDir = append(c.dirs, dir), dir
-		if o.secure {
-			given.Certificate = c.host.Certificate
-		}
+	}
+	if c.traits.PrivateSockets && o.secure {
+		given.Certificate = c.host.Certificate
 	}
 	args, env := c.family.Dialect.Offer(given)
-	if c.actsAsOwnHost() {
+	if o.extended {
 		env = append(env, dialect.Extend(given, 0)...)
 	}
-	return c.Start(probe.Invitation{Env: env, Args: args, SocketDir: given.SocketDir, HostAddress: c.hostAddress})
+	return c.Start(probe.Invitation{
+		Env: append(env, o.env...), Args: args, SocketDir: given.SocketDir, HostAddress: given.HostAddress, Lifeline: o.lifeline,
+	})
+}
+
+func (c *checker) newDir() (string, error) {
+	dir, err := transport.NewDir("")
+	if err == nil {
+		c.dirs = append(c.dirs, dir)
+	}
+	return dir, err
 }
 
 // launch starts a process and reads its handshake. On failure the process has ended,

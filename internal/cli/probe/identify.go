@@ -219,3 +219,15 @@ func protocolOf(d handshake.Protocol) goplugin.Protocol {
 func sameCookie(a, b goplugin.Protocol) bool {
 	return a.CookieKey == b.CookieKey && a.CookieValue == b.CookieValue
 }
+
+// DescribedVersions returns every version that the plugin has described under a protocol's cookie, whichever the user asked for.
+func (p *Plugin) DescribedVersions(protocol goplugin.Protocol) (versions []int) {
+	if p.Description != nil {
+		for _, described := range p.Description.Protocols {
+			if sameCookie(protocolOf(described), protocol) {
+				versions = append(versions, described.Version)
+			}
+		}
+	}
+	return versions
+}

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"time"
@@ -39,6 +41,8 @@ type Invitation struct {
 	Env, Args []string
 	// SocketDir and HostAddress repeat what Env and Args offer, so that a sandbox can let the run reach them.
 	SocketDir, HostAddress string
+	// Lifeline, if it is set, becomes the run's descriptor 3, and nothing else ties the run to this process.
+	Lifeline *os.File
 }
 
 // Start runs the target.
@@ -58,6 +62,13 @@ func (t Target) Start(invitation Invitation) (*Run, error) {
 		Path: path, Args: slices.Concat(t.Args, invitation.Args), Env: slices.Concat(process.Environ(false), t.Env, invitation.Env),
 		Interruptible: true, // A check may interrupt the plugin.
 		Stdout:        &keep, Stderr: &logs.Lines{Line: r.stderr.Add},
+	}
+	if invitation.Lifeline != nil {
+		config.Outlive = true
+		config.Customize = func(cmd *exec.Cmd) error {
+			cmd.ExtraFiles = []*os.File{invitation.Lifeline}
+			return nil
+		}
 	}
 	if t.Sandbox == nil {
 		r.ConfinedChild, err = confine.StartUnconfined(config)

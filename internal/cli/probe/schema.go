@@ -93,7 +93,7 @@ func IsProtocolService(name string) bool {
 	case "plugin.GRPCBroker", "plugin.GRPCController", "plugin.GRPCStdio", "grpc.health.v1.Health":
 		return true
 	}
-	return strings.HasPrefix(name, "grpc.reflection.")
+	return strings.HasPrefix(name, "grpc.reflection.") || strings.HasPrefix(name, "goplugin.wire.")
 }
 
 // Service returns a service by its full name.

@@ -33,6 +33,11 @@ func TestPeers(t *testing.T) {
 	t.Run("current host, released plugin", func(t *testing.T) {
 		runHost(t, current.host, "TestPlugin", "-plugin", released.plugin, "-replacement", current.plugin)
 	})
+	t.Run("current goplugin check, released plugin", func(t *testing.T) {
+		if report := testtool.Run(t, checkout, "go", "run", "./cmd/goplugin", "check", released.plugin); !strings.Contains(report, "pass  hello") {
+			t.Errorf("want the extensions to be checked too, got:\n%s", report)
+		}
+	})
 	t.Run("released generator, current runtime", func(t *testing.T) {
 		dir := assemble(t, release, checkout)
 		copyGoldenFiles(t, release, dir)

@@ -1,0 +1,106 @@
+package conform
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/goplugin/goplugin/internal/runtime/handshake"
+	"github.com/goplugin/goplugin/internal/runtime/wire"
+)
+
+// invalidHandle is the name of the sentinel that goplugin.ErrInvalidHandle matches.
+const invalidHandle = "goplugin.invalid_handle"
+
+func (c *checker) checkStart(ctx context.Context) Result {
+	if !c.greeted.hello.GetNeedsStart() {
+		return pass("has no start hook")
+	}
+	err := c.call(ctx, c.greeted, wire.MethodStart, new(emptypb.Empty), new(emptypb.Empty))
+	switch {
+	case err == nil:
+		return pass("runs its start hooks")
+	case c.lacks(ctx, wire.MethodStart, err):
+		return fail("Serve "+wire.MethodStart+", or leave needs_start unset.", "its Hello sets needs_start, but it has no Start method")
+	}
+	return warn("If a hook needs a real host, this is no fault: the check's host services have no methods. Otherwise see --arg and --env.",
+		"a start hook failed with %s", describe(err))
+}
+
+// lacks reports whether an error is the gRPC library's answer to a method that is not there.
+// The code alone cannot tell, because a hook passes on the UNIMPLEMENTED of a host service.
+func (c *checker) lacks(ctx context.Context, method string, err error) bool {
+	const suffix = "Nonesuch"
+	missing := c.call(ctx, c.greeted, method+suffix, new(emptypb.Empty), new(emptypb.Empty))
+	return status.Code(err) == codes.Unimplemented && describe(err) == strings.ReplaceAll(describe(missing), suffix, "")
+}
+
+func (c *checker) checkHandles(ctx context.Context) Result {
+	const fix = "For a handle that has ended, fail Read and Write with FAILED_PRECONDITION and an ErrorDetail that has the sentinel " +
+		invalidHandle + ", and let Close succeed."
+	unknown := &wire.HandleRequest{Id: 1 << 62, Size: 1}
+	errs := map[string]error{}
+	missing := 0
+	for _, method := range []string{wire.MethodRead, wire.MethodWrite, wire.MethodClose} {
+		if errs[method] = c.call(ctx, c.greeted, method, unknown, new(wire.HandleResponse)); status.Code(errs[method]) == codes.Unimplemented {
+			missing++
+		}
+	}
+	if missing == len(errs) {
+		return warn("Serve Read, Write and Close of "+wire.ControlService+". A plugin that only opens the host's handles does not need them.",
+			"it cannot share any")
+	}
+	for _, method := range []string{wire.MethodRead, wire.MethodWrite} {
+		_, name := wire.Split(method)
+		switch err := errs[method]; {
+		case err == nil:
+			return fail(fix, "%s succeeded on a handle that was never shared", name)
+		case status.Code(err) != codes.FailedPrecondition:
+			return fail(fix, "%s failed on an unknown handle with %s", name, describe(err))
+		case !hasSentinel(err, invalidHandle):
+			return fail(fix, "the error of %s on an unknown handle lacks the sentinel", name)
+		}
+	}
+	if err := errs[wire.MethodClose]; err != nil {
+		return fail(fix, "Close failed on an unknown handle with %s", describe(err))
+	}
+	const randomize = "Choose handle_owner at random in each process, so that a handle from before a restart is seen to be stale."
+	other, err := c.admit(ctx, c.usual(), c.host)
+	if err != nil {
+		return fail(randomize, "a second process failed with %s", describe(err))
+	}
+	defer other.close()
+	if owner := other.hello.GetHandleOwner(); owner != 0 && owner == c.greeted.hello.GetHandleOwner() {
+		return fail(randomize, "two processes have the same handle_owner, %d", owner)
+	}
+	return pass("refuses an unknown one, and each process has its own")
+}
+
+func hasSentinel(err error, name string) bool {
+	return slices.ContainsFunc(status.Convert(err).Details(), func(detail any) bool {
+		own, _ := detail.(*wire.ErrorDetail)
+		return slices.Contains(own.GetSentinels(), name)
+	})
+}
+
+// checkMessages greets the plugin again, as a host that attaches does. Hello is the only call that
+// every plugin with the extensions has, so a field that no release knows makes that greeting large.
+func (c *checker) checkMessages(ctx context.Context) Result {
+	size := min(cmp.Or(c.greeted.hello.GetMaxMessageSize(), hostLimit), hostLimit) / 2
+	hello := c.greeting(c.greeted, c.required())
+	hello.ProtoReflect().SetUnknown(protowire.AppendBytes(protowire.AppendTag(nil, protowire.MaxValidNumber, protowire.BytesType), make([]byte, size)))
+	switch err := c.call(ctx, c.greeted, wire.MethodHello, hello, new(wire.Hello)); {
+	case status.Code(err) == codes.ResourceExhausted:
+		return fail("Set the gRPC server's limits from "+handshake.EnvMaxMessage+", or give the plugin's own limit in Hello's max_message_size.",
+			"it refused one of %d bytes: %s", size, status.Convert(err).Message())
+	case err != nil:
+		return fail("Ignore unknown fields, and take a later Hello as a new host that replaces the old one.", "a second Hello failed with %s", describe(err))
+	}
+	return pass("takes one of %d bytes, in a second Hello", size)
+}
