@@ -20,6 +20,8 @@ type Language struct {
 // Languages lists every implementation.
 var Languages = []Language{
 	{Name: "go", Build: buildReference},
+	{Name: "python", Build: buildPython("plain_plugin.py"), GuardsStdout: true},
+	{Name: "python-async", Build: buildPython("async_plugin.py"), GuardsStdout: true},
 }
 
 func buildReference(t testtool.TB, dir string) string {
@@ -27,4 +29,12 @@ func buildReference(t testtool.TB, dir string) string {
 	path := filepath.Join(dir, "reference")
 	testtool.Run(t, testtool.Root(t), "go", "build", "-o", path, "./internal/behaviour/reference")
 	return path
+}
+
+func buildPython(script string) func(testtool.TB, string) string {
+	return func(t testtool.TB, dir string) string {
+		t.Helper()
+		root := testtool.Root(t)
+		return testtool.PythonPlugin(t, dir, filepath.Join(root, "internal/behaviour/proto"), filepath.Join(root, "sdk/python/tests/behaviour", script))
+	}
 }

@@ -11,20 +11,30 @@ VERSION ?= 0.0.0
 GENERATED ?= src
 
 .DEFAULT_GOAL := help
-.PHONY: help lint format test generate check-generated wheel
+.PHONY: help lint format test test-oldest generate check-generated wheel
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-lint: ## Run ruff on the repository's Python, and mypy on the package
+lint: ## Run ruff on the repository's Python, and mypy on the package, the examples and the benchmark
 	cd $(ROOT) && $(BIN)ruff check --no-cache . && $(BIN)ruff format --no-cache --diff .
 	$(MYPY) src/goplugin
+	@gen=$$(mktemp -d) && trap 'rm -rf "$$gen"' EXIT && cd $(ROOT) && \
+		$(BIN)protoc -I examples/proto/secrets/v1 -I examples/proto -I interop/bench/proto -I proto \
+			--python_out="$$gen" --pyi_out="$$gen" \
+			--plugin=protoc-gen-goplugin="$$(go tool -n protoc-gen-goplugin)" --goplugin_out="lang=python:$$gen" \
+			greet/v1/greet.proto secrets.proto backup/v2/store.proto bench/v1/bench.proto && \
+		MYPYPATH="$$gen" $(MYPY) --follow-imports=silent examples/python/*/*.py interop/bench/python/*.py
 
 format: ## Format the repository's Python
 	cd $(ROOT) && $(BIN)ruff check --no-cache --select I --fix . && $(BIN)ruff format --no-cache .
 
 test: ## Run the unit tests. The behaviour suite, in internal/behaviour, covers the rest
 	$(PYTHON) -m pytest -q -p no:cacheprovider
+
+test-oldest: ## Run the behaviour suite and this package's Go tests with Debian's Python and libraries
+	cd $(ROOT) && export GOPLUGIN_TEST_PYTHON=/usr/bin/python3 && go test -count=1 ./sdk/python/... && \
+		go test -count=1 ./internal/behaviour -run 'TestBehaviour/^python$$'
 
 generate: ## Regenerate the package's messages from proto/
 	@$(OLD_PROTOC) --version | grep -q ' 3\.21\.' || { echo "Set OLD_PROTOC to the path of protoc 3.21."; exit 1; }

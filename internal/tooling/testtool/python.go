@@ -18,10 +18,14 @@ const pythonProbe = "import sys, grpc, google.protobuf, cryptography; sys.exit(s
 var pythons sync.Map
 
 // Python returns the path of an interpreter that has grpcio, protobuf and cryptography.
-// It prefers the one that .ci/install-python installs.
+// That is the one in GOPLUGIN_TEST_PYTHON, or else by preference the one that .ci/install-python installs.
 func Python(t TB) string {
 	t.Helper()
-	for _, candidate := range []string{pinnedPythonTool(t, "python3"), "python3", "/usr/bin/python3"} {
+	candidates := []string{pinnedPythonTool(t, "python3"), "python3", "/usr/bin/python3"}
+	if chosen := os.Getenv("GOPLUGIN_TEST_PYTHON"); chosen != "" {
+		candidates = []string{chosen}
+	}
+	for _, candidate := range candidates {
 		path, err := exec.LookPath(candidate)
 		if err != nil {
 			continue

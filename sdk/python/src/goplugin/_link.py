@@ -5,6 +5,7 @@ import contextvars
 import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from typing import NamedTuple, TypeVar
 
 import grpc
@@ -117,28 +118,28 @@ class Link:
             metadata += (("goplugin-within", chain),)
         timeout = min((t for t in (call.timeout, call.scope.remaining()) if t is not None), default=None)
         failures: list[BaseException] = []
-        with call.scope.child() as scope:
-            request: bytes | Iterator[bytes]
-            if isinstance(call.requests, Message):
-                request = call.requests.SerializeToString()
-                kind = channel.unary_stream if server_streams else channel.unary_unary
-            else:
-                started = threading.Event()
-                request = _feed(iter(call.requests), contextvars.copy_context(), failures.append, scope, started)
-                kind = channel.stream_stream if server_streams else channel.stream_unary
-            method = kind(call.path, response_deserializer=response.FromString)
-            rpc = (method if server_streams else method.future)(request, timeout=timeout, metadata=metadata)
-            try:
-                with scope.watch(rpc.cancel):
-                    if not isinstance(request, bytes):
-                        started.set()
-                    yield rpc
-            except (grpc.RpcError, grpc.FutureCancelledError):
-                if failures:
-                    raise failures.pop() from None
-                raise (scope.error() if scope.cancelled() else self.errors.from_call(rpc)) from None
-            finally:
-                rpc.cancel()
+        started: Future[grpc.Call] = Future()
+        request: bytes | Iterator[bytes]
+        if isinstance(call.requests, Message):
+            request = call.requests.SerializeToString()
+            kind = channel.unary_stream if server_streams else channel.unary_unary
+        else:
+            request = _feed(iter(call.requests), contextvars.copy_context(), failures.append, started)
+            kind = channel.stream_stream if server_streams else channel.stream_unary
+        method = kind(call.path, response_deserializer=response.FromString)
+        rpc = (method if server_streams else method.future)(request, timeout=timeout, metadata=metadata)
+        started.set_result(rpc)
+        try:
+            with call.scope.watch(rpc.cancel):
+                yield rpc
+        except (grpc.RpcError, grpc.FutureCancelledError):
+            if call.scope.cancelled():
+                call.scope.cancel()  # gRPC may not have told the scope yet, and its task should be cancelled first.
+                raise call.scope.error() from None
+            error = failures.pop() if failures else self.errors.from_call(rpc)
+            raise error from error.__cause__
+        finally:
+            rpc.cancel()
 
     def _connect(self) -> grpc.Channel:
         address = self.require_hello().address
@@ -176,18 +177,18 @@ def _feed(
     requests: Iterator[Message],
     context: contextvars.Context,
     fail: Callable[[BaseException], None],
-    scope: Scope,
-    started: threading.Event,
+    started: Future[grpc.Call],
 ) -> Iterator[bytes]:
     """Yields requests to gRPC's own thread, which would log an exception and not pass it to the caller."""
     try:
         while (request := context.run(next, requests, None)) is not None:
             yield request.SerializeToString()
+    except GeneratorExit:
+        raise
     except BaseException as error:
         fail(error)
         # The call must be cancelled before this returns, or the host would take the stream for complete.
-        started.wait()
-        scope.cancel()
+        started.result().cancel()
 
 
 def _check_local(address: wire_pb2.Address) -> None:

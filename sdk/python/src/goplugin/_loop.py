@@ -31,10 +31,10 @@ def resolve(value: T | Awaitable[T], scope: Scope) -> T:
 
 
 def iterate(
-    items: AsyncIterable[T], scope: Scope, loop: asyncio.AbstractEventLoop | None = None
+    items: AsyncIterable[T], scope: Scope, callers_loop: asyncio.AbstractEventLoop | None = None
 ) -> Generator[T, None, None]:
-    """Yields the items to a thread. None is made before the thread asks for it."""
-    loop = loop or _shared_loop()
+    """Yields the items to a thread. No item is made before the thread asks for it."""
+    loop = callers_loop or _shared_loop()
     handoff: queue.SimpleQueue[tuple[T, asyncio.Event] | None] = queue.SimpleQueue()
 
     # One task runs the whole generator, which may hold a timeout or a task group across a yield.
@@ -58,7 +58,8 @@ def iterate(
             done.result()
         finally:
             pumping.cancel()
-            futures.wait([done])
+            if callers_loop is None:  # A caller may drop this generator on its loop, which must not wait for itself.
+                futures.wait([done])
 
 
 async def offload(function: Callable[[], T], scope: Scope) -> T:

@@ -143,6 +143,9 @@ class Output:
         A pipe and a thread could carry that too, but would deadlock on code that prints while it holds the GIL.
         """
         self._pipe.backlog = backlog
+        if sys.platform != "win32":
+            # No host reads a forked child's copy of the backlog.
+            os.register_at_fork(after_in_child=lambda: setattr(self._pipe, "backlog", None))
 
 
 _output: Output | None = None

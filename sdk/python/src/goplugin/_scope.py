@@ -16,7 +16,8 @@ from goplugin._errors import Code, StatusError
 _FOREVER = 1e9
 
 # One lock serves all scopes, so that a call which never uses its scope does not pay for a lock.
-_lock = threading.Lock()
+# It is reentrant because the garbage collector can close a stream, and so cancel a scope, at any point.
+_lock = threading.RLock()
 
 
 class Scope:

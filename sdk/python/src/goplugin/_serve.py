@@ -8,7 +8,8 @@ from typing import TypedDict, Unpack
 from goplugin import _output
 from goplugin._launch import Config, Hook, LaunchError, make_plan, take_environment
 from goplugin._link import MIN_MAX_MESSAGE
-from goplugin._server import Server, bound_exit
+from goplugin._process import exit_despite_threads
+from goplugin._server import Server
 from goplugin._spec import Binding, Spec
 
 _DEFAULT_GRACE = 5.0
@@ -49,15 +50,13 @@ def serve(*bindings: Binding, **options: Unpack[ServeOptions]) -> None:
         import json
 
         _output.reserve_stdout().announce(json.dumps(config.describe(), separators=(",", ":")) + "\n")
-        bound_exit(0)
+        exit_despite_threads(0, 0.2)
         return
     try:
         Server(config, make_plan(config, env), env).run()
     except LaunchError as error:
         print(error, file=sys.stderr)
-        bound_exit(1)
         raise SystemExit(1) from None
-    bound_exit(0)
 
 
 def configure(bindings: Sequence[Binding], options: ServeOptions) -> Config:

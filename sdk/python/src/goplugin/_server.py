@@ -1,9 +1,7 @@
 """A running plugin: it listens, serves, and stops in good order."""
 
 import contextlib
-import os
 import queue
-import signal
 import sys
 import threading
 import time
@@ -23,7 +21,7 @@ from goplugin._errors import StatusError
 from goplugin._launch import Config, Hook, LaunchError, Plan, numbers
 from goplugin._link import CONTROL, DEFAULT_MAX_MESSAGE, MAX_INT32, Call, Transport
 from goplugin._listen import Listener
-from goplugin._parent import Parent
+from goplugin._process import Parent, catch_signals, exit_despite_threads
 from goplugin._scope import Scope, current
 from goplugin._status import Errors
 from goplugin._threads import pool
@@ -64,10 +62,12 @@ class Server:
         self._start_lock = threading.Lock()
         self._start_error: BaseException | None = None
         self._started = False
+        # This is set when the plugin begins to stop, to shortly before its host would kill it.
+        self._exit_by = 0.0
 
     def run(self) -> None:
         """Serves until the plugin has stopped. It raises LaunchError if the exit status must be 1."""
-        server = self._new_grpc_server()
+        server, status = self._new_grpc_server(), 1
         try:
             self._listener.bind(server)
             self._take_over_process()
@@ -77,6 +77,7 @@ class Server:
             self._announce()
             self._wait_for_stop()
             self._stop(server)
+            status = 0
         finally:
             self._endpoint.link.close()
             self._listener.remove()
@@ -84,6 +85,8 @@ class Server:
             # The parent-death signal can begin a stop just before the lifeline closes.
             if self._orphaned.wait(_STEP / 4 if self._plan.our_host and not self._dismissed.cancelled() else 0):
                 self._exit_orphaned()
+            if not self._plan.waiting_as:
+                exit_despite_threads(status, max(self._exit_by - time.monotonic(), _STEP))
 
     def _new_grpc_server(self) -> grpc.Server:
         endpoint, bindings = self._endpoint, self._plan.bindings
@@ -103,10 +106,8 @@ class Server:
 
     def _take_over_process(self) -> None:
         """Routes signals and logs, and ties the process's life to the host's."""
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, lambda *_: self._wake.put(None))
-            # Ctrl-C is meant for the host, if there is one. It is caught, since children would inherit ignoring it.
-            signal.signal(signal.SIGINT, lambda *_: self._wake.put(None) if self._plan.waiting_as else None)
+        # Ctrl-C is meant for the host, if there is one.
+        catch_signals(lambda: self._wake.put(None), also_on_interrupt=bool(self._plan.waiting_as))
         if self._plan.waiting_as:
             _logs.install_for_person()
             return
@@ -195,6 +196,7 @@ class Server:
         """Lets calls finish, cancels those that do not, and runs the shutdown hooks."""
         self._finish_calls()
         gate, began, left = self._endpoint.gate, time.monotonic(), self._time_to_exit()
+        self._exit_by = began + left * 0.9
         drained = gate.drain(_STEP)
         self._life.cancel()
         if not drained:
@@ -203,7 +205,7 @@ class Server:
             gate.drain(began + left / 2 - time.monotonic())
         try:
             # After a clean drain the server is still up. It refuses calls, so that the host knows that they never ran.
-            self._run_shutdown_hooks(began + left * 0.9, left * 0.1 + _HOOK_OVERTIME)
+            self._run_shutdown_hooks(self._exit_by, left * 0.1 + _HOOK_OVERTIME)
         finally:
             _loop.stop(_STEP)
             _output.flush()
@@ -252,16 +254,3 @@ class Server:
                 failures.append(f"{self._config.name}: shutdown hook: {self._endpoint.errors.encode(error)}")
         if failures:
             raise LaunchError("\n".join(failures))
-
-
-def bound_exit(status: int) -> None:
-    """Keeps the program's own threads from holding the process up for good, as Python would let them."""
-
-    def leave() -> None:
-        threading.main_thread().join()
-        time.sleep(2 * _STEP)
-        if any(thread.is_alive() and not thread.daemon for thread in threading.enumerate()):
-            _output.flush()
-            os._exit(status)
-
-    threading.Thread(target=leave, name="goplugin-exit", daemon=True).start()

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Hello(_message.Message):
-    __slots__ = ("name", "version", "services", "features", "handle_owner", "address", "lane_versions", "needs_start", "max_message_size", "exit_wait", "follows_chains", "keeps_idle_connections")
+    __slots__ = ("name", "version", "services", "features", "handle_owner", "address", "lane_versions", "needs_start", "max_message_size", "exit_wait", "follows_chains", "keeps_idle_connections", "schemas")
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SERVICES_FIELD_NUMBER: _ClassVar[int]
@@ -20,6 +20,7 @@ class Hello(_message.Message):
     EXIT_WAIT_FIELD_NUMBER: _ClassVar[int]
     FOLLOWS_CHAINS_FIELD_NUMBER: _ClassVar[int]
     KEEPS_IDLE_CONNECTIONS_FIELD_NUMBER: _ClassVar[int]
+    SCHEMAS_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: str
     services: _containers.RepeatedCompositeFieldContainer[Service]
@@ -32,7 +33,106 @@ class Hello(_message.Message):
     exit_wait: int
     follows_chains: bool
     keeps_idle_connections: bool
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., services: _Optional[_Iterable[_Union[Service, _Mapping]]] = ..., features: _Optional[_Iterable[str]] = ..., handle_owner: _Optional[int] = ..., address: _Optional[_Union[Address, _Mapping]] = ..., lane_versions: _Optional[_Iterable[int]] = ..., needs_start: _Optional[bool] = ..., max_message_size: _Optional[int] = ..., exit_wait: _Optional[int] = ..., follows_chains: _Optional[bool] = ..., keeps_idle_connections: _Optional[bool] = ...) -> None: ...
+    schemas: _containers.RepeatedCompositeFieldContainer[SchemaDigest]
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., services: _Optional[_Iterable[_Union[Service, _Mapping]]] = ..., features: _Optional[_Iterable[str]] = ..., handle_owner: _Optional[int] = ..., address: _Optional[_Union[Address, _Mapping]] = ..., lane_versions: _Optional[_Iterable[int]] = ..., needs_start: _Optional[bool] = ..., max_message_size: _Optional[int] = ..., exit_wait: _Optional[int] = ..., follows_chains: _Optional[bool] = ..., keeps_idle_connections: _Optional[bool] = ..., schemas: _Optional[_Iterable[_Union[SchemaDigest, _Mapping]]] = ...) -> None: ...
+
+class SchemaDigest(_message.Message):
+    __slots__ = ("package", "sha256")
+    PACKAGE_FIELD_NUMBER: _ClassVar[int]
+    SHA256_FIELD_NUMBER: _ClassVar[int]
+    package: str
+    sha256: bytes
+    def __init__(self, package: _Optional[str] = ..., sha256: _Optional[bytes] = ...) -> None: ...
+
+class SchemaRequest(_message.Message):
+    __slots__ = ("package", "offset", "size")
+    PACKAGE_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    package: str
+    offset: int
+    size: int
+    def __init__(self, package: _Optional[str] = ..., offset: _Optional[int] = ..., size: _Optional[int] = ...) -> None: ...
+
+class SchemaPart(_message.Message):
+    __slots__ = ("data",)
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    def __init__(self, data: _Optional[bytes] = ...) -> None: ...
+
+class Schema(_message.Message):
+    __slots__ = ("services", "messages", "enums")
+    SERVICES_FIELD_NUMBER: _ClassVar[int]
+    MESSAGES_FIELD_NUMBER: _ClassVar[int]
+    ENUMS_FIELD_NUMBER: _ClassVar[int]
+    services: _containers.RepeatedCompositeFieldContainer[ServiceSchema]
+    messages: _containers.RepeatedCompositeFieldContainer[MessageSchema]
+    enums: _containers.RepeatedCompositeFieldContainer[EnumSchema]
+    def __init__(self, services: _Optional[_Iterable[_Union[ServiceSchema, _Mapping]]] = ..., messages: _Optional[_Iterable[_Union[MessageSchema, _Mapping]]] = ..., enums: _Optional[_Iterable[_Union[EnumSchema, _Mapping]]] = ...) -> None: ...
+
+class ServiceSchema(_message.Message):
+    __slots__ = ("name", "methods")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    METHODS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    methods: _containers.RepeatedCompositeFieldContainer[MethodSchema]
+    def __init__(self, name: _Optional[str] = ..., methods: _Optional[_Iterable[_Union[MethodSchema, _Mapping]]] = ...) -> None: ...
+
+class MethodSchema(_message.Message):
+    __slots__ = ("name", "request", "response", "client_streaming", "server_streaming")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    RESPONSE_FIELD_NUMBER: _ClassVar[int]
+    CLIENT_STREAMING_FIELD_NUMBER: _ClassVar[int]
+    SERVER_STREAMING_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    request: str
+    response: str
+    client_streaming: bool
+    server_streaming: bool
+    def __init__(self, name: _Optional[str] = ..., request: _Optional[str] = ..., response: _Optional[str] = ..., client_streaming: _Optional[bool] = ..., server_streaming: _Optional[bool] = ...) -> None: ...
+
+class MessageSchema(_message.Message):
+    __slots__ = ("name", "fields")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    FIELDS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    fields: _containers.RepeatedCompositeFieldContainer[FieldSchema]
+    def __init__(self, name: _Optional[str] = ..., fields: _Optional[_Iterable[_Union[FieldSchema, _Mapping]]] = ...) -> None: ...
+
+class FieldSchema(_message.Message):
+    __slots__ = ("name", "number", "type", "type_name", "repeated", "required", "oneof")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    TYPE_NAME_FIELD_NUMBER: _ClassVar[int]
+    REPEATED_FIELD_NUMBER: _ClassVar[int]
+    REQUIRED_FIELD_NUMBER: _ClassVar[int]
+    ONEOF_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    number: int
+    type: int
+    type_name: str
+    repeated: bool
+    required: bool
+    oneof: str
+    def __init__(self, name: _Optional[str] = ..., number: _Optional[int] = ..., type: _Optional[int] = ..., type_name: _Optional[str] = ..., repeated: _Optional[bool] = ..., required: _Optional[bool] = ..., oneof: _Optional[str] = ...) -> None: ...
+
+class EnumSchema(_message.Message):
+    __slots__ = ("name", "values")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    values: _containers.RepeatedCompositeFieldContainer[EnumValueSchema]
+    def __init__(self, name: _Optional[str] = ..., values: _Optional[_Iterable[_Union[EnumValueSchema, _Mapping]]] = ...) -> None: ...
+
+class EnumValueSchema(_message.Message):
+    __slots__ = ("name", "number")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    number: int
+    def __init__(self, name: _Optional[str] = ..., number: _Optional[int] = ...) -> None: ...
 
 class Service(_message.Message):
     __slots__ = ("name", "methods")

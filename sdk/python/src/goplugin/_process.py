@@ -1,12 +1,16 @@
-"""Notices the death of the host."""
+"""The plugin as a process: its signals, its exit, and the death of its host."""
 
 import contextlib
 import os
 import selectors
 import signal
 import sys
+import threading
 import time
+from collections.abc import Callable
 from typing import NoReturn
+
+from goplugin import _output
 
 _POLL_SECONDS = 0.5
 
@@ -39,3 +43,27 @@ class Parent:
         if self._lifeline is not None and sys.platform != "win32":
             os.kill(0, signal.SIGKILL)
         os._exit(1)
+
+
+def catch_signals(stop: Callable[[], None], *, also_on_interrupt: bool) -> None:
+    """Makes SIGTERM call stop. Python lets only the main thread do that."""
+    if threading.current_thread() is not threading.main_thread():
+        return
+    signal.signal(signal.SIGTERM, lambda *_: stop())
+    # SIGINT is caught and not ignored, since children would inherit that.
+    signal.signal(signal.SIGINT, lambda *_: stop() if also_on_interrupt else None)
+    if sys.platform != "win32":
+        # multiprocessing ends its forked workers with SIGTERM, and waits for them.
+        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+
+
+def exit_despite_threads(status: int, delay: float) -> None:
+    """Ends the process after a delay if the program's threads are holding it up, which Python allows for good."""
+
+    def leave() -> None:
+        time.sleep(delay)
+        if any(not thread.daemon and thread is not threading.main_thread() for thread in threading.enumerate()):
+            _output.flush()
+            os._exit(status)
+
+    threading.Thread(target=leave, name="goplugin-exit", daemon=True).start()

@@ -1,0 +1,211 @@
+"""The plugin of the Go tests in the directory above. A request's op names the method that handles it."""
+
+import asyncio
+import ctypes
+import io
+import multiprocessing
+import os
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from probe.v1 import probe_goplugin
+from probe.v1.probe_goplugin import AsyncProbeClient, ProbeClient
+from probe.v1.probe_pb2 import Message
+
+from goplugin import Code, StatusError
+
+libc = ctypes.CDLL(None)
+source_broken = threading.Event()
+
+
+def print_from_c(text):
+    libc.puts(text.encode())
+    libc.fflush(None)
+
+
+class MissingError(Exception):
+    pass
+
+
+class UnprintableError(Exception):
+    def __str__(self):
+        raise RuntimeError
+
+
+class Counter(probe_goplugin.Probe):
+    count = 0
+
+    def do(self, request, context):
+        self.count += 1
+        return Message(number=self.count)
+
+    def down(self, request, context):
+        return [Message(number=self.count)]
+
+    def close(self):
+        print("the counter was closed")
+
+
+class Probe(probe_goplugin.Probe):
+    def do(self, request, context):
+        return getattr(self, request.op)(request, context)
+
+    down = do
+
+    def up(self, requests, context):
+        try:
+            for _ in requests:
+                print("received a request")
+        except StatusError:
+            print("the upload was broken")
+            raise
+        print("the upload was whole")
+        return Message()
+
+    def echo(self, request, context):
+        return request
+
+    def exit(self, request, context):
+        sys.exit(3)
+
+    async def exit_in_coroutine(self, request, context):
+        sys.exit(3)
+
+    async def exit_in_task(self, request, context):
+        await asyncio.create_task(self.exit_in_coroutine(request, context))
+
+    def exit_in_generator(self, request, context):
+        yield Message()
+        sys.exit(3)
+
+    async def exit_in_async_generator(self, request, context):
+        yield Message()
+        sys.exit(3)
+
+    def interrupt(self, request, context):
+        raise KeyboardInterrupt
+
+    def stop_iteration(self, request, context):
+        next(iter(()))
+
+    def unprintable(self, request, context):
+        raise UnprintableError
+
+    def return_none(self, request, context):
+        return None
+
+    def yield_none(self, request, context):
+        yield None
+
+    def raise_sentinel(self, request, context):
+        raise MissingError("no such key")
+
+    def open_missing_file(self, request, context):
+        with open("/no/such/file"):
+            pass
+
+    async def fail_in_task_group(self, request, context):
+        async def fail():
+            raise StatusError(Code.ABORTED, "in a task")
+
+        async with asyncio.TaskGroup() as group:
+            group.create_task(fail())
+
+    def print_in_c(self, request, context):
+        print_from_c("C prints while serving")
+        return Message()
+
+    def print_much(self, request, context):
+        for _ in range(2000):
+            print("x" * 100)
+        return Message()
+
+    def share_counter(self, request, context):
+        return Message(inner=Message(services={"counter": context.share_service(probe_goplugin.bind_probe(Counter()))}))
+
+    def call_shared(self, request, context):
+        with context.open_service(request.services["probe"]) as service:
+            return ProbeClient(service).do(request.inner)
+
+    def lend_reader(self, request, context):
+        handle = context.share_reader(io.BytesIO(b"lent"), keep=request.text == "keep")
+        return ProbeClient(context.host).do(Message(readers=[handle]))
+
+    async def share_async_reader(self, request, context):
+        stream = asyncio.StreamReader()
+        stream.feed_data(request.data)
+        stream.feed_eof()
+        return Message(readers=[context.share_reader(stream)])
+
+    def read_lines(self, request, context):
+        with io.TextIOWrapper(context.open_reader(request.readers[0]), "utf-8") as lines:
+            return Message(text="+".join(line.strip() for line in lines))
+
+    async def read_lines_async(self, request, context):
+        async with context.open_async_reader(request.readers[0]) as lines:
+            return Message(text="+".join([line.decode().strip() async for line in lines]))
+
+    def call_from_thread(self, request, context):
+        with ThreadPoolExecutor() as threads:
+            return threads.submit(ProbeClient(context.host).do, request).result()
+
+    def call_with_kept_client(self, request, context):
+        self.kept = getattr(self, "kept", None) or ProbeClient(context.host)
+        return self.kept.do(request)
+
+    def call_after_cancellation(self, request, context):
+        print("waiting to be cancelled")
+        context.wait_cancelled()
+        with context.detached():
+            print("the host said", ProbeClient(context.host).do(request.inner).text)
+        return Message()
+
+    def upload_and_fail(self, request, context):
+        def requests():
+            yield Message()
+            source_broken.wait()
+            raise StatusError(Code.DATA_LOSS, "the source broke")
+
+        return ProbeClient(context.host).up(requests())
+
+    def break_source(self, request, context):
+        source_broken.set()
+        return Message()
+
+    async def upload_forever(self, request, context):
+        async def requests():
+            while True:
+                yield Message(op="refuse")
+
+        return await AsyncProbeClient(context.host).up(requests())
+
+    def run_child(self, request, context):
+        child = subprocess.run([sys.executable, "-c", "import os; print(*os.environ)"], capture_output=True, check=True)
+        return Message(data=child.stdout)
+
+    def terminate_fork(self, request, context):
+        fork = multiprocessing.get_context("fork")
+        ready = fork.Event()
+        child = fork.Process(target=lambda: (ready.set(), time.sleep(3600)))
+        child.start()
+        ready.wait()
+        child.terminate()
+        child.join()
+        return Message(number=child.exitcode)
+
+    def leave_thread(self, request, context):
+        threading.Thread(target=threading.Event().wait, daemon=False).start()
+        return Message()
+
+    def remove_sockets(self, request, context):
+        for entry in os.scandir(socket_directory):
+            os.remove(entry)
+        return Message()
+
+
+socket_directory = os.environ.get("PLUGIN_UNIX_SOCKET_DIR")
+print_from_c("1|1|C prints before the handshake")
+probe_goplugin.serve_probe(Probe(), name="probe", sentinels={"probe.missing": MissingError})

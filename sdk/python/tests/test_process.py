@@ -1,0 +1,33 @@
+"""What needs an interpreter of its own."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+SOURCE = Path(__file__).parents[1] / "src"
+
+
+def run(directory, code, **env):
+    env = {**os.environ, "PYTHONPATH": str(SOURCE), "PYTHONUNBUFFERED": "", **env}
+    return subprocess.run([sys.executable, "-c", code], cwd=directory, env=env, capture_output=True, check=True)
+
+
+def test_a_generated_copy_of_the_handles_does_not_hide_the_package(tmp_path):
+    copy = tmp_path / "goplugin" / "v1" / "handles_pb2.py"
+    copy.parent.mkdir(parents=True)
+    copy.write_text("raise SystemExit('the copy was imported')")
+    code = "import goplugin; from goplugin.v1 import handles_pb2, options_pb2; print(goplugin.serve.__name__)"
+    assert run(tmp_path, code).stdout == b"serve\n"
+
+
+def test_the_import_takes_stdout_only_in_a_launch(tmp_path):
+    code = "import os; print('before'); import goplugin; print('after', flush=True); os.write(1, b'raw\\n')"
+    assert run(tmp_path, code).stdout == b"before\nafter\nraw\n"
+    launched = run(tmp_path, code, PLUGIN_PROTOCOL_VERSIONS="1")
+    assert (launched.stdout, launched.stderr) == (b"", b"before\nafter\nraw\n")
+
+
+def test_printing_to_a_dead_host_does_not_raise(tmp_path):
+    code = "import os, goplugin; r, w = os.pipe(); os.dup2(w, 1); os.close(r); print('lost'); os.write(2, b'went on')"
+    assert run(tmp_path, code, PLUGIN_PROTOCOL_VERSIONS="1").stderr == b"went on"
