@@ -25,6 +25,7 @@ const (
 
 func TestGoPackageIsBuiltReproducibly(t *testing.T) {
 	t.Setenv("CGO_ENABLED", "")
+	t.Setenv("GOFLAGS", "-tags=release")
 	// A program that an earlier go build left beside the source must not be published in its place.
 	source := files{"go.mod": goMod, "main.go": emptyMain, "acme-store*": shellScript}
 	first, second := newRequest(t, source, "windows_amd64", thisPlatform), newRequest(t, source, thisPlatform, "windows_amd64", thisPlatform)
@@ -41,7 +42,7 @@ func TestGoPackageIsBuiltReproducibly(t *testing.T) {
 		info, err := buildinfo.Read(strings.NewReader(got[program]))
 		must(t, err)
 		goos, goarch, _ := strings.Cut(result.Archives[i].Platform, "_")
-		for _, setting := range []string{"GOOS=" + goos, "GOARCH=" + goarch, "CGO_ENABLED=0", "-trimpath=true"} {
+		for _, setting := range []string{"GOOS=" + goos, "GOARCH=" + goarch, "CGO_ENABLED=0", "-trimpath=true", "-tags=release"} {
 			if !strings.Contains(info.String(), "\t"+setting+"\n") {
 				t.Errorf("%s was not built with %s:\n%s", program, setting, info)
 			}
@@ -117,30 +118,34 @@ func TestRefusalsWriteNothing(t *testing.T) {
 	}{
 		"name the plugin's program acme-store,":     {source: files{"store*": shellScript, "acme-storefront*": shellScript, "acme-store_x/y*": shellScript}},
 		"name the plugin's program acme-store.exe,": {source: script, platform: "windows_amd64"},
-		"run chmod +x":                     {source: files{"acme-store": shellScript}},
-		"a script must start with":         {source: files{"acme-store.js*": "console.log(1)"}},
-		"does not lead to a file":          {source: files{"acme-store@": "gone"}},
-		"does not run on darwin_arm64":     {source: files{"acme-store*": "\x7fELF"}, platform: "darwin_arm64"},
-		"addon.node is machine code":       {source: with("lib/addon.node", "\x7fELF")},
-		"has no directory for linux_arm64": {source: files{"linux_amd64/acme-store*": shellScript}, platform: "linux_arm64"},
-		`"linux/amd64" is not a platform`:  {source: script, platform: "linux/amd64"},
-		`"macos_arm64" is not a platform`:  {source: script, platform: "macos_arm64"},
-		"cannot start the name of a file":  {source: script, change: func(r *Request) { r.Prefix = "../acme-" }},
-		"no such file or directory; give":  {source: script, change: func(r *Request) { r.Path += "/typo" }},
-		"acme-store is not a directory":    {source: script, change: func(r *Request) { r.Path += "/acme-store" }},
-		"would hold the earlier ones":      {source: script, change: func(r *Request) { r.To = r.Path + "/site" }},
-		"--to is empty":                    {source: script, change: func(r *Request) { r.To = "" }},
-		"publish to a directory and copy":  {source: script, change: func(r *Request) { r.To = "https://127.0.0.1/plugins" }},
-		"with no tag":                      {source: script, change: func(r *Request) { r.To = "oci://127.0.0.1/acme/store:1.0.0" }},
-		"package store, which is not a":    {source: files{"go.mod": goMod, "store.go": "package store\n"}},
-		"undefined: missing":               {source: files{"go.mod": goMod, "main.go": "package main\n\nfunc main() { missing() }\n"}, platform: thisPlatform, failure: true},
-		"cannot be built for darwin_amd64": {source: files{"go.mod": goMod, "main_linux.go": emptyMain}, failure: true},
-		"may be outside the package":       {source: with("runtime@", "../runtime"), failure: true},
-		"leads to nothing in the archive":  {source: with("broken@", "gone"), failure: true},
+		"darwin_amd64 cannot have both":             {source: files{"acme-store*": shellScript, "lib/Util.js": "", "lib/util.js": ""}},
+		"run chmod +x":                              {source: files{"acme-store": shellScript}},
+		"a script must start with":                  {source: files{"acme-store.js*": "console.log(1)"}},
+		"does not lead to a file":                   {source: files{"acme-store@": "gone"}},
+		"does not run on darwin_arm64":              {source: files{"acme-store*": "\x7fELF"}, platform: "darwin_arm64"},
+		"addon.node is machine code":                {source: with("lib/addon.node", "\x7fELF")},
+		"has no directory for linux_arm64":          {source: files{"linux_amd64/acme-store*": shellScript}, platform: "linux_arm64"},
+		`"linux/amd64" is not a platform`:           {source: script, platform: "linux/amd64"},
+		`"macos_arm64" is not a platform`:           {source: script, platform: "macos_arm64"},
+		"cannot start the name of a file":           {source: script, change: func(r *Request) { r.Prefix = "../acme-" }},
+		"no such file or directory; give":           {source: script, change: func(r *Request) { r.Path += "/typo" }},
+		"acme-store is not a directory":             {source: script, change: func(r *Request) { r.Path += "/acme-store" }},
+		"would hold the earlier ones":               {source: script, change: func(r *Request) { r.To = r.Path + "/site" }},
+		"--to is empty":                             {source: script, change: func(r *Request) { r.To = "" }},
+		"publish to a directory and copy":           {source: script, change: func(r *Request) { r.To = "https://127.0.0.1/plugins" }},
+		"with no tag":                               {source: script, change: func(r *Request) { r.To = "oci://127.0.0.1/acme/store:1.0.0" }},
+		"package store, which is not a":             {source: files{"go.mod": goMod, "store.go": "package store\n"}},
+		"undefined: missing":                        {source: files{"go.mod": goMod, "main.go": "package main\n\nfunc main() { missing() }\n"}, platform: thisPlatform, failure: true},
+		"cannot be built for darwin_amd64":          {source: files{"go.mod": goMod, "main_linux.go": emptyMain}, failure: true},
+		"may be outside the package":                {source: with("runtime@", "../runtime"), failure: true},
+		"leads to nothing in the archive":           {source: with("broken@", "gone"), failure: true},
 		"is not a file, a directory or a link": {source: script, failure: true, change: func(r *Request) {
 			must(t, syscall.Mkfifo(filepath.Join(r.Path, "pipe"), 0o600))
 		}},
 	} {
+		if runtime.GOOS == "darwin" && strings.Contains(want, "cannot have both") {
+			continue // The source cannot have both either.
+		}
 		r := newRequest(t, test.source, strings.Fields(test.platform)...)
 		to := r.To
 		if test.change != nil {
