@@ -44,6 +44,7 @@ require (
 )
 
 tool (
+	github.com/goplugin/goplugin/cmd/goplugin
 	github.com/goplugin/goplugin/cmd/protoc-gen-goplugin
 	google.golang.org/protobuf/cmd/protoc-gen-go
 )
