@@ -84,7 +84,7 @@ check-generated: ## Fail if the committed generated code is stale
 		{ echo "The generated code is stale: run make generate-all."; exit 1; }
 
 golden: ## Rewrite the generator's golden files
-	go test ./cmd/protoc-gen-goplugin -run TestGolden -update
+	go test ./cmd/protoc-gen-goplugin ./internal/wrap/generate -run TestGolden -update
 
 lint: ## Run golangci-lint on both modules, and buf's linter
 	$(LINT) run

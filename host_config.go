@@ -81,8 +81,9 @@ func (c *launchConfig) wire(ctx context.Context, events *events) (host.Config, e
 		h.Output.Output(c.pluginName()).Log(slog.LevelError, "a host service panicked", "method", method, "panic", recovered.GetValue(), "stack", recovered.GetStack())
 	}
 	if h.Endpoint.CallFailed == nil {
+		// This bypasses the queue of the plugin's output, which drops records under load and after Close.
 		h.Endpoint.CallFailed = func(method string, err error) {
-			h.Output.Output(c.pluginName()).Log(slog.LevelError, conn.CallFailedMessage, "method", method, "error", err)
+			h.Output.Logger.Error(conn.CallFailedMessage, "plugin", c.pluginName(), "method", method, "error", err)
 		}
 	}
 	h.First, h.Later = c.runners(ctx)
