@@ -143,6 +143,7 @@ func TestWriteReplacesTheFileWhole(t *testing.T) {
 
 func FuzzLockRoundTrip(f *testing.F) {
 	f.Add("goplugin-lock 1 # a\nb v1 c_d sha256:" + sum("") + " # e\n")
+	f.Add("goplugin-lock 2\nb 1 source \"\\x23 \\t\"\nb 1 constraint ^1  || 2\nb 1 c_d zh:" + sum(""))
 	f.Fuzz(func(t *testing.T, text string) {
 		lock, err := discovery.ParseLock("f", []byte(text))
 		if err != nil {

@@ -80,11 +80,10 @@ func (a *app) lock(ctx context.Context, f *lockFlags, args []string) error {
 	if !f.verify {
 		// Otherwise an install could finish between the read and the write, and its lines would be lost.
 		waiting := func() { f.finder.Logger.Warn("waiting for another command that is changing " + f.file) }
-		release, err := guard.Acquire(ctx, waiting, filepath.Dir(lockfile.Target(f.file)))
-		if err != nil {
-			return fmt.Errorf("write %s: %w", f.file, err)
+		// A directory that cannot be locked is no reason to fail, since no install can be at work in it.
+		if release, err := guard.Acquire(ctx, waiting, filepath.Dir(lockfile.Target(f.file))); err == nil {
+			defer release()
 		}
-		defer release()
 	}
 	lock, err := f.read()
 	if err != nil {
