@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
-	"os"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -120,12 +119,8 @@ func (r *run) finder(dir string) discovery.Finder {
 
 // exclusively reads the state and calls change, while no other process may change the directory or the lock.
 func (r *run) exclusively(ctx context.Context, change func(*stage.Area) error) error {
-	lockDir := filepath.Dir(lockfile.Target(r.LockFile))
-	if err := errors.Join(os.MkdirAll(r.Dir, 0o755), os.MkdirAll(lockDir, 0o755)); err != nil {
-		return err
-	}
 	waiting := func() { r.Logger.Warn("waiting for another command that is changing the plugins", "dir", r.Dir) }
-	unlock, err := guard.Acquire(ctx, waiting, r.Dir, lockDir)
+	unlock, err := guard.Create(ctx, waiting, r.Dir, filepath.Dir(lockfile.Target(r.LockFile)))
 	if err != nil {
 		return err
 	}

@@ -29,6 +29,8 @@ const (
 	maxPath = 1024
 	// maxHops bounds a chain of links, below the bound of every system.
 	maxHops = 30
+	// maxSteps bounds the parts of paths in all those chains together, and so the time that following them takes.
+	maxSteps = 20 * MaxFiles
 )
 
 // ErrRefused means that an archive is malformed, unsafe or too large.
@@ -51,6 +53,7 @@ type contents struct {
 	// dirs also has the directories that only the names of other entries imply.
 	dirs  map[string]bool
 	bytes uint64
+	steps int
 }
 
 func withContents(zipPath string, use func(*contents) error) error {
@@ -71,7 +74,9 @@ func withContents(zipPath string, use func(*contents) error) error {
 	}
 	for name := range c.links {
 		hops := maxHops
-		if _, ok := c.follow(".", name, &hops); !ok {
+		if _, ok := c.follow(".", name, &hops); c.steps > maxSteps {
+			return refuse("its links take more steps to follow than the limit of %d", maxSteps)
+		} else if !ok {
 			return refuse("the link %q leads to nothing in the archive", name)
 		}
 	}
@@ -95,6 +100,14 @@ func list(file *os.File) ([]*zip.File, error) {
 		return nil, refuse("%w", err)
 	case len(reader.File) > MaxFiles:
 		return nil, refuse("it has %d entries, and the limit is %d", len(reader.File), MaxFiles)
+	}
+	// Entries that share their data could make a small archive take for ever to read.
+	left := uint64(info.Size())
+	for _, entry := range reader.File {
+		if entry.CompressedSize64 > left {
+			return nil, refuse("its entries overlap, or run past its end")
+		}
+		left -= entry.CompressedSize64
 	}
 	metered.left = math.MaxInt64
 	return reader.File, nil
@@ -187,6 +200,7 @@ func (c *contents) addLink(name string, entry *zip.File) error {
 // follow returns the file or the directory that a path leads to from dir.
 func (c *contents) follow(dir, target string, hops *int) (name string, ok bool) {
 	for part := range strings.SplitSeq(target, "/") {
+		c.steps++
 		name = path.Join(dir, part)
 		ok = c.has(name)
 		if next := c.links[name]; next != "" {

@@ -65,6 +65,11 @@ func tryAll(dirs []string) (func(), error) {
 			return nil, err
 		}
 		held, unlocks = append(held, info), append(unlocks, unlock)
+		// The last holder may have removed the directory, and a lock on that one excludes nobody.
+		if now, err := os.Stat(dir); err != nil || !os.SameFile(info, now) {
+			release()
+			return nil, err
+		}
 	}
 	return release, nil
 }

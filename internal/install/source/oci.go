@@ -19,7 +19,11 @@ import (
 	"github.com/goplugin/goplugin/internal/install/remote"
 	"github.com/goplugin/goplugin/internal/lockfile"
 	"github.com/goplugin/goplugin/internal/release"
+	"github.com/goplugin/goplugin/internal/runtime/process"
 )
+
+// maxVersions bounds what a list of many pages can make this process hold.
+const maxVersions = 100_000
 
 // oci reads a repository in OpenTofu's layout for providers.
 type oci struct {
@@ -45,13 +49,20 @@ func (o *oci) Versions(ctx context.Context) (versions []string, _ error) {
 	if err := o.connect(ctx); err != nil {
 		return nil, err
 	}
-	err := o.repository.Tags(ctx, "", func(tags []string) error {
+	addPage := func(tags []string) error {
 		for _, tag := range tags {
 			if version, ok := release.VersionOfTag(tag); ok {
 				versions = append(versions, version)
 			}
 		}
+		if len(versions) > maxVersions {
+			return fmt.Errorf("oci://%s has more versions than the limit of %d", o.path, maxVersions)
+		}
 		return nil
+	}
+	err := o.Client.Resume(ctx, func() error {
+		versions = nil
+		return o.repository.Tags(ctx, "", addPage)
 	})
 	return versions, o.explain(err)
 }
@@ -118,7 +129,8 @@ func (o *oci) archive(ctx context.Context, target ocispec.Descriptor, name strin
 	}
 	hashes, err := parseHashes(lockfile.ArchivePrefix+layers[0].Digest.Encoded(), target.Annotations[release.HashAnnotation])
 	return Archive{Name: name, Hashes: hashes, Open: func(ctx context.Context) (io.ReadCloser, int64, error) {
-		blob, err := o.repository.Blobs().Fetch(ctx, layers[0])
+		// Fetch would fail a blob of the wrong size by itself, with an error that does not say that it has been changed.
+		_, blob, err := o.repository.Blobs().FetchReference(ctx, layers[0].Digest.String())
 		return blob, layers[0].Size, o.explain(err)
 	}}, err
 }
@@ -150,6 +162,8 @@ func (o *oci) explain(err error) error {
 	switch {
 	case status == http.StatusNotFound || errors.Is(err, errdef.ErrNotFound):
 		return fmt.Errorf("%w in oci://%s: %w", ErrNotFound, o.path, err)
+	case errors.Is(err, content.ErrMismatchedDigest):
+		return fmt.Errorf("%w: %w", process.ErrChecksum, err)
 	case status == http.StatusUnauthorized || status == http.StatusForbidden || errors.Is(err, auth.ErrBasicCredentialNotFound):
 		return fmt.Errorf("%w; check the repository's name, or run docker login %s", err, o.repository.Reference.Registry)
 	}

@@ -1,0 +1,70 @@
+package signature_test
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/ProtonMail/go-crypto/openpgp"
+	"github.com/ProtonMail/go-crypto/openpgp/packet"
+
+	"github.com/goplugin/goplugin/internal/install/signature"
+)
+
+func TestVerify(t *testing.T) {
+	const day = 24 * time.Hour
+	must := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	ago := func(age time.Duration) *packet.Config {
+		return &packet.Config{Algorithm: packet.PubKeyAlgoEdDSA, Time: func() time.Time { return time.Now().Add(-age) }}
+	}
+	expireAfter := func(lifetime time.Duration) func(*openpgp.Entity) {
+		return func(key *openpgp.Entity) {
+			identity := key.PrimaryIdentity()
+			identity.SelfSignature.KeyLifetimeSecs = new(uint32(lifetime.Seconds()))
+			must(identity.SelfSignature.SignUserId(identity.Name, key.PrimaryKey, key.PrivateKey, nil))
+		}
+	}
+	// Each key is ten days old, and signed five days ago.
+	for name, test := range map[string]struct {
+		before, after func(*openpgp.Entity)
+		want          string
+	}{
+		"primary key":            {},
+		"subkey":                 {before: func(key *openpgp.Entity) { must(key.AddSigningSubkey(ago(9 * day))) }},
+		"expired since":          {after: expireAfter(7 * day)},
+		"expired before signing": {after: expireAfter(2 * day), want: "expired"},
+		"revoked":                {after: func(key *openpgp.Entity) { must(key.RevokeKey(packet.KeyCompromised, "", nil)) }, want: "revoked"},
+	} {
+		key, err := openpgp.NewEntity("Test", "", "", ago(10*day))
+		must(err)
+		if test.before != nil {
+			test.before(key)
+		}
+		var armored, public bytes.Buffer
+		must(openpgp.ArmoredDetachSign(&armored, key, strings.NewReader("sums"), ago(5*day)))
+		if test.after != nil {
+			test.after(key)
+		}
+		must(key.Serialize(&public))
+		keys, err := signature.ReadKeys(public.Bytes())
+		must(err)
+		signer, err := keys.Verify([]byte("sums"), armored.Bytes())
+		if want := fmt.Sprintf("%X", key.PrimaryKey.Fingerprint); test.want == "" && (err != nil || signer != want) {
+			t.Errorf("%s: Verify = %s, %v, want %s", name, signer, err, want)
+		}
+		if test.want != "" && (!errors.Is(err, signature.ErrInvalid) || !strings.Contains(err.Error(), test.want)) {
+			t.Errorf("%s: Verify returned %v, want an error that says %q", name, err, test.want)
+		}
+		if _, err := keys.Verify([]byte("other sums"), armored.Bytes()); !errors.Is(err, signature.ErrInvalid) {
+			t.Errorf("%s: Verify of another message returned %v, want ErrInvalid", name, err)
+		}
+	}
+}
