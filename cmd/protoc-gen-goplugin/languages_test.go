@@ -30,6 +30,7 @@ func newCorpusWithoutGo(t *testing.T) corpus {
 func checkTypeScript(t *testing.T, driver driver) {
 	out := newProject(t)
 	testtool.TypeScriptProject(t, out.dir)
+	out.write("plugin.mjs", testdata(t, "driver").read("plugin.mjs"))
 	newCorpusWithoutGo(t).generate(
 		bufPlugin{Local: testtool.ProtocGenES(t), Out: out.dir, Opt: []string{"target=ts", "import_extension=js"}, Strategy: "all", IncludeImports: true},
 		bufPlugin{Local: testtool.Generator(t), Out: out.dir, Opt: []string{"lang=typescript", oneProtocol}},
@@ -41,9 +42,8 @@ func checkTypeScript(t *testing.T, driver driver) {
 	sdk := filepath.Join(testtool.Root(t), "sdk", "typescript")
 	out.write("eslint.config.mjs", strings.ReplaceAll(testdata(t, "driver").read("eslint.config.mjs"), "SDK", filepath.ToSlash(sdk)))
 	eslint := filepath.Join(sdk, "node_modules", "eslint", "bin", "eslint.js")
-	out.run(testtool.Node(t), append([]string{eslint, "--no-inline-config", "--quiet"}, sources...)...)
+	out.run(testtool.Node(t), append([]string{eslint, "--no-inline-config", "--max-warnings=0", "plugin.mjs"}, sources...)...)
 
-	out.write("plugin.mjs", testdata(t, "driver").read("plugin.mjs"))
 	command := []string{testtool.Node(t), filepath.Join(out.dir, "plugin.mjs")}
 	for _, name := range sources {
 		command = append(command, "./dist/"+strings.TrimSuffix(name, ".ts")+".js")
@@ -75,15 +75,15 @@ func checkPython(t *testing.T, driver driver) {
 		t.Fatal(err)
 	}
 
+	out.write("plugin.py", testdata(t, "driver").read("plugin.py"))
 	sources, env := slices.Sorted(maps.Keys(out.files("_goplugin.py"))), testtool.PythonEnv(t)
 	// protoc's own stubs do not pass --strict, so they are read but not judged.
 	out.write("mypy.ini", "[mypy]\nfollow_imports = silent\nfollow_imports_for_stubs = True\n")
 	out.runWith(env, testtool.Mypy(t), append([]string{"--strict", "--explicit-package-bases"}, sources...)...)
 	// Without src, ruff sorts all imports as third-party ones. No generator can know how a project divides them.
-	out.run(testtool.Ruff(t), append([]string{"check", "--isolated", "--target-version=py311", "--select=E,F,W,I,B,UP,SIM,RUF", "--ignore=E501", "--config=src=[]"}, sources...)...)
-	out.run(testtool.Ruff(t), append([]string{"format", "--isolated", "--diff"}, sources...)...)
+	out.run(testtool.Ruff(t), append([]string{"check", "--isolated", "--target-version=py311", "--select=E,F,W,I,B,UP,SIM,RUF", "--ignore=E501", "--config=src=[]", "plugin.py"}, sources...)...)
+	out.run(testtool.Ruff(t), append([]string{"format", "--isolated", "--diff", "plugin.py"}, sources...)...)
 
-	out.write("plugin.py", testdata(t, "driver").read("plugin.py"))
 	var modules []string
 	for _, name := range sources {
 		modules = append(modules, strings.ReplaceAll(strings.TrimSuffix(name, ".py"), "/", "."))

@@ -28,7 +28,9 @@ def async_handler(client, name):
         async for response in getattr(client(context.host), name)(request):
             yield response
 
-    return coroutine if inspect.iscoroutinefunction(getattr(client, name)) else generator
+    return (
+        coroutine if inspect.iscoroutinefunction(getattr(client, name)) else generator
+    )
 
 
 def bindings(module, asynchronous):
