@@ -39,8 +39,15 @@ func TestGreeterIsShort(t *testing.T) {
 	}
 }
 
-func TestGreeter(t *testing.T) {
-	greeter, plugin, err := greetv1plugin.LaunchGreeter(t.Context(), testtool.TypeScriptPlugin(t, t.TempDir(), "../proto", "greeter.ts"))
+func TestExamples(t *testing.T) {
+	dir := t.TempDir()
+	greeter := testtool.TypeScriptPlugin(t, dir, "../proto", "greeter.ts")
+	t.Run("greeter", func(t *testing.T) { testGreeter(t, greeter) })
+	t.Run("store", func(t *testing.T) { testStore(t, filepath.Join(dir, "store.js")) })
+}
+
+func testGreeter(t *testing.T, path string) {
+	greeter, plugin, err := greetv1plugin.LaunchGreeter(t.Context(), path)
 	must(t, err)
 	defer func() { must(t, plugin.Close()) }()
 	reply, err := greeter.Greet(t.Context(), &greetv1.GreetRequest{Name: "Ada"})
@@ -55,9 +62,9 @@ func (secrets) Get(_ context.Context, req *secretsv1.GetRequest) (*secretsv1.Get
 	return &secretsv1.GetResponse{Value: "the " + req.GetName()}, nil
 }
 
-func TestStore(t *testing.T) {
+func testStore(t *testing.T, path string) {
 	dir := filepath.Join(t.TempDir(), "made by the start hook")
-	store, plugin, err := backupv2plugin.LaunchStore(t.Context(), testtool.TypeScriptPlugin(t, t.TempDir(), "../proto", "store.ts"),
+	store, plugin, err := backupv2plugin.LaunchStore(t.Context(), path,
 		goplugin.WithArgs(dir), goplugin.WithHostServices(secretsv1plugin.BindSecrets(secrets{})))
 	must(t, err)
 	defer func() { must(t, plugin.Close()) }()

@@ -99,6 +99,7 @@ func TypeScriptProject(t TB, dir string) {
 
 // TypeScriptPlugin builds the plugin whose main file is source in the empty directory dir, and returns an
 // executable that needs only Node and dir. The code for the .proto files under protoDir is imported from "./gen".
+// The files beside source are built too: NAME.ts becomes the executable dir/NAME.js.
 func TypeScriptPlugin(t TB, dir, protoDir, source string) (executable string) {
 	t.Helper()
 	TypeScriptProject(t, dir)
@@ -117,14 +118,24 @@ func TypeScriptPlugin(t TB, dir, protoDir, source string) (executable string) {
 	}
 	// Types are checked by npm run check. Without them, the compiler need not read any import.
 	Run(t, dir, TSC(t), "--noCheck", "--noResolve", "--lib", "es5", "--isolatedModules", "--outDir", dir)
-	executable = filepath.Join(dir, strings.TrimSuffix(filepath.Base(source), ".ts")+".js")
-	code, err := os.ReadFile(executable)
-	check(t, err)
+	compiled := func(source string) string {
+		return filepath.Join(dir, strings.TrimSuffix(filepath.Base(source), ".ts")+".js")
+	}
+	for _, sibling := range siblings {
+		check(t, makeExecutable(compiled(sibling)))
+	}
+	return compiled(source)
+}
+
+func makeExecutable(script string) error {
+	code, err := os.ReadFile(script)
+	if err != nil {
+		return err
+	}
 	if !strings.HasPrefix(string(code), "#!") {
 		code = append([]byte("#!/usr/bin/env node\n"), code...)
 	}
-	check(t, errors.Join(os.WriteFile(executable, code, 0o755), os.Chmod(executable, 0o755)))
-	return executable
+	return errors.Join(os.WriteFile(script, code, 0o644), os.Chmod(script, 0o755))
 }
 
 func typeScriptSDK(t TB) string {

@@ -5,12 +5,14 @@ import type { EventEmitter } from "node:events";
 import type { DescMessage } from "@bufbuild/protobuf";
 import { Metadata, status, type Call, type Client, type ClientWritableStream, type StatusObject } from "@grpc/grpc-js";
 
+import { cancel } from "./cancel.js";
 import type { Scope } from "./context.js";
 import { StatusError } from "./errors.js";
 import { fromGrpc } from "./failure.js";
 import { marks } from "./host.js";
 import { decode, encode, raw, type Init, type Stream } from "./messages.js";
 import type { Method } from "./spec.js";
+import { maxDelay } from "./wait.js";
 
 /** Options for one call to the host. The call also ends with the context that its client was made from. */
 export interface CallOptions {
@@ -111,7 +113,7 @@ export class Outgoing {
       }
       this.#conclude(await ended);
     } finally {
-      call.cancel();
+      cancel(call);
     }
   }
 
@@ -156,7 +158,7 @@ export class Outgoing {
 
   #abandon(call: Call, reason: unknown): void {
     this.#abandoned ??= { reason };
-    call.cancel();
+    cancel(call);
   }
 
   #conclude(result: StatusObject): void {
@@ -172,7 +174,14 @@ export class Outgoing {
   /** Takes each request only when the one before it has been sent, and stops when the call ends. */
   async #send(call: ClientWritableStream<Buffer>, input: DescMessage, requests: Stream<DescMessage>): Promise<void> {
     const state = { ended: false, wake: (): void => undefined };
+    // At the deadline gRPC would cancel the call in its own way, which cancel exists to avoid, so this timer comes just before.
+    const timeLeft = this.#deadline.deadline - Date.now() - 2;
+    const expire = (): void => {
+      this.#abandon(call, new StatusError(status.DEADLINE_EXCEEDED, "the deadline has passed"));
+    };
+    const timer = timeLeft < maxDelay ? setTimeout(expire, Math.max(timeLeft, 0)) : undefined;
     call.on("status", () => {
+      clearTimeout(timer);
       state.ended = true;
       state.wake(); // gRPC does not always call back for a write that the end of the call has overtaken.
     });

@@ -60,6 +60,7 @@ export class Dispatcher {
   async #run(method: Method, call: Call, respond: sendUnaryData<Buffer> | undefined): Promise<void> {
     const { metadata } = call;
     const [handle, chain, nested] = [take(metadata, marks.handle), take(metadata, marks.chain), take(metadata, marks.nested)];
+    const distantTimeout = Number(take(metadata, marks.distantTimeout));
     take(metadata, marks.within);
     if (this.#idle && (nested === undefined || this.#running === 0)) {
       fail(call, respond, toGrpc({ code: status.UNAVAILABLE, message: "the plugin is stopping", refused: true }));
@@ -67,7 +68,8 @@ export class Dispatcher {
     }
     this.#running++;
     const host = this.#params.link();
-    const scope = new Scope({ link: () => host, deadline: Number(call.getDeadline()), chain, call });
+    const deadline = distantTimeout ? Date.now() + distantTimeout : Number(call.getDeadline());
+    const scope = new Scope({ link: () => host, deadline, chain, call });
     call.on("cancelled", () => {
       scope.end();
     });

@@ -21,7 +21,14 @@ export interface Capabilities {
 export const controlPath = "/goplugin.wire.v1.Control/";
 
 /** The metadata that is meant for the runtime. */
-export const marks = { handle: "goplugin-handle", nested: "goplugin-nested", chain: "goplugin-chain", within: "goplugin-within" } as const;
+export const marks = {
+  handle: "goplugin-handle",
+  nested: "goplugin-nested",
+  chain: "goplugin-chain",
+  within: "goplugin-within",
+  /** This one never leaves the process. See server.ts. */
+  distantTimeout: "goplugin-timeout-ms",
+} as const;
 
 /** The most that one round trip of a handle moves. */
 const maxChunk = 256 << 10;
@@ -40,6 +47,8 @@ export class Host {
   readonly table: Table;
   /** The size of a handle's chunks, which leaves room for a status within both sides' limits. */
   readonly chunkSize: number;
+  /** Whether the plugin can make calls to this host. */
+  readonly reachable: boolean;
   readonly #params: HostParams;
   readonly #target: string;
   #client: Client | undefined;
@@ -49,6 +58,7 @@ export class Host {
     const hello = params.introduction?.hello;
     this.#params = params;
     this.#target = hello ? targetOf(hello.address?.network ?? "", hello.address?.address ?? "") : "";
+    this.reachable = hello !== undefined && !(process.platform === "win32" && hello.address?.network === "unix");
     this.hello = hello;
     this.table = params.table;
     this.capabilities = hello && {
@@ -67,6 +77,9 @@ export class Host {
     if (!introduction || this.#closed) {
       throw new StatusError(status.UNAVAILABLE, "the plugin is not connected to this host any more");
     }
+    if (!this.reachable) {
+      throw new StatusError(status.UNIMPLEMENTED, "the host listens on a Unix socket, which Node cannot connect to on Windows");
+    }
     return (this.#client ??= new Client(this.#target, introduction.credentials(), {
       "grpc.max_receive_message_length": this.#params.maxMessageSize,
       "grpc.max_send_message_length": this.#params.maxMessageSize,
@@ -82,7 +95,7 @@ export class Host {
 
   /** Connects ahead of the first call, in case a cleaner of temporary files removes the host's socket. */
   connect(): void {
-    if (!this.#closed) {
+    if (this.reachable && !this.#closed) {
       this.client.getChannel().getConnectivityState(true);
     }
   }

@@ -1,10 +1,10 @@
 // Opens the plugin's socket, and says where it is.
 
+import { once } from "node:events";
 import { chmodSync, chownSync, mkdtempSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { createServer, type AddressInfo, type Server, type Socket } from "node:net";
 import { tmpdir } from "node:os";
 import { basename, isAbsolute, join, resolve } from "node:path";
-
-import type { Server, ServerCredentials } from "@grpc/grpc-js";
 
 import { UsageError } from "./errors.js";
 import type { Launch } from "./launch.js";
@@ -35,15 +35,16 @@ export class Place {
     });
   }
 
-  async listen(server: Server, credentials: ServerCredentials): Promise<void> {
+  async listen(accept: (socket: Socket) => void): Promise<void> {
+    const listener = createServer({ noDelay: true }, accept);
     // On Windows, Node has no Unix sockets.
     if (this.#dir === undefined || process.platform === "win32") {
       this.#network = "tcp";
-      this.#address = `127.0.0.1:${await this.#listenTCP(server, credentials)}`;
+      this.#address = `127.0.0.1:${await this.#listenTCP(listener)}`;
       return;
     }
     this.#address = join(this.#dir, "plugin");
-    await bind(server, `unix:${this.#address}`, credentials);
+    await once(listener.listen(this.#address), "listening");
     const group = this.#launch.socketGroup;
     chmodSync(this.#address, group === "" ? 0o600 : 0o660);
     if (group !== "" && this.#fromHost) {
@@ -95,11 +96,12 @@ export class Place {
     }
   }
 
-  async #listenTCP(server: Server, credentials: ServerCredentials): Promise<number> {
+  async #listenTCP(listener: Server): Promise<number> {
     // A bound that is unset or malformed reads as 0, which means any port.
     for (let port = Number(this.#launch.minPort) || 0; ; port++) {
       try {
-        return await bind(server, `ipv4:127.0.0.1:${port}`, credentials);
+        await once(listener.listen(port, "127.0.0.1"), "listening");
+        return (listener.address() as AddressInfo).port;
       } catch (error) {
         if (port >= (Number(this.#launch.maxPort) || 0)) {
           throw error;
@@ -107,18 +109,6 @@ export class Place {
       }
     }
   }
-}
-
-function bind(server: Server, target: string, credentials: ServerCredentials): Promise<number> {
-  return new Promise((accept, reject) => {
-    server.bindAsync(target, credentials, (error, port) => {
-      if (error) {
-        reject(new UsageError(`cannot listen at ${target}: ${error.message}`));
-      } else {
-        accept(port);
-      }
-    });
-  });
 }
 
 /** Makes a private directory in the first place that can hold a socket. */

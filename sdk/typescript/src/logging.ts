@@ -22,6 +22,21 @@ export function logToHost(extendedHost: boolean): void {
   }
 }
 
+/** Describes an error that ends the process. A host quotes only the end of stderr, so a summary follows the stack. */
+export function lastWords(what: string, thrown: unknown): string {
+  return thrown instanceof Error ? `${inspect(thrown)}\n${what}: ${thrown.message}` : `${what}: ${inspect(thrown)}`;
+}
+
+/** Ends the process after an exception that nothing handles, as Node does, but with the cause where the host will quote it. */
+export function reportCrashes(): void {
+  process.on("uncaughtExceptionMonitor", (error, origin) => {
+    if (process.listenerCount("uncaughtException") === 0 && !process.hasUncaughtExceptionCaptureCallback()) {
+      process.stderr.write(`${lastWords(origin === "uncaughtException" ? "uncaught exception" : "unhandled rejection", error)}\n`);
+      process.exit(1);
+    }
+  });
+}
+
 /** Returns a line of hclog's JSON. A plain object after the message gives the attributes. */
 export function formatRecord(level: Level, args: readonly unknown[], maxLine: number): string {
   const [first] = args;

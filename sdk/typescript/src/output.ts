@@ -4,7 +4,7 @@
 import { Writable } from "node:stream";
 
 import { launch } from "./launch.js";
-import { logToHost } from "./logging.js";
+import { logToHost, reportCrashes } from "./logging.js";
 
 /** Beyond this many bytes, output that no host has asked for goes to stderr. */
 const maxBacklog = 8 << 20;
@@ -100,4 +100,5 @@ if (launch.versions !== "" || launch.describe !== "") {
 }
 if (launch.versions !== "") {
   logToHost(launch.extended);
+  reportCrashes();
 }

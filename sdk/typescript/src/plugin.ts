@@ -1,8 +1,6 @@
 // A running plugin, from its first socket to its last hook.
 
-import { inspect } from "node:util";
-
-import { Server, status } from "@grpc/grpc-js";
+import { status } from "@grpc/grpc-js";
 
 import { Outgoing } from "./client.js";
 import { Scope } from "./context.js";
@@ -13,12 +11,14 @@ import type { Hello, HelloSchema } from "./gen/goplugin/wire/v1/wire_pb.js";
 import { controlPath, Host } from "./host.js";
 import type { Launch } from "./launch.js";
 import { Place } from "./listen.js";
+import { lastWords } from "./logging.js";
 import { empty, type Init } from "./messages.js";
 import type { Config } from "./options.js";
 import { stdout } from "./output.js";
 import { Parent } from "./parent.js";
 import type { Plan } from "./plan.js";
 import { secure, secureForAttach, type Security } from "./security.js";
+import { PluginServer } from "./server.js";
 import { registerServices } from "./services.js";
 import { Table } from "./table.js";
 import { Latch, within } from "./wait.js";
@@ -38,7 +38,7 @@ export class Plugin {
   readonly #config: Config;
   readonly #plan: Plan;
   readonly #launch: Launch;
-  readonly #server: Server;
+  readonly #server: PluginServer;
   readonly #dispatcher: Dispatcher;
   readonly #table: Table;
   readonly #place: Place;
@@ -63,11 +63,7 @@ export class Plugin {
     this.#launch = launch;
     this.#place = new Place(launch, plan);
     this.#parent = new Parent(launch.lifeline);
-    this.#server = new Server({
-      "grpc.max_receive_message_length": config.maxMessageSize,
-      "grpc.max_send_message_length": config.maxMessageSize,
-      "grpc.enable_channelz": 0,
-    });
+    this.#server = new PluginServer(config.maxMessageSize);
     this.#dispatcher = new Dispatcher({ server: this.#server, link: this.#link, explain: this.#explain });
     this.#table = new Table(this.#dispatcher.route.bind(this.#dispatcher));
     this.#host = new Host({ maxMessageSize: config.maxMessageSize, table: this.#table });
@@ -90,7 +86,7 @@ export class Plugin {
       finished: this.#finished.promise,
     });
     const security = await this.#security;
-    await this.#place.listen(this.#server, security.server);
+    await this.#place.listen(this.#server.acceptor(security.server));
     if (waitingAs !== undefined) {
       stdout.announce(this.#place.invitation(this.#plan, security, waitingAs));
     } else if (this.#launch.extended) {
@@ -116,7 +112,7 @@ export class Plugin {
   readonly #explain = (thrown: unknown, path: string): Failure => {
     const failure = failureOf(thrown, this.#config.sentinels);
     if (failure.panic && this.#config.exitOnPanic) {
-      process.stderr.write(`panic: ${failure.panic.stack}\n`);
+      process.stderr.write(`${lastWords(`${this.#config.name}: ${path}`, thrown)}\n`);
       process.exit(2);
     }
     if (failure.panic && !this.#host.hello) {
@@ -197,7 +193,7 @@ export class Plugin {
       throw new UsageError(`${name} cannot start: it requires the host service ${requires[0]}, and only a host built with goplugin can serve one`);
     }
     await this.#start().catch((error: unknown) => {
-      throw new UsageError(`${name} cannot start: ${inspect(error)}`);
+      throw new UsageError(lastWords(`${name} cannot start`, error));
     });
   }
 
@@ -210,7 +206,7 @@ export class Plugin {
     const drained = await within(stopStepMs, idle);
     this.#life.end();
     if (!drained) {
-      this.#server.forceShutdown();
+      this.#server.dropConnections();
       await within(start + left / 2 - Date.now(), idle);
     }
     try {
@@ -235,7 +231,7 @@ export class Plugin {
    */
   async #finishCalls(): Promise<void> {
     const graceEnds = Date.now() + this.#config.gracePeriodMs;
-    if (this.#host.hello && !this.#dismissed.isSet()) {
+    if (this.#host.reachable && !this.#dismissed.isSet()) {
       const notice = new Outgoing(`${controlPath}Stopping`, { scope: this.#life }).unary(empty);
       const answered = within(Math.max(this.#config.gracePeriodMs, stopStepMs), notice, this.#dismissed.promise);
       if (await answered.catch(() => false)) {
@@ -270,7 +266,7 @@ export class Plugin {
         try {
           await hook(scope);
         } catch (error) {
-          problems.push(`${name}: shutdown hook: ${inspect(error)}`);
+          problems.push(lastWords(`${name}: shutdown hook`, error));
         }
       }
     })();

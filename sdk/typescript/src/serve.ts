@@ -1,7 +1,6 @@
-import { inspect } from "node:util";
-
 import { UsageError } from "./errors.js";
 import { launch } from "./launch.js";
+import { lastWords } from "./logging.js";
 import { configure, type ServeOptions } from "./options.js";
 import { stdout } from "./output.js";
 import { Catalog } from "./plan.js";
@@ -24,7 +23,7 @@ export function serve(bindings: readonly Binding[], options: ServeOptions = {}):
   run(bindings, options).then(
     () => process.exit(0),
     (error: unknown) => {
-      process.stderr.write(`${error instanceof UsageError ? error.message : inspect(error)}\n`, () => process.exit(1));
+      process.stderr.write(`${error instanceof UsageError ? error.message : lastWords("the plugin cannot serve", error)}\n`, () => process.exit(1));
     },
   );
 }

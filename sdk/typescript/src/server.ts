@@ -1,0 +1,57 @@
+// The gRPC server, with what grpc-js lacks: dropping its connections, and deadlines that are weeks away.
+
+import { EventEmitter } from "node:events";
+import type { IncomingHttpHeaders } from "node:http2";
+import type { Socket } from "node:net";
+
+import { Server, type ServerCredentials } from "@grpc/grpc-js";
+
+import { marks } from "./host.js";
+import { maxDelay } from "./wait.js";
+
+export class PluginServer extends Server {
+  readonly #sockets = new Set<Socket>();
+
+  constructor(maxMessageSize: number) {
+    super({ "grpc.max_receive_message_length": maxMessageSize, "grpc.max_send_message_length": maxMessageSize, "grpc.enable_channelz": 0 });
+  }
+
+  /** Returns the function that serves a connection. */
+  acceptor(credentials: ServerCredentials): (socket: Socket) => void {
+    const injector = this.createConnectionInjector(credentials);
+    // No public hook comes before grpc-js reads a call's timeout. If this field goes, only distant deadlines are affected.
+    const servers: unknown = Reflect.get(this, "http2Servers");
+    for (const server of servers instanceof Map ? servers.keys() : []) {
+      if (server instanceof EventEmitter) {
+        server.prependListener("stream", (_stream, headers: IncomingHttpHeaders) => {
+          setAsideDistantTimeout(headers);
+        });
+      }
+    }
+    return (socket) => {
+      this.#sockets.add(socket);
+      socket.on("close", () => this.#sockets.delete(socket));
+      injector.injectConnection(socket);
+    };
+  }
+
+  /** Cancels every call. Without channelz, forceShutdown leaves the connections open. */
+  dropConnections(): void {
+    this.#sockets.forEach((socket) => socket.destroy());
+  }
+}
+
+const millisecondsIn: Readonly<Record<string, number>> = { H: 3_600_000, M: 60_000, S: 1000 };
+
+/**
+ * grpc-js keeps a timeout in 32 bits, so one of 25 days or more would wrap around, and could end its
+ * call at once. Such a timeout goes to the dispatcher in metadata instead, and the caller enforces it.
+ */
+function setAsideDistantTimeout(headers: IncomingHttpHeaders): void {
+  const timeout = headers["grpc-timeout"];
+  const milliseconds = typeof timeout === "string" ? Number.parseInt(timeout) * (millisecondsIn[timeout.slice(-1)] ?? 0) : 0;
+  if (milliseconds > maxDelay) {
+    delete headers["grpc-timeout"];
+    headers[marks.distantTimeout] = String(milliseconds);
+  }
+}

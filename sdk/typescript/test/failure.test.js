@@ -1,0 +1,33 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+
+import { decodeStatus, encodeStatus, failureOf } from "../dist/failure.js";
+import { Code, PanicError, StatusError } from "../dist/index.js";
+
+test("a thrown status never reads as success", () => {
+  for (const code of [Code.OK, undefined, -1, "NOT_FOUND"]) {
+    assert.equal(failureOf(new StatusError(code, "no"), {}).code, Code.UNKNOWN);
+  }
+});
+
+test("any value can be thrown", () => {
+  const hostile = new Proxy({}, { getPrototypeOf: () => assert.fail("examined") });
+  const cycle = new Error("cycle");
+  cycle.cause = cycle;
+  for (const thrown of [undefined, null, Symbol("s"), 1n, Object.create(null), hostile, cycle]) {
+    assert.ok(decodeStatus(encodeStatus(failureOf(thrown, {}))) instanceof PanicError);
+  }
+});
+
+test("a long message leaves room for the frames", () => {
+  const { panic } = failureOf(new Error("x".repeat(1 << 20)), {});
+  assert.ok(panic.value.length < 17_000, `the value has ${panic.value.length} characters`);
+  assert.match(panic.stack, /failure\.test\.js/);
+});
+
+test("sentinels are found among the causes", () => {
+  class Busy extends Error {}
+  const thrown = new StatusError(Code.ABORTED, "outer", { sentinels: ["own"], cause: new Busy("", { cause: Object.assign(new Error(), { code: "EACCES" }) }) });
+  const decoded = decodeStatus(encodeStatus(failureOf(thrown, { busy: Busy, unrelated: RangeError })));
+  assert.deepEqual([decoded.code, decoded.message, decoded.sentinels], [Code.ABORTED, "outer", ["busy", "fs.permission", "own"]]);
+});

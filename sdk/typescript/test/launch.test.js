@@ -1,0 +1,65 @@
+import assert from "node:assert/strict";
+import { rmSync, statSync } from "node:fs";
+import { test } from "node:test";
+
+import { targetOf } from "../dist/host.js";
+import { takeLaunch } from "../dist/launch.js";
+import { makeDir } from "../dist/listen.js";
+import { configure } from "../dist/options.js";
+import { Catalog } from "../dist/plan.js";
+import { secure } from "../dist/security.js";
+
+const nothing = takeLaunch({});
+
+const binding = (typeName, family, version) => ({
+  service: { typeName },
+  protocol: { family, version, cookieKey: "COOKIE", cookieValue: family },
+});
+
+function plan(bindings, env) {
+  const { protocol, served } = new Catalog(bindings, configure({}, nothing)).plan(takeLaunch(env), env);
+  return [protocol.version, served.map(({ service }) => service.typeName)];
+}
+
+test("the launch's variables are not passed on, and an inherited token is ignored", () => {
+  const env = { PLUGIN_CLIENT_CERT: "another host's", GOPLUGIN_HOST: "e3b0c44298fc1c14", PATH: "/bin" };
+  assert.equal(takeLaunch(env).extended, false);
+  assert.deepEqual(env, { PATH: "/bin" });
+  assert.equal(takeLaunch({ GOPLUGIN_HOST: "e3b0c44298fc1c14" }).extended, true);
+});
+
+test("a plugin serves the highest shared version, and the services of other families", () => {
+  const bindings = [binding("v10.Store", "store", 10), binding("v9.Store", "store", 9), binding("Extra", "extra", 1)];
+  assert.deepEqual(plan(bindings, { COOKIE: "store", PLUGIN_PROTOCOL_VERSIONS: "9, 10,x" }), [10, ["v10.Store", "Extra"]]);
+  assert.deepEqual(plan(bindings, { COOKIE: "store", PLUGIN_PROTOCOL_VERSIONS: "11" }), [9, ["v9.Store", "Extra"]]);
+  assert.deepEqual(plan(bindings, { GOPLUGIN_DEBUG: "1" }), [10, ["v10.Store", "v9.Store", "Extra"]]);
+});
+
+test("bad bindings and options are refused by name", () => {
+  assert.throws(() => plan([], {}), /nothing to serve/);
+  assert.throws(() => plan([binding("Store", "store", 1), binding("Store", "store", 1)], {}), /Store is bound twice at version 1/);
+  assert.throws(() => configure({ onstart() {} }, nothing), /no option onstart; the options are .*onStart/);
+  assert.throws(() => configure({ maxMessageSize: 10 }, nothing), /maxMessageSize is 10/);
+  assert.throws(() => configure({ gracePeriodMs: NaN }, nothing), /gracePeriodMs is NaN/);
+  assert.throws(() => configure({ sentinels: { gone: new Error() } }, nothing), /sentinel gone must be a class/);
+});
+
+test("a malformed certificate fails the launch", () => assert.rejects(secure("not PEM"), /PLUGIN_CLIENT_CERT is not a PEM certificate/));
+
+test("only a local address is accepted for the host", () => {
+  assert.equal(targetOf("tcp", "localhost:80"), "ipv4:127.0.0.1:80");
+  assert.equal(targetOf("tcp", "[::1]:80"), "ipv6:[::1]:80");
+  for (const [network, address] of [["tcp", "192.0.2.1:80"], ["tcp", "127.example.org:80"], ["tcp", "127.0.0.1:0"], ["unix", ""], ["udp", "127.0.0.1:80"]]) {
+    assert.throws(() => targetOf(network, address), /is not local/);
+  }
+});
+
+test("the socket's directory is private, and not where a socket cannot be", { skip: process.platform === "win32" }, () => {
+  for (const preferred of [`/tmp/${"long".repeat(30)}`, "/tmp/a|b", "/no/such/directory"]) {
+    const dir = makeDir(preferred);
+    const { mode } = statSync(dir);
+    rmSync(dir, { recursive: true });
+    assert.ok(!dir.startsWith(preferred), `${dir} is in ${preferred}`);
+    assert.equal(mode & 0o777, 0o700);
+  }
+});

@@ -1,0 +1,275 @@
+//go:build unix
+
+package node
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"testing/iotest"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/types/known/emptypb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/gopluginpb"
+	"github.com/goplugin/goplugin/internal/behaviour"
+	pb "github.com/goplugin/goplugin/internal/behaviour/behaviourv1"
+	"github.com/goplugin/goplugin/internal/behaviour/behaviourv1/behaviourv1plugin"
+	"github.com/goplugin/goplugin/internal/tooling/testtool"
+)
+
+func TestRuntime(t *testing.T) {
+	path := testtool.TypeScriptPlugin(t, t.TempDir(), filepath.Join(testtool.Root(t), "internal", "behaviour", "proto"), "plugin.ts")
+	host := &hostActor{received: make(chan struct{}, 1), ended: make(chan error, 1)}
+	s := launch(t, path, goplugin.WithHostServices(behaviourv1plugin.BindActor(host)))
+	t.Run("printing at import time", func(t *testing.T) {
+		s.awaitLog(t, "printed before the runtime was imported")
+		s.awaitLog(t, "printed after the runtime was imported")
+		s.awaitLog(t, `level=WARN msg="logged at import time"`)
+		s.awaitLog(t, "count=3")
+	})
+	t.Run("thrown values", s.testThrownValues)
+	t.Run("services", s.testServices)
+	t.Run("readers and writers", s.testReadersAndWriters)
+	t.Run("uploads", func(t *testing.T) { s.testUploads(t, host) })
+	t.Run("the host's header and trailer", func(t *testing.T) { s.want(t, "headerAndTrailer", nil, "top tail") })
+	t.Run("crashes", func(t *testing.T) { testCrashes(t, path) })
+	t.Run("attaching", func(t *testing.T) { testAttaching(t, path) })
+}
+
+func (s *session) testThrownValues(t *testing.T) {
+	for action, want := range map[string]error{
+		"throwSentinel": behaviour.ErrNotFound, "readMissingFile": fs.ErrNotExist, "abortedTimer": context.DeadlineExceeded,
+	} {
+		if _, err := s.do(t, action, nil); !errors.Is(err, want) {
+			t.Errorf("%s: %v; want an error that is %q", action, err, want)
+		}
+	}
+	wantPanic := func(err error, want string) {
+		t.Helper()
+		if recovered, ok := errors.AsType[*goplugin.PanicError](err); !ok || !strings.Contains(recovered.Value, want) {
+			t.Errorf("got %v, want a PanicError whose value has %q", err, want)
+		}
+	}
+	for action, want := range map[string]string{"throwString": "only a string", "throwHalfAnEmoji": "Error: \uFFFD"} {
+		_, err := s.do(t, action, nil)
+		wantPanic(err, want)
+	}
+	_, err := s.actor.Timed(t.Context(), new(pb.Script))
+	wantPanic(err, "fields of behaviour.v1.Transcript, and got undefined")
+	s.want(t, "ping", nil, "pong")
+}
+
+type edition struct{ closed chan struct{} }
+
+func (edition) Name(context.Context, *emptypb.Empty) (*wrapperspb.StringValue, error) {
+	return wrapperspb.String("the host's"), nil
+}
+
+func (e edition) Close() error {
+	close(e.closed)
+	return nil
+}
+
+func (s *session) testServices(t *testing.T) {
+	own := edition{make(chan struct{})}
+	handle, _, err := goplugin.ShareService(t.Context(), s, behaviourv1plugin.BindEdition(own))
+	if err != nil {
+		t.Fatal(err)
+	}
+	s.want(t, "openService", handle, "the host's")
+	await(t, "the host's service to be closed", own.closed)
+	if _, err := s.do(t, "openService", handle); !errors.Is(err, goplugin.ErrInvalidHandle) {
+		t.Errorf("using a closed handle: %v; want ErrInvalidHandle", err)
+	}
+
+	s.fetch(t, "shareService", handle)
+	shared, closer, err := goplugin.OpenService(s, behaviourv1plugin.EditionSpec, handle)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if name, err := shared.Name(t.Context(), new(emptypb.Empty)); err != nil || name.GetValue() != "shared" {
+		t.Errorf("Name through the handle = %q, %v; want shared", name.GetValue(), err)
+	}
+	if err := s.Invoke(t.Context(), "/behaviour.v1.Edition/Name", new(emptypb.Empty), new(wrapperspb.StringValue)); !errors.Is(err, errors.ErrUnsupported) {
+		t.Errorf("Name without the handle: %v; want ErrUnsupported", err)
+	}
+	if err := closer.Close(); err != nil {
+		t.Error(err)
+	}
+	s.awaitLog(t, "service closed")
+	if _, err := shared.Name(t.Context(), new(emptypb.Empty)); !errors.Is(err, goplugin.ErrInvalidHandle) {
+		t.Errorf("Name after Close: %v; want ErrInvalidHandle", err)
+	}
+}
+
+// tally counts the calls to a reader.
+type tally struct {
+	io.Reader
+	reads, closes chan struct{}
+}
+
+func (r tally) Read(p []byte) (int, error) {
+	r.reads <- struct{}{}
+	return r.Reader.Read(p)
+}
+
+func (r tally) Close() error {
+	r.closes <- struct{}{}
+	return nil
+}
+
+func (s *session) testReadersAndWriters(t *testing.T) {
+	t.Run("a generator runs on demand, and its error is never a clean end", func(t *testing.T) {
+		handle := new(gopluginpb.ReaderHandle)
+		s.fetch(t, "shareGenerator", handle)
+		reader, err := goplugin.OpenReader(t.Context(), s, handle)
+		if err != nil {
+			t.Fatal(err)
+		}
+		s.want(t, "produced", nil, "0")
+		if _, err := io.ReadFull(reader, make([]byte, len("chunk "))); err != nil {
+			t.Fatal(err)
+		}
+		s.want(t, "produced", nil, "1")
+		for _, want := range []string{"1chunk 2", ""} {
+			if rest, err := io.ReadAll(reader); string(rest) != want || !strings.Contains(fmt.Sprint(err), "the source broke") {
+				t.Errorf("read %q, %v; want %q and the generator's error", rest, err, want)
+			}
+		}
+	})
+	t.Run("leaving a loop closes the handle, with nothing read ahead", func(t *testing.T) {
+		reader := tally{iotest.OneByteReader(strings.NewReader("abc")), make(chan struct{}, 4), make(chan struct{}, 4)}
+		handle, _, err := goplugin.ShareReader(t.Context(), s, reader)
+		if err != nil {
+			t.Fatal(err)
+		}
+		s.want(t, "readOneChunk", handle, "a")
+		if len(reader.reads) != 1 || len(reader.closes) != 1 {
+			t.Errorf("the call made %d reads and %d closes, want one of each", len(reader.reads), len(reader.closes))
+		}
+	})
+	t.Run("a forgotten write that fails is logged", func(t *testing.T) {
+		handle, lease, err := goplugin.ShareWriter(t.Context(), s, io.Discard)
+		if err != nil {
+			t.Fatal(err)
+		}
+		lease.Release()
+		s.want(t, "writeAndForget", handle, "")
+		s.awaitLog(t, "a write to the host has failed")
+		s.want(t, "ping", nil, "pong")
+	})
+}
+
+// hostActor reports how an upload from the plugin has ended.
+type hostActor struct {
+	behaviourv1plugin.UnimplementedActor
+	received chan struct{}
+	ended    chan error
+}
+
+func (h *hostActor) ClientStream(_ context.Context, recv func() (*pb.Script, error)) (*pb.Transcript, error) {
+	_, err := recv()
+	h.received <- struct{}{}
+	if err == nil {
+		_, err = recv()
+	}
+	h.ended <- err
+	return nil, err
+}
+
+func (h *hostActor) Unary(ctx context.Context, _ *pb.Script) (*pb.Transcript, error) {
+	select {
+	case <-h.received:
+	case <-ctx.Done():
+	}
+	return new(pb.Transcript), ctx.Err()
+}
+
+func (*hostActor) Timed(ctx context.Context, _ *pb.Script) (*pb.Transcript, error) {
+	return new(pb.Transcript), errors.Join(grpc.SetHeader(ctx, metadata.Pairs("x-header", "top")), grpc.SetTrailer(ctx, metadata.Pairs("x-trailer", "tail")))
+}
+
+// testUploads checks that half of a stream never passes for all of it. Node's HTTP/2 ends a stream as it resets it.
+func (s *session) testUploads(t *testing.T, host *hostActor) {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	returned := make(chan error, 1)
+	go func() {
+		_, err := s.actor.ClientStream(ctx, upload(&pb.Script{Farewell: "first half"}, func() error {
+			<-ctx.Done()
+			return ctx.Err()
+		}))
+		returned <- err
+	}()
+	s.awaitLog(t, "first half")
+	cancel()
+	if err := await(t, "the cancelled call", returned); !errors.Is(err, context.Canceled) {
+		t.Errorf("the cancelled call: %v; want Canceled", err)
+	}
+	if log := s.awaitLog(t, "upload: "); !strings.Contains(log, "upload: cut short") {
+		t.Errorf("the plugin took a cancelled upload for a whole one:\n%s", log)
+	}
+
+	if _, err := s.do(t, "breakAnUpload", nil); !strings.Contains(fmt.Sprint(err), "the source broke") {
+		t.Errorf("breakAnUpload: %v; want the generator's error", err)
+	}
+	if err := await(t, "the host's handler", host.ended); err == nil || errors.Is(err, io.EOF) {
+		t.Errorf("the host's second recv: %v; want a cancellation", err)
+	}
+}
+
+func testCrashes(t *testing.T, path string) {
+	for _, test := range []struct{ action, argument, want string }{
+		{"throwLater", "", "uncaught exception: "},
+		{"rejectLater", "", "unhandled rejection: nobody awaits this"},
+		{"throwString", "exit-on-panic", "only a string"},
+	} {
+		_, err := launch(t, path, goplugin.WithArgs(test.argument)).do(t, test.action, nil)
+		if _, crashed := errors.AsType[*goplugin.CrashError](err); !crashed || !strings.Contains(err.Error(), test.want) {
+			t.Errorf("%s: %v; want a CrashError that quotes %q", test.action, err, test.want)
+		}
+	}
+}
+
+func testAttaching(t *testing.T, path string) {
+	cmd := exec.CommandContext(t.Context(), path)
+	cmd.Env = append(os.Environ(), "GOPLUGIN_DEBUG=1")
+	stdout, err := cmd.StdoutPipe()
+	if err := errors.Join(err, cmd.Start()); err != nil {
+		t.Fatal(err)
+	}
+	var file string
+	for lines := bufio.NewScanner(stdout); file == "" && lines.Scan(); {
+		_, quoted, _ := strings.Cut(lines.Text(), "GOPLUGIN_ATTACH=")
+		file = strings.Trim(quoted, "'")
+	}
+	details, err := os.ReadFile(file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for range 2 { // One host follows another.
+		s := launch(t, path, goplugin.WithAttach(string(details)), goplugin.WithHostServices(behaviourv1plugin.BindActor(new(hostActor))))
+		s.want(t, "headerAndTrailer", nil, "top tail")
+		if err := s.Close(); err != nil {
+			t.Error(err)
+		}
+	}
+	if err := errors.Join(cmd.Process.Signal(os.Interrupt), cmd.Wait()); err != nil {
+		t.Errorf("after Ctrl-C: %v; want exit status 0", err)
+	}
+	if _, err := os.Stat(file); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("the attach details after the exit: %v; want them removed", err)
+	}
+}
