@@ -25,12 +25,14 @@ import (
 // patience bounds each wait. Only a failing test uses it up.
 const patience = time.Minute
 
+const protoDir = "../../../internal/testplugin/proto"
+
 type message = probev1.Message
 
 var errMissing = errors.New("missing")
 
 func TestPlugin(t *testing.T) {
-	path := testtool.PythonPlugin(t, t.TempDir(), "../../../internal/testplugin/proto", "probe/probe_plugin.py")
+	path := testtool.PythonPlugin(t, t.TempDir(), protoDir, "probe/probe_plugin.py")
 	p := launch(t, path)
 	t.Run("exceptions", p.testExceptions)
 	t.Run("errors", p.testErrors)
@@ -39,6 +41,7 @@ func TestPlugin(t *testing.T) {
 	t.Run("handles", p.testHandles)
 	t.Run("process", p.testProcess)
 	must(t, p.Close())
+	t.Run("schema", func(t *testing.T) { testSchema(t, path) })
 	t.Run("life", func(t *testing.T) { testLife(t, path) })
 }
 

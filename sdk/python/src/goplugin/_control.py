@@ -1,9 +1,11 @@
 """The service goplugin.wire.v1.Control, with which a goplugin host greets the plugin and uses its handles."""
 
+import hashlib
 from collections.abc import Callable
 
 from google.protobuf.empty_pb2 import Empty
 
+from goplugin import _schema
 from goplugin._context import Context
 from goplugin._dispatch import Route
 from goplugin._endpoint import Endpoint
@@ -11,11 +13,20 @@ from goplugin._errors import Code, StatusError
 from goplugin._launch import Config, Plan
 from goplugin._link import CONTROL, Link
 from goplugin._spec import Method
-from goplugin.wire.v1.wire_pb2 import HandleRequest, HandleResponse, Hello, Service
+from goplugin.wire.v1.wire_pb2 import (
+    HandleRequest,
+    HandleResponse,
+    Hello,
+    SchemaDigest,
+    SchemaPart,
+    SchemaRequest,
+    Service,
+)
 
 _METHODS = (
     Method("Hello", "hello", Hello, Hello),
     Method("Start", "start", Empty, Empty),
+    Method("ReadSchema", "read_schema", SchemaRequest, SchemaPart),
     Method("Read", "read", HandleRequest, HandleResponse),
     Method("Write", "write", HandleRequest, HandleResponse),
     Method("Close", "close", HandleRequest, HandleResponse),
@@ -28,6 +39,7 @@ class Control:
         self._config = config
         self._plan = plan
         self._start = start
+        self._schemas: dict[str, bytes] = {}
 
     def routes(self) -> dict[str, Route]:
         return {CONTROL + m.name: Route(self._endpoint, CONTROL + m.name, m, self, gated=False) for m in _METHODS}
@@ -45,6 +57,7 @@ class Control:
         if not config.on_start:
             self._start()
         specs = sorted((binding.spec for binding in self._plan.bindings), key=lambda spec: spec.service)
+        self._schemas = _schema.serialize(specs, (service.name for service in hello.services))
         return Hello(
             name=config.name,
             version=config.version,
@@ -54,7 +67,13 @@ class Control:
             needs_start=bool(config.on_start),
             max_message_size=endpoint.transport.max_message,
             follows_chains=True,
+            schemas=[
+                SchemaDigest(package=p, sha256=hashlib.sha256(data).digest()) for p, data in self._schemas.items()
+            ],
         )
+
+    def read_schema(self, request: SchemaRequest, _: Context) -> SchemaPart:
+        return SchemaPart(data=self._schemas.get(request.package, b"")[request.offset : request.offset + request.size])
 
     def start(self, request: Empty, _: Context) -> Empty:
         self._start()

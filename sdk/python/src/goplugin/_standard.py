@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 
 import grpc
-from google.protobuf.descriptor import FileDescriptor
 
 from goplugin import _fields
 from goplugin._errors import Code
 from goplugin._output import Backlog
+from goplugin._schema import with_imports
 from goplugin._spec import Spec
 from goplugin.wire.v1 import wire_pb2
 
@@ -71,18 +71,8 @@ def _reflect(specs: Sequence[Spec], request: bytes) -> bytes:
             return _error(Code.UNIMPLEMENTED, "this plugin lists services, and finds files by name and by symbol")
     except KeyError as error:
         return _error(Code.NOT_FOUND, str(error))
-    return _fields.encode(_FILES, b"".join(_fields.encode(1, f.serialized_pb) for f in _with_imports(file)))
+    return _fields.encode(_FILES, b"".join(_fields.encode(1, f.serialized_pb) for f in with_imports([file])))
 
 
 def _error(code: Code, message: str) -> bytes:
     return _fields.encode(_ERROR, _fields.encode(1, code) + _fields.encode(2, message))
-
-
-def _with_imports(file: FileDescriptor) -> list[FileDescriptor]:
-    files, names = [file], {file.name}
-    for found in files:
-        for imported in found.dependencies:
-            if imported.name not in names:
-                names.add(imported.name)
-                files.append(imported)
-    return files
