@@ -31,3 +31,9 @@ def test_the_import_takes_stdout_only_in_a_launch(tmp_path):
 def test_printing_to_a_dead_host_does_not_raise(tmp_path):
     code = "import os, goplugin; r, w = os.pipe(); os.dup2(w, 1); os.close(r); print('lost'); os.write(2, b'went on')"
     assert run(tmp_path, code, PLUGIN_PROTOCOL_VERSIONS="1").stderr == b"went on"
+
+
+def test_the_import_leaves_the_collector_as_it_was(tmp_path):
+    report = "import goplugin; print(gc.isenabled(), gc.get_freeze_count() > 0)"
+    assert run(tmp_path, f"import gc; gc.unfreeze(); {report}").stdout == b"True False\n"
+    assert run(tmp_path, f"import gc; gc.disable(); gc.freeze(); {report}").stdout == b"False True\n"

@@ -9,14 +9,19 @@ the handshake has been printed, so that nothing else can be taken for it.
 
 from typing import Final
 
-from goplugin import _output
-from goplugin._client import AsyncClient, CallOptions, Client
-from goplugin._context import Context
-from goplugin._errors import Code, InvalidHandleError, PanicError, StatusError
-from goplugin._files import AsyncReader, AsyncWriter
-from goplugin._peer import Host, Peer, SharedService
-from goplugin._serve import ServeOptions, serve
-from goplugin._spec import Binding, Method, Protocol, Spec
+from goplugin import _output, _startup
+
+# This comes first, since the libraries that the rest imports can print.
+_output.reserve_stdout_if_launched()
+
+with _startup.collector_paused():
+    from goplugin._client import AsyncClient, CallOptions, Client
+    from goplugin._context import Context
+    from goplugin._errors import Code, InvalidHandleError, PanicError, StatusError
+    from goplugin._files import AsyncReader, AsyncWriter
+    from goplugin._peer import Host, Peer, SharedService
+    from goplugin._serve import ServeOptions, serve
+    from goplugin._spec import Binding, Method, Protocol, Spec
 
 __all__ = [
     "SUPPORTS_GENERATED_CODE_V1",
@@ -43,5 +48,3 @@ __all__ = [
 
 SUPPORTS_GENERATED_CODE_V1: Final = True
 """Generated code refers to this, so that a runtime that is too old for it fails on import."""
-
-_output.reserve_stdout_if_launched()
