@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -12,14 +13,17 @@ import (
 func (a *app) initCommand() *cobra.Command {
 	project := scaffold.Project{Dir: ".", Version: version()}
 	cmd := &cobra.Command{
-		Use:   "init [--runtime DIR] MODULE",
+		Use:   "init [--lang LANGUAGE] [--runtime DIR] MODULE",
 		Short: "Write a working host and plugin into the current directory",
 		Long: `Write a working host and plugin into the current directory.
 
 The project has a .proto file, its buf configuration and generated code, a host, a
-plugin, a test, and a Makefile with run and test. It needs only Go. No file is ever
-overwritten.`,
-		Example:           `  goplugin init --runtime ../goplugin example.com/hello`,
+plugin, a test, and a Makefile with run, test and breaking. No file is ever overwritten.
+
+The host is in Go. With a plugin in Go too, the project needs nothing else. A plugin in
+TypeScript needs make, Node and npm, and one in Python needs make, Python and protoc.`,
+		Example: `  goplugin init --runtime ../goplugin example.com/hello
+  goplugin init --lang python --runtime ../goplugin example.com/hello`,
 		Args:              needArgs(false, "MODULE"),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: a.action(func(ctx context.Context, args []string) error {
@@ -29,6 +33,8 @@ overwritten.`,
 	}
 	cmd.Flags().StringVar(&project.RuntimeDir, "runtime", "", "use the copy of the goplugin module in this `directory`")
 	cobra.CheckErr(cmd.MarkFlagDirname("runtime"))
+	cmd.Flags().StringVar(&project.Language, "lang", "go", "write the plugin in this `language`: "+strings.Join(scaffold.Languages(), ", "))
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("lang", cobra.FixedCompletions(scaffold.Languages(), cobra.ShellCompDirectiveNoFileComp)))
 	return cmd
 }
 

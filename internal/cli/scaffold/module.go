@@ -38,6 +38,15 @@ func (p Project) Validate() error {
 	if p.RuntimeDir != "" && !isRuntime(p.runtimePath()) {
 		return fmt.Errorf("--runtime %s: it has no go.mod for %s; give the top directory of a clone, or of the unpacked module zip", p.RuntimeDir, runtimeModule)
 	}
+	language := p.language()
+	if language.Name == "" {
+		return fmt.Errorf("--lang %s: want one of %s", p.Language, strings.Join(Languages(), ", "))
+	}
+	if p.RuntimeDir != "" && !language.isGo() {
+		if _, err := os.Stat(filepath.Join(p.runtimePath(), "sdk", language.Name)); err != nil {
+			return fmt.Errorf("--runtime %s: it has no sdk/%s; give a newer copy of goplugin", p.RuntimeDir, language.Name)
+		}
+	}
 	return nil
 }
 
@@ -55,9 +64,6 @@ func isRuntime(dir string) bool {
 
 // resolve has the go command write go.mod and go.sum in a scratch directory.
 func (p Project) resolve(ctx context.Context) (mod, sum []byte, err error) {
-	if _, err := exec.LookPath("go"); err != nil {
-		return nil, nil, fmt.Errorf("the project needs Go; install it, and put it on PATH: %w", err)
-	}
 	scratch, err := os.MkdirTemp("", "goplugin-init")
 	if err != nil {
 		return nil, nil, err
@@ -75,6 +81,10 @@ func (p Project) resolve(ctx context.Context) (mod, sum []byte, err error) {
 	steps := [][]string{
 		{"mod", "edit", "-tool", runtimeModule + "/cmd/protoc-gen-goplugin", "-tool", "google.golang.org/protobuf/cmd/protoc-gen-go"},
 		{"mod", "tidy"},
+	}
+	if !p.language().isGo() {
+		// Some packages of other languages ship Go files, which ./... would match.
+		steps = append(steps, []string{"mod", "edit", "-ignore", "./plugin"})
 	}
 	// A relative path stays so, for a project that moves with its runtime.
 	if dir := filepath.ToSlash(filepath.Clean(p.RuntimeDir)); p.RuntimeDir != "" && !filepath.IsAbs(p.RuntimeDir) {
@@ -108,9 +118,17 @@ func (p Project) requireRuntime(ctx context.Context, dir string) error {
 	}
 	if err := runGo(ctx, dir, "get", runtimeModule+"@"+version); err != nil {
 		return fmt.Errorf("the go command cannot fetch the goplugin runtime, so nothing was written. Point the project at a clone of it:\n\n"+
-			"\tgoplugin init --runtime %s %s\n\n%w", guessRuntimeDir(), p.Module, err)
+			"\tgoplugin init --runtime %s %s\n\n%w", guessRuntimeDir(), p.otherArguments(), err)
 	}
 	return nil
+}
+
+// otherArguments returns what the user typed after goplugin init, but for --runtime.
+func (p Project) otherArguments() string {
+	if p.language().isGo() {
+		return p.Module
+	}
+	return "--lang " + p.Language + " " + p.Module
 }
 
 // guessRuntimeDir returns the clone that this program was built in, if that is still there.
@@ -126,7 +144,11 @@ func guessRuntimeDir() string {
 }
 
 func runGo(ctx context.Context, dir string, args ...string) error {
-	cmd := exec.CommandContext(ctx, "go", args...)
+	return run(ctx, dir, "go", args...)
+}
+
+func run(ctx context.Context, dir, program string, args ...string) error {
+	cmd := exec.CommandContext(ctx, program, args...)
 	// A workspace above the directory does not list the new module.
 	cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOWORK=off")
 	cmd.WaitDelay = time.Second // After an interrupt, a compiler may still hold the pipe.
@@ -137,5 +159,5 @@ func runGo(ctx context.Context, dir string, args ...string) error {
 	lines := slices.DeleteFunc(strings.Split(strings.TrimSpace(string(out)), "\n"), func(line string) bool {
 		return strings.HasPrefix(line, "go: downloading ")
 	})
-	return fmt.Errorf("go %s: %w\n\t%s", strings.Join(args, " "), err, strings.Join(lines, "\n\t"))
+	return fmt.Errorf("%s %s: %w\n\t%s", program, strings.Join(args, " "), err, strings.Join(lines, "\n\t"))
 }

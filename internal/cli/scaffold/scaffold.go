@@ -1,4 +1,4 @@
-// Package scaffold writes a new project: a .proto file, a plugin, its test and a host.
+// Package scaffold writes a new project: a .proto file, a plugin in one of several languages, its test and a Go host.
 package scaffold
 
 import (
@@ -24,13 +24,13 @@ const (
 	bufVersion = "v1.75.0"
 )
 
-//go:embed all:template
+//go:embed parts.tmpl all:template all:template-*
 var templates embed.FS
 
 var (
 	// optional files are left alone if they exist: a new repository often has them, and the project works without the template's.
 	optional = []string{".gitignore", "README.md"}
-	// generated is what go generate writes.
+	// generated is the Go code that go generate writes.
 	generated = []string{"gen/greet/v1/greet.pb.go", "gen/greet/v1/greetv1plugin/greet_goplugin.pb.go"}
 )
 
@@ -42,11 +42,17 @@ type Project struct {
 	RuntimeDir string
 	// Version is the goplugin command's own version.
 	Version string
+	// Language is the plugin's, and one of [Languages]. The default is Go.
+	Language string
 }
 
 // Write writes the project's sources, and returns their paths, which have slashes and
 // are relative to its directory. If it fails, it leaves no file. It never overwrites one.
 func (p Project) Write(ctx context.Context) ([]string, error) {
+	language := p.language()
+	if err := language.findTools(ctx); err != nil {
+		return nil, err
+	}
 	files, err := p.render()
 	if err != nil {
 		return nil, err
@@ -56,7 +62,7 @@ func (p Project) Write(ctx context.Context) ([]string, error) {
 			delete(files, name)
 		}
 	}
-	taken := slices.Concat(slices.Collect(maps.Keys(files)), generated, []string{"go.mod", "go.sum"})
+	taken := slices.Concat(slices.Collect(maps.Keys(files)), generated, language.generated, language.installed, []string{"go.mod", "go.sum"})
 	if taken = slices.DeleteFunc(taken, func(name string) bool { return !p.has(name) }); len(taken) > 0 {
 		slices.Sort(taken)
 		return nil, fmt.Errorf("this directory already has %s, and init never overwrites a file; run it in an empty directory", strings.Join(taken, ", "))
@@ -76,12 +82,13 @@ func (p Project) Write(ctx context.Context) ([]string, error) {
 	return names, nil
 }
 
-// Generate runs the project's go:generate line, and returns the paths that it writes.
+// Generate generates the project's code, and returns its paths.
 func (p Project) Generate(ctx context.Context) ([]string, error) {
-	if err := runGo(ctx, p.Dir, "generate", "generate.go"); err != nil {
+	language := p.language()
+	if err := run(ctx, p.Dir, language.generate[0], language.generate[1:]...); err != nil {
 		return nil, fmt.Errorf("the project is written, but its code is not generated; mend this, then run make generate: %w", err)
 	}
-	return slices.Clone(generated), nil
+	return slices.Concat(generated, language.generated), nil
 }
 
 func (p Project) has(name string) bool {
@@ -89,35 +96,48 @@ func (p Project) has(name string) bool {
 	return err == nil
 }
 
+// render returns the files of the Go project, changed by the language's own templates.
 func (p Project) render() (map[string][]byte, error) {
-	files := map[string][]byte{}
-	data := map[string]string{"Module": p.Module, "Runtime": runtimeModule, "Buf": bufVersion}
-	err := fs.WalkDir(templates, "template", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
+	language, files := p.language(), map[string][]byte{}
+	data := struct {
+		Module, Runtime, Buf string
+		Language             pluginLanguage
+	}{p.Module, runtimeModule, bufVersion, language}
+	for _, dir := range append([]string{"template"}, language.templates...) {
+		err := fs.WalkDir(templates, dir, func(source string, entry fs.DirEntry, err error) error {
+			name := strings.TrimSuffix(strings.TrimPrefix(source, dir+"/"), ".tmpl")
+			if err != nil || entry.IsDir() || !language.isGo() && path.Dir(name) == goPluginDir {
+				return err
+			}
+			t, err := template.ParseFS(templates, source, "parts.tmpl")
+			if err != nil {
+				return err
+			}
+			var out bytes.Buffer
+			if err := t.Execute(&out, data); err != nil {
+				return err
+			}
+			if files[name] = out.Bytes(); path.Ext(name) == ".go" {
+				files[name], err = format.Source(out.Bytes())
+			}
 			return err
-		}
-		t, err := template.ParseFS(templates, name)
+		})
 		if err != nil {
-			return err
+			return nil, err
 		}
-		var out bytes.Buffer
-		if err := t.Execute(&out, data); err != nil {
-			return err
-		}
-		name = strings.TrimSuffix(strings.TrimPrefix(name, "template/"), ".tmpl")
-		if files[name] = out.Bytes(); path.Ext(name) == ".go" {
-			files[name], err = format.Source(out.Bytes())
-		}
-		return err
-	})
-	return files, err
+	}
+	return files, nil
 }
 
 func create(name string, content []byte) error {
 	if err := os.MkdirAll(filepath.Dir(name), 0o777); err != nil {
 		return err
 	}
-	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	mode := fs.FileMode(0o666)
+	if bytes.HasPrefix(content, []byte("#!")) {
+		mode = 0o777
+	}
+	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return err
 	}
