@@ -1,5 +1,5 @@
-// Bench measures goplugin beside hashicorp/go-plugin on Linux, and prints the
-// tables of docs/performance.md. Run it with make bench, on an idle machine.
+// Bench measures goplugin beside hashicorp/go-plugin on Linux, and its other languages beside
+// hand-written plugins. It prints the tables of docs/performance.md. Run it with make bench, on an idle machine.
 package main
 
 import (
@@ -23,13 +23,15 @@ type bench struct {
 	rounds int
 	slice  time.Duration
 	only   *regexp.Regexp
+	// others are the languages other than Go.
+	others []language
 }
 
 func main() {
-	b := &bench{out: os.Stdout}
+	b := &bench{out: os.Stdout, others: otherLanguages}
 	flag.IntVar(&b.rounds, "rounds", 61, "samples of each measure")
 	flag.DurationVar(&b.slice, "slice", 100*time.Millisecond, "how long one sample runs")
-	only := flag.String("only", "", "run only the measures that match this regular expression")
+	only := flag.String("only", "", "run only the measures that match this regular expression, such as Sandbox, TypeScript or Python")
 	flag.Parse()
 	b.only = must(regexp.Compile(*only))
 	b.run([]int{20, 200})
@@ -86,6 +88,7 @@ func (b *bench) run(scale []int) {
 	if b.only.MatchString("Sandbox") {
 		b.sandbox(ctx)
 	}
+	b.languages(ctx)
 	if b.only.MatchString("Live plugins") {
 		b.scale(ours, scale)
 	}

@@ -24,3 +24,20 @@ func TestBenchRuns(t *testing.T) {
 		t.Errorf("the report is incomplete:\n%s", &out)
 	}
 }
+
+func TestLanguagesRun(t *testing.T) {
+	for _, l := range otherLanguages {
+		t.Run(l.name, func(t *testing.T) {
+			var out strings.Builder
+			b := &bench{out: &out, dir: t.TempDir(), rounds: 1, slice: time.Millisecond, only: regexp.MustCompile(l.name), others: otherLanguages}
+			b.languages(t.Context())
+			if strings.Contains(out.String(), "is not measured") { // When CI=true, a missing toolchain is a panic instead.
+				t.Skip(out.String())
+			}
+			rows := regexp.MustCompile(`(?m)^\| (\w+): .*\*\*\d+\.\d\d\*\* \|$`).FindAllStringSubmatch(out.String(), -1)
+			if len(rows) != 5 || rows[0][1] != l.name {
+				t.Errorf("want five rows, for %s alone:\n%s", l.name, &out)
+			}
+		})
+	}
+}
