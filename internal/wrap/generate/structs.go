@@ -1,0 +1,87 @@
+package generate
+
+import (
+	"fmt"
+	"go/types"
+	"reflect"
+
+	"github.com/goplugin/goplugin/internal/generator/text"
+	"github.com/goplugin/goplugin/internal/wrap/convert"
+)
+
+func (b *builder) structMessage(t types.Type, at site) *message {
+	fields := t.Underlying().(*types.Struct)
+	named, _ := types.Unalias(t).(*types.Named)
+	if named != nil && named.Obj().Pkg() != b.src.pkg.Types && b.isOpaque(named, fields) {
+		b.cannotCross(at, t, "all its state is unexported", "use a type with exported fields or with a text or binary marshaller")
+		return new(message)
+	}
+	if known, ok := b.messages.At(t).(*message); ok {
+		return known
+	}
+	m := b.addMessage(&message{role: roleStruct, name: describe(t, at.hint), doc: b.typeDoc(t)})
+	b.messages.Set(t, m)
+	owner := at.name
+	if named != nil {
+		m.prefix, owner = text.PascalCase(ascii(named.Obj().Pkg().Name())), b.src.show(named)
+	}
+	var members []*field
+	for i := range fields.NumFields() {
+		v := fields.Field(i)
+		at := site{pos: v.Pos(), name: owner + "." + v.Name(), hint: m.name + text.PascalCase(ascii(v.Name())), remedy: b.remedy(named, v)}
+		switch {
+		case b.omits(named, v, fields.Tag(i)):
+		case !v.Exported() && (!v.Embedded() || !isPlainStruct(v.Type())):
+			b.refuse(at.pos, "%s cannot cross, because it is unexported; export it, give its struct a text or binary marshaller, or %s", at.name, at.remedy)
+		default:
+			members = append(members, &field{shape: b.field(v.Type(), at), site: at, goName: v.Name(), doc: b.src.doc(v.Pos())})
+		}
+	}
+	m.fields = append(members, m.fields...) // A field that points back at this struct may have added the one for nil.
+	return m
+}
+
+// isOpaque reports whether a struct hides all its state, as sync.Mutex does. The mistake is then its user's, not its author's.
+func (b *builder) isOpaque(named *types.Named, fields *types.Struct) bool {
+	hidden := false
+	for i := range fields.NumFields() {
+		switch v := fields.Field(i); {
+		case b.omits(named, v, fields.Tag(i)):
+		case v.Exported():
+			return false
+		case v.Embedded() && isPlainStruct(v.Type()) && !b.isOpaque(nil, v.Type().Underlying().(*types.Struct)):
+			return false
+		default:
+			hidden = true
+		}
+	}
+	return hidden
+}
+
+// omits reports whether a field is left out on purpose, or has no state to lose. The struct has no name if named is nil.
+func (b *builder) omits(named *types.Named, v *types.Var, tag string) bool {
+	value, tagged := reflect.StructTag(tag).Lookup(convert.TagKey)
+	if tagged && value != convert.TagOmit {
+		b.refuse(v.Pos(), "%s has the tag %s:%q, but the only one is %s", v.Name(), convert.TagKey, value, omitTag)
+	}
+	flagged := false
+	if named != nil {
+		pkg, short := named.Obj().Pkg(), named.Obj().Name()+"."+v.Name()
+		for _, name := range []string{short, pkg.Name() + "." + short, pkg.Path() + "." + short} {
+			if _, given := b.omit[name]; given {
+				b.omit[name], flagged = true, true
+				b.schema.omitted = append(b.schema.omitted, pkg.Path()+"."+short)
+			}
+		}
+	}
+	return tagged || flagged || v.Name() == "_" || !v.Exported() && isEmpty(v.Type())
+}
+
+const omitTag = "`" + convert.TagKey + `:"` + convert.TagOmit + "\"`"
+
+func (b *builder) remedy(named *types.Named, v *types.Var) string {
+	if named == nil || b.src.editable[v.Pkg()] {
+		return "leave the field out with the tag " + omitTag
+	}
+	return fmt.Sprintf("leave the field out with --omit %s.%s.%s", named.Obj().Pkg().Name(), named.Obj().Name(), v.Name())
+}

@@ -1,0 +1,48 @@
+package refused
+
+import (
+	"context"
+	"sync"
+	"text/scanner"
+	"unsafe"
+)
+
+type Refused interface {
+	Watch(events chan<- string) error      // want Refused.Watch: parameter events: chan<- string cannot cross, .*; use a function
+	Get() (any, error)                     // want Refused.Get: result 1: any cannot cross, .*; use a concrete type
+	Log(args ...any) error                 // want any cannot cross
+	Twice(a, b context.Context) error      // want parameter b: context.Context cannot cross
+	Peek(unsafe.Pointer) error             // want unsafe.Pointer cannot cross
+	Index(map[*int]bool) error             // want compared by address
+	Seal(Sealed) error                     // want no other package can implement its method seal
+	Lock(*sync.Mutex) error                // want sync.Mutex cannot cross, because all its state is unexported
+	Count(Undefined) error                 // want has a type that does not compile
+	Each(visit func(chan int) error) error // want chan int cannot cross
+	Scan(scanner.Scanner) error
+	Stats() (Stats, error)
+	//goplugin:kep
+	Typo(func() error) error // want //goplugin:kep is not a directive
+}
+
+type Stats struct { // want Stats is not an interface
+	Done  chan bool       // want Stats.Done: chan bool cannot cross, .* or leave the field out with the tag `goplugin:"-"`
+	count int             // want Stats.count cannot cross, because it is unexported; export it
+	Ctx   context.Context // want context.Context cannot cross
+	Name  string          `goplugin:"name"` // want the only one is `goplugin:"-"`
+	Fine  chan bool       `goplugin:"-"`
+	Other sync.Mutex      // want Stats.Other: sync.Mutex cannot cross
+	Again sync.Mutex      // want Stats.Again: sync.Mutex cannot cross
+}
+
+type Sealed interface{ seal() }
+
+type Generic[T any] interface{ Get() T } // want declare an instance, as in "type StringGeneric = Generic\[string\]"
+
+type Number interface{ ~int } // want is a constraint
+
+type hidden interface{ Get() } // want is not exported
+
+type Broken interface { // want has a type that does not compile
+	Missing
+	Get()
+}

@@ -1,0 +1,176 @@
+package wrap
+
+import (
+	"context"
+	"io"
+	"reflect"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/gopluginpb"
+	"github.com/goplugin/goplugin/internal/runtime/conn"
+	"github.com/goplugin/goplugin/internal/runtime/fault"
+	"github.com/goplugin/goplugin/internal/wrap/convert"
+)
+
+// exchange is one side of one call. It turns errors, interfaces and functions into messages and back.
+type exchange struct {
+	pkg *Package
+	// peer is nil on an ordinary gRPC connection.
+	peer *conn.Peer
+	// ctx bounds the use of received handles by methods that take no context.
+	ctx context.Context
+	// owns means that this side ends the handles that it receives. Otherwise their sender does.
+	owns     bool
+	sent     shares
+	received []*ownership
+}
+
+func errNoHandles() error {
+	return fault.Unsupported("interfaces and functions can cross only between a host and its plugin, not over an ordinary gRPC connection")
+}
+
+// Send implements [convert.References].
+func (x *exchange) Send(value reflect.Value, into protoreflect.Message) (err error) {
+	if value.Type() == errorType {
+		x.encodeError(value.Interface().(error), into)
+		return nil
+	}
+	if x.peer == nil {
+		return errNoHandles()
+	}
+	s := &share{value: reflect.New(value.Type()).Elem()}
+	s.value.Set(value)
+	switch handle := into.Interface().(type) {
+	case *gopluginpb.ReaderHandle:
+		handle.Owner, handle.Id, err = x.sent.add(x.peer, s, conn.Shared{Reader: sharedStream{s}})
+	case *gopluginpb.WriterHandle:
+		handle.Owner, handle.Id, err = x.sent.add(x.peer, s, conn.Shared{Writer: sharedStream{s}})
+	case *gopluginpb.ServiceHandle:
+		err = x.sendService(s, handle)
+	}
+	return err
+}
+
+func (x *exchange) sendService(s *share, handle *gopluginpb.ServiceHandle) (err error) {
+	if s.service, err = x.pkg.serviceOf(s.value.Type()); err != nil {
+		return err
+	}
+	// A value that goes back to its owner, such as a transaction to commit, must arrive as the original.
+	if p, ok := s.value.Interface().(proxy); ok {
+		if c := p.wrapClient(); c.handle != nil && c.service == s.service && x.peer.Reaches(c.handle) {
+			proto.Merge(handle, c.handle)
+			return nil
+		}
+	}
+	services, err := conn.NewServices(conn.Service{Desc: s.service.desc, Impl: s})
+	if err != nil {
+		return err
+	}
+	handle.Services = services.Names()
+	handle.Owner, handle.Id, err = x.sent.add(x.peer, s, conn.Shared{Services: services})
+	return err
+}
+
+func (p *Package) serviceOf(t reflect.Type) (*service, error) {
+	if s := p.services[t]; s != nil {
+		return s, nil
+	}
+	return nil, convert.Stale("%s has no service", t)
+}
+
+// Receive implements [convert.References].
+func (x *exchange) Receive(message protoreflect.Message, into reflect.Value) error {
+	if into.Type() == errorType {
+		into.Set(reflect.ValueOf(x.decodeError(message, "")))
+		return nil
+	}
+	if x.peer == nil {
+		return errNoHandles()
+	}
+	var value any
+	var err error
+	switch handle := message.Interface().(type) {
+	case *gopluginpb.ReaderHandle:
+		value, err = x.receiveReader(handle, into.Type())
+	case *gopluginpb.WriterHandle:
+		value, err = x.receiveWriter(handle, into.Type())
+	case *gopluginpb.ServiceHandle:
+		value, err = x.receiveService(handle, into.Type())
+	}
+	if err != nil {
+		return err
+	}
+	if value == nil || !reflect.TypeOf(value).AssignableTo(into.Type()) {
+		return convert.Stale("%s does not fit %s", into.Type(), message.Descriptor().FullName())
+	}
+	into.Set(reflect.ValueOf(value))
+	return nil
+}
+
+func (x *exchange) receiveService(handle *gopluginpb.ServiceHandle, t reflect.Type) (any, error) {
+	s, err := x.pkg.serviceOf(t)
+	if err != nil {
+		return nil, err
+	}
+	if x.peer.Owns(handle) {
+		own, err := conn.OwnService[*share](x.peer, handle, s.desc.ServiceName)
+		if err != nil {
+			return nil, err
+		}
+		return own.value.Interface(), nil
+	}
+	opened, err := x.peer.Open(context.Background(), handle)
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{service: s, peer: x.peer, client: s.dispense(opened.Service()), ctx: x.ctx, handle: handle}
+	if x.owns {
+		c.release = own(x, c, opened)
+	}
+	if t.Kind() == reflect.Func {
+		return reflect.MakeFunc(t, func(args []reflect.Value) []reflect.Value { return c.call(s.methods["Call"], args) }).Interface(), nil
+	}
+	return s.newClient(c), nil
+}
+
+// dispense returns the runtime's client for the service, which applies the call options in a context.
+func (s *service) dispense(peer *conn.Peer) *goplugin.Client {
+	client, _ := s.clients.Dispense(peer) // It fails only for a goplugin.Peer.
+	return client
+}
+
+func (x *exchange) receiveReader(handle conn.Handle, t reflect.Type) (any, error) {
+	opened, err := x.peer.Open(context.Background(), handle)
+	if err != nil {
+		return nil, err
+	}
+	r := &remoteReader{reader: opened.Reader(x.ctx), close: opened.Close}
+	if x.owns {
+		r.close = own(x, r, opened)
+	}
+	if t.Implements(closerType) {
+		return remoteReadCloser{r}, nil
+	}
+	r.endsAtEOF = x.owns
+	return r, nil
+}
+
+func (x *exchange) receiveWriter(handle conn.Handle, t reflect.Type) (any, error) {
+	opened, err := x.peer.Open(context.Background(), handle)
+	if err != nil {
+		return nil, err
+	}
+	w := &remoteWriter{writer: opened.Writer(x.ctx), close: opened.Close}
+	if x.owns {
+		w.close = own(x, w, opened)
+	}
+	if t.Implements(closerType) {
+		return remoteWriteCloser{w}, nil
+	}
+	return w, nil
+}
+
+var closerType = reflect.TypeFor[io.Closer]()

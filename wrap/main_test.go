@@ -1,0 +1,58 @@
+package wrap_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"reflect"
+	"testing"
+
+	"github.com/goplugin/goplugin/goplugintest"
+	"github.com/goplugin/goplugin/wrap/testdata/handles/handlesplugin"
+	"github.com/goplugin/goplugin/wrap/testdata/values"
+	"github.com/goplugin/goplugin/wrap/testdata/values/other"
+	"github.com/goplugin/goplugin/wrap/testdata/values/valuesplugin"
+)
+
+func TestMain(m *testing.M) {
+	goplugintest.Main(m, map[string]func(){
+		"mirror": func() { valuesplugin.ServeMirror(mirror{}) },
+		"hub":    func() { handlesplugin.ServeHub(&hub{trade: tradeInSubprocess}) },
+	})
+}
+
+type mirror struct{}
+
+func (mirror) Echo(_ context.Context, v values.Value) (values.Value, error) { return v, nil }
+func (mirror) String() string                                               { panic("no name") }
+func (mirror) Nothing()                                                     {}
+
+func (mirror) Fail(n int, _ context.Context, failure error) (int, error) { return n, failure }
+
+func (mirror) Swap(key string, value []int) (other.Pair[string, []int], error) {
+	return other.Pair[string, []int]{Key: key, Value: value}, nil
+}
+
+func (mirror) Join(prefix string, numbers ...int) (string, int) {
+	if prefix == "crash" {
+		os.Exit(3)
+	}
+	return fmt.Sprint(prefix, numbers), len(numbers)
+}
+
+func must[T any](value T, err error) func(*testing.T) T {
+	return func(t *testing.T) T {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+		return value
+	}
+}
+
+func equal[T any](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("%s:\n got %#v\nwant %#v", what, got, want)
+	}
+}
