@@ -72,7 +72,7 @@ func (x *exchange) withSentinels(err error, text string, message protoreflect.Me
 	for i := range names.Len() {
 		switch sentinel := known[names.Get(i).String()]; {
 		case sentinel == nil:
-		case sentinel.Error() == text:
+		case sentinel.Error() == text || text == "":
 			return sentinel
 		default:
 			matching.sentinels = append(matching.sentinels, sentinel)

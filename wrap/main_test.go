@@ -27,6 +27,9 @@ func (mirror) Echo(_ context.Context, v values.Value) (values.Value, error) { re
 func (mirror) String() string                                               { panic("no name") }
 func (mirror) Nothing()                                                     {}
 
+func (mirror) Sys() any                          { return "the plugin's" }
+func (mirror) Events(int) (<-chan string, error) { return nil, nil }
+
 func (mirror) Fail(n int, _ context.Context, failure error) (int, error) { return n, failure }
 
 func (mirror) Swap(key string, value []int) (other.Pair[string, []int], error) {

@@ -99,6 +99,22 @@ func TestHostService(t *testing.T) {
 	equal(t, "whether the host's session came back as itself", out.Session == handles.Session(session), true)
 }
 
+func TestDirectLane(t *testing.T) {
+	h, _ := launch(t, func(ctx context.Context, in handles.Bundle) (handles.Bundle, error) {
+		name, err := in.Namer.Name()
+		carrier := fmt.Sprintf("%T", grpc.ServerTransportStreamFromContext(ctx))
+		return handles.Bundle{Session: &resource{name: name}, Padding: []byte(carrier)}, err
+	})
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	for onLane := false; !onLane; { // Calls move to a lane once there have been enough of them.
+		out := must(h.Trade(ctx, handles.Bundle{Namer: &resource{name: "round"}}))(t)
+		equal(t, "the name that went there and back", must(out.Session.Name())(t), "round")
+		equal(t, "the error of Close", out.Session.Close(), nil)
+		onLane = strings.HasPrefix(string(out.Padding), "*lane.")
+	}
+}
+
 func TestOrdinaryGRPC(t *testing.T) {
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))(t)
 	server := grpc.NewServer()

@@ -107,6 +107,11 @@ func testSignatures(t *testing.T, m values.Mirror) {
 	equal(t, "a variadic call with no arguments", text, "n[]")
 	equal(t, "a method of an embedded generic interface", must(m.Swap("k", []int{1}))(t), other.Pair[string, []int]{Key: "k", Value: []int{1}})
 
+	equal(t, "the result of a method that is left out", m.Sys(), nil)
+	if _, err := m.Events(1); !errors.Is(err, errors.ErrUnsupported) {
+		t.Errorf("a method that is left out failed with %v, want ErrUnsupported", err)
+	}
+
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	if _, err := m.Fail(1, ctx, nil); !errors.Is(err, context.Canceled) {

@@ -43,7 +43,7 @@ would break released plugins. After an error, nothing is written.`,
 	}
 	flags := cmd.Flags()
 	flags.StringSliceVar(&config.Types, "type", nil, "the `names` of the interfaces")
-	flags.StringSliceVar(&config.Omit, "omit", nil, "leave out these struct `fields`, each as package.Type.Field")
+	flags.StringSliceVar(&config.Omit, "omit", nil, "leave out these fields and methods, whose `names` are like package.Type.Name")
 	flags.StringVar(&config.ProtoPackage, "proto-package", "", "the protobuf `package`, which sets the cookie and the version (default: as before, or else NAME.v1)")
 	flags.BoolVar(&check, "check", false, "write nothing, and fail if a file is stale")
 	return cmd

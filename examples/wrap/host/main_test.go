@@ -4,7 +4,10 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/goplugin/goplugin/examples/wrap/search/searchplugin"
+	"github.com/goplugin/goplugin/internal/sandbox/sandboxtest"
 	"github.com/goplugin/goplugin/internal/tooling/testtool"
+	"github.com/goplugin/goplugin/sandbox"
 )
 
 func TestHostCallsThePlugin(t *testing.T) {
@@ -18,4 +21,16 @@ There was nothing to index.
 	if got != want {
 		t.Errorf("the host printed:\n%s\nwant:\n%s", got, want)
 	}
+
+	t.Run("in a sandbox", func(t *testing.T) {
+		sandboxtest.Require(t)
+		finder, plugin, err := searchplugin.LaunchFinder(t.Context(), filepath.Join(bin, "plugin"), sandbox.With(sandbox.Policy{}))
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer plugin.Close()
+		if stats, err := finder.Index(t.Context(), document("tea")); err != nil || stats.Words["tea"] != 1 {
+			t.Errorf("Index = %v, %v; want one count of tea", stats, err)
+		}
+	})
 }

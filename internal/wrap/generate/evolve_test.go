@@ -59,6 +59,10 @@ func TestEvolution(t *testing.T) {
 			versions: []string{method("Do([]R) error") + "type R struct{ A int }", method("Do([]*R) error") + "type R struct{ A int }"},
 			want:     []string{"int64 a = 1;", "bool nil = 2;"},
 		},
+		"an embedded method is declared again to keep its arguments": {
+			versions: []string{"type Base interface{ Do(func()) }\n" + method("Base"), "type Base interface{ Do(func()) }\n" + method("Base\n//goplugin:keep\nDo(func())")},
+			want:     []string{"outlast the call"},
+		},
 		"a field's type changes":      {versions: []string{record("A int"), record("A string")}, refusal: "api.go:3:16: R.A changes field 1 of R from int64 to string"},
 		"a number widens":             {versions: []string{record("A int8"), record("A int32")}, refusal: "from int32 (int8) to int32,"},
 		"an array grows":              {versions: []string{record("A [2]byte"), record("A [3]byte")}, refusal: "from bytes (length 2) to bytes (length 3)"},
@@ -145,4 +149,16 @@ func TestInterfaceIsNotDropped(t *testing.T) {
 	check(t, os.RemoveAll(filepath.Join(config.Dir, "apiplugin")))
 	_, err = run(t, config)
 	check(t, err)
+}
+
+func TestFieldRenamedInBothFilesKeepsItsNumber(t *testing.T) {
+	t.Parallel()
+	config := newPackage(t, record("Name string; Size int"))
+	contract, err := run(t, config)
+	check(t, err)
+	write(t, filepath.Join(config.Dir, "apiplugin", "api.proto"), strings.Replace(contract, "string name", "string title", 1))
+	setSource(t, config, record("Title string; Size int"))
+	if contract, err = run(t, config); err != nil || !strings.Contains(contract, "message R {\n  string title = 1;") {
+		t.Errorf("the error is %v, and title is not field 1:\n%s", err, contract)
+	}
 }

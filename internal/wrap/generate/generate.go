@@ -6,7 +6,6 @@
 package generate
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,7 +22,7 @@ type Config struct {
 	Dir string
 	// Types are the names of the interfaces.
 	Types []string
-	// Omit lists struct fields to leave out, each as [package.]Type.Field.
+	// Omit lists fields and methods to leave out, each as [package.]Type.Name.
 	Omit []string
 	// ProtoPackage is empty to keep that of the committed .proto, or else to derive one.
 	ProtoPackage string
@@ -152,9 +151,4 @@ type site struct {
 	remedy string
 	// hint names the service or message of a type that has no name of its own.
 	hint string
-}
-
-func (s site) or(pos token.Pos) site {
-	s.pos = cmp.Or(s.pos, pos)
-	return s
 }

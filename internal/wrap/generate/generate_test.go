@@ -20,7 +20,7 @@ var update = flag.Bool("update", false, "rewrite the golden files")
 func TestGolden(t *testing.T) {
 	for _, config := range []generate.Config{
 		{Dir: "examples/wrap/search", Types: []string{"Finder"}},
-		{Dir: "wrap/testdata/values", Types: []string{"Mirror", "Counters"}, Omit: []string{"other.Pair.cache"}},
+		{Dir: "wrap/testdata/values", Types: []string{"Mirror", "Counters"}, Omit: []string{"other.Pair.cache", "Mirror.Events", "Mirror.Sys"}},
 		{Dir: "wrap/testdata/handles", Types: []string{"Hub"}},
 		{Dir: "wrap/testdata/names", Types: []string{"Clash"}},
 	} {

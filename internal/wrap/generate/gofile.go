@@ -44,6 +44,8 @@ type goService struct {
 	Client   string
 	Protocol model.Protocol
 	Methods  []*goMethod
+	// Omitted holds the methods that the client answers by itself.
+	Omitted []*goMethod
 }
 
 type goMethod struct {
@@ -90,6 +92,9 @@ func newGoFile(r *reporter, s *schema, at place) *goFile {
 		for _, m := range svc.methods {
 			out.Methods = append(out.Methods, newGoMethod(sp, out, m))
 		}
+		for _, m := range svc.omitted {
+			out.Omitted = append(out.Omitted, newGoMethod(sp, out, m))
+		}
 	}
 	for _, v := range s.sentinels {
 		name := v.Pkg().Name() + "." + v.Name()
@@ -112,14 +117,21 @@ func newGoFile(r *reporter, s *schema, at place) *goFile {
 }
 
 func newGoMethod(sp *speller, s *goService, m *method) *goMethod {
-	out := &goMethod{Name: m.name, GoName: m.goName, Request: m.request.name, Response: m.response.name, Function: "nil", Keeps: m.keeps}
+	out := &goMethod{Name: m.name, GoName: m.goName, Function: "nil", Keeps: m.keeps}
+	omitted := m.request == nil
+	if !omitted {
+		out.Request, out.Response = m.request.name, m.response.name
+	}
 	if s.Client == "" {
 		return out
 	}
-	taken := map[string]bool{"c": true} // The receiver is the only other name in the method's body.
+	taken := map[string]bool{"c": true, "goplugin": omitted} // These are the only other names in the method's body.
 	params, results := localNames(m.signature.Params(), "arg", taken), localNames(m.signature.Results(), "result", taken)
 	sp.at = m.pos
 	out.Function, out.Signature, out.Results = s.Type+"."+m.goName, sp.signature(m.signature, params, results), strings.Join(results, ", ")
+	if last := len(results) - 1; omitted && last >= 0 && isError(m.signature.Results().At(last).Type()) {
+		out.Results = strings.Join(append(results[:last:last], fmt.Sprintf("goplugin.Unimplemented(%q)", s.Name+"."+m.goName)), ", ")
+	}
 	for _, name := range slices.Concat(params, results) {
 		out.Pointers += ", &" + name
 	}

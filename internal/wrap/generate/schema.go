@@ -30,6 +30,8 @@ type service struct {
 	// name is what the service asks for and, once the schema is named, what it has.
 	name, doc string
 	methods   []*method
+	// omitted holds the methods that --omit left out. They have no RPC.
+	omitted []*method
 	// removed lists the RPCs that earlier versions had.
 	removed []string
 	// previous is the service in the committed .proto, if there is one.

@@ -46,7 +46,7 @@ func buildSchema(r *reporter, config Config) *schema {
 	b.findSentinels(declaring)
 	for _, name := range config.Omit {
 		if !b.omit[name] && len(r.mistakes) == 0 {
-			r.refuse(token.NoPos, "--omit %s matches no field that the interfaces use; write it as package.Type.Field, or remove it", name)
+			r.refuse(token.NoPos, "--omit %s matches no field or method that the interfaces use; write it as package.Type.Name, or remove it", name)
 		}
 	}
 	slices.Sort(b.schema.omitted)
@@ -140,7 +140,12 @@ func (b *builder) addMethods(s *service) {
 		return
 	}
 	for _, m := range declaredOrder(s.goType.Underlying().(*types.Interface)) {
-		b.addMethod(s, &method{pos: cmp.Or(m.Pos(), s.pos), goName: m.Name(), doc: b.src.doc(m.Pos()), signature: m.Signature()})
+		added := &method{pos: cmp.Or(m.Pos(), s.pos), goName: m.Name(), doc: b.src.doc(m.Pos()), signature: m.Signature()}
+		if named, _ := types.Unalias(s.goType).(*types.Named); b.flagged(named, m.Name()) {
+			s.omitted = append(s.omitted, added)
+		} else {
+			b.addMethod(s, added)
+		}
 	}
 }
 
@@ -189,12 +194,16 @@ func (b *builder) addMethod(s *service, m *method) {
 	} else if strings.HasPrefix(m.goName, "Read") && slices.ContainsFunc(params, func(v *types.Var) bool { return isBytes(v.Type()) }) {
 		b.warn(m.pos, "%s gets a copy of its bytes, so its caller will not see what it writes there; if it fills them, return them instead", label)
 	}
-	b.addTuple(m.request, params, "arg", site{pos: m.pos, name: label + ": parameter", hint: stem})
-	b.addTuple(m.response, results, "result", site{pos: m.pos, name: label + ": result", hint: stem})
+	var remedy string
+	if named, ok := types.Unalias(s.goType).(*types.Named); ok && types.IsInterface(named) && named.Obj().Pkg() != nil {
+		remedy = "leave the method out with " + omitFlag(named, m.goName)
+	}
+	b.addTuple(m.request, params, "arg", site{pos: m.pos, name: label + ": parameter", hint: stem, remedy: remedy})
+	b.addTuple(m.response, results, "result", site{pos: m.pos, name: label + ": result", hint: stem, remedy: remedy})
 	if fails {
 		m.response.fields = append(m.response.fields, &field{
 			shape: shape{message: b.errorMessage()}, site: site{pos: m.pos, name: label + ": the error"}, name: errorField,
-			doc: "Set only for an error that comes with results. Any other error fails the RPC.",
+			doc: "An error that comes with results, or that names a sentinel. Any other fails the RPC.",
 		})
 	}
 }
@@ -211,7 +220,7 @@ func (b *builder) addTuple(m *message, variables []*types.Var, unnamed string, m
 				name += shown
 			}
 		}
-		at := site{pos: v.Pos(), name: method.name + " " + shown, hint: method.hint + text.PascalCase(ascii(name))}.or(method.pos)
+		at := site{pos: cmp.Or(v.Pos(), method.pos), name: method.name + " " + shown, hint: method.hint + text.PascalCase(ascii(name)), remedy: method.remedy}
 		m.fields = append(m.fields, &field{shape: b.field(v.Type(), at), site: at, name: taken.take(text.SnakeCase(ascii(name)), "_")})
 	}
 }

@@ -64,15 +64,9 @@ func (b *builder) omits(named *types.Named, v *types.Var, tag string) bool {
 	if tagged && value != convert.TagOmit {
 		b.refuse(v.Pos(), "%s has the tag %s:%q, but the only one is %s", v.Name(), convert.TagKey, value, omitTag)
 	}
-	flagged := false
-	if named != nil {
-		pkg, short := named.Obj().Pkg(), named.Obj().Name()+"."+v.Name()
-		for _, name := range []string{short, pkg.Name() + "." + short, pkg.Path() + "." + short} {
-			if _, given := b.omit[name]; given {
-				b.omit[name], flagged = true, true
-				b.schema.omitted = append(b.schema.omitted, pkg.Path()+"."+short)
-			}
-		}
+	flagged := b.flagged(named, v.Name())
+	if flagged {
+		b.schema.omitted = append(b.schema.omitted, named.Obj().Pkg().Path()+"."+named.Obj().Name()+"."+v.Name())
 	}
 	return tagged || flagged || v.Name() == "_" || !v.Exported() && isEmpty(v.Type())
 }
@@ -83,5 +77,23 @@ func (b *builder) remedy(named *types.Named, v *types.Var) string {
 	if named == nil || b.src.editable[v.Pkg()] {
 		return "leave the field out with the tag " + omitTag
 	}
-	return fmt.Sprintf("leave the field out with --omit %s.%s.%s", named.Obj().Pkg().Name(), named.Obj().Name(), v.Name())
+	return "leave the field out with " + omitFlag(named, v.Name())
+}
+
+func omitFlag(named *types.Named, member string) string {
+	return fmt.Sprintf("--omit %s.%s.%s", named.Obj().Pkg().Name(), named.Obj().Name(), member)
+}
+
+// flagged reports whether --omit names a field or a method of a type, which may be nil.
+func (b *builder) flagged(named *types.Named, member string) (found bool) {
+	if named == nil || named.Obj().Pkg() == nil {
+		return false
+	}
+	pkg, short := named.Obj().Pkg(), named.Obj().Name()+"."+member
+	for _, name := range []string{short, pkg.Name() + "." + short, pkg.Path() + "." + short} {
+		if _, given := b.omit[name]; given {
+			b.omit[name], found = true, true
+		}
+	}
+	return found
 }

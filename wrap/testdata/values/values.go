@@ -26,6 +26,10 @@ type Mirror interface {
 	Join(string, ...int) (string, int)
 	// Fail returns its arguments. Its context is not the first of them.
 	Fail(n int, _ context.Context, failure error) (int, error)
+
+	// These two are left out.
+	Events(goplugin int) (<-chan string, error)
+	Sys() any
 }
 
 // Counters is an instance of a generic interface.

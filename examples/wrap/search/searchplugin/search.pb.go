@@ -164,7 +164,7 @@ func (x *IndexRequest) GetDocs() []*gopluginpb.ReaderHandle {
 type IndexResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Result *Stats                 `protobuf:"bytes,1,opt,name=result,proto3,oneof" json:"result,omitempty"`
-	// Set only for an error that comes with results. Any other error fails the RPC.
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -59,7 +59,7 @@ func (x *TradeRequest) GetIn() *Bundle {
 type TradeResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Result *Bundle                `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
-	// Set only for an error that comes with results. Any other error fails the RPC.
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -272,7 +272,7 @@ func (x *FileReadRequest) GetSize() int64 {
 type FileReadResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Data  []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
-	// Set only for an error that comes with results. Any other error fails the RPC.
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -440,7 +440,7 @@ func (x *FileSeekRequest) GetWhence() int64 {
 type FileSeekResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Result int64                  `protobuf:"varint,1,opt,name=result,proto3" json:"result,omitempty"`
-	// Set only for an error that comes with results. Any other error fails the RPC.
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -545,7 +545,7 @@ func (x *FileReadAtRequest) GetOff() int64 {
 type FileReadAtResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Data  []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
-	// Set only for an error that comes with results. Any other error fails the RPC.
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -634,7 +634,7 @@ func (*SessionNameRequest) Descriptor() ([]byte, []int) {
 type SessionNameResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Result string                 `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
-	// Set only for an error that comes with results. Any other error fails the RPC.
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -722,7 +722,7 @@ func (*SessionCloseRequest) Descriptor() ([]byte, []int) {
 
 type SessionCloseResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Set only for an error that comes with results. Any other error fails the RPC.
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *Error `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -804,7 +804,7 @@ func (*NamerNameRequest) Descriptor() ([]byte, []int) {
 type NamerNameResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Result string                 `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
-	// Set only for an error that comes with results. Any other error fails the RPC.
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1084,7 +1084,7 @@ func (x *SubscribeRequest) GetNotify() *gopluginpb.ServiceHandle {
 
 type SubscribeResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Set only for an error that comes with results. Any other error fails the RPC.
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *Error `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1173,7 +1173,7 @@ func (x *SubscribeNotifyFuncRequest) GetEvent() string {
 
 type SubscribeNotifyFuncResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Set only for an error that comes with results. Any other error fails the RPC.
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *Error `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1263,7 +1263,7 @@ func (x *NamesRequest) GetSessions() []*gopluginpb.ServiceHandle {
 type NamesResponse struct {
 	state  protoimpl.MessageState    `protogen:"open.v1"`
 	Result *gopluginpb.ServiceHandle `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"` // service StringSeq
-	// Set only for an error that comes with results. Any other error fails the RPC.
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -918,7 +918,7 @@ func (x *EchoRequestRequest) GetArg() *EchoRequest {
 type EchoRequestResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Err   *EchoRequest           `protobuf:"bytes,1,opt,name=err,proto3" json:"err,omitempty"`
-	// Set only for an error that comes with results. Any other error fails the RPC.
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *GoError `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1059,7 +1059,7 @@ func (x *GetRequest) GetResult() int64 {
 type GetResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Result int64                  `protobuf:"varint,1,opt,name=result,proto3" json:"result,omitempty"`
-	// Set only for an error that comes with results. Any other error fails the RPC.
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *GoError `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1156,7 +1156,7 @@ func (x *ClashGETRequest) GetArg() string {
 type ClashGETResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Result string                 `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
-	// Set only for an error that comes with results. Any other error fails the RPC.
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *GoError `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1253,7 +1253,7 @@ func (x *CallRequest) GetArg() *GrpcClashSpec {
 type CallResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Result *GrpcClashSpec         `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
-	// Set only for an error that comes with results. Any other error fails the RPC.
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *GoError `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1394,7 +1394,7 @@ func (x *GrUf6UdfeRequest) GetU540DU524D() *GrUf6Udfe {
 type GrUf6UdfeResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Result *GrUf6Udfe             `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
-	// Set only for an error that comes with results. Any other error fails the RPC.
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *GoError `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1534,7 +1534,7 @@ func (x *BoolRequest) GetArg() *Empty {
 
 type BoolResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Set only for an error that comes with results. Any other error fails the RPC.
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *GoError `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -60,7 +60,7 @@ func (x *EchoRequest) GetV() *Value {
 type EchoResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Result *Value                 `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
-	// Set only for an error that comes with results. Any other error fails the RPC.
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1363,7 +1363,7 @@ func (x *FailRequest) GetFailure() *Error {
 type FailResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Result int64                  `protobuf:"varint,1,opt,name=result,proto3" json:"result,omitempty"`
-	// Set only for an error that comes with results. Any other error fails the RPC.
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1468,7 +1468,7 @@ func (x *SwapRequest) GetValue() []int64 {
 type SwapResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Result *StringIntListPair     `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
-	// Set only for an error that comes with results. Any other error fails the RPC.
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1705,7 +1705,7 @@ func (x *CountersSwapRequest) GetValue() int64 {
 type CountersSwapResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Result *LevelOptionalIntPair  `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
-	// Set only for an error that comes with results. Any other error fails the RPC.
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

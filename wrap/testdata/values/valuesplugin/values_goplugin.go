@@ -105,6 +105,16 @@ func (c remoteMirror) String() (result string) {
 	return result
 }
 
+// Events was left out, and so makes no call.
+func (remoteMirror) Events(goplugin_ int) (result <-chan (string), err error) {
+	return result, goplugin.Unimplemented("values.v1.Mirror.Events")
+}
+
+// Sys was left out, and so makes no call.
+func (remoteMirror) Sys() (result any) {
+	return result
+}
+
 // CountersSpec describes [values.Counters] to the runtime: its handshake and its methods.
 // Host and plugin authenticate each other with mutual TLS by default.
 var CountersSpec = wrap.Register(wrapped, wrap.Service[values.Counters]{

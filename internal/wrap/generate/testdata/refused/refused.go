@@ -9,7 +9,7 @@ import (
 
 type Refused interface {
 	Watch(events chan<- string) error      // want Refused.Watch: parameter events: chan<- string cannot cross, .*; use a function
-	Get() (any, error)                     // want Refused.Get: result 1: any cannot cross, .*; use a concrete type
+	Get() (any, error)                     // want Refused.Get: result 1: any cannot cross, .*; use a concrete type.* --omit refused.Refused.Get
 	Log(args ...any) error                 // want any cannot cross
 	Twice(a, b context.Context) error      // want parameter b: context.Context cannot cross
 	Peek(unsafe.Pointer) error             // want unsafe.Pointer cannot cross

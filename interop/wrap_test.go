@@ -1,0 +1,55 @@
+package interop_test
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/examples/wrap/search"
+	"github.com/goplugin/goplugin/examples/wrap/search/searchplugin"
+	"github.com/goplugin/goplugin/internal/tooling/testtool"
+	"github.com/goplugin/goplugin/interop/internal/harness"
+)
+
+// TestWrapRealInterfaces does what a user would, in a module of its own, so that ours need not require these peers.
+func TestWrapRealInterfaces(t *testing.T) {
+	const module = "github.com/goplugin/goplugin"
+	root, dir := testtool.Root(t), t.TempDir()
+	harness.Must(t, os.CopyFS(dir, os.DirFS("testdata/wrap/real")))
+	for _, name := range []string{"go.mod", "go.sum"} {
+		content, err := os.ReadFile(filepath.Join(root, name))
+		harness.Must(t, err)
+		harness.Must(t, os.WriteFile(filepath.Join(dir, name), content, 0o666))
+	}
+	testtool.Run(t, dir, "go", "mod", "edit", "-module=example.com/real", "-require="+module+"@v0.0.0", "-replace="+module+"="+root, "-tool="+module+"/cmd/goplugin")
+	testtool.Run(t, dir, "go", "get",
+		"github.com/tus/tusd/v2/pkg/hooks@v2.9.1", "github.com/tus/tusd/v2/pkg/filestore@v2.9.1", "github.com/spf13/afero@v1.15.0")
+	testtool.Run(t, dir, "go", "generate", ".")
+	harness.Contains(t, testtool.Run(t, dir, "go", "test", "-v", "./..."), "--- PASS: TestTusd", "--- PASS: TestAfero", "--- PASS: TestAutocert")
+}
+
+func TestWrappedInterfaceInOtherLanguages(t *testing.T) {
+	root := testtool.Root(t)
+	for source, build := range map[string]func(t testtool.TB, dir, protoDir, source string) string{
+		"python/finder.py": testtool.PythonPlugin, "typescript/finder.ts": testtool.TypeScriptPlugin,
+	} {
+		t.Run(filepath.Dir(source), func(t *testing.T) {
+			path := build(t, t.TempDir(), filepath.Join(root, "examples/wrap/search/searchplugin"), filepath.Join(root, "interop/testdata/wrap", source))
+			finder, plugin, err := searchplugin.LaunchFinder(t.Context(), path, goplugin.WithStrictSchema())
+			harness.Must(t, err)
+			defer plugin.Close()
+
+			// A byte that is not UTF-8 is there a character like any other.
+			harness.Equal(t, "the results of Find", fmt.Sprint(finder.Find("caf\xe9\xe8", "\xe9")), "3 true")
+			stats, err := finder.Index(t.Context(), io.NopCloser(strings.NewReader("tea or tea")))
+			harness.Must(t, err)
+			harness.Equal(t, "the words", fmt.Sprint(stats.Words), "map[or:1 tea:2]")
+			_, err = finder.Index(t.Context())
+			harness.Is(t, "the error with no documents", err, search.ErrNoDocuments)
+		})
+	}
+}
