@@ -30,6 +30,7 @@ func (mirror) Nothing()                                                     {}
 func (mirror) Sys() any                          { return "the plugin's" }
 func (mirror) Events(int) (<-chan string, error) { return nil, nil }
 
+//nolint:revive // The context is out of place on purpose.
 func (mirror) Fail(n int, _ context.Context, failure error) (int, error) { return n, failure }
 
 func (mirror) Swap(key string, value []int) (other.Pair[string, []int], error) {

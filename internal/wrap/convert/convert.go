@@ -16,8 +16,10 @@ import (
 
 // The conventions that the generator shares with this package.
 const (
-	// TagKey and TagOmit make up the struct tag that leaves a field out.
-	TagKey, TagOmit = "goplugin", "-"
+	// TagKey is the key of our struct tag.
+	TagKey = "goplugin"
+	// TagOmit is the tag's only value, which leaves a field out.
+	TagOmit = "-"
 	// NilField is the field of a struct's message that stands for a nil pointer in a list or a map.
 	NilField = "nil"
 )

@@ -76,7 +76,7 @@ func (m *typeMaker) source() string {
 	for ; m.declared < namedTypes; m.declared++ {
 		definition := m.structType(3)
 		if m.IntN(3) == 0 {
-			// A pointer cannot be embedded, and a type defined from another loses that one's marshaller.
+			// A named pointer could not be embedded, and a type defined from Secret would lose its marshaller.
 			definition = m.pick([]string{"[]", "[2]", "map[string]"}) + m.anyType(2)
 		}
 		fmt.Fprintf(&out, "type T%d %s\n", m.declared, definition)
