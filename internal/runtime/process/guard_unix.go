@@ -160,6 +160,7 @@ func (g *guard) keepAlive(s *shell) {
 	defer close(s.ended)
 	pause := time.NewTimer(guardRespawn)
 	defer pause.Stop()
+	awaitExit(s.process)
 	_, _ = s.process.Wait() // It fails only if the host has reaped the shell itself.
 	g.mu.Lock()
 	_ = s.process.Release() // This frees the handle after a failed Wait.

@@ -41,6 +41,7 @@ type Process struct {
 }
 
 func (p *Process) wait() {
+	awaitExit(p.cmd.Process)
 	// The pipes are ours, so this does not wait for a grandchild that holds them.
 	_ = p.cmd.Wait() // The state says it all.
 	p.mu.Lock()

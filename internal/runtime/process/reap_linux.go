@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"slices"
 	"strconv"
 	"syscall"
@@ -26,50 +27,50 @@ type orphans struct {
 	outputs []os.FileInfo
 	// leader gets the child's own status, if the wait for its group takes that too.
 	leader chan syscall.WaitStatus
-	// done is nil until reaping begins, and is closed when the host has no child left in the group.
-	done chan struct{}
 }
 
 // watch begins to reap the group, whose orphans may end long before the child does.
 func (o *orphans) watch(group int, outputs ...*os.File) {
-	o.group = group
+	o.group, o.leader = group, make(chan syscall.WaitStatus, 1)
 	for _, output := range outputs {
 		if info, err := output.Stat(); err == nil {
 			o.outputs = append(o.outputs, info)
 		}
 	}
-	o.begin()
+	// The kernel itself reaps for a host that ignores SIGCHLD, and listening for the signal would end that.
+	if adoptsOrphans() && !signal.Ignored(syscall.SIGCHLD) {
+		hostReaper.add(o)
+	}
 }
 
-func (o *orphans) begin() {
-	if o.done != nil || !adoptsOrphans() {
-		return
-	}
-	o.leader, o.done = make(chan syscall.WaitStatus, 1), make(chan struct{})
-	go func() {
-		defer close(o.done)
-		for {
-			pid, status, err := waitFor(-o.group)
-			if err != nil {
-				return
-			}
-			if pid == o.group {
-				o.leader <- status
-			}
+// reap collects the host's children in the group: all of them, or with WNOHANG those that have ended.
+func (o *orphans) reap(options int) {
+	for {
+		pid, status, err := waitFor(-o.group, options)
+		if err != nil || pid == 0 {
+			return
 		}
-	}()
+		if pid == o.group {
+			o.leader <- status
+		}
+	}
 }
 
 // finish waits for the group, which has been killed. It returns the child's status if it took it.
 func (o *orphans) finish() (status syscall.WaitStatus, taken bool) {
-	if o.begin(); o.done == nil { // The host may have become a subreaper since the start.
-		return 0, false
+	hostReaper.remove(o)
+	if adoptsOrphans() { // The host may have become a subreaper since the start.
+		done := make(chan struct{})
+		go func() {
+			defer close(done)
+			o.reap(0)
+		}()
+		select {
+		case <-done:
+		case <-time.After(reapLimit):
+		}
+		o.reapEscaped()
 	}
-	select {
-	case <-o.done:
-	case <-time.After(reapLimit):
-	}
-	o.reapEscaped()
 	select {
 	case status = <-o.leader:
 		return status, true
@@ -81,13 +82,18 @@ func (o *orphans) finish() (status syscall.WaitStatus, taken bool) {
 // reapEscaped waits, in the background, for adopted descendants that have left the group.
 // A descendant that has also left the session and closed its output cannot be told from the host's own children.
 func (o *orphans) reapEscaped() {
-	if self, err := os.Readlink("/proc/self"); err != nil || self != strconv.Itoa(os.Getpid()) {
-		return // The ids in /proc, if there is one, are those of another PID namespace.
+	if !hasOwnProc() {
+		return
 	}
 	entries, _ := os.ReadDir("/proc") // Whatever was read will do.
 	for _, entry := range entries {
 		if pid, err := strconv.Atoi(entry.Name()); err == nil && o.isAdopted(pid) {
-			go func() { _, _, _ = waitFor(pid) }() // It fails only if the process has been reaped.
+			go func() {
+				if pidfd, err := unix.PidfdOpen(pid, 0); err == nil {
+					awaitPidfd(pidfd)
+				}
+				_, _, _ = waitFor(pid, 0) // It fails only if the process has been reaped.
+			}()
 		}
 	}
 }
@@ -118,9 +124,9 @@ func adoptsOrphans() bool {
 }
 
 // waitFor reaps one process. As for wait4, a negative target is a process group.
-func waitFor(target int) (pid int, status syscall.WaitStatus, err error) {
+func waitFor(target, options int) (pid int, status syscall.WaitStatus, err error) {
 	for {
-		if pid, err = syscall.Wait4(target, &status, 0, nil); !errors.Is(err, syscall.EINTR) {
+		if pid, err = syscall.Wait4(target, &status, options, nil); !errors.Is(err, syscall.EINTR) {
 			return pid, status, err
 		}
 	}

@@ -85,7 +85,7 @@ func TestExitWhenTheHostReapsEveryChild(t *testing.T) {
 	start(t, sh("exec sleep 600")) // So that the wait below always has a child.
 	go func() {
 		for {
-			if _, _, err := waitFor(-1); errors.Is(err, syscall.ECHILD) {
+			if _, _, err := waitFor(-1, 0); errors.Is(err, syscall.ECHILD) {
 				return
 			}
 		}

@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"runtime"
 	"slices"
 	"time"
 )
@@ -19,10 +18,6 @@ func Start(config Config) (*Process, error) {
 	p := &Process{done: make(chan struct{})}
 	started := make(chan error)
 	go func() {
-		// Linux sends the parent-death signal when the thread that forked ends,
-		// so no other goroutine may get the chance to end that thread.
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
 		err := p.start(config)
 		select {
 		case started <- err:

@@ -4,6 +4,7 @@ package process
 
 import (
 	"os"
+	"os/exec"
 	"syscall"
 )
 
@@ -28,3 +29,9 @@ func (*orphans) watch(int, ...*os.File) {}
 func (*orphans) finish() (syscall.WaitStatus, bool) { return 0, false }
 
 func lostStatus(*os.Process) (syscall.WaitStatus, bool) { return 0, false }
+
+// startFromLastingThread needs no thread of its own here, since no signal depends on the thread that forks.
+func startFromLastingThread(cmd *exec.Cmd) (release func(), err error) { return func() {}, cmd.Start() }
+
+// Measure has no portable source here.
+func Measure(int) Usage { return Usage{} }

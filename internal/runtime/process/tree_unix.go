@@ -26,6 +26,8 @@ type tree struct {
 	group int
 	// lifelines are the write ends of pipes, held only so that the host's death closes them.
 	lifelines []*os.File
+	// releaseThread is set while the child depends on the thread that started it.
+	releaseThread func()
 	// ward is nil if the child outlives the host, or if the system cannot run a guard.
 	ward *ward
 	// guarded is set for a confined child. It waits for the guard, and must be called before ward is used.
@@ -91,11 +93,11 @@ func (t *tree) unguard() {
 func (t *tree) start(cmd *exec.Cmd, outlive bool) error {
 	// A session is a process group too, and has no terminal. Asking for those again would fail.
 	cmd.SysProcAttr.Setsid, cmd.SysProcAttr.Setpgid, cmd.SysProcAttr.Noctty = true, false, false
-	start := cmd.Start
-	if !outlive {
-		start = func() error { return t.startTied(cmd) }
+	start := t.startTied
+	if outlive {
+		start = t.fork
 	}
-	if err := start(); err != nil {
+	if err := start(cmd); err != nil {
 		t.release()
 		return err
 	}
@@ -122,7 +124,7 @@ func (t *tree) startTied(cmd *exec.Cmd) error {
 		return t.startUnguarded(cmd, lifeline)
 	}
 	t.ward.identify(variable)
-	if err := cmd.Start(); err != nil {
+	if err := t.fork(cmd); err != nil {
 		t.ward.identify(noChild)
 		return err
 	}
@@ -130,9 +132,15 @@ func (t *tree) startTied(cmd *exec.Cmd) error {
 	return nil
 }
 
+// fork starts a child, which may have a parent-death signal.
+func (t *tree) fork(cmd *exec.Cmd) (err error) {
+	t.releaseThread, err = startFromLastingThread(cmd)
+	return err
+}
+
 // startBesideGuard starts a sandbox, and returns once that is in the guard's care.
 func (t *tree) startBesideGuard(cmd *exec.Cmd) error {
-	if err := cmd.Start(); err != nil {
+	if err := t.fork(cmd); err != nil {
 		return err
 	}
 	if err := t.guarded(); err != nil {
@@ -154,7 +162,7 @@ func (t *tree) startUnguarded(cmd *exec.Cmd, lifeline *os.File) error {
 	}
 	defer closeAll(second)
 	inherit(cmd, second)
-	if err := cmd.Start(); err != nil {
+	if err := t.fork(cmd); err != nil {
 		return err
 	}
 	signalOnClose(lifeline, cmd.Process.Pid, syscall.SIGCONT)
@@ -189,7 +197,10 @@ func (t *tree) interrupt() {
 
 func (t *tree) release() {
 	closeAll(t.lifelines...)
-	t.lifelines = nil
+	if t.releaseThread != nil {
+		t.releaseThread()
+	}
+	t.lifelines, t.releaseThread = nil, nil
 }
 
 // reap collects what is left of a group that has been killed, and returns the exit of
