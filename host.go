@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc"
 )
 
-// Plugin is a host's hold on a running plugin, across its restarts and reloads.
+// Plugin is a host's hold on a running plugin, across its restarts, reloads and idle stops.
 // It is a gRPC connection, so any generated client works on it. It is safe for concurrent use.
 type Plugin struct {
 	host   *host.Plugin
@@ -71,7 +71,7 @@ func (p *Plugin) Err() error {
 // monitoring: a call needs no check, since it waits out any state that will pass.
 func (p *Plugin) State() State { return State(p.host.State()) }
 
-// PID returns the id of the latest process, or 0 for an attached plugin that did not tell it.
+// PID returns the id of the latest process, even if that has ended, or 0 for an attached plugin that did not tell it.
 func (p *Plugin) PID() int { return p.host.Session().PID() }
 
 // Version returns the negotiated protocol version. Restarts and reloads keep it.
@@ -98,13 +98,7 @@ func (p *Plugin) NewStream(ctx context.Context, desc *grpc.StreamDesc, method st
 // for that only within ctx and the grace period. The command's options stay, except as
 // opts changes them, so a plugin that is pinned with [WithSHA256] needs its new digest.
 func (p *Plugin) Reload(ctx context.Context, path string, opts ...CommandOption) error {
-	return p.host.Reload(ctx, path, func(previous *runner.Command) {
-		next := command{Command: *previous}
-		for _, opt := range opts {
-			opt.applyCommand(&next)
-		}
-		*previous = next.Command
-	})
+	return p.host.Reload(ctx, host.Program{Path: path, Change: changeOf(opts...)})
 }
 
 func (p *Plugin) connection() *conn.Peer { return p.host.Peer() }

@@ -68,6 +68,9 @@ func (c *launchConfig) wire(ctx context.Context, events *events) (host.Config, e
 		}
 		c.errs = append(c.errs, a.Protocol.Validate())
 	}
+	if h.IdleTimeout > 0 && c.outlive {
+		c.invalid("an idle stop would end the process that a later host is to attach to; remove WithIdleTimeout, or WithOutliveHost")
+	}
 	var err error
 	h.Services, err = servicesOf(c.hostServices...)
 	h.Command, h.Endpoint, h.Observe = c.command.Command, c.endpoint(), events.observe

@@ -9,20 +9,53 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/wait"
 )
 
-// EventKind is a step in a plugin's life.
+// EventKind is a step in a plugin's life. Later releases may add kinds.
 type EventKind string
 
 // The kinds of [Event].
 const (
-	// EventStarted means that a process is ready, after a launch, a restart or a reload.
+	// EventStarted means that a process is ready, after a launch, a restart, a reload or an idle stop.
 	EventStarted EventKind = "started"
-	// EventCrashed means that a process ended unasked, or that a restart failed.
+	// EventCrashed means that a process ended unasked, or that a restart or a start after an idle stop failed.
 	EventCrashed EventKind = "crashed"
 	// EventRestarting means that a restart follows after the event's Delay.
 	EventRestarting EventKind = "restarting"
+	// EventStopped means that the host has stopped a process, and that the plugin goes on. Its Err is set if the process did not exit cleanly.
+	EventStopped EventKind = "stopped"
 	// EventClosed is the last event. Its Err is [Plugin.Err].
 	EventClosed EventKind = "closed"
 )
+
+// Reason is why a process ended. Later releases may add reasons.
+type Reason string
+
+// The values of [Event.Reason].
+const (
+	// ReasonCrashed comes with [EventCrashed].
+	ReasonCrashed Reason = "crashed"
+	// ReasonReloaded means that another process has taken over.
+	ReasonReloaded Reason = "reloaded"
+	// ReasonIdle follows from [WithIdleTimeout].
+	ReasonIdle Reason = "idle"
+	// ReasonEvicted means that a set of plugins needed room for another.
+	ReasonEvicted Reason = "evicted"
+	// ReasonRemoved means that a plugin of a set is no longer installed.
+	ReasonRemoved Reason = "removed"
+	// ReasonClosed comes with [EventClosed], if [Plugin.Close] stopped a process.
+	ReasonClosed Reason = "closed"
+	// ReasonDetached means that the host let go of the process, and left it running.
+	ReasonDetached Reason = "detached"
+)
+
+func reasonOf(step host.Event) Reason {
+	if step.Reason != 0 && step.Process.LeftRunning() {
+		return ReasonDetached
+	}
+	return map[supervisor.Reason]Reason{
+		supervisor.Replaced: ReasonReloaded, supervisor.Unused: ReasonIdle, supervisor.Evicted: ReasonEvicted,
+		supervisor.Withdrawn: ReasonRemoved, supervisor.Dismissed: ReasonClosed,
+	}[step.Reason]
+}
 
 // Event reports a step in a plugin's life.
 type Event struct {
@@ -32,6 +65,8 @@ type Event struct {
 	PID   int
 	Err   error
 	Delay time.Duration
+	// Reason is set if the event tells of a process's end. Each [EventStarted] is followed by exactly one such event with its PID.
+	Reason Reason
 }
 
 // WithEventHandler calls handle for each [Event], in order, on a goroutine that
@@ -48,13 +83,16 @@ type events struct {
 }
 
 func (e *events) observe(step host.Event) {
-	event := Event{Plugin: step.Process.Name(), PID: step.Process.PID(), Err: step.Err, Delay: step.Delay}
+	if len(e.handlers) == 0 || step.Reason == supervisor.Late {
+		return // No event has told of a late process's start.
+	}
+	event := Event{Plugin: step.Process.Name(), PID: step.Process.PID(), Err: step.Err, Delay: step.Delay, Reason: reasonOf(step)}
 	switch step.Kind {
 	case supervisor.EventStarted:
 		event.Kind = EventStarted
 	case supervisor.EventCrashed, supervisor.EventRetired:
-		if event.Kind = EventCrashed; step.Process.Crash() == nil {
-			return
+		if event.Kind = EventStopped; step.Process.Crash() != nil {
+			event.Kind, event.Reason = EventCrashed, ReasonCrashed
 		}
 	case supervisor.EventRestartFailed:
 		event.Kind, event.PID = EventCrashed, 0
@@ -63,9 +101,7 @@ func (e *events) observe(step host.Event) {
 	case supervisor.EventClosed:
 		event.Kind = EventClosed
 	}
-	if len(e.handlers) > 0 {
-		e.emit(event)
-	}
+	e.emit(event)
 }
 
 func (e *events) emit(event Event) {

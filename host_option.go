@@ -112,8 +112,8 @@ func WithInsecurePlaintext() LaunchOption {
 	return launchOption(func(c *launchConfig) { c.host.Plaintext = true })
 }
 
-// WithStartHook runs hook on each new process, after a launch, a restart or a
-// reload, before any other call reaches it. An error fails that start. Use it to
+// WithStartHook runs hook on each new process, after a launch, a restart, a reload or an
+// idle stop, before any other call reaches it. An error fails that start. Use it to
 // replay set-up, through a client dispensed from peer or any client given ctx.
 func WithStartHook(hook func(ctx context.Context, peer Peer) error) LaunchOption {
 	return launchOption(func(c *launchConfig) {

@@ -29,7 +29,10 @@ func (r *rig) watchEvents() (goplugin.LaunchOption, func(...goplugin.EventKind) 
 	return goplugin.WithEventHandler(func(e goplugin.Event) { events <- e }), func(kinds ...goplugin.EventKind) (last goplugin.Event) {
 		r.Helper()
 		for _, kind := range kinds {
-			last = receive(r, events)
+			// The end of a replaced process can come at any time.
+			for last = receive(r, events); last.Reason == goplugin.ReasonReloaded; {
+				last = receive(r, events)
+			}
 			equal(r, last.Kind, kind)
 		}
 		return last

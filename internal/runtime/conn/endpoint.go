@@ -41,6 +41,8 @@ type Config struct {
 	LogPanic func(method string, recovered *wire.Panic)
 	// CallFailed is told of each failed call that has no way to return its error. It may be nil.
 	CallFailed func(method string, err error)
+	// TracksIdleness makes callbacks and handles count in the endpoint's [Activity], as calls always do.
+	TracksIdleness bool
 	// Budget is nil in a plugin, which trusts its host.
 	Budget *memory.Budget
 }
@@ -54,6 +56,8 @@ type Endpoint struct {
 	handlers transport.Calls
 	// transfers counts the methods of shared readers, writers and closers that are running.
 	transfers transport.Calls
+	activity  Activity
+	borrowed  borrowed
 
 	mu    sync.Mutex
 	links map[*Link]bool
@@ -69,10 +73,16 @@ func NewEndpoint(config Config, target string) *Endpoint {
 	if config.Budget != nil && config.Budget.Limit() < int64(config.MaxMessage) {
 		config.Errors.Budget = config.Budget
 	}
-	return &Endpoint{
-		config: config, interceptors: chainMiddleware(config.Middleware, target), handles: broker.NewTable[Shared](),
+	e := &Endpoint{
+		config: config, handles: broker.NewTable[Shared](), borrowed: borrowed{loans: map[loanKey]*loan{}},
 		links: map[*Link]bool{}, waiters: map[*Endpoint]int{},
 	}
+	middleware := config.Middleware
+	if config.TracksIdleness {
+		middleware = append([]Middleware{e.trackCallbacks()}, middleware...)
+	}
+	e.interceptors = chainMiddleware(middleware, target)
+	return e
 }
 
 // Transport returns the endpoint's settings for a connection, without TLS.

@@ -59,6 +59,13 @@ func (p *Peer) Share(scope context.Context, value Shared) (owner, id uint64, _ L
 		return 0, 0, Lease{}, l.errForeignHandles()
 	}
 	entry := p.endpoint.handles.Add(scope, value)
+	if p.endpoint.config.TracksIdleness {
+		release := p.endpoint.activity.Hold()
+		context.AfterFunc(entry.Context(), func() {
+			defer release()
+			<-entry.Done()
+		})
+	}
 	// The check comes after the entry is added, so that an end which comes in between cannot miss the entry.
 	if err := cmp.Or(p.route.Err(), scope.Err()); err != nil {
 		entry.Release()
@@ -121,7 +128,9 @@ func (p *Peer) Open(ctx context.Context, handle Handle) (*Opened, error) {
 		own:     &Peer{endpoint: p.endpoint, route: l, path: path},
 		service: &Peer{endpoint: p.endpoint, route: l, path: path, limit: p.limit},
 	}
+	borrow(l, o.id, o.service) // A client refers to that peer alone, and all else refers to it through o.
 	o.close = sync.OnceValue(func() error {
+		defer l.giveBack(o.id)
 		// A deferred Close often comes after ctx has ended, and must still release the handle.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeTimeout)
 		defer cancel()

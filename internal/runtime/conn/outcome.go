@@ -62,16 +62,18 @@ func (l *Link) outcomeOf(ctx context.Context, failure *fault.Status) outcome {
 		}
 		return refused
 	}
-	switch failure.GRPCStatus().Code() {
-	case codes.Unavailable, codes.Canceled, codes.Internal:
-		if l.lost.Err() != nil || l.Err() != nil {
-			if errors.Is(failure, lane.ErrUnsent) {
-				return refused
-			}
-			return interrupted
-		}
+	switch {
+	case !l.cutOff(failure.GRPCStatus().Code()):
+		return answered
+	case errors.Is(failure, lane.ErrUnsent):
+		return refused
 	}
-	return answered
+	return interrupted
+}
+
+// cutOff reports whether a call that failed with a code did so because its process is going or gone.
+func (l *Link) cutOff(code codes.Code) bool {
+	return (code == codes.Unavailable || code == codes.Canceled || code == codes.Internal) && (l.lost.Err() != nil || l.Err() != nil)
 }
 
 // crashed reports whether a link that has ended did so without being closed.

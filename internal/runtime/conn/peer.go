@@ -2,14 +2,10 @@ package conn
 
 import (
 	"context"
-	"slices"
-	"sync"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
-
-	"github.com/goplugin/goplugin/internal/runtime/fault"
 )
 
 // Route chooses the process for a call.
@@ -68,7 +64,7 @@ func (p *Peer) Invoke(ctx context.Context, method string, req, reply any, opts .
 
 // InvokeOwn is Invoke without the interceptors, for the runtime's own calls.
 func (p *Peer) InvokeOwn(ctx context.Context, method string, req, reply any) error {
-	return p.invoke(ctx, method, req, reply, nil)
+	return p.call(ctx, false, method, req, reply, nil)
 }
 
 // NewStream implements [grpc.ClientConnInterface].
@@ -80,6 +76,13 @@ func (p *Peer) NewStream(ctx context.Context, desc *grpc.StreamDesc, method stri
 }
 
 func (p *Peer) invoke(ctx context.Context, method string, req, reply any, _ *grpc.ClientConn, opts ...grpc.CallOption) error {
+	return p.call(ctx, true, method, req, reply, opts)
+}
+
+// call makes a unary call. Only the application's calls are counted.
+func (p *Peer) call(ctx context.Context, counted bool, method string, req, reply any, opts []grpc.CallOption) (err error) {
+	tally := p.endpoint.beginCall(counted)
+	defer func() { tally.end(ctx, err) }()
 	cargo := p.endpoint.load(req)
 	defer cargo.deliver()
 	defer p.endpoint.waitOnBehalfOf(ctx)()
@@ -90,7 +93,8 @@ func (p *Peer) invoke(ctx context.Context, method string, req, reply any, _ *grp
 			return p.unsent(method, err)
 		}
 		cargo.to = l
-		if err = p.send(ctx, l, place, method, req, reply, opts); err == nil {
+		if err = p.send(ctx, l, place, &tally, method, req, reply, opts); err == nil {
+			l.receive(reply)
 			return nil
 		}
 		outcome, err := l.explain(ctx, method, err)
@@ -103,6 +107,7 @@ func (p *Peer) invoke(ctx context.Context, method string, req, reply any, _ *grp
 			again, replayed = again && !replayed && l.crashed() && isIdempotent(method), true
 		}
 		if !again {
+			tally.crashed = l.crashed()
 			return p.path.gone(err)
 		}
 	}
@@ -129,7 +134,9 @@ func (p *Peer) enter(ctx context.Context, place *place) (*Link, error) {
 	}
 }
 
-func (p *Peer) send(ctx context.Context, l *Link, place *place, method string, req, reply any, opts []grpc.CallOption) error {
+func (p *Peer) send(ctx context.Context, l *Link, place *place, tally *tally, method string, req, reply any, opts []grpc.CallOption) error {
+	tally.move(1)
+	defer tally.move(-1)
 	defer place.give()
 	defer l.calls.Leave()
 	ctx, conn, unmark := p.prepare(ctx, l)
@@ -146,102 +153,6 @@ func (p *Peer) prepare(ctx context.Context, l *Link) (_ context.Context, _ grpc.
 	ctx, unmark = l.markNested(ctx)
 	ctx, conn := p.path.prepare(ctx, l)
 	return ctx, conn, unmark
-}
-
-func (p *Peer) newStream(ctx context.Context, desc *grpc.StreamDesc, _ *grpc.ClientConn, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
-	first, readsAtOnce := findServerStream(opts)
-	cargo := p.endpoint.load(first.Request)
-	defer cargo.deliver()
-	stopWaiting := p.endpoint.waitOnBehalfOf(ctx)
-	place := &place{ctx: ctx, limit: p.limitFor(ctx)}
-	release := func() {
-		stopWaiting()
-		place.finish()
-	}
-	for {
-		l, err := p.enter(ctx, place)
-		if err != nil {
-			release()
-			return nil, p.unsent(method, err)
-		}
-		s := &clientStream{peer: p, link: l, ctx: ctx, method: method}
-		if err = s.open(desc, opts, release); err == nil {
-			cargo.to = l
-			return place.hold(s, desc, readsAtOnce), nil
-		}
-		place.give()
-		// A stream that did not open never ran, whatever became of the process.
-		outcome, err := l.explain(ctx, method, err)
-		if outcome != answered {
-			if err = p.path.gone(err); p.route.AwaitSuccessor(ctx, l) {
-				continue
-			}
-		}
-		release()
-		return nil, err
-	}
-}
-
-// clientStream is a stream whose errors are explained.
-type clientStream struct {
-	grpc.ClientStream
-	peer   *Peer
-	link   *Link
-	ctx    context.Context
-	method string
-	// finish gives up all that the stream holds, and may be called again.
-	finish func()
-}
-
-// open starts the stream. If that fails, open takes the call out of the link's count. Otherwise the stream's end does so, and calls release.
-func (s *clientStream) open(desc *grpc.StreamDesc, opts []grpc.CallOption, release func()) (err error) {
-	ctx, conn, unmark := s.peer.prepare(s.ctx, s.link)
-	leave := sync.OnceFunc(func() {
-		unmark()
-		s.link.calls.Leave()
-	})
-	// gRPC also reports the finish of a stream that did not open, which must keep its place for another try.
-	var mu sync.Mutex
-	var opened, finished bool
-	release = sync.OnceFunc(release)
-	note := func(step *bool) {
-		mu.Lock()
-		defer mu.Unlock()
-		if *step = true; opened && finished {
-			release()
-		}
-	}
-	s.finish = func() {
-		leave()
-		note(&finished)
-	}
-	s.ClientStream, err = conn.NewStream(ctx, desc, s.method, append(slices.Clip(opts), grpc.OnFinish(func(error) { s.finish() }))...)
-	if err != nil {
-		leave()
-		return err
-	}
-	note(&opened)
-	return nil
-}
-
-func (s *clientStream) SendMsg(m any) error {
-	s.link.carry(m)
-	return s.explain(s.ClientStream.SendMsg(m))
-}
-
-func (s *clientStream) RecvMsg(m any) error { return s.explain(s.ClientStream.RecvMsg(m)) }
-
-func (s *clientStream) explain(err error) error {
-	if err == nil || fault.IsEOF(err) {
-		return err
-	}
-	s.finish()
-	outcome, err := s.link.explain(s.ctx, s.method, err)
-	if outcome == answered {
-		return err
-	}
-	s.peer.route.AwaitSuccessor(s.ctx, s.link)
-	return s.peer.path.gone(err)
 }
 
 // limitFor exempts a call on which the other side is already waiting, since queueing that call would deadlock.

@@ -42,6 +42,10 @@ type Config struct {
 	HealthInterval, HealthTimeout time.Duration
 	// Restart is nil if a crash is final.
 	Restart *supervisor.Policy
+	// IdleTimeout is 0 if an unused process keeps running.
+	IdleTimeout time.Duration
+	// Manager is nil unless the plugin belongs to a set.
+	Manager Manager
 	// MaxCalls is 0 for no limit.
 	MaxCalls int
 	// Observe must not block.
@@ -70,6 +74,7 @@ type Plugin struct {
 
 // Launch starts the plugin's first process.
 func Launch(ctx context.Context, config Config) (*Plugin, error) {
+	config.Endpoint.TracksIdleness = config.IdleTimeout > 0 || config.Manager != nil
 	p := &Plugin{config: config}
 	p.endpoint = conn.NewEndpoint(config.Endpoint, p.NameFor(config.Command))
 	var offered dialect.Family
@@ -84,16 +89,20 @@ func Launch(ctx context.Context, config Config) (*Plugin, error) {
 		p.release()
 		return nil, err
 	}
-	p.supervisor = supervisor.New(supervisor.Config[*Session]{
-		Grace: config.Grace, Policy: config.Restart, Observe: p.observe,
-		Restart: func(ctx context.Context, previous *Session) (*Session, error) {
-			return p.start(ctx, p.successor(previous, previous.found.Command))
-		},
+	supervision := supervisor.Config[*Session]{
+		Grace: config.Grace, Policy: config.Restart, IdleTimeout: config.IdleTimeout, Observe: p.observe, Restart: p.restart,
 		GaveUp: func(last *Session, failure error) error {
 			return fault.New(codes.Unavailable, "%s: gave up after %d restarts: %w", last.side, config.Restart.MaxRestarts, failure)
 		},
-	}, first)
+	}
+	if config.Manager != nil {
+		supervision.Persistent, supervision.Entered = true, config.Manager.Entered
+	}
+	p.supervisor = supervisor.New(supervision, first)
 	p.peer = p.endpoint.NewPeer(p, conn.NewLimit(config.MaxCalls, p.supervisor.Closing()))
+	if config.Manager != nil {
+		config.Manager.Launched(p)
+	}
 	return p, nil
 }
 
@@ -109,9 +118,17 @@ func (p *Plugin) NameFor(command runner.Command) string {
 func (p *Plugin) observe(event Event) {
 	s := event.Process
 	switch event.Kind {
+	case supervisor.EventStarted:
+		if s.serving != nil {
+			s.serving()
+		}
 	case supervisor.EventCrashed, supervisor.EventRetired:
 		if s.Crash() == nil && event.Err != nil {
-			s.output.Log(slog.LevelWarn, "replaced plugin did not stop cleanly", "error", event.Err)
+			message := "plugin did not stop cleanly"
+			if event.Reason == supervisor.Replaced {
+				message = "replaced " + message
+			}
+			s.output.Log(slog.LevelWarn, message, "error", event.Err)
 		}
 		// With no restart policy, callers receive the crash. With a policy no caller may see it, so it is logged.
 		if s.Crash() != nil && p.config.Restart != nil {
@@ -142,23 +159,14 @@ func (p *Plugin) State() supervisor.State { return p.supervisor.Status().State }
 // Done is closed when the plugin has stopped for good.
 func (p *Plugin) Done() <-chan struct{} { return p.supervisor.Done() }
 
-// Reload replaces the process with one that runs the command as change leaves it.
+// Reload replaces the process with one that runs another program.
 // It waits for the old process to end, but only within ctx and the grace period.
-func (p *Plugin) Reload(ctx context.Context, path string, change func(*runner.Command)) error {
-	failed := func(err error) error {
-		return p.launchError(p.NameFor(runner.Command{Path: path}), fault.Failed(fault.PhaseConfigure, err))
-	}
+func (p *Plugin) Reload(ctx context.Context, program Program) error {
 	old, err := p.supervisor.Reload(ctx, func(ctx context.Context, previous *Session) (*Session, error) {
-		command := previous.found.Command
-		command.Path = path
-		change(&command)
-		if err := command.Validate(); err != nil {
-			return nil, failed(err)
-		}
-		return p.start(ctx, p.successor(previous, command))
+		return p.startProgram(ctx, previous, program)
 	})
 	if err != nil && err == ctx.Err() { //nolint:errorlint // Only a reload that never had its turn gives the context's own error.
-		return failed(err)
+		return p.configError(program, err)
 	} else if err != nil {
 		return err
 	}
@@ -169,6 +177,24 @@ func (p *Plugin) Reload(ctx context.Context, path string, change func(*runner.Co
 	case <-ctx.Done():
 	}
 	return nil
+}
+
+func (p *Plugin) startProgram(ctx context.Context, previous *Session, program Program) (*Session, error) {
+	command := previous.found.Command
+	command.Path = program.Path
+	program.Change(&command)
+	if err := command.Validate(); err != nil {
+		return nil, p.configError(program, err)
+	}
+	next, err := p.start(ctx, p.successor(previous, command))
+	if err == nil {
+		next.serving = program.Serving
+	}
+	return next, err
+}
+
+func (p *Plugin) configError(program Program, err error) error {
+	return p.launchError(p.NameFor(runner.Command{Path: program.Path}), fault.Failed(fault.PhaseConfigure, err))
 }
 
 // Close stops the plugin. The intent says what becomes of its latest process.
@@ -203,15 +229,25 @@ func (p *Plugin) Enter(ctx context.Context) (*conn.Link, <-chan struct{}, error)
 		if outer == p.Latest() && outer.Err() == nil && wait.Closed(outer.Leaving()) {
 			return outer.Enter(ctx)
 		}
+		if status := p.supervisor.Status(); status.Resting && outer == status.Process.link && p.Activity().Serving() {
+			return nil, nil, fault.New(codes.Unavailable, "%s is stopping", status.Process.side)
+		}
 	}
 	session, retry, err := p.supervisor.Admit()
-	if err != nil {
+	switch {
+	case session != nil:
+		return session.link, nil, nil
+	case err != nil && p.Err() == nil:
+		return nil, nil, fault.New(codes.Unavailable, "%w", err) // The plugin is idle, and a later call may start it.
+	case err != nil:
 		p.awaitDone(ctx)
+	case p.State() == supervisor.Idle:
+		err = p.wake(ctx)
 	}
-	if session == nil {
-		return nil, retry, err
+	if err != nil {
+		return nil, nil, err
 	}
-	return session.link, nil, nil
+	return nil, retry, nil
 }
 
 // AwaitSuccessor implements [conn.Route].

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"time"
 
 	"google.golang.org/grpc/health/grpc_health_v1"
@@ -13,6 +14,7 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/dialect"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
 	"github.com/goplugin/goplugin/internal/runtime/logs"
+	"github.com/goplugin/goplugin/internal/runtime/process"
 	"github.com/goplugin/goplugin/internal/runtime/runner"
 	"github.com/goplugin/goplugin/internal/runtime/wait"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
@@ -39,13 +41,16 @@ type Session struct {
 	// address is where the host serves the process's calls.
 	address       *wire.Address
 	stopCallbacks func()
+	// serving is the [Program.Serving] of the process's program.
+	serving func()
 
 	// watch receives from stops and condemned, and closes ended.
 	stops     chan runner.Intent
 	condemned chan string
 	ended     chan struct{}
-	// crash and stopErr are valid after ended.
+	// crash, intent and stopErr are valid after ended.
 	crash   *fault.Crash
+	intent  runner.Intent
 	stopErr error
 }
 
@@ -57,6 +62,23 @@ func (s *Session) PID() int { return s.found.PID }
 
 // Details returns what a later host needs in order to attach, or says why no later host could.
 func (s *Session) Details() (attach.Details, error) { return s.process.Details() }
+
+// LeftRunning is valid after Ended. It reports whether the host has only let go of the process.
+func (s *Session) LeftRunning() bool {
+	return s.intent == runner.Detach || s.found.Debugged || s.found.Attached && s.intent == runner.Undo
+}
+
+// Usage returns what the process has taken of the machine. That is nothing for a plugin on a goroutine.
+func (s *Session) Usage() process.Usage {
+	if s.found.PID == 0 || s.found.PID == os.Getpid() {
+		return process.Usage{}
+	}
+	usage := process.Measure(s.found.PID)
+	if wait.Closed(s.process.Exited()) { // The id may have become another process's.
+		return process.Usage{}
+	}
+	return usage
+}
 
 // Admit implements [supervisor.Process].
 func (s *Session) Admit() bool { return s.link.Admit(false) }
@@ -125,12 +147,12 @@ func (s *Session) watch() {
 	}
 	var reason string
 	select {
-	case intent := <-s.stops:
+	case s.intent = <-s.stops:
 		s.link.End(fault.Closed(s.side))
-		if intent == atOnce {
+		if s.intent == atOnce {
 			s.process.Kill()
 		} else {
-			s.stopErr = s.process.Stop(intent, s.connection())
+			s.stopErr = s.process.Stop(s.intent, s.connection())
 		}
 		return
 	case reason = <-s.condemned:

@@ -104,7 +104,7 @@ func (p *attached) Start(context.Context, string) (Found, *fault.Launch) {
 			}
 		}
 	}
-	return Found{PID: d.PID, Protocol: p.protocol, Network: d.Network, Address: d.Address, Command: p.request.Command, Debugged: !d.Launched}, nil
+	return Found{PID: d.PID, Protocol: p.protocol, Network: d.Network, Address: d.Address, Command: p.request.Command, Attached: true, Debugged: !d.Launched}, nil
 }
 
 // earlierDir returns the socket directory that an earlier host made for the plugin. The details

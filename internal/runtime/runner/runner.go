@@ -87,6 +87,8 @@ type Found struct {
 	Network, Address string
 	// Command is what a restart runs.
 	Command Command
+	// Attached means that this host did not start the process.
+	Attached bool
 	// Debugged means that a person started the process, and may be holding it at a breakpoint.
 	Debugged bool
 }

@@ -41,6 +41,9 @@ type process struct {
 	crash, stopErr     error
 	// cutOff counts the calls that were in flight when the supervisor stopped the process.
 	cutOff int
+	// lastUse is when the latest call ended, and listeners wait for the end of the calls in flight.
+	lastUse   time.Time
+	listeners []chan<- struct{}
 }
 
 func (p *process) Leaving() <-chan struct{} { return p.leaving }
@@ -64,11 +67,40 @@ func (p *process) Admit() (ok bool) {
 	return ok
 }
 
-func (p *process) endCall() { p.locked(func() { p.calls-- }) }
+func (p *process) endCall() {
+	p.locked(func() {
+		if p.calls--; p.calls > 0 {
+			return
+		}
+		for _, unused := range p.listeners {
+			select {
+			case unused <- struct{}{}:
+			default:
+			}
+		}
+		p.lastUse, p.listeners = time.Now(), nil
+	})
+}
+
+func (p *process) DrainIfUnused(period time.Duration, unused chan<- struct{}) (remaining time.Duration, drained bool) {
+	p.locked(func() {
+		if p.calls > 0 {
+			p.listeners = append(p.listeners, unused)
+		} else if remaining = period - time.Since(p.lastUse); remaining <= 0 {
+			p.draining, drained = true, true
+		}
+	})
+	return remaining, drained
+}
 
 func (p *process) Drain() <-chan struct{} {
 	p.locked(func() { p.draining = true })
 	return p.drained
+}
+
+func (p *process) isDraining() (draining bool) {
+	p.locked(func() { draining = p.draining })
+	return draining
 }
 
 func (p *process) Crash() (err error) {
@@ -127,7 +159,7 @@ type world struct {
 
 // simulate runs a test on a fake clock. With no restarts, a crash is final. It
 // fails the test if a process or a goroutine is left after Close.
-func simulate(t *testing.T, restarts int, test func(*world)) {
+func simulate(t *testing.T, restarts int, test func(*world), configure ...func(*supervisor.Config[*process])) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{T: t}
@@ -150,6 +182,9 @@ func simulate(t *testing.T, restarts int, test func(*world)) {
 		if restarts > 0 {
 			config.Policy = &supervisor.Policy{MaxRestarts: restarts, Window: time.Minute, MinBackoff: backoff, MaxBackoff: backoff}
 		}
+		for _, change := range configure {
+			change(&config)
+		}
 		w.Supervisor = supervisor.New(config, w.newProcess())
 		test(w)
 		_ = w.Close(errClosed, (*process).Stop) // The tests that care about the result have had it.
@@ -165,7 +200,7 @@ func simulate(t *testing.T, restarts int, test func(*world)) {
 func (w *world) newProcess() *process {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	p := &process{id: len(w.processes) + 1, leaving: make(chan struct{}), ended: make(chan struct{}), drained: make(chan struct{})}
+	p := &process{id: len(w.processes) + 1, leaving: make(chan struct{}), ended: make(chan struct{}), drained: make(chan struct{}), lastUse: time.Now()}
 	w.processes = append(w.processes, p)
 	return p
 }
@@ -224,6 +259,7 @@ func (w *world) Enter(ctx context.Context) (*process, error) {
 		if retry == nil {
 			return p, err
 		}
+		w.Wake()
 		select {
 		case <-retry:
 		case <-ctx.Done():

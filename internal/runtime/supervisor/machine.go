@@ -19,8 +19,19 @@ type machine[P Process] struct {
 	cause   error
 	changed chan struct{}
 	crashes budget
-	// backoff fires at the end of the state BackingOff.
-	backoff <-chan time.Time
+	// timer belongs to the present state: see [machine.timeUp].
+	timer <-chan time.Time
+	// These are published in the fields of [Status] that have their names.
+	resting          bool
+	failure          error
+	starts, restarts int
+	since            time.Time
+	// pause is how long the latest failed wake has made calls fail. It is 0 after a start that succeeded.
+	pause time.Duration
+	// unused gets a value when a process that was in use no longer is.
+	unused chan struct{}
+	// closedFor is the Reason of the last event.
+	closedFor Reason
 	// cancelRestart and cancelReload are set while a process of that kind is starting.
 	cancelRestart, cancelReload context.CancelFunc
 
@@ -30,7 +41,7 @@ type machine[P Process] struct {
 }
 
 func newMachine[P Process](public *Supervisor[P], config Config[P]) *machine[P] {
-	m := &machine[P]{public: public, config: config, finished: make(chan func())}
+	m := &machine[P]{public: public, config: config, finished: make(chan func()), unused: make(chan struct{}, 1)}
 	if config.Policy != nil {
 		m.crashes.policy = *config.Policy
 	}
@@ -41,7 +52,7 @@ func (m *machine[P]) run() {
 	for m.state != Closing || m.tasks > 0 {
 		m.step()
 	}
-	m.observe(EventClosed, m.current, m.cause)
+	m.config.Observe(Event[P]{Kind: EventClosed, Process: m.current, Err: m.cause, Reason: m.closedFor})
 	m.enter(Closed)
 	close(m.public.done)
 }
@@ -49,14 +60,14 @@ func (m *machine[P]) run() {
 // step waits for one of the inputs that the present state accepts. A nil channel is never ready.
 func (m *machine[P]) step() {
 	var leaving, ended <-chan struct{}
-	reloads, closes := m.public.reloads, m.public.closes
-	switch m.state {
-	case Ready:
+	reloads, closes, requests := m.public.reloads, m.public.closes, m.public.requests
+	switch {
+	case m.state == Ready:
 		leaving, ended = m.current.Leaving(), m.current.Ended()
-	case Stopping:
+	case m.running():
 		ended = m.current.Ended()
-	case Closing:
-		reloads, closes = nil, nil
+	case m.state == Closing:
+		reloads, closes, requests = nil, nil, nil
 	}
 	if m.cancelReload != nil {
 		reloads = nil
@@ -66,8 +77,12 @@ func (m *machine[P]) step() {
 		m.expel()
 	case <-ended:
 		m.crashed()
-	case <-m.backoff:
-		m.restart()
+	case <-m.timer:
+		m.timeUp()
+	case <-m.unused:
+		m.considerRest()
+	case transition := <-requests:
+		transition(m)
 	case request := <-reloads:
 		m.reload(request)
 	case request := <-closes:
@@ -78,16 +93,35 @@ func (m *machine[P]) step() {
 	}
 }
 
-// enter is the one place where the state changes. It also ends whatever belonged to the state before.
-func (m *machine[P]) enter(state State) {
-	m.state, m.backoff = state, nil
+func (m *machine[P]) timeUp() {
+	switch m.state {
+	case Ready:
+		m.considerRest()
+	case BackingOff:
+		m.start(m.backOff)
+	case Idle:
+		m.enter(Idle) // The failure stands no longer.
+	}
+}
+
+func (m *machine[P]) enter(state State) { m.transit(state, false, nil) }
+
+// transit is the one place where the state changes. It also ends whatever belonged to the state before.
+func (m *machine[P]) transit(state State, resting bool, failure error) {
+	m.state, m.resting, m.failure, m.timer = state, resting, failure, nil
 	if m.cancelRestart != nil {
 		m.cancelRestart()
 		m.cancelRestart = nil
 	}
 	outdated := m.changed
 	m.changed = make(chan struct{})
-	m.public.status.Store(&Status[P]{State: state, Process: m.current, Err: m.cause, Changed: m.changed})
+	status := &Status[P]{
+		State: state, Process: m.current, Err: m.cause, Resting: resting, Failure: failure,
+		Starts: m.starts, Restarts: m.restarts, Since: m.since, Changed: m.changed,
+	}
+	if m.public.status.Store(status); m.config.Entered != nil {
+		m.config.Entered(status)
+	}
 	if outdated != nil {
 		close(outdated)
 	}
@@ -103,21 +137,24 @@ func (m *machine[P]) observe(kind EventKind, process P, err error) {
 }
 
 // running reports whether the current process is one whose end has not been dealt with.
-func (m *machine[P]) running() bool { return m.state == Ready || m.state == Stopping }
+func (m *machine[P]) running() bool { return m.state == Ready || m.state == Stopping && !m.resting }
 
 // install makes next the process that takes calls.
 func (m *machine[P]) install(next P) {
 	old, wasRunning := m.current, m.running()
-	m.current = next
-	m.enter(Ready)
+	m.current, m.since, m.pause = next, time.Now(), 0
+	m.starts++
+	if m.enter(Ready); m.config.IdleTimeout > 0 {
+		m.timer = time.After(m.config.IdleTimeout)
+	}
 	m.observe(EventStarted, next, nil)
 	if wasRunning {
-		m.retire(old)
+		m.retire(old, Replaced)
 	}
 }
 
-// retire waits, with no time limit, for a replaced process's calls to end, and then stops the process.
-func (m *machine[P]) retire(old P) {
+// retire waits, with no time limit, for a process's calls to end, and then stops the process.
+func (m *machine[P]) retire(old P, reason Reason) {
 	m.spawn(func() func() {
 		select {
 		case <-old.Drain():
@@ -127,8 +164,12 @@ func (m *machine[P]) retire(old P) {
 		}
 		m.drain(old)
 		err := old.Stop()
-		return func() { m.observe(EventRetired, old, cmp.Or(err, old.Crash())) }
+		return func() { m.retired(old, reason, err) }
 	})
+}
+
+func (m *machine[P]) retired(old P, reason Reason, stopErr error) {
+	m.config.Observe(Event[P]{Kind: EventRetired, Process: old, Err: cmp.Or(stopErr, old.Crash()), Reason: reason})
 }
 
 // drain gives a process's calls the grace period.
@@ -166,16 +207,21 @@ func (m *machine[P]) crashed() {
 
 func (m *machine[P]) backOff(failure error) {
 	delay, ok := m.crashes.spend(time.Now())
-	if !ok {
+	switch {
+	case ok:
+		m.enter(BackingOff)
+		m.timer = time.After(delay)
+		m.config.Observe(Event[P]{Kind: EventRestarting, Process: m.current, Err: failure, Delay: delay})
+	case m.config.Persistent:
+		m.refuse(m.config.GaveUp(m.current, failure), m.config.Policy.MaxBackoff)
+	default:
 		m.shut(m.config.GaveUp(m.current, failure))
-		return
 	}
-	m.enter(BackingOff)
-	m.backoff = time.After(delay)
-	m.config.Observe(Event[P]{Kind: EventRestarting, Process: m.current, Err: failure, Delay: delay})
 }
 
-func (m *machine[P]) restart() {
+// start leads from BackingOff or Idle to Ready, or else to whatever failed decides.
+func (m *machine[P]) start(failed func(error)) {
+	afterCrash := m.state == BackingOff
 	m.enter(Starting)
 	ctx, cancel := context.WithCancel(context.Background())
 	m.cancelRestart = cancel
@@ -186,12 +232,15 @@ func (m *machine[P]) restart() {
 			// Leaving the state Starting, for a reload or for Close, cancels ctx.
 			switch wanted := ctx.Err() == nil; {
 			case err == nil && wanted:
+				if afterCrash {
+					m.restarts++
+				}
 				m.install(next)
 			case err == nil:
-				m.retire(next)
+				m.retire(next, Late)
 			case wanted:
 				m.observe(EventRestartFailed, previous, err)
-				m.backOff(err)
+				failed(err)
 			}
 		}
 	})
@@ -210,7 +259,7 @@ func (m *machine[P]) reload(request reload[P]) {
 			replaced := m.current
 			switch {
 			case err == nil && m.state == Closing:
-				m.retire(next)
+				m.retire(next, Late)
 			case err == nil:
 				m.install(next)
 			}
@@ -231,8 +280,9 @@ func (m *machine[P]) close(request closeRequest[P]) {
 		m.drain(process)
 		err := request.stop(process)
 		return func() {
-			m.public.closeErr = err
+			m.public.closeErr, m.closedFor = err, Dismissed
 			if crash := process.Crash(); crash != nil {
+				m.closedFor = 0
 				m.observe(EventCrashed, process, crash)
 				if !endedEarlier {
 					m.public.closeErr = crash

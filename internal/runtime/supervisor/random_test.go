@@ -14,13 +14,16 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/wait"
 )
 
-// TestRandomLives drives the supervisor with seeded sequences of calls, crashes, stops, reloads and closes.
+// TestRandomLives drives the supervisor with seeded sequences of calls, crashes, stops, idle spells, reloads and closes.
 // A hang is a deadlock of the bubble, and simulate checks that no process is left.
 func TestRandomLives(t *testing.T) {
 	seen := map[supervisor.State]bool{}
 	for seed := range uint64(300) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
+			configure := func(config *supervisor.Config[*process]) {
+				config.IdleTimeout, config.Persistent = time.Duration(random.IntN(3))*100*time.Millisecond, random.IntN(3) == 0
+			}
 			simulate(t, random.IntN(12), func(w *world) {
 				var running sync.WaitGroup
 				for range 80 {
@@ -37,10 +40,10 @@ func TestRandomLives(t *testing.T) {
 				running.Wait()
 				checkHistory(w)
 				time.Sleep(exitTime) // An expelled process's timer may still be pending.
-			})
+			}, configure)
 		})
 	}
-	for state := supervisor.Starting; state <= supervisor.Closed; state++ {
+	for state := supervisor.Starting; state <= supervisor.Idle; state++ {
 		if !seen[state] {
 			t.Errorf("no sequence reached the state %v", state)
 		}
@@ -51,8 +54,16 @@ func act(w *world, random *rand.Rand, running *sync.WaitGroup) {
 	starts := []supervisor.StartFunc[*process]{w.start, w.start, w.start, w.startAnyway, failToStart}
 	start, duration := starts[random.IntN(len(starts))], time.Duration(random.IntN(3000))*time.Millisecond
 	switch n := random.IntN(100); {
-	case n < 55:
+	case n < 20:
 		running.Go(func() { call(w, duration) })
+	case n < 45:
+		running.Go(func() { call(w, duration/30) })
+	case n < 51:
+		w.Evict(nil)
+	case n < 53:
+		w.Withdraw()
+	case n < 55:
+		w.Forgive()
 	case n < 65:
 		w.current().end(errCrash)
 	case n < 70:
@@ -77,7 +88,7 @@ func act(w *world, random *rand.Rand, running *sync.WaitGroup) {
 func call(w *world, duration time.Duration) {
 	p, err := w.Enter(context.Background())
 	if err != nil {
-		if final := w.Status().Err; !errors.Is(err, final) {
+		if final := w.Status().Err; !errors.Is(err, final) && !errors.Is(err, errNoStart) && !errors.Is(err, errGaveUp) {
 			w.Errorf("a call failed with %v, and the final error is %v", err, final)
 		}
 		return
@@ -93,18 +104,20 @@ func call(w *world, duration time.Duration) {
 func checkAtRest(w *world) {
 	status := w.Status()
 	ended, leaving := wait.Closed(status.Process.ended), wait.Closed(status.Process.leaving)
+	// A process that was withdrawn finishes its calls while the plugin goes on.
+	dismissed := ended || status.Process.isDraining()
 	consistent := map[supervisor.State]bool{
-		supervisor.Ready: !ended && !leaving, supervisor.Stopping: !ended && leaving,
-		supervisor.BackingOff: ended, supervisor.Starting: ended, supervisor.Closing: true, supervisor.Closed: ended,
+		supervisor.Ready: !ended && !leaving, supervisor.Stopping: !ended && leaving || status.Resting && dismissed,
+		supervisor.BackingOff: ended, supervisor.Starting: dismissed, supervisor.Idle: dismissed, supervisor.Closing: true, supervisor.Closed: ended,
 	}
 	if !consistent[status.State] {
 		w.Fatalf("the state is %v, but the process has ended=%t and leaving=%t", status.State, ended, leaving)
 	}
-	same(w, "whether there is a final error", status.Err != nil, status.State >= supervisor.Closing)
+	same(w, "whether there is a final error", status.Err != nil, status.State == supervisor.Closing || status.State == supervisor.Closed)
 	same(w, "whether Done is closed", wait.Closed(w.Done()), status.State == supervisor.Closed)
 }
 
-// checkHistory checks that each process starts and ends at most once, in that order, and that no call was cut off.
+// checkHistory checks that each process that starts ends once, in that order, and that no call was cut off.
 func checkHistory(w *world) {
 	events := w.history()
 	same(w, "the last event", eventNames[events[len(events)-1].Kind], "closed")
@@ -121,10 +134,12 @@ func checkHistory(w *world) {
 			w.Fatal("there are events after the event closed")
 		}
 	}
+	if last := events[len(events)-1]; last.Reason != 0 {
+		same(w, "whether the process that Close stopped had ended before", ended[last.Process.id], false)
+		ended[last.Process.id] = true
+	}
 	for _, p := range w.processes {
-		if p.Crash() != nil && !ended[p.id] {
-			w.Errorf("no event reports the crash of process %d", p.id)
-		}
+		same(w, fmt.Sprint("whether an event reports the end of process ", p.id), ended[p.id], true)
 		same(w, "the number of calls cut off, though all are shorter than the grace period", p.cutOff, 0)
 	}
 }

@@ -1,5 +1,7 @@
 package supervisor
 
+import "time"
+
 // State is a stage in a plugin's life.
 //
 //	           crash             delay
@@ -8,6 +10,12 @@ package supervisor
 //	  │ says it stops      │   └──────────────┘
 //	  └───▶ Stopping ──────┘     did not start
 //	                  ended
+//
+//	        unused            ended         a call           started
+//	Ready ─────────▶ Stopping ─────▶ Idle ─────────▶ Starting ─────▶ Ready
+//	                                  ▲                 │
+//	                                  └─────────────────┘
+//	                                     did not start
 //
 // A reload leads from any of those states to Ready. Close, or a crash with no
 // restart left, leads from any of them to Closing, and from there to Closed.
@@ -21,6 +29,7 @@ const (
 	BackingOff
 	Closing
 	Closed
+	Idle
 )
 
 func (s State) String() string {
@@ -37,6 +46,8 @@ func (s State) String() string {
 		return "closing"
 	case Closed:
 		return "closed"
+	case Idle:
+		return "idle"
 	}
 	return "unknown"
 }
@@ -48,6 +59,14 @@ type Status[P Process] struct {
 	Process P
 	// Err is set in Closing and Closed, and says why the plugin has stopped.
 	Err error
+	// Resting means that the state is Stopping because the host has asked, and that Idle follows.
+	Resting bool
+	// Failure is set in Idle for as long as calls should get it, and not start a process.
+	Failure error
+	// Starts counts the processes that have taken calls, and Restarts those of them that followed a crash.
+	Starts, Restarts int
+	// Since is when the latest process began to take calls.
+	Since time.Time
 	// Changed is closed when there is a newer status.
 	Changed <-chan struct{}
 }

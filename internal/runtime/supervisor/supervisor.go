@@ -1,5 +1,5 @@
 // Package supervisor runs one plugin's life as a state machine: which process
-// takes calls, and what happens when that process crashes, is replaced or is closed.
+// takes calls, and what happens when that process crashes, is unused, is replaced or is closed.
 //
 // One goroutine owns the state, and never blocks on anything but its next input. The
 // package knows no gRPC and no protocol, so its tests run on a fake clock.
@@ -18,6 +18,9 @@ type Process interface {
 	Admit() bool
 	// Drain stops admitting calls, and returns a channel that is closed when no call is left.
 	Drain() <-chan struct{}
+	// DrainIfUnused is Drain if nothing has used the process for some time. No use can begin between the check and the drain.
+	// Otherwise it returns the time that remains, or 0 if the process is in use. Then unused gets a value, if it has room, when that use ends.
+	DrainIfUnused(period time.Duration, unused chan<- struct{}) (remaining time.Duration, drained bool)
 	// Leaving is closed when the process says that it is stopping, although the host has not asked it to.
 	Leaving() <-chan struct{}
 	// Ended is closed when the process is gone, or has been let go of.
@@ -38,12 +41,19 @@ type Config[P Process] struct {
 	// Grace is how long the calls in flight may delay the end of their process.
 	Grace time.Duration
 	// Policy is nil if a crash is final.
-	Policy  *Policy
+	Policy *Policy
+	// Persistent makes a plugin that has spent its budget of restarts idle, where it would otherwise close.
+	Persistent bool
+	// IdleTimeout is 0 if an unused process keeps running.
+	IdleTimeout time.Duration
+	// Restart starts a process after a crash, and for a call to an idle plugin.
 	Restart StartFunc[P]
 	// GaveUp returns the final error of a plugin that has spent its budget of restarts.
 	GaveUp func(last P, failure error) error
 	// Observe is called on the supervisor's goroutine, and must not block.
 	Observe func(Event[P])
+	// Entered, if it is set, is told of each new status, in the same way.
+	Entered func(*Status[P])
 }
 
 // EventKind is a step in a plugin's life.
@@ -55,14 +65,32 @@ const (
 	EventStarted EventKind = iota + 1
 	// EventCrashed means that the process that took calls has ended unasked.
 	EventCrashed
-	// EventRetired means that a replaced process has ended. Err is set if it crashed or did not stop cleanly.
+	// EventRetired means that a process has ended for the event's Reason. Err is set if it crashed or did not stop cleanly.
 	EventRetired
 	// EventRestarting means that a restart follows after the event's Delay.
 	EventRestarting
-	// EventRestartFailed means that a restart gave no process.
+	// EventRestartFailed means that a restart or a wake gave no process.
 	EventRestartFailed
 	// EventClosed is the last event.
 	EventClosed
+)
+
+// Reason is why the supervisor stopped a process.
+type Reason int
+
+// The reasons.
+const (
+	// Replaced means that a reload has started another process.
+	Replaced Reason = iota + 1
+	// Unused means that the idle timeout has passed.
+	Unused
+	// Evicted and Withdrawn follow from [Supervisor.Evict] and [Supervisor.Withdraw].
+	Evicted
+	Withdrawn
+	// Late means that the process was not wanted any more when its start finished. It has had no EventStarted.
+	Late
+	// Dismissed means that [Supervisor.Close] stopped the process.
+	Dismissed
 )
 
 // Event reports a step in a plugin's life.
@@ -72,6 +100,8 @@ type Event[P Process] struct {
 	Process P
 	Err     error
 	Delay   time.Duration
+	// Reason is set for EventRetired, and for EventClosed if no other event has told of the latest process's end.
+	Reason Reason
 }
 
 // Supervisor is the way to a plugin's state machine. It is safe for concurrent use.
@@ -79,8 +109,10 @@ type Supervisor[P Process] struct {
 	status  atomic.Pointer[Status[P]]
 	reloads chan reload[P]
 	closes  chan closeRequest[P]
-	closing chan struct{}
-	done    chan struct{}
+	// requests carries the transitions that are over at once.
+	requests chan func(*machine[P])
+	closing  chan struct{}
+	done     chan struct{}
 	// closeErr is written before done is closed.
 	closeErr error
 }
@@ -104,7 +136,7 @@ type closeRequest[P Process] struct {
 // New supervises a plugin whose first process has started.
 func New[P Process](config Config[P], first P) *Supervisor[P] {
 	s := &Supervisor[P]{
-		reloads: make(chan reload[P]), closes: make(chan closeRequest[P]),
+		reloads: make(chan reload[P]), closes: make(chan closeRequest[P]), requests: make(chan func(*machine[P])),
 		closing: make(chan struct{}), done: make(chan struct{}),
 	}
 	m := newMachine(s, config)
@@ -122,12 +154,15 @@ func (s *Supervisor[P]) Closing() <-chan struct{} { return s.closing }
 // Done is closed in the state [Closed].
 func (s *Supervisor[P]) Done() <-chan struct{} { return s.done }
 
-// Admit returns the process that has admitted a call, or the reason why the plugin has stopped.
+// Admit returns the process that has admitted a call, or the reason why none will.
 // If the call must wait for a process, Admit returns only retry, which is closed when it is worth asking again.
+// An idle plugin stays so until [Supervisor.Wake].
 func (s *Supervisor[P]) Admit() (process P, retry <-chan struct{}, err error) {
 	switch status := s.Status(); {
 	case status.Err != nil:
 		return process, nil, status.Err
+	case status.Failure != nil:
+		return process, nil, status.Failure
 	case status.State == Ready && status.Process.Admit():
 		return status.Process, nil, nil
 	default:

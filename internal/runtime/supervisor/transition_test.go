@@ -17,6 +17,11 @@ var reach = map[supervisor.State]func(*world){
 		w.enter()
 		w.current().leave()
 	},
+	supervisor.Idle: func(w *world) {
+		w.restartWith(hang)
+		w.Evict(nil)
+		w.next(supervisor.Idle)
+	},
 	supervisor.BackingOff: func(w *world) { w.current().end(errCrash) },
 	supervisor.Starting: func(w *world) {
 		w.restartWith(hang)

@@ -1,0 +1,82 @@
+package host
+
+import (
+	"context"
+	"time"
+
+	"github.com/goplugin/goplugin/internal/runtime/conn"
+	"github.com/goplugin/goplugin/internal/runtime/runner"
+	"github.com/goplugin/goplugin/internal/runtime/supervisor"
+)
+
+// Package goplugin sets these, so that package pluginset has options that are not public.
+var (
+	// ManagerOption returns the goplugin.LaunchOption that sets [Config.Manager].
+	ManagerOption func(Manager) any
+	// ChangeOf returns what a goplugin.CommandOption does to a command.
+	ChangeOf func(option any) func(*runner.Command)
+)
+
+// Manager is the part that a set of plugins plays in the life of one. A plugin
+// that has a manager never closes by itself, so that its clients stay valid.
+type Manager interface {
+	// Launched is called when the first process has started.
+	Launched(*Plugin)
+	// Entered is told of each new status, in order. It must not block.
+	Entered(*Status)
+	// Reserve waits, within ctx, until an idle plugin may start. Its error goes to the call that needs the process.
+	Reserve(ctx context.Context) (release func(), err error)
+	// Choose calls start with each program that a restart or a wake may run, until one starts.
+	Choose(ctx context.Context, start func(Program) error) error
+}
+
+// Program is a file for a process to run.
+type Program struct {
+	Path string
+	// Change is applied to the command of the process before.
+	Change func(*runner.Command)
+	// Serving, if it is set, is called when the process becomes the one that takes calls. It must not block.
+	Serving func()
+}
+
+// Status is the supervisor's state at one moment.
+type Status = supervisor.Status[*Session]
+
+// Supervisor returns the plugin's supervisor.
+func (p *Plugin) Supervisor() *supervisor.Supervisor[*Session] { return p.supervisor }
+
+// Activity returns what is using the plugin.
+func (p *Plugin) Activity() *conn.Activity { return p.endpoint.Activity() }
+
+// restart starts a process after a crash, or for a call to an idle plugin.
+func (p *Plugin) restart(ctx context.Context, previous *Session) (next *Session, err error) {
+	if p.config.Manager == nil {
+		return p.start(ctx, p.successor(previous, previous.found.Command))
+	}
+	err = p.config.Manager.Choose(ctx, func(program Program) (err error) {
+		next, err = p.startProgram(ctx, previous, program)
+		return err
+	})
+	return next, err
+}
+
+// wake has the supervisor start a process, once the manager has room for one.
+func (p *Plugin) wake(ctx context.Context) error {
+	if p.config.Manager != nil {
+		release, err := p.config.Manager.Reserve(ctx)
+		if err != nil {
+			return err
+		}
+		defer release()
+	}
+	p.supervisor.Wake()
+	return nil
+}
+
+// DrainIfUnused implements [supervisor.Process]. A process that is shared with an earlier or a later host is never unused.
+func (s *Session) DrainIfUnused(period time.Duration, unused chan<- struct{}) (remaining time.Duration, drained bool) {
+	if s.found.Attached || s.plugin.config.Outlive {
+		return 0, false
+	}
+	return s.plugin.Activity().IfUnused(period, unused, func() { s.link.Drain() })
+}
