@@ -30,11 +30,11 @@ const (
 	briefly = 5 * time.Millisecond
 )
 
-func (r *rig) awaitState(plugin *goplugin.Plugin, want goplugin.State) {
+func (r *rig) awaitIdle(plugin *goplugin.Plugin) {
 	r.Helper()
-	r.eventually("the plugin is "+want.String(), func() error {
+	r.eventually("the plugin is idle", func() error {
 		runtime.GC() // A handle that nothing refers to keeps its process only until it is collected.
-		if got := plugin.State(); got != want {
+		if got := plugin.State(); got != goplugin.StateIdle {
 			return fmt.Errorf("it is %v", got)
 		}
 		return nil
@@ -133,7 +133,7 @@ func TestIdleStopCutsNothing(t *testing.T) {
 				data, err := io.ReadAll(reader)
 				r.ok(errors.Join(err, reader.Close()))
 				equal(r, string(data), "later")
-				r.awaitState(plugin, goplugin.StateIdle)
+				r.awaitIdle(plugin)
 				runtime.KeepAlive(handle) // It was Close that ended the use, and not the collector.
 			}
 		},
@@ -154,7 +154,7 @@ func TestIdleStopCutsNothing(t *testing.T) {
 		end := begin()
 		r.staysAwake(plugin)
 		end()
-		r.awaitState(plugin, goplugin.StateIdle)
+		r.awaitIdle(plugin)
 	}
 }
 
@@ -207,7 +207,7 @@ func TestFailedWakeReachesTheCallers(t *testing.T) {
 		}
 		return nil
 	}))
-	r.awaitState(plugin, goplugin.StateIdle)
+	r.awaitIdle(plugin)
 	broken.Store(true)
 	const calls = 200
 	for range calls {

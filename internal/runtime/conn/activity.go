@@ -2,6 +2,7 @@ package conn
 
 import (
 	"context"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -55,22 +56,23 @@ func (a *Activity) begin(isCall bool) {
 
 // end takes the field of the totals that a call counts towards, or nil for any other use.
 func (a *Activity) end(total *int64) {
+	var listeners []chan<- struct{}
 	a.mu.Lock()
-	defer a.mu.Unlock()
 	if total != nil {
 		*total++
 		a.calls--
 	}
-	if a.uses--; a.uses > 0 {
-		return
+	if a.uses--; a.uses == 0 {
+		listeners, a.listeners, a.lastUse = a.listeners, nil, time.Now()
 	}
-	for _, unused := range a.listeners {
+	a.mu.Unlock()
+	for _, unused := range listeners {
 		select {
 		case unused <- struct{}{}:
 		default:
 		}
+		runtime.Gosched() // Otherwise a caller in a loop would begin its next call before the listener had had a look.
 	}
-	a.lastUse, a.listeners = time.Now(), nil
 }
 
 // IfUnused calls seal if there has been no use for a period, and lets none begin meanwhile. Otherwise it returns
