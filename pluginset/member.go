@@ -1,0 +1,277 @@
+package pluginset
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/discovery"
+	"github.com/goplugin/goplugin/internal/runtime/fault"
+	"github.com/goplugin/goplugin/internal/runtime/host"
+	"github.com/goplugin/goplugin/internal/runtime/runner"
+	"github.com/goplugin/goplugin/internal/runtime/supervisor"
+	"github.com/goplugin/goplugin/internal/runtime/wait"
+)
+
+// member is one plugin of a set. It is launched once. From then on its supervisor
+// starts and stops its processes, and asks the member for a place and for a file.
+type member[T any] struct {
+	set  *Set[T]
+	name string
+	seat seat
+	// converging lets one goroutine at a time bring the process into line with what is installed.
+	converging sync.Mutex
+
+	mu sync.Mutex
+	// wanted is what is installed, and is nil if nothing is. serving is the file of the latest process.
+	wanted, serving *file
+	// fallbacks are the files that were wanted before, latest first. They are dropped once wanted has started.
+	fallbacks    []*file
+	cancelReload context.CancelFunc
+	// instance is nil until a launch has succeeded.
+	instance *instance[T]
+	// attempt is the latest launch. If it failed, its error stands until retryAt, which is pause after the failure.
+	attempt *attempt
+	retryAt time.Time
+	pause   time.Duration
+}
+
+// attempt is a launch, which any number of callers can wait for.
+type attempt struct {
+	done chan struct{}
+	// err is valid after done.
+	err error
+}
+
+func (a *attempt) underWay() bool { return !wait.Closed(a.done) }
+
+// instance is a launched plugin. It is also that plugin's [host.Manager].
+type instance[T any] struct {
+	member *member[T]
+	client T
+	plugin *goplugin.Plugin
+	host   *host.Plugin
+	// vacate is set while the plugin has a place. Only its supervisor touches it.
+	vacate func()
+}
+
+func newMember[T any](set *Set[T], name string) *member[T] { return &member[T]{set: set, name: name} }
+
+func (m *member[T]) launched() *instance[T] {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.instance
+}
+
+func (m *member[T]) errRemoved() error {
+	return fault.New(codes.Unavailable, "plugin %s is %w any more", m.name, discovery.ErrNotFound)
+}
+
+// occupy returns the plugin once it has a process, which counts as in use until release is called.
+func (m *member[T]) occupy(ctx context.Context) (_ *instance[T], release func(), err error) {
+	running := m.launched()
+	if running == nil {
+		// Keeping the place until the process is in use keeps that process from being evicted at once.
+		leave, err := m.awaitLaunch(ctx)
+		if err != nil {
+			return nil, nil, m.explain(ctx, err)
+		}
+		defer leave()
+		running = m.launched()
+	}
+	release, err = running.host.Peer().Occupy(ctx)
+	return running, release, m.explain(ctx, err)
+}
+
+// explain says what a caller was waiting for when its context ended.
+func (m *member[T]) explain(ctx context.Context, err error) error {
+	switch {
+	case err == nil || err != ctx.Err(): //nolint:errorlint // Only the caller's own context gives its error unwrapped.
+		return err
+	case !m.set.room.seats(&m.seat):
+		return fmt.Errorf("plugin %s was not started, since the %d that MaxLive allows were in use: %w", m.name, m.set.config.MaxLive, err)
+	}
+	return fmt.Errorf("plugin %s has not started yet: %w", m.name, err)
+}
+
+// awaitLaunch launches the plugin, unless that is done or under way. On success the plugin has a place until leave is called.
+func (m *member[T]) awaitLaunch(ctx context.Context) (leave func(), err error) {
+	m.mu.Lock()
+	if time.Now().Before(m.retryAt) {
+		err = m.attempt.err
+	}
+	m.mu.Unlock()
+	if err != nil {
+		return nil, err // No plugin should be evicted for one that is not going to start.
+	}
+	if leave, err = m.set.room.enter(ctx, m.set.life, &m.seat); err != nil {
+		return nil, err
+	}
+	a := m.beginLaunch()
+	select {
+	case <-a.done:
+		err = a.err
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	if err != nil {
+		leave()
+		return nil, err
+	}
+	return leave, nil
+}
+
+func (m *member[T]) beginLaunch() *attempt {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if a := m.attempt; a != nil && (a.underWay() || a.err == nil || time.Now().Before(m.retryAt)) {
+		return a
+	}
+	a, leave := &attempt{done: make(chan struct{})}, m.set.room.enterNow(&m.seat)
+	if !m.set.spawn(func() { m.launch(a, leave) }) {
+		leave()
+		a.err = errClosed
+		close(a.done)
+	}
+	m.attempt = a
+	return a
+}
+
+func (m *member[T]) launch(a *attempt, leave func()) {
+	defer leave()
+	m.mu.Lock()
+	wanted := m.wanted
+	m.mu.Unlock()
+	var running *instance[T]
+	err := m.choose(m.set.life, func(f *file, found discovery.Plugin) (err error) {
+		if running, err = m.launchFile(found); err == nil {
+			m.serve(f)
+		}
+		return err
+	})
+	m.mu.Lock()
+	closed := m.set.life.Err() != nil
+	switch {
+	case closed:
+		a.err = fmt.Errorf("plugin %s: %w", m.name, errClosed)
+	case err == nil:
+		m.instance = running
+	case m.wanted == wanted:
+		m.pause = supervisor.NextPause(m.pause)
+		a.err, m.retryAt = err, time.Now().Add(m.pause)
+	default:
+		a.err = err // Another file has been installed meanwhile, and need not wait for its try.
+	}
+	close(a.done)
+	m.mu.Unlock()
+	if err == nil && closed {
+		_ = running.plugin.Close() // The set's Close did not see this plugin, and no caller has had it.
+	} else if err == nil {
+		m.convergeLater()
+	}
+}
+
+func (m *member[T]) launchFile(found discovery.Plugin) (_ *instance[T], err error) {
+	config, running := m.set.config, &instance[T]{member: m}
+	opts := []goplugin.LaunchOption{goplugin.WithName(m.name), goplugin.WithRestart(goplugin.RestartPolicy{})}
+	if config.IdleTimeout > 0 {
+		opts = append(opts, goplugin.WithIdleTimeout(config.IdleTimeout))
+	}
+	if config.Options != nil {
+		opts = append(opts, config.Options(m.name)...)
+	}
+	opts = append(opts, found.Pin(), host.ManagerOption(running).(goplugin.LaunchOption))
+	if running.client, running.plugin, err = config.Launch(m.set.life, found.Path, opts...); err != nil {
+		return nil, err
+	}
+	if running.host != nil && running.plugin != nil {
+		return running, nil
+	}
+	err = fmt.Errorf("plugin %s: the set's Launch function must pass on all its options, and return the plugin that it launches", m.name)
+	if running.plugin != nil {
+		err = errors.Join(err, running.plugin.Close())
+	} else if running.host != nil {
+		err = errors.Join(err, running.host.Close(runner.Close))
+	}
+	return nil, err
+}
+
+// Launched implements [host.Manager].
+func (i *instance[T]) Launched(plugin *host.Plugin) {
+	i.host = plugin
+	i.member.seat.plugin.Store(plugin)
+}
+
+// Entered implements [host.Manager]. A plugin has its place from a wake to the end of the last restart's process.
+func (i *instance[T]) Entered(status *host.Status) {
+	room := i.member.set.room
+	switch needsPlace := status.State != supervisor.Idle && status.State != supervisor.Closed; {
+	case needsPlace && i.vacate == nil:
+		i.vacate = room.enterNow(&i.member.seat)
+	case !needsPlace && i.vacate != nil:
+		i.vacate()
+		i.vacate = nil
+	}
+	room.notify()
+}
+
+// Reserve implements [host.Manager].
+func (i *instance[T]) Reserve(ctx context.Context) (release func(), err error) {
+	m := i.member
+	m.mu.Lock()
+	removed := m.wanted == nil
+	m.mu.Unlock()
+	if removed {
+		return nil, m.errRemoved()
+	}
+	return m.set.room.enter(ctx, m.set.life, &m.seat)
+}
+
+// Choose implements [host.Manager].
+func (i *instance[T]) Choose(ctx context.Context, start func(host.Program) error) error {
+	return i.member.choose(ctx, func(f *file, found discovery.Plugin) error { return start(i.member.program(f, found)) })
+}
+
+// convergeLater runs [member.converge] in the background, and returns the way to its result.
+func (m *member[T]) convergeLater() <-chan error {
+	result := make(chan error, 1)
+	if m.launched() == nil || !m.set.spawn(func() { result <- m.converge() }) {
+		result <- nil // A launch converges when it has finished.
+	}
+	return result
+}
+
+// converge brings the process into line with what is installed. A plugin without a process needs nothing: its next start chooses a file.
+func (m *member[T]) converge() error {
+	m.converging.Lock()
+	defer m.converging.Unlock()
+	ctx, cancel := context.WithCancel(m.set.life)
+	defer cancel()
+	m.mu.Lock()
+	wanted, serving, plugin := m.wanted, m.serving, m.instance.host
+	var failure error
+	if wanted != nil {
+		failure, m.cancelReload = wanted.err, cancel
+	}
+	m.mu.Unlock()
+	switch {
+	case wanted == nil:
+		plugin.Supervisor().Withdraw()
+		return nil
+	case failure != nil:
+		return failure
+	}
+	if plugin.Supervisor().Forgive(); wanted == serving || plugin.State() != supervisor.Ready {
+		return nil
+	}
+	err := m.try(ctx, wanted, func(f *file, found discovery.Plugin) error { return plugin.Reload(ctx, m.program(f, found)) })
+	if ctx.Err() != nil {
+		return nil // The set has closed, or a later change has taken this one's place.
+	}
+	return err
+}

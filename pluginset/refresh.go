@@ -1,0 +1,132 @@
+package pluginset
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/goplugin/goplugin/discovery"
+)
+
+// removalDelay is how long a plugin must stay away before the watcher takes it as removed. It may
+// only seem so, between the removal of a file and the arrival of the next, or in a lock that is half written.
+const removalDelay = 500 * time.Millisecond
+
+// roster is the set's plugins after one refresh. It never changes.
+type roster[T any] struct {
+	finder *discovery.Finder
+	names  []string
+	// members also has the plugins that have been removed, whose clients must work again if they come back.
+	members map[string]*member[T]
+	// byName has the installed plugins under each name that they answer to.
+	byName map[string][]*member[T]
+	// missing says since when the watcher has not found a plugin that still counts as installed.
+	missing map[string]time.Time
+}
+
+func (r *roster[T]) add(m *member[T]) {
+	r.names = append(r.names, m.name)
+	for rest, more := keyOf(m.name), true; more; _, rest, more = strings.Cut(rest, "/") {
+		r.byName[rest] = append(r.byName[rest], m)
+	}
+}
+
+func (r *roster[T]) find(name string) (*member[T], error) {
+	matches := r.byName[keyOf(name)]
+	if exact := r.members[keyOf(name)]; slices.Contains(matches, exact) {
+		return exact, nil
+	}
+	if matches == nil {
+		matches = slices.DeleteFunc(slices.Clone(r.byName[strings.ToLower(name)]), func(m *member[T]) bool { return !strings.Contains(m.name, "/") })
+	}
+	if len(matches) == 1 {
+		return matches[0], nil
+	}
+	if _, err := r.finder.Find(name, ""); err != nil { // The finder can say what is wrong, and how to mend it.
+		return nil, err
+	}
+	return nil, fmt.Errorf("plugin %s: %w", name, discovery.ErrNotFound)
+}
+
+// Refresh reads the lock file and the directories again. It is for a set without
+// [Config.Watch], and for file systems that give no events, such as NFS.
+//
+// A running plugin whose file has changed is reloaded, with no failed call, and Refresh waits for that within ctx. Any
+// other takes its new file at its next start. A plugin that is no longer installed stops when its last call has ended.
+// A file that is unpinned or does not start replaces none that works: Refresh returns its error, and tries it again next time.
+func (s *Set[T]) Refresh(ctx context.Context) error {
+	changes, err := s.refresh(ctx, true)
+	if err != nil {
+		return err
+	}
+	var errs []error
+	for _, result := range changes {
+		select {
+		case err := <-result:
+			errs = append(errs, err)
+		case <-ctx.Done():
+			return errors.Join(append(errs, ctx.Err())...)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// refreshUnasked is the watcher's refresh, which waits for no plugin. It reports whether another should follow, even with no further change.
+func (s *Set[T]) refreshUnasked() (again bool) {
+	_, err := s.refresh(s.life, false)
+	if err != nil && s.life.Err() == nil {
+		s.logger.Warn("the plugins could not be read again, so the set stays as it was", "error", err)
+	}
+	return err == nil && len(s.roster.Load().missing) > 0
+}
+
+// refresh returns a channel for each plugin that has to act on a change, with the error of that.
+func (s *Set[T]) refresh(ctx context.Context, asked bool) (changes []<-chan error, _ error) {
+	select {
+	case s.refreshing <- struct{}{}:
+		defer func() { <-s.refreshing }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	if s.life.Err() != nil {
+		return nil, errClosed
+	}
+	found, err := s.source.read()
+	if err != nil {
+		return nil, err
+	}
+	previous := s.roster.Load()
+	next := &roster[T]{finder: found.finder, members: map[string]*member[T]{}, byName: map[string][]*member[T]{}, missing: map[string]time.Time{}}
+	maps.Copy(next.members, previous.members)
+	for key, plugin := range found.plugins {
+		if next.members[key] == nil {
+			next.members[key] = newMember(s, plugin.name)
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(next.members)) {
+		m, changed := next.members[key], false
+		since, wasMissing := previous.missing[key]
+		switch plugin, isFound := found.plugins[key]; {
+		case isFound:
+			changed = m.update(plugin.stamp, found.finder, asked)
+			next.add(m)
+		case asked || wasMissing && time.Since(since) >= removalDelay:
+			changed = m.remove()
+		case slices.Contains(previous.byName[key], m):
+			if next.missing[key] = since; !wasMissing {
+				next.missing[key] = time.Now()
+			}
+			next.add(m)
+		}
+		if changed {
+			changes = append(changes, m.convergeLater())
+		}
+	}
+	slices.Sort(next.names)
+	s.roster.Store(next)
+	return changes, nil
+}

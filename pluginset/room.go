@@ -1,0 +1,160 @@
+package pluginset
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/goplugin/goplugin/internal/runtime/conn"
+	"github.com/goplugin/goplugin/internal/runtime/host"
+	"github.com/goplugin/goplugin/internal/runtime/supervisor"
+)
+
+// room has a place for each plugin that may run at once.
+type room struct {
+	// limit is 0 if there is none.
+	limit int
+	// changed gets a value when it may be time to evict a plugin.
+	changed chan struct{}
+
+	mu sync.Mutex
+	// holds counts the holds on each seat that has a place: its supervisor's, and those of the callers that are starting it.
+	holds map[*seat]int
+	queue []*waiter
+}
+
+// seat stands for one plugin in a room.
+type seat struct {
+	// plugin is nil until the plugin has been launched.
+	plugin atomic.Pointer[host.Plugin]
+}
+
+type waiter struct {
+	seat     *seat
+	admitted chan struct{}
+}
+
+func newRoom(limit int) *room {
+	return &room{limit: limit, changed: make(chan struct{}, 1), holds: map[*seat]int{}}
+}
+
+type holdingKey struct{}
+
+// holdingAPlace marks a context whose user keeps a plugin running, and so must not wait for another's place.
+func holdingAPlace(ctx context.Context) context.Context {
+	return context.WithValue(ctx, holdingKey{}, true)
+}
+
+// enter waits its turn for a place, which the seat keeps at least until leave is called. It fails with
+// ctx's own error, or if life ends. A call that a plugin is waiting for does not wait, since that could deadlock.
+func (r *room) enter(ctx, life context.Context, s *seat) (leave func(), err error) {
+	if r.limit == 0 || conn.Caller(ctx) != nil || ctx.Value(holdingKey{}) != nil {
+		return r.enterNow(s), nil
+	}
+	w := &waiter{seat: s, admitted: make(chan struct{})}
+	r.update(func() { r.queue = append(r.queue, w) })
+	select {
+	case <-w.admitted:
+		return r.leaver(s), nil
+	case <-ctx.Done():
+		err = ctx.Err()
+	case <-life.Done():
+		err = errClosed
+	}
+	r.update(func() {
+		if i := slices.Index(r.queue, w); i >= 0 {
+			r.queue = slices.Delete(r.queue, i, i+1)
+		} else {
+			r.drop(s)
+		}
+	})
+	return nil, err
+}
+
+// enterNow is [room.enter], but goes past the limit if need be.
+func (r *room) enterNow(s *seat) (leave func()) {
+	r.update(func() { r.holds[s]++ })
+	return r.leaver(s)
+}
+
+func (r *room) leaver(s *seat) func() { return func() { r.update(func() { r.drop(s) }) } }
+
+func (r *room) drop(s *seat) {
+	if r.holds[s]--; r.holds[s] == 0 {
+		delete(r.holds, s)
+	}
+}
+
+// update makes a change, and then admits the waiters that there is a place for.
+func (r *room) update(change func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	change()
+	r.queue = slices.DeleteFunc(r.queue, func(w *waiter) bool {
+		if r.holds[w.seat] == 0 && len(r.holds) >= r.limit {
+			return false
+		}
+		r.holds[w.seat]++
+		close(w.admitted)
+		return true
+	})
+	r.notify()
+}
+
+func (r *room) notify() {
+	select {
+	case r.changed <- struct{}{}:
+	default:
+	}
+}
+
+// seats reports whether a seat has a place, or could have one at once.
+func (r *room) seats(s *seat) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.limit == 0 || r.holds[s] > 0 || len(r.holds) < r.limit
+}
+
+// keepWithinLimit evicts plugins for those that wait, and after one has gone past the limit, until ctx ends.
+func (r *room) keepWithinLimit(ctx context.Context) {
+	for {
+		select {
+		case <-r.changed:
+		case <-ctx.Done():
+			return
+		}
+		excess, candidates := r.survey()
+		for _, plugin := range candidates {
+			if excess > 0 && plugin.Supervisor().Evict(r.changed) {
+				excess--
+			}
+		}
+	}
+}
+
+// survey returns how many plugins must go, beside those that are going, and the ones that could, least recently used first.
+func (r *room) survey() (excess int, candidates []*host.Plugin) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	waiting := map[*seat]bool{}
+	for _, w := range r.queue {
+		waiting[w.seat] = true
+	}
+	if excess = len(r.holds) + len(waiting) - r.limit; excess <= 0 {
+		return 0, nil
+	}
+	lastUse := map[*host.Plugin]time.Time{}
+	for s, holds := range r.holds {
+		switch plugin := s.plugin.Load(); {
+		case plugin == nil:
+		case plugin.Supervisor().Status().Resting || plugin.State() == supervisor.Idle && holds == 1:
+			excess--
+		case holds == 1:
+			candidates, lastUse[plugin] = append(candidates, plugin), plugin.Activity().Counts().LastUse
+		}
+	}
+	slices.SortFunc(candidates, func(a, b *host.Plugin) int { return lastUse[a].Compare(lastUse[b]) })
+	return excess, candidates
+}

@@ -1,0 +1,104 @@
+//go:build linux
+
+package pluginset_test
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/internal/testplugin/probev1/probev1plugin"
+	"github.com/goplugin/goplugin/pluginset"
+)
+
+func (r *rig) running() (names []string) {
+	for _, stats := range r.set.Stats() {
+		if stats.PID != 0 {
+			names = append(names, stats.Name)
+		}
+	}
+	return names
+}
+
+func TestLimitStopsTheLeastRecentlyUsed(t *testing.T) {
+	r := newRig(t)
+	for _, name := range []string{"a", "b", "c"} {
+		r.put(name, "1.0.0")
+	}
+	r.open(config{MaxLive: 2})
+	a, b := r.get("a"), r.get("b")
+	r.answers(a, "a 1.0.0")
+	c := r.get("c")
+	equal(r, "the running plugins", fmt.Sprint(r.running()), "[a c]")
+	r.awaitEnd("b", goplugin.ReasonEvicted)
+	r.answers(b, "b 1.0.0")
+	equal(r, "the running plugins after a call through an old client", fmt.Sprint(r.running()), "[b c]")
+
+	finishB, finishC := r.occupy(b), r.occupy(c)
+	ctx, cancel := context.WithTimeout(r.ctx, 50*time.Millisecond)
+	defer cancel()
+	err := errOf(r.set.Get(ctx, "a"))
+	r.is(err, context.DeadlineExceeded)
+	r.says(err, "MaxLive")
+	waiting := make(chan error)
+	go func() { waiting <- errOf(a.Do(r.ctx, &message{})) }()
+	r.eventually("the call is queued", func() bool { return r.stats("a").Queued == 1 })
+	finishC()
+	r.ok(<-waiting)
+	equal(r, "the running plugins after a stream has ended", fmt.Sprint(r.running()), "[a b]")
+	finishB()
+}
+
+// relay is a host service that passes a call on to the plugin that its text names.
+type relay struct {
+	probev1plugin.UnimplementedProbe
+	rig *rig
+}
+
+func (h relay) Do(ctx context.Context, req *message) (*message, error) {
+	next, err := h.rig.set.Get(ctx, req.GetText())
+	if err != nil {
+		return nil, err
+	}
+	return next.Do(ctx, &message{})
+}
+
+func TestLimitOfOneNeitherDeadlocksNorStarves(t *testing.T) {
+	r := newRig(t)
+	r.put("a", "1.0.0")
+	r.put("b", "1.0.0")
+	r.open(config{MaxLive: 1}, goplugin.WithHostServices(probev1plugin.BindProbe(relay{rig: r})))
+	a := r.get("a")
+	resp, err := a.Do(r.ctx, &message{Op: "callback", Text: "b"})
+	r.ok(err)
+	equal(r, "the answer to a nested call", resp.GetText(), "b 1.0.0")
+	r.eventually("the set has shrunk again", func() bool { return len(r.running()) == 1 })
+
+	r.answers(a, "a 1.0.0")
+	r.load(a)
+	r.answers(r.get("b"), "b 1.0.0")
+}
+
+func TestEachKeepsToTheLimit(t *testing.T) {
+	r := newRig(t)
+	const plugins, limit = 8, 2
+	for i := range plugins {
+		r.put(fmt.Sprint("p", i), "1.0.0")
+	}
+	var excess atomic.Bool
+	r.open(config{MaxLive: limit}, goplugin.WithStartHook(func(context.Context, goplugin.Peer) error {
+		if len(r.running()) >= limit { // The process that is starting is not among them yet.
+			excess.Store(true)
+		}
+		return nil
+	}))
+	for _, result := range pluginset.Each(r.ctx, r.set, func(ctx context.Context, _ string, c client) (*message, error) { return c.Do(ctx, &message{}) }) {
+		r.ok(result.Err)
+		equal(r, "the answer", result.Value.GetText(), result.Name+" 1.0.0")
+		equal(r, "the starts of "+result.Name, r.stats(result.Name).Starts, 1)
+	}
+	equal(r, "whether more than the limit ran at once", excess.Load(), false)
+}

@@ -1,0 +1,165 @@
+package pluginset
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/goplugin/goplugin/discovery"
+	"github.com/goplugin/goplugin/internal/lockfile"
+)
+
+// source reads what is installed. Its paths are absolute, so the host may change its working directory.
+type source struct {
+	finder   discovery.Finder
+	lockFile string
+	// lockSeen is set once the lock file has existed. Its absence is then an error, and no longer means that nothing is pinned.
+	lockSeen bool
+}
+
+func newSource(finder discovery.Finder, lockFile string, logger *slog.Logger) (*source, error) {
+	var failure error
+	absolute := func(path string) string {
+		if path == "" {
+			return ""
+		}
+		path, err := filepath.Abs(path)
+		failure = cmp.Or(failure, err)
+		return path
+	}
+	s := &source{finder: finder, lockFile: absolute(lockFile)}
+	s.finder.Dirs, s.finder.Overrides = nil, map[string]string{}
+	for _, dir := range finder.Dirs {
+		if dir != "" {
+			s.finder.Dirs = append(s.finder.Dirs, absolute(dir))
+		}
+	}
+	for name, path := range finder.Overrides {
+		if path != "" {
+			s.finder.Overrides[name] = absolute(path)
+		}
+	}
+	if _, err := os.Stat(s.lockFile); lockFile != "" && errors.Is(err, fs.ErrNotExist) {
+		logger.Warn("the lock file does not exist, so no plugin is pinned yet", "path", s.lockFile)
+	}
+	return s, failure
+}
+
+// catalog is what was installed at one moment.
+type catalog struct {
+	// finder answers from that moment.
+	finder *discovery.Finder
+	// plugins has the plugins of the set, under the result of [keyOf].
+	plugins map[string]listing
+}
+
+type listing struct {
+	name  string
+	stamp stamp
+}
+
+// keyOf folds the case of an address, as package discovery does.
+func keyOf(name string) string {
+	if strings.Contains(name, "/") {
+		return strings.ToLower(name)
+	}
+	return name
+}
+
+// stamp tells whether a plugin has changed, without reading its files.
+type stamp struct {
+	version, path string
+	// file is nil if the version that the lock names is not installed.
+	file   fs.FileInfo
+	hashes lockfile.Hashes
+	// packageTime is when the directory of a plugin in a mirror last gained or lost a file. The plugin
+	// may do that itself, so it does not make for another stamp. It is a reason to try a failed one again.
+	packageTime time.Time
+}
+
+func (a stamp) same(b stamp) bool {
+	if a.version != b.version || a.path != b.path || a.hashes.Program != b.hashes.Program || a.hashes.Package != b.hashes.Package {
+		return false
+	}
+	if a.file == nil || b.file == nil {
+		return a.file == nil && b.file == nil
+	}
+	return os.SameFile(a.file, b.file) && a.file.Size() == b.file.Size() && a.file.ModTime().Equal(b.file.ModTime()) && a.file.Mode() == b.file.Mode()
+}
+
+// read takes the lock before the directories, since an install changes them in the other order.
+func (s *source) read() (catalog, error) {
+	finder := s.finder
+	var pins *lockfile.File
+	var err error
+	if s.lockFile != "" {
+		if finder.Lock, pins, err = s.readLock(); err != nil {
+			return catalog{}, err
+		}
+	}
+	if finder, err = finder.Snapshot(); err != nil {
+		return catalog{}, err
+	}
+	files, err := finder.List()
+	if err != nil {
+		return catalog{}, err
+	}
+	locked := map[string]discovery.LockEntry{}
+	for _, entry := range finder.Lock.Entries() {
+		locked[keyOf(entry.Name)] = entry
+	}
+	found := catalog{finder: &finder, plugins: map[string]listing{}}
+	for _, file := range files { // Each plugin's best file comes first.
+		key := keyOf(file.Name)
+		switch entry, isLocked := locked[key]; {
+		case found.plugins[key].stamp.path != "":
+		case finder.Lock == nil || file.Override:
+			found.plugins[key] = listing{file.Name, stampOf(file, nil)}
+		case isLocked && entry.Version == file.Version:
+			file.Name = entry.Name
+			found.plugins[key] = listing{file.Name, stampOf(file, pins)}
+		case isLocked:
+			found.plugins[key] = listing{entry.Name, stamp{version: entry.Version}}
+		}
+	}
+	return found, nil
+}
+
+// readLock returns the lock twice, since its public form does not show the hashes of whole packages.
+func (s *source) readLock() (*discovery.Lock, *lockfile.File, error) {
+	data, err := os.ReadFile(s.lockFile)
+	if errors.Is(err, fs.ErrNotExist) && !s.lockSeen {
+		return new(discovery.Lock), nil, nil
+	} else if err != nil {
+		return nil, nil, err
+	}
+	s.lockSeen = true
+	lock, err := discovery.ParseLock(s.lockFile, data)
+	if err != nil {
+		return nil, nil, err
+	}
+	pins, err := lockfile.Parse(s.lockFile, data)
+	return lock, pins, err
+}
+
+func stampOf(file discovery.Plugin, pins *lockfile.File) stamp {
+	s := stamp{version: file.Version, path: file.Path}
+	if info, err := os.Stat(file.Path); err == nil && os.SameFile(info, info) { // Windows reads a file's identity at the first comparison.
+		s.file = info
+	}
+	if strings.Contains(file.Name, "/") {
+		if info, err := os.Stat(filepath.Dir(file.Path)); err == nil {
+			s.packageTime = info.ModTime()
+		}
+	}
+	if pins != nil {
+		locked, _ := pins.Get(file.Name)
+		s.hashes = locked.Platforms[file.Platform]
+	}
+	return s
+}

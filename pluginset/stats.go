@@ -1,0 +1,48 @@
+package pluginset
+
+import "github.com/goplugin/goplugin"
+
+// Stats is the figures of one plugin of a set. A plugin that has not been used is in [goplugin.StateIdle].
+type Stats struct {
+	goplugin.Stats
+	Name string
+	// Version is that of the file that runs, or else of the one that is to run next. It is empty if the file has none.
+	Version string
+	// Err is why the installed file did not start, at the latest try. An earlier file may be serving in its place.
+	Err error
+}
+
+// Stats returns each plugin's figures, in the order of [Set.Names]. It starts no plugin, and keeps none awake.
+func (s *Set[T]) Stats() []Stats {
+	r := s.roster.Load()
+	all := make([]Stats, len(r.names))
+	for i, name := range r.names {
+		all[i] = r.members[keyOf(name)].stats()
+	}
+	return all
+}
+
+func (m *member[T]) stats() Stats {
+	stats := Stats{Name: m.name, Stats: goplugin.Stats{State: goplugin.StateIdle}}
+	running := m.launched()
+	if running != nil {
+		stats.Stats = running.plugin.Stats()
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	switch {
+	case running != nil:
+	case m.set.life.Err() != nil:
+		stats.State = goplugin.StateClosed
+	case m.attempt != nil && m.attempt.underWay():
+		stats.State = goplugin.StateStarting
+	}
+	if m.wanted == nil {
+		return stats // It has been removed just now.
+	}
+	stats.Version, stats.Err = m.choices()[0].stamp.version, m.wanted.err
+	if stats.PID != 0 && m.serving != nil {
+		stats.Version = m.serving.stamp.version
+	}
+	return stats
+}

@@ -1,0 +1,221 @@
+package pluginset
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/fsnotify/fsnotify"
+)
+
+const (
+	// A refresh waits for a lull in the events, so that it rarely meets a file that is half written, but no longer than maxSettling.
+	lull        = 100 * time.Millisecond
+	maxSettling = 2 * time.Second
+	// mirrorDepth is the number of levels in HOST/NAMESPACE/TYPE/VERSION/PLATFORM.
+	mirrorDepth = 5
+	// maxLinks bounds a chain of symbolic links, which may be a loop.
+	maxLinks = 8
+)
+
+// watcher turns the file system's events into refreshes. Events only say when to look: what has changed is always found by reading.
+type watcher struct {
+	events *fsnotify.Watcher
+	source *source
+	logger *slog.Logger
+	// changed gets a value for an event that matters.
+	changed chan struct{}
+
+	// round counts the calls of cover. Only they use it, and warned.
+	round  int
+	warned bool
+
+	// mu guards the maps, which hold the round in which each path last mattered. Their paths lead through no links.
+	mu sync.Mutex
+	// Any entry matters in trees. In other watched directories only those in entries do.
+	trees, entries, watched map[string]int
+}
+
+func newWatcher(source *source, logger *slog.Logger) (*watcher, error) {
+	events, err := fsnotify.NewWatcher()
+	if err != nil {
+		return nil, err
+	}
+	return &watcher{
+		events: events, source: source, logger: logger, changed: make(chan struct{}, 1),
+		trees: map[string]int{}, entries: map[string]int{}, watched: map[string]int{},
+	}, nil
+}
+
+// listen takes events until ctx ends. It has a goroutine of its own, since adding a watch can wait for an event to be taken.
+func (w *watcher) listen(ctx context.Context) {
+	defer func() { _ = w.events.Close() }() // Nothing was written.
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-w.events.Errors: // Events may have been lost.
+		case event := <-w.events.Events:
+			if !w.matters(event) {
+				continue
+			}
+		}
+		select {
+		case w.changed <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (w *watcher) matters(event fsnotify.Event) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	path := filepath.Clean(event.Name)
+	switch name := filepath.Base(path); {
+	case w.entries[path] > 0 || w.watched[path] > 0 && !event.Has(fsnotify.Write):
+		return true
+	case w.trees[filepath.Dir(path)] == 0 || strings.HasPrefix(name, "."):
+		return false
+	default: // A log that is written beside the plugins changes none of them.
+		return strings.HasPrefix(name, w.source.finder.Prefix) || event.Has(fsnotify.Create|fsnotify.Remove|fsnotify.Rename)
+	}
+}
+
+// follow calls refresh after each burst of changes, until ctx ends.
+func (w *watcher) follow(ctx context.Context, refresh func() (again bool)) {
+	var settled, overdue <-chan time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-w.changed:
+			if settled = time.After(lull); overdue == nil {
+				overdue = time.After(maxSettling)
+			}
+			continue
+		case <-settled:
+		case <-overdue:
+		}
+		settled, overdue = nil, nil
+		if w.cover(); refresh() {
+			settled = time.After(removalDelay)
+		}
+	}
+}
+
+// cover watches all that a refresh reads. It comes before the refresh, so that no change can fall between the two.
+func (w *watcher) cover() {
+	w.round++
+	depth := mirrorDepth
+	if runtime.GOOS == "windows" {
+		depth = 0 // A watch on a directory would keep an installer from renaming those above it.
+	}
+	for _, dir := range w.source.finder.Dirs {
+		w.coverEntry(dir)
+		w.coverTree(dir, depth)
+	}
+	for _, path := range w.source.finder.Overrides {
+		w.coverEntry(path)
+	}
+	if w.source.lockFile != "" {
+		w.coverEntry(w.source.lockFile)
+	}
+	for _, dir := range w.forgetOutdated() {
+		_ = w.events.Remove(dir) // The watch of a directory that is gone has ended by itself.
+	}
+}
+
+func (w *watcher) coverTree(dir string, depth int) {
+	dir, err := filepath.EvalSymlinks(dir)
+	if err != nil {
+		return
+	}
+	w.note(w.trees, dir)
+	w.watch(dir)
+	entries, _ := os.ReadDir(dir) // The refresh reports a directory that cannot be read.
+	for _, entry := range entries {
+		path, isDir := filepath.Join(dir, entry.Name()), entry.IsDir()
+		if strings.HasPrefix(entry.Name(), ".") {
+			continue
+		}
+		if entry.Type() == fs.ModeSymlink {
+			w.coverEntry(path)
+			info, err := os.Stat(path)
+			isDir = err == nil && info.IsDir()
+		}
+		if isDir && depth > 0 {
+			w.coverTree(path, depth-1)
+		}
+	}
+}
+
+// coverEntry watches one name in its directory, since a watch on a file itself is lost when
+// the file is replaced. It does so for each link that the name leads through, and for a directory that is still to come.
+func (w *watcher) coverEntry(path string) { w.coverLinks(path, maxLinks) }
+
+func (w *watcher) coverLinks(path string, links int) {
+	for ; links > 0; links-- {
+		dir, err := filepath.EvalSymlinks(filepath.Dir(path))
+		if err != nil {
+			if filepath.Dir(path) != path {
+				w.coverLinks(filepath.Dir(path), links)
+			}
+			if dir, err = filepath.EvalSymlinks(filepath.Dir(path)); err != nil { // It may have come before that watch began.
+				return
+			}
+		}
+		path = filepath.Join(dir, filepath.Base(path))
+		w.note(w.entries, path)
+		w.watch(dir)
+		if path, err = os.Readlink(path); err != nil {
+			return
+		}
+		if !filepath.IsAbs(path) {
+			path = filepath.Join(dir, path)
+		}
+	}
+}
+
+// note reports whether a path is new in this round.
+func (w *watcher) note(paths map[string]int, path string) (isNew bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	isNew, paths[path] = paths[path] != w.round, w.round
+	return isNew
+}
+
+// watch adds a watch again in each round, since the directory may be another one by the same name.
+func (w *watcher) watch(dir string) {
+	if !w.note(w.watched, dir) {
+		return
+	}
+	err := w.events.Add(dir)
+	if err != nil && !w.warned && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fsnotify.ErrClosed) {
+		w.warned = true
+		w.logger.Warn("a directory cannot be watched, so changes there take effect only at a refresh; "+
+			"on Linux, check fs.inotify.max_user_watches", "path", dir, "error", err)
+	}
+}
+
+// forgetOutdated drops the paths that this round did not meet, and returns the watched ones among them.
+func (w *watcher) forgetOutdated() (unwatched []string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for dir, round := range w.watched {
+		if round != w.round {
+			unwatched = append(unwatched, dir)
+		}
+	}
+	for _, paths := range []map[string]int{w.trees, w.entries, w.watched} {
+		maps.DeleteFunc(paths, func(_ string, round int) bool { return round != w.round })
+	}
+	return unwatched
+}
