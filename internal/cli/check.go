@@ -22,7 +22,9 @@ func (a *app) checkCommand() *cobra.Command {
 
 It runs the plugin several times, and prints a line for each of: cookie, handshake,
 negotiation, certificate, connection, authentication, health, reflection and
-shutdown. Each failure says how to mend it. None of the plugin's own methods is called.`,
+shutdown. If the plugin answers Hello, it goes on to goplugin's extensions, and runs
+the plugin's start and shutdown hooks. Each failure says how to mend it. None of the
+plugin's own methods is called.`,
 		Example: `  goplugin check bin/greeter
   goplugin check bin/greeter --against released/greeter
   goplugin check --cookie GOPLUGIN_COOKIE=greet --protocol-version 1 ./greeter.py`,
