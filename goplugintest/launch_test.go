@@ -93,6 +93,17 @@ func TestCrashUntilBudgetIsSpent(t *testing.T) {
 	})
 }
 
+func TestCrashAfterReload(t *testing.T) {
+	_, plugin := goplugintest.Launch(t, spec, goplugintest.Subprocess("greeter"))
+	if err := plugin.Reload(t.Context(), goplugintest.Executable(t, "greeter")); err != nil {
+		t.Fatal(err)
+	}
+	plugin.Crash()
+	if _, ok := errors.AsType[*goplugin.CrashError](plugin.Err()); !ok {
+		t.Errorf("Err = %v, want a CrashError", plugin.Err())
+	}
+}
+
 func TestCleansUp(t *testing.T) {
 	eachProgram(t, func(t *testing.T, program goplugintest.Program) {
 		defer goleak.VerifyNone(t, goleak.IgnoreCurrent())

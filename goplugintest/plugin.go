@@ -51,6 +51,9 @@ func (p *Plugin) crash() error {
 		if p.last.Kind == goplugin.EventClosed {
 			return p.last.Err
 		}
+		if p.last.Kind == goplugin.EventStopped && p.State() == goplugin.StateIdle {
+			return errors.New("it is idle, and has no process")
+		}
 		p.changed.Wait()
 	}
 	if err := p.kill(); err != nil {
@@ -89,6 +92,9 @@ func (p *Plugin) startedInProcess(stop func()) {
 func (p *Plugin) observe(event goplugin.Event) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if event.Kind == goplugin.EventStopped && event.Reason == goplugin.ReasonReloaded {
+		return // Another process has taken over.
+	}
 	p.last = event
 	if event.Kind == goplugin.EventRestarting || event.Kind == goplugin.EventClosed {
 		p.recoveries++
