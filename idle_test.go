@@ -142,6 +142,11 @@ func TestIdleStopCutsNothing(t *testing.T) {
 			r.ok(err)
 			return func() { equal(r, r.do(service, &message{Op: "pid"}).GetText(), "mine") }
 		},
+		"an offer through the broker": func() func() {
+			_, lease, err := goplugin.BrokerOffer(r.ctx, plugin, probev1plugin.BindProbe(host))
+			r.ok(err)
+			return lease.Release
+		},
 		"a callback that outlasts its call": func() func() {
 			r.do(client, &message{Op: "call-back-later", Inner: &message{Op: "block"}})
 			return func() {

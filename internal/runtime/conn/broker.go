@@ -58,6 +58,7 @@ func (p *Peer) brokerLink(ctx context.Context) (*Link, error) {
 
 // BrokerOffer serves services on a listener of their own for as long as scope lasts, and returns the number that the other side dials.
 func (p *Peer) BrokerOffer(scope context.Context, services *Services) (uint32, Lease, error) {
+	defer p.endpoint.activity.Hold()()
 	l, err := p.brokerLink(scope)
 	if err != nil {
 		return 0, Lease{}, err
@@ -78,8 +79,10 @@ func (p *Peer) BrokerOffer(scope context.Context, services *Services) (uint32, L
 	scope, cancel := context.WithCancel(scope)
 	done := make(chan struct{})
 	lease := Lease{Done: done, Release: func() { cancel(); <-done }}
+	release := l.hold()
 	if !l.Go(func(life context.Context) {
 		defer close(done)
+		defer release()
 		defer context.AfterFunc(life, cancel)()
 		<-scope.Done()
 		stop()
@@ -98,6 +101,7 @@ func (p *Peer) BrokerOffer(scope context.Context, services *Services) (uint32, L
 
 // BrokerDial connects to what the other side has offered under a number.
 func (p *Peer) BrokerDial(ctx context.Context, id uint32) (_ *Peer, closeConn func() error, _ error) {
+	defer p.endpoint.activity.Hold()()
 	l, err := p.brokerLink(ctx)
 	if err != nil {
 		return nil, nil, err
@@ -117,7 +121,9 @@ func (p *Peer) BrokerDial(ctx context.Context, id uint32) (_ *Peer, closeConn fu
 		return nil, nil, err
 	}
 	unwatch := context.AfterFunc(l.life, func() { _ = conn.Close() })
+	release := l.hold()
 	return &Peer{endpoint: l.endpoint, route: l, path: brokeredPath{conn}}, func() error {
+		defer release()
 		if !unwatch() {
 			return nil
 		}
