@@ -52,7 +52,7 @@ interop: ## Test against go-plugin, OpenTofu, TFLint, Pulumi and Python, and the
 	cd interop && go test -race -count=1 -timeout 45m ./...
 
 soak: ## Load plugins through kills, freezes, SIGTERM, reloads and a stalled logger
-	go test -race -count=1 -run '^TestSoak' -v . -soak
+	go test -race -count=1 -run '^TestSoak' -v . ./pluginset -soak
 
 fuzz: ## Fuzz the handshake, log and frame parsers and the size estimate, for FUZZTIME each
 	go test -run '^$$' -fuzz '^FuzzDecodedSize$$' -fuzztime $(FUZZTIME) ./internal/runtime/memory
