@@ -5,7 +5,6 @@ package main
 import (
 	"archive/zip"
 	"bytes"
-	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -34,22 +33,17 @@ func TestInstall(t *testing.T) {
 	}
 	testtool.Require(t, "make")
 	repo, out := snapshot(t), t.TempDir()
-	// When the go command stamps a version, it notes that version's date in the cache.
-	cache := strings.TrimSpace(testtool.Run(t, "", "go", "env", "GOMODCACHE"))
-	t.Cleanup(func() {
-		must(t, os.RemoveAll(filepath.Join(cache, "cache/download", modulePath, "@v", version+".info")))
-	})
 	testtool.Buf(t) // Before the subtests, which would each build it.
 	ways := readPage(t, "install.md")
-	if got := len(ways); got != 5 {
-		t.Fatalf("docs/install.md has %d blocks of commands, and this test runs 5", got)
+	if got := len(ways); got != 7 {
+		t.Fatalf("docs/install.md has %d blocks of commands; this test runs 5, and TestPackages runs 2", got)
 	}
 
 	// A run removes what the last one wrote, and nothing else.
 	write(t, filepath.Join(out, checksumsName), "0  goplugin_old.zip\n0  notes.txt\n")
 	write(t, filepath.Join(out, "goplugin_old.zip"), "")
 	write(t, filepath.Join(out, "notes.txt"), "")
-	testtool.Run(t, repo, "go", "run", "./internal/tooling/dist", "-out", out, "-targets", runtime.GOOS+"/"+runtime.GOARCH)
+	testtool.Run(t, repo, "go", "run", "./internal/tooling/dist", "-out", out, "-packages=", "-targets", runtime.GOOS+"/"+runtime.GOARCH)
 	platform, moduleZip := runtime.GOOS+"_"+runtime.GOARCH, "goplugin_"+version+"_module.zip"
 	want := []string{checksumsName, "goplugin_" + version + "_" + platform + ".tar.gz", moduleZip, "notes.txt", proxyName}
 	if got := strings.Fields(testtool.Run(t, out, "ls")); !slices.Equal(got, want) {

@@ -1,5 +1,6 @@
 // Command dist builds a release from the git checkout that it is run in: an archive of
-// both commands for each target, the module's zip, their checksums, and a module proxy's directory.
+// both commands for each target, the module's zip, the packages of the other languages' runtimes,
+// their checksums, and a module proxy's directory.
 //
 // The version is the one that the go command stamps: the commit's tag, or else a pseudo-version.
 package main
@@ -16,6 +17,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"time"
 
@@ -28,14 +30,18 @@ const (
 	dirtySuffix    = "-dirty"
 )
 
+// releaseFile matches the names of the archives, the wheel and the npm tarball.
+var releaseFile = regexp.MustCompile(`^(goplugin[_-]|goplugin-goplugin-)`)
+
 func main() {
 	log.SetFlags(0)
 	out := flag.String("out", "dist", "the `directory` to write to")
 	targets := flag.String("targets", defaultTargets, "a comma-separated `list` of GOOS/GOARCH")
+	packages := flag.String("packages", defaultPackages, "a comma-separated `list` of the runtimes to package, which may be empty")
 	if flag.Parse(); flag.NArg() > 0 {
 		log.Fatalf("dist: unexpected argument %q; see -help", flag.Arg(0))
 	}
-	if err := run(context.Background(), *out, strings.Split(*targets, ",")); err != nil {
+	if err := run(context.Background(), *out, strings.Split(*targets, ","), strings.Fields(strings.ReplaceAll(*packages, ",", " "))); err != nil {
 		log.Fatal("dist: ", err)
 	}
 }
@@ -49,18 +55,27 @@ type release struct {
 	checksums bytes.Buffer
 }
 
-func run(ctx context.Context, out string, targets []string) error {
+func run(ctx context.Context, out string, targets, packages []string) error {
 	root, err := command(ctx, "", nil, "git", "rev-parse", "--show-toplevel")
 	if err != nil {
 		return fmt.Errorf("a release is built from a git checkout: %w", err)
 	}
 	r := &release{root: strings.TrimSpace(root), out: out}
+	packers, err := r.packers(ctx, packages)
+	if err != nil {
+		return err
+	}
 	if err := r.clear(); err != nil {
 		return err
 	}
 	for _, target := range targets {
 		if err := r.buildTarget(ctx, target); err != nil {
 			return fmt.Errorf("%s: %w", target, err)
+		}
+	}
+	for _, pack := range packers {
+		if err := r.buildPackage(ctx, pack); err != nil {
+			return err
 		}
 	}
 	content, err := r.moduleZip(ctx)
@@ -81,7 +96,7 @@ func (r *release) clear() error {
 	listed, _ := os.ReadFile(filepath.Join(r.out, checksumsName)) // There may have been no earlier run.
 	for line := range strings.Lines(string(listed) + "  " + checksumsName) {
 		_, name, _ := strings.Cut(strings.TrimRight(line, "\r\n"), "  ")
-		if name == checksumsName || strings.HasPrefix(name, "goplugin_") && filepath.Base(name) == name {
+		if name == checksumsName || releaseFile.MatchString(name) && filepath.Base(name) == name {
 			if err := os.Remove(filepath.Join(r.out, name)); err != nil && !errors.Is(err, os.ErrNotExist) {
 				return err
 			}
@@ -146,7 +161,10 @@ func (r *release) setVersion(info *buildinfo.BuildInfo) error {
 }
 
 func (r *release) publish(suffix string, content []byte) error {
-	name := "goplugin_" + r.module.Version + "_" + suffix
+	return r.publishAs("goplugin_"+r.module.Version+"_"+suffix, content)
+}
+
+func (r *release) publishAs(name string, content []byte) error {
 	fmt.Fprintf(&r.checksums, "%x  %s\n", sha256.Sum256(content), name)
 	log.Print(filepath.Join(r.out, name))
 	return os.WriteFile(filepath.Join(r.out, name), content, 0o666)
@@ -157,7 +175,7 @@ func command(ctx context.Context, dir string, env []string, name string, args ..
 	cmd.Dir, cmd.Env, cmd.Stderr = dir, append(os.Environ(), env...), os.Stderr
 	out, err := cmd.Output()
 	if err != nil {
-		return "", fmt.Errorf("%s %s: %w", name, args[0], err)
+		return "", fmt.Errorf("%s %s: %w\n%s", name, args[0], err, out)
 	}
 	return string(out), nil
 }

@@ -55,6 +55,11 @@ func snapshot(t *testing.T) string {
 		git add .
 		git -c user.name=test -c user.email=test@example.com commit -q -m test
 		git tag ` + version)
+	// When the go command stamps a version, it notes that version's date in the cache.
+	cache := strings.TrimSpace(testtool.Run(t, "", "go", "env", "GOMODCACHE"))
+	t.Cleanup(func() {
+		must(t, os.RemoveAll(filepath.Join(cache, "cache/download", modulePath, "@v", version+".info")))
+	})
 	return repo
 }
 
