@@ -19,7 +19,7 @@ type pluginsJSON struct{ Plugins []map[string]any }
 
 func TestInstallListAndRemove(t *testing.T) {
 	t.Chdir(t.TempDir())
-	fingerprint := writeKey(t, "release")
+	fingerprint := writeKey(t)
 	t.Setenv("GOPLUGIN_SIGN_PASSPHRASE", "release")
 	signed := ", signed by " + fingerprint + "\n"
 	publishScript(t, "store", "1.0.0", "--sign-key release.secret").want(t, 0)
@@ -93,7 +93,7 @@ func TestInstallJSON(t *testing.T) {
 func TestInstallRefusals(t *testing.T) {
 	t.Chdir(t.TempDir())
 	publishScript(t, "store", "1.0.0", "").want(t, 0)
-	writeKey(t, "release")
+	writeKey(t)
 	write(t, "empty", "")
 	must(0, os.Mkdir("plugins", 0o755))
 	const install, store, secret = "install" + where + "--from site ", " example.com/acme/store", "s3cr3t"

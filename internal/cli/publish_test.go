@@ -30,9 +30,10 @@ func publishScript(t *testing.T, name, version, flags string) result {
 	return run(t, "", append(strings.Fields("publish --to site --prefix acme- "+flags), "example.com/acme/"+name+"@"+version, source)...)
 }
 
-// writeKey writes NAME.secret, whose passphrase is the name, and NAME.public. It returns the fingerprint.
-func writeKey(t *testing.T, name string) string {
+// writeKey writes release.secret, whose passphrase is "release", and release.public. It returns the fingerprint.
+func writeKey(t *testing.T) string {
 	t.Helper()
+	const name = "release"
 	entity := must(openpgp.NewEntity("", "", name+"@example.com", &packet.Config{Algorithm: packet.PubKeyAlgoEdDSA}))
 	var secret, public bytes.Buffer
 	if err := errors.Join(entity.EncryptPrivateKeys([]byte(name), nil), entity.SerializePrivateWithoutSigning(&secret, nil), entity.Serialize(&public)); err != nil {
@@ -48,7 +49,7 @@ func TestPublish(t *testing.T) {
 	publishScript(t, "store", "v1.0.0", "").want(t, 0, "darwin_arm64   h1:", "\npublished example.com/acme/store 1.0.0 to site/example.com/acme/store, unsigned\n")
 	publishScript(t, "store", "1.0.0", "").want(t, 1, "already released", "publish a new version")
 
-	fingerprint := writeKey(t, "release")
+	fingerprint := writeKey(t)
 	t.Setenv("GOPLUGIN_SIGN_PASSPHRASE", "")
 	publishScript(t, "store", "1.1.0", "--sign-key release.secret").want(t, 1, "put it in the variable GOPLUGIN_SIGN_PASSPHRASE")
 	t.Setenv("GOPLUGIN_SIGN_PASSPHRASE", "release")

@@ -87,7 +87,7 @@ func TestInterruptedDownloadOnTerminal(t *testing.T) {
 func TestPassphrasePrompt(t *testing.T) {
 	t.Chdir(t.TempDir())
 	t.Setenv("GOPLUGIN_SIGN_PASSPHRASE", "")
-	fingerprint := writeKey(t, "release")
+	fingerprint := writeKey(t)
 	write(t, "files/acme-store", "#!/bin/sh\n")
 	const publish = "publish --to site --prefix acme- --sign-key release.secret example.com/acme/store@1.0.0 files"
 	onTerminal(t.Context(), t, "wrong\n", publish).want(t, 1, "does not unlock")

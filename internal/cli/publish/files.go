@@ -9,6 +9,8 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+
+	"github.com/goplugin/goplugin/internal/pkghash"
 )
 
 // planFiles publishes a directory as it is, or else each of its subdirectories for the platform that it is named after.
@@ -112,6 +114,10 @@ func readTree(r *Request, dir string) (*tree, error) {
 		}
 		if m.mode.IsRegular() && r.Signer.isKeyFile(path) {
 			return invalid("the signing key would be published as %s; move it out of %s", m.name, dir)
+		}
+		if m.mode == link && !pkghash.LinkStaysInside(m.name, m.target) {
+			return invalid("the link %s leads to %s, which will not be there once the plugin is installed; "+
+				"replace it with a copy, as npm install --install-links does, or with a relative link inside %s", m.path, m.target, dir)
 		}
 		t.members = append(t.members, m)
 		return nil

@@ -137,7 +137,7 @@ func TestRefusalsWriteNothing(t *testing.T) {
 		"package store, which is not a":             {source: files{"go.mod": goMod, "store.go": "package store\n"}},
 		"undefined: missing":                        {source: files{"go.mod": goMod, "main.go": "package main\n\nfunc main() { missing() }\n"}, platform: thisPlatform, failure: true},
 		"cannot be built for darwin_amd64":          {source: files{"go.mod": goMod, "main_linux.go": emptyMain}, failure: true},
-		"may be outside the package":                {source: with("runtime@", "../runtime"), failure: true},
+		"replace it with a copy":                    {source: with("runtime@", "../runtime")},
 		"leads to nothing in the archive":           {source: with("broken@", "gone"), failure: true},
 		"is not a file, a directory or a link": {source: script, failure: true, change: func(r *Request) {
 			must(t, syscall.Mkfifo(filepath.Join(r.Path, "pipe"), 0o600))
