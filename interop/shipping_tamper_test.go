@@ -94,7 +94,6 @@ func (s *shipping) testTampering(t *testing.T) {
 		t.Run(source.name, func(t *testing.T) {
 			// One user has a version already, and its signer in the lock. The other starts with nothing but the key.
 			veteran, newcomer := s.newUser(t), s.newUser(t)
-			harness.Must(t, os.Mkdir(newcomer.path("plugins"), 0o755))
 			from := "--from=" + source.from
 			s.install(t, veteran, from, source.address+"@1.0.0")
 			upgrade, first := []string{from, "--upgrade", source.address + "@^1"}, []string{from, "--key", s.key.public, source.address}
@@ -102,7 +101,7 @@ func (s *shipping) testTampering(t *testing.T) {
 				name, blamed string
 				pieces
 			}{
-				{"another archive", "mismatch", pieces{forged.archive, good.sums, good.signature}},
+				{"another archive", "checksum", pieces{forged.archive, good.sums, good.signature}},
 				{"one bit of the archive", "checksum", pieces{flipLast(good.archive), good.sums, good.signature}},
 				{"other sums", "signature", pieces{good.archive, forged.sums, good.signature}},
 				{"another archive and its sums", "signature", pieces{forged.archive, forged.sums, good.signature}},

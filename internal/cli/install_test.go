@@ -95,7 +95,6 @@ func TestInstallRefusals(t *testing.T) {
 	publishScript(t, "store", "1.0.0", "").want(t, 0)
 	writeKey(t)
 	write(t, "empty", "")
-	must(0, os.Mkdir("plugins", 0o755))
 	const install, store, secret = "install" + where + "--from site ", " example.com/acme/store", "s3cr3t"
 	for _, test := range []struct {
 		line   string
@@ -123,8 +122,8 @@ func TestInstallRefusals(t *testing.T) {
 			if got := runLine(t, test.line).want(t, test.status, test.want); got.stdout != "" || strings.Contains(got.stderr, secret) {
 				t.Errorf("want only an error, with no secret; got %q and %q", got.stdout, got.stderr)
 			}
-			if left := append(must(os.ReadDir("plugins")), must(os.ReadDir("."))...); len(left) != 5 {
-				t.Errorf("the files are %v, want only the site, the three keys, and an empty directory of plugins", left)
+			if left := must(os.ReadDir(".")); len(left) != 4 {
+				t.Errorf("the files are %v, want only the site and the three keys", left)
 			}
 		})
 	}
