@@ -2,6 +2,7 @@ package wrap
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 	"runtime"
@@ -59,6 +60,9 @@ func (c *Client) call(m *method, args []reflect.Value) []reflect.Value {
 	runtime.KeepAlive(args)
 	if err == nil {
 		return results
+	}
+	if c.handle != nil && c.release == nil && errors.Is(err, fault.ErrInvalidHandle) {
+		err = fmt.Errorf("%w; an argument ends with its call, unless the method that takes it has the comment //goplugin:keep", err)
 	}
 	results = zeros(m.out)
 	if m.returnsError() {

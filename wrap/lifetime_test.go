@@ -3,8 +3,10 @@ package wrap_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"runtime"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -103,6 +105,7 @@ func TestArgumentsEndWithTheCall(t *testing.T) {
 			if name != "cancel" {
 				_, err := in.Namer.Name()
 				wantInvalid(t, "a later call", err)
+				equal(t, "whether its error names the directive", strings.Contains(fmt.Sprint(err), "//goplugin:keep"), true)
 				_, err = in.Writer.Write([]byte("late"))
 				wantInvalid(t, "a later write", err)
 			}
