@@ -47,6 +47,7 @@ class Transport(NamedTuple):
         return [
             ("grpc.max_receive_message_length", self.max_message),
             ("grpc.max_send_message_length", self.max_message),
+            ("grpc.enable_channelz", 0),
             ("grpc.max_metadata_size", _MAX_HEADER),
             ("grpc.absolute_max_metadata_size", _MAX_HEADER),
         ]

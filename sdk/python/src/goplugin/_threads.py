@@ -1,10 +1,11 @@
 """The threads that run handlers."""
 
 import contextvars
+import functools
 import queue
 import threading
 from collections.abc import Callable
-from concurrent.futures import Executor, Future
+from concurrent.futures import Future
 from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -13,7 +14,7 @@ T = TypeVar("T")
 _IDLE_SECONDS = 30
 
 
-class Pool(Executor):
+class Pool:
     """Runs every job at once, on an idle thread or a new one.
 
     A bounded pool would deadlock when all its threads wait for the host, and the host for a nested
@@ -21,7 +22,7 @@ class Pool(Executor):
     """
 
     def __init__(self) -> None:
-        self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._lock = threading.Lock()
         # The threads that wait for a job, less the jobs that wait for a thread.
         self._spare = 0
@@ -31,18 +32,21 @@ class Pool(Executor):
 
         def job() -> None:
             try:
-                # An empty context keeps one call's variables from the next call on this thread.
-                future.set_result(contextvars.Context().run(fn, *args, **kwargs))
+                future.set_result(fn(*args, **kwargs))
             except BaseException as error:
                 future.set_exception(error)
 
         future.set_running_or_notify_cancel()
+        self.start(job)
+        return future
+
+    def start(self, job: Callable[[], object]) -> None:
+        """Runs a job whose result nobody wants. If it raises an exception, that ends its thread."""
         with self._lock:
             if self._spare <= 0:
                 self._grow()
             self._spare -= 1
         self._jobs.put(job)
-        return future
 
     def _grow(self) -> None:
         try:
@@ -61,10 +65,26 @@ class Pool(Executor):
                         self._spare -= 1
                         return
                 continue
-            job()
+            # An empty context keeps one call's variables from the next call on this thread.
+            contextvars.Context().run(job)
             del job  # It holds the call's messages.
             with self._lock:
                 self._spare += 1
 
 
 pool = Pool()
+
+
+class CallExecutor:
+    """Gives gRPC's calls to the pool, and spares each of them the cost of a future.
+
+    gRPC wants futures only to count calls against maximum_concurrent_rpcs, which the server does not set.
+    """
+
+    def __init__(self) -> None:
+        self._done: Future[None] = Future()
+        self._done.set_result(None)
+
+    def submit(self, fn: Callable[..., object], /, *args: object, **kwargs: object) -> Future[None]:
+        pool.start(functools.partial(fn, *args, **kwargs))
+        return self._done
