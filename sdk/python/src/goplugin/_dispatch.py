@@ -16,7 +16,7 @@ from goplugin._link import CONTROL
 from goplugin._peer import HANDLE_KEY
 from goplugin._scope import CallScope, Scope, current, marked
 from goplugin._spec import Binding, Method
-from goplugin._status import DETAILS_KEY, HostError, RefusedError, Status
+from goplugin._status import DETAILS_KEY, RefusedError, Status
 
 # This bounds the error for an unknown method.
 _MAX_ECHOED_PATH = 512
@@ -160,9 +160,6 @@ class Route:
             # The traceback is in a detail, which this caller will not read.
             summary = (self._endpoint.name, self._path, status.panic.value)
             _logger.error("%s: %s panicked: %s", *summary, extra={"stack": status.panic.stack})
-        if foreign and isinstance(error, HostError) and status.code == Code.UNIMPLEMENTED:
-            # Such a host goes by the code alone, and would conclude that the plugin lacks this method.
-            status = status._replace(code=Code.UNKNOWN)
         if status.details:
             context._trailer.append((DETAILS_KEY, status.serialize()))
         return status.grpc_code, status.message

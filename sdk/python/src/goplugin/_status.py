@@ -5,6 +5,7 @@ import functools
 import os
 import traceback
 from collections.abc import Iterator, Mapping
+from concurrent import futures
 from typing import NamedTuple
 
 import grpc
@@ -34,6 +35,8 @@ _BUILTIN_CODES: Mapping[Code, type[Exception]] = {
     Code.DEADLINE_EXCEEDED: TimeoutError,
     Code.UNIMPLEMENTED: NotImplementedError,
 }
+
+_PLUMBING = (os.path.dirname(__file__), os.path.dirname(futures.__file__))
 
 _GRPC_CODES = {code.value[0]: code for code in grpc.StatusCode}
 
@@ -158,7 +161,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 def _panic(error: BaseException) -> Status:
     report = traceback.TracebackException.from_exception(error)
     # The frames that led to the handler say nothing about the fault.
-    while len(report.stack) > 1 and os.path.dirname(report.stack[0].filename) == os.path.dirname(__file__):
+    while len(report.stack) > 1 and os.path.dirname(report.stack[0].filename) in _PLUMBING:
         del report.stack[0]
     value = _clip(f"{type(error).__name__}: {report}".removesuffix(": "), _MAX_PANIC)
     stack = "".join(report.format())
