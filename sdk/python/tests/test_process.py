@@ -33,7 +33,13 @@ def test_printing_to_a_dead_host_does_not_raise(tmp_path):
     assert run(tmp_path, code, PLUGIN_PROTOCOL_VERSIONS="1").stderr == b"went on"
 
 
-def test_the_import_leaves_the_collector_as_it_was(tmp_path):
-    report = "import goplugin; print(gc.isenabled(), gc.get_freeze_count() > 0)"
-    assert run(tmp_path, f"import gc; gc.unfreeze(); {report}").stdout == b"True False\n"
-    assert run(tmp_path, f"import gc; gc.disable(); gc.freeze(); {report}").stdout == b"False True\n"
+def test_the_import_leaves_the_collector_running(tmp_path):
+    code = "import gc; gc.unfreeze(); import goplugin; print(gc.isenabled(), gc.get_freeze_count() > 0)"
+    assert run(tmp_path, code).stdout == b"True False\n"
+    assert run(tmp_path, code, PLUGIN_PROTOCOL_VERSIONS="1").stderr == b"True False\n"
+
+
+def test_a_file_that_is_left_open_is_still_flushed_at_exit(tmp_path):
+    code = "file = open('out', 'w'); write = lambda: file.write('kept'); import goplugin; write()"
+    run(tmp_path, code, PLUGIN_PROTOCOL_VERSIONS="1")
+    assert (tmp_path / "out").read_text() == "kept"

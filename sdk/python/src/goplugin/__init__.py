@@ -9,12 +9,9 @@ the handshake has been printed, so that nothing else can be taken for it.
 
 from typing import Final
 
-from goplugin import _output, _startup
+from goplugin import _startup
 
-# This comes first, since the libraries that the rest imports can print.
-_output.reserve_stdout_if_launched()
-
-with _startup.collector_paused():
+with _startup.importing():
     from goplugin._client import AsyncClient, CallOptions, Client
     from goplugin._context import Context
     from goplugin._errors import Code, InvalidHandleError, PanicError, StatusError

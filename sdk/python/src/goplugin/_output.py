@@ -158,11 +158,6 @@ def reserve_stdout() -> Output:
     return _output
 
 
-def reserve_stdout_if_launched() -> None:
-    if os.environ.get("PLUGIN_PROTOCOL_VERSIONS") or os.environ.get("GOPLUGIN_DESCRIBE"):
-        reserve_stdout()
-
-
 def flush() -> None:
     for stream in (sys.stdout, sys.stderr, sys.__stdout__):
         if stream is not None:
