@@ -3,6 +3,7 @@
 package pluginset_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -49,6 +50,8 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
+var ballast []byte
+
 type plugin struct {
 	probev1plugin.UnimplementedProbe
 	identity string
@@ -60,6 +63,12 @@ func (p plugin) Do(ctx context.Context, req *message) (*message, error) {
 		os.Exit(1)
 	case "env":
 		return &message{Text: os.Getenv(req.GetText())}, nil
+	case "grow":
+		ballast = bytes.Repeat([]byte{1}, int(req.GetNumber()))
+		return &message{Number: int64(len(ballast))}, nil
+	case "stat":
+		_, err := os.Stat(req.GetText())
+		return req, err
 	case "callback":
 		host, err := probev1plugin.DispenseProbe(goplugin.Host(ctx))
 		if err != nil {

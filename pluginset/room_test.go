@@ -82,6 +82,35 @@ func TestLimitOfOneNeitherDeadlocksNorStarves(t *testing.T) {
 	r.answers(r.get("b"), "b 1.0.0")
 }
 
+// gate is a host service that tells of each call, and then passes it on to the client that it is given.
+type gate struct {
+	probev1plugin.UnimplementedProbe
+	called chan struct{}
+	next   chan client
+}
+
+func (g gate) Do(ctx context.Context, _ *message) (*message, error) {
+	g.called <- struct{}{}
+	return (<-g.next).Do(ctx, &message{})
+}
+
+func TestCallThatWaitsForRoomLeavesItsPlaceToANestedOne(t *testing.T) {
+	r := newRig(t)
+	r.put("a", "1.0.0")
+	r.put("b", "1.0.0")
+	host := gate{called: make(chan struct{}), next: make(chan client)}
+	r.open(config{MaxLive: 1}, goplugin.WithMaxConcurrentCalls(1), goplugin.WithHostServices(probev1plugin.BindProbe(host)))
+	b, a := r.get("b"), r.get("a")
+	results := make(chan error, 2)
+	go func() { results <- errOf(a.Do(r.ctx, &message{Op: "callback"})) }()
+	<-host.called
+	go func() { results <- errOf(b.Do(r.ctx, &message{})) }()
+	r.eventually("the call is queued", func() bool { return r.stats("b").Queued == 1 })
+	host.next <- b
+	r.ok(<-results)
+	r.ok(<-results)
+}
+
 func TestEachKeepsToTheLimit(t *testing.T) {
 	r := newRig(t)
 	const plugins, limit = 8, 2

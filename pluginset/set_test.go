@@ -119,7 +119,7 @@ func TestClientOutlastsIdleStopsAndAnyNumberOfCrashes(t *testing.T) {
 	r := newRig(t)
 	r.put("a", "1.0.0")
 	r.open(config{IdleTimeout: 500 * time.Millisecond},
-		goplugin.WithRestart(goplugin.RestartPolicy{MaxRestarts: 1, MinBackoff: time.Millisecond, MaxBackoff: time.Second}))
+		goplugin.WithRestart(goplugin.RestartPolicy{MaxRestarts: 1, MinBackoff: time.Millisecond, MaxBackoff: 2 * time.Second}))
 	a := r.get("a")
 	r.awaitEnd("a", goplugin.ReasonIdle)
 	for range 2 {

@@ -120,7 +120,7 @@ func (w *watcher) cover() {
 	}
 	for _, dir := range w.source.finder.Dirs {
 		w.coverEntry(dir)
-		w.coverTree(dir, depth)
+		w.coverTarget(dir, depth)
 	}
 	for _, path := range w.source.finder.Overrides {
 		w.coverEntry(path)
@@ -133,26 +133,33 @@ func (w *watcher) cover() {
 	}
 }
 
-func (w *watcher) coverTree(dir string, depth int) {
-	dir, err := filepath.EvalSymlinks(dir)
+// coverTarget is [watcher.coverTree] for a path that may lead through links, or to no directory.
+func (w *watcher) coverTarget(path string, depth int) {
+	dir, err := filepath.EvalSymlinks(path)
 	if err != nil {
+		return
+	}
+	if info, err := os.Stat(dir); err == nil && info.IsDir() {
+		w.coverTree(dir, depth)
+	}
+}
+
+// coverTree watches a directory, and so many levels below it.
+func (w *watcher) coverTree(dir string, depth int) {
+	if depth < 0 {
 		return
 	}
 	w.note(w.trees, dir)
 	w.watch(dir)
 	entries, _ := os.ReadDir(dir) // The refresh reports a directory that cannot be read.
 	for _, entry := range entries {
-		path, isDir := filepath.Join(dir, entry.Name()), entry.IsDir()
-		if strings.HasPrefix(entry.Name(), ".") {
-			continue
-		}
-		if entry.Type() == fs.ModeSymlink {
-			w.coverEntry(path)
-			info, err := os.Stat(path)
-			isDir = err == nil && info.IsDir()
-		}
-		if isDir && depth > 0 {
+		switch path := filepath.Join(dir, entry.Name()); {
+		case strings.HasPrefix(entry.Name(), "."):
+		case entry.IsDir():
 			w.coverTree(path, depth-1)
+		case entry.Type() == fs.ModeSymlink:
+			w.coverEntry(path)
+			w.coverTarget(path, depth-1)
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"runtime"
 	"sync"
+	"sync/atomic"
 
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
@@ -74,7 +75,12 @@ func (s trackedStream) RecvMsg(m any) error {
 type borrowed struct {
 	mu    sync.Mutex
 	loans map[loanKey]*loan
+	// holders is the sum of those of all loans, closed ones included.
+	holders atomic.Int64
 }
+
+// maxHolders bounds the handles in messages that are followed, since no budget counts the memory for that.
+const maxHolders = 1 << 16
 
 type loanKey struct {
 	link *Link
@@ -95,7 +101,7 @@ func (l *Link) receive(message any) {
 		return
 	}
 	eachHandle(m.ProtoReflect(), func(handle Handle) {
-		if handle.GetOwner() == 0 || handle.GetOwner() != l.Hello().GetHandleOwner() {
+		if handle.GetOwner() == 0 || handle.GetOwner() != l.Hello().GetHandleOwner() || l.endpoint.borrowed.holders.Load() >= maxHolders {
 			return
 		}
 		switch holder := handle.(type) {
@@ -121,10 +127,12 @@ func borrow[T any](l *Link, id uint64, holder *T) {
 		b.loans[key] = &loan{key: key, release: l.hold()}
 	}
 	b.loans[key].holders++
+	b.holders.Add(1)
 	runtime.AddCleanup(holder, b.forget, b.loans[key])
 }
 
 func (b *borrowed) forget(lent *loan) {
+	b.holders.Add(-1)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if lent.holders--; lent.holders == 0 && b.loans[lent.key] == lent {

@@ -21,6 +21,12 @@ type Route interface {
 	AwaitSuccessor(ctx context.Context, ended *Link) bool
 }
 
+// Waker is a [Route] that can be without a process until a call needs one.
+type Waker interface {
+	// Wake is called before a call waits for retry. It may wait too, within ctx, and the call has no place within the limit meanwhile.
+	Wake(ctx context.Context) error
+}
+
 // Peer makes calls: through the interceptors, within the limit, to the process that its route chooses.
 type Peer struct {
 	endpoint *Endpoint
@@ -123,7 +129,11 @@ func (p *Peer) enter(ctx context.Context, place *place) (*Link, error) {
 		if l != nil {
 			return l, nil
 		}
-		if place.give(); err != nil {
+		place.give()
+		if waker, ok := p.route.(Waker); ok && err == nil {
+			err = waker.Wake(ctx)
+		}
+		if err != nil {
 			return nil, err
 		}
 		select {

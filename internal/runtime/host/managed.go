@@ -60,8 +60,13 @@ func (p *Plugin) restart(ctx context.Context, previous *Session) (next *Session,
 	return next, err
 }
 
-// wake has the supervisor start a process, once the manager has room for one.
-func (p *Plugin) wake(ctx context.Context) error {
+var _ conn.Waker = (*Plugin)(nil)
+
+// Wake implements [conn.Waker]. An idle plugin starts once its manager has room for it.
+func (p *Plugin) Wake(ctx context.Context) error {
+	if status := p.supervisor.Status(); status.State != supervisor.Idle || status.Failure != nil {
+		return nil
+	}
 	if p.config.Manager != nil {
 		release, err := p.config.Manager.Reserve(ctx)
 		if err != nil {

@@ -241,13 +241,8 @@ func (p *Plugin) Enter(ctx context.Context) (*conn.Link, <-chan struct{}, error)
 		return nil, nil, fault.New(codes.Unavailable, "%w", err) // The plugin is idle, and a later call may start it.
 	case err != nil:
 		p.awaitDone(ctx)
-	case p.State() == supervisor.Idle:
-		err = p.wake(ctx)
 	}
-	if err != nil {
-		return nil, nil, err
-	}
-	return nil, retry, nil
+	return nil, retry, err
 }
 
 // AwaitSuccessor implements [conn.Route].
