@@ -156,9 +156,7 @@ func TestBadArguments(t *testing.T) {
 	} {
 		changed := *p
 		change(&changed)
-		if err := changed.refused(installing, []string{store}, install.ErrArgument, want); strings.Contains(err.Error(), "secret") {
-			t.Errorf("the error shows a secret: %v", err)
-		}
+		noSecret(t, changed.refused(installing, []string{store}, install.ErrArgument, want))
 	}
 	p.From = mirrorURL
 	p.refused(upgrading, nil, nil, "offline")
@@ -181,7 +179,7 @@ func TestSourcesWithNoHashes(t *testing.T) {
 			m := &mirror{t: t, dir: t.TempDir()}
 			m.publish(store, "1.0.0")
 			must(t, os.Remove(m.path(store, nameOf(store, "1.0.0").Sums())))
-			m.edit(store, "1.0.0", func(archives map[string]release.MirrorArchive) {
+			m.edit(func(archives map[string]release.MirrorArchive) {
 				for platform, archive := range archives {
 					archives[platform] = release.MirrorArchive{URL: archive.URL}
 				}

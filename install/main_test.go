@@ -210,12 +210,12 @@ func (m *mirror) readJSON(address, file string, into any) (found bool) {
 	return err == nil && json.Unmarshal(data, into) == nil
 }
 
-// edit changes a version's JSON.
-func (m *mirror) edit(address, version string, change func(map[string]release.MirrorArchive)) {
+// edit changes the JSON of store 1.0.0.
+func (m *mirror) edit(change func(map[string]release.MirrorArchive)) {
 	var listed release.MirrorVersion
-	m.readJSON(address, version+".json", &listed)
+	m.readJSON(store, "1.0.0.json", &listed)
 	change(listed.Archives)
-	m.writeJSON(address, version+".json", listed)
+	m.writeJSON(store, "1.0.0.json", listed)
 }
 
 // project is a checkout that has a lock file and a directory of plugins.
@@ -263,14 +263,14 @@ func (p *project) install(outcome string, plugins ...string) []install.Result {
 }
 
 // refused checks that a method fails, and changes nothing.
-func (p *project) refused(call method, plugins []string, target error, parts ...string) error {
+func (p *project) refused(call method, plugins []string, target error, parts ...string) (message string) {
 	p.t.Helper()
 	before := p.state()
 	results, err := call(p.Installer, p.t.Context(), plugins...)
 	wantError(p.t, err, target, parts...)
 	equal(p.t, "the number of results of a failure", len(results), 0)
 	equal(p.t, "the files after a failure", p.state(), before)
-	return err
+	return err.Error()
 }
 
 type method func(install.Installer, context.Context, ...string) ([]install.Result, error)

@@ -65,7 +65,7 @@ func TestTokensGoOnlyToTheirOwnHost(t *testing.T) {
 		}
 		return isArchive(r)
 	})
-	noSecret(t, s.project("").refused(installing, []string{store}, nil, "403", ".zip").Error())
+	noSecret(t, s.project("").refused(installing, []string{store}, nil, "403", ".zip"))
 }
 
 func TestServiceDiscovery(t *testing.T) {
@@ -131,11 +131,11 @@ func TestDockerCredentials(t *testing.T) {
 	logIn("other.example.com", login)
 	p.refused(installing, []string{store}, nil, "401", "docker login oci.example.com")
 	logIn("oci.example.com", base64.StdEncoding.EncodeToString([]byte("secret with no colon")))
-	noSecret(t, p.refused(installing, []string{store}, nil, "Docker's config.json").Error())
+	noSecret(t, p.refused(installing, []string{store}, nil, "Docker's config.json"))
 
 	logIn("oci.example.com", login)
 	echo.Store(true)
-	text := p.refused(installing, []string{store}, nil, "403").Error()
+	text := p.refused(installing, []string{store}, nil, "403")
 	noSecret(t, strings.ReplaceAll(text, login, "secret"))
 	echo.Store(false)
 	p.install("installed 1.0.0", store)
@@ -150,7 +150,7 @@ func TestEveryRequestSurvivesAFailure(t *testing.T) {
 			w.WriteHeader(http.StatusTooManyRequests)
 		},
 		"502": func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadGateway) },
-		"broken body": func(w http.ResponseWriter, r *http.Request) {
+		"broken body": func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Content-Type", "application/json")
 			w.Header().Set("Content-Length", "100")
 			_, _ = w.Write([]byte("{")) // The client may have gone.

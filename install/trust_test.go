@@ -109,7 +109,7 @@ func TestAnUnsignedCopyServesALockButCannotAddToIt(t *testing.T) {
 	p.install("installed 1.0.0", store)
 	copied := &mirror{t: t, dir: t.TempDir()}
 	copied.publish(store, "1.0.0")
-	copied.edit(store, "1.0.0", func(archives map[string]release.MirrorArchive) { archives["plan9_arm"] = archives[mac] })
+	copied.edit(func(archives map[string]release.MirrorArchive) { archives["plan9_arm"] = archives[mac] })
 
 	teammate := p.clone(mac)
 	teammate.From, teammate.Offline = copied.dir, true
@@ -126,7 +126,7 @@ func TestAnUnsignedCopyServesALockButCannotAddToIt(t *testing.T) {
 func TestWhatSignedSumsDoNotCover(t *testing.T) {
 	m := newMirror(t)
 	m.publish(store, "1.0.0")
-	m.edit(store, "1.0.0", func(archives map[string]release.MirrorArchive) {
+	m.edit(func(archives map[string]release.MirrorArchive) {
 		archives["plan9_arm"] = archives[mac]
 		archives[linux].Hashes[0] = archives[mac].Hashes[0]
 	})
@@ -141,7 +141,7 @@ func TestWhatSignedSumsDoNotCover(t *testing.T) {
 func TestAMirrorOnTheDiskCannotNameOtherFiles(t *testing.T) {
 	m := newMirror(t)
 	m.publish(store, "1.0.0")
-	m.edit(store, "1.0.0", func(archives map[string]release.MirrorArchive) {
+	m.edit(func(archives map[string]release.MirrorArchive) {
 		archives[linux] = release.MirrorArchive{URL: "../../../../other.zip"}
 	})
 	newProject(t, m.dir).refused(installing, []string{store}, nil, "leads outside the mirror")

@@ -2,6 +2,7 @@ package signature_test
 
 import (
 	"bytes"
+	"crypto"
 	"errors"
 	"fmt"
 	"strings"
@@ -66,5 +67,20 @@ func TestVerify(t *testing.T) {
 		if _, err := keys.Verify([]byte("other sums"), armored.Bytes()); !errors.Is(err, signature.ErrInvalid) {
 			t.Errorf("%s: Verify of another message returned %v, want ErrInvalid", name, err)
 		}
+	}
+}
+
+func TestSHA1IsRefused(t *testing.T) {
+	key, err := openpgp.NewEntity("Test", "", "", &packet.Config{RSABits: 2048})
+	if err != nil {
+		t.Fatal(err)
+	}
+	made := &packet.Signature{Version: 4, PubKeyAlgo: key.PrimaryKey.PubKeyAlgo, Hash: crypto.SHA1, CreationTime: time.Now(), IssuerKeyId: &key.PrimaryKey.KeyId}
+	var out bytes.Buffer
+	if err := errors.Join(made.Sign(crypto.SHA1.New(), key.PrivateKey, &packet.Config{NonDeterministicSignaturesViaNotation: new(false)}), made.Serialize(&out)); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := (signature.Keys{key}).Verify(nil, out.Bytes()); !errors.Is(err, signature.ErrInvalid) || !strings.Contains(err.Error(), "can be forged") {
+		t.Errorf("Verify returned %v, want a refusal of SHA-1", err)
 	}
 }
