@@ -20,6 +20,7 @@ type Language struct {
 // Languages lists every implementation.
 var Languages = []Language{
 	{Name: "go", Build: buildReference},
+	{Name: "typescript", Build: buildTypeScript, GuardsStdout: true},
 	{Name: "python", Build: buildPython("plain_plugin.py"), GuardsStdout: true},
 	{Name: "python-async", Build: buildPython("async_plugin.py"), GuardsStdout: true},
 }
@@ -29,6 +30,12 @@ func buildReference(t testtool.TB, dir string) string {
 	path := filepath.Join(dir, "reference")
 	testtool.Run(t, testtool.Root(t), "go", "build", "-o", path, "./internal/behaviour/reference")
 	return path
+}
+
+func buildTypeScript(t testtool.TB, dir string) string {
+	t.Helper()
+	root := testtool.Root(t)
+	return testtool.TypeScriptPlugin(t, dir, filepath.Join(root, "internal/behaviour/proto"), filepath.Join(root, "sdk/typescript/test/behaviour/plugin.ts"))
 }
 
 func buildPython(script string) func(testtool.TB, string) string {

@@ -17,6 +17,7 @@ import type { Config } from "./options.js";
 import { stdout } from "./output.js";
 import { Parent } from "./parent.js";
 import type { Plan } from "./plan.js";
+import { digests } from "./schema.js";
 import { secure, secureForAttach, type Security } from "./security.js";
 import { PluginServer } from "./server.js";
 import { registerServices } from "./services.js";
@@ -173,6 +174,7 @@ export class Plugin {
       maxMessageSize: BigInt(maxMessageSize),
       needsStart: onStart.length > 0,
       followsChains: true,
+      schemas: digests([...this.#plan.served.map(({ service }) => service.typeName), ...hello.services.map((service) => service.name)]),
     };
   }
 

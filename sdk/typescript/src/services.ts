@@ -5,10 +5,19 @@ import { status, type sendUnaryData, type Server, type ServerDuplexStream, type 
 
 import { invalidHandle, StatusError } from "./errors.js";
 import { encodeStatus, toGrpc, type Failure } from "./failure.js";
-import { HandleRequestSchema, HandleResponseSchema, HelloSchema, StdioDataSchema, type Hello } from "./gen/goplugin/wire/v1/wire_pb.js";
+import {
+  HandleRequestSchema,
+  HandleResponseSchema,
+  HelloSchema,
+  SchemaPartSchema,
+  SchemaRequestSchema,
+  StdioDataSchema,
+  type Hello,
+} from "./gen/goplugin/wire/v1/wire_pb.js";
 import { controlPath, type Host } from "./host.js";
 import { decode, empty, encode, encodeFields, Fields, raw, type Init } from "./messages.js";
 import { stdout } from "./output.js";
+import { schemaOf } from "./schema.js";
 import type { Shared } from "./table.js";
 
 /** What the protocol's services ask of the plugin. */
@@ -41,6 +50,10 @@ export function registerServices(server: Server, controls: Controls): void {
   };
   unary(`${controlPath}Hello`, async (request) => encode(HelloSchema, await controls.hello(decode(HelloSchema, request))));
   unary(`${controlPath}Start`, () => controls.start().then(() => empty));
+  unary(`${controlPath}ReadSchema`, (request) => {
+    const { package: name, offset, size } = decode(SchemaRequestSchema, request);
+    return encode(SchemaPartSchema, { data: schemaOf(name).subarray(offset, offset + size) });
+  });
   unary(`${controlPath}Read`, (request) => transfer(controls, request, read));
   unary(`${controlPath}Write`, (request) => transfer(controls, request, write));
   unary(`${controlPath}Close`, async (request) => {

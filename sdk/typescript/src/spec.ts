@@ -2,6 +2,7 @@ import type { DescMethod, DescService } from "@bufbuild/protobuf";
 
 import { makeClient } from "./client.js";
 import { Scope, type Context } from "./context.js";
+import { addFile } from "./schema.js";
 
 /** What a host and a plugin must agree on before any call: a family, known by its cookie, and a version. */
 export interface Protocol {
@@ -45,6 +46,7 @@ export class Spec<Impl extends object, Client> {
     methods: Readonly<Record<keyof Impl, { readonly name: string; readonly timeoutMs?: number }>>;
   }) {
     const { service } = params;
+    addFile(service.file);
     this.service = service;
     this.protocol = params.protocol;
     this.methods = Object.entries<{ name: string; timeoutMs?: number }>(params.methods).map(([key, { name, timeoutMs }]) => {

@@ -4,6 +4,7 @@ package node
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -26,13 +27,15 @@ import (
 	"github.com/goplugin/goplugin/internal/behaviour"
 	pb "github.com/goplugin/goplugin/internal/behaviour/behaviourv1"
 	"github.com/goplugin/goplugin/internal/behaviour/behaviourv1/behaviourv1plugin"
+	"github.com/goplugin/goplugin/internal/runtime/schema"
+	"github.com/goplugin/goplugin/internal/runtime/wire"
 	"github.com/goplugin/goplugin/internal/tooling/testtool"
 )
 
 func TestRuntime(t *testing.T) {
 	path := testtool.TypeScriptPlugin(t, t.TempDir(), filepath.Join(testtool.Root(t), "internal", "behaviour", "proto"), "plugin.ts")
 	host := &hostActor{received: make(chan struct{}, 1), ended: make(chan error, 1)}
-	s := launch(t, path, goplugin.WithHostServices(behaviourv1plugin.BindActor(host)))
+	s := launch(t, path, goplugin.WithStrictSchema(), goplugin.WithHostServices(behaviourv1plugin.BindActor(host)))
 	t.Run("printing at import time", func(t *testing.T) {
 		s.awaitLog(t, "printed before the runtime was imported")
 		s.awaitLog(t, "printed after the runtime was imported")
@@ -44,6 +47,7 @@ func TestRuntime(t *testing.T) {
 	t.Run("readers and writers", s.testReadersAndWriters)
 	t.Run("uploads", func(t *testing.T) { s.testUploads(t, host) })
 	t.Run("the host's header and trailer", func(t *testing.T) { s.want(t, "headerAndTrailer", nil, "top tail") })
+	t.Run("the schema is the same as in Go", s.testSchema)
 	t.Run("crashes", func(t *testing.T) { testCrashes(t, path) })
 	t.Run("attaching", func(t *testing.T) { testAttaching(t, path) })
 }
@@ -227,6 +231,16 @@ func (s *session) testUploads(t *testing.T, host *hostActor) {
 	}
 	if err := await(t, "the host's handler", host.ended); err == nil || errors.Is(err, io.EOF) {
 		t.Errorf("the host's second recv: %v; want a cancellation", err)
+	}
+}
+
+func (s *session) testSchema(t *testing.T) {
+	request, part := &wire.SchemaRequest{Package: "behaviour.v1", Offset: 7, Size: 1 << 20}, new(wire.SchemaPart)
+	if err := s.Invoke(t.Context(), wire.MethodReadSchema, request, part); err != nil {
+		t.Fatal(err)
+	}
+	if got, want := part.GetData(), schema.Read(request).GetData(); len(want) == 0 || !bytes.Equal(got, want) {
+		t.Errorf("the serialized schema is\n%q\nwant\n%q", got, want)
 	}
 }
 

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file goplugin/wire/v1/wire.proto.
  */
 export const file_goplugin_wire_v1_wire: GenFile = /*@__PURE__*/
-  fileDesc("Chtnb3BsdWdpbi93aXJlL3YxL3dpcmUucHJvdG8SEGdvcGx1Z2luLndpcmUudjEiuAIKBUhlbGxvEgwKBG5hbWUYASABKAkSDwoHdmVyc2lvbhgCIAEoCRIrCghzZXJ2aWNlcxgDIAMoCzIZLmdvcGx1Z2luLndpcmUudjEuU2VydmljZRIQCghmZWF0dXJlcxgEIAMoCRIUCgxoYW5kbGVfb3duZXIYBSABKAYSKgoHYWRkcmVzcxgGIAEoCzIZLmdvcGx1Z2luLndpcmUudjEuQWRkcmVzcxIVCg1sYW5lX3ZlcnNpb25zGAcgAygNEhMKC25lZWRzX3N0YXJ0GAggASgIEhgKEG1heF9tZXNzYWdlX3NpemUYCSABKAQSEQoJZXhpdF93YWl0GAogASgDEhYKDmZvbGxvd3NfY2hhaW5zGAsgASgIEh4KFmtlZXBzX2lkbGVfY29ubmVjdGlvbnMYDCABKAgiKAoHU2VydmljZRIMCgRuYW1lGAEgASgJEg8KB21ldGhvZHMYAiADKAkiKwoHQWRkcmVzcxIPCgduZXR3b3JrGAEgASgJEg8KB2FkZHJlc3MYAiABKAkiWQoLRXJyb3JEZXRhaWwSEQoJc2VudGluZWxzGAEgAygJEiYKBXBhbmljGAIgASgLMhcuZ29wbHVnaW4ud2lyZS52MS5QYW5pYxIPCgdyZWZ1c2VkGAMgASgIIiUKBVBhbmljEg0KBXZhbHVlGAEgASgJEg0KBXN0YWNrGAIgASgJIjcKDUhhbmRsZVJlcXVlc3QSCgoCaWQYASABKAQSDAoEc2l6ZRgCIAEoDRIMCgRkYXRhGAMgASgMIkwKDkhhbmRsZVJlc3BvbnNlEgwKBGRhdGEYASABKAwSDwoHd3JpdHRlbhgCIAEoDRILCgNlb2YYAyABKAgSDgoGc3RhdHVzGAQgASgMIlEKCUxhbmVPZmZlchIqCgdhZGRyZXNzGAEgASgLMhkuZ29wbHVnaW4ud2lyZS52MS5BZGRyZXNzEhgKEG1heF9tZXNzYWdlX3NpemUYAiABKAQiFQoHTGFuZVJlZhIKCgJpZBgBIAEoBCJrCghMYW5lQ2FsbBIOCgZtZXRob2QYASABKAkSDwoHdGltZW91dBgCIAEoAxIsCghtZXRhZGF0YRgDIAMoCzIaLmdvcGx1Z2luLndpcmUudjEuTWV0YWRhdGESEAoIZGVhZGxpbmUYBCABKAMiwgEKCkxhbmVSZXN1bHQSDgoGc3RhdHVzGAEgASgMEioKBmhlYWRlchgCIAMoCzIaLmdvcGx1Z2luLndpcmUudjEuTWV0YWRhdGESKwoHdHJhaWxlchgDIAMoCzIaLmdvcGx1Z2luLndpcmUudjEuTWV0YWRhdGESEAoIZGVjbGluZWQYBCABKAgSEwoLaGVhZGVyX3NlbnQYBSABKAgSEwoLaGVhZGVyX29ubHkYBiABKAgSDwoHYWJvcnRlZBgHIAEoCCInCghNZXRhZGF0YRILCgNrZXkYASABKAkSDgoGdmFsdWVzGAIgAygMIioKCVN0ZGlvRGF0YRIPCgdjaGFubmVsGAEgASgFEgwKBGRhdGEYAiABKAwiHwoMUHVsdW1pQXR0YWNoEg8KB2FkZHJlc3MYASABKAkiQwoLQnJva2VyT2ZmZXISEgoKc2VydmljZV9pZBgBIAEoDRIPCgduZXR3b3JrGAIgASgJEg8KB2FkZHJlc3MYAyABKAlCOVo3Z2l0aHViLmNvbS9zZWVkLWIyYzIyODIzL2dvcGx1Z2luL2ludGVybmFsL3J1bnRpbWUvd2lyZWIGcHJvdG8z");
+  fileDesc("Chtnb3BsdWdpbi93aXJlL3YxL3dpcmUucHJvdG8SEGdvcGx1Z2luLndpcmUudjEi6QIKBUhlbGxvEgwKBG5hbWUYASABKAkSDwoHdmVyc2lvbhgCIAEoCRIrCghzZXJ2aWNlcxgDIAMoCzIZLmdvcGx1Z2luLndpcmUudjEuU2VydmljZRIQCghmZWF0dXJlcxgEIAMoCRIUCgxoYW5kbGVfb3duZXIYBSABKAYSKgoHYWRkcmVzcxgGIAEoCzIZLmdvcGx1Z2luLndpcmUudjEuQWRkcmVzcxIVCg1sYW5lX3ZlcnNpb25zGAcgAygNEhMKC25lZWRzX3N0YXJ0GAggASgIEhgKEG1heF9tZXNzYWdlX3NpemUYCSABKAQSEQoJZXhpdF93YWl0GAogASgDEhYKDmZvbGxvd3NfY2hhaW5zGAsgASgIEh4KFmtlZXBzX2lkbGVfY29ubmVjdGlvbnMYDCABKAgSLwoHc2NoZW1hcxgNIAMoCzIeLmdvcGx1Z2luLndpcmUudjEuU2NoZW1hRGlnZXN0Ii8KDFNjaGVtYURpZ2VzdBIPCgdwYWNrYWdlGAEgASgJEg4KBnNoYTI1NhgCIAEoDCI+Cg1TY2hlbWFSZXF1ZXN0Eg8KB3BhY2thZ2UYASABKAkSDgoGb2Zmc2V0GAIgASgNEgwKBHNpemUYAyABKA0iGgoKU2NoZW1hUGFydBIMCgRkYXRhGAEgASgMIpsBCgZTY2hlbWESMQoIc2VydmljZXMYASADKAsyHy5nb3BsdWdpbi53aXJlLnYxLlNlcnZpY2VTY2hlbWESMQoIbWVzc2FnZXMYAiADKAsyHy5nb3BsdWdpbi53aXJlLnYxLk1lc3NhZ2VTY2hlbWESKwoFZW51bXMYAyADKAsyHC5nb3BsdWdpbi53aXJlLnYxLkVudW1TY2hlbWEiTgoNU2VydmljZVNjaGVtYRIMCgRuYW1lGAEgASgJEi8KB21ldGhvZHMYAiADKAsyHi5nb3BsdWdpbi53aXJlLnYxLk1ldGhvZFNjaGVtYSJzCgxNZXRob2RTY2hlbWESDAoEbmFtZRgBIAEoCRIPCgdyZXF1ZXN0GAIgASgJEhAKCHJlc3BvbnNlGAMgASgJEhgKEGNsaWVudF9zdHJlYW1pbmcYBCABKAgSGAoQc2VydmVyX3N0cmVhbWluZxgFIAEoCCJMCg1NZXNzYWdlU2NoZW1hEgwKBG5hbWUYASABKAkSLQoGZmllbGRzGAIgAygLMh0uZ29wbHVnaW4ud2lyZS52MS5GaWVsZFNjaGVtYSJ/CgtGaWVsZFNjaGVtYRIMCgRuYW1lGAEgASgJEg4KBm51bWJlchgCIAEoBRIMCgR0eXBlGAMgASgFEhEKCXR5cGVfbmFtZRgEIAEoCRIQCghyZXBlYXRlZBgFIAEoCBIQCghyZXF1aXJlZBgGIAEoCBINCgVvbmVvZhgHIAEoCSJNCgpFbnVtU2NoZW1hEgwKBG5hbWUYASABKAkSMQoGdmFsdWVzGAIgAygLMiEuZ29wbHVnaW4ud2lyZS52MS5FbnVtVmFsdWVTY2hlbWEiLwoPRW51bVZhbHVlU2NoZW1hEgwKBG5hbWUYASABKAkSDgoGbnVtYmVyGAIgASgFIigKB1NlcnZpY2USDAoEbmFtZRgBIAEoCRIPCgdtZXRob2RzGAIgAygJIisKB0FkZHJlc3MSDwoHbmV0d29yaxgBIAEoCRIPCgdhZGRyZXNzGAIgASgJIlkKC0Vycm9yRGV0YWlsEhEKCXNlbnRpbmVscxgBIAMoCRImCgVwYW5pYxgCIAEoCzIXLmdvcGx1Z2luLndpcmUudjEuUGFuaWMSDwoHcmVmdXNlZBgDIAEoCCIlCgVQYW5pYxINCgV2YWx1ZRgBIAEoCRINCgVzdGFjaxgCIAEoCSI3Cg1IYW5kbGVSZXF1ZXN0EgoKAmlkGAEgASgEEgwKBHNpemUYAiABKA0SDAoEZGF0YRgDIAEoDCJMCg5IYW5kbGVSZXNwb25zZRIMCgRkYXRhGAEgASgMEg8KB3dyaXR0ZW4YAiABKA0SCwoDZW9mGAMgASgIEg4KBnN0YXR1cxgEIAEoDCJRCglMYW5lT2ZmZXISKgoHYWRkcmVzcxgBIAEoCzIZLmdvcGx1Z2luLndpcmUudjEuQWRkcmVzcxIYChBtYXhfbWVzc2FnZV9zaXplGAIgASgEIhUKB0xhbmVSZWYSCgoCaWQYASABKAQiawoITGFuZUNhbGwSDgoGbWV0aG9kGAEgASgJEg8KB3RpbWVvdXQYAiABKAMSLAoIbWV0YWRhdGEYAyADKAsyGi5nb3BsdWdpbi53aXJlLnYxLk1ldGFkYXRhEhAKCGRlYWRsaW5lGAQgASgDIsIBCgpMYW5lUmVzdWx0Eg4KBnN0YXR1cxgBIAEoDBIqCgZoZWFkZXIYAiADKAsyGi5nb3BsdWdpbi53aXJlLnYxLk1ldGFkYXRhEisKB3RyYWlsZXIYAyADKAsyGi5nb3BsdWdpbi53aXJlLnYxLk1ldGFkYXRhEhAKCGRlY2xpbmVkGAQgASgIEhMKC2hlYWRlcl9zZW50GAUgASgIEhMKC2hlYWRlcl9vbmx5GAYgASgIEg8KB2Fib3J0ZWQYByABKAgiJwoITWV0YWRhdGESCwoDa2V5GAEgASgJEg4KBnZhbHVlcxgCIAMoDCIqCglTdGRpb0RhdGESDwoHY2hhbm5lbBgBIAEoBRIMCgRkYXRhGAIgASgMIh8KDFB1bHVtaUF0dGFjaBIPCgdhZGRyZXNzGAEgASgJIkMKC0Jyb2tlck9mZmVyEhIKCnNlcnZpY2VfaWQYASABKA0SDwoHbmV0d29yaxgCIAEoCRIPCgdhZGRyZXNzGAMgASgJQjlaN2dpdGh1Yi5jb20vc2VlZC1iMmMyMjgyMy9nb3BsdWdpbi9pbnRlcm5hbC9ydW50aW1lL3dpcmViBnByb3RvMw");
 
 /**
  * Hello is what each side says about itself in the first round trip.
@@ -97,6 +97,13 @@ export type Hello = Message<"goplugin.wire.v1.Hello"> & {
    * @generated from field: bool keeps_idle_connections = 12;
    */
   keepsIdleConnections: boolean;
+
+  /**
+   * From the plugin: the packages of its own services and of the host's, as far as it has their descriptors.
+   *
+   * @generated from field: repeated goplugin.wire.v1.SchemaDigest schemas = 13;
+   */
+  schemas: SchemaDigest[];
 };
 
 /**
@@ -105,6 +112,304 @@ export type Hello = Message<"goplugin.wire.v1.Hello"> & {
  */
 export const HelloSchema: GenMessage<Hello> = /*@__PURE__*/
   messageDesc(file_goplugin_wire_v1_wire, 0);
+
+/**
+ * SchemaDigest identifies the Schema of one protobuf package.
+ *
+ * @generated from message goplugin.wire.v1.SchemaDigest
+ */
+export type SchemaDigest = Message<"goplugin.wire.v1.SchemaDigest"> & {
+  /**
+   * @generated from field: string package = 1;
+   */
+  package: string;
+
+  /**
+   * The SHA-256 of the serialized Schema.
+   *
+   * @generated from field: bytes sha256 = 2;
+   */
+  sha256: Uint8Array;
+};
+
+/**
+ * Describes the message goplugin.wire.v1.SchemaDigest.
+ * Use `create(SchemaDigestSchema)` to create a new message.
+ */
+export const SchemaDigestSchema: GenMessage<SchemaDigest> = /*@__PURE__*/
+  messageDesc(file_goplugin_wire_v1_wire, 1);
+
+/**
+ * SchemaRequest asks for a part of a serialized Schema, which may be larger than one message can be.
+ *
+ * @generated from message goplugin.wire.v1.SchemaRequest
+ */
+export type SchemaRequest = Message<"goplugin.wire.v1.SchemaRequest"> & {
+  /**
+   * @generated from field: string package = 1;
+   */
+  package: string;
+
+  /**
+   * @generated from field: uint32 offset = 2;
+   */
+  offset: number;
+
+  /**
+   * The most bytes to return.
+   *
+   * @generated from field: uint32 size = 3;
+   */
+  size: number;
+};
+
+/**
+ * Describes the message goplugin.wire.v1.SchemaRequest.
+ * Use `create(SchemaRequestSchema)` to create a new message.
+ */
+export const SchemaRequestSchema: GenMessage<SchemaRequest> = /*@__PURE__*/
+  messageDesc(file_goplugin_wire_v1_wire, 2);
+
+/**
+ * SchemaPart has fewer bytes than were asked for only at the end of the Schema.
+ *
+ * @generated from message goplugin.wire.v1.SchemaPart
+ */
+export type SchemaPart = Message<"goplugin.wire.v1.SchemaPart"> & {
+  /**
+   * @generated from field: bytes data = 1;
+   */
+  data: Uint8Array;
+};
+
+/**
+ * Describes the message goplugin.wire.v1.SchemaPart.
+ * Use `create(SchemaPartSchema)` to create a new message.
+ */
+export const SchemaPartSchema: GenMessage<SchemaPart> = /*@__PURE__*/
+  messageDesc(file_goplugin_wire_v1_wire, 3);
+
+/**
+ * Schema is what decides the wire format of one package's services. Each list is
+ * sorted by name, but for a message's fields, which are sorted by number.
+ *
+ * @generated from message goplugin.wire.v1.Schema
+ */
+export type Schema = Message<"goplugin.wire.v1.Schema"> & {
+  /**
+   * @generated from field: repeated goplugin.wire.v1.ServiceSchema services = 1;
+   */
+  services: ServiceSchema[];
+
+  /**
+   * Every message and enum that the services' methods reach, from any package.
+   *
+   * @generated from field: repeated goplugin.wire.v1.MessageSchema messages = 2;
+   */
+  messages: MessageSchema[];
+
+  /**
+   * @generated from field: repeated goplugin.wire.v1.EnumSchema enums = 3;
+   */
+  enums: EnumSchema[];
+};
+
+/**
+ * Describes the message goplugin.wire.v1.Schema.
+ * Use `create(SchemaSchema)` to create a new message.
+ */
+export const SchemaSchema: GenMessage<Schema> = /*@__PURE__*/
+  messageDesc(file_goplugin_wire_v1_wire, 4);
+
+/**
+ * ServiceSchema is a service, by its full name.
+ *
+ * @generated from message goplugin.wire.v1.ServiceSchema
+ */
+export type ServiceSchema = Message<"goplugin.wire.v1.ServiceSchema"> & {
+  /**
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * @generated from field: repeated goplugin.wire.v1.MethodSchema methods = 2;
+   */
+  methods: MethodSchema[];
+};
+
+/**
+ * Describes the message goplugin.wire.v1.ServiceSchema.
+ * Use `create(ServiceSchemaSchema)` to create a new message.
+ */
+export const ServiceSchemaSchema: GenMessage<ServiceSchema> = /*@__PURE__*/
+  messageDesc(file_goplugin_wire_v1_wire, 5);
+
+/**
+ * MethodSchema is an RPC, with the full names of its messages.
+ *
+ * @generated from message goplugin.wire.v1.MethodSchema
+ */
+export type MethodSchema = Message<"goplugin.wire.v1.MethodSchema"> & {
+  /**
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * @generated from field: string request = 2;
+   */
+  request: string;
+
+  /**
+   * @generated from field: string response = 3;
+   */
+  response: string;
+
+  /**
+   * @generated from field: bool client_streaming = 4;
+   */
+  clientStreaming: boolean;
+
+  /**
+   * @generated from field: bool server_streaming = 5;
+   */
+  serverStreaming: boolean;
+};
+
+/**
+ * Describes the message goplugin.wire.v1.MethodSchema.
+ * Use `create(MethodSchemaSchema)` to create a new message.
+ */
+export const MethodSchemaSchema: GenMessage<MethodSchema> = /*@__PURE__*/
+  messageDesc(file_goplugin_wire_v1_wire, 6);
+
+/**
+ * MessageSchema is a message, by its full name. A map's entry is a message too.
+ *
+ * @generated from message goplugin.wire.v1.MessageSchema
+ */
+export type MessageSchema = Message<"goplugin.wire.v1.MessageSchema"> & {
+  /**
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * @generated from field: repeated goplugin.wire.v1.FieldSchema fields = 2;
+   */
+  fields: FieldSchema[];
+};
+
+/**
+ * Describes the message goplugin.wire.v1.MessageSchema.
+ * Use `create(MessageSchemaSchema)` to create a new message.
+ */
+export const MessageSchemaSchema: GenMessage<MessageSchema> = /*@__PURE__*/
+  messageDesc(file_goplugin_wire_v1_wire, 7);
+
+/**
+ * FieldSchema is a field other than an extension.
+ *
+ * @generated from message goplugin.wire.v1.FieldSchema
+ */
+export type FieldSchema = Message<"goplugin.wire.v1.FieldSchema"> & {
+  /**
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * @generated from field: int32 number = 2;
+   */
+  number: number;
+
+  /**
+   * A google.protobuf.FieldDescriptorProto.Type. A delimited message is a group.
+   *
+   * @generated from field: int32 type = 3;
+   */
+  type: number;
+
+  /**
+   * The full name of the message or the enum, with no leading dot.
+   *
+   * @generated from field: string type_name = 4;
+   */
+  typeName: string;
+
+  /**
+   * @generated from field: bool repeated = 5;
+   */
+  repeated: boolean;
+
+  /**
+   * @generated from field: bool required = 6;
+   */
+  required: boolean;
+
+  /**
+   * The name of the field's oneof, unless that only stands for proto3's optional.
+   *
+   * @generated from field: string oneof = 7;
+   */
+  oneof: string;
+};
+
+/**
+ * Describes the message goplugin.wire.v1.FieldSchema.
+ * Use `create(FieldSchemaSchema)` to create a new message.
+ */
+export const FieldSchemaSchema: GenMessage<FieldSchema> = /*@__PURE__*/
+  messageDesc(file_goplugin_wire_v1_wire, 8);
+
+/**
+ * EnumSchema is an enum, by its full name.
+ *
+ * @generated from message goplugin.wire.v1.EnumSchema
+ */
+export type EnumSchema = Message<"goplugin.wire.v1.EnumSchema"> & {
+  /**
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * @generated from field: repeated goplugin.wire.v1.EnumValueSchema values = 2;
+   */
+  values: EnumValueSchema[];
+};
+
+/**
+ * Describes the message goplugin.wire.v1.EnumSchema.
+ * Use `create(EnumSchemaSchema)` to create a new message.
+ */
+export const EnumSchemaSchema: GenMessage<EnumSchema> = /*@__PURE__*/
+  messageDesc(file_goplugin_wire_v1_wire, 9);
+
+/**
+ * EnumValueSchema is one value of an enum.
+ *
+ * @generated from message goplugin.wire.v1.EnumValueSchema
+ */
+export type EnumValueSchema = Message<"goplugin.wire.v1.EnumValueSchema"> & {
+  /**
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * @generated from field: int32 number = 2;
+   */
+  number: number;
+};
+
+/**
+ * Describes the message goplugin.wire.v1.EnumValueSchema.
+ * Use `create(EnumValueSchemaSchema)` to create a new message.
+ */
+export const EnumValueSchemaSchema: GenMessage<EnumValueSchema> = /*@__PURE__*/
+  messageDesc(file_goplugin_wire_v1_wire, 10);
 
 /**
  * Service is a service with the methods that its server was built with.
@@ -125,10 +430,10 @@ export type Service = Message<"goplugin.wire.v1.Service"> & {
 
 /**
  * Describes the message goplugin.wire.v1.Service.
- * Use `create(ServiceSchema)` to create a new message.
+ * Use `create(ServiceSchema$)` to create a new message.
  */
-export const ServiceSchema: GenMessage<Service> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 1);
+export const ServiceSchema$: GenMessage<Service> = /*@__PURE__*/
+  messageDesc(file_goplugin_wire_v1_wire, 11);
 
 /**
  * Address is a local socket.
@@ -152,7 +457,7 @@ export type Address = Message<"goplugin.wire.v1.Address"> & {
  * Use `create(AddressSchema)` to create a new message.
  */
 export const AddressSchema: GenMessage<Address> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 2);
+  messageDesc(file_goplugin_wire_v1_wire, 12);
 
 /**
  * ErrorDetail is a status detail that carries what a gRPC status cannot.
@@ -187,7 +492,7 @@ export type ErrorDetail = Message<"goplugin.wire.v1.ErrorDetail"> & {
  * Use `create(ErrorDetailSchema)` to create a new message.
  */
 export const ErrorDetailSchema: GenMessage<ErrorDetail> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 3);
+  messageDesc(file_goplugin_wire_v1_wire, 13);
 
 /**
  * Panic is a recovered panic.
@@ -211,7 +516,7 @@ export type Panic = Message<"goplugin.wire.v1.Panic"> & {
  * Use `create(PanicSchema)` to create a new message.
  */
 export const PanicSchema: GenMessage<Panic> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 4);
+  messageDesc(file_goplugin_wire_v1_wire, 14);
 
 /**
  * HandleRequest reads from, writes to or closes a handle.
@@ -244,7 +549,7 @@ export type HandleRequest = Message<"goplugin.wire.v1.HandleRequest"> & {
  * Use `create(HandleRequestSchema)` to create a new message.
  */
 export const HandleRequestSchema: GenMessage<HandleRequest> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 5);
+  messageDesc(file_goplugin_wire_v1_wire, 15);
 
 /**
  * HandleResponse is the result of one Read or Write, which can both move bytes and fail.
@@ -280,7 +585,7 @@ export type HandleResponse = Message<"goplugin.wire.v1.HandleResponse"> & {
  * Use `create(HandleResponseSchema)` to create a new message.
  */
 export const HandleResponseSchema: GenMessage<HandleResponse> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 6);
+  messageDesc(file_goplugin_wire_v1_wire, 16);
 
 /**
  * LaneOffer says where direct lanes connect, and under which limit.
@@ -304,7 +609,7 @@ export type LaneOffer = Message<"goplugin.wire.v1.LaneOffer"> & {
  * Use `create(LaneOfferSchema)` to create a new message.
  */
 export const LaneOfferSchema: GenMessage<LaneOffer> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 7);
+  messageDesc(file_goplugin_wire_v1_wire, 17);
 
 /**
  * LaneRef names a lane whose caller has given up, by cancellation or at a deadline.
@@ -323,7 +628,7 @@ export type LaneRef = Message<"goplugin.wire.v1.LaneRef"> & {
  * Use `create(LaneRefSchema)` to create a new message.
  */
 export const LaneRefSchema: GenMessage<LaneRef> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 8);
+  messageDesc(file_goplugin_wire_v1_wire, 18);
 
 /**
  * LaneCall is the head of a request frame.
@@ -362,7 +667,7 @@ export type LaneCall = Message<"goplugin.wire.v1.LaneCall"> & {
  * Use `create(LaneCallSchema)` to create a new message.
  */
 export const LaneCallSchema: GenMessage<LaneCall> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 9);
+  messageDesc(file_goplugin_wire_v1_wire, 19);
 
 /**
  * LaneResult is the head of a response frame.
@@ -422,7 +727,7 @@ export type LaneResult = Message<"goplugin.wire.v1.LaneResult"> & {
  * Use `create(LaneResultSchema)` to create a new message.
  */
 export const LaneResultSchema: GenMessage<LaneResult> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 10);
+  messageDesc(file_goplugin_wire_v1_wire, 20);
 
 /**
  * Metadata is one gRPC metadata key.
@@ -446,7 +751,7 @@ export type Metadata = Message<"goplugin.wire.v1.Metadata"> & {
  * Use `create(MetadataSchema)` to create a new message.
  */
 export const MetadataSchema: GenMessage<Metadata> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 11);
+  messageDesc(file_goplugin_wire_v1_wire, 21);
 
 /**
  * StdioData has the layout of hashicorp/go-plugin's plugin.StdioData.
@@ -472,7 +777,7 @@ export type StdioData = Message<"goplugin.wire.v1.StdioData"> & {
  * Use `create(StdioDataSchema)` to create a new message.
  */
 export const StdioDataSchema: GenMessage<StdioData> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 12);
+  messageDesc(file_goplugin_wire_v1_wire, 22);
 
 /**
  * PulumiAttach has the layout of Pulumi's pulumirpc.PluginAttach.
@@ -491,7 +796,7 @@ export type PulumiAttach = Message<"goplugin.wire.v1.PulumiAttach"> & {
  * Use `create(PulumiAttachSchema)` to create a new message.
  */
 export const PulumiAttachSchema: GenMessage<PulumiAttach> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 13);
+  messageDesc(file_goplugin_wire_v1_wire, 23);
 
 /**
  * BrokerOffer has the layout of hashicorp/go-plugin's plugin.ConnInfo.
@@ -520,5 +825,5 @@ export type BrokerOffer = Message<"goplugin.wire.v1.BrokerOffer"> & {
  * Use `create(BrokerOfferSchema)` to create a new message.
  */
 export const BrokerOfferSchema: GenMessage<BrokerOffer> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 14);
+  messageDesc(file_goplugin_wire_v1_wire, 24);
 
