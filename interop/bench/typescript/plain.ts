@@ -6,7 +6,7 @@ import "reflect-metadata";
 import { KeyObject, webcrypto } from "node:crypto";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { Readable } from "node:stream";
+import { Readable, type Writable } from "node:stream";
 
 import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
 import { Server, ServerCredentials, type handleServerStreamingCall, type handleUnaryCall } from "@grpc/grpc-js";
@@ -53,7 +53,7 @@ function* chunks(count: bigint): Generator<Data> {
 }
 
 const stream: handleServerStreamingCall<Size, Data> = (call) => {
-  Readable.from(chunks(call.request.size)).pipe(call);
+  Readable.from(chunks(call.request.size)).pipe(call as Writable);
 };
 
 const shutdown: handleUnaryCall<Buffer, Buffer> = () => process.exit(0);

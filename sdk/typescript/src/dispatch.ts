@@ -79,7 +79,10 @@ export class Dispatcher {
       const binding = handle === undefined ? this.#served.get(method.desc.parent.typeName) : host.table.service(handle);
       const request = streamed ? receive(call as Duplex, input, scope) : decode(input, (call as ServerUnaryCall<Buffer, Buffer>).request);
       const result = invoke(binding, method, request, scope);
-      const response = respond ? encode(output, (await result) as Init<DescMessage>) : await send(call as Duplex, output, result, scope);
+      const response = respond && encode(output, (await result) as Init<DescMessage>);
+      if (!respond) {
+        await send(call as Duplex, output, result, scope);
+      }
       if (scope.chores) {
         await scope.chores;
       }
@@ -153,7 +156,7 @@ async function* receive(call: Duplex, schema: DescMessage, scope: Scope): AsyncG
 }
 
 /** Takes each response only when the one before it has been sent. A cancellation ends the generator, and so runs its finally clauses. */
-async function send(call: Duplex, schema: DescMessage, responses: unknown, scope: Scope): Promise<undefined> {
+async function send(call: Duplex, schema: DescMessage, responses: unknown, scope: Scope): Promise<void> {
   let wake: () => void = () => undefined;
   const unlisten = scope.onEnd(() => {
     wake(); // gRPC never calls back for a write to a cancelled call.

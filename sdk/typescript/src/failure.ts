@@ -115,6 +115,7 @@ export function decodeStatus(bytes: Uint8Array): StatusError {
     }
     sentinels = detail.sentinels;
   }
+  // eslint-disable-next-line @typescript-eslint/no-unsafe-enum-assignment -- A code that gRPC does not define is passed on as it is.
   return new StatusError(fields.int32(1), fields.string(2), { details, sentinels });
 }
 

@@ -38,7 +38,7 @@ test("a plugin serves the highest shared version, and the services of other fami
 test("bad bindings and options are refused by name", () => {
   assert.throws(() => plan([], {}), /nothing to serve/);
   assert.throws(() => plan([binding("Store", "store", 1), binding("Store", "store", 1)], {}), /Store is bound twice at version 1/);
-  assert.throws(() => configure({ onstart() {} }, nothing), /no option onstart; the options are .*onStart/);
+  assert.throws(() => configure({ onstart: assert.fail }, nothing), /no option onstart; the options are .*onStart/);
   assert.throws(() => configure({ maxMessageSize: 10 }, nothing), /maxMessageSize is 10/);
   assert.throws(() => configure({ gracePeriodMs: NaN }, nothing), /gracePeriodMs is NaN/);
   assert.throws(() => configure({ sentinels: { gone: new Error() } }, nothing), /sentinel gone must be a class/);
