@@ -6,7 +6,7 @@ MODULE := github.com/goplugin/goplugin
 FUZZTIME ?= 20s
 
 .DEFAULT_GOAL := help
-.PHONY: help demo demo-backup test test-newest test-windows compat interop soak fuzz bench generate generate-all check-generated golden lint vet dist clean
+.PHONY: help demo demo-backup test test-sdks test-newest test-windows compat interop soak fuzz bench generate generate-all check-generated golden lint lint-sdks vet dist clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -29,6 +29,11 @@ test: ## Run the tests, with the race detector
 	@$(BUF) --version >/dev/null
 	go test -race -timeout 30m ./...
 
+# Go tests cover the runtimes' behaviour in make test, if their languages are installed.
+test-sdks: ## Run the unit tests of the TypeScript and Python runtimes, and Python's with its oldest libraries
+	npm --prefix sdk/typescript test
+	$(MAKE) -C sdk/python test test-oldest
+
 # These repeat what other tests check, at a size that is too slow to run more than once.
 LARGE := TestGibibyteInConstantMemory|TestThousandHandles|TestLaunchAndCloseCycles
 LARGE := $(LARGE)|TestFloodsStayWithinTheBudget|TestBudgetIsGivenBack|TestHugeCallHasNoLastingCost
@@ -48,7 +53,7 @@ test-windows: ## Run the tests for Windows under Wine, which .ci/install-wine in
 compat: ## Check the API, hosts, plugins and generated code against the latest release
 	go test -count=1 -timeout 30m ./internal/tooling/compat -compat
 
-interop: ## Test against go-plugin, OpenTofu, TFLint, Pulumi and Python, and the sandbox under QEMU
+interop: ## Test against go-plugin, OpenTofu, TFLint, Pulumi, an OCI registry and gpg, and the sandbox under QEMU
 	cd interop && go test -race -count=1 -timeout 45m ./...
 
 soak: ## Load plugins through kills, freezes, SIGTERM, reloads and a stalled logger
@@ -71,7 +76,10 @@ generate: ## Regenerate the committed Go code from the .proto files
 	@echo "==> Generating Go code from the .proto files"
 	@$(BUF) generate
 
-generate-all: generate ## The same, and the interop module's too
+generate-all: generate ## The same, and that of wrapped interfaces, the other runtimes and the interop module
+	go generate ./examples/wrap/...
+	npm --prefix sdk/typescript run generate
+	$(MAKE) -C sdk/python generate
 	cd interop && $(BUF) generate
 	cd interop/bench && $(BUF) generate
 
@@ -82,6 +90,8 @@ check-generated: ## Fail if the committed generated code is stale
 		diff -r "$$fresh/have" "$$fresh/want" && \
 		(cd interop/bench && $(BUF) generate --output "$$fresh/bench" && diff -r gen "$$fresh/bench/gen") || \
 		{ echo "The generated code is stale: run make generate-all."; exit 1; }
+	npm --prefix sdk/typescript run check-generated
+	$(MAKE) -C sdk/python check-generated
 
 golden: ## Rewrite the generator's golden files
 	go test ./cmd/protoc-gen-goplugin ./internal/wrap/generate -run TestGolden -update
@@ -91,13 +101,18 @@ lint: ## Run golangci-lint on both modules, and buf's linter
 	cd interop && $(LINT) run
 	$(BUF) lint
 
+lint-sdks: ## Run ESLint and ruff on the TypeScript and Python, and tsc and mypy on their source
+	npm --prefix sdk/typescript run lint
+	npm --prefix sdk/typescript run check
+	$(MAKE) -C sdk/python lint
+
 vet: ## Build and vet for Linux, macOS and Windows
 	@for os in linux darwin windows; do \
 		echo "==> $$os"; GOOS=$$os go build ./... && GOOS=$$os go vet ./... || exit; \
 	done
 	cd interop && go build ./... && go vet ./...
 
-dist: ## Build the release archives, the module's zip and a module proxy in dist/
+dist: ## Build the release archives, the npm tarball, the wheel, the module's zip and a module proxy in dist/
 	go run ./internal/tooling/dist -out dist
 
 clean: ## Remove what the other targets have built
