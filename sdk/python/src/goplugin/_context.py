@@ -30,12 +30,13 @@ _OWN_KEYS = frozenset({HANDLE_KEY, "goplugin-nested", "goplugin-chain", "goplugi
 class Context:
     """A handler's view of its call, or a hook's of the plugin. The runtime makes it."""
 
-    __slots__ = ("_endpoint", "_header", "_leases", "_rpc", "_scope", "_trailer")
+    __slots__ = ("_endpoint", "_header", "_leases", "_metadata", "_rpc", "_scope", "_trailer")
 
     def __init__(self, endpoint: Endpoint, scope: Scope, rpc: grpc.ServicerContext | None = None) -> None:
         self._endpoint = endpoint
         self._scope = scope
         self._rpc = rpc
+        self._metadata = () if rpc is None else rpc.invocation_metadata()
         # This becomes None when the header has been sent.
         self._header: list[tuple[str, str | bytes]] | None = []
         self._trailer: list[tuple[str, str | bytes]] = []
@@ -51,8 +52,7 @@ class Context:
     @property
     def metadata(self) -> Sequence[tuple[str, str | bytes]]:
         """The request's metadata, in order. A value is bytes if its key ends in -bin."""
-        pairs = () if self._rpc is None else self._rpc.invocation_metadata()
-        return tuple((key, value) for key, value in pairs if key not in _OWN_KEYS)
+        return tuple((key, value) for key, value in self._metadata if key not in _OWN_KEYS)
 
     def add_header(self, key: str, value: str | bytes) -> None:
         """Adds metadata that is sent before the first response."""
@@ -181,6 +181,8 @@ class Context:
             self._before_response(None)
         if self._trailer and self._rpc is not None:
             self._rpc.set_trailing_metadata(self._trailer)
+        self._rpc = None
+        self._scope.end()
         while self._leases:
             self._endpoint.shared.remove(self._leases.pop())
 

@@ -54,6 +54,10 @@ class Scope:
         for watcher in watchers.values():
             watcher()
 
+    def end(self) -> None:
+        """Says that the handler has returned."""
+        self.cancel()
+
     @contextlib.contextmanager
     def watch(self, watcher: Callable[[], object]) -> Iterator[None]:
         """Calls watcher, which must not block, if the scope is cancelled before the block ends."""
@@ -87,24 +91,29 @@ class CallScope(Scope):
 
     def __init__(self, rpc: grpc.ServicerContext) -> None:
         super().__init__()
-        self._rpc = rpc
+        self._rpc: grpc.ServicerContext | None = rpc
         self._subscribed = False
 
+    def end(self) -> None:
+        """Lets go of gRPC's call. A task or a kept client may hold this scope, and a live call stalls gRPC at exit."""
+        self.cancel()
+        self._rpc = None
+
     def remaining(self) -> float | None:
-        left = self._rpc.time_remaining()
+        left = _FOREVER if (rpc := self._rpc) is None else rpc.time_remaining()
         return left if left < _FOREVER else None
 
     def chain(self) -> str | None:
-        return marked(self._rpc.invocation_metadata(), "goplugin-chain")
+        return None if (rpc := self._rpc) is None else marked(rpc.invocation_metadata(), "goplugin-chain")
 
     def cancelled(self) -> bool:
-        return self._cancelled or not self._rpc.is_active()
+        return self._cancelled or (rpc := self._rpc) is None or not rpc.is_active()
 
     @contextlib.contextmanager
     def watch(self, watcher: Callable[[], object]) -> Iterator[None]:
-        if not self._subscribed:
+        if not self._subscribed and (rpc := self._rpc) is not None:
             self._subscribed = True
-            if not self._rpc.add_callback(self.cancel):
+            if not rpc.add_callback(self.cancel):
                 self.cancel()
         with super().watch(watcher):
             yield
