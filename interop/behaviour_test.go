@@ -120,7 +120,11 @@ func testStockCalls(t *testing.T, path string) {
 		actor.wantServing(t)
 	})
 	t.Run("no host services", func(t *testing.T) {
-		harness.Equal(t, "code", status.Code(do(t, script.CallBack(script.Unary, script.Of()))), codes.Unimplemented)
+		transcript, err := actor.Unary(t.Context(), script.Of(script.Recover(script.CallBack(script.Unary, script.Of()))))
+		if harness.Must(t, err); len(transcript.GetResults()) != 1 {
+			t.Fatalf("got the results %v, want one failure", transcript)
+		}
+		harness.Equal(t, "the code that the handler saw", codes.Code(transcript.GetResults()[0].GetFailure().GetCode()), codes.Unimplemented)
 	})
 	t.Run("logs", func(t *testing.T) {
 		for level, name := range map[pb.Log_Level]string{pb.Log_LEVEL_DEBUG: "debug", pb.Log_LEVEL_INFO: "info", pb.Log_LEVEL_WARN: "warn", pb.Log_LEVEL_ERROR: "error"} {

@@ -82,8 +82,11 @@ func (e *extended) main() {
 	base.registerProtocol(e.server)
 	e.registerControl()
 	fmt.Println(line)
-	served := make(chan error, 1)
-	go func() { served <- e.server.Serve(listener) }()
+	served := make(chan struct{})
+	go func() {
+		defer close(served)
+		_ = e.server.Serve(listener) // It returns when it is stopped.
+	}()
 	select {
 	case <-served:
 	case <-terminated:

@@ -123,13 +123,13 @@ func TestAMissingToolIsReportedFirst(t *testing.T) {
 
 func TestWheelVersion(t *testing.T) {
 	for version, want := range map[string]string{
-		"v1.2.3":                                     "1.2.3",
-		"v1.2.3-dirty":                               "1.2.3+dirty",
-		"v1.2.3-rc.1":                                "1.2.3rc1",
-		"v1.2.3-alpha2":                              "1.2.3a2",
-		"v1.2.3-beta.10-dirty":                       "1.2.3b10+dirty",
-		"v1.2.3-Nightly.7":                           "1.2.3.dev0+nightly.7",
-		"v0.0.0-20260102030405-0123456789ab":         "0.0.0.dev20260102030405+g0123456789ab",
+		"v1.2.3":                             "1.2.3",
+		"v1.2.3-dirty":                       "1.2.3+dirty",
+		"v1.2.3-rc.1":                        "1.2.3rc1",
+		"v1.2.3-alpha2":                      "1.2.3a2",
+		"v1.2.3-beta.10-dirty":               "1.2.3b10+dirty",
+		"v1.2.3-Nightly.7":                   "1.2.3.dev0+nightly.7",
+		"v0.0.0-20260102030405-0123456789ab": "0.0.0.dev20260102030405+g0123456789ab",
 		"v1.2.4-0.20260102030405-0123456789ab-dirty": "1.2.4.dev20260102030405+g0123456789ab.dirty",
 	} {
 		if got := wheelVersion(version); got != want {
