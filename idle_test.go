@@ -63,7 +63,7 @@ func TestIdleStopAndWake(t *testing.T) {
 		end := expect(stopped)
 		equal(r, end, goplugin.Event{Kind: stopped, Plugin: end.Plugin, PID: first, Reason: goplugin.ReasonIdle})
 		r.logs.await(r, "cleaned up")
-		r.ok(r.leftovers())
+		r.eventually("nothing of the process is left", r.leftovers)
 
 		// None of these starts a process.
 		equal(r, plugin.PID(), first)
@@ -248,8 +248,8 @@ func (r relay) Do(ctx context.Context, req *message) (*message, error) { return 
 
 func TestIdleTimeoutAndOtherHosts(t *testing.T) {
 	r := newRig(t)
-	r.failLaunch(self(), "", goplugin.PhaseConfigure, "want a positive duration", goplugin.WithIdleTimeout(0))
-	r.failLaunch(self(), "", goplugin.PhaseConfigure, "remove WithIdleTimeout, or WithOutliveHost", goplugin.WithIdleTimeout(briefly), goplugin.WithOutliveHost())
+	_ = r.failLaunch(self(), "", goplugin.PhaseConfigure, "want a positive duration", goplugin.WithIdleTimeout(0))
+	_ = r.failLaunch(self(), "", goplugin.PhaseConfigure, "remove WithIdleTimeout, or WithOutliveHost", goplugin.WithIdleTimeout(briefly), goplugin.WithOutliveHost())
 
 	events, expect := r.watchEvents()
 	_, first := r.launch("", goplugin.WithOutliveHost(), events)

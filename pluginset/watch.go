@@ -62,7 +62,8 @@ func (w *watcher) listen(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-w.events.Errors: // Events may have been lost.
+		case err := <-w.events.Errors:
+			w.logger.Debug("events may have been lost, so the plugins are read again", "error", err)
 		case event := <-w.events.Events:
 			if !w.matters(event) {
 				continue

@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 	"os"
@@ -29,7 +30,7 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, mirror, dir string) error {
+func run(ctx context.Context, mirror, dir string) (err error) {
 	installer := install.Installer{From: mirror, Dir: dir, Prefix: "greeter-", LockFile: filepath.Join(dir, "goplugin.lock")}
 	if _, err := installer.Install(ctx, "example.com/demo/go@1.0.0", "example.com/demo/typescript", "example.com/demo/python"); err != nil {
 		return err
@@ -47,7 +48,7 @@ func run(ctx context.Context, mirror, dir string) error {
 	if err != nil {
 		return err
 	}
-	defer set.Close()
+	defer func() { err = errors.Join(err, set.Close()) }()
 	for _, result := range pluginset.Each(ctx, set, greet) {
 		fmt.Println(result.Name, result.Value, result.Err)
 	}
