@@ -128,7 +128,7 @@ func (s *shipping) testRegistryRival(t *testing.T) {
 		t.Cleanup(func() { resume(); server.Close() })
 
 		cmd := exec.Command(s.command, "publish", "--prefix", providerPrefix, "--to", "oci://"+server.Listener.Addr().String()+"/"+repository, providerAddress+"@1.0.0", writeScript(t, "held"))
-		cmd.Env = append(s.newUser(t).env, "TMPDIR="+t.TempDir()) // A killed publisher cannot remove its temporary files.
+		cmd.Env = newUser(t, "TMPDIR="+t.TempDir()).env // A killed publisher cannot remove its temporary files.
 		publisher = harness.Start(t, cmd)
 		harness.Await(t, "the publisher's request", reached)
 		return publisher, resume
