@@ -98,12 +98,16 @@ func Unmask(socket string) error {
 	if err != nil || info.Mode().Type() != fs.ModeSocket || info.Mode()&0o600 == 0o600 {
 		return err
 	}
-	// The other side can write to the directory, so a link that it puts in the socket's place must not lead outside.
-	dir, err := os.OpenRoot(filepath.Dir(socket))
+	return chmodWithin(socket, info.Mode().Perm()|0o600)
+}
+
+// chmodWithin follows no link out of the path's directory. The other side can write to the directory of sockets, and could plant one.
+func chmodWithin(path string, mode fs.FileMode) error {
+	dir, err := os.OpenRoot(filepath.Dir(path))
 	if err != nil {
 		return err
 	}
-	return errors.Join(dir.Chmod(filepath.Base(socket), info.Mode().Perm()|0o600), dir.Close())
+	return errors.Join(dir.Chmod(filepath.Base(path), mode), dir.Close())
 }
 
 // NewReachableDir is [NewDir] for a plugin that may run as another user. It passes
@@ -155,13 +159,15 @@ func isForeign(entry fs.DirEntry) bool {
 const GroupDirMode = 0o770 | fs.ModeSticky
 
 // Share gives a socket or its directory to a group, a name or a number, with the given mode.
-func Share(path, group string, mode fs.FileMode) error {
+func Share(path, group string, mode fs.FileMode) error { return share(path, group, mode, os.Chmod) }
+
+func share(path, group string, mode fs.FileMode, chmod func(string, fs.FileMode) error) error {
 	gid, err := LookUpGroup(group)
 	if err == nil {
-		err = os.Chown(path, -1, gid)
+		err = os.Lchown(path, -1, gid)
 	}
 	if err == nil {
-		err = os.Chmod(path, mode)
+		err = chmod(path, mode)
 	}
 	if errors.Is(err, fs.ErrPermission) {
 		return fmt.Errorf("give the socket to group %s, of which this user must be a member: %w", group, err)

@@ -50,6 +50,14 @@ func (c Config) MaxReply() int {
 	return int(min(int64(c.MaxMessage), c.Budget.Limit()))
 }
 
+// MaxRequest is the limit on a request. No call on its own may overrun the budget, and a request counts twice while it is decoded.
+func (c Config) MaxRequest() int {
+	if c.Budget == nil {
+		return c.MaxMessage
+	}
+	return int(min(int64(c.MaxMessage), c.Budget.Limit()/2))
+}
+
 // Codec returns the codec for the application's messages.
 func (c Config) Codec() codec.Codec {
 	return codec.Codec{Format: codec.Registered(""), Budget: c.Budget}
@@ -73,7 +81,7 @@ func (c Config) NewServer(main bool, extra ...grpc.ServerOption) *grpc.Server {
 		grpc.Creds(c.credentials(c.TLS, nil)),
 		grpc.ForceServerCodecV2(codec.Codec{}),
 		experimental.BufferPool(memory.Pool),
-		grpc.MaxRecvMsgSize(c.MaxMessage),
+		grpc.MaxRecvMsgSize(c.MaxRequest()),
 		grpc.MaxSendMsgSize(c.MaxMessage),
 		grpc.MaxHeaderListSize(MaxHeaderSize),
 		grpc.StaticStreamWindowSize(streamWindow),
@@ -91,8 +99,6 @@ func (c Config) NewServer(main bool, extra ...grpc.ServerOption) *grpc.Server {
 		// budget admits, because at the limit gRPC would make calls wait, and stop reading the connection.
 		streams := min(c.Budget.Limit()/memory.CallCost+MaxCallbackConns, math.MaxInt32)
 		opts = append(opts, grpc.InTapHandle(admit), grpc.MaxConcurrentStreams(uint32(streams)),
-			// No call on its own may overrun the budget. A request counts twice while it is decoded.
-			grpc.MaxRecvMsgSize(int(min(int64(c.MaxMessage), c.Budget.Limit()/2))),
 			grpc.StaticStreamWindowSize(int32(c.Budget.Window())))
 	}
 	for _, handler := range c.ServerStats {

@@ -111,6 +111,11 @@ func AccountOf(ctx context.Context) *memory.Account {
 	return account
 }
 
+// WithAccount returns a context for a call that came by another carrier than gRPC.
+func WithAccount(ctx context.Context, account *memory.Account) context.Context {
+	return context.WithValue(ctx, accountKey{}, account)
+}
+
 // admit opens an account for a new call, or refuses the call before it has a goroutine.
 // A refusal is the only safe limit: a call that waited for a place could be the one on which all the others depend.
 func admit(ctx context.Context, info *tap.Info) (context.Context, error) {
@@ -133,5 +138,5 @@ func admit(ctx context.Context, info *tap.Info) (context.Context, error) {
 		account.Ended()
 	})
 	ctx = peer.NewContext(ctx, &peer.Peer{Addr: caller.Addr, LocalAddr: addr.Addr, AuthInfo: caller.AuthInfo})
-	return context.WithValue(ctx, accountKey{}, account), nil
+	return WithAccount(ctx, account), nil
 }

@@ -58,7 +58,7 @@ func (p Place) Listen() (net.Listener, error) {
 		return nil, errors.Join(err, listener.Close())
 	}
 	if p.Group != "" {
-		if err := Share(path, p.Group, 0o660); err != nil {
+		if err := share(path, p.Group, 0o660, chmodWithin); err != nil {
 			return nil, errors.Join(err, listener.Close())
 		}
 	}
