@@ -1,0 +1,226 @@
+package shm
+
+import (
+	"errors"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// smallWrite is the most that a slot can hold while it keeps only one page in use.
+	smallWrite = 4 << 10
+	// trimDelay is how long the pages of a large message are kept for the next one.
+	trimDelay = 250 * time.Millisecond
+)
+
+// ErrCorrupt means that the other side has written counts that cannot be true.
+var ErrCorrupt = errors.New("the other side has corrupted the shared memory")
+
+// Conn is one side of a region. As on a lane, a Read and a Write must not overlap. The other methods may be called at any time.
+type Conn struct {
+	bell        *bell
+	own, others half
+	// interrupted has a bit for each [need] that is no longer waited for.
+	interrupted atomic.Uint32
+	pace        pace
+	// unmap is called by the first Close.
+	unmap func()
+
+	// Close takes both locks to set closed, so the region is never unmapped while it is in use.
+	reading, writing sync.Mutex
+	closed           bool
+
+	consumed uint32
+	// unread is the rest of the slot that is being read.
+	unread []byte
+	// midMessage means that the last slot that was read was full, so that another is likely to be on its way.
+	midMessage bool
+
+	published uint32
+	// trim is nil unless large writes have put pages into use. lately means that one came after the timer was set.
+	trim   *time.Timer
+	lately bool
+}
+
+// Read copies out what the other side has written. It returns data that has arrived even after that side has gone.
+func (c *Conn) Read(p []byte) (int, error) {
+	c.reading.Lock()
+	defer c.reading.Unlock()
+	if c.closed {
+		return 0, net.ErrClosed
+	}
+	if len(c.unread) == 0 {
+		if err := c.await(needData, c.midMessage); err != nil {
+			return 0, err
+		}
+		length := c.others.lengths[c.consumed%slots].Load()
+		if length == 0 || length > slotSize {
+			return 0, c.distrust(true)
+		}
+		c.unread, c.midMessage = c.others.slot(c.consumed)[:length], length == slotSize
+	}
+	n := copy(p, c.unread)
+	if err := c.distrust(false); err != nil {
+		return 0, err // The copy may have zeros in place of what was sent.
+	}
+	if c.unread = c.unread[n:]; len(c.unread) == 0 {
+		c.consumed++
+		c.own.consumed.Store(c.consumed)
+		_ = c.wake(needRoom) // If the other side has gone, the next wait reports that.
+	}
+	return n, nil
+}
+
+// Write returns once all of p is in the region.
+func (c *Conn) Write(p []byte) (written int, err error) {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	if c.closed {
+		return 0, net.ErrClosed
+	}
+	if len(p) > smallWrite {
+		c.trimLater()
+	}
+	for written < len(p) {
+		if err := c.await(needRoom, true); err != nil {
+			return written, err
+		}
+		n := copy(c.own.slot(c.published), p[written:])
+		c.own.lengths[c.published%slots].Store(uint32(n))
+		c.published++
+		c.own.published.Store(c.published)
+		// A side that has woken for another reason may have read the slot, answered and gone, all before it is rung.
+		if err := c.wake(needData); err != nil && c.others.consumed.Load() != c.published {
+			return written, err
+		}
+		written += n
+	}
+	return written, nil
+}
+
+// has reports whether a need is met.
+func (c *Conn) has(n need) (bool, error) {
+	if n == needData {
+		waiting := c.others.published.Load() - c.consumed
+		return waiting > 0, c.distrust(waiting > slots)
+	}
+	taken := c.published - c.others.consumed.Load()
+	return taken < slots, c.distrust(taken > slots)
+}
+
+// distrust returns an error if what has just been read from the region is impossible, or if the region was being freed.
+func (c *Conn) distrust(impossible bool) error {
+	switch {
+	case c.others.open.Load() == 0:
+		return io.EOF
+	case impossible:
+		return ErrCorrupt
+	}
+	return nil
+}
+
+// await returns when a need is met. With soon, the other side is known to be copying, so the wait will be short.
+func (c *Conn) await(n need, soon bool) error {
+	met, err := c.has(n)
+	settled := func() bool {
+		met, err = c.has(n)
+		return met || err != nil
+	}
+	if met || err != nil || c.pace.spin(soon, c.others.eager.Load() == 1, settled) {
+		return err
+	}
+	c.pace.sleep()
+	// A wait that fails leaves the word set. The other side's next write then rings, and so finds out if the socket is closed.
+	for {
+		// The other side changes its count and then reads this word, so at least one side sees the other's change.
+		if c.own.sleeping.Store(uint32(n)); settled() {
+			c.own.sleeping.Store(0)
+			return err
+		}
+		if c.interrupted.Load()&uint32(n) != 0 {
+			return os.ErrDeadlineExceeded
+		}
+		if gone := c.bell.wait(); gone != nil && !settled() {
+			return gone
+		}
+	}
+}
+
+// wake rings the other side if it sleeps for a need.
+func (c *Conn) wake(n need) error {
+	if c.others.sleeping.Load() != uint32(n) || !c.others.sleeping.CompareAndSwap(uint32(n), 0) {
+		return nil
+	}
+	c.pace.rang = true
+	return c.bell.ring()
+}
+
+// BeginCall is for the side that makes calls, before each request. It decides whether both sides will spin.
+func (c *Conn) BeginCall() {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	if c.closed {
+		return
+	}
+	var eager uint32
+	if c.pace.beginCall() {
+		eager = 1
+	}
+	c.own.eager.Store(eager)
+}
+
+// Interrupt makes every Read and Write fail where it would have waited.
+func (c *Conn) Interrupt() { c.interrupt(needData | needRoom) }
+
+// InterruptReads is [Conn.Interrupt] for reads alone, so that a last response can still be written.
+func (c *Conn) InterruptReads() { c.interrupt(needData) }
+
+func (c *Conn) interrupt(needs need) {
+	c.interrupted.Or(uint32(needs))
+	c.bell.nudge()
+}
+
+// trimLater must be called with the lock for writing.
+func (c *Conn) trimLater() {
+	if c.lately = c.trim != nil; !c.lately {
+		c.trim = time.AfterFunc(trimDelay, c.trimNow)
+	}
+}
+
+// trimNow gives this side's pages back to the system, unless they are still needed.
+func (c *Conn) trimNow() {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	switch {
+	case c.closed:
+	case c.lately || c.others.consumed.Load() != c.published:
+		c.lately = false
+		c.trim.Reset(trimDelay)
+	default:
+		c.trim = nil
+		discardPages(c.own.data)
+	}
+}
+
+// Close closes the socket, and unmaps the region.
+func (c *Conn) Close() error {
+	c.Interrupt()
+	err := c.bell.socket.Close()
+	c.reading.Lock()
+	defer c.reading.Unlock()
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	if c.closed {
+		return err
+	}
+	if c.closed = true; c.trim != nil {
+		c.trim.Stop()
+	}
+	c.own.sleeping.Store(uint32(needData)) // As after a failed wait.
+	c.unmap()
+	return err
+}

@@ -1,0 +1,74 @@
+// Package shm carries the bytes of a lane through memory that both processes have mapped.
+//
+// A region has a few slots for each direction. The writer fills a slot and counts it as published,
+// and the reader copies it out and counts it as consumed. A side that finds nothing to do spins for a moment,
+// if that has been paying off, and then sleeps on the lane's socket, where the other side wakes it with one byte.
+// The socket also tells each side of the other's end.
+//
+// The other side may write anything into the region at any moment. So each side keeps its own counts in private
+// memory, reads each of the other side's words once and checks it, and gives its caller only copies.
+package shm
+
+import (
+	"sync/atomic"
+	"unsafe"
+)
+
+// Version names the layout of the region and the exchange that sets it up. A change to either is a new version.
+const Version = 1
+
+const (
+	slots = 4
+	// slotSize is a whole number of pages on every system.
+	slotSize = 64 << 10
+	// RegionSize is the most memory that one region can take: a slot's worth for the header, and the slots.
+	RegionSize = slotSize + 2*slots*slotSize
+	tokenSize  = 16
+)
+
+// header is the start of a region. Its integers are in the machine's own byte order.
+type header struct {
+	// token proves to the plugin that the region is the one that the host has named through TLS.
+	token        [tokenSize]byte
+	_            [128 - tokenSize]byte
+	host, plugin words
+}
+
+// words is what one side tells the other. It has its own cache lines.
+type words struct {
+	// published counts the slots that this side has filled, and consumed those of the other side that it has emptied.
+	published, consumed atomic.Uint32
+	// sleeping is the [need] for which this side sleeps, or 0. The other side clears it as it wakes this one.
+	sleeping atomic.Uint32
+	// eager is 1 if this side makes calls, and expects to make the next one very soon.
+	eager atomic.Uint32
+	// open is 1 until the host is about to free the region's pages, which then read as zeros.
+	open atomic.Uint32
+	// lengths has the number of bytes in each of this side's slots.
+	lengths [slots]atomic.Uint32
+	_       [128 - 4*(5+slots)]byte
+}
+
+// need is what a side waits for.
+type need uint32
+
+const (
+	needData need = 1 + iota
+	needRoom
+)
+
+// half is the part of a region that one side writes.
+type half struct {
+	*words
+	data []byte
+}
+
+func headerOf(region []byte) *header { return (*header)(unsafe.Pointer(unsafe.SliceData(region))) }
+
+func halvesOf(region []byte) (host, plugin half) {
+	data := region[slotSize:]
+	return half{&headerOf(region).host, data[:slots*slotSize]}, half{&headerOf(region).plugin, data[slots*slotSize:]}
+}
+
+// slot returns the slot that a count of slots leads to.
+func (h half) slot(count uint32) []byte { return h.data[count%slots*slotSize:][:slotSize] }

@@ -1,0 +1,115 @@
+package shm
+
+import (
+	"errors"
+	"net"
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// Supported reports whether this system can share memory.
+const Supported = true
+
+// seals fix a region's size for good. Touching a page that the other side had cut off would end this process.
+const seals = unix.F_SEAL_SHRINK | unix.F_SEAL_GROW | unix.F_SEAL_SEAL
+
+// createRegion returns memory that is in no directory. The label only shows in the process's own list of mappings.
+func createRegion() (*os.File, []byte, error) {
+	fd, err := unix.MemfdCreate("goplugin-lane", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+	if err != nil {
+		return nil, nil, err
+	}
+	file := os.NewFile(uintptr(fd), "region")
+	if err = file.Truncate(RegionSize); err == nil {
+		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, seals)
+	}
+	if err != nil {
+		return nil, nil, errors.Join(err, file.Close())
+	}
+	region, err := mapRegion(fd)
+	if err != nil {
+		return nil, nil, errors.Join(err, file.Close())
+	}
+	return file, region, nil
+}
+
+func mapRegion(fd int) ([]byte, error) {
+	var stat unix.Stat_t
+	sealed, err := unix.FcntlInt(uintptr(fd), unix.F_GET_SEALS, 0)
+	if err = errors.Join(err, unix.Fstat(fd, &stat)); err != nil {
+		return nil, err
+	}
+	if sealed&seals != seals || stat.Size != RegionSize {
+		return nil, errors.New("the region is not sealed at its size")
+	}
+	region, err := unix.Mmap(fd, 0, RegionSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err != nil {
+		return nil, err
+	}
+	// An exec drops the mapping anyway. This covers a child that is forked and runs on.
+	if err := unix.Madvise(region, unix.MADV_DONTFORK); err != nil {
+		unmapRegion(region)
+		return nil, err
+	}
+	return region, nil
+}
+
+func unmapRegion(region []byte) { _ = unix.Munmap(region) } // It fails only for memory that is not mapped.
+
+// discardPages frees the pages for both sides. They read as zeros afterwards.
+func discardPages(part []byte) { _ = unix.Madvise(part, unix.MADV_REMOVE) } // After a failure the pages merely stay.
+
+func sendRegion(socket *net.UnixConn, file *os.File) error {
+	_, _, err := socket.WriteMsgUnix([]byte{0}, unix.UnixRights(int(file.Fd())), nil)
+	return err
+}
+
+// receiveRegion returns neither result if no region that can be used came, as when this process is out of descriptors.
+func receiveRegion(socket *net.UnixConn) (region []byte, _ error) {
+	control := make([]byte, unix.CmsgSpace(4))
+	_, size, _, _, err := socket.ReadMsgUnix(make([]byte, 1), control) // Package net receives descriptors as close-on-exec.
+	if err != nil {
+		return nil, err
+	}
+	messages, _ := unix.ParseSocketControlMessage(control[:size])
+	for _, message := range messages {
+		fds, _ := unix.ParseUnixRights(&message)
+		for _, fd := range fds {
+			if region == nil {
+				region, _ = mapRegion(fd)
+			}
+			_ = unix.Close(fd) // The mapping keeps the region.
+		}
+	}
+	return region, nil
+}
+
+// peerPID returns the process that made the other end of a socket, or 0 if that is not known. The socket may be nil.
+func peerPID(socket *net.UnixConn) (pid int) {
+	if socket == nil {
+		return 0
+	}
+	if raw, err := socket.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { // After a failure the id stays unknown.
+			if credentials, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
+				pid = int(credentials.Pid)
+			}
+		})
+	}
+	return pid
+}
+
+// sendByte takes a full socket for success, since the other side then has bytes enough to wake it.
+func sendByte(fd uintptr) error {
+	var nothing byte
+	_, _, errno := unix.RawSyscall(unix.SYS_WRITE, fd, uintptr(unsafe.Pointer(&nothing)), 1)
+	if errno == 0 || errno == unix.EAGAIN {
+		return nil
+	}
+	return errno
+}
+
+// yield offers this thread's core to another thread. Go's scheduler need not hear of so short a call.
+func yield() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }

@@ -1,0 +1,21 @@
+//go:build !linux
+
+package shm
+
+import (
+	"errors"
+	"net"
+	"os"
+)
+
+// Supported reports whether this system can share memory. No side offers it here, so the functions below are never reached.
+const Supported = false
+
+func createRegion() (*os.File, []byte, error)     { return nil, nil, errors.ErrUnsupported }
+func sendRegion(*net.UnixConn, *os.File) error    { return errors.ErrUnsupported }
+func receiveRegion(*net.UnixConn) ([]byte, error) { return nil, errors.ErrUnsupported }
+func sendByte(uintptr) error                      { return errors.ErrUnsupported }
+func peerPID(*net.UnixConn) int                   { return 0 }
+func unmapRegion([]byte)                          {}
+func discardPages([]byte)                         {}
+func yield()                                      {}
