@@ -59,14 +59,15 @@ interop: ## Test against go-plugin, OpenTofu, TFLint, Pulumi, an OCI registry an
 soak: ## Load plugins through kills, freezes, SIGTERM, reloads and a stalled logger
 	go test -race -count=1 -run '^TestSoak' -v . ./pluginset -soak
 
-fuzz: ## Fuzz the handshake, log and frame parsers and the size estimate, for FUZZTIME each
+fuzz: ## Fuzz the parsers, the size estimate and shared memory, for FUZZTIME each
 	go test -run '^$$' -fuzz '^FuzzDecodedSize$$' -fuzztime $(FUZZTIME) ./internal/runtime/memory
 	go test -run '^$$' -fuzz '^FuzzParse$$' -fuzztime $(FUZZTIME) ./internal/runtime/handshake
 	go test -run '^$$' -fuzz '^FuzzParse$$' -fuzztime $(FUZZTIME) ./internal/runtime/logs
 	go test -run '^$$' -fuzz '^FuzzLines$$' -fuzztime $(FUZZTIME) ./internal/runtime/logs
 	go test -run '^$$' -fuzz '^FuzzFrame$$' -fuzztime $(FUZZTIME) ./internal/runtime/lane
+	go test -run '^$$' -fuzz '^FuzzScribbler$$' -fuzztime $(FUZZTIME) ./internal/runtime/shm
 
-bench: ## Measure the runtime beside go-plugin, and the generator beside protoc-gen-go-grpc
+bench: ## Measure the runtimes beside go-plugin, Wasm and plain gRPC, and the generator beside protoc-gen-go-grpc
 	cd interop && go run ./bench
 	go test -run '^$$' -bench Generator -benchtime 5x ./internal/generator
 

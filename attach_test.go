@@ -46,7 +46,7 @@ func hostNamed(name string) goplugin.LaunchOption {
 }
 
 func TestDetachAndAttach(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		details, pid := r.leaveRunning()
 		for _, name := range []string{"second host", "third host"} {
 			client, plugin := r.launch("", goplugin.WithAttach(details), hostNamed(name))
@@ -111,7 +111,7 @@ func TestAttachToAKilledPlugin(t *testing.T) {
 }
 
 func TestAttachedPluginCrashes(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		details, pid := r.leaveRunning()
 		client, plugin := r.launch("", goplugin.WithAttach(details))
 		equal(r, as[*goplugin.CrashError](r, errOf(client.Do(r.ctx, &message{Op: "exit", Number: 1}))).PID, pid)

@@ -27,7 +27,7 @@ import (
 )
 
 func TestAllKinds(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		client, plugin := r.launch("")
 		equal(r, r.do(client, &message{Text: "hello"}).GetText(), "hello")
 		r.ok(errOf(client.Do(r.ctx, nil)))
@@ -63,7 +63,7 @@ func checkErrors(r *rig, call func(*message) error) {
 }
 
 func TestErrorsCrossTheBoundary(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		client, _ := r.launch("", goplugin.WithHostServices(probev1plugin.BindProbe(newProbe())))
 		checkErrors(r, func(req *message) error { return errOf(client.Do(r.ctx, req)) })
 		checkErrors(r, func(req *message) error { return errOf(client.Do(r.ctx, &message{Op: "callback", Inner: req})) })
@@ -98,7 +98,7 @@ func TestOrdinaryGRPC(t *testing.T) {
 }
 
 func TestHandlerPanic(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		client, plugin := r.launch("")
 		other := r.background(func() error { return client.Down(r.ctx, &message{Op: "block"}, discard) })
 		r.logs.await(r, "blocked")
@@ -115,7 +115,7 @@ func TestHandlerPanic(t *testing.T) {
 }
 
 func TestCancellation(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		client, _ := r.launch("")
 		ctx, cancel := context.WithCancel(r.ctx)
 		result := r.block(ctx, client.Do)
@@ -130,7 +130,7 @@ func TestCancellation(t *testing.T) {
 }
 
 func TestDeadline(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		client, _ := r.launch("")
 		// A caller's own deadline wins over the method's timeout, and reaches the handler.
 		resp, err := client.Timed(r.ctx, &message{Op: "deadline"})
@@ -196,7 +196,7 @@ func TestPathsLookAlike(t *testing.T) {
 }
 
 func TestLargeMessages(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		client, _ := r.launch("")
 		for _, size := range []int{8 << 20, 100 << 20} {
 			data := make([]byte, size)
@@ -217,7 +217,7 @@ func TestMessageLimit(t *testing.T) {
 		}
 		r.do(client, &message{Data: make([]byte, 4000)})
 	}
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		client, _ := r.launch("", goplugin.WithMaxMessageSize(4096))
 		tooLarge(r, client)
 		client, _ = r.launch("small-limit")
@@ -229,7 +229,7 @@ func TestMessageLimit(t *testing.T) {
 }
 
 func TestInterceptors(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		client, _ := r.launch("intercept", goplugin.WithMiddleware(tagging("x")), goplugin.WithMiddleware(tagging("y")),
 			goplugin.WithHostServices(probev1plugin.BindProbe(newProbe())))
 		ask := &message{Op: "metadata", Text: "via"}
@@ -290,7 +290,7 @@ func TestCapabilities(t *testing.T) {
 }
 
 func TestMissingMethods(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		for traits, built := range map[string]goplugin.Support{"old": goplugin.SupportNo, "unimplemented": goplugin.SupportYes} {
 			client, plugin := r.launch(traits)
 			equal(r, plugin.Capabilities().Method("probe.v1.Probe", "Repeatable"), built)

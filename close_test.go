@@ -30,7 +30,7 @@ func (r *rig) closeInBackground(client probev1plugin.Probe, plugin *goplugin.Plu
 }
 
 func TestCloseDrains(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		client, plugin := r.launch("", goplugin.WithGracePeriod(patience))
 		inFlight := r.block(r.ctx, client.Do)
 		closed := r.closeInBackground(client, plugin)
@@ -48,7 +48,7 @@ func TestCloseDrains(t *testing.T) {
 func TestCloseCutsOffAfterTheGracePeriod(t *testing.T) {
 	for _, op := range []string{"block", "stuck"} {
 		t.Run(op, func(t *testing.T) {
-			onBothPaths(t, func(r *rig) {
+			onEveryCarrier(t, func(r *rig) {
 				client, plugin := r.launch("", goplugin.WithGracePeriod(20*time.Millisecond))
 				unary := r.background(func() error { return errOf(client.Do(r.ctx, &message{Op: op})) })
 				stream := r.background(func() error { return client.Down(r.ctx, &message{Op: op}, discard) })
@@ -147,7 +147,7 @@ func TestHostIsKilled(t *testing.T) {
 }
 
 func TestCancelledHandlersFinishBeforeTheHooks(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		client, plugin := r.launch("", goplugin.WithGracePeriod(patience))
 		ctx, cancel := context.WithCancel(r.ctx)
 		result := r.background(func() error { return errOf(client.Do(ctx, &message{Op: "roll-back"})) })

@@ -35,7 +35,7 @@ func TestCrashReachesEveryCall(t *testing.T) {
 		"killed":           {exitCode: killedCode, signal: killedSignal},
 	} {
 		t.Run(name, func(t *testing.T) {
-			onBothPaths(t, func(r *rig) {
+			onEveryCarrier(t, func(r *rig) {
 				client, plugin := r.launch(test.traits)
 				talk := goplugin.Converse(r.ctx, client.Both)
 				r.ok(talk.Send(&message{}))
@@ -70,7 +70,7 @@ func TestCrashReachesEveryCall(t *testing.T) {
 }
 
 func TestLastWordsAlwaysArrive(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		for range 40 {
 			client, _ := r.launch("")
 			err := errOf(client.Do(r.ctx, &message{Op: "exit", Number: 1, Text: strings.Repeat("noise\n", 3) + "last words"}))
@@ -81,7 +81,7 @@ func TestLastWordsAlwaysArrive(t *testing.T) {
 }
 
 func TestFrozen(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		client, plugin := r.launch("", goplugin.WithGracePeriod(50*time.Millisecond))
 		r.freeze(plugin.PID())
 		for _, req := range []*message{{Data: make([]byte, 32<<20)}, {}} {
@@ -96,7 +96,7 @@ func TestFrozen(t *testing.T) {
 }
 
 func TestDroppedConnection(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		client, _ := r.launch("", goplugin.WithGracePeriod(0))
 		r.contains(as[*goplugin.CrashError](r, errOf(client.Do(r.ctx, &message{Op: "hang-up"}))).Reason, "dropped its connection")
 	})

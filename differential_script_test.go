@@ -278,16 +278,17 @@ func attemptOf(req *message) *attemptRecord {
 	return found.(*attemptRecord)
 }
 
+func interceptScript(ctx context.Context, req any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+	reply, err := next(ctx, req)
+	if m, _ := req.(*message); m.GetOp() == "script" && m.GetNumber() >= 0 && newScript(m.GetNumber()).outcome == interceptorNil {
+		return nil, nil
+	}
+	return reply, err
+}
+
 func init() {
 	moreTraits["scripted"] = func(*probe) []goplugin.ServeOption {
-		intercept := func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
-			reply, err := next(ctx, req)
-			if m, _ := req.(*message); m.GetOp() == "script" && m.GetNumber() >= 0 && newScript(m.GetNumber()).outcome == interceptorNil {
-				return nil, nil
-			}
-			return reply, err
-		}
-		return []goplugin.ServeOption{goplugin.WithMaxMessageSize(pluginLimit), goplugin.WithMiddleware(goplugin.Middleware{UnaryServer: intercept})}
+		return []goplugin.ServeOption{goplugin.WithMaxMessageSize(pluginLimit), goplugin.WithMiddleware(goplugin.Middleware{UnaryServer: interceptScript})}
 	}
 	moreOps["script"] = func(_ *probe, ctx context.Context, req *message) (*message, error) { return playScript(ctx, req) }
 	moreOps["await-script"] = func(_ *probe, ctx context.Context, req *message) (*message, error) { return awaitScript(ctx, req) }

@@ -20,6 +20,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/internal/runtime/lane"
 	"github.com/goplugin/goplugin/internal/testplugin/probev1/probev1plugin"
 )
 
@@ -52,22 +53,29 @@ var referenceCarrier = testCarrier{
 }
 
 // otherCarriers are each compared with referenceCarrier.
-var otherCarriers = []testCarrier{{
-	name:   "lane",
-	choose: func(r *rig) { r.onLane = true },
-	ready:  func(r *rig, plugin *goplugin.Plugin) { r.ok(r.warm(r.ctx, plugin)) },
-	counter: func(plugin *goplugin.Plugin) func() uint64 {
-		pool := goplugin.Lanes(plugin)
-		return func() uint64 {
-			_, carried := pool.Stats()
-			return carried
-		}
-	},
-	takes: func(s script, hostLimit int) bool {
-		return s.method == doMethod && !s.oddOutgoing && s.option == nil && s.ending != cancelledBefore &&
-			s.request != unencodable && s.requestSize <= min(hostLimit, pluginLimit)
-	},
-}}
+var otherCarriers = []testCarrier{
+	laneCarrier("lane", false, func(pool *lane.Pool) uint64 {
+		_, carried := pool.Stats()
+		return carried - pool.Shared()
+	}),
+	laneCarrier("shared", true, (*lane.Pool).Shared),
+}
+
+func laneCarrier(name string, shared bool, count func(*lane.Pool) uint64) testCarrier {
+	return testCarrier{
+		name:   name,
+		choose: func(r *rig) { r.onLane, r.shared = true, shared },
+		ready:  func(r *rig, plugin *goplugin.Plugin) { r.ok(r.warm(r.ctx, plugin)) },
+		counter: func(plugin *goplugin.Plugin) func() uint64 {
+			pool := goplugin.Lanes(plugin)
+			return func() uint64 { return count(pool) }
+		},
+		takes: func(s script, hostLimit int) bool {
+			return s.method == doMethod && !s.oddOutgoing && s.option == nil && s.ending != cancelledBefore &&
+				s.request != unencodable && s.requestSize <= min(hostLimit, pluginLimit)
+		},
+	}
+}
 
 // TestCarriersLookAlike makes the same random calls through each carrier, and compares all that either side can see.
 func TestCarriersLookAlike(t *testing.T) {

@@ -64,7 +64,7 @@ func TestHandlesLastWithTheirProcessThroughAReload(t *testing.T) {
 }
 
 func TestHandleOfAReplayedCallSurvivesTheCrash(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		client, plugin := r.launch("", quickRestart(1))
 		handles, _ := r.shareReader(plugin, strings.NewReader("data"))
 		var resp *message

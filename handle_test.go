@@ -47,7 +47,7 @@ type readerFunc func([]byte) (int, error)
 func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
 
 func TestReaders(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		client, plugin := r.launch("")
 		closable := &closer{Reader: strings.NewReader("one ")}
 		first, lease := r.shareReader(plugin, closable)
@@ -174,7 +174,7 @@ func TestWriters(t *testing.T) {
 }
 
 func TestServiceHandles(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		client, plugin := r.launch("")
 		mine := newProbe()
 		mine.setting.Store("the host's")

@@ -197,7 +197,7 @@ func TestStalledLoggerHoldsNothingUp(t *testing.T) {
 }
 
 func TestGoexitFailsOnlyItsCall(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		client, plugin := r.launch("", serving(newProbe()))
 		pid, exit := plugin.PID(), &message{Op: "goexit"}
 		handles, _ := r.shareReader(plugin, readerFunc(func([]byte) (int, error) { runtime.Goexit(); return 0, nil }))

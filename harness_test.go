@@ -18,6 +18,7 @@ import (
 
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/internal/runtime/lane"
+	"github.com/goplugin/goplugin/internal/runtime/shm"
 	"github.com/goplugin/goplugin/internal/testplugin/probev1/probev1plugin"
 )
 
@@ -32,7 +33,8 @@ type rig struct {
 	tmp  string
 	logs *recorder
 	// onLane makes each process open a lane before the test's own calls.
-	onLane bool
+	// With shared, that lane is in shared memory, and the process opens one to the host as well.
+	onLane, shared bool
 
 	mu     sync.Mutex
 	warmed map[*lane.Pool]uint64
@@ -61,13 +63,11 @@ func newRig(t *testing.T) *rig {
 	return r
 }
 
-// onBothPaths runs a test over gRPC and over the direct lane, and checks that the lane carried calls.
-func onBothPaths(t *testing.T, test func(r *rig)) {
+// onEveryCarrier runs a test over gRPC and over each kind of lane.
+func onEveryCarrier(t *testing.T, test func(r *rig)) {
 	t.Helper()
 	t.Run("grpc", func(t *testing.T) { test(newRig(t)) })
-	t.Run("lane", func(t *testing.T) {
-		r := newRig(t)
-		r.onLane = true
+	onEachLane(t, func(r *rig) {
 		test(r)
 		var carried uint64
 		for pool, warmUps := range r.warmed {
@@ -75,9 +75,24 @@ func onBothPaths(t *testing.T, test func(r *rig)) {
 			carried += total - warmUps
 		}
 		if carried == 0 {
-			t.Error("no call of the test took the lane")
+			r.Error("no call of the test took the lane")
 		}
 	})
+}
+
+// onEachLane runs a test with lanes on their sockets, and with lanes in shared memory.
+func onEachLane(t *testing.T, test func(r *rig)) {
+	t.Helper()
+	for _, kind := range []string{"lane", "shared"} {
+		if kind == "shared" && !shm.Supported {
+			continue
+		}
+		t.Run(kind, func(t *testing.T) {
+			r := newRig(t)
+			r.onLane, r.shared = true, kind == "shared"
+			test(r)
+		})
+	}
 }
 
 func (r *rig) options(traits string, opts []goplugin.LaunchOption) []goplugin.LaunchOption {
@@ -85,12 +100,15 @@ func (r *rig) options(traits string, opts []goplugin.LaunchOption) []goplugin.La
 	if r.onLane {
 		path = goplugin.WithStartHook(r.warm)
 	}
+	if r.onLane && !r.shared {
+		path = goplugin.WithLaunchOptions(path, goplugin.WithoutSharedMemory())
+	}
 	return append([]goplugin.LaunchOption{path, sentinels, goplugin.WithLogger(slog.New(r.logs)), mode(traits)}, opts...)
 }
 
 func mode(traits string) goplugin.CommandOption { return goplugin.WithEnv(modeVariable + "=" + traits) }
 
-// warm calls until a lane is open.
+// warm calls until a lane is open. Each call has the plugin do the same, if its lanes are in shared memory.
 func (r *rig) warm(ctx context.Context, peer goplugin.Peer) error {
 	for pool := goplugin.Lanes(peer); ; {
 		if idle, carried := pool.Stats(); idle > 0 {

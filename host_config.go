@@ -89,6 +89,9 @@ func (c *launchConfig) wire(ctx context.Context, events *events) (host.Config, e
 			h.Output.Logger.Error(conn.CallFailedMessage, "plugin", c.pluginName(), "method", method, "error", err)
 		}
 	}
+	if inproc.From[ServeOption](ctx) != nil {
+		h.Endpoint.NoSharedMemory = true // The race detector would not see that a call through it orders a test and a handler.
+	}
 	h.First, h.Later = c.runners(ctx)
 	return h, errors.Join(append(c.errs, h.Command.Validate(), err)...)
 }

@@ -20,7 +20,7 @@ func serving(host probev1plugin.Probe) goplugin.LaunchOption {
 func callback(inner *message) *message { return &message{Op: "callback", Inner: inner} }
 
 func TestHostServices(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		client, plugin := r.launch("requires", serving(newProbe()))
 		r.do(client, &message{Op: "callback-streams"})
 		nested := &message{Op: "pid"}
@@ -51,7 +51,7 @@ func (w waiter) Do(ctx context.Context, _ *message) (*message, error) {
 }
 
 func TestCallbackEndsWithItsCause(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		host := waiter{events: make(chan error, 2)}
 		client, plugin := r.launch("", serving(host))
 		ctx, cancel := context.WithCancel(r.ctx)

@@ -52,7 +52,7 @@ func (r *rig) staysAwake(plugin *goplugin.Plugin) {
 }
 
 func TestIdleStopAndWake(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		events, expect := r.watchEvents()
 		var hooks atomic.Int64
 		client, plugin := r.launch("info", events, goplugin.WithIdleTimeout(40*briefly), goplugin.WithHealthCheck(time.Millisecond, patience),

@@ -37,108 +37,106 @@ func init() {
 	}
 }
 
-func newLaneRig(t *testing.T) *rig {
-	t.Helper()
-	r := newRig(t)
-	r.onLane = true
-	return r
-}
-
 func TestLaneCallThatExpiredDuringAPauseNeverRuns(t *testing.T) {
-	r := newLaneRig(t)
-	client, plugin := r.launch("")
-	pool := goplugin.Lanes(plugin)
-	descriptors := func() int64 {
-		census, err := overGRPC(r.ctx, plugin, &message{Op: "census"})
-		r.ok(err)
-		return census.GetNumber()
-	}
-	withLane := descriptors()
-	r.freeze(plugin.PID())
-	// On a loaded machine a call can expire before it has taken the lane.
-	for idle := 1; idle > 0; idle, _ = pool.Stats() {
-		ctx, cancel := context.WithTimeout(r.ctx, 100*time.Millisecond)
-		r.is(errOf(client.Do(ctx, &message{Op: "set", Text: "ran late"})), context.DeadlineExceeded)
-		cancel()
-	}
-	r.signal(plugin.PID(), syscall.SIGCONT)
-	r.eventually("the plugin has closed the lane", func() error {
-		if now := descriptors(); now >= withLane {
-			return fmt.Errorf("it has %d descriptors, and had %d with the lane", now, withLane)
+	onEachLane(t, func(r *rig) {
+		client, plugin := r.launch("")
+		pool := goplugin.Lanes(plugin)
+		descriptors := func() int64 {
+			census, err := overGRPC(r.ctx, plugin, &message{Op: "census"})
+			r.ok(err)
+			return census.GetNumber()
 		}
-		return nil
+		withLane := descriptors()
+		r.freeze(plugin.PID())
+		// On a loaded machine a call can expire before it has taken the lane.
+		for idle := 1; idle > 0; idle, _ = pool.Stats() {
+			ctx, cancel := context.WithTimeout(r.ctx, 100*time.Millisecond)
+			r.is(errOf(client.Do(ctx, &message{Op: "set", Text: "ran late"})), context.DeadlineExceeded)
+			cancel()
+		}
+		r.signal(plugin.PID(), syscall.SIGCONT)
+		r.eventually("the plugin has closed the lane", func() error {
+			if now := descriptors(); now >= withLane {
+				return fmt.Errorf("it has %d descriptors, and had %d with the lane", now, withLane)
+			}
+			return nil
+		})
+		equal(r, r.do(client, &message{Op: "pid"}).GetText(), "")
 	})
-	equal(r, r.do(client, &message{Op: "pid"}).GetText(), "")
 }
 
 func TestAbandonedLaneIsClosedWhileItsHandlerIsStuck(t *testing.T) {
-	r := newLaneRig(t)
-	client, plugin := r.launch("", goplugin.WithGracePeriod(time.Millisecond))
-	before, err := overGRPC(r.ctx, plugin, &message{Op: "census"})
-	r.ok(err)
-	for range 3 {
-		ctx, cancel := context.WithTimeout(r.ctx, 50*time.Millisecond)
-		r.is(errOf(client.Do(ctx, &message{Op: "stuck"})), context.DeadlineExceeded)
-		cancel()
-		r.ok(r.warm(r.ctx, plugin))
-	}
-	r.eventually("the plugin has closed the abandoned lanes", func() error {
-		now, err := overGRPC(r.ctx, plugin, &message{Op: "census"})
-		if err == nil && now.GetNumber() > before.GetNumber() {
-			err = fmt.Errorf("its descriptors went from %d to %d", before.GetNumber(), now.GetNumber())
+	onEachLane(t, func(r *rig) {
+		client, plugin := r.launch("", goplugin.WithGracePeriod(time.Millisecond))
+		before, err := overGRPC(r.ctx, plugin, &message{Op: "census"})
+		r.ok(err)
+		for range 3 {
+			ctx, cancel := context.WithTimeout(r.ctx, 50*time.Millisecond)
+			r.is(errOf(client.Do(ctx, &message{Op: "stuck"})), context.DeadlineExceeded)
+			cancel()
+			r.ok(r.warm(r.ctx, plugin))
 		}
-		return err
+		r.eventually("the plugin has closed the abandoned lanes", func() error {
+			now, err := overGRPC(r.ctx, plugin, &message{Op: "census"})
+			if err == nil && now.GetNumber() > before.GetNumber() {
+				err = fmt.Errorf("its descriptors went from %d to %d", before.GetNumber(), now.GetNumber())
+			}
+			return err
+		})
 	})
 }
 
 func TestFrozenPluginDoesNotHoldALaneCallPastItsContext(t *testing.T) {
-	r := newLaneRig(t)
-	client, plugin := r.launch("")
-	r.freeze(plugin.PID())
-	ctx, cancel := context.WithCancel(r.ctx)
-	defer cancel()
-	// The request is more than the socket holds, so the call blocks in its write.
-	result := r.background(func() error { return errOf(client.Do(ctx, &message{Data: make([]byte, 8<<20)})) })
-	r.eventually("the call has taken the lane", func() error {
-		if idle, _ := goplugin.Lanes(plugin).Stats(); idle > 0 {
-			return errors.New("the lane is idle")
-		}
-		return nil
+	onEachLane(t, func(r *rig) {
+		client, plugin := r.launch("")
+		r.freeze(plugin.PID())
+		ctx, cancel := context.WithCancel(r.ctx)
+		defer cancel()
+		// The request is more than the socket holds, so the call blocks in its write.
+		result := r.background(func() error { return errOf(client.Do(ctx, &message{Data: make([]byte, 8<<20)})) })
+		r.eventually("the call has taken the lane", func() error {
+			if idle, _ := goplugin.Lanes(plugin).Stats(); idle > 0 {
+				return errors.New("the lane is idle")
+			}
+			return nil
+		})
+		cancel()
+		r.is(result(), context.Canceled)
+		r.signal(plugin.PID(), syscall.SIGCONT)
+		r.do(client, &message{})
 	})
-	cancel()
-	r.is(result(), context.Canceled)
-	r.signal(plugin.PID(), syscall.SIGCONT)
-	r.do(client, &message{})
 }
 
 func TestCallThatADeadLaneCouldNotTakeGoesToTheNextProcess(t *testing.T) {
-	r := newLaneRig(t)
-	client, plugin := r.launch("", quickRestart(1), goplugin.WithGracePeriod(time.Millisecond))
-	first := int64(plugin.PID())
-	broken, err := overGRPC(r.ctx, plugin, &message{Op: "break-lanes"})
-	r.ok(err)
-	equal(r, broken.GetNumber(), 1)
-	differs(r, "the process that answered", r.do(client, &message{Op: "pid"}).GetNumber(), first)
+	onEachLane(t, func(r *rig) {
+		client, plugin := r.launch("", quickRestart(1), goplugin.WithGracePeriod(time.Millisecond))
+		first := int64(plugin.PID())
+		broken, err := overGRPC(r.ctx, plugin, &message{Op: "break-lanes"})
+		r.ok(err)
+		equal(r, broken.GetNumber(), 1)
+		differs(r, "the process that answered", r.do(client, &message{Op: "pid"}).GetNumber(), first)
+	})
 }
 
 func TestLanesOpenAfterTheirDirectoryIsRemoved(t *testing.T) {
-	r := newLaneRig(t)
-	client, plugin := r.launch("")
-	blocked := r.block(r.ctx, client.Do)
-	dirs, err := filepath.Glob(r.tmp + "/goplugin*")
-	r.ok(err)
-	equal(r, len(dirs), 1)
-	r.ok(os.RemoveAll(dirs[0]))
-	r.ok(r.warm(r.ctx, plugin)) // The first lane is busy, so this waits for a second.
-	r.signal(plugin.PID(), syscall.SIGUSR1)
-	r.ok(blocked())
-	idle, _ := goplugin.Lanes(plugin).Stats()
-	equal(r, idle, 2)
+	onEachLane(t, func(r *rig) {
+		client, plugin := r.launch("")
+		blocked := r.block(r.ctx, client.Do)
+		dirs, err := filepath.Glob(r.tmp + "/goplugin*")
+		r.ok(err)
+		equal(r, len(dirs), 1)
+		r.ok(os.RemoveAll(dirs[0]))
+		r.ok(r.warm(r.ctx, plugin)) // The first lane is busy, so this waits for a second.
+		r.signal(plugin.PID(), syscall.SIGUSR1)
+		r.ok(blocked())
+		idle, _ := goplugin.Lanes(plugin).Stats()
+		equal(r, idle, 2)
+	})
 }
 
-// BenchmarkSmallUnary shows what a lane saves, as the ratio of its two results.
+// BenchmarkSmallUnary shows what a lane saves, as the ratios of its results.
 func BenchmarkSmallUnary(b *testing.B) {
-	for name, opts := range map[string][]goplugin.LaunchOption{"grpc": {goplugin.WithoutDirectLane()}, "lane": nil} {
+	for name, opts := range map[string][]goplugin.LaunchOption{"grpc": {goplugin.WithoutDirectLane()}, "lane": {goplugin.WithoutSharedMemory()}, "shared": nil} {
 		b.Run(name, func(b *testing.B) {
 			client, plugin, err := probev1plugin.LaunchProbe(b.Context(), self(), append(opts, mode(""), goplugin.WithLogger(slog.New(slog.DiscardHandler)))...)
 			must(err)

@@ -19,7 +19,7 @@ import (
 )
 
 func TestConcurrencyLimit(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		client, plugin := r.launch("", goplugin.WithMaxConcurrentCalls(3))
 		var calls sync.WaitGroup
 		errs := make([]error, 12)
@@ -57,7 +57,7 @@ func (h *reentrant) Do(ctx context.Context, req *message) (*message, error) {
 }
 
 func TestLimitDoesNotDeadlock(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		host := new(reentrant)
 		client, _ := r.launch("", goplugin.WithMaxConcurrentCalls(1), goplugin.WithHostServices(probev1plugin.BindProbe(host)))
 		host.client.Store(&client)

@@ -224,7 +224,7 @@ func TestBudgetIsGivenBack(t *testing.T) {
 }
 
 func TestMessageThatDecodesToTooMuch(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		client, _ := r.launch("", serving(newProbe()), goplugin.WithMemoryBudget(64<<20))
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
@@ -248,7 +248,7 @@ func TestDefaultBudget(t *testing.T) {
 }
 
 func TestCallsToAFrozenPluginHoldNothing(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		client, plugin := r.launch("")
 		req := &message{Data: make([]byte, 1<<20)}
 		before := heapInUse()
@@ -277,7 +277,7 @@ func TestCallsToAFrozenPluginHoldNothing(t *testing.T) {
 }
 
 func TestHugeCallHasNoLastingCost(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		client, _ := r.launch("")
 		r.do(client, &message{Data: make([]byte, 80<<20)})
 		// A pool keeps a buffer through one collection at a time, for as long as each call uses that buffer.

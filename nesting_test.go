@@ -53,7 +53,7 @@ func through(name string, req *message) *message { return callback(&message{Text
 func thereAndBack() *message { return through("b", through("a", &message{Op: "pid"})) }
 
 func TestLimitFollowsAChainOfPlugins(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		board, one := new(switchboard), goplugin.WithMaxConcurrentCalls(1)
 		a, plugin := board.launch(r, "a", one)
 		b, _ := board.launch(r, "b", one)

@@ -32,11 +32,11 @@ type commonConfig struct {
 	middleware    []conn.Middleware
 	callFailed    func(method string, err error)
 	// maxMessage is 0 unless it was set.
-	maxMessage int
-	grace      time.Duration
-	noLane     bool
-	outlive    bool
-	errs       []error
+	maxMessage             int
+	grace                  time.Duration
+	noLane, noSharedMemory bool
+	outlive                bool
+	errs                   []error
 }
 
 func newCommonConfig() commonConfig {
@@ -58,7 +58,7 @@ func (c *commonConfig) given(opt any) bool {
 func (c *commonConfig) endpoint() conn.Config {
 	return conn.Config{
 		Name: cmp.Or(c.name, runner.NameOf(os.Args[0])), Version: c.version, Features: c.features,
-		Errors: c.sentinels.codec(), Middleware: c.middleware, MaxMessage: c.maxMessage, NoLane: c.noLane,
+		Errors: c.sentinels.codec(), Middleware: c.middleware, MaxMessage: c.maxMessage, NoLane: c.noLane, NoSharedMemory: c.noSharedMemory,
 		CallFailed: c.callFailed,
 	}
 }
@@ -132,6 +132,12 @@ func WithGracePeriod(period time.Duration) Option {
 // between two goplugin peers take a faster path that behaves the same.
 func WithoutDirectLane() Option {
 	return commonOption(func(c *commonConfig) { c.noLane = true })
+}
+
+// WithoutSharedMemory keeps every call on a socket. By default, on Linux, two goplugin peers that
+// have authenticated each other move their busy unary calls to memory that only they have mapped.
+func WithoutSharedMemory() Option {
+	return commonOption(func(c *commonConfig) { c.noSharedMemory = true })
 }
 
 // WithOutliveHost lets the plugin go on running when its host ends, so that the

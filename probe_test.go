@@ -68,8 +68,10 @@ func (p *probe) Do(ctx context.Context, req *message) (*message, error) {
 		return op(p, ctx, req)
 	}
 	switch req.GetOp() {
-	case "", "warm":
+	case "":
 		return req, nil
+	case "warm":
+		return req, goplugin.WarmLane(ctx, goplugin.Host(ctx))
 	case "pid":
 		return &message{Number: int64(os.Getpid()), Text: p.setting.Load().(string)}, nil
 	case "set":

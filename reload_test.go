@@ -16,7 +16,7 @@ import (
 )
 
 func TestReloadUnderLoad(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		events, expect := r.watchEvents()
 		client, plugin := r.launch("", events, goplugin.WithHostServices(probev1plugin.BindProbe(newProbe())))
 		var stop atomic.Bool
@@ -55,7 +55,7 @@ func TestReloadUnderLoad(t *testing.T) {
 }
 
 func TestReloadWaitsOutALongCall(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		client, plugin := r.launch("", goplugin.WithGracePeriod(time.Millisecond))
 		old, inFlight := plugin.PID(), r.block(r.ctx, client.Do)
 		r.ok(plugin.Reload(r.ctx, self()))

@@ -59,7 +59,7 @@ func TestPluginOutlivesTheThreadThatLaunchedIt(t *testing.T) {
 }
 
 func TestSIGTERMIsGraceful(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		client, plugin := r.launch("long-grace", serving(newProbe()))
 		// What is left of this call is nested calls and a reply that takes a while to write.
 		rest := callback(callback(&message{Op: "make", Number: 16 << 20}))
@@ -84,7 +84,7 @@ func TestSIGTERMIsGraceful(t *testing.T) {
 }
 
 func TestCrashWhileGrandchildHoldsThePipes(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		client, _ := r.launch("")
 		r.do(client, &message{Op: "child"})
 		// One that has left the process group cannot be killed, but must not hold the host up.
@@ -96,7 +96,7 @@ func TestCrashWhileGrandchildHoldsThePipes(t *testing.T) {
 }
 
 func TestCallRefusedDuringSIGTERMIsRepeated(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		client, plugin := r.launch("short-grace", quickRestart(5))
 		old := plugin.PID()
 		inFlight := r.block(r.ctx, client.Do)
@@ -110,7 +110,7 @@ func TestCallRefusedDuringSIGTERMIsRepeated(t *testing.T) {
 }
 
 func TestCallDuringShutdownHooksIsRepeated(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		client, plugin := r.launch("shutdown-waits,short-grace", quickRestart(5), goplugin.WithGracePeriod(2*time.Second))
 		old := plugin.PID()
 		r.signal(old, syscall.SIGTERM)

@@ -48,7 +48,7 @@ func TestSIGTERMThenFreezing(t *testing.T) {
 }
 
 func TestSIGTERMUnderLoadFailsNoCall(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		const signals = 12
 		events, expect := r.watchEvents()
 		client, plugin := r.launch("", quickRestart(signals), events, serving(newProbe()))

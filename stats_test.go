@@ -20,7 +20,7 @@ func init() {
 }
 
 func TestStats(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		client, plugin := r.launch("", quickRestart(1), goplugin.WithMaxConcurrentCalls(2))
 		want := plugin.Stats().Calls // Warming a lane takes calls.
 		awaitCalls := func(inFlight, queued int) {

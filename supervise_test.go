@@ -47,7 +47,7 @@ const (
 )
 
 func TestRestart(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		events, expect := r.watchEvents()
 		var starts atomic.Int64
 		proceed := make(chan struct{}, 1)
@@ -95,7 +95,7 @@ func TestRestart(t *testing.T) {
 }
 
 func TestOnlyIdempotentCallsAreReplayed(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		events, expect := r.watchEvents()
 		client, _ := r.launch("", quickRestart(10), events)
 		once := func() *message { return &message{Op: "exit-once", Text: filepath.Join(r.TempDir(), "crashed")} }
@@ -111,7 +111,7 @@ func TestOnlyIdempotentCallsAreReplayed(t *testing.T) {
 }
 
 func TestSpentBudget(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		events, expect := r.watchEvents()
 		client, plugin := r.launch("", quickRestart(2), events)
 		for range 3 {
@@ -184,7 +184,7 @@ func TestEventHandlerMayClose(t *testing.T) {
 }
 
 func TestHealthCheck(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		client, plugin := r.launch("", quickRestart(5), goplugin.WithHealthCheck(5*time.Millisecond, time.Second))
 		inFlight := r.block(r.ctx, client.Do) // Busy is not frozen.
 		r.freeze(plugin.PID())

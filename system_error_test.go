@@ -66,7 +66,7 @@ func init() {
 }
 
 func TestSystemErrorsAreOrdinaryFailures(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		client, _ := r.launch("", goplugin.WithHostServices(probev1plugin.BindProbe(newProbe())))
 		for name, want := range systemErrors {
 			req := &message{Op: "system-error", Text: name}

@@ -100,7 +100,7 @@ func (r *rig) dialAs(program string, user *syscall.Credential, plugin *goplugin.
 }
 
 func TestCredential(t *testing.T) {
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		path := r.publicCopy()
 		content, err := os.ReadFile(path)
 		r.ok(err)
@@ -127,7 +127,7 @@ func TestCredential(t *testing.T) {
 
 func TestWrapperThatChangesTheUser(t *testing.T) {
 	testtool.Require(t, "setpriv")
-	onBothPaths(t, func(r *rig) {
+	onEveryCarrier(t, func(r *rig) {
 		path, wrapper := r.publicCopy(), goplugin.WithCommand(asUser(pluginUser))
 		_ = r.failLaunch(path, "", goplugin.PhaseHandshake, "goplugin.WithSocketGroup", wrapper)
 

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -92,6 +93,9 @@ func TestLaneCarriesCallsIntoTheSandbox(t *testing.T) {
 	r.callUntil(t, "a lane has carried a call", "carrier", func(carrier string) bool { return carrier == "lane" })
 	r.expectDenied(t, "read", writeFile(t, t.TempDir(), "secret"), 0)
 	r.expect(t, "carrier", "", "lane")
+	if maps, err := r.do("read", "/proc/self/maps", 0); !strings.Contains(maps, "memfd:goplugin-lane") {
+		t.Errorf("the lane is not in shared memory (%v); the plugin has mapped:\n%s", err, maps)
+	}
 }
 
 func TestFalseOffersAreNotDialled(t *testing.T) {

@@ -17,6 +17,9 @@ func (l *Link) ServeCallbacks(listener net.Listener, services *Services) (stop f
 	d := l.endpoint.NewDispatcher(DispatcherParams{Services: services, Caller: l.Latest})
 	server := d.NewServer(l.params.Transport, false)
 	wire.RegisterUnary(server, wire.MethodStopping, append(d.HandleMethods(), wire.Unary(wire.MethodStopping, l.hearStopping))...)
+	if l.endpoint.ServesLanes() {
+		wire.RegisterStream(server, wire.MethodLanes, func(stream grpc.ServerStream) error { return d.ServeLanes(context.Background(), stream) })
+	}
 	return serve(server, listener)
 }
 

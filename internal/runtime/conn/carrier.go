@@ -27,11 +27,15 @@ func (c grpcCarrier) close() { _ = c.Close() } // It fails only if the connectio
 type laneCarrier struct {
 	lanes *lane.Pool
 	carrier
+	// handles means that the other side's lanes also take the calls about readers, writers and closing.
+	handles bool
+	toHost  bool
 }
 
 func (c laneCarrier) Invoke(ctx context.Context, method string, req, reply any, opts ...grpc.CallOption) error {
-	if !wire.IsInternal(method) {
-		if err := c.lanes.Invoke(ctx, method, req, reply, opts); !errors.Is(err, lane.ErrDeclined) {
+	if !wire.IsInternal(method) || c.handles && (method == wire.MethodRead || method == wire.MethodWrite || method == wire.MethodClose) {
+		// A plugin has no other process to send an unsent call to, but gRPC may be able to connect again.
+		if err := c.lanes.Invoke(ctx, method, req, reply, opts); !errors.Is(err, lane.ErrDeclined) && (!c.toHost || !errors.Is(err, lane.ErrUnsent)) {
 			return err
 		}
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/goplugin/goplugin/internal/runtime/codec"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
+	"github.com/goplugin/goplugin/internal/runtime/lane"
 	"github.com/goplugin/goplugin/internal/runtime/memory"
 	"github.com/goplugin/goplugin/internal/runtime/transport"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
@@ -55,7 +56,7 @@ func (d *Dispatcher) NewServer(config transport.Config, main bool) *grpc.Server 
 	unary := func(path string, _ grpc.MethodHandler) grpc.MethodHandler {
 		return func(_ any, ctx context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (reply any, err error) {
 			err = d.guard(ctx, func() (err error) {
-				reply, err = d.Unary(ctx, path, decode)
+				reply, err = d.unary(ctx, lane.Call{Method: path}, decode)
 				return err
 			})
 			return reply, err
@@ -76,13 +77,15 @@ func (d *Dispatcher) guard(ctx context.Context, handler func() error) error {
 	return fault.GuardCall(ctx, handler)
 }
 
-// ServesUnary reports whether [Dispatcher.Unary] should have a call, and not gRPC's handler of unknown methods.
-func (d *Dispatcher) ServesUnary(ctx context.Context, path string) bool {
+// servesUnary reports whether [Dispatcher.unary] should have a call, and not gRPC's handler of unknown methods.
+func (d *Dispatcher) servesUnary(ctx context.Context, request lane.Call) bool {
 	services := d.params.Services
-	if handles := metadata.ValueFromIncomingContext(ctx, wire.HandleKey); len(handles) > 0 {
-		services = d.shared(handles[len(handles)-1], d.params.Caller())
+	if !request.Bare {
+		if handles := metadata.ValueFromIncomingContext(ctx, wire.HandleKey); len(handles) > 0 {
+			services = d.shared(handles[len(handles)-1], d.params.Caller())
+		}
 	}
-	return services != nil && services.methods[path].unary != nil
+	return services != nil && services.methods[request.Method].unary != nil
 }
 
 // shared returns the services behind a handle, or nil if the caller has no such handle.
@@ -94,9 +97,9 @@ func (d *Dispatcher) shared(handle string, caller *Link) *Services {
 	return nil
 }
 
-// Unary runs a unary call on the calling goroutine. Messages are wrapped for [codec.Codec].
-func (d *Dispatcher) Unary(ctx context.Context, path string, decode func(any) error) (reply any, err error) {
-	err = d.run(ctx, path, func(call *serverCall) error {
+// unary runs a unary call on the calling goroutine. Messages are wrapped for [codec.Codec].
+func (d *Dispatcher) unary(ctx context.Context, request lane.Call, decode func(any) error) (reply any, err error) {
+	err = d.run(ctx, request, func(call *serverCall) error {
 		if call.method.unary == nil {
 			return fault.Unsupported("the method is a stream here; regenerate both sides from one .proto file")
 		}
@@ -108,7 +111,7 @@ func (d *Dispatcher) Unary(ctx context.Context, path string, decode func(any) er
 
 func (d *Dispatcher) stream(stream grpc.ServerStream) error {
 	path, _ := grpc.MethodFromServerStream(stream)
-	return d.run(stream.Context(), path, func(call *serverCall) error {
+	return d.run(stream.Context(), lane.Call{Method: path}, func(call *serverCall) error {
 		method, intercept := call.method, d.endpoint.interceptors.streamServer
 		if method.unary != nil { // gRPC does not know a shared service, so it offers every call to one as a stream.
 			reply, err := call.runUnary(stream.RecvMsg)
@@ -131,7 +134,8 @@ func (d *Dispatcher) stream(stream grpc.ServerStream) error {
 }
 
 // run admits a call, finds its method, gives it its context, and encodes what comes of it.
-func (d *Dispatcher) run(ctx context.Context, path string, handle func(*serverCall) error) (err error) {
+func (d *Dispatcher) run(ctx context.Context, request lane.Call, handle func(*serverCall) error) (err error) {
+	path := request.Method
 	defer d.adaptForForeignCaller(path, &err)
 	errs := d.endpoint.config.Errors
 	if d.params.ExitOnPanic {
@@ -144,7 +148,10 @@ func (d *Dispatcher) run(ctx context.Context, path string, handle func(*serverCa
 		return status.FromContextError(ctx.Err()).Err()
 	}
 	defer account.Close()
-	ctx, marks := takeMarks(ctx)
+	var marks marks
+	if !request.Bare {
+		ctx, marks = takeMarks(ctx)
+	}
 	if !d.params.Undrained {
 		if !d.endpoint.handlers.Enter(marks.nested) {
 			return fault.Refusal()

@@ -35,8 +35,8 @@ type Config struct {
 	Errors        fault.Codec
 	Middleware    []Middleware
 	// MaxMessage is 0 for [DefaultMaxMessage].
-	MaxMessage int
-	NoLane     bool
+	MaxMessage             int
+	NoLane, NoSharedMemory bool
 	// LogPanic is told of each handler's panic whose caller is not built with goplugin, and so cannot read the stack.
 	LogPanic func(method string, recovered *wire.Panic)
 	// CallFailed is told of each failed call that has no way to return its error. It may be nil.
@@ -102,7 +102,7 @@ func (e *Endpoint) Greeting(services *Services) *wire.Hello {
 	return &wire.Hello{
 		Name: fault.Clip(e.config.Name, maxName), Version: fault.Clip(e.config.Version, maxName), Features: features,
 		Services: services.describe(), HandleOwner: e.handles.Owner(), MaxMessageSize: uint64(e.config.MaxMessage),
-		FollowsChains: true,
+		FollowsChains: true, SharedMemoryVersions: e.sharedMemoryVersions(),
 	}
 }
 

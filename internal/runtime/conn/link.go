@@ -39,6 +39,8 @@ type Link struct {
 	chains     chains
 	numeric    *broker.Numeric
 	openBroker sync.Once
+	// offers counts the streams over which a plugin has its lanes to the host.
+	offers atomic.Int32
 
 	// life ends when the link does, and its cause is the error of every call from then on.
 	life context.Context

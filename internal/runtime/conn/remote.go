@@ -2,6 +2,7 @@ package conn
 
 import (
 	"context"
+	"io"
 	"net"
 	"slices"
 	"sync/atomic"
@@ -13,6 +14,7 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/dialect"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
 	"github.com/goplugin/goplugin/internal/runtime/lane"
+	"github.com/goplugin/goplugin/internal/runtime/shm"
 	"github.com/goplugin/goplugin/internal/runtime/transport"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
@@ -26,6 +28,8 @@ type remote struct {
 	// hello stays nil if the other side is not built with goplugin.
 	hello *wire.Hello
 	lanes *lane.Pool
+	// exchange is nil unless lanes with the other side move to shared memory.
+	exchange func(io.ReadWriter, net.Conn) (*shm.Conn, error)
 }
 
 // Terms is what the two sides have settled in the handshake.
@@ -35,6 +39,8 @@ type Terms struct {
 	Place transport.Place
 	// HostAddress is where the host serves. It is empty if a plugin does not know.
 	HostAddress string
+	// PID is the plugin's process, if this side is its host and knows that.
+	PID int
 }
 
 func (l *Link) update(change func(*remote)) {
@@ -92,21 +98,19 @@ func (l *Link) dial(config transport.Config, network, address string) error {
 		return err
 	}
 	var old carrier
-	l.update(func(r *remote) { old, r.conn, r.carrier = r.carrier, conn, grpcCarrier{conn} })
+	l.update(func(r *remote) {
+		old, r.conn, r.carrier = r.carrier, conn, grpcCarrier{conn}
+		l.addLanes(r)
+	})
 	old.close()
 	return nil
 }
 
 // Introduce records the greeting of a peer that is built with goplugin, and opens the way for lanes if both sides can use them.
 func (l *Link) Introduce(hello *wire.Hello) {
-	// A lane would bypass a stats handler.
-	useLanes := !l.endpoint.config.NoLane && len(l.params.Transport.ClientStats) == 0 && !l.params.Other.Host
 	l.update(func(r *remote) {
-		r.hello = hello
-		if useLanes && lane.Speaks(hello.GetLaneVersions()) {
-			r.lanes = lane.NewPool(r.conn, l.params.Transport, l.markLost)
-			r.carrier = laneCarrier{r.lanes, r.carrier}
-		}
+		r.hello, r.exchange = hello, l.exchangeWith(hello)
+		l.addLanes(r)
 	})
 }
 

@@ -118,7 +118,7 @@ func (s *Session) connect(ctx context.Context) (failure *fault.Launch) {
 	if s.found, failure = s.process.Start(ctx, s.address.GetAddress()); failure != nil {
 		return failure
 	}
-	s.link.Settle(conn.Terms{Protocol: s.found.Protocol, Place: s.process.Place(), HostAddress: s.address.GetAddress()})
+	s.link.Settle(conn.Terms{Protocol: s.found.Protocol, Place: s.process.Place(), HostAddress: s.address.GetAddress(), PID: s.found.PID})
 	if err := s.link.Dial(s.found.Network, s.found.Address); err != nil {
 		return fault.Failed(fault.PhaseConnect, err)
 	}

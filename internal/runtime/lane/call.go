@@ -46,6 +46,10 @@ type serverCall struct {
 
 func (c *serverCall) Method() string { return c.method }
 
+// WriteStatus lets fault.GuardCall keep a handler on the lane's goroutine. It has nothing
+// to do, because a lane itself answers the call of a handler that ends that goroutine.
+func (*serverCall) WriteStatus(*status.Status) error { return nil }
+
 func (c *serverCall) SetHeader(md metadata.MD) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()

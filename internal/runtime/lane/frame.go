@@ -5,6 +5,9 @@
 // handler runs on the goroutine that read the request. A gRPC stream opens the
 // lanes, carries their cancellations, and closes them when it ends.
 //
+// Two peers that both offer shared memory move each lane there after its greeting, with
+// the same frames, and then have lanes from the plugin to the host too: see package shm.
+//
 // Both sides must see of a call what gRPC would have shown them. A lane declines
 // any call for which it cannot promise that, and gRPC then carries the call.
 //
@@ -85,12 +88,14 @@ type framer struct {
 	out []byte
 	// maxMessage bounds what is sent, and maxReceived what is read.
 	maxMessage, maxReceived int
+	// maxHead bounds the heads that are read.
+	maxHead int64
 	// codec is the same codec that gRPC is given, so that both paths carry the same bytes.
 	codec codec.Codec
 }
 
 func newFramer(conn io.ReadWriter, config transport.Config) *framer {
-	return &framer{r: bufio.NewReaderSize(conn, smallFrame), w: conn, maxMessage: config.MaxMessage, maxReceived: config.MaxReply(), codec: config.Codec()}
+	return &framer{r: bufio.NewReaderSize(conn, smallFrame), w: conn, maxMessage: config.MaxMessage, maxReceived: config.MaxReply(), maxHead: maxHead, codec: config.Codec()}
 }
 
 func (f *framer) write(head proto.Message, body mem.BufferSlice) error {
@@ -119,22 +124,31 @@ func (f *framer) write(head proto.Message, body mem.BufferSlice) error {
 
 // read returns a body that the caller must free. After an error the lane cannot be used again.
 func (f *framer) read(head proto.Message) (mem.BufferSlice, error) {
-	prefix, err := f.r.Peek(prefixSize)
+	size, err := f.begin(head)
 	if err != nil {
 		return nil, err
 	}
+	return f.readChunks(size)
+}
+
+// begin reads a frame as far as its body, and returns the body's size.
+func (f *framer) begin(head proto.Message) (int, error) {
+	prefix, err := f.r.Peek(prefixSize)
+	if err != nil {
+		return 0, err
+	}
 	headSize, bodySize := int64(binary.BigEndian.Uint32(prefix)), int64(binary.BigEndian.Uint32(prefix[4:]))
-	if headSize > maxHead {
-		return nil, errHeadTooLarge
+	if headSize > f.maxHead {
+		return 0, errHeadTooLarge
 	}
 	_, _ = f.r.Discard(prefixSize) // Peek has buffered the prefix, so this cannot fail.
 	if err := f.readHead(int(headSize), head); err != nil {
-		return nil, err
+		return 0, err
 	}
 	if limit := int64(f.maxReceived); bodySize > limit {
-		return nil, tooLargeError{bodySize, limit}
+		return 0, tooLargeError{bodySize, limit}
 	}
-	return f.readChunks(int(bodySize))
+	return int(bodySize), nil
 }
 
 func (f *framer) readHead(size int, head proto.Message) error {

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/goplugin/goplugin/internal/runtime/codec"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
@@ -40,9 +41,12 @@ func (p *Pool) Invoke(ctx context.Context, method string, req, reply any, opts [
 		return ErrDeclined
 	}
 	// Version 1 delivers a header only with the result, so a call that is cut short would lose its header.
-	if l.version == version1 && slices.ContainsFunc(opts, wantsHeader) {
+	if l.version == version1 && slices.ContainsFunc(opts, wantsHeader) || !l.offer.takesHead(call) {
 		p.put(l, false)
 		return ErrDeclined
+	}
+	if wire.IsInternal(method) { // The program's own codec may refuse the runtime's messages.
+		req, reply = &codec.Message{Value: req}, &codec.Message{Value: reply}
 	}
 	request, err := l.frames.encode(req, l.offer.GetMaxMessageSize())
 	if err != nil {
@@ -99,6 +103,9 @@ func (p *Pool) exchange(ctx context.Context, l *lane, call *wire.LaneCall, reque
 	uninterrupted := func() bool { return true }
 	if ctx.Done() != nil {
 		uninterrupted = context.AfterFunc(ctx, l.interrupt)
+	}
+	if l.shared != nil {
+		l.shared.BeginCall()
 	}
 	err := l.frames.write(call, request)
 	sent := err == nil

@@ -13,12 +13,14 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
 
+	"github.com/goplugin/goplugin/internal/runtime/shm"
 	"github.com/goplugin/goplugin/internal/runtime/transport"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
-// offer is a listener in the plugin, together with the gRPC stream that keeps the listener and its lanes open.
+// offer is a listener on the other side, together with the gRPC stream that keeps the listener and its lanes open.
 type offer struct {
 	*wire.LaneOffer
 	ctx context.Context
@@ -47,6 +49,10 @@ func requestOffer(ctx context.Context, conn grpc.ClientConnInterface) (*offer, e
 	return o, nil
 }
 
+func (o *offer) takesHead(call *wire.LaneCall) bool {
+	return o.GetMaxHeadSize() == 0 || proto.Size(call) <= int(o.GetMaxHeadSize())
+}
+
 // release ends the stream if the caller was the offer's last user.
 func (o *offer) release() {
 	if o.users.Add(-1) == 0 {
@@ -62,17 +68,20 @@ func (o *offer) cancelLane(ref *wire.LaneRef) {
 }
 
 // connect opens a lane, which becomes a user of the offer.
-func (o *offer) connect(config transport.Config) (*lane, error) {
+func (o *offer) connect(config transport.Config, sharing Sharing) (*lane, error) {
 	raw, err := config.Connect(o.ctx, o.GetAddress().GetNetwork(), o.GetAddress().GetAddress())
 	if err != nil {
 		return nil, err
 	}
 	l := &lane{offer: o, raw: raw, unwatch: context.AfterFunc(o.ctx, func() { _ = raw.Close() })}
-	conn := config.SecureClient(raw)
+	var conn io.ReadWriter = config.SecureClient(raw)
 	var greeting [greetingSize]byte
 	_ = raw.SetDeadline(time.Now().Add(connectTimeout)) // It fails only if the read will.
 	if _, err = io.ReadFull(conn, greeting[:]); err == nil && !Speaks([]uint32{uint32(greeting[0])}) {
 		err = fmt.Errorf("unknown lane version %d", greeting[0])
+	}
+	if err == nil {
+		conn, l.shared, err = sharing.move(conn, raw)
 	}
 	if err = errors.Join(err, raw.SetDeadline(time.Time{})); err != nil {
 		l.close()
@@ -83,13 +92,15 @@ func (o *offer) connect(config transport.Config) (*lane, error) {
 	return l, nil
 }
 
-// lane is the host's end of one connection.
+// lane is the caller's end of one connection.
 type lane struct {
 	offer   *offer
 	id      uint64
 	version byte
 	// raw is the connection below TLS.
-	raw    net.Conn
+	raw net.Conn
+	// shared is nil if the frames go through TLS.
+	shared *shm.Conn
 	frames *framer
 	// unwatch stops the end of the offer from closing raw.
 	unwatch func() bool
@@ -97,6 +108,10 @@ type lane struct {
 
 // interrupt makes the lane's reads and writes fail instead of waiting.
 func (l *lane) interrupt() {
+	if l.shared != nil {
+		l.shared.Interrupt()
+		return
+	}
 	// On Linux, a socket that is shut down still yields what it has received. A header that has
 	// arrived therefore reaches the caller, even if the caller's goroutine has not run since.
 	if socket, ok := l.raw.(*net.UnixConn); ok && runtime.GOOS == "linux" && socket.CloseRead() == nil {
@@ -110,4 +125,7 @@ func (l *lane) interrupt() {
 func (l *lane) close() {
 	l.unwatch()
 	_ = l.raw.Close() // The call on the lane, if there is one, already has its error.
+	if l.shared != nil {
+		_ = l.shared.Close() // As above.
+	}
 }

@@ -2,6 +2,7 @@ package lane
 
 import (
 	"context"
+	"errors"
 	"sync"
 
 	"google.golang.org/grpc"
@@ -11,20 +12,22 @@ import (
 )
 
 const (
-	// MaxLanes bounds the connections of one pool.
-	MaxLanes = 16
+	// MaxLanes bounds the connections of one pool, and maxOnTLS does so while they get no shared memory.
+	MaxLanes = 64
+	maxOnTLS = 16
 	// openAfter is how many calls must find no lane before another is opened.
 	// A plugin that is called only a few times therefore never pays for a lane.
 	openAfter = 16
 )
 
-// Pool is the host's end of the lanes to one process.
+// Pool is the caller's end of the lanes to one process.
 type Pool struct {
-	ctx    context.Context
-	cancel context.CancelFunc
-	conn   grpc.ClientConnInterface
-	config transport.Config
-	lost   func()
+	ctx     context.Context
+	cancel  context.CancelFunc
+	conn    grpc.ClientConnInterface
+	config  transport.Config
+	sharing Sharing
+	lost    func()
 	// tasks open lanes and cancel calls, so that no caller waits for either.
 	tasks sync.WaitGroup
 	// offer is where the next lane is opened, or nil. Only the task that is opening a lane uses it.
@@ -39,13 +42,15 @@ type Pool struct {
 	// failures counts the attempts to open a lane that have failed in a row.
 	failures int
 	opening  bool
-	carried  uint64
+	// limit follows the kind of the lane that was opened last.
+	limit                  int
+	carried, carriedShared uint64
 }
 
 // NewPool returns a pool with no lanes yet. It calls lost when a lane breaks.
-func NewPool(conn grpc.ClientConnInterface, config transport.Config, lost func()) *Pool {
+func NewPool(conn grpc.ClientConnInterface, config transport.Config, sharing Sharing, lost func()) *Pool {
 	ctx, cancel := context.WithCancel(context.Background())
-	return &Pool{ctx: ctx, cancel: cancel, conn: conn, config: config, lost: lost}
+	return &Pool{ctx: ctx, cancel: cancel, conn: conn, config: config, sharing: sharing, lost: lost, limit: maxOnTLS}
 }
 
 // Close closes every lane, which fails the calls on them.
@@ -68,6 +73,20 @@ func (p *Pool) Stats() (idle int, carried uint64) {
 	return len(p.idle), p.carried
 }
 
+// Shared returns how many of those calls went through shared memory.
+func (p *Pool) Shared() uint64 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.carriedShared
+}
+
+// countCall must be called with the lock.
+func (p *Pool) countCall(l *lane) {
+	if p.carried++; l.shared != nil {
+		p.carriedShared++
+	}
+}
+
 // take returns an idle lane, or nil. It never waits.
 func (p *Pool) take() *lane {
 	p.mu.Lock()
@@ -78,7 +97,7 @@ func (p *Pool) take() *lane {
 		return l
 	}
 	p.misses++
-	if p.misses >= openAfter<<min(p.failures, 20) && p.count < MaxLanes && !p.opening && p.ctx.Err() == nil {
+	if p.misses >= openAfter<<min(p.failures, 20) && p.count < p.limit && !p.opening && p.ctx.Err() == nil {
 		p.opening = true
 		p.tasks.Go(p.grow)
 	}
@@ -89,19 +108,27 @@ func (p *Pool) take() *lane {
 func (p *Pool) put(l *lane, carried bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.idle = append(p.idle, l)
-	if carried {
-		p.carried++
+	if p.keep(l); carried {
+		p.countCall(l)
 	}
 }
 
-// discard closes a lane in the middle of a call, and tells the plugin to cancel that call. The handler
-// occupies the goroutine that reads the lane, so the plugin would not notice that the lane has been closed.
+// keep must be called with the lock. After Close, nobody else would release the lane.
+func (p *Pool) keep(l *lane) {
+	if p.ctx.Err() != nil {
+		l.close()
+		return
+	}
+	p.idle = append(p.idle, l)
+}
+
+// discard closes a lane in the middle of a call, and tells the other side to cancel that call. The handler
+// occupies the goroutine that reads the lane, so that side would not notice that the lane has been closed.
 func (p *Pool) discard(l *lane) {
 	l.close()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.carried++
+	p.countCall(l)
 	if p.ctx.Err() != nil {
 		return
 	}
@@ -124,14 +151,17 @@ func (p *Pool) grow() {
 		return
 	}
 	p.count, p.failures = p.count+1, 0
-	p.idle = append(p.idle, l)
+	if p.limit = maxOnTLS; l.shared != nil {
+		p.limit = MaxLanes
+	}
+	p.keep(l)
 }
 
 // open asks for a new offer if the old one fails, since a cleaner of temporary files may have removed its socket.
 func (p *Pool) open() (*lane, error) {
 	if p.offer != nil {
-		if l, err := p.offer.connect(p.config); err == nil {
-			return l, nil
+		if l, err := p.offer.connect(p.config, p.sharing); err == nil || errors.Is(err, errNotShared) {
+			return l, err
 		}
 		p.offer.release()
 	}
@@ -139,5 +169,5 @@ func (p *Pool) open() (*lane, error) {
 	if p.offer, err = requestOffer(p.ctx, p.conn); err != nil {
 		return nil, err
 	}
-	return p.offer.connect(p.config)
+	return p.offer.connect(p.config, p.sharing)
 }

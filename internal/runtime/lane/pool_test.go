@@ -37,10 +37,10 @@ func newTestPool(t *testing.T, hostVersions []uint32, handler func(context.Conte
 	t.Helper()
 	config := transport.Config{MaxMessage: testLimit}
 	lanes := Server{
-		Config:       config,
-		HostVersions: func() []uint32 { return hostVersions },
-		Serves:       func(context.Context, string) bool { return true },
-		Handle: func(ctx context.Context, _ string, _ func(any) error) (any, error) {
+		Config:   config,
+		Versions: hostVersions,
+		Serves:   func(context.Context, Call) bool { return true },
+		Handle: func(ctx context.Context, _ Call, _ func(any) error) (any, error) {
 			handler(ctx)
 			return new(emptypb.Empty), nil
 		},
@@ -58,7 +58,7 @@ func newTestPool(t *testing.T, hostVersions []uint32, handler func(context.Conte
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = conn.Close() })
-	pool := NewPool(congested{conn}, config, func() { t.Error("the lane broke") })
+	pool := NewPool(congested{conn}, config, Sharing{}, func() { t.Error("the lane broke") })
 	t.Cleanup(pool.Close)
 	if pool.grow(); len(pool.idle) != 1 {
 		t.Fatal("no lane opened")

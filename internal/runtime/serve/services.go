@@ -45,11 +45,7 @@ func (s *server) newGRPCServer() *grpc.Server {
 		}),
 	)...)
 	if s.endpoint.ServesLanes() {
-		lanes := lane.Server{
-			Place: s.place, Config: s.transport, Serves: s.dispatcher.ServesUnary, Handle: s.dispatcher.Unary,
-			HostVersions: func() []uint32 { return s.Latest().Hello().GetLaneVersions() },
-		}
-		wire.RegisterStream(registrar, wire.MethodLanes, func(stream grpc.ServerStream) error { return lanes.Serve(s.serving, stream) })
+		wire.RegisterStream(registrar, wire.MethodLanes, func(stream grpc.ServerStream) error { return s.dispatcher.ServeLanes(s.serving, stream) })
 	}
 	if !s.plan.traits().SideServices {
 		return grpcServer

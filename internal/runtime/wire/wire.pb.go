@@ -49,9 +49,12 @@ type Hello struct {
 	// From the host: a connection to its Unix socket may lie unused for any length of time.
 	KeepsIdleConnections bool `protobuf:"varint,12,opt,name=keeps_idle_connections,json=keepsIdleConnections,proto3" json:"keeps_idle_connections,omitempty"`
 	// From the plugin: the packages of its own services and of the host's, as far as it has their descriptors.
-	Schemas       []*SchemaDigest `protobuf:"bytes,13,rep,name=schemas,proto3" json:"schemas,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Schemas []*SchemaDigest `protobuf:"bytes,13,rep,name=schemas,proto3" json:"schemas,omitempty"`
+	// The versions of shared memory that this side can use. If the sides have one in common, and
+	// mutual TLS, the host serves lanes too, and lanes also carry Control's Read, Write and Close.
+	SharedMemoryVersions []uint32 `protobuf:"varint,14,rep,packed,name=shared_memory_versions,json=sharedMemoryVersions,proto3" json:"shared_memory_versions,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
 }
 
 func (x *Hello) Reset() {
@@ -171,6 +174,13 @@ func (x *Hello) GetKeepsIdleConnections() bool {
 func (x *Hello) GetSchemas() []*SchemaDigest {
 	if x != nil {
 		return x.Schemas
+	}
+	return nil
+}
+
+func (x *Hello) GetSharedMemoryVersions() []uint32 {
+	if x != nil {
+		return x.SharedMemoryVersions
 	}
 	return nil
 }
@@ -1145,8 +1155,10 @@ type LaneOffer struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	Address        *Address               `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
 	MaxMessageSize uint64                 `protobuf:"varint,2,opt,name=max_message_size,json=maxMessageSize,proto3" json:"max_message_size,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The limit on a request's head, or 0 for that of gRPC's metadata.
+	MaxHeadSize   uint32 `protobuf:"varint,3,opt,name=max_head_size,json=maxHeadSize,proto3" json:"max_head_size,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LaneOffer) Reset() {
@@ -1189,6 +1201,13 @@ func (x *LaneOffer) GetAddress() *Address {
 func (x *LaneOffer) GetMaxMessageSize() uint64 {
 	if x != nil {
 		return x.MaxMessageSize
+	}
+	return 0
+}
+
+func (x *LaneOffer) GetMaxHeadSize() uint32 {
+	if x != nil {
+		return x.MaxHeadSize
 	}
 	return 0
 }
@@ -1626,7 +1645,7 @@ var File_goplugin_wire_v1_wire_proto protoreflect.FileDescriptor
 
 const file_goplugin_wire_v1_wire_proto_rawDesc = "" +
 	"\n" +
-	"\x1bgoplugin/wire/v1/wire.proto\x12\x10goplugin.wire.v1\"\x84\x04\n" +
+	"\x1bgoplugin/wire/v1/wire.proto\x12\x10goplugin.wire.v1\"\xba\x04\n" +
 	"\x05Hello\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x125\n" +
@@ -1642,7 +1661,8 @@ const file_goplugin_wire_v1_wire_proto_rawDesc = "" +
 	" \x01(\x03R\bexitWait\x12%\n" +
 	"\x0efollows_chains\x18\v \x01(\bR\rfollowsChains\x124\n" +
 	"\x16keeps_idle_connections\x18\f \x01(\bR\x14keepsIdleConnections\x128\n" +
-	"\aschemas\x18\r \x03(\v2\x1e.goplugin.wire.v1.SchemaDigestR\aschemas\"@\n" +
+	"\aschemas\x18\r \x03(\v2\x1e.goplugin.wire.v1.SchemaDigestR\aschemas\x124\n" +
+	"\x16shared_memory_versions\x18\x0e \x03(\rR\x14sharedMemoryVersions\"@\n" +
 	"\fSchemaDigest\x12\x18\n" +
 	"\apackage\x18\x01 \x01(\tR\apackage\x12\x16\n" +
 	"\x06sha256\x18\x02 \x01(\fR\x06sha256\"U\n" +
@@ -1705,10 +1725,11 @@ const file_goplugin_wire_v1_wire_proto_rawDesc = "" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x18\n" +
 	"\awritten\x18\x02 \x01(\rR\awritten\x12\x10\n" +
 	"\x03eof\x18\x03 \x01(\bR\x03eof\x12\x16\n" +
-	"\x06status\x18\x04 \x01(\fR\x06status\"j\n" +
+	"\x06status\x18\x04 \x01(\fR\x06status\"\x8e\x01\n" +
 	"\tLaneOffer\x123\n" +
 	"\aaddress\x18\x01 \x01(\v2\x19.goplugin.wire.v1.AddressR\aaddress\x12(\n" +
-	"\x10max_message_size\x18\x02 \x01(\x04R\x0emaxMessageSize\"\x19\n" +
+	"\x10max_message_size\x18\x02 \x01(\x04R\x0emaxMessageSize\x12\"\n" +
+	"\rmax_head_size\x18\x03 \x01(\rR\vmaxHeadSize\"\x19\n" +
 	"\aLaneRef\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\"\x90\x01\n" +
 	"\bLaneCall\x12\x16\n" +

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Hello(_message.Message):
-    __slots__ = ("name", "version", "services", "features", "handle_owner", "address", "lane_versions", "needs_start", "max_message_size", "exit_wait", "follows_chains", "keeps_idle_connections", "schemas")
+    __slots__ = ("name", "version", "services", "features", "handle_owner", "address", "lane_versions", "needs_start", "max_message_size", "exit_wait", "follows_chains", "keeps_idle_connections", "schemas", "shared_memory_versions")
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SERVICES_FIELD_NUMBER: _ClassVar[int]
@@ -21,6 +21,7 @@ class Hello(_message.Message):
     FOLLOWS_CHAINS_FIELD_NUMBER: _ClassVar[int]
     KEEPS_IDLE_CONNECTIONS_FIELD_NUMBER: _ClassVar[int]
     SCHEMAS_FIELD_NUMBER: _ClassVar[int]
+    SHARED_MEMORY_VERSIONS_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: str
     services: _containers.RepeatedCompositeFieldContainer[Service]
@@ -34,7 +35,8 @@ class Hello(_message.Message):
     follows_chains: bool
     keeps_idle_connections: bool
     schemas: _containers.RepeatedCompositeFieldContainer[SchemaDigest]
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., services: _Optional[_Iterable[_Union[Service, _Mapping]]] = ..., features: _Optional[_Iterable[str]] = ..., handle_owner: _Optional[int] = ..., address: _Optional[_Union[Address, _Mapping]] = ..., lane_versions: _Optional[_Iterable[int]] = ..., needs_start: _Optional[bool] = ..., max_message_size: _Optional[int] = ..., exit_wait: _Optional[int] = ..., follows_chains: _Optional[bool] = ..., keeps_idle_connections: _Optional[bool] = ..., schemas: _Optional[_Iterable[_Union[SchemaDigest, _Mapping]]] = ...) -> None: ...
+    shared_memory_versions: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., services: _Optional[_Iterable[_Union[Service, _Mapping]]] = ..., features: _Optional[_Iterable[str]] = ..., handle_owner: _Optional[int] = ..., address: _Optional[_Union[Address, _Mapping]] = ..., lane_versions: _Optional[_Iterable[int]] = ..., needs_start: _Optional[bool] = ..., max_message_size: _Optional[int] = ..., exit_wait: _Optional[int] = ..., follows_chains: _Optional[bool] = ..., keeps_idle_connections: _Optional[bool] = ..., schemas: _Optional[_Iterable[_Union[SchemaDigest, _Mapping]]] = ..., shared_memory_versions: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class SchemaDigest(_message.Message):
     __slots__ = ("package", "sha256")
@@ -191,12 +193,14 @@ class HandleResponse(_message.Message):
     def __init__(self, data: _Optional[bytes] = ..., written: _Optional[int] = ..., eof: _Optional[bool] = ..., status: _Optional[bytes] = ...) -> None: ...
 
 class LaneOffer(_message.Message):
-    __slots__ = ("address", "max_message_size")
+    __slots__ = ("address", "max_message_size", "max_head_size")
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     MAX_MESSAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    MAX_HEAD_SIZE_FIELD_NUMBER: _ClassVar[int]
     address: Address
     max_message_size: int
-    def __init__(self, address: _Optional[_Union[Address, _Mapping]] = ..., max_message_size: _Optional[int] = ...) -> None: ...
+    max_head_size: int
+    def __init__(self, address: _Optional[_Union[Address, _Mapping]] = ..., max_message_size: _Optional[int] = ..., max_head_size: _Optional[int] = ...) -> None: ...
 
 class LaneRef(_message.Message):
     __slots__ = ("id",)

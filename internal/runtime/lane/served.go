@@ -1,0 +1,109 @@
+package lane
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/grpc/metadata"
+
+	"github.com/goplugin/goplugin/internal/runtime/memory"
+	"github.com/goplugin/goplugin/internal/runtime/transport"
+	"github.com/goplugin/goplugin/internal/runtime/wire"
+)
+
+// servedLane is one lane on the side that answers.
+type servedLane struct {
+	server  Server
+	frames  *framer
+	version byte
+	// running is the call whose handler has started and which has not been answered, or nil.
+	running *serverCall
+}
+
+// answerCalls returns when the lane has ended, or after the last call that began before stop.
+func (l *servedLane) answerCalls(ctx, stop context.Context) {
+	for call := new(wire.LaneCall); stop.Err() == nil; {
+		size, err := l.frames.begin(call)
+		if err != nil || l.admit(ctx, call, size) != nil {
+			return
+		}
+	}
+}
+
+// admit reads a call's request and serves it. It returns an error only if the lane has ended.
+// A host declines a call that its budget has no room for, or that gRPC would not deliver as it is, and leaves the refusal to gRPC.
+func (l *servedLane) admit(ctx context.Context, call *wire.LaneCall, size int) error {
+	if budget := l.server.Config.Budget; budget != nil {
+		cost := int64(memory.CallCost + size)
+		if len(call.GetMetadata()) > 0 && !isPlain(unpack(metadata.MD{}, call.GetMetadata())) || !budget.Admit(cost) {
+			if _, err := l.frames.r.Discard(size); err != nil {
+				return err
+			}
+			return l.decline()
+		}
+		account := budget.Open(cost, budget.NewOutbox())
+		defer account.Outbox().Close()
+		defer account.Close()
+		ctx = transport.WithAccount(ctx, account)
+	}
+	request, err := l.frames.readChunks(size)
+	if err != nil {
+		return err
+	}
+	return l.serve(ctx, call, request)
+}
+
+func (l *servedLane) decline() error { return l.frames.write(&wire.LaneResult{Declined: true}, nil) }
+
+// serve runs and answers one call. It returns an error only if the lane has ended.
+func (l *servedLane) serve(laneCtx context.Context, call *wire.LaneCall, request mem.BufferSlice) error {
+	defer request.Free()
+	ctx, cancel := callContext(laneCtx, call)
+	defer cancel()
+	// A call can lie unread past its deadline, as when the plugin is paused. It is declined and not failed,
+	// so that a host whose clock differs from the plugin's, and which is still waiting, gets its answer through gRPC.
+	late := call.GetDeadline() != 0 && time.Now().UnixNano() >= call.GetDeadline()
+	told := Call{Method: call.GetMethod(), Bare: len(call.GetMetadata()) == 0}
+	if late || ctx.Err() != nil || !l.server.Serves(ctx, told) {
+		return l.decline()
+	}
+	l.running = &serverCall{ctx: ctx, cancel: cancel, method: call.GetMethod()}
+	if l.version >= version2 {
+		l.running.early = l.frames
+	}
+	ctx = grpc.NewContextWithServerTransportStream(ctx, l.running)
+	reply, err := l.server.Handle(ctx, told, func(message any) error { return l.frames.decode(request, message) })
+	var response mem.BufferSlice
+	if err == nil {
+		response, err = l.frames.encode(reply, math.MaxUint32)
+		defer response.Free()
+	}
+	return l.answer(laneCtx, response, err)
+}
+
+// answer ends the running call with a response or a failure. It returns an error only if the lane has ended.
+func (l *servedLane) answer(laneCtx context.Context, response mem.BufferSlice, failure error) error {
+	result, response := l.running.finish(response, failure)
+	l.running = nil
+	// As in gRPC, a call that was cancelled by the end of its connection gets no answer.
+	// The caller would mistake the handler's "context canceled" for the reason that the call failed.
+	if err := laneCtx.Err(); err != nil {
+		return err
+	}
+	return l.frames.write(result, response)
+}
+
+// callContext gives a call its timeout and its metadata.
+func callContext(ctx context.Context, call *wire.LaneCall) (context.Context, context.CancelFunc) {
+	if packed := call.GetMetadata(); len(packed) > 0 {
+		inherited, _ := metadata.FromIncomingContext(ctx)
+		ctx = metadata.NewIncomingContext(ctx, unpack(inherited.Copy(), packed))
+	}
+	if timeout := time.Duration(call.GetTimeout()); timeout != 0 {
+		return context.WithTimeout(ctx, timeout)
+	}
+	return context.WithCancel(ctx)
+}
