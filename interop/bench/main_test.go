@@ -14,13 +14,13 @@ import (
 // TestBenchRuns keeps the benchmark working. It asserts nothing about speed.
 func TestBenchRuns(t *testing.T) {
 	var out strings.Builder
-	b := &bench{out: &out, rounds: 1, slice: time.Millisecond, only: regexp.MustCompile("")}
+	b := &bench{out: &out, rounds: 1, slice: time.Millisecond, bulk: 1 << 20, only: regexp.MustCompile("")}
 	b.run([]int{2})
-	want := 11
+	want := 21
 	if sandbox.Check(sandbox.Policy{}) == nil {
 		want += 4
 	}
-	if ratios := regexp.MustCompile(`\*\*\d+\.\d\d\*\*`).FindAllString(out.String(), -1); len(ratios) != want || !strings.Contains(out.String(), "\n| 2 | ") {
+	if ratios := regexp.MustCompile(`\*\*\d+\.\d+\*\*`).FindAllString(out.String(), -1); len(ratios) != want || !strings.Contains(out.String(), "\n| 2 | ") {
 		t.Errorf("the report is incomplete:\n%s", &out)
 	}
 }

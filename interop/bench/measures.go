@@ -96,6 +96,28 @@ func (b *bench) reader(launch launcher) sampler {
 	}}
 }
 
+func (b *bench) callback(launch launcher) sampler {
+	h := launch()
+	return sampler{done: h.close, sample: func() float64 {
+		return b.repeat(1, func() { expect(len(must(h.ask()).GetData()), 64) })
+	}}
+}
+
+// blank is a reader that leaves its caller's buffer as it is, so that only the library's work is measured.
+type blank struct{}
+
+func (blank) Read(p []byte) (int, error) { return len(p), nil }
+
+// upload gives milliseconds.
+func (b *bench) upload(launch launcher) sampler {
+	h := launch()
+	return sampler{done: h.close, sample: func() float64 {
+		start := time.Now()
+		expect(int(must(h.upload(io.LimitReader(blank{}, b.bulk))).GetSize()), int(b.bulk))
+		return microseconds(start) / 1000
+	}}
+}
+
 func idleMemory(field string) func(launcher) sampler {
 	return func(launch launcher) sampler {
 		return sampler{done: func() {}, sample: func() float64 {

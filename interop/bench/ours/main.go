@@ -4,6 +4,7 @@ package main
 import (
 	"context"
 	"io"
+	"sync"
 
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/gopluginpb"
@@ -11,7 +12,7 @@ import (
 	"github.com/goplugin/goplugin/interop/bench/gen/bench/v1/benchv1plugin"
 )
 
-func main() { benchv1plugin.ServeBench(bench{}) }
+func main() { benchv1plugin.ServeBench(bench{}, benchv1plugin.BindTwoWay(&twoWay{})) }
 
 type bench struct{}
 
@@ -35,4 +36,19 @@ func (bench) Drain(ctx context.Context, req *benchv1.Reader) (*benchv1.Size, err
 		return nil, err
 	}
 	return &benchv1.Size{Size: size}, reader.Close()
+}
+
+// twoWay leaves Upload out, since a reader is goplugin's way to do that.
+type twoWay struct {
+	benchv1plugin.UnimplementedTwoWay
+	dispense sync.Once
+	source   benchv1plugin.Source
+	err      error
+}
+
+func (t *twoWay) Ask(ctx context.Context, _ *benchv1.Reader) (*benchv1.Data, error) {
+	if t.dispense.Do(func() { t.source, t.err = benchv1plugin.DispenseSource(goplugin.Host(ctx)) }); t.err != nil {
+		return nil, t.err
+	}
+	return t.source.Read(ctx, &benchv1.Size{Size: 64})
 }

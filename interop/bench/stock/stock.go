@@ -4,6 +4,8 @@ package stock
 import (
 	"context"
 	"errors"
+	"io"
+	"sync"
 
 	"github.com/hashicorp/go-plugin"
 	"google.golang.org/grpc"
@@ -20,6 +22,7 @@ var Plugins = plugin.PluginSet{"bench": glue{}}
 // Client is what a host dispenses.
 type Client struct {
 	benchv1.BenchClient
+	benchv1.TwoWayClient
 	Broker *plugin.GRPCBroker
 }
 
@@ -27,11 +30,12 @@ type glue struct{ plugin.NetRPCUnsupportedPlugin }
 
 func (glue) GRPCServer(broker *plugin.GRPCBroker, s *grpc.Server) error {
 	benchv1.RegisterBenchServer(s, server{broker: broker})
+	benchv1.RegisterTwoWayServer(s, &twoWay{broker: broker})
 	return nil
 }
 
 func (glue) GRPCClient(_ context.Context, broker *plugin.GRPCBroker, conn *grpc.ClientConn) (any, error) {
-	return Client{benchv1.NewBenchClient(conn), broker}, nil
+	return Client{benchv1.NewBenchClient(conn), benchv1.NewTwoWayClient(conn), broker}, nil
 }
 
 type server struct {
@@ -58,6 +62,33 @@ func (s server) Drain(ctx context.Context, req *benchv1.Reader) (*benchv1.Size, 
 		chunk, err := benchv1.NewSourceClient(conn).Read(ctx, &benchv1.Size{Size: 8 << 10})
 		if len(chunk.GetData()) == 0 {
 			return total, errors.Join(err, conn.Close())
+		}
+		total.Size += int64(len(chunk.GetData()))
+	}
+}
+
+type twoWay struct {
+	benchv1.UnimplementedTwoWayServer
+	broker *plugin.GRPCBroker
+	dial   sync.Once
+	conn   *grpc.ClientConn
+	err    error
+}
+
+func (t *twoWay) Ask(ctx context.Context, req *benchv1.Reader) (*benchv1.Data, error) {
+	if t.dial.Do(func() { t.conn, t.err = t.broker.Dial(uint32(req.GetId())) }); t.err != nil {
+		return nil, t.err
+	}
+	return benchv1.NewSourceClient(t.conn).Read(ctx, &benchv1.Size{Size: 64})
+}
+
+func (*twoWay) Upload(stream grpc.ClientStreamingServer[benchv1.Data, benchv1.Size]) error {
+	for total := new(benchv1.Size); ; {
+		chunk, err := stream.Recv()
+		if errors.Is(err, io.EOF) {
+			return stream.SendAndClose(total)
+		} else if err != nil {
+			return err
 		}
 		total.Size += int64(len(chunk.GetData()))
 	}

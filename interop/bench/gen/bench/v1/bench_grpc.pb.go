@@ -209,6 +209,150 @@ var Bench_ServiceDesc = grpc.ServiceDesc{
 }
 
 const (
+	TwoWay_Ask_FullMethodName    = "/bench.v1.TwoWay/Ask"
+	TwoWay_Upload_FullMethodName = "/bench.v1.TwoWay/Upload"
+)
+
+// TwoWayClient is the client API for TwoWay service.
+//
+// For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
+//
+// TwoWay is what the plugins in Go serve as well.
+type TwoWayClient interface {
+	// Ask makes one call to the host's Source, and returns the reply. For hashicorp/go-plugin, the
+	// id names the Source's broker connection, which the plugin keeps.
+	Ask(ctx context.Context, in *Reader, opts ...grpc.CallOption) (*Data, error)
+	// Upload counts the bytes that it is sent.
+	Upload(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[Data, Size], error)
+}
+
+type twoWayClient struct {
+	cc grpc.ClientConnInterface
+}
+
+func NewTwoWayClient(cc grpc.ClientConnInterface) TwoWayClient {
+	return &twoWayClient{cc}
+}
+
+func (c *twoWayClient) Ask(ctx context.Context, in *Reader, opts ...grpc.CallOption) (*Data, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Data)
+	err := c.cc.Invoke(ctx, TwoWay_Ask_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *twoWayClient) Upload(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[Data, Size], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &TwoWay_ServiceDesc.Streams[0], TwoWay_Upload_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[Data, Size]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type TwoWay_UploadClient = grpc.ClientStreamingClient[Data, Size]
+
+// TwoWayServer is the server API for TwoWay service.
+// All implementations must embed UnimplementedTwoWayServer
+// for forward compatibility.
+//
+// TwoWay is what the plugins in Go serve as well.
+type TwoWayServer interface {
+	// Ask makes one call to the host's Source, and returns the reply. For hashicorp/go-plugin, the
+	// id names the Source's broker connection, which the plugin keeps.
+	Ask(context.Context, *Reader) (*Data, error)
+	// Upload counts the bytes that it is sent.
+	Upload(grpc.ClientStreamingServer[Data, Size]) error
+	mustEmbedUnimplementedTwoWayServer()
+}
+
+// UnimplementedTwoWayServer must be embedded to have
+// forward compatible implementations.
+//
+// NOTE: this should be embedded by value instead of pointer to avoid a nil
+// pointer dereference when methods are called.
+type UnimplementedTwoWayServer struct{}
+
+func (UnimplementedTwoWayServer) Ask(context.Context, *Reader) (*Data, error) {
+	return nil, status.Error(codes.Unimplemented, "method Ask not implemented")
+}
+func (UnimplementedTwoWayServer) Upload(grpc.ClientStreamingServer[Data, Size]) error {
+	return status.Error(codes.Unimplemented, "method Upload not implemented")
+}
+func (UnimplementedTwoWayServer) mustEmbedUnimplementedTwoWayServer() {}
+func (UnimplementedTwoWayServer) testEmbeddedByValue()                {}
+
+// UnsafeTwoWayServer may be embedded to opt out of forward compatibility for this service.
+// Use of this interface is not recommended, as added methods to TwoWayServer will
+// result in compilation errors.
+type UnsafeTwoWayServer interface {
+	mustEmbedUnimplementedTwoWayServer()
+}
+
+func RegisterTwoWayServer(s grpc.ServiceRegistrar, srv TwoWayServer) {
+	// If the following call panics, it indicates UnimplementedTwoWayServer was
+	// embedded by pointer and is nil.  This will cause panics if an
+	// unimplemented method is ever invoked, so we test this at initialization
+	// time to prevent it from happening at runtime later due to I/O.
+	if t, ok := srv.(interface{ testEmbeddedByValue() }); ok {
+		t.testEmbeddedByValue()
+	}
+	s.RegisterService(&TwoWay_ServiceDesc, srv)
+}
+
+func _TwoWay_Ask_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Reader)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TwoWayServer).Ask(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: TwoWay_Ask_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TwoWayServer).Ask(ctx, req.(*Reader))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _TwoWay_Upload_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(TwoWayServer).Upload(&grpc.GenericServerStream[Data, Size]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type TwoWay_UploadServer = grpc.ClientStreamingServer[Data, Size]
+
+// TwoWay_ServiceDesc is the grpc.ServiceDesc for TwoWay service.
+// It's only intended for direct use with grpc.RegisterService,
+// and not to be introspected or modified (even as a copy)
+var TwoWay_ServiceDesc = grpc.ServiceDesc{
+	ServiceName: "bench.v1.TwoWay",
+	HandlerType: (*TwoWayServer)(nil),
+	Methods: []grpc.MethodDesc{
+		{
+			MethodName: "Ask",
+			Handler:    _TwoWay_Ask_Handler,
+		},
+	},
+	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "Upload",
+			Handler:       _TwoWay_Upload_Handler,
+			ClientStreams: true,
+		},
+	},
+	Metadata: "bench/v1/bench.proto",
+}
+
+const (
 	Source_Read_FullMethodName = "/bench.v1.Source/Read"
 )
 
@@ -216,7 +360,7 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Source is how a reader crosses hashicorp/go-plugin's broker.
+// Source is the host's service, and is how a reader crosses hashicorp/go-plugin's broker.
 type SourceClient interface {
 	Read(ctx context.Context, in *Size, opts ...grpc.CallOption) (*Data, error)
 }
@@ -243,7 +387,7 @@ func (c *sourceClient) Read(ctx context.Context, in *Size, opts ...grpc.CallOpti
 // All implementations must embed UnimplementedSourceServer
 // for forward compatibility.
 //
-// Source is how a reader crosses hashicorp/go-plugin's broker.
+// Source is the host's service, and is how a reader crosses hashicorp/go-plugin's broker.
 type SourceServer interface {
 	Read(context.Context, *Size) (*Data, error)
 	mustEmbedUnimplementedSourceServer()

@@ -101,7 +101,85 @@ func (c remoteBench) Drain(ctx context.Context, req *benchv1.Reader) (*benchv1.S
 	return goplugin.CallUnary[benchv1.Size](ctx, c.client, "Drain", req)
 }
 
-// Source is how a reader crosses hashicorp/go-plugin's broker.
+// TwoWay is what the plugins in Go serve as well.
+//
+// TwoWay is the bench.v1.TwoWay service.
+// A plugin implements it for [ServeTwoWay], and a host gets one from [LaunchTwoWay].
+type TwoWay interface {
+	// Ask makes one call to the host's Source, and returns the reply. For hashicorp/go-plugin, the
+	// id names the Source's broker connection, which the plugin keeps.
+	Ask(ctx context.Context, req *benchv1.Reader) (*benchv1.Data, error)
+	// Upload counts the bytes that it is sent.
+	//
+	// recv returns io.EOF after the last message.
+	Upload(ctx context.Context, recv func() (*benchv1.Data, error)) (*benchv1.Size, error)
+}
+
+// TwoWaySpec describes [TwoWay] to the runtime: its handshake and its methods.
+// Host and plugin authenticate each other with mutual TLS by default.
+var TwoWaySpec = &goplugin.Spec[TwoWay]{
+	Service: "bench.v1.TwoWay",
+	Source:  "bench/v1/bench.proto",
+	Protocol: goplugin.Protocol{
+		Family:      "bench",
+		Version:     1,
+		CookieKey:   "GOPLUGIN_COOKIE",
+		CookieValue: "bench",
+	},
+	Methods: []goplugin.Method[TwoWay]{
+		goplugin.UnaryMethod("Ask", TwoWay.Ask),
+		goplugin.ClientStreamMethod("Upload", TwoWay.Upload),
+	},
+	NewClient: func(client *goplugin.Client) TwoWay { return remoteTwoWay{client} },
+}
+
+// ServeTwoWay runs this process as a plugin that serves impl. Call it from main.
+func ServeTwoWay(impl TwoWay, opts ...goplugin.ServeOption) {
+	TwoWaySpec.Serve(impl, opts...)
+}
+
+// LaunchTwoWay starts the plugin at path and returns its [TwoWay].
+// The context bounds the start only: close the plugin to stop it.
+func LaunchTwoWay(ctx context.Context, path string, opts ...goplugin.LaunchOption) (TwoWay, *goplugin.Plugin, error) {
+	return goplugin.LaunchService(ctx, TwoWaySpec, path, opts...)
+}
+
+// BindTwoWay prepares impl to be served beside other services: by
+// [goplugin.Serve], as a host service, or on any gRPC server.
+func BindTwoWay(impl TwoWay) goplugin.Binding {
+	return TwoWaySpec.Bind(impl)
+}
+
+// DispenseTwoWay returns the [TwoWay] at the other end of conn, which may be
+// a [goplugin.Plugin], a plugin's host, or any gRPC connection.
+func DispenseTwoWay(conn grpc.ClientConnInterface) (TwoWay, error) {
+	return TwoWaySpec.Dispense(conn)
+}
+
+// UnimplementedTwoWay fails every call with [errors.ErrUnsupported].
+// Embed it so that an implementation still compiles when [TwoWay] gains an RPC.
+type UnimplementedTwoWay struct{}
+
+func (UnimplementedTwoWay) Ask(ctx context.Context, req *benchv1.Reader) (*benchv1.Data, error) {
+	return nil, goplugin.Unimplemented("bench.v1.TwoWay.Ask")
+}
+
+func (UnimplementedTwoWay) Upload(ctx context.Context, recv func() (*benchv1.Data, error)) (*benchv1.Size, error) {
+	return nil, goplugin.Unimplemented("bench.v1.TwoWay.Upload")
+}
+
+// remoteTwoWay is a [TwoWay] in another process.
+type remoteTwoWay struct{ client *goplugin.Client }
+
+func (c remoteTwoWay) Ask(ctx context.Context, req *benchv1.Reader) (*benchv1.Data, error) {
+	return goplugin.CallUnary[benchv1.Data](ctx, c.client, "Ask", req)
+}
+
+func (c remoteTwoWay) Upload(ctx context.Context, recv func() (*benchv1.Data, error)) (*benchv1.Size, error) {
+	return goplugin.CallClientStream[benchv1.Size](ctx, c.client, "Upload", recv)
+}
+
+// Source is the host's service, and is how a reader crosses hashicorp/go-plugin's broker.
 //
 // Source is the bench.v1.Source service.
 // A plugin implements it for [ServeSource], and a host gets one from [LaunchSource].
