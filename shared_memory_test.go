@@ -53,7 +53,7 @@ func init() {
 		go func() {
 			for random := rand.New(rand.NewPCG(uint64(req.GetNumber()), 0)); ; {
 				for _, r := range regionsOf(os.Getpid()) {
-					offset := pick(random, 128+random.IntN(256), 128+random.IntN(256), (1+random.IntN(8))<<16+random.IntN(32))
+					offset := pick(random, (1+random.IntN(6))*128+random.IntN(32), (1+random.IntN(6))*128+random.IntN(12), (1+random.IntN(8))<<16+random.IntN(32))
 					_, _ = memory.WriteAt([]byte{pick(random, 0, 1, 2, 5, 0xff, byte(random.Int()))}, r.start+int64(offset)) // The region may have gone.
 				}
 			}

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/goplugin/goplugin/internal/runtime/wait"
 )
 
 // ReleaseWait bounds the wait for a Read or Write that is under way at release.
@@ -149,9 +151,8 @@ func (e *Entry[T]) Use(ctx context.Context, op func()) bool {
 // most ReleaseWait for a running operation, because last may be what unblocks that operation.
 func (e *Entry[T]) Finish(last func()) {
 	if e.finishing.Swap(true) {
-		select {
-		case <-e.ended:
-		case <-time.After(ReleaseWait):
+		if !wait.Closed(e.ended) {
+			wait.For(e.ended, ReleaseWait)
 		}
 		return
 	}
@@ -162,10 +163,7 @@ func (e *Entry[T]) Finish(last func()) {
 	delete(e.table.entries, e.ID)
 	e.table.size.Add(-1)
 	e.table.mu.Unlock()
-	select {
-	case e.turn <- struct{}{}:
-	case <-time.After(ReleaseWait):
-	}
+	e.awaitTurn()
 	if live {
 		last()
 	}
@@ -173,3 +171,16 @@ func (e *Entry[T]) Finish(last func()) {
 
 // Release ends the scope. No operation starts after it has returned.
 func (e *Entry[T]) Release() { e.Finish(func() {}) }
+
+// awaitTurn waits, within bounds, for an operation that is running. Usually none is, and a timer would cost more than all the rest.
+func (e *Entry[T]) awaitTurn() {
+	select {
+	case e.turn <- struct{}{}:
+		return
+	default:
+	}
+	select {
+	case e.turn <- struct{}{}:
+	case <-time.After(ReleaseWait):
+	}
+}

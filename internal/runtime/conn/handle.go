@@ -125,7 +125,7 @@ func (p *Peer) Open(ctx context.Context, handle Handle) (*Opened, error) {
 	path := handlePath(strconv.FormatUint(handle.GetId(), 10))
 	o := &Opened{
 		link: l, id: handle.GetId(),
-		own:     &Peer{endpoint: p.endpoint, route: l, path: path},
+		own:     &Peer{endpoint: p.endpoint, route: l, path: handlePath("")},
 		service: &Peer{endpoint: p.endpoint, route: l, path: path, limit: p.limit},
 	}
 	borrow(l, o.id, o.service) // A client refers to that peer alone, and all else refers to it through o.
@@ -156,11 +156,14 @@ func (o *Opened) call(ctx context.Context, method string, req *wire.HandleReques
 	return resp, o.link.Decode(wire.UnmarshalStatus(resp.GetStatus()), method)
 }
 
-// handlePath leads to what a process has shared under an id.
+// handlePath leads to what a process has shared under an id. The id is empty for the runtime's own calls, which have it in their requests.
 type handlePath string
 
 func (id handlePath) prepare(ctx context.Context, l *Link) (context.Context, grpc.ClientConnInterface) {
-	return metadata.AppendToOutgoingContext(ctx, wire.HandleKey, string(id)), l.remote.Load().carrier
+	if id != "" {
+		ctx = metadata.AppendToOutgoingContext(ctx, wire.HandleKey, string(id))
+	}
+	return ctx, l.remote.Load().carrier
 }
 
 func (handlePath) gone(err error) error {

@@ -1,6 +1,7 @@
 package conn
 
 import (
+	"bytes"
 	"context"
 
 	"google.golang.org/grpc"
@@ -10,6 +11,7 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/broker"
 	"github.com/goplugin/goplugin/internal/runtime/codec"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
+	"github.com/goplugin/goplugin/internal/runtime/memory"
 	"github.com/goplugin/goplugin/internal/runtime/transport"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
@@ -64,9 +66,12 @@ func (d *Dispatcher) read(value Shared, req *wire.HandleRequest, resp *wire.Hand
 	if value.Reader == nil {
 		return fault.New(codes.InvalidArgument, "%w: it is not a reader", fault.ErrInvalidHandle)
 	}
-	buf := make([]byte, min(req.GetSize(), uint32(d.params.Caller().ChunkSize())))
-	n, err := value.Reader.Read(buf)
-	if resp.Data, resp.Eof = buf[:n], fault.IsEOF(err); resp.GetEof() {
+	// A reader often has far less than is asked for, so only what it gives is allocated.
+	buf := memory.Pool.Get(int(min(req.GetSize(), uint32(d.params.Caller().ChunkSize()))))
+	defer memory.Pool.Put(buf)
+	clear(*buf) // A faulty reader must not pass on what another message has left there.
+	n, err := value.Reader.Read(*buf)
+	if resp.Data, resp.Eof = bytes.Clone((*buf)[:n]), fault.IsEOF(err); resp.GetEof() {
 		return nil
 	}
 	return err

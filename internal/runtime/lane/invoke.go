@@ -100,13 +100,7 @@ func newCall(ctx context.Context, method string, opts []grpc.CallOption) (*wire.
 
 // exchange sends a request and reads its response. It then returns the lane to the pool, or discards the lane.
 func (p *Pool) exchange(ctx context.Context, l *lane, call *wire.LaneCall, request mem.BufferSlice, answer *response) error {
-	uninterrupted := func() bool { return true }
-	if ctx.Done() != nil {
-		uninterrupted = context.AfterFunc(ctx, l.interrupt)
-	}
-	if l.shared != nil {
-		l.shared.BeginCall()
-	}
+	uninterrupted := l.watch(ctx)
 	err := l.frames.write(call, request)
 	sent := err == nil
 	if sent {

@@ -106,12 +106,20 @@ type lane struct {
 	unwatch func() bool
 }
 
-// interrupt makes the lane's reads and writes fail instead of waiting.
-func (l *lane) interrupt() {
-	if l.shared != nil {
-		l.shared.Interrupt()
-		return
+// watch lets the end of ctx interrupt the lane, until the function that it returns has said whether the lane was spared.
+func (l *lane) watch(ctx context.Context) (spared func() bool) {
+	switch {
+	case l.shared != nil:
+		l.shared.BeginCall(ctx)
+		return l.shared.EndCall
+	case ctx.Done() != nil:
+		return context.AfterFunc(ctx, l.interrupt)
 	}
+	return func() bool { return true }
+}
+
+// interrupt makes the reads and writes of a lane on TLS fail instead of waiting.
+func (l *lane) interrupt() {
 	// On Linux, a socket that is shut down still yields what it has received. A header that has
 	// arrived therefore reaches the caller, even if the caller's goroutine has not run since.
 	if socket, ok := l.raw.(*net.UnixConn); ok && runtime.GOOS == "linux" && socket.CloseRead() == nil {

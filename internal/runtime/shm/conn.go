@@ -1,6 +1,7 @@
 package shm
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net"
@@ -26,7 +27,9 @@ type Conn struct {
 	own, others half
 	// interrupted has a bit for each [need] that is no longer waited for.
 	interrupted atomic.Uint32
-	pace        pace
+	// call is the context of the call that this side is making, or nil.
+	call context.Context
+	pace pace
 	// unmap is called by the first Close.
 	unmap func()
 
@@ -37,10 +40,13 @@ type Conn struct {
 	consumed uint32
 	// unread is the rest of the slot that is being read.
 	unread []byte
+	// late counts the slots that were begun after an interruption.
+	late int
 	// midMessage means that the last slot that was read was full, so that another is likely to be on its way.
 	midMessage bool
 
-	published uint32
+	// published counts the slots that this side has filled, and freed those of them that the other side was last seen to have emptied.
+	published, freed uint32
 	// trim is nil unless large writes have put pages into use. lately means that one came after the timer was set.
 	trim   *time.Timer
 	lately bool
@@ -57,11 +63,13 @@ func (c *Conn) Read(p []byte) (int, error) {
 		if err := c.await(needData, c.midMessage); err != nil {
 			return 0, err
 		}
-		length := c.others.lengths[c.consumed%slots].Load()
-		if length == 0 || length > slotSize {
-			return 0, c.distrust(true)
+		c.pace.arrived()
+		// What had arrived before an interruption is still read, but the other side must not prolong that for ever.
+		if c.isInterrupted(needData) {
+			if c.late++; c.late > slots {
+				return 0, os.ErrDeadlineExceeded
+			}
 		}
-		c.unread, c.midMessage = c.others.slot(c.consumed)[:length], length == slotSize
 	}
 	n := copy(p, c.unread)
 	if err := c.distrust(false); err != nil {
@@ -90,9 +98,8 @@ func (c *Conn) Write(p []byte) (written int, err error) {
 			return written, err
 		}
 		n := copy(c.own.slot(c.published), p[written:])
-		c.own.lengths[c.published%slots].Store(uint32(n))
+		c.own.labels[c.published%slots].Store(uint64(c.published+1)<<32 | uint64(n))
 		c.published++
-		c.own.published.Store(c.published)
 		// A side that has woken for another reason may have read the slot, answered and gone, all before it is rung.
 		if err := c.wake(needData); err != nil && c.others.consumed.Load() != c.published {
 			return written, err
@@ -102,14 +109,24 @@ func (c *Conn) Write(p []byte) (written int, err error) {
 	return written, nil
 }
 
-// has reports whether a need is met.
+// has reports whether a need is met. If that is a need for data, the slot is then the one being read.
 func (c *Conn) has(n need) (bool, error) {
-	if n == needData {
-		waiting := c.others.published.Load() - c.consumed
-		return waiting > 0, c.distrust(waiting > slots)
+	if n == needRoom {
+		if c.published-c.freed == slots {
+			c.freed = c.others.consumed.Load()
+		}
+		return c.published-c.freed < slots, c.distrust(c.published-c.freed > slots)
 	}
-	taken := c.published - c.others.consumed.Load()
-	return taken < slots, c.distrust(taken > slots)
+	label := c.others.labels[c.consumed%slots].Load()
+	count, length := uint32(label>>32), uint32(label)
+	if count != c.consumed+1 {
+		return false, c.distrust(label != 0 && count != c.consumed+1-slots) // The label may still be that of the last time round.
+	}
+	if err := c.distrust(length == 0 || length > slotSize); err != nil {
+		return false, err
+	}
+	c.unread, c.midMessage = c.others.slot(c.consumed)[:length], length == slotSize
+	return true, nil
 }
 
 // distrust returns an error if what has just been read from the region is impossible, or if the region was being freed.
@@ -130,22 +147,36 @@ func (c *Conn) await(n need, soon bool) error {
 		met, err = c.has(n)
 		return met || err != nil
 	}
-	if met || err != nil || c.pace.spin(soon, c.others.eager.Load() == 1, settled) {
+	if met || err != nil || !c.isInterrupted(n) && c.pace.spin(soon, c.others.eager.Load() == 1, settled) {
 		return err
 	}
+	return c.sleep(n)
+}
+
+// sleep waits on the socket until a need is met.
+func (c *Conn) sleep(n need) error {
 	c.pace.sleep()
+	// Watching a context costs a good part of a quick call, so it waits until here.
+	if c.call != nil && c.call.Done() != nil {
+		stop := context.AfterFunc(c.call, c.Interrupt)
+		defer func() {
+			if !stop() {
+				c.Interrupt() // The other goroutine may not have got to it yet.
+			}
+		}()
+	}
 	// A wait that fails leaves the word set. The other side's next write then rings, and so finds out if the socket is closed.
-	for {
-		// The other side changes its count and then reads this word, so at least one side sees the other's change.
-		if c.own.sleeping.Store(uint32(n)); settled() {
+	for gone := error(nil); ; gone = c.bell.wait() {
+		// The other side changes its label or its count and then reads this word, so at least one side sees the other's change.
+		c.own.sleeping.Store(uint32(n))
+		switch met, err := c.has(n); {
+		case met || err != nil:
 			c.own.sleeping.Store(0)
 			return err
-		}
-		if c.interrupted.Load()&uint32(n) != 0 {
-			return os.ErrDeadlineExceeded
-		}
-		if gone := c.bell.wait(); gone != nil && !settled() {
+		case gone != nil:
 			return gone
+		case c.isInterrupted(n):
+			return os.ErrDeadlineExceeded
 		}
 	}
 }
@@ -160,17 +191,32 @@ func (c *Conn) wake(n need) error {
 }
 
 // BeginCall is for the side that makes calls, before each request. It decides whether both sides will spin.
-func (c *Conn) BeginCall() {
+// Until [Conn.EndCall], the end of ctx is an interruption.
+func (c *Conn) BeginCall(ctx context.Context) {
 	c.writing.Lock()
 	defer c.writing.Unlock()
-	if c.closed {
-		return
-	}
+	c.call = ctx
 	var eager uint32
 	if c.pace.beginCall() {
 		eager = 1
 	}
-	c.own.eager.Store(eager)
+	if !c.closed && c.own.eager.Load() != eager {
+		c.own.eager.Store(eager)
+	}
+}
+
+// EndCall reports whether the region can take another call.
+func (c *Conn) EndCall() bool {
+	c.call = nil
+	c.pace.endCall()
+	return c.interrupted.Load() == 0
+}
+
+func (c *Conn) isInterrupted(n need) bool {
+	if c.call != nil && c.call.Err() != nil {
+		c.interrupted.Or(uint32(needData | needRoom))
+	}
+	return c.interrupted.Load()&uint32(n) != 0
 }
 
 // Interrupt makes every Read and Write fail where it would have waited.

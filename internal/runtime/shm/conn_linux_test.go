@@ -2,6 +2,7 @@ package shm
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"math/rand/v2"
@@ -79,7 +80,7 @@ func TestRandomMessagesArriveWhole(t *testing.T) {
 	})
 	for _, size := range sizes {
 		sent, got := source[random.IntN(slotSize):][:size], make([]byte, size)
-		host.BeginCall()
+		host.BeginCall(t.Context())
 		must(host.Write(sent))
 		if must(io.ReadFull(host, got)); !bytes.Equal(got, sent) {
 			t.Errorf("a message of %d bytes came back changed", size)
@@ -113,8 +114,8 @@ func TestHowAWaitEnds(t *testing.T) {
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			host, plugin := connect(t)
-			host.BeginCall()
-			host.BeginCall() // Even a side that is eager must come to rest.
+			host.BeginCall(t.Context())
+			host.BeginCall(t.Context()) // Even a side that is eager must come to rest.
 			result := make(chan error)
 			go func() { result <- test.wait(host) }()
 			awaitSleep(host)
@@ -124,6 +125,27 @@ func TestHowAWaitEnds(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestEndOfACallsContextInterruptsIt(t *testing.T) {
+	host, plugin := connect(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	host.BeginCall(ctx)
+	result := make(chan error)
+	go func() { _, err := io.Copy(io.Discard, host); result <- err }()
+	awaitSleep(host)
+	cancel()
+	var flood sync.WaitGroup
+	defer flood.Wait()
+	flood.Go(func() {
+		for err := error(nil); err == nil; { // Even a side that never stops writing cannot keep the call going.
+			_, err = plugin.Write([]byte("more"))
+		}
+	})
+	if err := <-result; !errors.Is(err, os.ErrDeadlineExceeded) || host.EndCall() {
+		t.Errorf("the read ended with %v, want an interruption that ends the region's use", err)
+	}
+	_ = host.Close()
 }
 
 func TestLastWordsOfAPluginArrive(t *testing.T) {
@@ -211,20 +233,21 @@ func TestRelayGetsNoRegion(t *testing.T) {
 
 // FuzzScribbler has a plugin write what the input says into the region, again and again, while the host uses it.
 func FuzzScribbler(f *testing.F) {
-	const pluginWords = 128 // The first byte of each pair counts from the host's words.
-	f.Add([]byte{pluginWords, 1, pluginWords + 20, 9})
-	f.Add([]byte{pluginWords, 1, pluginWords + 22, 1, pluginWords + 20, 1})
-	f.Add([]byte{pluginWords, 200, pluginWords + 4, 200})
-	f.Add([]byte{pluginWords + 8, 1, pluginWords + 12, 1, pluginWords, 4, pluginWords + 23, 0xff, 8, 0, 0, 7, 4, 7, 255, 0})
+	// The input is pairs of a place and a value. Places count bytes through the starts of the six lines of words, the plugin's first.
+	const labels, consumed, flags, hosts = 0, 32, 64, 96
+	f.Add([]byte{labels + 4, 1, labels, 9})
+	f.Add([]byte{labels + 4, 1, labels + 2, 1, labels, 1})
+	f.Add([]byte{labels + 4, 200, consumed, 200})
+	f.Add([]byte{flags, 1, flags + 4, 1, consumed, 4, labels + 4, 1, labels + 3, 0xff, hosts + flags, 0, hosts, 7, 255, 0})
 	f.Fuzz(func(t *testing.T, script []byte) {
 		host, plugin := connect(t)
-		words := unsafe.Slice((*byte)(unsafe.Pointer(plugin.others.words)), 256)
+		all := unsafe.Slice((*byte)(unsafe.Pointer(plugin.others.words)), 6*lineSize)
 		var both sync.WaitGroup
 		both.Go(func() {
 			defer host.Interrupt()
 			for turn := range 20 {
 				for i := 0; i+1 < len(script); i += 2 {
-					if words[script[i]] = script[i+1] + byte(turn/10); script[i] == 255 {
+					if all[(int(script[i])/32+3)%6*lineSize+int(script[i])%32] = script[i+1] + byte(turn/10); script[i] == 255 {
 						discardPages(plugin.own.data)
 					}
 					_ = plugin.bell.ring()
@@ -235,7 +258,7 @@ func FuzzScribbler(f *testing.F) {
 		both.Go(func() {
 			guarded := bytes.Repeat([]byte{0xaa}, 2*slotSize)
 			for range 100 {
-				host.BeginCall()
+				host.BeginCall(t.Context())
 				_, writeErr := host.Write(guarded[:1+len(script)*1000%slotSize])
 				n, readErr := host.Read(guarded)
 				if n > slotSize || n == 0 && readErr == nil {

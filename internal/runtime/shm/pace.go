@@ -12,7 +12,10 @@ const (
 	// spinLimit is how long a spin lasts. wakeLimit is added if the other side must first wake up.
 	spinLimit = 50 * time.Microsecond
 	wakeLimit = 100 * time.Microsecond
-	// quickGap is the longest time between the starts of two calls for which a third is expected.
+	// A call that makes callbacks takes longer, with no side idle. So a spin goes on, up to
+	// nestedLimit, for as long as messages keep arriving on lanes in the other direction.
+	nestedLimit = 400 * time.Microsecond
+	// quickGap is the longest time between two calls for which a third is expected.
 	quickGap = 300 * time.Microsecond
 
 	// A spin that succeeds earns what a sleep would have cost, and one that fails loses the time that it took.
@@ -33,6 +36,8 @@ var (
 	// spinners counts the goroutines of this process that are spinning.
 	spinners atomic.Int32
 	callers  crowd
+	// requests and responses count the slots that have arrived on lanes that this process serves, and on those that it calls.
+	requests, responses atomic.Uint32
 )
 
 // Tests replace these. The clock is monotonic.
@@ -67,8 +72,8 @@ func (c *crowd) note(now time.Duration, last *int64) (lanes int) {
 type pace struct {
 	// calling is set on the side that makes calls, and eager if that side expects to make the next one soon.
 	calling, eager bool
-	// rang means that the other side has been woken since this side last waited.
-	rang bool
+	// rang means that the other side has been woken since this side last waited, and slept that this side has slept since it last spun.
+	rang, slept bool
 
 	lastCall, lastSleep time.Duration
 	lastRound           int64
@@ -90,8 +95,24 @@ func (p *pace) countCores(now time.Duration) int {
 func (p *pace) beginCall() bool {
 	now := clock()
 	hasCores := callers.note(now, &p.lastRound) <= p.countCores(now)/2
-	p.calling, p.eager, p.lastCall = true, hasCores && now-p.lastCall < quickGap, now
+	p.calling, p.eager = true, hasCores && now-p.lastCall < quickGap
 	return p.eager
+}
+
+func (p *pace) endCall() { p.lastCall = clock() }
+
+// traffic returns the count for this lane's direction, and that for the other.
+func (p *pace) traffic() (own, opposite *atomic.Uint32) {
+	if p.calling {
+		return &responses, &requests
+	}
+	return &requests, &responses
+}
+
+// arrived notes that a slot has come.
+func (p *pace) arrived() {
+	own, _ := p.traffic()
+	own.Add(1)
 }
 
 // spin reports whether settled came true while it spun. It returns false at once if spinning is unlikely to pay.
@@ -113,9 +134,18 @@ func (p *pace) spin(soon, otherIsEager bool, settled func() bool) bool {
 	if int(spinners.Add(1)) >= cores && began-p.lastSleep > round {
 		return false
 	}
-	for {
+	if p.slept {
+		// The thread that has woken this goroutine may be the only one that polled the network. This makes Go start another.
+		p.slept = false
+		runtime.Gosched()
+	}
+	_, opposite := p.traffic()
+	for seen := opposite.Load(); ; {
 		yieldCore() // The kernel likes to put both processes on one core, where a plain spin would keep the other from answering.
 		done, spent := settled(), clock()-began
+		if now := opposite.Load(); now != seen {
+			seen, limit = now, max(limit, min(spent+spinLimit, nestedLimit))
+		}
 		if done || spent > limit {
 			p.settle(began+spent, spent, spent <= limit)
 			return done
@@ -137,4 +167,4 @@ func (p *pace) settle(now, spent time.Duration, paid bool) {
 }
 
 // sleep notes that this side is about to leave its processor to other goroutines.
-func (p *pace) sleep() { p.lastSleep = clock() }
+func (p *pace) sleep() { p.slept, p.lastSleep = true, clock() }

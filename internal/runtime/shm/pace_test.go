@@ -31,6 +31,7 @@ func (s *simulation) call(p *pace, cores int, answer, yield time.Duration) {
 		p.sleep()
 	}
 	s.spinning, s.now = s.spinning+s.now-began, max(s.now, began+answer)
+	p.endCall()
 }
 
 func TestPace(t *testing.T) {

@@ -1,6 +1,6 @@
 // Package shm carries the bytes of a lane through memory that both processes have mapped.
 //
-// A region has a few slots for each direction. The writer fills a slot and counts it as published,
+// A region has a few slots for each direction. The writer fills a slot and labels it,
 // and the reader copies it out and counts it as consumed. A side that finds nothing to do spins for a moment,
 // if that has been paying off, and then sleeps on the lane's socket, where the other side wakes it with one byte.
 // The socket also tells each side of the other's end.
@@ -24,29 +24,34 @@ const (
 	// RegionSize is the most memory that one region can take: a slot's worth for the header, and the slots.
 	RegionSize = slotSize + 2*slots*slotSize
 	tokenSize  = 16
+	// lineSize covers the pair of cache lines that processors fetch together.
+	lineSize = 128
 )
 
 // header is the start of a region. Its integers are in the machine's own byte order.
 type header struct {
 	// token proves to the plugin that the region is the one that the host has named through TLS.
 	token        [tokenSize]byte
-	_            [128 - tokenSize]byte
+	_            [lineSize - tokenSize]byte
 	host, plugin words
 }
 
-// words is what one side tells the other. It has its own cache lines.
+// words is what one side tells the other. A write takes a cache line away from the other core,
+// so words that change at different times have lines of their own.
 type words struct {
-	// published counts the slots that this side has filled, and consumed those of the other side that it has emptied.
-	published, consumed atomic.Uint32
+	// labels has, for each of this side's slots, the count of slots filled so far and then the slot's length, as two halves.
+	labels [slots]atomic.Uint64
+	_      [lineSize - 8*slots]byte
+	// consumed counts the other side's slots that this side has emptied.
+	consumed atomic.Uint32
+	_        [lineSize - 4]byte
 	// sleeping is the [need] for which this side sleeps, or 0. The other side clears it as it wakes this one.
 	sleeping atomic.Uint32
 	// eager is 1 if this side makes calls, and expects to make the next one very soon.
 	eager atomic.Uint32
 	// open is 1 until the host is about to free the region's pages, which then read as zeros.
 	open atomic.Uint32
-	// lengths has the number of bytes in each of this side's slots.
-	lengths [slots]atomic.Uint32
-	_       [128 - 4*(5+slots)]byte
+	_    [lineSize - 12]byte
 }
 
 // need is what a side waits for.
