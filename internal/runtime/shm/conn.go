@@ -147,7 +147,7 @@ func (c *Conn) await(n need, soon bool) error {
 		met, err = c.has(n)
 		return met || err != nil
 	}
-	if met || err != nil || !c.isInterrupted(n) && c.pace.spin(soon, c.others.eager.Load() == 1, settled) {
+	if met || err != nil || !c.isInterrupted(n) && c.pace.linger(soon, tempo(c.others.tempo.Load()), settled) {
 		return err
 	}
 	return c.sleep(n)
@@ -190,18 +190,14 @@ func (c *Conn) wake(n need) error {
 	return c.bell.ring()
 }
 
-// BeginCall is for the side that makes calls, before each request. It decides whether both sides will spin.
+// BeginCall is for the side that makes calls, before each request. It decides how both sides will wait.
 // Until [Conn.EndCall], the end of ctx is an interruption.
 func (c *Conn) BeginCall(ctx context.Context) {
 	c.writing.Lock()
 	defer c.writing.Unlock()
 	c.call = ctx
-	var eager uint32
-	if c.pace.beginCall() {
-		eager = 1
-	}
-	if !c.closed && c.own.eager.Load() != eager {
-		c.own.eager.Store(eager)
+	if chosen := uint32(c.pace.beginCall()); !c.closed && c.own.tempo.Load() != chosen {
+		c.own.tempo.Store(chosen)
 	}
 }
 

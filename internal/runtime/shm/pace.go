@@ -27,6 +27,11 @@ const (
 	minPause = 4 * time.Millisecond
 	maxPause = 4 * time.Second
 
+	// From so many callers for each core, a turn of the other goroutines takes longer than an answer does.
+	throng = 4
+	// maxTurns is how many waits in a row may end without a sleep in that way. Go polls the network only when no goroutine can run.
+	maxTurns = 3
+
 	// round is the period in which callers are counted, and the longest that spinning may keep other goroutines from running.
 	round = time.Millisecond
 )
@@ -44,6 +49,18 @@ var (
 var (
 	clock     = func() time.Duration { return time.Since(start) }
 	yieldCore = yield
+)
+
+// tempo is how both sides of a lane should wait. The side that makes calls chooses it.
+type tempo uint32
+
+const (
+	// calm sides sleep at once.
+	calm tempo = iota
+	// eager sides spin first, since the next message is about to come.
+	eager
+	// crowded sides first let the process's other goroutines run.
+	crowded
 )
 
 // crowd counts the lanes of this process on which calls are being made. Its counts need not be exact.
@@ -70,8 +87,11 @@ func (c *crowd) note(now time.Duration, last *int64) (lanes int) {
 
 // pace decides when one side of a region spins.
 type pace struct {
-	// calling is set on the side that makes calls, and eager if that side expects to make the next one soon.
-	calling, eager bool
+	// calling is set on the side that makes calls, and tempo is what that side chose for its last.
+	calling bool
+	tempo   tempo
+	// turns counts the waits since the last sleep in which other goroutines were given a turn.
+	turns int
 	// rang means that the other side has been woken since this side last waited, and slept that this side has slept since it last spun.
 	rang, slept bool
 
@@ -91,12 +111,21 @@ func (p *pace) countCores(now time.Duration) int {
 	return p.cores
 }
 
-// beginCall reports whether both sides should spin. Each caller that does so occupies two cores.
-func (p *pace) beginCall() bool {
+// beginCall chooses the tempo. A caller that spins occupies two cores.
+func (p *pace) beginCall() tempo {
 	now := clock()
-	hasCores := callers.note(now, &p.lastRound) <= p.countCores(now)/2
-	p.calling, p.eager = true, hasCores && now-p.lastCall < quickGap
-	return p.eager
+	lanes, cores := callers.note(now, &p.lastRound), p.countCores(now)
+	switch p.calling = true; {
+	case now-p.lastCall >= quickGap:
+		p.tempo = calm
+	case lanes <= cores/2:
+		p.tempo = eager
+	case lanes >= throng*cores:
+		p.tempo = crowded
+	default:
+		p.tempo = calm
+	}
+	return p.tempo
 }
 
 func (p *pace) endCall() { p.lastCall = clock() }
@@ -115,15 +144,34 @@ func (p *pace) arrived() {
 	own.Add(1)
 }
 
-// spin reports whether settled came true while it spun. It returns false at once if spinning is unlikely to pay.
-func (p *pace) spin(soon, otherIsEager bool, settled func() bool) bool {
+// linger reports whether settled came true in the time before a sleep. With soon, the other side is known to be copying.
+func (p *pace) linger(soon bool, others tempo, settled func() bool) bool {
 	limit := spinLimit
 	if p.rang {
 		limit, p.rang = limit+wakeLimit, false
 	}
-	if !soon && !p.eager && (p.calling || !otherIsEager) {
+	if !p.calling {
+		p.tempo = others
+	}
+	switch {
+	case p.tempo == crowded:
+		return p.takeTurn(settled)
+	case p.tempo == eager || soon:
+		return p.spin(limit, settled)
+	}
+	return false
+}
+
+func (p *pace) takeTurn(settled func() bool) bool {
+	if p.turns++; p.turns > maxTurns {
 		return false
 	}
+	runtime.Gosched()
+	return settled()
+}
+
+// spin returns false at once if spinning is unlikely to pay.
+func (p *pace) spin(limit time.Duration, settled func() bool) bool {
 	began := clock()
 	cores := p.countCores(began)
 	if began < p.pausedUntil || cores == 1 {
@@ -167,4 +215,4 @@ func (p *pace) settle(now, spent time.Duration, paid bool) {
 }
 
 // sleep notes that this side is about to leave its processor to other goroutines.
-func (p *pace) sleep() { p.slept, p.lastSleep = true, clock() }
+func (p *pace) sleep() { p.slept, p.turns, p.lastSleep = true, 0, clock() }

@@ -25,7 +25,7 @@ func (s *simulation) call(p *pace, cores int, answer, yield time.Duration) {
 	p.cores, p.coresAt = cores, s.now
 	p.beginCall()
 	began := s.now
-	if p.spin(false, false, func() bool { s.now += yield; return s.now-began >= answer }) {
+	if p.linger(false, calm, func() bool { s.now += yield; return s.now-began >= answer }) {
 		s.spins++
 	} else {
 		p.sleep()

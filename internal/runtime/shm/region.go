@@ -47,8 +47,8 @@ type words struct {
 	_        [lineSize - 4]byte
 	// sleeping is the [need] for which this side sleeps, or 0. The other side clears it as it wakes this one.
 	sleeping atomic.Uint32
-	// eager is 1 if this side makes calls, and expects to make the next one very soon.
-	eager atomic.Uint32
+	// tempo is the [tempo] of this side's last call, if it is the side that makes calls.
+	tempo atomic.Uint32
 	// open is 1 until the host is about to free the region's pages, which then read as zeros.
 	open atomic.Uint32
 	_    [lineSize - 12]byte
