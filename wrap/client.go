@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 	"runtime"
+	"slices"
 
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/gopluginpb"
@@ -26,6 +27,8 @@ type Client struct {
 	handle *gopluginpb.ServiceHandle
 	// release ends the handle, if that is for this side to do.
 	release func() error
+	// failed, unless it is nil, takes the failures of methods with no error result, in place of the user's handler.
+	failed func(error)
 }
 
 // proxy is implemented by the types that embed a [Client].
@@ -51,39 +54,74 @@ func (c *Client) Call(name string, pointers ...any) {
 
 // call returns the method's results. If the call fails they are zero, but for the error.
 func (c *Client) call(m *method, args []reflect.Value) []reflect.Value {
-	results, err := c.roundTrip(m, args)
-	if m == c.service.closer && c.release != nil {
-		_ = c.release() // It fails only if the other side is gone, and then so is the handle.
+	if l, err := m.layout(); err == nil && l.iterates && !args[0].IsNil() {
+		c.iterate(m, args[0])
+		return nil
 	}
+	roundTrip := c.roundTrip
+	if m == c.service.closer && c.release != nil {
+		roundTrip = c.closeHandle
+	}
+	results, err := roundTrip(c.contextOf(m, args), m, args)
 	// If the collector took a proxy during the call, it would end the handle that the call is using.
 	runtime.KeepAlive(c)
 	runtime.KeepAlive(args)
 	if err == nil {
 		return results
 	}
-	if c.handle != nil && c.release == nil && errors.Is(err, fault.ErrInvalidHandle) {
-		err = fmt.Errorf("%w; an argument ends with its call, unless the method that takes it has the comment //goplugin:keep", err)
-	}
-	results = zeros(m.out)
+	results, err = zeros(m.out), c.explain(err)
 	if m.returnsError() {
 		setLastError(results, err)
 	} else {
-		c.peer.CallFailed(fault.MethodName(m.path), err)
+		c.report(m, err)
 	}
 	return results
 }
 
-func (c *Client) roundTrip(m *method, args []reflect.Value) ([]reflect.Value, error) {
+func (c *Client) contextOf(m *method, args []reflect.Value) context.Context {
+	if i := slices.Index(m.in, contextType); i >= 0 && !args[i].IsNil() {
+		return args[i].Interface().(context.Context)
+	}
+	return c.ctx
+}
+
+// explain adds the fix to the error of an argument that is used too late.
+func (c *Client) explain(err error) error {
+	if c.handle != nil && c.release == nil && errors.Is(err, fault.ErrInvalidHandle) {
+		return fmt.Errorf("%w; an argument ends with its call, unless the method that takes it has the comment //goplugin:keep", err)
+	}
+	return err
+}
+
+// report takes an error, which may be nil, that a method has no way to return.
+func (c *Client) report(m *method, err error) {
+	switch {
+	case err == nil:
+	case c.failed != nil:
+		c.failed(err)
+	default:
+		c.peer.CallFailed(fault.MethodName(m.path), err)
+	}
+}
+
+// closeHandle calls a value's Close, and then ends its handle.
+func (c *Client) closeHandle(ctx context.Context, m *method, args []reflect.Value) ([]reflect.Value, error) {
+	if err := ctx.Err(); err != nil {
+		// A deferred Close often has a context that is done. No call would be sent, and the value would stay open for good.
+		go func() { _, _ = c.closeHandle(context.WithoutCancel(ctx), m, args) }() // Nobody is left to take the error.
+		return nil, err
+	}
+	results, err := c.roundTrip(ctx, m, args)
+	_ = c.release() // It fails only if the other side is gone, and then so is the handle.
+	runtime.KeepAlive(c)
+	return results, err
+}
+
+func (c *Client) roundTrip(ctx context.Context, m *method, args []reflect.Value) ([]reflect.Value, error) {
 	ownError := func(err error) error { return fmt.Errorf("%s: %w", fault.MethodName(m.path), err) }
 	l, err := m.layout()
 	if err != nil {
 		return nil, ownError(err)
-	}
-	ctx := c.ctx
-	for i, t := range m.in {
-		if t == contextType && !args[i].IsNil() {
-			ctx = args[i].Interface().(context.Context)
-		}
 	}
 
 	x := &exchange{pkg: c.service.pkg, peer: c.peer, ctx: context.Background(), owns: true}

@@ -70,12 +70,15 @@ func (x *exchange) withSentinels(err error, text string, message protoreflect.Me
 	}
 	known, matching := x.sentinels(), &matchingError{error: err}
 	for i := range names.Len() {
-		switch sentinel := known[names.Get(i).String()]; {
-		case sentinel == nil:
-		case sentinel.Error() == text || text == "":
-			return sentinel
-		default:
+		if sentinel := known[names.Get(i).String()]; sentinel != nil {
 			matching.sentinels = append(matching.sentinels, sentinel)
+		}
+	}
+	for _, sentinel := range matching.sentinels {
+		// One sentinel may wrap another and have its text, and then only the outer one matches both.
+		losesOne := slices.ContainsFunc(matching.sentinels, func(other error) bool { return !errors.Is(sentinel, other) })
+		if !losesOne && (text == "" || sentinel.Error() == text) {
+			return sentinel
 		}
 	}
 	return matching

@@ -26,6 +26,8 @@ type exchange struct {
 	owns     bool
 	sent     shares
 	received []*ownership
+	// failed is for the [Client] of each handle that is received.
+	failed func(error)
 }
 
 func errNoHandles() error {
@@ -126,7 +128,7 @@ func (x *exchange) receiveService(handle *gopluginpb.ServiceHandle, t reflect.Ty
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{service: s, peer: x.peer, client: s.dispense(opened.Service()), ctx: x.ctx, handle: handle}
+	c := &Client{service: s, peer: x.peer, client: s.dispense(opened.Service()), ctx: x.ctx, handle: handle, failed: x.failed}
 	if x.owns {
 		c.release = own(x, c, opened)
 	}

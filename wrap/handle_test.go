@@ -79,6 +79,9 @@ func tradeInSubprocess(_ context.Context, in handles.Bundle) (handles.Bundle, er
 	if string(in.Padding) == "crash" {
 		os.Exit(3)
 	}
+	if string(in.Padding) == "rows" {
+		return handles.Bundle{Rows: crashDuringFirstRow(in.Reader)}, nil
+	}
 	if in.Reader != nil {
 		_, first := io.Copy(in.Writer, in.Reader)
 		_, second := io.Copy(in.WriteCloser, in.ReadCloser)

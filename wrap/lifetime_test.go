@@ -167,6 +167,13 @@ func TestArgumentsLastAsLongAsTheResults(t *testing.T) {
 	runtime.KeepAlive(out)
 }
 
+type signalsClose chan struct{}
+
+func (c signalsClose) Close(context.Context) error {
+	close(c)
+	return nil
+}
+
 func TestResultsEnd(t *testing.T) {
 	checkGoroutines(t)
 	serve := func(l *ledger) tradeFunc {
@@ -187,6 +194,19 @@ func TestResultsEnd(t *testing.T) {
 		}
 		l.settle(t, 3)
 		runtime.KeepAlive(out)
+	})
+	t.Run("when closed with a context that is done", func(t *testing.T) {
+		closed := make(signalsClose)
+		h, _ := launch(t, func(context.Context, handles.Bundle) (handles.Bundle, error) {
+			return handles.Bundle{Conn: closed}, nil
+		})
+		ctx, cancel := context.WithCancel(t.Context())
+		out := must(h.Trade(ctx, handles.Bundle{}))(t)
+		cancel()
+		if err := out.Conn.Close(ctx); !errors.Is(err, context.Canceled) {
+			t.Errorf("Close returned %v, want context.Canceled", err)
+		}
+		await(t, "the value to be closed", closed)
 	})
 	t.Run("when dropped", func(t *testing.T) {
 		var l ledger

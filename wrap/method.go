@@ -84,6 +84,8 @@ type layout struct {
 	failure protoreflect.FieldDescriptor
 	// takesHandles and returnsHandles say whether the arguments and the results may hold handles.
 	takesHandles, returnsHandles bool
+	// iterates is set for an iterator: see iterator.go.
+	iterates bool
 }
 
 func (m *method) compile() (*layout, error) {
@@ -91,7 +93,7 @@ func (m *method) compile() (*layout, error) {
 	if request.Len() != len(m.params()) || response.Len() != len(m.out) {
 		return nil, convert.Stale("the signature of %s does not fit its messages", m.name)
 	}
-	l, compiler := new(layout), &convert.Compiler{Omit: m.service.pkg.Omit}
+	l, compiler := &layout{iterates: isIterator(m, request)}, &convert.Compiler{Omit: m.service.pkg.Omit}
 	for i, t := range m.out {
 		if m.returnsError() && i == len(m.out)-1 {
 			l.failure = response.Get(i)

@@ -3,6 +3,7 @@ package wrap
 import (
 	"context"
 	"reflect"
+	"sync/atomic"
 
 	"google.golang.org/grpc/codes"
 
@@ -26,6 +27,11 @@ func (m *method) serve(ctx context.Context, impl reflect.Value, req any) (any, e
 		x.ctx, cancel = context.WithCancel(context.WithoutCancel(ctx))
 		defer context.AfterFunc(ctx, cancel)()
 	}
+	// An iterator takes a yield that fails for a break. The call must then fail, or the caller's loop would end as if complete.
+	var yieldFailure atomic.Pointer[error]
+	if l.iterates {
+		x.failed = func(err error) { yieldFailure.CompareAndSwap(nil, &err) }
+	}
 	args := m.newArgs(ctx)
 	if err := l.request.decode(x, messageOf(req), args); err != nil {
 		return nil, fault.New(codes.InvalidArgument, "%w", err)
@@ -36,6 +42,9 @@ func (m *method) serve(ctx context.Context, impl reflect.Value, req any) (any, e
 		results = m.serveRead(impl, args, x.peer.ChunkSize())
 	} else {
 		results = m.apply(impl, args)
+	}
+	if failure := yieldFailure.Load(); failure != nil {
+		return nil, *failure
 	}
 
 	resp := m.newResponse()

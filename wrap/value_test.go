@@ -122,7 +122,7 @@ func testSignatures(t *testing.T, m values.Mirror) {
 // With n == 0 the error fails the RPC, and otherwise it is in the response.
 func testErrors(t *testing.T, m values.Mirror) {
 	for n := range 2 {
-		for _, sentinel := range []error{values.ErrMissing, other.ErrBusy, io.EOF, fs.ErrNotExist, fs.SkipDir, context.Canceled} {
+		for _, sentinel := range []error{values.ErrMissing, values.ErrConstant, values.ErrWrapper, other.ErrBusy, io.EOF, fs.ErrNotExist, fs.SkipDir, context.Canceled} {
 			got, err := m.Fail(n, t.Context(), sentinel)
 			if got != n || err != sentinel { //nolint:errorlint // A bare sentinel must arrive as itself.
 				t.Errorf("Fail(%d, %v) = %d, %#v; want its arguments", n, sentinel, got, err)

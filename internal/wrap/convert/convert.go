@@ -22,6 +22,8 @@ const (
 	TagOmit = "-"
 	// NilField is the field of a struct's message that stands for a nil pointer in a list or a map.
 	NilField = "nil"
+	// YieldParam is the name of an iterator's one parameter.
+	YieldParam = "yield"
 )
 
 // NameKey is what a Go name has in common with its name in protobuf: UserID and user_id both give userid.

@@ -151,4 +151,6 @@ type site struct {
 	remedy string
 	// hint names the service or message of a type that has no name of its own.
 	hint string
+	// isYield is set for the parameter of an iterator.
+	isYield bool
 }

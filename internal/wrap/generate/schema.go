@@ -18,7 +18,7 @@ type schema struct {
 	// omitted lists the fields that --omit left out, as the runtime names them.
 	omitted []string
 	// sentinels are the exported errors of the packages that declare the interfaces.
-	sentinels []*types.Var
+	sentinels []types.Object
 }
 
 // A service is an interface, or a function type that crosses as a handle.
@@ -34,6 +34,8 @@ type service struct {
 	omitted []*method
 	// removed lists the RPCs that earlier versions had.
 	removed []string
+	// warned is set once a function type has had the warning that it cannot report a failure.
+	warned bool
 	// previous is the service in the committed .proto, if there is one.
 	previous protoreflect.ServiceDescriptor
 }

@@ -122,6 +122,7 @@ func embedsInvalid(iface *types.Interface) bool {
 // handleService returns the service of an interface or a function type that is used as a value.
 func (b *builder) handleService(t types.Type, at site) *service {
 	if known, ok := b.services.At(t).(*service); ok {
+		b.warnOfFunction(known, at)
 		return known
 	}
 	s := &service{goType: t, pos: at.pos, name: describe(t, at.hint), doc: b.typeDoc(t)}
@@ -130,8 +131,28 @@ func (b *builder) handleService(t types.Type, at site) *service {
 	}
 	b.services.Set(t, s)
 	b.schema.services = append(b.schema.services, s)
+	b.warnOfFunction(s, at)
 	b.addMethods(s)
 	return s
+}
+
+// warnOfFunction warns once of a function type with no error result. A yield needs none, since its failure is its iterator's.
+func (b *builder) warnOfFunction(s *service, at site) {
+	if signature, ok := s.goType.Underlying().(*types.Signature); ok && !at.isYield && !s.warned {
+		s.warned = true
+		b.warnIfSilent(at.pos, b.src.show(s.goType), signature)
+	}
+}
+
+// warnIfSilent warns of a method or a function that has no way to report a failure.
+func (b *builder) warnIfSilent(at token.Pos, label string, signature *types.Signature) {
+	switch yield := yieldOf(signature); {
+	case endsWithError(signature.Results()), yield != nil && endsWithError(yield.Params()):
+	case yield != nil:
+		b.warn(at, "%s yields no error, so a call that fails ends the loop early and only logs why; use an iter.Seq2[T, error], or see goplugin.WithCallErrorHandler", label)
+	default:
+		b.warn(at, "%s has no error result, so a call that fails returns zero values and only logs why; add one, or see goplugin.WithCallErrorHandler", label)
+	}
 }
 
 func (b *builder) addMethods(s *service) {
@@ -183,11 +204,12 @@ func (b *builder) addMethod(s *service, m *method) {
 	if i := slices.IndexFunc(params, func(v *types.Var) bool { return isNamed(v.Type(), "context", "Context") }); i >= 0 {
 		params = slices.Delete(params, i, i+1)
 	}
-	fails := len(results) > 0 && isError(results[len(results)-1].Type())
+	fails := endsWithError(m.signature.Results())
 	if fails {
 		results = results[:len(results)-1]
-	} else {
-		b.warn(m.pos, "%s has no error result, so a call that fails returns zero values and only logs why; add one, or see goplugin.WithCallErrorHandler", label)
+	}
+	if types.IsInterface(s.goType) {
+		b.warnIfSilent(m.pos, label, m.signature)
 	}
 	if isRead(m) {
 		params[0], results[0] = types.NewParam(m.pos, nil, "size", results[0].Type()), types.NewParam(m.pos, nil, "data", params[0].Type())
@@ -198,7 +220,7 @@ func (b *builder) addMethod(s *service, m *method) {
 	if named, ok := types.Unalias(s.goType).(*types.Named); ok && types.IsInterface(named) && named.Obj().Pkg() != nil {
 		remedy = "leave the method out with " + omitFlag(named, m.goName)
 	}
-	b.addTuple(m.request, params, "arg", site{pos: m.pos, name: label + ": parameter", hint: stem, remedy: remedy})
+	b.addTuple(m.request, params, "arg", site{pos: m.pos, name: label + ": parameter", hint: stem, remedy: remedy, isYield: !m.keeps && yieldOf(m.signature) != nil})
 	b.addTuple(m.response, results, "result", site{pos: m.pos, name: label + ": result", hint: stem, remedy: remedy})
 	if fails {
 		m.response.fields = append(m.response.fields, &field{
@@ -220,7 +242,8 @@ func (b *builder) addTuple(m *message, variables []*types.Var, unnamed string, m
 				name += shown
 			}
 		}
-		at := site{pos: cmp.Or(v.Pos(), method.pos), name: method.name + " " + shown, hint: method.hint + text.PascalCase(ascii(name)), remedy: method.remedy}
+		at := method
+		at.pos, at.name, at.hint = cmp.Or(v.Pos(), method.pos), method.name+" "+shown, method.hint+text.PascalCase(ascii(name))
 		m.fields = append(m.fields, &field{shape: b.field(v.Type(), at), site: at, name: taken.take(text.SnakeCase(ascii(name)), "_")})
 	}
 }
@@ -239,11 +262,22 @@ func isRead(m *method) bool {
 func (b *builder) findSentinels(packages []*types.Package) {
 	for _, pkg := range packages {
 		for _, name := range pkg.Scope().Names() {
-			if v, ok := pkg.Scope().Lookup(name).(*types.Var); ok && v.Exported() && isError(v.Type()) && canImport(b.src.pkg.PkgPath, pkg.Path()) {
-				b.schema.sentinels = append(b.schema.sentinels, v)
+			if object := pkg.Scope().Lookup(name); isSentinel(object) && canImport(b.src.pkg.PkgPath, pkg.Path()) {
+				b.schema.sentinels = append(b.schema.sentinels, object)
 			}
 		}
 	}
+}
+
+// isSentinel recognizes an exported variable or constant that errors.Is could find.
+func isSentinel(object types.Object) bool {
+	switch object.(type) {
+	case *types.Var, *types.Const:
+		// A type that does not compile counts as implementing every interface, but has no methods.
+		method, _, _ := types.LookupFieldOrMethod(object.Type(), false, nil, "Error")
+		return object.Exported() && method != nil && types.AssignableTo(object.Type(), errorType) && types.Comparable(object.Type())
+	}
+	return false
 }
 
 func (b *builder) typeDoc(t types.Type) string {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/goplugin/goplugin/internal/generator/text"
+	"github.com/goplugin/goplugin/internal/wrap/convert"
 )
 
 var (
@@ -19,6 +20,22 @@ func isError(t types.Type) bool { return types.Identical(t, errorType) }
 func isNamed(t types.Type, path string, names ...string) bool {
 	named, ok := types.Unalias(t).(*types.Named)
 	return ok && named.Obj().Pkg() != nil && named.Obj().Pkg().Path() == path && slices.Contains(names, named.Obj().Name())
+}
+
+func endsWithError(tuple *types.Tuple) bool {
+	return tuple.Len() > 0 && isError(tuple.At(tuple.Len()-1).Type())
+}
+
+// yieldOf returns the parameter of an iterator, as package wrap recognizes one, and nil for any other signature.
+func yieldOf(signature *types.Signature) *types.Signature {
+	if signature.Params().Len() != 1 || signature.Results().Len() != 0 || signature.Params().At(0).Name() != convert.YieldParam {
+		return nil
+	}
+	yield, ok := signature.Params().At(0).Type().Underlying().(*types.Signature)
+	if !ok || yield.Variadic() || yield.Results().Len() != 1 || !types.Identical(yield.Results().At(0).Type(), types.Typ[types.Bool]) {
+		return nil
+	}
+	return yield
 }
 
 // listOf returns the element of a slice or an array, and the array's length or -1. For any other type, it returns nil.

@@ -28,6 +28,13 @@ type Bundle struct {
 	Namer       Namer
 	Map         func(func(int) int, ...int) []int
 	Padding     []byte
+	Rows        iter.Seq2[[]byte, error]
+	Prune       func(unwanted func(int) bool)
+	Conn        Conn
+}
+
+type Conn interface {
+	Close(ctx context.Context) error
 }
 
 type Namer interface{ Name() (string, error) }

@@ -16,6 +16,20 @@ import (
 
 var ErrMissing = errors.New("missing")
 
+// Code is an error that can be a constant.
+type Code int
+
+func (Code) Error() string { return "code" }
+
+const ErrConstant Code = 3
+
+// Wrapper has the text of the error that it wraps.
+type Wrapper struct{ error }
+
+func (w *Wrapper) Unwrap() error { return w.error }
+
+var ErrWrapper = &Wrapper{ErrMissing}
+
 // Mirror returns what it is given.
 type Mirror interface {
 	other.Store[string, []int]

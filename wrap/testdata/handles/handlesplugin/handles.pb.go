@@ -121,6 +121,9 @@ type Bundle struct {
 	Namer         *gopluginpb.ServiceHandle   `protobuf:"bytes,8,opt,name=namer,proto3" json:"namer,omitempty"`                                // service Namer
 	Map           *gopluginpb.ServiceHandle   `protobuf:"bytes,9,opt,name=map,proto3" json:"map,omitempty"`                                    // service BundleMapFunc
 	Padding       []byte                      `protobuf:"bytes,10,opt,name=padding,proto3" json:"padding,omitempty"`
+	Rows          *gopluginpb.ServiceHandle   `protobuf:"bytes,11,opt,name=rows,proto3" json:"rows,omitempty"`   // service ByteListErrorSeq2
+	Prune         *gopluginpb.ServiceHandle   `protobuf:"bytes,12,opt,name=prune,proto3" json:"prune,omitempty"` // service BundlePruneFunc
+	Conn          *gopluginpb.ServiceHandle   `protobuf:"bytes,13,opt,name=conn,proto3" json:"conn,omitempty"`   // service Conn
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -221,6 +224,27 @@ func (x *Bundle) GetMap() *gopluginpb.ServiceHandle {
 func (x *Bundle) GetPadding() []byte {
 	if x != nil {
 		return x.Padding
+	}
+	return nil
+}
+
+func (x *Bundle) GetRows() *gopluginpb.ServiceHandle {
+	if x != nil {
+		return x.Rows
+	}
+	return nil
+}
+
+func (x *Bundle) GetPrune() *gopluginpb.ServiceHandle {
+	if x != nil {
+		return x.Prune
+	}
+	return nil
+}
+
+func (x *Bundle) GetConn() *gopluginpb.ServiceHandle {
+	if x != nil {
+		return x.Conn
 	}
 	return nil
 }
@@ -1038,6 +1062,431 @@ func (x *BundleMapFuncArg1FuncResponse) GetResult() int64 {
 	return 0
 }
 
+type ByteListErrorSeq2Request struct {
+	state         protoimpl.MessageState    `protogen:"open.v1"`
+	Yield         *gopluginpb.ServiceHandle `protobuf:"bytes,1,opt,name=yield,proto3" json:"yield,omitempty"` // service ByteListErrorSeq2YieldFunc
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ByteListErrorSeq2Request) Reset() {
+	*x = ByteListErrorSeq2Request{}
+	mi := &file_handles_v1_handles_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ByteListErrorSeq2Request) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ByteListErrorSeq2Request) ProtoMessage() {}
+
+func (x *ByteListErrorSeq2Request) ProtoReflect() protoreflect.Message {
+	mi := &file_handles_v1_handles_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ByteListErrorSeq2Request.ProtoReflect.Descriptor instead.
+func (*ByteListErrorSeq2Request) Descriptor() ([]byte, []int) {
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *ByteListErrorSeq2Request) GetYield() *gopluginpb.ServiceHandle {
+	if x != nil {
+		return x.Yield
+	}
+	return nil
+}
+
+type ByteListErrorSeq2Response struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ByteListErrorSeq2Response) Reset() {
+	*x = ByteListErrorSeq2Response{}
+	mi := &file_handles_v1_handles_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ByteListErrorSeq2Response) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ByteListErrorSeq2Response) ProtoMessage() {}
+
+func (x *ByteListErrorSeq2Response) ProtoReflect() protoreflect.Message {
+	mi := &file_handles_v1_handles_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ByteListErrorSeq2Response.ProtoReflect.Descriptor instead.
+func (*ByteListErrorSeq2Response) Descriptor() ([]byte, []int) {
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{21}
+}
+
+type ByteListErrorSeq2YieldFuncRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Arg1          []byte                 `protobuf:"bytes,1,opt,name=arg1,proto3" json:"arg1,omitempty"`
+	Arg2          *Error                 `protobuf:"bytes,2,opt,name=arg2,proto3" json:"arg2,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ByteListErrorSeq2YieldFuncRequest) Reset() {
+	*x = ByteListErrorSeq2YieldFuncRequest{}
+	mi := &file_handles_v1_handles_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ByteListErrorSeq2YieldFuncRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ByteListErrorSeq2YieldFuncRequest) ProtoMessage() {}
+
+func (x *ByteListErrorSeq2YieldFuncRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_handles_v1_handles_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ByteListErrorSeq2YieldFuncRequest.ProtoReflect.Descriptor instead.
+func (*ByteListErrorSeq2YieldFuncRequest) Descriptor() ([]byte, []int) {
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *ByteListErrorSeq2YieldFuncRequest) GetArg1() []byte {
+	if x != nil {
+		return x.Arg1
+	}
+	return nil
+}
+
+func (x *ByteListErrorSeq2YieldFuncRequest) GetArg2() *Error {
+	if x != nil {
+		return x.Arg2
+	}
+	return nil
+}
+
+type ByteListErrorSeq2YieldFuncResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Result        bool                   `protobuf:"varint,1,opt,name=result,proto3" json:"result,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ByteListErrorSeq2YieldFuncResponse) Reset() {
+	*x = ByteListErrorSeq2YieldFuncResponse{}
+	mi := &file_handles_v1_handles_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ByteListErrorSeq2YieldFuncResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ByteListErrorSeq2YieldFuncResponse) ProtoMessage() {}
+
+func (x *ByteListErrorSeq2YieldFuncResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_handles_v1_handles_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ByteListErrorSeq2YieldFuncResponse.ProtoReflect.Descriptor instead.
+func (*ByteListErrorSeq2YieldFuncResponse) Descriptor() ([]byte, []int) {
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *ByteListErrorSeq2YieldFuncResponse) GetResult() bool {
+	if x != nil {
+		return x.Result
+	}
+	return false
+}
+
+type BundlePruneFuncRequest struct {
+	state         protoimpl.MessageState    `protogen:"open.v1"`
+	Unwanted      *gopluginpb.ServiceHandle `protobuf:"bytes,1,opt,name=unwanted,proto3" json:"unwanted,omitempty"` // service BundlePruneFuncUnwantedFunc
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BundlePruneFuncRequest) Reset() {
+	*x = BundlePruneFuncRequest{}
+	mi := &file_handles_v1_handles_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BundlePruneFuncRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BundlePruneFuncRequest) ProtoMessage() {}
+
+func (x *BundlePruneFuncRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_handles_v1_handles_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BundlePruneFuncRequest.ProtoReflect.Descriptor instead.
+func (*BundlePruneFuncRequest) Descriptor() ([]byte, []int) {
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *BundlePruneFuncRequest) GetUnwanted() *gopluginpb.ServiceHandle {
+	if x != nil {
+		return x.Unwanted
+	}
+	return nil
+}
+
+type BundlePruneFuncResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BundlePruneFuncResponse) Reset() {
+	*x = BundlePruneFuncResponse{}
+	mi := &file_handles_v1_handles_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BundlePruneFuncResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BundlePruneFuncResponse) ProtoMessage() {}
+
+func (x *BundlePruneFuncResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_handles_v1_handles_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BundlePruneFuncResponse.ProtoReflect.Descriptor instead.
+func (*BundlePruneFuncResponse) Descriptor() ([]byte, []int) {
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{25}
+}
+
+type BundlePruneFuncUnwantedFuncRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Arg           int64                  `protobuf:"varint,1,opt,name=arg,proto3" json:"arg,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BundlePruneFuncUnwantedFuncRequest) Reset() {
+	*x = BundlePruneFuncUnwantedFuncRequest{}
+	mi := &file_handles_v1_handles_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BundlePruneFuncUnwantedFuncRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BundlePruneFuncUnwantedFuncRequest) ProtoMessage() {}
+
+func (x *BundlePruneFuncUnwantedFuncRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_handles_v1_handles_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BundlePruneFuncUnwantedFuncRequest.ProtoReflect.Descriptor instead.
+func (*BundlePruneFuncUnwantedFuncRequest) Descriptor() ([]byte, []int) {
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *BundlePruneFuncUnwantedFuncRequest) GetArg() int64 {
+	if x != nil {
+		return x.Arg
+	}
+	return 0
+}
+
+type BundlePruneFuncUnwantedFuncResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Result        bool                   `protobuf:"varint,1,opt,name=result,proto3" json:"result,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BundlePruneFuncUnwantedFuncResponse) Reset() {
+	*x = BundlePruneFuncUnwantedFuncResponse{}
+	mi := &file_handles_v1_handles_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BundlePruneFuncUnwantedFuncResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BundlePruneFuncUnwantedFuncResponse) ProtoMessage() {}
+
+func (x *BundlePruneFuncUnwantedFuncResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_handles_v1_handles_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BundlePruneFuncUnwantedFuncResponse.ProtoReflect.Descriptor instead.
+func (*BundlePruneFuncUnwantedFuncResponse) Descriptor() ([]byte, []int) {
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *BundlePruneFuncUnwantedFuncResponse) GetResult() bool {
+	if x != nil {
+		return x.Result
+	}
+	return false
+}
+
+type ConnCloseRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConnCloseRequest) Reset() {
+	*x = ConnCloseRequest{}
+	mi := &file_handles_v1_handles_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConnCloseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConnCloseRequest) ProtoMessage() {}
+
+func (x *ConnCloseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_handles_v1_handles_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConnCloseRequest.ProtoReflect.Descriptor instead.
+func (*ConnCloseRequest) Descriptor() ([]byte, []int) {
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{28}
+}
+
+type ConnCloseResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
+	Error         *Error `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConnCloseResponse) Reset() {
+	*x = ConnCloseResponse{}
+	mi := &file_handles_v1_handles_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConnCloseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConnCloseResponse) ProtoMessage() {}
+
+func (x *ConnCloseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_handles_v1_handles_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConnCloseResponse.ProtoReflect.Descriptor instead.
+func (*ConnCloseResponse) Descriptor() ([]byte, []int) {
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *ConnCloseResponse) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
 type SubscribeRequest struct {
 	state         protoimpl.MessageState    `protogen:"open.v1"`
 	Notify        *gopluginpb.ServiceHandle `protobuf:"bytes,1,opt,name=notify,proto3" json:"notify,omitempty"` // service SubscribeNotifyFunc
@@ -1047,7 +1496,7 @@ type SubscribeRequest struct {
 
 func (x *SubscribeRequest) Reset() {
 	*x = SubscribeRequest{}
-	mi := &file_handles_v1_handles_proto_msgTypes[20]
+	mi := &file_handles_v1_handles_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1059,7 +1508,7 @@ func (x *SubscribeRequest) String() string {
 func (*SubscribeRequest) ProtoMessage() {}
 
 func (x *SubscribeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_handles_v1_handles_proto_msgTypes[20]
+	mi := &file_handles_v1_handles_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1072,7 +1521,7 @@ func (x *SubscribeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubscribeRequest.ProtoReflect.Descriptor instead.
 func (*SubscribeRequest) Descriptor() ([]byte, []int) {
-	return file_handles_v1_handles_proto_rawDescGZIP(), []int{20}
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *SubscribeRequest) GetNotify() *gopluginpb.ServiceHandle {
@@ -1092,7 +1541,7 @@ type SubscribeResponse struct {
 
 func (x *SubscribeResponse) Reset() {
 	*x = SubscribeResponse{}
-	mi := &file_handles_v1_handles_proto_msgTypes[21]
+	mi := &file_handles_v1_handles_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1104,7 +1553,7 @@ func (x *SubscribeResponse) String() string {
 func (*SubscribeResponse) ProtoMessage() {}
 
 func (x *SubscribeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_handles_v1_handles_proto_msgTypes[21]
+	mi := &file_handles_v1_handles_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1117,7 +1566,7 @@ func (x *SubscribeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubscribeResponse.ProtoReflect.Descriptor instead.
 func (*SubscribeResponse) Descriptor() ([]byte, []int) {
-	return file_handles_v1_handles_proto_rawDescGZIP(), []int{21}
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *SubscribeResponse) GetError() *Error {
@@ -1136,7 +1585,7 @@ type SubscribeNotifyFuncRequest struct {
 
 func (x *SubscribeNotifyFuncRequest) Reset() {
 	*x = SubscribeNotifyFuncRequest{}
-	mi := &file_handles_v1_handles_proto_msgTypes[22]
+	mi := &file_handles_v1_handles_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1148,7 +1597,7 @@ func (x *SubscribeNotifyFuncRequest) String() string {
 func (*SubscribeNotifyFuncRequest) ProtoMessage() {}
 
 func (x *SubscribeNotifyFuncRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_handles_v1_handles_proto_msgTypes[22]
+	mi := &file_handles_v1_handles_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1161,7 +1610,7 @@ func (x *SubscribeNotifyFuncRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubscribeNotifyFuncRequest.ProtoReflect.Descriptor instead.
 func (*SubscribeNotifyFuncRequest) Descriptor() ([]byte, []int) {
-	return file_handles_v1_handles_proto_rawDescGZIP(), []int{22}
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *SubscribeNotifyFuncRequest) GetEvent() string {
@@ -1181,7 +1630,7 @@ type SubscribeNotifyFuncResponse struct {
 
 func (x *SubscribeNotifyFuncResponse) Reset() {
 	*x = SubscribeNotifyFuncResponse{}
-	mi := &file_handles_v1_handles_proto_msgTypes[23]
+	mi := &file_handles_v1_handles_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1193,7 +1642,7 @@ func (x *SubscribeNotifyFuncResponse) String() string {
 func (*SubscribeNotifyFuncResponse) ProtoMessage() {}
 
 func (x *SubscribeNotifyFuncResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_handles_v1_handles_proto_msgTypes[23]
+	mi := &file_handles_v1_handles_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1206,7 +1655,7 @@ func (x *SubscribeNotifyFuncResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubscribeNotifyFuncResponse.ProtoReflect.Descriptor instead.
 func (*SubscribeNotifyFuncResponse) Descriptor() ([]byte, []int) {
-	return file_handles_v1_handles_proto_rawDescGZIP(), []int{23}
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *SubscribeNotifyFuncResponse) GetError() *Error {
@@ -1225,7 +1674,7 @@ type NamesRequest struct {
 
 func (x *NamesRequest) Reset() {
 	*x = NamesRequest{}
-	mi := &file_handles_v1_handles_proto_msgTypes[24]
+	mi := &file_handles_v1_handles_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1237,7 +1686,7 @@ func (x *NamesRequest) String() string {
 func (*NamesRequest) ProtoMessage() {}
 
 func (x *NamesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_handles_v1_handles_proto_msgTypes[24]
+	mi := &file_handles_v1_handles_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1250,7 +1699,7 @@ func (x *NamesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NamesRequest.ProtoReflect.Descriptor instead.
 func (*NamesRequest) Descriptor() ([]byte, []int) {
-	return file_handles_v1_handles_proto_rawDescGZIP(), []int{24}
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *NamesRequest) GetSessions() []*gopluginpb.ServiceHandle {
@@ -1271,7 +1720,7 @@ type NamesResponse struct {
 
 func (x *NamesResponse) Reset() {
 	*x = NamesResponse{}
-	mi := &file_handles_v1_handles_proto_msgTypes[25]
+	mi := &file_handles_v1_handles_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1283,7 +1732,7 @@ func (x *NamesResponse) String() string {
 func (*NamesResponse) ProtoMessage() {}
 
 func (x *NamesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_handles_v1_handles_proto_msgTypes[25]
+	mi := &file_handles_v1_handles_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1296,7 +1745,7 @@ func (x *NamesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NamesResponse.ProtoReflect.Descriptor instead.
 func (*NamesResponse) Descriptor() ([]byte, []int) {
-	return file_handles_v1_handles_proto_rawDescGZIP(), []int{25}
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *NamesResponse) GetResult() *gopluginpb.ServiceHandle {
@@ -1322,7 +1771,7 @@ type StringSeqRequest struct {
 
 func (x *StringSeqRequest) Reset() {
 	*x = StringSeqRequest{}
-	mi := &file_handles_v1_handles_proto_msgTypes[26]
+	mi := &file_handles_v1_handles_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1334,7 +1783,7 @@ func (x *StringSeqRequest) String() string {
 func (*StringSeqRequest) ProtoMessage() {}
 
 func (x *StringSeqRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_handles_v1_handles_proto_msgTypes[26]
+	mi := &file_handles_v1_handles_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1347,7 +1796,7 @@ func (x *StringSeqRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StringSeqRequest.ProtoReflect.Descriptor instead.
 func (*StringSeqRequest) Descriptor() ([]byte, []int) {
-	return file_handles_v1_handles_proto_rawDescGZIP(), []int{26}
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *StringSeqRequest) GetYield() *gopluginpb.ServiceHandle {
@@ -1365,7 +1814,7 @@ type StringSeqResponse struct {
 
 func (x *StringSeqResponse) Reset() {
 	*x = StringSeqResponse{}
-	mi := &file_handles_v1_handles_proto_msgTypes[27]
+	mi := &file_handles_v1_handles_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1377,7 +1826,7 @@ func (x *StringSeqResponse) String() string {
 func (*StringSeqResponse) ProtoMessage() {}
 
 func (x *StringSeqResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_handles_v1_handles_proto_msgTypes[27]
+	mi := &file_handles_v1_handles_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1390,7 +1839,7 @@ func (x *StringSeqResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StringSeqResponse.ProtoReflect.Descriptor instead.
 func (*StringSeqResponse) Descriptor() ([]byte, []int) {
-	return file_handles_v1_handles_proto_rawDescGZIP(), []int{27}
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{37}
 }
 
 type StringSeqYieldFuncRequest struct {
@@ -1402,7 +1851,7 @@ type StringSeqYieldFuncRequest struct {
 
 func (x *StringSeqYieldFuncRequest) Reset() {
 	*x = StringSeqYieldFuncRequest{}
-	mi := &file_handles_v1_handles_proto_msgTypes[28]
+	mi := &file_handles_v1_handles_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1414,7 +1863,7 @@ func (x *StringSeqYieldFuncRequest) String() string {
 func (*StringSeqYieldFuncRequest) ProtoMessage() {}
 
 func (x *StringSeqYieldFuncRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_handles_v1_handles_proto_msgTypes[28]
+	mi := &file_handles_v1_handles_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1427,7 +1876,7 @@ func (x *StringSeqYieldFuncRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StringSeqYieldFuncRequest.ProtoReflect.Descriptor instead.
 func (*StringSeqYieldFuncRequest) Descriptor() ([]byte, []int) {
-	return file_handles_v1_handles_proto_rawDescGZIP(), []int{28}
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *StringSeqYieldFuncRequest) GetArg() string {
@@ -1446,7 +1895,7 @@ type StringSeqYieldFuncResponse struct {
 
 func (x *StringSeqYieldFuncResponse) Reset() {
 	*x = StringSeqYieldFuncResponse{}
-	mi := &file_handles_v1_handles_proto_msgTypes[29]
+	mi := &file_handles_v1_handles_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1458,7 +1907,7 @@ func (x *StringSeqYieldFuncResponse) String() string {
 func (*StringSeqYieldFuncResponse) ProtoMessage() {}
 
 func (x *StringSeqYieldFuncResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_handles_v1_handles_proto_msgTypes[29]
+	mi := &file_handles_v1_handles_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1471,7 +1920,7 @@ func (x *StringSeqYieldFuncResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StringSeqYieldFuncResponse.ProtoReflect.Descriptor instead.
 func (*StringSeqYieldFuncResponse) Descriptor() ([]byte, []int) {
-	return file_handles_v1_handles_proto_rawDescGZIP(), []int{29}
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *StringSeqYieldFuncResponse) GetResult() bool {
@@ -1491,7 +1940,7 @@ const file_handles_v1_handles_proto_rawDesc = "" +
 	"\x02in\x18\x01 \x01(\v2\x12.handles.v1.BundleR\x02in\"d\n" +
 	"\rTradeResponse\x12*\n" +
 	"\x06result\x18\x01 \x01(\v2\x12.handles.v1.BundleR\x06result\x12'\n" +
-	"\x05error\x18\x02 \x01(\v2\x11.handles.v1.ErrorR\x05error\"\x80\x04\n" +
+	"\x05error\x18\x02 \x01(\v2\x11.handles.v1.ErrorR\x05error\"\x92\x05\n" +
 	"\x06Bundle\x121\n" +
 	"\x06reader\x18\x01 \x01(\v2\x19.goplugin.v1.ReaderHandleR\x06reader\x12:\n" +
 	"\vread_closer\x18\x02 \x01(\v2\x19.goplugin.v1.ReaderHandleR\n" +
@@ -1504,7 +1953,10 @@ const file_handles_v1_handles_proto_rawDesc = "" +
 	"\x05namer\x18\b \x01(\v2\x1a.goplugin.v1.ServiceHandleR\x05namer\x12,\n" +
 	"\x03map\x18\t \x01(\v2\x1a.goplugin.v1.ServiceHandleR\x03map\x12\x18\n" +
 	"\apadding\x18\n" +
-	" \x01(\fR\apadding\"%\n" +
+	" \x01(\fR\apadding\x12.\n" +
+	"\x04rows\x18\v \x01(\v2\x1a.goplugin.v1.ServiceHandleR\x04rows\x120\n" +
+	"\x05prune\x18\f \x01(\v2\x1a.goplugin.v1.ServiceHandleR\x05prune\x12.\n" +
+	"\x04conn\x18\r \x01(\v2\x1a.goplugin.v1.ServiceHandleR\x04conn\"%\n" +
 	"\x0fFileReadRequest\x12\x12\n" +
 	"\x04size\x18\x01 \x01(\x03R\x04size\"O\n" +
 	"\x10FileReadResponse\x12\x12\n" +
@@ -1545,7 +1997,25 @@ const file_handles_v1_handles_proto_rawDesc = "" +
 	"\x1cBundleMapFuncArg1FuncRequest\x12\x10\n" +
 	"\x03arg\x18\x01 \x01(\x03R\x03arg\"7\n" +
 	"\x1dBundleMapFuncArg1FuncResponse\x12\x16\n" +
-	"\x06result\x18\x01 \x01(\x03R\x06result\"F\n" +
+	"\x06result\x18\x01 \x01(\x03R\x06result\"L\n" +
+	"\x18ByteListErrorSeq2Request\x120\n" +
+	"\x05yield\x18\x01 \x01(\v2\x1a.goplugin.v1.ServiceHandleR\x05yield\"\x1b\n" +
+	"\x19ByteListErrorSeq2Response\"^\n" +
+	"!ByteListErrorSeq2YieldFuncRequest\x12\x12\n" +
+	"\x04arg1\x18\x01 \x01(\fR\x04arg1\x12%\n" +
+	"\x04arg2\x18\x02 \x01(\v2\x11.handles.v1.ErrorR\x04arg2\"<\n" +
+	"\"ByteListErrorSeq2YieldFuncResponse\x12\x16\n" +
+	"\x06result\x18\x01 \x01(\bR\x06result\"P\n" +
+	"\x16BundlePruneFuncRequest\x126\n" +
+	"\bunwanted\x18\x01 \x01(\v2\x1a.goplugin.v1.ServiceHandleR\bunwanted\"\x19\n" +
+	"\x17BundlePruneFuncResponse\"6\n" +
+	"\"BundlePruneFuncUnwantedFuncRequest\x12\x10\n" +
+	"\x03arg\x18\x01 \x01(\x03R\x03arg\"=\n" +
+	"#BundlePruneFuncUnwantedFuncResponse\x12\x16\n" +
+	"\x06result\x18\x01 \x01(\bR\x06result\"\x12\n" +
+	"\x10ConnCloseRequest\"<\n" +
+	"\x11ConnCloseResponse\x12'\n" +
+	"\x05error\x18\x01 \x01(\v2\x11.handles.v1.ErrorR\x05error\"F\n" +
 	"\x10SubscribeRequest\x122\n" +
 	"\x06notify\x18\x01 \x01(\v2\x1a.goplugin.v1.ServiceHandleR\x06notify\"<\n" +
 	"\x11SubscribeResponse\x12'\n" +
@@ -1582,7 +2052,17 @@ const file_handles_v1_handles_proto_rawDesc = "" +
 	"\rBundleMapFunc\x12K\n" +
 	"\x04Call\x12 .handles.v1.BundleMapFuncRequest\x1a!.handles.v1.BundleMapFuncResponse2t\n" +
 	"\x15BundleMapFuncArg1Func\x12[\n" +
-	"\x04Call\x12(.handles.v1.BundleMapFuncArg1FuncRequest\x1a).handles.v1.BundleMapFuncArg1FuncResponse2n\n" +
+	"\x04Call\x12(.handles.v1.BundleMapFuncArg1FuncRequest\x1a).handles.v1.BundleMapFuncArg1FuncResponse2h\n" +
+	"\x11ByteListErrorSeq2\x12S\n" +
+	"\x04Call\x12$.handles.v1.ByteListErrorSeq2Request\x1a%.handles.v1.ByteListErrorSeq2Response2\x83\x01\n" +
+	"\x1aByteListErrorSeq2YieldFunc\x12e\n" +
+	"\x04Call\x12-.handles.v1.ByteListErrorSeq2YieldFuncRequest\x1a..handles.v1.ByteListErrorSeq2YieldFuncResponse2b\n" +
+	"\x0fBundlePruneFunc\x12O\n" +
+	"\x04Call\x12\".handles.v1.BundlePruneFuncRequest\x1a#.handles.v1.BundlePruneFuncResponse2\x86\x01\n" +
+	"\x1bBundlePruneFuncUnwantedFunc\x12g\n" +
+	"\x04Call\x12..handles.v1.BundlePruneFuncUnwantedFuncRequest\x1a/.handles.v1.BundlePruneFuncUnwantedFuncResponse2L\n" +
+	"\x04Conn\x12D\n" +
+	"\x05Close\x12\x1c.handles.v1.ConnCloseRequest\x1a\x1d.handles.v1.ConnCloseResponse2n\n" +
 	"\x13SubscribeNotifyFunc\x12W\n" +
 	"\x04Call\x12&.handles.v1.SubscribeNotifyFuncRequest\x1a'.handles.v1.SubscribeNotifyFuncResponse2P\n" +
 	"\tStringSeq\x12C\n" +
@@ -1602,102 +2082,129 @@ func file_handles_v1_handles_proto_rawDescGZIP() []byte {
 	return file_handles_v1_handles_proto_rawDescData
 }
 
-var file_handles_v1_handles_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_handles_v1_handles_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
 var file_handles_v1_handles_proto_goTypes = []any{
-	(*TradeRequest)(nil),                  // 0: handles.v1.TradeRequest
-	(*TradeResponse)(nil),                 // 1: handles.v1.TradeResponse
-	(*Bundle)(nil),                        // 2: handles.v1.Bundle
-	(*FileReadRequest)(nil),               // 3: handles.v1.FileReadRequest
-	(*FileReadResponse)(nil),              // 4: handles.v1.FileReadResponse
-	(*Error)(nil),                         // 5: handles.v1.Error
-	(*FileSeekRequest)(nil),               // 6: handles.v1.FileSeekRequest
-	(*FileSeekResponse)(nil),              // 7: handles.v1.FileSeekResponse
-	(*FileReadAtRequest)(nil),             // 8: handles.v1.FileReadAtRequest
-	(*FileReadAtResponse)(nil),            // 9: handles.v1.FileReadAtResponse
-	(*SessionNameRequest)(nil),            // 10: handles.v1.SessionNameRequest
-	(*SessionNameResponse)(nil),           // 11: handles.v1.SessionNameResponse
-	(*SessionCloseRequest)(nil),           // 12: handles.v1.SessionCloseRequest
-	(*SessionCloseResponse)(nil),          // 13: handles.v1.SessionCloseResponse
-	(*NamerNameRequest)(nil),              // 14: handles.v1.NamerNameRequest
-	(*NamerNameResponse)(nil),             // 15: handles.v1.NamerNameResponse
-	(*BundleMapFuncRequest)(nil),          // 16: handles.v1.BundleMapFuncRequest
-	(*BundleMapFuncResponse)(nil),         // 17: handles.v1.BundleMapFuncResponse
-	(*BundleMapFuncArg1FuncRequest)(nil),  // 18: handles.v1.BundleMapFuncArg1FuncRequest
-	(*BundleMapFuncArg1FuncResponse)(nil), // 19: handles.v1.BundleMapFuncArg1FuncResponse
-	(*SubscribeRequest)(nil),              // 20: handles.v1.SubscribeRequest
-	(*SubscribeResponse)(nil),             // 21: handles.v1.SubscribeResponse
-	(*SubscribeNotifyFuncRequest)(nil),    // 22: handles.v1.SubscribeNotifyFuncRequest
-	(*SubscribeNotifyFuncResponse)(nil),   // 23: handles.v1.SubscribeNotifyFuncResponse
-	(*NamesRequest)(nil),                  // 24: handles.v1.NamesRequest
-	(*NamesResponse)(nil),                 // 25: handles.v1.NamesResponse
-	(*StringSeqRequest)(nil),              // 26: handles.v1.StringSeqRequest
-	(*StringSeqResponse)(nil),             // 27: handles.v1.StringSeqResponse
-	(*StringSeqYieldFuncRequest)(nil),     // 28: handles.v1.StringSeqYieldFuncRequest
-	(*StringSeqYieldFuncResponse)(nil),    // 29: handles.v1.StringSeqYieldFuncResponse
-	(*gopluginpb.ReaderHandle)(nil),       // 30: goplugin.v1.ReaderHandle
-	(*gopluginpb.WriterHandle)(nil),       // 31: goplugin.v1.WriterHandle
-	(*gopluginpb.ServiceHandle)(nil),      // 32: goplugin.v1.ServiceHandle
+	(*TradeRequest)(nil),                        // 0: handles.v1.TradeRequest
+	(*TradeResponse)(nil),                       // 1: handles.v1.TradeResponse
+	(*Bundle)(nil),                              // 2: handles.v1.Bundle
+	(*FileReadRequest)(nil),                     // 3: handles.v1.FileReadRequest
+	(*FileReadResponse)(nil),                    // 4: handles.v1.FileReadResponse
+	(*Error)(nil),                               // 5: handles.v1.Error
+	(*FileSeekRequest)(nil),                     // 6: handles.v1.FileSeekRequest
+	(*FileSeekResponse)(nil),                    // 7: handles.v1.FileSeekResponse
+	(*FileReadAtRequest)(nil),                   // 8: handles.v1.FileReadAtRequest
+	(*FileReadAtResponse)(nil),                  // 9: handles.v1.FileReadAtResponse
+	(*SessionNameRequest)(nil),                  // 10: handles.v1.SessionNameRequest
+	(*SessionNameResponse)(nil),                 // 11: handles.v1.SessionNameResponse
+	(*SessionCloseRequest)(nil),                 // 12: handles.v1.SessionCloseRequest
+	(*SessionCloseResponse)(nil),                // 13: handles.v1.SessionCloseResponse
+	(*NamerNameRequest)(nil),                    // 14: handles.v1.NamerNameRequest
+	(*NamerNameResponse)(nil),                   // 15: handles.v1.NamerNameResponse
+	(*BundleMapFuncRequest)(nil),                // 16: handles.v1.BundleMapFuncRequest
+	(*BundleMapFuncResponse)(nil),               // 17: handles.v1.BundleMapFuncResponse
+	(*BundleMapFuncArg1FuncRequest)(nil),        // 18: handles.v1.BundleMapFuncArg1FuncRequest
+	(*BundleMapFuncArg1FuncResponse)(nil),       // 19: handles.v1.BundleMapFuncArg1FuncResponse
+	(*ByteListErrorSeq2Request)(nil),            // 20: handles.v1.ByteListErrorSeq2Request
+	(*ByteListErrorSeq2Response)(nil),           // 21: handles.v1.ByteListErrorSeq2Response
+	(*ByteListErrorSeq2YieldFuncRequest)(nil),   // 22: handles.v1.ByteListErrorSeq2YieldFuncRequest
+	(*ByteListErrorSeq2YieldFuncResponse)(nil),  // 23: handles.v1.ByteListErrorSeq2YieldFuncResponse
+	(*BundlePruneFuncRequest)(nil),              // 24: handles.v1.BundlePruneFuncRequest
+	(*BundlePruneFuncResponse)(nil),             // 25: handles.v1.BundlePruneFuncResponse
+	(*BundlePruneFuncUnwantedFuncRequest)(nil),  // 26: handles.v1.BundlePruneFuncUnwantedFuncRequest
+	(*BundlePruneFuncUnwantedFuncResponse)(nil), // 27: handles.v1.BundlePruneFuncUnwantedFuncResponse
+	(*ConnCloseRequest)(nil),                    // 28: handles.v1.ConnCloseRequest
+	(*ConnCloseResponse)(nil),                   // 29: handles.v1.ConnCloseResponse
+	(*SubscribeRequest)(nil),                    // 30: handles.v1.SubscribeRequest
+	(*SubscribeResponse)(nil),                   // 31: handles.v1.SubscribeResponse
+	(*SubscribeNotifyFuncRequest)(nil),          // 32: handles.v1.SubscribeNotifyFuncRequest
+	(*SubscribeNotifyFuncResponse)(nil),         // 33: handles.v1.SubscribeNotifyFuncResponse
+	(*NamesRequest)(nil),                        // 34: handles.v1.NamesRequest
+	(*NamesResponse)(nil),                       // 35: handles.v1.NamesResponse
+	(*StringSeqRequest)(nil),                    // 36: handles.v1.StringSeqRequest
+	(*StringSeqResponse)(nil),                   // 37: handles.v1.StringSeqResponse
+	(*StringSeqYieldFuncRequest)(nil),           // 38: handles.v1.StringSeqYieldFuncRequest
+	(*StringSeqYieldFuncResponse)(nil),          // 39: handles.v1.StringSeqYieldFuncResponse
+	(*gopluginpb.ReaderHandle)(nil),             // 40: goplugin.v1.ReaderHandle
+	(*gopluginpb.WriterHandle)(nil),             // 41: goplugin.v1.WriterHandle
+	(*gopluginpb.ServiceHandle)(nil),            // 42: goplugin.v1.ServiceHandle
 }
 var file_handles_v1_handles_proto_depIdxs = []int32{
 	2,  // 0: handles.v1.TradeRequest.in:type_name -> handles.v1.Bundle
 	2,  // 1: handles.v1.TradeResponse.result:type_name -> handles.v1.Bundle
 	5,  // 2: handles.v1.TradeResponse.error:type_name -> handles.v1.Error
-	30, // 3: handles.v1.Bundle.reader:type_name -> goplugin.v1.ReaderHandle
-	30, // 4: handles.v1.Bundle.read_closer:type_name -> goplugin.v1.ReaderHandle
-	31, // 5: handles.v1.Bundle.writer:type_name -> goplugin.v1.WriterHandle
-	31, // 6: handles.v1.Bundle.write_closer:type_name -> goplugin.v1.WriterHandle
-	32, // 7: handles.v1.Bundle.file:type_name -> goplugin.v1.ServiceHandle
-	32, // 8: handles.v1.Bundle.session:type_name -> goplugin.v1.ServiceHandle
-	32, // 9: handles.v1.Bundle.sessions:type_name -> goplugin.v1.ServiceHandle
-	32, // 10: handles.v1.Bundle.namer:type_name -> goplugin.v1.ServiceHandle
-	32, // 11: handles.v1.Bundle.map:type_name -> goplugin.v1.ServiceHandle
-	5,  // 12: handles.v1.FileReadResponse.error:type_name -> handles.v1.Error
-	5,  // 13: handles.v1.FileSeekResponse.error:type_name -> handles.v1.Error
-	5,  // 14: handles.v1.FileReadAtResponse.error:type_name -> handles.v1.Error
-	5,  // 15: handles.v1.SessionNameResponse.error:type_name -> handles.v1.Error
-	5,  // 16: handles.v1.SessionCloseResponse.error:type_name -> handles.v1.Error
-	5,  // 17: handles.v1.NamerNameResponse.error:type_name -> handles.v1.Error
-	32, // 18: handles.v1.BundleMapFuncRequest.arg1:type_name -> goplugin.v1.ServiceHandle
-	32, // 19: handles.v1.SubscribeRequest.notify:type_name -> goplugin.v1.ServiceHandle
-	5,  // 20: handles.v1.SubscribeResponse.error:type_name -> handles.v1.Error
-	5,  // 21: handles.v1.SubscribeNotifyFuncResponse.error:type_name -> handles.v1.Error
-	32, // 22: handles.v1.NamesRequest.sessions:type_name -> goplugin.v1.ServiceHandle
-	32, // 23: handles.v1.NamesResponse.result:type_name -> goplugin.v1.ServiceHandle
-	5,  // 24: handles.v1.NamesResponse.error:type_name -> handles.v1.Error
-	32, // 25: handles.v1.StringSeqRequest.yield:type_name -> goplugin.v1.ServiceHandle
-	0,  // 26: handles.v1.Hub.Trade:input_type -> handles.v1.TradeRequest
-	20, // 27: handles.v1.Hub.Subscribe:input_type -> handles.v1.SubscribeRequest
-	24, // 28: handles.v1.Hub.Names:input_type -> handles.v1.NamesRequest
-	3,  // 29: handles.v1.File.Read:input_type -> handles.v1.FileReadRequest
-	6,  // 30: handles.v1.File.Seek:input_type -> handles.v1.FileSeekRequest
-	8,  // 31: handles.v1.File.ReadAt:input_type -> handles.v1.FileReadAtRequest
-	10, // 32: handles.v1.Session.Name:input_type -> handles.v1.SessionNameRequest
-	12, // 33: handles.v1.Session.Close:input_type -> handles.v1.SessionCloseRequest
-	14, // 34: handles.v1.Namer.Name:input_type -> handles.v1.NamerNameRequest
-	16, // 35: handles.v1.BundleMapFunc.Call:input_type -> handles.v1.BundleMapFuncRequest
-	18, // 36: handles.v1.BundleMapFuncArg1Func.Call:input_type -> handles.v1.BundleMapFuncArg1FuncRequest
-	22, // 37: handles.v1.SubscribeNotifyFunc.Call:input_type -> handles.v1.SubscribeNotifyFuncRequest
-	26, // 38: handles.v1.StringSeq.Call:input_type -> handles.v1.StringSeqRequest
-	28, // 39: handles.v1.StringSeqYieldFunc.Call:input_type -> handles.v1.StringSeqYieldFuncRequest
-	1,  // 40: handles.v1.Hub.Trade:output_type -> handles.v1.TradeResponse
-	21, // 41: handles.v1.Hub.Subscribe:output_type -> handles.v1.SubscribeResponse
-	25, // 42: handles.v1.Hub.Names:output_type -> handles.v1.NamesResponse
-	4,  // 43: handles.v1.File.Read:output_type -> handles.v1.FileReadResponse
-	7,  // 44: handles.v1.File.Seek:output_type -> handles.v1.FileSeekResponse
-	9,  // 45: handles.v1.File.ReadAt:output_type -> handles.v1.FileReadAtResponse
-	11, // 46: handles.v1.Session.Name:output_type -> handles.v1.SessionNameResponse
-	13, // 47: handles.v1.Session.Close:output_type -> handles.v1.SessionCloseResponse
-	15, // 48: handles.v1.Namer.Name:output_type -> handles.v1.NamerNameResponse
-	17, // 49: handles.v1.BundleMapFunc.Call:output_type -> handles.v1.BundleMapFuncResponse
-	19, // 50: handles.v1.BundleMapFuncArg1Func.Call:output_type -> handles.v1.BundleMapFuncArg1FuncResponse
-	23, // 51: handles.v1.SubscribeNotifyFunc.Call:output_type -> handles.v1.SubscribeNotifyFuncResponse
-	27, // 52: handles.v1.StringSeq.Call:output_type -> handles.v1.StringSeqResponse
-	29, // 53: handles.v1.StringSeqYieldFunc.Call:output_type -> handles.v1.StringSeqYieldFuncResponse
-	40, // [40:54] is the sub-list for method output_type
-	26, // [26:40] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	40, // 3: handles.v1.Bundle.reader:type_name -> goplugin.v1.ReaderHandle
+	40, // 4: handles.v1.Bundle.read_closer:type_name -> goplugin.v1.ReaderHandle
+	41, // 5: handles.v1.Bundle.writer:type_name -> goplugin.v1.WriterHandle
+	41, // 6: handles.v1.Bundle.write_closer:type_name -> goplugin.v1.WriterHandle
+	42, // 7: handles.v1.Bundle.file:type_name -> goplugin.v1.ServiceHandle
+	42, // 8: handles.v1.Bundle.session:type_name -> goplugin.v1.ServiceHandle
+	42, // 9: handles.v1.Bundle.sessions:type_name -> goplugin.v1.ServiceHandle
+	42, // 10: handles.v1.Bundle.namer:type_name -> goplugin.v1.ServiceHandle
+	42, // 11: handles.v1.Bundle.map:type_name -> goplugin.v1.ServiceHandle
+	42, // 12: handles.v1.Bundle.rows:type_name -> goplugin.v1.ServiceHandle
+	42, // 13: handles.v1.Bundle.prune:type_name -> goplugin.v1.ServiceHandle
+	42, // 14: handles.v1.Bundle.conn:type_name -> goplugin.v1.ServiceHandle
+	5,  // 15: handles.v1.FileReadResponse.error:type_name -> handles.v1.Error
+	5,  // 16: handles.v1.FileSeekResponse.error:type_name -> handles.v1.Error
+	5,  // 17: handles.v1.FileReadAtResponse.error:type_name -> handles.v1.Error
+	5,  // 18: handles.v1.SessionNameResponse.error:type_name -> handles.v1.Error
+	5,  // 19: handles.v1.SessionCloseResponse.error:type_name -> handles.v1.Error
+	5,  // 20: handles.v1.NamerNameResponse.error:type_name -> handles.v1.Error
+	42, // 21: handles.v1.BundleMapFuncRequest.arg1:type_name -> goplugin.v1.ServiceHandle
+	42, // 22: handles.v1.ByteListErrorSeq2Request.yield:type_name -> goplugin.v1.ServiceHandle
+	5,  // 23: handles.v1.ByteListErrorSeq2YieldFuncRequest.arg2:type_name -> handles.v1.Error
+	42, // 24: handles.v1.BundlePruneFuncRequest.unwanted:type_name -> goplugin.v1.ServiceHandle
+	5,  // 25: handles.v1.ConnCloseResponse.error:type_name -> handles.v1.Error
+	42, // 26: handles.v1.SubscribeRequest.notify:type_name -> goplugin.v1.ServiceHandle
+	5,  // 27: handles.v1.SubscribeResponse.error:type_name -> handles.v1.Error
+	5,  // 28: handles.v1.SubscribeNotifyFuncResponse.error:type_name -> handles.v1.Error
+	42, // 29: handles.v1.NamesRequest.sessions:type_name -> goplugin.v1.ServiceHandle
+	42, // 30: handles.v1.NamesResponse.result:type_name -> goplugin.v1.ServiceHandle
+	5,  // 31: handles.v1.NamesResponse.error:type_name -> handles.v1.Error
+	42, // 32: handles.v1.StringSeqRequest.yield:type_name -> goplugin.v1.ServiceHandle
+	0,  // 33: handles.v1.Hub.Trade:input_type -> handles.v1.TradeRequest
+	30, // 34: handles.v1.Hub.Subscribe:input_type -> handles.v1.SubscribeRequest
+	34, // 35: handles.v1.Hub.Names:input_type -> handles.v1.NamesRequest
+	3,  // 36: handles.v1.File.Read:input_type -> handles.v1.FileReadRequest
+	6,  // 37: handles.v1.File.Seek:input_type -> handles.v1.FileSeekRequest
+	8,  // 38: handles.v1.File.ReadAt:input_type -> handles.v1.FileReadAtRequest
+	10, // 39: handles.v1.Session.Name:input_type -> handles.v1.SessionNameRequest
+	12, // 40: handles.v1.Session.Close:input_type -> handles.v1.SessionCloseRequest
+	14, // 41: handles.v1.Namer.Name:input_type -> handles.v1.NamerNameRequest
+	16, // 42: handles.v1.BundleMapFunc.Call:input_type -> handles.v1.BundleMapFuncRequest
+	18, // 43: handles.v1.BundleMapFuncArg1Func.Call:input_type -> handles.v1.BundleMapFuncArg1FuncRequest
+	20, // 44: handles.v1.ByteListErrorSeq2.Call:input_type -> handles.v1.ByteListErrorSeq2Request
+	22, // 45: handles.v1.ByteListErrorSeq2YieldFunc.Call:input_type -> handles.v1.ByteListErrorSeq2YieldFuncRequest
+	24, // 46: handles.v1.BundlePruneFunc.Call:input_type -> handles.v1.BundlePruneFuncRequest
+	26, // 47: handles.v1.BundlePruneFuncUnwantedFunc.Call:input_type -> handles.v1.BundlePruneFuncUnwantedFuncRequest
+	28, // 48: handles.v1.Conn.Close:input_type -> handles.v1.ConnCloseRequest
+	32, // 49: handles.v1.SubscribeNotifyFunc.Call:input_type -> handles.v1.SubscribeNotifyFuncRequest
+	36, // 50: handles.v1.StringSeq.Call:input_type -> handles.v1.StringSeqRequest
+	38, // 51: handles.v1.StringSeqYieldFunc.Call:input_type -> handles.v1.StringSeqYieldFuncRequest
+	1,  // 52: handles.v1.Hub.Trade:output_type -> handles.v1.TradeResponse
+	31, // 53: handles.v1.Hub.Subscribe:output_type -> handles.v1.SubscribeResponse
+	35, // 54: handles.v1.Hub.Names:output_type -> handles.v1.NamesResponse
+	4,  // 55: handles.v1.File.Read:output_type -> handles.v1.FileReadResponse
+	7,  // 56: handles.v1.File.Seek:output_type -> handles.v1.FileSeekResponse
+	9,  // 57: handles.v1.File.ReadAt:output_type -> handles.v1.FileReadAtResponse
+	11, // 58: handles.v1.Session.Name:output_type -> handles.v1.SessionNameResponse
+	13, // 59: handles.v1.Session.Close:output_type -> handles.v1.SessionCloseResponse
+	15, // 60: handles.v1.Namer.Name:output_type -> handles.v1.NamerNameResponse
+	17, // 61: handles.v1.BundleMapFunc.Call:output_type -> handles.v1.BundleMapFuncResponse
+	19, // 62: handles.v1.BundleMapFuncArg1Func.Call:output_type -> handles.v1.BundleMapFuncArg1FuncResponse
+	21, // 63: handles.v1.ByteListErrorSeq2.Call:output_type -> handles.v1.ByteListErrorSeq2Response
+	23, // 64: handles.v1.ByteListErrorSeq2YieldFunc.Call:output_type -> handles.v1.ByteListErrorSeq2YieldFuncResponse
+	25, // 65: handles.v1.BundlePruneFunc.Call:output_type -> handles.v1.BundlePruneFuncResponse
+	27, // 66: handles.v1.BundlePruneFuncUnwantedFunc.Call:output_type -> handles.v1.BundlePruneFuncUnwantedFuncResponse
+	29, // 67: handles.v1.Conn.Close:output_type -> handles.v1.ConnCloseResponse
+	33, // 68: handles.v1.SubscribeNotifyFunc.Call:output_type -> handles.v1.SubscribeNotifyFuncResponse
+	37, // 69: handles.v1.StringSeq.Call:output_type -> handles.v1.StringSeqResponse
+	39, // 70: handles.v1.StringSeqYieldFunc.Call:output_type -> handles.v1.StringSeqYieldFuncResponse
+	52, // [52:71] is the sub-list for method output_type
+	33, // [33:52] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_handles_v1_handles_proto_init() }
@@ -1711,9 +2218,9 @@ func file_handles_v1_handles_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_handles_v1_handles_proto_rawDesc), len(file_handles_v1_handles_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   30,
+			NumMessages:   40,
 			NumExtensions: 0,
-			NumServices:   9,
+			NumServices:   14,
 		},
 		GoTypes:           file_handles_v1_handles_proto_goTypes,
 		DependencyIndexes: file_handles_v1_handles_proto_depIdxs,

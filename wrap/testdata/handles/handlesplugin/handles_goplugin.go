@@ -170,6 +170,60 @@ var _ = wrap.Register(wrapped, wrap.Service[func(int) int]{
 })
 
 // This type crosses as a handle.
+var _ = wrap.Register(wrapped, wrap.Service[iter.Seq2[[]byte, error]]{
+	Name:   "handles.v1.ByteListErrorSeq2",
+	Source: "handles/v1/handles.proto",
+	Methods: []wrap.Method[iter.Seq2[[]byte, error]]{
+		wrap.NewMethod[iter.Seq2[[]byte, error], ByteListErrorSeq2Request, ByteListErrorSeq2Response]("Call", nil),
+	},
+})
+
+// This type crosses as a handle.
+var _ = wrap.Register(wrapped, wrap.Service[func([]byte, error) bool]{
+	Name:   "handles.v1.ByteListErrorSeq2YieldFunc",
+	Source: "handles/v1/handles.proto",
+	Methods: []wrap.Method[func([]byte, error) bool]{
+		wrap.NewMethod[func([]byte, error) bool, ByteListErrorSeq2YieldFuncRequest, ByteListErrorSeq2YieldFuncResponse]("Call", nil),
+	},
+})
+
+// This type crosses as a handle.
+var _ = wrap.Register(wrapped, wrap.Service[func(func(int) bool)]{
+	Name:   "handles.v1.BundlePruneFunc",
+	Source: "handles/v1/handles.proto",
+	Methods: []wrap.Method[func(func(int) bool)]{
+		wrap.NewMethod[func(func(int) bool), BundlePruneFuncRequest, BundlePruneFuncResponse]("Call", nil),
+	},
+})
+
+// This type crosses as a handle.
+var _ = wrap.Register(wrapped, wrap.Service[func(int) bool]{
+	Name:   "handles.v1.BundlePruneFuncUnwantedFunc",
+	Source: "handles/v1/handles.proto",
+	Methods: []wrap.Method[func(int) bool]{
+		wrap.NewMethod[func(int) bool, BundlePruneFuncUnwantedFuncRequest, BundlePruneFuncUnwantedFuncResponse]("Call", nil),
+	},
+})
+
+// This type crosses as a handle.
+var _ = wrap.Register(wrapped, wrap.Service[handles.Conn]{
+	Name:   "handles.v1.Conn",
+	Source: "handles/v1/handles.proto",
+	Methods: []wrap.Method[handles.Conn]{
+		wrap.NewMethod[handles.Conn, ConnCloseRequest, ConnCloseResponse]("Close", handles.Conn.Close),
+	},
+	NewClient: func(c *client) handles.Conn { return remoteConn{c} },
+})
+
+// remoteConn calls handles.v1.Conn in another process.
+type remoteConn struct{ *client }
+
+func (c remoteConn) Close(ctx context.Context) (err error) {
+	c.client.Call("Close", &ctx, &err)
+	return err
+}
+
+// This type crosses as a handle.
 var _ = wrap.Register(wrapped, wrap.Service[func(string) error]{
 	Name:   "handles.v1.SubscribeNotifyFunc",
 	Source: "handles/v1/handles.proto",

@@ -16,8 +16,10 @@ import (
 // wrapped is what the services of this package share.
 var wrapped = &wrap.Package{
 	Sentinels: goplugin.Sentinels{
-		"values.ErrMissing": values.ErrMissing,
-		"other.ErrBusy":     other.ErrBusy,
+		"values.ErrConstant": values.ErrConstant,
+		"values.ErrMissing":  values.ErrMissing,
+		"values.ErrWrapper":  values.ErrWrapper,
+		"other.ErrBusy":      other.ErrBusy,
 	},
 
 	Omit: []string{
