@@ -101,11 +101,16 @@ func listed[D any](list interface {
 	return all
 }
 
+// ownPackage is that of the protocol's messages, which every host and plugin has registered.
+const ownPackage = "goplugin.v1"
+
 // choosePackage returns the protobuf package, and the contract that binds it. Another package starts a new contract.
 func choosePackage(r *reporter, wanted string, p place, committed protoreflect.FileDescriptor) (string, protoreflect.FileDescriptor, error) {
 	switch {
 	case wanted != "" && !protoreflect.FullName(wanted).IsValid():
 		return "", nil, fmt.Errorf("--proto-package %q is not a protobuf package; use one like acme.search.v2", wanted)
+	case committed == nil && wanted == "" && p.stem+".v1" == ownPackage, wanted == ownPackage:
+		return "", nil, fmt.Errorf("the protobuf package %s is goplugin's own; choose another with --proto-package", ownPackage)
 	case committed == nil && wanted == "":
 		return p.stem + ".v1", nil, nil
 	case committed == nil:

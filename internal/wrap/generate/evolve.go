@@ -211,6 +211,7 @@ func (e *evolution) number(m *message) {
 		if f.number == 0 {
 			last++
 			f.number = last
+			e.warnOfRename(m, f)
 		}
 		e.checkNumber(m, f)
 		used = slices.DeleteFunc(used, func(n protoreflect.FieldNumber) bool { return n == f.number })
@@ -218,6 +219,22 @@ func (e *evolution) number(m *message) {
 	}
 	m.reservedNumbers = slices.Compact(slices.Sorted(slices.Values(used)))
 	m.reservedNames = slices.Compact(slices.Sorted(slices.Values(names)))
+}
+
+// warnOfRename points out a struct's new field that could be one that is gone, under another name. No launch can tell that the value is lost.
+func (e *evolution) warnOfRename(m *message, f *field) {
+	if f.goName == "" || len(m.previous) == 0 {
+		return
+	}
+	previous := m.previous[0]
+	for _, old := range listed(previous.Fields()) {
+		gone := !slices.ContainsFunc(m.fields, func(other *field) bool { return m.counterpart(other, previous) == old })
+		if s, inner := shapeOf(old); gone && old.Name() != convert.NilField && s.spell("") == f.spell("") && (inner == nil || f.message.resembles(inner)) {
+			e.warn(f.site.pos, "%s is new and %s is gone, so released plugins and hosts will exchange neither with this version; "+
+				"if that is a rename, give %s the number %d in %s, take that number out of reserved, and run wrap again",
+				f.site.name, old.FullName(), f.name, old.Number(), e.path)
+		}
+	}
 }
 
 // maxReservedSpan keeps a range such as "100 to max", which only a person writes, from being spelled out in full.

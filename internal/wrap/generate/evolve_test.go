@@ -49,7 +49,11 @@ func TestEvolution(t *testing.T) {
 		},
 		"a callback's parameter is renamed": {
 			versions: []string{method("Do(visit func(int) error) error"), method("Do(each func(int) error) error")},
-			want:     []string{"each = 1; // service DoVisitFunc", "service DoVisitFunc {"},
+			want:     []string{"each = 1; // service DoVisitFunc", "service DoVisitFunc {\n  rpc Call(DoVisitFuncRequest) returns (DoVisitFuncResponse);"},
+		},
+		"a new type has the name of a request": {
+			versions: []string{method("Do(n int) error"), method("Do(n int, more DoRequest) error") + "type DoRequest struct{ A int }"},
+			want:     []string{"rpc Do(DoRequest)", "ApiDoRequest more = 2;"},
 		},
 		"names that clash are reordered and removed": {
 			versions: []string{record("URL, Url int"), record("Url, URL int"), record("Url int")},
@@ -149,6 +153,23 @@ func TestInterfaceIsNotDropped(t *testing.T) {
 	check(t, os.RemoveAll(filepath.Join(config.Dir, "apiplugin")))
 	_, err = run(t, config)
 	check(t, err)
+}
+
+func TestRenamedFieldIsPointedOut(t *testing.T) {
+	t.Parallel()
+	config := newPackage(t, record("Name string; Base; Size int")+"type Base struct{ ID int }")
+	_, err := run(t, config)
+	check(t, err)
+	setSource(t, config, record("Title string; Common; Done bool")+"type Common struct{ ID int }")
+	wantWarnings(t, config, "R.Title is new and api.v1.R.name is gone", "give common the number 2")
+
+	contract, err := run(t, config)
+	check(t, err)
+	advised := strings.NewReplacer("reserved 1, 2, 3;", "reserved 1, 3;", "common = 5;", "common = 2;").Replace(contract)
+	write(t, filepath.Join(config.Dir, "apiplugin", "api.proto"), advised)
+	if contract, err = run(t, config); err != nil || !strings.Contains(contract, "Common common = 2;") {
+		t.Errorf("after the advised edit, the error is %v, and common is not field 2:\n%s", err, contract)
+	}
 }
 
 func TestFieldRenamedInBothFilesKeepsItsNumber(t *testing.T) {

@@ -18,14 +18,26 @@ var update = flag.Bool("update", false, "rewrite the golden files")
 
 // TestGolden compares the output with committed packages, which the tests of package wrap compile and call.
 func TestGolden(t *testing.T) {
-	for _, config := range []generate.Config{
+	root := testtool.Root(t)
+	configs := []generate.Config{
 		{Dir: "examples/wrap/search", Types: []string{"Finder"}},
 		{Dir: "wrap/testdata/values", Types: []string{"Mirror", "Counters"}, Omit: []string{"other.Pair.cache", "Mirror.Events", "Mirror.Sys"}},
 		{Dir: "wrap/testdata/handles", Types: []string{"Hub"}},
 		{Dir: "wrap/testdata/names", Types: []string{"Clash"}},
-	} {
+	}
+	for _, pattern := range []string{"examples/wrap/*/*plugin/*.proto", "wrap/testdata/*/*plugin/*.proto"} {
+		contracts, err := filepath.Glob(filepath.Join(root, pattern))
+		check(t, err)
+		for _, contract := range contracts {
+			dir := filepath.Dir(filepath.Dir(contract))
+			if !slices.ContainsFunc(configs, func(c generate.Config) bool { return filepath.Join(root, c.Dir) == dir }) {
+				t.Errorf("nothing checks that %s is fresh; add its package to this test", contract)
+			}
+		}
+	}
+	for _, config := range configs {
 		t.Run(filepath.Base(config.Dir), func(t *testing.T) {
-			config.Dir = filepath.Join(testtool.Root(t), config.Dir)
+			config.Dir = filepath.Join(root, config.Dir)
 			output, err := generate.Generate(t.Context(), config)
 			check(t, err)
 			stale, err := output.Stale()
@@ -36,6 +48,13 @@ func TestGolden(t *testing.T) {
 			}
 			for _, file := range stale {
 				t.Errorf("%s differs from what is generated now; run make golden, and read the diff", file.Name)
+			}
+			committed, err := os.ReadDir(output.Dir)
+			check(t, err)
+			for _, entry := range committed {
+				if !slices.ContainsFunc(output.Files, func(file generate.File) bool { return file.Name == entry.Name() }) {
+					t.Errorf("%s is no longer generated; delete it from %s", entry.Name(), output.Dir)
+				}
 			}
 		})
 	}
@@ -130,6 +149,7 @@ func TestBadInput(t *testing.T) {
 		`has no type "Api" (its interfaces: API)`: func(c *generate.Config) { c.Types = []string{"Api"} },
 		"--omit A.B matches no field":             func(c *generate.Config) { c.Omit = []string{"A.B"} },
 		"is not a protobuf package":               func(c *generate.Config) { c.ProtoPackage = "a-b" },
+		"goplugin.v1 is goplugin's own":           func(c *generate.Config) { c.ProtoPackage = "goplugin.v1" },
 		"is not a directory":                      func(c *generate.Config) { c.Dir = filepath.Join(c.Dir, "api.go") },
 		"no Go files":                             func(c *generate.Config) { check(t, os.Remove(filepath.Join(c.Dir, "api.go"))) },
 		"api.go:2:":                               func(c *generate.Config) { setSource(t, *c, "type API interface{ Do(( }") },
@@ -147,6 +167,25 @@ func TestBadInput(t *testing.T) {
 		_, err := run(t, config)
 		wantError(t, err, want)
 	}
+}
+
+func wantWarnings(t *testing.T, config generate.Config, parts ...string) {
+	t.Helper()
+	output, err := generate.Generate(t.Context(), config)
+	check(t, err)
+	if !slices.EqualFunc(output.Warnings, parts, strings.Contains) {
+		t.Errorf("the warnings are:\n%s\nwant one with each of %q", strings.Join(output.Warnings, "\n"), parts)
+	}
+}
+
+func TestWarningsAboutIterators(t *testing.T) {
+	t.Parallel()
+	wantWarnings(t, newPackage(t, `import "iter"
+type API interface {
+	Rows() (iter.Seq2[int, error], error)
+	Keys() (iter.Seq[string], error)
+	Filter(keep func(string) bool) error
+}`), "api.go:5:10: iter.Seq[string] yields no error", "api.go:6:9: func(string) bool has no error result")
 }
 
 func TestPackageThatDoesNotCompileYet(t *testing.T) {

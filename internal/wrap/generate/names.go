@@ -58,7 +58,8 @@ func declarationsFor(name string) declarations {
 
 func (d declarations) all() []string { return []string{d.Spec, d.Serve, d.Launch, d.Bind, d.Dispense} }
 
-// nameTypes settles the names of services and messages. A service's name is on the wire, so those that are already there go first.
+// nameTypes settles the names of services and messages. A service's name is on the wire, and each launch
+// compares the names of a method's request and response, so those of them that are already there go first.
 func (s *schema) nameTypes() {
 	taken, settled := newScope(), map[*service]bool{}
 	for _, svc := range s.services {
@@ -76,14 +77,23 @@ func (s *schema) nameTypes() {
 			for _, name := range declarationsFor(svc.goName).all() {
 				taken[convert.NameKey(name)] = true
 			}
-		} else if !settled[svc] {
+		}
+	}
+	kept := map[*message]bool{}
+	for _, m := range s.messages {
+		if m.role == roleTuple && len(m.previous) > 0 {
+			m.name, kept[m] = taken.take(string(m.previous[0].Name()), ""), true
+		}
+	}
+	for _, svc := range s.services {
+		if !settled[svc] {
 			svc.name = taken.take(svc.name, "")
 		}
 	}
 	// The user's own types have the first pick.
 	for _, role := range []role{roleStruct, roleTuple, roleFixed} {
 		for _, m := range s.messages {
-			if m.role == role {
+			if m.role == role && !kept[m] {
 				if taken.has(m.name) {
 					m.name = m.prefix + m.name
 				}

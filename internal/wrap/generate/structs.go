@@ -12,7 +12,8 @@ import (
 func (b *builder) structMessage(t types.Type, at site) *message {
 	fields := t.Underlying().(*types.Struct)
 	named, _ := types.Unalias(t).(*types.Named)
-	if named != nil && named.Obj().Pkg() != b.src.pkg.Types && b.isOpaque(named, fields) {
+	// The fields tell whose struct it is, since a type such as "type Date time.Time" has those of another package.
+	if named != nil && b.isOpaque(named, fields) && fields.Field(0).Pkg() != b.src.pkg.Types {
 		b.cannotCross(at, t, "all its state is unexported", "use a type with exported fields or with a text or binary marshaller")
 		return new(message)
 	}

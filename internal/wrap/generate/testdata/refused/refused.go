@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 	"text/scanner"
+	"time"
 	"unsafe"
 )
 
@@ -18,6 +19,7 @@ type Refused interface {
 	Lock(*sync.Mutex) error                // want sync.Mutex cannot cross, because all its state is unexported
 	Count(Undefined) error                 // want has a type that does not compile
 	Each(visit func(chan int) error) error // want chan int cannot cross
+	Plan(Date) error                       // want Date cannot cross, because all its state is unexported
 	Scan(scanner.Scanner) error
 	Stats() (Stats, error)
 	//goplugin:kep
@@ -33,6 +35,8 @@ type Stats struct { // want Stats is not an interface
 	Other sync.Mutex      // want Stats.Other: sync.Mutex cannot cross
 	Again sync.Mutex      // want Stats.Again: sync.Mutex cannot cross
 }
+
+type Date time.Time
 
 type Sealed interface{ seal() }
 
