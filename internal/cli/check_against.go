@@ -3,7 +3,9 @@ package cli
 import (
 	"context"
 	"fmt"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -19,8 +21,11 @@ func (a *app) readBaseline(ctx context.Context, flags *targetFlags, path string)
 	if err == nil {
 		return set.Outline()
 	}
+	if _, missing := os.Stat(path); missing == nil && filepath.Base(path) == path {
+		path = "." + string(filepath.Separator) + path // A bare name would be looked for in PATH, where another release may be.
+	}
 	if _, notProgram := exec.LookPath(path); notProgram != nil {
-		return nil, usageError("--against %w; pass an older binary of the plugin, or write a descriptor set with buf build -o FILE", err)
+		return nil, usageError("--against %w; pass an older binary of the plugin that may be executed, or write a descriptor set with buf build -o FILE", err)
 	}
 	plugin, err := a.identify(ctx, flags, path)
 	if err != nil {

@@ -53,11 +53,14 @@ func TestCheckAgainstABinary(t *testing.T) {
 	run(t, "", "check", both, "--against", greeterOnly).want(t, 0, "pass  schema")
 	run(t, "", "check", greeterOnly, "--against", both).want(t, 1, "probe.v1.Probe is no longer served")
 
+	t.Chdir(filepath.Dir(greeterOnly))
+	run(t, "", "check", both, "--against", filepath.Base(greeterOnly)).want(t, 0, "pass  schema")
+
 	text := filepath.Join(t.TempDir(), "notes.txt")
 	if err := os.WriteFile(text, []byte("not a set"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	run(t, "", "check", both, "--against", text).want(t, 2, "not a FileDescriptorSet", "buf build -o")
+	run(t, "", "check", both, "--against", text).want(t, 2, "not a FileDescriptorSet", "may be executed", "buf build -o")
 	run(t, "", "check", both, "--against", text+".missing").want(t, 2, "notes.txt.missing")
 	run(t, "", "check", both, "--against=").want(t, 2, "--against is empty")
 }
