@@ -62,7 +62,8 @@ func TestIteratorThatIgnoresABreak(t *testing.T) {
 		<-finished
 	}}, goplugin.WithCallErrorHandler(func(_ string, err error) { failures <- err })).Rows
 	count := 0
-	for range rows {
+	for _, err := range rows {
+		equal(t, "the row's error", err, nil)
 		count++
 		break
 	}
@@ -80,7 +81,8 @@ func TestPanicInTheLoopsBody(t *testing.T) {
 		equal(t, "the recovered value", fmt.Sprint(recover()), "in the body")
 		equal(t, "what yield returned to the plugin", await(t, "the iterator", answers), false)
 	}()
-	for range rows {
+	for _, err := range rows {
+		equal(t, "the row's error", err, nil)
 		panic("in the body")
 	}
 }
