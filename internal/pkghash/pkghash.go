@@ -130,8 +130,14 @@ func ZipBothWays(file string) (unpacked, asListed string, _ error) {
 	defer func() { _ = archive.Close() }() // It is only read.
 	files, entries := Files{}, Files{}
 	for _, entry := range archive.File {
-		if strings.Contains(entry.Name, "\n") {
-			return "", "", fmt.Errorf("%q has a line break in its name, and %w", entry.Name, ErrIrregular)
+		// The caller may trust the first hash because the second is right, so the second must determine the first.
+		switch name := entry.Name; {
+		case strings.Contains(name, "\n"):
+			return "", "", fmt.Errorf("%q has a line break in its name, and %w", name, ErrIrregular)
+		case PosesAsDir(entry):
+			return "", "", fmt.Errorf("%q is named as a file but marked as a directory, and %w", name, ErrIrregular)
+		case !entry.Mode().IsDir() && files[path.Clean(name)] != "":
+			return "", "", fmt.Errorf("a second %q %w", name, ErrIrregular)
 		}
 		if entries[entry.Name], err = sumAndClose(entry.Open()); err != nil {
 			return "", "", err
@@ -141,6 +147,12 @@ func ZipBothWays(file string) (unpacked, asListed string, _ error) {
 		}
 	}
 	return files.Hash(), entries.Hash(), nil
+}
+
+// PosesAsDir reports whether only an entry's mode makes it a directory. The hash of
+// an archive ignores modes, so it would count such an entry as a file that is never unpacked.
+func PosesAsDir(entry *zip.File) bool {
+	return entry.Mode().IsDir() && !strings.HasSuffix(entry.Name, "/")
 }
 
 // File returns the SHA-256 of one file, in hexadecimal.

@@ -135,6 +135,9 @@ func (c *contents) add(entry *zip.File) error {
 		return refuse("its files add up to more than the limit of %d GiB", MaxBytes>>30)
 	}
 	name, mode := path.Clean(entry.Name), entry.Mode()
+	if pkghash.PosesAsDir(entry) {
+		return refuse("%q is named as a file but marked as a directory", name)
+	}
 	if mode.IsDir() {
 		return c.addDir(name)
 	}
