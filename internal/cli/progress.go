@@ -5,7 +5,9 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
@@ -59,7 +61,7 @@ func (p *progressLines) show(event install.Event) {
 	case p.app.json:
 		p.log.Info(string(event.Stage), "address", event.Address, "version", event.Version)
 	case sized:
-		p.app.printStep(fmt.Sprintf("%s %s (% .1f)", event.Stage, eventName(event), decor.SizeB1024(event.Total)))
+		p.app.printStep(fmt.Sprintf("%s %s (%s)", event.Stage, eventName(event), describeSize(event.Total)))
 	default:
 		p.app.printStep(fmt.Sprintf("%s %s", event.Stage, eventName(event)))
 	}
@@ -77,58 +79,94 @@ func (l *lockedWriter) Write(p []byte) (int, error) {
 	return l.w.Write(p)
 }
 
-// progressBars draws a bar for each download.
+// maxBars is as many as there are downloads at once. A redraw cannot reach the
+// lines that have left the screen, so the bars must not grow in number with the plugins.
+const maxBars = 4
+
+// progressBars draws a bar for each download. When a finished one gives up its bar, a plain line takes its place.
 type progressBars struct {
 	container *mpb.Progress
-	bars      map[string]*mpb.Bar
+	bars      []*progressBar
 	// last is invisible, and stays until the end. The container prints log records only when it
 	// draws, and removing this bar makes it draw once more, so that no late warning is lost.
 	last *mpb.Bar
 }
 
+// progressBar shows one download after another.
+type progressBar struct {
+	*mpb.Bar
+	// latest is read by the goroutine that draws.
+	latest atomic.Pointer[install.Event]
+}
+
 func newProgressBars(terminal io.Writer) *progressBars {
 	container := mpb.New(mpb.WithOutput(terminal))
-	return &progressBars{container, map[string]*mpb.Bar{}, container.New(0, mpb.NopStyle())}
+	return &progressBars{container: container, last: container.New(0, mpb.NopStyle())}
 }
 
 func (p *progressBars) logger() *slog.Logger { return slog.New(slog.NewTextHandler(p.container, nil)) }
 
 func (p *progressBars) show(event install.Event) {
-	bar := p.bars[event.Address]
-	if bar == nil {
-		// With a total of 0, the bar stays open after the last byte, until the archive is verified.
-		var err error
-		bar, err = p.container.Add(0, mpb.BarStyle().Build(),
-			mpb.PrependDecorators(decor.Name(eventName(event), decor.WCSyncSpaceR)),
-			mpb.AppendDecorators(decor.OnAbort(decor.OnComplete(decor.Any(describeBytes, decor.WCSyncSpace), "verified"), "failed")))
-		if err != nil {
-			return // The terminal is gone, and the download goes on without it.
-		}
-		p.bars[event.Address] = bar
+	bar, err := p.barFor(event)
+	if err != nil {
+		return // The terminal is gone, and the download goes on without it.
 	}
-	switch event.Stage {
-	case install.Downloading:
-		if event.Total > 0 {
-			bar.SetTotal(event.Total, false)
-		}
-		bar.SetCurrent(event.Done)
-	case install.Verified:
-		bar.SetTotal(-1, true)
-	case install.Failed:
-		bar.Abort(false)
-	}
+	bar.latest.Store(&event)
+	bar.SetTotal(max(event.Total, 0), false)
+	bar.SetCurrent(event.Done)
 }
 
-func describeBytes(s decor.Statistics) string {
-	if s.Total <= 0 {
-		return fmt.Sprintf("% .1f", decor.SizeB1024(s.Current))
+func (p *progressBars) barFor(event install.Event) (_ *progressBar, err error) {
+	if i := slices.IndexFunc(p.bars, func(b *progressBar) bool { return b.latest.Load().Address == event.Address }); i >= 0 {
+		return p.bars[i], nil
 	}
-	return fmt.Sprintf("% .1f / % .1f", decor.SizeB1024(s.Current), decor.SizeB1024(s.Total))
+	if i := slices.IndexFunc(p.bars, func(b *progressBar) bool { return isFinal(*b.latest.Load()) }); i >= 0 && len(p.bars) >= maxBars {
+		finished := *p.bars[i].latest.Load()
+		_, err = fmt.Fprintf(p.container, "%s  %s\n", eventName(finished), finished.Stage)
+		return p.bars[i], err
+	}
+	bar := new(progressBar)
+	bar.latest.Store(&event)
+	column := func(text func(install.Event) string, width decor.WC) decor.Decorator {
+		return decor.Any(func(decor.Statistics) string { return text(*bar.latest.Load()) }, width)
+	}
+	// With a total of 0, the bar stays open after the last byte.
+	bar.Bar, err = p.container.Add(0, mpb.BarStyle().Build(),
+		mpb.PrependDecorators(column(eventName, decor.WCSyncSpaceR)), mpb.AppendDecorators(column(describeProgress, decor.WCSyncSpace)))
+	if err == nil {
+		p.bars = append(p.bars, bar)
+	}
+	return bar, err
+}
+
+func isFinal(event install.Event) bool {
+	return event.Stage == install.Verified || event.Stage == install.Failed
+}
+
+func describeProgress(event install.Event) string {
+	switch {
+	case event.Stage != install.Downloading:
+		return string(event.Stage)
+	case event.Total <= 0:
+		return describeSize(event.Done)
+	}
+	return describeSize(event.Done) + " / " + describeSize(event.Total)
+}
+
+func describeSize(bytes int64) string {
+	if bytes < 1<<10 {
+		return fmt.Sprint(bytes, " B")
+	}
+	return fmt.Sprintf("% .1f", decor.SizeB1024(bytes))
 }
 
 func (p *progressBars) close() {
 	for _, bar := range p.bars {
-		bar.Abort(false) // This ends a download that was interrupted, and does nothing to a finished one.
+		if bar.latest.Load().Stage == install.Verified {
+			bar.SetTotal(-1, true)
+		} else {
+			bar.Abort(false)
+		}
 	}
 	p.last.Abort(true)
 	p.container.Wait()

@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -63,6 +64,28 @@ func TestProgressBars(t *testing.T) {
 	must(0, os.RemoveAll("plugins"))
 	for line := range strings.Lines(onTerminal(t.Context(), t, "", install+"--json").want(t, 0).stderr) {
 		decode[struct{}](t, line)
+	}
+}
+
+// A redraw cannot reach the lines that have left the screen, and would repeat them.
+func TestProgressOfMorePluginsThanTheTerminalHasRows(t *testing.T) {
+	t.Chdir(t.TempDir())
+	t.Setenv("TERM", "xterm")
+	var addresses []string
+	for i := range 30 {
+		publishScript(t, fmt.Sprint("p", i), "1.0.0", "--platform linux_amd64").want(t, 0)
+		addresses = append(addresses, fmt.Sprint("example.com/acme/p", i))
+	}
+	shown := onTerminal(t.Context(), t, "", "install"+where+"--platform linux_amd64 --from site "+strings.Join(addresses, " ")).want(t, 0).stderr
+	for _, up := range regexp.MustCompile(`\x1b\[(\d+)A`).FindAllStringSubmatch(shown, -1) {
+		if rows := must(strconv.Atoi(up[1])); rows > 5 {
+			t.Errorf("a redraw goes up %d rows, want at most 5", rows)
+		}
+	}
+	for _, address := range addresses {
+		if !regexp.MustCompile(address + ` 1.0.0 .*verified`).MatchString(shown) {
+			t.Errorf("the terminal never says that %s is verified", address)
+		}
 	}
 }
 
