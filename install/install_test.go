@@ -152,6 +152,7 @@ func TestBadArguments(t *testing.T) {
 		"no tag":             func(p *project) { p.From = "oci://oci.example.com/store:1.0.0" },
 		"TF_TOKEN_":          func(p *project) { p.From = "https://user:secret@mirror.example.com" },
 		"query":              func(p *project) { p.From = "https://mirror.example.com?token=secret" },
+		"https:// or oci://": func(p *project) { p.From = "user:secret@mirror.example.com" },
 		"docker login":       func(p *project) { p.From = "oci://user:secret@oci.example.com/store" },
 	} {
 		changed := *p
@@ -264,4 +265,23 @@ func TestLockOfFormat1(t *testing.T) {
 	p.want("installed 1.1.0")(p.Upgrade(t.Context()))
 	p.want("removed 1.0.0, removed 1.1.0")(p.Remove(t.Context(), "store"))
 	equal(t, "the lock", read(t, p.LockFile), "goplugin-lock 1\n"+local)
+}
+
+func TestAMissingProgramIsARepair(t *testing.T) {
+	m := newMirror(t)
+	m.publish(store, "1.0.0")
+	p := newProject(t, m.dir)
+	must(t, os.Remove(p.install("installed 1.0.0", store)[0].Path))
+	p.install("repaired 1.0.0")
+	p.runs("store", "1.0.0")
+}
+
+func TestRemoveWarnsOfADirectoryThatLacksThePlugin(t *testing.T) {
+	m := newMirror(t)
+	m.publish(store, "1.0.0")
+	p := newProject(t, m.dir)
+	p.install("installed 1.0.0", store)
+	p.Dir += "-misspelled"
+	p.want("removed 1.0.0")(p.Remove(t.Context(), "store"))
+	contains(t, p.log.String(), "no file is deleted", "plugins-misspelled")
 }

@@ -152,7 +152,8 @@ func (j *job) consult(ctx context.Context, from source.Source) error {
 	}
 	if _, ok := published.Archives[j.Platform]; !ok {
 		others := strings.Join(slices.Sorted(maps.Keys(published.Archives)), ", ")
-		return fmt.Errorf("a build for %s was %w; the source has %s", j.Platform, ErrNotFound, cmp.Or(others, "none"))
+		return fmt.Errorf("a build for %s was %w; the source has %s; to take another version, name it as in %s@VERSION",
+			j.Platform, ErrNotFound, cmp.Or(others, "none"), j.next.Name)
 	}
 	signed, err := j.authenticate(published)
 	if err != nil {
@@ -164,6 +165,9 @@ func (j *job) consult(ctx context.Context, from source.Source) error {
 	// Only the signer can add a platform to a signed plugin.
 	if j.mode == restore || !signed && j.next.Signer != "" {
 		j.archives = map[string]source.Archive{j.Platform: j.archives[j.Platform]}
+	}
+	if j.mode != restore && j.next.Signer != j.locked.Signer {
+		j.dropUnsignedPlatforms()
 	}
 	return j.mergeHashes()
 }

@@ -81,6 +81,9 @@ func (r *run) planRemoval(plan *removal, request request) error {
 		if dirs[locked.Version] == "" {
 			doomed = append(doomed, locked.Version)
 		}
+		if len(dirs) == 0 {
+			r.Logger.Warn("the plugin is locked but is not in the directory, so no file is deleted", "plugin", name, "dir", r.Dir)
+		}
 	}
 	if len(doomed) == 0 {
 		return r.failure(strings.TrimSpace(name+" "+request.constraint), fmt.Errorf("%w in %s or in the lock file", ErrNotFound, r.Dir))

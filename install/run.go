@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"log/slog"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strings"
 	"sync"
@@ -71,6 +72,8 @@ func (i Installer) newRun() (_ *run, err error) {
 	return r, nil
 }
 
+var startsWithPassword = regexp.MustCompile(`^[^/\\]+:.*@`)
+
 // lockedSource returns a source as a lock file has it. A relative directory
 // becomes relative to that file, so that it means the same in every checkout.
 func lockedSource(from, lockFile string) (string, error) {
@@ -79,6 +82,9 @@ func lockedSource(from, lockFile string) (string, error) {
 		return strings.TrimRight(from, "/"), source.Check(from)
 	case from == "":
 		return "", nil
+	case filepath.VolumeName(from) == "" && startsWithPassword.MatchString(from):
+		// An error about a missing directory would repeat the password.
+		return "", errors.New("the source looks like a URL with a password; start it with https:// or oci://, and leave the credentials out")
 	}
 	dir, err := filepath.Abs(from)
 	if err != nil {

@@ -73,12 +73,26 @@ func (j *job) applySums(published source.Release, signed bool) (map[string]sourc
 		case signed && platform == j.Platform:
 			return nil, fmt.Errorf("%w: the signed SHA256SUMS does not list %.200q", ErrSignature, archive.Name)
 		case signed:
-			j.Logger.Warn("a platform is left out of the lock file, because the signed SHA256SUMS does not list it", "plugin", j.next.Name, "platform", platform)
+			j.warnLeftOut(platform)
 			continue
 		}
 		archives[platform] = archive
 	}
 	return archives, nil
+}
+
+// dropUnsignedPlatforms is for a version that gains its first signer, who would otherwise seem to vouch for all that was locked before.
+func (j *job) dropUnsignedPlatforms() {
+	for _, platform := range j.next.PlatformNames() {
+		if _, signed := j.archives[platform]; !signed {
+			delete(j.next.Platforms, platform)
+			j.warnLeftOut(platform)
+		}
+	}
+}
+
+func (j *job) warnLeftOut(platform string) {
+	j.Logger.Warn("a platform is left out of the lock file, because the signed SHA256SUMS does not list it", "plugin", j.next.Name, "platform", platform)
 }
 
 // mergeHashes adds the source's hashes to those that are locked, none of which may have changed.

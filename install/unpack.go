@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
@@ -43,21 +44,54 @@ func (j *job) unpack(ctx context.Context, zipPath, sum string) error {
 		return err
 	}
 	// The files that are there may be in use, so they are replaced only if they are wrong.
-	if present, _ := pkghash.Dir(filepath.Join(j.Dir, relative)); j.program == "" || present != got.Package {
+	installed := filepath.Join(j.Dir, relative, filepath.Base(program))
+	present, err := pkghash.Dir(filepath.Dir(installed))
+	if j.program != installed || present != got.Package {
 		j.moves = []string{relative}
 	}
-	j.program, j.files = filepath.Join(j.Dir, relative, filepath.Base(program)), got.Package
-	hashes, _ := j.pinned()
+	hashes, pinned := j.pinned()
+	if pinned && j.program == "" && !errors.Is(err, fs.ErrNotExist) {
+		j.status = Repaired // The package is there, but has lost its program.
+	}
+	j.program, j.files = installed, got.Package
 	if j.mode != restore {
 		hashes = j.next.Platforms[j.Platform]
 		hashes.Package = cmp.Or(hashes.Package, j.archives[j.Platform].Hashes.Package, got.Package)
 		j.next.Platforms[j.Platform] = hashes
+		if err := j.pinProgram(dir, got.Program); err != nil {
+			return err
+		}
 	}
 	if hashes.CoverPackage() && hashes.Package != got.Package {
 		return j.keepArchive(zipPath, relative)
 	}
 	return nil
 }
+
+// pinProgram locks the program's own hash if other files are named like it. Their modes
+// then decide which of them discovery takes, and the package's hash does not cover modes.
+func (j *job) pinProgram(dir, sum string) error {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return err
+	}
+	if len(slices.DeleteFunc(entries, func(entry fs.DirEntry) bool { return entry.IsDir() || !strings.HasPrefix(entry.Name(), j.stem()) })) < 2 {
+		return nil
+	}
+	own, forWindows := j.next.Platforms[j.Platform], strings.HasPrefix(j.Platform, "windows_")
+	for platform, hashes := range j.next.Platforms {
+		// A script's platforms share one package. Windows would take another file from it.
+		same := hashes.Package == own.Package || own.Archive != "" && hashes.Archive == own.Archive
+		if same && strings.HasPrefix(platform, "windows_") == forWindows {
+			hashes.Program = cmp.Or(hashes.Program, sum)
+			j.next.Platforms[platform] = hashes
+		}
+	}
+	return nil
+}
+
+// stem starts the name of the plugin's program.
+func (j *job) stem() string { return j.Prefix + strings.ToLower(path.Base(j.next.Name)) }
 
 // keepArchive installs the zip file too, so that discovery can tie the files to the hashes in the lock.
 func (j *job) keepArchive(zipPath, packageDir string) error {
@@ -112,7 +146,7 @@ func (j *job) findProgram(dir string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	stem := j.Prefix + strings.ToLower(path.Base(j.next.Name))
+	stem := j.stem()
 	var names []string
 	for _, entry := range entries {
 		names = append(names, entry.Name())

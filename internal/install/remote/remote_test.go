@@ -100,6 +100,7 @@ func TestRedirects(t *testing.T) {
 	for to, want := range map[string]string{
 		"/moved": "Bearer token", "https://b.test/": "", "https://sub.a.test/": "", "https://a.test:8443/": "",
 		"http://a.test/?secret": "use https://", "ftp://a.test/": "use https://", "https://127.0.0.1/": "not on this machine", "itself": "10 redirects",
+		"https://0.0.0.0/": "not on this machine", "https://[::]/": "not on this machine", "https://LOCALHOST./": "not on this machine", "https://a.localhost/": "not on this machine",
 	} {
 		wantOutcome(t, c, "https://a.test/?to="+url.QueryEscape(to), want)
 	}

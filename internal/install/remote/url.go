@@ -21,7 +21,7 @@ func CheckURL(target *url.URL) error {
 
 // checkReference also keeps a remote server from directing requests at this machine's own services.
 func checkReference(from, to *url.URL) error {
-	if isLoopback(to) && !isLoopback(from) {
+	if isThisMachine(to) && !isThisMachine(from) {
 		return fmt.Errorf("%s is refused: %s is not on this machine, and may not refer to it", Show(to), from.Host)
 	}
 	return CheckURL(to)
@@ -30,6 +30,13 @@ func checkReference(from, to *url.URL) error {
 func isLoopback(target *url.URL) bool {
 	ip, err := netip.ParseAddr(target.Hostname())
 	return strings.EqualFold(target.Hostname(), "localhost") || err == nil && ip.IsLoopback()
+}
+
+// isThisMachine adds the other spellings that usually lead here, but are not sure enough to allow plain HTTP.
+func isThisMachine(target *url.URL) bool {
+	host := strings.ToLower(strings.TrimSuffix(target.Hostname(), "."))
+	ip, err := netip.ParseAddr(host)
+	return strings.HasSuffix("."+host, ".localhost") || err == nil && (ip.IsLoopback() || ip.Unmap().IsUnspecified())
 }
 
 // Show returns a URL without the parts that may be secret. A download's query often is.

@@ -74,6 +74,9 @@ func versionsOf(index release.MirrorIndex) (versions []string) {
 
 // mirrorRelease reads a version in a mirror's layout, on a server or on the disk.
 func mirrorRelease(name release.Name, listed release.MirrorVersion, open func(reference string) (Opener, error), optional func(name string) ([]byte, error)) (_ Release, err error) {
+	if len(listed.Archives) > maxPlatforms {
+		return Release{}, errManyPlatforms
+	}
 	r := Release{Archives: map[string]Archive{}}
 	for platform, entry := range listed.Archives {
 		if !release.IsPlatform(platform) {

@@ -78,6 +78,9 @@ func (o *oci) Release(ctx context.Context, version, _ string) (Release, error) {
 	if index.ArtifactType != release.IndexType {
 		return Release{}, fmt.Errorf("%s:%s is not a plugin: its artifact type is %.80q, not %s", o.path, release.Tag(version), index.ArtifactType, release.IndexType)
 	}
+	if len(index.Manifests) > maxPlatforms {
+		return Release{}, errManyPlatforms
+	}
 	r, err := signedRelease(index.Annotations)
 	if err != nil {
 		return Release{}, err

@@ -9,6 +9,7 @@ import (
 	"mime"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -115,6 +116,9 @@ func (r *registry) Release(ctx context.Context, version, platform string) (Relea
 		return Release{}, err
 	}
 	addSiblings(result, own.Filename, platform)
+	if max(len(result.Archives), len(listed.Platforms)) > maxPlatforms {
+		return Release{}, errManyPlatforms
+	}
 	for _, other := range listed.platforms() {
 		if _, known := result.Archives[other]; !known {
 			if _, err := r.addPackage(ctx, result, listed.Version, other); err != nil && !errors.Is(err, ErrNotFound) {
@@ -142,6 +146,9 @@ func (r *registry) addPackage(ctx context.Context, to Release, version, platform
 	if pkg.OS != goos || pkg.Arch != goarch {
 		return pkg, fmt.Errorf("the registry was asked for %s, and answered for %.60q", platform, pkg.OS+"_"+pkg.Arch)
 	}
+	if isForAnotherVersion(pkg.Filename, version) {
+		return pkg, fmt.Errorf("the registry was asked for version %s, and answered with %.200q", version, pkg.Filename)
+	}
 	target, err := pkg.doc.Resolve(pkg.DownloadURL)
 	if err != nil {
 		return pkg, err
@@ -149,6 +156,17 @@ func (r *registry) addPackage(ctx context.Context, to Release, version, platform
 	hashes, err := parseHashes(lockfile.ArchivePrefix + pkg.Sum)
 	to.Archives[platform] = Archive{Name: pkg.Filename, Hashes: hashes, Open: r.download(target)}
 	return pkg, err
+}
+
+// versionInName matches the usual name of an archive, up to any build metadata in its version.
+var versionInName = regexp.MustCompile(`_v?(\d+\.\d+\.\d+[^_+]*)[^_]*_[a-z0-9]+_[a-z0-9]+\.zip$`)
+
+// isForAnotherVersion keeps a registry from passing off an old release as a new one, since a file's name is
+// all that ties a signature to a version. The protocol allows any name, so one that has no version passes.
+func isForAnotherVersion(filename, version string) bool {
+	version, _, _ = strings.Cut(strings.TrimPrefix(version, "v"), "+")
+	match := versionInName.FindStringSubmatch(filename)
+	return match != nil && match[1] != version
 }
 
 func (r *registry) addSums(ctx context.Context, to *Release, pkg registryPackage) (err error) {

@@ -22,6 +22,11 @@ var ErrNotFound = errors.New("not found")
 
 var errOffline = errors.New("a server would have to be asked, which is not allowed offline")
 
+// maxPlatforms is more than Go has. Each platform may cost a request, or a whole download.
+const maxPlatforms = 200
+
+var errManyPlatforms = fmt.Errorf("the source lists more platforms than the limit of %d", maxPlatforms)
+
 // Source has the releases of one plugin. It is not safe for concurrent use.
 type Source interface {
 	// Versions returns the versions in no order, as [release.ParseVersion] spells them.
