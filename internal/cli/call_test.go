@@ -145,3 +145,7 @@ func TestCallIsInterrupted(t *testing.T) {
 		t.Errorf("exit status %d, want 130", got)
 	}
 }
+
+func TestCallLeavesAnInstalledPythonPackageAsItIs(t *testing.T) {
+	run(t, "", "call", goplugintest.Executable(t, "echo"), "Do", `{"op": "env", "text": "PYTHONDONTWRITEBYTECODE"}`).want(t, 0, `"1"`)
+}

@@ -151,6 +151,8 @@ func (echo) Do(ctx context.Context, req *message) (*message, error) {
 		os.Exit(9)
 	case "remember":
 		return &message{}, os.Setenv("GIVEN", req.GetText())
+	case "env":
+		return &message{Text: os.Getenv(req.GetText())}, nil
 	case "hang":
 		<-ctx.Done()
 		return nil, ctx.Err()

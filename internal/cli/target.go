@@ -101,6 +101,8 @@ func (f *targetFlags) parse() (probe.Target, error) {
 		}
 		t.Protocol = goplugin.Protocol{CookieKey: key, CookieValue: value}
 	}
+	// Python would write __pycache__ into an installed package, which would then no longer match its lock.
+	t.Env = []string{"PYTHONDONTWRITEBYTECODE=1"}
 	for i, entry := range f.env {
 		variable, err := parseEnv(entry)
 		if err != nil {
