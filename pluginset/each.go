@@ -2,7 +2,8 @@ package pluginset
 
 import (
 	"context"
-	"sync"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // Result is what one plugin gave to [Each].
@@ -18,18 +19,22 @@ type Result[R any] struct {
 func Each[T, R any](ctx context.Context, set *Set[T], call func(ctx context.Context, name string, client T) (R, error)) []Result[R] {
 	names := set.Names()
 	results := make([]Result[R], len(names))
-	var calls sync.WaitGroup
+	var calls errgroup.Group
+	if limit := set.config.MaxLive; limit > 0 && mustNotWait(ctx) {
+		calls.SetLimit(limit) // The room would let every plugin in at once.
+	}
 	for i, name := range names {
 		result := &results[i]
 		result.Name = name
-		calls.Go(func() {
+		calls.Go(func() error {
 			running, release, err := set.occupy(ctx, name)
 			if result.Err = err; err == nil {
 				defer release()
 				result.Value, result.Err = call(holdingAPlace(ctx), name, running.client)
 			}
+			return nil
 		})
 	}
-	calls.Wait()
+	_ = calls.Wait() // The errors are in the results.
 	return results
 }

@@ -2,11 +2,14 @@ package pluginset
 
 import (
 	"context"
+	"errors"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/goplugin/goplugin/discovery"
 	"github.com/goplugin/goplugin/internal/runtime/host"
+	"github.com/goplugin/goplugin/internal/runtime/supervisor"
 )
 
 // maxFallbacks bounds the earlier files that a plugin remembers while none of its later ones has been tried.
@@ -20,7 +23,12 @@ type file struct {
 	found  discovery.Plugin
 	// err is why the latest try to start the file failed.
 	err error
+	// pause is the latest wait for the file's writer to close it.
+	pause time.Duration
 }
+
+// startFunc starts a process that runs a file.
+type startFunc func(context.Context, *file, discovery.Plugin) error
 
 // update records what is installed, and reports whether a process may have to follow. With retry, a file that failed gets another try.
 func (m *member[T]) update(installed stamp, finder *discovery.Finder, retry bool) (changed bool) {
@@ -68,9 +76,8 @@ func (m *member[T]) remove() (changed bool) {
 // want gives up on whatever was wanted before. The caller holds the mutex.
 func (m *member[T]) want(f *file) {
 	m.wanted, m.retryAt, m.pause = f, time.Time{}, 0
-	if m.cancelReload != nil {
-		m.cancelReload()
-	}
+	m.supersede()
+	m.tenure, m.supersede = context.WithCancel(context.Background())
 }
 
 // choices returns the files that a start may run, best first. The caller holds the mutex.
@@ -81,49 +88,101 @@ func (m *member[T]) choices() []*file {
 	fallbacks := slices.DeleteFunc(slices.Clone(m.fallbacks), func(f *file) bool {
 		return f.stamp.path == m.wanted.stamp.path && f.found.SHA256 == "" // It would only run the wanted file again.
 	})
-	if m.wanted.err != nil {
+	if m.wanted.err != nil || m.wanted == m.reloading { // No call should wait for a file that a reload is still trying.
 		return append(fallbacks, m.wanted)
 	}
 	return slices.Insert(fallbacks, 0, m.wanted)
 }
 
 // choose calls start with each file that may run, until one starts. If none does, the error is that of the installed one.
-func (m *member[T]) choose(ctx context.Context, start func(*file, discovery.Plugin) error) (failure error) {
+// A file that has not proved itself may hang, so the choice begins again as soon as something else is installed.
+func (m *member[T]) choose(ctx context.Context, start startFunc) error {
+	for {
+		if err := m.chooseOnce(ctx, start); !errors.Is(err, errSuperseded) {
+			return err
+		}
+	}
+}
+
+var errSuperseded = errors.New("another file has been installed")
+
+func (m *member[T]) chooseOnce(ctx context.Context, start startFunc) (failure error) {
 	m.mu.Lock()
-	wanted, choices := m.wanted, m.choices()
+	wanted, proven, choices, tenure := m.wanted, m.serving, m.choices(), m.tenure
 	m.mu.Unlock()
 	if wanted == nil {
 		return m.errRemoved()
 	}
+	trial, cancel := within(ctx, tenure)
+	defer cancel()
 	for _, f := range choices {
-		err := m.try(ctx, f, start)
-		if err == nil || ctx.Err() != nil {
-			return err
+		bound := trial
+		if f == proven {
+			bound = ctx
 		}
-		if f == wanted {
+		switch err := m.try(bound, f, start); {
+		case err == nil || ctx.Err() != nil:
+			return err
+		case tenure.Err() != nil:
+			return errSuperseded
+		case f == wanted:
 			failure = err
 		}
 	}
 	return failure
 }
 
+// within returns a context that ends with either of two, and has the values of the first.
+func within(ctx, other context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(other, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+	}
+}
+
 // try starts one file, and records its failure, unless it was ctx that ended the try.
-func (m *member[T]) try(ctx context.Context, f *file, start func(*file, discovery.Plugin) error) error {
+func (m *member[T]) try(ctx context.Context, f *file, start startFunc) error {
 	found, err := m.find(f)
 	if err == nil {
-		err = start(f, found)
+		err = start(ctx, f, found)
 	}
 	if err == nil || ctx.Err() != nil {
 		return err
 	}
 	m.mu.Lock()
-	passedOver := f.err == nil && f == m.wanted && len(m.fallbacks) > 0
-	f.err = err
+	news := f.err == nil && f == m.wanted
+	passedOver := news && len(m.fallbacks) > 0
+	if f.err = err; news && errors.Is(err, syscall.ETXTBSY) {
+		passedOver = passedOver && f.pause == 0
+		f.pause = supervisor.NextPause(f.pause)
+		pause := f.pause
+		m.set.spawn(func() { m.retryAfter(pause, f) })
+	}
 	m.mu.Unlock()
 	if passedOver {
 		m.set.logger.Warn("the installed plugin cannot be used, so the one before it stays", "plugin", m.name, "version", f.stamp.version, "error", err)
 	}
 	return err
+}
+
+// retryAfter gives another try to a file that was open for writing, since no event tells when its writer closes it.
+func (m *member[T]) retryAfter(pause time.Duration, f *file) {
+	select {
+	case <-time.After(pause):
+	case <-m.set.life.Done():
+		return
+	}
+	m.mu.Lock()
+	stillWanted := f == m.wanted
+	if stillWanted {
+		f.err = nil
+	}
+	m.mu.Unlock()
+	if stillWanted {
+		m.convergeLater()
+	}
 }
 
 func (m *member[T]) find(f *file) (discovery.Plugin, error) {

@@ -31,8 +31,12 @@ type member[T any] struct {
 	// wanted is what is installed, and is nil if nothing is. serving is the file of the latest process.
 	wanted, serving *file
 	// fallbacks are the files that were wanted before, latest first. They are dropped once wanted has started.
-	fallbacks    []*file
-	cancelReload context.CancelFunc
+	fallbacks []*file
+	// reloading is the file that a reload is starting, if there is one.
+	reloading *file
+	// tenure lasts until wanted changes, which calls supersede.
+	tenure    context.Context
+	supersede context.CancelFunc
 	// instance is nil until a launch has succeeded.
 	instance *instance[T]
 	// attempt is the latest launch. If it failed, its error stands until retryAt, which is pause after the failure.
@@ -60,7 +64,14 @@ type instance[T any] struct {
 	vacate func()
 }
 
-func newMember[T any](set *Set[T], name string) *member[T] { return &member[T]{set: set, name: name} }
+func newMember[T any](set *Set[T], name string) *member[T] {
+	m := &member[T]{set: set, name: name}
+	m.tenure, m.supersede = context.WithCancel(context.Background())
+	return m
+}
+
+// launchKey marks the context of a plugin's launch, and so that of its first start hooks.
+type launchKey struct{ seat *seat }
 
 func (m *member[T]) launched() *instance[T] {
 	m.mu.Lock()
@@ -101,6 +112,10 @@ func (m *member[T]) explain(ctx context.Context, err error) error {
 
 // awaitLaunch launches the plugin, unless that is done or under way. On success the plugin has a place until leave is called.
 func (m *member[T]) awaitLaunch(ctx context.Context) (leave func(), err error) {
+	if ctx.Value(launchKey{&m.seat}) != nil {
+		return nil, fmt.Errorf("plugin %s has no client until its start hooks have returned; in a hook, dispense one from the hook's peer", m.name)
+	}
+	err = ctx.Err()
 	m.mu.Lock()
 	if time.Now().Before(m.retryAt) {
 		err = m.attempt.err
@@ -148,8 +163,9 @@ func (m *member[T]) launch(a *attempt, leave func()) {
 	wanted := m.wanted
 	m.mu.Unlock()
 	var running *instance[T]
-	err := m.choose(m.set.life, func(f *file, found discovery.Plugin) (err error) {
-		if running, err = m.launchFile(found); err == nil {
+	ctx := context.WithValue(m.set.life, launchKey{&m.seat}, true)
+	err := m.choose(ctx, func(ctx context.Context, f *file, found discovery.Plugin) (err error) {
+		if running, err = m.launchFile(ctx, found); err == nil {
 			m.serve(f)
 		}
 		return err
@@ -176,7 +192,7 @@ func (m *member[T]) launch(a *attempt, leave func()) {
 	}
 }
 
-func (m *member[T]) launchFile(found discovery.Plugin) (_ *instance[T], err error) {
+func (m *member[T]) launchFile(ctx context.Context, found discovery.Plugin) (_ *instance[T], err error) {
 	config, running := m.set.config, &instance[T]{member: m}
 	opts := []goplugin.LaunchOption{goplugin.WithName(m.name), goplugin.WithRestart(goplugin.RestartPolicy{})}
 	if config.IdleTimeout > 0 {
@@ -186,7 +202,7 @@ func (m *member[T]) launchFile(found discovery.Plugin) (_ *instance[T], err erro
 		opts = append(opts, config.Options(m.name)...)
 	}
 	opts = append(opts, found.Pin(), host.ManagerOption(running).(goplugin.LaunchOption))
-	if running.client, running.plugin, err = config.Launch(m.set.life, found.Path, opts...); err != nil {
+	if running.client, running.plugin, err = config.Launch(ctx, found.Path, opts...); err != nil {
 		return nil, err
 	}
 	if running.host != nil && running.plugin != nil {
@@ -233,8 +249,10 @@ func (i *instance[T]) Reserve(ctx context.Context) (release func(), err error) {
 }
 
 // Choose implements [host.Manager].
-func (i *instance[T]) Choose(ctx context.Context, start func(host.Program) error) error {
-	return i.member.choose(ctx, func(f *file, found discovery.Plugin) error { return start(i.member.program(f, found)) })
+func (i *instance[T]) Choose(ctx context.Context, start func(context.Context, host.Program) error) error {
+	return i.member.choose(ctx, func(ctx context.Context, f *file, found discovery.Plugin) error {
+		return start(ctx, i.member.program(f, found))
+	})
 }
 
 // convergeLater runs [member.converge] in the background, and returns the way to its result.
@@ -250,13 +268,13 @@ func (m *member[T]) convergeLater() <-chan error {
 func (m *member[T]) converge() error {
 	m.converging.Lock()
 	defer m.converging.Unlock()
-	ctx, cancel := context.WithCancel(m.set.life)
-	defer cancel()
 	m.mu.Lock()
+	ctx, cancel := within(m.set.life, m.tenure)
+	defer cancel()
 	wanted, serving, plugin := m.wanted, m.serving, m.instance.host
 	var failure error
 	if wanted != nil {
-		failure, m.cancelReload = wanted.err, cancel
+		failure = wanted.err
 	}
 	m.mu.Unlock()
 	switch {
@@ -269,9 +287,19 @@ func (m *member[T]) converge() error {
 	if plugin.Supervisor().Forgive(); wanted == serving || plugin.State() != supervisor.Ready {
 		return nil
 	}
-	err := m.try(ctx, wanted, func(f *file, found discovery.Plugin) error { return plugin.Reload(ctx, m.program(f, found)) })
+	m.noteReload(wanted)
+	defer m.noteReload(nil)
+	err := m.try(ctx, wanted, func(ctx context.Context, f *file, found discovery.Plugin) error {
+		return plugin.Reload(ctx, m.program(f, found))
+	})
 	if ctx.Err() != nil {
 		return nil // The set has closed, or a later change has taken this one's place.
 	}
 	return err
+}
+
+func (m *member[T]) noteReload(f *file) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.reloading = f
 }

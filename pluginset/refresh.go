@@ -46,10 +46,24 @@ func (r *roster[T]) find(name string) (*member[T], error) {
 	if len(matches) == 1 {
 		return matches[0], nil
 	}
-	if _, err := r.finder.Find(name, ""); err != nil { // The finder can say what is wrong, and how to mend it.
+	switch _, err := r.finder.Find(name, ""); { // The finder can say what is wrong, and how to mend it.
+	case err == nil:
+		return nil, fmt.Errorf("plugin %s: %w", name, discovery.ErrNotFound)
+	case errors.Is(err, discovery.ErrNotLocked) && len(matches) == 0 && r.hasHad(name):
+		return nil, fmt.Errorf("%w; it is %w any more", err, discovery.ErrNotFound)
+	default:
 		return nil, err
 	}
-	return nil, fmt.Errorf("plugin %s: %w", name, discovery.ErrNotFound)
+}
+
+// hasHad reports whether a plugin that answers to a name has ever been in the set.
+func (r *roster[T]) hasHad(name string) bool {
+	for key := range r.members {
+		if key == keyOf(name) || strings.HasSuffix(key, "/"+strings.ToLower(name)) {
+			return true
+		}
+	}
+	return false
 }
 
 // Refresh reads the lock file and the directories again. It is for a set without

@@ -47,10 +47,14 @@ func holdingAPlace(ctx context.Context) context.Context {
 	return context.WithValue(ctx, holdingKey{}, true)
 }
 
+func mustNotWait(ctx context.Context) bool {
+	return conn.Caller(ctx) != nil || ctx.Value(holdingKey{}) != nil
+}
+
 // enter waits its turn for a place, which the seat keeps at least until leave is called. It fails with
 // ctx's own error, or if life ends. A call that a plugin is waiting for does not wait, since that could deadlock.
 func (r *room) enter(ctx, life context.Context, s *seat) (leave func(), err error) {
-	if r.limit == 0 || conn.Caller(ctx) != nil || ctx.Value(holdingKey{}) != nil {
+	if r.limit == 0 || mustNotWait(ctx) {
 		return r.enterNow(s), nil
 	}
 	w := &waiter{seat: s, admitted: make(chan struct{})}

@@ -5,6 +5,7 @@ package pluginset_test
 import (
 	"context"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -130,4 +131,32 @@ func TestEachKeepsToTheLimit(t *testing.T) {
 		equal(r, "the starts of "+result.Name, r.stats(result.Name).Starts, 1)
 	}
 	equal(r, "whether more than the limit ran at once", excess.Load(), false)
+}
+
+func TestNestedEachDoesNotStartAllAtOnce(t *testing.T) {
+	r := newRig(t)
+	for i := range 5 {
+		r.put(fmt.Sprint("p", i), "1.0.0")
+	}
+	var starting atomic.Int32
+	r.open(config{MaxLive: 1}, goplugin.WithStartHook(func(context.Context, goplugin.Peer) error {
+		for _, stats := range r.set.Stats() {
+			if stats.State == goplugin.StateStarting {
+				starting.Add(1)
+			}
+		}
+		return nil
+	}))
+	var once sync.Once
+	nothing := func(context.Context, string, client) (bool, error) { return true, nil }
+	pluginset.Each(r.ctx, r.set, func(ctx context.Context, _ string, _ client) (bool, error) {
+		once.Do(func() {
+			starting.Store(0)
+			pluginset.Each(ctx, r.set, nothing)
+			if got := starting.Load(); got != 4 {
+				t.Errorf("the hooks of 4 starts saw %d plugins starting, want each to see only its own", got)
+			}
+		})
+		return true, nil
+	})
 }

@@ -180,6 +180,9 @@ func (w *watcher) coverLinks(path string, links int) {
 				return
 			}
 		}
+		if dir != filepath.Dir(path) {
+			w.coverLinksAbove(path, links-1)
+		}
 		path = filepath.Join(dir, filepath.Base(path))
 		w.note(w.entries, path)
 		w.watch(dir)
@@ -188,6 +191,16 @@ func (w *watcher) coverLinks(path string, links int) {
 		}
 		if !filepath.IsAbs(path) {
 			path = filepath.Join(dir, path)
+		}
+	}
+}
+
+// coverLinksAbove watches the links among the directories that lead to a path, such as one to the current release.
+func (w *watcher) coverLinksAbove(path string, links int) {
+	for dir := filepath.Dir(path); dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Readlink(dir); err == nil {
+			w.coverLinks(dir, links) // That covers those further up.
+			return
 		}
 	}
 }

@@ -27,7 +27,7 @@ type Manager interface {
 	// Reserve waits, within ctx, until an idle plugin may start. Its error goes to the call that needs the process.
 	Reserve(ctx context.Context) (release func(), err error)
 	// Choose calls start with each program that a restart or a wake may run, until one starts.
-	Choose(ctx context.Context, start func(Program) error) error
+	Choose(ctx context.Context, start func(context.Context, Program) error) error
 }
 
 // Program is a file for a process to run.
@@ -53,7 +53,7 @@ func (p *Plugin) restart(ctx context.Context, previous *Session) (next *Session,
 	if p.config.Manager == nil {
 		return p.start(ctx, p.successor(previous, previous.found.Command))
 	}
-	err = p.config.Manager.Choose(ctx, func(program Program) (err error) {
+	err = p.config.Manager.Choose(ctx, func(ctx context.Context, program Program) (err error) {
 		next, err = p.startProgram(ctx, previous, program)
 		return err
 	})
