@@ -12,7 +12,7 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
-// ServeCallbacks serves a host's services and handles to the link's plugin. Calling stop closes the listener and cancels the handlers.
+// ServeCallbacks serves a host's services and handles to the link's plugin. Calling stop closes the listener and the lanes, and cancels the handlers.
 func (l *Link) ServeCallbacks(listener net.Listener, services *Services) (stop func()) {
 	d := l.endpoint.NewDispatcher(DispatcherParams{Services: services, Caller: l.Latest})
 	server := d.NewServer(l.params.Transport, false)
@@ -20,7 +20,11 @@ func (l *Link) ServeCallbacks(listener net.Listener, services *Services) (stop f
 	if l.endpoint.ServesLanes() {
 		wire.RegisterStream(server, wire.MethodLanes, func(stream grpc.ServerStream) error { return d.ServeLanes(context.Background(), stream) })
 	}
-	return serve(server, listener)
+	stopServer := serve(server, listener)
+	return func() {
+		stopServer()
+		<-d.lanes.Drain() // The server has cancelled the lanes' streams, but does not wait for their handlers.
+	}
 }
 
 // hearStopping answers a plugin that is about to stop, once the plugin can be sure that no call of the host's is on its way.

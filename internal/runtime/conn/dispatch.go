@@ -41,6 +41,7 @@ type Dispatcher struct {
 	params   DispatcherParams
 	// format is the program's codec for calls with no content subtype.
 	format encoding.CodecV2
+	lanes  lane.Holdings
 }
 
 // NewDispatcher returns a dispatcher for some services, and for those that the endpoint shares.

@@ -71,7 +71,7 @@ func (d *Dispatcher) ServeLanes(stop context.Context, stream grpc.ServerStream) 
 	}
 	return lane.Server{
 		Place: r.Place, Config: caller.params.Transport, Versions: r.hello.GetLaneVersions(),
-		Sharing: lane.Sharing{Exchange: r.exchange, Required: inHost},
+		Sharing: lane.Sharing{Exchange: r.exchange, Required: inHost}, Holdings: &d.lanes,
 		Serves: func(ctx context.Context, call lane.Call) bool {
 			return handles[call.Method] != nil || d.servesUnary(ctx, call)
 		},

@@ -86,6 +86,17 @@ func fieldsSize(md metadata.MD) int {
 	return size
 }
 
+// metadataSize is like [fieldsSize], but for metadata that has been received, in which every key counts.
+func metadataSize(md metadata.MD) int {
+	size := 0
+	for key, values := range md {
+		for _, value := range values {
+			size += fieldSize(key, len(value))
+		}
+	}
+	return size
+}
+
 func fieldSize(key string, length int) int {
 	if strings.HasSuffix(key, "-bin") {
 		length = base64.RawStdEncoding.EncodedLen(length)

@@ -20,6 +20,9 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
+// errFewDescriptors keeps lanes, which only save time and stay open, from taking descriptors that the program needs.
+var errFewDescriptors = errors.New("the process has too few descriptors left for a lane")
+
 // offer is a listener on the other side, together with the gRPC stream that keeps the listener and its lanes open.
 type offer struct {
 	*wire.LaneOffer
@@ -72,6 +75,9 @@ func (o *offer) connect(config transport.Config, sharing Sharing) (*lane, error)
 	raw, err := config.Connect(o.ctx, o.GetAddress().GetNetwork(), o.GetAddress().GetAddress())
 	if err != nil {
 		return nil, err
+	}
+	if descriptorsAreScarce(raw) {
+		return nil, errors.Join(errFewDescriptors, raw.Close())
 	}
 	l := &lane{offer: o, raw: raw, unwatch: context.AfterFunc(o.ctx, func() { _ = raw.Close() })}
 	var conn io.ReadWriter = config.SecureClient(raw)

@@ -160,13 +160,13 @@ func (p *Pool) grow() {
 // open asks for a new offer if the old one fails, since a cleaner of temporary files may have removed its socket.
 func (p *Pool) open() (*lane, error) {
 	if p.offer != nil {
-		if l, err := p.offer.connect(p.config, p.sharing); err == nil || errors.Is(err, errNotShared) {
+		if l, err := p.offer.connect(p.config, p.sharing); err == nil || errors.Is(err, errNotShared) || errors.Is(err, errFewDescriptors) {
 			return l, err
 		}
 		p.offer.release()
 	}
 	var err error
-	if p.offer, err = requestOffer(p.ctx, p.conn); err != nil {
+	if p.offer, err = requestOffer(p.sharing.announce(p.ctx), p.conn); err != nil {
 		return nil, err
 	}
 	return p.offer.connect(p.config, p.sharing)

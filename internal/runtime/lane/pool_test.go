@@ -39,6 +39,7 @@ func newTestPool(t *testing.T, hostVersions []uint32, handler func(context.Conte
 	lanes := Server{
 		Config:   config,
 		Versions: hostVersions,
+		Holdings: new(Holdings),
 		Serves:   func(context.Context, Call) bool { return true },
 		Handle: func(ctx context.Context, _ Call, _ func(any) error) (any, error) {
 			handler(ctx)

@@ -37,14 +37,16 @@ func (l *servedLane) answerCalls(ctx, stop context.Context) {
 // A host declines a call that its budget has no room for, or that gRPC would not deliver as it is, and leaves the refusal to gRPC.
 func (l *servedLane) admit(ctx context.Context, call *wire.LaneCall, size int) error {
 	if budget := l.server.Config.Budget; budget != nil {
-		cost := int64(memory.CallCost + size)
-		if len(call.GetMetadata()) > 0 && !isPlain(unpack(metadata.MD{}, call.GetMetadata())) || !budget.Admit(cost) {
+		var account *memory.Account
+		if len(call.GetMetadata()) == 0 || isPlain(unpack(metadata.MD{}, call.GetMetadata())) {
+			account = openAccount(budget, int64(size))
+		}
+		if account == nil {
 			if _, err := l.frames.r.Discard(size); err != nil {
 				return err
 			}
 			return l.decline()
 		}
-		account := budget.Open(cost, budget.NewOutbox())
 		defer account.Outbox().Close()
 		defer account.Close()
 		ctx = transport.WithAccount(ctx, account)
@@ -56,11 +58,31 @@ func (l *servedLane) admit(ctx context.Context, call *wire.LaneCall, size int) e
 	return l.serve(ctx, call, request)
 }
 
+// openAccount returns nil if there is no room for a call. As in gRPC, the request's bytes count only until they are decoded.
+func openAccount(budget *memory.Budget, size int64) *memory.Account {
+	if !budget.Admit(memory.CallCost + size) {
+		return nil
+	}
+	budget.Give(size)
+	account := budget.Open(memory.CallCost, budget.NewOutbox())
+	if !account.Arrived(size) {
+		account.Close()
+		return nil
+	}
+	return account
+}
+
 func (l *servedLane) decline() error { return l.frames.write(&wire.LaneResult{Declined: true}, nil) }
 
 // serve runs and answers one call. It returns an error only if the lane has ended.
 func (l *servedLane) serve(laneCtx context.Context, call *wire.LaneCall, request mem.BufferSlice) error {
-	defer request.Free()
+	// The budget stops counting the request once it is decoded, or the handler has returned. So
+	// the request must not be kept while the handler runs, or while the answer waits for the other side to read it.
+	freeRequest := func() {
+		request.Free()
+		request = nil
+	}
+	defer freeRequest()
 	ctx, cancel := callContext(laneCtx, call)
 	defer cancel()
 	// A call can lie unread past its deadline, as when the plugin is paused. It is declined and not failed,
@@ -75,7 +97,11 @@ func (l *servedLane) serve(laneCtx context.Context, call *wire.LaneCall, request
 		l.running.early = l.frames
 	}
 	ctx = grpc.NewContextWithServerTransportStream(ctx, l.running)
-	reply, err := l.server.Handle(ctx, told, func(message any) error { return l.frames.decode(request, message) })
+	reply, err := l.server.Handle(ctx, told, func(message any) error {
+		defer freeRequest()
+		return l.frames.decode(request, message)
+	})
+	freeRequest()
 	var response mem.BufferSlice
 	if err == nil {
 		response, err = l.frames.encode(reply, math.MaxUint32)

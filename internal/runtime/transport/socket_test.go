@@ -3,14 +3,17 @@
 package transport_test
 
 import (
+	"context"
 	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/goplugin/goplugin/internal/runtime/transport"
 )
@@ -108,6 +111,51 @@ func TestGroupMayUseTheSocket(t *testing.T) {
 	for path, mode := range map[string]fs.FileMode{dir: 0o710, socket: 0o660} {
 		equal(t, "the permissions of "+path, stat(t, path).Mode().Perm(), mode)
 		equal(t, "the group of "+path, int(stat(t, path).Sys().(*syscall.Stat_t).Gid), group)
+	}
+}
+
+// The other side can write to the directory, so it can swap a new socket for a link before the socket's mode is set.
+func TestLinkInASocketsPlaceIsNotFollowed(t *testing.T) {
+	dir, outside := shortDir(t), shortDir(t)
+	private := filepath.Join(outside, "private")
+	must(t, os.WriteFile(private, nil, 0o600))
+	before := stat(t, private)
+	place := transport.Place{Dir: dir, Group: strconv.Itoa(os.Getgid())}
+	if os.Getuid() == 0 {
+		place.Group = "12345"
+	}
+	ctx, stop := context.WithTimeout(t.Context(), 30*time.Second)
+	var planter sync.WaitGroup
+	defer planter.Wait()
+	defer stop()
+	planter.Go(func() {
+		// Each step may fail, since sockets come and go meanwhile.
+		for link := filepath.Join(outside, "link"); ctx.Err() == nil; {
+			_ = os.Symlink(private, link)
+			entries, _ := os.ReadDir(dir)
+			for _, entry := range entries {
+				if entry.Type() == fs.ModeSocket {
+					_ = os.Rename(link, filepath.Join(dir, entry.Name()))
+				} else {
+					_ = os.Remove(filepath.Join(dir, entry.Name()))
+				}
+			}
+		}
+	})
+	for refusals := 0; refusals < 3; {
+		if ctx.Err() != nil {
+			t.Skipf("only %d links came in time to be refused", refusals)
+		}
+		if listener, err := place.Listen(); err == nil {
+			must(t, listener.Close())
+		} else if strings.Contains(err.Error(), "path escapes") {
+			refusals++
+		}
+		after := stat(t, private)
+		got, want := after.Sys().(*syscall.Stat_t).Gid, before.Sys().(*syscall.Stat_t).Gid
+		if after.Mode() != before.Mode() || got != want {
+			t.Fatalf("the link's target has the mode %v and the group %d, want %v and %d", after.Mode(), got, before.Mode(), want)
+		}
 	}
 }
 

@@ -1,0 +1,243 @@
+package lane
+
+import (
+	"context"
+	"io"
+	"net"
+	"os"
+	"runtime"
+	"strings"
+	"syscall"
+	"testing"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/emptypb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/goplugin/goplugin/internal/runtime/codec"
+	"github.com/goplugin/goplugin/internal/runtime/memory"
+	"github.com/goplugin/goplugin/internal/runtime/shm"
+	"github.com/goplugin/goplugin/internal/runtime/transport"
+	"github.com/goplugin/goplugin/internal/runtime/wire"
+)
+
+type handler = func(ctx context.Context, call Call, decode func(any) error) (any, error)
+
+func answerAtOnce(context.Context, Call, func(any) error) (any, error) {
+	return new(emptypb.Empty), nil
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// testHost serves lanes as a host does, to a pool that stands for its plugin.
+type testHost struct {
+	Server
+	grpc *grpc.Server
+	conn *grpc.ClientConn
+}
+
+func newTestHost(t *testing.T, required bool, handle handler) *testHost {
+	t.Helper()
+	dir, err := transport.NewDir("")
+	check(t, err)
+	t.Cleanup(func() { check(t, os.RemoveAll(dir)) })
+	config := transport.Config{MaxMessage: 256 << 20, Budget: memory.NewBudget(1 << 30)}
+	regions := shm.NewHost(config.Budget)
+	h := &testHost{grpc: transport.Config{MaxMessage: testLimit}.NewServer(true), Server: Server{
+		Place: transport.Place{Dir: dir}, Config: config, Holdings: new(Holdings),
+		Sharing: Sharing{Required: required, Exchange: func(secure io.ReadWriter, raw net.Conn) (*shm.Conn, error) {
+			return regions.Offer(secure, raw, 0)
+		}},
+		Serves: func(context.Context, Call) bool { return true }, Handle: handle,
+	}}
+	wire.RegisterStream(h.grpc, wire.MethodLanes, func(stream grpc.ServerStream) error { return h.Serve(context.Background(), stream) })
+	listener, err := h.Place.Listen()
+	check(t, err)
+	go func() { _ = h.grpc.Serve(listener) }()
+	t.Cleanup(h.stop)
+	h.conn, err = transport.Config{MaxMessage: testLimit}.NewClient("unix", listener.Addr().String(), func() {})
+	check(t, err)
+	t.Cleanup(func() { _ = h.conn.Close() })
+	return h
+}
+
+func (h *testHost) stop() {
+	h.grpc.Stop()
+	<-h.Holdings.Drain()
+}
+
+// newPool returns a pool with one lane.
+func (h *testHost) newPool(t *testing.T, sharing Sharing) *Pool {
+	t.Helper()
+	pool := NewPool(h.conn, transport.Config{MaxMessage: h.Config.MaxMessage}, sharing, func() {})
+	t.Cleanup(pool.Close)
+	if pool.grow(); len(pool.idle) != 1 {
+		t.Fatal("no lane opened")
+	}
+	return pool
+}
+
+var sharesMemory = Sharing{Exchange: shm.Accept}
+
+func liveBytes() int64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.GC() // The second collection empties the pools of buffers.
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
+func TestRequestIsNotKeptWhileItsAnswerIsUnread(t *testing.T) {
+	const size = 32 << 20
+	for name, decodes := range map[string]bool{"decoded": true, "refused": false} {
+		t.Run(name, func(t *testing.T) {
+			h := newTestHost(t, true, func(ctx context.Context, _ Call, decode func(any) error) (any, error) {
+				account := transport.AccountOf(ctx)
+				defer account.Close()
+				if decodes {
+					if err := decode(&codec.Message{Value: new(wrapperspb.BytesValue), Account: account}); err != nil {
+						t.Error(err)
+					}
+					if used := account.Budget().Used(); used < size || used > size+size/2 {
+						t.Errorf("a decoded request of %d bytes takes %d of the budget, want it counted once", size, used)
+					}
+				}
+				return wrapperspb.Bytes(make([]byte, shm.RegionSize)), nil
+			})
+			l, before := h.newPool(t, sharesMemory).take(), liveBytes()
+			defer l.close()
+			request, err := l.frames.encode(wrapperspb.Bytes(make([]byte, size)), 2*size)
+			check(t, err)
+			check(t, l.frames.write(&wire.LaneCall{Method: "/a/b"}, mem.BufferSlice{mem.SliceBuffer(request.Materialize())}))
+			request.Free()
+			_, err = l.frames.begin(new(wire.LaneResult))
+			check(t, err)
+			if held := liveBytes() - before; held > size/2 {
+				t.Errorf("the host holds %d bytes for an unread answer of %d", held, shm.RegionSize)
+			}
+		})
+	}
+}
+
+func TestNothingIsHeldAfterTheDrain(t *testing.T) {
+	started := make(chan struct{})
+	h := newTestHost(t, true, func(ctx context.Context, _ Call, _ func(any) error) (any, error) {
+		transport.AccountOf(ctx).Close()
+		close(started)
+		<-t.Context().Done() // The drain must not wait for a handler.
+		return new(emptypb.Empty), nil
+	})
+	pool := h.newPool(t, sharesMemory)
+	go func() { _ = invoke(t.Context(), pool) }()
+	<-started
+	pool.grow()
+	// This lane stays in its opening, with a region made for it.
+	_, _ = pool.offer.connect(pool.config, Sharing{Exchange: func(secure io.ReadWriter, _ net.Conn) (*shm.Conn, error) {
+		_, err := shm.Accept(struct {
+			io.Reader
+			io.Writer
+		}{io.LimitReader(secure, 1), secure}, nil)
+		if used := h.Config.Budget.Used(); used != 3*shm.RegionSize {
+			t.Errorf("three lanes take %d bytes of the budget, want %d", used, 3*shm.RegionSize)
+		}
+		h.stop()
+		return nil, err
+	}})
+	if used := h.Config.Budget.Used(); used != 0 {
+		t.Errorf("%d bytes of the budget are in use after the drain, want 0", used)
+	}
+	check(t, os.Remove(h.Place.Dir)) // This fails if a socket is left.
+	if _, _, err := h.listen(); status.Code(err) != codes.Unavailable {
+		t.Errorf("listening after the drain: got %v, want the code Unavailable", err)
+	}
+}
+
+// dial reports whether the host greets a new connection.
+func dial(t *testing.T, o *offer) bool {
+	t.Helper()
+	conn, err := transport.Dial(t.Context(), "unix", o.GetAddress().GetAddress())
+	check(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	_, err = io.ReadFull(conn, make([]byte, greetingSize))
+	return err == nil
+}
+
+func TestLanesAreBoundedAcrossOffers(t *testing.T) {
+	h := newTestHost(t, true, answerAtOnce)
+	pools := []*Pool{h.newPool(t, sharesMemory), h.newPool(t, sharesMemory)}
+	for _, pool := range pools {
+		for range MaxLanes {
+			pool.grow()
+		}
+	}
+	if open := len(pools[0].idle) + len(pools[1].idle); open != MaxLanes {
+		t.Errorf("two offers have %d lanes, want %d", open, MaxLanes)
+	}
+}
+
+func TestUnfinishedOpeningsAreBounded(t *testing.T) {
+	o, err := requestOffer(sharesMemory.announce(t.Context()), newTestHost(t, true, answerAtOnce).conn)
+	check(t, err)
+	for i := range maxOpening + 1 {
+		if got, want := dial(t, o), i < maxOpening; got != want {
+			t.Errorf("connection %d was greeted: got %t, want %t", i+1, got, want)
+		}
+	}
+}
+
+func TestRequestsForLanesThatAHostRefuses(t *testing.T) {
+	h := newTestHost(t, true, answerAtOnce)
+	for want, ctx := range map[codes.Code]context.Context{
+		codes.FailedPrecondition: t.Context(),
+		codes.ResourceExhausted:  metadata.AppendToOutgoingContext(sharesMemory.announce(t.Context()), "key", strings.Repeat("x", smallFrame)),
+	} {
+		if _, err := requestOffer(ctx, h.conn); status.Code(err) != want {
+			t.Errorf("the request for lanes: got %v, want the code %v", err, want)
+		}
+	}
+}
+
+// A plugin meets both kinds of caller when two hosts have attached to it.
+func TestEachCallerGetsItsOwnKindOfLane(t *testing.T) {
+	h := newTestHost(t, false, func(ctx context.Context, _ Call, _ func(any) error) (any, error) {
+		if values := metadata.ValueFromIncomingContext(ctx, sharingKey); values != nil {
+			t.Errorf("the handler sees %s: %q, want no such metadata", sharingKey, values)
+		}
+		return new(emptypb.Empty), nil
+	})
+	for wantShared, sharing := range []Sharing{{}, sharesMemory} {
+		pool := h.newPool(t, sharing)
+		check(t, invoke(t.Context(), pool))
+		if got := pool.Shared(); got != uint64(wantShared) {
+			t.Errorf("%d calls went through shared memory, want %d", got, wantShared)
+		}
+	}
+}
+
+func TestLanesLeaveDescriptorsToTheProgram(t *testing.T) {
+	const limit = 64
+	pool := newTestHost(t, true, answerAtOnce).newPool(t, sharesMemory)
+	var old syscall.Rlimit
+	check(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &old))
+	check(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: limit, Max: old.Max}))
+	defer func() { check(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &old)) }()
+	for pool.failures == 0 {
+		pool.grow()
+	}
+	for range limit / 8 {
+		file, err := os.Open(os.DevNull)
+		if err != nil {
+			t.Fatalf("opening a file beside %d lanes: %v", len(pool.idle), err)
+		}
+		t.Cleanup(func() { _ = file.Close() })
+	}
+}
