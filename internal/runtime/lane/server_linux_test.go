@@ -212,11 +212,14 @@ func TestEachCallerGetsItsOwnKindOfLane(t *testing.T) {
 		if values := metadata.ValueFromIncomingContext(ctx, sharingKey); values != nil {
 			t.Errorf("the handler sees %s: %q, want no such metadata", sharingKey, values)
 		}
-		return new(emptypb.Empty), nil
+		return wrapperspb.String("answer"), nil
 	})
 	for wantShared, sharing := range []Sharing{{}, sharesMemory} {
 		pool := h.newPool(t, sharing)
-		check(t, invoke(t.Context(), pool))
+		reply := new(wrapperspb.StringValue)
+		if check(t, pool.Invoke(t.Context(), "/a/b", new(emptypb.Empty), reply, nil)); reply.GetValue() != "answer" {
+			t.Errorf("the reply is %q, want %q", reply.GetValue(), "answer")
+		}
 		if got := pool.Shared(); got != uint64(wantShared) {
 			t.Errorf("%d calls went through shared memory, want %d", got, wantShared)
 		}
