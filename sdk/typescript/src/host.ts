@@ -6,6 +6,7 @@ import { Client, status, type ChannelCredentials } from "@grpc/grpc-js";
 
 import { StatusError } from "./errors.js";
 import type { Hello } from "./gen/goplugin/wire/v1/wire_pb.js";
+import { limitResponseHeaders } from "./headers.js";
 import type { Table } from "./table.js";
 import { maxDelay } from "./wait.js";
 
@@ -80,6 +81,7 @@ export class Host {
     if (!this.reachable) {
       throw new StatusError(status.UNIMPLEMENTED, "the host listens on a Unix socket, which Node cannot connect to on Windows");
     }
+    limitResponseHeaders(this.#target);
     return (this.#client ??= new Client(this.#target, introduction.credentials(), {
       "grpc.max_receive_message_length": this.#params.maxMessageSize,
       "grpc.max_send_message_length": this.#params.maxMessageSize,

@@ -6,6 +6,7 @@ import type { Socket } from "node:net";
 
 import { Server, type ServerCredentials } from "@grpc/grpc-js";
 
+import { limitRequestHeaders } from "./headers.js";
 import { marks } from "./host.js";
 import { maxDelay } from "./wait.js";
 
@@ -14,6 +15,7 @@ export class PluginServer extends Server {
 
   constructor(maxMessageSize: number) {
     super({ "grpc.max_receive_message_length": maxMessageSize, "grpc.max_send_message_length": maxMessageSize, "grpc.enable_channelz": 0 });
+    limitRequestHeaders(this);
   }
 
   /** Returns the function that serves a connection. */

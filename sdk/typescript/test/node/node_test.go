@@ -48,6 +48,7 @@ func TestRuntime(t *testing.T) {
 	t.Run("uploads", func(t *testing.T) { s.testUploads(t, host) })
 	t.Run("the host's header and trailer", func(t *testing.T) { s.want(t, "headerAndTrailer", nil, "top tail") })
 	t.Run("the schema is the same as in Go", s.testSchema)
+	t.Run("large headers", func(t *testing.T) { testLargeHeaders(t, path) })
 	t.Run("crashes", func(t *testing.T) { testCrashes(t, path) })
 	t.Run("attaching", func(t *testing.T) { testAttaching(t, path) })
 }

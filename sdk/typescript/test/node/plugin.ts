@@ -11,6 +11,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
 
 import { bindEdition, dispenseActor, EditionSpec, serveActor } from "./gen/behaviour/v1/behaviour_goplugin.js";
+import { ScriptSchema } from "./gen/behaviour/v1/behaviour_pb.js";
 import { ReaderHandleSchema, ServiceHandleSchema, WriterHandleSchema } from "./gen/goplugin/v1/handles_pb.js";
 
 class NotFound extends Error {}
@@ -65,6 +66,10 @@ const actions: Record<string, (argument: Uint8Array, context: Context) => unknow
       throw new Error("the source broke");
     }
     await dispenseActor(context).clientStream(requests());
+  },
+  async forward(request, context) {
+    await dispenseActor(context).unary(fromBinary(ScriptSchema, request));
+    return "";
   },
   async headerAndTrailer(_, context) {
     const seen = new Metadata();
