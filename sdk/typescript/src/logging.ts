@@ -46,7 +46,7 @@ export function formatRecord(level: Level, args: readonly unknown[], maxLine: nu
   const message = format(...(hasAttributes ? args.slice(0, -1) : args));
   // hashicorp/go-plugin wants exactly six fractional digits.
   const head = { "@level": level, "@timestamp": new Date().toISOString().replace("Z", "000Z") };
-  const attributes = hasAttributes ? Object.entries(last).map(encodeAttribute).join("") : "";
+  const attributes = hasAttributes ? Object.keys(last).map((key) => encodeAttribute(last, key)).join("") : "";
   const line = `${JSON.stringify({ ...head, "@message": message }).slice(0, -1)}${attributes}}\n`;
   if (Buffer.byteLength(line) < maxLine) {
     return line;
@@ -59,13 +59,15 @@ function isPlainObject(value: unknown): value is Record<string, unknown> {
   return typeof value === "object" && value !== null && [Object.prototype, null].includes(Object.getPrototypeOf(value) as object | null);
 }
 
-function encodeAttribute([key, value]: [string, unknown]): string {
+function encodeAttribute(attributes: Record<string, unknown>, key: string): string {
   // hashicorp/go-plugin panics if an attribute displaces one of its own keys with a non-string.
   const name = JSON.stringify(/^@(level|message|timestamp)$/.test(key) ? `_${key}` : key);
   try {
-    return `,${name}:${JSON.stringify(value, replace)}`;
+    return `,${name}:${JSON.stringify(attributes[key], replace)}`;
   } catch {
-    return `,${name}:${JSON.stringify(inspect(value))}`; // The value has a cycle, or its toJSON has failed.
+    // The value has a cycle, or its toJSON or its getter has failed.
+    const property = Object.getOwnPropertyDescriptor(attributes, key);
+    return `,${name}:${JSON.stringify(property?.get ? "[Getter]" : inspect(property?.value))}`;
   }
 }
 

@@ -1,4 +1,5 @@
 import { basename, extname } from "node:path";
+import { inspect } from "node:util";
 
 import type { DescService } from "@bufbuild/protobuf";
 
@@ -47,9 +48,47 @@ export interface Config extends Required<Omit<ServeOptions, "requires" | "onStar
 
 const minMessageSize = 1 << 10;
 
+const isString = (value: unknown): boolean => typeof value === "string";
+const isBoolean = (value: unknown): boolean => typeof value === "boolean";
+const isHooks = (value: unknown): boolean => [value].flat().every((hook) => typeof hook === "function");
+const isSpec = (value: unknown): boolean => value instanceof Object && "service" in value;
+
+/** What each option must be. The compiler does not check a plugin in JavaScript, or a value from a parsed file. */
+const rules: Record<keyof ServeOptions, [want: string, holds: (value: unknown) => boolean]> = {
+  name: ["a string", isString],
+  version: ["a string", isString],
+  features: ["an array of strings", (value) => Array.isArray(value) && value.every(isString)],
+  requires: ["an array of generated Specs", (value) => Array.isArray(value) && value.every(isSpec)],
+  onStart: ["a function, or an array of functions", isHooks],
+  onShutdown: ["a function, or an array of functions", isHooks],
+  sentinels: ["an object that names classes of errors", (value) => typeof value === "object" && !Array.isArray(value)],
+  maxMessageSize: [`a whole number of bytes, ${minMessageSize} or more`, (value) => Number.isInteger(value) && Number(value) >= minMessageSize],
+  gracePeriodMs: ["0 or more", (value) => typeof value === "number" && value >= 0],
+  exitOnPanic: ["true or false", isBoolean],
+  outliveHost: ["true or false", isBoolean],
+};
+
+function check(options: ServeOptions): void {
+  for (const [key, value] of Object.entries(options) as [string, unknown][]) {
+    if (!Object.hasOwn(rules, key)) {
+      throw new UsageError(`serve: there is no option ${key}; the options are ${Object.keys(rules).join(", ")}`);
+    }
+    const [want, holds] = rules[key as keyof ServeOptions];
+    if (value !== undefined && value !== null && !holds(value)) {
+      throw new UsageError(`serve: ${key} is ${inspect(value, { depth: 0 })}; it must be ${want}`);
+    }
+  }
+  const [name] = Object.entries<unknown>(options.sentinels ?? {}).find(([, type]) => typeof type !== "function") ?? [];
+  if (name !== undefined) {
+    throw new UsageError(`serve: the sentinel ${name} must be a class of errors, and not an instance`);
+  }
+}
+
 export function configure(options: ServeOptions, launch: Launch): Config {
+  check(options);
+  const hostLimit = Number(launch.maxMessageSize);
   const script = process.argv[1] ?? "plugin";
-  const config: Config = {
+  return {
     name: options.name ?? basename(script, extname(script)),
     version: options.version ?? "",
     features: options.features ?? [],
@@ -57,24 +96,9 @@ export function configure(options: ServeOptions, launch: Launch): Config {
     onStart: [options.onStart ?? []].flat(),
     onShutdown: [options.onShutdown ?? []].flat(),
     sentinels: options.sentinels ?? {},
-    maxMessageSize: options.maxMessageSize ?? (Number(launch.maxMessageSize) || 256 << 20),
+    maxMessageSize: options.maxMessageSize ?? (Number.isInteger(hostLimit) && hostLimit >= minMessageSize ? hostLimit : 256 << 20),
     gracePeriodMs: options.gracePeriodMs ?? 5000,
     exitOnPanic: options.exitOnPanic ?? false,
     outliveHost: options.outliveHost ?? false,
   };
-  const unknown = Object.keys(options).find((key) => !Object.hasOwn(config, key));
-  if (unknown !== undefined) {
-    throw new UsageError(`serve: there is no option ${unknown}; the options are ${Object.keys(config).join(", ")}`);
-  }
-  if (!Number.isInteger(config.maxMessageSize) || config.maxMessageSize < minMessageSize) {
-    throw new UsageError(`serve: maxMessageSize is ${config.maxMessageSize}; it must be a whole number of bytes, ${minMessageSize} or more`);
-  }
-  if (!(config.gracePeriodMs >= 0)) {
-    throw new UsageError(`serve: gracePeriodMs is ${config.gracePeriodMs}; it must be 0 or more`);
-  }
-  const [name] = Object.entries<unknown>(config.sentinels).find(([, type]) => typeof type !== "function") ?? [];
-  if (name !== undefined) {
-    throw new UsageError(`serve: the sentinel ${name} must be a class of errors, and not an instance`);
-  }
-  return config;
 }

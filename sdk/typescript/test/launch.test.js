@@ -63,3 +63,11 @@ test("the socket's directory is private, and not where a socket cannot be", { sk
     assert.equal(mode & 0o777, 0o700);
   }
 });
+
+test("an option of the wrong type is refused by name", () => {
+  const wrong = { name: 1, version: 1, features: "a", requires: ["a"], onStart: Promise.resolve(), onShutdown: [1], sentinels: [Error] };
+  for (const [key, value] of Object.entries({ ...wrong, maxMessageSize: "2048", gracePeriodMs: "1", exitOnPanic: "no", outliveHost: 0 })) {
+    assert.throws(() => configure({ [key]: value }, nothing), new RegExp(`serve: ${key} is [^]+; it must be `));
+  }
+  assert.equal(configure({ version: undefined }, nothing).version, "");
+});

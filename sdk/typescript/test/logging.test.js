@@ -26,6 +26,8 @@ test("no attribute is lost or throws", () => {
   const { cycle: described, ...rest } = got;
   assert.deepEqual(rest, { "@message": "x", small: 3, large: "9223372036854775808", missing: "undefined", nan: "NaN", set: "Set(1) { 1 }" });
   assert.match(described, /Circular/);
+  const broken = Object.defineProperty({ kept: 1 }, "lazy", { enumerable: true, get: () => JSON.parse("{") });
+  assert.deepEqual(record("x", broken), { "@message": "x", kept: 1, lazy: "[Getter]" });
 });
 
 test("an attribute cannot displace the keys that hashicorp/go-plugin reads", () => {
