@@ -1,11 +1,13 @@
-// ESLint runs from the root of the repository, so that it also covers the examples and the benchmark.
+// ESLint runs from the root of the repository, and covers all TypeScript and JavaScript that is not generated.
 
 import js from "@eslint/js";
 import { defineConfig } from "eslint/config";
 import typescript from "typescript-eslint";
 
+const tests = ["sdk/typescript/test/**/*.{ts,js}", "**/testdata/**/*.{ts,js,mjs,cjs}"];
+
 export default defineConfig(
-  { ignores: ["**/gen/", "**/dist/"] },
+  { ignores: ["**/gen/", "**/dist/", "**/*_goplugin.ts", ".bin/"] },
   js.configs.recommended,
   typescript.configs.strictTypeChecked,
   typescript.configs.stylisticTypeChecked,
@@ -20,6 +22,8 @@ export default defineConfig(
     },
   },
   // Tests need no annotations, and JavaScript has its types in comments.
-  { files: ["sdk/typescript/test/**", "**/eslint.config.js"], extends: [typescript.configs.disableTypeChecked] },
-  { files: ["sdk/typescript/test/**", "**/*.js"], rules: { "@typescript-eslint/explicit-function-return-type": "off" } },
+  { files: [...tests, "**/eslint.config.js"], extends: [typescript.configs.disableTypeChecked] },
+  // The scaffold's plugin imports code that exists only in a new project, where the compiler checks it.
+  { files: ["**/*.ts.tmpl"], extends: [typescript.configs.disableTypeChecked] },
+  { files: [...tests, "**/*.js"], rules: { "@typescript-eslint/explicit-function-return-type": "off" } },
 );
