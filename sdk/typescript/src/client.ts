@@ -166,6 +166,10 @@ export class Outgoing {
       throw this.#abandoned.reason;
     }
     this.#options.onTrailer?.(result.metadata);
+    // At the deadline the host resets the stream, and in a busy process that can be seen before the timer here.
+    if (result.code === status.CANCELLED && Date.now() >= this.#deadline.deadline) {
+      throw new StatusError(status.DEADLINE_EXCEEDED, "the deadline has passed");
+    }
     if (result.code !== status.OK) {
       throw fromGrpc(result);
     }
