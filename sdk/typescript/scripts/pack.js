@@ -32,7 +32,7 @@ try {
   }
   // Sources from Go's module cache are read-only, and so are their copies.
   for (const name of readdirSync(work, { recursive: true, encoding: "utf8" })) {
-    chmodSync(join(work, name), /^src(?!.*\.ts$)/.test(name) ? 0o755 : 0o644);
+    chmodSync(join(work, name), /^src(?!.*\.c?ts$)/.test(name) ? 0o755 : 0o644);
   }
   if (existsSync(join(sdk, "node_modules", "typescript"))) {
     symlinkSync(join(sdk, "node_modules"), join(work, "node_modules"), "junction");

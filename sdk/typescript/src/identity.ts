@@ -1,11 +1,9 @@
 // The throwaway identities with which a host and a plugin authenticate each other.
 // The X.509 library is slow to load, so this module is imported only when TLS is on.
 
-import "reflect-metadata"; // The X.509 library needs it to be loaded first.
-
 import { KeyObject, webcrypto } from "node:crypto";
 
-import * as x509 from "@peculiar/x509";
+import x509 from "./x509.cjs";
 
 export interface Identity {
   readonly key: KeyObject;
