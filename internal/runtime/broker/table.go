@@ -43,8 +43,10 @@ type Entry[T any] struct {
 
 	table *Table[T]
 	// user is the process that the entry belongs to, and holds counts the calls that are carrying it. table.mu guards both.
-	user      uint64
-	holds     int
+	user  uint64
+	holds int
+	// unwatch keeps the end of ctx from releasing the entry. table.mu guards it too.
+	unwatch   func() bool
 	ctx       context.Context
 	end       context.CancelFunc
 	turn      chan struct{}
@@ -61,8 +63,8 @@ func (t *Table[T]) Add(scope context.Context, value T) *Entry[T] {
 	e.ID = t.lastID
 	t.entries[e.ID] = e
 	t.size.Add(1)
+	e.unwatch = context.AfterFunc(e.ctx, e.Release)
 	t.mu.Unlock()
-	context.AfterFunc(e.ctx, e.Release)
 	return e
 }
 
@@ -158,8 +160,9 @@ func (e *Entry[T]) Finish(last func()) {
 	}
 	defer close(e.ended)
 	live := e.ctx.Err() == nil
-	e.end()
 	e.table.mu.Lock()
+	e.unwatch() // Otherwise the next line would start a goroutine, only to find the entry finished.
+	e.end()
 	delete(e.table.entries, e.ID)
 	e.table.size.Add(-1)
 	e.table.mu.Unlock()

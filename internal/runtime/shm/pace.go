@@ -12,15 +12,15 @@ const (
 	// spinLimit is how long a spin lasts. wakeLimit is added if the other side must first wake up.
 	spinLimit = 50 * time.Microsecond
 	wakeLimit = 100 * time.Microsecond
-	// A call that makes callbacks takes longer, with no side idle. So a spin goes on, up to
-	// nestedLimit, for as long as messages keep arriving on lanes in the other direction.
+	// nestedLimit replaces both while messages also arrive on lanes in the other direction. A call that makes callbacks
+	// takes longer with no side idle, and one sleep among its three goroutines would make the other two give up as well.
 	nestedLimit = 400 * time.Microsecond
 	// quickGap is the longest time between two calls for which a third is expected.
 	quickGap = 300 * time.Microsecond
 
 	// A spin that succeeds earns what a sleep would have cost, and one that fails loses the time that it took.
 	// When every core is busy, one yield loses milliseconds, so the credit is soon gone.
-	spinGain  = 20 * time.Microsecond
+	spinGain  = 40 * time.Microsecond
 	minCredit = 500 * time.Microsecond
 	maxCredit = 10 * time.Millisecond
 	// With no credit left, spinning pauses, and for twice as long each time until the credit has been full again.
@@ -32,8 +32,10 @@ const (
 	// maxTurns is how many waits in a row may end without a sleep in that way. Go polls the network only when no goroutine can run.
 	maxTurns = 3
 
-	// round is the period in which callers are counted, and the longest that spinning may keep other goroutines from running.
+	// round is the period in which callers are counted, and for which traffic in the other direction counts.
 	round = time.Millisecond
+	// maxAwake is the longest that spinning may keep other goroutines from running. It is half of Go's own time slice.
+	maxAwake = 5 * time.Millisecond
 )
 
 var (
@@ -97,6 +99,9 @@ type pace struct {
 
 	lastCall, lastSleep time.Duration
 	lastRound           int64
+	// opposite is the count of the traffic in the other direction, as this side last saw it.
+	opposite    uint32
+	nestedUntil time.Duration
 	// cores is GOMAXPROCS, which Go also derives from a CPU quota, as it was at coresAt.
 	cores   int
 	coresAt time.Duration
@@ -179,7 +184,7 @@ func (p *pace) spin(limit time.Duration, settled func() bool) bool {
 	}
 	defer spinners.Add(-1)
 	// Go runs timers and polls the network only on a processor that has nothing to do.
-	if int(spinners.Add(1)) >= cores && began-p.lastSleep > round {
+	if int(spinners.Add(1)) >= cores && began-p.lastSleep > maxAwake {
 		return false
 	}
 	if p.slept {
@@ -188,11 +193,14 @@ func (p *pace) spin(limit time.Duration, settled func() bool) bool {
 		runtime.Gosched()
 	}
 	_, opposite := p.traffic()
-	for seen := opposite.Load(); ; {
+	for {
 		yieldCore() // The kernel likes to put both processes on one core, where a plain spin would keep the other from answering.
 		done, spent := settled(), clock()-began
-		if now := opposite.Load(); now != seen {
-			seen, limit = now, max(limit, min(spent+spinLimit, nestedLimit))
+		if now := opposite.Load(); now != p.opposite {
+			p.opposite, p.nestedUntil = now, began+spent+round
+		}
+		if began < p.nestedUntil {
+			limit = nestedLimit
 		}
 		if done || spent > limit {
 			p.settle(began+spent, spent, spent <= limit)
