@@ -139,6 +139,27 @@ func (p *session) testHandles(t *testing.T) {
 			t.Errorf("a call after Close: got %v, want ErrInvalidHandle", err)
 		}
 	})
+	t.Run("the plugin's service comes back to it", func(t *testing.T) {
+		handle := p.do(t, &message{Op: "share_counter"}).GetInner().GetServices()["counter"]
+		services := map[string]*gopluginpb.ServiceHandle{"probe": handle}
+		for i, op := range []string{"call_own", "call_own_async"} {
+			reply := p.do(t, &message{Op: op, Services: services})
+			equal(t, op+": the count", reply.GetNumber(), int64(i+1)*111)
+			equal(t, op+": the implementation and its metadata", reply.GetText(), "Counter of apples")
+		}
+		_, err := p.probe.Do(bounded(t), &message{Op: "time_out_own", Services: services})
+		equal(t, "the code of a call past its timeout", status.Code(err), codes.DeadlineExceeded)
+
+		counter, closer, err := goplugin.OpenService(p.Plugin, probev1plugin.ProbeSpec, handle)
+		must(t, err)
+		reply, err := counter.Do(bounded(t), new(message))
+		must(t, err)
+		equal(t, "the count that the host then sees", reply.GetNumber(), 223)
+		must(t, closer.Close())
+		if _, err := p.probe.Do(bounded(t), &message{Op: "call_own", Services: services}); !errors.Is(err, goplugin.ErrInvalidHandle) {
+			t.Errorf("opening it after Close: got %v, want ErrInvalidHandle", err)
+		}
+	})
 	t.Run("the host's service", func(t *testing.T) {
 		handle, lease, err := goplugin.ShareService(t.Context(), p.Plugin, probev1plugin.BindProbe(shout{}))
 		must(t, err)

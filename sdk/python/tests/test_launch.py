@@ -40,6 +40,8 @@ def plan_for(env, *bindings):
         ({"on_start": None}, "on_start must be a function"),
         ({"sentinels": {"x": KeyError()}}, "must be an exception class"),
         ({"max_message_size": 10}, "at least 1024"),
+        ({"max_message_size": 1e6}, "must be an int"),
+        ({"version": 1.0}, "must be a str, not 1.0"),
         ({"grace_period": -1}, "0 or more"),
     ],
 )
@@ -62,6 +64,20 @@ def test_a_bad_option_says_what_to_do(options, message):
 def test_a_bad_binding_says_what_to_do(bindings, message):
     with pytest.raises((TypeError, ValueError), match=message):
         configure(bindings(), {})
+
+
+def test_requirements_can_come_from_a_generator():
+    assert configure([bind("a.A")], {"requires": (spec(name) for name in ["b.B"])}).requires == ["b.B"]
+
+
+def test_a_handler_that_is_named_as_in_grpcio_is_refused():
+    generated = {"__name__": "a_goplugin"}
+    exec("class A:\n def do(self, request, context): raise NotImplementedError", generated)
+    for bases in ((), (generated["A"],)):
+        with pytest.raises(TypeError, match=r"Mine\.Do would never be called: name it do"):
+            Binding(spec("a.A"), type("Mine", bases, {"Do": Impl.do})())
+    both = type("Both", (Impl,), {"Do": Impl.do})()
+    assert Binding(spec("a.A"), both).impl is both
 
 
 @pytest.mark.parametrize(("offered", "want"), [("1,3,2", 2), ("0, x", 0), ("7", 0), ("", 0)])

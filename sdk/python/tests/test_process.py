@@ -1,9 +1,12 @@
 """What needs an interpreter of its own."""
 
+import json
 import os
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 SOURCE = Path(__file__).parents[1] / "src"
 
@@ -43,3 +46,39 @@ def test_a_file_that_is_left_open_is_still_flushed_at_exit(tmp_path):
     code = "file = open('out', 'w'); write = lambda: file.write('kept'); import goplugin; write()"
     run(tmp_path, code, PLUGIN_PROTOCOL_VERSIONS="1")
     assert (tmp_path / "out").read_text() == "kept"
+
+
+@pytest.mark.parametrize(
+    ("setup", "levels"),
+    [
+        ("", ["debug", "warn"]),
+        ("logging.info('this calls basicConfig')", ["debug", "warn"]),
+        ("logging.basicConfig(level=logging.WARNING)", []),
+        ("logging.getLogger().setLevel(logging.WARNING)", []),
+        ("logging.basicConfig(filename='log')", []),
+    ],
+)
+def test_the_host_gets_debug_records_and_warnings_unless_logging_was_set_up(tmp_path, setup, levels):
+    code = f"""
+import logging, sys, warnings, goplugin
+{setup}
+goplugin._logs.install(sys.stdout, 1 << 16)
+logging.debug("a record")
+warnings.warn("a warning")
+"""
+    assert [json.loads(line)["@level"] for line in run(tmp_path, code).stdout.splitlines()] == levels
+
+
+@pytest.mark.parametrize(
+    ("setup", "advice"),
+    [
+        ("sys.modules['grpc'] = None", f"Install them for {sys.executable}"),
+        ("sys.modules['google'] = None", f"Install them for {sys.executable}"),
+        ("sys.modules['cryptography'] = None", f"Install them for {sys.executable}"),
+        ("sys.version_info = (3, 10)", f"needs Python 3.11 or later, and {sys.executable} is"),
+    ],
+)
+def test_an_unfit_interpreter_is_named(tmp_path, setup, advice):
+    with pytest.raises(subprocess.CalledProcessError) as failure:
+        run(tmp_path, f"import sys; {setup}; import goplugin")
+    assert advice in failure.value.stderr.decode()

@@ -12,6 +12,7 @@ from typing import Final
 from goplugin import _startup
 
 with _startup.importing():
+    from goplugin import _logs
     from goplugin._client import AsyncClient, CallOptions, Client
     from goplugin._context import Context
     from goplugin._errors import Code, InvalidHandleError, PanicError, StatusError
@@ -19,6 +20,8 @@ with _startup.importing():
     from goplugin._peer import Host, Peer, SharedService
     from goplugin._serve import ServeOptions, serve
     from goplugin._spec import Binding, Method, Protocol, Spec
+
+_logs.mark_default_level()
 
 __all__ = [
     "SUPPORTS_GENERATED_CODE_V1",

@@ -15,6 +15,8 @@ from goplugin._client import checked_pair
 from goplugin._endpoint import Endpoint
 from goplugin._errors import Code, InvalidHandleError
 from goplugin._files import AsyncReader, AsyncWriter, Reader, Writer
+from goplugin._link import Metadata
+from goplugin._local import LocalConnection
 from goplugin._peer import HANDLE_KEY, Host, Opened, SharedService
 from goplugin._scope import Scope, current
 from goplugin._shared import Readable, Shared, Writable
@@ -110,8 +112,18 @@ class Context:
         return AsyncWriter(self._open(handle, "WriterHandle"))
 
     def open_service(self, handle: ServiceHandle) -> SharedService:
-        """Returns a service that the host has shared, to pass to its generated client."""
-        return SharedService(self._open(handle, "ServiceHandle"), handle.services)
+        """Returns the service behind a handle, to pass to its generated client.
+
+        If the plugin shared the handle itself, the client calls the implementation directly.
+        """
+        _require_kind(handle, "ServiceHandle")
+        if handle.owner != self._endpoint.shared.owner:
+            opened = self._open(handle, "ServiceHandle")
+            return SharedService(opened.link, self._scope, handle.services, opened)
+        binding = self._endpoint.shared.binding(handle.id)
+        service = SharedService(LocalConnection(binding, self._nested), self._scope, [binding.spec.service])
+        service.implementation = binding.impl
+        return service
 
     def share_reader(self, file: Readable, *, keep: bool = False) -> ReaderHandle:
         """Lets the host read a binary file, plain or async. The host's close closes the file.
@@ -147,8 +159,7 @@ class Context:
         self._endpoint.shared.remove(handle.id)
 
     def _open(self, handle: ReaderHandle | WriterHandle | ServiceHandle, kind: str) -> Opened:
-        if type(handle).__name__ != kind:
-            raise TypeError(f"the handle must be a {kind}, not {type(handle).__name__}")
+        _require_kind(handle, kind)
         link = self._endpoint.link
         if handle.owner == 0:
             raise InvalidHandleError("the field is not set", Code.INVALID_ARGUMENT)
@@ -157,6 +168,12 @@ class Context:
         if handle.owner != link.require_hello().handle_owner:
             raise InvalidHandleError("it is not from this plugin's host, and a handle cannot be passed on")
         return Opened(link, handle.id, self._scope)
+
+    def _nested(self, scope: Scope, metadata: Metadata) -> Context:
+        """Returns the context of a call that the plugin makes to itself."""
+        context = Context(self._endpoint, scope)
+        context._metadata = tuple(metadata)
+        return context
 
     def _share(self, shared: Shared, keep: bool) -> int:
         self._endpoint.link.require_hello()
@@ -185,6 +202,11 @@ class Context:
         self._scope.end()
         while self._leases:
             self._endpoint.shared.remove(self._leases.pop())
+
+
+def _require_kind(handle: object, kind: str) -> None:
+    if type(handle).__name__ != kind:
+        raise TypeError(f"the handle must be a {kind}, not {type(handle).__name__}")
 
 
 def _require_method(file: object, name: str) -> None:

@@ -2,19 +2,18 @@
 
 import inspect
 import logging
-from collections.abc import AsyncIterable, Generator, Iterable, Iterator, Mapping
-from typing import Self
+from collections.abc import Generator, Iterable, Iterator, Mapping
 
 import grpc
 from google.protobuf.message import Message
 
-from goplugin import _loop
 from goplugin._context import Context
 from goplugin._endpoint import Endpoint
-from goplugin._errors import Code, InvalidHandleError, StatusError
+from goplugin._errors import Code, StatusError
+from goplugin._handler import Handler
 from goplugin._link import CONTROL
 from goplugin._peer import HANDLE_KEY
-from goplugin._scope import CallScope, Scope, current, marked
+from goplugin._scope import CallScope, marked
 from goplugin._spec import Binding, Method
 from goplugin._status import DETAILS_KEY, RefusedError, Status
 
@@ -24,41 +23,6 @@ _MAX_ECHOED_PATH = 512
 _logger = logging.getLogger("goplugin")
 
 
-class Requests:
-    """A stream of requests, which a plain or an async handler can iterate over."""
-
-    def __init__(self, source: Iterator[Message], scope: Scope) -> None:
-        self._source = source
-        self._scope = scope
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Message:
-        try:
-            request = next(self._source, None)
-            if request is None:
-                # grpcio can report the end of a cancelled stream before it reports the cancellation, so a
-                # broken upload would pass for a whole one. Asking again puts the answer behind that report.
-                next(self._source, None)
-        except grpc.RpcError:
-            request = None
-        if request is not None:
-            return request
-        if self._scope.cancelled():
-            self._scope.cancel()
-            raise self._scope.error()
-        raise StopIteration
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> Message:
-        if (request := await _loop.offload(lambda: next(self, None), self._scope)) is None:
-            raise StopAsyncIteration
-        return request
-
-
 class Route:
     """Serves one method. An ungated method is the protocol's own, and works while the plugin drains."""
 
@@ -66,7 +30,7 @@ class Route:
         self._endpoint = endpoint
         self._path = path
         self._method = method
-        self._impl = impl
+        self._handler = Handler(path, method, impl)
         self._gate = endpoint.gate if gated else None
 
     def handler(self) -> grpc.RpcMethodHandler:
@@ -85,10 +49,7 @@ class Route:
         context, admitted = Context(self._endpoint, CallScope(rpc), rpc), False
         try:
             admitted = self._admit(rpc)
-            response = self._call(request, context)
-            if not isinstance(response, Message):
-                response = _loop.resolve(response, context._scope)
-            return self._serialize(response, context)
+            return self._serialize(self._handler.respond(request, context, context._scope), context)
         except BaseException as error:  # gRPC would never answer a call whose handler raised SystemExit.
             failure = self._fail(error, context, rpc)
         finally:
@@ -99,10 +60,10 @@ class Route:
         context, admitted = Context(self._endpoint, CallScope(rpc), rpc), False
         try:
             admitted = self._admit(rpc)
-            responses = self._iterate(self._call(request, context), context._scope)
+            responses = self._handler.stream(request, context, context._scope)
             try:
                 for response in responses:
-                    yield self._serialize(response, context)
+                    yield self._serialize(self._handler.checked(response), context)
             finally:
                 if inspect.isgenerator(responses):
                     responses.close()
@@ -129,24 +90,7 @@ class Route:
             raise RefusedError
         return self._gate.enter(nested=True)
 
-    def _call(self, request: Message | Iterator[Message], context: Context) -> object:
-        current.set(context._scope)
-        handler = getattr(self._impl, self._method.attribute, None)
-        if handler is None:
-            raise NotImplementedError(f"{self._path} is not implemented")
-        return handler(request if isinstance(request, Message) else Requests(request, context._scope), context)
-
-    def _iterate(self, result: object, scope: Scope) -> Iterator[object]:
-        result = _loop.resolve(result, scope)
-        if isinstance(result, AsyncIterable):
-            return _loop.iterate(result, scope)
-        if isinstance(result, Iterable):
-            return iter(result)
-        raise TypeError(f"{self._name()} must yield its responses, and returned {type(result).__name__}")
-
-    def _serialize(self, response: object, context: Context) -> bytes:
-        if not isinstance(response, self._method.response):
-            raise TypeError(f"{self._name()} must give {self._method.response.__name__}, not {type(response).__name__}")
+    def _serialize(self, response: Message, context: Context) -> bytes:
         data, limit = response.SerializeToString(), self._endpoint.transport.max_message
         if len(data) > limit:
             raise StatusError(Code.RESOURCE_EXHAUSTED, f"the response is larger than max ({len(data)} vs. {limit})")
@@ -170,9 +114,6 @@ class Route:
         finally:
             if admitted:
                 self._endpoint.gate.leave()
-
-    def _name(self) -> str:
-        return f"{type(self._impl).__name__}.{self._method.attribute}"
 
 
 def routes(endpoint: Endpoint, bindings: Iterable[Binding]) -> dict[str, Route]:
@@ -208,9 +149,7 @@ class Dispatcher(grpc.GenericRpcHandler):
         return handler
 
     def _shared(self, handle: str, path: str) -> grpc.RpcMethodHandler | None:
-        binding = self._endpoint.shared.get(int(handle) if handle.isdecimal() else 0).binding
-        if binding is None:
-            raise InvalidHandleError("it is not a service", Code.INVALID_ARGUMENT)
+        binding = self._endpoint.shared.binding(int(handle) if handle.isdecimal() else 0)
         route = routes(self._endpoint, [binding]).get(path)
         return None if route is None else route.handler()
 

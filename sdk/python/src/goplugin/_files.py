@@ -46,18 +46,18 @@ class _RawReader(_RawFile):
 
     def readinto(self, buffer: WriteableBuffer, /) -> int:
         view = memoryview(buffer).cast("B")
-        data = self._next(len(view)) if view else b""
+        data = self.next_chunk(len(view)) if view else b""
         view[: len(data)] = data
         return len(data)
 
     def readall(self) -> bytes:
         chunks: list[bytes] = []
         # Sizes grow, so that a short stream does not cost the host a large buffer.
-        while chunk := self._next(8 << 10 << min(len(chunks), 8)):
+        while chunk := self.next_chunk(8 << 10 << min(len(chunks), 8)):
             chunks.append(chunk)
         return b"".join(chunks)
 
-    def _next(self, size: int) -> bytes:
+    def next_chunk(self, size: int) -> bytes:
         request = wire_pb2.HandleRequest(size=min(size, self._opened.link.chunk_size()))
         for _ in range(_MAX_EMPTY_READS):
             if self._failure is not None:
@@ -120,21 +120,40 @@ class AsyncReader(_AsyncFile):
 
     def __init__(self, opened: Opened) -> None:
         super().__init__(opened)
-        self._file = Reader(opened)
+        self._raw = _RawReader(opened)
+        # The buffer is on the event loop's side, so that a line which has arrived costs no trip to a thread.
+        self._buffer = bytearray()
 
     async def read(self, size: int = -1) -> bytes:
         """Returns at most size bytes, or else all that are left. At the end, it returns none."""
-        return await _loop.offload(
-            lambda: self._file.read() if size < 0 else self._file.read1(size), self._opened.scope()
-        )
+        if size < 0:
+            rest = await _loop.offload(self._raw.readall, self._opened.scope())
+            return self._take(len(self._buffer)) + rest
+        if size and not self._buffer:
+            return await self._fetch(size)
+        return self._take(size)
 
     async def readline(self) -> bytes:
         """Returns the next line, with its newline."""
-        return await _loop.offload(self._file.readline, self._opened.scope())
+        searched = 0
+        while (end := self._buffer.find(b"\n", searched)) < 0:
+            searched = len(self._buffer)
+            if not (chunk := await self._fetch(_BUFFER_SIZE)):
+                return self._take(searched)
+            self._buffer += chunk
+        return self._take(end + 1)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         while line := await self.readline():
             yield line
+
+    async def _fetch(self, size: int) -> bytes:
+        return await _loop.offload(lambda: self._raw.next_chunk(size), self._opened.scope())
+
+    def _take(self, size: int) -> bytes:
+        data = bytes(self._buffer[:size])
+        del self._buffer[:size]
+        return data
 
 
 class AsyncWriter(_AsyncFile):

@@ -49,14 +49,23 @@ class Formatter(logging.Formatter):
         return attributes
 
 
+class _DefaultLevel(int):
+    """The root logger's initial level, told apart from an equal one that the program has chosen."""
+
+
+def mark_default_level() -> None:
+    """Lets install see whether the program chooses a level. It changes nothing that is logged.
+
+    The root logger's handlers do not show that, since a first call of logging.info adds one.
+    """
+    root = logging.getLogger()
+    if not root.handlers and root.level == logging.WARNING:
+        root.setLevel(_DefaultLevel(logging.WARNING))
+
+
 def install(stderr: TextIO, max_line: int) -> None:
     """Takes the place of the root logger's handlers that print, such as basicConfig's. Others stay."""
     root = logging.getLogger()
-    if not root.handlers and root.level == logging.WARNING:
-        # The program has not set logging up, so the host decides which levels it wants.
-        root.setLevel(logging.DEBUG)
-        for chatty in map(logging.getLogger, ("asyncio", "grpc")):
-            chatty.setLevel(chatty.level or logging.INFO)
     handler = logging.StreamHandler(stderr)
     handler.setFormatter(Formatter(max_line))
     for other in list(root.handlers):
@@ -69,6 +78,12 @@ def install(stderr: TextIO, max_line: int) -> None:
             root.removeHandler(other)
             handler.setLevel(other.level)
             handler.filters += other.filters
+    if not root.handlers and isinstance(root.level, _DefaultLevel):
+        # The program has not set logging up, so the host decides which levels it wants.
+        root.setLevel(logging.DEBUG)
+        for chatty in map(logging.getLogger, ("asyncio", "grpc")):
+            chatty.setLevel(chatty.level or logging.INFO)
+        logging.captureWarnings(True)
     root.addHandler(handler)
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Self
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol, Self, TypeVar
+
+from google.protobuf.message import Message
 
 from goplugin import _loop
 from goplugin._errors import InvalidHandleError
@@ -12,16 +14,26 @@ from goplugin._scope import Scope, current
 from goplugin._spec import Spec
 from goplugin.wire.v1 import wire_pb2
 
+M = TypeVar("M", bound=Message)
+
 HANDLE_KEY = "goplugin-handle"
 
 # This keeps a frozen host from hanging the close of a handle.
 _CLOSE_SECONDS = 30
 
 
+class Connection(Protocol):
+    """What carries a client's calls."""
+
+    def unary(self, call: Call, response: type[M]) -> M: ...
+
+    def stream(self, call: Call, response: type[M]) -> Iterator[M]: ...
+
+
 class Peer:
     """The other end of a generated client."""
 
-    def __init__(self, link: Callable[[], Link], origin: Scope, metadata: Metadata = ()) -> None:
+    def __init__(self, link: Callable[[], Connection], origin: Scope, metadata: Metadata = ()) -> None:
         self._link = link
         self._origin = origin
         self._metadata = metadata
@@ -36,6 +48,8 @@ class Peer:
 
 class Host(Peer):
     """The program that launched the plugin. A host that is not built with goplugin says nothing about itself."""
+
+    _link: Callable[[], Link]
 
     @property
     def name(self) -> str:
@@ -93,16 +107,22 @@ class Opened:
 
 
 class SharedService(Peer):
-    """A service that the host has shared. Pass it to a generated client, and close it with `with` or `async with`."""
+    """The service behind a handle. Pass it to a generated client, and close it with `with` or `async with`."""
 
-    def __init__(self, opened: Opened, services: Sequence[str]) -> None:
-        super().__init__(lambda: opened.link, opened.origin, ((HANDLE_KEY, str(opened.number)),))
+    implementation: object | None = None
+    """The object behind a handle that the plugin shared itself, and None if the host shared it."""
+
+    def __init__(
+        self, connection: Connection, origin: Scope, services: Sequence[str], opened: Opened | None = None
+    ) -> None:
+        super().__init__(lambda: connection, origin, () if opened is None else ((HANDLE_KEY, str(opened.number)),))
         self._opened = opened
         self._services = list(services)
 
     def close(self) -> None:
-        """Releases the handle in the host."""
-        self._opened.close()
+        """Releases a handle of the host's. One of the plugin's own stays open, since the host still holds it."""
+        if self._opened is not None:
+            self._opened.close()
 
     def __enter__(self) -> Self:
         return self

@@ -73,9 +73,9 @@ class Scope:
             self._watchers.pop(key, None)
 
     @contextlib.contextmanager
-    def child(self) -> Iterator[Scope]:
-        """Gives a scope that ends with this one, or with the block."""
-        left = self.remaining()
+    def child(self, timeout: float | None = None) -> Iterator[Scope]:
+        """Gives a scope that ends with this one, or with the block. A timeout brings its deadline forward."""
+        left = min((seconds for seconds in (timeout, self.remaining()) if seconds is not None), default=None)
         child = Scope(None if left is None else time.monotonic() + left, self.chain())
         with self.watch(child.cancel):
             try:

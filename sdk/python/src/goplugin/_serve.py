@@ -65,7 +65,7 @@ def configure(bindings: Sequence[Binding], options: ServeOptions) -> Config:
         raise TypeError(f"serve has no option {min(unknown)!r}; it has {', '.join(ServeOptions.__annotations__)}")
     if not bindings or not all(isinstance(binding, Binding) for binding in bindings):
         raise TypeError("serve needs the result of a generated bind function for each service")
-    features, requires = options.get("features", ()), options.get("requires", ())
+    features, requires = options.get("features", ()), list(options.get("requires", ()))
     if isinstance(features, str):
         raise TypeError(f"features must be a list: pass [{features!r}]")
     if not all(isinstance(spec, Spec) for spec in requires):
@@ -94,6 +94,11 @@ def _hooks(option: str, given: Hook | Sequence[Hook]) -> list[Hook]:
 
 
 def _validate(config: Config) -> None:
+    for text in (config.name, config.version, *config.features):
+        if not isinstance(text, str):
+            raise TypeError(f"name, version and each of the features must be a str, not {text!r}")
+    if not isinstance(config.max_message_size, int | None):
+        raise TypeError(f"max_message_size must be an int, not {config.max_message_size!r}")
     for name, kind in config.sentinels.items():
         if not (isinstance(kind, type) and issubclass(kind, Exception)):
             raise TypeError(f"the sentinel {name!r} must be an exception class, not {kind!r}")

@@ -97,6 +97,11 @@ class Table:
             )
         return shared
 
+    def binding(self, number: int) -> Binding:
+        if (binding := self.get(number).binding) is None:
+            raise InvalidHandleError("it is not a service", Code.INVALID_ARGUMENT)
+        return binding
+
     def remove(self, number: int) -> Shared | None:
         return self._entries.pop(number, None)
 

@@ -1,6 +1,7 @@
 """What generated code tells the runtime about a service."""
 
 from collections.abc import Sequence
+from inspect import ismethod
 from typing import NamedTuple
 
 from google.protobuf.descriptor import FileDescriptor
@@ -44,7 +45,19 @@ class Binding:
     def __init__(self, spec: Spec, impl: object) -> None:
         if isinstance(impl, type):
             raise TypeError(f"{spec.service} needs an instance, not a class: pass {impl.__name__}()")
+        _check_spelling(spec, impl)
         if spec.methods and not any(hasattr(impl, method.attribute) for method in spec.methods):
             raise TypeError(f"{type(impl).__name__} has no method of {spec.service}: subclass its generated class")
         self.spec = spec
         self.impl = impl
+
+
+def _check_spelling(spec: Spec, impl: object) -> None:
+    """Refuses a handler that is named as in the .proto file, as grpcio's are, since nothing would ever call it."""
+    for method in spec.methods:
+        if not ismethod(getattr(impl, method.name, None)) or any(m.attribute == method.name for m in spec.methods):
+            continue
+        handler = getattr(impl, method.attribute, None)
+        # A handler from a generated module is the base class's, which answers UNIMPLEMENTED.
+        if handler is None or str(getattr(handler, "__module__", "")).endswith("_goplugin"):
+            raise TypeError(f"{type(impl).__name__}.{method.name} would never be called: name it {method.attribute}")

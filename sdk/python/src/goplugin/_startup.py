@@ -1,16 +1,39 @@
-"""What importing the package does in a process that a host has launched. In any other, it does nothing."""
+"""What importing the package does. This module must load in a Python that is too old for the rest."""
 
 import contextlib
 import gc
 import os
+import sys
 from collections.abc import Iterator
 
 from goplugin import _output
 
+_LIBRARIES = ("grpc", "google", "cryptography")
+
 
 @contextlib.contextmanager
 def importing() -> Iterator[None]:
-    """Surrounds the import of the runtime, and so of gRPC and cryptography."""
+    """Surrounds the import of the runtime, and so of gRPC and cryptography.
+
+    A copy of the package runs under whichever python3 is first on PATH, so an error names the interpreter.
+    """
+    if sys.version_info < (3, 11):  # noqa: UP036
+        raise ImportError(f"goplugin needs Python 3.11 or later, and {sys.executable} is {sys.version.split()[0]}")
+    try:
+        with _launching():
+            yield
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] in _LIBRARIES:
+            error.add_note(
+                f"goplugin needs grpcio, protobuf and cryptography. Install them for {sys.executable}, "
+                "or put a python3 that has them first on PATH."
+            )
+        raise
+
+
+@contextlib.contextmanager
+def _launching() -> Iterator[None]:
+    """Prepares a process that a host has launched. In any other, it does nothing."""
     if not os.environ.get("PLUGIN_PROTOCOL_VERSIONS") and not os.environ.get("GOPLUGIN_DESCRIBE"):
         yield
         return

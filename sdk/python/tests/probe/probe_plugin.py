@@ -45,6 +45,13 @@ class Counter(probe_goplugin.Probe):
     def down(self, request, context):
         return [Message(number=self.count)]
 
+    async def up(self, requests, context):
+        async for request in requests:
+            if request.op == "hang":
+                await asyncio.Event().wait()
+            self.count += request.number
+        return Message(number=self.count, text=dict(context.metadata)["unit"])
+
     def close(self):
         print("the counter was closed")
 
@@ -129,6 +136,28 @@ class Probe(probe_goplugin.Probe):
     def call_shared(self, request, context):
         with context.open_service(request.services["probe"]) as service:
             return ProbeClient(service).do(request.inner)
+
+    def call_own(self, request, context):
+        with context.open_service(request.services["probe"]) as service:
+            client = ProbeClient(service)
+            client.do(Message())
+            reply = client.up([Message(number=10), Message(number=100)], metadata={"unit": "apples"})
+            (last,) = client.down(Message())
+            return Message(number=last.number, text=f"{type(service.implementation).__name__} of {reply.text}")
+
+    async def call_own_async(self, request, context):
+        async def requests():
+            yield Message(number=110)
+
+        async with context.open_service(request.services["probe"]) as service:
+            client = AsyncProbeClient(service)
+            await client.do(Message())
+            reply = await client.up(requests(), metadata={"unit": "apples"})
+            (last,) = [message async for message in client.down(Message())]
+            return Message(number=last.number, text=f"{type(service.implementation).__name__} of {reply.text}")
+
+    def time_out_own(self, request, context):
+        return ProbeClient(context.open_service(request.services["probe"])).up([Message(op="hang")], timeout=0.01)
 
     def lend_reader(self, request, context):
         handle = context.share_reader(io.BytesIO(b"lent"), keep=request.text == "keep")
