@@ -29,8 +29,8 @@ const (
 
 	// From so many callers for each core, a turn of the other goroutines takes longer than an answer does.
 	throng = 4
-	// maxTurns is how many waits in a row may end without a sleep in that way. Go polls the network only when no goroutine can run.
-	maxTurns = 3
+	// maxTurns is how many such turns a side gives between two sleeps. Go polls the network only when no goroutine can run.
+	maxTurns = 8
 
 	// round is the period in which callers are counted, and for which traffic in the other direction counts.
 	round = time.Millisecond
@@ -92,7 +92,7 @@ type pace struct {
 	// calling is set on the side that makes calls, and tempo is what that side chose for its last.
 	calling bool
 	tempo   tempo
-	// turns counts the waits since the last sleep in which other goroutines were given a turn.
+	// turns counts the turns that other goroutines have been given since the last sleep.
 	turns int
 	// rang means that the other side has been woken since this side last waited, and slept that this side has slept since it last spun.
 	rang, slept bool
@@ -168,11 +168,13 @@ func (p *pace) linger(soon bool, others tempo, settled func() bool) bool {
 }
 
 func (p *pace) takeTurn(settled func() bool) bool {
-	if p.turns++; p.turns > maxTurns {
-		return false
+	for p.turns < maxTurns {
+		p.turns++
+		if runtime.Gosched(); settled() {
+			return true
+		}
 	}
-	runtime.Gosched()
-	return settled()
+	return false
 }
 
 // spin returns false at once if spinning is unlikely to pay.
