@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/goplugin/goplugin/internal/tooling/testtool"
+	"github.com/goplugin/goplugin/sandbox"
 )
 
 // project is a new project in the test's working directory, which is outside the checkout.
@@ -98,6 +99,9 @@ func TestInitPython(t *testing.T) {
 	t.Setenv("PATH", strings.Join([]string{filepath.Dir(python), filepath.Dir(testtool.PythonProtoc(t)), os.Getenv("PATH")}, ":"))
 	p := initProject(t, "python")
 	p.work("plugin/greeter.py", "plugin/greet/v1/greet_pb2.pyi")
+	if sandbox.Check(sandbox.Policy{}) == nil {
+		run(t, "", "call", "--allow-read", "plugin", "bin/greeter", "Greet", `{"name": "Ada"}`).want(t, 0, "Howdy, Ada!")
+	}
 
 	// No interpreter has the libraries now. pip has no index to ask, so it fails unless it finds them installed.
 	t.Setenv("PIP_NO_INDEX", "1")
