@@ -95,9 +95,11 @@ func TestNames(t *testing.T) {
 	api := testtool.Run(t, "..", "go", "doc", "-all", ".")
 	var manual strings.Builder
 	names := regexp.MustCompile("\\bgoplugin\\.([A-Z]\\w+)|`(With[A-Z]\\w+|Without[A-Z]\\w+)")
+	// The other languages' runtimes are called goplugin too. TestSnippets checks their blocks.
+	otherLanguages := regexp.MustCompile("(?s)```(ts|typescript|python)\n.*?```")
 	eachPage(t, func(t *testing.T, _, text string) {
 		manual.WriteString(text)
-		for _, match := range names.FindAllStringSubmatch(text, -1) {
+		for _, match := range names.FindAllStringSubmatch(otherLanguages.ReplaceAllString(text, ""), -1) {
 			if name := match[1] + match[2]; !regexp.MustCompile(`(?m)^(func (\(.*\) )?|type |const |\t)` + name + `\b`).MatchString(api) {
 				t.Errorf("package goplugin has no %s", name)
 			}
