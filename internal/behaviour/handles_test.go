@@ -66,6 +66,9 @@ func (s subject) testHandles(t *testing.T) {
 	p := s.launch(t)
 	t.Run("of_the_host", p.testHostHandles)
 	t.Run("of_the_plugin", p.testPluginHandles)
+	t.Run("services_of_the_host", p.testHostServiceHandles)
+	t.Run("services_of_the_plugin", p.testPluginServiceHandles)
+	t.Run("services_that_come_back", p.testReturnedServiceHandles)
 	t.Run("a_clean_close", func(t *testing.T) { must(t, p.Close()) })
 }
 

@@ -19,6 +19,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/gopluginpb"
 	pb "github.com/goplugin/goplugin/internal/behaviour/behaviourv1"
 	"github.com/goplugin/goplugin/internal/behaviour/behaviourv1/behaviourv1plugin"
 )
@@ -76,6 +77,8 @@ func (a Actor) take(ctx context.Context, step *pb.Step, emit emitter) (err error
 		return a.shareReader(ctx, action.ShareReader, emit)
 	case *pb.Step_ShareWriter:
 		return a.shareWriter(ctx, emit)
+	case *pb.Step_ShareService:
+		return a.shareService(ctx, emit)
 	case *pb.Step_ReadFile:
 		return emit(readFile(action.ReadFile))
 	}
@@ -122,10 +125,11 @@ func (a Actor) meet(ctx context.Context, cue string) error {
 }
 
 func (a Actor) callBack(ctx context.Context, call *pb.CallBack, emit emitter) error {
-	actor, err := behaviourv1plugin.DispenseActor(a.Peer(ctx))
+	actor, closer, err := a.callee(ctx, call.GetService())
 	if err != nil {
 		return err
 	}
+	defer closer.Close()
 	for _, pair := range call.GetMetadata() {
 		ctx = metadata.AppendToOutgoingContext(ctx, pair.GetKey(), string(pair.GetValue()))
 	}
@@ -135,6 +139,15 @@ func (a Actor) callBack(ctx context.Context, call *pb.CallBack, emit emitter) er
 		defer cancel()
 	}
 	return Call(ctx, actor, call.GetMethod(), call.GetScripts(), emit)
+}
+
+// callee returns the actor behind a handle or, if there is no handle, that of the other side.
+func (a Actor) callee(ctx context.Context, handle *gopluginpb.ServiceHandle) (behaviourv1plugin.Actor, io.Closer, error) {
+	if handle != nil {
+		return goplugin.OpenService(a.Peer(ctx), behaviourv1plugin.ActorSpec, handle)
+	}
+	actor, err := behaviourv1plugin.DispenseActor(a.Peer(ctx))
+	return actor, io.NopCloser(nil), err
 }
 
 func (a Actor) read(ctx context.Context, read *pb.Read, emit emitter) error {
@@ -190,4 +203,20 @@ func (a Actor) shareWriter(ctx context.Context, emit emitter) error {
 		return err
 	}
 	return emit(&pb.Result{Value: &pb.Result_Writer{Writer: handle}})
+}
+
+// closingActor is an actor that logs when it is closed.
+type closingActor struct{ Actor }
+
+func (a closingActor) Close() error {
+	a.Logger().Info("service closed")
+	return nil
+}
+
+func (a Actor) shareService(ctx context.Context, emit emitter) error {
+	handle, _, err := goplugin.ShareService(context.WithoutCancel(ctx), a.Peer(ctx), behaviourv1plugin.BindActor(closingActor{a}))
+	if err != nil {
+		return err
+	}
+	return emit(&pb.Result{Value: &pb.Result_Service{Service: handle}})
 }

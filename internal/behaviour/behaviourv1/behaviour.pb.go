@@ -296,6 +296,7 @@ type Step struct {
 	//	*Step_ShareReader
 	//	*Step_ShareWriter
 	//	*Step_ReadFile
+	//	*Step_ShareService
 	Action isStep_Action `protobuf_oneof:"action"`
 	// If the action fails with the runtime's error for a status, that becomes a result, as failure, and the
 	// script goes on. Without this, the error is left to propagate from the handler, untouched.
@@ -512,6 +513,15 @@ func (x *Step) GetReadFile() string {
 	return ""
 }
 
+func (x *Step) GetShareService() *emptypb.Empty {
+	if x != nil {
+		if x, ok := x.Action.(*Step_ShareService); ok {
+			return x.ShareService
+		}
+	}
+	return nil
+}
+
 func (x *Step) GetRecover() bool {
 	if x != nil {
 		return x.Recover
@@ -614,6 +624,12 @@ type Step_ReadFile struct {
 	ReadFile string `protobuf:"bytes,19,opt,name=read_file,json=readFile,proto3,oneof"`
 }
 
+type Step_ShareService struct {
+	// Shares an Actor, which outlasts the call. The result is its handle, as service.
+	// When the other side closes the handle, the plugin logs "service closed" at info level.
+	ShareService *emptypb.Empty `protobuf:"bytes,21,opt,name=share_service,json=shareService,proto3,oneof"`
+}
+
 func (*Step_Echo) isStep_Action() {}
 
 func (*Step_Repeat) isStep_Action() {}
@@ -651,6 +667,8 @@ func (*Step_ShareReader) isStep_Action() {}
 func (*Step_ShareWriter) isStep_Action() {}
 
 func (*Step_ReadFile) isStep_Action() {}
+
+func (*Step_ShareService) isStep_Action() {}
 
 // Repeat has count results, each with size zero bytes as data. They are made one at a time, since count may be huge.
 type Repeat struct {
@@ -910,7 +928,9 @@ type CallBack struct {
 	Scripts  []*Script `protobuf:"bytes,2,rep,name=scripts,proto3" json:"scripts,omitempty"`
 	Metadata []*Pair   `protobuf:"bytes,3,rep,name=metadata,proto3" json:"metadata,omitempty"`
 	// If not 0, the call's own timeout.
-	TimeoutMs     uint32 `protobuf:"varint,4,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
+	TimeoutMs uint32 `protobuf:"varint,4,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
+	// If set, the Actor behind this handle is called instead, and the handle is then closed.
+	Service       *gopluginpb.ServiceHandle `protobuf:"bytes,5,opt,name=service,proto3" json:"service,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -971,6 +991,13 @@ func (x *CallBack) GetTimeoutMs() uint32 {
 		return x.TimeoutMs
 	}
 	return 0
+}
+
+func (x *CallBack) GetService() *gopluginpb.ServiceHandle {
+	if x != nil {
+		return x.Service
+	}
+	return nil
 }
 
 // Read reads a handle to its end, and then closes it. The result is all the bytes, as data.
@@ -1081,6 +1108,7 @@ type Result struct {
 	//	*Result_Failure
 	//	*Result_Reader
 	//	*Result_Writer
+	//	*Result_Service
 	Value         isResult_Value `protobuf_oneof:"value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1168,6 +1196,15 @@ func (x *Result) GetWriter() *gopluginpb.WriterHandle {
 	return nil
 }
 
+func (x *Result) GetService() *gopluginpb.ServiceHandle {
+	if x != nil {
+		if x, ok := x.Value.(*Result_Service); ok {
+			return x.Service
+		}
+	}
+	return nil
+}
+
 type isResult_Value interface {
 	isResult_Value()
 }
@@ -1192,6 +1229,10 @@ type Result_Writer struct {
 	Writer *gopluginpb.WriterHandle `protobuf:"bytes,5,opt,name=writer,proto3,oneof"`
 }
 
+type Result_Service struct {
+	Service *gopluginpb.ServiceHandle `protobuf:"bytes,6,opt,name=service,proto3,oneof"`
+}
+
 func (*Result_Data) isResult_Value() {}
 
 func (*Result_Call) isResult_Value() {}
@@ -1201,6 +1242,8 @@ func (*Result_Failure) isResult_Value() {}
 func (*Result_Reader) isResult_Value() {}
 
 func (*Result_Writer) isResult_Value() {}
+
+func (*Result_Service) isResult_Value() {}
 
 type Transcript struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1347,7 +1390,7 @@ const file_behaviour_v1_behaviour_proto_rawDesc = "" +
 	"\rrequire_stage\x18\x04 \x01(\bR\frequireStage\"N\n" +
 	"\x06Script\x12(\n" +
 	"\x05steps\x18\x01 \x03(\v2\x12.behaviour.v1.StepR\x05steps\x12\x1a\n" +
-	"\bfarewell\x18\x02 \x01(\tR\bfarewell\"\x91\x06\n" +
+	"\bfarewell\x18\x02 \x01(\tR\bfarewell\"\xd0\x06\n" +
 	"\x04Step\x12\x14\n" +
 	"\x04echo\x18\x01 \x01(\fH\x00R\x04echo\x12.\n" +
 	"\x06repeat\x18\x02 \x01(\v2\x14.behaviour.v1.RepeatH\x00R\x06repeat\x12+\n" +
@@ -1368,7 +1411,8 @@ const file_behaviour_v1_behaviour_proto_rawDesc = "" +
 	"\x05write\x18\x10 \x01(\v2\x13.behaviour.v1.WriteH\x00R\x05write\x12#\n" +
 	"\fshare_reader\x18\x11 \x01(\fH\x00R\vshareReader\x12;\n" +
 	"\fshare_writer\x18\x12 \x01(\v2\x16.google.protobuf.EmptyH\x00R\vshareWriter\x12\x1d\n" +
-	"\tread_file\x18\x13 \x01(\tH\x00R\breadFile\x12\x18\n" +
+	"\tread_file\x18\x13 \x01(\tH\x00R\breadFile\x12=\n" +
+	"\rshare_service\x18\x15 \x01(\v2\x16.google.protobuf.EmptyH\x00R\fshareService\x12\x18\n" +
 	"\arecover\x18\x14 \x01(\bR\arecoverB\b\n" +
 	"\x06action\"2\n" +
 	"\x06Repeat\x12\x14\n" +
@@ -1399,13 +1443,14 @@ const file_behaviour_v1_behaviour_proto_rawDesc = "" +
 	"LEVEL_INFO\x10\x02\x12\x0e\n" +
 	"\n" +
 	"LEVEL_WARN\x10\x03\x12\x0f\n" +
-	"\vLEVEL_ERROR\x10\x04\"\xe7\x02\n" +
+	"\vLEVEL_ERROR\x10\x04\"\x9d\x03\n" +
 	"\bCallBack\x125\n" +
 	"\x06method\x18\x01 \x01(\x0e2\x1d.behaviour.v1.CallBack.MethodR\x06method\x12.\n" +
 	"\ascripts\x18\x02 \x03(\v2\x14.behaviour.v1.ScriptR\ascripts\x12.\n" +
 	"\bmetadata\x18\x03 \x03(\v2\x12.behaviour.v1.PairR\bmetadata\x12\x1d\n" +
 	"\n" +
-	"timeout_ms\x18\x04 \x01(\rR\ttimeoutMs\"\xa4\x01\n" +
+	"timeout_ms\x18\x04 \x01(\rR\ttimeoutMs\x124\n" +
+	"\aservice\x18\x05 \x01(\v2\x1a.goplugin.v1.ServiceHandleR\aservice\"\xa4\x01\n" +
 	"\x06Method\x12\x16\n" +
 	"\x12METHOD_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fMETHOD_UNARY\x10\x01\x12\x18\n" +
@@ -1418,13 +1463,14 @@ const file_behaviour_v1_behaviour_proto_rawDesc = "" +
 	"\x06handle\x18\x01 \x01(\v2\x19.goplugin.v1.ReaderHandleR\x06handle\"N\n" +
 	"\x05Write\x121\n" +
 	"\x06handle\x18\x01 \x01(\v2\x19.goplugin.v1.WriterHandleR\x06handle\x12\x12\n" +
-	"\x04data\x18\x02 \x01(\fR\x04data\"\xee\x01\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"\xa6\x02\n" +
 	"\x06Result\x12\x14\n" +
 	"\x04data\x18\x01 \x01(\fH\x00R\x04data\x12(\n" +
 	"\x04call\x18\x02 \x01(\v2\x12.behaviour.v1.CallH\x00R\x04call\x121\n" +
 	"\afailure\x18\x03 \x01(\v2\x15.behaviour.v1.FailureH\x00R\afailure\x123\n" +
 	"\x06reader\x18\x04 \x01(\v2\x19.goplugin.v1.ReaderHandleH\x00R\x06reader\x123\n" +
-	"\x06writer\x18\x05 \x01(\v2\x19.goplugin.v1.WriterHandleH\x00R\x06writerB\a\n" +
+	"\x06writer\x18\x05 \x01(\v2\x19.goplugin.v1.WriterHandleH\x00R\x06writer\x126\n" +
+	"\aservice\x18\x06 \x01(\v2\x1a.goplugin.v1.ServiceHandleH\x00R\aserviceB\a\n" +
 	"\x05value\"<\n" +
 	"\n" +
 	"Transcript\x12.\n" +
@@ -1464,26 +1510,27 @@ func file_behaviour_v1_behaviour_proto_rawDescGZIP() []byte {
 var file_behaviour_v1_behaviour_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
 var file_behaviour_v1_behaviour_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_behaviour_v1_behaviour_proto_goTypes = []any{
-	(Log_Level)(0),                  // 0: behaviour.v1.Log.Level
-	(CallBack_Method)(0),            // 1: behaviour.v1.CallBack.Method
-	(*Setup)(nil),                   // 2: behaviour.v1.Setup
-	(*Script)(nil),                  // 3: behaviour.v1.Script
-	(*Step)(nil),                    // 4: behaviour.v1.Step
-	(*Repeat)(nil),                  // 5: behaviour.v1.Repeat
-	(*Failure)(nil),                 // 6: behaviour.v1.Failure
-	(*Pair)(nil),                    // 7: behaviour.v1.Pair
-	(*Log)(nil),                     // 8: behaviour.v1.Log
-	(*CallBack)(nil),                // 9: behaviour.v1.CallBack
-	(*Read)(nil),                    // 10: behaviour.v1.Read
-	(*Write)(nil),                   // 11: behaviour.v1.Write
-	(*Result)(nil),                  // 12: behaviour.v1.Result
-	(*Transcript)(nil),              // 13: behaviour.v1.Transcript
-	(*Call)(nil),                    // 14: behaviour.v1.Call
-	nil,                             // 15: behaviour.v1.Log.AttributesEntry
-	(*emptypb.Empty)(nil),           // 16: google.protobuf.Empty
-	(*gopluginpb.ReaderHandle)(nil), // 17: goplugin.v1.ReaderHandle
-	(*gopluginpb.WriterHandle)(nil), // 18: goplugin.v1.WriterHandle
-	(*wrapperspb.StringValue)(nil),  // 19: google.protobuf.StringValue
+	(Log_Level)(0),                   // 0: behaviour.v1.Log.Level
+	(CallBack_Method)(0),             // 1: behaviour.v1.CallBack.Method
+	(*Setup)(nil),                    // 2: behaviour.v1.Setup
+	(*Script)(nil),                   // 3: behaviour.v1.Script
+	(*Step)(nil),                     // 4: behaviour.v1.Step
+	(*Repeat)(nil),                   // 5: behaviour.v1.Repeat
+	(*Failure)(nil),                  // 6: behaviour.v1.Failure
+	(*Pair)(nil),                     // 7: behaviour.v1.Pair
+	(*Log)(nil),                      // 8: behaviour.v1.Log
+	(*CallBack)(nil),                 // 9: behaviour.v1.CallBack
+	(*Read)(nil),                     // 10: behaviour.v1.Read
+	(*Write)(nil),                    // 11: behaviour.v1.Write
+	(*Result)(nil),                   // 12: behaviour.v1.Result
+	(*Transcript)(nil),               // 13: behaviour.v1.Transcript
+	(*Call)(nil),                     // 14: behaviour.v1.Call
+	nil,                              // 15: behaviour.v1.Log.AttributesEntry
+	(*emptypb.Empty)(nil),            // 16: google.protobuf.Empty
+	(*gopluginpb.ServiceHandle)(nil), // 17: goplugin.v1.ServiceHandle
+	(*gopluginpb.ReaderHandle)(nil),  // 18: goplugin.v1.ReaderHandle
+	(*gopluginpb.WriterHandle)(nil),  // 19: goplugin.v1.WriterHandle
+	(*wrapperspb.StringValue)(nil),   // 20: google.protobuf.StringValue
 }
 var file_behaviour_v1_behaviour_proto_depIdxs = []int32{
 	3,  // 0: behaviour.v1.Setup.on_start:type_name -> behaviour.v1.Script
@@ -1500,41 +1547,44 @@ var file_behaviour_v1_behaviour_proto_depIdxs = []int32{
 	10, // 11: behaviour.v1.Step.read:type_name -> behaviour.v1.Read
 	11, // 12: behaviour.v1.Step.write:type_name -> behaviour.v1.Write
 	16, // 13: behaviour.v1.Step.share_writer:type_name -> google.protobuf.Empty
-	7,  // 14: behaviour.v1.Failure.details:type_name -> behaviour.v1.Pair
-	0,  // 15: behaviour.v1.Log.level:type_name -> behaviour.v1.Log.Level
-	15, // 16: behaviour.v1.Log.attributes:type_name -> behaviour.v1.Log.AttributesEntry
-	1,  // 17: behaviour.v1.CallBack.method:type_name -> behaviour.v1.CallBack.Method
-	3,  // 18: behaviour.v1.CallBack.scripts:type_name -> behaviour.v1.Script
-	7,  // 19: behaviour.v1.CallBack.metadata:type_name -> behaviour.v1.Pair
-	17, // 20: behaviour.v1.Read.handle:type_name -> goplugin.v1.ReaderHandle
-	18, // 21: behaviour.v1.Write.handle:type_name -> goplugin.v1.WriterHandle
-	14, // 22: behaviour.v1.Result.call:type_name -> behaviour.v1.Call
-	6,  // 23: behaviour.v1.Result.failure:type_name -> behaviour.v1.Failure
-	17, // 24: behaviour.v1.Result.reader:type_name -> goplugin.v1.ReaderHandle
-	18, // 25: behaviour.v1.Result.writer:type_name -> goplugin.v1.WriterHandle
-	12, // 26: behaviour.v1.Transcript.results:type_name -> behaviour.v1.Result
-	7,  // 27: behaviour.v1.Call.metadata:type_name -> behaviour.v1.Pair
-	3,  // 28: behaviour.v1.Actor.Unary:input_type -> behaviour.v1.Script
-	3,  // 29: behaviour.v1.Actor.ServerStream:input_type -> behaviour.v1.Script
-	3,  // 30: behaviour.v1.Actor.ClientStream:input_type -> behaviour.v1.Script
-	3,  // 31: behaviour.v1.Actor.BidiStream:input_type -> behaviour.v1.Script
-	3,  // 32: behaviour.v1.Actor.Timed:input_type -> behaviour.v1.Script
-	3,  // 33: behaviour.v1.Actor.Missing:input_type -> behaviour.v1.Script
-	16, // 34: behaviour.v1.Edition.Name:input_type -> google.protobuf.Empty
-	19, // 35: behaviour.v1.Stage.Meet:input_type -> google.protobuf.StringValue
-	13, // 36: behaviour.v1.Actor.Unary:output_type -> behaviour.v1.Transcript
-	12, // 37: behaviour.v1.Actor.ServerStream:output_type -> behaviour.v1.Result
-	13, // 38: behaviour.v1.Actor.ClientStream:output_type -> behaviour.v1.Transcript
-	12, // 39: behaviour.v1.Actor.BidiStream:output_type -> behaviour.v1.Result
-	13, // 40: behaviour.v1.Actor.Timed:output_type -> behaviour.v1.Transcript
-	13, // 41: behaviour.v1.Actor.Missing:output_type -> behaviour.v1.Transcript
-	19, // 42: behaviour.v1.Edition.Name:output_type -> google.protobuf.StringValue
-	16, // 43: behaviour.v1.Stage.Meet:output_type -> google.protobuf.Empty
-	36, // [36:44] is the sub-list for method output_type
-	28, // [28:36] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	16, // 14: behaviour.v1.Step.share_service:type_name -> google.protobuf.Empty
+	7,  // 15: behaviour.v1.Failure.details:type_name -> behaviour.v1.Pair
+	0,  // 16: behaviour.v1.Log.level:type_name -> behaviour.v1.Log.Level
+	15, // 17: behaviour.v1.Log.attributes:type_name -> behaviour.v1.Log.AttributesEntry
+	1,  // 18: behaviour.v1.CallBack.method:type_name -> behaviour.v1.CallBack.Method
+	3,  // 19: behaviour.v1.CallBack.scripts:type_name -> behaviour.v1.Script
+	7,  // 20: behaviour.v1.CallBack.metadata:type_name -> behaviour.v1.Pair
+	17, // 21: behaviour.v1.CallBack.service:type_name -> goplugin.v1.ServiceHandle
+	18, // 22: behaviour.v1.Read.handle:type_name -> goplugin.v1.ReaderHandle
+	19, // 23: behaviour.v1.Write.handle:type_name -> goplugin.v1.WriterHandle
+	14, // 24: behaviour.v1.Result.call:type_name -> behaviour.v1.Call
+	6,  // 25: behaviour.v1.Result.failure:type_name -> behaviour.v1.Failure
+	18, // 26: behaviour.v1.Result.reader:type_name -> goplugin.v1.ReaderHandle
+	19, // 27: behaviour.v1.Result.writer:type_name -> goplugin.v1.WriterHandle
+	17, // 28: behaviour.v1.Result.service:type_name -> goplugin.v1.ServiceHandle
+	12, // 29: behaviour.v1.Transcript.results:type_name -> behaviour.v1.Result
+	7,  // 30: behaviour.v1.Call.metadata:type_name -> behaviour.v1.Pair
+	3,  // 31: behaviour.v1.Actor.Unary:input_type -> behaviour.v1.Script
+	3,  // 32: behaviour.v1.Actor.ServerStream:input_type -> behaviour.v1.Script
+	3,  // 33: behaviour.v1.Actor.ClientStream:input_type -> behaviour.v1.Script
+	3,  // 34: behaviour.v1.Actor.BidiStream:input_type -> behaviour.v1.Script
+	3,  // 35: behaviour.v1.Actor.Timed:input_type -> behaviour.v1.Script
+	3,  // 36: behaviour.v1.Actor.Missing:input_type -> behaviour.v1.Script
+	16, // 37: behaviour.v1.Edition.Name:input_type -> google.protobuf.Empty
+	20, // 38: behaviour.v1.Stage.Meet:input_type -> google.protobuf.StringValue
+	13, // 39: behaviour.v1.Actor.Unary:output_type -> behaviour.v1.Transcript
+	12, // 40: behaviour.v1.Actor.ServerStream:output_type -> behaviour.v1.Result
+	13, // 41: behaviour.v1.Actor.ClientStream:output_type -> behaviour.v1.Transcript
+	12, // 42: behaviour.v1.Actor.BidiStream:output_type -> behaviour.v1.Result
+	13, // 43: behaviour.v1.Actor.Timed:output_type -> behaviour.v1.Transcript
+	13, // 44: behaviour.v1.Actor.Missing:output_type -> behaviour.v1.Transcript
+	20, // 45: behaviour.v1.Edition.Name:output_type -> google.protobuf.StringValue
+	16, // 46: behaviour.v1.Stage.Meet:output_type -> google.protobuf.Empty
+	39, // [39:47] is the sub-list for method output_type
+	31, // [31:39] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_behaviour_v1_behaviour_proto_init() }
@@ -1562,6 +1612,7 @@ func file_behaviour_v1_behaviour_proto_init() {
 		(*Step_ShareReader)(nil),
 		(*Step_ShareWriter)(nil),
 		(*Step_ReadFile)(nil),
+		(*Step_ShareService)(nil),
 	}
 	file_behaviour_v1_behaviour_proto_msgTypes[10].OneofWrappers = []any{
 		(*Result_Data)(nil),
@@ -1569,6 +1620,7 @@ func file_behaviour_v1_behaviour_proto_init() {
 		(*Result_Failure)(nil),
 		(*Result_Reader)(nil),
 		(*Result_Writer)(nil),
+		(*Result_Service)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

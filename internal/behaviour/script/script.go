@@ -134,5 +134,15 @@ func ShareWriter() *pb.Step {
 	return &pb.Step{Action: &pb.Step_ShareWriter{ShareWriter: new(emptypb.Empty)}}
 }
 
+// ShareService gives a handle to an Actor.
+func ShareService() *pb.Step {
+	return &pb.Step{Action: &pb.Step_ShareService{ShareService: new(emptypb.Empty)}}
+}
+
+// CallHandle has the Actor behind a handle run scripts.
+func CallHandle(handle *gopluginpb.ServiceHandle, method pb.CallBack_Method, scripts ...*pb.Script) *pb.Step {
+	return CallBackWith(&pb.CallBack{Service: handle, Method: method, Scripts: scripts})
+}
+
 // ReadFile gives a file's bytes.
 func ReadFile(path string) *pb.Step { return &pb.Step{Action: &pb.Step_ReadFile{ReadFile: path}} }

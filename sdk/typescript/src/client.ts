@@ -54,6 +54,15 @@ function makeMethod({ path, desc, timeoutMs }: Method, route: Route): (input: ne
   }
 }
 
+/** Returns when a call must end. Its method's default timeout applies only if nothing else limits it. */
+export function deadlineOf({ params: { deadline } }: Scope, options: CallOptions, defaultTimeoutMs: number | undefined): number {
+  const timeoutMs = options.timeoutMs ?? (deadline === Infinity ? defaultTimeoutMs : undefined) ?? Infinity;
+  if (Number.isNaN(timeoutMs)) {
+    throw new RangeError("timeoutMs is not a number");
+  }
+  return Math.min(deadline, Date.now() + Math.ceil(timeoutMs));
+}
+
 /** One call to the host. */
 export class Outgoing {
   readonly #path: string;
@@ -68,7 +77,7 @@ export class Outgoing {
   constructor(path: string, { scope, handle }: Route, options: CallOptions = {}, defaultTimeoutMs?: number) {
     scope.throwIfEnded();
     options.signal?.throwIfAborted();
-    const { link, deadline, chain } = scope.params;
+    const { link, chain } = scope.params;
     this.#path = path;
     this.#scope = scope;
     this.#options = options;
@@ -80,11 +89,7 @@ export class Outgoing {
     if (handle !== undefined) {
       this.#metadata.set(marks.handle, handle.toString());
     }
-    const timeoutMs = options.timeoutMs ?? (deadline === Infinity ? defaultTimeoutMs : undefined) ?? Infinity;
-    if (Number.isNaN(timeoutMs)) {
-      throw new RangeError("timeoutMs is not a number");
-    }
-    this.#deadline = { deadline: Math.min(deadline, Date.now() + Math.ceil(timeoutMs)) };
+    this.#deadline = { deadline: deadlineOf(scope, options, defaultTimeoutMs) };
   }
 
   unary(request: Buffer): Promise<Buffer> {

@@ -123,7 +123,8 @@ function take(metadata: Metadata, key: string): string | undefined {
   return value?.toString();
 }
 
-function invoke(binding: Binding | undefined, { key, path, desc }: Method, request: unknown, context: Context): unknown {
+/** Runs the handler of a method, and returns what that returns. */
+export function invoke(binding: Binding | undefined, { key, path, desc }: Method, request: unknown, context: Context): unknown {
   const handler: unknown = binding?.service.typeName === desc.parent.typeName ? Reflect.get(binding.impl, key) : undefined;
   if (typeof handler !== "function") {
     throw new StatusError(status.UNIMPLEMENTED, `${path.slice(1).replace("/", ".")} is not implemented`);

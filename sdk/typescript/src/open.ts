@@ -10,6 +10,7 @@ import { invalidHandle, StatusError } from "./errors.js";
 import { decodeStatus } from "./failure.js";
 import { HandleRequestSchema, HandleResponseSchema, type HandleResponse } from "./gen/goplugin/wire/v1/wire_pb.js";
 import { controlPath, type Host } from "./host.js";
+import { makeLocalClient } from "./local.js";
 import { decode, encode } from "./messages.js";
 import type { Spec } from "./spec.js";
 import type { Handle, ServiceHandle } from "./table.js";
@@ -20,10 +21,10 @@ const closeTimeoutMs = 30_000;
 /** How often a reader may return no bytes and no error, as in Go's bufio. */
 const maxEmptyReads = 100;
 
-/** A service that the host has shared. */
+/** The service behind a handle. */
 export interface OpenedService<Client> {
   readonly client: Client;
-  /** Releases the handle in the host. */
+  /** Releases a handle of the host's. One of the plugin's own stays open, since the host still holds it. */
   close(): Promise<void>;
 }
 
@@ -56,17 +57,31 @@ export function openWriter(context: Context, handle: Handle | undefined): Writab
   return opened.adopt(writer);
 }
 
-/** Returns a client of the service behind a handle. Its calls end with the context. */
+/**
+ * Returns a client of the service behind a handle. Its calls end with the context.
+ * If the plugin shared the handle itself, the client calls the implementation directly.
+ */
 export function openService<Impl extends object, Client>(
   context: Context,
   spec: Spec<Impl, Client>,
   handle: ServiceHandle | undefined,
 ): OpenedService<Client> {
-  const opened = new Opened(context, handle);
-  if (!handle?.services.includes(spec.service.typeName)) {
-    throw invalidHandle(status.INVALID_ARGUMENT, `it is for ${JSON.stringify(handle?.services)}, not ${spec.service.typeName}`);
+  const scope = Scope.of(context);
+  const { table } = scope.params.link();
+  if (handle?.owner === table.owner) {
+    const binding = table.service(handle.id.toString());
+    requireService([binding.service.typeName], spec.service.typeName);
+    return { client: makeLocalClient(binding, scope) as Client, close: () => Promise.resolve() };
   }
-  return { client: makeClient(spec.methods, { scope: Scope.of(context), handle: handle.id }) as Client, close: () => opened.close() };
+  const opened = new Opened(context, handle);
+  requireService(handle?.services ?? [], spec.service.typeName);
+  return { client: makeClient(spec.methods, { scope, handle: opened.id }) as Client, close: () => opened.close() };
+}
+
+function requireService(services: readonly string[], wanted: string): void {
+  if (!services.includes(wanted)) {
+    throw invalidHandle(status.INVALID_ARGUMENT, `it is for ${JSON.stringify(services)}, not ${wanted}`);
+  }
 }
 
 function callBack(work: Promise<void>, done: (error?: Error) => void): void {
@@ -77,9 +92,9 @@ function callBack(work: Promise<void>, done: (error?: Error) => void): void {
 
 /** A handle that the host has shared. */
 class Opened {
+  readonly id: bigint;
   readonly #scope: Scope;
   readonly #host: Host;
-  readonly #id: bigint;
   #closed: Promise<void> | undefined;
 
   constructor(context: Context, handle: Handle | undefined) {
@@ -94,7 +109,7 @@ class Opened {
     if (handle.owner !== this.#host.requireHello("handles").handleOwner) {
       throw invalidHandle(status.FAILED_PRECONDITION, "it is not from this host; a handle ends with the process that shared it, and cannot be passed on");
     }
-    this.#id = handle.id;
+    this.id = handle.id;
   }
 
   /** Closes the handle when a stream is destroyed, and keeps an error that nobody listens for from ending the process. */
@@ -154,7 +169,7 @@ class Opened {
   }
 
   async #call(scope: Scope, method: string, request: { size?: number; data?: Uint8Array }): Promise<HandleResponse> {
-    const bytes = encode(HandleRequestSchema, { ...request, id: this.#id });
+    const bytes = encode(HandleRequestSchema, { ...request, id: this.id });
     return decode(HandleResponseSchema, await new Outgoing(controlPath + method, { scope }).unary(bytes));
   }
 }

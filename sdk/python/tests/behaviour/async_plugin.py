@@ -21,13 +21,16 @@ async def take(step, context):
         case "meet":
             await v1.AsyncStageClient(context.host).meet(StringValue(value=step.meet))
         case "call_back":
-            answer, streams = common.call_back(v1.AsyncActorClient(context.host), step.call_back)
-            if streams:
-                async for result in answer:
-                    yield result
-            else:
-                for result in (await answer).results:
-                    yield result
+            async with common.callee(step.call_back, context) as peer:
+                answer, streams = common.call_back(v1.AsyncActorClient(peer), step.call_back)
+                if streams:
+                    async for result in answer:
+                        yield result
+                else:
+                    for result in (await answer).results:
+                        yield result
+        case "share_service":
+            yield Result(service=context.share_service(v1.bind_actor(ClosingActor()), keep=True))
         case "read":
             async with context.open_async_reader(step.read.handle) as reader:
                 data = await reader.read()
@@ -72,6 +75,11 @@ class Actor(v1.AsyncActor):
             async with aclosing(run(script, context)) as results:
                 async for result in results:
                     yield result
+
+
+class ClosingActor(Actor):
+    async def close(self):
+        logging.info("service closed")
 
 
 class First(v1.AsyncEdition):

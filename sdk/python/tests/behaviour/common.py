@@ -1,6 +1,7 @@
 """What the plain and the async plugin of the behaviour suite share. Its .proto files are their contract."""
 
 import base64
+import contextlib
 import io
 import logging
 import os
@@ -78,6 +79,11 @@ def describe(context):
 
 def metadata_of(pair):
     return pair.key, pair.value if pair.key.endswith("-bin") else pair.value.decode()
+
+
+def callee(call, context):
+    """Returns a context manager that gives the peer of a call back."""
+    return context.open_service(call.service) if call.HasField("service") else contextlib.nullcontext(context.host)
 
 
 def call_back(client, call):

@@ -19,8 +19,11 @@ def take(step, context):
         case "meet":
             v1.StageClient(context.host).meet(StringValue(value=step.meet))
         case "call_back":
-            answer, streams = common.call_back(v1.ActorClient(context.host), step.call_back)
-            yield from answer if streams else answer.results
+            with common.callee(step.call_back, context) as peer:
+                answer, streams = common.call_back(v1.ActorClient(peer), step.call_back)
+                yield from answer if streams else answer.results
+        case "share_service":
+            yield Result(service=context.share_service(v1.bind_actor(ClosingActor()), keep=True))
         case "read":
             with context.open_reader(step.read.handle) as reader:
                 data = reader.read()
@@ -61,6 +64,11 @@ class Actor(v1.Actor):
     def bidi_stream(self, requests, context):
         for script in requests:
             yield from run(script, context)
+
+
+class ClosingActor(Actor):
+    def close(self):
+        logging.info("service closed")
 
 
 class First(v1.Edition):

@@ -3,21 +3,13 @@
 import { serve, type Context } from "@goplugin/goplugin";
 import { fromBinary } from "@bufbuild/protobuf";
 
-import { bindActor, bindEdition, StageSpec } from "./gen/behaviour/v1/behaviour_goplugin.js";
+import { bindEdition, StageSpec } from "./gen/behaviour/v1/behaviour_goplugin.js";
 import { SetupSchema, type Script } from "./gen/behaviour/v1/behaviour_pb.js";
 import { bindEdition as bindSecondEdition } from "./gen/behaviour/v2/behaviour_goplugin.js";
-import { run, transcribe } from "./script.js";
+import { actor, transcribe } from "./script.js";
 
 const setup = fromBinary(SetupSchema, Buffer.from(process.env.BEHAVIOUR_SETUP ?? "", "base64"));
 const hook = (script: Script) => (context: Context) => transcribe([script], context);
-
-const actor = bindActor({
-  unary: (script, context) => transcribe([script], context),
-  timed: (script, context) => transcribe([script], context),
-  serverStream: (script, context) => run([script], context),
-  clientStream: transcribe,
-  bidiStream: run,
-});
 
 process.stdout.write(setup.banner);
 

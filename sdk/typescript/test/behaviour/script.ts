@@ -7,15 +7,23 @@ import { buffer } from "node:stream/consumers";
 import { finished } from "node:stream/promises";
 
 import { anyPack, anyUnpack } from "@bufbuild/protobuf/wkt";
-import { Code, Metadata, openReader, openWriter, PanicError, shareReader, shareWriter, StatusError } from "@goplugin/goplugin";
+import { Code, Metadata, openReader, openService, openWriter, PanicError, shareReader, shareService, shareWriter, StatusError } from "@goplugin/goplugin";
 import type { Context, Init } from "@goplugin/goplugin";
 
-import { dispenseActor, dispenseStage } from "./gen/behaviour/v1/behaviour_goplugin.js";
+import { ActorSpec, bindActor, dispenseActor, dispenseStage, type ActorClient } from "./gen/behaviour/v1/behaviour_goplugin.js";
 import { CallBack_Method, Log_Level, PairSchema } from "./gen/behaviour/v1/behaviour_pb.js";
 import type { CallBack, Pair, ResultSchema, Script, Step } from "./gen/behaviour/v1/behaviour_pb.js";
 
 type Result = Init<typeof ResultSchema>;
 type Scripts = Iterable<Script> | AsyncIterable<Script>;
+
+export const actor = bindActor({
+  unary: (script, context) => transcribe([script], context),
+  timed: (script, context) => transcribe([script], context),
+  serverStream: (script, context) => run([script], context),
+  clientStream: transcribe,
+  bidiStream: run,
+});
 
 export async function transcribe(scripts: Scripts, context: Context) {
   const results: Result[] = [];
@@ -25,7 +33,7 @@ export async function transcribe(scripts: Scripts, context: Context) {
   return { results };
 }
 
-export async function* run(scripts: Scripts, context: Context): AsyncGenerator<Result> {
+async function* run(scripts: Scripts, context: Context): AsyncGenerator<Result> {
   for await (const { steps, farewell } of scripts) {
     try {
       for (const step of steps) {
@@ -91,9 +99,15 @@ async function* take({ action }: Step, context: Context): AsyncGenerator<Result>
     case "meet":
       await dispenseStage(context).meet({ value: action.value });
       break;
-    case "callBack":
-      yield* callBack(action.value, context);
+    case "callBack": {
+      const opened = action.value.service && openService(context, ActorSpec, action.value.service);
+      try {
+        yield* callBack(opened?.client ?? dispenseActor(context), action.value);
+      } finally {
+        await opened?.close();
+      }
       break;
+    }
     case "read":
       yield data(await buffer(openReader(context, action.value.handle)));
       break;
@@ -107,6 +121,9 @@ async function* take({ action }: Step, context: Context): AsyncGenerator<Result>
     }
     case "shareWriter":
       yield { value: { case: "writer", value: shareWriter(context, loggingWriter()).handle } };
+      break;
+    case "shareService":
+      yield { value: { case: "service", value: shareService(context, actor, { onClose: () => console.info("service closed") }).handle } };
       break;
     case "readFile":
       yield await readFile(action.value).then(data, (error) => failureOf(new StatusError(Code.PERMISSION_DENIED, String(error))));
@@ -141,8 +158,7 @@ function describe({ deadline, metadata, host }: Context): Result {
   return { value: { case: "call", value } };
 }
 
-async function* callBack({ method, scripts, metadata, timeoutMs }: CallBack, context: Context): AsyncGenerator<Result> {
-  const actor = dispenseActor(context);
+async function* callBack(actor: ActorClient, { method, scripts, metadata, timeoutMs }: CallBack): AsyncGenerator<Result> {
   const options = { metadata: new Metadata(), ...(timeoutMs > 0 && { timeoutMs }) };
   metadata.forEach((pair) => add(options.metadata, pair));
   switch (method) {

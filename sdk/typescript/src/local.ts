@@ -1,0 +1,88 @@
+// Calls to a service that the plugin shared itself, and whose handle has come back to it.
+
+import { create, type DescMessage } from "@bufbuild/protobuf";
+import { Metadata } from "@grpc/grpc-js";
+
+import { deadlineOf, type CallOptions } from "./client.js";
+import { Scope } from "./context.js";
+import { invoke } from "./dispatch.js";
+import type { Init, Stream } from "./messages.js";
+import type { Binding, Method } from "./spec.js";
+import { maxDelay } from "./wait.js";
+
+/** Returns a client that runs the implementation's methods in this process. What they throw reaches the caller as it is. */
+export function makeLocalClient(binding: Binding, parent: Scope): object {
+  return Object.fromEntries(binding.methods.map((method) => [method.key, makeMethod(binding, method, parent)]));
+}
+
+type Input = Init<DescMessage> | Stream<DescMessage>;
+
+function makeMethod(binding: Binding, method: Method, parent: Scope): (given: Input, options?: CallOptions) => unknown {
+  const { input, output, methodKind } = method.desc;
+  const run = (given: Input, scope: Scope): unknown => {
+    const streamed = methodKind === "client_streaming" || methodKind === "bidi_streaming";
+    return invoke(binding, method, streamed ? messages(input, given as Stream<DescMessage>, scope) : create(input, given as Init<DescMessage>), scope);
+  };
+  if (methodKind === "unary" || methodKind === "client_streaming") {
+    return async (given, options = {}) => {
+      const { scope, finish } = begin(parent, method, options);
+      try {
+        return create(output, (await run(given, scope)) as Init<DescMessage>);
+      } finally {
+        finish();
+      }
+    };
+  }
+  return async function* (given, options = {}) {
+    const { scope, finish } = begin(parent, method, options);
+    try {
+      for await (const response of messages(output, (await run(given, scope)) as Stream<DescMessage>, scope)) {
+        scope.sendHeader();
+        yield response;
+      }
+    } finally {
+      finish();
+    }
+  };
+}
+
+/** Fills in the fields that the sender left out, as decoding does. */
+async function* messages(schema: DescMessage, stream: Stream<DescMessage>, scope: Scope): AsyncGenerator {
+  for await (const message of stream) {
+    scope.throwIfEnded();
+    yield create(schema, message);
+  }
+}
+
+/** Returns the context of one call, which ends with its parent, its signal or its deadline. */
+function begin(parent: Scope, method: Method, options: CallOptions): { scope: Scope; finish: () => void } {
+  parent.throwIfEnded();
+  options.signal?.throwIfAborted();
+  let { onHeader } = options;
+  const sendMetadata = (header: Metadata): void => {
+    const first = onHeader;
+    onHeader = undefined;
+    first?.(header);
+  };
+  const deadline = deadlineOf(parent, options, method.timeoutMs);
+  const scope = new Scope({ ...parent.params, deadline, call: { metadata: options.metadata?.clone() ?? new Metadata(), sendMetadata } });
+  const end = (): void => {
+    scope.end();
+  };
+  const timeLeft = deadline - Date.now();
+  const timer = timeLeft < maxDelay ? setTimeout(end, Math.max(timeLeft, 0)) : undefined;
+  const unlisten = parent.onEnd(end);
+  options.signal?.addEventListener("abort", end);
+  const finish = (): void => {
+    clearTimeout(timer);
+    unlisten();
+    options.signal?.removeEventListener("abort", end);
+    end();
+    if (scope.chores) {
+      parent.addChore(scope.chores);
+    }
+    scope.sendHeader();
+    options.onTrailer?.(scope.trailer);
+  };
+  return { scope, finish };
+}
