@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -106,6 +108,7 @@ func (s subject) testContexts(t *testing.T) {
 		}
 		p.wantServing(t)
 	})
+	t.Run("calls_run_once_amid_cancellations", s.testCallsRunOnce)
 	eachKind(t, "metadata_arrives", func(t *testing.T, method pb.CallBack_Method) {
 		ctx := bounded(t)
 		for _, pair := range someMetadata {
@@ -132,4 +135,29 @@ func (s subject) testContexts(t *testing.T) {
 		})
 	}
 	t.Run("a_clean_close", func(t *testing.T) { must(t, p.Close()) })
+}
+
+// testCallsRunOnce cancels so many calls that an HTTP/2 server may take its host for an attacker, and send it away.
+func (s subject) testCallsRunOnce(t *testing.T) {
+	const callers, calls = 32, 1600
+	p := s.launch(t)
+	var sent atomic.Int64
+	var running sync.WaitGroup
+	for range callers {
+		running.Go(func() {
+			for range calls / callers {
+				ctx, cancel := context.WithCancel(t.Context())
+				_, err := p.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, "/behaviour.v1.Actor/BidiStream")
+				// gRPC would drop a stream that was cancelled before it had been sent, so a call comes in between.
+				err = errors.Join(err, p.do(t, script.Info(fmt.Sprint("call ", sent.Add(1)))).err)
+				if cancel(); err != nil {
+					t.Errorf("a call that was not cancelled failed: %v", err)
+					return
+				}
+			}
+		})
+	}
+	running.Wait()
+	must(t, p.Close()) // The log is then complete.
+	equal(t, "how many calls ran", int64(len(p.log.messages("call "))), sent.Load())
 }

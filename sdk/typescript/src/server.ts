@@ -1,11 +1,12 @@
-// The gRPC server, with what grpc-js lacks: dropping its connections, and deadlines that are weeks away.
+// The gRPC server, with what grpc-js lacks: dropping its connections, running each call only once, and deadlines that are weeks away.
 
 import { EventEmitter } from "node:events";
-import type { IncomingHttpHeaders } from "node:http2";
+import type { IncomingHttpHeaders, ServerHttp2Stream } from "node:http2";
 import type { Socket } from "node:net";
 
 import { Server, type ServerCredentials } from "@grpc/grpc-js";
 
+import { admit } from "./admission.js";
 import { limitRequestHeaders } from "./headers.js";
 import { marks } from "./host.js";
 import { maxDelay } from "./wait.js";
@@ -21,13 +22,11 @@ export class PluginServer extends Server {
   /** Returns the function that serves a connection. */
   acceptor(credentials: ServerCredentials): (socket: Socket) => void {
     const injector = this.createConnectionInjector(credentials);
-    // No public hook comes before grpc-js reads a call's timeout. If this field goes, only distant deadlines are affected.
+    // No public hook comes before grpc-js takes up a call. Tests fail if this field goes.
     const servers: unknown = Reflect.get(this, "http2Servers");
     for (const server of servers instanceof Map ? servers.keys() : []) {
       if (server instanceof EventEmitter) {
-        server.prependListener("stream", (_stream, headers: IncomingHttpHeaders) => {
-          setAsideDistantTimeout(headers);
-        });
+        interceptStreams(server as EventEmitter);
       }
     }
     return (socket) => {
@@ -41,6 +40,21 @@ export class PluginServer extends Server {
   dropConnections(): void {
     this.#sockets.forEach((socket) => socket.destroy());
   }
+}
+
+type StreamListener = (stream: ServerHttp2Stream, headers: IncomingHttpHeaders) => void;
+
+/** Comes between an HTTP/2 server and its listeners for new calls. */
+function interceptStreams(server: EventEmitter): void {
+  const listeners = server.listeners("stream") as StreamListener[];
+  server.removeAllListeners("stream").on("stream", (stream: ServerHttp2Stream, headers: IncomingHttpHeaders) => {
+    setAsideDistantTimeout(headers);
+    admit(stream, () => {
+      listeners.forEach((listener) => {
+        listener(stream, headers);
+      });
+    });
+  });
 }
 
 const millisecondsIn: Readonly<Record<string, number>> = { H: 3_600_000, M: 60_000, S: 1000 };
