@@ -89,7 +89,7 @@ func Identify(ctx context.Context, t Target) (*Plugin, error) {
 	if protocol == (goplugin.Protocol{}) {
 		var named bool
 		if protocol, named = presetOfFile(t.Path); !named {
-			advice := "For another kind of plugin, pass --cookie KEY=VALUE or --preset"
+			advice := "A goplugin plugin must get as far as its serve function. For another kind of plugin, pass --cookie KEY=VALUE or --preset"
 			if t.Sandbox != nil {
 				advice = "It may need more than the sandbox grants: see --memory and the --allow flags. " + advice
 			}

@@ -175,3 +175,12 @@ func TestHandlerRoundTrip(t *testing.T) {
 		t.Errorf("got %s, want the record with its attributes under \"truncated\"", got)
 	}
 }
+
+func TestExcerptKeepsTheCauseOfNodesCrash(t *testing.T) {
+	for _, cause := range []string{"Error [ERR_MODULE_NOT_FOUND]: Cannot find package 'left-pad'", "TypeError: x is not a function"} {
+		report := "Error: an earlier one\nfile.js:1\n  throw new Error(text);\n  ^\n\n" + cause + "\n" + strings.Repeat("    at frame (file.js:1:1)\n", 10) + "\nNode.js v20.20.2"
+		if first := Excerpt(report)[0]; first != cause {
+			t.Errorf("the excerpt begins with %q, want %q", first, cause)
+		}
+	}
+}

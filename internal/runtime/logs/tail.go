@@ -71,9 +71,11 @@ func Excerpt(tail string) []string {
 	const maxLines, maxWidth = 10, 400
 	lines := slices.DeleteFunc(strings.Split(tail, "\n"), func(line string) bool { return strings.TrimSpace(line) == "" })
 	start := max(0, len(lines)-maxLines)
+	// Node's report begins with no fixed words, but ends with Node's version.
+	fromNode := len(lines) > 0 && strings.HasPrefix(lines[len(lines)-1], "Node.js v")
 	for i, line := range lines {
 		// Python puts the cause last.
-		if startsTrace([]byte(line)) && !strings.HasPrefix(line, "Traceback") {
+		if startsTrace([]byte(line)) && !strings.HasPrefix(line, "Traceback") || fromNode && namesAnError(line) {
 			start = i
 		}
 	}
@@ -85,4 +87,10 @@ func Excerpt(tail string) []string {
 		lines[i] = Printable(line, "\t")
 	}
 	return lines
+}
+
+// namesAnError reports whether a line begins with the name of a JavaScript error's class.
+func namesAnError(line string) bool {
+	name, _, _ := strings.Cut(line, " ")
+	return strings.HasSuffix(strings.TrimSuffix(name, ":"), "Error")
 }
