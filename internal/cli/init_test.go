@@ -82,8 +82,18 @@ func (p project) work(source, generated string) {
 	p.sh("make test", 2, `Howdy, Ada!`, "--- FAIL: TestGreet")
 	p.sh("grep -q title "+generated, 0)
 
+	p.useHandles()
+
 	// Whoever clones the project never runs init, so make has the same advice.
 	p.sh(`make=$(command -v make); PATH=/nonexistent "$make" tools`, 2, "go is not on PATH. Install Go from")
+}
+
+// useHandles imports one of goplugin's own files, and runs the project with only what a clone of it would have.
+func (p project) useHandles() {
+	p.t.Helper()
+	p.edit(protoFile, "package greet.v1;", "package greet.v1;\n\nimport \"goplugin/v1/handles.proto\";")
+	p.edit(protoFile, "string name = 1;", "string name = 1;\n  goplugin.v1.ReaderHandle photo = 3;")
+	p.sh("go tool protoc-gen-goplugin --write-protos proto && git clean -qfdX && make run && test ! -e gen/goplugin", 0, ", Ada!\n")
 }
 
 func TestInitTypeScript(t *testing.T) {
