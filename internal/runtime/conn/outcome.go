@@ -3,6 +3,7 @@ package conn
 import (
 	"context"
 	"errors"
+	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -34,7 +35,7 @@ func (l *Link) Decode(err error, method string) error {
 
 // explain turns the error of a call that has left the link into the one that its caller should see.
 func (l *Link) explain(ctx context.Context, method string, err error) (outcome, error) {
-	err = l.Decode(err, method)
+	err = l.Decode(blameDeadline(ctx, err), method)
 	failure, ok := err.(*fault.Status) //nolint:errorlint // decode has just made it.
 	if !ok || ctx.Err() != nil || l.params.Gone == nil {
 		return answered, err
@@ -52,6 +53,16 @@ func (l *Link) explain(ctx context.Context, method string, err error) (outcome, 
 		}
 	}
 	return result, l.Err()
+}
+
+// blameDeadline replaces the cancellation that a deadline causes on the other side, which can arrive before ctx's own timer has fired.
+func blameDeadline(ctx context.Context, err error) error {
+	s := status.Convert(err)
+	cancelled := s.Code() == codes.Canceled || s.Code() == codes.DeadlineExceeded && strings.Contains(s.Message(), "RST_STREAM")
+	if cancelled && hasExpired(ctx) && !errors.Is(ctx.Err(), context.Canceled) {
+		return status.FromContextError(context.DeadlineExceeded).Err()
+	}
+	return err
 }
 
 func (l *Link) outcomeOf(ctx context.Context, failure *fault.Status) outcome {
