@@ -130,10 +130,10 @@ func (c *Client) roundTrip(ctx context.Context, m *method, args []reflect.Value)
 	if err := l.request.encode(x, args, req); err != nil {
 		return nil, ownError(err)
 	}
-	var receipt *receipt
+	var receipt *conn.Receipt
 	if l.returnsHandles {
-		ctx, receipt = askForReceipt(ctx, c.peer)
-		defer receipt.close()
+		ctx, receipt = c.peer.AskForReceipt(ctx)
+		defer receipt.Settle()
 	}
 	reply, err := m.invoke(ctx, c.client, req.Interface())
 	if err != nil {
@@ -143,7 +143,7 @@ func (c *Client) roundTrip(ctx context.Context, m *method, args []reflect.Value)
 	if err := l.response.decode(x, resp, results); err != nil {
 		return nil, ownError(err)
 	}
-	receipt.accept()
+	receipt.Accept()
 	var failure error
 	if l.failure != nil && !convert.IsEmpty(resp.Get(l.failure).Message()) {
 		failure = x.decodeError(resp.Get(l.failure).Message(), m.path)

@@ -59,8 +59,10 @@ func (m *method) serve(ctx context.Context, impl reflect.Value, req any) (any, e
 	if err := l.response.encode(x, results, resp); err != nil {
 		return nil, fault.New(codes.Internal, "%w", err)
 	}
-	if err := x.sent.signReceipt(ctx, x.peer); err != nil {
-		return nil, err
+	if x.sent.scope != nil {
+		if x.sent.refusal, err = x.peer.SignReceipt(ctx, x.sent.cancel); err != nil {
+			return nil, err
+		}
 	}
 	delivered = true
 	return resp.Interface(), nil

@@ -72,6 +72,22 @@ func (r *recorder) await(t *testing.T, text string) slog.Record {
 	}
 }
 
+// awaitCount waits until so many messages have a prefix.
+func (r *recorder) awaitCount(t *testing.T, prefix string, count int) {
+	t.Helper()
+	for timeout := time.After(patience); ; {
+		_, grown := r.snapshot()
+		if len(r.messages(prefix)) >= count {
+			return
+		}
+		select {
+		case <-grown:
+		case <-timeout:
+			t.Fatalf("fewer than %d records begin with %q in:\n%s", count, prefix, r)
+		}
+	}
+}
+
 // messages returns, in order, the messages so far that have a prefix.
 func (r *recorder) messages(prefix string) (found []string) {
 	records, _ := r.snapshot()

@@ -82,7 +82,16 @@ func (p *Peer) NewStream(ctx context.Context, desc *grpc.StreamDesc, method stri
 }
 
 func (p *Peer) invoke(ctx context.Context, method string, req, reply any, _ *grpc.ClientConn, opts ...grpc.CallOption) error {
-	return p.call(ctx, true, method, req, reply, opts)
+	var receipt *Receipt
+	if p.needsReceipt(ctx, reply) {
+		ctx, receipt = p.AskForReceipt(ctx)
+		defer receipt.Settle()
+	}
+	err := p.call(ctx, true, method, req, reply, opts)
+	if err == nil {
+		receipt.Accept()
+	}
+	return err
 }
 
 // call makes a unary call. Only the application's calls are counted.

@@ -1,7 +1,6 @@
 package conn
 
 import (
-	"context"
 	"log/slog"
 
 	"github.com/goplugin/goplugin/internal/runtime/fault"
@@ -38,16 +37,6 @@ func (p *Peer) ChunkSize() int {
 		return maxChunk
 	}
 	return p.route.Latest().ChunkSize()
-}
-
-// ShareInTransit is [Peer.Share] for a handle that travels outside a call's request, where the call
-// cannot find it. Until its lease is released, the handle survives the end of a process that never used it.
-func (p *Peer) ShareInTransit(value Shared) (owner, id uint64, _ Lease, _ error) {
-	owner, id, lease, err := p.Share(context.Background(), value)
-	if err == nil {
-		p.endpoint.handles.Hold(id)
-	}
-	return owner, id, lease, err
 }
 
 // Reaches reports whether a handle is from the process that this peer's calls go to.

@@ -54,6 +54,9 @@ const (
 	WithinKey = "goplugin-within"
 )
 
+// ReceiptKey is the metadata key that names the writer on which a handler lists the handles in its response.
+const ReceiptKey = "goplugin-receipt"
+
 // IsInternal reports whether a method belongs to the protocol and not to the application.
 func IsInternal(method string) bool {
 	switch method {

@@ -53,8 +53,10 @@ type Hello struct {
 	// The versions of shared memory that this side can use. If the sides have one in common, and
 	// mutual TLS, the host serves lanes too, and lanes also carry Control's Read, Write and Close.
 	SharedMemoryVersions []uint32 `protobuf:"varint,14,rep,packed,name=shared_memory_versions,json=sharedMemoryVersions,proto3" json:"shared_memory_versions,omitempty"`
-	unknownFields        protoimpl.UnknownFields
-	sizeCache            protoimpl.SizeCache
+	// Each of this side's unary handlers lists the handles in its response on the call's goplugin-receipt.
+	SignsReceipts bool `protobuf:"varint,15,opt,name=signs_receipts,json=signsReceipts,proto3" json:"signs_receipts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Hello) Reset() {
@@ -183,6 +185,13 @@ func (x *Hello) GetSharedMemoryVersions() []uint32 {
 		return x.SharedMemoryVersions
 	}
 	return nil
+}
+
+func (x *Hello) GetSignsReceipts() bool {
+	if x != nil {
+		return x.SignsReceipts
+	}
+	return false
 }
 
 // SchemaDigest identifies the Schema of one protobuf package.
@@ -1645,7 +1654,7 @@ var File_goplugin_wire_v1_wire_proto protoreflect.FileDescriptor
 
 const file_goplugin_wire_v1_wire_proto_rawDesc = "" +
 	"\n" +
-	"\x1bgoplugin/wire/v1/wire.proto\x12\x10goplugin.wire.v1\"\xba\x04\n" +
+	"\x1bgoplugin/wire/v1/wire.proto\x12\x10goplugin.wire.v1\"\xe1\x04\n" +
 	"\x05Hello\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x125\n" +
@@ -1662,7 +1671,8 @@ const file_goplugin_wire_v1_wire_proto_rawDesc = "" +
 	"\x0efollows_chains\x18\v \x01(\bR\rfollowsChains\x124\n" +
 	"\x16keeps_idle_connections\x18\f \x01(\bR\x14keepsIdleConnections\x128\n" +
 	"\aschemas\x18\r \x03(\v2\x1e.goplugin.wire.v1.SchemaDigestR\aschemas\x124\n" +
-	"\x16shared_memory_versions\x18\x0e \x03(\rR\x14sharedMemoryVersions\"@\n" +
+	"\x16shared_memory_versions\x18\x0e \x03(\rR\x14sharedMemoryVersions\x12%\n" +
+	"\x0esigns_receipts\x18\x0f \x01(\bR\rsignsReceipts\"@\n" +
 	"\fSchemaDigest\x12\x18\n" +
 	"\apackage\x18\x01 \x01(\tR\apackage\x12\x16\n" +
 	"\x06sha256\x18\x02 \x01(\fR\x06sha256\"U\n" +

@@ -23,6 +23,12 @@ export interface Context {
   sendHeader(): void;
 }
 
+/** Returns a context for calls to the host, and for its handles, that does not end with the given one. It has no deadline and no metadata. */
+export function detached(context: Context): Context {
+  const { link, chain } = Scope.of(context).params;
+  return new Scope({ link, chain, deadline: Infinity });
+}
+
 export interface ScopeParams {
   /** Returns the host that calls made in this scope go to. */
   link: () => Host;
@@ -39,6 +45,8 @@ const deadlineSlack = 5;
 /** The runtime's Context. Most handlers use little of it, so each part is made on first use. */
 export class Scope implements Context {
   readonly params: ScopeParams;
+  /** The ids of what has been shared in this scope, and is in no response yet. */
+  shared: Set<bigint> | undefined;
   #controller: AbortController | undefined;
   #header: Metadata | undefined;
   #trailer: Metadata | undefined;

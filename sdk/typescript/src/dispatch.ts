@@ -11,6 +11,7 @@ import { StatusError } from "./errors.js";
 import { toGrpc, type Failure } from "./failure.js";
 import { marks, type Host } from "./host.js";
 import { decode, encode, raw, type Init, type Stream } from "./messages.js";
+import { handOver } from "./receipt.js";
 import type { Binding, Method } from "./spec.js";
 
 type Duplex = ServerDuplexStream<Buffer, Buffer>;
@@ -61,6 +62,7 @@ export class Dispatcher {
     const { metadata } = call;
     const [handle, chain, nested] = [take(metadata, marks.handle), take(metadata, marks.chain), take(metadata, marks.nested)];
     const distantTimeout = Number(take(metadata, marks.distantTimeout));
+    const receipt = take(metadata, marks.receipt);
     take(metadata, marks.within);
     if (this.#idle && (nested === undefined || this.#running === 0)) {
       fail(call, respond, toGrpc({ code: status.UNAVAILABLE, message: "the plugin is stopping", refused: true }));
@@ -80,8 +82,10 @@ export class Dispatcher {
       const request = streamed ? receive(call as Duplex, input, scope) : decode(input, (call as ServerUnaryCall<Buffer, Buffer>).request);
       const result = invoke(binding, method, request, scope);
       const response = respond && encode(output, (await result) as Init<DescMessage>);
-      if (!respond) {
+      if (!response) {
         await send(call as Duplex, output, result, scope);
+      } else if (scope.shared?.size) {
+        await handOver(scope, output, response, receipt);
       }
       if (scope.chores) {
         await scope.chores;
@@ -165,11 +169,15 @@ async function send(call: Duplex, schema: DescMessage, responses: unknown, scope
   try {
     // Awaiting first turns the rejection of an async function, written by mistake for a generator, into the call's error.
     for await (const response of (await responses) as Stream<DescMessage>) {
+      const bytes = encode(schema, response);
+      if (scope.shared?.size) {
+        await handOver(scope, schema, bytes, undefined);
+      }
       scope.throwIfEnded();
       scope.flushHeader();
       await new Promise<void>((resolve) => {
         wake = resolve;
-        call.write(encode(schema, response), resolve);
+        call.write(bytes, resolve);
       });
       scope.throwIfEnded();
     }

@@ -27,6 +27,7 @@ export const marks = {
   nested: "goplugin-nested",
   chain: "goplugin-chain",
   within: "goplugin-within",
+  receipt: "goplugin-receipt",
   /** This one never leaves the process. See server.ts. */
   distantTimeout: "goplugin-timeout-ms",
 } as const;

@@ -5,7 +5,7 @@ import "./output.js";
 
 export { Metadata, status as Code } from "@grpc/grpc-js";
 export type { CallOptions } from "./client.js";
-export type { Context } from "./context.js";
+export { detached, type Context } from "./context.js";
 export { PanicError, StatusError, type StatusErrorOptions } from "./errors.js";
 export type { Capabilities } from "./host.js";
 export type { Init, Reply, Stream } from "./messages.js";

@@ -1,10 +1,19 @@
 // Encoding of generated messages, and of the few that belong to other projects' .proto files.
 
 import { create, fromBinary, toBinary, type DescMessage, type MessageInitShape, type MessageShape } from "@bufbuild/protobuf";
-import { BinaryReader, BinaryWriter, WireType } from "@bufbuild/protobuf/wire";
+import { BinaryReader, BinaryWriter, configureTextEncoding, getTextEncoding, WireType } from "@bufbuild/protobuf/wire";
 import { status } from "@grpc/grpc-js";
 
 import { StatusError } from "./errors.js";
+
+// protobuf-es takes U+FEFF at the start of a string for a byte order mark and drops it, although it is a part of the value.
+const textEncoding = getTextEncoding();
+if (textEncoding.decodeUtf8(Buffer.from("\uFEFF")) === "") {
+  configureTextEncoding({
+    ...textEncoding,
+    decodeUtf8: (bytes, strict) => (bytes[0] === 0xef && bytes[1] === 0xbb && bytes[2] === 0xbf ? "\uFEFF" : "") + textEncoding.decodeUtf8(bytes, strict),
+  });
+}
 
 /** A message, or a plain object with some of its fields. */
 export type Init<Schema extends DescMessage> = MessageInitShape<Schema>;

@@ -174,6 +174,7 @@ export class Plugin {
       maxMessageSize: BigInt(maxMessageSize),
       needsStart: onStart.length > 0,
       followsChains: true,
+      signsReceipts: true,
       schemas: digests([...this.#plan.served.map(({ service }) => service.typeName), ...hello.services.map((service) => service.name)]),
     };
   }

@@ -30,9 +30,12 @@ export function shareService(context: Context, binding: Binding, options: ShareO
 }
 
 function share(context: Context, shared: Shared, options: ShareOptions): Lease {
-  const host = Scope.of(context).params.link();
+  const scope = Scope.of(context);
+  const host = scope.params.link();
   host.requireHello("handles");
-  return host.table.add(shared, options);
+  const lease = host.table.add(shared, options);
+  (scope.shared ??= new Set()).add(lease.handle.id);
+  return lease;
 }
 
 export function readerOf(source: Source): Shared {

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING
 import grpc
 from google.protobuf.message import Message
 
+from goplugin import _receipt
 from goplugin._client import checked_pair
 from goplugin._endpoint import Endpoint
-from goplugin._errors import Code, InvalidHandleError
+from goplugin._errors import Code, InvalidHandleError, StatusError
 from goplugin._files import AsyncReader, AsyncWriter, Reader, Writer
 from goplugin._link import Metadata
 from goplugin._local import LocalConnection
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from goplugin.v1.handles_pb2 import ReaderHandle, ServiceHandle, WriterHandle
 
 # A handler that forwards its metadata must not forward these.
-_OWN_KEYS = frozenset({HANDLE_KEY, "goplugin-nested", "goplugin-chain", "goplugin-within"})
+_OWN_KEYS = frozenset({HANDLE_KEY, _receipt.KEY, "goplugin-nested", "goplugin-chain", "goplugin-within"})
 
 
 class Context:
@@ -129,7 +130,7 @@ class Context:
         """Lets the host read a binary file, plain or async. The host's close closes the file.
 
         A handle in a response lasts until the host closes it, as does one shared with keep.
-        Any other ends with this call.
+        Any other ends with this call. Without keep, the file is closed if its response is lost.
         """
         from goplugin.v1.handles_pb2 import ReaderHandle
 
@@ -190,8 +191,22 @@ class Context:
         if header and self._rpc is not None:
             with contextlib.suppress(grpc.RpcError):  # The host has cancelled the call.
                 self._rpc.send_initial_metadata(header)
-        if self._leases and response is not None and not self._scope.cancelled():
-            self._leases.difference_update(self._endpoint.shared.handles_in(response))
+        if self._leases and response is not None:
+            try:
+                self.raise_if_cancelled()
+                numbers = self._leases.intersection(self._endpoint.shared.handles_in(response))
+                _receipt.sign(self._endpoint, self._scope, self._metadata, numbers)
+            except StatusError:
+                self._close_handles(response)
+                raise
+            self._leases -= numbers
+
+    def _close_handles(self, response: Message) -> None:
+        """Closes what the call has shared and put in a response that the host will never get."""
+        for number in self._leases.intersection(self._endpoint.shared.handles_in(response)):
+            if (shared := self._endpoint.shared.remove(number)) is not None:
+                with contextlib.suppress(Exception):  # Nobody is left to take the error.
+                    shared.close(Scope())
 
     def _finish(self) -> None:
         if self._header:

@@ -67,6 +67,7 @@ class Control:
             needs_start=bool(config.on_start),
             max_message_size=endpoint.transport.max_message,
             follows_chains=True,
+            signs_receipts=True,
             schemas=[
                 SchemaDigest(package=p, sha256=hashlib.sha256(data).digest()) for p, data in self._schemas.items()
             ],

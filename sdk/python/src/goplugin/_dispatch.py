@@ -93,6 +93,7 @@ class Route:
     def _serialize(self, response: Message, context: Context) -> bytes:
         data, limit = response.SerializeToString(), self._endpoint.transport.max_message
         if len(data) > limit:
+            context._close_handles(response)
             raise StatusError(Code.RESOURCE_EXHAUSTED, f"the response is larger than max ({len(data)} vs. {limit})")
         context._before_response(response)
         return data

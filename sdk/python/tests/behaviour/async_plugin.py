@@ -30,7 +30,7 @@ async def take(step, context):
                     for result in (await answer).results:
                         yield result
         case "share_service":
-            yield Result(service=context.share_service(v1.bind_actor(ClosingActor()), keep=True))
+            yield Result(service=context.share_service(v1.bind_actor(ClosingActor())))
         case "read":
             async with context.open_async_reader(step.read.handle) as reader:
                 data = await reader.read()

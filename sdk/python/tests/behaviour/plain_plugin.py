@@ -23,7 +23,7 @@ def take(step, context):
                 answer, streams = common.call_back(v1.ActorClient(peer), step.call_back)
                 yield from answer if streams else answer.results
         case "share_service":
-            yield Result(service=context.share_service(v1.bind_actor(ClosingActor()), keep=True))
+            yield Result(service=context.share_service(v1.bind_actor(ClosingActor())))
         case "read":
             with context.open_reader(step.read.handle) as reader:
                 data = reader.read()

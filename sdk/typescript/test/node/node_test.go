@@ -19,6 +19,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
@@ -45,6 +46,12 @@ func TestRuntime(t *testing.T) {
 	t.Run("thrown values", s.testThrownValues)
 	t.Run("services", s.testServices)
 	t.Run("readers and writers", s.testReadersAndWriters)
+	t.Run("a reader over an argument", s.testRelay)
+	t.Run("a string keeps its byte order marks", func(t *testing.T) {
+		for _, text := range []string{"\uFEFF", "\uFEFF\uFEFFa", "a\uFEFF"} {
+			s.want(t, "farewell", &pb.Script{Farewell: text}, text)
+		}
+	})
 	t.Run("uploads", func(t *testing.T) { s.testUploads(t, host) })
 	t.Run("the host's header and trailer", func(t *testing.T) { s.want(t, "headerAndTrailer", nil, "top tail") })
 	t.Run("the schema is the same as in Go", s.testSchema)
@@ -74,6 +81,25 @@ func (s *session) testThrownValues(t *testing.T) {
 	_, err := s.actor.Timed(t.Context(), new(pb.Script))
 	wantPanic(err, "fields of behaviour.v1.Transcript, and got undefined")
 	s.want(t, "ping", nil, "pong")
+}
+
+func (s *session) testRelay(t *testing.T) {
+	source, _, err := goplugin.ShareReader(t.Context(), s, strings.NewReader("read after the call"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	result, err := s.do(t, "relay", source)
+	relayed := new(gopluginpb.ReaderHandle)
+	if err = errors.Join(err, proto.Unmarshal([]byte(result), relayed)); err != nil {
+		t.Fatal(err)
+	}
+	r, err := goplugin.OpenReader(t.Context(), s, relayed)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got, err := io.ReadAll(r); err != nil || string(got) != "read after the call" {
+		t.Errorf("the relayed reader gave %q, %v", got, err)
+	}
 }
 
 type edition struct{ closed chan struct{} }

@@ -2,7 +2,7 @@
 // of a request echoes the name of an action, and the second its argument, if it has one.
 
 import "./early.js";
-import { Metadata, openReader, openService, openWriter, shareReader, shareService, type Context } from "@goplugin/goplugin";
+import { detached, Metadata, openReader, openService, openWriter, shareReader, shareService, type Context } from "@goplugin/goplugin";
 import "./late.js";
 
 import { readFile } from "node:fs/promises";
@@ -49,6 +49,11 @@ const actions: Record<string, (argument: Uint8Array, context: Context) => unknow
     }
     return toBinary(ReaderHandleSchema, create(ReaderHandleSchema, shareReader(context, chunks()).handle));
   },
+  relay(handle, context) {
+    const source = openReader(detached(context), fromBinary(ReaderHandleSchema, handle));
+    return toBinary(ReaderHandleSchema, create(ReaderHandleSchema, shareReader(context, source).handle));
+  },
+  farewell: (script) => fromBinary(ScriptSchema, script).farewell,
   produced: () => String(produced),
   async readOneChunk(handle, context) {
     for await (const chunk of openReader(context, fromBinary(ReaderHandleSchema, handle))) {

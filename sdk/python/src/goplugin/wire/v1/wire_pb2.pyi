@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Hello(_message.Message):
-    __slots__ = ("name", "version", "services", "features", "handle_owner", "address", "lane_versions", "needs_start", "max_message_size", "exit_wait", "follows_chains", "keeps_idle_connections", "schemas", "shared_memory_versions")
+    __slots__ = ("name", "version", "services", "features", "handle_owner", "address", "lane_versions", "needs_start", "max_message_size", "exit_wait", "follows_chains", "keeps_idle_connections", "schemas", "shared_memory_versions", "signs_receipts")
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SERVICES_FIELD_NUMBER: _ClassVar[int]
@@ -22,6 +22,7 @@ class Hello(_message.Message):
     KEEPS_IDLE_CONNECTIONS_FIELD_NUMBER: _ClassVar[int]
     SCHEMAS_FIELD_NUMBER: _ClassVar[int]
     SHARED_MEMORY_VERSIONS_FIELD_NUMBER: _ClassVar[int]
+    SIGNS_RECEIPTS_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: str
     services: _containers.RepeatedCompositeFieldContainer[Service]
@@ -36,7 +37,8 @@ class Hello(_message.Message):
     keeps_idle_connections: bool
     schemas: _containers.RepeatedCompositeFieldContainer[SchemaDigest]
     shared_memory_versions: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., services: _Optional[_Iterable[_Union[Service, _Mapping]]] = ..., features: _Optional[_Iterable[str]] = ..., handle_owner: _Optional[int] = ..., address: _Optional[_Union[Address, _Mapping]] = ..., lane_versions: _Optional[_Iterable[int]] = ..., needs_start: _Optional[bool] = ..., max_message_size: _Optional[int] = ..., exit_wait: _Optional[int] = ..., follows_chains: _Optional[bool] = ..., keeps_idle_connections: _Optional[bool] = ..., schemas: _Optional[_Iterable[_Union[SchemaDigest, _Mapping]]] = ..., shared_memory_versions: _Optional[_Iterable[int]] = ...) -> None: ...
+    signs_receipts: bool
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., services: _Optional[_Iterable[_Union[Service, _Mapping]]] = ..., features: _Optional[_Iterable[str]] = ..., handle_owner: _Optional[int] = ..., address: _Optional[_Union[Address, _Mapping]] = ..., lane_versions: _Optional[_Iterable[int]] = ..., needs_start: _Optional[bool] = ..., max_message_size: _Optional[int] = ..., exit_wait: _Optional[int] = ..., follows_chains: _Optional[bool] = ..., keeps_idle_connections: _Optional[bool] = ..., schemas: _Optional[_Iterable[_Union[SchemaDigest, _Mapping]]] = ..., shared_memory_versions: _Optional[_Iterable[int]] = ..., signs_receipts: _Optional[bool] = ...) -> None: ...
 
 class SchemaDigest(_message.Message):
     __slots__ = ("package", "sha256")
