@@ -114,6 +114,14 @@ func TestCallThatADeadLaneCouldNotTakeGoesToTheNextProcess(t *testing.T) {
 		broken, err := overGRPC(r.ctx, plugin, &message{Op: "break-lanes"})
 		r.ok(err)
 		equal(r, broken.GetNumber(), 1)
+		// A side that is still awake takes a request from shared memory without its socket.
+		r.eventually("the plugin has closed the lane", func() error {
+			left, err := overGRPC(r.ctx, plugin, &message{Op: "break-lanes"})
+			if left.GetNumber() > 0 {
+				return errors.New("its socket is still open")
+			}
+			return err
+		})
 		differs(r, "the process that answered", r.do(client, &message{Op: "pid"}).GetNumber(), first)
 	})
 }
