@@ -6,7 +6,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 
@@ -24,7 +26,7 @@ func (a *app) readBaseline(ctx context.Context, flags *targetFlags, path string)
 	if _, missing := os.Stat(path); missing == nil && filepath.Base(path) == path {
 		path = "." + string(filepath.Separator) + path // A bare name would be looked for in PATH, where another release may be.
 	}
-	if _, notProgram := exec.LookPath(path); notProgram != nil {
+	if !isProgram(path) {
 		return nil, usageError("--against %w; pass an older binary of the plugin that may be executed, or write a descriptor set with buf build -o FILE", err)
 	}
 	plugin, err := a.identify(ctx, flags, path)
@@ -36,6 +38,12 @@ func (a *app) readBaseline(ctx context.Context, flags *targetFlags, path string)
 		return nil, fmt.Errorf("--against %s: %w", path, err)
 	}
 	return outline, nil
+}
+
+// isProgram goes by the name on Windows, where any file may be executed.
+func isProgram(path string) bool {
+	found, err := exec.LookPath(path)
+	return err == nil && (runtime.GOOS != "windows" || strings.EqualFold(filepath.Ext(found), ".exe"))
 }
 
 // compareSchemas returns a result for each change that would break a host that was built for the older release.
