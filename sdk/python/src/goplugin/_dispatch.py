@@ -11,6 +11,7 @@ from goplugin._context import Context
 from goplugin._endpoint import Endpoint
 from goplugin._errors import Code, StatusError
 from goplugin._handler import Handler
+from goplugin._intake import intake
 from goplugin._link import CONTROL
 from goplugin._peer import HANDLE_KEY
 from goplugin._scope import CallScope, marked
@@ -81,6 +82,7 @@ class Route:
 
     def _admit(self, rpc: grpc.ServicerContext) -> bool:
         """Reports whether the call has entered the gate, and so must leave it."""
+        intake.entered()
         if self._gate is None:
             return False
         if self._gate.enter(nested=False):

@@ -18,13 +18,14 @@ from goplugin._control import Control
 from goplugin._dispatch import Dispatcher, routes
 from goplugin._endpoint import Endpoint
 from goplugin._errors import StatusError
+from goplugin._intake import intake
 from goplugin._launch import Config, Hook, LaunchError, Plan, numbers
 from goplugin._link import CONTROL, DEFAULT_MAX_MESSAGE, MAX_INT32, Call, Transport
 from goplugin._listen import Listener
 from goplugin._process import Parent, catch_signals, exit_despite_threads
 from goplugin._scope import Scope, current
 from goplugin._status import Errors
-from goplugin._threads import CallExecutor, pool
+from goplugin._threads import pool
 
 # This bounds the short waits of a shutdown, such as for the last handler or the last output.
 _STEP = 0.2
@@ -102,7 +103,7 @@ class Server:
             ("grpc.server.max_pending_requests_hard_limit", MAX_INT32),
             ("grpc.server_max_unrequested_time_in_server", MAX_INT32),
         ]
-        return grpc.server(CallExecutor(), [Dispatcher(endpoint, handlers)], options=options)
+        return grpc.server(intake, [Dispatcher(endpoint, handlers)], options=options)
 
     def _take_over_process(self) -> None:
         """Routes signals and logs, and ties the process's life to the host's."""

@@ -1,7 +1,6 @@
 """The threads that run handlers."""
 
 import contextvars
-import functools
 import queue
 import threading
 from collections.abc import Callable
@@ -73,18 +72,3 @@ class Pool:
 
 
 pool = Pool()
-
-
-class CallExecutor:
-    """Gives gRPC's calls to the pool, and spares each of them the cost of a future.
-
-    gRPC wants futures only to count calls against maximum_concurrent_rpcs, which the server does not set.
-    """
-
-    def __init__(self) -> None:
-        self._done: Future[None] = Future()
-        self._done.set_result(None)
-
-    def submit(self, fn: Callable[..., object], /, *args: object, **kwargs: object) -> Future[None]:
-        pool.start(functools.partial(fn, *args, **kwargs))
-        return self._done
