@@ -80,6 +80,9 @@ func (c Codec) Marshal(v any) (mem.BufferSlice, error) {
 	if message.Value == nil {
 		return nil, message.Account.Outbox().Add(0) // gRPC sends an empty message for a nil reply.
 	}
+	if chunk, ok := message.Value.(*Chunk); ok {
+		defer chunk.encoded()
+	}
 	return marshal(message.Value, message.Format, message.Account.Outbox())
 }
 
@@ -137,6 +140,9 @@ func (c Codec) Unmarshal(data mem.BufferSlice, v any) error {
 	}
 	if format != nil {
 		return format.Unmarshal(mem.BufferSlice{whole}, v)
+	}
+	if chunk, ok := v.(*Chunk); ok {
+		return chunk.decode(whole.ReadOnlyData())
 	}
 	return proto.Unmarshal(whole.ReadOnlyData(), message)
 }

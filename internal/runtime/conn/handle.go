@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/goplugin/goplugin/internal/runtime/codec"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
@@ -134,7 +135,7 @@ func (p *Peer) Open(ctx context.Context, handle Handle) (*Opened, error) {
 		// A deferred Close often comes after ctx has ended, and must still release the handle.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeTimeout)
 		defer cancel()
-		_, err := o.call(ctx, wire.MethodClose, &wire.HandleRequest{})
+		_, err := o.call(ctx, wire.MethodClose, &wire.HandleRequest{}, nil)
 		return err
 	})
 	return o, nil
@@ -147,13 +148,14 @@ func (o *Opened) Service() *Peer { return o.service }
 func (o *Opened) Close() error { return o.close() }
 
 // call returns the response even if the operation failed, since the operation may have moved bytes.
-func (o *Opened) call(ctx context.Context, method string, req *wire.HandleRequest) (*wire.HandleResponse, error) {
+// The response's data may be in into.
+func (o *Opened) call(ctx context.Context, method string, req *wire.HandleRequest, into []byte) (*wire.HandleResponse, error) {
 	req.Id = o.id
-	resp := new(wire.HandleResponse)
+	resp := &codec.Chunk{Into: into}
 	if err := o.own.InvokeOwn(ctx, method, req, resp); err != nil {
 		return nil, err
 	}
-	return resp, o.link.Decode(wire.UnmarshalStatus(resp.GetStatus()), method)
+	return &resp.HandleResponse, o.link.Decode(wire.UnmarshalStatus(resp.GetStatus()), method)
 }
 
 // handlePath leads to what a process has shared under an id. The id is empty for the runtime's own calls, which have it in their requests.

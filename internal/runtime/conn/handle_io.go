@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/goplugin/goplugin/internal/runtime/fault"
+	"github.com/goplugin/goplugin/internal/runtime/memory"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
@@ -40,36 +41,45 @@ func (r *remoteReader) Read(p []byte) (int, error) {
 	if len(p) == 0 {
 		return 0, nil
 	}
-	data, err := r.next(len(p))
+	data, err := r.next(p)
 	return copy(p, data), err
 }
 
 // WriteTo lets [io.Copy] use large reads.
 func (r *remoteReader) WriteTo(w io.Writer) (total int64, err error) {
 	// Sizes grow, so that a short stream does not cost the other side a large buffer.
-	for size := 8 << 10; ; size = min(2*size, maxChunk) {
-		data, readErr := r.next(size)
-		if len(data) > 0 {
-			n, err := w.Write(data)
-			if total += int64(n); err == nil && n < len(data) {
-				err = io.ErrShortWrite
-			}
-			if err != nil {
-				return total, err
-			}
-		}
-		if fault.IsEOF(readErr) {
-			return total, nil
-		} else if readErr != nil {
-			return total, readErr
+	for size := 8 << 10; err == nil; size = min(2*size, maxChunk) {
+		var n int
+		var atEnd bool
+		n, atEnd, err = r.copyNext(w, size)
+		if total += int64(n); atEnd {
+			break
 		}
 	}
+	return total, err
 }
 
-func (r *remoteReader) next(size int) ([]byte, error) {
-	size = min(size, r.link.ChunkSize())
+// copyNext passes at most size bytes to w.
+func (r *remoteReader) copyNext(w io.Writer, size int) (n int, atEnd bool, err error) {
+	buffer := memory.Pool.Get(size)
+	defer memory.Pool.Put(buffer)
+	data, readErr := r.next(*buffer)
+	if len(data) > 0 {
+		if n, err = w.Write(slices.Clip(data)); err == nil && n < len(data) {
+			err = io.ErrShortWrite
+		}
+	}
+	if fault.IsEOF(readErr) {
+		return n, true, err
+	}
+	return n, false, cmp.Or(err, readErr)
+}
+
+// next returns no more bytes than the buffer has room for. They are usually in that buffer.
+func (r *remoteReader) next(buffer []byte) ([]byte, error) {
+	size := min(len(buffer), r.link.ChunkSize())
 	for range maxEmptyReads {
-		resp, err := r.call(r.ctx, wire.MethodRead, &wire.HandleRequest{Size: uint32(size)})
+		resp, err := r.call(r.ctx, wire.MethodRead, &wire.HandleRequest{Size: uint32(size)}, buffer[:size])
 		switch {
 		case len(resp.GetData()) > size:
 			return nil, fault.New(codes.Internal, "%s returned more bytes than were asked for", r.link.params.Other)
@@ -89,7 +99,7 @@ type remoteWriter struct {
 
 func (w *remoteWriter) Write(p []byte) (total int, err error) {
 	for chunk := range slices.Chunk(p, w.link.ChunkSize()) {
-		resp, err := w.call(w.ctx, wire.MethodWrite, &wire.HandleRequest{Data: chunk})
+		resp, err := w.call(w.ctx, wire.MethodWrite, &wire.HandleRequest{Data: chunk}, nil)
 		written := int(min(resp.GetWritten(), uint32(len(chunk))))
 		if total += written; err == nil && written < len(chunk) {
 			err = io.ErrShortWrite

@@ -1,7 +1,6 @@
 package conn
 
 import (
-	"bytes"
 	"context"
 
 	"google.golang.org/grpc"
@@ -26,7 +25,7 @@ func (d *Dispatcher) HandleMethods() []grpc.MethodDesc {
 }
 
 // handleFunc serves a request about a handle. The entry is nil if the handle has ended.
-type handleFunc func(context.Context, *broker.Entry[Shared], *wire.HandleRequest, *wire.HandleResponse) error
+type handleFunc func(context.Context, *broker.Entry[Shared], *wire.HandleRequest, *codec.Chunk) error
 
 // handleMethod treats a shared value's methods as handlers: they are within the budget, and may panic or end their goroutine.
 func (d *Dispatcher) handleMethod(path string, handle handleFunc) grpc.MethodDesc {
@@ -41,7 +40,7 @@ func (d *Dispatcher) handleMethod(path string, handle handleFunc) grpc.MethodDes
 			return nil, errNoSuchHandle()
 		}
 		defer d.endpoint.transfers.Leave()
-		req, resp := new(wire.HandleRequest), new(wire.HandleResponse)
+		req, resp := new(wire.HandleRequest), new(codec.Chunk)
 		if err := decode(&codec.Message{Value: req, Account: account}); err != nil {
 			return nil, err
 		}
@@ -53,8 +52,8 @@ func (d *Dispatcher) handleMethod(path string, handle handleFunc) grpc.MethodDes
 }
 
 // use runs one operation at a time on a value. The operation's error goes in the response, beside the bytes that it moved.
-func (d *Dispatcher) use(op func(Shared, *wire.HandleRequest, *wire.HandleResponse) error) handleFunc {
-	return func(ctx context.Context, entry *broker.Entry[Shared], req *wire.HandleRequest, resp *wire.HandleResponse) error {
+func (d *Dispatcher) use(op func(Shared, *wire.HandleRequest, *codec.Chunk) error) handleFunc {
+	return func(ctx context.Context, entry *broker.Entry[Shared], req *wire.HandleRequest, resp *codec.Chunk) error {
 		if entry == nil || !entry.Use(ctx, func() { resp.Status = wire.MarshalStatus(d.endpoint.config.Errors.Encode(op(entry.Value, req, resp))) }) {
 			return errNoSuchHandle()
 		}
@@ -62,22 +61,20 @@ func (d *Dispatcher) use(op func(Shared, *wire.HandleRequest, *wire.HandleRespon
 	}
 }
 
-func (d *Dispatcher) read(value Shared, req *wire.HandleRequest, resp *wire.HandleResponse) error {
+func (d *Dispatcher) read(value Shared, req *wire.HandleRequest, resp *codec.Chunk) error {
 	if value.Reader == nil {
 		return fault.New(codes.InvalidArgument, "%w: it is not a reader", fault.ErrInvalidHandle)
 	}
-	// A reader often has far less than is asked for, so only what it gives is allocated.
 	buf := memory.Pool.Get(int(min(req.GetSize(), uint32(d.params.Caller().ChunkSize()))))
-	defer memory.Pool.Put(buf)
 	clear(*buf) // A faulty reader must not pass on what another message has left there.
 	n, err := value.Reader.Read(*buf)
-	if resp.Data, resp.Eof = bytes.Clone((*buf)[:n]), fault.IsEOF(err); resp.GetEof() {
+	if resp.Pooled, resp.Data, resp.Eof = buf, (*buf)[:n], fault.IsEOF(err); resp.GetEof() {
 		return nil
 	}
 	return err
 }
 
-func write(value Shared, req *wire.HandleRequest, resp *wire.HandleResponse) error {
+func write(value Shared, req *wire.HandleRequest, resp *codec.Chunk) error {
 	if value.Writer == nil {
 		return fault.New(codes.InvalidArgument, "%w: it is not a writer", fault.ErrInvalidHandle)
 	}
@@ -87,7 +84,7 @@ func write(value Shared, req *wire.HandleRequest, resp *wire.HandleResponse) err
 }
 
 // closeHandle succeeds for a lease that has already ended, since either side may be the first to end it.
-func closeHandle(_ context.Context, entry *broker.Entry[Shared], _ *wire.HandleRequest, _ *wire.HandleResponse) (err error) {
+func closeHandle(_ context.Context, entry *broker.Entry[Shared], _ *wire.HandleRequest, _ *codec.Chunk) (err error) {
 	if entry != nil {
 		entry.Finish(func() { err = entry.Value.close() })
 	}
