@@ -47,13 +47,37 @@ func (b *bench) languages(ctx context.Context) {
 					break
 				}
 			}
-			medians := b.medians([]sampler{row.measure(plugins[0]), row.measure(plugins[1])})
+			medians := b.medians([]sampler{inTurn(row.measure, plugins[0], b.processes()), inTurn(row.measure, plugins[1], b.processes())})
 			b.printf("%s| %s | %.1f µs | %.1f µs | **%.2f** |\n", heading, name, medians[0], medians[1], medians[0]/medians[1])
 			heading = ""
 		}
 	}
 	for _, note := range notes {
 		b.printf("\n%v\n", note)
+	}
+}
+
+// processes is how many processes share the samples of one column. Two Node processes
+// of the same program can differ by a third for as long as they live, by how their heaps happen to grow.
+func (b *bench) processes() int { return min(b.rounds, 7) }
+
+// inTurn takes its samples from several processes in turn, after warming each of them up.
+func inTurn(measure func(launcher) sampler, launch launcher, processes int) sampler {
+	samplers, next := make([]sampler, processes), 0
+	for i := range samplers {
+		samplers[i] = measure(launch)
+		samplers[i].sample()
+	}
+	return sampler{
+		sample: func() float64 {
+			next++
+			return samplers[next%processes].sample()
+		},
+		done: func() {
+			for _, s := range samplers {
+				s.done()
+			}
+		},
 	}
 }
 
