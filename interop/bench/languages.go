@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/goplugin/goplugin/internal/tooling/testtool"
 )
@@ -47,8 +48,8 @@ func (b *bench) languages(ctx context.Context) {
 					break
 				}
 			}
-			medians := b.medians([]sampler{inTurn(row.measure, plugins[0], b.processes()), inTurn(row.measure, plugins[1], b.processes())})
-			b.printf("%s| %s | %.1f µs | %.1f µs | **%.2f** |\n", heading, name, medians[0], medians[1], medians[0]/medians[1])
+			b.printf("%s", heading)
+			b.printPair(name, b.inTurn(row.measure, plugins[0]), b.inTurn(row.measure, plugins[1]))
 			heading = ""
 		}
 	}
@@ -57,16 +58,16 @@ func (b *bench) languages(ctx context.Context) {
 	}
 }
 
-// processes is how many processes share the samples of one column. Two Node processes
-// of the same program can differ by a third for as long as they live, by how their heaps happen to grow.
-func (b *bench) processes() int { return min(b.rounds, 7) }
-
-// inTurn takes its samples from several processes in turn, after warming each of them up.
-func inTurn(measure func(launcher) sampler, launch launcher, processes int) sampler {
+// inTurn takes its samples from several processes in turn. Two Node processes of the same
+// program can differ by a third for as long as they live, and each needs a while to compile its hot code.
+func (b *bench) inTurn(measure func(launcher) sampler, launch launcher) sampler {
+	processes, warmUp := min(b.rounds, 3), 15*b.slice
 	samplers, next := make([]sampler, processes), 0
 	for i := range samplers {
 		samplers[i] = measure(launch)
-		samplers[i].sample()
+		for start := time.Now(); time.Since(start) < warmUp; {
+			samplers[i].sample()
+		}
 	}
 	return sampler{
 		sample: func() float64 {

@@ -64,9 +64,9 @@ func (b *bench) run(scale []int) {
 	}
 }
 
-// medians returns each sampler's median. The samplers take turns, and each round starts
-// with a different sampler, so that none gains from its position. The first round only warms up.
-func (b *bench) medians(samplers []sampler) []float64 {
+// samples returns each sampler's samples. The samplers take turns, and each round starts
+// with a different sampler, so that none gains from its position. One more round comes first, to warm up.
+func (b *bench) samples(samplers []sampler) [][]float64 {
 	samples := make([][]float64, len(samplers))
 	for round := range b.rounds + 1 {
 		for turn := range samplers {
@@ -74,12 +74,31 @@ func (b *bench) medians(samplers []sampler) []float64 {
 			samples[i] = append(samples[i], samplers[i].sample())
 		}
 	}
-	medians := make([]float64, len(samplers))
 	for i, s := range samplers {
 		s.done()
-		medians[i] = slices.Sorted(slices.Values(samples[i][1:]))[b.rounds/2]
+		samples[i] = samples[i][1:]
+	}
+	return samples
+}
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+
+func (b *bench) medians(samplers []sampler) (medians []float64) {
+	for _, samples := range b.samples(samplers) {
+		medians = append(medians, median(samples))
 	}
 	return medians
+}
+
+// printPair prints a row for two things that take nearly the same time. The machine's speed drifts by more
+// than they differ, so the ratio is the median of each round's own ratio.
+func (b *bench) printPair(name string, ours, other sampler) {
+	samples := b.samples([]sampler{ours, other})
+	ratios := make([]float64, b.rounds)
+	for i := range ratios {
+		ratios[i] = samples[0][i] / samples[1][i]
+	}
+	b.printf("| %s | %.1f µs | %.1f µs | **%.2f** |\n", name, median(samples[0]), median(samples[1]), median(ratios))
 }
 
 func (b *bench) path(name string) string { return filepath.Join(b.dir, name) }

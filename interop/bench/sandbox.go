@@ -28,9 +28,8 @@ func (b *bench) sandbox(ctx context.Context) {
 		{"Unary, 1 MiB each way", b.unary(1<<20, 1), 0},
 	} {
 		heap := bytes.Repeat([]byte{1}, row.heap)
-		medians := b.medians([]sampler{row.measure(confined), row.measure(plain)})
+		b.printPair(row.name, row.measure(confined), row.measure(plain))
 		runtime.KeepAlive(heap)
 		runtime.GC()
-		b.printf("| %s | %.1f µs | %.1f µs | **%.2f** |\n", row.name, medians[0], medians[1], medians[0]/medians[1])
 	}
 }

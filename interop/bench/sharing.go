@@ -67,7 +67,7 @@ func (b *bench) timeCalls(launchers []launcher, pause time.Duration) []*calls {
 		}})
 		all = append(all, measured)
 	}
-	b.medians(samplers)
+	b.samples(samplers)
 	return all
 }
 
