@@ -129,7 +129,7 @@ func (a Actor) callBack(ctx context.Context, call *pb.CallBack, emit emitter) er
 	if err != nil {
 		return err
 	}
-	defer closer.Close()
+	defer func() { _ = closer.Close() }() // Tests see the close on the other side.
 	for _, pair := range call.GetMetadata() {
 		ctx = metadata.AppendToOutgoingContext(ctx, pair.GetKey(), string(pair.GetValue()))
 	}
