@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/discovery"
@@ -105,7 +106,8 @@ func (m *member[T]) explain(ctx context.Context, err error) error {
 	case err == nil || err != ctx.Err(): //nolint:errorlint // Only the caller's own context gives its error unwrapped.
 		return err
 	case !m.set.room.seats(&m.seat):
-		return fmt.Errorf("plugin %s was not started, since the %d that MaxLive allows were in use: %w", m.name, m.set.config.MaxLive, err)
+		return fault.New(status.FromContextError(err).Code(),
+			"plugin %s was not started, since the %d that MaxLive allows were in use: %w", m.name, m.set.config.MaxLive, err)
 	}
 	return fmt.Errorf("plugin %s has not started yet: %w", m.name, err)
 }
@@ -224,9 +226,9 @@ func (i *instance[T]) Launched(plugin *host.Plugin) {
 }
 
 // Entered implements [host.Manager]. A plugin has its place from a wake to the end of the last restart's process.
-func (i *instance[T]) Entered(status *host.Status) {
+func (i *instance[T]) Entered(now *host.Status) {
 	room := i.member.set.room
-	switch needsPlace := status.State != supervisor.Idle && status.State != supervisor.Closed; {
+	switch needsPlace := now.State != supervisor.Idle && now.State != supervisor.Closed; {
 	case needsPlace && i.vacate == nil:
 		i.vacate = room.enterNow(&i.member.seat)
 	case !needsPlace && i.vacate != nil:
@@ -245,7 +247,10 @@ func (i *instance[T]) Reserve(ctx context.Context) (release func(), err error) {
 	if removed {
 		return nil, m.errRemoved()
 	}
-	return m.set.room.enter(ctx, m.set.life, &m.seat)
+	if release, err = m.set.room.enter(ctx, m.set.life, &m.seat); err != nil && !m.set.room.seats(&m.seat) {
+		return nil, m.explain(ctx, err)
+	}
+	return release, err
 }
 
 // Choose implements [host.Manager].

@@ -10,6 +10,9 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/internal/testplugin/probev1/probev1plugin"
 	"github.com/goplugin/goplugin/pluginset"
@@ -26,7 +29,7 @@ func (r *rig) running() (names []string) {
 
 func TestLimitStopsTheLeastRecentlyUsed(t *testing.T) {
 	r := newRig(t)
-	for _, name := range []string{"a", "b", "c"} {
+	for _, name := range []string{"a", "b", "c", "d"} {
 		r.put(name, "1.0.0")
 	}
 	r.open(config{MaxLive: 2})
@@ -44,6 +47,18 @@ func TestLimitStopsTheLeastRecentlyUsed(t *testing.T) {
 	err := errOf(r.set.Get(ctx, "a"))
 	r.is(err, context.DeadlineExceeded)
 	r.says(err, "MaxLive")
+	for _, call := range []func(context.Context) error{
+		func(ctx context.Context) error { return errOf(a.Do(ctx, &message{})) },
+		func(ctx context.Context) error { return errOf(r.set.Get(ctx, "d")) },
+	} {
+		ctx, cancel := context.WithTimeout(r.ctx, 50*time.Millisecond)
+		err := call(ctx)
+		cancel()
+		r.is(err, context.DeadlineExceeded)
+		r.says(err, "MaxLive")
+		equal(r, "the code of a call that found no room", status.Code(err), codes.DeadlineExceeded)
+	}
+	equal(r, "the calls that timed out", r.stats("a").Calls.TimedOut, 1)
 	waiting := make(chan error)
 	go func() { waiting <- errOf(a.Do(r.ctx, &message{})) }()
 	r.eventually("the call is queued", func() bool { return r.stats("a").Queued == 1 })
