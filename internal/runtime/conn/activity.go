@@ -2,6 +2,7 @@ package conn
 
 import (
 	"context"
+	"errors"
 	"runtime"
 	"slices"
 	"sync"
@@ -136,7 +137,7 @@ func (t *tally) end(ctx context.Context, err error) {
 		t.activity.end(&totals.Succeeded)
 	case t.crashed:
 		t.activity.end(&totals.Crashed)
-	case hasExpired(ctx):
+	case expiresWithin(ctx, 0), expiresWithin(ctx, timerRounding) && errors.Is(err, context.DeadlineExceeded):
 		t.activity.end(&totals.TimedOut)
 	case ctx.Err() != nil:
 		t.activity.end(&totals.Canceled)
@@ -145,8 +146,11 @@ func (t *tally) end(ctx context.Context, err error) {
 	}
 }
 
-// hasExpired reads the clock, since the other side can report a deadline before the context's own timer has fired.
-func hasExpired(ctx context.Context) bool {
+// timerRounding is how early a plugin may report a deadline. gRPC for Node and for Python keeps time in whole milliseconds.
+const timerRounding = 5 * time.Millisecond
+
+// expiresWithin reads the clock, since the other side can report a deadline before the context's own timer has fired.
+func expiresWithin(ctx context.Context, margin time.Duration) bool {
 	deadline, ok := ctx.Deadline()
-	return ok && !time.Now().Before(deadline)
+	return ok && time.Until(deadline) <= margin
 }
