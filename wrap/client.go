@@ -8,6 +8,8 @@ import (
 	"runtime"
 	"slices"
 
+	"google.golang.org/grpc/codes"
+
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/gopluginpb"
 	"github.com/goplugin/goplugin/internal/runtime/conn"
@@ -147,6 +149,10 @@ func (c *Client) roundTrip(ctx context.Context, m *method, args []reflect.Value)
 	var failure error
 	if l.failure != nil && !convert.IsEmpty(resp.Get(l.failure).Message()) {
 		failure = x.decodeError(resp.Get(l.failure).Message(), m.path)
+		if fault.CodeOf(failure) == codes.Canceled && conn.Overdue(ctx) {
+			// The deadline reached the other side as a cancellation, and the answer came back before the timer of ctx fired.
+			failure = ownError(fault.New(codes.DeadlineExceeded, "%w", context.DeadlineExceeded))
+		}
 		setLastError(results, failure)
 	}
 	x.sent.outlast(m.keeps && failure == nil, x.received)

@@ -59,10 +59,15 @@ func (l *Link) explain(ctx context.Context, method string, err error) (outcome, 
 func blameDeadline(ctx context.Context, err error) error {
 	s := status.Convert(err)
 	cancelled := s.Code() == codes.Canceled || s.Code() == codes.DeadlineExceeded && strings.Contains(s.Message(), "RST_STREAM")
-	if cancelled && hasExpired(ctx) && !errors.Is(ctx.Err(), context.Canceled) {
+	if cancelled && Overdue(ctx) {
 		return status.FromContextError(context.DeadlineExceeded).Err()
 	}
 	return err
+}
+
+// Overdue reports whether the deadline of ctx has passed, and nothing cancelled it before then.
+func Overdue(ctx context.Context) bool {
+	return expiresWithin(ctx, 0) && !errors.Is(ctx.Err(), context.Canceled)
 }
 
 func (l *Link) outcomeOf(ctx context.Context, failure *fault.Status) outcome {
