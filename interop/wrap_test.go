@@ -1,6 +1,7 @@
 package interop_test
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"os"
@@ -8,11 +9,15 @@ import (
 	"strings"
 	"testing"
 
+	"google.golang.org/grpc"
+
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/examples/wrap/search"
 	"github.com/goplugin/goplugin/examples/wrap/search/searchplugin"
 	"github.com/goplugin/goplugin/internal/tooling/testtool"
 	"github.com/goplugin/goplugin/interop/internal/harness"
+	"github.com/goplugin/goplugin/wrap/testdata/handles"
+	"github.com/goplugin/goplugin/wrap/testdata/handles/handlesplugin"
 )
 
 // TestWrapRealInterfaces does what a user would, in a module of its own, so that ours need not require these peers.
@@ -50,6 +55,48 @@ func TestWrappedInterfaceInOtherLanguages(t *testing.T) {
 			harness.Equal(t, "the words", fmt.Sprint(stats.Words), "map[or:1 tea:2]")
 			_, err = finder.Index(t.Context())
 			harness.Is(t, "the error with no documents", err, search.ErrNoDocuments)
+		})
+	}
+}
+
+func TestWrappedResultsEndInOtherLanguages(t *testing.T) {
+	root := testtool.Root(t)
+	for source, build := range map[string]func(t testtool.TB, dir, protoDir, source string) string{
+		"python/hub.py": testtool.PythonPlugin, "typescript/hub.ts": testtool.TypeScriptPlugin,
+	} {
+		t.Run(filepath.Dir(source), func(t *testing.T) {
+			path := build(t, t.TempDir(), filepath.Join(root, "wrap/testdata/handles/handlesplugin"), filepath.Join(root, "interop/testdata/wrap", source))
+			for name, use := range map[string]func(*testing.T, handles.Hub, *harness.Transcript){
+				"closed": func(t *testing.T, hub handles.Hub, _ *harness.Transcript) {
+					out, err := hub.Trade(t.Context(), handles.Bundle{})
+					harness.Must(t, err)
+					harness.Must(t, out.ReadCloser.Close())
+					harness.Must(t, out.Session.Close())
+				},
+				"refused": func(t *testing.T, hub handles.Hub, _ *harness.Transcript) {
+					_, err := hub.Trade(goplugin.ContextWithCallOptions(t.Context(), grpc.MaxCallRecvMsgSize(1)), handles.Bundle{})
+					harness.Fails(t, err, "larger than max")
+				},
+				"shared_too_late": func(t *testing.T, hub handles.Hub, log *harness.Transcript) {
+					ctx, cancel := context.WithCancel(t.Context())
+					defer cancel()
+					go func() { _, _ = hub.Trade(ctx, handles.Bundle{Padding: []byte("wait")}) }()
+					log.Await(t, "waiting")
+				},
+			} {
+				t.Run(name, func(t *testing.T) {
+					log := new(harness.Transcript)
+					hub, plugin, err := handlesplugin.LaunchHub(t.Context(), path, goplugin.WithLogger(log.Logger()))
+					harness.Must(t, err)
+					defer plugin.Close()
+					use(t, hub, log)
+					log.Await(t, "the file is closed")
+					log.Await(t, "the session is released")
+					harness.Must(t, plugin.Close())
+					harness.Equal(t, "the releases", strings.Count(log.String(), "the session is released"), 1)
+					harness.Equal(t, "whether Close ran", strings.Contains(log.String(), "the method Close has run"), name == "closed")
+				})
+			}
 		})
 	}
 }

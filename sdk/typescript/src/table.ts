@@ -21,7 +21,7 @@ export interface ServiceHandle extends Handle {
 export interface ShareOptions {
   /** Ends the lease. Pass the context's signal to share something for the length of a call. */
   signal?: AbortSignal;
-  /** Runs when the host closes the handle. Its error is that of the host's Close. */
+  /** Runs once, when the host closes the handle or its response is lost. Its error is that of the host's Close. */
   onClose?: () => unknown;
 }
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import grpc
@@ -33,7 +33,7 @@ _OWN_KEYS = frozenset({HANDLE_KEY, _receipt.KEY, "goplugin-nested", "goplugin-ch
 class Context:
     """A handler's view of its call, or a hook's of the plugin. The runtime makes it."""
 
-    __slots__ = ("_endpoint", "_header", "_leases", "_metadata", "_rpc", "_scope", "_trailer")
+    __slots__ = ("_endpoint", "_finished", "_header", "_leases", "_metadata", "_rpc", "_scope", "_trailer")
 
     def __init__(self, endpoint: Endpoint, scope: Scope, rpc: grpc.ServicerContext | None = None) -> None:
         self._endpoint = endpoint
@@ -45,6 +45,7 @@ class Context:
         self._trailer: list[tuple[str, str | bytes]] = []
         # These are the ids of the handles that end with the call.
         self._leases: set[int] = set()
+        self._finished = False
 
     @property
     def host(self) -> Host:
@@ -144,13 +145,19 @@ class Context:
         _require_method(file, "write")
         return WriterHandle(owner=self._endpoint.shared.owner, id=self._share(Shared(writer=file), keep))
 
-    def share_service(self, binding: Binding, *, keep: bool = False) -> ServiceHandle:
-        """Lets the host call an implementation, and its close method if any. The handle lasts as share_reader's."""
+    def share_service(
+        self, binding: Binding, *, keep: bool = False, on_close: Callable[[], object] | None = None
+    ) -> ServiceHandle:
+        """Lets the host call an implementation. The handle lasts as share_reader's does.
+
+        Closing the handle calls the implementation's close method, unless that is an RPC, and then on_close.
+        Either may be async.
+        """
         from goplugin.v1.handles_pb2 import ServiceHandle
 
         if not isinstance(binding, Binding):
             raise TypeError(f"share_service needs a generated bind function's result, not {type(binding).__name__}")
-        number = self._share(Shared(binding=binding), keep)
+        number = self._share(Shared(binding=binding, on_close=on_close), keep)
         return ServiceHandle(owner=self._endpoint.shared.owner, id=number, services=[binding.spec.service])
 
     def release(self, handle: ReaderHandle | WriterHandle | ServiceHandle) -> None:
@@ -178,11 +185,13 @@ class Context:
 
     def _share(self, shared: Shared, keep: bool) -> int:
         self._endpoint.link.require_hello()
-        if not keep:
-            self.raise_if_cancelled()
         number = self._endpoint.shared.add(shared)
         if not keep:
+            # A call that is only cancelled may still share, so that the value is closed with the lost response.
             self._leases.add(number)
+            if self._finished:
+                self._endpoint.shared.remove(number)
+                raise self._scope.error()
         return number
 
     def _before_response(self, response: Message | None) -> None:
@@ -215,6 +224,7 @@ class Context:
             self._rpc.set_trailing_metadata(self._trailer)
         self._rpc = None
         self._scope.end()
+        self._finished = True
         while self._leases:
             self._endpoint.shared.remove(self._leases.pop())
 

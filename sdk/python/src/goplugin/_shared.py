@@ -4,7 +4,7 @@ import itertools
 import os
 import threading
 import typing
-from collections.abc import Awaitable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 
 from google.protobuf.message import Message
 
@@ -28,11 +28,17 @@ class Shared:
     """What a handle refers to. One of its three values is set."""
 
     def __init__(
-        self, *, reader: Readable | None = None, writer: Writable | None = None, binding: Binding | None = None
+        self,
+        *,
+        reader: Readable | None = None,
+        writer: Writable | None = None,
+        binding: Binding | None = None,
+        on_close: Callable[[], object] | None = None,
     ) -> None:
         self._reader = reader
         self._writer = writer
         self.binding = binding
+        self._on_close = on_close
         self._busy = threading.Lock()
 
     def read(self, size: int, scope: Scope) -> bytes | None:
@@ -56,6 +62,13 @@ class Shared:
         return written if isinstance(written, int) else len(data)
 
     def close(self, scope: Scope) -> None:
+        try:
+            self._close_value(scope)
+        finally:
+            if self._on_close is not None:
+                _loop.resolve(self._on_close(), scope)
+
+    def _close_value(self, scope: Scope) -> None:
         value: object = self._writer if self._reader is None else self._reader
         if self.binding is not None:
             if any(method.attribute == "close" for method in self.binding.spec.methods):
