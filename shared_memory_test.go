@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -189,6 +190,32 @@ func TestRegionGivesItsPagesBack(t *testing.T) {
 			return nil
 		})
 	}
+}
+
+func TestIdleRegionsUseNoCPU(t *testing.T) {
+	r := newSharedRig(t)
+	client, plugin := r.launch("", goplugin.WithHostServices(probev1plugin.BindProbe(newProbe())))
+	r.awaitRegions(client, plugin)
+	// Calls in quick succession are what makes both sides spin.
+	for range 200 {
+		r.do(client, &message{Op: "callback", Inner: &message{}})
+	}
+	cpuTime := func() time.Duration {
+		var host syscall.Rusage
+		r.ok(syscall.Getrusage(syscall.RUSAGE_SELF, &host))
+		return time.Duration(host.Utime.Nano()+host.Stime.Nano()) + plugin.Stats().CPUTime
+	}
+	// The kernel reports a plugin's CPU time in steps of 10 ms, so the limit allows for one step.
+	const rest, limit = 500 * time.Millisecond, 20 * time.Millisecond
+	r.eventually("both sides are at rest with their regions open", func() error {
+		before := cpuTime()
+		<-time.After(rest)
+		if used := cpuTime() - before; used > limit {
+			return fmt.Errorf("%v of rest cost %v of CPU time", rest, used)
+		}
+		return nil
+	})
+	above(r, "the regions that are still open", len(regionsOf(plugin.PID())), 1)
 }
 
 func TestScribblingPluginFailsOnlyItsOwnCalls(t *testing.T) {
