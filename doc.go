@@ -26,5 +26,8 @@
 //   - Streams: [Iterate] and [Converse].
 //   - Failures: [LaunchError], [VersionError], [CrashError], [PanicError], [ErrClosed] and [Sentinels].
 //
+// Other packages of this module find plugins (discovery), download them (install), confine them (sandbox),
+// look after many at once (pluginset), and test them (goplugintest).
+//
 // [Client], [Method], [LaunchService], [Unimplemented] and the Call functions are for generated code.
 package goplugin
