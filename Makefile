@@ -69,7 +69,7 @@ fuzz: ## Fuzz the parsers, the size estimate and shared memory, for FUZZTIME eac
 
 bench: ## Measure the runtimes beside go-plugin, Wasm and plain gRPC, and the generator beside protoc-gen-go-grpc
 	cd interop && go run ./bench
-	go test -run '^$$' -bench Generator -benchtime 5x ./internal/generator
+	go test -run '^$$' -bench Generator -benchtime 5x ./internal/gen
 
 generate: ## Regenerate the committed Go code from the .proto files
 	@echo "==> Preparing buf (the first run downloads and builds it, which takes a few minutes)"

@@ -11,7 +11,7 @@ import (
 
 var update = flag.Bool("update", false, "rewrite the generated files in testdata/golden")
 
-// TestGolden locks the generator's output. Package internal/generator/golden runs it.
+// TestGolden locks the generator's output. Package internal/gen/golden runs it.
 func TestGolden(t *testing.T) {
 	t.Parallel()
 	const goldenPackage = ourModule + "/testdata/golden"

@@ -16,7 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/pluginpb"
 
-	"github.com/goplugin/goplugin/internal/generator"
+	"github.com/goplugin/goplugin/internal/gen"
 	protofiles "github.com/goplugin/goplugin/proto"
 )
 
@@ -49,7 +49,7 @@ func main() {
 	err := flags.Parse(os.Args[1:])
 	switch {
 	case errors.Is(err, flag.ErrHelp):
-		fmt.Print(usage, generator.ParameterHelp())
+		fmt.Print(usage, gen.ParameterHelp())
 		return
 	case err != nil:
 		misused(err.Error())
@@ -71,7 +71,7 @@ func main() {
 }
 
 func misused(problem string) {
-	fmt.Fprintf(os.Stderr, "protoc-gen-goplugin: %s\n\n%s%s", problem, usage, generator.ParameterHelp())
+	fmt.Fprintf(os.Stderr, "protoc-gen-goplugin: %s\n\n%s%s", problem, usage, gen.ParameterHelp())
 	os.Exit(2)
 }
 
@@ -101,7 +101,7 @@ func generate() error {
 	if err := proto.Unmarshal(in, req); err != nil || len(in) == 0 {
 		misused("standard input is not a request from buf or protoc")
 	}
-	out, err := proto.Marshal(generator.Generate(req))
+	out, err := proto.Marshal(gen.Generate(req))
 	if err != nil {
 		return err
 	}

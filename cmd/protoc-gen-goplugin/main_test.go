@@ -9,14 +9,14 @@ import (
 	"runtime"
 	"testing"
 
-	"github.com/goplugin/goplugin/internal/generator"
+	"github.com/goplugin/goplugin/internal/gen"
 	"github.com/goplugin/goplugin/internal/tooling/testtool"
 )
 
 func TestHelpAndVersion(t *testing.T) {
 	t.Parallel()
 	p := newProject(t)
-	checkContains(t, p.run(testtool.Generator(t), "--help"), "--goplugin_out", "--write-protos", generator.ParameterHelp())
+	checkContains(t, p.run(testtool.Generator(t), "--help"), "--goplugin_out", "--write-protos", gen.ParameterHelp())
 	if out := p.run(testtool.Generator(t), "--version"); !regexp.MustCompile(`^protoc-gen-goplugin (v\d\S+|\(devel\))\n$`).MatchString(out) {
 		t.Errorf("--version printed %q, want the command's name and a version", out)
 	}

@@ -9,7 +9,7 @@ import (
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/goplugin/goplugin/internal/generator/text"
+	"github.com/goplugin/goplugin/internal/gen/text"
 	"github.com/goplugin/goplugin/internal/wrap/convert"
 )
 

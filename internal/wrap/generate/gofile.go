@@ -15,7 +15,7 @@ import (
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/goplugin/goplugin/internal/generator/model"
+	"github.com/goplugin/goplugin/internal/gen/model"
 	"github.com/goplugin/goplugin/internal/runtime/dialect"
 )
 

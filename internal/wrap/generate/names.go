@@ -6,7 +6,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/goplugin/goplugin/internal/generator/text"
+	"github.com/goplugin/goplugin/internal/gen/text"
 	"github.com/goplugin/goplugin/internal/wrap/convert"
 )
 

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/tools/go/types/typeutil"
 
-	"github.com/goplugin/goplugin/internal/generator/text"
+	"github.com/goplugin/goplugin/internal/gen/text"
 )
 
 // A builder makes the schema of some interfaces, and refuses what cannot cross.

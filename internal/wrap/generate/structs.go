@@ -5,7 +5,7 @@ import (
 	"go/types"
 	"reflect"
 
-	"github.com/goplugin/goplugin/internal/generator/text"
+	"github.com/goplugin/goplugin/internal/gen/text"
 	"github.com/goplugin/goplugin/internal/wrap/convert"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/goplugin/goplugin/internal/generator/text"
+	"github.com/goplugin/goplugin/internal/gen/text"
 	"github.com/goplugin/goplugin/internal/wrap/convert"
 )
 
