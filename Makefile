@@ -40,7 +40,7 @@ LARGE := $(LARGE)|TestFloodsStayWithinTheBudget|TestBudgetIsGivenBack|TestHugeCa
 
 # go.mod has the oldest versions that work, and interop/go.mod has recent ones.
 test-newest: ## Test the runtime with the versions of gRPC, protobuf and golang.org/x in interop/go.mod
-	cd interop && go test -timeout 30m -skip '^($(LARGE))$$' $(MODULE) $(MODULE)/internal/runtime/...
+	cd interop && go test -timeout 30m -skip '^($(LARGE))$$' $(MODULE) $(MODULE)/internal/blackbox $(MODULE)/internal/runtime/...
 
 # These need the go command, which Wine's prefix lacks.
 WINE_SKIP := Example.*|TestInitRefusals
@@ -48,7 +48,7 @@ WINE_SKIP := Example.*|TestInitRefusals
 # One package runs at a time, since plugins take TCP ports in order there, and some tests need a port to stay closed.
 test-windows: ## Run the tests for Windows under Wine, which .ci/install-wine installs
 	bash .ci/test-windows -count=1 -p 1 -timeout 20m -skip '^($(WINE_SKIP)|$(LARGE))$$' \
-		. ./goplugintest ./discovery ./sandbox ./internal/cli/... ./internal/runtime/...
+		. ./internal/blackbox ./goplugintest ./discovery ./sandbox ./internal/cli/... ./internal/runtime/...
 
 compat: ## Check the API, hosts, plugins and generated code against the latest release
 	go test -count=1 -timeout 30m ./internal/tooling/compat -compat
@@ -57,7 +57,7 @@ interop: ## Test against go-plugin, OpenTofu, TFLint, Pulumi, an OCI registry an
 	cd interop && go test -race -count=1 -timeout 45m ./...
 
 soak: ## Load plugins through kills, freezes, SIGTERM, reloads and a stalled logger
-	go test -race -count=1 -run '^TestSoak' -v . ./pluginset -soak
+	go test -race -count=1 -run '^TestSoak' -v ./internal/blackbox ./pluginset -soak
 
 fuzz: ## Fuzz the parsers, the size estimate and shared memory, for FUZZTIME each
 	go test -run '^$$' -fuzz '^FuzzDecodedSize$$' -fuzztime $(FUZZTIME) ./internal/runtime/memory

@@ -1,10 +1,11 @@
 package goplugin
 
 import (
+	"google.golang.org/grpc"
+
+	"github.com/goplugin/goplugin/internal/bridge"
 	"github.com/goplugin/goplugin/internal/runtime/conn"
 	"github.com/goplugin/goplugin/internal/runtime/serve"
-
-	"google.golang.org/grpc"
 )
 
 // Binding is a service with its implementation. A plugin serves it as a
@@ -18,6 +19,9 @@ type Binding struct {
 // protoc-gen-go-grpc. They are served at every version, unless [Binding.At] gives them one.
 func BindGRPC(register func(grpc.ServiceRegistrar)) Binding {
 	var b Binding
+	if register == nil {
+		return b // The launch refuses a binding with no service.
+	}
 	register(conn.RegistrarFunc(func(desc *grpc.ServiceDesc, impl any) {
 		b.services = append(b.services, conn.Service{Desc: desc, Impl: impl})
 	}))
@@ -38,7 +42,14 @@ func (b Binding) Register(registrar grpc.ServiceRegistrar) {
 	}
 }
 
+func (b Binding) check(c *bridge.Common) {
+	if len(b.services) == 0 {
+		c.Invalid("a binding has no service; make it with a generated Bind function, or register a service in BindGRPC")
+	}
+}
+
 func (b Binding) applyServe(c *serveConfig) {
+	b.check(&c.Common)
 	c.plugin.Bindings = append(c.plugin.Bindings, serve.Binding{Protocol: b.protocol.internal(), Services: b.services})
 }
 

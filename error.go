@@ -1,17 +1,8 @@
 package goplugin
 
 import (
-	"fmt"
-	"os"
-	"slices"
-	"strings"
-
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	"github.com/goplugin/goplugin/internal/runtime/fault"
 	"github.com/goplugin/goplugin/internal/runtime/handshake"
-	"github.com/goplugin/goplugin/internal/runtime/logs"
 	"github.com/goplugin/goplugin/internal/runtime/process"
 )
 
@@ -28,141 +19,70 @@ var (
 	ErrNetRPC = handshake.ErrNetRPC
 )
 
-// Phase is a step of a launch.
-type Phase string
+// Phase is a step of a launch. It is a string.
+type Phase = fault.Phase
 
 // The phases, in order.
 const (
-	PhaseConfigure Phase = "configure" // checking the options
-	PhaseExec      Phase = "exec"      // checking and running the file
-	PhaseHandshake Phase = "handshake" // waiting for the plugin to say where it listens
-	PhaseConnect   Phase = "connect"   // the first authenticated round trip
-	PhaseStart     Phase = "start"     // the start hooks of both sides
+	PhaseConfigure = fault.PhaseConfigure // checking the options
+	PhaseExec      = fault.PhaseExec      // checking and running the file
+	PhaseHandshake = fault.PhaseHandshake // waiting for the plugin to say where it listens
+	PhaseConnect   = fault.PhaseConnect   // the first authenticated round trip
+	PhaseStart     = fault.PhaseStart     // the start hooks of both sides
 )
 
-// LaunchError means that a plugin did not start. Nothing of it is left running.
-type LaunchError struct {
-	Plugin string
-	Phase  Phase
-	// ExitCode is -1 unless the plugin exited by itself.
-	ExitCode int
-	// Signal is set if the plugin died of one that the host did not send.
-	Signal os.Signal
-	// Output is a bounded tail of what the plugin printed.
-	Output string
-	Err    error
-}
-
-func (e *LaunchError) Error() string {
-	return fmt.Sprintf("launch plugin %s: %s: %v%s", e.Plugin, e.Phase, e.Err, fault.Quote(e.Output))
-}
-
-// Unwrap returns the cause.
-func (e *LaunchError) Unwrap() error { return e.Err }
-
-func configError(plugin string, err error) error {
-	return &LaunchError{Plugin: plugin, Phase: PhaseConfigure, ExitCode: -1, Err: err}
-}
+// LaunchError means that a plugin did not start. Nothing of the plugin is left running.
+//
+//	Plugin   string
+//	Phase    Phase
+//	ExitCode int       // -1 unless the plugin exited by itself
+//	Signal   os.Signal // set if the plugin died of a signal that the host did not send
+//	Output   string    // a bounded tail of what the plugin printed
+//	Err      error     // the cause, which Unwrap returns
+type LaunchError = fault.LaunchError
 
 // VersionError means that the host and the plugin have no protocol version in common.
-type VersionError struct {
-	Plugin string
-	Family string
-	// HostVersions is what the host asked for, in ascending order.
-	HostVersions []int
-	// PluginVersions is what the plugin serves, in ascending order. A foreign plugin reveals only one.
-	PluginVersions []int
-}
+//
+//	Plugin         string
+//	Family         string
+//	HostVersions   []int // what the host asked for, in ascending order
+//	PluginVersions []int // what the plugin serves; a foreign plugin reveals only one version
+type VersionError = fault.VersionError
 
-func (e *VersionError) Error() string {
-	remedy := "use a plugin that serves one of the host's versions"
-	switch {
-	case len(e.HostVersions) == 0 || len(e.PluginVersions) == 0:
-	case slices.Max(e.PluginVersions) < slices.Max(e.HostVersions):
-		remedy = "upgrade the plugin"
-	default:
-		remedy = "upgrade the host"
-	}
-	return fmt.Sprintf("plugin %s serves %s at %s, but the host needs %s; %s",
-		e.Plugin, e.Family, listVersions(e.PluginVersions, " and "), listVersions(e.HostVersions, " or "), remedy)
-}
+// SchemaError means that the two sides were built from .proto files that would misread each other's
+// messages, as when a field has another number or type. A call whose messages conflict fails with
+// it, and is not run. Its gRPC code is FailedPrecondition. See also [WithStrictSchema].
+//
+//	Plugin    string
+//	Conflicts []string // each names a field or a method, and its form on each side
+type SchemaError = fault.SchemaError
 
-func listVersions(versions []int, separator string) string {
-	return "version " + strings.ReplaceAll(strings.Trim(fmt.Sprint(versions), "[]"), " ", separator)
-}
+// CrashError means that a plugin's process ended without being asked to. The host builds the error
+// from what it saw, so a plugin cannot forge one. Its gRPC code is Unavailable.
+//
+//	Plugin   string
+//	PID      int
+//	ExitCode int       // -1 if a signal ended the process, or if the plugin was attached
+//	Signal   os.Signal
+//	Reason   string
+//	Stderr   string    // a bounded tail, with the first lines of any Go panic
+//
+// Reason is set if the host ended the plugin, because it was frozen, had dropped its connection,
+// did not finish stopping or exceeded its memory budget, or if the host only saw an attached plugin
+// go away.
+type CrashError = fault.CrashError
 
-// CrashError means that a plugin's process ended without being asked to. The host
-// builds it from what it saw, so a plugin cannot forge one. Its gRPC code is Unavailable.
-type CrashError struct {
-	Plugin string
-	PID    int
-	// ExitCode is -1 if a signal ended the process, or if the plugin was attached.
-	ExitCode int
-	Signal   os.Signal
-	// Reason is set if the host ended the plugin, because it was frozen, had dropped its connection,
-	// did not finish stopping or exceeded its memory budget, or if the host only saw an attached plugin go away.
-	Reason string
-	// Stderr is a bounded tail of the plugin's stderr, with the first lines of any Go panic.
-	Stderr string
-}
+// PanicError means that a handler on the other side panicked. Only that call failed. Its gRPC code
+// is Internal.
+//
+//	Plugin string // empty if the handler was not in a plugin
+//	Method string // the RPC's path, such as "/acme.store.v2.Store/Get"
+//	Value  string // the panic's value, as text
+//	Stack  string
+type PanicError = fault.PanicError
 
-func (e *CrashError) Error() string {
-	how := e.Reason
-	if how == "" {
-		how = fault.DescribeExit(e.ExitCode, e.Signal)
-	}
-	return fmt.Sprintf("plugin %s (pid %d) crashed: %s%s", e.Plugin, e.PID, how, fault.Quote(e.Stderr))
-}
-
-// GRPCStatus lets [status.Code] read the error.
-func (e *CrashError) GRPCStatus() *status.Status { return status.New(codes.Unavailable, e.Error()) }
-
-// PanicError means that a handler on the other side panicked. Only that call
-// failed. Its gRPC code is Internal.
-type PanicError struct {
-	// Plugin is the plugin's name, or empty if the handler was not in a plugin.
-	Plugin string
-	// Method is the RPC's path, such as "/acme.store.v2.Store/Get".
-	Method string
-	// Value is the panic's value, as text.
-	Value string
-	Stack string
-}
-
-func (e *PanicError) Error() string {
-	message := "panic: " + logs.Printable(e.Value, "\n\t")
-	if e.Method != "" {
-		message = fault.MethodName(e.Method) + ": " + message
-	}
-	if e.Plugin != "" {
-		message = "plugin " + e.Plugin + ": " + message
-	}
-	return message
-}
-
-// GRPCStatus lets [status.Code] read the error.
-func (e *PanicError) GRPCStatus() *status.Status { return status.New(codes.Internal, e.Error()) }
-
-// publicErrors lets the internal packages make the errors above.
-type publicErrors struct{}
-
-func (publicErrors) Launch(f fault.Launch) error {
-	return &LaunchError{Plugin: f.Plugin, Phase: Phase(f.Phase), ExitCode: f.ExitCode, Signal: f.Signal, Output: f.Output, Err: f.Err}
-}
-
-func (publicErrors) Version(f fault.Version) error {
-	f.HostVersions, f.PluginVersions = slices.Sorted(slices.Values(f.HostVersions)), slices.Sorted(slices.Values(f.PluginVersions))
-	return (*VersionError)(&f)
-}
-
-func (publicErrors) Schema(f fault.Schema) error { return (*SchemaError)(&f) }
-func (publicErrors) Crash(f fault.Crash) error   { return (*CrashError)(&f) }
-func (publicErrors) Panic(f fault.Panic) error   { return (*PanicError)(&f) }
-
-func (publicErrors) Made(err error) bool {
-	switch err.(type) { //nolint:errorlint // An error that wraps one of these is the caller's own.
-	case *CrashError, *PanicError:
-		return true
-	}
-	return false
+func configError(plugin string, err error) error {
+	failure := fault.Failed(PhaseConfigure, err)
+	failure.Plugin = plugin
+	return failure
 }

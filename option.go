@@ -1,20 +1,22 @@
 package goplugin
 
 import (
-	"cmp"
-	"fmt"
 	"math"
-	"os"
+	"reflect"
 	"time"
 
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/stats"
+
+	"github.com/goplugin/goplugin/internal/bridge"
 	"github.com/goplugin/goplugin/internal/runtime/conn"
-	"github.com/goplugin/goplugin/internal/runtime/runner"
 )
 
-const defaultGrace = 5 * time.Second
-
 // LaunchOption configures a host's side of a plugin.
-type LaunchOption interface{ applyLaunch(*launchConfig) }
+type LaunchOption interface {
+	// ApplyLaunch is for this module's packages. Its parameter cannot be named elsewhere.
+	ApplyLaunch(*bridge.Launch)
+}
 
 // ServeOption configures a plugin.
 type ServeOption interface{ applyServe(*serveConfig) }
@@ -25,51 +27,27 @@ type Option interface {
 	ServeOption
 }
 
-type commonConfig struct {
-	name, version string
-	features      []string
-	sentinels     Sentinels
-	middleware    []conn.Middleware
-	callFailed    func(method string, err error)
-	// maxMessage is 0 unless it was set.
-	maxMessage             int
-	grace                  time.Duration
-	noLane, noSharedMemory bool
-	outlive                bool
-	errs                   []error
-}
-
-func newCommonConfig() commonConfig {
-	return commonConfig{sentinels: Sentinels{}, grace: defaultGrace}
-}
-
-func (c *commonConfig) invalid(format string, args ...any) {
-	c.errs = append(c.errs, fmt.Errorf(format, args...))
-}
-
-// given reports whether an option is there, and records an error if it is nil.
-func (c *commonConfig) given(opt any) bool {
-	if opt == nil {
-		c.invalid("an option is nil; leave it out")
-	}
-	return opt != nil
-}
-
-func (c *commonConfig) endpoint() conn.Config {
-	return conn.Config{
-		Name: cmp.Or(c.name, runner.NameOf(os.Args[0])), Version: c.version, Features: c.features,
-		Errors: c.sentinels.codec(), Middleware: c.middleware, MaxMessage: c.maxMessage, NoLane: c.noLane, NoSharedMemory: c.noSharedMemory,
-		CallFailed: c.callFailed,
+// isNil reports whether value is nil, or is a nil pointer or function in an interface.
+func isNil(value any) bool {
+	switch v := reflect.ValueOf(value); v.Kind() {
+	case reflect.Pointer, reflect.Func:
+		return v.IsNil()
+	default:
+		return value == nil
 	}
 }
 
-// exitWait is the time that a process gets to exit.
-func (c *commonConfig) exitWait() time.Duration { return max(c.grace, time.Second) }
+// requireFunction refuses a nil function now, since calling it later would panic far from the cause.
+func requireFunction(c *bridge.Common, option string, function any) {
+	if isNil(function) {
+		c.Invalid("%s(nil): pass a function, or leave the option out", option)
+	}
+}
 
-type commonOption func(*commonConfig)
+type commonOption func(*bridge.Common)
 
-func (o commonOption) applyLaunch(c *launchConfig) { o(&c.commonConfig) }
-func (o commonOption) applyServe(c *serveConfig)   { o(&c.commonConfig) }
+func (o commonOption) ApplyLaunch(c *bridge.Launch) { o(&c.Common) }
+func (o commonOption) applyServe(c *serveConfig)    { o(&c.Common) }
 
 // WithOptions bundles options into one, as for those that a host and its plugins must agree on.
 // For the options of one side, see [WithLaunchOptions] and [WithServeOptions].
@@ -77,17 +55,17 @@ func WithOptions(opts ...Option) Option { return options(opts) }
 
 type options []Option
 
-func (o options) applyLaunch(c *launchConfig) {
+func (o options) ApplyLaunch(c *bridge.Launch) {
 	for _, opt := range o {
-		if c.given(opt) {
-			opt.applyLaunch(c)
+		if c.Given(opt) {
+			opt.ApplyLaunch(c)
 		}
 	}
 }
 
 func (o options) applyServe(c *serveConfig) {
 	for _, opt := range o {
-		if c.given(opt) {
+		if c.Given(opt) {
 			opt.applyServe(c)
 		}
 	}
@@ -96,22 +74,22 @@ func (o options) applyServe(c *serveConfig) {
 // WithInfo sets the name and the release that this side reports in its
 // [Capabilities]. The name defaults to the executable's.
 func WithInfo(name, version string) Option {
-	return commonOption(func(c *commonConfig) { c.name, c.version = name, version })
+	return commonOption(func(c *bridge.Common) { c.Endpoint.Name, c.Endpoint.Version = name, version })
 }
 
 // WithFeatures declares strings that the other side can ask about with [Capabilities.Feature].
 func WithFeatures(features ...string) Option {
-	return commonOption(func(c *commonConfig) { c.features = append(c.features, features...) })
+	return commonOption(func(c *bridge.Common) { c.Endpoint.Features = append(c.Endpoint.Features, features...) })
 }
 
 // WithMaxMessageSize sets the limit on one message, in both directions. The
 // default is 256 MiB, or 400 MiB with [PresetPulumi]. A plugin that sets none takes its host's.
 func WithMaxMessageSize(bytes int) Option {
-	return commonOption(func(c *commonConfig) {
+	return commonOption(func(c *bridge.Common) {
 		if bytes < conn.MinMaxMessage || bytes > math.MaxInt32 {
-			c.invalid("WithMaxMessageSize(%d): want at least 1 KiB and less than 2 GiB", bytes)
+			c.Invalid("WithMaxMessageSize(%d): want at least 1 KiB and less than 2 GiB", bytes)
 		}
-		c.maxMessage = bytes
+		c.Endpoint.MaxMessage = bytes
 	})
 }
 
@@ -120,29 +98,62 @@ func WithMaxMessageSize(bytes int) Option {
 // least a second, for the process. A plugin waits that long for its calls after
 // SIGTERM, and takes that long again to exit, but its host allows it no more than Close would.
 func WithGracePeriod(period time.Duration) Option {
-	return commonOption(func(c *commonConfig) {
+	return commonOption(func(c *bridge.Common) {
 		if period < 0 {
-			c.invalid("WithGracePeriod(%v): want zero or more", period)
+			c.Invalid("WithGracePeriod(%v): want zero or more", period)
 		}
-		c.grace = period
+		c.Grace = period
 	})
 }
 
 // WithoutDirectLane sends every call through gRPC. By default, busy unary calls
 // between two goplugin peers take a faster path that behaves the same.
 func WithoutDirectLane() Option {
-	return commonOption(func(c *commonConfig) { c.noLane = true })
+	return commonOption(func(c *bridge.Common) { c.Endpoint.NoLane = true })
 }
 
 // WithoutSharedMemory keeps every call on a socket. By default, on Linux, two goplugin peers that
 // have authenticated each other move their busy unary calls to memory that only they have mapped.
 func WithoutSharedMemory() Option {
-	return commonOption(func(c *commonConfig) { c.noSharedMemory = true })
+	return commonOption(func(c *bridge.Common) { c.Endpoint.NoSharedMemory = true })
 }
 
 // WithOutliveHost lets the plugin go on running when its host ends, so that the
 // next host can attach to it: see [Plugin.AttachDetails]. Set it on the host; a
 // plugin needs it only under a foreign host. Nothing then stops a plugin that no host closes.
 func WithOutliveHost() Option {
-	return commonOption(func(c *commonConfig) { c.outlive = true })
+	return commonOption(func(c *bridge.Common) { c.Outlive = true })
+}
+
+// WithCallErrorHandler is for interfaces from "goplugin wrap". When a call fails, as in a crash, a
+// method with no error result returns zero values, and first gives the error to handle. The method
+// is named like "Finder.Find". Calls may be concurrent. Without this option, the error is logged.
+func WithCallErrorHandler(handle func(method string, err error)) Option {
+	return commonOption(func(c *bridge.Common) {
+		requireFunction(c, "WithCallErrorHandler", handle)
+		c.Endpoint.CallFailed = handle
+	})
+}
+
+// Middleware is a set of gRPC interceptors and stats handlers, any of which may be
+// nil. The client fields see the calls that this side makes, and the server fields
+// the calls that it serves. None sees the protocol's own calls.
+//
+// A client interceptor runs once for each call, however many processes the call
+// waits for, and sees this package's errors. Its *grpc.ClientConn is a closed
+// stand-in, of use only for its Target.
+type Middleware struct {
+	UnaryClient  grpc.UnaryClientInterceptor
+	StreamClient grpc.StreamClientInterceptor
+	ClientStats  stats.Handler
+	UnaryServer  grpc.UnaryServerInterceptor
+	StreamServer grpc.StreamServerInterceptor
+	ServerStats  stats.Handler
+}
+
+// WithMiddleware adds middleware. The first that is added is the outermost.
+func WithMiddleware(middleware Middleware) Option {
+	return commonOption(func(c *bridge.Common) {
+		c.Endpoint.Middleware = append(c.Endpoint.Middleware, conn.Middleware(middleware))
+	})
 }

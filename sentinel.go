@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/goplugin/goplugin/internal/bridge"
 	"github.com/goplugin/goplugin/internal/runtime/conn"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
 )
@@ -21,25 +22,27 @@ import (
 // A name that the other side does not know still arrives as a message and a code.
 type Sentinels map[string]error
 
-func (s Sentinels) codec() fault.Codec { return fault.Codec{Public: publicErrors{}, Sentinels: s} }
+func (s Sentinels) codec() fault.Codec { return fault.Codec{Sentinels: s} }
 
 // asRemote decodes an error from a connection that is not a [Peer]. A Peer has decoded its errors already.
 func asRemote(err error) error { return Sentinels(nil).codec().Decode(err, fault.Side{}, "") }
 
-func (s Sentinels) applyLaunch(c *launchConfig) { s.apply(&c.commonConfig) }
-func (s Sentinels) applyServe(c *serveConfig)   { s.apply(&c.commonConfig) }
+// ApplyLaunch makes Sentinels a [LaunchOption].
+func (s Sentinels) ApplyLaunch(c *bridge.Launch) { s.apply(&c.Common) }
 
-func (s Sentinels) apply(c *commonConfig) {
+func (s Sentinels) applyServe(c *serveConfig) { s.apply(&c.Common) }
+
+func (s Sentinels) apply(c *bridge.Common) {
 	for name, sentinel := range s {
-		switch known, taken := c.sentinels[name]; {
+		switch known, taken := c.Endpoint.Errors.Sentinels[name]; {
 		case sentinel == nil || name == "" || !utf8.ValidString(name):
-			c.invalid("sentinel %q needs a name and an error", name)
+			c.Invalid("sentinel %q needs a name and an error", name)
 		case errors.Is(sentinel, io.EOF):
-			c.invalid("sentinel %q is io.EOF, which would read as the clean end of a stream; use an error of your own", name)
+			c.Invalid("sentinel %q is io.EOF, which would read as the clean end of a stream; use an error of your own", name)
 		case taken && !errors.Is(known, sentinel):
-			c.invalid("two sentinels are named %q; rename one", name)
+			c.Invalid("two sentinels are named %q; rename one", name)
 		default:
-			c.sentinels[name] = sentinel
+			c.Endpoint.Errors.Sentinels[name] = sentinel
 		}
 	}
 }

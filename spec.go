@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"slices"
 
+	"google.golang.org/grpc"
+
+	"github.com/goplugin/goplugin/internal/bridge"
 	"github.com/goplugin/goplugin/internal/runtime/conn"
+	"github.com/goplugin/goplugin/internal/runtime/dialect"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
 	"github.com/goplugin/goplugin/internal/runtime/host"
-
-	"google.golang.org/grpc"
 )
 
 // SupportsGeneratedCodeV1 lets generated code assert that the runtime is new
@@ -57,7 +59,7 @@ func (s *Spec[T]) Dispense(conn grpc.ClientConnInterface) (T, error) {
 		return none, fmt.Errorf("dispense %s: the connection is nil", s.Service)
 	}
 	if peer, ok := conn.(Peer); ok {
-		if err := peer.connection().Latest().Check(s.Protocol.internal(), s.Service); err != nil {
+		if err := bridge.PeerOf(peer).Latest().Check(s.Protocol.internal(), s.Service); err != nil {
 			return none, err
 		}
 	}
@@ -66,6 +68,9 @@ func (s *Spec[T]) Dispense(conn grpc.ClientConnInterface) (T, error) {
 
 func (s *Spec[T]) client(conn grpc.ClientConnInterface) T {
 	client := &Client{conn: conn, methods: make(map[string]clientMethod, len(s.Methods))}
+	if peer, ok := conn.(Peer); ok {
+		client.connection = bridge.Connect(bridge.PeerOf(peer))
+	}
 	for _, method := range s.Methods {
 		client.methods[method.name] = clientMethod{path: "/" + s.Service + "/" + method.name, timeout: method.timeout}
 	}
@@ -84,4 +89,40 @@ func (s *Spec[T]) accepted() host.Accepted {
 // On both sides it is [errors.ErrUnsupported].
 func Unimplemented(method string) error {
 	return fault.Unsupported("%s is not implemented", method)
+}
+
+// Protocol is what a host and a plugin must agree on before any call: a family,
+// known by its cookie, and a version. Generated code has one in each [Spec].
+// Write one by hand only to reach a peer without generated code.
+type Protocol struct {
+	// Family names the protocol in messages. Protocols with the same cookie and
+	// preset are versions of one family, whatever they are called.
+	Family  string
+	Version int
+	// The host sets the variable CookieKey to CookieValue. The cookie keeps a
+	// plugin from serving the wrong program by mistake; it is not a secret.
+	CookieKey, CookieValue string
+	Preset                 Preset
+}
+
+// Preset adapts the launch to an existing plugin system.
+type Preset string
+
+const (
+	// PresetTerraform attaches through TF_REATTACH_PROVIDERS.
+	PresetTerraform Preset = dialect.Terraform
+	// PresetPulumi launches as Pulumi does: no cookie, no negotiation and no TLS,
+	// the engine's address as an argument, a port on stdout, and SIGINT to stop.
+	PresetPulumi Preset = dialect.Pulumi
+)
+
+// Acceptable is a *[Spec] or a [Protocol].
+type Acceptable interface {
+	accepted() host.Accepted
+}
+
+func (p Protocol) accepted() host.Accepted { return host.Accepted{Protocol: p.internal()} }
+
+func (p Protocol) internal() dialect.Protocol {
+	return dialect.Protocol{Family: p.Family, Version: p.Version, CookieKey: p.CookieKey, CookieValue: p.CookieValue, Preset: string(p.Preset)}
 }

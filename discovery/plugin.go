@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/internal/bridge"
 	"github.com/goplugin/goplugin/internal/lockfile"
-	"github.com/goplugin/goplugin/internal/runtime/runner"
 )
 
 // Plugin is an installed executable.
@@ -44,7 +44,7 @@ type Plugin struct {
 func (p Plugin) Pin() goplugin.CommandOption {
 	switch {
 	case p.PackageHash != "":
-		return runner.PackageOption(p.SHA256, p.verifyPackage).(goplugin.CommandOption)
+		return bridge.Pin(p.SHA256, p.verifyPackage)
 	case p.SHA256 != "":
 		return goplugin.WithSHA256(p.SHA256)
 	case p.Override:

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/goplugin/goplugin"
-	"github.com/goplugin/goplugin/internal/runtime/inproc"
+	"github.com/goplugin/goplugin/internal/bridge"
 )
 
 // Program is a plugin that [Launch] can start, any number of times.
@@ -39,7 +39,7 @@ func Launch[T any](tb testing.TB, spec *goplugin.Spec[T], program Program, opts 
 	// The test's context is cancelled before its cleanups run, and a cleanup may launch a plugin.
 	ctx, path := context.WithoutCancel(tb.Context()), spec.Service
 	if program.name == "" {
-		ctx = inproc.With(ctx, &inproc.Request[goplugin.ServeOption]{Options: program.options, Started: p.startedInProcess})
+		ctx = bridge.WithInProcess(ctx, &bridge.InProcess[goplugin.ServeOption]{Options: program.options, Started: p.startedInProcess})
 	} else {
 		path = Executable(tb, program.name)
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/goplugin/goplugin/discovery"
+	"github.com/goplugin/goplugin/internal/bridge"
 	"github.com/goplugin/goplugin/internal/runtime/host"
 	"github.com/goplugin/goplugin/internal/runtime/supervisor"
 )
@@ -202,7 +203,7 @@ func (m *member[T]) find(f *file) (discovery.Plugin, error) {
 }
 
 func (m *member[T]) program(f *file, found discovery.Plugin) host.Program {
-	return host.Program{Path: found.Path, Change: host.ChangeOf(found.Pin()), Serving: func() { m.serve(f) }}
+	return host.Program{Path: found.Path, Change: bridge.Change(found.Pin()), Serving: func() { m.serve(f) }}
 }
 
 // serve records the file whose process now takes calls. A refresh may have come during its start.

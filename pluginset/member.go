@@ -12,6 +12,7 @@ import (
 
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/discovery"
+	"github.com/goplugin/goplugin/internal/bridge"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
 	"github.com/goplugin/goplugin/internal/runtime/host"
 	"github.com/goplugin/goplugin/internal/runtime/runner"
@@ -203,7 +204,7 @@ func (m *member[T]) launchFile(ctx context.Context, found discovery.Plugin) (_ *
 	if config.Options != nil {
 		opts = append(opts, config.Options(m.name)...)
 	}
-	opts = append(opts, found.Pin(), host.ManagerOption(running).(goplugin.LaunchOption))
+	opts = append(opts, found.Pin(), bridge.LaunchOption(func(l *bridge.Launch) { l.Host.Manager = running }))
 	if running.client, running.plugin, err = config.Launch(ctx, found.Path, opts...); err != nil {
 		return nil, err
 	}

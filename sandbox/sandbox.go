@@ -10,6 +10,7 @@ package sandbox
 
 import (
 	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/internal/bridge"
 	"github.com/goplugin/goplugin/internal/runtime/process"
 	"github.com/goplugin/goplugin/internal/runtime/runner"
 	"github.com/goplugin/goplugin/internal/sandbox/confine"
@@ -56,12 +57,13 @@ type Policy struct {
 // [goplugin.WithCommand] may change anything but SysProcAttr, and a wrapper runs inside the sandbox.
 func With(policy Policy) goplugin.LaunchOption {
 	p := confine.Policy(policy).Absolute()
-	return runner.SandboxOption(runner.Confined{
+	confined := runner.Confined{
 		Check: p.Validate,
 		Start: func(config process.Config, hostAddress string) (runner.ConfinedChild, error) {
 			return confine.Start(p, config, hostAddress)
 		},
-	}).(goplugin.LaunchOption)
+	}
+	return bridge.LaunchOption(func(l *bridge.Launch) { l.Sandbox = confined })
 }
 
 // Check returns nil if the policy is valid and this system can enforce all of it, whatever BestEffort

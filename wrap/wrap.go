@@ -9,7 +9,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/goplugin/goplugin"
-	"github.com/goplugin/goplugin/internal/runtime/conn"
+	"github.com/goplugin/goplugin/internal/bridge"
 )
 
 // Package is what the services of one generated package share.
@@ -45,7 +45,7 @@ func Register[T any](pkg *Package, declared Service[T]) *goplugin.Spec[T] {
 	s.clients = goplugin.Spec[*goplugin.Client]{Service: declared.Name, NewClient: func(c *goplugin.Client) *goplugin.Client { return c }}
 	spec := &goplugin.Spec[T]{Service: declared.Name, Source: declared.Source, Protocol: declared.Protocol}
 	spec.NewClient = func(client *goplugin.Client) T {
-		return declared.NewClient(&Client{service: s, peer: conn.PeerOfClient(client), client: client, ctx: context.Background()})
+		return declared.NewClient(&Client{service: s, peer: bridge.PeerOf(client), client: client, ctx: context.Background()})
 	}
 	for _, declaredMethod := range declared.Methods {
 		m := newMethod(s, declaredMethod.declaration)

@@ -161,7 +161,8 @@ func (l *Link) Check(protocol dialect.Protocol, service string) error {
 // VersionError reports that the host wants other versions than the one that was negotiated.
 func (l *Link) VersionError(wanted ...int) error {
 	protocol := l.Terms().Protocol
-	return l.endpoint.config.Errors.Public.Version(fault.Version{
-		Plugin: l.params.Other.Plugin, Family: protocol.FamilyName(), HostVersions: wanted, PluginVersions: []int{protocol.Version},
-	})
+	return &fault.VersionError{
+		Plugin: l.params.Other.Plugin, Family: protocol.FamilyName(),
+		HostVersions: slices.Sorted(slices.Values(wanted)), PluginVersions: []int{protocol.Version},
+	}
 }

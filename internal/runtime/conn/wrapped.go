@@ -11,9 +11,6 @@ import (
 // CallFailedMessage is what is logged for a failed call that has no way to return its error.
 const CallFailedMessage = "a call failed, and its method has no error result, so it returned zero values"
 
-// PeerOfClient returns the peer behind a *goplugin.Client, or nil if the client has an ordinary gRPC connection. Package goplugin sets it.
-var PeerOfClient func(client any) *Peer
-
 // Errors returns this side's codec. A nil peer has the zero codec.
 func (p *Peer) Errors() fault.Codec {
 	if p == nil {

@@ -18,7 +18,7 @@ import (
 func TestOnlyAMissingAttachCountsAsSuccess(t *testing.T) {
 	const attach = "/pulumirpc.ResourceProvider/Attach"
 	missing := status.Error(codes.Unimplemented, "no such method")
-	codec := fault.Codec{Public: noPublicErrors{}}
+	codec := fault.Codec{}
 	for name, test := range map[string]struct {
 		path     string
 		err      error
@@ -39,7 +39,3 @@ func TestOnlyAMissingAttachCountsAsSuccess(t *testing.T) {
 		}
 	}
 }
-
-type noPublicErrors struct{ fault.Public }
-
-func (noPublicErrors) Made(error) bool { return false }

@@ -36,7 +36,6 @@ const sizeRemedy = "; raise the limit with goplugin.WithMaxMessageSize, or strea
 
 // Codec turns a handler's error into a gRPC status, and that status back into an error.
 type Codec struct {
-	Public    Public
 	Sentinels map[string]error
 	// Budget is set if it, and not the limit on messages, is what bounds a reply.
 	Budget *memory.Budget
@@ -108,7 +107,11 @@ func (c Codec) Decode(err error, from Side, method string) error {
 	if !ok {
 		return err
 	}
-	if _, decoded := err.(*Status); decoded || c.Public.Made(err) || carrier.GRPCStatus().Code() == codes.OK { //nolint:errorlint // As above.
+	switch err.(type) { //nolint:errorlint // As above.
+	case *Status, *CrashError, *PanicError:
+		return err
+	}
+	if carrier.GRPCStatus().Code() == codes.OK {
 		return err
 	}
 	message, detail := carrier.GRPCStatus().Proto(), new(wire.ErrorDetail)
@@ -116,7 +119,7 @@ func (c Codec) Decode(err error, from Side, method string) error {
 		return packed.MessageIs(detail) && packed.UnmarshalTo(detail) == nil
 	})
 	if p := detail.GetPanic(); p != nil {
-		return c.Public.Panic(Panic{Plugin: from.Plugin, Method: method, Value: p.GetValue(), Stack: p.GetStack()})
+		return &PanicError{Plugin: from.Plugin, Method: method, Value: p.GetValue(), Stack: p.GetStack()}
 	}
 	if from != (Side{}) && codes.Code(message.GetCode()) == codes.ResourceExhausted &&
 		strings.Contains(message.GetMessage(), "larger than max") && !strings.Contains(message.GetMessage(), sizeRemedy) && !memory.IsExceeded(message.GetMessage()) {

@@ -3,7 +3,6 @@ package fault
 
 import (
 	"errors"
-	"os"
 	"strings"
 
 	"github.com/goplugin/goplugin/internal/runtime/logs"
@@ -16,69 +15,9 @@ var (
 	ErrInvalidHandle = errors.New("invalid handle")
 )
 
-// Public makes the error types that package goplugin defines, which the layers below it cannot import.
-type Public interface {
-	Launch(Launch) error
-	Version(Version) error
-	Schema(Schema) error
-	Crash(Crash) error
-	Panic(Panic) error
-	// Made reports whether err itself, and not something that it wraps, is a crash or a panic from this interface.
-	Made(err error) bool
-}
-
-// The phases of a launch, in order.
-const (
-	PhaseConfigure = "configure"
-	PhaseExec      = "exec"
-	PhaseHandshake = "handshake"
-	PhaseConnect   = "connect"
-	PhaseStart     = "start"
-)
-
-// Launch has the fields of goplugin.LaunchError.
-type Launch struct {
-	Plugin   string
-	Phase    string
-	ExitCode int
-	Signal   os.Signal
-	Output   string
-	Err      error
-}
-
 // Failed describes a launch whose process did not exit by itself.
-func Failed(phase string, err error) *Launch { return &Launch{Phase: phase, ExitCode: -1, Err: err} }
-
-// Version has the fields of goplugin.VersionError.
-type Version struct {
-	Plugin         string
-	Family         string
-	HostVersions   []int
-	PluginVersions []int
-}
-
-// Schema has the fields of goplugin.SchemaError.
-type Schema struct {
-	Plugin    string
-	Conflicts []string
-}
-
-// Crash has the fields of goplugin.CrashError.
-type Crash struct {
-	Plugin   string
-	PID      int
-	ExitCode int
-	Signal   os.Signal
-	Reason   string
-	Stderr   string
-}
-
-// Panic has the fields of goplugin.PanicError.
-type Panic struct {
-	Plugin string
-	Method string
-	Value  string
-	Stack  string
+func Failed(phase Phase, err error) *LaunchError {
+	return &LaunchError{Phase: phase, ExitCode: -1, Err: err}
 }
 
 // Side is the other end of a connection, as errors name it. The zero value is an ordinary gRPC server.

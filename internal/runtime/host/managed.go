@@ -9,14 +9,6 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/supervisor"
 )
 
-// Package goplugin sets these, so that package pluginset has options that are not public.
-var (
-	// ManagerOption returns the goplugin.LaunchOption that sets [Config.Manager].
-	ManagerOption func(Manager) any
-	// ChangeOf returns what a goplugin.CommandOption does to a command.
-	ChangeOf func(option any) func(*runner.Command)
-)
-
 // Manager is the part that a set of plugins plays in the life of one. A plugin
 // that has a manager never closes by itself, so that its clients stay valid.
 type Manager interface {

@@ -29,7 +29,7 @@ func (s *Session) checkSchemas(ctx context.Context) error {
 	case err != nil:
 		s.output.Log(slog.LevelWarn, "the plugin's schema could not be compared with the host's", "error", err)
 	case len(conflicts) > 0 && config.StrictSchema:
-		return config.Endpoint.Errors.Public.Schema(fault.Schema{Plugin: s.side.Plugin, Conflicts: conflicts})
+		return &fault.SchemaError{Plugin: s.side.Plugin, Conflicts: conflicts}
 	}
 	for _, conflict := range conflicts {
 		s.output.Log(slog.LevelWarn, "the plugin's schema conflicts with the host's, so data can be lost or misread", "conflict", conflict)

@@ -49,7 +49,7 @@ type Session struct {
 	condemned chan string
 	ended     chan struct{}
 	// crash, intent and stopErr are valid after ended.
-	crash   *fault.Crash
+	crash   *fault.CrashError
 	intent  runner.Intent
 	stopErr error
 }
@@ -162,8 +162,8 @@ func (s *Session) watch() {
 	}
 	exit := s.process.Kill()
 	reason = cmp.Or(exit.Reason, reason)
-	s.crash = &fault.Crash{Plugin: s.side.Plugin, PID: s.found.PID, ExitCode: exit.Code, Signal: exit.Signal, Reason: reason, Stderr: s.output.LastWords()}
-	s.link.End(s.plugin.config.Endpoint.Errors.Public.Crash(*s.crash))
+	s.crash = &fault.CrashError{Plugin: s.side.Plugin, PID: s.found.PID, ExitCode: exit.Code, Signal: exit.Signal, Reason: reason, Stderr: s.output.LastWords()}
+	s.link.End(s.crash)
 	wait.For(s.link.Drain(), lastReplies)
 }
 

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/runtime/conn"
 	"github.com/goplugin/goplugin/internal/runtime/dialect"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
@@ -78,18 +79,18 @@ func (p *Plugin) start(parent context.Context, plan plan) (*Session, error) {
 	return nil, p.launchError(name, failure)
 }
 
-func (p *Plugin) launchError(name string, failure *fault.Launch) error {
+func (p *Plugin) launchError(name string, failure *fault.LaunchError) error {
 	failure.Plugin = name
-	return p.config.Endpoint.Errors.Public.Launch(*failure)
+	return failure
 }
 
 // prepare makes the host ready to be called, which some plugins do before their handshake.
-func (p *Plugin) prepare(plan plan, name string, output *logs.Output) (*Session, *fault.Launch) {
+func (p *Plugin) prepare(plan plan, name string, output *logs.Output) (*Session, *fault.LaunchError) {
 	c := &p.config
 	transport := p.endpoint.Transport()
 	process, failure := plan.runner.Prepare(runner.Request{
 		Name: name, Command: plan.command, Offered: plan.offered, Plaintext: c.Plaintext, MaxMessage: transport.MaxMessage,
-		Outlive: c.Outlive, SocketGroup: c.SocketGroup, ExitWait: c.ExitWait, Output: output, Errors: c.Endpoint.Errors.Public,
+		Outlive: c.Outlive, SocketGroup: c.SocketGroup, ExitWait: c.ExitWait, Output: output,
 	})
 	if failure != nil {
 		return nil, failure
@@ -114,7 +115,7 @@ func (p *Plugin) prepare(plan plan, name string, output *logs.Output) (*Session,
 }
 
 // connect starts the process and makes the first round trip, which also tells goplugin's plugins from foreign ones.
-func (s *Session) connect(ctx context.Context) (failure *fault.Launch) {
+func (s *Session) connect(ctx context.Context) (failure *fault.LaunchError) {
 	if s.found, failure = s.process.Start(ctx, s.address.GetAddress()); failure != nil {
 		return failure
 	}
@@ -133,7 +134,7 @@ func (s *Session) connect(ctx context.Context) (failure *fault.Launch) {
 	case ctx.Err() != nil:
 		return fault.Failed(fault.PhaseConnect, runner.Interrupted(ctx, "it did not answer the first call"))
 	case status.Code(err) == codes.FailedPrecondition:
-		return fault.Failed(fault.PhaseStart, errors.New(logs.Printable(status.Convert(err).Message(), "")))
+		return fault.Failed(fault.PhaseStart, errors.New(plaintext.Line(status.Convert(err).Message())))
 	default:
 		return s.process.Unreachable(err)
 	}
@@ -141,7 +142,7 @@ func (s *Session) connect(ctx context.Context) (failure *fault.Launch) {
 }
 
 // runHooks runs the plugin's start hooks and then the host's. On failure, it ends the session.
-func (s *Session) runHooks(ctx context.Context, needed []Accepted) *fault.Launch {
+func (s *Session) runHooks(ctx context.Context, needed []Accepted) *fault.LaunchError {
 	hookCtx, cancel := context.WithCancel(s.link.Nest(ctx))
 	defer cancel()
 	go func() {

@@ -21,7 +21,7 @@ import (
 type Attach struct{ Details string }
 
 // Prepare implements [Runner].
-func (a Attach) Prepare(r Request) (Process, *fault.Launch) {
+func (a Attach) Prepare(r Request) (Process, *fault.LaunchError) {
 	details, err := attach.Decode(a.Details)
 	if err != nil {
 		return nil, fault.Failed(fault.PhaseConfigure, err)
@@ -33,7 +33,7 @@ func (a Attach) Prepare(r Request) (Process, *fault.Launch) {
 type AttachFromEnv struct{ Otherwise Runner }
 
 // Prepare implements [Runner].
-func (a AttachFromEnv) Prepare(r Request) (Process, *fault.Launch) {
+func (a AttachFromEnv) Prepare(r Request) (Process, *fault.LaunchError) {
 	variable := r.dialect().AttachVariable(dialect.Program{Name: NameOf(r.Command.Path)})
 	value := os.Getenv(variable)
 	if value == "" {
@@ -62,7 +62,7 @@ type attached struct {
 	running bool
 }
 
-func prepareAttached(r Request, details attach.Details) (Process, *fault.Launch) {
+func prepareAttached(r Request, details attach.Details) (Process, *fault.LaunchError) {
 	var served []int
 	for _, described := range details.Protocols {
 		if dialect.Described(described).SameFamily(r.Offered[0]) {
@@ -93,7 +93,7 @@ func prepareAttached(r Request, details attach.Details) (Process, *fault.Launch)
 	return p, nil
 }
 
-func (p *attached) Start(context.Context, string) (Found, *fault.Launch) {
+func (p *attached) Start(context.Context, string) (Found, *fault.LaunchError) {
 	d := p.details
 	if dir := p.earlierDir(); dir != "" {
 		p.reopened = process.Reopen(dir, p.request.Output.Stdout(), p.request.Output.Stderr())
@@ -117,7 +117,7 @@ func (p *attached) earlierDir() string {
 	return d.Dir
 }
 
-func (p *attached) Unreachable(err error) *fault.Launch {
+func (p *attached) Unreachable(err error) *fault.LaunchError {
 	return fault.Failed(fault.PhaseConnect, fmt.Errorf("cannot attach at %s; check that the plugin is still running: %w", p.details.Address, err))
 }
 

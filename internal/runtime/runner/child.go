@@ -50,7 +50,7 @@ type launched struct {
 	detached bool
 }
 
-func prepareChild(r Request, start func(process.Config) (child, error)) (Process, *fault.Launch) {
+func prepareChild(r Request, start func(process.Config) (child, error)) (Process, *fault.LaunchError) {
 	p := &launched{request: r, start: start}
 	if r.dialect().Traits().PrivateSockets && !r.Plaintext {
 		identity, err := mtls.NewIdentity()
@@ -65,7 +65,7 @@ func prepareChild(r Request, start func(process.Config) (child, error)) (Process
 	return p, nil
 }
 
-func (p *launched) Start(ctx context.Context, hostAddress string) (Found, *fault.Launch) {
+func (p *launched) Start(ctx context.Context, hostAddress string) (Found, *fault.LaunchError) {
 	stdout := newHandshakeReader(p.request.dialect(), p.request.Output.Stdout())
 	config, err := p.config(hostAddress)
 	if err == nil && ctx.Err() == nil {
@@ -124,7 +124,7 @@ func (p *launched) config(hostAddress string) (process.Config, error) {
 	}, err
 }
 
-func (p *launched) awaitHandshake(ctx context.Context, stdout *handshakeReader) (Found, *fault.Launch) {
+func (p *launched) awaitHandshake(ctx context.Context, stdout *handshakeReader) (Found, *fault.LaunchError) {
 	select {
 	case <-stdout.done:
 	case <-p.child.Done():
@@ -181,7 +181,7 @@ func (p *launched) accept(line handshake.Line) (dialect.Protocol, error) {
 var shellIdentifier = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 
 // exitedEarly reports a child that has ended by itself during the launch.
-func (p *launched) exitedEarly(phase, when string) *fault.Launch {
+func (p *launched) exitedEarly(phase fault.Phase, when string) *fault.LaunchError {
 	exit, output := p.child.Exit(), p.request.Output.LastWords()
 	err := fmt.Errorf("it exited %s (%s)", when, fault.DescribeExit(exit.Code, exit.Signal))
 	switch {
@@ -198,10 +198,10 @@ func (p *launched) exitedEarly(phase, when string) *fault.Launch {
 	case phase == fault.PhaseHandshake && output == "":
 		err = fmt.Errorf("%w; check that it is a plugin, whose main calls a Serve function", err)
 	}
-	return &fault.Launch{Phase: phase, ExitCode: exit.Code, Signal: exit.Signal, Err: err}
+	return &fault.LaunchError{Phase: phase, ExitCode: exit.Code, Signal: exit.Signal, Err: err}
 }
 
-func (p *launched) Unreachable(err error) *fault.Launch {
+func (p *launched) Unreachable(err error) *fault.LaunchError {
 	if wait.For(p.child.Done(), exitLag) {
 		return p.exitedEarly(fault.PhaseConnect, "after its handshake")
 	}

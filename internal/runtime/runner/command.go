@@ -28,10 +28,6 @@ type Command struct {
 	Lasting int
 }
 
-// PackageOption returns a goplugin.CommandOption that sets both Digest and VerifyPackage.
-// The root package sets it, so that package discovery has an option that is not public.
-var PackageOption func(hexDigest string, verify func() error) any
-
 // environ returns the plugin's environment, without the protocol's variables.
 func (c Command) environ() []string {
 	env := process.Environ(c.InheritEnv)

@@ -9,10 +9,6 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/process"
 )
 
-// SandboxOption returns the goplugin.LaunchOption that takes every process from a [Confined].
-// Package goplugin sets it, so that package sandbox can make an option without an exported hook.
-var SandboxOption func(Confined) any
-
 // Confined runs the command's file in a sandbox. The sandbox itself comes
 // as two functions, so that a host that uses none links none.
 type Confined struct {
@@ -30,7 +26,7 @@ type ConfinedChild interface {
 }
 
 // Prepare implements [Runner].
-func (c Confined) Prepare(r Request) (Process, *fault.Launch) {
+func (c Confined) Prepare(r Request) (Process, *fault.LaunchError) {
 	err := c.Check()
 	if err != nil {
 		return nil, fault.Failed(fault.PhaseConfigure, err)
@@ -39,7 +35,7 @@ func (c Confined) Prepare(r Request) (Process, *fault.Launch) {
 		return nil, fault.Failed(fault.PhaseExec, err)
 	}
 	p := &confined{started: make(chan struct{})}
-	var failure *fault.Launch
+	var failure *fault.LaunchError
 	if p.Process, failure = prepareChild(r, func(config process.Config) (_ child, err error) {
 		p.child, err = c.Start(config, p.hostAddress)
 		return p.child, err
@@ -58,7 +54,7 @@ type confined struct {
 	started chan struct{}
 }
 
-func (p *confined) Start(ctx context.Context, hostAddress string) (Found, *fault.Launch) {
+func (p *confined) Start(ctx context.Context, hostAddress string) (Found, *fault.LaunchError) {
 	defer close(p.started)
 	p.hostAddress = hostAddress
 	return p.Process.Start(ctx, hostAddress)

@@ -9,7 +9,7 @@ import (
 type Exec struct{}
 
 // Prepare implements [Runner].
-func (Exec) Prepare(r Request) (_ Process, failure *fault.Launch) {
+func (Exec) Prepare(r Request) (_ Process, failure *fault.LaunchError) {
 	var err error
 	if r.Command.Path, err = process.Resolve(r.Command.Path); err != nil {
 		return nil, fault.Failed(fault.PhaseExec, err)

@@ -32,7 +32,7 @@ type Simulated struct {
 }
 
 // Prepare implements [Runner].
-func (p InProcess) Prepare(r Request) (Process, *fault.Launch) {
+func (p InProcess) Prepare(r Request) (Process, *fault.LaunchError) {
 	return prepareChild(r, func(config process.Config) (child, error) { return p.start(NameOf(r.Command.Path), config), nil })
 }
 

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"time"
 
 	"github.com/goplugin/goplugin/internal/runtime/attach"
@@ -25,7 +26,7 @@ import (
 // Runner is a source of processes.
 type Runner interface {
 	// Prepare makes the keys and the directory that a process will need. It starts nothing.
-	Prepare(Request) (Process, *fault.Launch)
+	Prepare(Request) (Process, *fault.LaunchError)
 }
 
 // Request says what a host wants of a process.
@@ -44,7 +45,6 @@ type Request struct {
 	// ExitWait is the time that the process gets to exit.
 	ExitWait time.Duration
 	Output   *logs.Output
-	Errors   fault.Public
 }
 
 // Process is one process of a plugin. A host calls Start, and in the end either Kill or Stop, and then Release.
@@ -57,9 +57,9 @@ type Process interface {
 	Dial(ctx context.Context, network, address string) (net.Conn, error)
 
 	// Start returns once the process has said where it listens.
-	Start(ctx context.Context, hostAddress string) (Found, *fault.Launch)
+	Start(ctx context.Context, hostAddress string) (Found, *fault.LaunchError)
 	// Unreachable explains why the first call failed with err.
-	Unreachable(err error) *fault.Launch
+	Unreachable(err error) *fault.LaunchError
 	// Connected is called after the first call, and before any hook.
 	Connected(context.Context, Connection) error
 	// Details returns what a later host needs in order to attach, or says why no later host could.
@@ -131,9 +131,11 @@ func Interrupted(ctx context.Context, doing string) error {
 }
 
 func (r Request) versionError(served []int) error {
-	return r.Errors.Version(fault.Version{
-		Plugin: r.Name, Family: r.Offered[0].FamilyName(), HostVersions: r.Offered.Versions(), PluginVersions: served,
-	})
+	return &fault.VersionError{
+		Plugin: r.Name, Family: r.Offered[0].FamilyName(),
+		HostVersions:   slices.Sorted(slices.Values(r.Offered.Versions())),
+		PluginVersions: slices.Sorted(slices.Values(served)),
+	}
 }
 
 func (r Request) side() fault.Side { return fault.Side{Plugin: r.Name} }

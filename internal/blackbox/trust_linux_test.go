@@ -1,0 +1,101 @@
+package blackbox_test
+
+import (
+	"crypto/tls"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/internal/runtime/mtls"
+	"github.com/goplugin/goplugin/internal/testplugin/probev1/probev1plugin"
+)
+
+func TestEveryListenerIsPrivate(t *testing.T) {
+	r := newRig(t)
+	r.onLane = true
+	defer syscall.Umask(syscall.Umask(0))
+	client, plugin := r.launch("")
+	_, lease, err := goplugin.BrokerOffer(r.ctx, plugin, probev1plugin.BindProbe(newProbe()))
+	r.ok(err)
+	defer lease.Release()
+	dir := filepath.Dir(goplugin.HostAddress(plugin))
+	info, err := os.Stat(dir)
+	r.ok(err)
+	equal(r, info.Mode(), fs.ModeDir|0o700)
+	equal(r, int(info.Sys().(*syscall.Stat_t).Uid), os.Getuid())
+
+	stranger, err := mtls.NewIdentity()
+	r.ok(err)
+	sockets, err := filepath.Glob(dir + "/*")
+	r.ok(err)
+	equal(r, len(sockets), 4) // The plugin's, its lanes', the host's and the broker's.
+	for _, socket := range sockets {
+		for _, certificates := range [][]tls.Certificate{nil, stranger.Config(nil).Certificates} {
+			conn, err := net.Dial("unix", socket)
+			r.ok(err)
+			secure := tls.Client(conn, &tls.Config{Certificates: certificates, InsecureSkipVerify: true, NextProtos: []string{"h2"}})
+			// Each kind of server speaks first, if it accepts the client.
+			r.says(errOf(secure.Read(make([]byte, 1))), "remote error: tls:")
+			r.ok(conn.Close())
+		}
+	}
+	r.do(client, &message{})
+}
+
+func TestHostRefusesAnotherCertificate(t *testing.T) {
+	r := newRig(t)
+	other, err := mtls.NewIdentity()
+	r.ok(err)
+	announced := base64.RawStdEncoding.EncodeToString(other.Certificate)
+	liar := r.script(`"$SELF" | { read -r _; IFS='|' read -r a b c d e _; echo "$a|$b|$c|$d|$e|` + announced + `"; cat; }`)
+	_ = r.failLaunch(liar, "", goplugin.PhaseConnect, "not the one that it announced")
+}
+
+func TestChecksum(t *testing.T) {
+	r := newRig(t)
+	content, err := os.ReadFile(self())
+	r.ok(err)
+	client, plugin := r.launch("", pinned(content))
+	r.do(client, &message{})
+	running, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", plugin.PID()))
+	r.ok(err)
+	r.contains(running, "memfd:")
+
+	witness := filepath.Join(t.TempDir(), "ran")
+	_ = r.failLaunch(r.script("touch "+witness), "", goplugin.PhaseExec, "checksum mismatch", pinned(content))
+	r.is(errOf(os.Stat(witness)), fs.ErrNotExist)
+}
+
+// TestChecksumCoversWhatRuns rewrites the file in place, as fast as it can, while launching it.
+func TestChecksumCoversWhatRuns(t *testing.T) {
+	r := newRig(t)
+	good, err := os.ReadFile("/bin/sh")
+	r.ok(err)
+	evil := []byte("#!/bin/false\n") // Written over the start of the binary, this makes it a script.
+	file, err := os.OpenFile(filepath.Join(t.TempDir(), "plugin"), os.O_CREATE|os.O_WRONLY, 0o755)
+	r.ok(err)
+	r.ok(errOf(file.Write(good)))
+	rewriter := r.background(func() (err error) {
+		for err == nil {
+			err = errors.Join(errOf(file.WriteAt(good[:len(evil)], 0)), errOf(file.WriteAt(evil, 0)))
+		}
+		return err
+	})
+	for ran := 0; ran < 20; {
+		_, _, err := probev1plugin.LaunchProbe(r.ctx, file.Name(), pinned(good), goplugin.WithArgs("-c", "exit 3"))
+		if failure := as[*goplugin.LaunchError](r, err); !strings.Contains(err.Error(), "checksum mismatch") {
+			equal(r, failure.ExitCode, 3)
+			ran++
+		}
+	}
+	r.ok(file.Close())
+	r.is(rewriter(), fs.ErrClosed)
+}

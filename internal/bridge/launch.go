@@ -1,0 +1,182 @@
+package bridge
+
+import (
+	"cmp"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/goplugin/goplugin/internal/runtime/attach"
+	"github.com/goplugin/goplugin/internal/runtime/conn"
+	"github.com/goplugin/goplugin/internal/runtime/host"
+	"github.com/goplugin/goplugin/internal/runtime/logs"
+	"github.com/goplugin/goplugin/internal/runtime/memory"
+	"github.com/goplugin/goplugin/internal/runtime/runner"
+	"github.com/goplugin/goplugin/internal/runtime/wire"
+)
+
+const (
+	defaultStartTimeout = time.Minute
+	defaultMemoryBudget = 1 << 30
+)
+
+// Launch collects a launch's options. Those that need no further work go straight into Host.
+type Launch struct {
+	Common
+	Command      Command
+	Host         host.Config
+	HostServices []conn.Service
+	// MemoryBudget is 0 unless it was set.
+	MemoryBudget  int64
+	Observers     []Observer
+	AttachDetails *string
+	AttachFromEnv bool
+	// Sandbox is nil unless the plugin is confined, and InProcess unless it runs on a goroutine.
+	Sandbox, InProcess runner.Runner
+}
+
+// Observer is told of each step in a plugin's life.
+type Observer interface {
+	// Observe must not block.
+	Observe(host.Event)
+	// Flush waits, within bounds, until every step so far has been dealt with.
+	Flush()
+}
+
+// LaunchOption is a goplugin.LaunchOption.
+type LaunchOption func(*Launch)
+
+// ApplyLaunch changes a launch's settings.
+func (o LaunchOption) ApplyLaunch(l *Launch) { o(l) }
+
+// NewLaunch returns the settings for the plugin at path, once configure has changed the defaults.
+func NewLaunch(path string, configure func(*Launch)) *Launch {
+	l := &Launch{
+		Common:  NewCommon(),
+		Command: Command{Command: runner.Command{Path: path}},
+		Host:    host.Config{StartTimeout: defaultStartTimeout, Output: new(logs.Destination)},
+	}
+	configure(l)
+	if l.AttachDetails != nil && attach.InPlaceOfPath(path) {
+		// Attaching needs no program, so the launch goes on, without the path that a restart's error
+		// would quote.
+		l.Host.Name = l.PluginName()
+		l.Command.Path = ""
+	}
+	l.Command.Lasting = len(l.Command.Customize)
+	return l
+}
+
+// PluginName returns the name of the plugin's first process.
+func (l *Launch) PluginName() string { return cmp.Or(l.Host.Name, runner.NameOf(l.Command.Path)) }
+
+// Config checks the options, and returns them as package host takes them.
+func (l *Launch) Config() (host.Config, error) {
+	l.checkProtocols()
+	l.checkCombinations()
+	services, err := conn.NewServices(l.HostServices...)
+	l.Errs = append(l.Errs, l.Command.Validate(), err)
+
+	config := l.Host
+	config.Output.Logger = cmp.Or(config.Output.Logger, slog.Default())
+	config.Services = services
+	config.Command = l.Command.Command
+	config.Endpoint = l.endpoint()
+	config.Grace, config.ExitWait, config.Outlive = l.Grace, l.ExitWait(), l.Outlive
+	config.First, config.Later = l.runners()
+	config.Observe = func(event host.Event) {
+		for _, observer := range l.Observers {
+			observer.Observe(event)
+		}
+	}
+	return config, errors.Join(l.Errs...)
+}
+
+func (l *Launch) checkProtocols() {
+	if len(l.Host.Accepted) == 0 {
+		l.Invalid("no protocol is accepted; pass goplugin.Accept with a generated Spec")
+		return
+	}
+	first := l.Host.Accepted[0].Protocol
+	for _, accepted := range l.Host.Accepted {
+		if !accepted.Protocol.SameFamily(first) {
+			l.Invalid("%s and %s have different cookies, and one launch negotiates one family; "+
+				"accept one, and dispense the other after the launch",
+				first.FamilyName(), accepted.Protocol.FamilyName())
+		}
+		l.Errs = append(l.Errs, accepted.Protocol.Validate())
+	}
+}
+
+// checkCombinations refuses options that undo each other.
+func (l *Launch) checkCombinations() {
+	if l.Host.IdleTimeout > 0 && l.Outlive {
+		l.Invalid("an idle stop would end the process that a later host is to attach to; " +
+			"remove WithIdleTimeout, or WithOutliveHost")
+	}
+	if l.Sandbox == nil {
+		return
+	}
+	if l.AttachDetails != nil || l.AttachFromEnv {
+		l.Invalid("a sandbox cannot confine a plugin that is already running; " +
+			"remove WithAttach and WithAttachFromEnv, or the sandbox")
+	}
+	if l.Outlive {
+		l.Invalid("a sandbox ends with its host, which enforces its network and memory limits; " +
+			"remove WithOutliveHost, or the sandbox")
+	}
+	if l.Host.SocketGroup != "" {
+		l.Invalid("a plugin in a sandbox runs as its host's user, and shares its sockets with nobody; " +
+			"remove WithSocketGroup, or the sandbox")
+	}
+	if l.InProcess != nil {
+		l.Invalid("a sandbox cannot confine a plugin that runs in the test's own process; " +
+			"use goplugintest.Subprocess")
+	}
+}
+
+func (l *Launch) endpoint() conn.Config {
+	endpoint := l.NamedEndpoint()
+	if len(l.Host.Accepted) > 0 && l.Host.Accepted[0].Protocol.Dialect() != nil {
+		traits := l.Host.Accepted[0].Protocol.Dialect().Traits()
+		endpoint.MaxMessage = cmp.Or(endpoint.MaxMessage, traits.MaxMessage)
+	}
+	defaultBudget := max(defaultMemoryBudget, 4*int64(endpoint.MaxMessage))
+	endpoint.Budget = memory.NewBudget(cmp.Or(l.MemoryBudget, defaultBudget))
+
+	output, name := l.Host.Output, l.PluginName()
+	endpoint.LogPanic = func(method string, recovered *wire.Panic) {
+		output.Output(name).Log(slog.LevelError, "a host service panicked",
+			"method", method, "panic", recovered.GetValue(), "stack", recovered.GetStack())
+	}
+	if endpoint.CallFailed == nil {
+		// This bypasses the queue of the plugin's output, which takes no records after Close.
+		endpoint.CallFailed = func(method string, err error) {
+			output.Logger.Error(conn.CallFailedMessage, "plugin", name, "method", method, "error", err)
+		}
+	}
+	if l.InProcess != nil {
+		// The race detector would not see that a call through shared memory orders a test and a handler.
+		endpoint.NoSharedMemory = true
+	}
+	return endpoint
+}
+
+// runners chooses where the first process comes from, and where those of restarts and reloads do.
+func (l *Launch) runners() (first, later runner.Runner) {
+	switch {
+	case l.Sandbox != nil:
+		return l.Sandbox, l.Sandbox
+	case l.InProcess != nil:
+		later = l.InProcess
+	default:
+		later = runner.Exec{}
+	}
+	switch {
+	case l.AttachDetails != nil:
+		return runner.Attach{Details: *l.AttachDetails}, later
+	case l.AttachFromEnv:
+		return runner.AttachFromEnv{Otherwise: later}, later
+	}
+	return later, later
+}

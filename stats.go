@@ -1,0 +1,78 @@
+package goplugin
+
+import (
+	"time"
+
+	"github.com/goplugin/goplugin/internal/runtime/supervisor"
+	"github.com/goplugin/goplugin/internal/runtime/wait"
+)
+
+// Stats is a plugin's figures at one moment. Later releases may add fields.
+type Stats struct {
+	State State
+	// InFlight counts the calls and streams that are with a process. Queued counts those
+	// that wait, for a process or for a place within [WithMaxConcurrentCalls].
+	InFlight, Queued int
+	// Calls counts those that have ended, since the launch.
+	Calls CallTotals
+	// Starts counts the processes that have taken calls, and Restarts those of them that followed a crash.
+	Starts, Restarts int
+
+	// PID is the id of the latest process. It and the fields below are zero if that process has ended.
+	PID    int
+	Uptime time.Duration
+	// Memory is the process's resident set in bytes, and CPUTime its time in user and in system mode. They leave
+	// out its children and any sandbox around it. They are zero on systems other than Linux and Windows.
+	Memory  int64
+	CPUTime time.Duration
+}
+
+// CallTotals counts the host's calls to a plugin by their outcome. A stream counts once, and so does a call that was replayed.
+type CallTotals struct {
+	Succeeded int64
+	// Failed counts the errors that no other field does: the plugin's own, and those of calls that no process could take.
+	Failed int64
+	// Canceled and TimedOut count the calls whose context ended.
+	Canceled, TimedOut int64
+	// Crashed counts the calls that a crash cut off.
+	Crashed int64
+}
+
+// Stats returns the plugin's figures. It makes no call, and does not start an idle plugin or keep one awake.
+func (p *Plugin) Stats() Stats {
+	status, counts := p.host.Supervisor().Status(), p.host.Activity().Counts()
+	stats := Stats{
+		State: State(status.State), InFlight: counts.InFlight, Queued: counts.Queued, Calls: CallTotals(counts.Totals),
+		Starts: status.Starts, Restarts: status.Restarts,
+	}
+	if process := status.Process; !wait.Closed(process.Ended()) {
+		usage := process.Usage()
+		stats.PID, stats.Uptime, stats.Memory, stats.CPUTime = process.PID(), time.Since(status.Since), usage.Memory, usage.CPUTime
+	}
+	return stats
+}
+
+// State is a stage in a plugin's life. Later releases may add states.
+type State int
+
+// The values of [Plugin.State].
+const (
+	// StateStarting means that a process is being started after a crash, or for a call to an idle plugin. Calls wait.
+	StateStarting = State(supervisor.Starting)
+	// StateReady means that a process takes calls. A plugin stays ready throughout a reload.
+	StateReady = State(supervisor.Ready)
+	// StateStopping means that the process has said that it is stopping, as it does after SIGTERM,
+	// or that it is being stopped for want of use. Calls wait.
+	StateStopping = State(supervisor.Stopping)
+	// StateBackingOff means that the process has crashed, and that a restart follows after a delay. Calls wait.
+	StateBackingOff = State(supervisor.BackingOff)
+	// StateClosing means that the plugin takes no more calls, and that its processes are being stopped.
+	StateClosing = State(supervisor.Closing)
+	// StateClosed means that nothing is left. [Plugin.Err] says why.
+	StateClosed = State(supervisor.Closed)
+	// StateIdle means that there is no process, and that the next call starts one. See [WithIdleTimeout].
+	StateIdle = State(supervisor.Idle)
+)
+
+// String returns the state's name, such as "ready" or "backing off".
+func (s State) String() string { return supervisor.State(s).String() }

@@ -1,0 +1,82 @@
+package goplugin
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/goplugin/goplugin/internal/bridge"
+	"github.com/goplugin/goplugin/internal/runtime/supervisor"
+)
+
+// RestartPolicy says how a crashed plugin comes back. A zero field takes its default.
+type RestartPolicy struct {
+	// MaxRestarts is the budget: how many restarts, failed ones included, may
+	// fall within Window. The next crash is final. The default is 5.
+	MaxRestarts int
+	// Window is how long a crash counts against the budget. The default is one minute.
+	Window time.Duration
+	// The delay starts at MinBackoff and doubles with each crash in the window, up
+	// to MaxBackoff. Jitter takes off up to half. The defaults are 100 ms and 10 s.
+	MinBackoff, MaxBackoff time.Duration
+}
+
+// WithRestart starts a plugin again when it crashes, at the same protocol version
+// and with the same checks. Clients keep working, and a call made meanwhile waits
+// within its context. A call that was in flight gets the *[CrashError], unless it
+// is unary and its RPC declares an idempotency_level: then it is replayed, once.
+func WithRestart(policy RestartPolicy) LaunchOption {
+	return bridge.LaunchOption(func(c *bridge.Launch) {
+		if policy.MaxRestarts < 0 || min(policy.Window, policy.MinBackoff, policy.MaxBackoff) < 0 {
+			c.Invalid("WithRestart(%+v): want no negative field", policy)
+		}
+		if policy.MaxBackoff > 0 && policy.MinBackoff > policy.MaxBackoff {
+			c.Invalid("WithRestart(%+v): MinBackoff is more than MaxBackoff", policy)
+		}
+		c.Host.Restart = &supervisor.Policy{
+			MaxRestarts: cmp.Or(policy.MaxRestarts, 5),
+			Window:      cmp.Or(policy.Window, time.Minute),
+			MinBackoff:  cmp.Or(policy.MinBackoff, 100*time.Millisecond),
+			MaxBackoff:  cmp.Or(policy.MaxBackoff, max(10*time.Second, policy.MinBackoff)),
+		}
+	})
+}
+
+// WithIdleTimeout stops the process when it has had no call, stream, callback or open handle for
+// some time. The next call starts another, through the same client, and the start hooks run again.
+// If that start fails, the call gets its *[LaunchError], and so do the calls of the next moments.
+//
+// It needs no [WithRestart], and an idle stop does not count against a policy. A process
+// that the host attached to is never stopped, and [WithOutliveHost] is an error.
+func WithIdleTimeout(timeout time.Duration) LaunchOption {
+	return bridge.LaunchOption(func(c *bridge.Launch) {
+		if timeout <= 0 {
+			c.Invalid("WithIdleTimeout(%v): want a positive duration", timeout)
+		}
+		c.Host.IdleTimeout = timeout
+	})
+}
+
+// WithHealthCheck asks for the plugin's health at each interval, and kills it if
+// no answer comes within the timeout, which then counts as a crash. There is none
+// by default, because a plugin in a debugger, or a busy one with one thread, looks frozen.
+func WithHealthCheck(interval, timeout time.Duration) LaunchOption {
+	return bridge.LaunchOption(func(c *bridge.Launch) {
+		if interval <= 0 || timeout <= 0 {
+			c.Invalid("WithHealthCheck(%v, %v): want positive durations", interval, timeout)
+		}
+		c.Host.HealthInterval, c.Host.HealthTimeout = interval, timeout
+	})
+}
+
+// WithMaxConcurrentCalls limits the calls that wait on the plugin at once. The
+// others queue, within their contexts. So that nesting cannot deadlock, a call that
+// the plugin is itself waiting for is exempt, a stream gives up its place between
+// messages, and a bidirectional stream needs a place only to open.
+func WithMaxConcurrentCalls(limit int) LaunchOption {
+	return bridge.LaunchOption(func(c *bridge.Launch) {
+		if limit < 1 {
+			c.Invalid("WithMaxConcurrentCalls(%d): want at least 1", limit)
+		}
+		c.Host.MaxCalls = limit
+	})
+}
