@@ -129,7 +129,7 @@ func TestLogs(t *testing.T) {
 	client, _ := r.launch("")
 	const hostile = "two\nlines \x1b[2J\x00"
 	r.do(client, &message{Op: "log", Text: hostile})
-	equal(r, r.logs.await(r, hostile), fmt.Sprint("WARN id=", 1<<62+1, " g=[ok=true] plugin=goplugin.test"))
+	equal(r, r.logs.await(r, hostile), fmt.Sprint("WARN id=", 1<<62+1, " g=[ok=true] plugin=blackbox.test"))
 	for line, want := range map[string][2]string{
 		`{"@message":42}`: {`{"@message":42}`, "INFO"},
 		`{"@level":"error","@message":"hclog","n":9007199254740993}`: {"hclog", "ERROR n=9007199254740993"},
@@ -138,7 +138,7 @@ func TestLogs(t *testing.T) {
 	} {
 		for _, stream := range []string{"stderr", "stdout"} {
 			r.do(client, &message{Op: stream, Data: []byte(line + "\r\n")})
-			equal(r, r.logs.await(r, want[0]), want[1]+" plugin=goplugin.test")
+			equal(r, r.logs.await(r, want[0]), want[1]+" plugin=blackbox.test")
 		}
 	}
 }

@@ -54,7 +54,7 @@ func TestLaunchBanner(t *testing.T) {
 	r := newRig(t)
 	client, _ := r.launch("banner")
 	r.do(client, &message{})
-	equal(r, r.logs.await(r, "Welcome!"), "INFO plugin=goplugin.test")
+	equal(r, r.logs.await(r, "Welcome!"), "INFO plugin=blackbox.test")
 	r.logs.await(r, "no newline after this")
 }
 

@@ -917,9 +917,11 @@ type ErrorDetail struct {
 	// Set if the handler panicked.
 	Panic *Panic `protobuf:"bytes,2,opt,name=panic,proto3" json:"panic,omitempty"`
 	// The plugin is stopping, and did not start the call.
-	Refused       bool `protobuf:"varint,3,opt,name=refused,proto3" json:"refused,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Refused bool `protobuf:"varint,3,opt,name=refused,proto3" json:"refused,omitempty"`
+	// Set if the call failed because the two sides' schemas conflict.
+	SchemaConflicts []string `protobuf:"bytes,4,rep,name=schema_conflicts,json=schemaConflicts,proto3" json:"schema_conflicts,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *ErrorDetail) Reset() {
@@ -971,6 +973,13 @@ func (x *ErrorDetail) GetRefused() bool {
 		return x.Refused
 	}
 	return false
+}
+
+func (x *ErrorDetail) GetSchemaConflicts() []string {
+	if x != nil {
+		return x.SchemaConflicts
+	}
+	return nil
 }
 
 // Panic is a recovered panic.
@@ -1026,6 +1035,107 @@ func (x *Panic) GetStack() string {
 	return ""
 }
 
+// AbandonedCall is about a call that its caller has given up. The reply comes when the handler has returned.
+type AbandonedCall struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The call's goplugin-call.
+	Call uint64 `protobuf:"varint,1,opt,name=call,proto3" json:"call,omitempty"`
+	// How many responses reached the caller's code. The handles in all others are closed.
+	Received      uint64 `protobuf:"varint,2,opt,name=received,proto3" json:"received,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AbandonedCall) Reset() {
+	*x = AbandonedCall{}
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AbandonedCall) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AbandonedCall) ProtoMessage() {}
+
+func (x *AbandonedCall) ProtoReflect() protoreflect.Message {
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AbandonedCall.ProtoReflect.Descriptor instead.
+func (*AbandonedCall) Descriptor() ([]byte, []int) {
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *AbandonedCall) GetCall() uint64 {
+	if x != nil {
+		return x.Call
+	}
+	return 0
+}
+
+func (x *AbandonedCall) GetReceived() uint64 {
+	if x != nil {
+		return x.Received
+	}
+	return 0
+}
+
+// HandleCount says whether stopping a plugin would end a handle.
+type HandleCount struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The handles that the plugin has shared, and that have not ended.
+	Live          uint64 `protobuf:"varint,1,opt,name=live,proto3" json:"live,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HandleCount) Reset() {
+	*x = HandleCount{}
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HandleCount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HandleCount) ProtoMessage() {}
+
+func (x *HandleCount) ProtoReflect() protoreflect.Message {
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HandleCount.ProtoReflect.Descriptor instead.
+func (*HandleCount) Descriptor() ([]byte, []int) {
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *HandleCount) GetLive() uint64 {
+	if x != nil {
+		return x.Live
+	}
+	return 0
+}
+
 // HandleRequest reads from, writes to or closes a handle.
 type HandleRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1040,7 +1150,7 @@ type HandleRequest struct {
 
 func (x *HandleRequest) Reset() {
 	*x = HandleRequest{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[15]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1052,7 +1162,7 @@ func (x *HandleRequest) String() string {
 func (*HandleRequest) ProtoMessage() {}
 
 func (x *HandleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[15]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1065,7 +1175,7 @@ func (x *HandleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandleRequest.ProtoReflect.Descriptor instead.
 func (*HandleRequest) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{15}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *HandleRequest) GetId() uint64 {
@@ -1103,7 +1213,7 @@ type HandleResponse struct {
 
 func (x *HandleResponse) Reset() {
 	*x = HandleResponse{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[16]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1115,7 +1225,7 @@ func (x *HandleResponse) String() string {
 func (*HandleResponse) ProtoMessage() {}
 
 func (x *HandleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[16]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1128,7 +1238,7 @@ func (x *HandleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandleResponse.ProtoReflect.Descriptor instead.
 func (*HandleResponse) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{16}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *HandleResponse) GetData() []byte {
@@ -1172,7 +1282,7 @@ type LaneOffer struct {
 
 func (x *LaneOffer) Reset() {
 	*x = LaneOffer{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[17]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1184,7 +1294,7 @@ func (x *LaneOffer) String() string {
 func (*LaneOffer) ProtoMessage() {}
 
 func (x *LaneOffer) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[17]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1197,7 +1307,7 @@ func (x *LaneOffer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LaneOffer.ProtoReflect.Descriptor instead.
 func (*LaneOffer) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{17}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *LaneOffer) GetAddress() *Address {
@@ -1231,7 +1341,7 @@ type LaneRef struct {
 
 func (x *LaneRef) Reset() {
 	*x = LaneRef{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[18]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1243,7 +1353,7 @@ func (x *LaneRef) String() string {
 func (*LaneRef) ProtoMessage() {}
 
 func (x *LaneRef) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[18]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1256,7 +1366,7 @@ func (x *LaneRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LaneRef.ProtoReflect.Descriptor instead.
 func (*LaneRef) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{18}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *LaneRef) GetId() uint64 {
@@ -1282,7 +1392,7 @@ type LaneCall struct {
 
 func (x *LaneCall) Reset() {
 	*x = LaneCall{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[19]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1294,7 +1404,7 @@ func (x *LaneCall) String() string {
 func (*LaneCall) ProtoMessage() {}
 
 func (x *LaneCall) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[19]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1307,7 +1417,7 @@ func (x *LaneCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LaneCall.ProtoReflect.Descriptor instead.
 func (*LaneCall) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{19}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *LaneCall) GetMethod() string {
@@ -1360,7 +1470,7 @@ type LaneResult struct {
 
 func (x *LaneResult) Reset() {
 	*x = LaneResult{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[20]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1372,7 +1482,7 @@ func (x *LaneResult) String() string {
 func (*LaneResult) ProtoMessage() {}
 
 func (x *LaneResult) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[20]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1385,7 +1495,7 @@ func (x *LaneResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LaneResult.ProtoReflect.Descriptor instead.
 func (*LaneResult) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{20}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *LaneResult) GetStatus() []byte {
@@ -1448,7 +1558,7 @@ type Metadata struct {
 
 func (x *Metadata) Reset() {
 	*x = Metadata{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[21]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1460,7 +1570,7 @@ func (x *Metadata) String() string {
 func (*Metadata) ProtoMessage() {}
 
 func (x *Metadata) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[21]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1473,7 +1583,7 @@ func (x *Metadata) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Metadata.ProtoReflect.Descriptor instead.
 func (*Metadata) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{21}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Metadata) GetKey() string {
@@ -1502,7 +1612,7 @@ type StdioData struct {
 
 func (x *StdioData) Reset() {
 	*x = StdioData{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[22]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1514,7 +1624,7 @@ func (x *StdioData) String() string {
 func (*StdioData) ProtoMessage() {}
 
 func (x *StdioData) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[22]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1527,7 +1637,7 @@ func (x *StdioData) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StdioData.ProtoReflect.Descriptor instead.
 func (*StdioData) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{22}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *StdioData) GetChannel() int32 {
@@ -1554,7 +1664,7 @@ type PulumiAttach struct {
 
 func (x *PulumiAttach) Reset() {
 	*x = PulumiAttach{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[23]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1566,7 +1676,7 @@ func (x *PulumiAttach) String() string {
 func (*PulumiAttach) ProtoMessage() {}
 
 func (x *PulumiAttach) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[23]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1579,7 +1689,7 @@ func (x *PulumiAttach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PulumiAttach.ProtoReflect.Descriptor instead.
 func (*PulumiAttach) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{23}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *PulumiAttach) GetAddress() string {
@@ -1601,7 +1711,7 @@ type BrokerOffer struct {
 
 func (x *BrokerOffer) Reset() {
 	*x = BrokerOffer{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[24]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1613,7 +1723,7 @@ func (x *BrokerOffer) String() string {
 func (*BrokerOffer) ProtoMessage() {}
 
 func (x *BrokerOffer) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[24]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1626,7 +1736,7 @@ func (x *BrokerOffer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BrokerOffer.ProtoReflect.Descriptor instead.
 func (*BrokerOffer) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{24}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *BrokerOffer) GetServiceId() uint32 {
@@ -1719,14 +1829,20 @@ const file_goplugin_wire_v1_wire_proto_rawDesc = "" +
 	"\amethods\x18\x02 \x03(\tR\amethods\"=\n" +
 	"\aAddress\x12\x18\n" +
 	"\anetwork\x18\x01 \x01(\tR\anetwork\x12\x18\n" +
-	"\aaddress\x18\x02 \x01(\tR\aaddress\"t\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\"\x9f\x01\n" +
 	"\vErrorDetail\x12\x1c\n" +
 	"\tsentinels\x18\x01 \x03(\tR\tsentinels\x12-\n" +
 	"\x05panic\x18\x02 \x01(\v2\x17.goplugin.wire.v1.PanicR\x05panic\x12\x18\n" +
-	"\arefused\x18\x03 \x01(\bR\arefused\"3\n" +
+	"\arefused\x18\x03 \x01(\bR\arefused\x12)\n" +
+	"\x10schema_conflicts\x18\x04 \x03(\tR\x0fschemaConflicts\"3\n" +
 	"\x05Panic\x12\x14\n" +
 	"\x05value\x18\x01 \x01(\tR\x05value\x12\x14\n" +
-	"\x05stack\x18\x02 \x01(\tR\x05stack\"G\n" +
+	"\x05stack\x18\x02 \x01(\tR\x05stack\"?\n" +
+	"\rAbandonedCall\x12\x12\n" +
+	"\x04call\x18\x01 \x01(\x04R\x04call\x12\x1a\n" +
+	"\breceived\x18\x02 \x01(\x04R\breceived\"!\n" +
+	"\vHandleCount\x12\x12\n" +
+	"\x04live\x18\x01 \x01(\x04R\x04live\"G\n" +
 	"\rHandleRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\rR\x04size\x12\x12\n" +
@@ -1784,7 +1900,7 @@ func file_goplugin_wire_v1_wire_proto_rawDescGZIP() []byte {
 	return file_goplugin_wire_v1_wire_proto_rawDescData
 }
 
-var file_goplugin_wire_v1_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_goplugin_wire_v1_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_goplugin_wire_v1_wire_proto_goTypes = []any{
 	(*Hello)(nil),           // 0: goplugin.wire.v1.Hello
 	(*SchemaDigest)(nil),    // 1: goplugin.wire.v1.SchemaDigest
@@ -1801,16 +1917,18 @@ var file_goplugin_wire_v1_wire_proto_goTypes = []any{
 	(*Address)(nil),         // 12: goplugin.wire.v1.Address
 	(*ErrorDetail)(nil),     // 13: goplugin.wire.v1.ErrorDetail
 	(*Panic)(nil),           // 14: goplugin.wire.v1.Panic
-	(*HandleRequest)(nil),   // 15: goplugin.wire.v1.HandleRequest
-	(*HandleResponse)(nil),  // 16: goplugin.wire.v1.HandleResponse
-	(*LaneOffer)(nil),       // 17: goplugin.wire.v1.LaneOffer
-	(*LaneRef)(nil),         // 18: goplugin.wire.v1.LaneRef
-	(*LaneCall)(nil),        // 19: goplugin.wire.v1.LaneCall
-	(*LaneResult)(nil),      // 20: goplugin.wire.v1.LaneResult
-	(*Metadata)(nil),        // 21: goplugin.wire.v1.Metadata
-	(*StdioData)(nil),       // 22: goplugin.wire.v1.StdioData
-	(*PulumiAttach)(nil),    // 23: goplugin.wire.v1.PulumiAttach
-	(*BrokerOffer)(nil),     // 24: goplugin.wire.v1.BrokerOffer
+	(*AbandonedCall)(nil),   // 15: goplugin.wire.v1.AbandonedCall
+	(*HandleCount)(nil),     // 16: goplugin.wire.v1.HandleCount
+	(*HandleRequest)(nil),   // 17: goplugin.wire.v1.HandleRequest
+	(*HandleResponse)(nil),  // 18: goplugin.wire.v1.HandleResponse
+	(*LaneOffer)(nil),       // 19: goplugin.wire.v1.LaneOffer
+	(*LaneRef)(nil),         // 20: goplugin.wire.v1.LaneRef
+	(*LaneCall)(nil),        // 21: goplugin.wire.v1.LaneCall
+	(*LaneResult)(nil),      // 22: goplugin.wire.v1.LaneResult
+	(*Metadata)(nil),        // 23: goplugin.wire.v1.Metadata
+	(*StdioData)(nil),       // 24: goplugin.wire.v1.StdioData
+	(*PulumiAttach)(nil),    // 25: goplugin.wire.v1.PulumiAttach
+	(*BrokerOffer)(nil),     // 26: goplugin.wire.v1.BrokerOffer
 }
 var file_goplugin_wire_v1_wire_proto_depIdxs = []int32{
 	11, // 0: goplugin.wire.v1.Hello.services:type_name -> goplugin.wire.v1.Service
@@ -1824,9 +1942,9 @@ var file_goplugin_wire_v1_wire_proto_depIdxs = []int32{
 	10, // 8: goplugin.wire.v1.EnumSchema.values:type_name -> goplugin.wire.v1.EnumValueSchema
 	14, // 9: goplugin.wire.v1.ErrorDetail.panic:type_name -> goplugin.wire.v1.Panic
 	12, // 10: goplugin.wire.v1.LaneOffer.address:type_name -> goplugin.wire.v1.Address
-	21, // 11: goplugin.wire.v1.LaneCall.metadata:type_name -> goplugin.wire.v1.Metadata
-	21, // 12: goplugin.wire.v1.LaneResult.header:type_name -> goplugin.wire.v1.Metadata
-	21, // 13: goplugin.wire.v1.LaneResult.trailer:type_name -> goplugin.wire.v1.Metadata
+	23, // 11: goplugin.wire.v1.LaneCall.metadata:type_name -> goplugin.wire.v1.Metadata
+	23, // 12: goplugin.wire.v1.LaneResult.header:type_name -> goplugin.wire.v1.Metadata
+	23, // 13: goplugin.wire.v1.LaneResult.trailer:type_name -> goplugin.wire.v1.Metadata
 	14, // [14:14] is the sub-list for method output_type
 	14, // [14:14] is the sub-list for method input_type
 	14, // [14:14] is the sub-list for extension type_name
@@ -1845,7 +1963,7 @@ func file_goplugin_wire_v1_wire_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_goplugin_wire_v1_wire_proto_rawDesc), len(file_goplugin_wire_v1_wire_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   25,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -155,14 +155,16 @@ class Address(_message.Message):
     def __init__(self, network: _Optional[str] = ..., address: _Optional[str] = ...) -> None: ...
 
 class ErrorDetail(_message.Message):
-    __slots__ = ("sentinels", "panic", "refused")
+    __slots__ = ("sentinels", "panic", "refused", "schema_conflicts")
     SENTINELS_FIELD_NUMBER: _ClassVar[int]
     PANIC_FIELD_NUMBER: _ClassVar[int]
     REFUSED_FIELD_NUMBER: _ClassVar[int]
+    SCHEMA_CONFLICTS_FIELD_NUMBER: _ClassVar[int]
     sentinels: _containers.RepeatedScalarFieldContainer[str]
     panic: Panic
     refused: bool
-    def __init__(self, sentinels: _Optional[_Iterable[str]] = ..., panic: _Optional[_Union[Panic, _Mapping]] = ..., refused: _Optional[bool] = ...) -> None: ...
+    schema_conflicts: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, sentinels: _Optional[_Iterable[str]] = ..., panic: _Optional[_Union[Panic, _Mapping]] = ..., refused: _Optional[bool] = ..., schema_conflicts: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Panic(_message.Message):
     __slots__ = ("value", "stack")
@@ -171,6 +173,20 @@ class Panic(_message.Message):
     value: str
     stack: str
     def __init__(self, value: _Optional[str] = ..., stack: _Optional[str] = ...) -> None: ...
+
+class AbandonedCall(_message.Message):
+    __slots__ = ("call", "received")
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    call: int
+    received: int
+    def __init__(self, call: _Optional[int] = ..., received: _Optional[int] = ...) -> None: ...
+
+class HandleCount(_message.Message):
+    __slots__ = ("live",)
+    LIVE_FIELD_NUMBER: _ClassVar[int]
+    live: int
+    def __init__(self, live: _Optional[int] = ...) -> None: ...
 
 class HandleRequest(_message.Message):
     __slots__ = ("id", "size", "data")

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file goplugin/wire/v1/wire.proto.
  */
 export const file_goplugin_wire_v1_wire: GenFile = /*@__PURE__*/
-  fileDesc("Chtnb3BsdWdpbi93aXJlL3YxL3dpcmUucHJvdG8SEGdvcGx1Z2luLndpcmUudjEioQMKBUhlbGxvEgwKBG5hbWUYASABKAkSDwoHdmVyc2lvbhgCIAEoCRIrCghzZXJ2aWNlcxgDIAMoCzIZLmdvcGx1Z2luLndpcmUudjEuU2VydmljZRIQCghmZWF0dXJlcxgEIAMoCRIUCgxoYW5kbGVfb3duZXIYBSABKAYSKgoHYWRkcmVzcxgGIAEoCzIZLmdvcGx1Z2luLndpcmUudjEuQWRkcmVzcxIVCg1sYW5lX3ZlcnNpb25zGAcgAygNEhMKC25lZWRzX3N0YXJ0GAggASgIEhgKEG1heF9tZXNzYWdlX3NpemUYCSABKAQSEQoJZXhpdF93YWl0GAogASgDEhYKDmZvbGxvd3NfY2hhaW5zGAsgASgIEh4KFmtlZXBzX2lkbGVfY29ubmVjdGlvbnMYDCABKAgSLwoHc2NoZW1hcxgNIAMoCzIeLmdvcGx1Z2luLndpcmUudjEuU2NoZW1hRGlnZXN0Eh4KFnNoYXJlZF9tZW1vcnlfdmVyc2lvbnMYDiADKA0SFgoOc2lnbnNfcmVjZWlwdHMYDyABKAgiLwoMU2NoZW1hRGlnZXN0Eg8KB3BhY2thZ2UYASABKAkSDgoGc2hhMjU2GAIgASgMIj4KDVNjaGVtYVJlcXVlc3QSDwoHcGFja2FnZRgBIAEoCRIOCgZvZmZzZXQYAiABKA0SDAoEc2l6ZRgDIAEoDSIaCgpTY2hlbWFQYXJ0EgwKBGRhdGEYASABKAwimwEKBlNjaGVtYRIxCghzZXJ2aWNlcxgBIAMoCzIfLmdvcGx1Z2luLndpcmUudjEuU2VydmljZVNjaGVtYRIxCghtZXNzYWdlcxgCIAMoCzIfLmdvcGx1Z2luLndpcmUudjEuTWVzc2FnZVNjaGVtYRIrCgVlbnVtcxgDIAMoCzIcLmdvcGx1Z2luLndpcmUudjEuRW51bVNjaGVtYSJOCg1TZXJ2aWNlU2NoZW1hEgwKBG5hbWUYASABKAkSLwoHbWV0aG9kcxgCIAMoCzIeLmdvcGx1Z2luLndpcmUudjEuTWV0aG9kU2NoZW1hInMKDE1ldGhvZFNjaGVtYRIMCgRuYW1lGAEgASgJEg8KB3JlcXVlc3QYAiABKAkSEAoIcmVzcG9uc2UYAyABKAkSGAoQY2xpZW50X3N0cmVhbWluZxgEIAEoCBIYChBzZXJ2ZXJfc3RyZWFtaW5nGAUgASgIIkwKDU1lc3NhZ2VTY2hlbWESDAoEbmFtZRgBIAEoCRItCgZmaWVsZHMYAiADKAsyHS5nb3BsdWdpbi53aXJlLnYxLkZpZWxkU2NoZW1hIn8KC0ZpZWxkU2NoZW1hEgwKBG5hbWUYASABKAkSDgoGbnVtYmVyGAIgASgFEgwKBHR5cGUYAyABKAUSEQoJdHlwZV9uYW1lGAQgASgJEhAKCHJlcGVhdGVkGAUgASgIEhAKCHJlcXVpcmVkGAYgASgIEg0KBW9uZW9mGAcgASgJIk0KCkVudW1TY2hlbWESDAoEbmFtZRgBIAEoCRIxCgZ2YWx1ZXMYAiADKAsyIS5nb3BsdWdpbi53aXJlLnYxLkVudW1WYWx1ZVNjaGVtYSIvCg9FbnVtVmFsdWVTY2hlbWESDAoEbmFtZRgBIAEoCRIOCgZudW1iZXIYAiABKAUiKAoHU2VydmljZRIMCgRuYW1lGAEgASgJEg8KB21ldGhvZHMYAiADKAkiKwoHQWRkcmVzcxIPCgduZXR3b3JrGAEgASgJEg8KB2FkZHJlc3MYAiABKAkiWQoLRXJyb3JEZXRhaWwSEQoJc2VudGluZWxzGAEgAygJEiYKBXBhbmljGAIgASgLMhcuZ29wbHVnaW4ud2lyZS52MS5QYW5pYxIPCgdyZWZ1c2VkGAMgASgIIiUKBVBhbmljEg0KBXZhbHVlGAEgASgJEg0KBXN0YWNrGAIgASgJIjcKDUhhbmRsZVJlcXVlc3QSCgoCaWQYASABKAQSDAoEc2l6ZRgCIAEoDRIMCgRkYXRhGAMgASgMIkwKDkhhbmRsZVJlc3BvbnNlEgwKBGRhdGEYASABKAwSDwoHd3JpdHRlbhgCIAEoDRILCgNlb2YYAyABKAgSDgoGc3RhdHVzGAQgASgMImgKCUxhbmVPZmZlchIqCgdhZGRyZXNzGAEgASgLMhkuZ29wbHVnaW4ud2lyZS52MS5BZGRyZXNzEhgKEG1heF9tZXNzYWdlX3NpemUYAiABKAQSFQoNbWF4X2hlYWRfc2l6ZRgDIAEoDSIVCgdMYW5lUmVmEgoKAmlkGAEgASgEImsKCExhbmVDYWxsEg4KBm1ldGhvZBgBIAEoCRIPCgd0aW1lb3V0GAIgASgDEiwKCG1ldGFkYXRhGAMgAygLMhouZ29wbHVnaW4ud2lyZS52MS5NZXRhZGF0YRIQCghkZWFkbGluZRgEIAEoAyLCAQoKTGFuZVJlc3VsdBIOCgZzdGF0dXMYASABKAwSKgoGaGVhZGVyGAIgAygLMhouZ29wbHVnaW4ud2lyZS52MS5NZXRhZGF0YRIrCgd0cmFpbGVyGAMgAygLMhouZ29wbHVnaW4ud2lyZS52MS5NZXRhZGF0YRIQCghkZWNsaW5lZBgEIAEoCBITCgtoZWFkZXJfc2VudBgFIAEoCBITCgtoZWFkZXJfb25seRgGIAEoCBIPCgdhYm9ydGVkGAcgASgIIicKCE1ldGFkYXRhEgsKA2tleRgBIAEoCRIOCgZ2YWx1ZXMYAiADKAwiKgoJU3RkaW9EYXRhEg8KB2NoYW5uZWwYASABKAUSDAoEZGF0YRgCIAEoDCIfCgxQdWx1bWlBdHRhY2gSDwoHYWRkcmVzcxgBIAEoCSJDCgtCcm9rZXJPZmZlchISCgpzZXJ2aWNlX2lkGAEgASgNEg8KB25ldHdvcmsYAiABKAkSDwoHYWRkcmVzcxgDIAEoCUI5WjdnaXRodWIuY29tL3NlZWQtYjJjMjI4MjMvZ29wbHVnaW4vaW50ZXJuYWwvcnVudGltZS93aXJlYgZwcm90bzM");
+  fileDesc("Chtnb3BsdWdpbi93aXJlL3YxL3dpcmUucHJvdG8SEGdvcGx1Z2luLndpcmUudjEioQMKBUhlbGxvEgwKBG5hbWUYASABKAkSDwoHdmVyc2lvbhgCIAEoCRIrCghzZXJ2aWNlcxgDIAMoCzIZLmdvcGx1Z2luLndpcmUudjEuU2VydmljZRIQCghmZWF0dXJlcxgEIAMoCRIUCgxoYW5kbGVfb3duZXIYBSABKAYSKgoHYWRkcmVzcxgGIAEoCzIZLmdvcGx1Z2luLndpcmUudjEuQWRkcmVzcxIVCg1sYW5lX3ZlcnNpb25zGAcgAygNEhMKC25lZWRzX3N0YXJ0GAggASgIEhgKEG1heF9tZXNzYWdlX3NpemUYCSABKAQSEQoJZXhpdF93YWl0GAogASgDEhYKDmZvbGxvd3NfY2hhaW5zGAsgASgIEh4KFmtlZXBzX2lkbGVfY29ubmVjdGlvbnMYDCABKAgSLwoHc2NoZW1hcxgNIAMoCzIeLmdvcGx1Z2luLndpcmUudjEuU2NoZW1hRGlnZXN0Eh4KFnNoYXJlZF9tZW1vcnlfdmVyc2lvbnMYDiADKA0SFgoOc2lnbnNfcmVjZWlwdHMYDyABKAgiLwoMU2NoZW1hRGlnZXN0Eg8KB3BhY2thZ2UYASABKAkSDgoGc2hhMjU2GAIgASgMIj4KDVNjaGVtYVJlcXVlc3QSDwoHcGFja2FnZRgBIAEoCRIOCgZvZmZzZXQYAiABKA0SDAoEc2l6ZRgDIAEoDSIaCgpTY2hlbWFQYXJ0EgwKBGRhdGEYASABKAwimwEKBlNjaGVtYRIxCghzZXJ2aWNlcxgBIAMoCzIfLmdvcGx1Z2luLndpcmUudjEuU2VydmljZVNjaGVtYRIxCghtZXNzYWdlcxgCIAMoCzIfLmdvcGx1Z2luLndpcmUudjEuTWVzc2FnZVNjaGVtYRIrCgVlbnVtcxgDIAMoCzIcLmdvcGx1Z2luLndpcmUudjEuRW51bVNjaGVtYSJOCg1TZXJ2aWNlU2NoZW1hEgwKBG5hbWUYASABKAkSLwoHbWV0aG9kcxgCIAMoCzIeLmdvcGx1Z2luLndpcmUudjEuTWV0aG9kU2NoZW1hInMKDE1ldGhvZFNjaGVtYRIMCgRuYW1lGAEgASgJEg8KB3JlcXVlc3QYAiABKAkSEAoIcmVzcG9uc2UYAyABKAkSGAoQY2xpZW50X3N0cmVhbWluZxgEIAEoCBIYChBzZXJ2ZXJfc3RyZWFtaW5nGAUgASgIIkwKDU1lc3NhZ2VTY2hlbWESDAoEbmFtZRgBIAEoCRItCgZmaWVsZHMYAiADKAsyHS5nb3BsdWdpbi53aXJlLnYxLkZpZWxkU2NoZW1hIn8KC0ZpZWxkU2NoZW1hEgwKBG5hbWUYASABKAkSDgoGbnVtYmVyGAIgASgFEgwKBHR5cGUYAyABKAUSEQoJdHlwZV9uYW1lGAQgASgJEhAKCHJlcGVhdGVkGAUgASgIEhAKCHJlcXVpcmVkGAYgASgIEg0KBW9uZW9mGAcgASgJIk0KCkVudW1TY2hlbWESDAoEbmFtZRgBIAEoCRIxCgZ2YWx1ZXMYAiADKAsyIS5nb3BsdWdpbi53aXJlLnYxLkVudW1WYWx1ZVNjaGVtYSIvCg9FbnVtVmFsdWVTY2hlbWESDAoEbmFtZRgBIAEoCRIOCgZudW1iZXIYAiABKAUiKAoHU2VydmljZRIMCgRuYW1lGAEgASgJEg8KB21ldGhvZHMYAiADKAkiKwoHQWRkcmVzcxIPCgduZXR3b3JrGAEgASgJEg8KB2FkZHJlc3MYAiABKAkicwoLRXJyb3JEZXRhaWwSEQoJc2VudGluZWxzGAEgAygJEiYKBXBhbmljGAIgASgLMhcuZ29wbHVnaW4ud2lyZS52MS5QYW5pYxIPCgdyZWZ1c2VkGAMgASgIEhgKEHNjaGVtYV9jb25mbGljdHMYBCADKAkiJQoFUGFuaWMSDQoFdmFsdWUYASABKAkSDQoFc3RhY2sYAiABKAkiLwoNQWJhbmRvbmVkQ2FsbBIMCgRjYWxsGAEgASgEEhAKCHJlY2VpdmVkGAIgASgEIhsKC0hhbmRsZUNvdW50EgwKBGxpdmUYASABKAQiNwoNSGFuZGxlUmVxdWVzdBIKCgJpZBgBIAEoBBIMCgRzaXplGAIgASgNEgwKBGRhdGEYAyABKAwiTAoOSGFuZGxlUmVzcG9uc2USDAoEZGF0YRgBIAEoDBIPCgd3cml0dGVuGAIgASgNEgsKA2VvZhgDIAEoCBIOCgZzdGF0dXMYBCABKAwiaAoJTGFuZU9mZmVyEioKB2FkZHJlc3MYASABKAsyGS5nb3BsdWdpbi53aXJlLnYxLkFkZHJlc3MSGAoQbWF4X21lc3NhZ2Vfc2l6ZRgCIAEoBBIVCg1tYXhfaGVhZF9zaXplGAMgASgNIhUKB0xhbmVSZWYSCgoCaWQYASABKAQiawoITGFuZUNhbGwSDgoGbWV0aG9kGAEgASgJEg8KB3RpbWVvdXQYAiABKAMSLAoIbWV0YWRhdGEYAyADKAsyGi5nb3BsdWdpbi53aXJlLnYxLk1ldGFkYXRhEhAKCGRlYWRsaW5lGAQgASgDIsIBCgpMYW5lUmVzdWx0Eg4KBnN0YXR1cxgBIAEoDBIqCgZoZWFkZXIYAiADKAsyGi5nb3BsdWdpbi53aXJlLnYxLk1ldGFkYXRhEisKB3RyYWlsZXIYAyADKAsyGi5nb3BsdWdpbi53aXJlLnYxLk1ldGFkYXRhEhAKCGRlY2xpbmVkGAQgASgIEhMKC2hlYWRlcl9zZW50GAUgASgIEhMKC2hlYWRlcl9vbmx5GAYgASgIEg8KB2Fib3J0ZWQYByABKAgiJwoITWV0YWRhdGESCwoDa2V5GAEgASgJEg4KBnZhbHVlcxgCIAMoDCIqCglTdGRpb0RhdGESDwoHY2hhbm5lbBgBIAEoBRIMCgRkYXRhGAIgASgMIh8KDFB1bHVtaUF0dGFjaBIPCgdhZGRyZXNzGAEgASgJIkMKC0Jyb2tlck9mZmVyEhIKCnNlcnZpY2VfaWQYASABKA0SDwoHbmV0d29yaxgCIAEoCRIPCgdhZGRyZXNzGAMgASgJQjlaN2dpdGh1Yi5jb20vc2VlZC1iMmMyMjgyMy9nb3BsdWdpbi9pbnRlcm5hbC9ydW50aW1lL3dpcmViBnByb3RvMw");
 
 /**
  * Hello is what each side says about itself in the first round trip.
@@ -500,6 +500,13 @@ export type ErrorDetail = Message<"goplugin.wire.v1.ErrorDetail"> & {
    * @generated from field: bool refused = 3;
    */
   refused: boolean;
+
+  /**
+   * Set if the call failed because the two sides' schemas conflict.
+   *
+   * @generated from field: repeated string schema_conflicts = 4;
+   */
+  schemaConflicts: string[];
 };
 
 /**
@@ -534,6 +541,55 @@ export const PanicSchema: GenMessage<Panic> = /*@__PURE__*/
   messageDesc(file_goplugin_wire_v1_wire, 14);
 
 /**
+ * AbandonedCall is about a call that its caller has given up. The reply comes when the handler has returned.
+ *
+ * @generated from message goplugin.wire.v1.AbandonedCall
+ */
+export type AbandonedCall = Message<"goplugin.wire.v1.AbandonedCall"> & {
+  /**
+   * The call's goplugin-call.
+   *
+   * @generated from field: uint64 call = 1;
+   */
+  call: bigint;
+
+  /**
+   * How many responses reached the caller's code. The handles in all others are closed.
+   *
+   * @generated from field: uint64 received = 2;
+   */
+  received: bigint;
+};
+
+/**
+ * Describes the message goplugin.wire.v1.AbandonedCall.
+ * Use `create(AbandonedCallSchema)` to create a new message.
+ */
+export const AbandonedCallSchema: GenMessage<AbandonedCall> = /*@__PURE__*/
+  messageDesc(file_goplugin_wire_v1_wire, 15);
+
+/**
+ * HandleCount says whether stopping a plugin would end a handle.
+ *
+ * @generated from message goplugin.wire.v1.HandleCount
+ */
+export type HandleCount = Message<"goplugin.wire.v1.HandleCount"> & {
+  /**
+   * The handles that the plugin has shared, and that have not ended.
+   *
+   * @generated from field: uint64 live = 1;
+   */
+  live: bigint;
+};
+
+/**
+ * Describes the message goplugin.wire.v1.HandleCount.
+ * Use `create(HandleCountSchema)` to create a new message.
+ */
+export const HandleCountSchema: GenMessage<HandleCount> = /*@__PURE__*/
+  messageDesc(file_goplugin_wire_v1_wire, 16);
+
+/**
  * HandleRequest reads from, writes to or closes a handle.
  *
  * @generated from message goplugin.wire.v1.HandleRequest
@@ -564,7 +620,7 @@ export type HandleRequest = Message<"goplugin.wire.v1.HandleRequest"> & {
  * Use `create(HandleRequestSchema)` to create a new message.
  */
 export const HandleRequestSchema: GenMessage<HandleRequest> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 15);
+  messageDesc(file_goplugin_wire_v1_wire, 17);
 
 /**
  * HandleResponse is the result of one Read or Write, which can both move bytes and fail.
@@ -600,7 +656,7 @@ export type HandleResponse = Message<"goplugin.wire.v1.HandleResponse"> & {
  * Use `create(HandleResponseSchema)` to create a new message.
  */
 export const HandleResponseSchema: GenMessage<HandleResponse> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 16);
+  messageDesc(file_goplugin_wire_v1_wire, 18);
 
 /**
  * LaneOffer says where direct lanes connect, and under which limit.
@@ -631,7 +687,7 @@ export type LaneOffer = Message<"goplugin.wire.v1.LaneOffer"> & {
  * Use `create(LaneOfferSchema)` to create a new message.
  */
 export const LaneOfferSchema: GenMessage<LaneOffer> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 17);
+  messageDesc(file_goplugin_wire_v1_wire, 19);
 
 /**
  * LaneRef names a lane whose caller has given up, by cancellation or at a deadline.
@@ -650,7 +706,7 @@ export type LaneRef = Message<"goplugin.wire.v1.LaneRef"> & {
  * Use `create(LaneRefSchema)` to create a new message.
  */
 export const LaneRefSchema: GenMessage<LaneRef> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 18);
+  messageDesc(file_goplugin_wire_v1_wire, 20);
 
 /**
  * LaneCall is the head of a request frame.
@@ -689,7 +745,7 @@ export type LaneCall = Message<"goplugin.wire.v1.LaneCall"> & {
  * Use `create(LaneCallSchema)` to create a new message.
  */
 export const LaneCallSchema: GenMessage<LaneCall> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 19);
+  messageDesc(file_goplugin_wire_v1_wire, 21);
 
 /**
  * LaneResult is the head of a response frame.
@@ -749,7 +805,7 @@ export type LaneResult = Message<"goplugin.wire.v1.LaneResult"> & {
  * Use `create(LaneResultSchema)` to create a new message.
  */
 export const LaneResultSchema: GenMessage<LaneResult> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 20);
+  messageDesc(file_goplugin_wire_v1_wire, 22);
 
 /**
  * Metadata is one gRPC metadata key.
@@ -773,7 +829,7 @@ export type Metadata = Message<"goplugin.wire.v1.Metadata"> & {
  * Use `create(MetadataSchema)` to create a new message.
  */
 export const MetadataSchema: GenMessage<Metadata> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 21);
+  messageDesc(file_goplugin_wire_v1_wire, 23);
 
 /**
  * StdioData has the layout of hashicorp/go-plugin's plugin.StdioData.
@@ -799,7 +855,7 @@ export type StdioData = Message<"goplugin.wire.v1.StdioData"> & {
  * Use `create(StdioDataSchema)` to create a new message.
  */
 export const StdioDataSchema: GenMessage<StdioData> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 22);
+  messageDesc(file_goplugin_wire_v1_wire, 24);
 
 /**
  * PulumiAttach has the layout of Pulumi's pulumirpc.PluginAttach.
@@ -818,7 +874,7 @@ export type PulumiAttach = Message<"goplugin.wire.v1.PulumiAttach"> & {
  * Use `create(PulumiAttachSchema)` to create a new message.
  */
 export const PulumiAttachSchema: GenMessage<PulumiAttach> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 23);
+  messageDesc(file_goplugin_wire_v1_wire, 25);
 
 /**
  * BrokerOffer has the layout of hashicorp/go-plugin's plugin.ConnInfo.
@@ -847,5 +903,5 @@ export type BrokerOffer = Message<"goplugin.wire.v1.BrokerOffer"> & {
  * Use `create(BrokerOfferSchema)` to create a new message.
  */
 export const BrokerOfferSchema: GenMessage<BrokerOffer> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 24);
+  messageDesc(file_goplugin_wire_v1_wire, 26);
 
