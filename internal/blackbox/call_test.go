@@ -68,7 +68,7 @@ func TestErrorsCrossTheBoundary(t *testing.T) {
 		checkErrors(r, func(req *message) error { return errOf(client.Do(r.ctx, req)) })
 		checkErrors(r, func(req *message) error { return errOf(client.Do(r.ctx, &message{Op: "callback", Inner: req})) })
 		checkErrors(r, func(req *message) error { return client.Both(r.ctx, from(req), discard) })
-		equal(r, errOf(client.Do(r.ctx, &message{Op: "fail", Text: "boom"})).Error(), "plugin goplugin.test: Probe.Do: boom")
+		equal(r, errOf(client.Do(r.ctx, &message{Op: "fail", Text: "boom"})).Error(), "plugin blackbox.test: Probe.Do: boom")
 	})
 }
 
@@ -107,7 +107,7 @@ func TestHandlerPanic(t *testing.T) {
 			equal(r, panicked.Value, "handler bug")
 			equal(r, status.Code(err), codes.Internal)
 			r.contains(panicked.Stack, "(*probe).misbehave")
-			r.says(err, "plugin goplugin.test: Probe.Do")
+			r.says(err, "plugin blackbox.test: Probe.Do")
 		}
 		r.openGate(plugin.PID())
 		r.ok(other())
