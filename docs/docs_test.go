@@ -12,14 +12,17 @@ import (
 	"github.com/goplugin/goplugin/internal/tooling/testtool"
 )
 
-// eachPage runs a check on the README and on every page of the manual.
+// eachPage runs a check on the README, the changelog, and every page of the manual and of the
+// reference.
 func eachPage(t *testing.T, check func(t *testing.T, path, text string)) {
-	pages, err := filepath.Glob("*.md")
-	if err != nil || len(pages) == 0 {
-		t.Fatalf("found %d pages: %v", len(pages), err)
-	}
-	for _, path := range append(pages, "../README.md") {
-		t.Run(filepath.Base(path), func(t *testing.T) { check(t, path, read(t, path)) })
+	for _, pattern := range []string{"../*.md", "*.md", "reference/*.md"} {
+		pages, err := filepath.Glob(pattern)
+		if err != nil || len(pages) == 0 {
+			t.Fatalf("%s matches %d pages: %v", pattern, len(pages), err)
+		}
+		for _, path := range pages {
+			t.Run(filepath.Base(path), func(t *testing.T) { check(t, path, read(t, path)) })
+		}
 	}
 }
 

@@ -13,7 +13,7 @@ import (
 	"github.com/goplugin/goplugin/goplugintest"
 )
 
-// The tests in this file are the snippets of docs/testing.md.
+// The tests in this file are the snippets of docs/plugin.md.
 
 func TestMain(m *testing.M) {
 	goplugintest.Main(m, map[string]func(){

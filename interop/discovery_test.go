@@ -91,7 +91,7 @@ func TestConstraintsBesideTofu(t *testing.T) {
 	} {
 		check(constraint, want, want)
 	}
-	// docs/discovery.md lists these differences.
+	// docs/reference/files.md lists these differences.
 	check("1.2", "1.2.5", "1.2.0")
 	check("= 1.2", "1.2.5", "1.2.0")
 	check("1", "1.9.0", "1.0.0")

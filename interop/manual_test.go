@@ -1,6 +1,7 @@
 package interop_test
 
-// The snippets of docs/migrating.md and docs/debugging.md, and tests that run them.
+// The snippets of docs/migrating.md, the steps in docs/host.md for outliving a host, and tests that
+// run them.
 
 import (
 	"context"

@@ -18,7 +18,7 @@ import (
 	"github.com/goplugin/goplugin/sandbox"
 )
 
-// These tests hold the smaller statements of docs/sandbox.md.
+// These tests hold the smaller statements of docs/sandbox.md and of the doc comments of Policy.
 
 func TestRootPackageLinksNoSandbox(t *testing.T) {
 	if _, err := os.Stat("sandbox.go"); err != nil {

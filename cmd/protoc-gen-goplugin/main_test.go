@@ -66,7 +66,7 @@ func TestWriteProtos(t *testing.T) {
 	checkContains(t, p.fail(testtool.Generator(t), "--write-protos", "file"), "mkdir file")
 }
 
-// The project follows docs/generator.md: go generate, go tool and managed mode.
+// The project follows docs/reference/generator.md: go generate, go tool and managed mode.
 func TestGoGenerateWithManagedMode(t *testing.T) {
 	t.Setenv("PATH", filepath.Dir(testtool.Buf(t))+string(os.PathListSeparator)+os.Getenv("PATH"))
 	p := newModule(t, "example.com/app")

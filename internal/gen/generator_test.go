@@ -144,7 +144,7 @@ func TestRunsOfBackquotesAreGofmtClean(t *testing.T) {
 }
 
 func TestManualCoversEveryParameterAndOption(t *testing.T) {
-	manual, err := os.ReadFile(filepath.Join(testtool.Root(t), "docs", "generator.md"))
+	manual, err := os.ReadFile(filepath.Join(testtool.Root(t), "docs", "reference", "generator.md"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -159,7 +159,7 @@ func TestManualCoversEveryParameterAndOption(t *testing.T) {
 	}
 	for _, name := range names {
 		if !strings.Contains(string(manual), "\n| `"+name) {
-			t.Errorf("docs/generator.md has no table row for %s", name)
+			t.Errorf("docs/reference/generator.md has no table row for %s", name)
 		}
 	}
 }

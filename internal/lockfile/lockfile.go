@@ -1,5 +1,5 @@
 // Package lockfile reads, writes and checks lock files, for packages discovery and install.
-// The formats are described in docs/discovery.md. Every one of them must open for ever.
+// The formats are described in docs/reference/files.md. Every one of them must open for ever.
 package lockfile
 
 import (

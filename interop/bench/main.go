@@ -1,5 +1,6 @@
 // Bench measures goplugin beside hashicorp/go-plugin on Linux, and its other languages beside
-// hand-written plugins. It prints the tables of docs/performance.md. Run it with make bench, on an idle machine.
+// hand-written plugins. It prints the figures of docs/reference/performance.md. Run it with make
+// bench, on an idle machine.
 package main
 
 import (

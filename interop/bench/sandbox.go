@@ -8,7 +8,7 @@ import (
 	"github.com/goplugin/goplugin/sandbox"
 )
 
-// sandbox prints the table of docs/sandbox.md.
+// sandbox prints the sandbox's table in docs/reference/performance.md.
 func (b *bench) sandbox(ctx context.Context) {
 	if err := sandbox.Check(sandbox.Policy{}); err != nil {
 		b.printf("\nThe sandbox is not measured: %v\n", err)

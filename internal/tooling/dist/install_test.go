@@ -25,7 +25,7 @@ const (
 	version    = "v0.99.0"
 )
 
-// TestInstall follows docs/install.md and then docs/tutorial.md, by running their own commands.
+// TestInstall follows docs/reference/setup.md and then docs/tutorial.md, by running their own commands.
 // The module is either replaced by a directory or fetched into a temporary cache, so its code never enters the user's module cache.
 func TestInstall(t *testing.T) {
 	if testing.Short() {
@@ -34,9 +34,9 @@ func TestInstall(t *testing.T) {
 	testtool.Require(t, "make")
 	repo, out := snapshot(t), t.TempDir()
 	testtool.Buf(t) // Before the subtests, which would each build it.
-	ways := readPage(t, "install.md")
+	ways := readPage(t, "reference/setup.md")
 	if got := len(ways); got != 7 {
-		t.Fatalf("docs/install.md has %d blocks of commands; this test runs 5, and TestPackages runs 2", got)
+		t.Fatalf("docs/reference/setup.md has %d blocks of commands; this test runs 5, and TestPackages runs 2", got)
 	}
 
 	// A run removes what the last one wrote, and nothing else.

@@ -21,14 +21,14 @@ import (
 	"github.com/goplugin/goplugin/internal/tooling/testtool"
 )
 
-// TestPackages installs each runtime's package as docs/install.md says, and runs the example's greeter with it.
+// TestPackages installs each runtime's package as docs/reference/setup.md says, and runs the example's greeter with it.
 func TestPackages(t *testing.T) {
 	if testing.Short() {
 		t.Skip("builds both commands, and installs packages")
 	}
 	testtool.Require(t, "make")
 	testtool.Require(t, "sha256sum")
-	root, repo, ways := testtool.Root(t), snapshot(t), readPage(t, "install.md")
+	root, repo, ways := testtool.Root(t), snapshot(t), readPage(t, "reference/setup.md")
 	protos := filepath.Join(root, "examples", "proto")
 
 	t.Run("typescript", func(t *testing.T) {
