@@ -18,24 +18,46 @@ import (
 
 // Policy says what a plugin may use.
 //
-// The zero Policy lets a plugin run and talk to its host. It can read its own program, its
-// interpreter and the system's libraries, trust roots and time zones, and write a private
-// directory, which TMPDIR names. No other file or process exists for it.
+// The zero Policy lets a plugin run and talk to its host. With no grant, a plugin can read:
+//
+//   - its own program, and a script's interpreter. An interpreter in PREFIX/bin, found through the
+//     host's PATH or among the system's tools, brings PREFIX/lib, unless that links out of PREFIX;
+//   - /usr/lib, /lib, their 64 forms, /usr/local/lib, /usr/share/nodejs and the loader's cache;
+//   - the system's trust roots and time zones, and the host's SSL_CERT_FILE and SSL_CERT_DIR;
+//   - /dev/null, /dev/zero, /dev/random, /dev/urandom, and a /proc of its own processes.
+//
+// The plugin can write a private directory, which TMPDIR names whatever [goplugin.WithEnv] says.
+// Its working directory is empty unless it is granted, and no other file or process exists for it.
+// The plugin of a host that is root has no capabilities, so ordinary permissions apply to a grant.
 type Policy struct {
 	// Read lists the files and directories that the plugin may read, and Write those that it
 	// may also change. Each must exist, and has the same path for the plugin as for the host.
-	// A relative path starts at the host's working directory. A link within a grant gives no access to its target.
+	// A relative path starts at the host's working directory.
+	//
+	// A link within a grant gives no access to its target. A granted path that is itself a link is
+	// followed, unless the link lies in a Write directory: the plugin could have put it there, so
+	// the launch fails. The directories that lead from a Write directory to a Read path within it
+	// are mount points, which the plugin cannot rename.
 	Read, Write []string
 	// Connect lists where the plugin may connect over TCP, as in "api.example.com:443",
 	// "*.example.org:443" or "127.0.0.1:5432". A name that resolves to a private
 	// or loopback address is refused unless that address is listed too.
+	// The documentation ranges, such as 203.0.113.0/24, count as public, and "localhost" stands
+	// for 127.0.0.1 and ::1.
+	//
+	// The host makes each connection with its own resolver, and through no further proxy. The
+	// sandbox sets the proxy variables and, if Connect has a name, supplies /etc/resolv.conf and
+	// /etc/hosts, even when /etc is granted.
 	Connect []string
 	// Network opens the host's whole network, loopback included. Connect then has no effect.
 	Network bool
-	// Subprocesses lets the plugin start programs, which are confined alike. It also grants the system's tools, as in /usr/bin.
+	// Subprocesses lets the plugin start programs, which are confined alike. It also grants the
+	// system's tools: /usr/bin, /bin, /usr/local/bin and /usr/libexec.
 	Subprocesses bool
 	// Memory, in bytes, ends a plugin that outgrows it, with a [goplugin.CrashError] that says so.
 	// With Cgroup it is a hard limit. Otherwise it guards against bugs, and not against malice.
+	// The host then adds up the processes' anonymous, shared and swapped memory at short intervals,
+	// and misses what no process maps.
 	Memory int64
 	// Cgroup is a cgroup v2 directory that is delegated to the host's user, and has no process of
 	// its own. Each process of the plugin gets a group below it, which holds the limits.
@@ -46,6 +68,7 @@ type Policy struct {
 	Threads int
 	// BestEffort runs the plugin with what the system can enforce, which may be
 	// nothing, and logs each missing guarantee where the launch would have failed.
+	// A missing path or a malformed address still fails the launch.
 	BestEffort bool
 }
 
