@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/runtime/handshake"
 	"github.com/goplugin/goplugin/internal/runtime/mtls"
 )
@@ -71,7 +72,7 @@ func (d Details) Encode() (string, error) {
 // Decode reads what [Details.Encode] wrote, even after an editor has saved it.
 func Decode(text string) (Details, error) {
 	var d Details
-	if err := json.Unmarshal([]byte(strings.TrimPrefix(text, "\uFEFF")), &d); err != nil {
+	if err := json.Unmarshal(plaintext.Decode([]byte(text)), &d); err != nil {
 		if path := strings.TrimSpace(text); filepath.IsAbs(path) || exists(path) {
 			return Details{}, errors.New("the attach details are a path, and not the JSON that goplugin wrote; pass the file's content")
 		}

@@ -10,6 +10,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+
+	"github.com/goplugin/goplugin/internal/plaintext"
 )
 
 // ErrChecksum means that an executable is not the one that was pinned.
@@ -27,7 +29,8 @@ func Resolve(path string) (string, error) {
 		path = found
 	case filepath.Base(path) == path:
 		if _, statErr := os.Stat(path); statErr == nil || errors.Is(err, exec.ErrDot) {
-			return "", fmt.Errorf("%w; to run the file in the working directory, write .%c%s", err, filepath.Separator, path)
+			return "", fmt.Errorf("%w; to run the file in the working directory, write %s",
+				err, plaintext.ShellWord("./"+path))
 		}
 		return "", fmt.Errorf("%w: %w", err, fs.ErrNotExist)
 	}

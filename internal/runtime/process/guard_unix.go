@@ -138,7 +138,7 @@ func (g *guard) spawn(input *os.File) (*os.Process, error) {
 		// In the environment, the script does not clutter a list of processes.
 		Env: []string{"PATH=/usr/bin:/bin:" + os.Getenv("PATH"), "SCRIPT=" + guardScript},
 		// Writes to the pipe's read end fail, which discards the output without needing /dev/null.
-		Files: []*os.File{input, input, input},
+		Files: withoutStrays([]*os.File{input, input, input}, 0),
 		// A signal to the host's process group, or from its terminal, must not reach the guard.
 		Sys: &syscall.SysProcAttr{Setsid: true},
 	}

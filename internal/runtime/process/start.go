@@ -78,6 +78,7 @@ func (a *attempt) run(p *Process) (err error) {
 	if a.cmd, err = a.command(); err != nil {
 		return err
 	}
+	a.cmd.Env = withFIPS(a.cmd.Env)
 	a.program = a.cmd.Path
 	if err := a.check(); err != nil {
 		return err

@@ -134,6 +134,9 @@ func (t *tree) startTied(cmd *exec.Cmd) error {
 
 // fork starts a child, which may have a parent-death signal.
 func (t *tree) fork(cmd *exec.Cmd) (err error) {
+	meant := cmd.ExtraFiles
+	defer func() { cmd.ExtraFiles = meant }()
+	cmd.ExtraFiles = withoutStrays(meant, 3)
 	t.releaseThread, err = startFromLastingThread(cmd)
 	return err
 }

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+
+	"github.com/goplugin/goplugin/internal/plaintext"
 )
 
 // digestForms are the ways in which tools print a SHA-256. Each is a whole text with the digits at
@@ -21,7 +23,7 @@ var digestForms = []string{
 
 // parseDigest reads the argument of WithSHA256.
 func parseDigest(text string) ([]byte, error) {
-	trimmed := strings.TrimSpace(strings.TrimPrefix(text, "\uFEFF"))
+	trimmed := strings.TrimSpace(string(plaintext.Decode([]byte(text))))
 	if sum, err := hex.DecodeString(trimmed); err == nil && len(sum) == sha256.Size {
 		return sum, nil // The usual form needs no regular expression to be compiled.
 	}

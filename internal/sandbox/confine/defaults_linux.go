@@ -42,9 +42,11 @@ func (v *view) addSystem(p Policy) {
 	v.addExisting(0, slices.Concat(trust, timeZones, devices)...)
 	v.addExisting(mayWrite, os.DevNull)
 	// The host's own variables are meant here. Those given to the plugin may come from its author.
-	for _, path := range append(filepath.SplitList(os.Getenv("SSL_CERT_DIR")), os.Getenv("SSL_CERT_FILE")) {
-		if filepath.IsAbs(path) {
-			v.addExisting(0, path)
+	for _, variable := range process.TrustVariables() {
+		for _, path := range filepath.SplitList(os.Getenv(variable)) {
+			if filepath.IsAbs(path) {
+				v.addExisting(0, path)
+			}
 		}
 	}
 	if p.Network {
