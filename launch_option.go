@@ -51,14 +51,16 @@ func WithHostServices(bindings ...Binding) LaunchOption {
 }
 
 // WithLogger sets where the plugin's output goes. The default is [slog.Default].
+// Each process is told at its start which levels the logger has enabled, and a goplugin plugin
+// produces no others. Records below those levels stay out of errors too.
 func WithLogger(logger *slog.Logger) LaunchOption {
 	return bridge.LaunchOption(func(c *bridge.Launch) { c.Host.Output.Logger = logger })
 }
 
 // WithOutput gives the writers the bytes that the plugin prints, other than its
 // handshake, in place of log records. A nil writer leaves that stream to the logger.
-// The writers get one write at a time, and their errors are ignored. A slow writer
-// slows the plugin, and one that blocks for over a second can lose output, which is logged.
+// The writers get one write at a time, and a slow writer slows the plugin. Output is lost only if
+// a writer fails, panics or blocks for 30 seconds. That is logged, and [Plugin.Close] reports it.
 func WithOutput(stdout, stderr io.Writer) LaunchOption {
 	return bridge.LaunchOption(func(c *bridge.Launch) { c.Host.Output.Stdout, c.Host.Output.Stderr = stdout, stderr })
 }

@@ -53,8 +53,9 @@ func newLaunch(path string, opts []LaunchOption) *bridge.Launch {
 // its descendants, if it does not. Host services that it
 // was calling are cancelled, and get the grace period to return. When Close returns, nothing of it is left.
 //
-// It returns an error if the plugin had to be killed or exited with a failure, but
-// not for an earlier crash: see [Plugin.Err]. Concurrent and repeated calls share one result.
+// Close waits up to 30 seconds for the logger to take the rest of the plugin's output. It returns
+// an error if output was lost, or if the plugin had to be killed or exited with a failure, but not
+// for an earlier crash: see [Plugin.Err]. Concurrent and repeated calls share one result.
 // A host service that closes its own plugin should do so on another goroutine, or Close waits for that service.
 func (p *Plugin) Close() error { return p.close(runner.Close) }
 

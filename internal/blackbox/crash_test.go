@@ -143,19 +143,27 @@ func TestLogs(t *testing.T) {
 	}
 }
 
-// stalled is a logger that never catches up.
-type stalled struct{ slog.Handler }
+// slowLogger takes its time over each record, until quick is closed.
+type slowLogger struct {
+	slog.Handler
+	quick <-chan struct{}
+}
 
-func (h stalled) WithAttrs([]slog.Attr) slog.Handler { return h }
+func (h slowLogger) WithAttrs([]slog.Attr) slog.Handler { return h }
 
-func (stalled) Handle(context.Context, slog.Record) error {
-	<-time.After(50 * time.Millisecond)
+func (h slowLogger) Handle(context.Context, slog.Record) error {
+	select {
+	case <-time.After(50 * time.Millisecond):
+	case <-h.quick:
+	}
 	return nil
 }
 
 func TestLastWordsOutrunASlowLogger(t *testing.T) {
 	r := newRig(t)
-	client, _ := r.launch("", goplugin.WithLogger(slog.New(stalled{r.logs})))
+	quick := make(chan struct{})
+	defer close(quick)
+	client, _ := r.launch("", goplugin.WithLogger(slog.New(slowLogger{r.logs, quick})))
 	err := errOf(client.Do(r.ctx, &message{Op: "exit", Number: 1, Text: strings.Repeat("noise\n", 5000) + "last words"}))
 	r.endsWith(as[*goplugin.CrashError](r, err).Stderr, "last words")
 }

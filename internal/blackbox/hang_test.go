@@ -182,7 +182,8 @@ func TestStalledLoggerHoldsNothingUp(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
 			resume := make(chan struct{})
-			defer close(resume)
+			proceed := sync.OnceFunc(func() { close(resume) })
+			defer proceed()
 			client, plugin := r.launch("banner", quickRestart(3), option(stalledWriter{resume}))
 			for range 2 {
 				// The plugin cannot exit until it has printed more than any pipe or queue holds.
@@ -191,7 +192,10 @@ func TestStalledLoggerHoldsNothingUp(t *testing.T) {
 			}
 			r.do(client, &message{})
 			r.ok(plugin.Reload(r.ctx, self()))
-			r.ok(r.background(plugin.Close)())
+			closed := r.background(plugin.Close)
+			receive(r, plugin.Done())
+			proceed()
+			r.ok(closed())
 		})
 	}
 }

@@ -29,6 +29,8 @@ const (
 	EnvLifeline = "GOPLUGIN_LIFELINE"
 	// EnvMaxMessage is the host's message limit in bytes.
 	EnvMaxMessage = "GOPLUGIN_MAX_MESSAGE_SIZE"
+	// EnvLogLevel is the lowest level that the host logs, as the integer of a slog.Level.
+	EnvLogLevel = "GOPLUGIN_LOG_LEVEL"
 	// EnvDescribe makes a plugin print a [Description] and exit.
 	EnvDescribe = "GOPLUGIN_DESCRIBE"
 	// EnvDebug makes a plugin wait for a host to attach.
@@ -39,7 +41,7 @@ const (
 func LaunchVariables() []string {
 	return []string{
 		EnvVersions, EnvClientCert, EnvSocketDir, EnvSocketGroup, EnvMinPort, EnvMaxPort,
-		EnvMultiplex, EnvHost, EnvLifeline, EnvMaxMessage, EnvDescribe, EnvDebug,
+		EnvMultiplex, EnvHost, EnvLifeline, EnvMaxMessage, EnvLogLevel, EnvDescribe, EnvDebug,
 	}
 }
 

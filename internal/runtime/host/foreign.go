@@ -25,6 +25,11 @@ func (s *Session) copyStdio(life context.Context) {
 		return
 	}
 	stdout, stderr := s.output.Stdout(), s.output.Stderr()
+	// What a slow logger had left in the stream would be lost with the connection.
+	defer context.AfterFunc(life, func() {
+		stdout.Hurry()
+		stderr.Hurry()
+	})()
 	// Neither writing to the two streams nor closing them can fail.
 	for data := new(wire.StdioData); stream.RecvMsg(data) == nil; {
 		if data.GetChannel() == wire.ChannelStderr {

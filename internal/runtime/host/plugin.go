@@ -5,6 +5,7 @@ package host
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
 	"time"
@@ -69,13 +70,15 @@ type Plugin struct {
 	endpoint   *conn.Endpoint
 	supervisor *supervisor.Supervisor[*Session]
 	peer       *conn.Peer
-	finish     sync.Once
+	// finish runs once the plugin has been closed, and its error is that of lost output.
+	finish func() error
 }
 
 // Launch starts the plugin's first process.
 func Launch(ctx context.Context, config Config) (*Plugin, error) {
 	config.Endpoint.TracksIdleness = config.IdleTimeout > 0 || config.Manager != nil
 	p := &Plugin{config: config}
+	p.finish = sync.OnceValue(p.release)
 	p.endpoint = conn.NewEndpoint(config.Endpoint, p.NameFor(config.Command))
 	var offered dialect.Family
 	for _, a := range config.Accepted {
@@ -86,7 +89,8 @@ func Launch(ctx context.Context, config Config) (*Plugin, error) {
 	go p.prepareSchemas()
 	first, err := p.start(ctx, plan{runner: config.First, command: config.Command, offered: offered})
 	if err != nil {
-		p.release()
+		p.endpoint.AwaitHandlers(config.Grace)
+		config.Output.Flush(failedLaunchLogs)
 		return nil, err
 	}
 	supervision := supervisor.Config[*Session]{
@@ -200,16 +204,17 @@ func (p *Plugin) configError(program Program, err error) error {
 // Close stops the plugin. The intent says what becomes of its latest process.
 func (p *Plugin) Close(intent runner.Intent) error {
 	err := p.supervisor.Close(fault.Closed(p.Session().side), func(last *Session) error { return last.end(intent) })
-	p.release()
-	return err
+	lost := p.finish()
+	if lost == nil {
+		return err
+	}
+	return errors.Join(err, fmt.Errorf("%s: %w", p.Session().side, lost))
 }
 
 // release waits, within bounds, for the host's own code that the plugin has set running.
-func (p *Plugin) release() {
-	p.finish.Do(func() {
-		p.endpoint.AwaitHandlers(p.config.Grace)
-		p.config.Output.Close()
-	})
+func (p *Plugin) release() error {
+	p.endpoint.AwaitHandlers(p.config.Grace)
+	return p.config.Output.Close()
 }
 
 // Latest implements [conn.Route].

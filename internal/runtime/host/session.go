@@ -25,6 +25,8 @@ const (
 	lastReplies = 250 * time.Millisecond
 	// lastLogs is how long a process's last output may hold up the news of its end. The rest is logged afterwards.
 	lastLogs = 500 * time.Millisecond
+	// failedLaunchLogs is the same for a launch that fails, after which the host may well exit.
+	failedLaunchLogs = 2 * time.Second
 )
 
 // atOnce is the intent to kill a process without asking it to exit.

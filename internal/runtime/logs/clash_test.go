@@ -25,7 +25,7 @@ func TestTheHostsKeysWin(t *testing.T) {
 			}
 			return a
 		}})
-		Forward(slog.New(handler).With(NameKey, "store"))([]byte(line))
+		forward(t, slog.New(handler).With(NameKey, "store"), line)
 		if got := strings.TrimSpace(out.String()); got != start+want {
 			t.Errorf("the line %s\nwas logged as %s\n         want %s", line, got, start+want)
 		}

@@ -3,43 +3,51 @@ package logs
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"log/slog"
+	"reflect"
 	"strconv"
 	"strings"
+	"time"
 	"unicode"
+
+	"github.com/goplugin/goplugin/internal/plaintext"
 )
 
-// Forward returns a function that logs the lines of one output stream.
-func Forward(logger *slog.Logger) func(line []byte) {
-	handler := logger.Handler()
-	escape := IsBuiltin(handler)
-	plain := slog.LevelInfo
-	return func(line []byte) {
-		if len(bytes.TrimSpace(line)) == 0 {
-			return
-		}
-		switch {
-		case startsTrace(line):
-			plain = slog.LevelError
-		case line[0] == '{':
-			plain = slog.LevelInfo // The process still logs, so an earlier trace was not a crash.
-		}
-		record := Parse(line, plain)
-		if !handler.Enabled(context.Background(), record.Level) {
-			return
-		}
-		if escape {
-			record.Message = Printable(record.Message, "\t")
-		}
-		_ = handler.Handle(context.Background(), record) // As in slog.Logger, there is nobody to tell.
+// forwarder logs the lines of one output stream.
+type forwarder struct {
+	levels lineLevels
+	// plain is the level of a line that declares none.
+	plain slog.Level
+}
+
+func (f *forwarder) log(handler slog.Handler, line []byte, arrived time.Time) error {
+	level, declared := f.levels.next(line)
+	switch {
+	case len(bytes.TrimSpace(line)) == 0:
+		return nil
+	case startsTrace(line):
+		f.plain = slog.LevelError
+	case line[0] == '{':
+		f.plain = slog.LevelInfo // The process still logs, so an earlier trace was not a crash.
 	}
+	if !declared {
+		level = f.plain
+	}
+	record := parse(line, level, arrived)
+	if !handler.Enabled(context.Background(), record.Level) {
+		return nil
+	}
+	if IsBuiltin(handler) {
+		record.Message = plaintext.Line(record.Message)
+	}
+	return handler.Handle(context.Background(), record)
 }
 
 // IsBuiltin reports whether h is the handler that slog starts with. Unlike slog's
-// text and JSON handlers, that handler writes a message without quoting it.
+// text and JSON handlers, that handler writes a message without quoting it. All three quote
+// the keys and the values of attributes.
 func IsBuiltin(h slog.Handler) bool {
-	return fmt.Sprintf("%T", h) == "*slog.defaultHandler"
+	return reflect.TypeOf(h).String() == "*slog.defaultHandler"
 }
 
 // Printable escapes the control characters that are not in keep, so that a

@@ -18,20 +18,25 @@ const (
 	slogStart = `{"level":"INFO","msg":"`
 )
 
-// NewHandler returns a handler that writes hclog's JSON, which both kinds of host
-// read. The handler passes every level, since the host filters. It shortens a record whose line
-// would be longer than maxLine or has a huge number, because the host would not parse such a line.
-func NewHandler(w io.Writer, maxLine int) slog.Handler {
+// NewHandler returns a handler that writes hclog's JSON, which both kinds of host read, for the
+// records from a level up. It shortens a record whose line would be longer than maxLine or has a
+// huge number, because the host would not parse such a line.
+func NewHandler(w io.Writer, level slog.Level, maxLine int) slog.Handler {
 	// hashicorp/go-plugin panics if an attribute displaces one of these with a non-string.
-	reserved := strings.NewReplacer(`"@level":`, `"_@level":`, `"@message":`, `"_@message":`, `"@timestamp":`, `"_@timestamp":`)
-	return handler{slog.NewJSONHandler(rewriter{w, maxLine, reserved}, nil)}
+	reserved := strings.NewReplacer(
+		`"@level":`, `"_@level":`, `"@message":`, `"_@message":`, `"@timestamp":`, `"_@timestamp":`)
+	return handler{slog.NewJSONHandler(rewriter{w, maxLine, reserved}, &slog.HandlerOptions{Level: level})}
 }
 
 // handler leaves the encoding to slog. It sends the time and the level through
 // in the message, because ReplaceAttr cannot tell them from attributes of the same name.
 type handler struct{ json slog.Handler }
 
-func (handler) Enabled(context.Context, slog.Level) bool   { return true }
+// Enabled counts every level below trace as trace, which is how such a record is written.
+func (h handler) Enabled(ctx context.Context, level slog.Level) bool {
+	return h.json.Enabled(ctx, max(level, LevelTrace))
+}
+
 func (h handler) WithAttrs(attrs []slog.Attr) slog.Handler { return handler{h.json.WithAttrs(attrs)} }
 func (h handler) WithGroup(name string) slog.Handler       { return handler{h.json.WithGroup(name)} }
 
@@ -85,7 +90,8 @@ func overflows(start, rest string) bool {
 	for i := range len(rest) {
 		switch c := rest[i]; {
 		case c >= '0' && c <= '9':
-			if digits++; digits > safeDigits || exponent && digits > 2 {
+			digits++
+			if digits > safeDigits || exponent && digits > 2 {
 				return json.Unmarshal([]byte(start+rest), new(any)) != nil
 			}
 		case c != '+':

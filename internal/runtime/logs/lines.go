@@ -1,11 +1,9 @@
 package logs
 
-import (
-	"bytes"
-	"sync/atomic"
-)
+import "bytes"
 
-// MaxLine is the longest line that is interpreted. A longer one is logged in pieces.
+// MaxLine is the length at which a line is cut. A piece of this length is always followed by
+// another piece of the same line, which may be empty.
 const MaxLine = 1 << 20
 
 // keepBuffer is the most that an idle [Lines] holds on to.
@@ -14,11 +12,8 @@ const keepBuffer = 4 << 10
 // Lines splits what is written to it into lines, in bounded memory.
 type Lines struct {
 	// Line receives each line without its ending, and must not keep it.
-	Line func(line []byte)
-	// Tail, if it is set, gets every line, even after [Lines.Hurry].
-	Tail    *Tail
+	Line    func(line []byte)
 	partial []byte
-	hurried atomic.Bool
 }
 
 // Write never fails.
@@ -26,7 +21,7 @@ func (l *Lines) Write(p []byte) (int, error) {
 	for rest := p; len(rest) > 0; {
 		room := MaxLine - len(l.partial)
 		line, after, complete := bytes.Cut(rest, []byte{'\n'})
-		if len(line) > room {
+		if len(line) >= room {
 			line, after, complete = rest[:room], rest[room:], true
 		}
 		l.partial = append(l.partial, line...)
@@ -46,17 +41,11 @@ func (l *Lines) Close() error {
 	return nil
 }
 
-// Hurry stops calling Line, which is taking too long. It may be called during a Write.
-func (l *Lines) Hurry() { l.hurried.Store(true) }
+// Hurry has nothing to do, since Line must not block.
+func (*Lines) Hurry() {}
 
 func (l *Lines) emit() {
-	line := bytes.TrimSuffix(l.partial, []byte{'\r'})
-	if l.Tail != nil {
-		l.Tail.Add(line)
-	}
-	if !l.hurried.Load() {
-		l.Line(line)
-	}
+	l.Line(bytes.TrimSuffix(l.partial, []byte{'\r'}))
 	l.partial = l.partial[:0]
 	if cap(l.partial) > keepBuffer {
 		l.partial = nil

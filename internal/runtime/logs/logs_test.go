@@ -11,6 +11,8 @@ import (
 	"testing"
 	"testing/slogtest"
 	"time"
+
+	"github.com/goplugin/goplugin/internal/plaintext"
 )
 
 var parseCases = map[string]string{
@@ -29,6 +31,24 @@ var parseCases = map[string]string{
 	`{"msg":"x","big":123456789012345678901234567890,"f":0.5,"ok":false}`:              `{"level":"INFO","msg":"x","big":123456789012345678901234567890,"f":0.5,"ok":false}`,
 }
 
+func recordOf(line []byte) slog.Record {
+	level, _ := declaredLevel(line)
+	return parse(line, level, time.Now())
+}
+
+// forward logs lines as a plugin's stderr, and returns the process's output.
+func forward(t *testing.T, logger *slog.Logger, lines ...string) *Output {
+	t.Helper()
+	to := &Destination{Logger: logger}
+	output := to.Output("store")
+	output.logger = func() *slog.Logger { return logger }
+	_, _ = output.Stderr().Write([]byte(strings.Join(lines, "\n") + "\n")) // It cannot fail.
+	if err := to.Close(); err != nil {
+		t.Fatal(err)
+	}
+	return output
+}
+
 // render formats a record without its time.
 func render(t *testing.T, record slog.Record) string {
 	t.Helper()
@@ -42,11 +62,11 @@ func render(t *testing.T, record slog.Record) string {
 
 func TestParse(t *testing.T) {
 	for line, want := range parseCases {
-		if got := render(t, Parse([]byte(line), slog.LevelInfo)); got != want {
+		if got := render(t, recordOf([]byte(line))); got != want {
 			t.Errorf("%s\n got %s\nwant %s", line, got, want)
 		}
 	}
-	if got := Parse([]byte(`{"@message":"x","@timestamp":"2026-01-02T03:04:05.000006Z"}`), 0).Time; got.Nanosecond() != 6000 || got.Day() != 2 {
+	if got := recordOf([]byte(`{"@message":"x","@timestamp":"2026-01-02T03:04:05.000006Z"}`)).Time; got.Nanosecond() != 6000 || got.Day() != 2 {
 		t.Errorf("the time is %v, want 2026-01-02T03:04:05.000006Z", got)
 	}
 }
@@ -57,7 +77,7 @@ func FuzzParse(f *testing.F) {
 	}
 	f.Add([]byte(`{"msg":"deep","a":` + strings.Repeat(`{"a":`, 50) + "1" + strings.Repeat("}", 51)))
 	f.Fuzz(func(t *testing.T, line []byte) {
-		record := Parse(line, slog.LevelInfo)
+		record := recordOf(line)
 		if !json.Valid(line) && record.Message != string(line) {
 			t.Fatalf("plain text became %q", record.Message)
 		}
@@ -119,18 +139,44 @@ func TestForwardEscapesForTheBuiltinHandler(t *testing.T) {
 	var out bytes.Buffer
 	log.SetOutput(&out)
 	defer log.SetOutput(os.Stderr)
-	Forward(slog.Default())([]byte(`{"@message":"one\nERROR forged\u001b[2J"}`))
-	if got := out.String(); !strings.HasSuffix(got, `one\nERROR forged\x1b[2J`+"\n") {
-		t.Errorf("logged %q, want the control characters escaped", got)
+	const hostile = `one\nERROR forged\u001b[2J\u009b\u202e\u2028`
+	line := `{"@message":"X","X":"X","group":{"X":["X"]}}`
+	forward(t, slog.Default(), strings.ReplaceAll(line, "X", hostile), "plain \x9b\x1b\r.")
+	got := out.String()
+	if strings.Count(got, "forged") != 5 || strings.Count(got, "\n") != 2 || plaintext.Lines(got) != got {
+		t.Errorf("logged %q, want two lines with every control character escaped", got)
+	}
+}
+
+func TestRecordsBelowTheHostsLevelStayOutOfTheTailAndTheLog(t *testing.T) {
+	var out bytes.Buffer
+	output := forward(t, slog.New(slog.NewTextHandler(&out, nil)),
+		`{"@level":"debug","@message":"secret"}`, `{"time":"x","level":"DEBUG+1","msg":"secret"}`,
+		`{"level": "trace", "message": "secret"}`, "2026/01/02 03:04:05 [DEBUG] secret", "level=DEBUG secret",
+		`{"@level":"debug","@message":"`+strings.Repeat("secret", MaxLine/2)+`"}`,
+		"[TRACE] "+strings.Repeat("x", MaxLine-len("[TRACE] ")), "plain", "[INFO] told",
+		`{"@level":"debug","@message":"secret, cut short by a cra`)
+	if got := output.LastWords(); got != "plain\n[INFO] told" {
+		t.Errorf("the tail is %.200q, want only the plain line and the record at info", got)
+	}
+	if got := out.String(); strings.Contains(got, "secret") || strings.Count(got, "\n") != 2 {
+		t.Errorf("the log is %.200q, want only the plain line and the record at info", got)
+	}
+}
+
+func TestLevelIsTheLowestThatTheLoggerTakes(t *testing.T) {
+	for enabled, want := range map[slog.Level]slog.Level{-100: -8, -4: -4, 0: 0, 1: 4, 8: 8, 9: 12} {
+		to := &Destination{Logger: slog.New(slog.NewTextHandler(nil, &slog.HandlerOptions{Level: enabled}))}
+		if got := to.Output("p").Level(); got != want {
+			t.Errorf("the level for a logger at %d is %d, want %d", enabled, got, want)
+		}
 	}
 }
 
 func TestForwardLogsACrashAsErrors(t *testing.T) {
 	var out bytes.Buffer
-	forward := Forward(slog.New(slog.NewTextHandler(&out, &slog.HandlerOptions{Level: slog.LevelError})))
-	for _, line := range []string{"before", "panic: x", "main.go:1", `{"msg":"alive"}`, "after"} {
-		forward([]byte(line))
-	}
+	forward(t, slog.New(slog.NewTextHandler(&out, &slog.HandlerOptions{Level: slog.LevelError})),
+		"before", "panic: x", "main.go:1", `{"msg":"alive"}`, "after")
 	if got := out.String(); strings.Count(got, "\n") != 2 || !strings.Contains(got, "main.go:1") {
 		t.Errorf("logged %q as errors, want only the two lines of the panic", got)
 	}
@@ -143,7 +189,7 @@ func TestHandlerKeepsSlogsRules(t *testing.T) {
 			t.Skip("hclog's form always has a time")
 		}
 		out.Reset()
-		return NewHandler(&out, MaxLine)
+		return NewHandler(&out, LevelTrace, MaxLine)
 	}, func(t *testing.T) map[string]any {
 		var fields map[string]any
 		if err := json.Unmarshal(out.Bytes(), &fields); err != nil {
@@ -158,13 +204,13 @@ func TestHandlerKeepsSlogsRules(t *testing.T) {
 
 func TestHandlerRoundTrip(t *testing.T) {
 	var out bytes.Buffer
-	logger := slog.New(NewHandler(&out, 1000))
+	logger := slog.New(NewHandler(&out, LevelTrace, 1000))
 	next := func() string {
 		defer out.Reset()
 		if out.Len() > 1000 {
 			t.Errorf("a line has %d bytes, want at most 1000", out.Len())
 		}
-		return render(t, Parse(bytes.TrimSpace(out.Bytes()), slog.LevelInfo))
+		return render(t, recordOf(bytes.TrimSpace(out.Bytes())))
 	}
 	logger.With("@level", 1).Warn(`a "b" c`, slog.Group("@message", "msg", 2))
 	if got, want := next(), `{"level":"WARN","msg":"a \"b\" c","_@level":1,"_@message":{"msg":2}}`; got != want {

@@ -8,10 +8,9 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-)
 
-// closeLimit is how long the output that is left when a plugin has stopped may take to log.
-const closeLimit = 2 * time.Second
+	"github.com/goplugin/goplugin/internal/runtime/wait"
+)
 
 // Destination is where a host wants one plugin's output, across the plugin's processes.
 type Destination struct {
@@ -19,119 +18,134 @@ type Destination struct {
 	// Stdout and Stderr, where they are set, get the raw bytes in place of log records.
 	Stdout, Stderr io.Writer
 
-	queue Queue
-	// discarding means that Close has stopped waiting for output, and closed that Close has returned.
-	discarding, closed atomic.Bool
-	// latest is the last output that queued anything.
-	latest atomic.Pointer[Output]
-	// dropped counts the bytes that were lost, until that is reported.
-	dropped atomic.Int64
+	queue queue
 }
 
-// Close delivers what is queued, in bounded time. It discards the rest, and logs how much that was.
-func (d *Destination) Close() {
-	d.queue.Flush(closeLimit)
-	d.discarding.Store(true)
-	d.queue.Flush(stallLimit)
-	d.queue.add(0, func() {
-		if !d.closed.Load() {
-			d.reportLoss(d.latest.Load())
-		}
-	}, func() bool { return false })
-	d.queue.Flush(stallLimit)
-	d.closed.Store(true)
-}
+// Flush waits up to limit for what has been written so far to be delivered. It does not wait for
+// a logger that has paused, and what is left is delivered later.
+func (d *Destination) Flush(limit time.Duration) { d.queue.flush(limit) }
 
-func (d *Destination) reportLoss(output *Output) {
-	if lost := d.dropped.Swap(0); lost > 0 {
-		output.logger().Warn("some of the plugin's output was dropped, because the host's logger or writer did not keep up", "bytes", lost)
-	}
-}
+// Close delivers what is queued, in bounded time. It fails if any output has ever been lost.
+func (d *Destination) Close() error { return d.queue.close() }
 
 // Output is the output of one process.
 type Output struct {
-	to *Destination
-	// logger is made on the queue's goroutine, since even adding an attribute runs the host's code.
+	to    *Destination
+	queue *queue
+	// queued is the part of the queue's size that comes from this process. The queue's mutex guards it.
+	queued int
+	// logger is made at its first use, since even adding an attribute runs the host's code.
 	logger func() *slog.Logger
-	stderr Tail
+	// stderr is made when the process starts, and has the level that the logger had then.
+	stderr func() *Tail
 }
 
 // Output returns the output of a new process of the plugin with this name.
-func (d *Destination) Output(name string) *Output {
-	return &Output{to: d, logger: sync.OnceValue(func() *slog.Logger { return d.Logger.With(NameKey, name) })}
+func (d *Destination) Output(name string) *Output { return d.OutputTo(d, name) }
+
+// OutputTo is [Destination.Output] for a process that has the logger and the writers of another
+// destination. It shares this one's queue, so that a writer never gets two writes at once.
+func (d *Destination) OutputTo(other *Destination, name string) *Output {
+	o := &Output{to: other, queue: &d.queue}
+	o.logger = sync.OnceValue(func() *slog.Logger { return other.Logger.With(NameKey, name) })
+	o.stderr = sync.OnceValue(func() *Tail { return &Tail{Level: o.askLevel()} })
+	return o
+}
+
+// Level returns the lowest level that the host's logger had enabled at the process's start.
+func (o *Output) Level() slog.Level { return o.stderr().Level }
+
+// askLevel assumes slog's default level of a logger that blocks or panics.
+func (o *Output) askLevel() slog.Level {
+	var level atomic.Int64
+	wait.For(wait.Go(func() {
+		defer func() { _ = recover() }() // The queue reports the panic with the first record.
+		level.Store(int64(lowestLevel(o.logger())))
+	}), pauseAfter)
+	return slog.Level(level.Load())
 }
 
 // Log adds a record of the runtime's own. It never waits.
 func (o *Output) Log(level slog.Level, message string, args ...any) {
-	size := len(message)
+	next := o.record(level, message, args...)
+	next.bytes = len(message)
 	for _, arg := range args {
 		text, _ := arg.(string)
-		size += len(text)
+		next.bytes += len(text)
 	}
-	o.enqueue(size, func() { o.logger().Log(context.Background(), level, message, args...) }, func() bool { return false })
+	o.queue.add(next, func() bool { return true })
 }
 
-// Flush waits up to limit for what has been written so far to be delivered.
-func (o *Output) Flush(limit time.Duration) { o.to.queue.Flush(limit) }
+func (o *Output) record(level slog.Level, message string, args ...any) job {
+	return job{from: o, run: func() error {
+		o.logger().Log(context.Background(), level, message, args...)
+		return nil
+	}}
+}
+
+// Flush is [Destination.Flush].
+func (o *Output) Flush(limit time.Duration) { o.queue.flush(limit) }
 
 // LastWords returns the tail of stderr, which is kept whatever becomes of the log.
-func (o *Output) LastWords() string { return o.stderr.String() }
-
-func (o *Output) enqueue(size int, deliver func(), patient func() bool) {
-	o.to.latest.Store(o)
-	queued := o.to.queue.add(size, func() {
-		if o.to.discarding.Load() {
-			o.to.dropped.Add(int64(size))
-			return
-		}
-		deliver()
-		o.to.reportLoss(o)
-	}, patient)
-	if !queued {
-		o.to.dropped.Add(int64(size))
-	}
-}
+func (o *Output) LastWords() string { return o.stderr().String() }
 
 // Stream takes what a process writes to stdout or to stderr. Writing to it never fails.
 type Stream struct {
-	output  *Output
-	raw     io.Writer
-	lines   Lines
-	hurried atomic.Bool
+	output *Output
+	// raw is nil if the stream is logged, and tail is nil for stdout.
+	raw       io.Writer
+	tail      *Tail
+	lines     Lines
+	forwarder forwarder
+	hurried   atomic.Bool
 }
 
 // Stdout returns a new stream for the process's stdout.
 func (o *Output) Stdout() *Stream { return o.stream(o.to.Stdout, nil) }
 
 // Stderr returns a new stream for the process's stderr.
-func (o *Output) Stderr() *Stream { return o.stream(o.to.Stderr, &o.stderr) }
+func (o *Output) Stderr() *Stream { return o.stream(o.to.Stderr, o.stderr()) }
 
 func (o *Output) stream(raw io.Writer, tail *Tail) *Stream {
-	s := &Stream{output: o, raw: raw}
-	forward := sync.OnceValue(func() func([]byte) { return Forward(o.logger()) })
-	s.lines.Tail = tail
-	s.lines.Line = func(line []byte) {
-		if raw == nil {
-			s.enqueue(line, func(line []byte) { forward()(line) })
-		}
-	}
+	s := &Stream{output: o, raw: raw, tail: tail}
+	s.lines.Line = s.takeLine
 	return s
 }
 
 func (s *Stream) Write(p []byte) (int, error) {
 	if s.raw != nil && len(p) > 0 {
-		s.enqueue(p, func(p []byte) { _, _ = s.raw.Write(p) }) // A writer that fails must not stop the plugin.
+		chunk := bytes.Clone(p)
+		s.enqueue(len(chunk), func() error {
+			_, err := s.raw.Write(chunk)
+			return err
+		})
 	}
 	return s.lines.Write(p)
+}
+
+func (s *Stream) takeLine(line []byte) {
+	if s.tail != nil {
+		s.tail.Add(line)
+	}
+	if s.raw == nil {
+		line, arrived := bytes.Clone(line), time.Now()
+		s.enqueue(len(line), func() error { return s.forwarder.log(s.output.logger().Handler(), line, arrived) })
+	}
+}
+
+func (s *Stream) enqueue(size int, deliver func() error) {
+	s.output.queue.add(job{from: s.output, bytes: size, run: deliver}, s.hurried.Load)
 }
 
 // Close delivers a last line that has no ending.
 func (s *Stream) Close() error { return s.lines.Close() }
 
-// Hurry stops writes from waiting for room in the queue, because the process has ended and others wait for its last words.
-func (s *Stream) Hurry() { s.hurried.Store(true) }
-
-func (s *Stream) enqueue(text []byte, deliver func([]byte)) {
-	text = bytes.Clone(text)
-	s.output.enqueue(len(text), func() { deliver(text) }, func() bool { return !s.hurried.Load() })
+// Hurry stops writes from waiting for the logger, because the report of the process's end is
+// waiting for its last words.
+func (s *Stream) Hurry() {
+	q := s.output.queue
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	s.hurried.Store(true)
+	q.notify()
 }

@@ -10,26 +10,19 @@ import (
 	"time"
 )
 
-// LevelTrace is hclog's level below debug.
-const LevelTrace = slog.LevelDebug - 4
-
 // NameKey is the key of the attribute that names the plugin in each of the host's records.
 const NameKey = "plugin"
 
 // maxGroupDepth bounds the work for nested objects. Objects that are deeper stay text.
 const maxGroupDepth = 8
 
-// Parse makes a record of a line of hclog JSON, slog JSON or plain text. What it
-// cannot interpret becomes the message as it is, at the level given.
-func Parse(line []byte, level slog.Level) slog.Record {
-	if record, ok := parseJSON(line, level); ok {
+// parse makes a record of a line of hclog JSON, slog JSON or plain text. What it cannot interpret
+// becomes the message as it is. The level and the time are those of a line that has none of its own.
+func parse(line []byte, level slog.Level, arrived time.Time) slog.Record {
+	if record, ok := parseJSON(line, level, arrived); ok {
 		return record
 	}
-	text := string(line)
-	if tagged, ok := plainLevel(text); ok {
-		level = tagged
-	}
-	return slog.NewRecord(time.Now(), level, text, 0)
+	return slog.NewRecord(arrived, level, string(line), 0)
 }
 
 type field struct {
@@ -37,7 +30,7 @@ type field struct {
 	value json.RawMessage
 }
 
-func parseJSON(line []byte, level slog.Level) (slog.Record, bool) {
+func parseJSON(line []byte, level slog.Level, arrived time.Time) (slog.Record, bool) {
 	fields, ok := parseObject(line)
 	if !ok {
 		return slog.Record{}, false
@@ -50,7 +43,7 @@ func parseJSON(line []byte, level slog.Level) (slog.Record, bool) {
 	if !ok {
 		return slog.Record{}, false
 	}
-	record := slog.NewRecord(time.Now(), level, message, 0)
+	record := slog.NewRecord(arrived, level, message, 0)
 	if level, rest, ok := take(fields, levelKey, parseLevel); ok {
 		record.Level, fields = level, rest
 	}
@@ -197,39 +190,4 @@ func (r rawJSON) MarshalJSON() ([]byte, error) { return []byte(r), nil }
 func parseTime(text string) (time.Time, bool) {
 	when, err := time.Parse(time.RFC3339Nano, text)
 	return when, err == nil
-}
-
-func parseLevel(text string) (slog.Level, bool) {
-	switch strings.ToLower(text) {
-	case "trace":
-		return LevelTrace, true
-	case "warning":
-		return slog.LevelWarn, true
-	case "err", "fatal", "critical":
-		return slog.LevelError, true
-	}
-	var level slog.Level
-	err := level.UnmarshalText([]byte(text))
-	return level, err == nil
-}
-
-// plainLevel finds a level at the start of a line, after any timestamp:
-// "[WARN] x" from hclog and log, or "WARN x" and "level=WARN" from slog.
-func plainLevel(text string) (slog.Level, bool) {
-	for i, word := range strings.SplitN(text, " ", 4) {
-		switch {
-		case word == "":
-			return 0, false
-		case word[0] >= '0' && word[0] <= '9', strings.HasPrefix(word, "time="):
-			continue
-		case word[0] == '[' && word[len(word)-1] == ']':
-			return parseLevel(word[1 : len(word)-1])
-		case strings.HasPrefix(word, "level="):
-			return parseLevel(word[len("level="):])
-		case i > 0 && word == strings.ToUpper(word):
-			return parseLevel(word)
-		}
-		break
-	}
-	return 0, false
 }

@@ -10,7 +10,7 @@ func TestAttributesWithTheOtherFormatsKeys(t *testing.T) {
 		`{"level":"ERROR","msg":"own","@message":"attribute","@level":"debug"}`,
 		`{"@level":"error","@message":"own","level":"DEBUG","msg":"attribute"}`,
 	} {
-		if got := Parse([]byte(line), slog.LevelInfo); got.Message != "own" || got.Level != slog.LevelError || got.NumAttrs() != 2 {
+		if got := recordOf([]byte(line)); got.Message != "own" || got.Level != slog.LevelError || got.NumAttrs() != 2 {
 			t.Errorf("%s: got %v %q with %d attributes, want ERROR \"own\" with 2", line, got.Level, got.Message, got.NumAttrs())
 		}
 	}

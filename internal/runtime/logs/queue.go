@@ -1,6 +1,9 @@
 package logs
 
 import (
+	"cmp"
+	"fmt"
+	"log/slog"
 	"sync"
 	"time"
 
@@ -8,110 +11,207 @@ import (
 )
 
 const (
-	// queueSize bounds the bytes that wait for the host's logger.
-	queueSize = 2 << 20
-	// pace is how far a plugin may run ahead of a logger that is making progress. It is small,
-	// because what is still queued when the plugin is closed may not be delivered in time.
+	// pace is how far a process may run ahead of a logger that is making progress. It is small, so
+	// that little is left to log when the plugin is closed.
 	pace = 16 << 10
+	// pauseAfter is how long one job may take before the logger counts as paused.
+	pauseAfter = time.Second
+	// backlog is how far a plugin may run ahead of a logger that has paused. It is large, so that the
+	// plugin can go on answering, and can print its panic and exit.
+	backlog = 16 << 20
+	// patience is how long a full queue, or Close, waits for the logger.
+	patience = 30 * time.Second
+	// capacity bounds the queue for the writes that cannot wait.
+	capacity = 2 * backlog
 	// jobOverhead is what a queued job costs beside its text.
-	jobOverhead = 96
-	// stallLimit is how long one job may take before the logger counts as stalled.
-	stallLimit = time.Second
+	jobOverhead = 128
+	// reportInterval is the least time between two warnings about lost output.
+	reportInterval = time.Minute
 )
 
-// Queue stands between a plugin's processes and the host's logger or writers,
-// which are the host's own code and may block. The zero value is ready.
-//
-// A slow logger slows a plugin that prints. A stalled logger
-// loses what does not fit in the queue, since the plugin could otherwise not even print its panic and exit.
-type Queue struct {
-	mu   sync.Mutex
+var errTooSlow = fmt.Errorf("the host's logger or writer did not take it within %v", patience)
+
+// queue stands between a plugin's processes and the host's logger or writers, which are the host's
+// own code and may block, fail or panic. The zero value is ready.
+type queue struct {
+	mu sync.Mutex
+	// jobs begins with the running job. A worker runs for as long as there is one.
 	jobs []job
 	size int
-	// started is when the running job began. It is zero while there is no worker.
+	// started is when the running job began, and stuck means that it has outlasted patience.
 	started time.Time
-	// finished is closed when the running job has ended, and is made only if someone waits for that.
-	finished chan struct{}
-	// added and done count jobs, so that a flush need not wait for later ones.
-	added, done uint64
+	stuck   bool
+	// changed is closed when a waiting write should look again. It is made only if a write waits.
+	changed chan struct{}
+
+	// lost counts the bytes that were not delivered, and cause is the first reason for that.
+	lost  int64
+	cause error
+	// reported is what lost was at the latest warning, and reportedAt is the time of that warning.
+	reported   int64
+	reportedAt time.Time
 }
 
+// job delivers some bytes of a process's output.
 type job struct {
-	size int
-	run  func()
+	from  *Output
+	bytes int
+	run   func() error
 }
 
-// add queues a job, and reports false if there is no room. While patient returns
-// true, it waits for the logger for as long as the logger makes progress.
-func (q *Queue) add(size int, run func(), patient func() bool) bool {
-	size += jobOverhead
+// add queues a job. It first waits for the logger if the job's process is too far ahead, unless
+// hurried reports true.
+func (q *queue) add(next job, hurried func() bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for q.size > pace && patient() && q.awaitProgress(stallLimit) { //nolint:revive // The condition does the waiting.
+	for next.from.queued > pace && !q.stuck && !hurried() {
+		untilPaused := pauseAfter - time.Since(q.started)
+		if q.size > backlog {
+			q.stuck = !q.awaitChange(patience)
+		} else if untilPaused > 0 {
+			q.awaitChange(untilPaused)
+		} else {
+			break
+		}
 	}
-	if q.size > 0 && q.size+size > queueSize {
-		return false
+	if q.size > capacity {
+		q.lose(next, errTooSlow)
+		return
 	}
-	q.jobs, q.size = append(q.jobs, job{size, run}), q.size+size
-	if q.added++; q.started.IsZero() {
+	q.push(next)
+}
+
+func (q *queue) push(next job) {
+	q.jobs = append(q.jobs, next)
+	q.account(next, 1)
+	if len(q.jobs) == 1 {
 		q.started = time.Now()
-		go q.work()
+		go q.work(next)
 	}
-	return true
 }
 
-// Flush waits up to limit for the jobs that are queued now, and not at all for a stalled logger.
-func (q *Queue) Flush(limit time.Duration) {
-	deadline := time.Now().Add(limit)
+func (q *queue) account(j job, sign int) {
+	size := sign * (j.bytes + jobOverhead)
+	q.size += size
+	j.from.queued += size
+}
+
+func (q *queue) lose(j job, cause error) {
+	q.lost += int64(j.bytes)
+	q.cause = cmp.Or(q.cause, cause)
+}
+
+// awaitChange reports whether the queue changes within limit. It unlocks the queue meanwhile.
+func (q *queue) awaitChange(limit time.Duration) bool {
+	if q.changed == nil {
+		q.changed = make(chan struct{})
+	}
+	changed := q.changed
+	q.mu.Unlock()
+	wait.For(changed, limit)
 	q.mu.Lock()
-	defer q.mu.Unlock()
-	for last := q.added; q.done < last && q.awaitProgress(time.Until(deadline)); { //nolint:revive // The condition does the waiting.
+	return wait.Closed(changed)
+}
+
+func (q *queue) notify() {
+	if q.changed != nil {
+		close(q.changed)
+		q.changed = nil
 	}
 }
 
-// awaitProgress reports whether the running job ends within limit and before it has stalled. It unlocks q.mu meanwhile.
-func (q *Queue) awaitProgress(limit time.Duration) bool {
-	if limit = min(limit, stallLimit-time.Since(q.started)); limit <= 0 {
-		return false
+// await waits up to limit for the jobs that are queued now. It unlocks the queue meanwhile.
+func (q *queue) await(limit time.Duration) (done bool) {
+	if len(q.jobs) == 0 {
+		return true
 	}
-	if q.finished == nil {
-		q.finished = make(chan struct{})
-	}
-	finished := q.finished
+	reached := make(chan struct{})
+	q.push(job{from: q.jobs[0].from, run: func() error {
+		close(reached)
+		return nil
+	}})
 	q.mu.Unlock()
 	defer q.mu.Lock()
-	return wait.For(finished, limit)
+	return wait.For(reached, limit)
 }
 
-func (q *Queue) work() {
-	more := true
+// flush waits up to limit for the jobs that are queued now, and not at all for a paused logger.
+func (q *queue) flush(limit time.Duration) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if time.Since(q.started) < pauseAfter {
+		q.await(limit)
+	}
+}
+
+// close waits for the queued jobs, discards those that outlast patience, and reports every loss.
+func (q *queue) close() error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	delivered := !q.stuck && q.await(patience)
+	if !delivered && len(q.jobs) > 0 {
+		q.lose(q.jobs[0], errTooSlow)
+		for _, waiting := range q.jobs[1:] {
+			q.lose(waiting, errTooSlow)
+			q.account(waiting, -1)
+		}
+		q.jobs = []job{q.jobs[0]}
+	}
+	if q.lost == 0 {
+		return nil
+	}
+	return fmt.Errorf("%d bytes of its output were lost: %w", q.lost, q.cause)
+}
+
+// work runs jobs until none is left.
+func (q *queue) work(current job) {
+	more, err := true, wait.ErrGoexit
 	defer func() {
-		if more && q.finish() { // The job called runtime.Goexit, so the next one needs a new goroutine.
-			go q.work()
+		if !more {
+			return
+		}
+		// The job has ended this goroutine, so the next job needs another.
+		if value := recover(); value != nil {
+			err = fmt.Errorf("it panicked: %v", value)
+		}
+		next, more := q.finish(err)
+		if more {
+			go q.work(next)
 		}
 	}()
 	for more {
-		q.mu.Lock()
-		next := q.jobs[0]
-		q.mu.Unlock()
-		next.run()
-		more = q.finish()
+		current, more = q.finish(current.run())
 	}
 }
 
-// finish removes the job that has run, and reports whether another is waiting.
-func (q *Queue) finish() bool {
+// finish removes the job that has run, and returns the next.
+func (q *queue) finish(err error) (next job, more bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.size -= q.jobs[0].size
+	finished := q.jobs[0]
+	if err != nil {
+		q.lose(finished, fmt.Errorf("the host's logger or writer failed: %w", err))
+	}
+	q.account(finished, -1)
+	q.started, q.stuck = time.Now(), false
+	q.notify()
+	if q.lost > q.reported && time.Since(q.reportedAt) >= reportInterval {
+		q.jobs[0] = q.warning(finished.from)
+		q.account(q.jobs[0], 1)
+		return q.jobs[0], true
+	}
 	q.jobs[0] = job{}
-	q.jobs, q.done, q.started = q.jobs[1:], q.done+1, time.Now()
-	if q.finished != nil {
-		close(q.finished)
-		q.finished = nil
-	}
+	q.jobs = q.jobs[1:]
 	if len(q.jobs) == 0 {
-		q.jobs, q.started = nil, time.Time{}
+		q.jobs = nil
+		return job{}, false
 	}
-	return len(q.jobs) > 0
+	return q.jobs[0], true
+}
+
+// warning returns a job that logs the losses since the warning before.
+func (q *queue) warning(from *Output) job {
+	bytes, cause := q.lost-q.reported, q.cause
+	q.reported, q.reportedAt = q.lost, time.Now()
+	return from.record(slog.LevelWarn, "some of the plugin's output was lost", "bytes", bytes, "error", cause)
 }

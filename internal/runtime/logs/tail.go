@@ -2,9 +2,12 @@ package logs
 
 import (
 	"bytes"
+	"log/slog"
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/goplugin/goplugin/internal/plaintext"
 )
 
 // Tail's bounds, in bytes.
@@ -16,7 +19,11 @@ const (
 // Tail keeps the end of a process's output. It also keeps the start of a crash
 // report, which has the cause and which a long goroutine dump would push out.
 type Tail struct {
+	// Level is the host's. A tail goes into errors, so it leaves out the records below that level.
+	Level slog.Level
+
 	mu       sync.Mutex
+	levels   lineLevels
 	head     []byte
 	end      []byte
 	headOpen bool
@@ -27,22 +34,32 @@ type Tail struct {
 func (t *Tail) Add(line []byte) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if level, declared := t.levels.next(line); declared && level < t.Level {
+		return
+	}
 	if startsTrace(line) && !t.headOpen {
-		t.head, t.end, t.headOpen, t.skipped = append(t.head[:0], lastLines(t.end, headSize/4)...), t.end[:0], true, false
+		t.head = append(t.head[:0], lastLines(t.end, headSize/4)...)
+		t.end = t.end[:0]
+		t.headOpen, t.skipped = true, false
 	}
 	if t.headOpen {
 		room := headSize - len(t.head) - 1
-		if t.headOpen = len(line) < room; t.headOpen || startsTrace(line) {
-			t.head = append(append(t.head, line[:min(len(line), room)]...), '\n')
+		t.headOpen = len(line) < room
+		if t.headOpen || startsTrace(line) {
+			t.head = append(t.head, line[:min(len(line), room)]...)
+			t.head = append(t.head, '\n')
 			return
 		}
 	}
 	if len(line) >= tailSize {
-		line, t.end, t.skipped = line[len(line)-tailSize+1:], t.end[:0], true
+		line = line[len(line)-tailSize+1:]
+		t.end = t.end[:0]
+		t.skipped = true
 	}
 	t.end = append(append(t.end, line...), '\n')
 	if len(t.end) > 2*tailSize {
-		t.end, t.skipped = append(t.end[:0], lastLines(t.end, tailSize)...), true
+		t.end = append(t.end[:0], lastLines(t.end, tailSize)...)
+		t.skipped = true
 	}
 }
 
@@ -84,7 +101,7 @@ func Excerpt(tail string) []string {
 		if len(line) > maxWidth {
 			line = line[:maxWidth] + "..."
 		}
-		lines[i] = Printable(line, "\t")
+		lines[i] = plaintext.Line(line)
 	}
 	return lines
 }

@@ -1,19 +1,24 @@
 package process
 
 import (
+	"context"
 	"errors"
 	"io"
 	"os"
 	"sync"
 	"time"
+
+	"github.com/goplugin/goplugin/internal/runtime/wait"
 )
 
 // Bounds on reading after the child has ended. They matter only when a
-// descendant has escaped the kill and still holds a pipe, or the host's logger is slow.
+// descendant has escaped the kill and still holds a pipe.
 const (
 	drainQuiet = 10 * time.Millisecond
 	drainReads = 64
-	drainLimit = 2 * time.Second
+	drainLimit = 3 * time.Second
+	// largestPipe is what a pipe can hold, where the child has enlarged it or pages are large.
+	largestPipe = 1 << 20
 )
 
 var streamNames = [2]string{"stdout", "stderr"}
@@ -21,7 +26,7 @@ var streamNames = [2]string{"stdout", "stderr"}
 // Sink takes one of a child's streams. It must accept every write, and is closed after the last write.
 type Sink interface {
 	io.WriteCloser
-	// Hurry asks the sink to skip whatever is slow, since the report of the child's end is waiting for it.
+	// Hurry asks the sink to wait for nothing, since the report of the child's end is waiting for it.
 	Hurry()
 }
 
@@ -63,6 +68,7 @@ func Drain(w io.Writer, r *os.File) {
 	}
 	// The child's last output may still be in the pipe. A read that starts after its deadline
 	// fails without looking, so a single time-out does not show that the pipe is empty.
+	buf = make([]byte, largestPipe/drainReads)
 	for reads, quiet := 0, 0; reads < drainReads && quiet < 2; reads++ {
 		_ = r.SetReadDeadline(time.Now().Add(drainQuiet)) // The read above timed out, so this file supports deadlines.
 		if err := read(); errors.Is(err, os.ErrDeadlineExceeded) {
@@ -82,24 +88,17 @@ func (o *Output) Close() {
 		for _, r := range o.readers {
 			_ = r.SetReadDeadline(time.Now()) // Every output pipe has deadlines.
 		}
-		if !o.await(drainLimit) {
-			for _, sink := range o.sinks {
-				sink.Hurry()
+		for _, sink := range o.sinks {
+			sink.Hurry()
+		}
+		ctx, cancel := wait.WithTimeout(context.Background(), drainLimit, nil)
+		defer cancel()
+		for _, copied := range o.copied {
+			select {
+			case <-copied:
+			case <-ctx.Done():
 			}
-			o.await(drainLimit / 2)
 		}
 		closeAll(o.readers[:]...)
 	})
-}
-
-func (o *Output) await(limit time.Duration) bool {
-	timeout := time.After(limit)
-	for _, copied := range o.copied {
-		select {
-		case <-copied:
-		case <-timeout:
-			return false
-		}
-	}
-	return true
 }

@@ -67,6 +67,7 @@ func prepareChild(r Request, start func(process.Config) (child, error)) (Process
 
 func (p *launched) Start(ctx context.Context, hostAddress string) (Found, *fault.LaunchError) {
 	stdout := newHandshakeReader(p.request.dialect(), p.request.Output.Stdout())
+	stdout.banner.Level = p.request.Output.Level()
 	config, err := p.config(hostAddress)
 	if err == nil && ctx.Err() == nil {
 		config.Stdout, config.Stderr, config.Cancel = stdout, p.request.Output.Stderr(), ctx.Done()
@@ -102,17 +103,18 @@ func (p *launched) warnOfOpenPort(found Found, hostAddress string) {
 
 func (p *launched) config(hostAddress string) (process.Config, error) {
 	r, command := p.request, p.request.Command
-	offer := dialect.Offer{Protocol: r.Offered[0], Versions: r.Offered.Versions(), SocketDir: p.place.Dir, Certificate: p.identity.Certificate}
+	offer := dialect.Offer{
+		Protocol: r.Offered[0], Versions: r.Offered.Versions(), Certificate: p.identity.Certificate,
+		SocketDir: p.place.Dir, SocketGroup: r.SocketGroup,
+	}
 	if r.dialect().Traits().HostListens {
 		offer.HostAddress = hostAddress
 	}
-	// A host that is root can reach any socket, so it passes no group. Plugins built with
-	// older releases would try to change the group of the host's directory too, and fail.
-	if os.Geteuid() != 0 {
-		offer.SocketGroup = r.SocketGroup
-	}
 	args, env := r.dialect().Offer(offer)
 	env = append(env, dialect.Extend(offer, r.MaxMessage)...)
+	if !command.sets(handshake.EnvLogLevel) {
+		env = append(env, fmt.Sprintf("%s=%d", handshake.EnvLogLevel, r.Output.Level()))
+	}
 	digest, err := command.sha256()
 	return process.Config{
 		Path: command.Path, Args: slices.Concat(command.Args, args), WorkDir: command.Dir,

@@ -38,6 +38,11 @@ func (c Command) environ() []string {
 	return append(env, c.Env...)
 }
 
+// sets reports whether the host has given a variable a value of its own.
+func (c Command) sets(variable string) bool {
+	return slices.ContainsFunc(c.Env, func(entry string) bool { return strings.HasPrefix(entry, variable+"=") })
+}
+
 // NameOf returns the name of the plugin at a path. Attach details that were passed
 // as the path end in a private key, so they get a name that has no part of them.
 func NameOf(path string) string {

@@ -20,7 +20,7 @@ func (s *server) logPanic(method string, recovered *wire.Panic) {
 	summary := fmt.Sprintf("%s: %s panicked: %s", s.name(), fault.MethodName(method), recovered.GetValue())
 	if s.plan.traits().ReadsLogs && !s.plan.waiting() {
 		// Terraform would take a bare stack for a crash, and would log its lines only at debug level.
-		slog.New(logs.NewHandler(s.sys.Stderr, foreignMaxLine)).Error(summary, "stack", recovered.GetStack())
+		slog.New(logs.NewHandler(s.sys.Stderr, slog.LevelError, foreignMaxLine)).Error(summary, "stack", recovered.GetStack())
 		return
 	}
 	text := summary + "\n" + recovered.GetStack()

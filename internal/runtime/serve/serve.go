@@ -116,7 +116,7 @@ func (c *Config) validate() error {
 const foreignMaxLine = 64 << 10
 
 // logToHost replaces slog's default logger, if it is still the built-in one.
-func logToHost(stderr io.Writer, foreignHost bool) {
+func logToHost(stderr io.Writer, level slog.Level, foreignHost bool) {
 	if !logs.IsBuiltin(slog.Default().Handler()) {
 		return
 	}
@@ -126,7 +126,7 @@ func logToHost(stderr io.Writer, foreignHost bool) {
 	}
 	// SetDefault also takes over package log, which the program may have set up.
 	output, flags := log.Writer(), log.Flags()
-	slog.SetDefault(slog.New(logs.NewHandler(stderr, maxLine)))
+	slog.SetDefault(slog.New(logs.NewHandler(stderr, level, maxLine)))
 	log.SetOutput(output)
 	log.SetFlags(flags)
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/conn"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
 	"github.com/goplugin/goplugin/internal/runtime/handshake"
+	"github.com/goplugin/goplugin/internal/runtime/logs"
 	"github.com/goplugin/goplugin/internal/runtime/schema"
 	"github.com/goplugin/goplugin/internal/runtime/transport"
 	"github.com/goplugin/goplugin/internal/runtime/wait"
@@ -174,7 +175,8 @@ func (s *server) takeOverProcess() {
 		return // A person is watching, and the parent is a shell or a debugger.
 	}
 	if s.plan.traits().ReadsLogs || s.plan.ourHost {
-		logToHost(s.sys.Stderr, !s.plan.ourHost)
+		level := logs.HostLevel(s.sys.Launch.Getenv(handshake.EnvLogLevel))
+		logToHost(s.sys.Stderr, level, !s.plan.ourHost)
 	}
 	if s.plan.traits().SideServices && !s.plan.ourHost {
 		s.stdio = captureStdout()

@@ -36,7 +36,9 @@ func captureStdout() *stdio {
 	if err != nil {
 		return nil // Printing still works.
 	}
-	s := &stdio{original: os.Stdout, reader: r, chunks: make(chan []byte, stdioBacklog), streaming: make(chan struct{}, 1)}
+	s := &stdio{
+		original: os.Stdout, reader: r, chunks: make(chan []byte, stdioBacklog), streaming: make(chan struct{}, 1),
+	}
 	s.sent, s.finish = context.WithCancel(context.Background())
 	os.Stdout = w
 	go s.read()
@@ -64,10 +66,16 @@ func (s *stdio) Write(p []byte) (int, error) {
 	select {
 	case s.chunks <- chunk:
 	case s.streaming <- struct{}{}:
-		// No host is reading, and printing must not block on that. On the real stdout, the chunk could pass for the handshake.
 		<-s.streaming
+		divert(chunk) // No host is reading, and printing must not block on that.
 	}
 	return len(p), nil
+}
+
+// divert sends to stderr what no host has asked for. On the real stdout, the chunk would be
+// discarded, or could pass for the handshake.
+func divert(chunk []byte) {
+	_, _ = os.Stderr.Write(chunk) // There is nowhere else to report a failure to print.
 }
 
 func (s *stdio) serve(life context.Context, stream grpc.ServerStream) error {
@@ -107,4 +115,9 @@ func (s *stdio) flush() {
 	if len(s.streaming) > 0 {
 		wait.For(s.sent.Done(), stopStep)
 	}
+	wait.For(wait.Go(func() {
+		for chunk := range s.chunks {
+			divert(chunk)
+		}
+	}), stopStep)
 }
