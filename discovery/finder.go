@@ -13,6 +13,7 @@ import (
 
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/internal/lockfile"
+	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/versions"
 )
 
@@ -73,6 +74,7 @@ func (f Finder) List() ([]Plugin, error) {
 // Find returns the best installed version of a plugin that meets a constraint, such
 // as "^1.2" or ">= 1.2, < 2". An empty constraint admits any. With a lock, it returns
 // the locked version, after checking the file's checksum, or that of its whole package.
+// Without a lock, it reads the checksums, so that [Plugin.Pin] runs only what was found.
 //
 // A plugin in a mirror also answers to the end of its address, such as
 // "hashicorp/random" or "random", unless that is ambiguous. An address may be in any letter case.
@@ -82,26 +84,33 @@ func (f Finder) Find(name, constraint string) (Plugin, error) {
 		case len(q.candidates) > 0 && q.candidates[0].Override:
 			return f.useOverride(q.candidates[0])
 		case f.Lock == nil:
-			return q.best()
+			return q.asItIs()
 		}
-		return q.verified()
+		return q.inUse()
 	})
 }
 
 // Record is [Finder.Find], except that it adds to the lock what the lock lacks: the
 // plugin, this platform's checksum of the locked version, or a version that meets the
 // constraint. It ignores overrides. Save the result with [Lock.Write].
+//
+// A plugin in a mirror is locked with every file in its directory. No signature is checked, so a
+// plugin that gains or changes a checksum loses its signer, with a warning.
 func (f Finder) Record(name, constraint string) (Plugin, error) {
 	f.Overrides = nil
 	return f.ask(name, constraint, func(q *query) (Plugin, error) {
 		locked, ok := f.Lock.plugin(q.name)
 		if !ok || !q.admits(locked.Version) {
-			return f.Lock.add(q.best())
+			return q.record(q.best())
 		}
-		if p, err := q.verified(); !errors.Is(err, ErrNotLocked) {
-			return p, err
+		p, err := q.verified()
+		switch {
+		case errors.Is(err, ErrNotLocked):
+			return q.record(q.exactly(locked.Version))
+		case err == nil && p.PackageHash == "" && p.hasPackage():
+			return q.record(p, nil)
 		}
-		return f.Lock.add(q.exactly(locked.Version))
+		return p, err
 	})
 }
 
@@ -117,7 +126,7 @@ func (f Finder) Upgrade(name, constraint string) (Plugin, error) {
 				return Plugin{}, err
 			}
 		}
-		return f.Lock.add(q.best())
+		return q.record(q.best())
 	})
 }
 
@@ -127,6 +136,7 @@ func (f Finder) ask(name, constraint string, answer func(*query) (Plugin, error)
 		p, err = answer(q)
 	}
 	hint := versions.RangeHint(constraint)
+	name = plaintext.Line(name)
 	switch {
 	case err != nil && hint != "":
 		return Plugin{}, fmt.Errorf("plugin %s: %w\n\t%s", name, err, hint)
@@ -147,17 +157,22 @@ func (f Finder) useOverride(p Plugin) (Plugin, error) {
 }
 
 func (f Finder) readDirs() (*scan, error) {
-	found := &scan{prefix: f.Prefix, platform: cmp.Or(f.Platform, runtime.GOOS+"_"+runtime.GOARCH), byName: map[string][]Plugin{}}
+	found := &scan{
+		prefix:   f.Prefix,
+		platform: cmp.Or(f.Platform, runtime.GOOS+"_"+runtime.GOARCH),
+		byName:   map[string][]Plugin{},
+		barren:   map[place]bool{},
+	}
 	if !lockfile.IsPlatform(found.platform) {
 		return nil, fmt.Errorf("%q is not a platform; write one such as linux_amd64", found.platform)
 	}
 	for _, dir := range f.dirs() {
 		dir, err := filepath.Abs(dir)
 		if err == nil {
-			err = found.walk(dir)
+			err = found.walk(dir, nil, nil)
 		}
 		if err != nil {
-			return nil, err
+			return nil, plaintext.Error(err)
 		}
 	}
 	slices.SortStableFunc(found.plugins, func(a, b Plugin) int { return versions.ComparePreference(a.Version, b.Version) })

@@ -179,7 +179,7 @@ func TestMisnamedFilesAreExplained(t *testing.T) {
 	const flat, misplaced = "is not named acme-x or acme-x_vX.Y.Z", "is neither directly in a searched directory nor in HOST/NAMESPACE/x/VERSION/linux_amd64"
 	for file, want := range map[string]string{
 		"acme-x_1.0.0": flat, "acme-x-v1.2.0": flat, "acme-x_v1.0.0_linux_amd64": flat, "acme-x-linux-amd64": flat,
-		"acme-X": flat, "ACME-x_v1.0.0": flat, "acme_x": flat, "x_v1.0.0": flat, "acme-x.py": flat, "acme-x (1)": flat,
+		"acme-X": flat, "ACME-x_v1.0.0": flat, "acme_x": flat, "x_v1.0.0": flat, "acme-x.py": flat, "acme-x (1)": "named like a backup",
 		"acme-x_1.0.0_linux_amd64.tar.gz":                   "is packed",
 		"linux_amd64/acme-x_v1.0.0":                         misplaced,
 		"acme/x/1.0.0/linux_amd64/acme-x":                   misplaced,

@@ -7,12 +7,13 @@ import (
 	"strings"
 
 	"github.com/goplugin/goplugin/internal/lockfile"
-	"github.com/goplugin/goplugin/internal/versions"
+	"github.com/goplugin/goplugin/internal/plaintext"
 )
 
 // Lock pins each plugin to one version, with a checksum for each platform. The zero
-// value is empty, and [Finder.Record] fills it. For a plugin that package install has
-// installed, the checksums cover the whole package, and the lock also keeps the source and the signer.
+// value is empty, and [Finder.Record] fills it. For a plugin in a mirror, the checksums cover the
+// whole package. For one that package install has installed, the lock also keeps the source and the
+// signer.
 type Lock struct {
 	file lockfile.File
 }
@@ -77,40 +78,6 @@ func (l *Lock) plugin(name string) (_ lockfile.Plugin, locked bool) {
 	return l.file.Get(name)
 }
 
-// add locks the plugin that a search returned, with its present checksums. It passes on the search's error.
-func (l *Lock) add(p Plugin, err error) (Plugin, error) {
-	switch {
-	case l == nil:
-		return Plugin{}, errors.New("there is no lock to record it in; set Finder.Lock")
-	case err != nil:
-		return Plugin{}, err
-	case !lockfile.CanName(p.Name):
-		return Plugin{}, errors.New("a name with a space or a # cannot be locked; rename the file")
-	}
-	locked, _ := l.plugin(p.Name)
-	whole := locked.IsPackage()
-	present, err := lockfile.Measure(p.Path, whole)
-	if err != nil {
-		return Plugin{}, err
-	}
-	p.SHA256, p.PackageHash = programSum(present), present.Package
-	if locked.Version != p.Version {
-		locked.Version = p.Version
-		clear(locked.Platforms)
-	}
-	if admits, err := versions.ParseConstraint(locked.Constraint); err == nil && !admits(p.Version) {
-		locked.Constraint = "" // The caller has asked for a version beyond it.
-	}
-	before := locked.Platforms[p.Platform]
-	if whole && before.Program == "" {
-		present.Program = "" // The package's hash covers the program.
-	}
-	present.Archive = before.Archive
-	locked.Platforms[p.Platform] = present
-	l.file.Put(locked)
-	return p, nil
-}
-
 // entry returns a plugin that is locked for a platform.
 func (l *Lock) entry(name, platform string) (lockfile.Plugin, error) {
 	locked, _ := l.plugin(name)
@@ -120,9 +87,10 @@ func (l *Lock) entry(name, platform string) (lockfile.Plugin, error) {
 	others := strings.Join(locked.PlatformNames(), ", ")
 	switch {
 	case others == "":
-		return locked, fmt.Errorf("%w; run goplugin lock %s", ErrNotLocked, name)
+		return locked, fmt.Errorf("%w; run goplugin lock %s", ErrNotLocked, plaintext.ShellWord(name))
 	case locked.Source != "":
-		return locked, fmt.Errorf("a checksum for %s is %w, which has %s; run goplugin install %s on this platform", platform, ErrNotLocked, others, name)
+		return locked, fmt.Errorf("a checksum for %s is %w, which has %s; run goplugin install %s on this platform",
+			platform, ErrNotLocked, others, plaintext.ShellWord(name))
 	}
 	return locked, fmt.Errorf("a checksum for %s is %w, which has %s; run goplugin lock on this platform, or with --platform %[1]s", platform, ErrNotLocked, others)
 }
@@ -134,14 +102,14 @@ func verify(p Plugin, locked lockfile.Plugin) (Plugin, error) {
 	case errors.Is(err, ErrChecksum) && locked.Source != "":
 		return Plugin{}, fmt.Errorf("%w; %s", err, restoreHint)
 	case errors.Is(err, ErrChecksum):
-		return Plugin{}, fmt.Errorf("%w; reinstall it or, if the change is expected, run goplugin lock --upgrade %s", err, locked.Name)
+		return Plugin{}, fmt.Errorf("%w; reinstall it or, if the change is expected, run goplugin lock --upgrade %s",
+			err, plaintext.ShellWord(locked.Name))
 	case errors.Is(err, fs.ErrNotExist):
 		return Plugin{}, fmt.Errorf("%w any more: %w", ErrNotFound, err)
 	case err != nil:
 		return Plugin{}, err
 	}
-	p.SHA256, p.PackageHash = programSum(present), present.Package
-	return p, nil
+	return p.withHashes(present), nil
 }
 
 const restoreHint = "run goplugin install to restore it"

@@ -7,12 +7,15 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/goplugin/goplugin/internal/leftover"
+	"github.com/goplugin/goplugin/internal/plaintext"
 )
 
 var (
 	// decoration matches what people and browsers put after a program's name: an
 	// extension, a version, a platform or a copy's number. Underscores have become hyphens.
-	decoration = regexp.MustCompile(`^($|\.|[- @](v?\d|\(|linux|darwin|macos|windows))`)
+	decoration = regexp.MustCompile(`^($|[.~]|[- @](v?\d|\(|linux|darwin|macos|windows))`)
 	archive    = regexp.MustCompile(`(?i)\.(zip|tar|gz|tgz|xz|bz2|zst)$`)
 )
 
@@ -27,7 +30,7 @@ type strayFile struct {
 }
 
 func (s *scan) skip(name, format string, args ...any) {
-	s.skipped = append(s.skipped, skippedFile{name, fmt.Sprintf(format, args...)})
+	s.skipped = append(s.skipped, skippedFile{name, plaintext.Line(fmt.Sprintf(format, args...))})
 }
 
 // nearMisses says why each file that looks like the named plugin was passed over.
@@ -50,6 +53,8 @@ func (s *scan) nearMisses(name string) (reasons []string) {
 			continue
 		}
 		switch {
+		case leftover.IsFile(base):
+			reasons = append(reasons, fmt.Sprintf(leftoverReason, file.path))
 		case isArchive(base):
 			reasons = append(reasons, file.path+" is packed; unpack it")
 		case file.nested:
@@ -57,6 +62,9 @@ func (s *scan) nearMisses(name string) (reasons []string) {
 		default:
 			reasons = append(reasons, fmt.Sprintf("%s is not named %s or %[2]s_vX.Y.Z; rename it", file.path, s.prefix+short))
 		}
+	}
+	for i, reason := range reasons {
+		reasons[i] = plaintext.Line(reason)
 	}
 	return reasons
 }

@@ -126,14 +126,14 @@ func TestRecordAndUpgradeKeepWhatFormat2Holds(t *testing.T) {
 	}
 
 	write(t, filepath.Join(dir, "../../1.3.0", platform, "acme-store"), "newer")
-	for constraint, lines := range map[string]string{"": "1.3.0 source registry|1.3.0 constraint >= 1.2, < 2|1.3.0 signer 0123", "^2": "2.0.0 source registry|2.0.0 signer 0123"} {
+	for constraint, lines := range map[string]string{"": "1.3.0 source registry|1.3.0 constraint >= 1.2, < 2|1.3.0 signer none", "^2": "2.0.0 source registry|2.0.0 signer none"} {
 		lock, err := discovery.ParseLock("f", []byte(stored))
 		must(t, err)
 		finder.Lock = lock
 		found, err := finder.Upgrade("store", constraint)
 		must(t, err)
 		got := textOf(t, lock)
-		for line := range strings.SplitSeq(lines+"|"+found.Version+" "+platform+" "+found.PackageHash+"\n", "|") {
+		for line := range strings.SplitSeq(lines+"|"+found.Version+" "+platform+" "+found.PackageHash+" sha256:", "|") {
 			if !strings.Contains(got, line) {
 				t.Errorf("after an upgrade within %q, the lock lacks %q:\n%s", constraint, line, got)
 			}

@@ -1,8 +1,12 @@
 package discovery
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -22,22 +26,25 @@ type Plugin struct {
 	Platform string
 	// Path is absolute.
 	Path string
-	// SHA256 is set if the file has been checked against a lock, or recorded in one.
+	// SHA256 is the file's checksum. It is empty for an override, and in [Finder.List].
 	SHA256 string
 	// Override means that the file comes from [Finder.Overrides].
 	Override bool
 	// ShadowedBy is the path of the file that is used in place of this one: an
 	// override, or an earlier file with the same name and version.
 	ShadowedBy string
-	// PackageHash is set if the lock covers every file in Path's directory, as it
-	// does for what package install has installed. It is Terraform's "h1:" hash.
+	// PackageHash covers every file in Path's directory, as Terraform's "h1:" hash. It is set for a
+	// plugin in a mirror if the lock has such a hash or, with no lock, if the plugin is a script.
 	PackageHash string
 }
 
-// Pin returns the option that checks the locked digest again at each start, so
-// that a file which changes after [Finder.Find] is not run. If the plugin is not
-// pinned, the option does nothing, except that for an override it lets
+// Pin returns the option that checks the plugin's checksums again at each start, so that a file
+// which changes after [Finder.Find] is not run. A plugin from [Finder.List] has none yet, and is
+// pinned as it is when Pin is called. An override is not pinned: its option only lets
 // [goplugin.Plugin.Reload] drop the digest of the file that ran before.
+//
+// As with [goplugin.WithSHA256], a program that finds its files through its own path also needs
+// [goplugin.WithRunInPlace].
 //
 // With a PackageHash, each start checks the whole package, so the plugin must not write there.
 // To keep Python from doing so, the option sets PYTHONDONTWRITEBYTECODE.
@@ -50,13 +57,46 @@ func (p Plugin) Pin() goplugin.CommandOption {
 	case p.Override:
 		return goplugin.WithoutSHA256()
 	}
-	return goplugin.WithEnv()
+	present, err := lockfile.Measure(p.Path, false)
+	if err != nil {
+		// An option cannot fail, so the start does.
+		matchesNothing := strings.Repeat("0", 2*sha256.Size)
+		return bridge.Pin(matchesNothing, func() error { return fmt.Errorf("pin the plugin: %w", err) })
+	}
+	return goplugin.WithSHA256(programSum(present))
+}
+
+func (p Plugin) withHashes(hashes lockfile.Hashes) Plugin {
+	p.SHA256, p.PackageHash = programSum(hashes), hashes.Package
+	return p
+}
+
+// hasPackage reports whether the plugin has a directory of its own, as it does in a mirror. A
+// directory that holds only a link to the program does not count, since the program is elsewhere.
+func (p Plugin) hasPackage() bool {
+	if !strings.Contains(p.Name, "/") {
+		return false
+	}
+	entries, _ := os.ReadDir(filepath.Dir(p.Path)) // Hashing the directory reports a failure.
+	return len(entries) != 1 || entries[0].Type() != fs.ModeSymlink
+}
+
+// isScript takes a file that cannot be read for none. Hashing that file reports the cause.
+func isScript(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = file.Close() }() // It is only read.
+	head := make([]byte, 2)
+	_, err = io.ReadFull(file, head)
+	return err == nil && string(head) == "#!"
 }
 
 func (p Plugin) verifyPackage() error {
 	err := lockfile.VerifyPackage(filepath.Dir(p.Path), p.PackageHash)
 	if errors.Is(err, ErrChecksum) {
-		return fmt.Errorf("%w; %s", err, restoreHint)
+		return fmt.Errorf("%w; a plugin must not write there; if it was installed, %s", err, restoreHint)
 	}
 	return err
 }

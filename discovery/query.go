@@ -2,9 +2,12 @@ package discovery
 
 import (
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/goplugin/goplugin/internal/lockfile"
+	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/versions"
 )
 
@@ -48,6 +51,38 @@ func (q *query) exactly(locked string) (Plugin, error) {
 	return q.first(func(version string) bool { return version == locked }, "the locked file, with "+versions.Describe(locked)+", is ")
 }
 
+// asItIs returns the best file with its present checksums, for a finder that has no lock. Machine
+// code is pinned alone, so that it may keep files beside itself. A script's modules are its program.
+func (q *query) asItIs() (Plugin, error) {
+	p, err := q.best()
+	if err != nil {
+		return Plugin{}, err
+	}
+	whole := p.hasPackage() && isScript(p.Path)
+	present, err := lockfile.Measure(p.Path, whole)
+	if err != nil && whole {
+		q.finder.logger().Warn("only the program is pinned, and not the files beside it", "plugin", p.String(), "reason", err)
+		present, err = lockfile.Measure(p.Path, false)
+	}
+	if err != nil {
+		return p, nil //nolint:nilerr // A file can be run without being read. Pin reports that it cannot be pinned.
+	}
+	return p.withHashes(present), nil
+}
+
+// inUse is [query.verified] for a caller who would otherwise take a whole package for verified.
+func (q *query) inUse() (Plugin, error) {
+	p, err := q.verified()
+	if err != nil || p.PackageHash != "" || !p.hasPackage() {
+		return p, err
+	}
+	if names, _ := fileNames(filepath.Dir(p.Path)); len(names) > 1 {
+		q.finder.logger().Warn("the lock file covers only the program, and not the files beside it; "+
+			"run goplugin lock to cover them", "plugin", p.String())
+	}
+	return p, nil
+}
+
 // verified returns the file that the lock describes.
 func (q *query) verified() (Plugin, error) {
 	locked, err := q.finder.Lock.entry(q.name, q.found.platform)
@@ -59,8 +94,9 @@ func (q *query) verified() (Plugin, error) {
 		command = "goplugin install"
 	}
 	if !q.admits(locked.Version) {
-		return Plugin{}, fmt.Errorf("a version that meets %q is %w, which has %s; run %s '%s@%[1]s'",
-			q.constraint, ErrNotLocked, versions.Describe(locked.Version), command, q.name)
+		return Plugin{}, fmt.Errorf("a version that meets %q is %w, which has %s; run %s %s",
+			q.constraint, ErrNotLocked, versions.Describe(locked.Version),
+			command, plaintext.ShellWord(q.name+"@"+q.constraint))
 	}
 	p, err := q.exactly(locked.Version)
 	if err != nil && locked.Source != "" {
@@ -93,7 +129,7 @@ func (q *query) whereItLooked() string {
 	}
 	lines := []string{" in " + strings.Join(dirs, ", ")}
 	if !strings.Contains(q.name, "/") {
-		lines[0] += fmt.Sprintf("; install it as %s%s_vX.Y.Z", q.finder.Prefix, q.name)
+		lines[0] += fmt.Sprintf("; install it as %s%s_vX.Y.Z", q.finder.Prefix, plaintext.Line(q.name))
 	}
 	for _, p := range q.candidates {
 		lines = append(lines, p.Path+" has "+versions.Describe(p.Version))

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/goplugin/goplugin/internal/leftover"
+	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/versions"
 )
 
@@ -27,6 +29,17 @@ type scan struct {
 	// skipped and strays explain a plugin that is not found. See [scan.nearMisses].
 	skipped []skippedFile
 	strays  []strayFile
+	// barren has the places under which no build was found. Links can give a directory any number of
+	// addresses, and such a one is read under only the first of them.
+	barren map[place]bool
+	// builds counts the directories that were found for a version and the platform.
+	builds int
+}
+
+// place is a directory at one level of a mirror. Its path leads through no link.
+type place struct {
+	path  string
+	depth int
 }
 
 // index sorts the plugins by name, keeping the order of each plugin's files, and rebuilds byName.
@@ -43,40 +56,63 @@ func (s *scan) remember(p Plugin) {
 	s.byName[key] = append(s.byName[key], p)
 }
 
-// walk reads one of the finder's directories, and then calls itself for each level of a
-// mirror: address grows to a host, a namespace and a type, under which are the versions.
-func (s *scan) walk(dir string, address ...string) error {
+// walk reads one of the finder's directories, and then calls itself for each level of a mirror:
+// address grows to a host, a namespace and a type, under which are the versions. The directories on
+// the way are in above, by their real paths.
+func (s *scan) walk(dir string, address, above []string) error {
+	resolved, err := filepath.EvalSymlinks(dir)
+	if err != nil {
+		resolved = dir // Reading it gives the reason.
+	}
+	here := place{resolved, len(address)}
+	if s.barren[here] || slices.Contains(above, resolved) {
+		return nil
+	}
 	entries, err := os.ReadDir(dir)
 	if err != nil {
-		// A directory that is not named like a host, such as lost+found, is no mirror and need not be readable.
+		// A directory that is not named like a host, such as lost+found, need not be readable.
 		if errors.Is(err, fs.ErrNotExist) || len(address) > 0 && !strings.Contains(address[0], ".") {
 			return nil
 		}
 		return fmt.Errorf("search for plugins: %w", err)
 	}
+	above = append(slices.Clip(above), resolved)
+	buildsBefore := s.builds
 	for _, entry := range entries {
-		file := filepath.Join(dir, entry.Name())
-		switch isDir := leadsToDir(entry, file); {
-		case strings.HasPrefix(entry.Name(), "."):
-		case isDir && len(address) == 3:
-			err = s.readRelease(file, path.Join(address...))
-		case isDir:
-			err = s.walk(file, append(slices.Clip(address), entry.Name())...)
-		case len(address) == 0:
-			s.readFile(file)
-		case len(address) == 3 && isArchive(file):
-			if strings.Contains(strings.ToLower(entry.Name()), s.platform) {
-				s.skip(path.Join(address...), "%s is packed; unpack it into VERSION/%s beside it", file, s.platform)
-			}
-		default:
-			s.strays = append(s.strays, strayFile{path: file, nested: true})
-		}
-		if err != nil {
+		if err := s.readEntry(dir, entry, address, above); err != nil {
 			return err
 		}
 	}
+	s.barren[here] = len(address) > 0 && s.builds == buildsBefore
 	return nil
 }
+
+func (s *scan) readEntry(dir string, entry fs.DirEntry, address, above []string) error {
+	name := entry.Name()
+	file := filepath.Join(dir, name)
+	switch isDir := leadsToDir(entry, file); {
+	case strings.HasPrefix(name, "."):
+	case isDir && leftover.IsDir(name):
+		if len(address) == 3 {
+			s.skip(path.Join(address...), leftoverReason, file)
+		}
+	case isDir && len(address) == 3:
+		return s.readRelease(file, path.Join(address...))
+	case isDir:
+		return s.walk(file, append(slices.Clip(address), name), above)
+	case len(address) == 0:
+		s.readFile(file)
+	case len(address) == 3 && isArchive(file):
+		if strings.Contains(strings.ToLower(name), s.platform) {
+			s.skip(path.Join(address...), "%s is packed; unpack it into VERSION/%s beside it", file, s.platform)
+		}
+	default:
+		s.strays = append(s.strays, strayFile{path: file, nested: true})
+	}
+	return nil
+}
+
+const leftoverReason = "%s is named like a backup or an unfinished copy; rename it to use it"
 
 // leadsToDir follows links, which installers make to whole directories.
 func leadsToDir(entry fs.DirEntry, file string) bool {
@@ -92,6 +128,10 @@ func (s *scan) readFile(file string) {
 	s.strays = append(s.strays, strayFile{path: file}) // It may be a misspelling of another plugin's file.
 	name, version, ok := s.split(filepath.Base(file))
 	if !ok {
+		return
+	}
+	if leftover.IsFile(filepath.Base(file)) {
+		s.skip(name, leftoverReason, file)
 		return
 	}
 	if version != "" {
@@ -123,6 +163,7 @@ func (s *scan) readRelease(dir, address string) error {
 	} else if err != nil {
 		return fmt.Errorf("search for plugins: %w", err)
 	}
+	s.builds++
 	s.readBuild(build, names, address, version)
 	return nil
 }
@@ -135,9 +176,15 @@ func (s *scan) readBuild(dir string, names []string, address, version string) {
 	stem := s.prefix + strings.ToLower(kind)
 	var exact, loose []string
 	for _, name := range names {
-		if short, _, ok := s.split(name); ok && (short == kind || short == strings.ToLower(kind)) {
+		short, suffix, hasPrefix := s.split(name)
+		_, isVersion := versions.Canonical(suffix)
+		named := hasPrefix && (short == kind || short == strings.ToLower(kind))
+		switch {
+		case leftover.IsFile(name):
+		case named && (suffix == "" || isVersion):
 			exact = append(exact, name)
-		} else if (strings.HasPrefix(name, stem+"_") || strings.HasPrefix(name, stem+".")) && !isArchive(name) {
+		case isArchive(name):
+		case named || strings.HasPrefix(name, stem+"_") || strings.HasPrefix(name, stem+"."):
 			loose = append(loose, name)
 		}
 	}
@@ -174,6 +221,10 @@ func (s *scan) split(base string) (name, version string, ok bool) {
 
 // add records a plugin, and reports whether its file can be run.
 func (s *scan) add(name, version, file string) bool {
+	if fileName := name + filepath.Base(file); plaintext.Line(fileName) != fileName {
+		s.skip(name, "%s has a control character in its name; rename it", file)
+		return false
+	}
 	if err := checkExecutable(file, s.platform); err != nil {
 		s.skip(name, "%v", err)
 		return false

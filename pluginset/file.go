@@ -194,6 +194,9 @@ func (m *member[T]) find(f *file) (discovery.Plugin, error) {
 		return found, nil
 	}
 	found, err := finder.Find(m.name, "")
+	if finder.Lock == nil {
+		found.PackageHash = "" // Only a lock forbids a plugin of a set to write beside itself.
+	}
 	if err == nil {
 		m.mu.Lock()
 		defer m.mu.Unlock()

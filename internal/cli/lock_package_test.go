@@ -37,9 +37,11 @@ func TestLockKeepsWhatInstallWrote(t *testing.T) {
 	lock().want(t, 0, "verified  example.com/acme/store 1.0.0 linux_amd64 "+hash, "locked    zoo")
 	wantFile(t, "goplugin.lock", text+zoo)
 
-	hash, text = install("two")
+	hash, _ = install("two")
 	lock("--verify").want(t, 1, "changed, added or removed")
 	lock().want(t, 1, "run goplugin install")
-	lock("--upgrade", "--json").want(t, 0, `"locked"`, `"package_hash"`, hash)
-	wantFile(t, "goplugin.lock", text+zoo)
+	lock("--upgrade", "--json").want(t, 0, `"locked"`, `"package_hash"`, hash, "now locked as unsigned")
+	edited := strings.Replace(text, strings.Repeat("A", 40), "none", 1)
+	edited = edited[:strings.Index(edited, "h1:")] + fmt.Sprintf("%s sha256:%x\n", hash, sha256.Sum256([]byte("store")))
+	wantFile(t, "goplugin.lock", edited+zoo)
 }

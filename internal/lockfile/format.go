@@ -46,7 +46,7 @@ func (h Hashes) String() string {
 	return strings.Join(strings.Fields(h.Package+" "+h.Archive+" "+h.Program), " ")
 }
 
-// Format returns the file's text in the oldest format that can hold it, so that older programs read it if they can.
+// Format returns the file's text, in format 1 unless the lock has a package.
 func (f *File) Format() []byte {
 	var out bytes.Buffer
 	comment := func(lines []string) {

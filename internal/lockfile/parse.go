@@ -7,9 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
+	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/versions"
 )
 
@@ -25,13 +23,8 @@ func IsPlatform(text string) bool { return platformPattern.MatchString(text) }
 
 // Parse reads the content of a lock file. An error starts with the file's name and the line's number.
 func Parse(filename string, data []byte) (*File, error) {
-	// Windows' editors add a byte order mark, and its shell redirects in UTF-16.
-	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", filename, err)
-	}
 	p := parser{file: &File{comments: map[string][]string{}}, properties: map[[2]string]string{}}
-	for i, line := range strings.Split(lineEndings.Replace(string(data)), "\n") {
+	for i, line := range strings.Split(lineEndings.Replace(string(plaintext.Decode(data))), "\n") {
 		if err := p.parseLine(line); err != nil {
 			return nil, fmt.Errorf("%s:%d: %w", filename, i+1, err)
 		}

@@ -4,10 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"strings"
 
 	"github.com/goplugin/goplugin/internal/pkghash"
+	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/runtime/process"
 )
 
@@ -22,15 +24,29 @@ func KeptArchive(packageDir string) string {
 
 // Measure hashes an executable and, if whole is set, the directory that holds it.
 func Measure(program string, whole bool) (Hashes, error) {
-	sum, err := pkghash.File(program)
-	if err != nil || !whole {
-		return Hashes{Program: ProgramPrefix + sum}, err
+	if !whole {
+		sum, err := pkghash.File(program)
+		return Hashes{Program: ProgramPrefix + sum}, plaintext.Error(err)
 	}
-	files, err := pkghash.ReadDir(filepath.Dir(program))
+	files, err := readPackage(filepath.Dir(program))
+	if err != nil {
+		return Hashes{}, err
+	}
+	// A program can be large, so it is read again only if the sum above is that of a link.
+	sum := files[filepath.Base(program)]
+	if info, statErr := os.Lstat(program); statErr != nil || !info.Mode().IsRegular() || sum == "" {
+		sum, err = pkghash.File(program)
+	}
+	return Hashes{Program: ProgramPrefix + sum, Package: files.Hash()}, plaintext.Error(err)
+}
+
+// readPackage takes a file that no package can have for a change to the package.
+func readPackage(dir string) (pkghash.Files, error) {
+	files, err := pkghash.ReadDir(dir)
 	if errors.Is(err, pkghash.ErrIrregular) {
-		return Hashes{}, fmt.Errorf("%w: %w", process.ErrChecksum, err)
+		err = fmt.Errorf("%w: %w", process.ErrChecksum, err)
 	}
-	return Hashes{Program: ProgramPrefix + sum, Package: files.Hash()}, err
+	return files, plaintext.Error(err)
 }
 
 // Verify checks an installed executable, and its package if the hashes cover that.
@@ -57,20 +73,19 @@ func (h Hashes) Verify(program string) (Hashes, error) {
 
 // VerifyPackage checks that the files in dir have an "h1:" hash.
 func VerifyPackage(dir, want string) error {
-	got, err := pkghash.Dir(dir)
-	if errors.Is(err, pkghash.ErrIrregular) {
-		return fmt.Errorf("%w: %w", process.ErrChecksum, err)
-	} else if err != nil {
+	files, err := readPackage(dir)
+	if err != nil {
 		return err
 	}
-	return comparePackage(dir, got, want)
+	return comparePackage(dir, files.Hash(), want)
 }
 
 func comparePackage(dir, got, want string) error {
 	if got == want {
 		return nil
 	}
-	return fmt.Errorf("%w: a file in %s has been changed, added or removed: the package has the hash %s, but was locked with %s", process.ErrChecksum, dir, got, want)
+	return fmt.Errorf("%w: a file in %s has been changed, added or removed: "+
+		"the package has the hash %s, but was pinned with %s", process.ErrChecksum, dir, got, want)
 }
 
 // hashOfUnpacked returns the hash that the unpacked files must have. It
