@@ -138,6 +138,25 @@ func TestAKillAtAnyStepLeavesTheOldStateOrTheNew(t *testing.T) {
 	}
 }
 
+func TestNoKillLosesAForeignFile(t *testing.T) {
+	m := newMirror(t)
+	m.publish(store, "1.0.0")
+	for _, args := range [][]string{{"install"}, {"remove", store}} {
+		t.Run(args[0], func(t *testing.T) {
+			t.Parallel()
+			for step, killed := 1, true; killed; step++ {
+				p := newProject(t, m.dir)
+				write(t, filepath.Join(p.install("installed 1.0.0", store)[0].Path, "..", "state.db"), "precious")
+				_, err := p.child(fmt.Sprint("DIE_AT=", step), args...)
+				killed = err != nil && strings.Contains(err.Error(), "killed")
+				_, err = p.Install(t.Context(), store)
+				must(t, err)
+				contains(t, filesIn(t, filepath.Join(p.Dir, ".goplugin-set-aside")), "state.db=precious")
+			}
+		})
+	}
+}
+
 // A limit on the size of a file makes writes fail as a full disk does, and needs no privilege.
 func TestAFullDiskChangesNothing(t *testing.T) {
 	m := newMirror(t)

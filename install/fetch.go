@@ -17,8 +17,7 @@ import (
 
 // mustDownload reports whether the installed files have yet to be tied to what the source publishes.
 func (j *job) mustDownload() bool {
-	pinned, _ := j.pinned()
-	newSigner := j.next.Signer != j.locked.Signer && pinned.Archive == "" // A signature covers the archive, and not the files.
+	newSigner := j.next.Signer != j.locked.Signer // A signature covers the archive, and not the files.
 	return j.archives != nil && (j.files == "" || newSigner)
 }
 

@@ -101,6 +101,7 @@ func TestAFirstSignerDoesNotVouchForUnsignedPlatforms(t *testing.T) {
 	copied.publish(store, "1.0.0")
 	copied.edit(func(archives map[string]release.MirrorArchive) { archives["plan9_arm"] = archives[mac] })
 	p := newProject(t, copied.dir)
+	must(t, os.Remove(copied.path(store, nameOf(store, "1.0.0").Sums())))
 	p.install("installed 1.0.0", store)
 	contains(t, read(t, p.LockFile), "plan9_arm")
 

@@ -123,10 +123,8 @@ func sideBySideDo(count int, do func(index int)) {
 func (r *run) commit(area *stage.Area, jobs []*job) (results []Result, _ error) {
 	before := r.lock.Format()
 	for _, j := range jobs {
-		for _, path := range j.moves {
-			if err := area.Put(j.tree, path); err != nil {
-				return nil, r.failure(j.next.Name, err)
-			}
+		if err := j.putInPlace(area); err != nil {
+			return nil, r.failure(j.next.Name, err)
 		}
 		if j.mode != restore {
 			r.lock.Put(j.next)
@@ -138,5 +136,24 @@ func (r *run) commit(area *stage.Area, jobs []*job) (results []Result, _ error) 
 			return nil, err
 		}
 	}
+	for _, j := range jobs {
+		if j.setAside != "" {
+			r.tidyAside(j.next.Name, j.setAside, j.replaced)
+		}
+	}
 	return results, nil
+}
+
+func (j *job) putInPlace(area *stage.Area) (err error) {
+	for _, path := range j.moves {
+		if path == j.packageDir() && len(j.replaced.foreign) > 0 {
+			j.setAside, err = area.PutKeeping(j.tree, path)
+		} else {
+			err = area.Put(j.tree, path)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -48,7 +48,8 @@ func TestOneLockServesATeam(t *testing.T) {
 		write(t, dependency, "changed")
 		_, err = teammate.find("store")
 		wantError(t, err, discovery.ErrChecksum, "goplugin install")
-		teammate.install("repaired 1.1.0+b1")
+		aside := teammate.install("repaired 1.1.0+b1")[0].SetAside
+		must(t, os.RemoveAll(filepath.Join(aside, "..", "..")))
 		equal(t, "the files after a repair", teammate.state(), pristine)
 
 		must(t, os.RemoveAll(s.dir))

@@ -69,6 +69,8 @@ type Installer struct {
 //
 // With no plugins, Install gives exactly what is locked, and leaves the lock as it is.
 // It asks no source about a plugin that is already there, and repairs one that has been changed.
+// A repair replaces the program, and sets aside any other file that is not as it was published: see
+// [Result.SetAside].
 func (i Installer) Install(ctx context.Context, plugins ...string) ([]Result, error) {
 	if len(plugins) == 0 {
 		return i.install(ctx, restore, nil)
@@ -100,6 +102,9 @@ type Result struct {
 	// Hash is the "h1:" hash of the installed files.
 	Hash   string
 	Status Status
+	// SetAside is the directory that now has the files which were added to the package or changed in
+	// it, and which a repair or a removal would have destroyed. It is empty if there were none.
+	SetAside string
 }
 
 // Status is the outcome for one plugin.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/goplugin/goplugin/internal/install/source"
 	"github.com/goplugin/goplugin/internal/lockfile"
+	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/release"
 	"github.com/goplugin/goplugin/internal/versions"
 )
@@ -35,6 +36,10 @@ type job struct {
 	// tree is laid out like Dir, and moves are the paths that go from one to the other, in order.
 	tree  string
 	moves []string
+	// replaced is what the new package takes the place of.
+	replaced holdings
+	// setAside is where the foreign files among those have gone.
+	setAside string
 }
 
 func (r *run) newJob(mode mode, name, constraint string) *job {
@@ -63,7 +68,7 @@ func (j *job) plan(ctx context.Context) error {
 	keep := j.mode == restore || j.locked.Version != "" && admits(j.locked.Version)
 	if _, ok := j.locked.Platforms[j.Platform]; !ok && j.mode == restore {
 		return fmt.Errorf("a hash for %s was %w in the lock file, which has %s; to add one, run goplugin install %s",
-			j.Platform, ErrNotFound, cmp.Or(strings.Join(j.locked.PlatformNames(), ", "), "none"), j.next.Name)
+			j.Platform, ErrNotFound, cmp.Or(strings.Join(j.locked.PlatformNames(), ", "), "none"), plaintext.ShellWord(j.next.Name))
 	}
 	if keep && j.mode != upgrade {
 		if j.inspect(); j.status == Unchanged && !j.mustAsk() {
@@ -183,7 +188,7 @@ func (j *job) packageDir() string {
 func (j *job) result() Result {
 	result := Result{
 		Address: j.next.Name, Version: j.next.Version, Platform: j.Platform, Path: j.program,
-		Source: j.next.Source, Signer: j.next.Signer, Hash: j.files, Status: j.status,
+		Source: j.next.Source, Signer: j.next.Signer, Hash: j.files, Status: j.status, SetAside: j.setAside,
 	}
 	if j.locked.Version != j.next.Version {
 		result.Previous = j.locked.Version

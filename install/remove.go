@@ -21,6 +21,8 @@ import (
 // Remove deletes plugins. ADDRESS removes a plugin from the lock, and all its versions from Dir.
 // ADDRESS@VERSION deletes one version that is not the locked one, such as an upgrade leaves behind.
 // There is a result for each version. A host that is running one cannot start it again.
+//
+// The files of every platform go. Those that no install put there are set aside: see [Result.SetAside].
 func (i Installer) Remove(ctx context.Context, plugins ...string) ([]Result, error) {
 	requests, err := parseRequests(plugins)
 	if err != nil {
@@ -40,7 +42,7 @@ func (i Installer) Remove(ctx context.Context, plugins ...string) ([]Result, err
 				return err
 			}
 		}
-		return r.remove(area, plan)
+		return r.remove(area, &plan)
 	})
 	if err != nil {
 		return nil, err
@@ -49,9 +51,19 @@ func (i Installer) Remove(ctx context.Context, plugins ...string) ([]Result, err
 }
 
 type removal struct {
-	// forget has names in the lock, and dirs has the directories of versions, relative to Dir.
-	forget, dirs []string
-	results      []Result
+	// forget has names in the lock.
+	forget  []string
+	dirs    []doomedDir
+	results []Result
+}
+
+// doomedDir is the directory of a version that is to be removed.
+type doomedDir struct {
+	holdings
+	// path is relative to Dir.
+	path string
+	// result is the version's index among the results.
+	result int
 }
 
 func (r *run) planRemoval(plan *removal, request request) error {
@@ -94,9 +106,14 @@ func (r *run) planRemoval(plan *removal, request request) error {
 		if slices.Contains(plan.results, result) {
 			continue
 		}
-		if plan.results = append(plan.results, result); dirs[version] != "" {
-			plan.dirs = append(plan.dirs, dirs[version])
+		if dir := dirs[version]; dir != "" {
+			files, err := r.surveyVersion(name, version, filepath.Join(r.Dir, dir))
+			if err != nil {
+				return r.failure(name, err)
+			}
+			plan.dirs = append(plan.dirs, doomedDir{files, dir, len(plan.results)})
 		}
+		plan.results = append(plan.results, result)
 	}
 	return nil
 }
@@ -122,7 +139,7 @@ func (r *run) versionDirs(name string) (map[string]string, error) {
 }
 
 // remove changes the lock first, so that it never names a version that is gone.
-func (r *run) remove(area *stage.Area, plan removal) error {
+func (r *run) remove(area *stage.Area, plan *removal) error {
 	before, err := lockfile.Parse(r.LockFile, r.lock.Format())
 	if err != nil {
 		return err
@@ -136,15 +153,24 @@ func (r *run) remove(area *stage.Area, plan removal) error {
 		}
 	}
 	for _, dir := range plan.dirs {
-		if err := area.Remove(dir); err != nil {
-			if err = errors.Join(err, area.Undo()); len(plan.forget) > 0 {
+		if len(dir.foreign) > 0 {
+			plan.results[dir.result].SetAside, err = area.SetAside(dir.path)
+		} else {
+			err = area.Remove(dir.path)
+		}
+		if err != nil {
+			err = errors.Join(err, area.Undo())
+			if len(plan.forget) > 0 {
 				err = errors.Join(err, before.Write(r.LockFile))
 			}
 			return err
 		}
 	}
 	for _, dir := range plan.dirs {
-		r.removeEmptyParents(dir)
+		if result := plan.results[dir.result]; result.SetAside != "" {
+			r.tidyAside(result.Address, result.SetAside, dir.holdings)
+		}
+		r.removeEmptyParents(dir.path)
 	}
 	return nil
 }

@@ -14,11 +14,15 @@ type request struct{ name, constraint string }
 
 func parseRequests(args []string) (requests []request, _ error) {
 	for _, arg := range args {
-		name, constraint, _ := strings.Cut(arg, "@")
+		name, constraint, hasConstraint := strings.Cut(arg, "@")
 		if name == "" || strings.Count(name, "/") >= 2 { // A shorter name can only be judged by the lock.
 			if _, err := release.ParseAddress(name); err != nil {
 				return nil, badArgument(err)
 			}
+		}
+		// An unset variable must not widen a removal to every version, or an install to any.
+		if hasConstraint && strings.TrimSpace(constraint) == "" {
+			return nil, badArgument(fmt.Errorf("%q has nothing after the @; add a version, or remove the @", arg))
 		}
 		if _, err := versions.ParseConstraint(constraint); err != nil {
 			return nil, badArgument(err)

@@ -8,6 +8,7 @@ import (
 	"github.com/goplugin/goplugin/internal/install/signature"
 	"github.com/goplugin/goplugin/internal/install/source"
 	"github.com/goplugin/goplugin/internal/lockfile"
+	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/release"
 )
 
@@ -56,7 +57,8 @@ func (j *job) allowUnsigned(published source.Release) error {
 	return nil
 }
 
-// applySums returns the archives with their hashes from the sums. It leaves out those that signed sums do not cover.
+// applySums returns the archives with their hashes from the sums. It leaves out those that the
+// sums, if there are any, do not cover.
 func (j *job) applySums(published source.Release, signed bool) (map[string]source.Archive, error) {
 	sums, err := release.ParseSums(published.Sums)
 	if err != nil {
@@ -64,7 +66,7 @@ func (j *job) applySums(published source.Release, signed bool) (map[string]sourc
 	}
 	archives := map[string]source.Archive{}
 	for platform, archive := range published.Archives {
-		sum, listed := sums[archive.Name]
+		sum, listed := sums.Of(archive.Name)
 		switch {
 		case listed:
 			if archive.Hashes, err = archive.Hashes.Merge(lockfile.Hashes{Archive: lockfile.ArchivePrefix + sum}); err != nil {
@@ -72,27 +74,40 @@ func (j *job) applySums(published source.Release, signed bool) (map[string]sourc
 			}
 		case signed && platform == j.Platform:
 			return nil, fmt.Errorf("%w: the signed SHA256SUMS does not list %.200q", ErrSignature, archive.Name)
-		case signed:
+		case published.Sums != nil && platform == j.Platform:
+			return nil, fmt.Errorf("%w: SHA256SUMS does not list %.200q; ask the publisher to add it", ErrChecksum, archive.Name)
+		case published.Sums != nil:
 			j.warnLeftOut(platform)
 			continue
 		}
 		archives[platform] = archive
 	}
+	if _, pinned := j.pinned(); !pinned && archives[j.Platform].Hashes == (lockfile.Hashes{}) {
+		j.Logger.Warn("the source gives no checksum, so the archive is locked as it arrives",
+			"plugin", j.next.Name, "version", j.next.Version)
+	}
 	return archives, nil
 }
 
-// dropUnsignedPlatforms is for a version that gains its first signer, who would otherwise seem to vouch for all that was locked before.
+// dropUnsignedPlatforms is for a version that gains its first signer, who would otherwise seem to
+// vouch for all that was locked before.
 func (j *job) dropUnsignedPlatforms() {
 	for _, platform := range j.next.PlatformNames() {
-		if _, signed := j.archives[platform]; !signed {
+		archive, signed := j.archives[platform]
+		switch {
+		case !signed:
 			delete(j.next.Platforms, platform)
 			j.warnLeftOut(platform)
+		case platform != j.Platform && archive.Hashes.Package == "":
+			// Nothing here can tie that platform's locked files to the signed archive.
+			j.next.Platforms[platform] = lockfile.Hashes{Archive: j.next.Platforms[platform].Archive}
 		}
 	}
 }
 
 func (j *job) warnLeftOut(platform string) {
-	j.Logger.Warn("a platform is left out of the lock file, because the signed SHA256SUMS does not list it", "plugin", j.next.Name, "platform", platform)
+	j.Logger.Warn("a platform is left out of the lock file, because SHA256SUMS does not list it",
+		"plugin", j.next.Name, "platform", platform)
 }
 
 // mergeHashes adds the source's hashes to those that are locked, none of which may have changed.
@@ -115,5 +130,5 @@ func (j *job) mergeHashes() error {
 }
 
 func (j *job) startAfresh() string {
-	return "if the publisher confirms the change, run goplugin remove " + j.next.Name + " and install it again"
+	return "if the publisher confirms the change, run goplugin remove " + plaintext.ShellWord(j.next.Name) + " and install it again"
 }

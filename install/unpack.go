@@ -12,8 +12,6 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/mod/sumdb/dirhash"
-
 	"github.com/goplugin/goplugin/internal/install/archive"
 	"github.com/goplugin/goplugin/internal/lockfile"
 	"github.com/goplugin/goplugin/internal/pkghash"
@@ -21,8 +19,7 @@ import (
 
 // unpack builds the package in the job's tree, and notes what must move from there.
 func (j *job) unpack(ctx context.Context, zipPath, sum string) error {
-	got := lockfile.Hashes{Archive: sum}
-	if err := j.checkHashes(got); err != nil { // An archive is not even opened before this.
+	if err := j.checkHashes(lockfile.Hashes{Archive: sum}); err != nil { // An archive is not even opened before this.
 		return err
 	}
 	relative := j.packageDir()
@@ -37,23 +34,22 @@ func (j *job) unpack(ctx context.Context, zipPath, sum string) error {
 	if err != nil {
 		return err
 	}
-	if got, err = lockfile.Measure(program, true); err != nil {
+	files, err := pkghash.ReadDir(dir)
+	if err != nil {
 		return err
 	}
+	got, err := lockfile.Measure(program, false)
+	if err != nil {
+		return err
+	}
+	got.Package = files.Hash()
 	if err := j.checkFiles(got, zipPath); err != nil {
 		return err
 	}
-	// The files that are there may be in use, so they are replaced only if they are wrong.
-	installed := filepath.Join(j.Dir, relative, filepath.Base(program))
-	present, err := pkghash.Dir(filepath.Dir(installed))
-	if j.program != installed || present != got.Package {
-		j.moves = []string{relative}
+	if err := j.planReplacement(relative, filepath.Base(program), files); err != nil {
+		return err
 	}
-	hashes, pinned := j.pinned()
-	if pinned && j.program == "" && !errors.Is(err, fs.ErrNotExist) {
-		j.status = Repaired // The package is there, but has lost its program.
-	}
-	j.program, j.files = installed, got.Package
+	hashes, _ := j.pinned()
 	if j.mode != restore {
 		hashes = j.next.Platforms[j.Platform]
 		hashes.Package = cmp.Or(hashes.Package, j.archives[j.Platform].Hashes.Package, got.Package)
@@ -63,9 +59,39 @@ func (j *job) unpack(ctx context.Context, zipPath, sum string) error {
 		}
 	}
 	if hashes.CoverPackage() && hashes.Package != got.Package {
-		return j.keepArchive(zipPath, relative)
+		kept := lockfile.KeptArchive(relative)
+		j.moveFirst(kept) // With the archive, discovery can tie the files to the hashes in the lock.
+		if err := os.Rename(zipPath, filepath.Join(j.tree, kept)); err != nil {
+			return err
+		}
 	}
-	return nil
+	j.moveFirst(inventoryOf(relative))
+	return writeInventory(dir, files)
+}
+
+// planReplacement compares the new package with what is at its place in Dir. Those files may be in
+// use, so they are replaced only if they are wrong.
+func (j *job) planReplacement(relative, program string, files pkghash.Files) (err error) {
+	dir := filepath.Join(j.Dir, relative)
+	installed := filepath.Join(dir, program)
+	present, hashErr := pkghash.Dir(dir)
+	if j.program != installed || present != files.Hash() {
+		j.moves = []string{relative}
+		if _, pinned := j.pinned(); pinned && !errors.Is(hashErr, fs.ErrNotExist) {
+			j.status = Repaired
+		}
+		err = j.replaced.survey(dir, ".", func(name string) bool { return name == program || files.Has(dir, name) })
+	}
+	j.program, j.files = installed, files.Hash()
+	return err
+}
+
+// moveFirst puts a file that lies beside the package in place before the package.
+func (j *job) moveFirst(path string) {
+	// If the version's directory is new, the file arrives with that directory.
+	if _, err := os.Lstat(filepath.Join(j.Dir, filepath.Dir(path))); err == nil {
+		j.moves = slices.Insert(j.moves, 0, path)
+	}
 }
 
 // pinProgram locks the program's own hash if other files are named like it. Their modes
@@ -93,15 +119,6 @@ func (j *job) pinProgram(dir, sum string) error {
 // stem starts the name of the plugin's program.
 func (j *job) stem() string { return j.Prefix + strings.ToLower(path.Base(j.next.Name)) }
 
-// keepArchive installs the zip file too, so that discovery can tie the files to the hashes in the lock.
-func (j *job) keepArchive(zipPath, packageDir string) error {
-	kept := lockfile.KeptArchive(packageDir)
-	if _, err := os.Lstat(filepath.Join(j.Dir, filepath.Dir(kept))); err == nil {
-		j.moves = append([]string{kept}, j.moves...) // Otherwise it arrives with the version's directory.
-	}
-	return os.Rename(zipPath, filepath.Join(j.tree, kept))
-}
-
 // checkFiles compares the unpacked files with the source's hashes and the lock's.
 // Either may have the hash that Terraform gives to an archive with entries for directories.
 func (j *job) checkFiles(got lockfile.Hashes, zipPath string) error {
@@ -109,7 +126,7 @@ func (j *job) checkFiles(got lockfile.Hashes, zipPath string) error {
 	if mismatch == nil {
 		return nil
 	}
-	asListed, err := dirhash.HashZip(zipPath, dirhash.Hash1)
+	_, asListed, err := pkghash.ZipBothWays(zipPath)
 	if err != nil {
 		return errors.Join(mismatch, err)
 	}

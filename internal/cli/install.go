@@ -24,6 +24,7 @@ type installResult struct {
 	Source   string `json:"source,omitempty"`
 	Signer   string `json:"signer,omitempty"`
 	Hash     string `json:"hash,omitempty"`
+	SetAside string `json:"set_aside,omitempty"`
 }
 
 // addDirFlags adds the flags that say where the plugins and their lock are.
@@ -88,7 +89,8 @@ func (a *app) removeCommand() *cobra.Command {
 		Short: "Delete installed plugins, and take them out of the lock",
 		Long: `Delete installed plugins, and take them out of the lock.
 
-With a version, it deletes only that one, which must not be the locked version.`,
+With a version, it deletes only that one, which must not be the locked version.
+The files of every platform go. Files that no install put there are set aside.`,
 		Example: `  goplugin remove --dir plugins example.com/acme/store
   goplugin remove --dir plugins example.com/acme/store@1.1.0`,
 		Args: needArgs(true, "ADDRESS"),
@@ -129,7 +131,9 @@ func (a *app) change(ctx context.Context, installer install.Installer, do operat
 	if a.json {
 		plugins := []installResult{}
 		for _, r := range results {
-			plugins = append(plugins, installResult{r.Address, string(r.Status), r.Version, r.Previous, r.Platform, r.Path, r.Source, r.Signer, r.Hash})
+			plugins = append(plugins, installResult{
+				r.Address, string(r.Status), r.Version, r.Previous, r.Platform, r.Path, r.Source, r.Signer, r.Hash, r.SetAside,
+			})
 		}
 		a.printJSON(struct {
 			Plugins []installResult `json:"plugins"`
@@ -145,6 +149,9 @@ func (a *app) change(ctx context.Context, installer install.Installer, do operat
 			line += ", " + describeSigner(r.Signer)
 		}
 		a.printf("%-9s  %s\n", r.Status, line)
+		if r.SetAside != "" {
+			a.printf("           files that were added or changed are now in %s\n", r.SetAside)
+		}
 	}
 	return nil
 }

@@ -37,6 +37,23 @@ func (f Files) Hash() string {
 	return "h1:" + base64.StdEncoding.EncodeToString(sum[:])
 }
 
+// Has reports whether the file or the link called name under dir is the one in f.
+func (f Files) Has(dir, name string) bool {
+	file := filepath.Join(dir, name)
+	info, err := os.Lstat(file)
+	if err != nil || f[name] == "" {
+		return false
+	}
+	var got string
+	switch {
+	case info.Mode().IsRegular():
+		got, err = File(file)
+	case info.Mode().Type() == fs.ModeSymlink:
+		got, err = hashLink(file, name)
+	}
+	return err == nil && got == f[name]
+}
+
 // Dir returns the hash of an unpacked package.
 func Dir(dir string) (string, error) {
 	files, err := ReadDir(dir)

@@ -9,6 +9,12 @@ type Name struct {
 
 func (n Name) stem() string { return n.Prefix + n.Type + "_" + n.Version + "_" }
 
+// WithV returns the names that the files have where the version is written as v1.2.3.
+func (n Name) WithV() Name {
+	n.Version = "v" + n.Version
+	return n
+}
+
 // Archive returns the name of one platform's zip file.
 func (n Name) Archive(platform string) string { return n.stem() + platform + ".zip" }
 

@@ -6,32 +6,59 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/goplugin/goplugin/internal/plaintext"
 )
 
-// sumLine matches a line from sha256sum, which puts a star before a file that it read as binary.
-var sumLine = regexp.MustCompile(`^([0-9a-fA-F]{64})[ \t]+\*?(?:\./)?(.+)$`)
+// sumLines match what sha256sum prints, and what it prints with --tag, as openssl and BSD's tools do.
+// A star marks a file that was read as binary, and a backslash at the start marks an escaped name.
+var sumLines = []*regexp.Regexp{
+	regexp.MustCompile(`^\\?(?P<sum>[0-9a-fA-F]{64})[ \t]+\*?(?P<name>.+)$`),
+	regexp.MustCompile(`^\\?SHA(?:2-)?256 ?\((?P<name>.+)\) ?= ?(?P<sum>[0-9a-fA-F]{64})$`),
+}
 
-// Sums is a SHA256SUMS file. It maps a file's name to its SHA-256 in hexadecimal.
+// Sums is a SHA256SUMS file. It maps a file's name, without any directory, to its SHA-256 in
+// hexadecimal.
 type Sums map[string]string
 
-// ParseSums reads what sha256sum prints.
+// ParseSums reads what sha256sum prints, and passes over the comments that it allows.
 func ParseSums(data []byte) (Sums, error) {
 	sums := Sums{}
-	for i, line := range strings.Split(string(data), "\n") {
-		if line = strings.TrimSpace(line); line == "" {
+	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(plaintext.Decode(data)))
+	for i, line := range strings.Split(text, "\n") {
+		line = strings.TrimSpace(line)
+		if line == "" || line[0] == '#' {
 			continue
 		}
-		match := sumLine.FindStringSubmatch(line)
-		if match == nil {
+		name, sum, ok := parseSumLine(line)
+		if !ok {
 			return nil, fmt.Errorf("line %d of SHA256SUMS is not a SHA-256 and a file's name", i+1)
 		}
-		sum, name := strings.ToLower(match[1]), match[2]
-		if earlier, ok := sums[name]; ok && earlier != sum {
+		// Only archives are looked up. Other files, in different directories, may well share a name.
+		if earlier, ok := sums[name]; ok && earlier != sum && strings.HasSuffix(name, ".zip") {
 			return nil, fmt.Errorf("SHA256SUMS has two sums for %.200q", name)
 		}
 		sums[name] = sum
 	}
 	return sums, nil
+}
+
+func parseSumLine(line string) (name, sum string, ok bool) {
+	for _, pattern := range sumLines {
+		if match := pattern.FindStringSubmatch(line); match != nil {
+			return baseName(match[pattern.SubexpIndex("name")]), strings.ToLower(match[pattern.SubexpIndex("sum")]), true
+		}
+	}
+	return "", "", false
+}
+
+// baseName drops the directory, whichever system wrote the path.
+func baseName(path string) string { return path[strings.LastIndexAny(path, `/\`)+1:] }
+
+// Of returns the sum of a file, whose name may have a directory.
+func (s Sums) Of(file string) (sum string, listed bool) {
+	sum, listed = s[baseName(file)]
+	return sum, listed
 }
 
 // Format returns the sums as sha256sum prints them, sorted by name.

@@ -11,6 +11,8 @@ import (
 	oras "oras.land/oras-go/v2/registry/remote"
 	"oras.land/oras-go/v2/registry/remote/auth"
 	"oras.land/oras-go/v2/registry/remote/credentials"
+
+	"github.com/goplugin/goplugin/internal/plaintext"
 )
 
 // maxTagPages ends the listing of a registry whose pages go round in a circle.
@@ -56,7 +58,8 @@ func (c *Client) dockerCredential(ctx context.Context, host string) (auth.Creden
 		return credential, fmt.Errorf("the credential helper that Docker's config.json names cannot be run: %w", missing)
 	} else if err != nil {
 		// The library's error quotes a malformed credential, or whatever a helper printed.
-		return credential, fmt.Errorf("the credentials for %s cannot be read from Docker's config.json or its helper; run docker login %[1]s", host)
+		return credential, fmt.Errorf("the credentials for %s cannot be read from Docker's config.json or its helper; run docker login %s",
+			host, plaintext.ShellWord(host))
 	}
 	c.secrets.add(credential.Password, credential.RefreshToken, credential.AccessToken)
 	return credential, nil

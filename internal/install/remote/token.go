@@ -14,6 +14,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 	"golang.org/x/net/idna"
 
+	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/release"
 )
 
@@ -81,7 +82,7 @@ func readSavedTokens() (saved savedTokens, _ error) {
 		return saved, nil // A service often runs with the HOME of another user.
 	case err != nil:
 		return saved, err
-	case json.Unmarshal(data, &saved) != nil:
+	case json.Unmarshal(plaintext.Decode(data), &saved) != nil:
 		return saved, fmt.Errorf("%s is not valid; mend it or remove it", path) // The decoder's error could quote a token.
 	}
 	return saved, nil

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/goplugin/goplugin/internal/plaintext"
 )
 
 // CheckURL allows HTTPS, and plain HTTP only where it does not leave this machine.
@@ -66,6 +68,7 @@ func (s *secrets) add(values ...string) {
 }
 
 // Redact removes credentials, and the queries of URLs, from the text of another library's error.
+// It also escapes that text, which may quote a server.
 func (c *Client) Redact(err error) error {
 	if err == nil {
 		return nil
@@ -76,6 +79,7 @@ func (c *Client) Redact(err error) error {
 	for _, secret := range c.secrets.values {
 		text = strings.ReplaceAll(text, secret, "[redacted]")
 	}
+	text = plaintext.Line(text)
 	if text == err.Error() {
 		return err
 	}

@@ -13,6 +13,8 @@ import (
 	"github.com/ProtonMail/go-crypto/openpgp/armor"
 	pgperrors "github.com/ProtonMail/go-crypto/openpgp/errors"
 	"github.com/ProtonMail/go-crypto/openpgp/packet"
+
+	"github.com/goplugin/goplugin/internal/plaintext"
 )
 
 // ErrInvalid means that a release is not signed as it must be.
@@ -39,7 +41,7 @@ func ReadKeys(data []byte) (Keys, error) {
 
 // unarmor returns the packets of every armored block, or data itself if it is binary.
 func unarmor(data []byte) (packets []byte, _ error) {
-	blocks := bytes.Split(data, armorStart)[1:]
+	blocks := bytes.Split(plaintext.Decode(data), armorStart)[1:]
 	if len(blocks) == 0 {
 		return data, nil
 	}

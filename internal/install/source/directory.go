@@ -40,6 +40,9 @@ func (d *directory) Versions(context.Context) ([]string, error) {
 func (d *directory) Release(_ context.Context, version, _ string) (Release, error) {
 	var listed release.MirrorVersion
 	found, err := d.readJSON(version+".json", &listed)
+	if !found && err == nil {
+		found, err = d.readJSON("v"+version+".json", &listed)
+	}
 	if err != nil {
 		return Release{}, err
 	}

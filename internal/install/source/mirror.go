@@ -43,6 +43,11 @@ func (m *mirror) Versions(ctx context.Context) ([]string, error) {
 func (m *mirror) Release(ctx context.Context, version, _ string) (Release, error) {
 	var listed release.MirrorVersion
 	doc, err := m.getJSON(ctx, m.base.JoinPath(version+".json"), &listed)
+	if isAbsent(err) {
+		if other, otherErr := m.getJSON(ctx, m.base.JoinPath("v"+version+".json"), &listed); !isAbsent(otherErr) {
+			doc, err = other, otherErr
+		}
+	}
 	if err != nil {
 		return Release{}, err
 	}
@@ -53,11 +58,15 @@ func (m *mirror) Release(ctx context.Context, version, _ string) (Release, error
 	return mirrorRelease(m.name(version), listed, open, func(name string) ([]byte, error) { return m.optional(ctx, name) })
 }
 
-// optional returns nil for a file that the mirror lacks. Besides 404, an
-// object store says that with 403, and some static hosts with a web page.
+// isAbsent also takes a 403, with which an object store says that it lacks a file.
+func isAbsent(err error) bool {
+	return remote.HasStatus(err, http.StatusNotFound) || remote.HasStatus(err, http.StatusForbidden)
+}
+
+// optional returns nil for a file that the mirror lacks. Some static hosts say that with a web page.
 func (m *mirror) optional(ctx context.Context, name string) ([]byte, error) {
 	doc, err := m.Client.Get(ctx, m.base.JoinPath(name), remote.WithToken)
-	if remote.HasStatus(err, http.StatusNotFound) || remote.HasStatus(err, http.StatusForbidden) || strings.HasPrefix(http.DetectContentType(doc.Body), "text/html") {
+	if isAbsent(err) || strings.HasPrefix(http.DetectContentType(doc.Body), "text/html") {
 		return nil, nil
 	}
 	return doc.Body, err
@@ -65,7 +74,7 @@ func (m *mirror) optional(ctx context.Context, name string) ([]byte, error) {
 
 func versionsOf(index release.MirrorIndex) (versions []string) {
 	for text := range index.Versions {
-		if version, err := release.ParseVersion(text); err == nil && version == text {
+		if version, err := release.ParseVersion(text); err == nil {
 			versions = append(versions, version)
 		}
 	}
@@ -77,13 +86,20 @@ func mirrorRelease(name release.Name, listed release.MirrorVersion, open func(re
 	if len(listed.Archives) > maxPlatforms {
 		return Release{}, errManyPlatforms
 	}
-	r := Release{Archives: map[string]Archive{}}
+	r, err := readSums(name, optional)
+	if err != nil {
+		return Release{}, err
+	}
+	sums, _ := release.ParseSums(r.Sums) // The caller reports malformed sums, once it has checked their signature.
 	for platform, entry := range listed.Archives {
 		if !release.IsPlatform(platform) {
 			continue
 		}
 		// The name does not come from the URL, or the signed sums of another version could be passed off as this one's.
 		archive := Archive{Name: name.Archive(platform)}
+		if withV := name.WithV().Archive(platform); sums[archive.Name] == "" && sums[withV] != "" {
+			archive.Name = withV
+		}
 		if archive.Hashes, err = parseHashes(entry.Hashes...); err != nil {
 			return Release{}, err
 		}
@@ -92,8 +108,22 @@ func mirrorRelease(name release.Name, listed release.MirrorVersion, open func(re
 		}
 		r.Archives[platform] = archive
 	}
+	return r, nil
+}
+
+// readSums returns a release that has a version's sums, signature and key, and no archive yet.
+func readSums(name release.Name, optional func(name string) ([]byte, error)) (_ Release, err error) {
+	r := Release{Archives: map[string]Archive{}}
 	if r.Sums, err = optional(name.Sums()); err != nil {
 		return Release{}, err
+	}
+	if r.Sums == nil {
+		if r.Sums, err = optional(name.WithV().Sums()); err != nil {
+			return Release{}, err
+		}
+		if r.Sums != nil {
+			name = name.WithV()
+		}
 	}
 	if r.Signature, err = optional(name.Signature()); err != nil {
 		return Release{}, err

@@ -18,6 +18,7 @@ import (
 
 	"github.com/goplugin/goplugin/internal/install/remote"
 	"github.com/goplugin/goplugin/internal/lockfile"
+	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/release"
 	"github.com/goplugin/goplugin/internal/runtime/process"
 )
@@ -168,7 +169,8 @@ func (o *oci) explain(err error) error {
 	case errors.Is(err, content.ErrMismatchedDigest):
 		return fmt.Errorf("%w: %w", process.ErrChecksum, err)
 	case status == http.StatusUnauthorized || status == http.StatusForbidden || errors.Is(err, auth.ErrBasicCredentialNotFound):
-		return fmt.Errorf("%w; check the repository's name, or run docker login %s", err, o.repository.Reference.Registry)
+		return fmt.Errorf("%w; check the repository's name, or run docker login %s",
+			err, plaintext.ShellWord(o.repository.Reference.Registry))
 	}
 	return err
 }

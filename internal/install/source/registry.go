@@ -2,7 +2,6 @@ package source
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -62,7 +61,7 @@ func (r *registry) discover(ctx context.Context) (*url.URL, error) {
 		return nil, err
 	}
 	mediaType, _, _ := mime.ParseMediaType(doc.MediaType) // A malformed type is not the right one either.
-	if mediaType != "application/json" || json.Unmarshal(doc.Body, &services) != nil || services.Providers == "" {
+	if mediaType != "application/json" || decode("", doc.Body, &services) != nil || services.Providers == "" {
 		return nil, fmt.Errorf("%s is not a registry: it has no /.well-known/terraform.json of type application/json that names providers.v1; "+
 			"if the plugin is in a mirror, name that with --from", r.Address.Host)
 	}

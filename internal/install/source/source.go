@@ -14,6 +14,7 @@ import (
 
 	"github.com/goplugin/goplugin/internal/install/remote"
 	"github.com/goplugin/goplugin/internal/lockfile"
+	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/release"
 )
 
@@ -122,7 +123,7 @@ func (p Params) getJSON(ctx context.Context, target *url.URL, into any) (remote.
 }
 
 func decode(name string, data []byte, into any) error {
-	if err := json.Unmarshal(data, into); err != nil {
+	if err := json.Unmarshal(plaintext.Decode(data), into); err != nil {
 		return fmt.Errorf("%s is not the JSON that the protocol describes: %w", name, err)
 	}
 	return nil

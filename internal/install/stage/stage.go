@@ -15,6 +15,9 @@ import (
 // directory of plugins because a rename cannot cross from one file system to another.
 const dirName = ".goplugin-staging"
 
+// asideName holds what has been set aside. Nothing but a person deletes it.
+const asideName = ".goplugin-set-aside"
+
 // AfterRename is called after each rename. Tests set it, to look or to die at that moment.
 var AfterRename = func() {}
 
@@ -60,15 +63,70 @@ func (a *Area) Put(tree, path string) error {
 		}
 	}
 	from, to := filepath.Join(tree, path), filepath.Join(a.root, path)
-	if exchange(from, to) == nil {
-		a.done(to, func() error { return exchange(from, to) })
+	if a.swap(from, to) {
 		return nil
 	}
-	// This system cannot swap two names at once, so for a moment there is nothing at the path.
 	if err := a.Remove(path); err != nil {
 		return err
 	}
 	return a.rename(from, to)
+}
+
+// PutKeeping is [Area.Put] for a path that exists, and whose old content must last. It returns
+// where that content now is.
+func (a *Area) PutKeeping(tree, path string) (aside string, err error) {
+	if aside, err = a.newAside(path); err != nil {
+		return "", err
+	}
+	// The old content never enters the scratch space, which the next process would clear after a kill.
+	from, to := filepath.Join(tree, path), filepath.Join(a.root, path)
+	if err := a.rename(from, aside); err != nil {
+		return "", err
+	}
+	if a.swap(aside, to) {
+		return aside, nil
+	}
+	for _, move := range [][2]string{{aside, from}, {to, aside}, {from, to}} {
+		if err := a.rename(move[0], move[1]); err != nil {
+			return "", err
+		}
+	}
+	return aside, nil
+}
+
+// SetAside is [Area.Remove] for content that must last. It returns where that content now is.
+func (a *Area) SetAside(path string) (aside string, err error) {
+	if aside, err = a.newAside(path); err != nil {
+		return "", err
+	}
+	return aside, a.rename(filepath.Join(a.root, path), aside)
+}
+
+// newAside returns a free name, in a new private directory that is named after the path.
+func (a *Area) newAside(path string) (string, error) {
+	parent := filepath.Join(a.root, asideName)
+	if err := os.MkdirAll(parent, 0o755); err != nil {
+		return "", err
+	}
+	dir, err := os.MkdirTemp(parent, strings.ReplaceAll(filepath.ToSlash(filepath.Dir(path)), "/", "_")+"-")
+	if err != nil {
+		return "", err
+	}
+	a.undo = append(a.undo, func() error {
+		_, _ = os.Remove(dir), os.Remove(parent) // Each fails, as it should, unless it is empty.
+		return nil
+	})
+	return filepath.Join(dir, filepath.Base(path)), nil
+}
+
+// swap reports whether it has exchanged two names at once. Where the system cannot, the caller uses
+// renames, between which there is nothing at the path.
+func (a *Area) swap(from, to string) bool {
+	if exchange(from, to) != nil {
+		return false
+	}
+	a.done(to, func() error { return exchange(from, to) })
+	return true
 }
 
 // Remove moves a file or a directory out of sight.
@@ -80,14 +138,17 @@ func (a *Area) Remove(path string) error {
 	return a.rename(filepath.Join(a.root, path), filepath.Join(trash, "removed"))
 }
 
-// Undo takes back every Put and Remove.
+// Undo takes back every change.
 func (a *Area) Undo() error {
-	var errs []error
-	for _, undo := range slices.Backward(a.undo) {
-		errs = append(errs, undo())
-	}
+	steps := a.undo
 	a.undo = nil
-	return errors.Join(errs...)
+	for _, undo := range slices.Backward(steps) {
+		// Each step relies on the one before. Past a failure, a step could move kept files to the scratch space.
+		if err := undo(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (a *Area) rename(from, to string) error {
