@@ -1,11 +1,14 @@
-// Package templates holds the layout of the code that protoc-gen-goplugin
-// writes. The package is outside internal only because go:embed cannot reach
-// this directory from there. The templates are not a stable API.
+// Package templates has no API. It embeds the layout of the code that protoc-gen-goplugin writes,
+// because go:embed cannot reach this directory from the generator's.
 package templates
 
-import "embed"
+import (
+	"embed"
 
-// FS holds the text/template files.
-//
+	"github.com/goplugin/goplugin/internal/gen/embedded"
+)
+
 //go:embed *.tmpl
-var FS embed.FS
+var files embed.FS
+
+func init() { embedded.Register(files) }

@@ -55,6 +55,10 @@ func main() {
 		misused(err.Error())
 	case flags.NArg() > 0:
 		misused(fmt.Sprintf("unexpected argument %q", flags.Arg(0)))
+	case flags.NFlag() > 1:
+		misused("give only one of --version and --write-protos")
+	case flags.NFlag() == 1 && !*showVersion && *protoDir == "":
+		misused("--write-protos needs a directory")
 	case *showVersion:
 		fmt.Println("protoc-gen-goplugin", version())
 	case *protoDir != "":

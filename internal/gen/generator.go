@@ -31,7 +31,7 @@ func Generate(req *pluginpb.CodeGeneratorRequest) *pluginpb.CodeGeneratorRespons
 }
 
 func generate(req *pluginpb.CodeGeneratorRequest) ([]*pluginpb.CodeGeneratorResponse_File, error) {
-	params, err := parseParams(req.GetParameter())
+	params, err := parseParams(req)
 	if err != nil {
 		return nil, err
 	}

@@ -1,16 +1,20 @@
 package gen
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"go/token"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
 
 	"golang.org/x/mod/module"
 	"google.golang.org/protobuf/compiler/protogen"
+	"google.golang.org/protobuf/types/descriptorpb"
+	"google.golang.org/protobuf/types/pluginpb"
 
 	"github.com/goplugin/goplugin/internal/gen/golang"
 	"github.com/goplugin/goplugin/internal/gen/model"
@@ -101,8 +105,25 @@ func findParameter(name string) (parameter, bool) {
 	return parameter{}, false
 }
 
-func parseParams(text string) (*params, error) {
-	pairs, err := splitParams(text)
+// check refuses a pair that protogen, or a parameter's setter, would ignore or take for something else.
+func (p parameter) check(given pair, files []*descriptorpb.FileDescriptorProto) error {
+	file := strings.TrimPrefix(given.name, p.name)
+	isKnown := func(known *descriptorpb.FileDescriptorProto) bool { return known.GetName() == file }
+	switch {
+	case p.prefix && !strings.HasSuffix(file, ".proto") && !slices.ContainsFunc(files, isKnown):
+		return unknownParameter(given.name) // Module is not M with a file named odule.
+	case given.value == "" && (p.prefix || p.name == "module"):
+		return fmt.Errorf("parameter %s has no value: write %[1]s=%s", given.name, p.value)
+	}
+	return nil
+}
+
+func unknownParameter(name string) error {
+	return fmt.Errorf("unknown parameter %q; the valid ones are:\n%s", name, strings.TrimSuffix(ParameterHelp(), "\n"))
+}
+
+func parseParams(req *pluginpb.CodeGeneratorRequest) (*params, error) {
+	pairs, err := splitParams(req.GetParameter())
 	if err != nil {
 		return nil, err
 	}
@@ -118,7 +139,10 @@ func parseParams(text string) (*params, error) {
 	for _, pair := range pairs {
 		known, ok := findParameter(pair.name)
 		if !ok {
-			return nil, fmt.Errorf("unknown parameter %q; the valid ones are:\n%s", pair.name, strings.TrimSuffix(ParameterHelp(), "\n"))
+			return nil, unknownParameter(pair.name)
+		}
+		if err := known.check(pair, req.GetProtoFile()); err != nil {
+			return nil, err
 		}
 		given[pair.name] = true
 		if known.set != nil {
@@ -128,6 +152,9 @@ func parseParams(text string) (*params, error) {
 		}
 	}
 	if err := p.checkLanguage(pairs); err != nil {
+		return nil, err
+	}
+	if err := checkRepeats(pairs); err != nil {
 		return nil, err
 	}
 	if given["out_package"] && given["package_suffix"] {
@@ -144,6 +171,21 @@ func parseParams(text string) (*params, error) {
 		}
 	}
 	return p, nil
+}
+
+// checkRepeats refuses two values for one parameter, of which the first would be ignored.
+func checkRepeats(pairs []pair) error {
+	first := make(map[string]pair)
+	for _, p := range pairs {
+		if known, _ := findParameter(p.name); known.value == "" {
+			p.value, p.hasValue = cmp.Or(p.value, "true"), true // A switch with no value is on.
+		}
+		if earlier, repeated := first[p.name]; repeated && earlier.value != p.value {
+			return fmt.Errorf("parameters %s and %s contradict each other: remove one", earlier, p)
+		}
+		first[p.name] = p
+	}
+	return nil
 }
 
 func setSwitch(target *bool, value string) error {

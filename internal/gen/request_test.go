@@ -72,7 +72,7 @@ func mustGenerate(t *testing.T, req *pluginpb.CodeGeneratorRequest) map[string]s
 // mustModel returns the model of the first service that req asks for.
 func mustModel(t *testing.T, req *pluginpb.CodeGeneratorRequest) *model.Service {
 	t.Helper()
-	params, err := parseParams(req.GetParameter())
+	params, err := parseParams(req)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -10,12 +10,13 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/tools/imports"
 
-	"github.com/goplugin/goplugin/templates"
+	"github.com/goplugin/goplugin/internal/gen/embedded"
+	_ "github.com/goplugin/goplugin/templates" // It registers the templates.
 )
 
 var layouts = template.Must(template.New("").
 	Funcs(template.FuncMap{"quote": strconv.Quote}).
-	ParseFS(templates.FS, "go_*.tmpl"))
+	ParseFS(embedded.Templates(), "go_*.tmpl"))
 
 // formatOptions keeps comments, and does not guess at imports, which is slow
 // and needs the go command.

@@ -10,9 +10,10 @@ import (
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/goplugin/goplugin/internal/gen/embedded"
 	"github.com/goplugin/goplugin/internal/gen/model"
 	"github.com/goplugin/goplugin/internal/gen/text"
-	"github.com/goplugin/goplugin/templates"
+	_ "github.com/goplugin/goplugin/templates" // It registers the templates.
 )
 
 // A Generator writes the files of one request.
@@ -24,7 +25,7 @@ type Generator struct {
 func New() *Generator {
 	return &Generator{layout: template.Must(template.New("python.tmpl").
 		Funcs(template.FuncMap{"quote": quote, "doc": docstring, "prose": prose, "list": formatList, "items": items}).
-		ParseFS(templates.FS, "python.tmpl"))}
+		ParseFS(embedded.Templates(), "python.tmpl"))}
 }
 
 // items makes a list from its opening, its items and its closing, in the order in which they are written.

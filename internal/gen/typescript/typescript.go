@@ -12,9 +12,10 @@ import (
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/goplugin/goplugin/internal/gen/embedded"
 	"github.com/goplugin/goplugin/internal/gen/model"
 	"github.com/goplugin/goplugin/internal/gen/text"
-	"github.com/goplugin/goplugin/templates"
+	_ "github.com/goplugin/goplugin/templates" // It registers the templates.
 )
 
 // Params are the generator's parameters for TypeScript.
@@ -36,7 +37,7 @@ func New(params Params, requested []string) *Generator {
 	g := &Generator{params: params, requested: make(map[string]bool), exports: make(map[string]exports)}
 	g.layout = template.Must(template.New("typescript.tmpl").
 		Funcs(template.FuncMap{"quote": quote, "doc": docComment, "list": style.Format}).
-		ParseFS(templates.FS, "typescript.tmpl"))
+		ParseFS(embedded.Templates(), "typescript.tmpl"))
 	for _, path := range requested {
 		g.requested[path] = true
 	}
