@@ -12,8 +12,8 @@ import (
 	"golang.org/x/term"
 
 	"github.com/goplugin/goplugin/internal/cli/publish"
+	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/release"
-	"github.com/goplugin/goplugin/internal/runtime/logs"
 )
 
 // publishedArchive is the JSON of one platform's archive.
@@ -39,6 +39,9 @@ ADDRESS is HOST/NAMESPACE/NAME. PATH is the directory of a Go main package, whic
 built for each platform, or a directory of files whose program is named PREFIX and NAME.
 The same input gives the same archives. A released version is never overwritten.
 
+Credentials, private keys and version-control data are left out, unless --include
+names them. Dependencies and build output are published, whatever git ignores.
+
 The key's passphrase comes from $` + publish.PassphraseVariable + `, or from the terminal.`,
 		Example: `  goplugin publish --to site --prefix acme- example.com/acme/store@1.2.0 ./cmd/store
   goplugin publish --to oci://example.com/acme/store --prefix acme- --sign-key key.asc example.com/acme/store@1.2.0 ./dist`,
@@ -60,6 +63,8 @@ The key's passphrase comes from $` + publish.PassphraseVariable + `, or from the
 	flags.StringVar(&request.To, "to", "", "the `destination`: a mirror's directory, or oci://HOST/REPOSITORY")
 	flags.StringVar(&request.Prefix, "prefix", "", "the `text` that starts each plugin's file name, such as acme-")
 	flags.StringSliceVar(&request.Platforms, "platform", nil, "the `GOOS_GOARCH,...` to publish for; the default is Linux and macOS, and for Go also Windows")
+	flags.StringArrayVar(&request.Include, "include", nil,
+		"publish this `path`, relative to the archive's top, although it looks like a secret; repeatable")
 	flags.StringVar(&keyFile, "sign-key", "", "sign the sums with the secret OpenPGP key in this `file`")
 	cobra.CheckErr(errors.Join(cmd.MarkFlagRequired("to"), cmd.MarkFlagRequired("prefix"), cmd.MarkFlagDirname("to")))
 	return cmd
@@ -78,9 +83,9 @@ func parseRelease(arg string) (release.Address, string, error) {
 	return address, version, err
 }
 
-// checkKeyPath refuses two mistakes that come from a script's variables. An empty one would turn signing off unnoticed.
+// checkKeyPath refuses a key in place of its path, since an error about a missing file would print the key.
 func checkKeyPath(flag, path string) error {
-	if path == "" || strings.Contains(path, "-----BEGIN") {
+	if strings.Contains(path, "-----BEGIN") {
 		return usageError("%s takes the path of a file that holds the key", flag)
 	}
 	return nil
@@ -95,7 +100,7 @@ func (a *app) readSigner(ctx context.Context, path string) (*publish.Signer, err
 			return []byte(phrase), nil
 		}
 		if in, ok := a.stdin.(*os.File); ok && !a.json && term.IsTerminal(int(in.Fd())) {
-			return a.askSecret(ctx, int(in.Fd()), "Passphrase for "+path+": ")
+			return a.askSecret(ctx, int(in.Fd()), "Passphrase for "+plaintext.Line(path)+": ")
 		}
 		return nil, fmt.Errorf("the key in %s has a passphrase; put it in the variable %s", path, publish.PassphraseVariable)
 	})
@@ -167,5 +172,5 @@ func (a *app) printStep(step string) {
 		a.newLogger(slog.LevelInfo).Info(step)
 		return
 	}
-	_, _ = fmt.Fprintln(a.stderr, logs.Printable(step, "")) // It is only progress.
+	_, _ = fmt.Fprintln(a.stderr, plaintext.Line(step)) // It is only progress.
 }

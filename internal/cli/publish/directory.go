@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/goplugin/goplugin/internal/install/guard"
 	"github.com/goplugin/goplugin/internal/pkghash"
@@ -57,7 +57,7 @@ func (d *directory) nextIndex() (*index, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, listed := x.versions[d.request.Version]; listed {
+	if x.has(d.request.Version) {
 		return nil, d.request.released(d)
 	}
 	x.add(d.request.Version)
@@ -146,9 +146,11 @@ func (d *directory) missing(files []file, b *bundle) ([]file, error) {
 		return nil, err
 	}
 	version := d.request.Version
+	quoted := regexp.QuoteMeta(version)
+	ofVersion := regexp.MustCompile(`^v?` + quoted + `\.json$|` + regexp.QuoteMeta(d.request.Address.Type) + `_v?` + quoted + `_`)
 	for _, entry := range entries {
 		name := entry.Name()
-		if name != version+".json" && !strings.Contains(name, d.request.Address.Type+"_"+version+"_") {
+		if !ofVersion.MatchString(name) {
 			continue
 		}
 		i := slices.IndexFunc(files, func(f file) bool { return f.name == name })

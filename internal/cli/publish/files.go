@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/goplugin/goplugin/internal/leftover"
 	"github.com/goplugin/goplugin/internal/pkghash"
 )
 
@@ -36,6 +37,7 @@ func planFiles(r *Request) ([]part, error) {
 		platforms = dirs
 	}
 	var parts []part
+	unmatched := slices.Clone(r.Include)
 	for _, platform := range platforms {
 		files := shared
 		if files == nil {
@@ -53,6 +55,10 @@ func planFiles(r *Request) ([]part, error) {
 			return nil, err
 		}
 		parts = append(parts, part{platform, files})
+		unmatched = slices.DeleteFunc(unmatched, files.has)
+	}
+	if len(unmatched) > 0 {
+		return nil, invalid("--include %s names no file; give its path as the archive would have it", unmatched[0])
 	}
 	return parts, nil
 }
@@ -76,7 +82,7 @@ func platformDirs(dir string) (platforms []string, _ error) {
 	return platforms, nil
 }
 
-// tree is a directory of files that go into an archive as they are.
+// tree is the files of a directory that go into an archive.
 type tree struct {
 	dir     string
 	members []member
@@ -84,36 +90,38 @@ type tree struct {
 
 func (t *tree) gather(context.Context, string) ([]member, error) { return t.members, nil }
 
+// has reports whether a name is that of a member, or of a directory that has one.
+func (t *tree) has(name string) bool {
+	return slices.ContainsFunc(t.members, func(m member) bool { return strings.HasPrefix(m.name+"/", name+"/") })
+}
+
 func readTree(r *Request, dir string) (*tree, error) {
 	// WalkDir would not follow dir if it were a link.
 	root, err := filepath.EvalSymlinks(dir)
 	if err != nil {
 		return nil, err
 	}
-	t := &tree{dir: dir}
+	t, filter := &tree{dir: dir}, &sieve{request: r, root: dir, pythonFiles: map[string]bool{}}
 	err = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return err
-		}
-		if entry.Name() == ".git" {
-			if entry.IsDir() {
-				return fs.SkipDir
-			}
-			return nil
-		}
-		if entry.IsDir() {
-			return nil
 		}
 		name, err := filepath.Rel(root, path)
 		if err != nil {
 			return err
 		}
+		if entry.IsDir() {
+			if !filter.keepsDir(filepath.ToSlash(name)) {
+				return fs.SkipDir
+			}
+			return nil
+		}
 		m, err := readMember(filepath.ToSlash(name), filepath.Join(dir, name))
 		if err != nil {
 			return err
 		}
-		if m.mode.IsRegular() && r.Signer.isKeyFile(path) {
-			return invalid("the signing key would be published as %s; move it out of %s", m.name, dir)
+		if keep, err := filter.keepsFile(m); !keep {
+			return err
 		}
 		if m.mode == link && !pkghash.LinkStaysInside(m.name, m.target) {
 			return invalid("the link %s leads to %s, which will not be there once the plugin is installed; "+
@@ -147,7 +155,7 @@ func readMember(name, path string) (member, error) {
 
 // checkProgram makes sure that a host on the platform will find a program among the files, and can run it.
 func (t *tree) checkProgram(stem, platform string) error {
-	goos, _, _ := strings.Cut(platform, "_")
+	goos, goarch, _ := strings.Cut(platform, "_")
 	want := stem
 	if goos == "windows" {
 		want += ".exe"
@@ -155,7 +163,7 @@ func (t *tree) checkProgram(stem, platform string) error {
 	problem := invalid("%s is not a Go package, and has no program for %s; name the plugin's program %s, or check --prefix", t.dir, platform, want)
 	for _, m := range t.members {
 		rest, ok := strings.CutPrefix(m.name, stem)
-		if !ok || strings.Contains(rest, "/") || rest != "" && rest[0] != '_' && rest[0] != '.' {
+		if !ok || strings.Contains(rest, "/") || rest != "" && rest[0] != '_' && rest[0] != '.' || leftover.IsFile(m.name) {
 			continue
 		}
 		if isExe := strings.EqualFold(filepath.Ext(rest), ".exe"); isExe != (goos == "windows") {
@@ -168,8 +176,11 @@ func (t *tree) checkProgram(stem, platform string) error {
 		case goos != "windows" && runtime.GOOS != "windows" && info.Mode()&0o100 == 0:
 			problem = invalid("%s is not executable; run chmod +x on it", m.path)
 		case format == data:
-			problem = invalid("%s is not a program; a script must start with a line such as #!/usr/bin/env node", m.path)
-		case !format.runsOn(goos):
+			problem = invalid("%s is not a program; a script must start with a line such as #!/usr/bin/env node, "+
+				"with no byte order mark before it", m.path)
+		case format == script && hasCRLF(m.path):
+			problem = invalid("%s has Windows's line endings, so its first line names no interpreter; save it with LF", m.path)
+		case !format.runsOn(goos) || format == elf && !fitsProcessor(m.path, goarch):
 			problem = invalid("%s does not run on %s; check --platform", m.path, platform)
 		default:
 			return nil

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/release"
 )
 
@@ -29,10 +30,16 @@ func readIndex(dir string) (*index, error) {
 	} else if err != nil {
 		return nil, err
 	}
+	content = plaintext.Decode(content)
 	if json.Unmarshal(content, &x.fields) != nil || json.Unmarshal(x.fields["versions"], &x.versions) != nil || x.versions == nil {
 		return nil, fmt.Errorf(`%s is damaged, and replacing it would hide the versions that it listed; restore it, in the form {"versions": {"1.0.0": {}}}`, path)
 	}
 	return x, nil
+}
+
+// has also knows a version that another tool has written as v1.2.3.
+func (x *index) has(version string) bool {
+	return x.versions[version] != nil || x.versions["v"+version] != nil
 }
 
 func (x *index) add(version string) { x.versions[version] = json.RawMessage("{}") }
@@ -68,8 +75,9 @@ func (x *index) adopt(dir string, own release.Name) (files []file, _ error) {
 		if isUnfinished(dir, name, archives) {
 			continue
 		}
-		x.add(name.Version)
-		if _, err := os.Stat(filepath.Join(dir, name.Version+".json")); err == nil {
+		version := strings.TrimPrefix(name.Version, "v")
+		x.add(version)
+		if _, err := os.Stat(filepath.Join(dir, version+".json")); err == nil {
 			continue
 		}
 		for i := range archives {
@@ -77,7 +85,7 @@ func (x *index) adopt(dir string, own release.Name) (files []file, _ error) {
 				return nil, fmt.Errorf("add %s to the index: %w", archives[i].path, err)
 			}
 		}
-		document, err := versionFile(name.Version, archives)
+		document, err := versionFile(version, archives)
 		if err != nil {
 			return nil, err
 		}
@@ -94,7 +102,7 @@ func bareArchives(dir string, own release.Name) (map[release.Name][]Archive, err
 		name := own
 		name.Version, _, _ = strings.Cut(strings.TrimPrefix(entry.Name(), own.Prefix+own.Type+"_"), "_")
 		platform, isArchive := name.PlatformOf(entry.Name())
-		if version, _ := release.ParseVersion(name.Version); isArchive && version == name.Version && name != own {
+		if version, err := release.ParseVersion(name.Version); isArchive && err == nil && version != own.Version {
 			found[name] = append(found[name], Archive{Platform: platform, Name: entry.Name(), path: filepath.Join(dir, entry.Name())})
 		}
 	}

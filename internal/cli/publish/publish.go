@@ -13,7 +13,9 @@ import (
 
 	"github.com/goplugin/goplugin/internal/install/archive"
 	"github.com/goplugin/goplugin/internal/install/remote"
+	"github.com/goplugin/goplugin/internal/leftover"
 	"github.com/goplugin/goplugin/internal/pkghash"
+	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/release"
 )
 
@@ -27,6 +29,8 @@ type Request struct {
 	Path string
 	// Platforms may be empty, which leaves the choice to the kind of plugin.
 	Platforms []string
+	// Include has paths within an archive that are published although they look like secrets.
+	Include []string
 	// To is a directory or an oci:// URL.
 	To string
 	// Signer is nil for an unsigned release.
@@ -60,7 +64,9 @@ type InvalidError string
 
 func (e InvalidError) Error() string { return string(e) }
 
-func invalid(format string, args ...any) error { return InvalidError(fmt.Sprintf(format, args...)) }
+func invalid(format string, args ...any) error {
+	return InvalidError(plaintext.Line(fmt.Sprintf(format, args...)))
+}
 
 // A part is what goes into one platform's archive.
 type part struct {
@@ -141,6 +147,9 @@ func (r *Request) released(where destination) error {
 var prefixPattern = regexp.MustCompile(`^([A-Za-z0-9][A-Za-z0-9._-]*)?$`)
 
 func (r *Request) check() error {
+	if leftover.IsFile(r.Version) {
+		return invalid("the version %s ends as the name of a backup does, so hosts would pass over it; choose another", r.Version)
+	}
 	if !prefixPattern.MatchString(r.Prefix) {
 		return invalid("--prefix: %q cannot start the name of a file everywhere; use letters, digits, dots, hyphens and underscores, as in acme-", r.Prefix)
 	}
@@ -148,6 +157,9 @@ func (r *Request) check() error {
 		if !isPlatform(platform) {
 			return invalid("--platform: %q is not a platform; write GOOS_GOARCH, as in linux_amd64, darwin_arm64 or windows_amd64", platform)
 		}
+	}
+	for i, name := range r.Include {
+		r.Include[i] = filepath.ToSlash(filepath.Clean(name))
 	}
 	r.Platforms = slices.Compact(slices.Sorted(slices.Values(r.Platforms)))
 	switch info, err := os.Stat(r.Path); {
@@ -179,6 +191,9 @@ func (r *Request) plan(ctx context.Context, to destination) ([]part, error) {
 		return nil, err
 	}
 	if slices.ContainsFunc(entries, func(entry os.DirEntry) bool { return filepath.Ext(entry.Name()) == ".go" }) {
+		if len(r.Include) > 0 {
+			return nil, invalid("--include: %s is a Go package, of which only the program is published", r.Path)
+		}
 		return planBuilds(ctx, r)
 	}
 	if dir, ok := to.(*directory); ok && dir.liesIn(r.Path) {

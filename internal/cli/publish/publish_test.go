@@ -64,13 +64,13 @@ func TestGoPackageDefaultPlatforms(t *testing.T) {
 
 func TestFilesArePackedReproducibly(t *testing.T) {
 	want := files{
-		"acme-store*": shellScript, ".npmrc": "", "node_modules/tool/cli.js*": "#!/usr/bin/env node\n", "node_modules/tool/Main.class": "\xca\xfe\xba\xbe\x00\x00\x00\x3d",
+		"acme-store*": shellScript, ".hidden": "", "node_modules/tool/cli.js*": "#!/usr/bin/env node\n", "node_modules/tool/Main.class": "\xca\xfe\xba\xbe\x00\x00\x00\x3d",
 		"node_modules/.bin/tool@": "../tool/cli.js", "node_modules/alias@": "tool",
 	}
 	first, second := newRequest(t, want), newRequest(t, want)
 	// None of these may reach an archive.
 	must(t, os.Chmod(filepath.Join(second.Path, "acme-store"), 0o700))
-	must(t, os.Chmod(filepath.Join(second.Path, ".npmrc"), 0o666))
+	must(t, os.Chmod(filepath.Join(second.Path, ".hidden"), 0o666))
 	must(t, os.Chtimes(filepath.Join(second.Path, "acme-store"), time.Time{}, time.Now().Add(-48*time.Hour)))
 	must(t, os.CopyFS(filepath.Join(second.Path, ".git"), os.DirFS(files{"HEAD": "main"}.write(t))))
 	second.Path = filepath.Join(files{"link@": second.Path}.write(t), "link")

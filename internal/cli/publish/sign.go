@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/ProtonMail/go-crypto/openpgp"
@@ -105,4 +106,15 @@ func (s *Signer) isKeyFile(path string) bool {
 	}
 	info, err := os.Stat(path)
 	return err == nil && os.SameFile(info, s.file)
+}
+
+// isIn reports whether content is a copy of the secret key. A nil signer has none.
+func (s *Signer) isIn(content []byte) bool {
+	if s == nil {
+		return false
+	}
+	keys, _ := signature.ReadKeys(content) // Most files are no keys.
+	return slices.ContainsFunc(keys, func(key *openpgp.Entity) bool {
+		return key.PrivateKey != nil && bytes.Equal(key.PrimaryKey.Fingerprint, s.entity.PrimaryKey.Fingerprint)
+	})
 }

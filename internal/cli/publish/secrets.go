@@ -1,0 +1,199 @@
+package publish
+
+import (
+	"bytes"
+	"crypto/x509"
+	"encoding/csv"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/ProtonMail/go-crypto/openpgp/packet"
+
+	"github.com/goplugin/goplugin/internal/plaintext"
+)
+
+// maxSearched bounds the part of a file that is searched for secrets.
+const maxSearched = 16 << 20
+
+var (
+	// versionControl has the names under which such systems keep a project's history.
+	versionControl = strings.Fields(".git .hg .svn .bzr .jj .sl .pijul _darcs CVS .fslckout _FOSSIL_")
+	// credentialDirs are where tools keep their user's keys and tokens.
+	credentialDirs = strings.Fields(".ssh .gnupg .aws .azure .gcloud .kube .docker .terraform.d .direnv .secrets")
+
+	// toolCredentials matches the files in which tools keep tokens, and the backups of those files.
+	toolCredentials = regexp.MustCompile(`(?i)^[.#]*(` +
+		`\.(env|envrc|flaskenv|dev\.vars|npmrc|yarnrc|pypirc|netrc|git-credentials|pgpass|my\.cnf|htpasswd|dockercfg|` +
+		`s3cfg|boto|terraformrc|vault-token|secrets?|[a-z]+_history)|_netrc)([.~_#-].*)?$|` +
+		`\.(p12|pfx|jks|keystore|ppk|kdbx|tfstate|tfstate\.backup|tfvars)$`)
+	// ownCredentials matches names that mean a secret in a project, and often mere data in a library.
+	ownCredentials = regexp.MustCompile(`(?i)^((credentials|secrets?|token|client_secret.*|kubeconfig)` +
+		`(\.(json|ya?ml|toml|ini|txt|csv|tfrc\.json))?|.+\.env)(~|\.bak|\.old|\.orig)?$`)
+	sample = regexp.MustCompile(`(?i)[._-](example|sample|template|dist)(\.|$)`)
+	code   = regexp.MustCompile(`(?i)\.([cm]?[jt]sx?|py|rb|php|pl|lua|sh)$`)
+
+	// Each of these patterns starts with a literal, which makes the search fast. A key needs a body,
+	// since a library that handles keys has their headers.
+	privateKeys = []*regexp.Regexp{
+		regexp.MustCompile(`-----BEGIN [A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----([\s"',+]|\\[rn]|[\w-]+: [^\n\\]*)*[\w+/]{40}`),
+		regexp.MustCompile(`AGE-SECRET-KEY-1[0-9A-Z]{58}`),
+		regexp.MustCompile(`PuTTY-User-Key-File-\d: \S+\s+Encryption: `),
+	}
+	tokens = []*regexp.Regexp{
+		regexp.MustCompile(`gh[oprsu]_[0-9A-Za-z]{36}\b`),
+		regexp.MustCompile(`github_pat_\w{82}\b`),
+		regexp.MustCompile(`glpat-[\w-]{20}`),
+		regexp.MustCompile(`npm_[0-9A-Za-z]{36}\b`),
+		regexp.MustCompile(`pypi-AgE[\w-]{50}`),
+		regexp.MustCompile(`xox[abp]-\d{10,}-[\w-]{20}`),
+		regexp.MustCompile(`sk_live_[0-9A-Za-z]{24}`),
+	}
+)
+
+// A sieve decides which files of one directory stay out of a release. It does not read .gitignore,
+// which also lists the dependencies and the build output that a plugin needs.
+type sieve struct {
+	request *Request
+	root    string
+	// pythonFiles are the files that pip has installed, by their paths under root.
+	pythonFiles map[string]bool
+}
+
+// keepsDir reports whether a directory is to be read. Its name has slashes, and is relative to the root.
+func (s *sieve) keepsDir(name string) bool {
+	base := path.Base(name)
+	switch {
+	case s.isIncluded(name) || s.leadsToIncluded(name):
+	case slices.Contains(versionControl, base):
+		return false
+	case slices.Contains(credentialDirs, base):
+		s.leaveOut(name, "it is where a tool keeps credentials")
+		return false
+	}
+	s.notePythonFiles(name)
+	return true
+}
+
+// keepsFile reports whether a file or a link is published. It fails for a secret that cannot be left out.
+func (s *sieve) keepsFile(m member) (bool, error) {
+	included, base := s.isIncluded(m.name), path.Base(m.name)
+	// A directory that is read only for the sake of one included file keeps its other files to itself.
+	isPrivate := func(part string) bool {
+		return slices.Contains(versionControl, part) || slices.Contains(credentialDirs, part)
+	}
+	if !included && slices.ContainsFunc(strings.Split(m.name, "/"), isPrivate) {
+		return false, nil
+	}
+	content, err := readStart(m)
+	if err != nil {
+		return false, err
+	}
+	if s.request.Signer.isKeyFile(m.path) || included && s.request.Signer.isIn(content) {
+		return false, invalid("the signing key would be published as %s; move it out of %s", m.name, s.root)
+	}
+	if included {
+		return true, nil
+	}
+	isDependency := strings.Contains("/"+m.name, "/node_modules/") || s.pythonFiles[m.name]
+	namedAsSecret := toolCredentials.MatchString(base) ||
+		!isDependency && m.mode != executable && ownCredentials.MatchString(base)
+	if namedAsSecret && !sample.MatchString(base) {
+		s.leaveOut(m.name, "it is named like a file of credentials")
+		return false, nil
+	}
+	secret := secretIn(content, isDependency)
+	switch {
+	case secret == "":
+		return true, nil
+	case code.MatchString(base) || formatOf(m.path) != data:
+		// Without that file the plugin would not run, and a release cannot be corrected.
+		return false, invalid("%s holds %s; take that out or, if it is meant to be public, pass --include %s",
+			m.path, secret, plaintext.ShellWord(m.name))
+	}
+	s.leaveOut(m.name, "it holds "+secret)
+	return false, nil
+}
+
+func (s *sieve) leaveOut(name, reason string) {
+	s.request.Logger.Warn("left out of the release; if it is meant to be public, name it with --include",
+		"path", name, "reason", reason)
+}
+
+func (s *sieve) isIncluded(name string) bool {
+	return slices.ContainsFunc(s.request.Include, func(included string) bool {
+		return name == included || strings.HasPrefix(name, included+"/")
+	})
+}
+
+func (s *sieve) leadsToIncluded(dir string) bool {
+	return slices.ContainsFunc(s.request.Include, func(included string) bool { return strings.HasPrefix(included, dir+"/") })
+}
+
+// notePythonFiles reads pip's records in a directory, which is all that tells a library there from
+// the project's own files. A record that cannot be read only makes the search stricter.
+func (s *sieve) notePythonFiles(dir string) {
+	entries, _ := os.ReadDir(filepath.Join(s.root, dir))
+	for _, entry := range entries {
+		if !strings.HasSuffix(entry.Name(), ".dist-info") {
+			continue
+		}
+		record, _ := os.ReadFile(filepath.Join(s.root, dir, entry.Name(), "RECORD"))
+		rows, _ := csv.NewReader(bytes.NewReader(plaintext.Decode(record))).ReadAll()
+		for _, row := range rows {
+			s.pythonFiles[path.Join(dir, row[0])] = true
+		}
+	}
+}
+
+// readStart returns as much of a file as is searched. A link has no content.
+func readStart(m member) ([]byte, error) {
+	if m.mode == link {
+		return nil, nil
+	}
+	file, err := os.Open(m.path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close() //nolint:errcheck // The file is only read.
+	return io.ReadAll(io.LimitReader(file, maxSearched))
+}
+
+// secretIn describes the secret in a file's content, or returns "". The source and the manual of a
+// dependency are public, examples and all, so such a file counts only if it is a key and nothing else.
+func secretIn(content []byte, isDependency bool) string {
+	if isBinaryKey(content) {
+		return "a private key"
+	}
+	text := plaintext.Decode(content)
+	// Libraries of cryptography compile keys into their machine code, to test themselves.
+	isBinary := bytes.IndexByte(text, 0) >= 0
+	if isBinary || isDependency && !bytes.HasPrefix(bytes.TrimSpace(text), []byte("-----BEGIN ")) {
+		return ""
+	}
+	matches := func(pattern *regexp.Regexp) bool { return pattern.Match(text) }
+	switch {
+	case slices.ContainsFunc(privateKeys, matches):
+		return "a private key"
+	case slices.ContainsFunc(tokens, matches):
+		return "an access token"
+	}
+	return ""
+}
+
+// isBinaryKey reports whether content is a private key of OpenPGP, or one in DER.
+func isBinaryKey(content []byte) bool {
+	// These bytes start the packet of a secret key, in the old format and in the new.
+	if len(content) > 0 && bytes.IndexByte([]byte{0x94, 0x95, 0x96, 0xc5}, content[0]) >= 0 {
+		_, err := packet.Read(bytes.NewReader(content))
+		return err == nil
+	}
+	_, notPKCS8 := x509.ParsePKCS8PrivateKey(content)
+	_, notPKCS1 := x509.ParsePKCS1PrivateKey(content)
+	_, notSEC1 := x509.ParseECPrivateKey(content)
+	return notPKCS8 == nil || notPKCS1 == nil || notSEC1 == nil
+}
