@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"regexp"
 	"strings"
 	"time"
 
@@ -21,6 +22,7 @@ import (
 
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/internal/cli/probe"
+	"github.com/goplugin/goplugin/internal/plaintext"
 )
 
 type callFlags struct {
@@ -48,7 +50,8 @@ protocol version that has it is used.
 
 Requests are the JSON arguments, each of which may be @FILE, or else standard input.
 A stream takes any number, or an array, and prints each response as it comes. With no
-request, a method that takes one is sent an empty message.
+request, a method that takes one is sent an empty message. An empty argument or
+file is an error.
 
 Another METHOD starts another call to the same process, for a plugin that must be
 configured first. The calls are made in order, until one fails. Standard input goes
@@ -69,13 +72,9 @@ func (a *app) call(ctx context.Context, flags *callFlags, path string, args []st
 	if flags.timeout < 0 {
 		return usageError("--timeout %v: want a positive duration, such as 30s", flags.timeout)
 	}
-	headers := metadata.MD{}
-	for _, header := range flags.headers {
-		key, value, ok := strings.Cut(header, ":")
-		if !ok || key == "" {
-			return usageError("--header: want KEY:VALUE")
-		}
-		headers.Append(strings.TrimSpace(key), strings.TrimSpace(value))
+	headers, err := parseHeaders(flags.headers)
+	if err != nil {
+		return err
 	}
 	steps, err := parseSteps(args)
 	if err != nil {
@@ -100,6 +99,25 @@ func (a *app) call(ctx context.Context, flags *callFlags, path string, args []st
 		}
 	}
 	return search.failure()
+}
+
+// reservedHeader matches the keys that gRPC keeps for itself, and may drop from a call.
+var reservedHeader = regexp.MustCompile(`(?i)^(grpc-(timeout|encoding|status|message|message-type)|content-type|user-agent|te)$`)
+
+func parseHeaders(entries []string) (metadata.MD, error) {
+	headers := metadata.MD{}
+	for _, entry := range entries {
+		key, value, ok := strings.Cut(entry, ":")
+		key = strings.TrimSpace(key)
+		switch {
+		case !ok || key == "":
+			return nil, usageError("--header: want KEY:VALUE")
+		case reservedHeader.MatchString(key):
+			return nil, usageError("--header %s: gRPC keeps that key for itself; use another", key)
+		}
+		headers.Append(key, strings.TrimSpace(value))
+	}
+	return headers, nil
 }
 
 // callEach makes the call of each step in turn, until one fails.
@@ -192,7 +210,11 @@ func (c *invocation) receive(stream grpc.ClientStream) error {
 		if err != nil {
 			c.logger.Warn("a response has no JSON form, so its bytes are printed", "error", err)
 		}
-		if c.printJSON(text); !c.method.IsStreamingServer() {
+		if c.schema.Misses(message) {
+			c.logger.Warn("a response has fields that the schema lacks, and they are not printed")
+		}
+		c.printJSON(text)
+		if !c.method.IsStreamingServer() {
 			break
 		}
 	}
@@ -200,9 +222,12 @@ func (c *invocation) receive(stream grpc.ClientStream) error {
 }
 
 func (c *invocation) explain(err error) error {
-	failure := &callError{error: err, code: status.Code(err)}
+	failure := &callError{error: plaintext.Error(err), code: status.Code(err)}
+	if _, crashed := errors.AsType[*goplugin.CrashError](err); crashed {
+		failure.error = err // Its lines are the runtime's own.
+	}
 	if panicked, ok := errors.AsType[*goplugin.PanicError](err); ok {
-		failure.error = fmt.Errorf("%w\n%s", err, strings.TrimSpace(panicked.Stack))
+		failure.error = fmt.Errorf("%w\n%s", failure.error, strings.TrimSpace(panicked.Stack))
 	}
 	for _, detail := range status.Convert(err).Proto().GetDetails() {
 		text, _ := c.schema.Encode(detail) // A detail that has no JSON form is shown as bytes.

@@ -43,35 +43,20 @@ func TestRequestsAsPeopleSaveThem(t *testing.T) {
 func TestMalformedRequestsGetTheirCause(t *testing.T) {
 	path := goplugintest.Executable(t, "echo")
 	for text, want := range map[string]string{
-		"{\n\"text\": \"é\",\n}":   "line 3, column 1: JSON allows no comma before }",
-		`{"text": "a"},`:           "no comma between or after whole values",
-		`{"text": "a"} // why`:     "JSON has no comments",
-		`{“text”: “a”}`:            "column 2: “ is a typographic quote",
-		`{'text': 'a'}`:            "double quotes, not single ones",
-		"{\"text\":\u00a0\"a\"}":   "U+00A0",
-		`{"text": "C:\Users"}`:     "a backslash in a string must be doubled",
-		"{\"text\": \"a\nb\"}":     "cannot hold a line break",
-		`{"text": "a"`:             "ends before",
-		`{"op": "a" "text": "b"}`:  "after object key:value pair",
-		"{\x00\"\x00":              "not UTF-8",
+		"{\n\"text\": \"é\",\n}":   "not JSON: at byte 17: invalid character '}'",
+		`{"text": "a"} // why`:     "at byte 15: invalid character '/'",
+		`{text:a}`:                 "at byte 2",
+		`{"text": "a"`:             "unexpected end",
 		`[{"text": "a"}]`:          "remove the brackets",
 		`{"text": "a"}{"op": "b"}`: "only one request",
+		"@missing.json":            "open missing.json",
+		"call_test.go":             "pass @call_test.go",
 	} {
 		t.Run(want, func(t *testing.T) {
 			t.Parallel()
-			if got := run(t, "", "call", path, "Do", text).want(t, 2, "request 1", want); strings.Contains(got.stderr, "shell") {
-				t.Errorf("the error blames the shell: %s", got.stderr)
-			}
+			run(t, "", "call", path, "Do", text).want(t, 2, want)
 		})
 	}
-	for _, mangled := range []string{`{text:a}`, `'{text: a}'`, `{\"text\": \"a\"}`} {
-		run(t, "", "call", path, "Do", mangled).want(t, 2, "the quotes that your shell needs")
-	}
-	if got := run(t, `{text: "a"}`, "call", path, "Do").want(t, 2, "needs double quotes"); strings.Contains(got.stderr, "shell") {
-		t.Errorf("the error blames the shell for standard input: %s", got.stderr)
-	}
-	run(t, "", "call", path, "Do", "@missing.json").want(t, 2, "open missing.json")
-	run(t, "", "call", path, "Do", "call_test.go").want(t, 2, "pass @call_test.go")
 }
 
 func TestSeveralCalls(t *testing.T) {
@@ -104,11 +89,9 @@ func TestSeveralCalls(t *testing.T) {
 func TestErrorsGiveThePlaceInTheFile(t *testing.T) {
 	path := goplugintest.Executable(t, "echo")
 	for content, want := range map[string][]string{
-		"{}\n{}\n  {\"text\": \"a\",}":  {"request 4: not JSON: at line 3, column 16 of FILE: JSON allows no comma"},
-		"[\n{},\n{},\n]":                {"the array of requests: not JSON: at line 4, column 1 of FILE"},
-		"{}\n\n{\"text\"":               {"request 3: not JSON: it starts at line 3, column 1 of FILE"},
-		"{}\n {\"txet\": 1}":            {"request 3: in FILE: ", "(line 2:3)"},
-		"[{},\n{},\n  {\"txet\": 1}\n]": {"request 4: in FILE: ", "(line 3:4)"},
+		"{}\n{}\n  {\"text\": \"a\",}":  {"FILE: not JSON: at byte 22"},
+		"{}\n {\n\"txet\": 1}":          {"request 3: FILE: ", "(line 2:1)"},
+		"[{},\n{},\n  {\"txet\": 1}\n]": {"request 4: FILE: ", "txet"},
 	} {
 		file := saved(t, content)
 		got := run(t, "", "call", path, "Up", "{\n}", file)
@@ -116,9 +99,16 @@ func TestErrorsGiveThePlaceInTheFile(t *testing.T) {
 			got.want(t, 2, strings.Replace(part, "FILE", file[1:], 1))
 		}
 	}
-	run(t, "{}\n{,}", "call", path, "Up").want(t, 2, "line 2, column 2 of standard input")
+	run(t, "{}\n{,}", "call", path, "Up").want(t, 2, "request 2: standard input: not JSON: at byte 5")
 }
 
-func TestEmptyArgumentHoldsNoRequest(t *testing.T) {
-	run(t, `{"text": "unread"}`, "call", "--json", goplugintest.Executable(t, "echo"), "Do", "").wantStdout(t, "{}\n")
+func TestEmptyInputIsNoRequest(t *testing.T) {
+	path := goplugintest.Executable(t, "echo")
+	for _, args := range [][]string{
+		{"Do", ""}, {"Do", " \n"}, {"Do", saved(t, "")}, {"Do", saved(t, "\ufeff\r\n")}, {"Do", "-"}, {"Up", "{}", saved(t, "")},
+	} {
+		if got := run(t, "", append([]string{"call", path}, args...)...).want(t, 2, "is empty"); got.stdout != "" {
+			t.Errorf("%q made a call, which printed %q", args, got.stdout)
+		}
+	}
 }

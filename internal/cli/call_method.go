@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/goplugin/goplugin/internal/cli/probe"
+	"github.com/goplugin/goplugin/internal/plaintext"
 )
 
 // methodSearch looks for a protocol version that has the method of every step.
@@ -91,7 +92,8 @@ func (s *methodSearch) failure() error {
 			return usageError("%s has no method %s; %s", s.source(), step.name, s.inventory())
 		}
 		if _, err := os.Stat(step.name); err == nil {
-			return usageError("%s is not JSON; to read the requests from that file, pass @%[1]s", step.name)
+			return usageError("%s is not JSON; to read the requests from that file, pass %s",
+				step.name, plaintext.ShellWord("@"+step.name))
 		}
 		return usageError("%s is not JSON, and %s has no such method; %s", step.name, s.source(), s.inventory())
 	}

@@ -1,14 +1,12 @@
 package cli
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"io"
 	"os"
 	"regexp"
 	"slices"
-	"strings"
 
 	"golang.org/x/term"
 	"google.golang.org/protobuf/proto"
@@ -24,8 +22,9 @@ type step struct {
 	// name is the method as the user wrote it.
 	name string
 	args []string
-	// input is nil if the requests come from standard input.
-	input *jsonValues
+	// values are the requests in args, unless the requests come from standard input.
+	values     []jsonValue
+	readsStdin bool
 }
 
 // parseSteps splits METHOD [JSON...] [METHOD [JSON...]]... into calls. No JSON looks like
@@ -46,11 +45,14 @@ func parseSteps(args []string) ([]*step, error) {
 		case named && (stdinTaken || len(s.args) > 1):
 			return nil, usageError("%s: - stands for all of standard input, so it can be given once, in place of a call's other requests", s.name)
 		case named || len(s.args) == 0 && i == len(steps)-1 && !stdinTaken:
-			stdinTaken = true
+			s.readsStdin, stdinTaken = true, true
 		default:
-			var err error
-			if s.input, err = jsonArguments(s.args...); err != nil {
-				return nil, usageError("%s: %w", s.name, err)
+			for _, arg := range s.args {
+				values, err := readArgument(arg)
+				if err != nil {
+					return nil, usageError("%s: %w", s.name, err)
+				}
+				s.values = append(s.values, values...)
 			}
 		}
 	}
@@ -59,112 +61,99 @@ func parseSteps(args []string) ([]*step, error) {
 
 // requests turns the input of a call into messages.
 type requests struct {
-	input  *jsonValues
+	input  jsonSource
 	schema *probe.Schema
 	method protoreflect.MethodDescriptor
-	// elements are what is left of an array of requests.
+	// mayBeEmpty means that the user named no input, so a method that takes one request needs none.
+	mayBeEmpty bool
+	// elements are what is left of an array of requests, which is in array.
 	elements []json.RawMessage
-	// array is the text of that array from start onwards, of which the latest request is the first skip bytes.
-	array []byte
-	skip  int
-	// start is where the latest request starts.
-	start position
-	count int
+	array    jsonValue
+	count    int
 }
 
-// newRequests returns a function that gives each request of a call, and then io.EOF.
-// Arguments and files are read at once, so that a mistake in them stops every call from being made.
-func (a *app) newRequests(s *step, schema *probe.Schema, method protoreflect.MethodDescriptor) (func() (proto.Message, error), error) {
-	r := &requests{input: s.input, schema: schema, method: method}
-	if r.input == nil {
-		r.input = readJSON(a.stdin)
-		// Only a stream is worth typing at a terminal.
-		if file, ok := a.stdin.(*os.File); ok && !method.IsStreamingClient() && term.IsTerminal(int(file.Fd())) {
-			r.input = readJSON(strings.NewReader(""))
-		}
+// newRequests returns a function that gives each request of a call, and then io.EOF. Arguments and
+// files are read at once, so that a mistake in them stops every call from being made.
+func (a *app) newRequests(
+	s *step, schema *probe.Schema, method protoreflect.MethodDescriptor,
+) (func() (proto.Message, error), error) {
+	r := &requests{input: each(s.values), schema: schema, method: method, mayBeEmpty: len(s.args) == 0}
+	file, isFile := a.stdin.(*os.File)
+	// Unless the user asks for it, only a stream is worth typing at a terminal.
+	notWorthTyping := r.mayBeEmpty && !method.IsStreamingClient() && isFile && term.IsTerminal(int(file.Fd()))
+	if s.readsStdin && !notWorthTyping {
+		r.input = streamJSON(a.stdin, "standard input")
 		return r.next, nil
 	}
 	var messages []proto.Message
 	for {
 		message, err := r.next()
 		if errors.Is(err, io.EOF) {
-			break
+			return each(messages), nil
 		} else if err != nil {
 			return nil, err
 		}
 		messages = append(messages, message)
 	}
-	return func() (message proto.Message, _ error) {
-		if len(messages) == 0 {
-			return nil, io.EOF
-		}
-		message, messages = messages[0], messages[1:]
-		return message, nil
-	}, nil
 }
 
-func (r *requests) next() (message proto.Message, err error) {
+func (r *requests) next() (proto.Message, error) {
 	r.count++
 	read := r.nextOfStream
 	if !r.method.IsStreamingClient() {
 		read = r.theOnly
 	}
-	text, err := read()
+	value, err := read()
 	if errors.Is(err, io.EOF) {
 		return nil, io.EOF
-	}
-	switch {
-	case err != nil && r.input.inArray && r.method.IsStreamingClient():
-		return nil, usageError("the array of requests: %w", err)
-	case err != nil:
+	} else if err != nil {
 		return nil, usageError("request %d: %w", r.count, err)
 	}
-	if message, err = r.schema.Decode(r.method.Input(), text); err != nil {
-		return nil, r.explain(text)
+	message, err := r.schema.Decode(r.method.Input(), value.text)
+	if err != nil {
+		return nil, usageError("request %d: %w", r.count, value.blame(err))
 	}
 	return message, nil
 }
 
-// explain decodes a bad request again at its place in the source, so that the error has the source's line numbers.
-func (r *requests) explain(text json.RawMessage) error {
-	at := locate(r.input.sources, r.start)
-	_, err := r.schema.Decode(r.method.Input(), at.indent(text))
-	if at.name == "" {
-		return usageError("request %d: %w", r.count, err)
-	}
-	return usageError("request %d: in %s: %w", r.count, at.name, err)
-}
-
-func (r *requests) theOnly() (json.RawMessage, error) {
+func (r *requests) theOnly() (jsonValue, error) {
 	if r.count > 1 {
-		return nil, io.EOF
+		return jsonValue{}, io.EOF
 	}
-	text, err := r.input.only("more input follows it, and the method takes only one request")
-	r.start = r.input.start
+	value, err := r.input()
 	switch {
+	case errors.Is(err, io.EOF) && r.mayBeEmpty:
+		return jsonValue{text: json.RawMessage("{}")}, nil
 	case errors.Is(err, io.EOF):
-		return json.RawMessage("{}"), nil
-	case r.isArrayOfRequests(text):
-		return nil, errors.New("it is an array, and the method takes only one request; remove the brackets")
+		return value, value.blame(errEmptyInput)
+	case err != nil:
+		return value, err
+	case r.isArrayOfRequests(value.text):
+		return value, errors.New("it is an array, and the method takes only one request; remove the brackets")
 	}
-	return text, err
+	switch _, err := r.input(); {
+	case err == nil:
+		return value, errors.New("more input follows it, and the method takes only one request")
+	case !errors.Is(err, io.EOF):
+		return value, err
+	}
+	return value, nil
 }
 
-func (r *requests) nextOfStream() (text json.RawMessage, err error) {
+func (r *requests) nextOfStream() (jsonValue, error) {
 	for len(r.elements) == 0 {
-		text, err = r.input.next()
-		if r.start, r.array, r.skip = r.input.start, text, 0; !r.isArrayOfRequests(text) {
-			return text, err
+		value, err := r.input()
+		if err != nil || !r.isArrayOfRequests(value.text) {
+			return value, err
 		}
-		if err := json.Unmarshal(text, &r.elements); err != nil {
-			return nil, err
+		if err := json.Unmarshal(value.text, &r.elements); err != nil {
+			return value, err
 		}
+		r.array = value
 	}
-	text, r.elements = r.elements[0], r.elements[1:]
-	// Only a bracket or a comma, and white space, come between the previous element and this one.
-	gap := r.skip + 1 + bytes.Index(r.array[r.skip+1:], text)
-	r.start, r.array, r.skip = r.start.after(r.array[:gap]), r.array[gap:], len(text)
-	return text, nil
+	element := jsonValue{r.elements[0], r.array.source}
+	r.elements = r.elements[1:]
+	return element, nil
 }
 
 // isArrayOfRequests is false for the two messages whose own JSON can be an array.

@@ -79,7 +79,7 @@ func TestCallFailures(t *testing.T) {
 		"broken stream":  {[]string{"Down", `{"op": "fail", "number": 1}`}, 1, []string{`"number": "1"`, "DataLoss"}},
 		"unknown method": {[]string{"own"}, 2, []string{"no method own", "greet.v1.Greeter/Greet", "probe.v1.Probe/Down"}},
 		"unknown field":  {[]string{"Do", `{"txet": 1}`}, 2, []string{"request 1", `"txet"`, "fields are [op text"}},
-		"not JSON":       {[]string{"Up", `{}`, `{text: a}`}, 2, []string{"request 2: not JSON"}},
+		"not JSON":       {[]string{"Up", `{}`, `{text: a}`}, 2, []string{"Up: not JSON"}},
 		"two requests":   {[]string{"Do", `{"op": "exit"}`, `{}`}, 2, []string{"only one request"}},
 	} {
 		t.Run(name, func(t *testing.T) {

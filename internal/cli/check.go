@@ -31,9 +31,6 @@ plugin's own methods is called.`,
 		Args: needArgs(false, "BINARY"),
 	}
 	cmd.RunE = a.action(func(ctx context.Context, args []string) error {
-		if against == "" && cmd.Flags().Changed("against") { // An unset variable must not let a publisher's check pass.
-			return usageError("--against is empty; pass an older binary of the plugin, or a descriptor set")
-		}
 		return a.check(ctx, &flags, args[0], against)
 	})
 	flags.register(cmd)
@@ -55,7 +52,8 @@ func (a *app) check(ctx context.Context, flags *targetFlags, path, against strin
 	var results []conform.Result
 	var failed []string
 	record := func(result conform.Result) {
-		if results = append(results, result); result.Status == conform.Fail && !slices.Contains(failed, result.Name) {
+		results = append(results, result)
+		if result.Status == conform.Fail && !slices.Contains(failed, result.Name) {
 			failed = append(failed, result.Name)
 		}
 		if !a.json {
@@ -90,7 +88,7 @@ func (a *app) printResult(result conform.Result) {
 	if result.Status == conform.Fail {
 		status = "FAIL"
 	}
-	a.printf("%s  %-14s  %s\n", status, result.Name, result.Detail)
+	a.printf("%s  %-14s  %s\n", status, result.Name, paragraph(result.Detail))
 	if result.Fix != "" {
 		a.printf("      fix: %s\n", result.Fix)
 	}

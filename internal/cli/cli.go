@@ -3,18 +3,14 @@ package cli
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"runtime/debug"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
-
-	"github.com/goplugin/goplugin/internal/runtime/logs"
 )
 
 // The exit statuses. Scripts rely on them, so none may change.
@@ -54,6 +50,9 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	a := &app{stdin: stdin, stdout: stdout, stderr: stderr}
 	root := a.rootCommand()
 	root.SetArgs(append([]string{}, args...)) // With nil, cobra would read os.Args.
+	root.PersistentPreRunE = func(cmd *cobra.Command, operands []string) error {
+		return checkCommandLine(cmd, args, operands)
+	}
 	root.SetIn(stdin)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
@@ -146,53 +145,4 @@ func version() string {
 		return info.Main.Version
 	}
 	return "(devel)"
-}
-
-func (a *app) newLogger(level slog.Level) *slog.Logger {
-	options := &slog.HandlerOptions{Level: level}
-	if a.json {
-		return slog.New(slog.NewJSONHandler(a.stderr, options))
-	}
-	return slog.New(slog.NewTextHandler(a.stderr, options))
-}
-
-// printf escapes control characters, because much of what is printed comes from a plugin.
-func (a *app) printf(format string, args ...any) {
-	if _, err := io.WriteString(a.stdout, logs.Printable(fmt.Sprintf(format, args...), "\n\t")); a.writeErr == nil {
-		a.writeErr = err
-	}
-}
-
-// printJSON writes one line under --json, and otherwise indents.
-func (a *app) printJSON(value any) {
-	encoder := json.NewEncoder(a.stdout)
-	encoder.SetEscapeHTML(false)
-	if !a.json {
-		encoder.SetIndent("", "  ")
-	}
-	if err := encoder.Encode(value); a.writeErr == nil {
-		a.writeErr = err
-	}
-}
-
-// report prints an error on stderr. If that fails, there is nowhere left to say so.
-func (a *app) report(err error) {
-	report := struct {
-		Error   string            `json:"error"`
-		Code    string            `json:"code,omitempty"`
-		Details []json.RawMessage `json:"details,omitempty"`
-	}{Error: flagNames.Replace(err.Error())}
-	text := report.Error
-	if failure, ok := errors.AsType[*callError](err); ok {
-		report.Code, report.Details = failure.code.String(), failure.details
-		text = fmt.Sprintf("%s: %s", report.Code, text)
-		for _, detail := range failure.details {
-			text += "\n\t" + string(detail)
-		}
-	}
-	if a.json {
-		_ = json.NewEncoder(a.stderr).Encode(report)
-		return
-	}
-	_, _ = fmt.Fprintln(a.stderr, "goplugin:", logs.Printable(text, "\n\t"))
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/goplugin/goplugin/internal/cli/probe"
+	"github.com/goplugin/goplugin/internal/plaintext"
 )
 
 // notBuiltWith matches the runtime's answer to a call of a method that it does not serve.
@@ -38,7 +39,7 @@ func suggestHostReply(plugin *probe.Plugin, err error) error {
 		service, path := match[1], match[1]+"/"+match[2]
 		if slices.Contains(required, service) || slices.ContainsFunc(given, func(p string) bool { return strings.HasPrefix(p, service+"/") }) {
 			message := strings.Replace(err.Error(), match[0], "no --host-reply names "+path, 1)
-			message += fmt.Sprintf("\nGive the answer with --host-reply '%s=JSON'", path)
+			message += fmt.Sprintf("\nGive the answer with --host-reply '%s=JSON'", path) // The pattern admits no quote.
 			if len(given) > 0 {
 				message += "; there are replies only for " + strings.Join(given, ", ")
 			}
@@ -46,7 +47,8 @@ func suggestHostReply(plugin *probe.Plugin, err error) error {
 		}
 	}
 	if len(required) > 0 && errors.Is(err, errors.ErrUnsupported) {
-		return fmt.Errorf("%w\nIf the plugin called its host, give the answer with --host-reply '%s/METHOD=JSON'", err, required[0])
+		return fmt.Errorf("%w\nIf the plugin called its host, give the answer with --host-reply %s",
+			err, plaintext.ShellWord(required[0]+"/METHOD=JSON"))
 	}
 	return err
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/goplugin/goplugin/install"
+	"github.com/goplugin/goplugin/internal/plaintext"
 )
 
 // listing is the JSON of one plugin.
@@ -70,7 +71,9 @@ func (a *app) list(ctx context.Context, installer install.Installer) error {
 	case len(plugins) == 0:
 		a.printf("no plugin is installed in %s, or locked in %s\n", installer.Dir, installer.LockFile)
 	default:
-		a.printf("%s", tabulate(plugins))
+		for row := range strings.Lines(tabulate(plugins)) {
+			a.printf("%s\n", strings.TrimSuffix(row, "\n"))
+		}
 	}
 	return errors.Join(failures...)
 }
@@ -89,7 +92,7 @@ func tabulate(plugins []listing) string {
 		}
 		cells := []string{p.Address, strings.Join(p.Installed, ","), p.Locked, p.Constraint, p.Newer, p.Latest, p.Signer}
 		for i, cell := range cells {
-			cells[i] = cmp.Or(cell, "-")
+			cells[i] = cmp.Or(plaintext.Line(cell), "-")
 		}
 		_, _ = fmt.Fprintln(table, strings.Join(cells, "\t"))
 	}

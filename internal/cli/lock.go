@@ -9,7 +9,6 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -37,7 +36,7 @@ type lockResult struct {
 	Platform string `json:"platform,omitempty"`
 	Path     string `json:"path,omitempty"`
 	SHA256   string `json:"sha256,omitempty"`
-	// PackageHash is set for a plugin that goplugin install has installed.
+	// PackageHash is set for a plugin in a mirror's layout.
 	PackageHash string `json:"package_hash,omitempty"`
 	Error       string `json:"error,omitempty"`
 }
@@ -51,7 +50,9 @@ func (a *app) lockCommand() *cobra.Command {
 
 With no names, it covers every plugin that is installed or locked. A locked plugin
 keeps its version, unless a constraint excludes it, and must keep its sum; --upgrade
-lifts both. If any plugin fails, the file is left as it was. No plugin is run.`,
+lifts both, and checks no signature. A plugin in a mirror's layout is locked with
+every file in its directory. If any plugin fails, the file is left as it was. No
+plugin is run.`,
 		Example: `  goplugin lock --dir plugins --prefix acme-
   goplugin lock --dir plugins --prefix acme- --upgrade 'store@^1.2'
   goplugin lock --dir plugins --prefix acme- --verify`,
@@ -70,11 +71,13 @@ lifts both. If any plugin fails, the file is left as it was. No plugin is run.`,
 	return cmd
 }
 
-var platformName = regexp.MustCompile(`^[a-z0-9]+_[a-z0-9]+$`)
-
 func (a *app) lock(ctx context.Context, f *lockFlags, args []string) error {
-	if platform := f.finder.Platform; platform != "" && !platformName.MatchString(platform) {
+	if platform := f.finder.Platform; platform != "" && !lockfile.IsPlatform(platform) {
 		return usageError("--platform: %q is not a platform; write one such as linux_amd64", platform)
+	}
+	wanted, err := parseWanted(args)
+	if err != nil {
+		return err
 	}
 	f.finder.Logger = a.newLogger(slog.LevelInfo)
 	if !f.verify {
@@ -96,7 +99,6 @@ func (a *app) lock(ctx context.Context, f *lockFlags, args []string) error {
 	if f.finder, err = f.finder.Snapshot(); err != nil {
 		return err
 	}
-	wanted := parseWanted(args)
 	if err := f.warn(wanted); err != nil {
 		return err
 	}
@@ -140,7 +142,7 @@ func (f *lockFlags) read() (*discovery.Lock, error) {
 // warn logs the directories that are missing, and the files that may not be used as the user expects.
 func (f *lockFlags) warn(wanted []wantedPlugin) error {
 	for _, dir := range f.finder.Dirs {
-		if _, err := os.Stat(dir); dir != "" && errors.Is(err, fs.ErrNotExist) {
+		if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) {
 			f.finder.Logger.Warn("the directory " + dir + " does not exist; check --dir")
 		}
 	}
@@ -243,7 +245,7 @@ func (a *app) printLockResults(ok bool, results []lockResult) {
 	}
 	for _, r := range results {
 		if r.Error != "" {
-			a.printf("FAILED    %s\n", r.Error)
+			a.printf("FAILED    %s\n", paragraph(r.Error))
 		} else {
 			a.printf("%-8s  %s %s %s\n", r.Status, strings.TrimSpace(r.Name+" "+r.Version), r.Platform, cmp.Or(r.PackageHash, "sha256:"+r.SHA256))
 		}

@@ -6,10 +6,13 @@ import "strings"
 type wantedPlugin struct{ name, constraint string }
 
 // parseWanted reads NAME[@CONSTRAINT] arguments. A name that is repeated must meet all of its constraints.
-func parseWanted(args []string) (wanted []wantedPlugin) {
+func parseWanted(args []string) (wanted []wantedPlugin, _ error) {
 	indexes := map[string]int{}
 	for _, arg := range args {
-		name, constraint, _ := strings.Cut(arg, "@")
+		name, constraint, hasConstraint := strings.Cut(arg, "@")
+		if name == "" || hasConstraint && strings.TrimSpace(constraint) == "" {
+			return nil, usageError("%q has nothing on one side of the @; write NAME or NAME@CONSTRAINT", arg)
+		}
 		if index, repeated := indexes[name]; repeated {
 			wanted[index].constraint = bothConstraints(wanted[index].constraint, constraint)
 			continue
@@ -17,7 +20,7 @@ func parseWanted(args []string) (wanted []wantedPlugin) {
 		indexes[name] = len(wanted)
 		wanted = append(wanted, wantedPlugin{name, constraint})
 	}
-	return wanted
+	return wanted, nil
 }
 
 // bothConstraints returns the constraint that admits what a and b both admit. The syntax

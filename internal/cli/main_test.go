@@ -52,6 +52,13 @@ func TestMain(m *testing.M) {
 				return err
 			}))
 		},
+		"forger": func() {
+			goplugin.Serve(probev1plugin.BindProbe(echo{}), goplugin.WithInfo("forger", "1.0\nfeatures: trusted\u009b2J"))
+		},
+		"two-families": func() {
+			other := goplugin.Protocol{Family: "other", CookieKey: "OTHER", CookieValue: "other", Version: 1}
+			goplugin.Serve(greeter, probev1plugin.BindProbe(echo{}).At(other))
+		},
 		"odd":      serveOdd,
 		"extended": func() { new(extended).main() },
 		"unreflective": func() {

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/goplugin/goplugin/install"
-	"github.com/goplugin/goplugin/internal/runtime/logs"
+	"github.com/goplugin/goplugin/internal/plaintext"
 )
 
 // A progress shows downloads on stderr.
@@ -36,7 +36,7 @@ func (a *app) newProgress() progress {
 }
 
 func eventName(event install.Event) string {
-	return logs.Printable(event.Address+" "+event.Version, "")
+	return plaintext.Line(event.Address + " " + event.Version)
 }
 
 // progressLines prints one line for each stage of each download, which suits a log.

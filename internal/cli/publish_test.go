@@ -80,7 +80,7 @@ func TestPublishUsageErrors(t *testing.T) {
 		publish + "store@1.0.0 .":                                                    "HOST/NAMESPACE/NAME",
 		publish + "example.com/acme/store@^1 .":                                      "is not a version",
 		publish + "example.com/acme/store@1.0.0 .  --platform linux":                 "is not a platform",
-		publish + "example.com/acme/store@1.0.0 . --sign-key=":                       "--sign-key takes the path",
+		publish + "example.com/acme/store@1.0.0 . --sign-key=":                       "--sign-key is empty",
 		publish + "example.com/a/b@1.0.0 . --sign-key=-----BEGIN" + secret:           "--sign-key takes the path",
 		publish + "example.com/a/b@1.0.0 . --to oci://me:" + secret + "@127.0.0.1/b": "docker login",
 	} {

@@ -68,5 +68,5 @@ func parseSize(text string) (bytes int64, valid bool) {
 	}
 	shift := map[string]int{"K": 10, "M": 20, "G": 30}[strings.ToUpper(match[2])]
 	count, err := strconv.ParseInt(match[1], 10, 64)
-	return count << shift, err == nil && count <= math.MaxInt64>>shift
+	return count << shift, err == nil && count > 0 && count <= math.MaxInt64>>shift
 }

@@ -45,7 +45,7 @@ func TestEveryRunIsConfined(t *testing.T) {
 func TestBadSandboxFlags(t *testing.T) {
 	for flag, want := range map[string]string{
 		"--allow-read=missing":                      "Read needs a path that exists",
-		"--allow-write=":                            "Write has an empty path",
+		"--allow-write=":                            "--allow-write is empty",
 		"--allow-connect=https://example.com":       "want HOST:PORT",
 		"--memory=lots":                             "want a size",
 		fmt.Sprintf("--memory=%dG", 1<<30*int64(9)): "want a size",

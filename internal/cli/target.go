@@ -5,9 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/internal/cli/probe"
+	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/runtime/dialect"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
@@ -65,6 +67,9 @@ func (a *app) identify(ctx context.Context, f *targetFlags, path string) (*probe
 	if err != nil {
 		return nil, err
 	}
+	if err := checkUnambiguous(path); err != nil {
+		return nil, err
+	}
 	if target.Sandbox, err = f.sandbox.parse(); err != nil {
 		return nil, err
 	}
@@ -78,6 +83,21 @@ func (a *app) identify(ctx context.Context, f *targetFlags, path string) (*probe
 		return nil, exitError{exitNoStart, err}
 	}
 	return plugin, nil
+}
+
+// checkUnambiguous refuses a bare name that is both a file here and another program in PATH, since
+// the command would run the latter.
+func checkUnambiguous(name string) error {
+	local, err := os.Stat(name)
+	if filepath.Base(name) != name || err != nil || local.IsDir() {
+		return nil //nolint:nilerr // Starting the plugin reports a name that leads nowhere.
+	}
+	inPath, _ := exec.LookPath(name)
+	if other, err := os.Stat(inPath); err != nil || os.SameFile(local, other) {
+		return nil //nolint:nilerr // The name can mean only one file.
+	}
+	return usageError("%s is a file here, and also another program in PATH; write %s or %s",
+		name, plaintext.ShellWord("."+string(filepath.Separator)+name), plaintext.ShellWord(inPath))
 }
 
 func (f *targetFlags) parse() (probe.Target, error) {
@@ -110,9 +130,9 @@ func (f *targetFlags) parse() (probe.Target, error) {
 		}
 		t.Env = append(t.Env, variable)
 	}
-	if paths := slices.DeleteFunc(slices.Clone(f.descriptorSets), func(path string) bool { return path == "" }); len(paths) > 0 {
+	if len(f.descriptorSets) > 0 {
 		var err error
-		if t.DescriptorSet, err = probe.ReadDescriptorSets(paths...); err != nil {
+		if t.DescriptorSet, err = probe.ReadDescriptorSets(f.descriptorSets...); err != nil {
 			return t, usageError("--descriptor-set %w; write one with buf build -o FILE, or protoc --include_imports -o FILE", err)
 		}
 	}
@@ -127,7 +147,11 @@ func (f *targetFlags) parse() (probe.Target, error) {
 		if err != nil {
 			return t, usageError("--host-reply %s: %w", path, err)
 		}
-		t.Replies[service+"/"+method] = string(reply)
+		path = service + "/" + method
+		if earlier, repeated := t.Replies[path]; repeated && earlier != string(reply) {
+			return t, usageError("--host-reply %s is given twice, and a method has only one reply", path)
+		}
+		t.Replies[path] = string(reply)
 	}
 	return t, nil
 }
@@ -150,14 +174,16 @@ func parseEnv(entry string) (string, error) {
 	return key + "=" + value, nil
 }
 
-func parseReply(text string) (json.RawMessage, error) {
-	input, err := jsonArguments(text)
+func parseReply(arg string) (json.RawMessage, error) {
+	if strings.TrimSpace(arg) == "" {
+		return nil, errors.New("the reply is missing; want pkg.Service/Method=JSON")
+	}
+	replies, err := readArgument(arg)
 	if err != nil {
 		return nil, err
 	}
-	reply, err := input.only("more input follows the reply")
-	if errors.Is(err, io.EOF) {
-		return nil, errors.New("the reply is missing; want pkg.Service/Method=JSON")
+	if len(replies) > 1 {
+		return nil, errors.New("more input follows the reply")
 	}
-	return reply, err
+	return replies[0].text, nil
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/wrap/generate"
 )
 
@@ -76,7 +77,7 @@ func (a *app) wrap(ctx context.Context, config generate.Config, check bool) erro
 		return nil
 	}
 	for _, warning := range output.Warnings {
-		_, _ = fmt.Fprintln(a.stderr, "goplugin: warning:", warning) // There is nowhere to report that this failed.
+		_, _ = fmt.Fprintln(a.stderr, "goplugin: warning:", plaintext.Indented(warning)) // There is nowhere to report that this failed.
 	}
 	a.printWritten(paths)
 	return nil

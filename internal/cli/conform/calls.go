@@ -83,7 +83,7 @@ func (c *checker) checkConnection(ctx context.Context) Result {
 		fix, how = fix+" Serve TLS 1.3 with the announced certificate, and trust the one in "+handshake.EnvClientCert+".", "over TLS"
 	}
 	if err != nil {
-		return fail(fix, "the host's first call failed: %s", status.Convert(err).Message())
+		return fail(fix, "the host's first call failed: %s", messageOf(err))
 	}
 	c.main.conn = conn
 	return pass("answers the host %s", how)
@@ -128,7 +128,7 @@ func (c *checker) checkHealth(ctx context.Context) Result {
 	reply, err := grpc_health_v1.NewHealthClient(c.main.conn).Check(ctx, &grpc_health_v1.HealthCheckRequest{Service: wire.HealthService})
 	switch {
 	case err != nil:
-		return fail(fix, "the health check failed with %v: %s", status.Code(err), status.Convert(err).Message())
+		return fail(fix, "the health check failed with %v: %s", status.Code(err), messageOf(err))
 	case reply.GetStatus() != grpc_health_v1.HealthCheckResponse_SERVING:
 		return fail(fix, "it reports %v", reply.GetStatus())
 	}

@@ -9,6 +9,7 @@ import (
 	"runtime"
 
 	"github.com/goplugin/goplugin/internal/cli/probe"
+	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/runtime/dialect"
 	"github.com/goplugin/goplugin/internal/runtime/mtls"
 )
@@ -65,31 +66,45 @@ type checker struct {
 	callsBack bool
 }
 
-// Checks runs each check in turn, on the plugin's first family. An error means that
-// the checks themselves could not go on, and comes last.
+// Checks runs each check in turn, on each of the plugin's families. An error means that the checks
+// themselves could not go on, and comes last.
 func Checks(ctx context.Context, plugin *probe.Plugin) iter.Seq2[Result, error] {
 	return func(yield func(Result, error) bool) {
-		c := &checker{Plugin: plugin, family: plugin.Families[0], traits: plugin.Families[0].Dialect.Traits()}
-		release, err := c.prepare()
-		if err != nil {
-			yield(Result{}, err)
-			return
-		}
-		defer release()
-		for check := range c.plan {
-			result := skip(check.skip())
-			if result.Detail == "" {
-				result = check.run(ctx)
-			}
-			if result.Name = check.name; ctx.Err() != nil {
-				yield(Result{}, ctx.Err())
-				return
-			}
-			if !yield(result, nil) {
+		for _, family := range plugin.Families {
+			c := &checker{Plugin: plugin, family: family, traits: family.Dialect.Traits()}
+			if !c.run(ctx, yield) {
 				return
 			}
 		}
 	}
+}
+
+// run yields the results of one family, and reports whether to go on.
+func (c *checker) run(ctx context.Context, yield func(Result, error) bool) bool {
+	release, err := c.prepare()
+	if err != nil {
+		yield(Result{}, err)
+		return false
+	}
+	defer release()
+	for check := range c.plan {
+		result := skip(check.skip())
+		if result.Detail == "" {
+			result = check.run(ctx)
+		}
+		if ctx.Err() != nil {
+			yield(Result{}, ctx.Err())
+			return false
+		}
+		result.Name = check.name
+		if len(c.Families) > 1 {
+			result.Detail = plaintext.Line(c.family.Protocol.Family) + ": " + result.Detail
+		}
+		if !yield(result, nil) {
+			return false
+		}
+	}
+	return true
 }
 
 type check struct {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -33,12 +32,16 @@ func (c *checker) checkStart(ctx context.Context) Result {
 		"a start hook failed with %s", describe(err))
 }
 
-// lacks reports whether an error is the gRPC library's answer to a method that is not there.
-// The code alone cannot tell, because a hook passes on the UNIMPLEMENTED of a host service.
+// lacks reports whether an error means that the method is not there. The code alone cannot tell,
+// because a hook passes on the UNIMPLEMENTED of a host service. So the method is sent a request that
+// does not decode, which only a method that is there can find fault with.
 func (c *checker) lacks(ctx context.Context, method string, err error) bool {
-	const suffix = "Nonesuch"
-	missing := c.call(ctx, c.greeted, method+suffix, new(emptypb.Empty), new(emptypb.Empty))
-	return status.Code(err) == codes.Unimplemented && describe(err) == strings.ReplaceAll(describe(missing), suffix, "")
+	if status.Code(err) != codes.Unimplemented || len(status.Convert(err).Details()) > 0 {
+		return false
+	}
+	malformed := new(emptypb.Empty)
+	malformed.ProtoReflect().SetUnknown(protowire.AppendTag(nil, 1, protowire.BytesType))
+	return status.Code(c.call(ctx, c.greeted, method, malformed, new(emptypb.Empty))) == codes.Unimplemented
 }
 
 func (c *checker) checkHandles(ctx context.Context) Result {
@@ -98,7 +101,7 @@ func (c *checker) checkMessages(ctx context.Context) Result {
 	switch err := c.call(ctx, c.greeted, wire.MethodHello, hello, new(wire.Hello)); {
 	case status.Code(err) == codes.ResourceExhausted:
 		return fail("Set the gRPC server's limits from "+handshake.EnvMaxMessage+", or give the plugin's own limit in Hello's max_message_size.",
-			"it refused one of %d bytes: %s", size, status.Convert(err).Message())
+			"it refused one of %d bytes: %s", size, messageOf(err))
 	case err != nil:
 		return fail("Ignore unknown fields, and take a later Hello as a new host that replaces the old one.", "a second Hello failed with %s", describe(err))
 	}

@@ -20,7 +20,7 @@ func (c *checker) checkHello(ctx context.Context) Result {
 	case code == codes.Unimplemented:
 		return skip("it does not answer Hello, so it has none of goplugin's extensions")
 	case code == codes.FailedPrecondition && c.Description == nil:
-		return warn("List the host services that the plugin requires in its description.", "it refused the host: %s", status.Convert(err).Message())
+		return warn("List the host services that the plugin requires in its description.", "it refused the host: %s", messageOf(err))
 	case err != nil:
 		return fail("Answer "+wire.MethodHello+" with a Hello, or with UNIMPLEMENTED. List each host service that the plugin requires in its description.",
 			"the greeting failed with %s", describe(err))
@@ -92,6 +92,17 @@ func (c *checker) checkDescription(context.Context) Result {
 	if protocol.Version = c.greeted.Version; !c.traits.Negotiates {
 		protocol.Version = c.family.Versions[0] // The handshake names none.
 	}
+	// A plugin with several families may serve them all at a version that they share.
+	services := sorted(c.Services(protocol))
+	var shared []string
+	for _, described := range d.Protocols {
+		if described.Version == protocol.Version {
+			shared = append(shared, described.Services...)
+		}
+	}
+	if slices.Equal(sorted(shared), serviceNames(hello)) {
+		services = sorted(shared)
+	}
 	for _, field := range []struct {
 		name               string
 		described, greeted []string
@@ -99,7 +110,7 @@ func (c *checker) checkDescription(context.Context) Result {
 		{"name", []string{d.Name}, []string{hello.GetName()}},
 		{"version", []string{d.Version}, []string{hello.GetVersion()}},
 		{"features", sorted(d.Features), sorted(hello.GetFeatures())},
-		{"services", sorted(c.Services(protocol)), serviceNames(hello)},
+		{"services", services, serviceNames(hello)},
 	} {
 		if !slices.Equal(field.described, field.greeted) {
 			return fail("Make the description and Hello from the same data.", "it has the %s %q, and Hello has %q", field.name, field.described, field.greeted)
@@ -143,7 +154,7 @@ func (c *checker) checkRequirements(ctx context.Context) Result {
 	switch err := c.call(ctx, g, wire.MethodHello, c.greeting(g, required[1:]), new(wire.Hello)); {
 	case err == nil:
 		return fail(fix, "it accepted a host without %s", required[0])
-	case status.Code(err) != codes.FailedPrecondition || !strings.Contains(status.Convert(err).Message(), required[0]):
+	case status.Code(err) != codes.FailedPrecondition || !strings.Contains(messageOf(err), required[0]):
 		return fail(fix, "it answered a host without %s with %s", required[0], describe(err))
 	}
 	return pass("refuses a host without %s", required[0])

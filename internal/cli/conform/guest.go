@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/runtime/handshake"
 	"github.com/goplugin/goplugin/internal/runtime/mtls"
 	"github.com/goplugin/goplugin/internal/runtime/transport"
@@ -156,10 +157,13 @@ func (h *stubHost) holdStopping(ctx context.Context, _ *emptypb.Empty) (*emptypb
 	return new(emptypb.Empty), nil
 }
 
+// messageOf returns the message of a call's error, which the plugin has chosen, as one line.
+func messageOf(err error) string { return plaintext.Line(status.Convert(err).Message()) }
+
 // describe returns the code and the message of a call's error.
 func describe(err error) string {
 	if st, ok := status.FromError(err); ok && err != nil {
-		return fmt.Sprintf("%v: %s", st.Code(), st.Message())
+		return fmt.Sprintf("%v: %s", st.Code(), messageOf(err))
 	}
 	return fmt.Sprint(err)
 }

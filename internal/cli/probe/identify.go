@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/runtime/dialect"
 	"github.com/goplugin/goplugin/internal/runtime/handshake"
 	"github.com/goplugin/goplugin/sandbox"
@@ -101,6 +102,8 @@ func Identify(ctx context.Context, t Target) (*Plugin, error) {
 		return nil, err
 	}
 	switch traits := family.Dialect.Traits(); {
+	case !traits.Negotiates && len(t.Versions) > 0:
+		return nil, fmt.Errorf("the %s protocol has no versions; remove --protocol-version", traits.Preset)
 	case !traits.Negotiates:
 		family.Versions = traits.Versions
 	case len(t.Versions) > 0:
@@ -195,7 +198,8 @@ func (t Target) ownFamilies(d *handshake.Description) ([]Family, error) {
 		slices.Sort(families[i].Versions)
 	}
 	if len(families) == 0 {
-		return nil, fmt.Errorf("%s does not serve that protocol; it serves %s", t.Path, strings.Join(served, ", and "))
+		return nil, fmt.Errorf("%s does not serve that protocol; it serves %s",
+			t.Path, plaintext.Line(strings.Join(served, ", and ")))
 	}
 	return families, nil
 }

@@ -64,6 +64,16 @@ func (s *Schema) Encode(message proto.Message) (json.RawMessage, error) {
 	return text, err
 }
 
+// Misses reports whether a message has fields that the schema does not describe, and that
+// [Schema.Encode] therefore leaves out.
+func (s *Schema) Misses(message proto.Message) bool {
+	whole := s.withExtensions(message)
+	known := whole.ProtoReflect().New().Interface()
+	data, err := proto.MarshalOptions{AllowPartial: true}.Marshal(whole)
+	options := proto.UnmarshalOptions{Resolver: types{s}, AllowPartial: true, DiscardUnknown: true}
+	return err == nil && options.Unmarshal(data, known) == nil && proto.Size(known) < len(data)
+}
+
 // withExtensions reads a message again, with the schema's extensions. gRPC knows only this
 // program's own, and leaves the plugin's as unknown fields, which JSON would drop.
 func (s *Schema) withExtensions(message proto.Message) proto.Message {

@@ -70,7 +70,10 @@ func (p *Plugin) visit(session Session, yield func(Session) bool) bool {
 func (p *Plugin) launch(ctx context.Context, protocol goplugin.Protocol, versions ...int) Session {
 	opts := []goplugin.LaunchOption{
 		goplugin.WithArgs(p.Args...), goplugin.WithEnv(p.Env...), goplugin.WithLogger(p.Logger),
-		goplugin.WithStartTimeout(p.Timeout), goplugin.WithHostServices(p.standIns()),
+		goplugin.WithStartTimeout(p.Timeout),
+	}
+	if len(p.Replies) > 0 || p.Description != nil && len(p.Description.Requires) > 0 {
+		opts = append(opts, goplugin.WithHostServices(p.standIns()))
 	}
 	if p.Sandbox != nil {
 		opts = append(opts, sandbox.With(*p.Sandbox))

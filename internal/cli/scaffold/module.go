@@ -14,6 +14,8 @@ import (
 
 	"golang.org/x/mod/modfile"
 	"golang.org/x/mod/module"
+
+	"github.com/goplugin/goplugin/internal/plaintext"
 )
 
 // imports stands in for the project while its requirements are worked out. The real
@@ -44,7 +46,7 @@ func (p Project) Validate() error {
 	}
 	if p.RuntimeDir != "" && !language.isGo() {
 		if _, err := os.Stat(filepath.Join(p.runtimePath(), "sdk", language.Name)); err != nil {
-			return fmt.Errorf("--runtime %s: it has no sdk/%s; give a newer copy of goplugin", p.RuntimeDir, language.Name)
+			return fmt.Errorf("--runtime %s: it has no sdk/%s; give a whole copy of goplugin", p.RuntimeDir, language.Name)
 		}
 	}
 	return nil
@@ -135,10 +137,7 @@ func (p Project) otherArguments() string {
 func guessRuntimeDir() string {
 	_, source, _, _ := runtime.Caller(0)
 	if dir := filepath.Join(source, "..", "..", "..", ".."); filepath.IsAbs(dir) && isRuntime(dir) {
-		if strings.ContainsAny(dir, " \t") {
-			return `"` + dir + `"`
-		}
-		return dir
+		return plaintext.ShellWord(filepath.ToSlash(dir))
 	}
 	return "PATH/TO/goplugin"
 }
