@@ -60,7 +60,7 @@ soak: ## Load plugins through kills, freezes, SIGTERM, reloads and a stalled log
 	go test -race -count=1 -run '^TestSoak' -v ./internal/blackbox ./pluginset -soak
 
 fuzz: ## Fuzz the parsers, the size estimate and shared memory, for FUZZTIME each
-	go test -run '^$$' -fuzz '^FuzzDecodedSize$$' -fuzztime $(FUZZTIME) ./internal/runtime/memory
+	go test -run '^$$' -fuzz '^FuzzMeasure$$' -fuzztime $(FUZZTIME) ./internal/runtime/memory
 	go test -run '^$$' -fuzz '^FuzzParse$$' -fuzztime $(FUZZTIME) ./internal/runtime/handshake
 	go test -run '^$$' -fuzz '^FuzzParse$$' -fuzztime $(FUZZTIME) ./internal/runtime/logs
 	go test -run '^$$' -fuzz '^FuzzLines$$' -fuzztime $(FUZZTIME) ./internal/runtime/logs

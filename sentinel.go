@@ -11,6 +11,7 @@ import (
 	"github.com/goplugin/goplugin/internal/bridge"
 	"github.com/goplugin/goplugin/internal/runtime/conn"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
+	"github.com/goplugin/goplugin/internal/runtime/transport"
 )
 
 // Sentinels gives errors stable names, so that [errors.Is] holds for them across
@@ -51,7 +52,7 @@ func (s Sentinels) apply(c *bridge.Common) {
 // an ordinary gRPC server, which takes no [Option].
 func (s Sentinels) Registrar(registrar grpc.ServiceRegistrar) grpc.ServiceRegistrar {
 	run := func(ctx context.Context, handler func() error) error {
-		return fault.GuardCall(ctx, func() (err error) {
+		return transport.GuardCall(ctx, func() (err error) {
 			defer s.codec().Conclude(&err)
 			return handler()
 		})

@@ -40,11 +40,8 @@ func playBack(outer context.Context, host goplugin.Peer, s script) (*message, er
 	before, attempt := shared(), &message{Text: rand.Text()}
 	ctx, cancel := callerContext(context.WithoutCancel(outer), s, 0)
 	defer cancel()
-	reply, header, trailer := new(message), metadata.Pairs("untouched", "header"), metadata.Pairs("untouched", "trailer")
-	opts := []grpc.CallOption{grpc.Header(&header), grpc.Trailer(&trailer)}
-	if s.option != nil {
-		opts = append(opts, s.option)
-	}
+	reply := new(message)
+	opts, describeMetadata := s.callOptions()
 	req := shape(&message{Op: "script", Number: s.seed, Inner: attempt}, s.requestSize, s.request)
 	var err error
 	returned := wait.Go(func() { err = host.Invoke(metadata.NewOutgoingContext(ctx, s.outgoing), s.method, req, reply, opts...) })
@@ -58,12 +55,12 @@ func playBack(outer context.Context, host goplugin.Peer, s script) (*message, er
 	var succeeded int64
 	if err == nil {
 		succeeded = 1
-	} else if reply = nil; s.outcome == replies && (s.reply == undecodable || s.replySize > pluginLimit) {
-		trailer = nil // gRPC gives up at once on a reply that it refuses, whether or not the trailer has arrived.
+	} else {
+		reply = nil
 	}
 	view, viewErr := ask("witness", attempt, succeeded)
-	return &message{Number: shared() - before, Text: fmt.Sprintf("reply: %s\n%s\nheader: %s\ntrailer: %s\n%s", briefMessage(reply),
-		describeError(err, s, 0), briefMetadata(header), briefMetadata(withoutStack(err, trailer)), view.GetText())}, viewErr
+	return &message{Number: shared() - before, Text: fmt.Sprintf("reply: %s\n%s\n%s\n%s", briefMessage(reply),
+		describeError(err, s, 0), describeMetadata(err), view.GetText())}, viewErr
 }
 
 // TestCallbackCarriersLookAlike is [TestCarriersLookAlike] for calls from the plugin to the host.

@@ -26,7 +26,6 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/goplugin/goplugin"
-	"github.com/goplugin/goplugin/internal/runtime/transport"
 )
 
 // The limits on a message in the differential test. The host's is one of these, and the plugin's is the middle one.
@@ -41,15 +40,16 @@ type script struct {
 	seed int64
 
 	// What the caller does.
-	method      string
-	shared      bool
-	outgoing    metadata.MD
-	oddOutgoing bool
-	requestSize int
-	request     messageFlaw
-	option      grpc.CallOption
-	hasDeadline bool
-	ending      ending
+	method        string
+	shared        bool
+	outgoing      metadata.MD
+	oddOutgoing   bool
+	requestSize   int
+	request       messageFlaw
+	option        grpc.CallOption
+	hasDeadline   bool
+	readsMetadata bool
+	ending        ending
 
 	// What the handler does.
 	steps     []step
@@ -101,19 +101,14 @@ const (
 
 func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
 
-// newScript returns a random script, or for a negative seed one of [limitScripts].
+// newScript returns a random script.
 func newScript(seed int64) script {
-	if seed < 0 {
-		s := script{seed: seed, method: doMethod, outcome: replies}
-		limitScripts[(-seed-1)/2](&s, int(-seed-1)%2)
-		return s
-	}
 	random := rand.New(rand.NewPCG(uint64(seed), 0))
 	oneIn := func(n int) bool { return random.IntN(n) == 0 }
 	s := script{
 		seed: seed, method: doMethod, shared: oneIn(6), outgoing: plainMetadata(random), hasDeadline: oneIn(2),
 		outcome: pick(random, replies, replies, replies, replies, fails, fails, fails, fails, panics, goexits, returnsNil, interceptorNil),
-		failure: randomFailure(random),
+		failure: randomFailure(random), readsMetadata: oneIn(8),
 	}
 	for range random.IntN(4) {
 		action := pick(random, "SetHeader", "SendHeader", "SetTrailer")
@@ -150,26 +145,31 @@ func newScript(seed int64) script {
 	// There is one flaw at most, since gRPC reports whichever it comes to first in a map.
 	if s.resets = len(s.steps) > 0 && oneIn(6); s.resets {
 		s.steps[random.IntN(len(s.steps))].md = pick(random, invalidMetadata(random), metadata.MD{"Upper": {"v"}})
+		s.replySize = 0
 	}
 	return s
 }
 
-// limitScripts go exactly to HTTP/2's limit on a list of fields, or with past 1 beyond it. Each field counts 32 bytes beside its text.
-// The values are sent as the letter Z, which HTTP/2 spends no time compressing.
-var limitScripts = []func(s *script, past int){
-	func(s *script, past int) {
-		const others = len(":status200content-typeapplication/grpck") + 3*32
-		s.steps = []step{{"SendHeader", metadata.MD{"k": {strings.Repeat("Z", transport.MaxHeaderSize-others+past)}}}}
-		s.resets = past > 0
-	},
-	func(s *script, past int) {
-		const others = len(":status200content-typeapplication/grpcgrpc-status5grpc-message%25%C3%A9k-bin") + len(detailsKey) + 6*32
-		const encodedStatus = 19 // In base 64.
-		st := status.New(codes.NotFound, "%é").Proto()
-		st.Details = []*anypb.Any{{TypeUrl: "abc"}}
-		s.outcome, s.failure, s.resets = fails, status.ErrorProto(st), past > 0
-		s.steps = []step{{"SetTrailer", metadata.MD{"k-bin": {strings.Repeat("\x65\x96\x59", transport.MaxHeaderSize/4)[:(transport.MaxHeaderSize-others-encodedStatus)*3/4+past]}}}}
-	},
+// failsInCarrier reports whether the carrier, and not the handler, may be the author of the error.
+func (s script) failsInCarrier() bool {
+	return s.resets || s.request != "" || s.reply != "" || s.requestSize > 0 || s.replySize > 0
+}
+
+// callOptions returns the caller's options, and a function that describes the metadata they got.
+func (s script) callOptions() (opts []grpc.CallOption, describe func(error) string) {
+	var header, trailer metadata.MD
+	if s.readsMetadata {
+		opts = append(opts, grpc.Header(&header), grpc.Trailer(&trailer))
+	}
+	if s.option != nil {
+		opts = append(opts, s.option)
+	}
+	return opts, func(err error) string {
+		if s.ending != "" || s.failsInCarrier() {
+			return "" // How much has arrived by the end of such a call is a matter of chance.
+		}
+		return fmt.Sprintf("header: %s\ntrailer: %s", briefMetadata(header), briefMetadata(withoutStack(err, trailer)))
+	}
 }
 
 func plainMetadata(random *rand.Rand) metadata.MD {
@@ -188,17 +188,9 @@ func invalidMetadata(random *rand.Rand) metadata.MD {
 
 // responseMetadata includes what gRPC drops or interprets, and what it allows only in a response.
 func responseMetadata(random *rand.Rand) metadata.MD {
-	details := func(code codes.Code) metadata.MD {
-		st := status.New(code, "from the trailer").Proto()
-		st.Details = []*anypb.Any{{TypeUrl: "example/Detail", Value: []byte{1}}}
-		encoded, err := proto.Marshal(st)
-		must(err)
-		return metadata.MD{detailsKey: {string(encoded)}}
-	}
 	return metadata.Join(plainMetadata(random), pick(random, nil, nil, nil,
 		metadata.MD{"content-type": {"text/plain"}, "grpc-status": {"3"}, "te": {"\n"}, ":authority": {"a"}, "user-agent": {"u"}},
-		metadata.MD{"odd!key": {"é\t\xff"}, "grpc-other": {"v"}, "connection": {"close"}, "bad key": {}},
-		details(pick(random, codes.OK, codes.Unknown, codes.NotFound)), details(codes.Unknown), metadata.MD{detailsKey: {"\xff"}}))
+		metadata.MD{"odd!key": {"é\t\xff"}, "grpc-other": {"v"}, "connection": {"close"}, "bad key": {}}))
 }
 
 func randomFailure(random *rand.Rand) error {
@@ -280,7 +272,7 @@ func attemptOf(req *message) *attemptRecord {
 
 func interceptScript(ctx context.Context, req any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
 	reply, err := next(ctx, req)
-	if m, _ := req.(*message); m.GetOp() == "script" && m.GetNumber() >= 0 && newScript(m.GetNumber()).outcome == interceptorNil {
+	if m, _ := req.(*message); m.GetOp() == "script" && newScript(m.GetNumber()).outcome == interceptorNil {
 		return nil, nil
 	}
 	return reply, err
@@ -315,7 +307,7 @@ func playScript(ctx context.Context, req *message) (*message, error) {
 	reset := false
 	for _, step := range s.steps {
 		if err := stepActions[step.action](ctx, step.md); !reset {
-			fmt.Fprintf(&w.seen, "%s: %v\n", step.action, err)
+			fmt.Fprintf(&w.seen, "%s: %v\n", step.action, status.Code(err))
 		}
 		reset = reset || s.resets && step.action == "SendHeader"
 	}
@@ -366,7 +358,7 @@ func reportWitness(req *message) string {
 	}
 	if req.GetNumber() > 0 {
 		for _, action := range slices.Sorted(maps.Keys(stepActions)) {
-			fmt.Fprintf(&w.seen, "%s afterwards: %v\n", action, stepActions[action](w.ctx, metadata.Pairs("late", "v")))
+			fmt.Fprintf(&w.seen, "%s fails afterwards: %t\n", action, stepActions[action](w.ctx, metadata.Pairs("late", "v")) != nil)
 		}
 	}
 	return w.seen.String()

@@ -28,7 +28,6 @@ import (
 var (
 	differentialCalls = flag.Int("differential.calls", 200, "the number of random calls in each part of TestCarriersLookAlike")
 	differentialSeed  = flag.Int64("differential.seed", 1, "the seed of the first of those calls")
-	differentialFull  = flag.Bool("differential.full", false, "also deliver 16 MiB of metadata, which gRPC takes many seconds to read")
 )
 
 // testCarrier is a way for unary calls to reach a plugin.
@@ -72,7 +71,7 @@ func laneCarrier(name string, shared bool, count func(*lane.Pool) uint64) testCa
 			return func() uint64 { return count(pool) }
 		},
 		takes: func(s script, hostLimit int) bool {
-			return s.method == doMethod && !s.oddOutgoing && s.option == nil && s.ending != cancelledBefore &&
+			return s.method == doMethod && !s.oddOutgoing && s.option == nil && !s.readsMetadata && s.ending != cancelledBefore &&
 				s.request != unencodable && s.requestSize <= min(hostLimit, pluginLimit)
 		},
 	}
@@ -91,12 +90,6 @@ func TestCarriersLookAlike(t *testing.T) {
 	}
 	// Crashes have a part of their own, since a new process would hide what earlier calls have leaked.
 	survives := func(s script) bool { return s.ending != killed }
-	var atLimits []int64
-	for i := range 2 * len(limitScripts) {
-		if seed := int64(-1 - i); *differentialFull || newScript(seed).resets {
-			atLimits = append(atLimits, seed)
-		}
-	}
 	for _, part := range []struct {
 		name      string
 		hostLimit int
@@ -106,7 +99,6 @@ func TestCarriersLookAlike(t *testing.T) {
 		{"the limits are equal", pluginLimit, random(*differentialCalls, survives)},
 		{"the host's limit is higher", highLimit, random(*differentialCalls, survives)},
 		{"crashes", pluginLimit, random(1+*differentialCalls/25, func(s script) bool { return !survives(s) })},
-		{"metadata at the limit", pluginLimit, atLimits},
 	} {
 		t.Run(part.name, func(t *testing.T) {
 			want := playAll(t, referenceCarrier, part.hostLimit, part.seeds)
@@ -209,11 +201,8 @@ func (st *stage) attempt(s script, timeout time.Duration) (transcript string, in
 
 	ctx, cancel := callerContext(st.ctx, s, timeout)
 	defer cancel()
-	reply, header, trailer := new(message), metadata.Pairs("untouched", "header"), metadata.Pairs("untouched", "trailer")
-	opts := []grpc.CallOption{grpc.Header(&header), grpc.Trailer(&trailer)}
-	if s.option != nil {
-		opts = append(opts, s.option)
-	}
+	reply := new(message)
+	opts, describeMetadata := s.callOptions()
 	req := shape(&message{Op: "script", Number: s.seed, Inner: attempt}, s.requestSize, s.request)
 	if s.method != doMethod {
 		req = &message{Number: 1} // A stream with one reply can be called as if it were unary.
@@ -239,20 +228,11 @@ func (st *stage) attempt(s script, timeout time.Duration) (transcript string, in
 	err := result()
 	took, mustTake := carried() > before, st.carrier.takes(s, st.hostLimit)
 	st.check(took == mustTake, "the carrier %s took the call with seed %d: got %t, want %t", st.carrier.name, s.seed, took, mustTake)
-	if s.seed < 0 {
-		wasReset := err != nil && strings.Contains(err.Error(), "RST_STREAM")
-		st.check(wasReset == s.resets, "the call with seed %d went past the limit on metadata: got %t, want %t", s.seed, wasReset, s.resets)
-	}
-
-	// gRPC gives up at once on a reply that the host refuses, whether or not the trailer has arrived.
-	if s.method == doMethod && s.outcome == replies && (s.reply == undecodable || s.replySize > st.hostLimit) {
-		trailer = nil
-	}
 	if err != nil {
 		reply = nil
 	}
-	transcript = fmt.Sprintf("script: %s %s, shared %t\nreply: %s\n%s\nheader: %s\ntrailer: %s\n", s.outcome, s.ending, s.shared,
-		briefMessage(reply), describeError(err, s, pid), briefMetadata(header), briefMetadata(withoutStack(err, trailer)))
+	transcript = fmt.Sprintf("script: %s %s, shared %t\nreply: %s\n%s\n%s\n", s.outcome, s.ending, s.shared,
+		briefMessage(reply), describeError(err, s, pid), describeMetadata(err))
 	return transcript + st.handlerView(s, attempt, err), true
 }
 
@@ -261,16 +241,12 @@ func (st *stage) target(s script) (grpc.ClientConnInterface, func()) {
 	if !s.shared {
 		return st.plugin, func() {}
 	}
-	var target grpc.ClientConnInterface
-	spec := *probev1plugin.ProbeSpec
-	spec.NewClient = func(client *goplugin.Client) probev1plugin.Probe {
-		target = bridge.PeerOf(client)
-		return nil
-	}
-	_, closer, err := goplugin.OpenService(st.plugin, &spec, st.do(st.client, &message{Op: "instance"}).GetServices()["it"])
+	handle := st.do(st.client, &message{Op: "instance"}).GetServices()["it"]
+	opened, err := bridge.PeerOf(st.plugin).Open(st.ctx, handle)
 	st.ok(err)
-	return target, func() {
-		if err := closer.Close(); s.ending != killed {
+	return opened.Service(), func() {
+		err := opened.Close()
+		if s.ending != killed {
 			st.ok(err)
 		}
 	}
@@ -317,6 +293,9 @@ func describeError(err error, s script, pid int) string {
 		encoded = fmt.Sprint("the stack names the handler: ", strings.Contains(panicked.Stack, "playScript"))
 	case s.ending == timedOut: // gRPC's words depend on which side's timer fires first.
 		text, encoded = "", ""
+	case s.failsInCarrier(): // Each carrier has words of its own, and the same remedy.
+		_, text, _ = strings.Cut(text, "; raise the limit")
+		encoded = ""
 	case s.ending == killed:
 		text, encoded = strings.ReplaceAll(text, strconv.Itoa(pid), "PID"), ""
 	}

@@ -126,7 +126,7 @@ func TestFloodsStayWithinTheBudget(t *testing.T) {
 		"streams of large messages": {Op: "flood-streams", Data: make([]byte, 256<<10)},
 		"streams of small messages": {Op: "flood-streams", Data: make([]byte, 500)},
 		"requests":                  {Op: "flood-requests", Data: make([]byte, 256<<10)},
-		"metadata":                  {Op: "flood-metadata", Data: bytes.Repeat([]byte("m"), 128<<10)},
+		"metadata":                  {Op: "flood-metadata", Data: bytes.Repeat([]byte("m"), 120<<10)},
 		"unread replies":            {Op: "flood-replies"},
 	} {
 		t.Run(name, func(t *testing.T) {

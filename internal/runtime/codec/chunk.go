@@ -28,14 +28,21 @@ func (c *Chunk) encoded() {
 	}
 }
 
-// decode looks for the data at the start, where protobuf's libraries put it. Data in any other place is allocated as usual.
-func (c *Chunk) decode(encoded []byte) error {
-	if number, kind, tagSize := protowire.ConsumeTag(encoded); number == dataField && kind == protowire.BytesType {
-		if data, size := protowire.ConsumeBytes(encoded[tagSize:]); size > 0 && len(data) <= len(c.Into) {
-			c.Reset()
-			c.Data = c.Into[:copy(c.Into, data)]
-			return proto.UnmarshalOptions{Merge: true}.Unmarshal(encoded[tagSize+size:], &c.HandleResponse)
+// decode looks for the data at the start, where protobuf's libraries put it. Data in any other
+// place is allocated as usual. The error in a response has the same limit as that of a call.
+func (c *Chunk) decode(encoded []byte, maxStatus int) error {
+	c.Reset()
+	number, kind, tagSize := protowire.ConsumeTag(encoded)
+	if number == dataField && kind == protowire.BytesType {
+		data, size := protowire.ConsumeBytes(encoded[tagSize:])
+		if size > 0 && len(data) <= len(c.Into) {
+			c.Data = append(c.Into[:0], data...)
+			encoded = encoded[tagSize+size:]
 		}
 	}
-	return proto.Unmarshal(encoded, &c.HandleResponse)
+	err := proto.UnmarshalOptions{Merge: true}.Unmarshal(encoded, &c.HandleResponse)
+	if err == nil && len(c.GetStatus()) > maxStatus {
+		return memory.HeaderExceeded("the error of a shared value", maxStatus)
+	}
+	return err
 }

@@ -15,13 +15,14 @@ import (
 	"google.golang.org/protobuf/protoadapt"
 
 	"github.com/goplugin/goplugin/internal/runtime/memory"
+	"github.com/goplugin/goplugin/internal/runtime/wait"
 )
 
 const (
 	// prefixSize is the header that gRPC puts before each message.
 	prefixSize = 5
-	// maxExpansion is more than any real message grows by when it is decoded. It spares small replies the estimate.
-	maxExpansion = 4096
+	// smallReply is the size up to which a reply cannot cost much, and is not measured.
+	smallReply = 1 << 10
 )
 
 // Codec is an [encoding.CodecV2]. The zero value is plain protobuf with no limit.
@@ -55,14 +56,17 @@ func Registered(subtype string) encoding.CodecV2 {
 	if subtype == "" {
 		subtype = grpcproto.Name
 	}
-	if old := encoding.GetCodec(subtype); old != nil {
+	old := encoding.GetCodec(subtype)
+	if old != nil {
 		return bridge{old}
 	}
 	codec := encoding.GetCodecV2(subtype)
 	if codec == nil && subtype != grpcproto.Name {
 		return Registered(grpcproto.Name)
 	}
-	if t := reflect.TypeOf(codec); t != nil && t.Kind() == reflect.Pointer && t.Elem().PkgPath() == "google.golang.org/grpc/encoding/proto" {
+	// If gRPC moves its codec, it passes for the program's own, which costs only some speed.
+	t := reflect.TypeOf(codec)
+	if t != nil && t.Kind() == reflect.Pointer && t.Elem().PkgPath() == "google.golang.org/grpc/encoding/proto" {
 		return nil
 	}
 	return codec
@@ -92,7 +96,8 @@ func marshal(v any, format encoding.CodecV2, outbox *memory.Outbox) (mem.BufferS
 		if err != nil {
 			return nil, err
 		}
-		if err := outbox.Add(data.Len()); err != nil {
+		err = outbox.Add(data.Len())
+		if err != nil {
 			data.Free()
 			return nil, err
 		}
@@ -103,7 +108,8 @@ func marshal(v any, format encoding.CodecV2, outbox *memory.Outbox) (mem.BufferS
 		return nil, fmt.Errorf("proto: failed to marshal, message is %T, want proto.Message", v)
 	}
 	size, options := proto.Size(message), proto.MarshalOptions{UseCachedSize: true}
-	if err := outbox.Add(size); err != nil {
+	err := outbox.Add(size)
+	if err != nil {
 		return nil, err
 	}
 	if mem.IsBelowBufferPoolingThreshold(size) {
@@ -122,51 +128,65 @@ func marshal(v any, format encoding.CodecV2, outbox *memory.Outbox) (mem.BufferS
 
 // Unmarshal implements [encoding.CodecV2].
 func (c Codec) Unmarshal(data mem.BufferSlice, v any) error {
-	format, account := c.Format, (*memory.Account)(nil)
+	var account *memory.Account
 	if message, ok := v.(*Message); ok {
-		v, format, account = message.Value, message.Format, message.Account
+		v, c.Format, account = message.Value, message.Format, message.Account
+	}
+	if account != nil {
+		c.Budget = account.Budget()
 	}
 	// A registered codec's messages, such as gogo's, may be ones that protobuf cannot describe.
 	message, _ := v.(proto.Message)
-	if format == nil {
-		if message = asProto(v); message == nil {
+	if c.Format == nil {
+		message = asProto(v)
+		if message == nil {
 			return fmt.Errorf("failed to unmarshal, message is %T, want proto.Message", v)
 		}
 	}
 	whole := data.MaterializeToBuffer(memory.Pool)
 	defer whole.Free()
-	if err := c.check(whole.ReadOnlyData(), message, account); err != nil {
+	if c.Budget == nil || account == nil && whole.Len() <= smallReply {
+		return c.decode(whole, v)
+	}
+	cost, err := c.Budget.Measure(whole.ReadOnlyData(), message)
+	if err != nil {
 		return err
 	}
-	if format != nil {
-		return format.Unmarshal(mem.BufferSlice{whole}, v)
+	if account != nil && !account.Decoding(int64(whole.Len())+prefixSize, cost.Bytes) {
+		return c.Budget.Exceeded(fmt.Sprintf("a message of %s that decodes to about %s",
+			memory.Format(int64(whole.Len())), memory.Format(cost.Bytes)))
 	}
-	if chunk, ok := v.(*Chunk); ok {
-		return chunk.decode(whole.ReadOnlyData())
+	if cost.IsDeep() {
+		return c.decodeDeep(whole, v)
 	}
-	return proto.Unmarshal(whole.ReadOnlyData(), message)
+	return c.decode(whole, v)
 }
 
-// check refuses data that would decode to more than there is room for. The message is nil if its type is unknown.
-func (c Codec) check(data []byte, message proto.Message, account *memory.Account) error {
-	encoded := int64(len(data))
-	if account == nil && (c.Budget == nil || encoded*maxExpansion <= c.Budget.Limit()) {
-		return nil
+func (c Codec) decode(data mem.Buffer, v any) error {
+	if c.Format != nil {
+		return c.Format.Unmarshal(mem.BufferSlice{data}, v)
 	}
-	decoded := encoded
-	if message != nil {
-		decoded = memory.DecodedSize(data, message.ProtoReflect().Descriptor())
+	if chunk, ok := v.(*Chunk); ok {
+		return chunk.decode(data.ReadOnlyData(), c.Budget.MaxHeader())
 	}
-	budget := c.Budget
-	if account == nil && decoded <= budget.Limit() {
-		return nil
-	} else if account != nil {
-		if account.Decoding(encoded+prefixSize, decoded) {
-			return nil
-		}
-		budget = account.Budget()
-	}
-	return budget.Exceeded(fmt.Sprintf("a message of %s that decodes to about %s", memory.Format(encoded), memory.Format(decoded)))
+	return proto.Unmarshal(data.ReadOnlyData(), asProto(v))
+}
+
+// decodeDeep decodes one message of a plugin at a time, on a goroutine that then ends. The
+// receiver's own goroutine would keep its grown stack through several collections.
+func (c Codec) decodeDeep(data mem.Buffer, v any) (err error) {
+	c.Budget.DeepStack.Lock()
+	defer c.Budget.DeepStack.Unlock()
+	<-wait.Go(func() {
+		defer func() {
+			value := recover() // A codec that the program has registered may panic.
+			if value != nil {
+				err = fmt.Errorf("the codec panicked: %v", value)
+			}
+		}()
+		err = c.decode(data, v)
+	})
+	return err
 }
 
 func asProto(v any) proto.Message {

@@ -75,7 +75,7 @@ func (d *Dispatcher) guard(ctx context.Context, handler func() error) error {
 	if d.params.ExitOnPanic {
 		return fault.Guard(handler) // GuardCall would take the panic for a Goexit, and answer the call before the crash.
 	}
-	return fault.GuardCall(ctx, handler)
+	return transport.GuardCall(ctx, handler)
 }
 
 // servesUnary reports whether [Dispatcher.unary] should have a call, and not gRPC's handler of unknown methods.
@@ -137,6 +137,7 @@ func (d *Dispatcher) stream(stream grpc.ServerStream) error {
 // run admits a call, finds its method, gives it its context, and encodes what comes of it.
 func (d *Dispatcher) run(ctx context.Context, request lane.Call, handle func(*serverCall) error) (err error) {
 	path := request.Method
+	defer d.boundError(ctx, &err)
 	defer d.adaptForForeignCaller(path, &err)
 	errs := d.endpoint.config.Errors
 	if d.params.ExitOnPanic {
@@ -175,6 +176,13 @@ func (d *Dispatcher) run(ctx context.Context, request lane.Call, handle func(*se
 	}
 	call.ctx = d.context(ctx, &inbound{link: caller, chain: marks.chain, outer: caller.chains.get(marks.within)})
 	return handle(call)
+}
+
+// boundError keeps a handler's error within the caller's limit, and within this side's budget.
+func (d *Dispatcher) boundError(ctx context.Context, err *error) {
+	if *err != nil {
+		*err = fault.Fit(*err, int(d.params.Caller().Hello().GetMaxHeaderSize()), transport.AccountOf(ctx).Outbox())
+	}
 }
 
 // adaptForForeignCaller makes up for a caller that reads only the code and the message of an error.

@@ -70,9 +70,7 @@ func NewEndpoint(config Config, target string) *Endpoint {
 	if config.MaxMessage == 0 {
 		config.MaxMessage = DefaultMaxMessage
 	}
-	if config.Budget != nil && config.Budget.Limit() < int64(config.MaxMessage) {
-		config.Errors.Budget = config.Budget
-	}
+	config.Errors.Budget = config.Budget
 	e := &Endpoint{
 		config: config, handles: broker.NewTable[Shared](), borrowed: borrowed{loans: map[loanKey]*loan{}},
 		links: map[*Link]bool{}, waiters: map[*Endpoint]int{},
@@ -103,6 +101,7 @@ func (e *Endpoint) Greeting(services *Services) *wire.Hello {
 		Name: fault.Clip(e.config.Name, maxName), Version: fault.Clip(e.config.Version, maxName), Features: features,
 		Services: services.describe(), HandleOwner: e.handles.Owner(), MaxMessageSize: uint64(e.config.MaxMessage),
 		FollowsChains: true, SharedMemoryVersions: e.sharedMemoryVersions(),
+		MaxHeaderSize: uint32(e.config.Budget.MaxHeader()),
 	}
 }
 

@@ -44,7 +44,7 @@ func (d *Dispatcher) handleMethod(path string, handle handleFunc) grpc.MethodDes
 		if err := decode(&codec.Message{Value: req, Account: account}); err != nil {
 			return nil, err
 		}
-		return &codec.Message{Value: resp, Account: account}, fault.GuardCall(ctx, func() (err error) {
+		return &codec.Message{Value: resp, Account: account}, transport.GuardCall(ctx, func() (err error) {
 			defer d.endpoint.config.Errors.Conclude(&err)
 			return handle(ctx, d.endpoint.handles.Get(req.GetId(), d.params.Caller().id), req, resp)
 		})

@@ -34,9 +34,8 @@ func (l *Link) exchangeWith(hello *wire.Hello) func(io.ReadWriter, net.Conn) (*s
 	case l.params.Other.Host:
 		return shm.Accept
 	default:
-		host := shm.NewHost(transport.Budget)
 		return func(secure io.ReadWriter, raw net.Conn) (*shm.Conn, error) {
-			return host.Offer(secure, raw, l.Terms().PID)
+			return shm.Offer(secure, raw, transport.Budget, l.Terms().PID)
 		}
 	}
 }
@@ -70,7 +69,7 @@ func (d *Dispatcher) ServeLanes(stop context.Context, stream grpc.ServerStream) 
 		handles["/"+wire.ControlService+"/"+method.MethodName] = method.Handler
 	}
 	return lane.Server{
-		Place: r.Place, Config: caller.params.Transport, Versions: r.hello.GetLaneVersions(),
+		Place: r.Place, Config: caller.params.Transport,
 		Sharing: lane.Sharing{Exchange: r.exchange, Required: inHost}, Holdings: &d.lanes,
 		Serves: func(ctx context.Context, call lane.Call) bool {
 			return handles[call.Method] != nil || d.servesUnary(ctx, call)

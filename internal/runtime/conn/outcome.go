@@ -13,6 +13,7 @@ import (
 
 	"github.com/goplugin/goplugin/internal/runtime/fault"
 	"github.com/goplugin/goplugin/internal/runtime/lane"
+	"github.com/goplugin/goplugin/internal/runtime/transport"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
@@ -30,7 +31,7 @@ const (
 
 // Decode turns gRPC's error for a call over the link into one that names the other side and matches its sentinels.
 func (l *Link) Decode(err error, method string) error {
-	return l.endpoint.config.Errors.Decode(err, l.params.Other, method)
+	return l.endpoint.config.Errors.Decode(transport.Explain(err), l.params.Other, method)
 }
 
 // explain turns the error of a call that has left the link into the one that its caller should see.

@@ -2,13 +2,11 @@ package fault
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"reflect"
 	"slices"
-	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -32,12 +30,10 @@ var builtinSentinels = map[string]error{
 	"os.deadline_exceeded":    os.ErrDeadlineExceeded,
 }
 
-const sizeRemedy = "; raise the limit with goplugin.WithMaxMessageSize, or stream the data"
-
 // Codec turns a handler's error into a gRPC status, and that status back into an error.
 type Codec struct {
 	Sentinels map[string]error
-	// Budget is set if it, and not the limit on messages, is what bounds a reply.
+	// Budget bounds what the details of a received error may decode to. It is nil in a plugin.
 	Budget *memory.Budget
 }
 
@@ -61,6 +57,9 @@ func (c Codec) Encode(err error) error {
 	}
 	message := statusOf(err).Proto()
 	message.Message = Clip(message.GetMessage(), maxErrorText)
+	if message.GetCode() < 0 {
+		message.Code = int32(codes.Unknown) // gRPC cannot carry so high a code.
+	}
 	detail := &wire.ErrorDetail{Sentinels: c.match(err)}
 	if failure, ok := errors.AsType[*Status](err); ok {
 		detail.Panic, detail.Refused = failure.detail.GetPanic(), failure.detail.GetRefused()
@@ -114,23 +113,12 @@ func (c Codec) Decode(err error, from Side, method string) error {
 	if carrier.GRPCStatus().Code() == codes.OK {
 		return err
 	}
-	message, detail := carrier.GRPCStatus().Proto(), new(wire.ErrorDetail)
+	message, detail := c.admit(carrier.GRPCStatus().Proto()), new(wire.ErrorDetail)
 	message.Details = slices.DeleteFunc(message.Details, func(packed *anypb.Any) bool {
 		return packed.MessageIs(detail) && packed.UnmarshalTo(detail) == nil
 	})
 	if p := detail.GetPanic(); p != nil {
 		return &PanicError{Plugin: from.Plugin, Method: method, Value: p.GetValue(), Stack: p.GetStack()}
-	}
-	if from != (Side{}) && codes.Code(message.GetCode()) == codes.ResourceExhausted &&
-		strings.Contains(message.GetMessage(), "larger than max") && !strings.Contains(message.GetMessage(), sizeRemedy) && !memory.IsExceeded(message.GetMessage()) {
-		if c.Budget != nil && strings.HasSuffix(message.GetMessage(), fmt.Sprintf(" vs. %d)", c.Budget.Limit())) {
-			message.Message = c.Budget.Exceeded(message.GetMessage() + ": the reply").Error()
-		} else if message.Message += sizeRemedy; from.Host && strings.Contains(message.GetMessage(), "received") {
-			message.Message += " (a request to the host must also fit in half of its goplugin.WithMemoryBudget)"
-		}
-	}
-	if codes.Code(message.GetCode()) == codes.Internal && memory.IsExceeded(message.GetMessage()) {
-		message.Code = int32(codes.ResourceExhausted) // gRPC calls every error of a codec Internal.
 	}
 	decoded := &Status{method: method, prefix: from.prefix(method), status: status.FromProto(message), refused: detail.GetRefused()}
 	decoded.causes = c.resolve(detail.GetSentinels())

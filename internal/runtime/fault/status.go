@@ -7,7 +7,6 @@ import (
 	"io"
 	"runtime/debug"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -116,25 +115,5 @@ func Guard(handler func() error) error {
 	if !returned {
 		return Goexit()
 	}
-	return err
-}
-
-// GuardCall is [Guard] for the handler of the gRPC call in ctx. The handler must not panic.
-//
-// A new goroutine must grow its stack, which slows a small call. So where gRPC's stream has a
-// way to send the status, which its API does not promise, the handler runs on the calling goroutine.
-func GuardCall(ctx context.Context, handler func() error) error {
-	stream, ok := grpc.ServerTransportStreamFromContext(ctx).(interface{ WriteStatus(*status.Status) error })
-	if !ok {
-		return Guard(handler)
-	}
-	returned := false
-	defer func() {
-		if !returned {
-			_ = stream.WriteStatus(status.Convert(Goexit())) // It fails only if the call has ended anyway.
-		}
-	}()
-	err := handler()
-	returned = true
 	return err
 }

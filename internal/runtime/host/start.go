@@ -124,7 +124,7 @@ func (s *Session) connect(ctx context.Context) (failure *fault.LaunchError) {
 		return fault.Failed(fault.PhaseConnect, err)
 	}
 	greeting := s.plugin.endpoint.Greeting(s.plugin.config.Services)
-	greeting.Address, greeting.ExitWait, greeting.KeepsIdleConnections = s.address, int64(s.plugin.config.ExitWait), true
+	greeting.Address, greeting.ExitWait = s.address, int64(s.plugin.config.ExitWait)
 	greeting.LaneVersions = lane.Versions()
 	switch hello, err := dialect.Greet(ctx, s.connection().Plugin, greeting); {
 	case hello != nil:

@@ -2,7 +2,10 @@
 
 package lane
 
-import "net"
+import (
+	"math"
+	"net"
+)
 
-// descriptorsAreScarce reports false, because this system has no limit that lanes could approach.
-func descriptorsAreScarce(net.Conn) bool { return false }
+// descriptorOf reports no limit, because this system has none that lanes could approach.
+func descriptorOf(net.Conn) (number, limit int64) { return 0, math.MaxInt32 }

@@ -3,20 +3,24 @@
 package lane
 
 import (
+	"math"
 	"net"
 	"syscall"
 )
 
-// descriptorsAreScarce reports whether three quarters of the process's descriptors were
-// in use when conn was opened. The system hands out the lowest free number, so that number tells.
-func descriptorsAreScarce(conn net.Conn) (scarce bool) {
-	var limit syscall.Rlimit
+// descriptorOf returns the number of a connection's descriptor, or 0 if it has none, and how many
+// descriptors the process may have.
+func descriptorOf(conn net.Conn) (number, limit int64) {
+	allowed := syscall.Rlimit{Cur: math.MaxInt32}
+	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &allowed) // After a failure there is no known limit.
+	limit = int64(min(allowed.Cur, math.MaxInt32))
 	socket, ok := conn.(syscall.Conn)
-	if !ok || syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) != nil {
-		return false
+	if !ok {
+		return 0, limit
 	}
-	if raw, err := socket.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { scarce = float64(fd) >= 0.75*float64(limit.Cur) }) // It fails only if conn is closed.
+	raw, err := socket.SyscallConn()
+	if err == nil {
+		_ = raw.Control(func(fd uintptr) { number = int64(fd) }) // It fails only if conn is closed.
 	}
-	return scarce
+	return number, limit
 }

@@ -1,33 +1,31 @@
 // Package lane carries unary calls beside gRPC, without its goroutine hand-offs.
 //
-// A lane is a connection, under the same TLS as gRPC, that carries one call at a
-// time. The caller's goroutine writes the request and reads the response, and the
-// handler runs on the goroutine that read the request. A gRPC stream opens the
-// lanes, carries their cancellations, and closes them when it ends.
+// A lane is a connection, under the same TLS as gRPC, that carries one call at a time. The caller's
+// goroutine writes the request and reads the response, and the handler runs on the goroutine that
+// read the request. A gRPC stream opens the lanes, carries their cancellations, and closes them
+// when it ends.
 //
-// Two peers that both offer shared memory move each lane there after its greeting, with
-// the same frames, and then have lanes from the plugin to the host too: see package shm.
+// Two peers that both offer shared memory move each lane there after its greeting, with the same
+// frames, and then have lanes from the plugin to the host too: see package shm.
 //
-// Both sides must see of a call what gRPC would have shown them. A lane declines
-// any call for which it cannot promise that, and gRPC then carries the call.
+// A call has the same messages, code, details, metadata, deadline and cancellation as on gRPC. A
+// lane declines any call for which it cannot promise that, such as one whose caller asks for the
+// response's metadata, and gRPC then carries the call.
 //
 // Integers are big-endian. The server speaks first:
 //
 //	greeting = version:u8 lane-id:u64
 //	frame    = head-length:u32 body-length:u32 head body
 //
-// A request's head is a wire.LaneCall and a response's is a wire.LaneResult. The
-// body is the message, as gRPC would encode it. In version 1 each request has one
-// response. In version 2 a frame that holds only the header may come before the response.
+// Each request has one response. A request's head is a wire.LaneCall and a response's is a
+// wire.LaneResult. The body is the message, as gRPC would encode it.
 package lane
 
 import (
 	"bufio"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"io"
-	"math"
 	"net"
 	"slices"
 
@@ -41,61 +39,48 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/transport"
 )
 
-// The versions of the frame.
-const (
-	version1 = 1
-	version2 = 2
-)
+// version names the frame. A peer that does not list it gets every call through gRPC.
+const version = 3
 
 // Versions returns the versions of the frame that this package speaks.
-func Versions() []uint32 { return []uint32{version1, version2} }
+func Versions() []uint32 { return []uint32{version} }
 
 // Speaks reports whether this package speaks any of a peer's versions.
-func Speaks(versions []uint32) bool {
-	return slices.Contains(versions, version1) || slices.Contains(versions, version2)
-}
+func Speaks(versions []uint32) bool { return slices.Contains(versions, version) }
 
 const (
 	greetingSize = 9
 	prefixSize   = 8
-	// smallFrame is the size up to which a frame is written at once, from a buffer that the lane keeps.
+	// smallFrame is the size up to which a frame is written at once, from the lane's own buffer.
 	smallFrame = 4 << 10
-	// chunkSize is the most that is allocated for bytes that a frame has announced but not yet delivered.
+	// chunkSize is the most that is allocated for bytes that were announced but have not arrived.
 	chunkSize = 4 << 20
-	// maxHead has room for a header and a trailer at gRPC's limit, which the status counts against.
-	maxHead = 2*transport.MaxHeaderSize + smallFrame
-	// maxDecodedHead is more than the largest head that gRPC's limits allow takes up once it is decoded.
-	maxDecodedHead = 8 * maxHead
 )
 
-var (
-	errMalformed = errors.New("malformed lane frame")
-	// errHeadTooLarge fails only its own call, because a plugin with version 1 sends whatever metadata its handler has set.
-	errHeadTooLarge = errors.New("the lane frame's head is too large")
-)
-
-// tooLargeError is gRPC's status for a message over the receiver's limit. The frame's head has been read, but not its body.
-type tooLargeError struct{ size, limit int64 }
-
-func (e tooLargeError) Error() string {
-	return fmt.Sprintf("grpc: received message larger than max (%d vs. %d)", e.size, e.limit)
-}
+// refusedError is a frame that is over a limit. It ends the lane, but fails only its own call.
+type refusedError struct{ error }
 
 // framer reads and writes the frames of one lane.
 type framer struct {
 	r   *bufio.Reader
 	w   io.Writer
 	out []byte
-	// maxMessage bounds what is sent, and maxReceived what is read.
-	maxMessage, maxReceived int
-	// maxHead bounds the heads that are read.
-	maxHead int64
+	// maxSent bounds the bodies that are written. maxHead and maxBody bound what is read.
+	maxSent, maxHead, maxBody int
 	// codec is the same codec that gRPC is given, so that both paths carry the same bytes.
 	codec codec.Codec
 }
 
+// newFramer returns a framer with the limits of the side that makes calls.
 func newFramer(conn io.ReadWriter, config transport.Config) *framer {
-	return &framer{r: bufio.NewReaderSize(conn, smallFrame), w: conn, maxMessage: config.MaxMessage, maxReceived: config.MaxReply(), maxHead: maxHead, codec: config.Codec()}
+	return &framer{
+		r:       bufio.NewReaderSize(conn, smallFrame),
+		w:       conn,
+		maxSent: config.MaxMessage,
+		maxHead: config.Budget.MaxHeader(),
+		maxBody: config.MaxReply(),
+		codec:   config.Codec(),
+	}
 }
 
 func (f *framer) write(head proto.Message, body mem.BufferSlice) error {
@@ -137,18 +122,16 @@ func (f *framer) begin(head proto.Message) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	headSize, bodySize := int64(binary.BigEndian.Uint32(prefix)), int64(binary.BigEndian.Uint32(prefix[4:]))
-	if headSize > f.maxHead {
-		return 0, errHeadTooLarge
+	headSize := int64(binary.BigEndian.Uint32(prefix))
+	bodySize := int64(binary.BigEndian.Uint32(prefix[4:]))
+	if headSize > int64(f.maxHead) {
+		return 0, refusedError{memory.HeaderExceeded("the call's error", f.maxHead)}
+	}
+	if bodySize > int64(f.maxBody) {
+		return 0, refusedError{transport.TooLarge(bodySize, f.maxBody)}
 	}
 	_, _ = f.r.Discard(prefixSize) // Peek has buffered the prefix, so this cannot fail.
-	if err := f.readHead(int(headSize), head); err != nil {
-		return 0, err
-	}
-	if limit := int64(f.maxReceived); bodySize > limit {
-		return 0, tooLargeError{bodySize, limit}
-	}
-	return int(bodySize), nil
+	return int(bodySize), f.readHead(int(headSize), head)
 }
 
 func (f *framer) readHead(size int, head proto.Message) error {
@@ -165,17 +148,13 @@ func (f *framer) readHead(size int, head proto.Message) error {
 		return err
 	}
 	defer chunks.Free()
-	whole := chunks.MaterializeToBuffer(memory.Pool)
-	defer whole.Free()
-	if memory.DecodedSize(whole.ReadOnlyData(), head.ProtoReflect().Descriptor()) > maxDecodedHead {
-		return errHeadTooLarge
-	}
-	return decodeHead(whole.ReadOnlyData(), head)
+	return decodeHead(chunks.Materialize(), head)
 }
 
 func decodeHead(data []byte, head proto.Message) error {
-	if err := proto.Unmarshal(data, head); err != nil {
-		return fmt.Errorf("%w: %w", errMalformed, err)
+	err := proto.Unmarshal(data, head)
+	if err != nil {
+		return fmt.Errorf("malformed lane frame: %w", err)
 	}
 	return nil
 }
@@ -201,7 +180,8 @@ func (f *framer) readBuffer(size int) (mem.Buffer, error) {
 		return mem.SliceBuffer(data), err
 	}
 	data := memory.Pool.Get(size)
-	if _, err := io.ReadFull(f.r, *data); err != nil {
+	_, err := io.ReadFull(f.r, *data)
+	if err != nil {
 		memory.Pool.Put(data)
 		return nil, err
 	}
@@ -209,21 +189,29 @@ func (f *framer) readBuffer(size int) (mem.Buffer, error) {
 }
 
 func (f *framer) decode(body mem.BufferSlice, message any) error {
-	if err := f.codec.Unmarshal(body, message); err != nil {
-		return status.Errorf(codes.Internal, "grpc: failed to unmarshal the received message: %v", err)
+	err := f.codec.Unmarshal(body, message)
+	if err != nil {
+		return codecError("cannot decode the message", err)
 	}
 	return nil
 }
 
-func (f *framer) encode(message any, limit uint64) (mem.BufferSlice, error) {
-	limit = min(limit, uint64(f.maxMessage), math.MaxUint32)
+func (f *framer) encode(message any) (mem.BufferSlice, error) {
 	body, err := f.codec.Marshal(message)
 	if err != nil {
-		return nil, status.Errorf(codes.Internal, "grpc: error while marshaling: %v", err)
+		return nil, codecError("cannot encode the message", err)
 	}
-	if size := uint64(body.Len()); size > limit {
+	size := body.Len()
+	if size > f.maxSent {
 		body.Free()
-		return nil, status.Errorf(codes.ResourceExhausted, "trying to send message larger than max (%d vs. %d)", size, limit)
+		return nil, status.Error(codes.ResourceExhausted, transport.TooLarge(int64(size), f.maxSent).Error())
 	}
 	return body, nil
+}
+
+func codecError(what string, err error) error {
+	if memory.IsExceeded(err.Error()) {
+		return status.Error(codes.ResourceExhausted, err.Error())
+	}
+	return status.Errorf(codes.Internal, "%s: %v", what, err)
 }

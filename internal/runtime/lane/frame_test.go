@@ -7,11 +7,13 @@ import (
 	"errors"
 	"io"
 	"runtime"
+	"strings"
 	"testing"
 
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/goplugin/goplugin/internal/runtime/memory"
 	"github.com/goplugin/goplugin/internal/runtime/transport"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
@@ -27,7 +29,6 @@ func encodeFrame(tb testing.TB, head proto.Message, body []byte) []byte {
 	return out.Bytes()
 }
 
-// Released plugins speak this frame.
 func TestFrameLayout(t *testing.T) {
 	got := hex.EncodeToString(encodeFrame(t, &wire.LaneCall{Method: "/a/b", Timeout: 5}, []byte{0xca, 0xfe}))
 	if want := "00000008" + "00000002" + "0a042f612f62" + "1005" + "cafe"; got != want {
@@ -63,7 +64,7 @@ func FuzzFrame(f *testing.F) {
 }
 
 func TestAnnouncedSizeIsNotAllocatedAtOnce(t *testing.T) {
-	for name, prefix := range map[string][]byte{"head": {0x02, 0, 0, 0, 0, 0, 0, 0}, "body": {0, 0, 0, 0, 0x40, 0, 0, 0}} {
+	for name, prefix := range map[string][]byte{"head": {0x01, 0, 0, 0, 0, 0, 0, 0}, "body": {0, 0, 0, 0, 0x40, 0, 0, 0}} {
 		frames := newFramer(bytes.NewBuffer(append(prefix, "only this arrives"...)), transport.Config{MaxMessage: 1 << 30})
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
@@ -75,12 +76,12 @@ func TestAnnouncedSizeIsNotAllocatedAtOnce(t *testing.T) {
 	}
 }
 
-func TestHeadWithTooManyFieldsIsNotDecoded(t *testing.T) {
-	head := bytes.Repeat([]byte{0x12, 0}, 4<<20) // Empty entries of LaneResult.header.
-	frame := append(binary.BigEndian.AppendUint32(nil, uint32(len(head))), 0, 0, 0, 0)
-	_, err := newFramer(bytes.NewBuffer(append(frame, head...)), transport.Config{}).read(new(wire.LaneResult))
-	if !errors.Is(err, errHeadTooLarge) {
-		t.Errorf("reading the frame: got %v, want %v", err, errHeadTooLarge)
+func TestHeadOverTheLimitIsNotRead(t *testing.T) {
+	config := transport.Config{Budget: memory.NewBudget(16 << 20)}
+	prefix := append(binary.BigEndian.AppendUint32(nil, 2<<20), 0, 0, 0, 0)
+	_, err := newFramer(bytes.NewBuffer(prefix), config).read(new(wire.LaneResult))
+	if _, refused := errors.AsType[refusedError](err); !refused || !strings.Contains(err.Error(), "limit of 128 KiB") {
+		t.Errorf("reading the frame: got %v, want a refusal that names the limit", err)
 	}
 }
 

@@ -6,11 +6,12 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/transport"
 )
 
-// maxOpening bounds a plugin's lanes that are still in their handshake, whose buffers no budget counts. A pool opens one at a time.
+// maxOpening bounds a plugin's lanes that are still in their handshake, whose buffers no budget
+// counts. A pool opens one at a time.
 const maxOpening = 4
 
 // Holdings counts the listeners, sockets and regions that one side holds in order to answer the
-// other, across all of its offers. A handler is not among them, since it can outlast its lane by any length of time.
+// other, across all of its offers. A handler is not among them, since it can outlast its lane.
 type Holdings struct {
 	all            transport.Calls
 	lanes, opening atomic.Int32
@@ -19,10 +20,15 @@ type Holdings struct {
 // Drain refuses further listeners and lanes, and returns a channel that is closed when none is left.
 func (h *Holdings) Drain() <-chan struct{} { return h.all.Drain() }
 
-// addLane counts a new lane as opening. It reports false, and counts nothing, if the lane must be refused.
+// addLane counts a new lane as opening. It reports false, and counts nothing, to refuse the lane.
 func (h *Holdings) addLane(bounded bool) bool {
-	lanes, opening := h.lanes.Add(1), h.opening.Add(1)
-	if (!bounded || lanes <= MaxLanes && opening <= maxOpening) && h.all.Enter(false) {
+	lanes := h.lanes.Add(1)
+	opening := h.opening.Add(1)
+	admitted := !bounded || lanes <= MaxLanes && opening <= maxOpening
+	if admitted {
+		admitted = h.all.Enter(false)
+	}
+	if admitted {
 		return true
 	}
 	h.lanes.Add(-1)

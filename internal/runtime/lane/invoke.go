@@ -3,7 +3,6 @@ package lane
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 	"unicode/utf8"
 
@@ -20,7 +19,7 @@ import (
 var (
 	// ErrDeclined means that nothing was run, and that gRPC must carry the call.
 	ErrDeclined = errors.New("the lane declined the call")
-	// ErrUnsent means that the lane broke before the whole request was written, so the call never ran.
+	// ErrUnsent means that the lane broke before the request was written, so the call never ran.
 	ErrUnsent error = unsentError{}
 )
 
@@ -29,8 +28,8 @@ type unsentError struct{}
 func (unsentError) Error() string                { return "the connection broke before the call was sent" }
 func (e unsentError) GRPCStatus() *status.Status { return status.New(codes.Unavailable, e.Error()) }
 
-// Invoke makes a unary call as grpc.ClientConn.Invoke does, if a lane is idle
-// and can honour all of the call. Otherwise it returns [ErrDeclined].
+// Invoke makes a unary call as grpc.ClientConn.Invoke does, if a lane is idle and can honour all of
+// the call. Otherwise it returns [ErrDeclined].
 func (p *Pool) Invoke(ctx context.Context, method string, req, reply any, opts []grpc.CallOption) error {
 	call, ok := newCall(ctx, method, opts)
 	if !ok {
@@ -40,46 +39,37 @@ func (p *Pool) Invoke(ctx context.Context, method string, req, reply any, opts [
 	if l == nil {
 		return ErrDeclined
 	}
-	// Version 1 delivers a header only with the result, so a call that is cut short would lose its header.
-	if l.version == version1 && slices.ContainsFunc(opts, wantsHeader) || !l.offer.takesHead(call) {
+	if !l.offer.takesHead(call) {
 		p.put(l, false)
 		return ErrDeclined
 	}
 	if wire.IsInternal(method) { // The program's own codec may refuse the runtime's messages.
 		req, reply = &codec.Message{Value: req}, &codec.Message{Value: reply}
 	}
-	request, err := l.frames.encode(req, l.offer.GetMaxMessageSize())
+	request, err := l.frames.encode(req)
 	if err != nil {
 		p.put(l, false)
 		return ErrDeclined // gRPC will fail the call too, in its own words.
 	}
-	var answer response
-	err = p.exchange(ctx, l, call, request, &answer)
+	result := new(wire.LaneResult)
+	response, err := p.exchange(ctx, l, call, request, result)
 	request.Free()
-	defer answer.body.Free()
+	defer response.Free()
 	switch {
-	case errors.Is(err, ErrUnsent):
+	case err != nil:
 		return err
-	case err == nil && answer.result.GetDeclined():
+	case result.GetDeclined():
 		return ErrDeclined
-	case err == nil:
-		err = answer.conclude(func() error { return l.frames.decode(answer.body, reply) })
+	case len(result.GetStatus()) > 0:
+		return wire.UnmarshalStatus(result.GetStatus())
 	}
-	answer.setMetadata(opts)
-	return err
+	return l.frames.decode(response, reply)
 }
 
-func wantsHeader(opt grpc.CallOption) bool {
-	_, ok := opt.(grpc.HeaderCallOption)
-	return ok
-}
-
-// newCall reports false if the call has an option, metadata or a deadline that only gRPC can deal with.
+// newCall reports false if only gRPC can deal with the call's options, metadata or deadline.
 func newCall(ctx context.Context, method string, opts []grpc.CallOption) (*wire.LaneCall, bool) {
 	for _, opt := range opts {
-		switch opt.(type) {
-		case grpc.HeaderCallOption, grpc.TrailerCallOption, grpc.StaticMethodCallOption:
-		default:
+		if _, harmless := opt.(grpc.StaticMethodCallOption); !harmless {
 			return nil, false
 		}
 	}
@@ -88,41 +78,43 @@ func newCall(ctx context.Context, method string, opts []grpc.CallOption) (*wire.
 		return nil, false
 	}
 	call := &wire.LaneCall{Method: method, Metadata: pack(md)}
-	if deadline, ok := ctx.Deadline(); ok {
-		now := time.Now()
-		call.Timeout = int64(deadline.Sub(now))
-		// The sum overflows for a deadline that is centuries away, which no pause can outlast.
-		call.Deadline = max(now.UnixNano()+call.GetTimeout(), 0)
-		return call, call.GetTimeout() > 0
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		return call, true
 	}
-	return call, true
+	now := time.Now()
+	call.Timeout = int64(deadline.Sub(now))
+	// The sum overflows for a deadline that is centuries away, which no pause can outlast.
+	call.Deadline = max(now.UnixNano()+call.GetTimeout(), 0)
+	return call, call.GetTimeout() > 0
 }
 
-// exchange sends a request and reads its response. It then returns the lane to the pool, or discards the lane.
-func (p *Pool) exchange(ctx context.Context, l *lane, call *wire.LaneCall, request mem.BufferSlice, answer *response) error {
-	uninterrupted := l.watch(ctx)
-	err := l.frames.write(call, request)
+// exchange sends a request, reads its result, and returns the response's body, which the caller
+// must free. It returns the lane to the pool, or discards the lane.
+func (p *Pool) exchange(
+	ctx context.Context, l *lane, call *wire.LaneCall, request mem.BufferSlice, result *wire.LaneResult,
+) (response mem.BufferSlice, err error) {
+	endWatch := l.watch(ctx)
+	err = l.frames.write(call, request)
 	sent := err == nil
 	if sent {
-		err = answer.read(l.frames)
+		response, err = l.frames.read(result)
 	}
-	if uninterrupted() && err == nil {
-		p.put(l, !answer.result.GetDeclined())
-		return nil
+	spared := endWatch()
+	if spared && err == nil {
+		p.put(l, !result.GetDeclined())
+		return response, nil
 	}
 	p.discard(l)
-	if tooLarge, ok := errors.AsType[tooLargeError](err); ok {
-		return status.Error(codes.ResourceExhausted, tooLarge.Error())
-	}
-	if errors.Is(err, errHeadTooLarge) {
-		return errReset
+	if _, refused := errors.AsType[refusedError](err); refused {
+		return nil, status.Error(codes.ResourceExhausted, err.Error())
 	}
 	if ctx.Err() != nil {
-		return status.FromContextError(ctx.Err()).Err()
+		return response, status.FromContextError(ctx.Err()).Err()
 	}
 	p.lost()
 	if !sent {
-		return ErrUnsent
+		return nil, ErrUnsent
 	}
-	return status.Errorf(codes.Unavailable, "the connection broke: %v", err)
+	return response, status.Errorf(codes.Unavailable, "the connection broke: %v", err)
 }

@@ -1,57 +1,69 @@
 package lane
 
 import (
-	"encoding/base64"
-	"fmt"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
 
+	"github.com/goplugin/goplugin/internal/runtime/transport"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
-const (
-	// maxPlainMetadata is the most request metadata that a lane takes. gRPC enforces the real limit.
-	maxPlainMetadata = 64 << 10
-	// fieldCost is what HTTP/2 adds to the length of each header field when it checks a limit.
-	fieldCost = 32
-)
+// maxPlainMetadata is the most request metadata that a lane takes. gRPC enforces the real limit.
+const maxPlainMetadata = 64 << 10
 
-// isPlain reports whether gRPC would deliver md as it is, without refusing, dropping or interpreting any of it.
+// isPlain reports whether gRPC's protocol has md delivered as it is, with none of it refused,
+// dropped or interpreted.
 func isPlain(md metadata.MD) bool {
-	size := 0
 	for key, values := range md {
-		if key == "" || isReserved(key) || key == "host" || key == "connection" ||
-			strings.HasPrefix(key, "grpc-") || strings.Trim(key, "abcdefghijklmnopqrstuvwxyz0123456789-_.") != "" {
+		wellFormed := key != "" && strings.Trim(key, "abcdefghijklmnopqrstuvwxyz0123456789-_.") == ""
+		if !wellFormed || isReserved(key) {
 			return false
 		}
 		for _, value := range values {
-			size += len(key) + len(value) + fieldCost
-			if !strings.HasSuffix(key, "-bin") && strings.ContainsFunc(value, func(r rune) bool { return r < ' ' || r > '~' }) {
+			if !isBinary(key) && strings.ContainsFunc(value, func(r rune) bool { return r < ' ' || r > '~' }) {
 				return false
 			}
 		}
 	}
-	return size <= maxPlainMetadata
+	return transport.MetadataSize(md) <= maxPlainMetadata
 }
 
-// isReserved reports whether gRPC drops a key that an application sets.
+// isReserved reports whether HTTP/2 or gRPC's protocol has a use of its own for a key.
 func isReserved(key string) bool {
 	switch key {
-	case "content-type", "user-agent", "te", "grpc-message-type", "grpc-encoding", "grpc-message", "grpc-status", "grpc-timeout":
+	case "content-type", "user-agent", "te", "host", "connection":
 		return true
 	}
-	return strings.HasPrefix(key, ":")
+	return strings.HasPrefix(key, ":") || strings.HasPrefix(key, "grpc-")
 }
 
-// pack leaves out what gRPC would drop. The keys must have passed [isPlain] or [checkFields].
+func isBinary(key string) bool { return strings.HasSuffix(key, "-bin") }
+
+// checkResponseMetadata returns an error for metadata that HTTP/2 does not allow.
+func checkResponseMetadata(md metadata.MD) error {
+	for key, values := range md {
+		if isReserved(key) {
+			continue
+		}
+		for _, value := range values {
+			validKey := httpguts.ValidHeaderFieldName(key) && key == strings.ToLower(key)
+			validValue := isBinary(key) || httpguts.ValidHeaderFieldValue(value)
+			if !validKey || !validValue {
+				return status.Errorf(codes.Internal, "the handler's metadata %q has an invalid key or value", key)
+			}
+		}
+	}
+	return nil
+}
+
+// pack takes metadata that has passed [isPlain].
 func pack(md metadata.MD) []*wire.Metadata {
 	var packed []*wire.Metadata
 	for key, values := range md {
-		if isReserved(key) || len(values) == 0 {
-			continue
-		}
 		entry := &wire.Metadata{Key: key}
 		for _, value := range values {
 			entry.Values = append(entry.Values, []byte(value))
@@ -68,56 +80,4 @@ func unpack(md metadata.MD, packed []*wire.Metadata) metadata.MD {
 		}
 	}
 	return md
-}
-
-func contentType() metadata.MD { return metadata.MD{"content-type": {"application/grpc"}} }
-
-// fieldsSize returns what a response's metadata counts against HTTP/2's limit on a list of header fields.
-func fieldsSize(md metadata.MD) int {
-	size := 0
-	for key, values := range md {
-		if isReserved(key) {
-			continue
-		}
-		for _, value := range values {
-			size += fieldSize(key, len(value))
-		}
-	}
-	return size
-}
-
-// metadataSize is like [fieldsSize], but for metadata that has been received, in which every key counts.
-func metadataSize(md metadata.MD) int {
-	size := 0
-	for key, values := range md {
-		for _, value := range values {
-			size += fieldSize(key, len(value))
-		}
-	}
-	return size
-}
-
-func fieldSize(key string, length int) int {
-	if strings.HasSuffix(key, "-bin") {
-		length = base64.RawStdEncoding.EncodedLen(length)
-	}
-	return len(key) + length + fieldCost
-}
-
-// checkFields returns the error with which an HTTP/2 client would reject a response's metadata.
-func checkFields(md metadata.MD) error {
-	for key, values := range md {
-		if isReserved(key) || len(values) == 0 {
-			continue
-		}
-		if !httpguts.ValidHeaderFieldName(key) || key != strings.ToLower(key) {
-			return fmt.Errorf("invalid header field name %q", key)
-		}
-		for _, value := range values {
-			if !strings.HasSuffix(key, "-bin") && !httpguts.ValidHeaderFieldValue(value) {
-				return fmt.Errorf("invalid header field value for %q", key)
-			}
-		}
-	}
-	return nil
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,10 +19,10 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
-// errFewDescriptors keeps lanes, which only save time and stay open, from taking descriptors that the program needs.
 var errFewDescriptors = errors.New("the process has too few descriptors left for a lane")
 
-// offer is a listener on the other side, together with the gRPC stream that keeps the listener and its lanes open.
+// offer is a listener on the other side, together with the gRPC stream that keeps the listener and
+// its lanes open.
 type offer struct {
 	*wire.LaneOffer
 	ctx context.Context
@@ -42,7 +41,8 @@ func requestOffer(ctx context.Context, conn grpc.ClientConnInterface) (*offer, e
 	o.ctx, o.end = context.WithCancel(ctx)
 	o.users.Store(1)
 	var err error
-	if o.stream, err = conn.NewStream(o.ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, wire.MethodLanes); err == nil {
+	o.stream, err = conn.NewStream(o.ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, wire.MethodLanes)
+	if err == nil {
 		err = o.stream.RecvMsg(o.LaneOffer)
 	}
 	if err != nil {
@@ -58,7 +58,8 @@ func (o *offer) takesHead(call *wire.LaneCall) bool {
 
 // release ends the stream if the caller was the offer's last user.
 func (o *offer) release() {
-	if o.users.Add(-1) == 0 {
+	users := o.users.Add(-1)
+	if users == 0 {
 		o.end()
 	}
 }
@@ -67,7 +68,7 @@ func (o *offer) release() {
 func (o *offer) cancelLane(ref *wire.LaneRef) {
 	o.sending.Lock()
 	defer o.sending.Unlock()
-	_ = o.stream.SendMsg(ref) // It fails only if the stream has ended, which cancels the calls on all of its lanes.
+	_ = o.stream.SendMsg(ref) // It fails only if the stream has ended, which cancels every call.
 }
 
 // connect opens a lane, which becomes a user of the offer.
@@ -76,33 +77,27 @@ func (o *offer) connect(config transport.Config, sharing Sharing) (*lane, error)
 	if err != nil {
 		return nil, err
 	}
-	if descriptorsAreScarce(raw) {
+	uncount, ok := claimDescriptor(raw)
+	if !ok {
 		return nil, errors.Join(errFewDescriptors, raw.Close())
 	}
-	l := &lane{offer: o, raw: raw, unwatch: context.AfterFunc(o.ctx, func() { _ = raw.Close() })}
-	var conn io.ReadWriter = config.SecureClient(raw)
-	var greeting [greetingSize]byte
-	_ = raw.SetDeadline(time.Now().Add(connectTimeout)) // It fails only if the read will.
-	if _, err = io.ReadFull(conn, greeting[:]); err == nil && !Speaks([]uint32{uint32(greeting[0])}) {
-		err = fmt.Errorf("unknown lane version %d", greeting[0])
-	}
-	if err == nil {
-		conn, l.shared, err = sharing.move(conn, raw)
-	}
-	if err = errors.Join(err, raw.SetDeadline(time.Time{})); err != nil {
+	l := &lane{offer: o, raw: raw, uncount: uncount}
+	l.unwatch = context.AfterFunc(o.ctx, func() { _ = raw.Close() })
+	conn, err := l.greet(config.SecureClient(raw), sharing)
+	if err != nil {
 		l.close()
 		return nil, err
 	}
-	l.version, l.id, l.frames = greeting[0], binary.BigEndian.Uint64(greeting[1:]), newFramer(conn, config)
+	l.frames = newFramer(conn, config)
+	l.frames.maxSent = int(min(uint64(config.MaxMessage), o.GetMaxMessageSize()))
 	o.users.Add(1)
 	return l, nil
 }
 
 // lane is the caller's end of one connection.
 type lane struct {
-	offer   *offer
-	id      uint64
-	version byte
+	offer *offer
+	id    uint64
 	// raw is the connection below TLS.
 	raw net.Conn
 	// shared is nil if the frames go through TLS.
@@ -110,29 +105,44 @@ type lane struct {
 	frames *framer
 	// unwatch stops the end of the offer from closing raw.
 	unwatch func() bool
+	// uncount takes raw out of the process's count of descriptors.
+	uncount func()
+	// idleSweeps counts the pool's sweeps since the lane was last used.
+	idleSweeps int
 }
 
-// watch lets the end of ctx interrupt the lane, until the function that it returns has said whether the lane was spared.
-func (l *lane) watch(ctx context.Context) (spared func() bool) {
+// greet reads the other side's greeting, and returns the connection that carries the frames.
+func (l *lane) greet(secure net.Conn, sharing Sharing) (conn io.ReadWriter, err error) {
+	_ = l.raw.SetDeadline(time.Now().Add(connectTimeout)) // It fails only if the read will.
+	var greeting [greetingSize]byte
+	_, err = io.ReadFull(secure, greeting[:])
+	if err != nil {
+		return nil, err
+	}
+	if greeting[0] != version {
+		return nil, fmt.Errorf("unknown lane version %d", greeting[0])
+	}
+	l.id = binary.BigEndian.Uint64(greeting[1:])
+	conn, l.shared, err = sharing.move(secure, l.raw)
+	if err != nil {
+		return nil, err
+	}
+	return conn, l.raw.SetDeadline(time.Time{})
+}
+
+// watch lets the end of ctx interrupt the lane, until a call of end, which reports whether the lane
+// was spared.
+func (l *lane) watch(ctx context.Context) (end func() (spared bool)) {
 	switch {
 	case l.shared != nil:
 		l.shared.BeginCall(ctx)
 		return l.shared.EndCall
 	case ctx.Done() != nil:
-		return context.AfterFunc(ctx, l.interrupt)
+		return context.AfterFunc(ctx, func() {
+			_ = l.raw.SetDeadline(time.Now()) // It fails only if the socket is closed.
+		})
 	}
 	return func() bool { return true }
-}
-
-// interrupt makes the reads and writes of a lane on TLS fail instead of waiting.
-func (l *lane) interrupt() {
-	// On Linux, a socket that is shut down still yields what it has received. A header that has
-	// arrived therefore reaches the caller, even if the caller's goroutine has not run since.
-	if socket, ok := l.raw.(*net.UnixConn); ok && runtime.GOOS == "linux" && socket.CloseRead() == nil {
-		_ = socket.SetWriteDeadline(time.Now()) // It fails only if the socket is closed.
-		return
-	}
-	_ = l.raw.SetDeadline(time.Now()) // As above.
 }
 
 // close bypasses TLS, whose closing message could block on a frozen peer.
@@ -142,4 +152,5 @@ func (l *lane) close() {
 	if l.shared != nil {
 		_ = l.shared.Close() // As above.
 	}
+	l.uncount()
 }

@@ -3,7 +3,9 @@ package lane
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
+	"time"
 
 	"google.golang.org/grpc"
 
@@ -12,12 +14,18 @@ import (
 )
 
 const (
-	// MaxLanes bounds the connections of one pool, and maxOnTLS does so while they get no shared memory.
+	// MaxLanes bounds the connections of one pool, and maxOnTLS does so without shared memory.
 	MaxLanes = 64
 	maxOnTLS = 16
-	// openAfter is how many calls must find no lane before another is opened.
-	// A plugin that is called only a few times therefore never pays for a lane.
+	// openAfter is how many calls must find no lane before another is opened. A plugin that is
+	// called only a few times therefore never pays for a lane.
 	openAfter = 16
+
+	// A sweep closes each lane that has lain idle through spareSweeps of them, so that a burst of
+	// calls leaves no descriptors or regions behind. A pool's last lane stays for lastSweeps.
+	sweepInterval = time.Second
+	spareSweeps   = 2
+	lastSweeps    = 60
 )
 
 // Pool is the caller's end of the lanes to one process.
@@ -30,11 +38,14 @@ type Pool struct {
 	lost    func()
 	// tasks open lanes and cancel calls, so that no caller waits for either.
 	tasks sync.WaitGroup
-	// offer is where the next lane is opened, or nil. Only the task that is opening a lane uses it.
+	// offer is where the next lane is opened, or nil. Only the task that opens a lane uses it.
 	offer *offer
 
-	mu   sync.Mutex
+	mu sync.Mutex
+	// idle ends with the lane that was used last, which is the next to be used.
 	idle []*lane
+	// sweeper is set while there are lanes.
+	sweeper *time.Timer
 	// count includes the busy lanes, and those whose cancellation has yet to be sent.
 	count int
 	// misses counts the calls that found no idle lane since the last attempt to open one.
@@ -59,6 +70,9 @@ func (p *Pool) Close() {
 	p.cancel()
 	idle := p.idle
 	p.idle = nil
+	if p.sweeper != nil {
+		p.sweeper.Stop()
+	}
 	p.mu.Unlock()
 	for _, l := range idle {
 		l.close()
@@ -66,7 +80,7 @@ func (p *Pool) Close() {
 	p.tasks.Wait()
 }
 
-// Stats returns how many lanes are idle, and how many calls lanes have carried. A call that was declined is not counted.
+// Stats returns how many lanes are idle, and how many calls lanes have carried and not declined.
 func (p *Pool) Stats() (idle int, carried uint64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -82,7 +96,8 @@ func (p *Pool) Shared() uint64 {
 
 // countCall must be called with the lock.
 func (p *Pool) countCall(l *lane) {
-	if p.carried++; l.shared != nil {
+	p.carried++
+	if l.shared != nil {
 		p.carriedShared++
 	}
 }
@@ -91,9 +106,11 @@ func (p *Pool) countCall(l *lane) {
 func (p *Pool) take() *lane {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if last := len(p.idle) - 1; last >= 0 {
+	last := len(p.idle) - 1
+	if last >= 0 {
 		l := p.idle[last]
 		p.idle = p.idle[:last]
+		l.idleSweeps = 0
 		return l
 	}
 	p.misses++
@@ -108,7 +125,8 @@ func (p *Pool) take() *lane {
 func (p *Pool) put(l *lane, carried bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.keep(l); carried {
+	p.keep(l)
+	if carried {
 		p.countCall(l)
 	}
 }
@@ -122,8 +140,32 @@ func (p *Pool) keep(l *lane) {
 	p.idle = append(p.idle, l)
 }
 
-// discard closes a lane in the middle of a call, and tells the other side to cancel that call. The handler
-// occupies the goroutine that reads the lane, so that side would not notice that the lane has been closed.
+// sweep closes the lanes that have lain idle for long enough.
+func (p *Pool) sweep() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, l := range p.idle {
+		l.idleSweeps++
+	}
+	for len(p.idle) > 0 {
+		oldest := p.idle[0]
+		if oldest.idleSweeps < spareSweeps || p.count == 1 && oldest.idleSweeps < lastSweeps {
+			break
+		}
+		oldest.close()
+		oldest.offer.release()
+		p.idle = slices.Delete(p.idle, 0, 1)
+		p.count--
+	}
+	if p.count == 0 || p.ctx.Err() != nil {
+		p.sweeper = nil
+	} else if p.sweeper != nil {
+		p.sweeper.Reset(sweepInterval)
+	}
+}
+
+// discard closes a lane in the middle of a call, and tells the other side to cancel that call. The
+// handler occupies the goroutine that reads the lane, so that side would not notice the closing.
 func (p *Pool) discard(l *lane) {
 	l.close()
 	p.mu.Lock()
@@ -150,23 +192,31 @@ func (p *Pool) grow() {
 		p.failures++ // gRPC carries the calls meanwhile, so a failure only delays the next attempt.
 		return
 	}
-	p.count, p.failures = p.count+1, 0
-	if p.limit = maxOnTLS; l.shared != nil {
+	p.count++
+	p.failures = 0
+	p.limit = maxOnTLS
+	if l.shared != nil {
 		p.limit = MaxLanes
 	}
 	p.keep(l)
+	if p.sweeper == nil && p.ctx.Err() == nil {
+		p.sweeper = time.AfterFunc(sweepInterval, p.sweep)
+	}
 }
 
-// open asks for a new offer if the old one fails, since a cleaner of temporary files may have removed its socket.
+// open asks for a new offer if the old one fails, since a cleaner of temporary files may have
+// removed its socket.
 func (p *Pool) open() (*lane, error) {
 	if p.offer != nil {
-		if l, err := p.offer.connect(p.config, p.sharing); err == nil || errors.Is(err, errNotShared) || errors.Is(err, errFewDescriptors) {
+		l, err := p.offer.connect(p.config, p.sharing)
+		if err == nil || errors.Is(err, errNotShared) || errors.Is(err, errFewDescriptors) {
 			return l, err
 		}
 		p.offer.release()
 	}
 	var err error
-	if p.offer, err = requestOffer(p.sharing.announce(p.ctx), p.conn); err != nil {
+	p.offer, err = requestOffer(p.sharing.announce(p.ctx), p.conn)
+	if err != nil {
 		return nil, err
 	}
 	return p.offer.connect(p.config, p.sharing)

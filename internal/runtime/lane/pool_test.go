@@ -33,12 +33,11 @@ func (s congestedStream) SendMsg(any) error {
 }
 
 // newTestPool returns a pool with one lane, on which no cancellation gets through to the handler.
-func newTestPool(t *testing.T, hostVersions []uint32, handler func(context.Context)) *Pool {
+func newTestPool(t *testing.T, handler func(context.Context)) *Pool {
 	t.Helper()
 	config := transport.Config{MaxMessage: testLimit}
 	lanes := Server{
 		Config:   config,
-		Versions: hostVersions,
 		Holdings: new(Holdings),
 		Serves:   func(context.Context, Call) bool { return true },
 		Handle: func(ctx context.Context, _ Call, _ func(any) error) (any, error) {
@@ -74,7 +73,7 @@ func invoke(ctx context.Context, pool *Pool, opts ...grpc.CallOption) error {
 func TestCallerDoesNotWaitForItsCancellationToBeSent(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	pool := newTestPool(t, Versions(), func(ctx context.Context) {
+	pool := newTestPool(t, func(ctx context.Context) {
 		cancel()
 		<-ctx.Done()
 	})
@@ -83,23 +82,53 @@ func TestCallerDoesNotWaitForItsCancellationToBeSent(t *testing.T) {
 	}
 }
 
-func TestVersion1(t *testing.T) {
-	pool := newTestPool(t, nil, func(ctx context.Context) { _ = grpc.SendHeader(ctx, metadata.Pairs("key", "value")) })
-	if err := invoke(t.Context(), pool, grpc.Header(new(metadata.MD))); !errors.Is(err, ErrDeclined) {
-		t.Errorf("a call that asks for its header: got %v, want %v", err, ErrDeclined)
-	}
-	// A released host reads exactly one frame for each call.
-	frames, result := pool.take().frames, new(wire.LaneResult)
-	if err := frames.write(&wire.LaneCall{Method: "/a/b"}, nil); err != nil {
-		t.Fatal(err)
-	}
-	if _, err := frames.read(result); err != nil || result.GetHeaderOnly() || len(result.GetHeader()) != 1 {
-		t.Errorf("the first frame after SendHeader: got %v and the error %v, want a result with the header", result, err)
+func TestCallThatReadsMetadataIsDeclined(t *testing.T) {
+	pool := newTestPool(t, func(context.Context) { t.Error("the handler ran") })
+	for _, option := range []grpc.CallOption{grpc.Header(new(metadata.MD)), grpc.Trailer(new(metadata.MD))} {
+		err := invoke(t.Context(), pool, option)
+		if !errors.Is(err, ErrDeclined) {
+			t.Errorf("a call with a %T: got %v, want %v", option, err, ErrDeclined)
+		}
 	}
 }
 
+func TestSweepsCloseIdleLanes(t *testing.T) {
+	pool := newTestPool(t, func(context.Context) {})
+	for range 4 {
+		pool.grow()
+	}
+	pool.mu.Lock()
+	pool.sweeper.Stop() // The test sweeps by itself.
+	pool.sweeper = nil
+	pool.mu.Unlock()
+	sweep := func(times, want int) {
+		t.Helper()
+		for range times {
+			pool.sweep()
+		}
+		idle, _ := pool.Stats()
+		if idle != want {
+			t.Errorf("%d lanes are idle, want %d", idle, want)
+		}
+	}
+	first, second := pool.take(), pool.take()
+	sweep(spareSweeps, 0)
+	pool.put(first, true)
+	pool.put(second, true)
+	sweep(spareSweeps-1, 2)
+	sweep(lastSweeps-spareSweeps, 1)
+	err := invoke(t.Context(), pool)
+	if err != nil {
+		t.Errorf("a call on the last lane: %v", err)
+	}
+	sweep(lastSweeps-1, 1)
+	sweep(1, 0)
+	pool.grow()
+	sweep(0, 1)
+}
+
 func TestLateCallIsDeclined(t *testing.T) {
-	pool := newTestPool(t, Versions(), func(context.Context) { t.Error("the handler ran") })
+	pool := newTestPool(t, func(context.Context) { t.Error("the handler ran") })
 	frames, result := pool.take().frames, new(wire.LaneResult)
 	if err := frames.write(&wire.LaneCall{Method: "/a/b", Timeout: int64(time.Hour), Deadline: time.Now().UnixNano()}, nil); err != nil {
 		t.Fatal(err)
@@ -112,7 +141,7 @@ func TestLateCallIsDeclined(t *testing.T) {
 func TestDistantDeadlineIsCarried(t *testing.T) {
 	ctx, cancel := context.WithDeadline(t.Context(), time.Now().AddDate(1000, 0, 0))
 	defer cancel()
-	if err := invoke(ctx, newTestPool(t, Versions(), func(context.Context) {})); err != nil {
+	if err := invoke(ctx, newTestPool(t, func(context.Context) {})); err != nil {
 		t.Errorf("a call with a deadline in 1,000 years: got %v, want no error", err)
 	}
 }

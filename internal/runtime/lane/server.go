@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
-	"slices"
 	"sync"
 	"time"
 
@@ -27,10 +26,8 @@ const connectTimeout = 10 * time.Second
 
 // Server is the end of the lanes that answers calls. It is a host's if its Config has a budget.
 type Server struct {
-	Place  transport.Place
-	Config transport.Config
-	// Versions is what the other side has listed. A host that lists none speaks version 1.
-	Versions []uint32
+	Place    transport.Place
+	Config   transport.Config
 	Sharing  Sharing
 	Holdings *Holdings
 	// Serves reports whether Handle takes a call.
@@ -42,21 +39,22 @@ type Server struct {
 // Call is what a server is told of a request.
 type Call struct {
 	Method string
-	// Bare means that the caller has sent no metadata, so there is no need to search the context for any.
+	// Bare means that the caller has sent no metadata, so the context need not be searched for any.
 	Bare bool
 }
 
-// Serve is the handler of [wire.MethodLanes]. It serves lanes until the stream
-// ends, or until stop does and the calls under way have been answered.
+// Serve is the handler of [wire.MethodLanes]. It serves lanes until the stream ends, or until stop
+// does and the calls under way have been answered.
 func (s Server) Serve(stop context.Context, stream grpc.ServerStream) error {
 	// Calls inherit the peer and the transport's metadata from the stream, as they would from gRPC.
 	inherited, _ := metadata.FromIncomingContext(stream.Context())
 	var err error
-	if s.Sharing, err = s.Sharing.agree(inherited); err != nil {
+	s.Sharing, err = s.Sharing.agree(inherited)
+	if err != nil {
 		return err
 	}
 	// Each call may copy that metadata, and no budget counts the copies.
-	if s.Config.Budget != nil && metadataSize(inherited) > smallFrame {
+	if s.Config.Budget != nil && transport.MetadataSize(inherited) > smallFrame {
 		return status.Error(codes.ResourceExhausted, "the request for lanes has too much metadata")
 	}
 	ctx, cancel := context.WithCancel(metadata.NewIncomingContext(stream.Context(), inherited))
@@ -70,33 +68,28 @@ func (s Server) Serve(stop context.Context, stream grpc.ServerStream) error {
 	defer context.AfterFunc(stop, closeListener)()
 	offer := &wire.LaneOffer{Address: wire.AddressOf(listener.Addr()), MaxMessageSize: uint64(s.Config.MaxRequest())}
 	if s.Config.Budget != nil {
-		offer.MaxHeadSize = smallFrame // A head is decoded before its call is counted, so it must be small.
+		offer.MaxHeadSize = smallFrame // A head is decoded before its call is counted.
 	}
-	if err := stream.SendMsg(offer); err != nil {
+	err = stream.SendMsg(offer)
+	if err != nil {
 		return err
-	}
-	version := byte(version1)
-	if slices.Contains(s.Versions, version2) || s.Sharing.Exchange != nil {
-		version = version2
 	}
 	var cancels sync.Map // It holds a context.CancelFunc for each open lane, by the lane's id.
 	go func() {
 		defer cancel()
-		for ref := new(wire.LaneRef); stream.RecvMsg(&codec.Message{Value: ref, Account: transport.AccountOf(ctx)}) == nil; {
-			if cancelLane, ok := cancels.Load(ref.GetId()); ok {
-				cancelLane.(context.CancelFunc)()
-			}
-		}
+		hearCancellations(stream, &cancels)
 	}()
 	var lanes sync.WaitGroup
 	defer lanes.Wait()
 	for id := uint64(1); ; id++ {
 		conn, err := listener.Accept()
 		if err != nil {
+			// The open lanes go on, and the other side asks for another offer when it cannot connect.
 			closeListener()
-			return nil // The open lanes go on, and the other side asks for another offer when it cannot connect.
+			return nil
 		}
-		if descriptorsAreScarce(conn) || !s.Holdings.addLane(s.Config.Budget != nil) {
+		uncount, ok := s.admit(conn)
+		if !ok {
 			_ = conn.Close() // The other side tries again later.
 			continue
 		}
@@ -105,15 +98,32 @@ func (s Server) Serve(stop context.Context, stream grpc.ServerStream) error {
 		lanes.Go(func() {
 			defer cancels.Delete(id)
 			defer cancelLane()
-			s.serveLane(laneCtx, stop, conn, offer, version, id)
+			s.serveLane(laneCtx, stop, conn, id, uncount)
 		})
+	}
+}
+
+// hearCancellations cancels each lane that the caller names, until the stream ends.
+func hearCancellations(stream grpc.ServerStream, cancels *sync.Map) {
+	ref := new(wire.LaneRef)
+	message := &codec.Message{Value: ref, Account: transport.AccountOf(stream.Context())}
+	for {
+		err := stream.RecvMsg(message)
+		if err != nil {
+			return
+		}
+		cancelLane, ok := cancels.Load(ref.GetId())
+		if ok {
+			cancelLane.(context.CancelFunc)()
+		}
 	}
 }
 
 // listen opens a listener that counts among the holdings until closeListener is first called.
 func (s Server) listen() (_ net.Listener, closeListener func(), _ error) {
 	// After the drain the directory of sockets is removed, and a late listener would make it again.
-	if !s.Holdings.all.Enter(false) {
+	entered := s.Holdings.all.Enter(false)
+	if !entered {
 		return nil, nil, status.Error(codes.Unavailable, "the lanes are closed")
 	}
 	listener, err := s.Place.Listen()
@@ -127,51 +137,72 @@ func (s Server) listen() (_ net.Listener, closeListener func(), _ error) {
 	}), nil
 }
 
+// admit counts a new lane among the holdings and the process's descriptors, until uncount.
+func (s Server) admit(conn net.Conn) (uncount func(), ok bool) {
+	release, ok := claimDescriptor(conn)
+	if !ok {
+		return nil, false
+	}
+	ok = s.Holdings.addLane(s.Config.Budget != nil)
+	if !ok {
+		release()
+		return nil, false
+	}
+	return func() {
+		release()
+		s.Holdings.removeLane()
+	}, true
+}
+
 // greet returns what [Sharing.move] does.
-func (s Server) greet(raw net.Conn, version byte, id uint64) (io.ReadWriter, *shm.Conn, error) {
+func (s Server) greet(raw net.Conn, id uint64) (io.ReadWriter, *shm.Conn, error) {
 	defer s.Holdings.endOpening()
 	secure := s.Config.SecureServer(raw)
 	// The first write performs the handshake. Deadlines fail only on a closed connection.
 	_ = raw.SetDeadline(time.Now().Add(connectTimeout))
 	defer func() { _ = raw.SetDeadline(time.Time{}) }()
-	if _, err := secure.Write(binary.BigEndian.AppendUint64([]byte{version}, id)); err != nil {
+	_, err := secure.Write(binary.BigEndian.AppendUint64([]byte{version}, id))
+	if err != nil {
 		return nil, nil, err
 	}
 	return s.Sharing.move(secure, raw)
 }
 
 // serveLane returns when the lane has been released, and its last handler has returned.
-func (s Server) serveLane(ctx, stop context.Context, raw net.Conn, offer *wire.LaneOffer, version byte, id uint64) {
+func (s Server) serveLane(ctx, stop context.Context, raw net.Conn, id uint64, uncount func()) {
 	unwatch := context.AfterFunc(ctx, func() { _ = raw.Close() })
-	conn, shared, err := s.greet(raw, version, id)
+	conn, shared, err := s.greet(raw, id)
 	release := sync.OnceFunc(func() {
 		_ = raw.Close() // The other side reports a call that this cuts short.
 		if shared != nil {
 			_ = shared.Close() // As above.
 		}
-		s.Holdings.removeLane()
+		uncount()
 	})
 	defer release()
-	if !unwatch() || err != nil {
+	spared := unwatch()
+	if !spared || err != nil {
 		return
 	}
-	// The socket and the region are released as soon as the lane ends, since a handler may go on for long after that.
+	// The socket and the region are released as soon as the lane ends, though a handler may go on.
 	defer context.AfterFunc(ctx, release)()
 	stopReading := func() { _ = raw.SetReadDeadline(time.Now()) }
 	if shared != nil {
 		stopReading = shared.InterruptReads
 	}
 	defer context.AfterFunc(stop, stopReading)()
-	l := &servedLane{server: s, frames: newFramer(conn, s.Config), version: version}
-	if l.frames.maxReceived = s.Config.MaxRequest(); offer.GetMaxHeadSize() > 0 {
-		l.frames.maxHead = int64(offer.GetMaxHeadSize())
+	l := &servedLane{server: s, frames: newFramer(conn, s.Config)}
+	l.frames.maxBody = s.Config.MaxRequest()
+	if s.Config.Budget != nil {
+		l.frames.maxHead = smallFrame
 	}
-	// A handler that calls runtime.Goexit ends the goroutine that reads the lane.
-	// Its call is then answered from here, and a new goroutine takes the lane over.
-	for {
+	// A handler that calls runtime.Goexit ends the goroutine that reads the lane. Its call is then
+	// answered from here, and a new goroutine takes the lane over.
+	for err == nil {
 		<-wait.Go(func() { l.answerCalls(ctx, stop) })
-		if l.running == nil || l.answer(ctx, nil, fault.Goexit()) != nil {
+		if l.running == nil {
 			return
 		}
+		err = l.answer(ctx, nil, fault.Goexit())
 	}
 }

@@ -51,11 +51,10 @@ func newTestHost(t *testing.T, required bool, handle handler) *testHost {
 	check(t, err)
 	t.Cleanup(func() { check(t, os.RemoveAll(dir)) })
 	config := transport.Config{MaxMessage: 256 << 20, Budget: memory.NewBudget(1 << 30)}
-	regions := shm.NewHost(config.Budget)
 	h := &testHost{grpc: transport.Config{MaxMessage: testLimit}.NewServer(true), Server: Server{
 		Place: transport.Place{Dir: dir}, Config: config, Holdings: new(Holdings),
 		Sharing: Sharing{Required: required, Exchange: func(secure io.ReadWriter, raw net.Conn) (*shm.Conn, error) {
-			return regions.Offer(secure, raw, 0)
+			return shm.Offer(secure, raw, config.Budget, 0)
 		}},
 		Serves: func(context.Context, Call) bool { return true }, Handle: handle,
 	}}
@@ -115,7 +114,7 @@ func TestRequestIsNotKeptWhileItsAnswerIsUnread(t *testing.T) {
 			})
 			l, before := h.newPool(t, sharesMemory).take(), liveBytes()
 			defer l.close()
-			request, err := l.frames.encode(wrapperspb.Bytes(make([]byte, size)), 2*size)
+			request, err := l.frames.encode(wrapperspb.Bytes(make([]byte, size)))
 			check(t, err)
 			check(t, l.frames.write(&wire.LaneCall{Method: "/a/b"}, mem.BufferSlice{mem.SliceBuffer(request.Materialize())}))
 			request.Free()
@@ -226,21 +225,46 @@ func TestEachCallerGetsItsOwnKindOfLane(t *testing.T) {
 	}
 }
 
-func TestLanesLeaveDescriptorsToTheProgram(t *testing.T) {
-	const limit = 64
-	pool := newTestHost(t, true, answerAtOnce).newPool(t, sharesMemory)
+// limitDescriptors lowers the process's limit for the rest of a test.
+func limitDescriptors(t *testing.T, limit uint64) {
+	t.Helper()
 	var old syscall.Rlimit
 	check(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &old))
 	check(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: limit, Max: old.Max}))
-	defer func() { check(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &old)) }()
-	for pool.failures == 0 {
-		pool.grow()
+	t.Cleanup(func() { check(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &old)) })
+}
+
+func TestLanesOfAllPoolsTakeAnEighthOfTheDescriptors(t *testing.T) {
+	const limit = 256
+	var pools []*Pool
+	for range 4 {
+		pools = append(pools, newTestHost(t, true, answerAtOnce).newPool(t, sharesMemory))
 	}
-	for range limit / 8 {
-		file, err := os.Open(os.DevNull)
-		if err != nil {
-			t.Fatalf("opening a file beside %d lanes: %v", len(pool.idle), err)
+	limitDescriptors(t, limit)
+	sockets := 0
+	for _, pool := range pools {
+		for pool.failures == 0 {
+			pool.grow()
 		}
+		idle, _ := pool.Stats()
+		sockets += 2 * idle // Both ends are in this process.
+	}
+	if sockets > limit/8 || sockets < limit/16 {
+		t.Errorf("the lanes have %d sockets, want about %d and no more", sockets, limit/8)
+	}
+}
+
+func TestLanesLeaveTheLastDescriptorsToTheProgram(t *testing.T) {
+	const limit = 256
+	pool := newTestHost(t, true, answerAtOnce).newPool(t, sharesMemory)
+	limitDescriptors(t, limit)
+	for range limit * 3 / 4 {
+		file, err := os.Open(os.DevNull)
+		check(t, err)
 		t.Cleanup(func() { _ = file.Close() })
+	}
+	pool.grow()
+	if pool.failures != 1 {
+		t.Error("a lane opened while three quarters of the descriptors were in use")
 	}
 }

@@ -24,8 +24,9 @@ type Sharing struct {
 
 var errNotShared = errors.New("the lane got no shared memory")
 
-// sharingKey is the metadata with which a request for lanes says that the caller will run the exchange.
-// The greetings cannot settle that alone: a plugin may have several hosts attached, and knows only the last one's greeting.
+// sharingKey is the metadata with which a request for lanes says that the caller will run the
+// exchange. The greetings cannot settle that alone: a plugin may have several hosts attached, and
+// knows only the last one's greeting.
 const sharingKey = "goplugin-shared-memory"
 
 // announce returns the context for a request for lanes.
@@ -36,7 +37,8 @@ func (s Sharing) announce(ctx context.Context) context.Context {
 	return metadata.AppendToOutgoingContext(ctx, sharingKey, strconv.Itoa(shm.Version))
 }
 
-// agree returns how to serve the caller that has sent md. It removes the announcement from md, so that no handler sees it.
+// agree returns how to serve the caller that has sent md. It removes the announcement from md, so
+// that no handler sees the announcement.
 func (s Sharing) agree(md metadata.MD) (Sharing, error) {
 	announced := len(md[sharingKey]) > 0
 	delete(md, sharingKey)
@@ -49,12 +51,13 @@ func (s Sharing) agree(md metadata.MD) (Sharing, error) {
 	return Sharing{}, nil
 }
 
-// move returns the connection that carries a lane's frames from now on, and that again if it is shared memory.
+// move returns the connection that carries a lane's frames from now on, and its region, if any.
 func (s Sharing) move(secure io.ReadWriter, raw net.Conn) (io.ReadWriter, *shm.Conn, error) {
 	if s.Exchange == nil {
 		return secure, nil, nil
 	}
-	switch shared, err := s.Exchange(secure, raw); {
+	shared, err := s.Exchange(secure, raw)
+	switch {
 	case shared != nil:
 		return shared, shared, nil
 	case err == nil && s.Required:

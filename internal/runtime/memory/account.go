@@ -61,7 +61,8 @@ func (a *Account) update(take func(int64) bool, change func(*holdings)) bool {
 	}
 	next := a.held
 	change(&next)
-	if growth := next.total() - a.held.total(); growth <= 0 {
+	growth := next.total() - a.held.total()
+	if growth <= 0 {
 		a.budget.Give(-growth)
 	} else if !take(growth) {
 		return false
@@ -70,26 +71,40 @@ func (a *Account) update(take func(int64) bool, change func(*holdings)) bool {
 	return true
 }
 
-// ReserveWindow sets aside what the other side may send to a stream without waiting. A stream
-// can be refused when it opens, whereas data that has arrived can be refused only by ending the plugin.
+// ReserveWindow sets aside what the other side may send to a stream without waiting. A stream can
+// be refused when it opens, whereas data that has arrived can be refused only by ending the plugin.
 func (a *Account) ReserveWindow() error {
-	if a == nil || a.update(a.budget.Admit, func(h *holdings) { h.reserved = a.budget.Window() }) {
+	if a == nil {
 		return nil
 	}
-	return a.budget.Exceeded("another stream to the host")
+	fits := a.update(a.budget.Admit, func(h *holdings) { h.reserved = a.budget.Window() })
+	if !fits {
+		return a.budget.Exceeded("another stream to the host")
+	}
+	return nil
 }
 
 // Arrived counts a frame of the call's data, and reports whether the frame fits.
 func (a *Account) Arrived(size int64) bool {
-	return a.update(a.budget.Take, func(h *holdings) { h.unread, h.overhead = h.unread+size, h.overhead+frameCost })
+	return a.update(a.budget.Take, func(h *holdings) {
+		h.unread += size
+		h.overhead += frameCost
+	})
 }
 
-// Decoding exchanges the bytes of a message for the memory that it decodes to, and reports whether there is room
-// for both. The previous message's share is returned, on the assumption that the handler is done with that message.
+// Decoding exchanges the bytes of a message for the memory that it decodes to, and reports whether
+// there is room for both. The previous message's share is returned, on the assumption that the
+// handler is done with that message.
 func (a *Account) Decoding(encoded, decoded int64) bool {
-	return a.update(a.budget.Take, func(h *holdings) { h.decoded = decoded }) && a.update(a.budget.Take, func(h *holdings) {
-		if encoded = min(encoded, h.unread); encoded > 0 {
-			h.unread, h.overhead = h.unread-encoded, h.overhead-int64(float64(h.overhead)*float64(encoded)/float64(h.unread))
+	fits := a.update(a.budget.Take, func(h *holdings) { h.decoded = decoded })
+	if !fits {
+		return false
+	}
+	return a.update(a.budget.Take, func(h *holdings) {
+		read := min(encoded, h.unread)
+		if read > 0 {
+			h.overhead -= int64(float64(h.overhead) * float64(read) / float64(h.unread))
+			h.unread -= read
 		}
 	})
 }

@@ -24,7 +24,8 @@ func (p *pool) Get(size int) *[]byte {
 	if class > largestClass {
 		return new(make([]byte, size))
 	}
-	if buffer, ok := p[class].Get().(*[]byte); ok {
+	buffer, ok := p[class].Get().(*[]byte)
+	if ok {
 		*buffer = (*buffer)[:size]
 		return buffer
 	}
@@ -40,7 +41,8 @@ func capacityFor(size int) int {
 }
 
 func (p *pool) Put(buffer *[]byte) {
-	if class := bits.Len(uint(cap(*buffer))) - 1; class >= 0 && class <= largestClass && cap(*buffer) == 1<<class {
+	class := bits.Len(uint(cap(*buffer))) - 1
+	if class >= 0 && class <= largestClass && cap(*buffer) == 1<<class {
 		p[class].Put(buffer)
 	}
 }

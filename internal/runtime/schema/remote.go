@@ -86,7 +86,8 @@ func (r Remote) read(ctx context.Context, name string) (*wire.Schema, error) {
 		serialized, more = append(serialized, part.GetData()...), len(part.GetData()) >= r.PartSize
 	}
 	schema := new(wire.Schema)
-	if memory.DecodedSize(serialized, schema.ProtoReflect().Descriptor()) > maxDecoded {
+	_, err := memory.NewBudget(maxDecoded).Measure(serialized, schema)
+	if err != nil {
 		return nil, errTooLarge
 	}
 	return schema, proto.Unmarshal(serialized, schema)

@@ -68,7 +68,7 @@ func (s *server) hello(_ context.Context, hello *wire.Hello) (*wire.Hello, error
 	}
 	host := s.newHost()
 	host.Introduce(hello)
-	early := hello.GetKeepsIdleConnections() && hello.GetAddress().GetNetwork() == "unix"
+	early := hello.GetAddress().GetNetwork() == "unix"
 	if err := s.dialHost(host, hello.GetAddress(), early); err != nil {
 		host.Close(err)
 		return nil, status.Error(codes.FailedPrecondition, err.Error())

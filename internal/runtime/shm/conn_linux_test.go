@@ -42,7 +42,7 @@ func exchange(tb testing.TB, budget *memory.Budget, edit func(io.ReadWriter) io.
 	hostRaw, pluginRaw := socketPair(tb)
 	hostSecure, pluginSecure := socketPair(tb)
 	var both sync.WaitGroup
-	both.Go(func() { host = must(NewHost(budget).Offer(edit(hostSecure), hostRaw, 0)) })
+	both.Go(func() { host = must(Offer(edit(hostSecure), hostRaw, budget, 0)) })
 	both.Go(func() { plugin = must(Accept(pluginSecure, pluginRaw)) })
 	both.Wait()
 	for _, conn := range []*Conn{host, plugin} {

@@ -23,34 +23,25 @@ import (
 // TLS does not cover a descriptor, so a process that only relayed the TLS records could take the region or substitute
 // its own. The host therefore asks the kernel who holds the socket's other end, and the plugin looks for the token.
 
-// budgetShare keeps regions to an eighth of a budget, so that they never crowd out the calls themselves.
-const budgetShare = 8
-
-// Host offers regions to one process of a plugin.
-type Host struct {
-	budget, share *memory.Budget
-}
-
-// NewHost returns a host whose regions count against a budget.
-func NewHost(budget *memory.Budget) *Host {
-	return &Host{budget: budget, share: memory.NewBudget(budget.Limit() / budgetShare)}
-}
-
-// Offer runs the host's part of the exchange. pid is the plugin's process id as far as the host knows it, which for a
-// plugin in a sandbox is not the id that the plugin knows. Offer returns neither result if the lane must go on with TLS.
-func (h *Host) Offer(secure io.ReadWriter, raw net.Conn, pid int) (*Conn, error) {
+// Offer runs the host's part of the exchange, and charges the region to a budget. pid is the
+// plugin's process id as far as the host knows it, which for a plugin in a sandbox is not the id
+// that the plugin knows. Offer returns neither result if the lane must go on with TLS.
+func Offer(secure io.ReadWriter, raw net.Conn, budget *memory.Budget, pid int) (*Conn, error) {
 	var stated uint32
-	if err := binary.Read(secure, binary.BigEndian, &stated); err != nil {
+	err := binary.Read(secure, binary.BigEndian, &stated)
+	if err != nil {
 		return nil, err
 	}
 	socket, _ := raw.(*net.UnixConn)
 	var conn *Conn
 	var file *os.File
 	var token [tokenSize]byte
-	if peer := peerPID(socket); peer != 0 && (peer == int(stated) || peer == pid) {
-		conn, file = h.create(socket, &token)
+	peer := peerPID(socket)
+	if peer != 0 && (peer == int(stated) || peer == pid) {
+		conn, file = create(socket, budget, &token)
 	}
-	if _, err := secure.Write(token[:]); conn == nil {
+	_, err = secure.Write(token[:])
+	if conn == nil {
 		return nil, err
 	}
 	accepted, err := handOver(secure, socket, file)
@@ -61,23 +52,19 @@ func (h *Host) Offer(secure io.ReadWriter, raw net.Conn, pid int) (*Conn, error)
 	return conn, nil
 }
 
-// create returns nil, and leaves the token empty, if the budget or the system has no room for a region.
-func (h *Host) create(socket *net.UnixConn, token *[tokenSize]byte) (*Conn, *os.File) {
+// create returns nil, and leaves the token empty, if the budget or the system has no room.
+func create(socket *net.UnixConn, budget *memory.Budget, token *[tokenSize]byte) (*Conn, *os.File) {
 	bell, err := newBell(socket)
-	if err != nil || !h.share.Take(RegionSize) {
+	if err != nil {
 		return nil, nil
 	}
-	if !h.budget.Admit(RegionSize) {
-		h.share.Give(RegionSize)
+	fits := budget.TakeRegion(RegionSize)
+	if !fits {
 		return nil, nil
-	}
-	giveBack := func() {
-		h.budget.Give(RegionSize)
-		h.share.Give(RegionSize)
 	}
 	file, region, err := createRegion()
 	if err != nil {
-		giveBack()
+		budget.GiveRegion(RegionSize)
 		return nil, nil
 	}
 	_, _ = rand.Read(token[:]) // It never fails.
@@ -86,11 +73,12 @@ func (h *Host) create(socket *net.UnixConn, token *[tokenSize]byte) (*Conn, *os.
 	host.open.Store(1)
 	plugin.open.Store(1)
 	conn := &Conn{bell: bell, own: host, others: plugin, unmap: func() {
-		// A plugin can keep its own mapping, and must not thereby keep pages that the system charges to the host.
+		// A plugin can keep its own mapping, and must not thereby keep pages that the system
+		// charges to the host.
 		host.open.Store(0)
 		discardPages(region)
 		unmapRegion(region)
-		giveBack()
+		budget.GiveRegion(RegionSize)
 	}}
 	return conn, file
 }
@@ -98,7 +86,8 @@ func (h *Host) create(socket *net.UnixConn, token *[tokenSize]byte) (*Conn, *os.
 func handOver(secure io.Reader, socket *net.UnixConn, file *os.File) (accepted bool, err error) {
 	defer func() { _ = file.Close() }() // The mapping keeps the region.
 	var answer [1]byte
-	if _, err = io.ReadFull(secure, answer[:]); err == nil {
+	_, err = io.ReadFull(secure, answer[:])
+	if err == nil {
 		err = sendRegion(socket, file)
 	}
 	if err == nil {
@@ -113,7 +102,8 @@ func Accept(secure io.ReadWriter, raw net.Conn) (*Conn, error) {
 	if err := binary.Write(secure, binary.BigEndian, uint32(os.Getpid())); err != nil {
 		return nil, err
 	}
-	if _, err := io.ReadFull(secure, token[:]); err != nil || token == [tokenSize]byte{} {
+	_, err := io.ReadFull(secure, token[:])
+	if err != nil || token == [tokenSize]byte{} {
 		return nil, err
 	}
 	socket, ok := raw.(*net.UnixConn)

@@ -9,6 +9,7 @@ import (
 	"runtime"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/stats"
 
@@ -21,8 +22,6 @@ const (
 	// Fixed windows spare the pings with which gRPC measures a network.
 	streamWindow = 4 << 20
 	connWindow   = 16 << 20
-	// MaxHeaderSize bounds a call's headers, and its trailers with the status.
-	MaxHeaderSize = 16 << 20
 	// MaxCallbackConns bounds the connections to a server for calls back.
 	MaxCallbackConns = 16
 )
@@ -40,22 +39,6 @@ type Config struct {
 	Budget *memory.Budget
 	// Overrun is called when the other side has gone past Budget with data that cannot be refused.
 	Overrun func()
-}
-
-// MaxReply is the limit on a reply. One that is larger than the budget is refused before it is read.
-func (c Config) MaxReply() int {
-	if c.Budget == nil {
-		return c.MaxMessage
-	}
-	return int(min(int64(c.MaxMessage), c.Budget.Limit()))
-}
-
-// MaxRequest is the limit on a request. No call on its own may overrun the budget, and a request counts twice while it is decoded.
-func (c Config) MaxRequest() int {
-	if c.Budget == nil {
-		return c.MaxMessage
-	}
-	return int(min(int64(c.MaxMessage), c.Budget.Limit()/2))
 }
 
 // Codec returns the codec for the application's messages.
@@ -83,7 +66,7 @@ func (c Config) NewServer(main bool, extra ...grpc.ServerOption) *grpc.Server {
 		experimental.BufferPool(memory.Pool),
 		grpc.MaxRecvMsgSize(c.MaxRequest()),
 		grpc.MaxSendMsgSize(c.MaxMessage),
-		grpc.MaxHeaderListSize(MaxHeaderSize),
+		grpc.MaxHeaderListSize(uint32(c.Budget.MaxHeader())),
 		grpc.StaticStreamWindowSize(streamWindow),
 		grpc.StaticConnWindowSize(connWindow),
 		grpc.WriteBufferSize(batchSize),
@@ -95,11 +78,7 @@ func (c Config) NewServer(main bool, extra ...grpc.ServerOption) *grpc.Server {
 		opts = append(opts, grpc.ConnectionTimeout(handshakeTimeout))
 	}
 	if c.Budget != nil {
-		// The limit on streams bounds those whose replies the other side never reads. It is more than the
-		// budget admits, because at the limit gRPC would make calls wait, and stop reading the connection.
-		streams := min(c.Budget.Limit()/memory.CallCost+MaxCallbackConns, math.MaxInt32)
-		opts = append(opts, grpc.InTapHandle(admit), grpc.MaxConcurrentStreams(uint32(streams)),
-			grpc.StaticStreamWindowSize(int32(c.Budget.Window())))
+		opts = append(opts, c.budgetOptions()...)
 	}
 	for _, handler := range c.ServerStats {
 		opts = append(opts, grpc.StatsHandler(applicationStats{handler}))
@@ -107,8 +86,27 @@ func (c Config) NewServer(main bool, extra ...grpc.ServerOption) *grpc.Server {
 	return grpc.NewServer(append(opts, extra...)...)
 }
 
-// NewClient returns a client that connects on its first call. It calls lost,
-// before any call fails for that reason, when it cannot connect or the peer hangs up.
+// budgetOptions keeps a server's calls within the budget.
+func (c Config) budgetOptions() []grpc.ServerOption {
+	// The limit on streams bounds those whose replies the other side never reads. It is more than
+	// the budget admits, because at the limit gRPC would make calls wait, and stop reading.
+	streams := min(c.Budget.Limit()/memory.CallCost+MaxCallbackConns, math.MaxInt32)
+	opts := []grpc.ServerOption{
+		grpc.InTapHandle(admit),
+		grpc.MaxConcurrentStreams(uint32(streams)),
+		grpc.StaticStreamWindowSize(int32(c.Budget.Window())),
+	}
+	// Many libraries, such as OpenTelemetry's exporters, register gzip for the whole program.
+	gzip := encoding.GetCompressor("gzip")
+	if gzip != nil {
+		inTurn := &decompressor{compressor: gzip, limit: c.MaxRequest()}
+		opts = append(opts, grpc.RPCDecompressor(inTurn)) //nolint:staticcheck // Its successor is global.
+	}
+	return opts
+}
+
+// NewClient returns a client that connects on its first call. It calls lost, before any call fails
+// for that reason, when it cannot connect or the peer hangs up.
 func (c Config) NewClient(network, address string, lost func()) (*grpc.ClientConn, error) {
 	calls := &clientCalls{own: c.OwnCodec(), application: grpc.ForceCodecV2(c.Codec())}
 	opts := []grpc.DialOption{
@@ -125,7 +123,7 @@ func (c Config) NewClient(network, address string, lost func()) (*grpc.ClientCon
 		grpc.WithStreamInterceptor(calls.newStream),
 		experimental.WithBufferPool(memory.Pool),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(c.MaxReply()), grpc.MaxCallSendMsgSize(c.MaxMessage)),
-		grpc.WithMaxHeaderListSize(MaxHeaderSize),
+		grpc.WithMaxHeaderListSize(uint32(c.Budget.MaxHeader())),
 		grpc.WithStaticStreamWindowSize(streamWindow),
 		grpc.WithStaticConnWindowSize(connWindow),
 		grpc.WithWriteBufferSize(batchSize),
@@ -144,15 +142,23 @@ type clientCalls struct {
 	own, application grpc.CallOption
 }
 
-func (c *clientCalls) invoke(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, next grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-	if err := c.stall.wait(ctx); err != nil {
+func (c *clientCalls) invoke(
+	ctx context.Context, method string, req, reply any,
+	cc *grpc.ClientConn, next grpc.UnaryInvoker, opts ...grpc.CallOption,
+) error {
+	err := c.stall.wait(ctx)
+	if err != nil {
 		return err
 	}
 	return next(ctx, method, req, reply, cc, c.withCodec(method, opts)...)
 }
 
-func (c *clientCalls) newStream(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, next grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
-	if err := c.stall.wait(ctx); err != nil {
+func (c *clientCalls) newStream(
+	ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string,
+	next grpc.Streamer, opts ...grpc.CallOption,
+) (grpc.ClientStream, error) {
+	err := c.stall.wait(ctx)
+	if err != nil {
 		return nil, err
 	}
 	return next(ctx, desc, cc, method, c.withCodec(method, opts)...)

@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/tap"
 
@@ -24,15 +23,16 @@ const (
 	frameHeaders    = 1
 	frameReset      = 3
 	flagEndStream   = 1
-	// fieldCost is what HTTP/2 reckons a header field to cost beside its text.
-	fieldCost = 32
+	flagEndHeaders  = 4
 )
 
-// meter charges each call on a server's connection for the data that arrives for it, and for the replies that wait to leave.
+// meter charges each call on a server's connection for the data that arrives for it, and for the
+// replies that wait to leave.
 //
-// gRPC reads whatever the other side sends, up to a window for each call, whether
-// or not the handler wants it yet. It does not say how much it holds, and takes
-// small frames from no buffer pool, so the only full count is that of the frames themselves.
+// gRPC reads whatever the other side sends, up to a window for each call, whether or not the
+// handler wants it yet. It does not say how much it holds, and takes small frames from no buffer
+// pool, so the only full count is that of the frames themselves. Their format is HTTP/2's. What
+// the meter assumes of gRPC itself is in [findStream].
 type meter struct {
 	net.Conn
 	budget  *memory.Budget
@@ -43,8 +43,11 @@ type meter struct {
 	// unsent is the part of header that gRPC has yet to read, and left is the rest of the frame.
 	unsent []byte
 	left   int
-	// opening is the stream of the last HEADERS frame.
-	opening uint32
+
+	// opening is the stream whose headers gRPC is reading or has just read, or else 0.
+	opening atomic.Uint32
+	// outOfStep means that gRPC has opened a call at some other moment.
+	outOfStep atomic.Bool
 
 	// Only the goroutine that writes the connection uses written.
 	written records
@@ -58,11 +61,11 @@ func newMeter(conn net.Conn, budget *memory.Budget, overrun func()) *meter {
 	return &meter{Conn: conn, budget: budget, overrun: overrun, left: prefaceSize}
 }
 
-// Read never goes past the end of a frame. gRPC therefore deals with a HEADERS
-// frame, and calls [admit], before the meter has seen the next frame.
+// Read never goes past the end of a frame, so that gRPC's buffer cannot hide how far gRPC has got.
 func (m *meter) Read(p []byte) (int, error) {
 	if len(m.unsent) == 0 && m.left == 0 {
-		if err := m.nextFrame(); err != nil {
+		err := m.nextFrame()
+		if err != nil {
 			return 0, err
 		}
 	}
@@ -77,30 +80,38 @@ func (m *meter) Read(p []byte) (int, error) {
 }
 
 func (m *meter) nextFrame() error {
-	if _, err := io.ReadFull(m.Conn, m.header[:]); err != nil {
+	if frameFlags(m.header[:])&flagEndHeaders != 0 {
+		m.opening.Store(0)
+	}
+	_, err := io.ReadFull(m.Conn, m.header[:])
+	if err != nil {
 		return err
 	}
 	m.unsent, m.left = m.header[:], frameLength(m.header[:])
-	switch stream := frameStream(m.header[:]); m.header[3] {
+	stream := frameStream(m.header[:])
+	switch frameType(m.header[:]) {
 	case frameHeaders:
-		m.opening = stream
+		m.opening.Store(stream)
 	case frameReset:
 		m.closeOutbox(stream)
 	case frameData:
-		if account, ok := m.accounts.Load(stream); ok && m.left > 0 && !account.(*memory.Account).Arrived(int64(m.left)) {
-			m.overrun()
-			return m.budget.Exceeded("the data that the plugin sent")
-		}
+		return m.charge(stream, m.left)
 	}
 	return nil
 }
 
-// LocalAddr is how [admit] finds the meter, since gRPC shows a call nothing else of its connection.
-func (m *meter) LocalAddr() net.Addr { return meterAddr{m.Conn.LocalAddr(), m} }
-
-type meterAddr struct {
-	net.Addr
-	meter *meter
+// charge counts a frame of data. gRPC discards the data of a stream that has no account.
+func (m *meter) charge(stream uint32, size int) error {
+	account, ok := m.accounts.Load(stream)
+	if !ok || size == 0 {
+		return nil
+	}
+	fits := account.(*memory.Account).Arrived(int64(size))
+	if !fits {
+		m.overrun()
+		return m.budget.Exceeded("the data that the plugin sent")
+	}
+	return nil
 }
 
 type accountKey struct{}
@@ -116,19 +127,20 @@ func WithAccount(ctx context.Context, account *memory.Account) context.Context {
 	return context.WithValue(ctx, accountKey{}, account)
 }
 
-// admit opens an account for a new call, or refuses the call before it has a goroutine.
-// A refusal is the only safe limit: a call that waited for a place could be the one on which all the others depend.
+// admit opens an account for a new call, or refuses the call before it has a goroutine. A refusal
+// is the only safe limit: a call that waited could be the one on which all the others depend.
 func admit(ctx context.Context, info *tap.Info) (context.Context, error) {
-	caller, _ := peer.FromContext(ctx)
-	addr := caller.LocalAddr.(meterAddr)
-	m, stream, cost := addr.meter, addr.meter.opening, int64(memory.CallCost+len(info.FullMethodName))
-	for key, values := range info.Header {
-		for _, value := range values {
-			cost += int64(len(key) + len(value) + fieldCost)
-		}
+	ctx, m, stream, err := findStream(ctx)
+	if err != nil {
+		return nil, err
 	}
-	// A plugin must be able to say that it is stopping, however busy it has kept its host.
-	if !m.budget.Admit(cost) && (info.FullMethodName != wire.MethodStopping || !m.budget.Take(cost)) {
+	cost := int64(memory.CallCost + len(info.FullMethodName) + MetadataSize(info.Header))
+	take := m.budget.Admit
+	if info.FullMethodName == wire.MethodStopping {
+		take = m.budget.Take // A plugin must be able to say so, however busy it has kept its host.
+	}
+	fits := take(cost)
+	if !fits {
 		return nil, status.Error(codes.ResourceExhausted, m.budget.Exceeded("another call to the host").Error())
 	}
 	account := m.budget.Open(cost, m.openOutbox(stream))
@@ -137,6 +149,5 @@ func admit(ctx context.Context, info *tap.Info) (context.Context, error) {
 		m.accounts.Delete(stream)
 		account.Ended()
 	})
-	ctx = peer.NewContext(ctx, &peer.Peer{Addr: caller.Addr, LocalAddr: addr.Addr, AuthInfo: caller.AuthInfo})
 	return WithAccount(ctx, account), nil
 }

@@ -1,6 +1,8 @@
 package wire
 
 import (
+	"strings"
+
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
@@ -11,9 +13,12 @@ func MarshalStatus(err error) []byte {
 	if err == nil {
 		return nil
 	}
-	data, marshalErr := proto.Marshal(status.Convert(err).Proto())
+	message := status.Convert(err).Proto()
+	message.Message = strings.ToValidUTF8(message.GetMessage(), "\uFFFD")
+	data, marshalErr := proto.Marshal(message)
 	if marshalErr != nil {
-		return MarshalStatus(status.Errorf(codes.Internal, "cannot send the error %q", err))
+		message.Details = nil // As on gRPC, the code and the text arrive without them.
+		data, _ = proto.Marshal(message)
 	}
 	return data
 }

@@ -55,6 +55,9 @@ type Hello struct {
 	SharedMemoryVersions []uint32 `protobuf:"varint,14,rep,packed,name=shared_memory_versions,json=sharedMemoryVersions,proto3" json:"shared_memory_versions,omitempty"`
 	// Each of this side's unary handlers lists the handles in its response on the call's goplugin-receipt.
 	SignsReceipts bool `protobuf:"varint,15,opt,name=signs_receipts,json=signsReceipts,proto3" json:"signs_receipts,omitempty"`
+	// This side's limit on a call's metadata, and on an error with its details, in bytes as HTTP/2
+	// counts a list of header fields. The other side shortens its errors to fit. 0 means 16 MiB.
+	MaxHeaderSize uint32 `protobuf:"varint,16,opt,name=max_header_size,json=maxHeaderSize,proto3" json:"max_header_size,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -192,6 +195,13 @@ func (x *Hello) GetSignsReceipts() bool {
 		return x.SignsReceipts
 	}
 	return false
+}
+
+func (x *Hello) GetMaxHeaderSize() uint32 {
+	if x != nil {
+		return x.MaxHeaderSize
+	}
+	return 0
 }
 
 // SchemaDigest identifies the Schema of one protobuf package.
@@ -1274,7 +1284,7 @@ type LaneOffer struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	Address        *Address               `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
 	MaxMessageSize uint64                 `protobuf:"varint,2,opt,name=max_message_size,json=maxMessageSize,proto3" json:"max_message_size,omitempty"`
-	// The limit on a request's head, or 0 for that of gRPC's metadata.
+	// The limit on a request's head, or 0 for Hello.max_header_size.
 	MaxHeadSize   uint32 `protobuf:"varint,3,opt,name=max_head_size,json=maxHeadSize,proto3" json:"max_head_size,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1383,8 +1393,8 @@ type LaneCall struct {
 	// The time left in nanoseconds, or 0 for no deadline.
 	Timeout  int64       `protobuf:"varint,2,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	Metadata []*Metadata `protobuf:"bytes,3,rep,name=metadata,proto3" json:"metadata,omitempty"`
-	// Version 2: the deadline by the host's clock, in nanoseconds since 1970, or 0
-	// for no deadline. A plugin declines a call that it reads after this time.
+	// The deadline by the caller's clock, in nanoseconds since 1970, or 0 for no
+	// deadline. The other side declines a call that it reads after this time.
 	Deadline      int64 `protobuf:"varint,4,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1452,18 +1462,9 @@ func (x *LaneCall) GetDeadline() int64 {
 type LaneResult struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A serialized google.rpc.Status, if the call failed.
-	Status  []byte      `protobuf:"bytes,1,opt,name=status,proto3" json:"status,omitempty"`
-	Header  []*Metadata `protobuf:"bytes,2,rep,name=header,proto3" json:"header,omitempty"`
-	Trailer []*Metadata `protobuf:"bytes,3,rep,name=trailer,proto3" json:"trailer,omitempty"`
-	// Nothing was run, and the host must repeat the call over gRPC.
-	Declined bool `protobuf:"varint,4,opt,name=declined,proto3" json:"declined,omitempty"`
-	// The handler sent headers, even if only empty ones, before it failed.
-	HeaderSent bool `protobuf:"varint,5,opt,name=header_sent,json=headerSent,proto3" json:"header_sent,omitempty"`
-	// Version 2: this frame holds only the header, which the handler has sent
-	// early. The call's last frame follows, and does not repeat the header.
-	HeaderOnly bool `protobuf:"varint,6,opt,name=header_only,json=headerOnly,proto3" json:"header_only,omitempty"`
-	// Version 2: gRPC would have reset the call's stream, so there are no trailers.
-	Aborted       bool `protobuf:"varint,7,opt,name=aborted,proto3" json:"aborted,omitempty"`
+	Status []byte `protobuf:"bytes,1,opt,name=status,proto3" json:"status,omitempty"`
+	// Nothing was run, and the caller must repeat the call over gRPC.
+	Declined      bool `protobuf:"varint,4,opt,name=declined,proto3" json:"declined,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1505,44 +1506,9 @@ func (x *LaneResult) GetStatus() []byte {
 	return nil
 }
 
-func (x *LaneResult) GetHeader() []*Metadata {
-	if x != nil {
-		return x.Header
-	}
-	return nil
-}
-
-func (x *LaneResult) GetTrailer() []*Metadata {
-	if x != nil {
-		return x.Trailer
-	}
-	return nil
-}
-
 func (x *LaneResult) GetDeclined() bool {
 	if x != nil {
 		return x.Declined
-	}
-	return false
-}
-
-func (x *LaneResult) GetHeaderSent() bool {
-	if x != nil {
-		return x.HeaderSent
-	}
-	return false
-}
-
-func (x *LaneResult) GetHeaderOnly() bool {
-	if x != nil {
-		return x.HeaderOnly
-	}
-	return false
-}
-
-func (x *LaneResult) GetAborted() bool {
-	if x != nil {
-		return x.Aborted
 	}
 	return false
 }
@@ -1764,7 +1730,7 @@ var File_goplugin_wire_v1_wire_proto protoreflect.FileDescriptor
 
 const file_goplugin_wire_v1_wire_proto_rawDesc = "" +
 	"\n" +
-	"\x1bgoplugin/wire/v1/wire.proto\x12\x10goplugin.wire.v1\"\xe1\x04\n" +
+	"\x1bgoplugin/wire/v1/wire.proto\x12\x10goplugin.wire.v1\"\x89\x05\n" +
 	"\x05Hello\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x125\n" +
@@ -1782,7 +1748,8 @@ const file_goplugin_wire_v1_wire_proto_rawDesc = "" +
 	"\x16keeps_idle_connections\x18\f \x01(\bR\x14keepsIdleConnections\x128\n" +
 	"\aschemas\x18\r \x03(\v2\x1e.goplugin.wire.v1.SchemaDigestR\aschemas\x124\n" +
 	"\x16shared_memory_versions\x18\x0e \x03(\rR\x14sharedMemoryVersions\x12%\n" +
-	"\x0esigns_receipts\x18\x0f \x01(\bR\rsignsReceipts\"@\n" +
+	"\x0esigns_receipts\x18\x0f \x01(\bR\rsignsReceipts\x12&\n" +
+	"\x0fmax_header_size\x18\x10 \x01(\rR\rmaxHeaderSize\"@\n" +
 	"\fSchemaDigest\x12\x18\n" +
 	"\apackage\x18\x01 \x01(\tR\apackage\x12\x16\n" +
 	"\x06sha256\x18\x02 \x01(\fR\x06sha256\"U\n" +
@@ -1862,18 +1829,11 @@ const file_goplugin_wire_v1_wire_proto_rawDesc = "" +
 	"\x06method\x18\x01 \x01(\tR\x06method\x12\x18\n" +
 	"\atimeout\x18\x02 \x01(\x03R\atimeout\x126\n" +
 	"\bmetadata\x18\x03 \x03(\v2\x1a.goplugin.wire.v1.MetadataR\bmetadata\x12\x1a\n" +
-	"\bdeadline\x18\x04 \x01(\x03R\bdeadline\"\x86\x02\n" +
+	"\bdeadline\x18\x04 \x01(\x03R\bdeadline\"^\n" +
 	"\n" +
 	"LaneResult\x12\x16\n" +
-	"\x06status\x18\x01 \x01(\fR\x06status\x122\n" +
-	"\x06header\x18\x02 \x03(\v2\x1a.goplugin.wire.v1.MetadataR\x06header\x124\n" +
-	"\atrailer\x18\x03 \x03(\v2\x1a.goplugin.wire.v1.MetadataR\atrailer\x12\x1a\n" +
-	"\bdeclined\x18\x04 \x01(\bR\bdeclined\x12\x1f\n" +
-	"\vheader_sent\x18\x05 \x01(\bR\n" +
-	"headerSent\x12\x1f\n" +
-	"\vheader_only\x18\x06 \x01(\bR\n" +
-	"headerOnly\x12\x18\n" +
-	"\aaborted\x18\a \x01(\bR\aaborted\"4\n" +
+	"\x06status\x18\x01 \x01(\fR\x06status\x12\x1a\n" +
+	"\bdeclined\x18\x04 \x01(\bR\bdeclinedJ\x04\b\x02\x10\x03J\x04\b\x03\x10\x04J\x04\b\x05\x10\x06J\x04\b\x06\x10\aJ\x04\b\a\x10\b\"4\n" +
 	"\bMetadata\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x16\n" +
 	"\x06values\x18\x02 \x03(\fR\x06values\"9\n" +
@@ -1943,13 +1903,11 @@ var file_goplugin_wire_v1_wire_proto_depIdxs = []int32{
 	14, // 9: goplugin.wire.v1.ErrorDetail.panic:type_name -> goplugin.wire.v1.Panic
 	12, // 10: goplugin.wire.v1.LaneOffer.address:type_name -> goplugin.wire.v1.Address
 	23, // 11: goplugin.wire.v1.LaneCall.metadata:type_name -> goplugin.wire.v1.Metadata
-	23, // 12: goplugin.wire.v1.LaneResult.header:type_name -> goplugin.wire.v1.Metadata
-	23, // 13: goplugin.wire.v1.LaneResult.trailer:type_name -> goplugin.wire.v1.Metadata
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_goplugin_wire_v1_wire_proto_init() }

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Hello(_message.Message):
-    __slots__ = ("name", "version", "services", "features", "handle_owner", "address", "lane_versions", "needs_start", "max_message_size", "exit_wait", "follows_chains", "keeps_idle_connections", "schemas", "shared_memory_versions", "signs_receipts")
+    __slots__ = ("name", "version", "services", "features", "handle_owner", "address", "lane_versions", "needs_start", "max_message_size", "exit_wait", "follows_chains", "keeps_idle_connections", "schemas", "shared_memory_versions", "signs_receipts", "max_header_size")
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SERVICES_FIELD_NUMBER: _ClassVar[int]
@@ -23,6 +23,7 @@ class Hello(_message.Message):
     SCHEMAS_FIELD_NUMBER: _ClassVar[int]
     SHARED_MEMORY_VERSIONS_FIELD_NUMBER: _ClassVar[int]
     SIGNS_RECEIPTS_FIELD_NUMBER: _ClassVar[int]
+    MAX_HEADER_SIZE_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: str
     services: _containers.RepeatedCompositeFieldContainer[Service]
@@ -38,7 +39,8 @@ class Hello(_message.Message):
     schemas: _containers.RepeatedCompositeFieldContainer[SchemaDigest]
     shared_memory_versions: _containers.RepeatedScalarFieldContainer[int]
     signs_receipts: bool
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., services: _Optional[_Iterable[_Union[Service, _Mapping]]] = ..., features: _Optional[_Iterable[str]] = ..., handle_owner: _Optional[int] = ..., address: _Optional[_Union[Address, _Mapping]] = ..., lane_versions: _Optional[_Iterable[int]] = ..., needs_start: _Optional[bool] = ..., max_message_size: _Optional[int] = ..., exit_wait: _Optional[int] = ..., follows_chains: _Optional[bool] = ..., keeps_idle_connections: _Optional[bool] = ..., schemas: _Optional[_Iterable[_Union[SchemaDigest, _Mapping]]] = ..., shared_memory_versions: _Optional[_Iterable[int]] = ..., signs_receipts: _Optional[bool] = ...) -> None: ...
+    max_header_size: int
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., services: _Optional[_Iterable[_Union[Service, _Mapping]]] = ..., features: _Optional[_Iterable[str]] = ..., handle_owner: _Optional[int] = ..., address: _Optional[_Union[Address, _Mapping]] = ..., lane_versions: _Optional[_Iterable[int]] = ..., needs_start: _Optional[bool] = ..., max_message_size: _Optional[int] = ..., exit_wait: _Optional[int] = ..., follows_chains: _Optional[bool] = ..., keeps_idle_connections: _Optional[bool] = ..., schemas: _Optional[_Iterable[_Union[SchemaDigest, _Mapping]]] = ..., shared_memory_versions: _Optional[_Iterable[int]] = ..., signs_receipts: _Optional[bool] = ..., max_header_size: _Optional[int] = ...) -> None: ...
 
 class SchemaDigest(_message.Message):
     __slots__ = ("package", "sha256")
@@ -239,22 +241,12 @@ class LaneCall(_message.Message):
     def __init__(self, method: _Optional[str] = ..., timeout: _Optional[int] = ..., metadata: _Optional[_Iterable[_Union[Metadata, _Mapping]]] = ..., deadline: _Optional[int] = ...) -> None: ...
 
 class LaneResult(_message.Message):
-    __slots__ = ("status", "header", "trailer", "declined", "header_sent", "header_only", "aborted")
+    __slots__ = ("status", "declined")
     STATUS_FIELD_NUMBER: _ClassVar[int]
-    HEADER_FIELD_NUMBER: _ClassVar[int]
-    TRAILER_FIELD_NUMBER: _ClassVar[int]
     DECLINED_FIELD_NUMBER: _ClassVar[int]
-    HEADER_SENT_FIELD_NUMBER: _ClassVar[int]
-    HEADER_ONLY_FIELD_NUMBER: _ClassVar[int]
-    ABORTED_FIELD_NUMBER: _ClassVar[int]
     status: bytes
-    header: _containers.RepeatedCompositeFieldContainer[Metadata]
-    trailer: _containers.RepeatedCompositeFieldContainer[Metadata]
     declined: bool
-    header_sent: bool
-    header_only: bool
-    aborted: bool
-    def __init__(self, status: _Optional[bytes] = ..., header: _Optional[_Iterable[_Union[Metadata, _Mapping]]] = ..., trailer: _Optional[_Iterable[_Union[Metadata, _Mapping]]] = ..., declined: _Optional[bool] = ..., header_sent: _Optional[bool] = ..., header_only: _Optional[bool] = ..., aborted: _Optional[bool] = ...) -> None: ...
+    def __init__(self, status: _Optional[bytes] = ..., declined: _Optional[bool] = ...) -> None: ...
 
 class Metadata(_message.Message):
     __slots__ = ("key", "values")

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file goplugin/wire/v1/wire.proto.
  */
 export const file_goplugin_wire_v1_wire: GenFile = /*@__PURE__*/
-  fileDesc("Chtnb3BsdWdpbi93aXJlL3YxL3dpcmUucHJvdG8SEGdvcGx1Z2luLndpcmUudjEioQMKBUhlbGxvEgwKBG5hbWUYASABKAkSDwoHdmVyc2lvbhgCIAEoCRIrCghzZXJ2aWNlcxgDIAMoCzIZLmdvcGx1Z2luLndpcmUudjEuU2VydmljZRIQCghmZWF0dXJlcxgEIAMoCRIUCgxoYW5kbGVfb3duZXIYBSABKAYSKgoHYWRkcmVzcxgGIAEoCzIZLmdvcGx1Z2luLndpcmUudjEuQWRkcmVzcxIVCg1sYW5lX3ZlcnNpb25zGAcgAygNEhMKC25lZWRzX3N0YXJ0GAggASgIEhgKEG1heF9tZXNzYWdlX3NpemUYCSABKAQSEQoJZXhpdF93YWl0GAogASgDEhYKDmZvbGxvd3NfY2hhaW5zGAsgASgIEh4KFmtlZXBzX2lkbGVfY29ubmVjdGlvbnMYDCABKAgSLwoHc2NoZW1hcxgNIAMoCzIeLmdvcGx1Z2luLndpcmUudjEuU2NoZW1hRGlnZXN0Eh4KFnNoYXJlZF9tZW1vcnlfdmVyc2lvbnMYDiADKA0SFgoOc2lnbnNfcmVjZWlwdHMYDyABKAgiLwoMU2NoZW1hRGlnZXN0Eg8KB3BhY2thZ2UYASABKAkSDgoGc2hhMjU2GAIgASgMIj4KDVNjaGVtYVJlcXVlc3QSDwoHcGFja2FnZRgBIAEoCRIOCgZvZmZzZXQYAiABKA0SDAoEc2l6ZRgDIAEoDSIaCgpTY2hlbWFQYXJ0EgwKBGRhdGEYASABKAwimwEKBlNjaGVtYRIxCghzZXJ2aWNlcxgBIAMoCzIfLmdvcGx1Z2luLndpcmUudjEuU2VydmljZVNjaGVtYRIxCghtZXNzYWdlcxgCIAMoCzIfLmdvcGx1Z2luLndpcmUudjEuTWVzc2FnZVNjaGVtYRIrCgVlbnVtcxgDIAMoCzIcLmdvcGx1Z2luLndpcmUudjEuRW51bVNjaGVtYSJOCg1TZXJ2aWNlU2NoZW1hEgwKBG5hbWUYASABKAkSLwoHbWV0aG9kcxgCIAMoCzIeLmdvcGx1Z2luLndpcmUudjEuTWV0aG9kU2NoZW1hInMKDE1ldGhvZFNjaGVtYRIMCgRuYW1lGAEgASgJEg8KB3JlcXVlc3QYAiABKAkSEAoIcmVzcG9uc2UYAyABKAkSGAoQY2xpZW50X3N0cmVhbWluZxgEIAEoCBIYChBzZXJ2ZXJfc3RyZWFtaW5nGAUgASgIIkwKDU1lc3NhZ2VTY2hlbWESDAoEbmFtZRgBIAEoCRItCgZmaWVsZHMYAiADKAsyHS5nb3BsdWdpbi53aXJlLnYxLkZpZWxkU2NoZW1hIn8KC0ZpZWxkU2NoZW1hEgwKBG5hbWUYASABKAkSDgoGbnVtYmVyGAIgASgFEgwKBHR5cGUYAyABKAUSEQoJdHlwZV9uYW1lGAQgASgJEhAKCHJlcGVhdGVkGAUgASgIEhAKCHJlcXVpcmVkGAYgASgIEg0KBW9uZW9mGAcgASgJIk0KCkVudW1TY2hlbWESDAoEbmFtZRgBIAEoCRIxCgZ2YWx1ZXMYAiADKAsyIS5nb3BsdWdpbi53aXJlLnYxLkVudW1WYWx1ZVNjaGVtYSIvCg9FbnVtVmFsdWVTY2hlbWESDAoEbmFtZRgBIAEoCRIOCgZudW1iZXIYAiABKAUiKAoHU2VydmljZRIMCgRuYW1lGAEgASgJEg8KB21ldGhvZHMYAiADKAkiKwoHQWRkcmVzcxIPCgduZXR3b3JrGAEgASgJEg8KB2FkZHJlc3MYAiABKAkicwoLRXJyb3JEZXRhaWwSEQoJc2VudGluZWxzGAEgAygJEiYKBXBhbmljGAIgASgLMhcuZ29wbHVnaW4ud2lyZS52MS5QYW5pYxIPCgdyZWZ1c2VkGAMgASgIEhgKEHNjaGVtYV9jb25mbGljdHMYBCADKAkiJQoFUGFuaWMSDQoFdmFsdWUYASABKAkSDQoFc3RhY2sYAiABKAkiLwoNQWJhbmRvbmVkQ2FsbBIMCgRjYWxsGAEgASgEEhAKCHJlY2VpdmVkGAIgASgEIhsKC0hhbmRsZUNvdW50EgwKBGxpdmUYASABKAQiNwoNSGFuZGxlUmVxdWVzdBIKCgJpZBgBIAEoBBIMCgRzaXplGAIgASgNEgwKBGRhdGEYAyABKAwiTAoOSGFuZGxlUmVzcG9uc2USDAoEZGF0YRgBIAEoDBIPCgd3cml0dGVuGAIgASgNEgsKA2VvZhgDIAEoCBIOCgZzdGF0dXMYBCABKAwiaAoJTGFuZU9mZmVyEioKB2FkZHJlc3MYASABKAsyGS5nb3BsdWdpbi53aXJlLnYxLkFkZHJlc3MSGAoQbWF4X21lc3NhZ2Vfc2l6ZRgCIAEoBBIVCg1tYXhfaGVhZF9zaXplGAMgASgNIhUKB0xhbmVSZWYSCgoCaWQYASABKAQiawoITGFuZUNhbGwSDgoGbWV0aG9kGAEgASgJEg8KB3RpbWVvdXQYAiABKAMSLAoIbWV0YWRhdGEYAyADKAsyGi5nb3BsdWdpbi53aXJlLnYxLk1ldGFkYXRhEhAKCGRlYWRsaW5lGAQgASgDIsIBCgpMYW5lUmVzdWx0Eg4KBnN0YXR1cxgBIAEoDBIqCgZoZWFkZXIYAiADKAsyGi5nb3BsdWdpbi53aXJlLnYxLk1ldGFkYXRhEisKB3RyYWlsZXIYAyADKAsyGi5nb3BsdWdpbi53aXJlLnYxLk1ldGFkYXRhEhAKCGRlY2xpbmVkGAQgASgIEhMKC2hlYWRlcl9zZW50GAUgASgIEhMKC2hlYWRlcl9vbmx5GAYgASgIEg8KB2Fib3J0ZWQYByABKAgiJwoITWV0YWRhdGESCwoDa2V5GAEgASgJEg4KBnZhbHVlcxgCIAMoDCIqCglTdGRpb0RhdGESDwoHY2hhbm5lbBgBIAEoBRIMCgRkYXRhGAIgASgMIh8KDFB1bHVtaUF0dGFjaBIPCgdhZGRyZXNzGAEgASgJIkMKC0Jyb2tlck9mZmVyEhIKCnNlcnZpY2VfaWQYASABKA0SDwoHbmV0d29yaxgCIAEoCRIPCgdhZGRyZXNzGAMgASgJQjlaN2dpdGh1Yi5jb20vc2VlZC1iMmMyMjgyMy9nb3BsdWdpbi9pbnRlcm5hbC9ydW50aW1lL3dpcmViBnByb3RvMw");
+  fileDesc("Chtnb3BsdWdpbi93aXJlL3YxL3dpcmUucHJvdG8SEGdvcGx1Z2luLndpcmUudjEiugMKBUhlbGxvEgwKBG5hbWUYASABKAkSDwoHdmVyc2lvbhgCIAEoCRIrCghzZXJ2aWNlcxgDIAMoCzIZLmdvcGx1Z2luLndpcmUudjEuU2VydmljZRIQCghmZWF0dXJlcxgEIAMoCRIUCgxoYW5kbGVfb3duZXIYBSABKAYSKgoHYWRkcmVzcxgGIAEoCzIZLmdvcGx1Z2luLndpcmUudjEuQWRkcmVzcxIVCg1sYW5lX3ZlcnNpb25zGAcgAygNEhMKC25lZWRzX3N0YXJ0GAggASgIEhgKEG1heF9tZXNzYWdlX3NpemUYCSABKAQSEQoJZXhpdF93YWl0GAogASgDEhYKDmZvbGxvd3NfY2hhaW5zGAsgASgIEh4KFmtlZXBzX2lkbGVfY29ubmVjdGlvbnMYDCABKAgSLwoHc2NoZW1hcxgNIAMoCzIeLmdvcGx1Z2luLndpcmUudjEuU2NoZW1hRGlnZXN0Eh4KFnNoYXJlZF9tZW1vcnlfdmVyc2lvbnMYDiADKA0SFgoOc2lnbnNfcmVjZWlwdHMYDyABKAgSFwoPbWF4X2hlYWRlcl9zaXplGBAgASgNIi8KDFNjaGVtYURpZ2VzdBIPCgdwYWNrYWdlGAEgASgJEg4KBnNoYTI1NhgCIAEoDCI+Cg1TY2hlbWFSZXF1ZXN0Eg8KB3BhY2thZ2UYASABKAkSDgoGb2Zmc2V0GAIgASgNEgwKBHNpemUYAyABKA0iGgoKU2NoZW1hUGFydBIMCgRkYXRhGAEgASgMIpsBCgZTY2hlbWESMQoIc2VydmljZXMYASADKAsyHy5nb3BsdWdpbi53aXJlLnYxLlNlcnZpY2VTY2hlbWESMQoIbWVzc2FnZXMYAiADKAsyHy5nb3BsdWdpbi53aXJlLnYxLk1lc3NhZ2VTY2hlbWESKwoFZW51bXMYAyADKAsyHC5nb3BsdWdpbi53aXJlLnYxLkVudW1TY2hlbWEiTgoNU2VydmljZVNjaGVtYRIMCgRuYW1lGAEgASgJEi8KB21ldGhvZHMYAiADKAsyHi5nb3BsdWdpbi53aXJlLnYxLk1ldGhvZFNjaGVtYSJzCgxNZXRob2RTY2hlbWESDAoEbmFtZRgBIAEoCRIPCgdyZXF1ZXN0GAIgASgJEhAKCHJlc3BvbnNlGAMgASgJEhgKEGNsaWVudF9zdHJlYW1pbmcYBCABKAgSGAoQc2VydmVyX3N0cmVhbWluZxgFIAEoCCJMCg1NZXNzYWdlU2NoZW1hEgwKBG5hbWUYASABKAkSLQoGZmllbGRzGAIgAygLMh0uZ29wbHVnaW4ud2lyZS52MS5GaWVsZFNjaGVtYSJ/CgtGaWVsZFNjaGVtYRIMCgRuYW1lGAEgASgJEg4KBm51bWJlchgCIAEoBRIMCgR0eXBlGAMgASgFEhEKCXR5cGVfbmFtZRgEIAEoCRIQCghyZXBlYXRlZBgFIAEoCBIQCghyZXF1aXJlZBgGIAEoCBINCgVvbmVvZhgHIAEoCSJNCgpFbnVtU2NoZW1hEgwKBG5hbWUYASABKAkSMQoGdmFsdWVzGAIgAygLMiEuZ29wbHVnaW4ud2lyZS52MS5FbnVtVmFsdWVTY2hlbWEiLwoPRW51bVZhbHVlU2NoZW1hEgwKBG5hbWUYASABKAkSDgoGbnVtYmVyGAIgASgFIigKB1NlcnZpY2USDAoEbmFtZRgBIAEoCRIPCgdtZXRob2RzGAIgAygJIisKB0FkZHJlc3MSDwoHbmV0d29yaxgBIAEoCRIPCgdhZGRyZXNzGAIgASgJInMKC0Vycm9yRGV0YWlsEhEKCXNlbnRpbmVscxgBIAMoCRImCgVwYW5pYxgCIAEoCzIXLmdvcGx1Z2luLndpcmUudjEuUGFuaWMSDwoHcmVmdXNlZBgDIAEoCBIYChBzY2hlbWFfY29uZmxpY3RzGAQgAygJIiUKBVBhbmljEg0KBXZhbHVlGAEgASgJEg0KBXN0YWNrGAIgASgJIi8KDUFiYW5kb25lZENhbGwSDAoEY2FsbBgBIAEoBBIQCghyZWNlaXZlZBgCIAEoBCIbCgtIYW5kbGVDb3VudBIMCgRsaXZlGAEgASgEIjcKDUhhbmRsZVJlcXVlc3QSCgoCaWQYASABKAQSDAoEc2l6ZRgCIAEoDRIMCgRkYXRhGAMgASgMIkwKDkhhbmRsZVJlc3BvbnNlEgwKBGRhdGEYASABKAwSDwoHd3JpdHRlbhgCIAEoDRILCgNlb2YYAyABKAgSDgoGc3RhdHVzGAQgASgMImgKCUxhbmVPZmZlchIqCgdhZGRyZXNzGAEgASgLMhkuZ29wbHVnaW4ud2lyZS52MS5BZGRyZXNzEhgKEG1heF9tZXNzYWdlX3NpemUYAiABKAQSFQoNbWF4X2hlYWRfc2l6ZRgDIAEoDSIVCgdMYW5lUmVmEgoKAmlkGAEgASgEImsKCExhbmVDYWxsEg4KBm1ldGhvZBgBIAEoCRIPCgd0aW1lb3V0GAIgASgDEiwKCG1ldGFkYXRhGAMgAygLMhouZ29wbHVnaW4ud2lyZS52MS5NZXRhZGF0YRIQCghkZWFkbGluZRgEIAEoAyJMCgpMYW5lUmVzdWx0Eg4KBnN0YXR1cxgBIAEoDBIQCghkZWNsaW5lZBgEIAEoCEoECAIQA0oECAMQBEoECAUQBkoECAYQB0oECAcQCCInCghNZXRhZGF0YRILCgNrZXkYASABKAkSDgoGdmFsdWVzGAIgAygMIioKCVN0ZGlvRGF0YRIPCgdjaGFubmVsGAEgASgFEgwKBGRhdGEYAiABKAwiHwoMUHVsdW1pQXR0YWNoEg8KB2FkZHJlc3MYASABKAkiQwoLQnJva2VyT2ZmZXISEgoKc2VydmljZV9pZBgBIAEoDRIPCgduZXR3b3JrGAIgASgJEg8KB2FkZHJlc3MYAyABKAlCOVo3Z2l0aHViLmNvbS9zZWVkLWIyYzIyODIzL2dvcGx1Z2luL2ludGVybmFsL3J1bnRpbWUvd2lyZWIGcHJvdG8z");
 
 /**
  * Hello is what each side says about itself in the first round trip.
@@ -119,6 +119,14 @@ export type Hello = Message<"goplugin.wire.v1.Hello"> & {
    * @generated from field: bool signs_receipts = 15;
    */
   signsReceipts: boolean;
+
+  /**
+   * This side's limit on a call's metadata, and on an error with its details, in bytes as HTTP/2
+   * counts a list of header fields. The other side shortens its errors to fit. 0 means 16 MiB.
+   *
+   * @generated from field: uint32 max_header_size = 16;
+   */
+  maxHeaderSize: number;
 };
 
 /**
@@ -675,7 +683,7 @@ export type LaneOffer = Message<"goplugin.wire.v1.LaneOffer"> & {
   maxMessageSize: bigint;
 
   /**
-   * The limit on a request's head, or 0 for that of gRPC's metadata.
+   * The limit on a request's head, or 0 for Hello.max_header_size.
    *
    * @generated from field: uint32 max_head_size = 3;
    */
@@ -732,8 +740,8 @@ export type LaneCall = Message<"goplugin.wire.v1.LaneCall"> & {
   metadata: Metadata[];
 
   /**
-   * Version 2: the deadline by the host's clock, in nanoseconds since 1970, or 0
-   * for no deadline. A plugin declines a call that it reads after this time.
+   * The deadline by the caller's clock, in nanoseconds since 1970, or 0 for no
+   * deadline. The other side declines a call that it reads after this time.
    *
    * @generated from field: int64 deadline = 4;
    */
@@ -761,43 +769,11 @@ export type LaneResult = Message<"goplugin.wire.v1.LaneResult"> & {
   status: Uint8Array;
 
   /**
-   * @generated from field: repeated goplugin.wire.v1.Metadata header = 2;
-   */
-  header: Metadata[];
-
-  /**
-   * @generated from field: repeated goplugin.wire.v1.Metadata trailer = 3;
-   */
-  trailer: Metadata[];
-
-  /**
-   * Nothing was run, and the host must repeat the call over gRPC.
+   * Nothing was run, and the caller must repeat the call over gRPC.
    *
    * @generated from field: bool declined = 4;
    */
   declined: boolean;
-
-  /**
-   * The handler sent headers, even if only empty ones, before it failed.
-   *
-   * @generated from field: bool header_sent = 5;
-   */
-  headerSent: boolean;
-
-  /**
-   * Version 2: this frame holds only the header, which the handler has sent
-   * early. The call's last frame follows, and does not repeat the header.
-   *
-   * @generated from field: bool header_only = 6;
-   */
-  headerOnly: boolean;
-
-  /**
-   * Version 2: gRPC would have reset the call's stream, so there are no trailers.
-   *
-   * @generated from field: bool aborted = 7;
-   */
-  aborted: boolean;
 };
 
 /**
