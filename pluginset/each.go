@@ -2,6 +2,7 @@ package pluginset
 
 import (
 	"context"
+	"errors"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -15,8 +16,11 @@ type Result[R any] struct {
 }
 
 // Each starts every plugin of the set and calls a function with its client, all side by side, or
-// as many at once as [Config.MaxLive] allows. It returns when all have, with the results in the order of [Set.Names].
-func Each[T, R any](ctx context.Context, set *Set[T], call func(ctx context.Context, name string, client T) (R, error)) []Result[R] {
+// as many at once as [Config.MaxLive] allows. It returns when every function has returned, with the
+// results in the order of [Set.Names].
+func Each[T, R any](
+	ctx context.Context, set *Set[T], call func(ctx context.Context, name string, client T) (R, error),
+) []Result[R] {
 	names := set.Names()
 	results := make([]Result[R], len(names))
 	var calls errgroup.Group
@@ -27,14 +31,26 @@ func Each[T, R any](ctx context.Context, set *Set[T], call func(ctx context.Cont
 		result := &results[i]
 		result.Name = name
 		calls.Go(func() error {
-			running, release, err := set.occupy(ctx, name)
-			if result.Err = err; err == nil {
-				defer release()
-				result.Value, result.Err = call(holdingAPlace(ctx), name, running.client)
-			}
+			result.Value, result.Err = callOne(ctx, set, name, call)
 			return nil
 		})
 	}
 	_ = calls.Wait() // The errors are in the results.
 	return results
+}
+
+func callOne[T, R any](
+	ctx context.Context, set *Set[T], name string, call func(context.Context, string, T) (R, error),
+) (value R, _ error) {
+	if call == nil {
+		return value, errors.New("pluginset.Each was given a nil function")
+	}
+	running, release, err := set.occupy(ctx, name)
+	if err != nil {
+		return value, err
+	}
+	defer release()
+	ctx, letGo := holdingAPlace(ctx)
+	defer letGo()
+	return call(ctx, name, running.client)
 }

@@ -10,11 +10,20 @@ import (
 	"github.com/goplugin/goplugin/discovery"
 	"github.com/goplugin/goplugin/internal/bridge"
 	"github.com/goplugin/goplugin/internal/runtime/host"
-	"github.com/goplugin/goplugin/internal/runtime/supervisor"
 )
 
-// maxFallbacks bounds the earlier files that a plugin remembers while none of its later ones has been tried.
+// maxFallbacks bounds the earlier files that a plugin remembers while no later file has been tried.
 const maxFallbacks = 3
+
+// An installed file that did not start is tried again after pauses that double between these
+// bounds. Few failures are sure to last, and no event tells when the others have passed.
+const (
+	// minSystemRetry follows a refusal by the system, as of a busy file or in a shortage of descriptors.
+	minSystemRetry = 100 * time.Millisecond
+	// minRetry follows any other failure, which may have run the plugin.
+	minRetry = 2 * time.Second
+	maxRetry = time.Minute
+)
 
 // file is one state of a plugin's installed files, and of its entry in the lock. Its member's mutex guards its fields.
 type file struct {
@@ -24,8 +33,11 @@ type file struct {
 	found  discovery.Plugin
 	// err is why the latest try to start the file failed.
 	err error
-	// pause is the latest wait for the file's writer to close it.
-	pause time.Duration
+	// retryAt is when the file is due for another try, which is pause after the latest failure.
+	retryAt time.Time
+	pause   time.Duration
+	// locked means that a lock pins the file.
+	locked bool
 }
 
 // startFunc starts a process that runs a file.
@@ -40,7 +52,8 @@ func (m *member[T]) update(installed stamp, finder *discovery.Finder, retry bool
 		if old.finder != nil {
 			old.finder = finder // This frees the older snapshot.
 		}
-		if changed = old.err != nil && (retry || !old.stamp.packageTime.Equal(installed.packageTime)); changed {
+		changed = old.err != nil && (retry || !old.stamp.packageTime.Equal(installed.packageTime))
+		if changed {
 			old.err, m.retryAt = nil, time.Time{}
 		}
 		old.stamp.packageTime = installed.packageTime
@@ -57,10 +70,10 @@ func (m *member[T]) update(installed stamp, finder *discovery.Finder, retry bool
 	if len(m.fallbacks) > maxFallbacks { // The last is the oldest, and the only one that may have proved itself.
 		m.fallbacks = slices.Delete(m.fallbacks, maxFallbacks-1, len(m.fallbacks)-1)
 	}
-	m.want(&file{stamp: installed, finder: finder})
+	m.want(&file{stamp: installed, finder: finder, locked: finder.Lock != nil})
 	if i := slices.IndexFunc(m.fallbacks, func(f *file) bool { return f.stamp.same(installed) }); i >= 0 {
 		m.wanted, m.fallbacks = m.fallbacks[i], m.fallbacks[i+1:]
-		m.wanted.err = nil
+		m.wanted.err, m.wanted.retryAt = nil, time.Time{}
 	}
 	return true
 }
@@ -69,7 +82,8 @@ func (m *member[T]) update(installed stamp, finder *discovery.Finder, retry bool
 func (m *member[T]) remove() (changed bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	changed, m.fallbacks = m.wanted != nil, nil
+	changed = m.wanted != nil
+	m.fallbacks = nil
 	m.want(nil)
 	return changed
 }
@@ -87,7 +101,8 @@ func (m *member[T]) choices() []*file {
 		return nil
 	}
 	fallbacks := slices.DeleteFunc(slices.Clone(m.fallbacks), func(f *file) bool {
-		return f.stamp.path == m.wanted.stamp.path && f.found.SHA256 == "" // It would only run the wanted file again.
+		// The wanted file has taken such a file's place. Under a lock, only the pin may have changed.
+		return f.stamp.path == m.wanted.stamp.path && (!f.locked || f.found.Override)
 	})
 	if m.wanted.err != nil || m.wanted == m.reloading { // No call should wait for a file that a reload is still trying.
 		return append(fallbacks, m.wanted)
@@ -108,6 +123,9 @@ func (m *member[T]) choose(ctx context.Context, start startFunc) error {
 var errSuperseded = errors.New("another file has been installed")
 
 func (m *member[T]) chooseOnce(ctx context.Context, start startFunc) (failure error) {
+	if err := m.restamp(ctx); err != nil {
+		return err
+	}
 	m.mu.Lock()
 	wanted, proven, choices, tenure := m.wanted, m.serving, m.choices(), m.tenure
 	m.mu.Unlock()
@@ -133,6 +151,35 @@ func (m *member[T]) chooseOnce(ctx context.Context, start startFunc) (failure er
 	return failure
 }
 
+// restamp notices a file that has been replaced since the latest refresh. That file must not get the
+// options of the file before it, nor be refused for lacking that file's checksum.
+func (m *member[T]) restamp(ctx context.Context) error {
+	if _, replaced := m.onDisk(); !replaced {
+		return nil
+	}
+	unlock, err := m.set.lockRefresh(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if installed, replaced := m.onDisk(); replaced {
+		m.update(installed, m.set.roster.Load().finder, false)
+	}
+	return nil
+}
+
+// onDisk returns the stamp of what is now at the wanted file's path, if that is another file.
+func (m *member[T]) onDisk() (now stamp, replaced bool) {
+	m.mu.Lock()
+	if m.wanted != nil {
+		now = m.wanted.stamp
+	}
+	m.mu.Unlock()
+	before := now.file
+	now.file = stateOf(now.path)
+	return now, now.file.info != nil && !now.file.same(before)
+}
+
 // within returns a context that ends with either of two, and has the values of the first.
 func within(ctx, other context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
@@ -153,37 +200,37 @@ func (m *member[T]) try(ctx context.Context, f *file, start startFunc) error {
 		return err
 	}
 	m.mu.Lock()
-	news := f.err == nil && f == m.wanted
-	passedOver := news && len(m.fallbacks) > 0
-	if f.err = err; news && errors.Is(err, syscall.ETXTBSY) {
-		passedOver = passedOver && f.pause == 0
-		f.pause = supervisor.NextPause(f.pause)
-		pause := f.pause
-		m.set.spawn(func() { m.retryAfter(pause, f) })
+	passedOver := f.err == nil && f == m.wanted && len(m.fallbacks) > 0
+	f.err = err
+	if f == m.wanted && !time.Now().Before(f.retryAt) {
+		m.retryLater(f)
 	}
 	m.mu.Unlock()
 	if passedOver {
-		m.set.logger.Warn("the installed plugin cannot be used, so the one before it stays", "plugin", m.name, "version", f.stamp.version, "error", err)
+		m.set.logger.Warn("the installed plugin cannot be used, so the one before it stays",
+			"plugin", m.name, "version", f.stamp.version, "error", err)
 	}
 	return err
 }
 
-// retryAfter gives another try to a file that was open for writing, since no event tells when its writer closes it.
-func (m *member[T]) retryAfter(pause time.Duration, f *file) {
-	select {
-	case <-time.After(pause):
-	case <-m.set.life.Done():
-		return
+// retryLater arranges another try of the wanted file, which has failed. That try is a reload, so no
+// call waits for it. The caller holds the mutex.
+func (m *member[T]) retryLater(f *file) {
+	least := minRetry
+	if _, refused := errors.AsType[syscall.Errno](f.err); refused {
+		least = minSystemRetry
 	}
-	m.mu.Lock()
-	stillWanted := f == m.wanted
-	if stillWanted {
-		f.err = nil
-	}
-	m.mu.Unlock()
-	if stillWanted {
-		m.convergeLater()
-	}
+	f.pause = min(max(2*f.pause, least), maxRetry)
+	f.retryAt = time.Now().Add(f.pause)
+	due, tenure := time.After(f.pause), m.tenure
+	m.set.spawn(func() {
+		select {
+		case <-due:
+			m.convergeLater()
+		case <-tenure.Done():
+		case <-m.set.life.Done():
+		}
+	})
 }
 
 func (m *member[T]) find(f *file) (discovery.Plugin, error) {
@@ -212,11 +259,12 @@ func (m *member[T]) program(f *file, found discovery.Plugin) host.Program {
 // serve records the file whose process now takes calls. A refresh may have come during its start.
 func (m *member[T]) serve(f *file) {
 	m.mu.Lock()
-	m.serving, f.err, m.fallbacks = f, nil, nil
+	m.serving, m.fallbacks = f, nil
+	f.err, f.pause = nil, 0
 	if f != m.wanted && m.wanted != nil {
 		m.fallbacks = []*file{f}
 	}
-	outdated := f != m.wanted && (m.wanted == nil || m.wanted.err == nil)
+	outdated := f != m.wanted
 	m.mu.Unlock()
 	if outdated {
 		m.convergeLater()

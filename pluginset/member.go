@@ -127,7 +127,8 @@ func (m *member[T]) awaitLaunch(ctx context.Context) (leave func(), err error) {
 	if err != nil {
 		return nil, err // No plugin should be evicted for one that is not going to start.
 	}
-	if leave, err = m.set.room.enter(ctx, m.set.life, &m.seat); err != nil {
+	leave, err = m.set.room.enter(ctx, m.set.life, &m.seat)
+	if err != nil {
 		return nil, err
 	}
 	a := m.beginLaunch()
@@ -168,7 +169,8 @@ func (m *member[T]) launch(a *attempt, leave func()) {
 	var running *instance[T]
 	ctx := context.WithValue(m.set.life, launchKey{&m.seat}, true)
 	err := m.choose(ctx, func(ctx context.Context, f *file, found discovery.Plugin) (err error) {
-		if running, err = m.launchFile(ctx, found); err == nil {
+		running, err = m.launchFile(ctx, found)
+		if err == nil {
 			m.serve(f)
 		}
 		return err
@@ -248,7 +250,8 @@ func (i *instance[T]) Reserve(ctx context.Context) (release func(), err error) {
 	if removed {
 		return nil, m.errRemoved()
 	}
-	if release, err = m.set.room.enter(ctx, m.set.life, &m.seat); err != nil && !m.set.room.seats(&m.seat) {
+	release, err = m.set.room.enter(ctx, m.set.life, &m.seat)
+	if err != nil && !m.set.room.seats(&m.seat) {
 		return nil, m.explain(ctx, err)
 	}
 	return release, err
@@ -279,19 +282,22 @@ func (m *member[T]) converge() error {
 	defer cancel()
 	wanted, serving, plugin := m.wanted, m.serving, m.instance.host
 	var failure error
+	var due bool
 	if wanted != nil {
-		failure = wanted.err
+		failure, due = wanted.err, !time.Now().Before(wanted.retryAt)
 	}
 	m.mu.Unlock()
 	switch {
 	case wanted == nil:
 		plugin.Supervisor().Withdraw()
 		return nil
-	case failure != nil:
+	case failure == nil:
+		plugin.Supervisor().Forgive()
+	case !due:
 		return failure
 	}
-	if plugin.Supervisor().Forgive(); wanted == serving || plugin.State() != supervisor.Ready {
-		return nil
+	if wanted == serving || plugin.State() != supervisor.Ready {
+		return failure
 	}
 	m.noteReload(wanted)
 	defer m.noteReload(nil)

@@ -1,6 +1,7 @@
 package pluginset
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/goplugin/goplugin/discovery"
+	"github.com/goplugin/goplugin/internal/plaintext"
 )
 
 // removalDelay is how long a plugin must stay away before the watcher takes it as removed. It may
@@ -41,14 +43,15 @@ func (r *roster[T]) find(name string) (*member[T], error) {
 		return exact, nil
 	}
 	if matches == nil {
-		matches = slices.DeleteFunc(slices.Clone(r.byName[strings.ToLower(name)]), func(m *member[T]) bool { return !strings.Contains(m.name, "/") })
+		hasNoAddress := func(m *member[T]) bool { return !strings.Contains(m.name, "/") }
+		matches = slices.DeleteFunc(slices.Clone(r.byName[strings.ToLower(name)]), hasNoAddress)
 	}
 	if len(matches) == 1 {
 		return matches[0], nil
 	}
 	switch _, err := r.finder.Find(name, ""); { // The finder can say what is wrong, and how to mend it.
 	case err == nil:
-		return nil, fmt.Errorf("plugin %s: %w", name, discovery.ErrNotFound)
+		return nil, fmt.Errorf("plugin %s: %w", plaintext.Line(name), discovery.ErrNotFound)
 	case errors.Is(err, discovery.ErrNotLocked) && len(matches) == 0 && r.hasHad(name):
 		return nil, fmt.Errorf("%w; it is %w any more", err, discovery.ErrNotFound)
 	default:
@@ -69,9 +72,12 @@ func (r *roster[T]) hasHad(name string) bool {
 // Refresh reads the lock file and the directories again. It is for a set without
 // [Config.Watch], and for file systems that give no events, such as NFS.
 //
-// A running plugin whose file has changed is reloaded, with no failed call, and Refresh waits for that within ctx. Any
-// other takes its new file at its next start. A plugin that is no longer installed stops when its last call has ended.
-// A file that is unpinned or does not start replaces none that works: Refresh returns its error, and tries it again next time.
+// A running plugin whose file has changed is reloaded, with no failed call, and Refresh waits for
+// that within ctx. Any other plugin takes its new file at its next start. A plugin that is no longer
+// installed takes no new calls, and those in flight get the grace period.
+//
+// A file that is unpinned or does not start replaces none that works. Refresh returns its error, and
+// the set tries the file again in the background, after pauses that double up to a minute.
 func (s *Set[T]) Refresh(ctx context.Context) error {
 	changes, err := s.refresh(ctx, true)
 	if err != nil {
@@ -89,23 +95,30 @@ func (s *Set[T]) Refresh(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-// refreshUnasked is the watcher's refresh, which waits for no plugin. It reports whether another should follow, even with no further change.
-func (s *Set[T]) refreshUnasked() (again bool) {
+// refreshUnasked is the watcher's refresh, which waits for no plugin. It reports whether a plugin
+// is missing, so that another refresh must follow even with no further change.
+func (s *Set[T]) refreshUnasked() (removing bool, _ error) {
 	_, err := s.refresh(s.life, false)
-	if err != nil && s.life.Err() == nil {
-		s.logger.Warn("the plugins could not be read again, so the set stays as it was", "error", err)
+	return err == nil && len(s.roster.Load().missing) > 0, err
+}
+
+// lockRefresh waits until no other goroutine is changing what the set takes as installed.
+func (s *Set[T]) lockRefresh(ctx context.Context) (unlock func(), _ error) {
+	select {
+	case s.refreshing <- struct{}{}:
+		return func() { <-s.refreshing }, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
 	}
-	return err == nil && len(s.roster.Load().missing) > 0
 }
 
 // refresh returns a channel for each plugin that has to act on a change, with the error of that.
 func (s *Set[T]) refresh(ctx context.Context, asked bool) (changes []<-chan error, _ error) {
-	select {
-	case s.refreshing <- struct{}{}:
-		defer func() { <-s.refreshing }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	unlock, err := s.lockRefresh(ctx)
+	if err != nil {
+		return nil, err
 	}
+	defer unlock()
 	if s.life.Err() != nil {
 		return nil, errClosed
 	}
@@ -114,7 +127,10 @@ func (s *Set[T]) refresh(ctx context.Context, asked bool) (changes []<-chan erro
 		return nil, err
 	}
 	previous := s.roster.Load()
-	next := &roster[T]{finder: found.finder, members: map[string]*member[T]{}, byName: map[string][]*member[T]{}, missing: map[string]time.Time{}}
+	next := &roster[T]{
+		finder: found.finder, members: map[string]*member[T]{},
+		byName: map[string][]*member[T]{}, missing: map[string]time.Time{},
+	}
 	maps.Copy(next.members, previous.members)
 	for key, plugin := range found.plugins {
 		if next.members[key] == nil {
@@ -131,9 +147,7 @@ func (s *Set[T]) refresh(ctx context.Context, asked bool) (changes []<-chan erro
 		case asked || wasMissing && time.Since(since) >= removalDelay:
 			changed = m.remove()
 		case slices.Contains(previous.byName[key], m):
-			if next.missing[key] = since; !wasMissing {
-				next.missing[key] = time.Now()
-			}
+			next.missing[key] = cmp.Or(since, time.Now())
 			next.add(m)
 		}
 		if changed {

@@ -42,13 +42,17 @@ func newRoom(limit int) *room {
 
 type holdingKey struct{}
 
-// holdingAPlace marks a context whose user keeps a plugin running, and so must not wait for another's place.
-func holdingAPlace(ctx context.Context) context.Context {
-	return context.WithValue(ctx, holdingKey{}, true)
+// holdingAPlace marks a context whose user keeps a plugin running, and so must not wait for another
+// plugin's place. The mark ends with letGo, even if the context is kept for work in the background.
+func holdingAPlace(ctx context.Context) (_ context.Context, letGo func()) {
+	holding := new(atomic.Bool)
+	holding.Store(true)
+	return context.WithValue(ctx, holdingKey{}, holding), func() { holding.Store(false) }
 }
 
 func mustNotWait(ctx context.Context) bool {
-	return conn.Caller(ctx) != nil || ctx.Value(holdingKey{}) != nil
+	holding, _ := ctx.Value(holdingKey{}).(*atomic.Bool)
+	return conn.Caller(ctx) != nil || holding != nil && holding.Load()
 }
 
 // enter waits its turn for a place, which the seat keeps at least until leave is called. It fails with
@@ -86,7 +90,8 @@ func (r *room) enterNow(s *seat) (leave func()) {
 func (r *room) leaver(s *seat) func() { return func() { r.update(func() { r.drop(s) }) } }
 
 func (r *room) drop(s *seat) {
-	if r.holds[s]--; r.holds[s] == 0 {
+	r.holds[s]--
+	if r.holds[s] == 0 {
 		delete(r.holds, s)
 	}
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/discovery"
+	"github.com/goplugin/goplugin/internal/plaintext"
 )
 
 // Config describes a set of plugins whose clients have the type T. Finder and Launch are required.
@@ -87,12 +88,17 @@ func Open[T any](ctx context.Context, config Config[T]) (_ *Set[T], err error) {
 	if err := cmp.Or(config.validate(), ctx.Err()); err != nil {
 		return nil, err
 	}
-	s := &Set[T]{config: config, logger: cmp.Or(config.Finder.Logger, slog.Default()), room: newRoom(config.MaxLive), refreshing: make(chan struct{}, 1)}
-	if s.source, err = newSource(config.Finder, config.LockFile, s.logger); err != nil {
+	s := &Set[T]{
+		config: config, logger: cmp.Or(config.Finder.Logger, slog.Default()),
+		room: newRoom(config.MaxLive), refreshing: make(chan struct{}, 1),
+	}
+	s.source, err = newSource(config.Finder, config.LockFile, s.logger)
+	if err != nil {
 		return nil, err
 	}
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
-	s.life, s.close = life, sync.OnceValue(func() error { return s.shut(end) })
+	s.life = life
+	s.close = sync.OnceValue(func() error { return s.shut(end) })
 	s.roster.Store(new(roster[T]))
 	if err := s.begin(ctx); err != nil {
 		return nil, errors.Join(err, s.Close())
@@ -150,7 +156,7 @@ func (s *Set[T]) Peer(ctx context.Context, name string) (goplugin.Peer, error) {
 // occupy returns a plugin that has a process, and that counts as in use until release is called.
 func (s *Set[T]) occupy(ctx context.Context, name string) (_ *instance[T], release func(), _ error) {
 	if s.life.Err() != nil {
-		return nil, nil, fmt.Errorf("plugin %s: %w", name, errClosed)
+		return nil, nil, fmt.Errorf("plugin %s: %w", plaintext.Line(name), errClosed)
 	}
 	m, err := s.roster.Load().find(name)
 	if err != nil {

@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"github.com/goplugin/goplugin/discovery"
 	"github.com/goplugin/goplugin/internal/lockfile"
@@ -71,38 +70,19 @@ func keyOf(name string) string {
 	return name
 }
 
-// stamp tells whether a plugin has changed, without reading its files.
-type stamp struct {
-	version, path string
-	// file is nil if the version that the lock names is not installed.
-	file   fs.FileInfo
-	hashes lockfile.Hashes
-	// packageTime is when the directory of a plugin in a mirror last gained or lost a file. The plugin
-	// may do that itself, so it does not make for another stamp. It is a reason to try a failed one again.
-	packageTime time.Time
-}
-
-func (a stamp) same(b stamp) bool {
-	if a.version != b.version || a.path != b.path || a.hashes.Program != b.hashes.Program || a.hashes.Package != b.hashes.Package {
-		return false
-	}
-	if a.file == nil || b.file == nil {
-		return a.file == nil && b.file == nil
-	}
-	return os.SameFile(a.file, b.file) && a.file.Size() == b.file.Size() && a.file.ModTime().Equal(b.file.ModTime()) && a.file.Mode() == b.file.Mode()
-}
-
 // read takes the lock before the directories, since an install changes them in the other order.
 func (s *source) read() (catalog, error) {
 	finder := s.finder
 	var pins *lockfile.File
 	var err error
 	if s.lockFile != "" {
-		if finder.Lock, pins, err = s.readLock(); err != nil {
+		finder.Lock, pins, err = s.readLock()
+		if err != nil {
 			return catalog{}, err
 		}
 	}
-	if finder, err = finder.Snapshot(); err != nil {
+	finder, err = finder.Snapshot()
+	if err != nil {
 		return catalog{}, err
 	}
 	files, err := finder.List()
@@ -145,21 +125,4 @@ func (s *source) readLock() (*discovery.Lock, *lockfile.File, error) {
 	}
 	pins, err := lockfile.Parse(s.lockFile, data)
 	return lock, pins, err
-}
-
-func stampOf(file discovery.Plugin, pins *lockfile.File) stamp {
-	s := stamp{version: file.Version, path: file.Path}
-	if info, err := os.Stat(file.Path); err == nil && os.SameFile(info, info) { // Windows reads a file's identity at the first comparison.
-		s.file = info
-	}
-	if strings.Contains(file.Name, "/") {
-		if info, err := os.Stat(filepath.Dir(file.Path)); err == nil {
-			s.packageTime = info.ModTime()
-		}
-	}
-	if pins != nil {
-		locked, _ := pins.Get(file.Name)
-		s.hashes = locked.Platforms[file.Platform]
-	}
-	return s
 }

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/fsnotify/fsnotify"
+
+	"github.com/goplugin/goplugin/internal/runtime/supervisor"
 )
 
 const (
@@ -34,9 +36,13 @@ type watcher struct {
 	// changed gets a value for an event that matters.
 	changed chan struct{}
 
-	// round counts the calls of cover. Only they use it, and warned.
+	// Only cover uses these fields. round counts its calls, and levels has, for each directory that
+	// this round has met, how many levels are watched from there down.
 	round  int
+	levels map[string]int
 	warned bool
+	// incomplete means that the latest round failed to watch something, for a reason that may pass.
+	incomplete bool
 
 	// mu guards the maps, which hold the round in which each path last mattered. Their paths lead through no links.
 	mu sync.Mutex
@@ -90,15 +96,24 @@ func (w *watcher) matters(event fsnotify.Event) bool {
 	}
 }
 
-// follow calls refresh after each burst of changes, until ctx ends.
-func (w *watcher) follow(ctx context.Context, refresh func() (again bool)) {
-	var settled, overdue <-chan time.Time
+// follow calls refresh after each burst of changes, until ctx ends. No event tells when a failure
+// has passed, so it also tries again after a watch or a refresh that failed.
+func (w *watcher) follow(ctx context.Context, refresh func() (removing bool, _ error)) {
+	var (
+		settled, overdue <-chan time.Time
+		pause            time.Duration
+		warning          string
+	)
+	if w.incomplete {
+		settled = time.After(lull)
+	}
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-w.changed:
-			if settled = time.After(lull); overdue == nil {
+			settled = time.After(lull)
+			if overdue == nil {
 				overdue = time.After(maxSettling)
 			}
 			continue
@@ -106,8 +121,22 @@ func (w *watcher) follow(ctx context.Context, refresh func() (again bool)) {
 		case <-overdue:
 		}
 		settled, overdue = nil, nil
-		if w.cover(); refresh() {
+		w.cover()
+		removing, err := refresh()
+		if err == nil {
+			warning = ""
+		} else if ctx.Err() == nil && err.Error() != warning {
+			warning = err.Error()
+			w.logger.Warn("the plugins could not be read again, so the set stays as it was for now", "error", err)
+		}
+		switch {
+		case removing:
 			settled = time.After(removalDelay)
+		case err != nil || w.incomplete:
+			pause = supervisor.NextPause(pause)
+			settled = time.After(pause)
+		default:
+			pause = 0
 		}
 	}
 }
@@ -115,6 +144,7 @@ func (w *watcher) follow(ctx context.Context, refresh func() (again bool)) {
 // cover watches all that a refresh reads. It comes before the refresh, so that no change can fall between the two.
 func (w *watcher) cover() {
 	w.round++
+	w.levels, w.incomplete = map[string]int{}, false
 	depth := mirrorDepth
 	if runtime.GOOS == "windows" {
 		depth = 0 // A watch on a directory would keep an installer from renaming those above it.
@@ -145,14 +175,17 @@ func (w *watcher) coverTarget(path string, depth int) {
 	}
 }
 
-// coverTree watches a directory, and so many levels below it.
+// coverTree watches a directory, and so many levels below it. Links can lead to a directory in any
+// number of ways, so the directory is read again only if that reaches further down.
 func (w *watcher) coverTree(dir string, depth int) {
-	if depth < 0 {
+	if depth < w.levels[dir] {
 		return
 	}
+	w.levels[dir] = depth + 1
 	w.note(w.trees, dir)
 	w.watch(dir)
-	entries, _ := os.ReadDir(dir) // The refresh reports a directory that cannot be read.
+	entries, err := os.ReadDir(dir)
+	w.noteFailure(err) // The refresh reports a directory that cannot be read.
 	for _, entry := range entries {
 		switch path := filepath.Join(dir, entry.Name()); {
 		case strings.HasPrefix(entry.Name(), "."):
@@ -176,7 +209,8 @@ func (w *watcher) coverLinks(path string, links int) {
 			if filepath.Dir(path) != path {
 				w.coverLinks(filepath.Dir(path), links)
 			}
-			if dir, err = filepath.EvalSymlinks(filepath.Dir(path)); err != nil { // It may have come before that watch began.
+			dir, err = filepath.EvalSymlinks(filepath.Dir(path)) // It may have come before that watch began.
+			if err != nil {
 				return
 			}
 		}
@@ -186,7 +220,8 @@ func (w *watcher) coverLinks(path string, links int) {
 		path = filepath.Join(dir, filepath.Base(path))
 		w.note(w.entries, path)
 		w.watch(dir)
-		if path, err = os.Readlink(path); err != nil {
+		path, err = os.Readlink(path)
+		if err != nil {
 			return
 		}
 		if !filepath.IsAbs(path) {
@@ -209,7 +244,8 @@ func (w *watcher) coverLinksAbove(path string, links int) {
 func (w *watcher) note(paths map[string]int, path string) (isNew bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	isNew, paths[path] = paths[path] != w.round, w.round
+	isNew = paths[path] != w.round
+	paths[path] = w.round
 	return isNew
 }
 
@@ -219,10 +255,18 @@ func (w *watcher) watch(dir string) {
 		return
 	}
 	err := w.events.Add(dir)
+	w.noteFailure(err)
 	if err != nil && !w.warned && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fsnotify.ErrClosed) {
 		w.warned = true
-		w.logger.Warn("a directory cannot be watched, so changes there take effect only at a refresh; "+
+		w.logger.Warn("a directory cannot be watched, so changes there take effect late, or only at a refresh; "+
 			"on Linux, check fs.inotify.max_user_watches", "path", dir, "error", err)
+	}
+}
+
+// noteFailure leaves out the failures whose end comes with an event.
+func (w *watcher) noteFailure(err error) {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission) {
+		w.incomplete = true
 	}
 }
 

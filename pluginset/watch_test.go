@@ -27,7 +27,7 @@ const (
 func TestWatchFollowsFiles(t *testing.T) {
 	r := newRig(t)
 	r.dir = filepath.Join(r.dir, "still", "to", "come")
-	r.open(config{Watch: true})
+	r.open(config{Watch: true}, goplugin.WithGracePeriod(patience))
 	r.put("a", "1.0.0")
 	r.comesToHave("a")
 	a := r.get("a")
@@ -100,10 +100,13 @@ func TestBrokenFileReplacesNoneThatIsNotRunning(t *testing.T) {
 	}
 	equal(r, "the starts that the refreshes caused", r.stats("idle").Starts+r.stats("unused").Starts, 1)
 	r.answers(r.get("unused"), "unused 1.0.0")
+	began := time.Now()
 	r.answers(idle, "idle 1.0.0")
 	awaitIdle()
 	r.answers(idle, "idle 1.0.0")
-	equal(r, "the tries of the broken file in two wakes", r.logged(`msg="tried 1.5.0"`), 1)
+	if time.Since(began) < 2*time.Second { // After that, the file is due for a try in the background.
+		equal(r, "the tries of the broken file in two wakes", r.logged(`msg="tried 1.5.0"`), 1)
+	}
 
 	awaitIdle()
 	r.put("idle", "2.0.0")
@@ -164,7 +167,7 @@ func TestWatchFollowsTheInstaller(t *testing.T) {
 		r.write(filepath.Join(mirror, address, prefix+"a_"+version+"_"+platform+".zip"), packed.String())
 	}
 	installer := install.Installer{Dir: r.dir, Prefix: prefix, LockFile: lock, From: mirror, Logger: slog.New(slog.DiscardHandler)}
-	r.open(config{Watch: true, LockFile: lock})
+	r.open(config{Watch: true, LockFile: lock}, goplugin.WithGracePeriod(patience))
 
 	publish("1.0.0")
 	r.ok(errOf(installer.Install(r.ctx, address)))

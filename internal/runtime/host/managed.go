@@ -77,3 +77,8 @@ func (s *Session) DrainIfUnused(period time.Duration, unused chan<- struct{}) (r
 	}
 	return s.plugin.Activity().IfUnused(period, unused, func() { s.link.Drain() })
 }
+
+func (s *Session) rules() supervisor.Rules {
+	config := s.plugin.config
+	return supervisor.Rules{Grace: config.Grace, Policy: config.Restart, IdleTimeout: config.IdleTimeout}
+}

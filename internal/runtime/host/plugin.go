@@ -94,7 +94,7 @@ func Launch(ctx context.Context, config Config) (*Plugin, error) {
 		return nil, err
 	}
 	supervision := supervisor.Config[*Session]{
-		Grace: config.Grace, Policy: config.Restart, IdleTimeout: config.IdleTimeout, Observe: p.observe, Restart: p.restart,
+		Rules: (*Session).rules, Observe: p.observe, Restart: p.restart,
 		GaveUp: func(last *Session, failure error) error {
 			return fault.New(codes.Unavailable, "%s: gave up after %d restarts: %w", last.side, config.Restart.MaxRestarts, failure)
 		},

@@ -159,13 +159,12 @@ type world struct {
 
 // simulate runs a test on a fake clock. With no restarts, a crash is final. It
 // fails the test if a process or a goroutine is left after Close.
-func simulate(t *testing.T, restarts int, test func(*world), configure ...func(*supervisor.Config[*process])) {
+func simulate(t *testing.T, restarts int, test func(*world), configure ...func(*supervisor.Config[*process], *supervisor.Rules)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{T: t}
 		w.restart = w.start
 		config := supervisor.Config[*process]{
-			Grace:  grace,
 			GaveUp: func(_ *process, failure error) error { return errors.Join(errGaveUp, failure) },
 			Restart: func(ctx context.Context, previous *process) (*process, error) {
 				w.mu.Lock()
@@ -179,11 +178,13 @@ func simulate(t *testing.T, restarts int, test func(*world), configure ...func(*
 				w.events = append(w.events, e)
 			},
 		}
+		rules := supervisor.Rules{Grace: grace}
+		config.Rules = func(*process) supervisor.Rules { return rules }
 		if restarts > 0 {
-			config.Policy = &supervisor.Policy{MaxRestarts: restarts, Window: time.Minute, MinBackoff: backoff, MaxBackoff: backoff}
+			rules.Policy = &supervisor.Policy{MaxRestarts: restarts, Window: time.Minute, MinBackoff: backoff, MaxBackoff: backoff}
 		}
 		for _, change := range configure {
-			change(&config)
+			change(&config, &rules)
 		}
 		w.Supervisor = supervisor.New(config, w.newProcess())
 		test(w)

@@ -26,29 +26,36 @@ func (s *Supervisor[P]) Wake() {
 // If the process is in use, unused gets a value, provided that it has room, when that use has ended.
 func (s *Supervisor[P]) Evict(unused chan<- struct{}) (evicted bool) {
 	s.ask(func(m *machine[P]) {
-		if m.state == Ready {
-			if _, evicted = m.current.DrainIfUnused(0, unused); evicted {
-				m.rest(Evicted)
-			}
+		if m.state != Ready {
+			return
+		}
+		_, evicted = m.current.DrainIfUnused(0, unused)
+		if evicted {
+			m.rest(Evicted)
 		}
 	})
 	return evicted
 }
 
-// Withdraw makes the plugin idle at once. A running process stops when its last call has ended.
+// Withdraw makes the plugin idle at once. The calls in flight get the grace period, also those of a
+// process that had been replaced earlier.
 func (s *Supervisor[P]) Withdraw() {
 	s.ask(func(m *machine[P]) {
 		old, wasRunning := m.current, m.running()
-		if m.enter(Idle); wasRunning {
+		m.enter(Idle)
+		if wasRunning {
 			m.retire(old, Withdrawn)
 		}
+		close(m.withdrawn)
+		m.withdrawn = make(chan struct{})
 	})
 }
 
 // Forgive lets the next call start a process, although the latest start has failed.
 func (s *Supervisor[P]) Forgive() {
 	s.ask(func(m *machine[P]) {
-		if m.pause = 0; m.failure != nil {
+		m.pause = 0
+		if m.failure != nil {
 			m.enter(Idle)
 		}
 	})
@@ -57,8 +64,12 @@ func (s *Supervisor[P]) Forgive() {
 // ask runs a transition on the supervisor's goroutine and waits for it, unless the plugin is closing.
 func (s *Supervisor[P]) ask(transition func(*machine[P])) {
 	done := make(chan struct{})
+	request := func(m *machine[P]) {
+		transition(m)
+		close(done)
+	}
 	select {
-	case s.requests <- func(m *machine[P]) { transition(m); close(done) }:
+	case s.requests <- request:
 		<-done
 	case <-s.closing:
 	}
@@ -66,10 +77,12 @@ func (s *Supervisor[P]) ask(transition func(*machine[P])) {
 
 // considerRest stops a process that has been unused for long enough, or else arranges to look again.
 func (m *machine[P]) considerRest() {
-	if m.state != Ready || m.config.IdleTimeout == 0 {
+	timeout := m.config.Rules(m.current).IdleTimeout
+	if m.state != Ready || timeout == 0 {
 		return
 	}
-	switch remaining, drained := m.current.DrainIfUnused(m.config.IdleTimeout, m.unused); {
+	remaining, drained := m.current.DrainIfUnused(timeout, m.unused)
+	switch {
 	case drained:
 		m.rest(Unused)
 	case remaining > 0:

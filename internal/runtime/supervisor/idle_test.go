@@ -11,7 +11,7 @@ import (
 
 const idleTimeout = time.Minute
 
-func idles(config *supervisor.Config[*process]) { config.IdleTimeout = idleTimeout }
+func idles(_ *supervisor.Config[*process], rules *supervisor.Rules) { rules.IdleTimeout = idleTimeout }
 
 func (w *world) fallAsleep() {
 	w.Helper()
@@ -100,7 +100,7 @@ func TestPersistentPluginOutlastsItsBudget(t *testing.T) {
 		time.Sleep(backoff)
 		w.expect(supervisor.Idle)
 		w.is("the error of a later call", w.callLater()(), nil)
-	}, func(config *supervisor.Config[*process]) { config.Persistent = true })
+	}, func(config *supervisor.Config[*process], _ *supervisor.Rules) { config.Persistent = true })
 }
 
 func TestWithdrawFromEachState(t *testing.T) {
@@ -111,5 +111,25 @@ func TestWithdrawFromEachState(t *testing.T) {
 		w.expect(supervisor.Idle)
 		same(w, "whether the process has ended", wait.Closed(w.current().ended), true)
 		same(w, "the number of processes", len(w.processes), 1)
+	})
+}
+
+func TestWithdrawGivesEveryProcessTheGracePeriod(t *testing.T) {
+	simulate(t, 0, func(w *world) {
+		replaced := w.enter()
+		w.is("the error of the reload", w.reloadLater(w.start)(), nil)
+		latest := w.enter()
+		time.Sleep(time.Hour)
+		start := time.Now()
+		w.Withdraw()
+		for _, p := range []*process{replaced, latest} {
+			<-p.ended
+			same(w, "the time from the withdrawal to the end", time.Since(start), grace+exitTime)
+		}
+
+		next := w.enter()
+		w.is("the error of a later reload", w.reloadLater(w.start)(), nil)
+		time.Sleep(time.Hour)
+		same(w, "whether a process that was replaced later has ended", wait.Closed(next.ended), false)
 	})
 }

@@ -30,6 +30,8 @@ type machine[P Process] struct {
 	pause time.Duration
 	// unused gets a value when a process that was in use no longer is.
 	unused chan struct{}
+	// withdrawn is closed, and replaced, by each [Supervisor.Withdraw].
+	withdrawn chan struct{}
 	// closedFor is the Reason of the last event.
 	closedFor Reason
 	// cancelRestart and cancelReload are set while a process of that kind is starting.
@@ -41,11 +43,10 @@ type machine[P Process] struct {
 }
 
 func newMachine[P Process](public *Supervisor[P], config Config[P]) *machine[P] {
-	m := &machine[P]{public: public, config: config, finished: make(chan func()), unused: make(chan struct{}, 1)}
-	if config.Policy != nil {
-		m.crashes.policy = *config.Policy
+	return &machine[P]{
+		public: public, config: config,
+		finished: make(chan func()), unused: make(chan struct{}, 1), withdrawn: make(chan struct{}),
 	}
-	return m
 }
 
 func (m *machine[P]) run() {
@@ -119,7 +120,8 @@ func (m *machine[P]) transit(state State, resting bool, failure error) {
 		State: state, Process: m.current, Err: m.cause, Resting: resting, Failure: failure,
 		Starts: m.starts, Restarts: m.restarts, Since: m.since, Changed: m.changed,
 	}
-	if m.public.status.Store(status); m.config.Entered != nil {
+	m.public.status.Store(status)
+	if m.config.Entered != nil {
 		m.config.Entered(status)
 	}
 	if outdated != nil {
@@ -144,8 +146,9 @@ func (m *machine[P]) install(next P) {
 	old, wasRunning := m.current, m.running()
 	m.current, m.since, m.pause = next, time.Now(), 0
 	m.starts++
-	if m.enter(Ready); m.config.IdleTimeout > 0 {
-		m.timer = time.After(m.config.IdleTimeout)
+	m.enter(Ready)
+	if timeout := m.config.Rules(next).IdleTimeout; timeout > 0 {
+		m.timer = time.After(timeout)
 	}
 	m.observe(EventStarted, next, nil)
 	if wasRunning {
@@ -153,13 +156,16 @@ func (m *machine[P]) install(next P) {
 	}
 }
 
-// retire waits, with no time limit, for a process's calls to end, and then stops the process.
+// retire stops a process when its calls have ended. They have no time limit while the plugin is
+// still wanted.
 func (m *machine[P]) retire(old P, reason Reason) {
+	withdrawn := m.withdrawn
 	m.spawn(func() func() {
 		select {
 		case <-old.Drain():
 		case <-old.Leaving():
 		case <-old.Ended():
+		case <-withdrawn:
 		case <-m.public.closing:
 		}
 		m.drain(old)
@@ -174,7 +180,7 @@ func (m *machine[P]) retired(old P, reason Reason, stopErr error) {
 
 // drain gives a process's calls the grace period.
 func (m *machine[P]) drain(process P) {
-	over, stop := wait.WithTimeout(context.Background(), m.config.Grace, nil)
+	over, stop := wait.WithTimeout(context.Background(), m.config.Rules(process).Grace, nil)
 	defer stop()
 	select {
 	case <-process.Drain():
@@ -197,10 +203,12 @@ func (m *machine[P]) expel() {
 func (m *machine[P]) crashed() {
 	crash := m.current.Crash()
 	m.observe(EventCrashed, m.current, crash)
-	if m.config.Policy == nil {
+	policy := m.config.Rules(m.current).Policy
+	if policy == nil {
 		m.shut(crash)
 		return
 	}
+	m.crashes.policy = *policy
 	m.crashes.forget(time.Now())
 	m.backOff(crash)
 }
@@ -213,7 +221,7 @@ func (m *machine[P]) backOff(failure error) {
 		m.timer = time.After(delay)
 		m.config.Observe(Event[P]{Kind: EventRestarting, Process: m.current, Err: failure, Delay: delay})
 	case m.config.Persistent:
-		m.refuse(m.config.GaveUp(m.current, failure), m.config.Policy.MaxBackoff)
+		m.refuse(m.config.GaveUp(m.current, failure), m.crashes.policy.MaxBackoff)
 	default:
 		m.shut(m.config.GaveUp(m.current, failure))
 	}

@@ -21,8 +21,8 @@ func TestRandomLives(t *testing.T) {
 	for seed := range uint64(300) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
-			configure := func(config *supervisor.Config[*process]) {
-				config.IdleTimeout, config.Persistent = time.Duration(random.IntN(3))*100*time.Millisecond, random.IntN(3) == 0
+			configure := func(config *supervisor.Config[*process], rules *supervisor.Rules) {
+				rules.IdleTimeout, config.Persistent = time.Duration(random.IntN(3))*100*time.Millisecond, random.IntN(3) == 0
 			}
 			simulate(t, random.IntN(12), func(w *world) {
 				var running sync.WaitGroup

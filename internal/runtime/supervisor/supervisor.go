@@ -36,16 +36,22 @@ type Process interface {
 // StartFunc starts a process to take the place of previous. It must return soon after ctx ends.
 type StartFunc[P Process] func(ctx context.Context, previous P) (P, error)
 
-// Config says how to supervise a plugin.
-type Config[P Process] struct {
+// Rules are the settings that may differ between the processes of one plugin.
+type Rules struct {
 	// Grace is how long the calls in flight may delay the end of their process.
 	Grace time.Duration
 	// Policy is nil if a crash is final.
 	Policy *Policy
-	// Persistent makes a plugin that has spent its budget of restarts idle, where it would otherwise close.
-	Persistent bool
 	// IdleTimeout is 0 if an unused process keeps running.
 	IdleTimeout time.Duration
+}
+
+// Config says how to supervise a plugin.
+type Config[P Process] struct {
+	// Rules may be called on any goroutine.
+	Rules func(P) Rules
+	// Persistent makes a plugin that has spent its budget of restarts idle, where it would otherwise close.
+	Persistent bool
 	// Restart starts a process after a crash, and for a call to an idle plugin.
 	Restart StartFunc[P]
 	// GaveUp returns the final error of a plugin that has spent its budget of restarts.
