@@ -207,7 +207,8 @@ func (m *member[T]) launchFile(ctx context.Context, found discovery.Plugin) (_ *
 		opts = append(opts, config.Options(m.name)...)
 	}
 	opts = append(opts, found.Pin(), bridge.LaunchOption(func(l *bridge.Launch) { l.Host.Manager = running }))
-	if running.client, running.plugin, err = config.Launch(ctx, found.Path, opts...); err != nil {
+	running.client, running.plugin, err = config.Launch(ctx, found.Path, opts...)
+	if err != nil {
 		return nil, err
 	}
 	if running.host != nil && running.plugin != nil {

@@ -151,7 +151,8 @@ func (r *room) survey() (excess int, candidates []*host.Plugin) {
 	for _, w := range r.queue {
 		waiting[w.seat] = true
 	}
-	if excess = len(r.holds) + len(waiting) - r.limit; excess <= 0 {
+	excess = len(r.holds) + len(waiting) - r.limit
+	if excess <= 0 {
 		return 0, nil
 	}
 	lastUse := map[*host.Plugin]time.Time{}

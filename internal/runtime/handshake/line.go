@@ -77,7 +77,8 @@ func Parse(text string) (Line, error) {
 		return Line{}, err
 	}
 	if len(fields) > 5 && len(fields[5]) > maxNonCertificate {
-		if line.Certificate, err = parseCertificate(fields[5]); err != nil {
+		line.Certificate, err = parseCertificate(fields[5])
+		if err != nil {
 			return Line{}, fmt.Errorf("malformed handshake: the certificate must be DER in unpadded base64: %w", err)
 		}
 	}

@@ -59,7 +59,8 @@ func (c Config) customize(cmd *exec.Cmd) error {
 			}
 			result <- err
 		}()
-		if err = c.Customize(cmd); err != nil {
+		err = c.Customize(cmd)
+		if err != nil {
 			err = fmt.Errorf("%s failed: %w", hookName, err)
 		}
 	}()

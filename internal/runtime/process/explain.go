@@ -77,7 +77,8 @@ func (a *attempt) explain(err error) error {
 func describeSize(args, env []string) string {
 	total, longest, name := 0, 0, ""
 	for i, entry := range slices.Concat(args, env) {
-		if total += len(entry); len(entry) <= longest {
+		total += len(entry)
+		if len(entry) <= longest {
 			continue
 		}
 		longest, name = len(entry), fmt.Sprint("argument ", i)

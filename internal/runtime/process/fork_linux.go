@@ -38,7 +38,8 @@ func startFromLastingThread(cmd *exec.Cmd) (release func(), err error) {
 		}
 		stuck := time.AfterFunc(forkPatience, f.abandon)
 		err := <-result
-		if stuck.Stop(); err != nil {
+		stuck.Stop()
+		if err != nil {
 			f.leave()
 			return nil, err
 		}
@@ -77,7 +78,8 @@ func (f *forker) abandon() {
 func (f *forker) leave() {
 	forkers.Lock()
 	defer forkers.Unlock()
-	if f.children--; f.children > 0 {
+	f.children--
+	if f.children > 0 {
 		return
 	}
 	if forkers.current == f {

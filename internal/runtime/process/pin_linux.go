@@ -191,7 +191,8 @@ func sealedCopy(file *os.File) (*os.File, error) {
 		return nil, os.NewSyscallError("memfd_create", err)
 	}
 	sealed := os.NewFile(uintptr(fd), name)
-	if _, err = io.Copy(sealed, file); err == nil {
+	_, err = io.Copy(sealed, file)
+	if err == nil {
 		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, seals)
 	}
 	if err != nil {

@@ -15,7 +15,8 @@ func NewOutputPipe() (r, w *os.File, err error) { return newPipe() }
 // newPipe keeps clear of descriptors 0 to 2, which are free if the host has closed its standard
 // streams. Whatever the host still logged to descriptor 2 would otherwise go into the pipe.
 func newPipe() (r, w *os.File, err error) {
-	if r, w, err = os.Pipe(); err != nil || !isStandard(r) && !isStandard(w) {
+	r, w, err = os.Pipe()
+	if err != nil || !isStandard(r) && !isStandard(w) {
 		return r, w, err
 	}
 	defer closeAll(r, w) // Until then they fill the low numbers.

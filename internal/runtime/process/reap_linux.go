@@ -126,7 +126,8 @@ func adoptsOrphans() bool {
 // waitFor reaps one process. As for wait4, a negative target is a process group.
 func waitFor(target, options int) (pid int, status syscall.WaitStatus, err error) {
 	for {
-		if pid, err = syscall.Wait4(target, &status, options, nil); !errors.Is(err, syscall.EINTR) {
+		pid, err = syscall.Wait4(target, &status, options, nil)
+		if !errors.Is(err, syscall.EINTR) {
 			return pid, status, err
 		}
 	}

@@ -37,7 +37,8 @@ func (r *reaper) add(o *orphans) {
 func (r *reaper) remove(o *orphans) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if delete(r.groups, o); len(r.groups) == 0 && r.signals != nil {
+	delete(r.groups, o)
+	if len(r.groups) == 0 && r.signals != nil {
 		signal.Stop(r.signals)
 		close(r.signals)
 		r.signals = nil

@@ -75,7 +75,8 @@ type attempt struct {
 
 func (a *attempt) run(p *Process) (err error) {
 	defer func() { a.finish(err) }()
-	if a.cmd, err = a.command(); err != nil {
+	a.cmd, err = a.command()
+	if err != nil {
 		return err
 	}
 	a.cmd.Env = withFIPS(a.cmd.Env)
@@ -95,7 +96,8 @@ func (a *attempt) run(p *Process) (err error) {
 	}
 	started := func() {}
 	if a.Confine != nil {
-		if started, err = a.Confine(a.cmd); err != nil {
+		started, err = a.Confine(a.cmd)
+		if err != nil {
 			return err
 		}
 	}

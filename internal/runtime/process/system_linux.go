@@ -67,10 +67,12 @@ func outputPipe(config Config, name string) (r, w *os.File, err error) {
 	if err := os.Chmod(path, 0o600); err != nil { // The umask may have taken the owner's rights.
 		return nil, nil, err
 	}
-	if r, err = openPipe(path); err != nil {
+	r, err = openPipe(path)
+	if err != nil {
 		return nil, nil, err
 	}
-	if w, err = os.OpenFile(path, os.O_WRONLY, 0); err != nil {
+	w, err = os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
 		closeAll(r)
 		return nil, nil, err
 	}

@@ -45,7 +45,8 @@ func (t *tree) guard(config Config) (err error) {
 		return nil
 	}
 	if config.StateDir != "" {
-		if t.dir, err = filepath.Abs(config.StateDir); err != nil {
+		t.dir, err = filepath.Abs(config.StateDir)
+		if err != nil {
 			return err
 		}
 	}
@@ -61,7 +62,8 @@ func (t *tree) guard(config Config) (err error) {
 }
 
 func (t *tree) enlist(config Config, dir string) (err error) {
-	switch t.ward, err = hostGuard.add(dir); {
+	t.ward, err = hostGuard.add(dir)
+	switch {
 	case errors.Is(err, errNoShell):
 		if os.Getpid() != 1 { // When PID 1 dies, the kernel kills every other process.
 			warnNoShell.Do(func() {

@@ -155,7 +155,8 @@ func (p *attached) Kill() process.Exit {
 func (p *attached) Stop(intent Intent, conn Connection) error {
 	defer p.Kill()
 	// Only a plugin that a host launched is for a host to stop.
-	if p.running = intent != Close || !p.details.Launched; p.running {
+	p.running = intent != Close || !p.details.Launched
+	if p.running {
 		return nil
 	}
 	switch asked, gone := p.request.askToExit(conn, conn.Lost); {

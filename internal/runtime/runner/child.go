@@ -235,14 +235,16 @@ func (p *launched) Kill() process.Exit {
 	if p.child == nil {
 		return unknownExit
 	}
-	if p.child.Kill(); !wait.For(p.child.Done(), killWait) {
+	p.child.Kill()
+	if !wait.For(p.child.Done(), killWait) {
 		return unknownExit
 	}
 	return p.child.Exit()
 }
 
 func (p *launched) Stop(intent Intent, conn Connection) error {
-	if p.detached = intent == Detach && p.request.Outlive; p.detached {
+	p.detached = intent == Detach && p.request.Outlive
+	if p.detached {
 		p.child.Abandon()
 		return nil
 	}

@@ -31,15 +31,17 @@ func (c Confined) Prepare(r Request) (Process, *fault.LaunchError) {
 	if err != nil {
 		return nil, fault.Failed(fault.PhaseConfigure, err)
 	}
-	if r.Command.Path, err = process.Resolve(r.Command.Path); err != nil {
+	r.Command.Path, err = process.Resolve(r.Command.Path)
+	if err != nil {
 		return nil, fault.Failed(fault.PhaseExec, err)
 	}
 	p := &confined{started: make(chan struct{})}
 	var failure *fault.LaunchError
-	if p.Process, failure = prepareChild(r, func(config process.Config) (_ child, err error) {
+	p.Process, failure = prepareChild(r, func(config process.Config) (_ child, err error) {
 		p.child, err = c.Start(config, p.hostAddress)
 		return p.child, err
-	}); failure != nil {
+	})
+	if failure != nil {
 		return nil, failure
 	}
 	return p, nil

@@ -11,7 +11,8 @@ type Exec struct{}
 // Prepare implements [Runner].
 func (Exec) Prepare(r Request) (_ Process, failure *fault.LaunchError) {
 	var err error
-	if r.Command.Path, err = process.Resolve(r.Command.Path); err != nil {
+	r.Command.Path, err = process.Resolve(r.Command.Path)
+	if err != nil {
 		return nil, fault.Failed(fault.PhaseExec, err)
 	}
 	return prepareChild(r, func(config process.Config) (child, error) {

@@ -57,7 +57,8 @@ func (s *sockets) makeDir(r Request) (err error) {
 		s.place.Dir, err = transport.NewDir("")
 		return err
 	}
-	if s.place.Dir, err = transport.NewReachableDir(); err != nil || r.SocketGroup == "" {
+	s.place.Dir, err = transport.NewReachableDir()
+	if err != nil || r.SocketGroup == "" {
 		return err
 	}
 	s.place.Group = r.SocketGroup

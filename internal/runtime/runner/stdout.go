@@ -65,7 +65,8 @@ func (r *handshakeReader) endLine() {
 	if r.heldBlank {
 		_, _ = r.rest.Write([]byte{'\n'})
 	}
-	if r.heldBlank = len(r.partial) == 0; !r.heldBlank {
+	r.heldBlank = len(r.partial) == 0
+	if !r.heldBlank {
 		_, _ = r.rest.Write(append(r.partial, '\n'))
 	}
 	r.partial = r.partial[:0]

@@ -80,7 +80,8 @@ func checkMove(parent, membership string) error {
 	for top != "/" && isGroup(filepath.Dir(top)) {
 		top = filepath.Dir(top)
 	}
-	if own = filepath.Join(top, own); !found || !isGroup(own) {
+	own = filepath.Join(top, own)
+	if !found || !isGroup(own) {
 		return nil // The mount shows only a part of the tree, so only the launch can tell.
 	}
 	for !within(own, common) {

@@ -115,7 +115,8 @@ func (c *child) watch() {
 	_ = c.control.CloseRead() // What was sent can still be read, and a failure means that the reader has ended.
 	<-reported
 
-	switch c.exit = c.Process.Exit(); {
+	c.exit = c.Process.Exit()
+	switch {
 	case status != nil && status.Signaled():
 		c.exit = process.Exit{Code: -1, Signal: status.Signal()}
 	case status != nil:

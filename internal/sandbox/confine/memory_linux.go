@@ -80,7 +80,8 @@ func liveThread(dir string) (thread string, status []byte) {
 	}
 	threads, _ := os.ReadDir(dir + "/task") // Whatever was read will do.
 	for _, entry := range threads {
-		if thread = filepath.Join(dir, "task", entry.Name()); live(thread) {
+		thread = filepath.Join(dir, "task", entry.Name())
+		if live(thread) {
 			return thread, status
 		}
 	}

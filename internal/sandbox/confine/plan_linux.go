@@ -44,7 +44,8 @@ type command struct {
 
 // view returns what the command can see, and the command's working directory within that.
 func (c *child) view(cmd command) (v *view, workDir string, err error) {
-	if v, err = newView(c.policy); err != nil {
+	v, err = newView(c.policy)
+	if err != nil {
 		return nil, "", err
 	}
 	v.addSystem(c.policy)
@@ -55,7 +56,8 @@ func (c *child) view(cmd command) (v *view, workDir string, err error) {
 	if _, err := v.add(c.dir.Name(), private); err != nil {
 		return nil, "", fmt.Errorf("sandbox: the plugin's private directory: %w", err)
 	}
-	if workDir, err = filepath.Abs(cmd.dir); err == nil {
+	workDir, err = filepath.Abs(cmd.dir)
+	if err == nil {
 		workDir, err = v.follow(workDir)
 	} else if cmd.dir == "" {
 		workDir, err = "/", nil // The host's own working directory has been deleted.
@@ -103,7 +105,8 @@ func (c *child) plan(cmd command, control int) (*image, error) {
 	})
 	var meeting meeting
 	if c.hasNamespaces() {
-		if meeting, err = c.planInit(m, v, workDir); err != nil {
+		meeting, err = c.planInit(m, v, workDir)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -132,7 +132,8 @@ func (g *gaps) add(p Policy, cause string, guarantees ...string) {
 		guaranteeNetwork: p.Network, guaranteeSubprocesses: p.Subprocesses, guaranteeMemory: p.Memory == 0,
 		guaranteeHardMemory: p.Memory == 0 || p.Cgroup == "", guaranteeCPU: p.CPU == 0, guaranteeThreads: p.Threads == 0,
 	}
-	if guarantees = slices.DeleteFunc(guarantees, func(name string) bool { return waived[name] }); len(guarantees) > 0 {
+	guarantees = slices.DeleteFunc(guarantees, func(name string) bool { return waived[name] })
+	if len(guarantees) > 0 {
 		*g = append(*g, gap{guarantees, cause})
 	}
 }

@@ -31,7 +31,8 @@ func Start(p Policy, config process.Config, hostAddress string) (_ runner.Confin
 	s := detect()
 	// Otherwise the start itself shows whether namespaces work, which saves a trial.
 	if p.BestEffort || len(s.missing(p)) > 0 {
-		if s, err = s.tried(config.Cancel); err != nil {
+		s, err = s.tried(config.Cancel)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -42,7 +43,8 @@ func Start(p Policy, config process.Config, hostAddress string) (_ runner.Confin
 		return StartUnconfined(config)
 	}
 	c := &child{policy: p, system: s}
-	if c.grants, err = p.grants(); err != nil {
+	c.grants, err = p.grants()
+	if err != nil {
 		return nil, err
 	}
 	if host, err := egress.Parse(hostAddress); err == nil {
@@ -61,7 +63,8 @@ func Start(p Policy, config process.Config, hostAddress string) (_ runner.Confin
 // start leaves nothing behind if it fails.
 func (c *child) start(config process.Config) (err error) {
 	c.done, c.sockets = make(chan struct{}), make(chan *os.File, 1)
-	if err = c.prepare(&config); err == nil {
+	err = c.prepare(&config)
+	if err == nil {
 		c.Process, err = process.Start(config)
 	}
 	if err != nil {
@@ -79,21 +82,25 @@ func (c *child) start(config process.Config) (err error) {
 // prepare makes all that the host holds for the child, before anything can run concurrently.
 func (c *child) prepare(config *process.Config) (err error) {
 	if config.StateDir == "" {
-		if config.StateDir, err = transport.NewDir(""); err != nil {
+		config.StateDir, err = transport.NewDir("")
+		if err != nil {
 			return err
 		}
 		dir := config.StateDir
 		c.held.add(func() { _ = os.RemoveAll(dir) }) // It is a temporary directory, which has been emptied.
 	}
-	if c.dir, err = os.OpenRoot(config.StateDir); err != nil {
+	c.dir, err = os.OpenRoot(config.StateDir)
+	if err != nil {
 		return err
 	}
 	c.held.closing(c.dir)
-	if c.dirFile, err = c.dir.Open("."); err != nil {
+	c.dirFile, err = c.dir.Open(".")
+	if err != nil {
 		return err
 	}
 	c.held.closing(c.dirFile)
-	if c.cgroup, err = newCgroup(c.policy); err != nil {
+	c.cgroup, err = newCgroup(c.policy)
+	if err != nil {
 		return err
 	}
 	c.held.add(c.cgroup.remove)

@@ -102,13 +102,16 @@ func (v *view) resolve(path string) (resolved string, links map[string]string, e
 			resolved = next
 			continue
 		}
-		if followed++; followed > maxLinks {
+		followed++
+		if followed > maxLinks {
 			return "", nil, &fs.PathError{Op: "resolve", Path: path, Err: unix.ELOOP}
 		}
-		if links[next], err = os.Readlink(next); err != nil {
+		links[next], err = os.Readlink(next)
+		if err != nil {
 			return "", nil, err
 		}
-		if rest = links[next] + "/" + rest; filepath.IsAbs(rest) {
+		rest = links[next] + "/" + rest
+		if filepath.IsAbs(rest) {
 			resolved = "/"
 		}
 	}

@@ -27,7 +27,8 @@ func (n *names) standIn(name string) (addr [4]byte, ok bool) {
 	defer n.mu.Unlock()
 	i := slices.Index(n.known, name)
 	if i < 0 {
-		if i = len(n.known); i == maxNames {
+		i = len(n.known)
+		if i == maxNames {
 			return addr, false
 		}
 		n.known = append(n.known, name)

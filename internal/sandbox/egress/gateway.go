@@ -142,7 +142,8 @@ func (g *Gateway) resolve(ctx context.Context, target Grant) (allowed []netip.Ad
 		return nil, fmt.Errorf("%s has no address", target.Name)
 	}
 	for _, addr := range found {
-		if addr = addr.Unmap(); isPublic(addr) || g.config.Grants.allow(Grant{Addr: addr, Port: target.Port}) {
+		addr = addr.Unmap()
+		if isPublic(addr) || g.config.Grants.allow(Grant{Addr: addr, Port: target.Port}) {
 			allowed = append(allowed, addr)
 		}
 	}

@@ -65,7 +65,8 @@ func parseTarget(text string) (Grant, error) {
 		return Grant{}, errors.New("want a port from 1 to 65535")
 	}
 	if addr, err := netip.ParseAddr(host); err == nil {
-		if addr = addr.Unmap(); addr.IsUnspecified() || addr.IsMulticast() || addr.Zone() != "" {
+		addr = addr.Unmap()
+		if addr.IsUnspecified() || addr.IsMulticast() || addr.Zone() != "" {
 			return Grant{}, errors.New("want the address of one machine, with no zone")
 		}
 		return Grant{Addr: addr, Port: uint16(port)}, nil

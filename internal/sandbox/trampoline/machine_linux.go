@@ -64,7 +64,8 @@ func (m *machine) run(section Section) {
 	for index, tries := section.From, 0; index < section.To; index++ {
 		step := (*Step)(unsafe.Add(m.image, m.Steps+index*uint64(unsafe.Sizeof(Step{}))))
 		for i := range m.args {
-			switch m.args[i] = uintptr(step.Args[i]); step.Kinds[i] {
+			m.args[i] = uintptr(step.Args[i])
+			switch step.Kinds[i] {
 			case Address:
 				m.args[i] += uintptr(m.image)
 			case Variable:
@@ -104,7 +105,8 @@ func (m *machine) startInit() uintptr {
 		m.tell(Failed, StepFork, errno)
 		exit(exitFailed)
 	}
-	if pid = m.fork(0, StepFork); pid == 0 {
+	pid = m.fork(0, StepFork)
+	if pid == 0 {
 		m.run(m.Plugin)
 		exit(0)
 	}
