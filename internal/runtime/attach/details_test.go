@@ -39,6 +39,7 @@ func TestFormat1OpensForEver(t *testing.T) {
 	for name, text := range map[string]string{
 		"as written":         stored,
 		"saved on Windows":   "\uFEFF" + stored + "\r\n",
+		"in UTF-16":          "\xff\xfe" + strings.Join(strings.Split(stored, ""), "\x00") + "\x00",
 		"with a later field": `{"later":[1],` + stored[1:],
 	} {
 		t.Run(name, func(t *testing.T) {

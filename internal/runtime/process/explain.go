@@ -12,6 +12,8 @@ import (
 	"strings"
 	"syscall"
 	"unicode/utf8"
+
+	"github.com/goplugin/goplugin/internal/plaintext"
 )
 
 var errCRLF = errors.New("the script's first line ends in a carriage return; save the file with Unix line endings (LF, not CRLF)")
@@ -131,7 +133,7 @@ func explain(path string, err error) error {
 		return fmt.Errorf("the file is open for writing; wait until it has been written and closed: %w", err)
 	case errors.Is(err, fs.ErrPermission):
 		if words, _ := shebang(readHead(path)); len(words) > 0 && isExecutable(path) && !isExecutable(words[0]) {
-			return fmt.Errorf("the script's interpreter, %s, is not executable: %w", words[0], err)
+			return fmt.Errorf("the script's interpreter, %s, is not executable: %w", plaintext.Line(words[0]), err)
 		}
 		return fmt.Errorf("the file is not executable; run chmod +x on it, or check that its file system is not mounted noexec: %w", err)
 	case isWrongFormat(err):
@@ -163,7 +165,8 @@ func explainMissing(head []byte, err error) error {
 	case crlf && len(words) == 1:
 		return fmt.Errorf("%w: %w", errCRLF, err)
 	case len(words) > 0:
-		return fmt.Errorf("the file exists, but its interpreter, %s, does not; install it, or correct the #! line: %w", words[0], err)
+		return fmt.Errorf("the file exists, but its interpreter, %s, does not; install it, or correct the #! line: %w",
+			plaintext.Line(words[0]), err)
 	}
 	return fmt.Errorf("the file exists, but its dynamic loader does not; build it for this system's C library, or statically: %w", err)
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/runtime/attach"
 	"github.com/goplugin/goplugin/internal/runtime/dialect"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
@@ -118,7 +119,8 @@ func (p *attached) earlierDir() string {
 }
 
 func (p *attached) Unreachable(err error) *fault.LaunchError {
-	return fault.Failed(fault.PhaseConnect, fmt.Errorf("cannot attach at %s; check that the plugin is still running: %w", p.details.Address, err))
+	err = fmt.Errorf("cannot attach at %s; check that the plugin is still running: %w", p.details.Address, err)
+	return fault.Failed(fault.PhaseConnect, plaintext.Error(err))
 }
 
 func (p *attached) Connected(ctx context.Context, conn Connection) error {

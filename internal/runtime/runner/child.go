@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/runtime/attach"
 	"github.com/goplugin/goplugin/internal/runtime/dialect"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
@@ -207,8 +208,10 @@ func (p *launched) Unreachable(err error) *fault.LaunchError {
 	if wait.For(p.child.Done(), exitLag) {
 		return p.exitedEarly(fault.PhaseConnect, "after its handshake")
 	}
-	return fault.Failed(fault.PhaseConnect,
-		fmt.Errorf("the first call to %s failed; the plugin must serve gRPC there, with the certificate that it announced: %w", p.details.Address, err))
+	// The plugin has chosen both the address and the text of the call's error.
+	err = fmt.Errorf("the first call to %s failed; the plugin must serve gRPC there, "+
+		"with the certificate that it announced: %w", p.details.Address, err)
+	return fault.Failed(fault.PhaseConnect, plaintext.Error(err))
 }
 
 func (*launched) Connected(context.Context, Connection) error { return nil }
