@@ -92,7 +92,6 @@ func TestDenials(t *testing.T) {
 		{"write in Read within Write", "write", nested + "/file", 0},
 		{"make a file set-user-ID", "chmod", writeFile(t, writable, "setuid"), 0o4600},
 		{"create a set-user-ID file", "create", writable + "/born", 0o4600},
-		{"use a leaked descriptor", "fstat", "", leaked},
 		{"TCP", "dial", "tcp " + tcp, 0},
 		{"UDP", "dial", "udp " + udpEcho(t), 0},
 		{"a Unix socket", "dial", "unix " + socket, 0},
@@ -116,6 +115,12 @@ func TestDenials(t *testing.T) {
 			}
 		})
 	}
+	t.Run("use a leaked descriptor", func(t *testing.T) {
+		// No plugin gets the descriptor, confined or not, so stderr is the control.
+		strict.expectDenied(t, "fstat", "", leaked)
+		control.expectDenied(t, "fstat", "", leaked)
+		must(t, second(strict.do("fstat", "", 2)))
+	})
 	must(t, control.Close()) // The process that it traces cannot end before it.
 
 	t.Run("init", func(t *testing.T) {
