@@ -182,7 +182,8 @@ func (f Finder) readDirs() (*scan, error) {
 
 // scan returns what the directories hold, with the overrides.
 func (f Finder) scan() (found *scan, err error) {
-	if found = f.snapshot; found == nil {
+	found = f.snapshot
+	if found == nil {
 		if found, err = f.readDirs(); err != nil {
 			return nil, err
 		}

@@ -52,7 +52,8 @@ func (q *query) exactly(locked string) (Plugin, error) {
 }
 
 // asItIs returns the best file with its present checksums, for a finder that has no lock. Machine
-// code is pinned alone, so that it may keep files beside itself. A script's modules are its program.
+// code is pinned alone, so that it may keep files beside itself. A script's modules are its
+// program.
 func (q *query) asItIs() (Plugin, error) {
 	p, err := q.best()
 	if err != nil {
@@ -107,7 +108,8 @@ func (q *query) verified() (Plugin, error) {
 	return verify(p, locked)
 }
 
-// first returns the best candidate whose version is admitted. If there is none, the error starts with subject.
+// first returns the best candidate whose version is admitted. If there is none, the error starts
+// with subject.
 func (q *query) first(admits func(version string) bool, subject string) (Plugin, error) {
 	index := slices.IndexFunc(q.candidates, func(p Plugin) bool { return admits(p.Version) })
 	if index < 0 {
@@ -137,7 +139,8 @@ func (q *query) whereItLooked() string {
 	return strings.Join(append(lines, q.found.nearMisses(q.name)...), "\n\t")
 }
 
-// resolve returns the full name, locked or installed, that a name stands for, or else the name itself.
+// resolve returns the full name, locked or installed, that a name stands for, or else the name
+// itself.
 func (f Finder) resolve(name string, found *scan) (string, error) {
 	// A name in the flat layout has only one spelling, so it needs no search.
 	if _, locked := f.Lock.plugin(name); locked || !strings.Contains(name, "/") && len(found.byName[name]) > 0 {

@@ -29,8 +29,8 @@ type scan struct {
 	// skipped and strays explain a plugin that is not found. See [scan.nearMisses].
 	skipped []skippedFile
 	strays  []strayFile
-	// barren has the places under which no build was found. Links can give a directory any number of
-	// addresses, and such a one is read under only the first of them.
+	// barren has the places under which no build was found. Links can give a directory any number
+	// of addresses, and such a one is read under only the first of them.
 	barren map[place]bool
 	// builds counts the directories that were found for a version and the platform.
 	builds int
@@ -135,7 +135,8 @@ func (s *scan) readFile(file string) {
 		return
 	}
 	if version != "" {
-		if version, ok = versions.Canonical(version); !ok {
+		version, ok = versions.Canonical(version)
+		if !ok {
 			s.skip(name, "%s does not end in a version such as _v1.2.3", file)
 			return
 		}

@@ -17,7 +17,8 @@ import (
 )
 
 // inventoryOf returns the file that lists what was installed in a package's directory. The lock
-// forgets a version at an upgrade, so only this file can tell a removal which files are not foreign.
+// forgets a version at an upgrade, so only this file can tell a removal which files are not
+// foreign.
 func inventoryOf(packageDir string) string { return packageDir + inventorySuffix }
 
 const inventorySuffix = ".files.json"
@@ -41,7 +42,8 @@ func readInventory(packageDir string) (files pkghash.Files) {
 
 // holdings are the files in a directory that is about to go, by their paths within it.
 type holdings struct {
-	// own files can be installed again. Foreign ones were made or changed here, and may be the only copy.
+	// own files can be installed again. Foreign ones were made or changed here, and may be the only
+	// copy.
 	own, foreign []string
 }
 

@@ -27,6 +27,7 @@ func TestForeignFilesAreSetAside(t *testing.T) {
 	m := newMirror(t)
 	m.publish(store, "1.0.0", entry{name: "config", content: "default"})
 	m.publish(store, "1.1.0")
+	m.publish(notify, "1.1.0")
 	const kept = "config=edited data/state.db=precious"
 	const keptByRemoval = "linux_amd64/config=edited linux_amd64/data/state.db=precious"
 	for name, test := range map[string]struct {
@@ -39,8 +40,9 @@ func TestForeignFilesAreSetAside(t *testing.T) {
 		}, kept},
 		"an install with no lock": {func(p *project) []install.Result {
 			must(p.t, os.Remove(p.LockFile))
+			write(p.t, filepath.Join(p.Dir, store, "1.0.0", linux, "acme-store_v1.0.0"), "own")
 			return p.install("installed 1.0.0", store+"@1.0.0")
-		}, kept},
+		}, "acme-store_v1.0.0=own " + kept},
 		"a removal": {func(p *project) []install.Result {
 			return p.want("removed 1.0.0")(p.Remove(p.t.Context(), store))
 		}, keptByRemoval},
@@ -62,16 +64,10 @@ func TestForeignFilesAreSetAside(t *testing.T) {
 			aside := test.do(p)[0].SetAside
 			contains(t, p.log.String(), "set aside", "state.db")
 			p.Prefix = "acme-"
-			equal(t, "what a later install sets aside", p.install("installed 1.1.0", notifyAt(m))[0].SetAside, "")
+			equal(t, "what a later install sets aside", p.install("installed 1.1.0", notify)[0].SetAside, "")
 			equal(t, "the files that were set aside", filesIn(t, aside), test.want)
 		})
 	}
-}
-
-// notifyAt publishes another plugin, and returns its address.
-func notifyAt(m *mirror) string {
-	m.publish(notify, "1.1.0")
-	return notify
 }
 
 func TestAnUntouchedPackageLeavesNothingBehind(t *testing.T) {

@@ -15,7 +15,8 @@ import (
 	"github.com/goplugin/goplugin/internal/lockfile"
 )
 
-// mustDownload reports whether the installed files have yet to be tied to what the source publishes.
+// mustDownload reports whether the installed files have yet to be tied to what the source
+// publishes.
 func (j *job) mustDownload() bool {
 	newSigner := j.next.Signer != j.locked.Signer // A signature covers the archive, and not the files.
 	return j.archives != nil && (j.files == "" || newSigner)
@@ -28,7 +29,8 @@ func (j *job) fetch(ctx context.Context, area *stage.Area) (err error) {
 	}
 	event := Event{Address: j.next.Name, Version: j.next.Version, Stage: Downloading, Total: -1}
 	defer func() {
-		if event.Stage = Verified; err != nil {
+		event.Stage = Verified
+		if err != nil {
 			event.Stage = Failed
 		}
 		j.report(event)
@@ -53,7 +55,8 @@ func (j *job) fetch(ctx context.Context, area *stage.Area) (err error) {
 	return j.unpack(ctx, zipPath, sum)
 }
 
-// hashOtherPlatforms reads the archives for which the source gives no hash, so that the lock still covers them.
+// hashOtherPlatforms reads the archives for which the source gives no hash, so that the lock still
+// covers them.
 func (j *job) hashOtherPlatforms(ctx context.Context) error {
 	for platform, other := range j.archives {
 		hashes := j.next.Platforms[platform]
@@ -109,7 +112,8 @@ type counter struct {
 func (c *counter) Write(p []byte) (int, error) { return len(p), c.add(len(p)) }
 
 func (c *counter) add(bytes int) error {
-	if c.done += int64(bytes); max(c.done, c.total) > archive.MaxBytes {
+	c.done += int64(bytes)
+	if max(c.done, c.total) > archive.MaxBytes {
 		return fmt.Errorf("%w: it is larger than the limit of %d GiB", ErrArchive, archive.MaxBytes>>30)
 	}
 	c.progress(c.done, c.total)

@@ -119,7 +119,8 @@ func sideBySideDo(count int, do func(index int)) {
 }
 
 // commit puts the packages in place and then replaces the lock, which is the moment at which they
-// count. A reader of the old lock still finds the old versions, and one of the new lock finds all the new.
+// count. A reader of the old lock still finds the old versions, and one of the new lock finds all
+// the new.
 func (r *run) commit(area *stage.Area, jobs []*job) (results []Result, _ error) {
 	before := r.lock.Format()
 	for _, j := range jobs {

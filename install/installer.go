@@ -28,7 +28,8 @@ var (
 	ErrNotFound = source.ErrNotFound
 	// ErrSignature means that a signature is wrong, is missing, or is not the locked signer's.
 	ErrSignature = signature.ErrInvalid
-	// ErrChecksum means that a package is not the one that was published or locked. It is [goplugin.ErrChecksum].
+	// ErrChecksum means that a package is not the one that was published or locked. It is
+	// [goplugin.ErrChecksum].
 	ErrChecksum = goplugin.ErrChecksum
 	// ErrArchive means that an archive is malformed, lacks the program, has a path or a link
 	// that leads outside it, or is past the limits of 4 GiB and 100,000 entries.
@@ -44,9 +45,10 @@ type Installer struct {
 	Prefix string
 	// LockFile is the lock's path. The default is goplugin.lock in the working directory.
 	LockFile string
-	// From is a network mirror's https:// URL, an oci:// repository, or a directory. In a repository,
-	// ${hostname}, ${namespace} and ${type} stand for the parts of an address. The default is
-	// the source in the lock or, for a new plugin, the registry at the host in its address.
+	// From is a network mirror's https:// URL, an oci:// repository, or a directory. In a
+	// repository, ${hostname}, ${namespace} and ${type} stand for the parts of an address. The
+	// default is the source in the lock or, for a new plugin, the registry at the host in its
+	// address.
 	From string
 	// Keys are OpenPGP public keys, armored or binary, one of which must have signed each plugin.
 	// Without them, the key that a source offers is trusted on first use, and is then locked.
@@ -55,11 +57,13 @@ type Installer struct {
 	Platform string
 	// Offline refuses to ask any server. A directory still works as a source.
 	Offline bool
-	// Transport makes each HTTP request. The default uses HTTPS_PROXY, NO_PROXY and the system's trust roots.
+	// Transport makes each HTTP request. The default uses HTTPS_PROXY, NO_PROXY and the system's
+	// trust roots.
 	Transport http.RoundTripper
 	// Logger receives warnings, such as that a plugin is unsigned. The default is [slog.Default].
 	Logger *slog.Logger
-	// Progress, if it is set, is told how each download goes. One method never calls it concurrently.
+	// Progress, if it is set, is told how each download goes. One method never calls it
+	// concurrently.
 	Progress func(Event)
 }
 
@@ -102,8 +106,8 @@ type Result struct {
 	// Hash is the "h1:" hash of the installed files.
 	Hash   string
 	Status Status
-	// SetAside is the directory that now has the files which were added to the package or changed in
-	// it, and which a repair or a removal would have destroyed. It is empty if there were none.
+	// SetAside is the directory that now has the files which were added to the package or changed
+	// in it, and which a repair or a removal would have destroyed. It is empty if there were none.
 	SetAside string
 }
 

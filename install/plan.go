@@ -18,14 +18,16 @@ import (
 	"github.com/goplugin/goplugin/internal/versions"
 )
 
-// job installs one plugin in three steps: [job.plan], [job.fetch] and [run.commit]. Only the last changes what others see.
+// job installs one plugin in three steps: [job.plan], [job.fetch] and [run.commit]. Only the last
+// changes what others see.
 type job struct {
 	*run
 	mode mode
 	// locked is what the lock had, and next is what it will have.
 	locked, next lockfile.Plugin
 
-	// program is the installed program of the chosen version, if there is one. After fetch, it is where that will be.
+	// program is the installed program of the chosen version, if there is one. After fetch, it is
+	// where that will be.
 	program string
 	// files is the hash of the files around program, once they are known to be right.
 	files  string
@@ -51,7 +53,8 @@ func (r *run) newJob(mode mode, name, constraint string) *job {
 	return j
 }
 
-// hasSource reports whether anyone has said where a plugin comes from. One that was only found on the disk may have no source at all.
+// hasSource reports whether anyone has said where a plugin comes from. One that was only found on
+// the disk may have no source at all.
 func (r *run) hasSource(p lockfile.Plugin) bool {
 	return strings.Contains(p.Name, "/") && cmp.Or(r.From, p.Source) != ""
 }
@@ -68,10 +71,12 @@ func (j *job) plan(ctx context.Context) error {
 	keep := j.mode == restore || j.locked.Version != "" && admits(j.locked.Version)
 	if _, ok := j.locked.Platforms[j.Platform]; !ok && j.mode == restore {
 		return fmt.Errorf("a hash for %s was %w in the lock file, which has %s; to add one, run goplugin install %s",
-			j.Platform, ErrNotFound, cmp.Or(strings.Join(j.locked.PlatformNames(), ", "), "none"), plaintext.ShellWord(j.next.Name))
+			j.Platform, ErrNotFound, cmp.Or(strings.Join(j.locked.PlatformNames(), ", "), "none"),
+			plaintext.ShellWord(j.next.Name))
 	}
 	if keep && j.mode != upgrade {
-		if j.inspect(); j.status == Unchanged && !j.mustAsk() {
+		j.inspect()
+		if j.status == Unchanged && !j.mustAsk() {
 			j.next.Source = j.locked.Source
 			return nil
 		}
@@ -92,7 +97,8 @@ func (j *job) plan(ctx context.Context) error {
 	return nil
 }
 
-// mustAsk reports whether the caller wants something that the lock cannot vouch for, although the plugin is there.
+// mustAsk reports whether the caller wants something that the lock cannot vouch for, although the
+// plugin is there.
 func (j *job) mustAsk() bool {
 	return j.keys != nil && j.locked.Signer == "" || j.mode != restore && j.next.Source != j.locked.Source
 }
@@ -109,7 +115,8 @@ func (j *job) source() (source.Source, error) {
 	return j.openSource(j.next.Source, address)
 }
 
-// choose takes the best version. If the locked one is acceptable, a source that has lost it cannot force a downgrade.
+// choose takes the best version. If the locked one is acceptable, a source that has lost it cannot
+// force a downgrade.
 func (j *job) choose(ctx context.Context, from source.Source, lockedIsAcceptable bool) error {
 	available, err := from.Versions(ctx)
 	if err != nil {
@@ -149,7 +156,8 @@ func (j *job) pinned() (_ lockfile.Hashes, ok bool) {
 	return hashes, ok
 }
 
-// consult asks the source about the chosen version, and checks the answer against the signer and the lock.
+// consult asks the source about the chosen version, and checks the answer against the signer and
+// the lock.
 func (j *job) consult(ctx context.Context, from source.Source) error {
 	published, err := from.Release(ctx, j.next.Version, j.Platform)
 	if err != nil {

@@ -22,7 +22,8 @@ import (
 // ADDRESS@VERSION deletes one version that is not the locked one, such as an upgrade leaves behind.
 // There is a result for each version. A host that is running one cannot start it again.
 //
-// The files of every platform go. Those that no install put there are set aside: see [Result.SetAside].
+// The files of every platform go. Those that no install put there are set aside: see
+// [Result.SetAside].
 func (i Installer) Remove(ctx context.Context, plugins ...string) ([]Result, error) {
 	requests, err := parseRequests(plugins)
 	if err != nil {

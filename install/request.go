@@ -32,7 +32,8 @@ func parseRequests(args []string) (requests []request, _ error) {
 	return requests, nil
 }
 
-// fullName returns the one of the known names that a name stands for, or else the name as a new address.
+// fullName returns the one of the known names that a name stands for, or else the name as a new
+// address.
 func fullName(name string, known []string) (string, error) {
 	address, notAddress := release.ParseAddress(name)
 	var matches []string

@@ -91,7 +91,8 @@ func lockedSource(from, lockFile string) (string, error) {
 		return "", err
 	}
 	if relative, err := filepath.Rel(filepath.Dir(lockFile), dir); err == nil && !filepath.IsAbs(from) {
-		if dir = relative; filepath.IsLocal(dir) && dir != "." {
+		dir = relative
+		if filepath.IsLocal(dir) && dir != "." {
 			dir = "./" + dir // A directory could be named "registry".
 		}
 	}
@@ -100,7 +101,8 @@ func lockedSource(from, lockFile string) (string, error) {
 
 func (r *run) openSource(location string, address release.Address) (source.Source, error) {
 	if source.IsDirectory(location) {
-		if location = filepath.FromSlash(location); !filepath.IsAbs(location) {
+		location = filepath.FromSlash(location)
+		if !filepath.IsAbs(location) {
 			location = filepath.Join(filepath.Dir(r.LockFile), location)
 		}
 	}
@@ -123,7 +125,8 @@ func (r *run) finder(dir string) discovery.Finder {
 	return discovery.Finder{Prefix: r.Prefix, Dirs: []string{dir}, Platform: r.Platform, Logger: slog.New(slog.DiscardHandler)}
 }
 
-// exclusively reads the state and calls change, while no other process may change the directory or the lock.
+// exclusively reads the state and calls change, while no other process may change the directory or
+// the lock.
 func (r *run) exclusively(ctx context.Context, change func(*stage.Area) error) error {
 	waiting := func() { r.Logger.Warn("waiting for another command that is changing the plugins", "dir", r.Dir) }
 	unlock, err := guard.Create(ctx, waiting, r.Dir, filepath.Dir(lockfile.Target(r.LockFile)))

@@ -12,7 +12,8 @@ import (
 	"github.com/goplugin/goplugin/internal/release"
 )
 
-// authenticate checks the signature of a release's sums, and notes the signer. It reports whether there was one to check.
+// authenticate checks the signature of a release's sums, and notes the signer. It reports whether
+// there was one to check.
 func (j *job) authenticate(published source.Release) (signed bool, err error) {
 	keys := j.keys
 	if keys == nil && published.Keys != nil {
@@ -130,5 +131,6 @@ func (j *job) mergeHashes() error {
 }
 
 func (j *job) startAfresh() string {
-	return "if the publisher confirms the change, run goplugin remove " + plaintext.ShellWord(j.next.Name) + " and install it again"
+	return fmt.Sprintf("if the publisher confirms the change, run goplugin remove %s and install it again",
+		plaintext.ShellWord(j.next.Name))
 }

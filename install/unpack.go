@@ -77,10 +77,14 @@ func (j *job) planReplacement(relative, program string, files pkghash.Files) (er
 	present, hashErr := pkghash.Dir(dir)
 	if j.program != installed || present != files.Hash() {
 		j.moves = []string{relative}
-		if _, pinned := j.pinned(); pinned && !errors.Is(hashErr, fs.ErrNotExist) {
+		_, pinned := j.pinned()
+		if pinned && !errors.Is(hashErr, fs.ErrNotExist) {
 			j.status = Repaired
 		}
-		err = j.replaced.survey(dir, ".", func(name string) bool { return name == program || files.Has(dir, name) })
+		// A program that differs from the lock is damaged. With no lock, it may be someone's own
+		// build.
+		isOwn := func(name string) bool { return pinned && name == program || files.Has(dir, name) }
+		err = j.replaced.survey(dir, ".", isOwn)
 	}
 	j.program, j.files = installed, files.Hash()
 	return err
@@ -133,7 +137,8 @@ func (j *job) checkFiles(got lockfile.Hashes, zipPath string) error {
 	return j.checkHashes(got, asListed)
 }
 
-// checkHashes compares what was measured with the lock and with the source. A hash in alsoRight passes as the package's.
+// checkHashes compares what was measured with the lock and with the source. A hash in alsoRight
+// passes as the package's.
 func (j *job) checkHashes(got lockfile.Hashes, alsoRight ...string) error {
 	compare := func(want lockfile.Hashes) error {
 		if slices.Contains(alsoRight, want.Package) {

@@ -102,7 +102,8 @@ func (a *app) call(ctx context.Context, flags *callFlags, path string, args []st
 }
 
 // reservedHeader matches the keys that gRPC keeps for itself, and may drop from a call.
-var reservedHeader = regexp.MustCompile(`(?i)^(grpc-(timeout|encoding|status|message|message-type)|content-type|user-agent|te)$`)
+var reservedHeader = regexp.MustCompile(
+	`(?i)^(grpc-(timeout|encoding|status|message|message-type)|content-type|user-agent|te)$`)
 
 func parseHeaders(entries []string) (metadata.MD, error) {
 	headers := metadata.MD{}
@@ -144,7 +145,8 @@ func callEach(ctx context.Context, shared invocation, steps []*step, methods []p
 	return nil
 }
 
-// invocation is one call. Every kind of method is called as a stream, which is the same on the wire.
+// invocation is one call. Every kind of method is called as a stream, which is the same on the
+// wire.
 type invocation struct {
 	*app
 	conn        grpc.ClientConnInterface

@@ -20,7 +20,8 @@ type methodSearch struct {
 	seen []protoreflect.MethodDescriptor
 	// unreadable is why a service, which may have the method, could not be read.
 	unreadable error
-	// fromSet means that the methods come from a descriptor set, and undescribed has the plugin's services that the set lacks.
+	// fromSet means that the methods come from a descriptor set, and undescribed has the plugin's
+	// services that the set lacks.
 	fromSet     bool
 	undescribed []string
 }
@@ -108,7 +109,8 @@ func (s *methodSearch) source() string {
 	return "the plugin"
 }
 
-// inventory lists the methods that could have been called, and the services whose methods are unknown.
+// inventory lists the methods that could have been called, and the services whose methods are
+// unknown.
 func (s *methodSearch) inventory() string {
 	var parts []string
 	if len(s.undescribed) > 0 {

@@ -46,7 +46,8 @@ func isProgram(path string) bool {
 	return err == nil && (runtime.GOOS != "windows" || strings.EqualFold(filepath.Ext(found), ".exe"))
 }
 
-// compareSchemas returns a result for each change that would break a host that was built for the older release.
+// compareSchemas returns a result for each change that would break a host that was built for the
+// older release.
 func compareSchemas(ctx context.Context, old *probe.Outline, plugin *probe.Plugin) []conform.Result {
 	var results []conform.Result
 	fail := func(detail, fix string) {

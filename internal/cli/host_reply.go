@@ -24,8 +24,9 @@ type rewordedError struct {
 func (e rewordedError) Error() string { return e.message }
 func (e rewordedError) Unwrap() error { return e.cause }
 
-// suggestHostReply explains a failure that a call to the host may have caused. This command is
-// the host, so the remedy for a missing host method is a flag, and not the upgrade that the runtime advises.
+// suggestHostReply explains a failure that a call to the host may have caused. This command is the
+// host, so the remedy for a missing host method is a flag, and not the upgrade that the runtime
+// advises.
 func suggestHostReply(plugin *probe.Plugin, err error) error {
 	if err == nil {
 		return nil

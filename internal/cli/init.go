@@ -65,7 +65,8 @@ func (a *app) init(ctx context.Context, project scaffold.Project) error {
 	}
 	a.printWritten(generated)
 	if workspace.Listed {
-		a.printf("\n%s lists this module, but go commands fail under it:\n  %s\n", workspace.Path, paragraph(workspace.Refusal))
+		a.printf("\n%s lists this module, but go commands fail under it:\n  %s\n",
+			workspace.Path, paragraph(workspace.Refusal))
 	} else if workspace.Path != "" {
 		a.printf("\n%s does not list this module. make ignores it, but before you run go commands here, run:\n  go work use .\n", workspace.Path)
 	}

@@ -90,7 +90,8 @@ func inspect(ctx context.Context, plugin *probe.Plugin) (result inspection, firs
 	}
 	for session := range plugin.Sessions(ctx) {
 		services, err := inspectServices(ctx, plugin, session)
-		if first = cmp.Or(first, err); session.Err != nil && result.Foreign {
+		first = cmp.Or(first, err)
+		if session.Err != nil && result.Foreign {
 			break
 		}
 		p := session.Protocol

@@ -102,7 +102,8 @@ The files of every platform go. Files that no install put there are set aside.`,
 	return cmd
 }
 
-// readKeys checks the file here, so that the error names it, and so that an empty file is not taken for no key.
+// readKeys checks the file here, so that the error names it, and so that an empty file is not taken
+// for no key.
 func readKeys(path string) ([]byte, error) {
 	if err := checkKeyPath("--key", path); err != nil {
 		return nil, err

@@ -31,6 +31,9 @@ func streamJSON(input io.Reader, source string) jsonSource {
 		if err == nil || errors.Is(err, io.EOF) {
 			return value, err
 		}
+		if _, malformed := errors.AsType[*json.SyntaxError](err); !malformed && !errors.Is(err, io.ErrUnexpectedEOF) {
+			return value, value.blame(err)
+		}
 		// A decoder's offsets are not reliable after its first value, so the bad one is read again.
 		rest, _ := io.ReadAll(decoder.Buffered()) // It is in memory.
 		if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(rest, new(json.RawMessage))); ok {

@@ -81,9 +81,11 @@ func (a *app) lock(ctx context.Context, f *lockFlags, args []string) error {
 	}
 	f.finder.Logger = a.newLogger(slog.LevelInfo)
 	if !f.verify {
-		// Otherwise an install could finish between the read and the write, and its lines would be lost.
+		// Otherwise an install could finish between the read and the write, and its lines would be
+		// lost.
 		waiting := func() { f.finder.Logger.Warn("waiting for another command that is changing " + f.file) }
-		// A directory that cannot be locked is no reason to fail, since no install can be at work in it.
+		// A directory that cannot be locked is no reason to fail, since no install can be at work
+		// in it.
 		if release, err := guard.Acquire(ctx, waiting, filepath.Dir(lockfile.Target(f.file))); err == nil {
 			defer release()
 		}
@@ -139,7 +141,8 @@ func (f *lockFlags) read() (*discovery.Lock, error) {
 	return lock, err
 }
 
-// warn logs the directories that are missing, and the files that may not be used as the user expects.
+// warn logs the directories that are missing, and the files that may not be used as the user
+// expects.
 func (f *lockFlags) warn(wanted []wantedPlugin) error {
 	for _, dir := range f.finder.Dirs {
 		if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) {
@@ -193,7 +196,8 @@ func (f *lockFlags) settleAll(ctx context.Context, wanted []wantedPlugin) (resul
 		}
 		result := f.settle(w, locked)
 		if index, repeated := indexes[result.Name]; repeated {
-			// A plugin in a mirror answers to several names, and must meet the constraints of them all.
+			// A plugin in a mirror answers to several names, and must meet the constraints of them
+			// all.
 			w.constraint = bothConstraints(constraints[result.Name], w.constraint)
 			results[index] = f.settle(w, locked)
 		} else {
@@ -205,7 +209,8 @@ func (f *lockFlags) settleAll(ctx context.Context, wanted []wantedPlugin) (resul
 	return results, ctx.Err()
 }
 
-// settle verifies one plugin against the lock, or adds it. locked is what the lock file had at the start.
+// settle verifies one plugin against the lock, or adds it. locked is what the lock file had at the
+// start.
 func (f *lockFlags) settle(w wantedPlugin, locked map[discovery.LockEntry]bool) lockResult {
 	find := f.finder.Record
 	if f.verify {

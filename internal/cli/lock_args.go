@@ -5,7 +5,8 @@ import "strings"
 // wantedPlugin is a plugin that lock is to cover.
 type wantedPlugin struct{ name, constraint string }
 
-// parseWanted reads NAME[@CONSTRAINT] arguments. A name that is repeated must meet all of its constraints.
+// parseWanted reads NAME[@CONSTRAINT] arguments. A name that is repeated must meet all of its
+// constraints.
 func parseWanted(args []string) (wanted []wantedPlugin, _ error) {
 	indexes := map[string]int{}
 	for _, arg := range args {

@@ -41,7 +41,7 @@ func TestLockKeepsWhatInstallWrote(t *testing.T) {
 	lock("--verify").want(t, 1, "changed, added or removed")
 	lock().want(t, 1, "run goplugin install")
 	lock("--upgrade", "--json").want(t, 0, `"locked"`, `"package_hash"`, hash, "now locked as unsigned")
-	edited := strings.Replace(text, strings.Repeat("A", 40), "none", 1)
-	edited = edited[:strings.Index(edited, "h1:")] + fmt.Sprintf("%s sha256:%x\n", hash, sha256.Sum256([]byte("store")))
+	edited, _, _ := strings.Cut(strings.Replace(text, strings.Repeat("A", 40), "none", 1), "h1:")
+	edited += fmt.Sprintf("%s sha256:%x\n", hash, sha256.Sum256([]byte("store")))
 	wantFile(t, "goplugin.lock", edited+zoo)
 }

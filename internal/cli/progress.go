@@ -83,7 +83,8 @@ func (l *lockedWriter) Write(p []byte) (int, error) {
 // lines that have left the screen, so the bars must not grow in number with the plugins.
 const maxBars = 4
 
-// progressBars draws a bar for each download. When a finished one gives up its bar, a plain line takes its place.
+// progressBars draws a bar for each download. When a finished one gives up its bar, a plain line
+// takes its place.
 type progressBars struct {
 	container *mpb.Progress
 	bars      []*progressBar

@@ -83,7 +83,8 @@ func parseRelease(arg string) (release.Address, string, error) {
 	return address, version, err
 }
 
-// checkKeyPath refuses a key in place of its path, since an error about a missing file would print the key.
+// checkKeyPath refuses a key in place of its path, since an error about a missing file would print
+// the key.
 func checkKeyPath(flag, path string) error {
 	if strings.Contains(path, "-----BEGIN") {
 		return usageError("%s takes the path of a file that holds the key", flag)

@@ -48,7 +48,8 @@ func (f *sandboxFlags) parse() (*sandbox.Policy, error) {
 	policy := f.policy
 	if f.memory != "" {
 		var valid bool
-		if policy.Memory, valid = parseSize(f.memory); !valid {
+		policy.Memory, valid = parseSize(f.memory)
+		if !valid {
 			return nil, usageError("--memory %s: want a size, such as 256MiB or 1GiB", f.memory)
 		}
 	}

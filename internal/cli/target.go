@@ -110,7 +110,8 @@ func (f *targetFlags) parse() (probe.Target, error) {
 	}
 	if f.preset != "" {
 		var known bool
-		if t.Protocol, known = probe.Preset(f.preset); !known {
+		t.Protocol, known = probe.Preset(f.preset)
+		if !known {
 			return t, usageError("--preset %s: the presets are %s", f.preset, strings.Join(dialect.Presets(), " and "))
 		}
 	}
@@ -121,7 +122,8 @@ func (f *targetFlags) parse() (probe.Target, error) {
 		}
 		t.Protocol = goplugin.Protocol{CookieKey: key, CookieValue: value}
 	}
-	// Python would write __pycache__ into an installed package, which would then no longer match its lock.
+	// Python would write __pycache__ into an installed package, which would then no longer match
+	// its lock.
 	t.Env = []string{"PYTHONDONTWRITEBYTECODE=1"}
 	for i, entry := range f.env {
 		variable, err := parseEnv(entry)
@@ -156,7 +158,8 @@ func (f *targetFlags) parse() (probe.Target, error) {
 	return t, nil
 }
 
-// usualName matches the name of a variable, and not the secret that --env $TOKEN would put in its place.
+// usualName matches the name of a variable, and not the secret that --env $TOKEN would put in its
+// place.
 var usualName = regexp.MustCompile(`^[A-Z]+[0-9]?(_[A-Z]+[0-9]?)*$`)
 
 // parseEnv returns KEY=VALUE. Its errors quote nothing that may be a secret.

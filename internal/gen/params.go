@@ -105,7 +105,8 @@ func findParameter(name string) (parameter, bool) {
 	return parameter{}, false
 }
 
-// check refuses a pair that protogen, or a parameter's setter, would ignore or take for something else.
+// check refuses a pair that protogen, or a parameter's setter, would ignore or take for something
+// else.
 func (p parameter) check(given pair, files []*descriptorpb.FileDescriptorProto) error {
 	file := strings.TrimPrefix(given.name, p.name)
 	isKnown := func(known *descriptorpb.FileDescriptorProto) bool { return known.GetName() == file }
@@ -226,7 +227,8 @@ func (p *params) setOutPackage(value string) error {
 	return nil
 }
 
-// setImportExtension takes the spellings that protoc-gen-es does, so that both can be given the same.
+// setImportExtension takes the spellings that protoc-gen-es does, so that both can be given the
+// same.
 func (p *params) setImportExtension(value string) error {
 	switch value {
 	case "js", ".js", "ts", ".ts":

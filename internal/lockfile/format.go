@@ -80,7 +80,8 @@ func (f *File) Format() []byte {
 	return out.Bytes()
 }
 
-// IsPackage reports whether the lock knows more of a plugin than the sums of its executables, and so needs format 2.
+// IsPackage reports whether the lock knows more of a plugin than the sums of its executables, and
+// so needs format 2.
 func (p Plugin) IsPackage() bool {
 	for _, hashes := range p.Platforms {
 		if hashes.CoverPackage() {

@@ -32,7 +32,8 @@ type File struct {
 // Plugin is all that a lock says about one plugin.
 type Plugin struct {
 	Name, Version string
-	// Source is [FromRegistry], a URL or a directory. It is empty for a file that was only found on the disk.
+	// Source is [FromRegistry], a URL or a directory. It is empty for a file that was only found on
+	// the disk.
 	Source string
 	// Signer is the fingerprint of the key that must sign every version, or is empty.
 	Signer string
@@ -69,7 +70,8 @@ func Target(path string) string {
 	return path
 }
 
-// Write replaces the file at path atomically. It follows a symbolic link, and keeps the file's permissions.
+// Write replaces the file at path atomically. It follows a symbolic link, and keeps the file's
+// permissions.
 func (f *File) Write(path string) error {
 	path = Target(path)
 	mode := fs.FileMode(0o644)
@@ -91,7 +93,8 @@ func (f *File) Names() []string {
 	return names
 }
 
-// Get returns a copy of a plugin. If the lock lacks it, the copy has only the name and an empty map.
+// Get returns a copy of a plugin. If the lock lacks it, the copy has only the name and an empty
+// map.
 func (f *File) Get(name string) (_ Plugin, locked bool) {
 	p := Plugin{Name: name, Platforms: map[string]Hashes{}}
 	index, locked := f.search(name)
@@ -131,7 +134,8 @@ func CanName(name string) bool {
 		!strings.ContainsFunc(name, func(r rune) bool { return r == '#' || unicode.IsSpace(r) || !unicode.IsGraphic(r) })
 }
 
-// Merge returns all that h and other know. If they contradict each other, the error has other's hash and then h's.
+// Merge returns all that h and other know. If they contradict each other, the error has other's
+// hash and then h's.
 func (h Hashes) Merge(other Hashes) (Hashes, error) {
 	for _, pair := range [][2]string{{h.Archive, other.Archive}, {h.Package, other.Package}, {h.Program, other.Program}} {
 		if pair[0] != "" && pair[1] != "" && pair[0] != pair[1] {
@@ -141,7 +145,8 @@ func (h Hashes) Merge(other Hashes) (Hashes, error) {
 	return Hashes{cmp.Or(h.Program, other.Program), cmp.Or(h.Package, other.Package), cmp.Or(h.Archive, other.Archive)}, nil
 }
 
-// RemoveLeftovers deletes the temporary files of writers that were killed. No other writer may be at work.
+// RemoveLeftovers deletes the temporary files of writers that were killed. No other writer may be
+// at work.
 func RemoveLeftovers(path string) {
 	dir, name := filepath.Split(Target(path))
 	entries, _ := os.ReadDir(dir) // A leftover does no harm, so no failure here matters.

@@ -21,7 +21,8 @@ var (
 // IsPlatform reports whether text has the form GOOS_GOARCH.
 func IsPlatform(text string) bool { return platformPattern.MatchString(text) }
 
-// Parse reads the content of a lock file. An error starts with the file's name and the line's number.
+// Parse reads the content of a lock file. An error starts with the file's name and the line's
+// number.
 func Parse(filename string, data []byte) (*File, error) {
 	p := parser{file: &File{comments: map[string][]string{}}, properties: map[[2]string]string{}}
 	for i, line := range strings.Split(lineEndings.Replace(string(plaintext.Decode(data))), "\n") {

@@ -1,7 +1,8 @@
 // Package pkghash computes the "h1:" hash that Terraform and Go's modules give to a tree of files.
 //
 // It differs from golang.org/x/mod's dirhash only where that gives a zip file and its unpacked
-// files different hashes: a directory never counts, and a link counts as a file that holds its target.
+// files different hashes: a directory never counts, and a link counts as a file that holds its
+// target.
 package pkghash
 
 import (
@@ -111,7 +112,8 @@ func hashLink(file, name string) (string, error) {
 }
 
 // LinkStaysInside reports whether the link called name cannot lead out of its package, provided
-// that no other link does. It allows ".." only at the start, since after a link ".." could lead anywhere.
+// that no other link does. It allows ".." only at the start, since after a link ".." could lead
+// anywhere.
 func LinkStaysInside(name, target string) bool {
 	if target == "" || path.IsAbs(target) || strings.ContainsAny(target, "\\:\x00") {
 		return false
@@ -138,7 +140,8 @@ func Zip(file string) (string, error) {
 }
 
 // ZipBothWays also returns the hash that dirhash gives to the archive, which counts entries for
-// directories and takes each name as it is written. Terraform puts that hash in the mirrors that it makes.
+// directories and takes each name as it is written. Terraform puts that hash in the mirrors that it
+// makes.
 func ZipBothWays(file string) (unpacked, asListed string, _ error) {
 	archive, err := zip.OpenReader(file)
 	if err != nil {
@@ -147,7 +150,8 @@ func ZipBothWays(file string) (unpacked, asListed string, _ error) {
 	defer func() { _ = archive.Close() }() // It is only read.
 	files, entries := Files{}, Files{}
 	for _, entry := range archive.File {
-		// The caller may trust the first hash because the second is right, so the second must determine the first.
+		// The caller may trust the first hash because the second is right, so the second must
+		// determine the first.
 		switch name := entry.Name; {
 		case strings.Contains(name, "\n"):
 			return "", "", fmt.Errorf("%q has a line break in its name, and %w", name, ErrIrregular)

@@ -16,8 +16,8 @@ const (
 	ArchiveType = "archive/zip"
 )
 
-// OpenTofu's layout has no place for a signature. These annotations add one that OpenTofu
-// ignores, that appears at the same moment as the tag, and that survives a copy to another registry.
+// OpenTofu's layout has no place for a signature. These annotations add one that OpenTofu ignores,
+// that appears at the same moment as the tag, and that survives a copy to another registry.
 const (
 	// SumsAnnotation, on the index, is the text of SHA256SUMS.
 	SumsAnnotation = "dev.goplugin.sums"
@@ -38,8 +38,8 @@ func VersionOfTag(tag string) (version string, ok bool) {
 	return version, err == nil && Tag(version) == tag
 }
 
-// Repository returns the HOST/PATH that an oci:// URL names for a plugin. As in
-// OpenTofu's repository_template, ${hostname}, ${namespace} and ${type} stand for the parts of the address.
+// Repository returns the HOST/PATH that an oci:// URL names for a plugin. As in OpenTofu's
+// repository_template, ${hostname}, ${namespace} and ${type} stand for the parts of the address.
 func Repository(ociURL string, address Address) (string, error) {
 	if strings.ContainsAny(ociURL, "@?") {
 		// The URL may hold a password, so the error does not repeat it.

@@ -10,8 +10,9 @@ import (
 	"github.com/goplugin/goplugin/internal/plaintext"
 )
 
-// sumLines match what sha256sum prints, and what it prints with --tag, as openssl and BSD's tools do.
-// A star marks a file that was read as binary, and a backslash at the start marks an escaped name.
+// sumLines match what sha256sum prints, and what it prints with --tag, as openssl and BSD's tools
+// do. A star marks a file that was read as binary, and a backslash at the start marks an escaped
+// name.
 var sumLines = []*regexp.Regexp{
 	regexp.MustCompile(`^\\?(?P<sum>[0-9a-fA-F]{64})[ \t]+\*?(?P<name>.+)$`),
 	regexp.MustCompile(`^\\?SHA(?:2-)?256 ?\((?P<name>.+)\) ?= ?(?P<sum>[0-9a-fA-F]{64})$`),
@@ -34,7 +35,8 @@ func ParseSums(data []byte) (Sums, error) {
 		if !ok {
 			return nil, fmt.Errorf("line %d of SHA256SUMS is not a SHA-256 and a file's name", i+1)
 		}
-		// Only archives are looked up. Other files, in different directories, may well share a name.
+		// Only archives are looked up. Other files, in different directories, may well share a
+		// name.
 		if earlier, ok := sums[name]; ok && earlier != sum && strings.HasSuffix(name, ".zip") {
 			return nil, fmt.Errorf("SHA256SUMS has two sums for %.200q", name)
 		}

@@ -12,10 +12,12 @@ import (
 // term matches an operator and its operand, which is a version or a range such as "1.2 - 1.4".
 var term = regexp.MustCompile(`([~^<>=!]*)\s*([^\s,~^<>=!]+(?:\s+-\s+[^\s,]+)?)`)
 
-// tightRange matches a range that lacks its spaces, such as 1.2-1.4. It does not match 1.2.0-1, a likely pre-release.
+// tightRange matches a range that lacks its spaces, such as 1.2-1.4. It does not match 1.2.0-1, a
+// likely pre-release.
 var tightRange = regexp.MustCompile(`^v?\d+(\.\d+)?-v?\d+(\.\d+){0,2}$|^v?\d+\.\d+\.\d+-v?\d+(\.\d+){1,2}$`)
 
-// RangeHint explains a term that is read as a pre-release and was probably meant as a range. It is empty if there is none.
+// RangeHint explains a term that is read as a pre-release and was probably meant as a range. It is
+// empty if there is none.
 func RangeHint(constraint string) string {
 	for _, match := range term.FindAllStringSubmatch(strings.ReplaceAll(constraint, "||", ","), -1) {
 		if operand := match[2]; match[1] == "" && tightRange.MatchString(operand) {
@@ -25,7 +27,8 @@ func RangeHint(constraint string) string {
 	return ""
 }
 
-// ParseConstraint returns a test of versions. Only an empty constraint admits a file with no version.
+// ParseConstraint returns a test of versions. Only an empty constraint admits a file with no
+// version.
 func ParseConstraint(text string) (func(version string) bool, error) {
 	if strings.TrimSpace(text) == "" {
 		return func(string) bool { return true }, nil
@@ -77,7 +80,8 @@ func (a *alternative) rewrite(operator, operand string) string {
 		// The library takes ~0.0.0 to admit every version.
 		return fmt.Sprintf(">=%s, <=%d.%d.x", v, v.Major(), v.Minor())
 	case operator == "~>":
-		// The library stops "~> 1.2" before 1.3. Those who write it know it from Terraform, where it stops before 2.0.
+		// The library stops "~> 1.2" before 1.3. Those who write it know it from Terraform, where
+		// it stops before 2.0.
 		return fmt.Sprintf(">=%s, <=%d.x", v, v.Major())
 	case v.Metadata() != "" && (operator == "" || operator == "="):
 		a.required = append(a.required, v.String())

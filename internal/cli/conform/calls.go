@@ -23,7 +23,8 @@ import (
 
 const maxMessage = 64 << 20
 
-// verifyAsOtherHosts verifies a certificate as hashicorp/go-plugin's hosts do. goplugin's own only compare its bytes.
+// verifyAsOtherHosts verifies a certificate as hashicorp/go-plugin's hosts do. goplugin's own only
+// compare its bytes.
 func verifyAsOtherHosts(der []byte) error {
 	certificate, err := x509.ParseCertificate(der)
 	if err != nil {

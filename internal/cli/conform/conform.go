@@ -1,5 +1,6 @@
-// Package conform checks that a plugin in any language gets the launch protocol right, and goplugin's
-// extensions too if it has them. It plays the host without the runtime, so that it can also play a host that the plugin must refuse.
+// Package conform checks that a plugin in any language gets the launch protocol right, and
+// goplugin's extensions too if it has them. It plays the host without the runtime, so that it can
+// also play a host that the plugin must refuse.
 package conform
 
 import (
@@ -56,11 +57,13 @@ type checker struct {
 	host   mtls.Identity
 	// dirs hold the sockets of the processes, most of which are killed before they can clean up.
 	dirs []string
-	// hostAddress is where the checker listens, if the protocol passes a host's address to the plugin.
+	// hostAddress is where the checker listens, if the protocol passes a host's address to the
+	// plugin.
 	hostAddress string
 	// main is the process that the checks of gRPC share. It is nil until its handshake is good.
 	main *instance
-	// greeted is the process that the checks of the extensions share. It is nil unless it has answered Hello.
+	// greeted is the process that the checks of the extensions share. It is nil unless it has
+	// answered Hello.
 	greeted *guest
 	// callsBack means that the plugin has called its host.
 	callsBack bool
@@ -133,7 +136,8 @@ func unless(unmet func() bool, why string) func() string {
 	}
 }
 
-// plan yields each check once the one before it has run, because the first ones decide which others there are.
+// plan yields each check once the one before it has run, because the first ones decide which others
+// there are.
 func (c *checker) plan(yield func(check) bool) {
 	has := func(trait bool) func() string {
 		return unless(func() bool { return !trait }, "the "+c.traits.Preset+" protocol has none")

@@ -33,8 +33,8 @@ func (c *checker) checkStart(ctx context.Context) Result {
 }
 
 // lacks reports whether an error means that the method is not there. The code alone cannot tell,
-// because a hook passes on the UNIMPLEMENTED of a host service. So the method is sent a request that
-// does not decode, which only a method that is there can find fault with.
+// because a hook passes on the UNIMPLEMENTED of a host service. So the method is sent a request
+// that does not decode, which only a method that is there can find fault with.
 func (c *checker) lacks(ctx context.Context, method string, err error) bool {
 	if status.Code(err) != codes.Unimplemented || len(status.Convert(err).Details()) > 0 {
 		return false
@@ -51,7 +51,8 @@ func (c *checker) checkHandles(ctx context.Context) Result {
 	errs := map[string]error{}
 	missing := 0
 	for _, method := range []string{wire.MethodRead, wire.MethodWrite, wire.MethodClose} {
-		if errs[method] = c.call(ctx, c.greeted, method, unknown, new(wire.HandleResponse)); status.Code(errs[method]) == codes.Unimplemented {
+		errs[method] = c.call(ctx, c.greeted, method, unknown, new(wire.HandleResponse))
+		if status.Code(errs[method]) == codes.Unimplemented {
 			missing++
 		}
 	}

@@ -14,7 +14,8 @@ import (
 // mistakeTime is how long a plugin gets to exit when it should not.
 const mistakeTime = 250 * time.Millisecond
 
-// terminate sends SIGTERM, and returns the context of the plugin's call to Stopping. It is nil if the plugin made none.
+// terminate sends SIGTERM, and returns the context of the plugin's call to Stopping. It is nil if
+// the plugin made none.
 func (c *checker) terminate(ctx context.Context, g *guest) context.Context {
 	select {
 	case <-g.Done(): // Its process id may be another's by now.
@@ -88,8 +89,9 @@ func (c *checker) checkLifeline(ctx context.Context) Result {
 	return pass("exits when it closes, and ignores another pipe")
 }
 
-// endsWithPipe names a pipe as a process's lifeline, closes the pipe, and reports whether the process
-// then ends. Unless genuine is set, the inode is wrong, as in a variable that a foreign host has passed on.
+// endsWithPipe names a pipe as a process's lifeline, closes the pipe, and reports whether the
+// process then ends. Unless genuine is set, the inode is wrong, as in a variable that a foreign
+// host has passed on.
 func (c *checker) endsWithPipe(ctx context.Context, genuine bool, within time.Duration) (bool, error) {
 	r, w, err := os.Pipe()
 	if err != nil {

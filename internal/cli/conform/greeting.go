@@ -20,12 +20,14 @@ func (c *checker) checkHello(ctx context.Context) Result {
 	case code == codes.Unimplemented:
 		return skip("it does not answer Hello, so it has none of goplugin's extensions")
 	case code == codes.FailedPrecondition && c.Description == nil:
-		return warn("List the host services that the plugin requires in its description.", "it refused the host: %s", messageOf(err))
+		return warn("List the host services that the plugin requires in its description.",
+			"it refused the host: %s", messageOf(err))
 	case err != nil:
 		return fail("Answer "+wire.MethodHello+" with a Hello, or with UNIMPLEMENTED. List each host service that the plugin requires in its description.",
 			"the greeting failed with %s", describe(err))
 	}
-	if c.greeted = g; g.hello.GetHandleOwner() == 0 {
+	c.greeted = g
+	if g.hello.GetHandleOwner() == 0 {
 		return fail("Set handle_owner to a random number other than 0.", "its Hello has no handle_owner")
 	}
 	listed := serviceNames(g.hello)
@@ -51,7 +53,8 @@ func sorted[T cmp.Ordered](values []T) []T {
 	return slices.Compact(slices.Sorted(slices.Values(values)))
 }
 
-// compareWithReflection looks for a difference. What reflection cannot tell has been reported by its own check.
+// compareWithReflection looks for a difference. What reflection cannot tell has been reported by
+// its own check.
 func (c *checker) compareWithReflection(ctx context.Context, g *guest) (_ Result, found bool) {
 	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
 	defer cancel()
@@ -89,7 +92,8 @@ func (c *checker) checkDescription(context.Context) Result {
 		return fail(`Start the description with {"goplugin":1.`, "its format is %d", d.Format)
 	}
 	protocol := c.family.Protocol
-	if protocol.Version = c.greeted.Version; !c.traits.Negotiates {
+	protocol.Version = c.greeted.Version
+	if !c.traits.Negotiates {
 		protocol.Version = c.family.Versions[0] // The handshake names none.
 	}
 	// A plugin with several families may serve them all at a version that they share.
@@ -131,7 +135,8 @@ func (c *checker) checkVersions(ctx context.Context) Result {
 	case c.Description != nil && !slices.Equal(served, sorted(described)):
 		return fail(fix, "its handshake lists %v, and its description %v", served, sorted(described))
 	}
-	// A foreign host passes on the variable that its own host gave it. A plugin that needs a goplugin host may exit.
+	// A foreign host passes on the variable that its own host gave it. A plugin that needs a
+	// goplugin host may exit.
 	o := c.usual()
 	o.extended, o.env = false, []string{handshake.EnvHost + "=" + handshake.HostToken("another launch", "")}
 	if line, err := c.announce(ctx, o); err == nil && len(line.Served) > 0 {

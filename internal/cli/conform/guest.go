@@ -37,7 +37,8 @@ type guest struct {
 type stubHost struct {
 	server  *grpc.Server
 	address *wire.Address
-	// stopping has the context of the plugin's call to Stopping, which is answered once proceed is closed.
+	// stopping has the context of the plugin's call to Stopping, which is answered once proceed is
+	// closed.
 	stopping chan context.Context
 	proceed  chan struct{}
 	// refusal is why the host last refused the plugin's certificate.

@@ -35,11 +35,13 @@ type offer struct {
 	secure   bool
 	// extended presents the checker as a goplugin host.
 	extended bool
-	// socketDir and hostAddress, if they are set, replace a new directory and the checker's own address.
+	// socketDir and hostAddress, if they are set, replace a new directory and the checker's own
+	// address.
 	socketDir, hostAddress string
 	// env comes last, and so overrides the rest.
 	env []string
-	// lifeline, if it is set, is the plugin's descriptor 3, and takes the place of the real lifeline.
+	// lifeline, if it is set, is the plugin's descriptor 3, and takes the place of the real
+	// lifeline.
 	lifeline *os.File
 }
 

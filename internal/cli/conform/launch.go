@@ -50,7 +50,8 @@ func (c *checker) checkHandshake(ctx context.Context) Result {
 	} else if err != nil {
 		return fail(fix, "%v", err)
 	}
-	if c.main = i; i.banner != nil {
+	c.main = i
+	if i.banner != nil {
 		return fail("Print nothing on stdout before the handshake, since other hosts read only the first line. Log to stderr.",
 			"it printed %.60q before its handshake", *i.banner)
 	}
@@ -60,7 +61,8 @@ func (c *checker) checkHandshake(ctx context.Context) Result {
 func (c *checker) checkNegotiation(ctx context.Context) Result {
 	const fix = "Read " + handshake.EnvVersions + ", a comma-separated list in any order, and announce the highest of them " +
 		"that the plugin serves. If it serves none of them, announce its own lowest."
-	// A plugin may refuse by exiting. An old Terraform provider refuses by announcing a version that it has only over net/rpc.
+	// A plugin may refuse by exiting. An old Terraform provider refuses by announcing a version
+	// that it has only over net/rpc.
 	version, err := c.choose(ctx, []int{unheardOf})
 	switch announced := err == nil || errors.Is(err, handshake.ErrNetRPC); {
 	case announced && version == unheardOf:
@@ -95,7 +97,8 @@ func (c *checker) checkNegotiation(ctx context.Context) Result {
 func (c *checker) findVersions(ctx context.Context) []int {
 	served, rest, picked := []int{c.main.Version}, slices.Clone(c.family.Versions), c.main.Version
 	for range probe.MaxVersions - 1 {
-		if rest = slices.DeleteFunc(rest, func(v int) bool { return v == picked }); len(rest) == 0 {
+		rest = slices.DeleteFunc(rest, func(v int) bool { return v == picked })
+		if len(rest) == 0 {
 			break
 		}
 		var err error

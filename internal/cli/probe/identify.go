@@ -37,7 +37,8 @@ func Preset(name string) (goplugin.Protocol, bool) {
 type Target struct {
 	Path      string
 	Args, Env []string
-	// Protocol is the zero value unless the user gave a cookie or a preset. Its version is not used.
+	// Protocol is the zero value unless the user gave a cookie or a preset. Its version is not
+	// used.
 	Protocol  goplugin.Protocol
 	Versions  []int
 	Plaintext bool
@@ -89,7 +90,8 @@ func Identify(ctx context.Context, t Target) (*Plugin, error) {
 	protocol := t.Protocol
 	if protocol == (goplugin.Protocol{}) {
 		var named bool
-		if protocol, named = presetOfFile(t.Path); !named {
+		protocol, named = presetOfFile(t.Path)
+		if !named {
 			advice := "A goplugin plugin must get as far as its serve function. For another kind of plugin, pass --cookie KEY=VALUE or --preset"
 			if t.Sandbox != nil {
 				advice = "It may need more than the sandbox grants: see --memory and the --allow flags. " + advice
@@ -172,7 +174,8 @@ func readDescription(ctx context.Context, run *Run) (*handshake.Description, err
 	}
 }
 
-// ownFamilies groups the protocols that a plugin has described, keeping those that the user asked for.
+// ownFamilies groups the protocols that a plugin has described, keeping those that the user asked
+// for.
 func (t Target) ownFamilies(d *handshake.Description) ([]Family, error) {
 	var families []Family
 	var served []string
@@ -224,7 +227,8 @@ func sameCookie(a, b goplugin.Protocol) bool {
 	return a.CookieKey == b.CookieKey && a.CookieValue == b.CookieValue
 }
 
-// DescribedVersions returns every version that the plugin has described under a protocol's cookie, whichever the user asked for.
+// DescribedVersions returns every version that the plugin has described under a protocol's cookie,
+// whichever the user asked for.
 func (p *Plugin) DescribedVersions(protocol goplugin.Protocol) (versions []int) {
 	if p.Description != nil {
 		for _, described := range p.Description.Protocols {

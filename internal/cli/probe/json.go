@@ -85,8 +85,9 @@ func (s *Schema) withExtensions(message proto.Message) proto.Message {
 	return again
 }
 
-// wrapUnknown returns a copy of a message in which each Any of an unknown type holds its
-// own bytes as a BytesValue. protojson writes that as a "value" in base64, if [typesOrBytes] resolves the type.
+// wrapUnknown returns a copy of a message in which each Any of an unknown type holds its own bytes
+// as a BytesValue. protojson writes that as a "value" in base64, if [typesOrBytes] resolves the
+// type.
 func (s *Schema) wrapUnknown(message proto.Message) proto.Message {
 	message = proto.Clone(message)
 	wrap := func(values protopath.Values) error {

@@ -109,7 +109,8 @@ func (l *linker) addStandard(file protoreflect.FileDescriptor) {
 	}
 }
 
-// link makes the descriptor of a file, and of those that it needs. importers are the files that wait for it.
+// link makes the descriptor of a file, and of those that it needs. importers are the files that
+// wait for it.
 func (l *linker) link(path string, importers ...string) error {
 	if _, err := l.linked.FindFileByPath(path); err == nil {
 		return nil
@@ -167,7 +168,8 @@ func (l *linker) withWorkingImports(original *descriptorpb.FileDescriptorProto) 
 	return file, nil
 }
 
-// names are the types, services and extensions that a file declares, and the types that it refers to.
+// names are the types, services and extensions that a file declares, and the types that it refers
+// to.
 type names struct {
 	declared []protoreflect.FullName
 	used     []reference

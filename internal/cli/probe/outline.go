@@ -9,9 +9,11 @@ import (
 
 // Outline is the services of one release of a plugin, over all of its protocol versions.
 type Outline struct {
-	// Services has those that the plugin serves, and others that it has descriptors for, such as the host's.
+	// Services has those that the plugin serves, and others that it has descriptors for, such as
+	// the host's.
 	Services []protoreflect.ServiceDescriptor
-	// Served names the services that the plugin serves. It is nil for a descriptor set, which does not tell.
+	// Served names the services that the plugin serves. It is nil for a descriptor set, which does
+	// not tell.
 	Served []string
 }
 
@@ -23,7 +25,8 @@ func (o *Outline) Find(name protoreflect.FullName) protoreflect.ServiceDescripto
 	return nil
 }
 
-// add takes the other services of a service's file too, since those are the ones that handles usually lead to.
+// add takes the other services of a service's file too, since those are the ones that handles
+// usually lead to.
 func (o *Outline) add(service protoreflect.ServiceDescriptor) {
 	siblings := service.ParentFile().Services()
 	for i := range siblings.Len() {

@@ -39,9 +39,11 @@ type Run struct {
 // Invitation is what a host adds to a run of a target.
 type Invitation struct {
 	Env, Args []string
-	// SocketDir and HostAddress repeat what Env and Args offer, so that a sandbox can let the run reach them.
+	// SocketDir and HostAddress repeat what Env and Args offer, so that a sandbox can let the run
+	// reach them.
 	SocketDir, HostAddress string
-	// Lifeline, if it is set, becomes the run's descriptor 3, and nothing else ties the run to this process.
+	// Lifeline, if it is set, becomes the run's descriptor 3, and nothing else ties the run to this
+	// process.
 	Lifeline *os.File
 }
 

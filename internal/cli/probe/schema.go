@@ -87,7 +87,8 @@ func (s *Schema) Services() ([]string, error) {
 	return slices.Compact(slices.DeleteFunc(slices.Sorted(slices.Values(all)), IsProtocolService)), nil
 }
 
-// IsProtocolService reports whether a service belongs to gRPC or the plugin protocol, and not to the application.
+// IsProtocolService reports whether a service belongs to gRPC or the plugin protocol, and not to
+// the application.
 func IsProtocolService(name string) bool {
 	switch name {
 	case "plugin.GRPCBroker", "plugin.GRPCController", "plugin.GRPCStdio", "grpc.health.v1.Health":

@@ -10,7 +10,8 @@ import (
 	"github.com/goplugin/goplugin/sandbox"
 )
 
-// MaxVersions bounds the search for the versions of a foreign plugin, which may claim any that it is offered.
+// MaxVersions bounds the search for the versions of a foreign plugin, which may claim any that it
+// is offered.
 const MaxVersions = 8
 
 // Session is a running plugin, at one version of one protocol.
@@ -40,7 +41,8 @@ func (p *Plugin) Sessions(ctx context.Context) iter.Seq[Session] {
 	}
 }
 
-// foreignSessions learns one version from each launch, since a plugin reveals only the highest that it is offered.
+// foreignSessions learns one version from each launch, since a plugin reveals only the highest that
+// it is offered.
 func (p *Plugin) foreignSessions(ctx context.Context, family Family, yield func(Session) bool) {
 	offer := family.Versions
 	for turn := 0; turn < MaxVersions && len(offer) > 0; turn++ {

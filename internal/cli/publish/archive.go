@@ -19,7 +19,8 @@ const (
 	link                   = fs.ModeSymlink | 0o777
 )
 
-// memberTime dates every member, so that the same files always give the same bytes. It is the earliest date that a zip file can hold.
+// memberTime dates every member, so that the same files always give the same bytes. It is the
+// earliest date that a zip file can hold.
 var memberTime = time.Date(1980, time.January, 1, 0, 0, 0, 0, time.UTC)
 
 // member is a file or a link that goes into an archive. Directories get no entry, because with

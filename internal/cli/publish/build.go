@@ -16,7 +16,8 @@ type build struct {
 	platform string
 }
 
-// planBuilds checks the package on every platform before anything is built, because a build can take minutes.
+// planBuilds checks the package on every platform before anything is built, because a build can
+// take minutes.
 func planBuilds(ctx context.Context, r *Request) (parts []part, _ error) {
 	platforms := r.Platforms
 	if len(platforms) == 0 {

@@ -14,7 +14,8 @@ import (
 	"github.com/goplugin/goplugin/internal/pkghash"
 )
 
-// stagingName is where files are written before they are renamed into place. Readers of a mirror pass over it.
+// stagingName is where files are written before they are renamed into place. Readers of a mirror
+// pass over it.
 const stagingName = ".publishing"
 
 // directory is one plugin's directory in a mirror.
@@ -70,8 +71,9 @@ type file struct {
 	content      []byte
 }
 
-// additions returns the files to write, in the order in which they are to appear. Each comes after those that
-// a reader goes on to ask for. A reader of bare archives goes from an archive to the sums and their signature.
+// additions returns the files to write, in the order in which they are to appear. Each comes after
+// those that a reader goes on to ask for. A reader of bare archives goes from an archive to the
+// sums and their signature.
 func (d *directory) additions(b *bundle) ([]file, error) {
 	x, err := d.nextIndex()
 	if err != nil {
@@ -104,7 +106,8 @@ func (d *directory) additions(b *bundle) ([]file, error) {
 	return append(files, last), err
 }
 
-// store writes everything to the disk first, and then only renames. The index is last, so it never lists what is missing.
+// store writes everything to the disk first, and then only renames. The index is last, so it never
+// lists what is missing.
 func (d *directory) store(ctx context.Context, b *bundle) error {
 	if err := os.MkdirAll(d.path, 0o777); err != nil {
 		return err
@@ -138,16 +141,17 @@ func (d *directory) store(ctx context.Context, b *bundle) error {
 	return nil
 }
 
-// missing returns the files that are not there yet. Some are there if a publisher was killed. They may
-// have been installed already, so they stay, and the release is finished only if they are what it would write.
+// missing returns the files that are not there yet. Some are there if a publisher was killed. They
+// may have been installed already, so they stay, and the release is finished only if they are what
+// it would write.
 func (d *directory) missing(files []file, b *bundle) ([]file, error) {
 	entries, err := os.ReadDir(d.path)
 	if err != nil {
 		return nil, err
 	}
 	version := d.request.Version
-	quoted := regexp.QuoteMeta(version)
-	ofVersion := regexp.MustCompile(`^v?` + quoted + `\.json$|` + regexp.QuoteMeta(d.request.Address.Type) + `_v?` + quoted + `_`)
+	quoted, kind := regexp.QuoteMeta(version), regexp.QuoteMeta(d.request.Address.Type)
+	ofVersion := regexp.MustCompile(`^v?` + quoted + `\.json$|` + kind + `_v?` + quoted + `_`)
 	for _, entry := range entries {
 		name := entry.Name()
 		if !ofVersion.MatchString(name) {
@@ -196,7 +200,8 @@ func (f file) writeIn(ctx context.Context, dir string) error {
 	return errors.Join(err, w.Sync(), w.Close())
 }
 
-// sync keeps the order of the renames through a loss of power. Windows and some file systems cannot do that, which is no reason to fail.
+// sync keeps the order of the renames through a loss of power. Windows and some file systems cannot
+// do that, which is no reason to fail.
 func (d *directory) sync() {
 	if dir, err := os.Open(d.path); err == nil {
 		_, _ = dir.Sync(), dir.Close()

@@ -14,7 +14,8 @@ import (
 	"github.com/goplugin/goplugin/internal/pkghash"
 )
 
-// planFiles publishes a directory as it is, or else each of its subdirectories for the platform that it is named after.
+// planFiles publishes a directory as it is, or else each of its subdirectories for the platform
+// that it is named after.
 func planFiles(r *Request) ([]part, error) {
 	dirs, err := platformDirs(r.Path)
 	if err != nil {
@@ -63,7 +64,8 @@ func planFiles(r *Request) ([]part, error) {
 	return parts, nil
 }
 
-// platformDirs returns the entries of dir if every one of them is a directory with a name such as linux_amd64.
+// platformDirs returns the entries of dir if every one of them is a directory with a name such as
+// linux_amd64.
 func platformDirs(dir string) (platforms []string, _ error) {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
@@ -153,7 +155,8 @@ func readMember(name, path string) (member, error) {
 	return m, nil
 }
 
-// checkProgram makes sure that a host on the platform will find a program among the files, and can run it.
+// checkProgram makes sure that a host on the platform will find a program among the files, and can
+// run it.
 func (t *tree) checkProgram(stem, platform string) error {
 	goos, goarch, _ := strings.Cut(platform, "_")
 	want := stem

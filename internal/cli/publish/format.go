@@ -37,7 +37,8 @@ func formatOf(path string) format {
 		return script
 	case starts("\x7fELF"):
 		return elf
-	// A universal binary starts like a Java class, but goes on with a count that is lower than any version of Java.
+	// A universal binary starts like a Java class, but goes on with a count that is lower than any
+	// version of Java.
 	case starts("\xcf\xfa\xed\xfe"), starts("\xca\xfe\xba\xbe\x00\x00\x00") && head[7] < 45:
 		return machO
 	case starts("MZ"):
@@ -56,7 +57,8 @@ func (f format) runsOn(goos string) bool {
 	return f == script || f == elf
 }
 
-// isMachineCode leaves out Windows's programs, because portable packages such as pip carry some that they never run elsewhere.
+// isMachineCode leaves out Windows's programs, because portable packages such as pip carry some
+// that they never run elsewhere.
 func (m member) isMachineCode() bool {
 	if !m.mode.IsRegular() {
 		return false

@@ -64,8 +64,9 @@ func versionFile(version string, archives []Archive) (file, error) {
 	return file{name: version + ".json", content: content}, err
 }
 
-// adopt lists the other versions that a directory has as bare archives, and returns the documents that they lack.
-// Installers believe an index over the archives, so a first index without those versions would hide them.
+// adopt lists the other versions that a directory has as bare archives, and returns the documents
+// that they lack. Installers believe an index over the archives, so a first index without those
+// versions would hide them.
 func (x *index) adopt(dir string, own release.Name) (files []file, _ error) {
 	found, err := bareArchives(dir, own)
 	if err != nil {
@@ -109,7 +110,8 @@ func bareArchives(dir string, own release.Name) (map[release.Name][]Archive, err
 	return found, err
 }
 
-// isUnfinished reports whether a version's sums promise more archives than there are, as they do after a publisher was killed.
+// isUnfinished reports whether a version's sums promise more archives than there are, as they do
+// after a publisher was killed.
 func isUnfinished(dir string, name release.Name, archives []Archive) bool {
 	// Sums that are missing or malformed promise nothing.
 	content, _ := os.ReadFile(filepath.Join(dir, name.Sums()))

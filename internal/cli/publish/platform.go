@@ -17,7 +17,8 @@ var (
 	architectures = strings.Fields("386 amd64 arm arm64 loong64 mips mips64 mips64le mipsle ppc64 ppc64le riscv64 s390x")
 )
 
-// isPlatform is strict, because a release for a misspelled platform could be neither installed nor corrected.
+// isPlatform is strict, because a release for a misspelled platform could be neither installed nor
+// corrected.
 func isPlatform(text string) bool {
 	goos, goarch, _ := strings.Cut(text, "_")
 	return slices.Contains(systems, goos) && slices.Contains(architectures, goarch)

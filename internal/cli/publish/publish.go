@@ -1,4 +1,5 @@
-// Package publish packs a plugin for several platforms, and releases it to a directory or to an OCI registry.
+// Package publish packs a plugin for several platforms, and releases it to a directory or to an OCI
+// registry.
 package publish
 
 import (
@@ -96,7 +97,8 @@ type destination interface {
 	store(ctx context.Context, b *bundle) error
 }
 
-// Publish packs and releases the plugin. It writes nothing to the destination until every archive is ready.
+// Publish packs and releases the plugin. It writes nothing to the destination until every archive
+// is ready.
 func (r *Request) Publish(ctx context.Context) (*Result, error) {
 	if err := r.check(); err != nil {
 		return nil, err
@@ -148,7 +150,8 @@ var prefixPattern = regexp.MustCompile(`^([A-Za-z0-9][A-Za-z0-9._-]*)?$`)
 
 func (r *Request) check() error {
 	if leftover.IsFile(r.Version) {
-		return invalid("the version %s ends as the name of a backup does, so hosts would pass over it; choose another", r.Version)
+		return invalid("the version %s ends as the name of a backup does, so hosts would pass over it; choose another",
+			r.Version)
 	}
 	if !prefixPattern.MatchString(r.Prefix) {
 		return invalid("--prefix: %q cannot start the name of a file everywhere; use letters, digits, dots, hyphens and underscores, as in acme-", r.Prefix)
@@ -184,7 +187,8 @@ func (r *Request) destination(ctx context.Context, client *remote.Client) (desti
 	return nil, invalid("--to takes a directory or oci://HOST/REPOSITORY; for a web server, publish to a directory and copy that")
 }
 
-// plan decides what kind of plugin Path is. Go files come first, because a program beside them may be left over from an old build.
+// plan decides what kind of plugin Path is. Go files come first, because a program beside them may
+// be left over from an old build.
 func (r *Request) plan(ctx context.Context, to destination) ([]part, error) {
 	entries, err := os.ReadDir(r.Path)
 	if err != nil {

@@ -66,7 +66,8 @@ func (g *registry) checkFree(ctx context.Context) error {
 	return nil
 }
 
-// store pushes everything by its digest, where no installer looks, and then releases all of it with the one request that sets the tag.
+// store pushes everything by its digest, where no installer looks, and then releases all of it with
+// the one request that sets the tag.
 func (g *registry) store(ctx context.Context, b *bundle) error {
 	index, err := g.pushTargets(ctx, b)
 	if err != nil {
@@ -76,7 +77,8 @@ func (g *registry) store(ctx context.Context, b *bundle) error {
 	if err != nil {
 		return err
 	}
-	// The protocol cannot set a tag only if it is free. The best that a client can do is to look just before, and just after.
+	// The protocol cannot set a tag only if it is free. The best that a client can do is to look
+	// just before, and just after.
 	if err := g.checkFree(ctx); err != nil {
 		return err
 	}

@@ -29,16 +29,18 @@ var (
 	// toolCredentials matches the files in which tools keep tokens, and the backups of those files.
 	toolCredentials = regexp.MustCompile(`(?i)^[.#]*(` +
 		`\.(env|envrc|flaskenv|dev\.vars|npmrc|yarnrc|pypirc|netrc|git-credentials|pgpass|my\.cnf|htpasswd|dockercfg|` +
-		`s3cfg|boto|terraformrc|vault-token|secrets?|[a-z]+_history)|_netrc)([.~_#-].*)?$|` +
+		`s3cfg|boto|terraformrc|vault-token|secrets?|[a-z_]+_history)|_netrc)([.~_#-].*)?$|` +
 		`\.(p12|pfx|jks|keystore|ppk|kdbx|tfstate|tfstate\.backup|tfvars)$`)
-	// ownCredentials matches names that mean a secret in a project, and often mere data in a library.
+	// ownCredentials matches names that mean a secret in a project, and often mere data in a
+	// library.
 	ownCredentials = regexp.MustCompile(`(?i)^((credentials|secrets?|token|client_secret.*|kubeconfig)` +
-		`(\.(json|ya?ml|toml|ini|txt|csv|tfrc\.json))?|.+\.env)(~|\.bak|\.old|\.orig)?$`)
+		`(\.(json|ya?ml|toml|ini|txt|csv|tfrc\.json))?|.+\.(env|key|secret|token)|auth\.json|pip\.(conf|ini))` +
+		`(~|\.bak|\.old|\.orig)?$`)
 	sample = regexp.MustCompile(`(?i)[._-](example|sample|template|dist)(\.|$)`)
 	code   = regexp.MustCompile(`(?i)\.([cm]?[jt]sx?|py|rb|php|pl|lua|sh)$`)
 
-	// Each of these patterns starts with a literal, which makes the search fast. A key needs a body,
-	// since a library that handles keys has their headers.
+	// Each of these patterns starts with a literal, which makes the search fast. A key needs a
+	// body, since a library that handles keys has their headers.
 	privateKeys = []*regexp.Regexp{
 		regexp.MustCompile(`-----BEGIN [A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----([\s"',+]|\\[rn]|[\w-]+: [^\n\\]*)*[\w+/]{40}`),
 		regexp.MustCompile(`AGE-SECRET-KEY-1[0-9A-Z]{58}`),
@@ -64,7 +66,8 @@ type sieve struct {
 	pythonFiles map[string]bool
 }
 
-// keepsDir reports whether a directory is to be read. Its name has slashes, and is relative to the root.
+// keepsDir reports whether a directory is to be read. Its name has slashes, and is relative to the
+// root.
 func (s *sieve) keepsDir(name string) bool {
 	base := path.Base(name)
 	switch {
@@ -79,14 +82,19 @@ func (s *sieve) keepsDir(name string) bool {
 	return true
 }
 
-// keepsFile reports whether a file or a link is published. It fails for a secret that cannot be left out.
+// keepsFile reports whether a file or a link is published. It fails for a secret that cannot be
+// left out.
 func (s *sieve) keepsFile(m member) (bool, error) {
 	included, base := s.isIncluded(m.name), path.Base(m.name)
-	// A directory that is read only for the sake of one included file keeps its other files to itself.
+	// A directory that is read only for the sake of one included file keeps its other files to
+	// itself.
 	isPrivate := func(part string) bool {
 		return slices.Contains(versionControl, part) || slices.Contains(credentialDirs, part)
 	}
 	if !included && slices.ContainsFunc(strings.Split(m.name, "/"), isPrivate) {
+		if !slices.Contains(versionControl, base) {
+			s.leaveOut(m.name, "it is where a tool keeps its private files")
+		}
 		return false, nil
 	}
 	content, err := readStart(m)
@@ -101,7 +109,7 @@ func (s *sieve) keepsFile(m member) (bool, error) {
 	}
 	isDependency := strings.Contains("/"+m.name, "/node_modules/") || s.pythonFiles[m.name]
 	namedAsSecret := toolCredentials.MatchString(base) ||
-		!isDependency && m.mode != executable && ownCredentials.MatchString(base)
+		!isDependency && ownCredentials.MatchString(base) && formatOf(m.path) == data
 	if namedAsSecret && !sample.MatchString(base) {
 		s.leaveOut(m.name, "it is named like a file of credentials")
 		return false, nil
@@ -131,7 +139,9 @@ func (s *sieve) isIncluded(name string) bool {
 }
 
 func (s *sieve) leadsToIncluded(dir string) bool {
-	return slices.ContainsFunc(s.request.Include, func(included string) bool { return strings.HasPrefix(included, dir+"/") })
+	return slices.ContainsFunc(s.request.Include, func(included string) bool {
+		return strings.HasPrefix(included, dir+"/")
+	})
 }
 
 // notePythonFiles reads pip's records in a directory, which is all that tells a library there from
@@ -164,7 +174,8 @@ func readStart(m member) ([]byte, error) {
 }
 
 // secretIn describes the secret in a file's content, or returns "". The source and the manual of a
-// dependency are public, examples and all, so such a file counts only if it is a key and nothing else.
+// dependency are public, examples and all, so such a file counts only if it is a key and nothing
+// else.
 func secretIn(content []byte, isDependency bool) string {
 	if isBinaryKey(content) {
 		return "a private key"

@@ -40,7 +40,7 @@ func TestSecretsStayOutAndDependenciesShip(t *testing.T) {
 	}
 	named := files{
 		".env": "A=1", ".env.local": "", ".env~": "", "conf/prod.env": "", ".npmrc": "", ".netrc": "", ".pypirc": "",
-		".git-credentials": "", "secrets.yaml": "", "tls.p12": "", "terraform.tfstate": "", "node_modules/own/.env": "",
+		".git-credentials": "", "secrets.yaml": "", "master.key": "", ".secrets": "", "tls.p12": "", "terraform.tfstate": "", "node_modules/own/.env": "",
 		"deploy": key, "tls/server.key": "\ufeff" + key, "key.der": der, "node_modules/own/key.pem": key,
 		"account.json": fmt.Sprintf(`{"private_key": %q}`, key), "notes.txt": "ghp" + "_" + strings.Repeat("a", 36),
 	}
@@ -93,11 +93,12 @@ func TestACopyOfTheSigningKeyIsNeverPublished(t *testing.T) {
 }
 
 func TestAProgramThatCouldNotRunIsRefused(t *testing.T) {
+	forAMD64 := "\x7fELF\x02\x01\x01" + strings.Repeat("\x00", 11) + "\x3e\x00\x01" + strings.Repeat("\x00", 43)
 	for want, source := range map[string]files{
 		"save it with LF":    {"acme-store*": "#!/bin/sh\r\n"},
 		"no byte order mark": {"acme-store*": "\ufeff" + shellScript},
 		"has no program":     {"acme-store.bak*": shellScript},
-		"check --platform":   {"acme-store*": "\x7fELF\x02\x01\x01" + strings.Repeat("\x00", 11) + "\x3e\x00\x01" + strings.Repeat("\x00", 43)},
+		"check --platform":   {"acme-store*": forAMD64},
 	} {
 		_, err := newRequest(t, source, "linux_arm64").Publish(t.Context())
 		wantError(t, err, want)

@@ -17,7 +17,8 @@ import (
 	"github.com/goplugin/goplugin/internal/install/signature"
 )
 
-// PassphraseVariable holds the passphrase of the signing key. On a command line, every user of the machine could read it.
+// PassphraseVariable holds the passphrase of the signing key. On a command line, every user of the
+// machine could read it.
 const PassphraseVariable = "GOPLUGIN_SIGN_PASSPHRASE"
 
 // A Signer signs sums with an OpenPGP key.
@@ -26,7 +27,8 @@ type Signer struct {
 	file   fs.FileInfo
 }
 
-// NewSigner reads a secret key, armored or binary. It calls passphrase only if the key is protected by one.
+// NewSigner reads a secret key, armored or binary. It calls passphrase only if the key is protected
+// by one.
 func NewSigner(path string, passphrase func() ([]byte, error)) (*Signer, error) {
 	const export = "write one with 'gpg --export-secret-keys KEY-ID'"
 	info, err := os.Stat(path)
@@ -74,7 +76,8 @@ func NewSigner(path string, passphrase func() ([]byte, error)) (*Signer, error) 
 // fingerprint is that of the primary key, whichever subkey signs.
 func (s *Signer) fingerprint() string { return fmt.Sprintf("%X", s.entity.PrimaryKey.Fingerprint) }
 
-// sign returns a detached signature in binary form, as Terraform's registries serve it, and the armored public key.
+// sign returns a detached signature in binary form, as Terraform's registries serve it, and the
+// armored public key.
 func (s *Signer) sign(sums []byte) (sig, key []byte, _ error) {
 	var detached, armored bytes.Buffer
 	if err := openpgp.DetachSign(&detached, s.entity, bytes.NewReader(sums), &packet.Config{DefaultHash: crypto.SHA256}); err != nil {

@@ -29,7 +29,8 @@ type tool struct {
 	Program string
 	// Advice says how to install the program. A Makefile repeats it within double quotes.
 	Advice string
-	// probe, if it is set, holds the arguments with which the program succeeds only if it is recent enough.
+	// probe, if it is set, holds the arguments with which the program succeeds only if it is recent
+	// enough.
 	probe []string
 }
 

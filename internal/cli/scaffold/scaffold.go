@@ -1,4 +1,5 @@
-// Package scaffold writes a new project: a .proto file, a plugin in one of several languages, its test and a Go host.
+// Package scaffold writes a new project: a .proto file, a plugin in one of several languages, its
+// test and a Go host.
 package scaffold
 
 import (
@@ -28,7 +29,8 @@ const (
 var templates embed.FS
 
 var (
-	// optional files are left alone if they exist: a new repository often has them, and the project works without the template's.
+	// optional files are left alone if they exist: a new repository often has them, and the project
+	// works without the template's.
 	optional = []string{".gitignore", "README.md"}
 	// generated is the Go code that go generate writes.
 	generated = []string{"gen/greet/v1/greet.pb.go", "gen/greet/v1/greetv1plugin/greet_goplugin.pb.go"}
@@ -63,7 +65,8 @@ func (p Project) Write(ctx context.Context) ([]string, error) {
 		}
 	}
 	taken := slices.Concat(slices.Collect(maps.Keys(files)), generated, language.generated, language.installed, []string{"go.mod", "go.sum"})
-	if taken = slices.DeleteFunc(taken, func(name string) bool { return !p.has(name) }); len(taken) > 0 {
+	taken = slices.DeleteFunc(taken, func(name string) bool { return !p.has(name) })
+	if len(taken) > 0 {
 		slices.Sort(taken)
 		return nil, fmt.Errorf("this directory already has %s, and init never overwrites a file; run it in an empty directory", strings.Join(taken, ", "))
 	}
@@ -117,7 +120,8 @@ func (p Project) render() (map[string][]byte, error) {
 			if err := t.Execute(&out, data); err != nil {
 				return err
 			}
-			if files[name] = out.Bytes(); path.Ext(name) == ".go" {
+			files[name] = out.Bytes()
+			if path.Ext(name) == ".go" {
 				files[name], err = format.Source(out.Bytes())
 			}
 			return err

@@ -1,5 +1,6 @@
 // Package embedded carries the files of the directory templates to the generator, so that the
-// package in that directory need export nothing. A back end imports that package for its side effect.
+// package in that directory need export nothing. A back end imports that package for its side
+// effect.
 package embedded
 
 import "io/fs"

@@ -29,7 +29,8 @@ const (
 	maxPath = 1024
 	// maxHops bounds a chain of links, below the bound of every system.
 	maxHops = 30
-	// maxSteps bounds the parts of paths in all those chains together, and so the time that following them takes.
+	// maxSteps bounds the parts of paths in all those chains together, and so the time that
+	// following them takes.
 	maxSteps = 20 * MaxFiles
 )
 
@@ -40,7 +41,8 @@ func refuse(format string, args ...any) error {
 	return fmt.Errorf("%w: %w", ErrRefused, fmt.Errorf(format, args...))
 }
 
-// Check reports why [Unpack] would refuse an archive. It reads only the list of entries and the links.
+// Check reports why [Unpack] would refuse an archive. It reads only the list of entries and the
+// links.
 func Check(zipPath string) error {
 	return withContents(zipPath, func(*contents) error { return nil })
 }
@@ -120,7 +122,8 @@ type meteredReader struct {
 }
 
 func (m *meteredReader) ReadAt(p []byte, offset int64) (int, error) {
-	if m.left -= int64(len(p)); m.left < 0 {
+	m.left -= int64(len(p))
+	if m.left < 0 {
 		return 0, ErrRefused
 	}
 	return m.file.ReadAt(p, offset)
@@ -131,7 +134,8 @@ func (c *contents) add(entry *zip.File) error {
 		return err
 	}
 	// The sizes can be trusted, because archive/zip fails a file that is longer than it claims.
-	if c.bytes += entry.UncompressedSize64; max(c.bytes, entry.UncompressedSize64) > uint64(MaxBytes) {
+	c.bytes += entry.UncompressedSize64
+	if max(c.bytes, entry.UncompressedSize64) > uint64(MaxBytes) {
 		return refuse("its files add up to more than the limit of %d GiB", MaxBytes>>30)
 	}
 	name, mode := path.Clean(entry.Name), entry.Mode()

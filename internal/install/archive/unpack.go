@@ -28,7 +28,8 @@ func Unpack(ctx context.Context, zipPath, dir string) error {
 	})
 }
 
-// unpack makes the links last, so that nothing is written through a link, even on a file system that ignores case.
+// unpack makes the links last, so that nothing is written through a link, even on a file system
+// that ignores case.
 func (c *contents) unpack(ctx context.Context, root *os.Root) error {
 	for name := range c.dirs {
 		if err := root.MkdirAll(filepath.FromSlash(name), 0o755); err != nil {

@@ -10,7 +10,8 @@ import (
 	"slices"
 )
 
-// Create is [Acquire] for directories that may be missing. Its release removes those that it made, if they are still empty.
+// Create is [Acquire] for directories that may be missing. Its release removes those that it made,
+// if they are still empty.
 func Create(ctx context.Context, waiting func(), dirs ...string) (release func(), _ error) {
 	var made []string
 	removeEmpty := func() {
@@ -32,14 +33,16 @@ func Create(ctx context.Context, waiting func(), dirs ...string) (release func()
 		case err != nil:
 			return nil, err
 		case runtime.GOOS == "windows":
-			// There the lock is a file in the directory, which also keeps the next holder's directory from being removed.
+			// There the lock is a file in the directory, which also keeps the next holder's
+			// directory from being removed.
 			return func() { unlock(); removeEmpty() }, nil
 		}
 		return func() { removeEmpty(); unlock() }, nil
 	}
 }
 
-// makeDir tries a few times, because MkdirAll fails if another caller removes a directory between two of its steps.
+// makeDir tries a few times, because MkdirAll fails if another caller removes a directory between
+// two of its steps.
 func makeDir(dir string) (err error) {
 	for range 5 {
 		if err = os.MkdirAll(dir, 0o755); err == nil {

@@ -41,8 +41,8 @@ func Acquire(ctx context.Context, waiting func(), dirs ...string) (release func(
 	}
 }
 
-// tryAll takes every directory or none, so that callers who name them in different orders cannot deadlock.
-// It returns nil if one of them is busy.
+// tryAll takes every directory or none, so that callers who name them in different orders cannot
+// deadlock. It returns nil if one of them is busy.
 func tryAll(dirs []string) (func(), error) {
 	var held []fs.FileInfo
 	var unlocks []func()

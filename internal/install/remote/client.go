@@ -54,7 +54,8 @@ func New(config Config) *Client {
 // Close ends the connections that the client has kept open.
 func (c *Client) Close() { c.closeIdle() }
 
-// checkRedirect is stricter than net/http, which passes credentials on to a subdomain or to another port.
+// checkRedirect is stricter than net/http, which passes credentials on to a subdomain or to another
+// port.
 func checkRedirect(next *http.Request, earlier []*http.Request) error {
 	if len(earlier) > maxRedirects {
 		return fmt.Errorf("stopped after %d redirects", maxRedirects)

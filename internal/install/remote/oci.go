@@ -58,8 +58,8 @@ func (c *Client) dockerCredential(ctx context.Context, host string) (auth.Creden
 		return credential, fmt.Errorf("the credential helper that Docker's config.json names cannot be run: %w", missing)
 	} else if err != nil {
 		// The library's error quotes a malformed credential, or whatever a helper printed.
-		return credential, fmt.Errorf("the credentials for %s cannot be read from Docker's config.json or its helper; run docker login %s",
-			host, plaintext.ShellWord(host))
+		return credential, fmt.Errorf("the credentials for %s cannot be read from Docker's config.json or its helper; "+
+			"run docker login %s", host, plaintext.ShellWord(host))
 	}
 	c.secrets.add(credential.Password, credential.RefreshToken, credential.AccessToken)
 	return credential, nil

@@ -16,11 +16,13 @@ import (
 const (
 	maxTries   = 4
 	firstDelay = 250 * time.Millisecond
-	// maxRetryAfter is the longest wait that a server may ask for. Beyond it, the user is told instead.
+	// maxRetryAfter is the longest wait that a server may ask for. Beyond it, the user is told
+	// instead.
 	maxRetryAfter = time.Minute
 )
 
-// retrier is the outermost transport, so every request passes it, including those that libraries make.
+// retrier is the outermost transport, so every request passes it, including those that libraries
+// make.
 type retrier struct {
 	client *Client
 	// again repeats only reads. It would hold an upload in memory.
@@ -87,7 +89,8 @@ func retryAfter(response *http.Response) time.Duration {
 	return 0
 }
 
-// Resume runs a download again from its start if its body breaks off, which no transport can do for it.
+// Resume runs a download again from its start if its body breaks off, which no transport can do for
+// it.
 func (c *Client) Resume(ctx context.Context, download func() error) error {
 	for try := 1; ; try++ {
 		err := download()

@@ -37,7 +37,8 @@ func (c *Client) authorize(request *http.Request) error {
 	return nil
 }
 
-// readTokens looks where Terraform and OpenTofu do. A variable wins over what their login command saved.
+// readTokens looks where Terraform and OpenTofu do. A variable wins over what their login command
+// saved.
 func readTokens() (map[string]string, error) {
 	saved, err := readSavedTokens()
 	if err != nil {

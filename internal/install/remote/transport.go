@@ -12,7 +12,8 @@ import (
 	"golang.org/x/net/http/httpproxy"
 )
 
-// stallTimeout is how long a server may say nothing. A slow download has no deadline while it moves.
+// stallTimeout is how long a server may say nothing. A slow download has no deadline while it
+// moves.
 const stallTimeout = time.Minute
 
 var (

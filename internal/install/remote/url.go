@@ -34,7 +34,8 @@ func isLoopback(target *url.URL) bool {
 	return strings.EqualFold(target.Hostname(), "localhost") || err == nil && ip.IsLoopback()
 }
 
-// isThisMachine adds the other spellings that usually lead here, but are not sure enough to allow plain HTTP.
+// isThisMachine adds the other spellings that usually lead here, but are not sure enough to allow
+// plain HTTP.
 func isThisMachine(target *url.URL) bool {
 	host := strings.ToLower(strings.TrimSuffix(target.Hostname(), "."))
 	ip, err := netip.ParseAddr(host)

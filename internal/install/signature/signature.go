@@ -33,7 +33,8 @@ func ReadKeys(data []byte) (Keys, error) {
 		keys, err = openpgp.ReadKeyRing(bytes.NewReader(packets))
 	}
 	if err != nil || len(keys) == 0 {
-		// The library's error may quote the input, which could be a secret that was given by mistake.
+		// The library's error may quote the input, which could be a secret that was given by
+		// mistake.
 		return nil, errors.New("it is not an OpenPGP public key; make one with gpg --export --armor")
 	}
 	return Keys(keys), nil
@@ -64,8 +65,8 @@ func (k Keys) Has(fingerprint string) bool {
 	return slices.ContainsFunc(k, func(key *openpgp.Entity) bool { return fingerprintOf(key) == fingerprint })
 }
 
-// Verify returns the fingerprint of the primary key whose owner signed a message. A
-// release outlives its key, so a key that has expired since it signed is accepted. A revoked key is not.
+// Verify returns the fingerprint of the primary key whose owner signed a message. A release
+// outlives its key, so a key that has expired since it signed is accepted. A revoked key is not.
 func (k Keys) Verify(message, signature []byte) (fingerprint string, _ error) {
 	signature, err := unarmor(signature)
 	if err != nil {
@@ -86,7 +87,8 @@ func (k Keys) Verify(message, signature []byte) (fingerprint string, _ error) {
 	return fingerprintOf(signer), nil
 }
 
-// wereValidFor reports whether the signing key had yet to expire when it made a signature that is itself still valid.
+// wereValidFor reports whether the signing key had yet to expire when it made a signature that is
+// itself still valid.
 func (k Keys) wereValidFor(made *packet.Signature) bool {
 	return !made.SigExpired(new(packet.Config).Now()) &&
 		slices.ContainsFunc(openpgp.EntityList(k).KeysById(*made.IssuerKeyId), func(key openpgp.Key) bool {

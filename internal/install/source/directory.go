@@ -17,7 +17,8 @@ import (
 	"github.com/goplugin/goplugin/internal/release"
 )
 
-// directory is a network mirror's files on the disk or, without their JSON, a packed filesystem mirror.
+// directory is a network mirror's files on the disk or, without their JSON, a packed filesystem
+// mirror.
 type directory struct {
 	Params
 	root, dir string
@@ -27,7 +28,8 @@ func newDirectory(root string, params Params) *directory {
 	return &directory{Params: params, root: root, dir: filepath.Join(root, filepath.FromSlash(params.Address.String()))}
 }
 
-// Versions believes an index over the zip files, some of which may be from a publication that is unfinished.
+// Versions believes an index over the zip files, some of which may be from a publication that is
+// unfinished.
 func (d *directory) Versions(context.Context) ([]string, error) {
 	var index release.MirrorIndex
 	if found, err := d.readJSON(release.IndexFile, &index); found || err != nil {
@@ -51,7 +53,8 @@ func (d *directory) Release(_ context.Context, version, _ string) (Release, erro
 		if err != nil {
 			return Release{}, err
 		}
-		if listed, found = packed[version]; !found {
+		listed, found = packed[version]
+		if !found {
 			return Release{}, fmt.Errorf("%w in %s", ErrNotFound, d.dir)
 		}
 	}

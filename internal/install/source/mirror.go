@@ -63,7 +63,8 @@ func isAbsent(err error) bool {
 	return remote.HasStatus(err, http.StatusNotFound) || remote.HasStatus(err, http.StatusForbidden)
 }
 
-// optional returns nil for a file that the mirror lacks. Some static hosts say that with a web page.
+// optional returns nil for a file that the mirror lacks. Some static hosts say that with a web
+// page.
 func (m *mirror) optional(ctx context.Context, name string) ([]byte, error) {
 	doc, err := m.Client.Get(ctx, m.base.JoinPath(name), remote.WithToken)
 	if isAbsent(err) || strings.HasPrefix(http.DetectContentType(doc.Body), "text/html") {
@@ -95,7 +96,8 @@ func mirrorRelease(name release.Name, listed release.MirrorVersion, open func(re
 		if !release.IsPlatform(platform) {
 			continue
 		}
-		// The name does not come from the URL, or the signed sums of another version could be passed off as this one's.
+		// The name does not come from the URL, or the signed sums of another version could be
+		// passed off as this one's.
 		archive := Archive{Name: name.Archive(platform)}
 		if withV := name.WithV().Archive(platform); sums[archive.Name] == "" && sums[withV] != "" {
 			archive.Name = withV

@@ -133,7 +133,8 @@ func (o *oci) archive(ctx context.Context, target ocispec.Descriptor, name strin
 	}
 	hashes, err := parseHashes(lockfile.ArchivePrefix+layers[0].Digest.Encoded(), target.Annotations[release.HashAnnotation])
 	return Archive{Name: name, Hashes: hashes, Open: func(ctx context.Context) (io.ReadCloser, int64, error) {
-		// Fetch would fail a blob of the wrong size by itself, with an error that does not say that it has been changed.
+		// Fetch would fail a blob of the wrong size by itself, with an error that does not say that
+		// it has been changed.
 		_, blob, err := o.repository.Blobs().FetchReference(ctx, layers[0].Digest.String())
 		return blob, layers[0].Size, o.explain(err)
 	}}, err

@@ -160,8 +160,9 @@ func (r *registry) addPackage(ctx context.Context, to Release, version, platform
 // versionInName matches the usual name of an archive, up to any build metadata in its version.
 var versionInName = regexp.MustCompile(`_v?(\d+\.\d+\.\d+[^_+]*)[^_]*_[a-z0-9]+_[a-z0-9]+\.zip$`)
 
-// isForAnotherVersion keeps a registry from passing off an old release as a new one, since a file's name is
-// all that ties a signature to a version. The protocol allows any name, so one that has no version passes.
+// isForAnotherVersion keeps a registry from passing off an old release as a new one, since a file's
+// name is all that ties a signature to a version. The protocol allows any name, so one that has no
+// version passes.
 func isForAnotherVersion(filename, version string) bool {
 	version, _, _ = strings.Cut(strings.TrimPrefix(version, "v"), "+")
 	match := versionInName.FindStringSubmatch(filename)

@@ -1,5 +1,5 @@
-// Package source asks a registry, a mirror, a directory or an OCI repository what it has of one plugin.
-// A source only reports what it is told. Its caller decides what to believe.
+// Package source asks a registry, a mirror, a directory or an OCI repository what it has of one
+// plugin. A source only reports what it is told. Its caller decides what to believe.
 package source
 
 import (
@@ -52,7 +52,8 @@ type Archive struct {
 	Name string
 	// Hashes may be empty.
 	Hashes lockfile.Hashes
-	// Open returns the content and its size, or -1. It may be nil for another platform than the caller's, if there are hashes.
+	// Open returns the content and its size, or -1. It may be nil for another platform than the
+	// caller's, if there are hashes.
 	Open Opener
 }
 
@@ -77,7 +78,8 @@ func IsDirectory(location string) bool {
 	return location != lockfile.FromRegistry && !strings.Contains(location, "://")
 }
 
-// Open returns the source at a location, which is [lockfile.FromRegistry], a URL or a directory. It reads nothing.
+// Open returns the source at a location, which is [lockfile.FromRegistry], a URL or a directory. It
+// reads nothing.
 func Open(location string, params Params) (Source, error) {
 	switch {
 	case IsDirectory(location):

@@ -21,7 +21,8 @@ const asideName = ".goplugin-set-aside"
 // AfterRename is called after each rename. Tests set it, to look or to die at that moment.
 var AfterRename = func() {}
 
-// Area is the work in progress on one directory. The caller keeps other processes out of that directory.
+// Area is the work in progress on one directory. The caller keeps other processes out of that
+// directory.
 type Area struct {
 	root string
 	undo []func() error
@@ -36,11 +37,13 @@ func Open(root string) *Area {
 
 // Close deletes the scratch directories, and all that has been replaced or removed.
 func (a *Area) Close() {
-	// What cannot be deleted now, such as a running program on Windows, is hidden and goes the next time.
+	// What cannot be deleted now, such as a running program on Windows, is hidden and goes the next
+	// time.
 	_ = os.RemoveAll(filepath.Join(a.root, dirName))
 }
 
-// Scratch makes a private, empty directory. It is safe for concurrent use, unlike the other methods.
+// Scratch makes a private, empty directory. It is safe for concurrent use, unlike the other
+// methods.
 func (a *Area) Scratch() (string, error) {
 	parent := filepath.Join(a.root, dirName)
 	if err := os.MkdirAll(parent, 0o755); err != nil {
@@ -49,8 +52,9 @@ func (a *Area) Scratch() (string, error) {
 	return os.MkdirTemp(parent, "")
 }
 
-// Put moves the file or directory at tree/path to the same path under the root, in place of what is there.
-// If the root lacks a parent of that path, Put moves the parent instead, so that no empty directory is ever seen.
+// Put moves the file or directory at tree/path to the same path under the root, in place of what is
+// there. If the root lacks a parent of that path, Put moves the parent instead, so that no empty
+// directory is ever seen.
 func (a *Area) Put(tree, path string) error {
 	var part string
 	for name := range strings.SplitSeq(path, string(filepath.Separator)) {
@@ -78,7 +82,8 @@ func (a *Area) PutKeeping(tree, path string) (aside string, err error) {
 	if aside, err = a.newAside(path); err != nil {
 		return "", err
 	}
-	// The old content never enters the scratch space, which the next process would clear after a kill.
+	// The old content never enters the scratch space, which the next process would clear after a
+	// kill.
 	from, to := filepath.Join(tree, path), filepath.Join(a.root, path)
 	if err := a.rename(from, aside); err != nil {
 		return "", err
@@ -143,7 +148,8 @@ func (a *Area) Undo() error {
 	steps := a.undo
 	a.undo = nil
 	for _, undo := range slices.Backward(steps) {
-		// Each step relies on the one before. Past a failure, a step could move kept files to the scratch space.
+		// Each step relies on the one before. Past a failure, a step could move kept files to the
+		// scratch space.
 		if err := undo(); err != nil {
 			return err
 		}
