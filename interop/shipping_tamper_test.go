@@ -94,9 +94,14 @@ func (s *shipping) testTampering(t *testing.T) {
 		t.Run(source.name, func(t *testing.T) {
 			// One user has a version already, and its signer in the lock. The other starts with nothing but the key.
 			veteran, newcomer := s.newUser(t), s.newUser(t)
-			from := "--from=" + source.from
-			s.install(t, veteran, from, source.address+"@1.0.0")
-			upgrade, first := []string{from, "--upgrade", source.address + "@^1"}, []string{from, "--key", s.key.public, source.address}
+			from := func(args ...string) []string {
+				if source.from == "" {
+					return args
+				}
+				return append(args, "--from="+source.from)
+			}
+			s.install(t, veteran, from(source.address+"@1.0.0")...)
+			upgrade, first := from("--upgrade", source.address+"@^1"), from("--key", s.key.public, source.address)
 			for _, test := range []struct {
 				name, blamed string
 				pieces
