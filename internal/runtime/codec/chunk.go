@@ -11,13 +11,14 @@ import (
 // dataField is the number of HandleResponse.data.
 const dataField = 1
 
-// Chunk is the response to a request about a handle. Its data is in a buffer that is used
-// again, since allocating one for each part of a long stream would cost more than copying the bytes does.
+// Chunk is the response to a request about a handle. Its data is in a buffer that is used again,
+// since allocating one for each part of a long stream would cost more than copying the bytes does.
 type Chunk struct {
 	wire.HandleResponse
 	// Into takes the data when the response is decoded, if the data fits.
 	Into []byte
-	// Pooled is the buffer from [memory.Pool] that holds the data, or nil. It is given back when the response has been encoded.
+	// Pooled is the buffer from [memory.Pool] that holds the data, or nil. It is given back when
+	// the response has been encoded.
 	Pooled *[]byte
 }
 

@@ -35,9 +35,11 @@ func DescribeExit(code int, signal os.Signal) string {
 	case code >= 0 && code <= math.MaxUint16:
 		return fmt.Sprintf("exit status %d", code)
 	}
-	// Only Windows has such codes, and its manuals list them in hexadecimal. They are negative where an int has 32 bits.
+	// Only Windows has such codes, and its manuals list them in hexadecimal. They are negative
+	// where an int has 32 bits.
 	status := uint32(code)
-	if name, known := windowsStatuses[status]; known {
+	name, known := windowsStatuses[status]
+	if known {
 		return fmt.Sprintf("exit status 0x%08X: %s", status, name)
 	}
 	return fmt.Sprintf("exit status 0x%08X", status)

@@ -17,7 +17,8 @@ type Holdings struct {
 	lanes, opening atomic.Int32
 }
 
-// Drain refuses further listeners and lanes, and returns a channel that is closed when none is left.
+// Drain refuses further listeners and lanes, and returns a channel that is closed when none is
+// left.
 func (h *Holdings) Drain() <-chan struct{} { return h.all.Drain() }
 
 // addLane counts a new lane as opening. It reports false, and counts nothing, to refuse the lane.

@@ -43,7 +43,8 @@ func (l *servedLane) answerCalls(ctx, stop context.Context) {
 // host declines a call that its budget has no room for, or that gRPC would not deliver as it is,
 // and leaves the refusal to gRPC.
 func (l *servedLane) admit(ctx context.Context, call *wire.LaneCall, size int) error {
-	if budget := l.server.Config.Budget; budget != nil {
+	budget := l.server.Config.Budget
+	if budget != nil {
 		var account *memory.Account
 		if len(call.GetMetadata()) == 0 || isPlain(unpack(metadata.MD{}, call.GetMetadata())) {
 			account = openAccount(budget, int64(size))
@@ -136,11 +137,13 @@ func (l *servedLane) answer(laneCtx context.Context, response mem.BufferSlice, f
 
 // callContext gives a call its timeout and its metadata.
 func callContext(ctx context.Context, call *wire.LaneCall) (context.Context, context.CancelFunc) {
-	if packed := call.GetMetadata(); len(packed) > 0 {
+	packed := call.GetMetadata()
+	if len(packed) > 0 {
 		inherited, _ := metadata.FromIncomingContext(ctx)
 		ctx = metadata.NewIncomingContext(ctx, unpack(inherited.Copy(), packed))
 	}
-	if timeout := time.Duration(call.GetTimeout()); timeout != 0 {
+	timeout := time.Duration(call.GetTimeout())
+	if timeout != 0 {
 		return context.WithTimeout(ctx, timeout)
 	}
 	return context.WithCancel(ctx)

@@ -84,7 +84,8 @@ func (s Server) Serve(stop context.Context, stream grpc.ServerStream) error {
 	for id := uint64(1); ; id++ {
 		conn, err := listener.Accept()
 		if err != nil {
-			// The open lanes go on, and the other side asks for another offer when it cannot connect.
+			// The open lanes go on, and the other side asks for another offer when it cannot
+			// connect.
 			closeListener()
 			return nil
 		}

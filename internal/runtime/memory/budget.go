@@ -1,4 +1,5 @@
-// Package memory bounds what a plugin can make its host hold, and supplies the buffers for messages.
+// Package memory bounds what a plugin can make its host hold, and supplies the buffers for
+// messages.
 package memory
 
 import (
@@ -58,7 +59,9 @@ func (b *Budget) MaxHeader() int {
 
 // Admit takes size for a new call. It leaves the last quarter of the budget to the calls that are
 // under way, so that a busy plugin meets a refusal before it is ended.
-func (b *Budget) Admit(size int64) bool { return b == nil || addWithin(&b.used, size, b.limit-b.limit/4) }
+func (b *Budget) Admit(size int64) bool {
+	return b == nil || addWithin(&b.used, size, b.limit-b.limit/4)
+}
 
 // Take reports false, and takes nothing, if size does not fit.
 func (b *Budget) Take(size int64) bool { return b == nil || addWithin(&b.used, size, b.limit) }
@@ -73,14 +76,15 @@ func (b *Budget) Give(size int64) {
 // TakeRegion is [Budget.Admit] for shared memory. The regions of all of a plugin's processes
 // together get an eighth of the budget, so that they never crowd out the calls themselves.
 func (b *Budget) TakeRegion(size int64) bool {
-	if !addWithin(&b.regions, size, b.limit/8) {
+	fits := addWithin(&b.regions, size, b.limit/8)
+	if !fits {
 		return false
 	}
-	if !b.Admit(size) {
+	fits = b.Admit(size)
+	if !fits {
 		b.regions.Add(-size)
-		return false
 	}
-	return true
+	return fits
 }
 
 // GiveRegion returns what [Budget.TakeRegion] took.
@@ -95,7 +99,8 @@ func addWithin(count *atomic.Int64, size, limit int64) bool {
 		if before+size > limit {
 			return false
 		}
-		if count.CompareAndSwap(before, before+size) {
+		swapped := count.CompareAndSwap(before, before+size)
+		if swapped {
 			return true
 		}
 	}

@@ -92,7 +92,8 @@ type level struct {
 	start, end int
 	// rescanned marks a group whose end the decoder searches for before it decodes the group.
 	rescanned bool
-	// origin is the start of the list's element, or of the whole message, that this level is part of.
+	// origin is the start of the list's element, or of the whole message, that this level is part
+	// of.
 	origin int
 	// seen has the bit of each field that has occurred. All are set in a message that occurs a
 	// second time, since the decoder merges the two.

@@ -30,7 +30,8 @@ func (o *Outbox) Add(size int) error {
 		return nil // The reply will not be sent.
 	}
 	cost := int64(capacityFor(size)) + messageCost
-	if !o.budget.Take(cost) {
+	fits := o.budget.Take(cost)
+	if !fits {
 		return o.budget.Exceeded("another reply that the plugin has not read")
 	}
 	o.costs = append(o.costs, cost)

@@ -27,7 +27,8 @@ func newBell(socket *net.UnixConn) (*bell, error) {
 
 // ring never blocks. It fails if the other side has closed the socket.
 func (b *bell) ring() error {
-	if err := b.raw.Control(b.send); err != nil {
+	err := b.raw.Control(b.send)
+	if err != nil {
 		return err
 	}
 	return b.sendErr

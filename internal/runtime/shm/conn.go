@@ -21,7 +21,8 @@ const (
 // ErrCorrupt means that the other side has written counts that cannot be true.
 var ErrCorrupt = errors.New("the other side has corrupted the shared memory")
 
-// Conn is one side of a region. As on a lane, a Read and a Write must not overlap. The other methods may be called at any time.
+// Conn is one side of a region. As on a lane, a Read and a Write must not overlap. The other
+// methods may be called at any time.
 type Conn struct {
 	bell        *bell
 	own, others half
@@ -42,17 +43,21 @@ type Conn struct {
 	unread []byte
 	// late counts the slots that were begun after an interruption.
 	late int
-	// midMessage means that the last slot that was read was full, so that another is likely to be on its way.
+	// midMessage means that the last slot that was read was full, so that another is likely to be
+	// on its way.
 	midMessage bool
 
-	// published counts the slots that this side has filled, and freed those of them that the other side was last seen to have emptied.
+	// published counts the slots that this side has filled, and freed those of them that the other
+	// side was last seen to have emptied.
 	published, freed uint32
-	// trim is nil unless large writes have put pages into use. lately means that one came after the timer was set.
+	// trim is nil unless large writes have put pages into use. lately means that one came after the
+	// timer was set.
 	trim   *time.Timer
 	lately bool
 }
 
-// Read copies out what the other side has written. It returns data that has arrived even after that side has gone.
+// Read copies out what the other side has written. It returns data that has arrived even after that
+// side has gone.
 func (c *Conn) Read(p []byte) (int, error) {
 	c.reading.Lock()
 	defer c.reading.Unlock()
@@ -60,22 +65,27 @@ func (c *Conn) Read(p []byte) (int, error) {
 		return 0, net.ErrClosed
 	}
 	if len(c.unread) == 0 {
-		if err := c.await(needData, c.midMessage); err != nil {
+		err := c.await(needData, c.midMessage)
+		if err != nil {
 			return 0, err
 		}
 		c.pace.arrived()
-		// What had arrived before an interruption is still read, but the other side must not prolong that for ever.
+		// What had arrived before an interruption is still read, but the other side must not
+		// prolong that for ever.
 		if c.isInterrupted(needData) {
-			if c.late++; c.late > slots {
+			c.late++
+			if c.late > slots {
 				return 0, os.ErrDeadlineExceeded
 			}
 		}
 	}
 	n := copy(p, c.unread)
-	if err := c.distrust(false); err != nil {
+	err := c.distrust(false)
+	if err != nil {
 		return 0, err // The copy may have zeros in place of what was sent.
 	}
-	if c.unread = c.unread[n:]; len(c.unread) == 0 {
+	c.unread = c.unread[n:]
+	if len(c.unread) == 0 {
 		c.consumed++
 		c.own.consumed.Store(c.consumed)
 		_ = c.wake(needRoom) // If the other side has gone, the next wait reports that.
@@ -94,14 +104,17 @@ func (c *Conn) Write(p []byte) (written int, err error) {
 		c.trimLater()
 	}
 	for written < len(p) {
-		if err := c.await(needRoom, true); err != nil {
+		err := c.await(needRoom, true)
+		if err != nil {
 			return written, err
 		}
 		n := copy(c.own.slot(c.published), p[written:])
 		c.own.labels[c.published%slots].Store(uint64(c.published+1)<<32 | uint64(n))
 		c.published++
-		// A side that has woken for another reason may have read the slot, answered and gone, all before it is rung.
-		if err := c.wake(needData); err != nil && c.others.consumed.Load() != c.published {
+		// A side that has woken for another reason may have read the slot, answered and gone, all
+		// before it is rung.
+		err = c.wake(needData)
+		if err != nil && c.others.consumed.Load() != c.published {
 			return written, err
 		}
 		written += n
@@ -109,7 +122,8 @@ func (c *Conn) Write(p []byte) (written int, err error) {
 	return written, nil
 }
 
-// has reports whether a need is met. If that is a need for data, the slot is then the one being read.
+// has reports whether a need is met. If that is a need for data, the slot is then the one being
+// read.
 func (c *Conn) has(n need) (bool, error) {
 	if n == needRoom {
 		if c.published-c.freed == slots {
@@ -120,16 +134,19 @@ func (c *Conn) has(n need) (bool, error) {
 	label := c.others.labels[c.consumed%slots].Load()
 	count, length := uint32(label>>32), uint32(label)
 	if count != c.consumed+1 {
-		return false, c.distrust(label != 0 && count != c.consumed+1-slots) // The label may still be that of the last time round.
+		// The label may still be that of the last time round.
+		return false, c.distrust(label != 0 && count != c.consumed+1-slots)
 	}
-	if err := c.distrust(length == 0 || length > slotSize); err != nil {
+	err := c.distrust(length == 0 || length > slotSize)
+	if err != nil {
 		return false, err
 	}
 	c.unread, c.midMessage = c.others.slot(c.consumed)[:length], length == slotSize
 	return true, nil
 }
 
-// distrust returns an error if what has just been read from the region is impossible, or if the region was being freed.
+// distrust returns an error if what has just been read from the region is impossible, or if the
+// region was being freed.
 func (c *Conn) distrust(impossible bool) error {
 	switch {
 	case c.others.open.Load() == 0:
@@ -140,14 +157,18 @@ func (c *Conn) distrust(impossible bool) error {
 	return nil
 }
 
-// await returns when a need is met. With soon, the other side is known to be copying, so the wait will be short.
+// await returns when a need is met. With soon, the other side is known to be copying, so the wait
+// will be short.
 func (c *Conn) await(n need, soon bool) error {
 	met, err := c.has(n)
 	settled := func() bool {
 		met, err = c.has(n)
 		return met || err != nil
 	}
-	if met || err != nil || !c.isInterrupted(n) && c.pace.linger(soon, tempo(c.others.tempo.Load()), settled) {
+	if !met && err == nil && !c.isInterrupted(n) {
+		c.pace.linger(soon, tempo(c.others.tempo.Load()), settled)
+	}
+	if met || err != nil {
 		return err
 	}
 	return c.sleep(n)
@@ -160,16 +181,21 @@ func (c *Conn) sleep(n need) error {
 	if c.call != nil && c.call.Done() != nil {
 		stop := context.AfterFunc(c.call, c.Interrupt)
 		defer func() {
-			if !stop() {
+			stopped := stop()
+			if !stopped {
 				c.Interrupt() // The other goroutine may not have got to it yet.
 			}
 		}()
 	}
-	// A wait that fails leaves the word set. The other side's next write then rings, and so finds out if the socket is closed.
-	for gone := error(nil); ; gone = c.bell.wait() {
-		// The other side changes its label or its count and then reads this word, so at least one side sees the other's change.
+	// A wait that fails leaves the word set. The other side's next write then rings, and so finds
+	// out if the socket is closed.
+	var gone error
+	for {
+		// The other side changes its label or its count and then reads this word, so at least one
+		// side sees the other's change.
 		c.own.sleeping.Store(uint32(n))
-		switch met, err := c.has(n); {
+		met, err := c.has(n)
+		switch {
 		case met || err != nil:
 			c.own.sleeping.Store(0)
 			return err
@@ -178,25 +204,31 @@ func (c *Conn) sleep(n need) error {
 		case c.isInterrupted(n):
 			return os.ErrDeadlineExceeded
 		}
+		gone = c.bell.wait()
 	}
 }
 
 // wake rings the other side if it sleeps for a need.
 func (c *Conn) wake(n need) error {
-	if c.others.sleeping.Load() != uint32(n) || !c.others.sleeping.CompareAndSwap(uint32(n), 0) {
+	if c.others.sleeping.Load() != uint32(n) {
+		return nil
+	}
+	cleared := c.others.sleeping.CompareAndSwap(uint32(n), 0)
+	if !cleared {
 		return nil
 	}
 	c.pace.rang = true
 	return c.bell.ring()
 }
 
-// BeginCall is for the side that makes calls, before each request. It decides how both sides will wait.
-// Until [Conn.EndCall], the end of ctx is an interruption.
+// BeginCall is for the side that makes calls, before each request. It decides how both sides will
+// wait. Until [Conn.EndCall], the end of ctx is an interruption.
 func (c *Conn) BeginCall(ctx context.Context) {
 	c.writing.Lock()
 	defer c.writing.Unlock()
 	c.call = ctx
-	if chosen := uint32(c.pace.beginCall()); !c.closed && c.own.tempo.Load() != chosen {
+	chosen := uint32(c.pace.beginCall())
+	if !c.closed && c.own.tempo.Load() != chosen {
 		c.own.tempo.Store(chosen)
 	}
 }
@@ -228,7 +260,8 @@ func (c *Conn) interrupt(needs need) {
 
 // trimLater must be called with the lock for writing.
 func (c *Conn) trimLater() {
-	if c.lately = c.trim != nil; !c.lately {
+	c.lately = c.trim != nil
+	if !c.lately {
 		c.trim = time.AfterFunc(trimDelay, c.trimNow)
 	}
 }
@@ -259,7 +292,8 @@ func (c *Conn) Close() error {
 	if c.closed {
 		return err
 	}
-	if c.closed = true; c.trim != nil {
+	c.closed = true
+	if c.trim != nil {
 		c.trim.Stop()
 	}
 	c.own.sleeping.Store(uint32(needData)) // As after a failed wait.

@@ -12,7 +12,8 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/memory"
 )
 
-// The host makes every region, and passes it down a lane's socket once TLS has authenticated both ends:
+// The host makes every region, and passes it down a lane's socket once TLS has authenticated both
+// ends:
 //
 //	plugin ─▶ host   through TLS   its process id, as a big-endian u32
 //	host ─▶ plugin   through TLS   a random token of 16 bytes, or zeros to decline
@@ -20,8 +21,9 @@ import (
 //	host ─▶ plugin   on the socket one byte, with the region's descriptor
 //	plugin ─▶ host   through TLS   1 if it has mapped the region, or 0 to decline
 //
-// TLS does not cover a descriptor, so a process that only relayed the TLS records could take the region or substitute
-// its own. The host therefore asks the kernel who holds the socket's other end, and the plugin looks for the token.
+// TLS does not cover a descriptor, so a process that only relayed the TLS records could take the
+// region or substitute its own. The host therefore asks the kernel who holds the socket's other
+// end, and the plugin looks for the token.
 
 // Offer runs the host's part of the exchange, and charges the region to a budget. pid is the
 // plugin's process id as far as the host knows it, which for a plugin in a sandbox is not the id
@@ -96,13 +98,15 @@ func handOver(secure io.Reader, socket *net.UnixConn, file *os.File) (accepted b
 	return err == nil && answer[0] == 1, err
 }
 
-// Accept runs the plugin's part of the exchange. It returns neither result if the lane must go on with TLS.
+// Accept runs the plugin's part of the exchange. It returns neither result if the lane must go on
+// with TLS.
 func Accept(secure io.ReadWriter, raw net.Conn) (*Conn, error) {
 	var token [tokenSize]byte
-	if err := binary.Write(secure, binary.BigEndian, uint32(os.Getpid())); err != nil {
+	err := binary.Write(secure, binary.BigEndian, uint32(os.Getpid()))
+	if err != nil {
 		return nil, err
 	}
-	_, err := io.ReadFull(secure, token[:])
+	_, err = io.ReadFull(secure, token[:])
 	if err != nil || token == [tokenSize]byte{} {
 		return nil, err
 	}

@@ -6,35 +6,43 @@ import (
 	"time"
 )
 
-// Spinning saves two system calls and a wake-up, but only if the other side answers at once and has a core to do it on.
-// So a side spins only while its calls come in quick succession, few callers compete, and past spins have paid off.
+// Spinning saves two system calls and a wake-up, but only if the other side answers at once and has
+// a core to do it on. So a side spins only while its calls come in quick succession, few callers
+// compete, and past spins have paid off.
 const (
 	// spinLimit is how long a spin lasts. wakeLimit is added if the other side must first wake up.
 	spinLimit = 50 * time.Microsecond
 	wakeLimit = 100 * time.Microsecond
-	// nestedLimit replaces both while messages also arrive on lanes in the other direction. A call that makes callbacks
-	// takes longer with no side idle, and one sleep among its three goroutines would make the other two give up as well.
+	// nestedLimit replaces both while messages also arrive on lanes in the other direction. A call
+	// that makes callbacks takes longer with no side idle, and one sleep among its three goroutines
+	// would make the other two give up as well.
 	nestedLimit = 400 * time.Microsecond
 	// quickGap is the longest time between two calls for which a third is expected.
 	quickGap = 300 * time.Microsecond
 
-	// A spin that succeeds earns what a sleep would have cost, and one that fails loses the time that it took.
-	// When every core is busy, one yield loses milliseconds, so the credit is soon gone.
+	// A spin that succeeds earns what a sleep would have cost, and one that fails loses the time
+	// that it took. When every core is busy, one yield loses milliseconds, so the credit is soon
+	// gone.
 	spinGain  = 40 * time.Microsecond
 	minCredit = 500 * time.Microsecond
 	maxCredit = 10 * time.Millisecond
-	// With no credit left, spinning pauses, and for twice as long each time until the credit has been full again.
+	// With no credit left, spinning pauses, and for twice as long each time until the credit has
+	// been full again.
 	minPause = 4 * time.Millisecond
 	maxPause = 4 * time.Second
 
-	// From so many callers for each core, a turn of the other goroutines takes longer than an answer does.
+	// From so many callers for each core, a turn of the other goroutines takes longer than an
+	// answer does.
 	throng = 4
-	// maxTurns is how many such turns a side gives between two sleeps. Go polls the network only when no goroutine can run.
+	// maxTurns is how many such turns a side gives between two sleeps. Go polls the network only
+	// when no goroutine can run.
 	maxTurns = 8
 
-	// round is the period in which callers are counted, and for which traffic in the other direction counts.
+	// round is the period in which callers are counted, and for which traffic in the other
+	// direction counts.
 	round = time.Millisecond
-	// maxAwake is the longest that spinning may keep other goroutines from running. It is half of Go's own time slice.
+	// maxAwake is the longest that spinning may keep other goroutines from running. It is half of
+	// Go's own time slice.
 	maxAwake = 5 * time.Millisecond
 )
 
@@ -43,7 +51,8 @@ var (
 	// spinners counts the goroutines of this process that are spinning.
 	spinners atomic.Int32
 	callers  crowd
-	// requests and responses count the slots that have arrived on lanes that this process serves, and on those that it calls.
+	// requests and responses count the slots that have arrived on lanes that this process serves,
+	// and on those that it calls.
 	requests, responses atomic.Uint32
 )
 
@@ -65,7 +74,8 @@ const (
 	crowded
 )
 
-// crowd counts the lanes of this process on which calls are being made. Its counts need not be exact.
+// crowd counts the lanes of this process on which calls are being made. Its counts need not be
+// exact.
 type crowd struct {
 	round             atomic.Int64
 	current, previous atomic.Int32
@@ -73,9 +83,11 @@ type crowd struct {
 
 // note counts a lane once in each round. last is the round in which that lane was last counted.
 func (c *crowd) note(now time.Duration, last *int64) (lanes int) {
-	if current := int64(now/round) + 1; *last != current {
+	current := int64(now/round) + 1
+	if *last != current {
 		*last = current
-		if before := c.round.Swap(current); before != current {
+		before := c.round.Swap(current)
+		if before != current {
 			count := c.current.Swap(0)
 			if before != current-1 {
 				count = 0
@@ -94,7 +106,8 @@ type pace struct {
 	tempo   tempo
 	// turns counts the turns that other goroutines have been given since the last sleep.
 	turns int
-	// rang means that the other side has been woken since this side last waited, and slept that this side has slept since it last spun.
+	// rang means that the other side has been woken since this side last waited, and slept that
+	// this side has slept since it last spun.
 	rang, slept bool
 
 	lastCall, lastSleep time.Duration
@@ -120,7 +133,8 @@ func (p *pace) countCores(now time.Duration) int {
 func (p *pace) beginCall() tempo {
 	now := clock()
 	lanes, cores := callers.note(now, &p.lastRound), p.countCores(now)
-	switch p.calling = true; {
+	p.calling = true
+	switch {
 	case now-p.lastCall >= quickGap:
 		p.tempo = calm
 	case lanes <= cores/2:
@@ -149,7 +163,8 @@ func (p *pace) arrived() {
 	own.Add(1)
 }
 
-// linger reports whether settled came true in the time before a sleep. With soon, the other side is known to be copying.
+// linger reports whether settled came true in the time before a sleep. With soon, the other side is
+// known to be copying.
 func (p *pace) linger(soon bool, others tempo, settled func() bool) bool {
 	limit := spinLimit
 	if p.rang {
@@ -170,7 +185,9 @@ func (p *pace) linger(soon bool, others tempo, settled func() bool) bool {
 func (p *pace) takeTurn(settled func() bool) bool {
 	for p.turns < maxTurns {
 		p.turns++
-		if runtime.Gosched(); settled() {
+		runtime.Gosched()
+		done := settled()
+		if done {
 			return true
 		}
 	}
@@ -184,21 +201,26 @@ func (p *pace) spin(limit time.Duration, settled func() bool) bool {
 	if began < p.pausedUntil || cores == 1 {
 		return false
 	}
+	spinning := int(spinners.Add(1))
 	defer spinners.Add(-1)
 	// Go runs timers and polls the network only on a processor that has nothing to do.
-	if int(spinners.Add(1)) >= cores && began-p.lastSleep > maxAwake {
+	if spinning >= cores && began-p.lastSleep > maxAwake {
 		return false
 	}
 	if p.slept {
-		// The thread that has woken this goroutine may be the only one that polled the network. This makes Go start another.
+		// The thread that has woken this goroutine may be the only one that polled the network.
+		// This makes Go start another.
 		p.slept = false
 		runtime.Gosched()
 	}
 	_, opposite := p.traffic()
 	for {
-		yieldCore() // The kernel likes to put both processes on one core, where a plain spin would keep the other from answering.
+		// The kernel likes to put both processes on one core, where a plain spin would keep the
+		// other from answering.
+		yieldCore()
 		done, spent := settled(), clock()-began
-		if now := opposite.Load(); now != p.opposite {
+		now := opposite.Load()
+		if now != p.opposite {
 			p.opposite, p.nestedUntil = now, began+spent+round
 		}
 		if began < p.nestedUntil {
@@ -213,12 +235,14 @@ func (p *pace) spin(limit time.Duration, settled func() bool) bool {
 
 func (p *pace) settle(now, spent time.Duration, paid bool) {
 	if paid {
-		if p.credit = min(p.credit+spinGain, maxCredit); p.credit == maxCredit {
+		p.credit = min(p.credit+spinGain, maxCredit)
+		if p.credit == maxCredit {
 			p.pause = 0
 		}
 		return
 	}
-	if p.credit -= spent; p.credit < -minCredit {
+	p.credit -= spent
+	if p.credit < -minCredit {
 		p.pause = min(max(2*p.pause, minPause), maxPause)
 		p.credit, p.pausedUntil = 0, now+p.pause
 	}

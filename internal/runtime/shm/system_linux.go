@@ -12,17 +12,20 @@ import (
 // Supported reports whether this system can share memory.
 const Supported = true
 
-// seals fix a region's size for good. Touching a page that the other side had cut off would end this process.
+// seals fix a region's size for good. Touching a page that the other side had cut off would end
+// this process.
 const seals = unix.F_SEAL_SHRINK | unix.F_SEAL_GROW | unix.F_SEAL_SEAL
 
-// createRegion returns memory that is in no directory. The label only shows in the process's own list of mappings.
+// createRegion returns memory that is in no directory. The label only shows in the process's own
+// list of mappings.
 func createRegion() (*os.File, []byte, error) {
 	fd, err := unix.MemfdCreate("goplugin-lane", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
 	if err != nil {
 		return nil, nil, err
 	}
 	file := os.NewFile(uintptr(fd), "region")
-	if err = file.Truncate(RegionSize); err == nil {
+	err = file.Truncate(RegionSize)
+	if err == nil {
 		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, seals)
 	}
 	if err != nil {
@@ -38,7 +41,8 @@ func createRegion() (*os.File, []byte, error) {
 func mapRegion(fd int) ([]byte, error) {
 	var stat unix.Stat_t
 	sealed, err := unix.FcntlInt(uintptr(fd), unix.F_GET_SEALS, 0)
-	if err = errors.Join(err, unix.Fstat(fd, &stat)); err != nil {
+	err = errors.Join(err, unix.Fstat(fd, &stat))
+	if err != nil {
 		return nil, err
 	}
 	if sealed&seals != seals || stat.Size != RegionSize {
@@ -49,7 +53,8 @@ func mapRegion(fd int) ([]byte, error) {
 		return nil, err
 	}
 	// An exec drops the mapping anyway. This covers a child that is forked and runs on.
-	if err := unix.Madvise(region, unix.MADV_DONTFORK); err != nil {
+	err = unix.Madvise(region, unix.MADV_DONTFORK)
+	if err != nil {
 		unmapRegion(region)
 		return nil, err
 	}
@@ -66,10 +71,12 @@ func sendRegion(socket *net.UnixConn, file *os.File) error {
 	return err
 }
 
-// receiveRegion returns neither result if no region that can be used came, as when this process is out of descriptors.
+// receiveRegion returns neither result if no region that can be used came, as when this process is
+// out of descriptors.
 func receiveRegion(socket *net.UnixConn) (region []byte, _ error) {
 	control := make([]byte, unix.CmsgSpace(4))
-	_, size, _, _, err := socket.ReadMsgUnix(make([]byte, 1), control) // Package net receives descriptors as close-on-exec.
+	// Package net receives descriptors as close-on-exec.
+	_, size, _, _, err := socket.ReadMsgUnix(make([]byte, 1), control)
 	if err != nil {
 		return nil, err
 	}
@@ -86,14 +93,17 @@ func receiveRegion(socket *net.UnixConn) (region []byte, _ error) {
 	return region, nil
 }
 
-// peerPID returns the process that made the other end of a socket, or 0 if that is not known. The socket may be nil.
+// peerPID returns the process that made the other end of a socket, or 0 if that is not known. The
+// socket may be nil.
 func peerPID(socket *net.UnixConn) (pid int) {
 	if socket == nil {
 		return 0
 	}
-	if raw, err := socket.SyscallConn(); err == nil {
+	raw, err := socket.SyscallConn()
+	if err == nil {
 		_ = raw.Control(func(fd uintptr) { // After a failure the id stays unknown.
-			if credentials, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
+			credentials, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
+			if err == nil {
 				pid = int(credentials.Pid)
 			}
 		})
@@ -111,5 +121,6 @@ func sendByte(fd uintptr) error {
 	return errno
 }
 
-// yield offers this thread's core to another thread. Go's scheduler need not hear of so short a call.
+// yield offers this thread's core to another thread. Go's scheduler need not hear of so short a
+// call.
 func yield() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }

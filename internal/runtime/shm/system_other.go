@@ -8,7 +8,8 @@ import (
 	"os"
 )
 
-// Supported reports whether this system can share memory. No side offers it here, so the functions below are never reached.
+// Supported reports whether this system can share memory. No side offers it here, so the functions
+// below are never reached.
 const Supported = false
 
 func createRegion() (*os.File, []byte, error)     { return nil, nil, errors.ErrUnsupported }

@@ -69,12 +69,14 @@ func (c *backlogConn) Write(p []byte) (int, error) {
 	}
 	written := 0
 	if c.over == nil {
-		if now := time.Now(); c.deadline.Sub(now) < stallAfter/2 {
+		now := time.Now()
+		if c.deadline.Sub(now) < stallAfter/2 {
 			c.deadline = now.Add(stallAfter)
 			_ = c.Conn.SetWriteDeadline(c.deadline) // It fails only if the write will.
 		}
 		var err error
-		if written, err = c.Conn.Write(p); !errors.Is(err, os.ErrDeadlineExceeded) {
+		written, err = c.Conn.Write(p)
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			return written, err
 		}
 		c.over = make(chan struct{})
@@ -102,7 +104,8 @@ func (c *backlogConn) writeBacklog() {
 	c.backlog, c.size, c.over = nil, 0, nil
 }
 
-// Write sets its own deadlines, so a caller's write deadline is ignored. Write blocks only on a full backlog, and Close unblocks it.
+// Write sets its own deadlines, so a caller's write deadline is ignored. Write blocks only on a
+// full backlog, and Close unblocks it.
 
 func (c *backlogConn) SetDeadline(t time.Time) error  { return c.SetReadDeadline(t) }
 func (*backlogConn) SetWriteDeadline(time.Time) error { return nil }

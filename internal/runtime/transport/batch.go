@@ -34,7 +34,8 @@ func (c *aboveTLS) Write(p []byte) (total int, err error) {
 	for chunk := range slices.Chunk(p, batchSize) {
 		c.below.begin(buf[:0])
 		_, err := c.Conn.Write(chunk)
-		if err = errors.Join(err, c.below.flush()); err != nil {
+		err = errors.Join(err, c.below.flush())
+		if err != nil {
 			return total, err
 		}
 		total += len(chunk)
@@ -42,7 +43,8 @@ func (c *aboveTLS) Write(p []byte) (total int, err error) {
 	return total, nil
 }
 
-// belowTLS collects records. The lock orders them with those that TLS writes by itself, such as alerts.
+// belowTLS collects records. The lock orders them with those that TLS writes by itself, such as
+// alerts.
 type belowTLS struct {
 	net.Conn
 	mu    sync.Mutex

@@ -26,7 +26,8 @@ func (c *Calls) Enter(nested bool) bool {
 func (c *Calls) Leave() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.count--; c.count == 0 && c.idle != nil {
+	c.count--
+	if c.count == 0 && c.idle != nil {
 		close(c.idle)
 	}
 }

@@ -43,13 +43,15 @@ func NewDir(parent string) (string, error) {
 			errs = append(errs, fmt.Errorf("%q is not UTF-8", base))
 			continue
 		}
-		if err := makePrivateDir(dir); err != nil {
+		err = makePrivateDir(dir)
+		if err != nil {
 			errs = append(errs, err)
 			continue
 		}
 		return dir, nil
 	}
-	return "", fmt.Errorf("no directory can hold a socket; set %s to a short, writable path: %w", tempVariable(), errors.Join(errs...))
+	return "", fmt.Errorf("no directory can hold a socket; set %s to a short, writable path: %w",
+		tempVariable(), errors.Join(errs...))
 }
 
 // tempVariable returns the name of the variable that [os.TempDir] reads first.
@@ -60,8 +62,9 @@ func tempVariable() string {
 	return "TMPDIR"
 }
 
-// candidates lists the directories to try. A path goes last if it has a character with a meaning in a
-// list of paths or in a URL, which is the form in which gRPC's other languages take a socket's address.
+// candidates lists the directories to try. A path goes last if it has a character with a meaning in
+// a list of paths or in a URL, which is the form in which gRPC's other languages take a socket's
+// address.
 func candidates(parent string) []string {
 	var plain, awkward []string
 	for _, base := range []string{parent, os.TempDir(), "/tmp"} {
@@ -76,7 +79,8 @@ func candidates(parent string) []string {
 
 // makePrivateDir makes a directory that only this user can use, whatever the umask.
 func makePrivateDir(dir string) error {
-	if err := private.Mkdir(dir); err != nil {
+	err := private.Mkdir(dir)
+	if err != nil {
 		return err
 	}
 	info, err := os.Lstat(dir)
@@ -101,7 +105,8 @@ func Unmask(socket string) error {
 	return chmodWithin(socket, info.Mode().Perm()|0o600)
 }
 
-// chmodWithin follows no link out of the path's directory. The other side can write to the directory of sockets, and could plant one.
+// chmodWithin follows no link out of the path's directory. The other side can write to the
+// directory of sockets, and could plant one.
 func chmodWithin(path string, mode fs.FileMode) error {
 	dir, err := os.OpenRoot(filepath.Dir(path))
 	if err != nil {
@@ -115,7 +120,8 @@ func chmodWithin(path string, mode fs.FileMode) error {
 func NewReachableDir() (string, error) {
 	dir, err := filepath.EvalSymlinks(os.TempDir())
 	for ; err == nil && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-		if info, err := os.Stat(dir); err == nil && info.Mode().Perm()&0o001 == 0 {
+		info, err := os.Stat(dir)
+		if err == nil && info.Mode().Perm()&0o001 == 0 {
 			return NewDir("/tmp")
 		}
 	}
@@ -131,7 +137,8 @@ func IsOwnDir(dir string) bool {
 // RemoveSockets removes a directory whose name came from outside, as in stored attach
 // details. It removes only what a host puts there, and leaves a directory that holds anything else.
 func RemoveSockets(dir string) error {
-	if info, err := os.Lstat(dir); err != nil || !info.IsDir() || !IsOwnDir(dir) {
+	info, err := os.Lstat(dir)
+	if err != nil || !info.IsDir() || !IsOwnDir(dir) {
 		return nil //nolint:nilerr // There is nothing of ours to remove.
 	}
 	entries, err := os.ReadDir(dir)
@@ -141,21 +148,25 @@ func RemoveSockets(dir string) error {
 	for _, entry := range entries {
 		_ = os.RemoveAll(filepath.Join(dir, entry.Name())) // A failure shows when the directory is removed.
 	}
-	if err := os.Remove(dir); !errors.Is(err, fs.ErrNotExist) {
+	err = os.Remove(dir)
+	if !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil
 }
 
-// isForeign is false for sockets, for the named pipes of a plugin's output, and for the directory of a pinned program's copy.
+// isForeign is false for sockets, for the named pipes of a plugin's output, and for the directory
+// of a pinned program's copy.
 func isForeign(entry fs.DirEntry) bool {
-	if number, ok := strings.CutPrefix(entry.Name(), "program"); ok && entry.IsDir() {
+	number, ok := strings.CutPrefix(entry.Name(), "program")
+	if ok && entry.IsDir() {
 		return number == "" || strings.Trim(number, "0123456789") != ""
 	}
 	return entry.Type()&(fs.ModeSocket|fs.ModeNamedPipe) == 0
 }
 
-// GroupDirMode lets a group make sockets in a directory. The sticky bit keeps its members from replacing each other's.
+// GroupDirMode lets a group make sockets in a directory. The sticky bit keeps its members from
+// replacing each other's.
 const GroupDirMode = 0o770 | fs.ModeSticky
 
 // Share gives a socket or its directory to a group, a name or a number, with the given mode.
@@ -179,7 +190,8 @@ func share(path, group string, mode fs.FileMode, chmod func(string, fs.FileMode)
 
 // LookUpGroup returns the id of a group, given its name or its number.
 func LookUpGroup(name string) (int, error) {
-	if gid, err := strconv.Atoi(name); err == nil && gid >= 0 {
+	gid, err := strconv.Atoi(name)
+	if err == nil && gid >= 0 {
 		return gid, nil
 	}
 	group, err := user.LookupGroup(name)

@@ -12,10 +12,12 @@ import (
 // handshakeTimeout bounds a handshake that has begun.
 const handshakeTimeout = 10 * time.Second
 
-// ForCallbacks prepares a listener for a server from [Config.NewServer] that is not a plugin's main one.
-// It bounds the connections, and closes them when it is closed, since gRPC's Stop waits for any that is in its handshake.
+// ForCallbacks prepares a listener for a server from [Config.NewServer] that is not a plugin's main
+// one. It bounds the connections, and closes them when it is closed, since gRPC's Stop waits for
+// any that is in its handshake.
 func ForCallbacks(listener net.Listener) net.Listener {
-	return &callbackListener{Listener: netutil.LimitListener(listener, MaxCallbackConns), open: map[*callbackConn]bool{}}
+	limited := netutil.LimitListener(listener, MaxCallbackConns)
+	return &callbackListener{Listener: limited, open: map[*callbackConn]bool{}}
 }
 
 type callbackListener struct {
@@ -59,14 +61,16 @@ type callbackConn struct {
 }
 
 // awaitUse lets a connection on a private socket lie unused for any length of time. A plugin
-// connects at once, in case the socket's file is later removed, but pays for a handshake only at its first call.
+// connects at once, in case the socket's file is later removed, but pays for a handshake only at
+// its first call.
 func (c *callbackConn) awaitUse() error {
 	if c.LocalAddr().Network() != "unix" {
 		return nil
 	}
 	c.first = make([]byte, 1)
 	_ = c.SetDeadline(time.Time{}) // It fails only if the read will.
-	if _, err := io.ReadFull(c.Conn, c.first); err != nil {
+	_, err := io.ReadFull(c.Conn, c.first)
+	if err != nil {
 		return err
 	}
 	return c.SetDeadline(time.Now().Add(handshakeTimeout))

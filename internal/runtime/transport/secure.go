@@ -10,7 +10,8 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 )
 
-// SecureClient puts the client's end of the TLS, if there is any, on a connection that is not gRPC's.
+// SecureClient puts the client's end of the TLS, if there is any, on a connection that is not
+// gRPC's.
 func (c Config) SecureClient(raw net.Conn) net.Conn { return secure(raw, c.clientTLS(), tls.Client) }
 
 // SecureServer is [Config.SecureClient] for the server's end.
@@ -27,13 +28,15 @@ func secure(raw net.Conn, config *tls.Config, role func(net.Conn, *tls.Config) *
 func (c Config) clientTLS() *tls.Config {
 	config := c.TLS.Clone()
 	if config != nil {
-		// Every TLS 1.3 server has P-256. In Go it is faster than X25519, and its code is already paged in.
+		// Every TLS 1.3 server has P-256. In Go it is faster than X25519, and its code is already
+		// paged in.
 		config.CurvePreferences = []tls.CurveID{tls.CurveP256}
 	}
 	return config
 }
 
-// localCredentials batches gRPC's writes. It also watches a client's connection, and meters a server's.
+// localCredentials batches gRPC's writes. It also watches a client's connection, and meters a
+// server's.
 type localCredentials struct {
 	credentials.TransportCredentials
 	config Config
@@ -47,7 +50,9 @@ func (c Config) credentials(config *tls.Config, lost func()) credentials.Transpo
 	return localCredentials{credentials.NewTLS(config), c, lost}
 }
 
-func (c localCredentials) ClientHandshake(ctx context.Context, authority string, raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
+func (c localCredentials) ClientHandshake(
+	ctx context.Context, authority string, raw net.Conn,
+) (net.Conn, credentials.AuthInfo, error) {
 	below := &belowTLS{Conn: raw}
 	conn, info, err := c.TransportCredentials.ClientHandshake(ctx, authority, below)
 	if err != nil {
@@ -59,7 +64,8 @@ func (c localCredentials) ClientHandshake(ctx context.Context, authority string,
 
 func (c localCredentials) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
 	if early, ok := raw.(*callbackConn); ok {
-		if err := early.awaitUse(); err != nil {
+		err := early.awaitUse()
+		if err != nil {
 			return nil, nil, err
 		}
 	}

@@ -45,8 +45,11 @@ func (p Place) Listen() (net.Listener, error) {
 	path := filepath.Join(p.Dir, randomName())
 	listener, err := net.Listen("unix", path)
 	// A cleaner of temporary files may have removed the directory of a long-lived plugin.
-	if errors.Is(err, os.ErrNotExist) && IsOwnDir(p.Dir) && p.remakeDir() == nil {
-		listener, err = net.Listen("unix", path)
+	if errors.Is(err, os.ErrNotExist) && IsOwnDir(p.Dir) {
+		remakeErr := p.remakeDir()
+		if remakeErr == nil {
+			listener, err = net.Listen("unix", path)
+		}
 	}
 	if err != nil {
 		if runtime.GOOS == "windows" {
@@ -54,16 +57,19 @@ func (p Place) Listen() (net.Listener, error) {
 		}
 		return nil, err
 	}
-	if err := Unmask(path); err != nil {
+	err = Unmask(path)
+	if err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
 	if p.Group != "" {
-		if err := share(path, p.Group, 0o660, chmodWithin); err != nil {
+		err := share(path, p.Group, 0o660, chmodWithin)
+		if err != nil {
 			return nil, errors.Join(err, listener.Close())
 		}
 	}
 	if p.Owner != nil {
-		if err := os.Lchown(path, p.Owner.UID, -1); err != nil {
+		err := os.Lchown(path, p.Owner.UID, -1)
+		if err != nil {
 			return nil, errors.Join(err, listener.Close())
 		}
 	}
@@ -93,7 +99,8 @@ func (p Place) listenTCP() (net.Listener, error) {
 
 // Dial connects to an address, if it is local.
 func Dial(ctx context.Context, network, address string) (net.Conn, error) {
-	if err := handshake.CheckLocal(network, address); err != nil {
+	err := handshake.CheckLocal(network, address)
+	if err != nil {
 		return nil, err
 	}
 	if network == "tcp" {

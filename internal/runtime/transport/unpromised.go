@@ -25,10 +25,11 @@ func Explain(err error) error {
 		return err
 	}
 	code, text := carrier.GRPCStatus().Code(), carrier.GRPCStatus().Message()
+	tooLarge := code == codes.ResourceExhausted && strings.Contains(text, "larger than max")
 	switch {
 	case code == codes.Internal && memory.IsExceeded(text):
 		code = codes.ResourceExhausted // gRPC calls every error of a codec Internal.
-	case code == codes.ResourceExhausted && strings.Contains(text, "larger than max") && !strings.Contains(text, sizeRemedy):
+	case tooLarge && !strings.Contains(text, sizeRemedy):
 		text += sizeRemedy
 	default:
 		return err
