@@ -62,7 +62,7 @@ func (c Config) Connect(ctx context.Context, network, address string) (net.Conn,
 func (c Config) NewServer(main bool, extra ...grpc.ServerOption) *grpc.Server {
 	opts := []grpc.ServerOption{
 		grpc.Creds(c.credentials(c.TLS, nil)),
-		grpc.ForceServerCodecV2(codec.Codec{}),
+		grpc.ForceServerCodecV2(codec.Codec{Budget: c.Budget}),
 		experimental.BufferPool(memory.Pool),
 		grpc.MaxRecvMsgSize(c.MaxRequest()),
 		grpc.MaxSendMsgSize(c.MaxMessage),
