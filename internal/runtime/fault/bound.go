@@ -12,11 +12,10 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/goplugin/goplugin/internal/runtime/memory"
+	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
 const (
-	// maxDetails bounds the details of an error that a host receives.
-	maxDetails = 10_000
 	// smallError is the size of an error that may wait to be sent without being counted. It is also
 	// the room that is left for the other fields of an error's header.
 	smallError = 1 << 10
@@ -24,9 +23,9 @@ const (
 	maxQuotedText = 512
 )
 
-// Fit returns an encoded error in a form that a caller with a limit on headers will receive, or 0
-// for the highest limit. Past its limit a caller would learn only that the call was reset. Fit cuts
-// the text to an eighth of the limit, and counts a large error in the call's outbox.
+// Fit keeps an encoded error within its caller's limit on headers, past which the caller would
+// learn only that the call was reset. A limit of 0 means the highest. Fit cuts the text to an
+// eighth of the limit, refuses details that do not fit, and counts a large error in the outbox.
 func Fit(err error, limit int, outbox *memory.Outbox) error {
 	limit = cmp.Or(limit, memory.MaxHeader)
 	message := status.Convert(err).Proto()
@@ -49,11 +48,8 @@ func Fit(err error, limit int, outbox *memory.Outbox) error {
 	return err
 }
 
-// admit returns a received status, or a refusal if its details are more than the budget allows.
+// admit returns a received status, or a refusal if its details are over a limit.
 func (c Codec) admit(message *spb.Status) *spb.Status {
-	if c.Budget == nil {
-		return message
-	}
 	err := checkDetails(message.GetDetails(), c.Budget)
 	if err != nil {
 		return refuse(message, err)
@@ -63,8 +59,11 @@ func (c Codec) admit(message *spb.Status) *spb.Status {
 
 // checkDetails measures what [status.Status.Details] would decode.
 func checkDetails(details []*anypb.Any, budget *memory.Budget) error {
-	if len(details) > maxDetails {
-		return fmt.Errorf("an error has %d details, which is over the limit of %d", len(details), maxDetails)
+	if len(details) > wire.MaxDetails {
+		return fmt.Errorf("an error's details are over the limit of %d; send the data in a message", wire.MaxDetails)
+	}
+	if budget == nil {
+		return nil
 	}
 	var total int64
 	for _, detail := range details {
