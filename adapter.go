@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/goplugin/goplugin/internal/bridge"
+	"github.com/goplugin/goplugin/internal/runtime/fault"
 	"github.com/goplugin/goplugin/internal/runtime/runner"
 )
 
@@ -36,7 +38,6 @@ type Adapters[T any] []Adapter[T]
 func (a Adapters[T]) Launch(ctx context.Context, path string, opts ...LaunchOption) (T, *Plugin, error) {
 	var none T
 	byVersion := map[int]Adapter[T]{}
-	var offered []int
 	var accept []LaunchOption
 	refuse := func(format string, args ...any) (T, *Plugin, error) {
 		return none, nil, configError(newLaunch(path, opts).PluginName(), fmt.Errorf(format, args...))
@@ -50,24 +51,20 @@ func (a Adapters[T]) Launch(ctx context.Context, path string, opts ...LaunchOpti
 			return refuse("two adapters are for version %d; keep one", version)
 		}
 		byVersion[version] = adapter
-		offered = append(offered, version)
-		accept = append(accept, Accept(adapter.spec))
+		required := adapter.spec.accepted()
+		required.Required = true
+		accept = append(accept, bridge.LaunchOption(func(l *bridge.Launch) { l.Host.Accepted = append(l.Host.Accepted, required) }))
 	}
 	plugin, err := Launch(ctx, path, append(accept, opts...)...)
 	if err != nil {
 		return none, nil, err
 	}
-	fail := func(err error) (T, *Plugin, error) {
-		err = errors.Join(err, plugin.close(runner.Undo)) // A plugin that was attached is left running.
-		return none, nil, &LaunchError{Plugin: plugin.host.Session().Name(), Phase: PhaseStart, ExitCode: -1, Err: err}
-	}
-	adapter, ok := byVersion[plugin.Version()]
-	if !ok { // An Accept among the options offered more.
-		return fail(plugin.host.Latest().VersionError(offered...))
-	}
-	adapted, err := adapter.dispense(plugin)
+	// The launch has checked that an adapter fits, but the process may have been replaced since.
+	adapted, err := byVersion[plugin.Version()].dispense(plugin)
 	if err != nil {
-		return fail(err)
+		failure := fault.Failed(PhaseStart, errors.Join(err, plugin.close(runner.Undo)))
+		failure.Plugin = plugin.host.Session().Name()
+		return none, nil, failure
 	}
 	return adapted, plugin, nil
 }

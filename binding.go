@@ -34,8 +34,9 @@ func (b Binding) At(protocol Protocol) Binding {
 	return b
 }
 
-// Register adds the binding to an ordinary gRPC server. Errors and panics reach
-// a generated client as they do from a plugin; for sentinels, see [Sentinels.Registrar].
+// Register adds the binding to an ordinary gRPC server. Errors reach a generated client as they do
+// from a plugin; for sentinels, see [Sentinels.Registrar]. A panic fails its call and is logged. The
+// client is shown the panic only if the server is that of a hashicorp/go-plugin plugin.
 func (b Binding) Register(registrar grpc.ServiceRegistrar) {
 	for _, s := range b.services {
 		Sentinels(nil).Registrar(registrar).RegisterService(s.Desc, s.Impl)

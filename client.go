@@ -4,19 +4,23 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc"
 
+	"github.com/goplugin/goplugin/internal/bridge"
 	"github.com/goplugin/goplugin/internal/runtime/conn"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
+	"github.com/goplugin/goplugin/internal/runtime/handle"
 	"github.com/goplugin/goplugin/internal/runtime/wait"
 )
 
-// pumpWait is how long a finished bidirectional call waits for its caller's recv function
-// to return. Without the wait, a recv that was just about to be called could start after the call has returned.
-const pumpWait = 20 * time.Millisecond
+// recvStart is how long a finished bidirectional call lets a recv function that was just called get
+// under way. A recv that takes longer is blocked, and must not delay the call's return.
+const recvStart = 50 * time.Microsecond
 
 // Client is a connection to one service. Only generated code uses it.
 type Client struct {
@@ -84,7 +88,8 @@ func CallClientStream[Resp, Req any](ctx context.Context, client *Client, name s
 			abandon[Resp](call)
 			return err
 		}
-		if resp, err = receiver[Resp](call)(); fault.IsEOF(err) {
+		resp, err = receiver[Resp](call)()
+		if fault.IsEOF(err) {
 			return errors.New("goplugin: the call to " + name + " ended without a response")
 		}
 		return err
@@ -95,28 +100,11 @@ func CallClientStream[Resp, Req any](ctx context.Context, client *Client, name s
 // CallBidiStream makes a bidirectional call for generated code.
 func CallBidiStream[Req, Resp any](ctx context.Context, client *Client, name string, recv func() (*Req, error), send func(*Resp) error) error {
 	return client.stream(ctx, name, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, nil, func(call *streamCall) error {
-		failed, pumped := make(chan error, 1), make(chan struct{})
-		go func() {
-			defer close(pumped)
-			err := fmt.Errorf("goplugin: the recv function of the call to %s failed: %w", name, wait.ErrGoexit)
-			defer func() {
-				if err != nil {
-					failed <- err
-					call.cancel()
-				}
-			}()
-			err = pump(call, recv)
-		}()
-		defer func() {
-			call.cancel()
-			select {
-			case <-pumped:
-			case <-time.After(pumpWait):
-			}
-		}()
+		sender := startSender(call, name, recv)
+		defer sender.stop()
 		err := deliver(call, send)
 		select {
-		case cause := <-failed:
+		case cause := <-sender.failed:
 			return cause
 		default:
 			return err
@@ -124,9 +112,55 @@ func CallBidiStream[Req, Resp any](ctx context.Context, client *Client, name str
 	})
 }
 
+// backgroundSender sends the requests of a bidirectional call, on a goroutine of its own.
+type backgroundSender struct {
+	call *streamCall
+	// busy is held by that goroutine except while it is in the caller's recv function, which it last
+	// entered at receiving.
+	busy      sync.Mutex
+	receiving time.Time
+	failed    chan error
+	done      <-chan struct{}
+}
+
+func startSender[Req any](call *streamCall, name string, recv func() (*Req, error)) *backgroundSender {
+	s := &backgroundSender{call: call, failed: make(chan error, 1)}
+	s.done = wait.Go(func() {
+		s.busy.Lock()
+		defer s.busy.Unlock()
+		err := fmt.Errorf("goplugin: the recv function of the call to %s failed: %w", name, wait.ErrGoexit)
+		defer func() {
+			if err != nil {
+				s.failed <- err
+				call.cancel()
+			}
+		}()
+		err = pump(call, func() (*Req, error) {
+			s.receiving = time.Now()
+			s.busy.Unlock()
+			defer s.busy.Lock()
+			return recv()
+		})
+	})
+	return s
+}
+
+// stop returns once recv will not be called again, and no request is being sent.
+func (s *backgroundSender) stop() {
+	s.call.cancel()
+	s.busy.Lock()
+	receiving := s.receiving
+	s.busy.Unlock()
+	for time.Since(receiving) < recvStart && !wait.Closed(s.done) {
+		runtime.Gosched() // A timer cannot wait for so short a time.
+	}
+}
+
 // streamCall is a stream that its caller can abandon.
 type streamCall struct {
 	grpc.ClientStream
+	// peer is nil on an ordinary gRPC connection.
+	peer   *conn.Peer
 	ctx    context.Context
 	cancel context.CancelFunc
 }
@@ -147,7 +181,7 @@ func (c *Client) stream(ctx context.Context, name string, desc *grpc.StreamDesc,
 	if err != nil {
 		return asRemote(err)
 	}
-	return run(&streamCall{ClientStream: stream, ctx: ctx, cancel: cancel})
+	return run(&streamCall{ClientStream: stream, peer: bridge.PeerOf(c), ctx: ctx, cancel: cancel})
 }
 
 // abandon cancels the call and reads to its end, so that gRPC has stored the
@@ -169,9 +203,14 @@ func pump[Req any](call *streamCall, recv func() (*Req, error)) error {
 		if err != nil {
 			return err
 		}
-		if err := call.SendMsg(req); fault.IsEOF(err) {
+		if call.ctx.Err() != nil {
 			break
-		} else if err != nil {
+		}
+		err = call.SendMsg(req)
+		if fault.IsEOF(err) {
+			break
+		}
+		if err != nil {
 			return asRemote(err)
 		}
 	}
@@ -188,6 +227,9 @@ func deliver[Resp any](call *streamCall, send func(*Resp) error) error {
 			return err
 		}
 		if err := send(resp); err != nil {
+			if _, unseen := errors.AsType[unseenError](err); unseen && call.peer != nil {
+				handle.Discard(call.peer, resp)
+			}
 			abandon[Resp](call)
 			return err
 		}

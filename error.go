@@ -72,8 +72,8 @@ type SchemaError = fault.SchemaError
 // go away.
 type CrashError = fault.CrashError
 
-// PanicError means that a handler on the other side panicked. Only that call failed. Its gRPC code
-// is Internal.
+// PanicError means that a handler in a plugin panicked. Only that call failed. Its gRPC code is
+// Internal. A host logs the panics of its own services, and tells the plugin only that the call failed.
 //
 //	Plugin string // empty if the handler was not in a plugin
 //	Method string // the RPC's path, such as "/acme.store.v2.Store/Get"

@@ -62,7 +62,12 @@ func WithLogger(logger *slog.Logger) LaunchOption {
 // The writers get one write at a time, and a slow writer slows the plugin. Output is lost only if
 // a writer fails, panics or blocks for 30 seconds. That is logged, and [Plugin.Close] reports it.
 func WithOutput(stdout, stderr io.Writer) LaunchOption {
-	return bridge.LaunchOption(func(c *bridge.Launch) { c.Host.Output.Stdout, c.Host.Output.Stderr = stdout, stderr })
+	return bridge.LaunchOption(func(c *bridge.Launch) {
+		if isNilPointer(stdout) || isNilPointer(stderr) {
+			c.Invalid("WithOutput: a writer is a nil pointer; pass a plain nil to leave that stream to the logger")
+		}
+		c.Host.Output.Stdout, c.Host.Output.Stderr = stdout, stderr
+	})
 }
 
 // WithName sets the plugin's name in logs, errors and events, and keeps it across
@@ -135,9 +140,9 @@ func WithStartHook(hook func(ctx context.Context, peer Peer) error) LaunchOption
 	})
 }
 
-// WithStrictSchema fails a launch, a restart or a reload with a *[SchemaError] if the plugin was built from a
-// .proto that conflicts with the host's on the wire, as when a field has another number. By default each
-// conflict is logged as a warning. Foreign plugins, and those from releases without this option, are not compared.
+// WithStrictSchema fails a launch, a restart or a reload with a *[SchemaError] if the plugin was built
+// from a .proto that conflicts with the host's on the wire, as when a field has another number. By
+// default only the calls whose messages conflict fail. A foreign plugin reveals no schema to compare.
 func WithStrictSchema() LaunchOption {
 	return bridge.LaunchOption(func(c *bridge.Launch) { c.Host.StrictSchema = true })
 }

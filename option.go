@@ -10,6 +10,7 @@ import (
 
 	"github.com/goplugin/goplugin/internal/bridge"
 	"github.com/goplugin/goplugin/internal/runtime/conn"
+	"github.com/goplugin/goplugin/internal/runtime/middleware"
 )
 
 // LaunchOption configures a host's side of a plugin.
@@ -36,6 +37,8 @@ func isNil(value any) bool {
 		return value == nil
 	}
 }
+
+func isNilPointer(value any) bool { return value != nil && isNil(value) }
 
 // requireFunction refuses a nil function now, since calling it later would panic far from the cause.
 func requireFunction(c *bridge.Common, option string, function any) {
@@ -152,8 +155,11 @@ type Middleware struct {
 }
 
 // WithMiddleware adds middleware. The first that is added is the outermost.
-func WithMiddleware(middleware Middleware) Option {
+func WithMiddleware(set Middleware) Option {
 	return commonOption(func(c *bridge.Common) {
-		c.Endpoint.Middleware = append(c.Endpoint.Middleware, conn.Middleware(middleware))
+		if isNilPointer(set.ClientStats) || isNilPointer(set.ServerStats) {
+			c.Invalid("WithMiddleware: a stats handler is a nil pointer; leave the field out")
+		}
+		c.Endpoint.Middleware = append(c.Endpoint.Middleware, middleware.Set(set))
 	})
 }

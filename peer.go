@@ -10,6 +10,7 @@ import (
 	"github.com/goplugin/goplugin/internal/bridge"
 	"github.com/goplugin/goplugin/internal/runtime/conn"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
+	"github.com/goplugin/goplugin/internal/runtime/handle"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
@@ -60,7 +61,7 @@ func Caller(ctx context.Context) Peer {
 
 // nobody returns a host that has never been reached.
 func nobody() Peer {
-	endpoint := conn.NewEndpoint(conn.Config{}, "host")
+	endpoint := conn.NewEndpoint(conn.Config{Handles: handle.NewTable()}, "host")
 	return newPeer(endpoint.NewLink(conn.LinkParams{Other: fault.Side{Host: true}}).Peer())
 }
 

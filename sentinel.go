@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"io"
+	"log/slog"
+	"maps"
 	"unicode/utf8"
 
 	"google.golang.org/grpc"
@@ -12,6 +14,7 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/conn"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
 	"github.com/goplugin/goplugin/internal/runtime/transport"
+	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
 // Sentinels gives errors stable names, so that [errors.Is] holds for them across
@@ -51,15 +54,27 @@ func (s Sentinels) apply(c *bridge.Common) {
 // Registrar returns a registrar whose services send these sentinels. It is for
 // an ordinary gRPC server, which takes no [Option].
 func (s Sentinels) Registrar(registrar grpc.ServiceRegistrar) grpc.ServiceRegistrar {
-	run := func(ctx context.Context, handler func() error) error {
-		return transport.GuardCall(ctx, func() (err error) {
-			defer s.codec().Conclude(&err)
-			return handler()
-		})
+	codec := s.codec()
+	if inner, ok := registrar.(sentinelRegistrar); ok {
+		registrar = inner.server
+		codec.Sentinels = map[string]error{}
+		maps.Copy(codec.Sentinels, inner.codec.Sentinels)
+		maps.Copy(codec.Sentinels, s)
 	}
+	codec.Discreet = !servesHost(registrar)
+	return sentinelRegistrar{registrar, codec}
+}
+
+type sentinelRegistrar struct {
+	server grpc.ServiceRegistrar
+	codec  fault.Codec
+}
+
+func (r sentinelRegistrar) RegisterService(desc *grpc.ServiceDesc, impl any) {
 	unary := func(_ string, next grpc.MethodHandler) grpc.MethodHandler {
-		return func(impl any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (reply any, err error) {
-			err = run(ctx, func() (err error) {
+		return func(impl any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
+			var reply any
+			err := r.run(ctx, func() (err error) {
 				reply, err = next(impl, ctx, decode, intercept)
 				return err
 			})
@@ -68,12 +83,35 @@ func (s Sentinels) Registrar(registrar grpc.ServiceRegistrar) grpc.ServiceRegist
 	}
 	stream := func(next grpc.StreamHandler) grpc.StreamHandler {
 		return func(impl any, ss grpc.ServerStream) error {
-			return run(ss.Context(), func() error { return next(impl, ss) })
+			return r.run(ss.Context(), func() error { return next(impl, ss) })
 		}
 	}
-	return conn.RegistrarFunc(func(desc *grpc.ServiceDesc, impl any) {
-		registrar.RegisterService(conn.WrapDesc(desc, unary, stream), impl)
+	r.server.RegisterService(conn.WrapDesc(desc, unary, stream), impl)
+}
+
+func (r sentinelRegistrar) run(ctx context.Context, handler func() error) error {
+	err := transport.GuardCall(ctx, func() (err error) {
+		defer r.codec.Conclude(&err)
+		return handler()
 	})
+	if recovered := fault.Recovered(err); recovered != nil && r.codec.Discreet {
+		method, _ := grpc.Method(ctx)
+		slog.ErrorContext(ctx, "a handler panicked",
+			"method", method, "panic", recovered.GetValue(), "stack", recovered.GetStack())
+	}
+	return err
+}
+
+// servesHost reports whether a server is the main server of a hashicorp/go-plugin plugin, whose only
+// client is its host.
+func servesHost(registrar grpc.ServiceRegistrar) bool {
+	server, ok := registrar.(*grpc.Server)
+	if !ok {
+		return false
+	}
+	controller, _ := wire.Split(wire.MethodShutdown)
+	_, ok = server.GetServiceInfo()[controller]
+	return ok
 }
 
 // Conn returns a connection whose errors match these sentinels. It is for an

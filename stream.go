@@ -28,7 +28,8 @@ func Iterate[Req, Resp any](ctx context.Context, method func(context.Context, *R
 		defer cancel()
 		stopped := false
 		err := method(ctx, req, func(resp *Resp) error {
-			if stopped = stopped || !yield(resp, nil); stopped {
+			stopped = stopped || !yield(resp, nil)
+			if stopped {
 				cancel()
 				return errStopped
 			}
@@ -74,14 +75,15 @@ func Converse[Req, Resp any](ctx context.Context, method func(context.Context, f
 		case c.responses <- resp:
 			return nil
 		case <-ctx.Done():
-			return ctx.Err()
+			return unseenError{ctx.Err()}
 		}
 	}
 	go func() {
 		defer close(c.done)
 		defer cancel()
 		c.err = fmt.Errorf("goplugin.Converse: the method failed: %w", wait.ErrGoexit) // This stands if the method does not return.
-		switch c.err = method(ctx, recv, send); {
+		c.err = method(ctx, recv, send)
+		switch {
 		case c.err == nil:
 			c.err = io.EOF
 		case errors.Is(c.err, io.EOF): // A local method's failure must not read as a clean end either.
@@ -90,6 +92,12 @@ func Converse[Req, Resp any](ctx context.Context, method func(context.Context, f
 	}()
 	return c
 }
+
+// unseenError is the error of a send function that has not passed its response on to anyone, so that
+// the handles in that response must be closed.
+type unseenError struct{ error }
+
+func (e unseenError) Unwrap() error { return e.error }
 
 // unexpectedEOF is a failure that is or wraps io.EOF. It keeps the failure's text and
 // whatever else the failure matches, but is [io.ErrUnexpectedEOF] in place of io.EOF.

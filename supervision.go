@@ -41,9 +41,10 @@ func WithRestart(policy RestartPolicy) LaunchOption {
 	})
 }
 
-// WithIdleTimeout stops the process when it has had no call, stream, callback or open handle for
-// some time. The next call starts another, through the same client, and the start hooks run again.
-// If that start fails, the call gets its *[LaunchError], and so do the calls of the next moments.
+// WithIdleTimeout stops the process when it has had no call, stream or callback for some time, and no
+// handle is live on either side. The next call starts another process, through the same client, and
+// the start hooks run again. If that start fails, the call gets its *[LaunchError], and so do the
+// calls of the next moments.
 //
 // It needs no [WithRestart], and an idle stop does not count against a policy. A process
 // that the host attached to is never stopped, and [WithOutliveHost] is an error.
@@ -68,10 +69,12 @@ func WithHealthCheck(interval, timeout time.Duration) LaunchOption {
 	})
 }
 
-// WithMaxConcurrentCalls limits the calls that wait on the plugin at once. The
-// others queue, within their contexts. So that nesting cannot deadlock, a call that
-// the plugin is itself waiting for is exempt, a stream gives up its place between
-// messages, and a bidirectional stream needs a place only to open.
+// WithMaxConcurrentCalls limits the calls that the plugin handles at once. The others queue, within
+// their contexts. If a caller gives up, its handler keeps the place until the handler returns, except
+// in a foreign plugin, which cannot say when that is.
+//
+// So that nesting cannot deadlock, a call that the plugin is itself waiting for is exempt, a stream
+// gives up its place between messages, and a bidirectional stream needs a place only to open.
 func WithMaxConcurrentCalls(limit int) LaunchOption {
 	return bridge.LaunchOption(func(c *bridge.Launch) {
 		if limit < 1 {

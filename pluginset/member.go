@@ -97,7 +97,7 @@ func (m *member[T]) occupy(ctx context.Context) (_ *instance[T], release func(),
 		defer leave()
 		running = m.launched()
 	}
-	release, err = running.host.Peer().Occupy(ctx)
+	_, release, err = running.host.Peer().Occupy(ctx)
 	return running, release, m.explain(ctx, err)
 }
 

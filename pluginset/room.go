@@ -52,7 +52,7 @@ func holdingAPlace(ctx context.Context) (_ context.Context, letGo func()) {
 
 func mustNotWait(ctx context.Context) bool {
 	holding, _ := ctx.Value(holdingKey{}).(*atomic.Bool)
-	return conn.Caller(ctx) != nil || holding != nil && holding.Load()
+	return conn.IsNested(ctx) || holding != nil && holding.Load()
 }
 
 // enter waits its turn for a place, which the seat keeps at least until leave is called. It fails with

@@ -14,6 +14,7 @@ import (
 	"github.com/goplugin/goplugin/gopluginpb"
 	"github.com/goplugin/goplugin/internal/runtime/conn"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
+	"github.com/goplugin/goplugin/internal/runtime/handle"
 	"github.com/goplugin/goplugin/internal/wrap/convert"
 )
 
@@ -102,7 +103,7 @@ func (c *Client) report(m *method, err error) {
 	case c.failed != nil:
 		c.failed(err)
 	default:
-		c.peer.CallFailed(fault.MethodName(m.path), err)
+		callFailed(c.peer, fault.MethodName(m.path), err)
 	}
 }
 
@@ -127,15 +128,11 @@ func (c *Client) roundTrip(ctx context.Context, m *method, args []reflect.Value)
 	}
 
 	x := &exchange{pkg: c.service.pkg, peer: c.peer, ctx: context.Background(), owns: true}
+	x.sent.kept = m.keeps
 	defer x.sent.finish()
 	req := m.newRequest()
 	if err := l.request.encode(x, args, req); err != nil {
 		return nil, ownError(err)
-	}
-	var receipt *conn.Receipt
-	if l.returnsHandles {
-		ctx, receipt = c.peer.AskForReceipt(ctx)
-		defer receipt.Settle()
 	}
 	reply, err := m.invoke(ctx, c.client, req.Interface())
 	if err != nil {
@@ -143,9 +140,11 @@ func (c *Client) roundTrip(ctx context.Context, m *method, args []reflect.Value)
 	}
 	resp, results := messageOf(reply), zeros(m.out)
 	if err := l.response.decode(x, resp, results); err != nil {
+		if c.peer != nil {
+			handle.Discard(c.peer, reply)
+		}
 		return nil, ownError(err)
 	}
-	receipt.Accept()
 	var failure error
 	if l.failure != nil && !convert.IsEmpty(resp.Get(l.failure).Message()) {
 		failure = x.decodeError(resp.Get(l.failure).Message(), m.path)

@@ -23,7 +23,7 @@ import (
 
 // sentinels returns every error that keeps its identity. The names are part of the wire format.
 func (x *exchange) sentinels() map[string]error {
-	known := x.peer.Errors().Known()
+	known := errorCodec(x.peer).Known()
 	known["io.eof"], known["fs.skip_dir"], known["fs.skip_all"] = io.EOF, fs.SkipDir, fs.SkipAll
 	known["context.canceled"], known["context.deadline_exceeded"] = context.Canceled, context.DeadlineExceeded
 	maps.Copy(known, x.pkg.Sentinels)

@@ -12,6 +12,7 @@ import (
 	"github.com/goplugin/goplugin/gopluginpb"
 	"github.com/goplugin/goplugin/internal/runtime/conn"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
+	"github.com/goplugin/goplugin/internal/runtime/handle"
 	"github.com/goplugin/goplugin/internal/wrap/convert"
 )
 
@@ -45,25 +46,25 @@ func (x *exchange) Send(value reflect.Value, into protoreflect.Message) (err err
 	}
 	s := &share{value: reflect.New(value.Type()).Elem()}
 	s.value.Set(value)
-	switch handle := into.Interface().(type) {
+	switch ref := into.Interface().(type) {
 	case *gopluginpb.ReaderHandle:
-		handle.Owner, handle.Id, err = x.sent.add(x.peer, s, conn.Shared{Reader: sharedStream{s}})
+		ref.Owner, ref.Id, err = x.sent.add(x.peer, s, handle.Value{Reader: sharedStream{s}})
 	case *gopluginpb.WriterHandle:
-		handle.Owner, handle.Id, err = x.sent.add(x.peer, s, conn.Shared{Writer: sharedStream{s}})
+		ref.Owner, ref.Id, err = x.sent.add(x.peer, s, handle.Value{Writer: sharedStream{s}})
 	case *gopluginpb.ServiceHandle:
-		err = x.sendService(s, handle)
+		err = x.sendService(s, ref)
 	}
 	return err
 }
 
-func (x *exchange) sendService(s *share, handle *gopluginpb.ServiceHandle) (err error) {
+func (x *exchange) sendService(s *share, ref *gopluginpb.ServiceHandle) (err error) {
 	if s.service, err = x.pkg.serviceOf(s.value.Type()); err != nil {
 		return err
 	}
 	// A value that goes back to its owner, such as a transaction to commit, must arrive as the original.
 	if p, ok := s.value.Interface().(proxy); ok {
-		if c := p.wrapClient(); c.handle != nil && c.service == s.service && x.peer.Reaches(c.handle) {
-			proto.Merge(handle, c.handle)
+		if c := p.wrapClient(); c.handle != nil && c.service == s.service && handle.IsFrom(x.peer.Latest(), c.handle) {
+			proto.Merge(ref, c.handle)
 			return nil
 		}
 	}
@@ -71,8 +72,8 @@ func (x *exchange) sendService(s *share, handle *gopluginpb.ServiceHandle) (err 
 	if err != nil {
 		return err
 	}
-	handle.Services = services.Names()
-	handle.Owner, handle.Id, err = x.sent.add(x.peer, s, conn.Shared{Services: services})
+	ref.Services = services.Names()
+	ref.Owner, ref.Id, err = x.sent.add(x.peer, s, handle.Value{Services: services})
 	return err
 }
 
@@ -94,13 +95,13 @@ func (x *exchange) Receive(message protoreflect.Message, into reflect.Value) err
 	}
 	var value any
 	var err error
-	switch handle := message.Interface().(type) {
+	switch ref := message.Interface().(type) {
 	case *gopluginpb.ReaderHandle:
-		value, err = x.receiveReader(handle, into.Type())
+		value, err = x.receiveReader(ref, into.Type())
 	case *gopluginpb.WriterHandle:
-		value, err = x.receiveWriter(handle, into.Type())
+		value, err = x.receiveWriter(ref, into.Type())
 	case *gopluginpb.ServiceHandle:
-		value, err = x.receiveService(handle, into.Type())
+		value, err = x.receiveService(ref, into.Type())
 	}
 	if err != nil {
 		return err
@@ -112,25 +113,25 @@ func (x *exchange) Receive(message protoreflect.Message, into reflect.Value) err
 	return nil
 }
 
-func (x *exchange) receiveService(handle *gopluginpb.ServiceHandle, t reflect.Type) (any, error) {
+func (x *exchange) receiveService(ref *gopluginpb.ServiceHandle, t reflect.Type) (any, error) {
 	s, err := x.pkg.serviceOf(t)
 	if err != nil {
 		return nil, err
 	}
-	if x.peer.Owns(handle) {
-		own, err := conn.OwnService[*share](x.peer, handle, s.desc.ServiceName)
+	if handle.Owns(x.peer, ref) {
+		own, err := handle.OwnService[*share](x.peer, ref, s.desc.ServiceName)
 		if err != nil {
 			return nil, err
 		}
 		return own.value.Interface(), nil
 	}
-	opened, err := x.peer.Open(context.Background(), handle)
+	opened, err := handle.Open(context.Background(), x.peer, ref)
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{service: s, peer: x.peer, client: s.dispense(opened.Service()), ctx: x.ctx, handle: handle, failed: x.failed}
+	c := &Client{service: s, peer: x.peer, client: s.dispense(opened.Service()), ctx: x.ctx, handle: ref, failed: x.failed}
 	if x.owns {
-		c.release = own(x, c, opened)
+		c.release = own(x, c, opened, s.closer != nil)
 	}
 	if t.Kind() == reflect.Func {
 		return reflect.MakeFunc(t, func(args []reflect.Value) []reflect.Value { return c.call(s.methods["Call"], args) }).Interface(), nil
@@ -144,14 +145,14 @@ func (s *service) dispense(peer *conn.Peer) *goplugin.Client {
 	return client
 }
 
-func (x *exchange) receiveReader(handle conn.Handle, t reflect.Type) (any, error) {
-	opened, err := x.peer.Open(context.Background(), handle)
+func (x *exchange) receiveReader(ref handle.Ref, t reflect.Type) (any, error) {
+	opened, err := handle.Open(context.Background(), x.peer, ref)
 	if err != nil {
 		return nil, err
 	}
 	r := &remoteReader{reader: opened.Reader(x.ctx), close: opened.Close}
 	if x.owns {
-		r.close = own(x, r, opened)
+		r.close = own(x, r, opened, t.Implements(closerType))
 	}
 	if t.Implements(closerType) {
 		return remoteReadCloser{r}, nil
@@ -160,14 +161,14 @@ func (x *exchange) receiveReader(handle conn.Handle, t reflect.Type) (any, error
 	return r, nil
 }
 
-func (x *exchange) receiveWriter(handle conn.Handle, t reflect.Type) (any, error) {
-	opened, err := x.peer.Open(context.Background(), handle)
+func (x *exchange) receiveWriter(ref handle.Ref, t reflect.Type) (any, error) {
+	opened, err := handle.Open(context.Background(), x.peer, ref)
 	if err != nil {
 		return nil, err
 	}
 	w := &remoteWriter{writer: opened.Writer(x.ctx), close: opened.Close}
 	if x.owns {
-		w.close = own(x, w, opened)
+		w.close = own(x, w, opened, t.Implements(closerType))
 	}
 	if t.Implements(closerType) {
 		return remoteWriteCloser{w}, nil

@@ -13,7 +13,6 @@ import (
 
 	"go.uber.org/goleak"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/metadata"
 
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/goplugintest"
@@ -249,28 +248,6 @@ func TestResultsEnd(t *testing.T) {
 		h, _ := goplugintest.Launch(t, handlesplugin.HubSpec, goplugintest.InProcess(handlesplugin.BindHub(&hub{trade: serve(&l)}), late))
 		if _, err := h.Trade(ctx, handles.Bundle{}); !errors.Is(err, context.Canceled) {
 			t.Fatalf("the error is %v, want context.Canceled", err)
-		}
-		l.settle(t, closersInBundle)
-	})
-	t.Run("when the caller reports its deadline before the handler has seen it", func(t *testing.T) {
-		var l ledger
-		var peer goplugin.Peer
-		expired := goplugin.WithMiddleware(goplugin.Middleware{UnaryClient: func(
-			ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption,
-		) error {
-			r, w := io.Pipe()
-			r.CloseWithError(context.DeadlineExceeded)
-			receipt, _, err := goplugin.ShareWriter(ctx, peer, w)
-			if err != nil {
-				return err
-			}
-			ctx = metadata.AppendToOutgoingContext(ctx, "goplugin-receipt", fmt.Sprint(receipt.GetOwner(), receipt.GetId()))
-			return invoke(ctx, method, req, reply, cc, opts...)
-		}})
-		h, plugin := launch(t, serve(&l), expired)
-		peer = plugin
-		if _, err := h.Trade(t.Context(), handles.Bundle{}); !errors.Is(err, context.DeadlineExceeded) {
-			t.Fatalf("the error is %v, want context.DeadlineExceeded", err)
 		}
 		l.settle(t, closersInBundle)
 	})

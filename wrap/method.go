@@ -82,8 +82,8 @@ type layout struct {
 	request, response tuple
 	// failure is the response's field for the last result, if that is an error.
 	failure protoreflect.FieldDescriptor
-	// takesHandles and returnsHandles say whether the arguments and the results may hold handles.
-	takesHandles, returnsHandles bool
+	// takesHandles says whether the arguments may hold handles.
+	takesHandles bool
 	// iterates is set for an iterator: see iterator.go.
 	iterates bool
 }
@@ -101,7 +101,7 @@ func (m *method) compile() (*layout, error) {
 			return nil, err
 		}
 	}
-	l.returnsHandles, compiler = compiler.Handles, &convert.Compiler{Omit: compiler.Omit}
+	compiler = &convert.Compiler{Omit: compiler.Omit}
 	for position, i := range m.params() {
 		if err := l.request.add(compiler, i, m.in[i], request.Get(position)); err != nil {
 			return nil, err

@@ -20,7 +20,7 @@ func isRead(name string, in, out []reflect.Type) bool {
 func (c *Client) read(m *method, args []reflect.Value) []reflect.Value {
 	buffer, total := args[0].Bytes(), 0
 	for {
-		sent := []reflect.Value{reflect.ValueOf(min(len(buffer)-total, c.peer.ChunkSize()))}
+		sent := []reflect.Value{reflect.ValueOf(min(len(buffer)-total, chunkSize(c.peer)))}
 		if len(args) > 1 {
 			sent = append(sent, reflect.ValueOf(args[1].Int()+int64(total)))
 		}

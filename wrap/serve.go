@@ -17,7 +17,7 @@ func (m *method) serve(ctx context.Context, impl reflect.Value, req any) (any, e
 	if err != nil {
 		return nil, fault.New(codes.Internal, "%w", err)
 	}
-	x := &exchange{pkg: m.service.pkg, ctx: context.Background(), owns: m.keeps}
+	x := &exchange{pkg: m.service.pkg, ctx: context.Background(), owns: m.keeps, sent: shares{scope: ctx}}
 	if caller := conn.Caller(ctx); caller != nil {
 		x.peer = caller.Peer()
 	}
@@ -39,7 +39,7 @@ func (m *method) serve(ctx context.Context, impl reflect.Value, req any) (any, e
 
 	var results []reflect.Value
 	if m.fills {
-		results = m.serveRead(impl, args, x.peer.ChunkSize())
+		results = m.serveRead(impl, args, chunkSize(x.peer))
 	} else {
 		results = m.apply(impl, args)
 	}
@@ -54,17 +54,10 @@ func (m *method) serve(ctx context.Context, impl reflect.Value, req any) (any, e
 		}
 		x.encodeError(lastError(results), resp.Mutable(l.failure).Message())
 	}
-	delivered := false
-	defer func() { x.sent.watch(x.peer, delivered) }()
 	if err := l.response.encode(x, results, resp); err != nil {
+		x.sent.discard(x.peer)
 		return nil, fault.New(codes.Internal, "%w", err)
 	}
-	if x.sent.scope != nil {
-		if x.sent.refusal, err = x.peer.SignReceipt(ctx, x.sent.cancel); err != nil {
-			return nil, err
-		}
-	}
-	delivered = true
 	return resp.Interface(), nil
 }
 

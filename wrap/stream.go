@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/goplugin/goplugin/internal/runtime/fault"
+	"github.com/goplugin/goplugin/internal/runtime/handle"
 )
 
 // sharedStream is a reader or a writer that this side has shared. It hides the Close of a
@@ -16,7 +17,7 @@ func (s sharedStream) Read(p []byte) (int, error)  { return s.value.Interface().
 func (s sharedStream) Write(p []byte) (int, error) { return s.value.Interface().(io.Writer).Write(p) }
 
 func (s sharedStream) Close() error {
-	s.settled.Store(true)
+	s.closed.Store(true)
 	return s.closeStream()
 }
 
@@ -24,7 +25,7 @@ func (s *share) closeStream() error {
 	if !s.value.Type().Implements(closerType) {
 		return nil
 	}
-	return s.value.Interface().(io.Closer).Close()
+	return handle.CloseValue(s.value.Interface())
 }
 
 // remoteReader is a reader that the other side has shared.

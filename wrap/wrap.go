@@ -121,7 +121,10 @@ func (s *service) add(m *method) {
 		}
 		serve := func(ctx context.Context, req any) (any, error) {
 			if m == s.closer {
-				shared.settled.Store(true)
+				shared.closed.Store(true)
+			}
+			if l, err := m.layout(); err == nil && l.iterates && !m.function.IsValid() {
+				defer shared.iterated.Store(true)
 			}
 			return m.serve(ctx, shared.value, req)
 		}

@@ -12,7 +12,7 @@ import (
 )
 
 func TestAttachDetailsAsThePathAreNotShown(t *testing.T) {
-	stored, err := os.ReadFile("internal/runtime/attach/testdata/format1.json")
+	stored, err := os.ReadFile("../runtime/attach/testdata/format1.json")
 	must(err)
 	details, accept := string(stored), goplugin.Accept(probev1plugin.ProbeSpec)
 	_, key, _ := strings.Cut(details, `"host_key":"`)

@@ -59,7 +59,7 @@ func checkErrors(r *rig, call func(*message) error) {
 	crash, forged := errors.AsType[*goplugin.CrashError](fail("forged"))
 	r.check(!forged, "a CrashError that the handler returned arrived as a real crash: %v", crash)
 	below(r, "the length of a 20 MiB error on arrival", len(fail("huge").Error()), 2<<20)
-	r.says(fail("nil-pointer"), "nil pointer")
+	equal(r, status.Code(fail("nil-pointer")), codes.Internal)
 }
 
 func TestErrorsCrossTheBoundary(t *testing.T) {
@@ -91,7 +91,13 @@ func TestOrdinaryGRPC(t *testing.T) {
 	bare, err := probev1plugin.DispenseProbe(conn)
 	r.ok(err)
 	r.is(errOf(bare.Do(r.ctx, &message{Op: "fail", Text: "unsupported"})), errors.ErrUnsupported)
-	equal(r, as[*goplugin.PanicError](r, errOf(bare.Do(r.ctx, &message{Op: "panic"}))).Value, "handler bug")
+	// The client of an ordinary server may be anyone, so the panic goes to the server's log.
+	defer slog.SetDefault(slog.Default())
+	slog.SetDefault(slog.New(r.logs))
+	err = errOf(bare.Do(r.ctx, &message{Op: "panic"}))
+	equal(r, status.Code(err), codes.Internal)
+	r.lacks(fmt.Sprint(err, status.Convert(err).Proto()), "handler bug")
+	r.contains(r.logs.await(r, "a handler panicked"), "handler bug")
 	r.ok(conn.Close())
 	server.Stop()
 	r.ok(served())

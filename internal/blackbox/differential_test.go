@@ -21,6 +21,7 @@ import (
 
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/internal/bridge"
+	"github.com/goplugin/goplugin/internal/runtime/handle"
 	"github.com/goplugin/goplugin/internal/runtime/lane"
 	"github.com/goplugin/goplugin/internal/testplugin/probev1/probev1plugin"
 )
@@ -241,8 +242,8 @@ func (st *stage) target(s script) (grpc.ClientConnInterface, func()) {
 	if !s.shared {
 		return st.plugin, func() {}
 	}
-	handle := st.do(st.client, &message{Op: "instance"}).GetServices()["it"]
-	opened, err := bridge.PeerOf(st.plugin).Open(st.ctx, handle)
+	ref := st.do(st.client, &message{Op: "instance"}).GetServices()["it"]
+	opened, err := handle.Open(st.ctx, bridge.PeerOf(st.plugin), ref)
 	st.ok(err)
 	return opened.Service(), func() {
 		err := opened.Close()

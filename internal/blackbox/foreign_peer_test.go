@@ -79,7 +79,7 @@ func TestHostLogsAPanicThatAForeignPluginCaused(t *testing.T) {
 	conn, err := grpc.NewClient("unix:"+goplugin.HostAddress(plugin), grpc.WithTransportCredentials(insecure.NewCredentials()))
 	r.ok(err)
 	defer func() { r.ok(conn.Close()) }()
-	r.says(conn.Invoke(r.ctx, "/probe.v1.Probe/Do", &message{Op: "panic"}, new(emptypb.Empty)), "handler bug")
+	r.says(conn.Invoke(r.ctx, "/probe.v1.Probe/Do", &message{Op: "panic"}, new(emptypb.Empty)), "the call failed")
 	r.contains(r.logs.await(r, "a host service panicked"), "misbehave")
 }
 

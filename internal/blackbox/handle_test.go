@@ -68,7 +68,7 @@ func TestReaders(t *testing.T) {
 			r.is(errOf(client.Do(r.ctx, &message{Op: "read", Readers: handles})), want)
 		}
 		for words, reader := range map[string]readerFunc{
-			"panic: reader bug":      func([]byte) (int, error) { panic("reader bug") },
+			"the call failed":        func([]byte) (int, error) { panic("reader bug") },
 			io.ErrNoProgress.Error(): func([]byte) (int, error) { return 0, nil },
 		} {
 			handles, _ := r.shareReader(plugin, reader)
@@ -218,16 +218,6 @@ func TestHandleMistakes(t *testing.T) {
 	own, _ := r.shareReader(plugin, strings.NewReader(""))
 	invalid(errOf(goplugin.OpenReader(r.ctx, plugin, own[0])), "this side shared it")
 	invalid(errOf(client.Do(r.ctx, &message{Op: "write", Data: []byte("x"), Writer: &gopluginpb.WriterHandle{Owner: own[0].GetOwner(), Id: own[0].GetId()}})), "not a writer")
-
-	short, _, err := goplugin.OpenService(plugin, probev1plugin.ProbeSpec, r.do(client, &message{Op: "short-instance"}).GetServices()["it"])
-	r.ok(err)
-	r.eventually("the call's context has ended", func() error {
-		if errOf(short.Do(r.ctx, &message{})) == nil {
-			return errors.New("it has not")
-		}
-		return nil
-	})
-	invalid(errOf(short.Do(r.ctx, &message{})), "context.WithoutCancel")
 
 	r.ok(plugin.Close())
 	_, _, err = goplugin.ShareReader(r.ctx, plugin, strings.NewReader(""))

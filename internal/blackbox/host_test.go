@@ -32,7 +32,7 @@ func TestHostServices(t *testing.T) {
 		left := time.Duration(r.do(client, callback(&message{Op: "deadline"})).GetNumber())
 		above(r, "the time left to the host's handler", left, 0)
 		atMost(r, "the time left to the host's handler", left, patience)
-		r.says(errOf(client.Do(r.ctx, callback(&message{Op: "panic"}))), "panic: handler bug")
+		r.says(errOf(client.Do(r.ctx, callback(&message{Op: "panic"}))), "the call failed")
 		r.do(client, callback(&message{}))
 	})
 }

@@ -19,6 +19,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/internal/testplugin/probev1/probev1plugin"
@@ -33,7 +34,6 @@ const (
 func (r *rig) awaitIdle(plugin *goplugin.Plugin) {
 	r.Helper()
 	r.eventually("the plugin is idle", func() error {
-		runtime.GC() // A handle that nothing refers to keeps its process only until it is collected.
 		if got := plugin.State(); got != goplugin.StateIdle {
 			return fmt.Errorf("it is %v", got)
 		}
@@ -125,22 +125,23 @@ func TestIdleStopCutsNothing(t *testing.T) {
 				lease.Release()
 			}
 		},
-		"a handle of the plugin's that is not open yet": func() func() {
-			handle := r.do(client, &message{Op: "reader", Text: "later"}).GetInner().GetReaders()[0]
+		"a copy of a handle of the plugin's that is not open yet": func() func() {
+			handle := proto.CloneOf(r.do(client, &message{Op: "reader", Text: "later"})).GetInner().GetReaders()[0]
 			return func() {
 				reader, err := goplugin.OpenReader(r.ctx, plugin, handle)
 				r.ok(err)
 				data, err := io.ReadAll(reader)
 				r.ok(errors.Join(err, reader.Close()))
 				equal(r, string(data), "later")
-				r.awaitIdle(plugin)
-				runtime.KeepAlive(handle) // It was Close that ended the use, and not the collector.
 			}
 		},
-		"an open service of the plugin's that is never closed": func() func() {
-			service, _, err := goplugin.OpenService(plugin, probev1plugin.ProbeSpec, r.do(client, &message{Op: "instance", Text: "mine"}).GetServices()["it"])
+		"an open service of the plugin's": func() func() {
+			service, closer, err := goplugin.OpenService(plugin, probev1plugin.ProbeSpec, r.do(client, &message{Op: "instance", Text: "mine"}).GetServices()["it"])
 			r.ok(err)
-			return func() { equal(r, r.do(service, &message{Op: "pid"}).GetText(), "mine") }
+			return func() {
+				equal(r, r.do(service, &message{Op: "pid"}).GetText(), "mine")
+				r.ok(closer.Close())
+			}
 		},
 		"an offer through the broker": func() func() {
 			_, lease, err := goplugin.BrokerOffer(r.ctx, plugin, probev1plugin.BindProbe(host))

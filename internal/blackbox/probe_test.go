@@ -381,17 +381,13 @@ func (p *probe) useHandles(ctx context.Context, req *message) (*message, error) 
 		}
 		resp, err := service.Do(ctx, req.GetInner())
 		return resp, errors.Join(err, exerciseClient(ctx, service), closer.Close())
-	case "instance", "short-instance":
-		scope := ctx
-		if req.GetOp() == "instance" {
-			scope = context.WithoutCancel(ctx)
-		}
+	case "instance":
 		instance := newProbe()
 		instance.setting.Store(req.GetText())
-		handle, _, err := goplugin.ShareService(scope, caller, probev1plugin.BindProbe(instance))
+		handle, _, err := goplugin.ShareService(ctx, caller, probev1plugin.BindProbe(instance))
 		return &message{Services: map[string]*gopluginpb.ServiceHandle{"it": handle}}, err
 	case "reader":
-		handle, _, err := goplugin.ShareReader(context.WithoutCancel(ctx), caller, strings.NewReader(req.GetText()))
+		handle, _, err := goplugin.ShareReader(ctx, caller, strings.NewReader(req.GetText()))
 		return &message{Inner: &message{Readers: []*gopluginpb.ReaderHandle{handle}}}, err
 	}
 	return nil, errOtherOp

@@ -18,7 +18,7 @@ import (
 // The plugin links these files after an edit, which a file that driftVariable names holds as "old=>new".
 const (
 	driftVariable = "PROBE_DRIFT"
-	driftWarning  = "the plugin's schema conflicts with the host's, so data can be lost or misread"
+	driftWarning  = "the plugin's schema conflicts with the host's, so some calls will fail"
 )
 
 func driftFiles() map[string]string {

@@ -20,6 +20,9 @@ const (
 	defaultMemoryBudget = 1 << 30
 )
 
+// CallFailedMessage is what is logged for a failed call that has no way to return its error.
+const CallFailedMessage = "a call failed, and its method has no error result, so it returned zero values"
+
 // Launch collects a launch's options. Those that need no further work go straight into Host.
 type Launch struct {
 	Common
@@ -152,7 +155,7 @@ func (l *Launch) endpoint() conn.Config {
 	if endpoint.CallFailed == nil {
 		// This bypasses the queue of the plugin's output, which takes no records after Close.
 		endpoint.CallFailed = func(method string, err error) {
-			output.Logger.Error(conn.CallFailedMessage, "plugin", name, "method", method, "error", err)
+			output.Logger.Error(CallFailedMessage, "plugin", name, "method", method, "error", err)
 		}
 	}
 	if l.InProcess != nil {

@@ -153,3 +153,10 @@ func TestOffersAreBounded(t *testing.T) {
 		})
 	})
 }
+
+func equal[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %v, want %v", what, got, want)
+	}
+}

@@ -40,6 +40,8 @@ type Message struct {
 	// Format is nil for plain protobuf.
 	Format  encoding.CodecV2
 	Account *memory.Account
+	// Inspect, if it is set, sees the bytes from which Value is about to be decoded.
+	Inspect func(encoded []byte)
 }
 
 // Unwrap returns the value of a [*Message], and anything else as it is.
@@ -129,8 +131,9 @@ func marshal(v any, format encoding.CodecV2, outbox *memory.Outbox) (mem.BufferS
 // Unmarshal implements [encoding.CodecV2].
 func (c Codec) Unmarshal(data mem.BufferSlice, v any) error {
 	var account *memory.Account
+	var inspect func([]byte)
 	if message, ok := v.(*Message); ok {
-		v, c.Format, account = message.Value, message.Format, message.Account
+		v, c.Format, account, inspect = message.Value, message.Format, message.Account, message.Inspect
 	}
 	if account != nil {
 		c.Budget = account.Budget()
@@ -145,6 +148,9 @@ func (c Codec) Unmarshal(data mem.BufferSlice, v any) error {
 	}
 	whole := data.MaterializeToBuffer(memory.Pool)
 	defer whole.Free()
+	if inspect != nil {
+		inspect(whole.ReadOnlyData())
+	}
 	if c.Budget == nil || account == nil && whole.Len() <= smallReply {
 		return c.decode(whole, v)
 	}

@@ -33,7 +33,7 @@ type laneCarrier struct {
 }
 
 func (c laneCarrier) Invoke(ctx context.Context, method string, req, reply any, opts ...grpc.CallOption) error {
-	if !wire.IsInternal(method) || c.handles && (method == wire.MethodRead || method == wire.MethodWrite || method == wire.MethodClose) {
+	if !wire.IsInternal(method) || c.handles && wire.IsAboutHandle(method) {
 		// A plugin has no other process to send an unsent call to, but gRPC may be able to connect again.
 		if err := c.lanes.Invoke(ctx, method, req, reply, opts); !errors.Is(err, lane.ErrDeclined) && (!c.toHost || !errors.Is(err, lane.ErrUnsent)) {
 			return err

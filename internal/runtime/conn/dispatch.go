@@ -2,20 +2,18 @@ package conn
 
 import (
 	"context"
-	"strconv"
-	"strings"
+	"net"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/encoding"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/goplugin/goplugin/internal/runtime/codec"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
 	"github.com/goplugin/goplugin/internal/runtime/lane"
-	"github.com/goplugin/goplugin/internal/runtime/memory"
 	"github.com/goplugin/goplugin/internal/runtime/transport"
+	"github.com/goplugin/goplugin/internal/runtime/wait"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
@@ -31,7 +29,8 @@ type DispatcherParams struct {
 	Host *Peer
 	// ExitOnPanic lets a handler's panic end the process.
 	ExitOnPanic bool
-	// Undrained services go on serving while the endpoint drains, because its calls in flight may depend on them.
+	// Undrained services go on serving while the endpoint drains, because its calls in flight may
+	// depend on them.
 	Undrained bool
 }
 
@@ -55,8 +54,9 @@ func (d *Dispatcher) NewServer(config transport.Config, main bool) *grpc.Server 
 		return d.guard(stream.Context(), func() error { return d.stream(stream) })
 	}
 	unary := func(path string, _ grpc.MethodHandler) grpc.MethodHandler {
-		return func(_ any, ctx context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (reply any, err error) {
-			err = d.guard(ctx, func() (err error) {
+		return func(_ any, ctx context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
+			var reply any
+			err := d.guard(ctx, func() (err error) {
 				reply, err = d.unary(ctx, lane.Call{Method: path}, decode)
 				return err
 			})
@@ -65,45 +65,55 @@ func (d *Dispatcher) NewServer(config transport.Config, main bool) *grpc.Server 
 	}
 	server := config.NewServer(main, grpc.UnknownServiceHandler(stream))
 	for _, s := range d.params.Services.services {
-		server.RegisterService(WrapDesc(s.Desc, unary, func(grpc.StreamHandler) grpc.StreamHandler { return stream }), nil)
+		desc := WrapDesc(s.Desc, unary, func(grpc.StreamHandler) grpc.StreamHandler { return stream })
+		server.RegisterService(desc, nil)
 	}
 	return server
+}
+
+// Serve runs a server for calls back. Calling stop closes the listener and cancels the handlers.
+func Serve(server *grpc.Server, listener net.Listener) (stop func()) {
+	served := wait.Go(func() {
+		_ = server.Serve(transport.ForCallbacks(listener)) // The other side's calls report any failure.
+	})
+	return func() {
+		server.Stop()
+		<-served
+	}
 }
 
 // guard answers the call of a handler that ends its goroutine.
 func (d *Dispatcher) guard(ctx context.Context, handler func() error) error {
 	if d.params.ExitOnPanic {
-		return fault.Guard(handler) // GuardCall would take the panic for a Goexit, and answer the call before the crash.
+		// GuardCall would take the panic for a Goexit, and answer the call before the crash.
+		return fault.Guard(handler)
 	}
 	return transport.GuardCall(ctx, handler)
 }
 
-// servesUnary reports whether [Dispatcher.unary] should have a call, and not gRPC's handler of unknown methods.
-func (d *Dispatcher) servesUnary(ctx context.Context, request lane.Call) bool {
-	services := d.params.Services
-	if !request.Bare {
-		if handles := metadata.ValueFromIncomingContext(ctx, wire.HandleKey); len(handles) > 0 {
-			services = d.shared(handles[len(handles)-1], d.params.Caller())
-		}
+// servicesFor returns the dispatcher's own services, or those behind a handle.
+func (d *Dispatcher) servicesFor(handle string, caller *Link) (*Services, error) {
+	if handle == "" {
+		return d.params.Services, nil
 	}
-	return services != nil && services.methods[request.Method].unary != nil
+	return d.endpoint.config.Handles.Services(parseNumber(handle), caller)
 }
 
-// shared returns the services behind a handle, or nil if the caller has no such handle.
-func (d *Dispatcher) shared(handle string, caller *Link) *Services {
-	id, _ := strconv.ParseUint(handle, 10, 64) // No handle has the id 0.
-	if entry := d.endpoint.handles.Get(id, caller.id); entry != nil {
-		return entry.Value.Services
+// servesUnary reports whether [Dispatcher.unary] should have a call, and not gRPC's handler of
+// unknown methods.
+func (d *Dispatcher) servesUnary(ctx context.Context, request lane.Call) bool {
+	var handle string
+	if !request.Bare {
+		handle = lastValue(ctx, wire.HandleKey)
 	}
-	return nil
+	services, err := d.servicesFor(handle, d.params.Caller())
+	return err == nil && services.methods[request.Method].unary != nil
 }
 
 // unary runs a unary call on the calling goroutine. Messages are wrapped for [codec.Codec].
-func (d *Dispatcher) unary(ctx context.Context, request lane.Call, decode func(any) error) (reply any, err error) {
-	err = d.run(ctx, request, func(call *serverCall) error {
-		if call.method.unary == nil {
-			return fault.Unsupported("the method is a stream here; regenerate both sides from one .proto file")
-		}
+func (d *Dispatcher) unary(ctx context.Context, request lane.Call, decode func(any) error) (any, error) {
+	var reply any
+	err := d.run(ctx, request, func(call *servedCall) (err error) {
 		reply, err = call.runUnary(decode)
 		return err
 	})
@@ -112,38 +122,18 @@ func (d *Dispatcher) unary(ctx context.Context, request lane.Call, decode func(a
 
 func (d *Dispatcher) stream(stream grpc.ServerStream) error {
 	path, _ := grpc.MethodFromServerStream(stream)
-	return d.run(stream.Context(), lane.Call{Method: path}, func(call *serverCall) error {
-		method, intercept := call.method, d.endpoint.interceptors.streamServer
-		if method.unary != nil { // gRPC does not know a shared service, so it offers every call to one as a stream.
-			reply, err := call.runUnary(stream.RecvMsg)
-			if err != nil {
-				return err
-			}
-			return stream.SendMsg(reply)
-		}
-		if method.stream.ClientStreams {
-			if err := call.account.ReserveWindow(); err != nil {
-				return fault.New(codes.ResourceExhausted, "%w", err)
-			}
-		}
-		if intercept == nil {
-			return method.stream.Handler(method.impl, serverStream{stream, call})
-		}
-		info := &grpc.StreamServerInfo{FullMethod: path, IsClientStream: method.stream.ClientStreams, IsServerStream: method.stream.ServerStreams}
-		return intercept(method.impl, serverStream{stream, call}, info, method.stream.Handler)
+	return d.run(stream.Context(), lane.Call{Method: path}, func(call *servedCall) error {
+		return call.runStream(stream)
 	})
 }
 
 // run admits a call, finds its method, gives it its context, and encodes what comes of it.
-func (d *Dispatcher) run(ctx context.Context, request lane.Call, handle func(*serverCall) error) (err error) {
-	path := request.Method
-	defer d.boundError(ctx, &err)
-	defer d.adaptForForeignCaller(path, &err)
-	errs := d.endpoint.config.Errors
+func (d *Dispatcher) run(ctx context.Context, request lane.Call, handle func(*servedCall) error) (err error) {
+	defer d.adaptError(ctx, request.Method, &err)
 	if d.params.ExitOnPanic {
-		defer func() { err = errs.Encode(err) }()
+		defer func() { err = d.endpoint.config.Errors.Encode(err) }()
 	} else {
-		defer errs.Conclude(&err)
+		defer d.endpoint.config.Errors.Conclude(&err)
 	}
 	account := transport.AccountOf(ctx)
 	if !account.Claim() {
@@ -156,44 +146,100 @@ func (d *Dispatcher) run(ctx context.Context, request lane.Call, handle func(*se
 	}
 	if !d.params.Undrained {
 		if !d.endpoint.handlers.Enter(marks.nested) {
-			return fault.Refusal()
+			return fault.New(codes.Unavailable, "the plugin is stopping")
 		}
 		defer d.endpoint.handlers.Leave()
 	}
-	services, caller := d.params.Services, d.params.Caller()
-	if marks.handle != "" {
-		if services = d.shared(marks.handle, caller); services == nil {
-			return errNoSuchHandle()
+	call, err := d.find(ctx, request.Method, marks)
+	if err != nil {
+		return err
+	}
+	call.account = account
+	if !call.caller.params.Other.Host {
+		d.endpoint.activity.BeginCallback()
+		defer d.endpoint.activity.EndCallback()
+	}
+	nest := &inbound{link: call.caller, chain: marks.chain, outer: call.caller.chains.get(marks.within)}
+	defer nest.end()
+	call.ctx = d.context(ctx, nest)
+	mayReturnHandles := d.endpoint.config.Handles.MayReturn(call.path)
+	if marks.number == 0 && !mayReturnHandles {
+		return handle(call)
+	}
+	return d.runCancellable(call, marks.number, mayReturnHandles, handle)
+}
+
+// find returns a call to a method that this side has, and whose messages the two sides agree on.
+func (d *Dispatcher) find(ctx context.Context, path string, marks marks) (*servedCall, error) {
+	caller := d.params.Caller()
+	if compared := caller.params.Compared; compared != nil && !wait.Closed(compared) {
+		select {
+		case <-compared:
+		case <-ctx.Done():
+			return nil, ctx.Err()
 		}
+	}
+	services, err := d.servicesFor(marks.handle, caller)
+	if err != nil {
+		return nil, err
 	}
 	method, ok := services.methods[path]
 	if !ok {
-		return fault.Unsupported("%s was not built with %s; upgrade it, or check its Capabilities first", d.endpoint.config.Name, fault.Clip(path, maxEchoedPath))
+		return nil, fault.Unsupported("%s was not built with %s; upgrade it, or check its Capabilities first",
+			d.endpoint.config.Name, fault.Clip(path, maxEchoedPath))
 	}
-	call := &serverCall{method: method, caller: caller, format: d.format, account: account}
+	call := &servedCall{path: path, method: method, caller: caller, format: d.format}
 	if marks.subtype != "" {
 		call.format = codec.Registered(marks.subtype)
 	}
-	call.ctx = d.context(ctx, &inbound{link: caller, chain: marks.chain, outer: caller.chains.get(marks.within)})
+	if drift := caller.remote.Load().drift[path]; drift != nil {
+		call.drift = drifting{caller, path, drift}
+		return call, call.drift.failure(drift.Conflicts)
+	}
+	return call, nil
+}
+
+// runCancellable runs a handler that its caller may abandon, or that may return handles. Both need a
+// context that this side can cancel.
+func (d *Dispatcher) runCancellable(
+	call *servedCall, number uint64, mayReturnHandles bool, handle func(*servedCall) error,
+) error {
+	ctx, cancel := context.WithCancel(call.ctx)
+	defer cancel()
+	call.ctx = ctx
+	if number != 0 {
+		end, ok := call.caller.numbered.begin(number, cancel)
+		if !ok {
+			return context.Canceled
+		}
+		defer end()
+	}
+	if mayReturnHandles {
+		call.ctx, call.reply = d.endpoint.config.Handles.Reply(ctx, call.caller, number)
+		defer func() {
+			cancel()
+			call.reply.End()
+		}()
+	}
 	return handle(call)
 }
 
-// boundError keeps a handler's error within the caller's limit, and within this side's budget.
-func (d *Dispatcher) boundError(ctx context.Context, err *error) {
-	if *err != nil {
-		*err = fault.Fit(*err, int(d.params.Caller().Hello().GetMaxHeaderSize()), transport.AccountOf(ctx).Outbox())
-	}
-}
-
-// adaptForForeignCaller makes up for a caller that reads only the code and the message of an error.
-func (d *Dispatcher) adaptForForeignCaller(path string, err *error) {
-	if *err == nil || d.params.Caller().Hello() != nil {
+// adaptError logs a panic that the caller will not be shown, makes up for a foreign caller, which
+// reads only the code and the message, and keeps the error within the limits of both sides.
+func (d *Dispatcher) adaptError(ctx context.Context, path string, err *error) {
+	if *err == nil {
 		return
 	}
-	if recovered := fault.Recovered(*err); recovered != nil && d.endpoint.config.LogPanic != nil {
-		d.endpoint.config.LogPanic(path, recovered)
+	config, hello := &d.endpoint.config, d.params.Caller().Hello()
+	foreign := hello == nil
+	recovered := fault.Recovered(*err)
+	if recovered != nil && (foreign || config.Errors.Discreet) && config.LogPanic != nil {
+		config.LogPanic(path, recovered)
 	}
-	*err = fault.ForForeignCaller(*err, path)
+	if foreign {
+		*err = fault.ForForeignCaller(*err, path)
+	}
+	*err = fault.Fit(*err, int(hello.GetMaxHeaderSize()), transport.AccountOf(ctx).Outbox())
 }
 
 // HookContext returns a context in which a plugin's hook can reach the host, as a handler can.
@@ -208,68 +254,37 @@ func (d *Dispatcher) context(ctx context.Context, call *inbound) context.Context
 	return context.WithValue(ctx, inboundKey{}, call)
 }
 
-// marks is what a call's metadata says to the runtime.
-type marks struct {
-	handle, chain, within string
-	nested                bool
-	subtype               string
-}
-
-// takeMarks removes the runtime's keys from a call's metadata, so that a handler that forwards its metadata does not forward them.
-func takeMarks(ctx context.Context) (context.Context, marks) {
-	last := func(key string) string {
-		values := metadata.ValueFromIncomingContext(ctx, key)
-		if len(values) == 0 {
-			return ""
+// ControlMethods returns the methods of [wire.ControlService] that both sides serve.
+func (d *Dispatcher) ControlMethods() []grpc.MethodDesc {
+	methods := []grpc.MethodDesc{wire.Unary(wire.MethodAbandon, d.serveAbandon)}
+	for _, path := range []string{wire.MethodRead, wire.MethodWrite, wire.MethodClose} {
+		_, name := wire.Split(path)
+		handler := func(_ any, ctx context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
+			return d.serveHandle(ctx, path, decode)
 		}
-		return values[len(values)-1]
+		methods = append(methods, grpc.MethodDesc{MethodName: name, Handler: handler})
 	}
-	m := marks{handle: last(wire.HandleKey), chain: last(wire.ChainKey), within: last(wire.WithinKey), nested: last(wire.NestedKey) != ""}
-	if m != (marks{}) { // Most calls have none, and are spared the copy.
-		md, _ := metadata.FromIncomingContext(ctx)
-		for _, key := range []string{wire.HandleKey, wire.ChainKey, wire.WithinKey, wire.NestedKey} {
-			delete(md, key)
-		}
-		ctx = metadata.NewIncomingContext(ctx, md)
+	return methods
+}
+
+// serveHandle treats a shared value's methods as handlers: they are within the budget, and may panic
+// or end their goroutine.
+func (d *Dispatcher) serveHandle(ctx context.Context, path string, decode func(any) error) (any, error) {
+	account := transport.AccountOf(ctx)
+	if !account.Claim() {
+		return nil, status.FromContextError(ctx.Err()).Err()
 	}
-	m.subtype = strings.TrimLeft(strings.TrimPrefix(strings.ToLower(last("content-type")), "application/grpc"), "+;")
-	return ctx, m
-}
-
-// serverCall is one call that this side is serving.
-type serverCall struct {
-	ctx     context.Context
-	method  boundMethod
-	caller  *Link
-	format  encoding.CodecV2
-	account *memory.Account
-}
-
-func (c *serverCall) wrap(message any) *codec.Message {
-	return &codec.Message{Value: message, Format: c.format, Account: c.account}
-}
-
-func (c *serverCall) runUnary(decode func(any) error) (any, error) {
-	reply, err := c.method.unary(c.method.impl, c.ctx, func(req any) error { return decode(c.wrap(req)) }, c.caller.endpoint.interceptors.unaryServer)
-	if err != nil {
+	defer account.Close()
+	req := new(wire.HandleRequest)
+	if err := decode(&codec.Message{Value: req, Account: account}); err != nil {
 		return nil, err
 	}
-	c.caller.carry(reply)
-	return c.wrap(reply), nil
-}
-
-type serverStream struct {
-	grpc.ServerStream
-	call *serverCall
-}
-
-func (s serverStream) Context() context.Context { return s.call.ctx }
-func (s serverStream) RecvMsg(m any) error      { return s.ServerStream.RecvMsg(s.call.wrap(m)) }
-
-func (s serverStream) SendMsg(m any) error {
-	if _, encoded := m.(*grpc.PreparedMsg); encoded {
-		return s.ServerStream.SendMsg(m)
-	}
-	s.call.caller.carry(m)
-	return s.ServerStream.SendMsg(s.call.wrap(m))
+	reply := &codec.Message{Account: account}
+	err := transport.GuardCall(ctx, func() (err error) {
+		defer d.adaptError(ctx, path, &err)
+		defer d.endpoint.config.Errors.Conclude(&err)
+		reply.Value, err = d.endpoint.config.Handles.Serve(ctx, d.params.Caller(), path, req)
+		return err
+	})
+	return reply, err
 }

@@ -1,20 +1,22 @@
 // Package conn makes and serves calls, in both directions, over the connection with one process.
 //
-// An [Endpoint] is this side. It has a [Link] for each process on the other side. A
-// [Peer] makes a call: its [Route] chooses the link, and a carrier (gRPC or the
-// lane) takes the call there. On the other side a [Dispatcher] runs the handler.
+// An [Endpoint] is this side. It has a [Link] for each process on the other side. A [Peer] makes a
+// call: its [Route] chooses the link, and a carrier (gRPC or a lane) takes the call there. On the
+// other side a [Dispatcher] runs the handler.
 package conn
 
 import (
+	"cmp"
+	"context"
 	"strings"
 	"sync"
-	"time"
 
-	"github.com/goplugin/goplugin/internal/runtime/broker"
+	"github.com/goplugin/goplugin/internal/runtime/activity"
+	"github.com/goplugin/goplugin/internal/runtime/codec"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
 	"github.com/goplugin/goplugin/internal/runtime/memory"
+	"github.com/goplugin/goplugin/internal/runtime/middleware"
 	"github.com/goplugin/goplugin/internal/runtime/transport"
-	"github.com/goplugin/goplugin/internal/runtime/wait"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
@@ -33,31 +35,54 @@ type Config struct {
 	Name, Version string
 	Features      []string
 	Errors        fault.Codec
-	Middleware    []Middleware
+	Middleware    []middleware.Set
+	Handles       Handles
 	// MaxMessage is 0 for [DefaultMaxMessage].
 	MaxMessage             int
 	NoLane, NoSharedMemory bool
-	// LogPanic is told of each handler's panic whose caller is not built with goplugin, and so cannot read the stack.
+	// LogPanic is told of each handler's panic that its caller will not be shown.
 	LogPanic func(method string, recovered *wire.Panic)
 	// CallFailed is told of each failed call that has no way to return its error. It may be nil.
 	CallFailed func(method string, err error)
-	// TracksIdleness makes callbacks and handles count in the endpoint's [Activity], as calls always do.
-	TracksIdleness bool
 	// Budget is nil in a plugin, which trusts its host.
 	Budget *memory.Budget
+}
+
+// Handles is told where this side's handles go. Package handle decides what that means for them.
+type Handles interface {
+	// Owner identifies this side in its handles.
+	Owner() uint64
+	// MayReturn reports whether the responses of a method can hold a handle.
+	MayReturn(method string) bool
+	// Lend is told of a request. Call sent with the link that last took the request, or with nil.
+	Lend(request any) (sent func(*Link))
+	// Reply is told of a handler that may return a handle. The call's number is 0 if it has none.
+	Reply(ctx context.Context, caller *Link, number uint64) (context.Context, Reply)
+	// Lost is told that only the first responses of a numbered call reached the caller's code.
+	Lost(caller *Link, number, received uint64)
+	// Services returns what a caller can reach through a handle.
+	Services(id uint64, caller *Link) (*Services, error)
+	// Serve reads from, writes to or closes a handle.
+	Serve(ctx context.Context, caller *Link, method string, req *wire.HandleRequest) (*codec.Chunk, error)
+}
+
+// Reply is told of the responses of one handler.
+type Reply interface {
+	// Give comes before each response. If it fails, the response must not be sent.
+	Give(response any) error
+	// Unsent follows a response that could not be sent.
+	Unsent()
+	// End follows the return of the handler and the cancellation of its context.
+	End()
 }
 
 // Endpoint is the part of a host or a plugin that outlasts any one process on the other side.
 type Endpoint struct {
 	config       Config
-	interceptors interceptors
-	handles      *broker.Table[Shared]
+	interceptors middleware.Chain
 	// handlers counts the application's handlers that are running on this side.
 	handlers transport.Calls
-	// transfers counts the methods of shared readers, writers and closers that are running.
-	transfers transport.Calls
-	activity  Activity
-	borrowed  borrowed
+	activity activity.Activity
 
 	mu    sync.Mutex
 	links map[*Link]bool
@@ -65,29 +90,27 @@ type Endpoint struct {
 	waiters map[*Endpoint]int
 }
 
-// NewEndpoint returns an endpoint with no links. Interceptors see target as the name of the other side.
+// NewEndpoint returns an endpoint with no links. Interceptors see target as the other side's name.
 func NewEndpoint(config Config, target string) *Endpoint {
-	if config.MaxMessage == 0 {
-		config.MaxMessage = DefaultMaxMessage
-	}
+	config.MaxMessage = cmp.Or(config.MaxMessage, DefaultMaxMessage)
 	config.Errors.Budget = config.Budget
-	e := &Endpoint{
-		config: config, handles: broker.NewTable[Shared](), borrowed: borrowed{loans: map[loanKey]*loan{}},
+	return &Endpoint{
+		config: config, interceptors: middleware.NewChain(config.Middleware, target),
 		links: map[*Link]bool{}, waiters: map[*Endpoint]int{},
 	}
-	middleware := config.Middleware
-	if config.TracksIdleness {
-		middleware = append([]Middleware{e.trackCallbacks()}, middleware...)
-	}
-	e.interceptors = chainMiddleware(middleware, target)
-	return e
 }
+
+// Config returns the endpoint's settings, which the caller must not change.
+func (e *Endpoint) Config() *Config { return &e.config }
+
+// Activity returns what is using the other side.
+func (e *Endpoint) Activity() *activity.Activity { return &e.activity }
 
 // Transport returns the endpoint's settings for a connection, without TLS.
 func (e *Endpoint) Transport() transport.Config {
 	return transport.Config{
 		MaxMessage: e.config.MaxMessage, Budget: e.config.Budget,
-		ClientStats: e.interceptors.clientStats, ServerStats: e.interceptors.serverStats,
+		ClientStats: e.interceptors.ClientStats, ServerStats: e.interceptors.ServerStats,
 	}
 }
 
@@ -98,41 +121,32 @@ func (e *Endpoint) Greeting(services *Services) *wire.Hello {
 		features[i] = strings.ToValidUTF8(feature, "\uFFFD") // Protobuf refuses to send any other string.
 	}
 	return &wire.Hello{
-		Name: fault.Clip(e.config.Name, maxName), Version: fault.Clip(e.config.Version, maxName), Features: features,
-		Services: services.describe(), HandleOwner: e.handles.Owner(), MaxMessageSize: uint64(e.config.MaxMessage),
-		FollowsChains: true, SharedMemoryVersions: e.sharedMemoryVersions(),
-		MaxHeaderSize: uint32(e.config.Budget.MaxHeader()),
+		Name:                 fault.Clip(e.config.Name, maxName),
+		Version:              fault.Clip(e.config.Version, maxName),
+		Features:             features,
+		Services:             services.describe(),
+		HandleOwner:          e.config.Handles.Owner(),
+		MaxMessageSize:       uint64(e.config.MaxMessage),
+		MaxHeaderSize:        uint32(e.config.Budget.MaxHeader()),
+		SharedMemoryVersions: e.sharedMemoryVersions(),
 	}
 }
 
 // ServesLanes is false if there is a server stats handler, which a lane would bypass.
 func (e *Endpoint) ServesLanes() bool {
-	return !e.config.NoLane && len(e.interceptors.serverStats) == 0
+	return !e.config.NoLane && len(e.interceptors.ServerStats) == 0
 }
 
-// Drain refuses new calls, other than those nested in calls that are under way. It
-// returns a channel that is closed when the last of the application's handlers has returned.
+// Drain refuses new calls, other than those nested in calls that are under way. It returns a channel
+// that is closed when the last of the application's handlers has returned.
 func (e *Endpoint) Drain() <-chan struct{} { return e.handlers.Drain() }
 
-// AwaitHandlers waits up to limit for the handlers of calls that have been cancelled.
-// A shared reader or writer cannot be cancelled, so it gets only the time that releasing its lease gives it.
-func (e *Endpoint) AwaitHandlers(limit time.Duration) {
-	wait.For(e.Drain(), limit)
-	wait.For(e.transfers.Drain(), broker.ReleaseWait)
-}
-
-// EndHandles ends all that this side has shared.
-func (e *Endpoint) EndHandles() { e.handles.End(func(uint64) bool { return true }) }
-
-// EndUnsentHandles ends the handles that no call has carried or is waiting to carry.
-func (e *Endpoint) EndUnsentHandles() { e.handles.End(func(user uint64) bool { return user == 0 }) }
-
-// linkOwning returns the open link whose process shares handles under this owner, or nil.
-func (e *Endpoint) linkOwning(owner uint64) *Link {
+// FindLink returns a link that has not ended and that matches, or nil.
+func (e *Endpoint) FindLink(match func(*Link) bool) *Link {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for l := range e.links {
-		if l.Hello().GetHandleOwner() == owner && l.Err() == nil {
+		if l.Err() == nil && match(l) {
 			return l
 		}
 	}

@@ -64,21 +64,20 @@ func (d *Dispatcher) ServeLanes(stop context.Context, stream grpc.ServerStream) 
 			return status.Error(codes.FailedPrecondition, "the host offers this plugin no more lanes")
 		}
 	}
-	handles := map[string]grpc.MethodHandler{}
-	for _, method := range d.HandleMethods() {
-		handles["/"+wire.ControlService+"/"+method.MethodName] = method.Handler
-	}
 	return lane.Server{
 		Place: r.Place, Config: caller.params.Transport,
 		Sharing: lane.Sharing{Exchange: r.exchange, Required: inHost}, Holdings: &d.lanes,
 		Serves: func(ctx context.Context, call lane.Call) bool {
-			return handles[call.Method] != nil || d.servesUnary(ctx, call)
+			return wire.IsAboutHandle(call.Method) || d.servesUnary(ctx, call)
 		},
 		Handle: func(ctx context.Context, call lane.Call, decode func(any) error) (any, error) {
-			if handler := handles[call.Method]; handler != nil {
-				return handler(nil, ctx, decode, nil)
+			if wire.IsAboutHandle(call.Method) {
+				return d.serveHandle(ctx, call.Method, decode)
 			}
 			return d.unary(ctx, call, decode)
 		},
 	}.Serve(stop, stream)
 }
+
+// AwaitLanes waits for the handlers of the dispatcher's lanes, whose streams must have ended.
+func (d *Dispatcher) AwaitLanes() { <-d.lanes.Drain() }

@@ -3,17 +3,20 @@ package conn
 import (
 	"context"
 	"sync"
-
-	"google.golang.org/grpc"
 )
 
 // Limit bounds concurrent calls. A nil Limit admits all.
 type Limit struct {
 	places  chan struct{}
 	closing <-chan struct{}
+
+	mu sync.Mutex
+	// excess counts the places that were seized while all were taken.
+	excess int
 }
 
-// NewLimit returns a limit of n calls, or nil if n is 0. Once closing is closed, queued calls stop waiting, and fail with the plugin's own error.
+// NewLimit returns a limit of n calls, or nil if n is 0. Once closing is closed, queued calls stop
+// waiting, and fail with the plugin's own error.
 func NewLimit(n int, closing <-chan struct{}) *Limit {
 	if n == 0 {
 		return nil
@@ -32,36 +35,38 @@ func (l *Limit) acquire(ctx context.Context) (held bool, err error) {
 	}
 }
 
-func (l *Limit) release() { <-l.places }
-
-// ServerStream is the call option of a generated client's server stream. Such a client
-// sends Request next, and runs none of its caller's code before it waits for the first response.
-type ServerStream struct {
-	grpc.EmptyCallOption
-	Request any
-}
-
-func findServerStream(opts []grpc.CallOption) (ServerStream, bool) {
-	for _, opt := range opts {
-		if stream, ok := opt.(ServerStream); ok {
-			return stream, true
-		}
+// seize takes a place without waiting, for a handler that is running in any case.
+func (l *Limit) seize() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	select {
+	case l.places <- struct{}{}:
+	default:
+		l.excess++
 	}
-	return ServerStream{}, false
 }
 
-// place is a call's place within the limit. A call has it only while waiting for a response from a process.
-// Between a stream's messages its caller may make other calls, and a call that waits for the next
-// process must leave the places to the streams that the old process is finishing.
+func (l *Limit) release() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.excess > 0 {
+		l.excess--
+		return
+	}
+	<-l.places
+}
+
+// place is a call's place within the limit. A call has its place only while it waits for a response
+// from a process. Between a stream's messages its caller may make other calls, and a call that waits
+// for the next process must leave the places to the streams that the old process is finishing.
 type place struct {
-	ctx   context.Context
 	limit *Limit
 
 	mu             sync.Mutex
 	held, finished bool
 }
 
-func (p *place) take() error {
+func (p *place) take(ctx context.Context) error {
 	if p.limit == nil {
 		return nil
 	}
@@ -71,10 +76,11 @@ func (p *place) take() error {
 	if unneeded {
 		return nil
 	}
-	held, err := p.limit.acquire(p.ctx)
+	held, err := p.limit.acquire(ctx)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if held && p.finished { // The stream ended while it was queued, so nothing else would give the place up.
+	if held && p.finished {
+		// The stream ended while it was queued, so nothing else would give the place up.
 		p.limit.release()
 		return nil
 	}
@@ -83,6 +89,9 @@ func (p *place) take() error {
 }
 
 func (p *place) give() {
+	if p.limit == nil {
+		return
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.held {
@@ -91,32 +100,26 @@ func (p *place) give() {
 	}
 }
 
+// keep passes the place to a handler that may outlast its call. It returns nil if there is no limit.
+func (p *place) keep() (release func()) {
+	if p.limit == nil {
+		return nil
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.held {
+		p.limit.seize()
+	}
+	p.held = false
+	return p.limit.release
+}
+
 func (p *place) finish() {
+	if p.limit == nil {
+		return
+	}
 	p.mu.Lock()
 	p.finished = true
 	p.mu.Unlock()
 	p.give()
-}
-
-// hold applies the limit to a stream that has just opened.
-func (p *place) hold(stream grpc.ClientStream, desc *grpc.StreamDesc, readsAtOnce bool) grpc.ClientStream {
-	if !readsAtOnce {
-		p.give()
-	}
-	// A bidirectional stream's responses may wait on its caller's requests, so it must not hold a place for them.
-	if p.limit == nil || desc.ClientStreams && desc.ServerStreams {
-		return stream
-	}
-	return limitedStream{stream, p}
-}
-
-type limitedStream struct {
-	grpc.ClientStream
-	place *place
-}
-
-func (s limitedStream) RecvMsg(m any) error {
-	_ = s.place.take() // It fails only with the context, which RecvMsg then reports.
-	defer s.place.give()
-	return s.ClientStream.RecvMsg(m)
 }

@@ -2,10 +2,12 @@ package conn
 
 import (
 	"context"
+	"iter"
 	"maps"
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 
 	"google.golang.org/grpc/metadata"
 
@@ -23,29 +25,47 @@ type inbound struct {
 	// chain is the value of [wire.ChainKey] that came with the call, if there was one.
 	chain string
 	outer *inbound
+	// ended means that nobody waits for the calls that are still made with its context.
+	ended atomic.Bool
 }
+
+func (c *inbound) end() { c.ended.Store(true) }
 
 type (
 	inboundKey struct{}
 	hostKey    struct{}
 )
 
-func inboundOf(ctx context.Context) *inbound {
-	call, _ := ctx.Value(inboundKey{}).(*inbound)
-	return call
-}
-
-// from returns the innermost call of the chain that came over a link, or nil.
-func (c *inbound) from(l *Link) *inbound {
-	for c != nil && c.link != l {
-		c = c.outer
+// chainOf yields the calls and hooks that are waiting for a call made with ctx, innermost first.
+func chainOf(ctx context.Context) iter.Seq[*inbound] {
+	return func(yield func(*inbound) bool) {
+		call, _ := ctx.Value(inboundKey{}).(*inbound)
+		for call != nil && !call.ended.Load() && yield(call) {
+			call = call.outer
+		}
 	}
-	return c
 }
 
-// Caller returns the link over which the call being served came, or nil.
+// innermost returns the first of [chainOf] that matches, or nil.
+func innermost(ctx context.Context, match func(*inbound) bool) *inbound {
+	for call := range chainOf(ctx) {
+		if match(call) {
+			return call
+		}
+	}
+	return nil
+}
+
+func inboundOf(ctx context.Context) *inbound {
+	return innermost(ctx, func(*inbound) bool { return true })
+}
+
+// IsNested reports whether any process is waiting for a call made with ctx.
+func IsNested(ctx context.Context) bool { return inboundOf(ctx) != nil }
+
+// Caller returns the link over which the call that ctx belongs to came, or nil.
 func Caller(ctx context.Context) *Link {
-	if call := inboundOf(ctx); call != nil {
+	if call, ok := ctx.Value(inboundKey{}).(*inbound); ok {
 		return call.link
 	}
 	return nil
@@ -57,17 +77,17 @@ func Host(ctx context.Context) *Peer {
 	return host
 }
 
-// Nest returns a context whose calls count as nested in the link's process, as a hook's must.
-func (l *Link) Nest(ctx context.Context) context.Context {
-	return context.WithValue(ctx, inboundKey{}, &inbound{link: l, outer: inboundOf(ctx)})
+// Nest returns a context whose calls count as nested in the link's process, as a hook's must, until
+// end is called.
+func (l *Link) Nest(ctx context.Context) (_ context.Context, end func()) {
+	hook := &inbound{link: l, outer: inboundOf(ctx)}
+	return context.WithValue(ctx, inboundKey{}, hook), hook.end
 }
 
 // NestedIn returns the endpoint's link whose process is waiting for a call made with ctx, or nil.
 func (e *Endpoint) NestedIn(ctx context.Context) *Link {
-	for call := inboundOf(ctx); call != nil; call = call.outer {
-		if call.link.endpoint == e {
-			return call.link
-		}
+	if call := innermost(ctx, func(call *inbound) bool { return call.link.endpoint == e }); call != nil {
+		return call.link
 	}
 	return nil
 }
@@ -106,12 +126,13 @@ func (c *chains) get(key string) *inbound {
 
 // markNested adds the metadata that tells the other side how an outgoing call is nested. Call unmark when that call has ended.
 func (l *Link) markNested(ctx context.Context) (_ context.Context, unmark func()) {
-	call, hello, unmark := inboundOf(ctx), l.Hello(), func() {}
-	if call == nil || hello == nil {
+	unmark = func() {}
+	call := inboundOf(ctx)
+	if call == nil || l.Hello() == nil {
 		return ctx, unmark
 	}
 	var pairs []string
-	if from := call.from(l); from != nil {
+	if from := innermost(ctx, func(call *inbound) bool { return call.link == l }); from != nil {
 		if !l.params.Other.Host {
 			pairs = append(pairs, wire.NestedKey, "1")
 		}
@@ -120,7 +141,7 @@ func (l *Link) markNested(ctx context.Context) (_ context.Context, unmark func()
 		}
 	}
 	// A callback is known by the link that it arrives on, so a chain needs a key only if other links are in it.
-	if hello.GetFollowsChains() && (call.link != l || call.outer != nil) {
+	if call.link != l || call.outer != nil {
 		var key string
 		key, unmark = l.chains.add(call)
 		pairs = append(pairs, wire.ChainKey, key)
@@ -145,7 +166,8 @@ func (e *Endpoint) waitOnBehalfOf(ctx context.Context) (done func()) {
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		for _, other := range waiting {
-			if e.waiters[other] += change; e.waiters[other] == 0 {
+			e.waiters[other] += change
+			if e.waiters[other] == 0 {
 				delete(e.waiters, other)
 			}
 		}
@@ -171,7 +193,7 @@ func (e *Endpoint) isWaitingOn(ctx context.Context) bool {
 // endpointsOf lists each endpoint in ctx's chain once.
 func endpointsOf(ctx context.Context) []*Endpoint {
 	var endpoints []*Endpoint
-	for call := inboundOf(ctx); call != nil; call = call.outer {
+	for call := range chainOf(ctx) {
 		if !slices.Contains(endpoints, call.link.endpoint) {
 			endpoints = append(endpoints, call.link.endpoint)
 		}

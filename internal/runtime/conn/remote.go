@@ -14,6 +14,7 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/dialect"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
 	"github.com/goplugin/goplugin/internal/runtime/lane"
+	"github.com/goplugin/goplugin/internal/runtime/schema"
 	"github.com/goplugin/goplugin/internal/runtime/shm"
 	"github.com/goplugin/goplugin/internal/runtime/transport"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
@@ -28,6 +29,8 @@ type remote struct {
 	// hello stays nil if the other side is not built with goplugin.
 	hello *wire.Hello
 	lanes *lane.Pool
+	// drift has the methods whose messages differ between the two sides.
+	drift map[string]*schema.Drift
 	// exchange is nil unless lanes with the other side move to shared memory.
 	exchange func(io.ReadWriter, net.Conn) (*shm.Conn, error)
 }

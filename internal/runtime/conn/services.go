@@ -1,6 +1,7 @@
 package conn
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -41,6 +42,9 @@ type boundMethod struct {
 func NewServices(services ...Service) (*Services, error) {
 	set := &Services{services: map[string]Service{}, methods: map[string]boundMethod{}}
 	for _, s := range services {
+		if s.Desc == nil {
+			return nil, errors.New("a service has no description; register it with its generated Register function")
+		}
 		name := s.Desc.ServiceName
 		if s.Impl == nil {
 			return nil, fmt.Errorf("%s is bound to nil; pass an implementation", name)
@@ -48,7 +52,8 @@ func NewServices(services ...Service) (*Services, error) {
 		if _, taken := set.services[name]; taken {
 			return nil, fmt.Errorf("%s is bound twice; keep one binding", name)
 		}
-		set.services[name], set.impls = s, append(set.impls, s.Impl)
+		set.services[name] = s
+		set.impls = append(set.impls, s.Impl)
 		for _, m := range s.Desc.Methods {
 			set.methods["/"+name+"/"+m.MethodName] = boundMethod{impl: s.Impl, unary: m.Handler}
 		}
@@ -79,7 +84,11 @@ func (s *Services) describe() []*wire.Service {
 }
 
 // WrapDesc returns a copy of desc whose handlers the two functions have replaced.
-func WrapDesc(desc *grpc.ServiceDesc, unary func(path string, next grpc.MethodHandler) grpc.MethodHandler, stream func(next grpc.StreamHandler) grpc.StreamHandler) *grpc.ServiceDesc {
+func WrapDesc(
+	desc *grpc.ServiceDesc,
+	unary func(path string, next grpc.MethodHandler) grpc.MethodHandler,
+	stream func(next grpc.StreamHandler) grpc.StreamHandler,
+) *grpc.ServiceDesc {
 	wrapped := *desc
 	wrapped.Methods, wrapped.Streams = slices.Clone(desc.Methods), slices.Clone(desc.Streams)
 	for i, m := range desc.Methods {
@@ -90,6 +99,12 @@ func WrapDesc(desc *grpc.ServiceDesc, unary func(path string, next grpc.MethodHa
 	}
 	return &wrapped
 }
+
+// Impl returns the implementation of a service, or nil.
+func (s *Services) Impl(name string) any { return s.services[name].Impl }
+
+// Impls returns the implementations, in the order of binding.
+func (s *Services) Impls() []any { return s.impls }
 
 // Has reports whether a service is among these.
 func (s *Services) Has(name string) bool { return s.services[name].Desc != nil }

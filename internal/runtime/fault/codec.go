@@ -7,11 +7,14 @@ import (
 	"os"
 	"reflect"
 	"slices"
+	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 
+	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/runtime/memory"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
@@ -33,6 +36,8 @@ var builtinSentinels = map[string]error{
 // Codec turns a handler's error into a gRPC status, and that status back into an error.
 type Codec struct {
 	Sentinels map[string]error
+	// Discreet keeps what a crash or a panic reveals, here or in another plugin, from the caller.
+	Discreet bool
 	// Budget bounds what the details of a received error may decode to. It is nil in a plugin.
 	Budget *memory.Budget
 }
@@ -56,20 +61,46 @@ func (c Codec) Encode(err error) error {
 		err = again.original
 	}
 	message := statusOf(err).Proto()
-	message.Message = Clip(message.GetMessage(), maxErrorText)
 	if message.GetCode() < 0 {
 		message.Code = int32(codes.Unknown) // gRPC cannot carry so high a code.
 	}
-	detail := &wire.ErrorDetail{Sentinels: c.match(err)}
-	if failure, ok := errors.AsType[*Status](err); ok {
-		detail.Panic, detail.Refused = failure.detail.GetPanic(), failure.detail.GetRefused()
+	detail := &wire.ErrorDetail{Sentinels: c.match(err), Panic: Recovered(err)}
+	if conflict, ok := errors.AsType[*SchemaError](err); ok {
+		detail.SchemaConflicts = conflict.Conflicts
 	}
-	if len(detail.GetSentinels()) > 0 || detail.GetPanic() != nil || detail.GetRefused() {
+	if c.Discreet {
+		detail.Panic = nil
+		message.Message = conceal(message.GetMessage(), err)
+	}
+	message.Message = Clip(message.GetMessage(), maxErrorText)
+	if proto.Size(detail) > 0 {
 		if packed, err := anypb.New(detail); err == nil {
 			message.Details = append(message.Details, packed)
 		}
 	}
 	return &encodedError{status: status.FromProto(message), original: err}
+}
+
+// conceal replaces the parts of an error's text that quote a panic, or what a process printed.
+func conceal(text string, err error) string {
+	switch cause := err.(type) { //nolint:errorlint // This function walks the tree of errors itself.
+	case *CrashError:
+		return strings.ReplaceAll(text, cause.Error(), "plugin "+cause.Plugin+" crashed")
+	case *PanicError:
+		return strings.ReplaceAll(text, cause.Error(), MethodName(cause.Method)+" failed")
+	case *LaunchError:
+		return strings.ReplaceAll(text, cause.Error(), "plugin "+cause.Plugin+" did not start")
+	case interface{ Unwrap() error }:
+		return conceal(text, cause.Unwrap())
+	case interface{ Unwrap() []error }:
+		if failure, ok := cause.(*Status); ok && failure.recovered != nil {
+			return strings.ReplaceAll(text, failure.text, "the call failed, and the server's log has the cause")
+		}
+		for _, member := range cause.Unwrap() {
+			text = conceal(text, member)
+		}
+	}
+	return text
 }
 
 func statusOf(err error) *status.Status {
@@ -120,8 +151,14 @@ func (c Codec) Decode(err error, from Side, method string) error {
 	if p := detail.GetPanic(); p != nil {
 		return &PanicError{Plugin: from.Plugin, Method: method, Value: p.GetValue(), Stack: p.GetStack()}
 	}
-	decoded := &Status{method: method, prefix: from.prefix(method), status: status.FromProto(message), refused: detail.GetRefused()}
+	decoded := &Status{
+		method: method, prefix: from.prefix(method), status: status.FromProto(message),
+		text: plaintext.Line(message.GetMessage()),
+	}
 	decoded.causes = c.resolve(detail.GetSentinels())
+	if conflicts := detail.GetSchemaConflicts(); len(conflicts) > 0 {
+		decoded.causes = append(decoded.causes, &SchemaError{Plugin: from.Plugin, Conflicts: conflicts})
+	}
 	if reflect.TypeOf(err) != reflect.TypeOf(decoded.status.Err()) {
 		decoded.causes = append(decoded.causes, err) // An interceptor returned a type of its own, which errors.As must still find.
 	}

@@ -40,7 +40,9 @@ type LaunchError struct {
 }
 
 func (e *LaunchError) Error() string {
-	return fmt.Sprintf("launch plugin %s: %s: %v%s", e.Plugin, e.Phase, e.Err, Quote(e.Output))
+	// The cause may have several lines, and may quote a file's name. None may pass for a line of the log.
+	text := plaintext.Lines(fmt.Sprintf("launch plugin %s: %s: %v", plaintext.Line(e.Plugin), e.Phase, e.Err))
+	return strings.NewReplacer("\n\t", "\n\t", "\n", "\n\t").Replace(text) + Quote(e.Output)
 }
 
 // Unwrap returns the cause.
@@ -66,7 +68,8 @@ func (e *VersionError) Error() string {
 		remedy = "upgrade the host"
 	}
 	return fmt.Sprintf("plugin %s serves %s at %s, but the host needs %s; %s",
-		e.Plugin, e.Family, listVersions(e.PluginVersions, " and "), listVersions(e.HostVersions, " or "), remedy)
+		plaintext.Line(e.Plugin), e.Family,
+		listVersions(e.PluginVersions, " and "), listVersions(e.HostVersions, " or "), remedy)
 }
 
 func listVersions(versions []int, separator string) string {
@@ -93,7 +96,7 @@ func (e *CrashError) Error() string {
 	if how == "" {
 		how = DescribeExit(e.ExitCode, e.Signal)
 	}
-	return fmt.Sprintf("plugin %s (pid %d) crashed: %s%s", e.Plugin, e.PID, how, Quote(e.Stderr))
+	return plaintext.Line(fmt.Sprintf("plugin %s (pid %d) crashed: %s", e.Plugin, e.PID, how)) + Quote(e.Stderr)
 }
 
 // GRPCStatus lets [status.Code] read the error.
@@ -112,20 +115,20 @@ type PanicError struct {
 }
 
 func (e *PanicError) Error() string {
-	message := "panic: " + plaintext.Line(e.Value)
+	message := "panic: " + e.Value
 	if e.Method != "" {
 		message = MethodName(e.Method) + ": " + message
 	}
 	if e.Plugin != "" {
 		message = "plugin " + e.Plugin + ": " + message
 	}
-	return message
+	return plaintext.Line(message)
 }
 
 // GRPCStatus lets [status.Code] read the error.
 func (e *PanicError) GRPCStatus() *status.Status { return status.New(codes.Internal, e.Error()) }
 
-// SchemaError is the cause of a [LaunchError] under [WithStrictSchema].
+// SchemaError means that the two sides would misread each other's messages.
 type SchemaError struct {
 	Plugin string
 	// Conflicts has a sentence for each, which names the field or the method, and its form on each side.
@@ -133,6 +136,7 @@ type SchemaError struct {
 }
 
 func (e *SchemaError) Error() string {
-	return fmt.Sprintf("the schema of plugin %s conflicts with the host's; build both from compatible .proto files:\n\t%s",
-		e.Plugin, strings.Join(e.Conflicts, "\n\t"))
+	plugin := strings.TrimSpace("plugin " + e.Plugin)
+	return plaintext.Line(fmt.Sprintf("the schema of %s conflicts with the host's; build both from compatible .proto files: %s",
+		plugin, strings.Join(e.Conflicts, "; ")))
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 
+	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/runtime/logs"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
@@ -30,7 +31,7 @@ func (s Side) String() string {
 	if s.Host {
 		return "host"
 	}
-	return "plugin " + s.Plugin
+	return "plugin " + plaintext.Line(s.Plugin)
 }
 
 func (s Side) prefix(method string) string {

@@ -1,6 +1,7 @@
 package fault
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,18 +29,13 @@ type Status struct {
 	prefix string
 	status *status.Status
 	causes []error
-	// refused means that the other side was stopping, and did not run the call.
-	refused bool
-	// detail is what this side adds when it sends the status. An error that a handler only passes on has none.
-	detail *wire.ErrorDetail
+	// text is the status's message as Error gives it.
+	text string
+	// recovered is set if this side has recovered a panic, and not if a handler only passes one on.
+	recovered *wire.Panic
 }
 
-func (e *Status) Error() string {
-	if e.status.Message() == "" {
-		return e.prefix + e.status.Code().String()
-	}
-	return e.prefix + e.status.Message()
-}
+func (e *Status) Error() string { return e.prefix + cmp.Or(e.text, e.status.Code().String()) }
 
 // GRPCStatus lets [status.Code] read the error.
 func (e *Status) GRPCStatus() *status.Status { return e.status }
@@ -52,13 +48,10 @@ func (e *Status) Is(target error) bool {
 	return target != nil && errors.Is(codeError(e.status.Code()), target) || errors.Is(e.status.Err(), target)
 }
 
-// Refused reports whether the other side was stopping, and did not run the call.
-func (e *Status) Refused() bool { return e.refused }
-
 // New is fmt.Errorf with a gRPC code.
 func New(code codes.Code, format string, args ...any) error {
 	err := fmt.Errorf(format, args...)
-	return &Status{status: status.New(code, err.Error()), causes: []error{err}}
+	return &Status{status: status.New(code, err.Error()), text: err.Error(), causes: []error{err}}
 }
 
 // Unsupported returns an error that is [errors.ErrUnsupported] on both sides.
@@ -67,21 +60,17 @@ func Unsupported(format string, args ...any) error { return New(codes.Unimplemen
 // Closed returns the error of a call to a side that the host has closed.
 func Closed(other Side) error { return New(codes.Unavailable, "%s: %w", other, ErrClosed) }
 
-// Refusal is a stopping plugin's answer to a call. It tells the host that the call is safe to send elsewhere.
-func Refusal() error {
-	return &Status{status: status.New(codes.Unavailable, "the plugin is stopping"), detail: &wire.ErrorDetail{Refused: true}}
-}
-
 // Panicked describes a recovered value. Call it from the deferred function, which still has the stack.
 func Panicked(value any) error {
 	p := &wire.Panic{Value: Clip(fmt.Sprint(value), maxPanicText), Stack: Clip(string(debug.Stack()), maxPanicText)}
-	return &Status{status: status.New(codes.Internal, "panic: "+p.GetValue()), detail: &wire.ErrorDetail{Panic: p}}
+	text := "panic: " + p.GetValue()
+	return &Status{status: status.New(codes.Internal, text), text: text, recovered: p}
 }
 
 // Recovered returns the panic that err reports, if this side recovered that panic itself. Otherwise it returns nil.
 func Recovered(err error) *wire.Panic {
 	if failure, ok := errors.AsType[*Status](err); ok {
-		return failure.detail.GetPanic()
+		return failure.recovered
 	}
 	return nil
 }

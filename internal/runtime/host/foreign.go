@@ -6,13 +6,14 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/goplugin/goplugin/internal/runtime/broker"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
 // adoptForeign opens the streams that a plugin built with hashicorp/go-plugin expects its host to open.
 func (s *Session) adoptForeign() {
 	if s.found.Protocol.Dialect().Traits().SideServices {
-		s.link.OpenBroker()
+		broker.Of(s.link).Open()
 		s.link.Go(s.copyStdio)
 	}
 }

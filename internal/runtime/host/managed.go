@@ -2,8 +2,8 @@ package host
 
 import (
 	"context"
-	"time"
 
+	"github.com/goplugin/goplugin/internal/runtime/activity"
 	"github.com/goplugin/goplugin/internal/runtime/conn"
 	"github.com/goplugin/goplugin/internal/runtime/runner"
 	"github.com/goplugin/goplugin/internal/runtime/supervisor"
@@ -38,7 +38,7 @@ type Status = supervisor.Status[*Session]
 func (p *Plugin) Supervisor() *supervisor.Supervisor[*Session] { return p.supervisor }
 
 // Activity returns what is using the plugin.
-func (p *Plugin) Activity() *conn.Activity { return p.endpoint.Activity() }
+func (p *Plugin) Activity() *activity.Activity { return p.endpoint.Activity() }
 
 // restart starts a process after a crash, or for a call to an idle plugin.
 func (p *Plugin) restart(ctx context.Context, previous *Session) (next *Session, err error) {
@@ -68,14 +68,6 @@ func (p *Plugin) Wake(ctx context.Context) error {
 	}
 	p.supervisor.Wake()
 	return nil
-}
-
-// DrainIfUnused implements [supervisor.Process]. A process that is shared with an earlier or a later host is never unused.
-func (s *Session) DrainIfUnused(period time.Duration, unused chan<- struct{}) (remaining time.Duration, drained bool) {
-	if s.found.Attached || s.plugin.config.Outlive {
-		return 0, false
-	}
-	return s.plugin.Activity().IfUnused(period, unused, func() { s.link.Drain() })
 }
 
 func (s *Session) rules() supervisor.Rules {

@@ -15,6 +15,7 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/conn"
 	"github.com/goplugin/goplugin/internal/runtime/dialect"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
+	"github.com/goplugin/goplugin/internal/runtime/handle"
 	"github.com/goplugin/goplugin/internal/runtime/logs"
 	"github.com/goplugin/goplugin/internal/runtime/runner"
 	"github.com/goplugin/goplugin/internal/runtime/supervisor"
@@ -59,6 +60,8 @@ type Accepted struct {
 	// Service is empty if the host named only the protocol.
 	Service string
 	Methods []string
+	// Required means that the launch is for nothing unless the plugin serves a required service.
+	Required bool
 }
 
 // Event is a step in a plugin's life.
@@ -68,6 +71,7 @@ type Event = supervisor.Event[*Session]
 type Plugin struct {
 	config     Config
 	endpoint   *conn.Endpoint
+	handles    *handle.Table
 	supervisor *supervisor.Supervisor[*Session]
 	peer       *conn.Peer
 	// finish runs once the plugin has been closed, and its error is that of lost output.
@@ -76,8 +80,10 @@ type Plugin struct {
 
 // Launch starts the plugin's first process.
 func Launch(ctx context.Context, config Config) (*Plugin, error) {
-	config.Endpoint.TracksIdleness = config.IdleTimeout > 0 || config.Manager != nil
-	p := &Plugin{config: config}
+	p := &Plugin{handles: handle.NewTable()}
+	config.Endpoint.Handles = p.handles
+	config.Endpoint.Errors.Discreet = true
+	p.config = config
 	p.finish = sync.OnceValue(p.release)
 	p.endpoint = conn.NewEndpoint(config.Endpoint, p.NameFor(config.Command))
 	var offered dialect.Family
@@ -89,7 +95,7 @@ func Launch(ctx context.Context, config Config) (*Plugin, error) {
 	go p.prepareSchemas()
 	first, err := p.start(ctx, plan{runner: config.First, command: config.Command, offered: offered})
 	if err != nil {
-		p.endpoint.AwaitHandlers(config.Grace)
+		p.awaitHandlers()
 		config.Output.Flush(failedLaunchLogs)
 		return nil, err
 	}
@@ -141,12 +147,12 @@ func (p *Plugin) observe(event Event) {
 		// Handles that were shared but never sent were meant for the process that crashed, so they end too.
 		// A process that said that it was stopping had been sent no more calls, so such handles wait for the next.
 		if event.Kind == supervisor.EventCrashed && !wait.Closed(s.Leaving()) {
-			p.endpoint.EndUnsentHandles()
+			p.handles.EndUnsent()
 		}
 	case supervisor.EventRestartFailed:
 		s.output.Log(slog.LevelError, "plugin did not restart", "error", event.Err)
 	case supervisor.EventClosed:
-		p.endpoint.EndHandles()
+		p.handles.EndAll()
 	}
 	p.config.Observe(event)
 }
@@ -211,10 +217,16 @@ func (p *Plugin) Close(intent runner.Intent) error {
 	return errors.Join(err, fmt.Errorf("%s: %w", p.Session().side, lost))
 }
 
-// release waits, within bounds, for the host's own code that the plugin has set running.
+// release returns an error if some of the plugin's output was lost.
 func (p *Plugin) release() error {
-	p.endpoint.AwaitHandlers(p.config.Grace)
+	p.awaitHandlers()
 	return p.config.Output.Close()
+}
+
+// awaitHandlers waits, within bounds, for the host's own code that the plugin has set running.
+func (p *Plugin) awaitHandlers() {
+	wait.For(p.endpoint.Drain(), p.config.Grace)
+	p.handles.Await()
 }
 
 // Latest implements [conn.Route].

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/health/grpc_health_v1"
@@ -45,6 +46,13 @@ type Session struct {
 	stopCallbacks func()
 	// serving is the [Program.Serving] of the process's program.
 	serving func()
+
+	// compared is closed when the plugin's schema has been compared with the host's.
+	compared chan struct{}
+	// counting is set while the plugin is being asked for its handles. If it had none, noHandlesSince
+	// is the end of the use that came before the question.
+	counting       atomic.Bool
+	noHandlesSince atomic.Pointer[time.Time]
 
 	// watch receives from stops and condemned, and closes ended.
 	stops     chan runner.Intent

@@ -1,9 +1,11 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -53,7 +55,8 @@ func (p *Plugin) start(parent context.Context, plan plan) (*Session, error) {
 
 	s, failure := p.prepare(plan, name, output)
 	if failure == nil {
-		if failure = s.connect(ctx); failure != nil {
+		failure = s.connect(ctx)
+		if failure != nil {
 			s.process.Kill()
 			s.release()
 		}
@@ -103,20 +106,26 @@ func (p *Plugin) prepare(plan plan, name string, output *logs.Output) (*Session,
 	s := &Session{
 		plugin: p, side: fault.Side{Plugin: name}, process: process, output: output, address: wire.AddressOf(listener.Addr()),
 		stops: make(chan runner.Intent), condemned: make(chan string, 1), ended: make(chan struct{}),
+		compared: make(chan struct{}),
 	}
 	transport.TLS, transport.Dial = process.TLS(), process.Dial
 	transport.Overrun = func() {
 		s.condemn("the host gave up on it: " + transport.Budget.Exceeded("the data that it sent").Error())
 	}
-	s.link = p.endpoint.NewLink(conn.LinkParams{Other: s.side, Traits: plan.offered[0].Dialect().Traits(), Transport: transport, Gone: s.ended})
+	params := conn.LinkParams{Other: s.side, Traits: plan.offered[0].Dialect().Traits(), Transport: transport, Gone: s.ended}
+	if !params.Traits.HostListens { // Otherwise a foreign plugin may call before its handshake.
+		params.Compared = s.compared
+	}
+	s.link = p.endpoint.NewLink(params)
 	s.link.Settle(conn.Terms{Protocol: plan.offered[0], Place: process.Place(), HostAddress: s.address.GetAddress()})
-	s.stopCallbacks = s.link.ServeCallbacks(listener, c.Services)
+	s.stopCallbacks = s.serveCallbacks(listener)
 	return s, nil
 }
 
 // connect starts the process and makes the first round trip, which also tells goplugin's plugins from foreign ones.
 func (s *Session) connect(ctx context.Context) (failure *fault.LaunchError) {
-	if s.found, failure = s.process.Start(ctx, s.address.GetAddress()); failure != nil {
+	s.found, failure = s.process.Start(ctx, s.address.GetAddress())
+	if failure != nil {
 		return failure
 	}
 	s.link.Settle(conn.Terms{Protocol: s.found.Protocol, Place: s.process.Place(), HostAddress: s.address.GetAddress(), PID: s.found.PID})
@@ -143,7 +152,9 @@ func (s *Session) connect(ctx context.Context) (failure *fault.LaunchError) {
 
 // runHooks runs the plugin's start hooks and then the host's. On failure, it ends the session.
 func (s *Session) runHooks(ctx context.Context, needed []Accepted) *fault.LaunchError {
-	hookCtx, cancel := context.WithCancel(s.link.Nest(ctx))
+	nested, endNesting := s.link.Nest(ctx)
+	defer endNesting()
+	hookCtx, cancel := context.WithCancel(nested)
 	defer cancel()
 	go func() {
 		select {
@@ -174,7 +185,10 @@ func (s *Session) callHooks(ctx context.Context, needed []Accepted) error {
 			return err
 		}
 	}
-	if err := s.checkSchemas(ctx); err != nil {
+	if err := s.checkServices(); err != nil {
+		return err
+	}
+	if err := s.compareSchemas(ctx); err != nil {
 		return err
 	}
 	// These calls reach the application's handlers, whose errors the host may want to inspect.
@@ -196,4 +210,33 @@ func (s *Session) callHooks(ctx context.Context, needed []Accepted) error {
 		}
 	}
 	return nil
+}
+
+// checkServices comes before any hook, since a hook may hand secrets to what it takes for the right
+// plugin. Where nothing is required and no hook runs, the host may find out for itself.
+func (s *Session) checkServices() error {
+	config := &s.plugin.config
+	wanted := slices.DeleteFunc(slices.Clone(config.Accepted), func(a Accepted) bool { return !a.Required })
+	if len(wanted) == 0 && len(config.StartHooks) == 0 {
+		return nil
+	}
+	if len(wanted) == 0 {
+		wanted = config.Accepted
+	}
+	var versions []int
+	var missing error
+	for _, a := range wanted {
+		versions = append(versions, a.Protocol.Version)
+		if a.Protocol.Version != s.found.Protocol.Version {
+			continue
+		}
+		if a.Service == "" {
+			return nil
+		}
+		missing = s.link.Check(a.Protocol, a.Service)
+		if missing == nil {
+			return nil
+		}
+	}
+	return cmp.Or(missing, s.link.VersionError(versions...))
 }

@@ -4,8 +4,11 @@ import (
 	"fmt"
 	"slices"
 
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
-	"github.com/goplugin/goplugin/internal/runtime/logs"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
@@ -15,54 +18,62 @@ const (
 	maxText      = 500
 	// maxSteps bounds the work. Two honest schemas pair each message with one other, and stay far below it.
 	maxSteps = 1 << 22
+	// reportSteps is what a finding counts as, since it holds text.
+	reportSteps = 64
 )
 
 // Comparison collects the changes between two sides that break the wire.
 type Comparison struct {
 	leftName, rightName string
 	conflicts           []string
+	drift               map[string]*Drift
 	steps               int
 }
 
 // NewComparison takes the names of the sides, such as "the host", for its report.
 func NewComparison(left, right string) *Comparison {
-	return &Comparison{leftName: left, rightName: right}
+	return &Comparison{leftName: left, rightName: right, drift: map[string]*Drift{}}
 }
 
 // Conflicts returns a sentence for each change, which names the field and both of its forms.
 func (c *Comparison) Conflicts() []string {
-	if c.isFull() {
+	if len(c.conflicts) == maxConflicts || c.gaveUp() {
 		return append(slices.Clip(c.conflicts), "the schemas differ in more places than are listed")
 	}
 	return c.conflicts
 }
 
-func (c *Comparison) isFull() bool { return len(c.conflicts) == maxConflicts || c.steps > maxSteps }
+func (c *Comparison) gaveUp() bool { return c.steps > maxSteps }
 
-func (c *Comparison) report(subject, left, right string) {
-	clean := func(text string) string { return logs.Printable(fault.Clip(text, maxText), "") }
-	text := fmt.Sprintf("%s: %s has %s, but %s has %s", clean(subject), c.leftName, clean(left), c.rightName, clean(right))
-	if !c.isFull() && !slices.Contains(c.conflicts, text) {
-		c.conflicts = append(c.conflicts, text)
-	}
+func (c *Comparison) describe(subject, left, right string) string {
+	clean := func(text string) string { return plaintext.Line(fault.Clip(text, maxText)) }
+	return fmt.Sprintf("%s: %s has %s, but %s has %s",
+		clean(subject), c.leftName, clean(left), c.rightName, clean(right))
 }
 
 // Add compares the methods that both schemas have, and all that those reach.
 func (c *Comparison) Add(left, right *wire.Schema) {
-	w := &walk{Comparison: c, left: indexOf(left), right: indexOf(right), seen: map[pair]bool{}}
+	w := &walk{Comparison: c, left: indexOf(left), right: indexOf(right), places: map[pair]*place{}}
+	var methods []method
 	services := byName(right.GetServices())
 	for _, service := range left.GetServices() {
-		methods := byName(services[service.GetName()].GetMethods())
-		for _, method := range service.GetMethods() {
-			if other, shared := methods[method.GetName()]; shared {
-				w.methods(service.GetName(), method, other)
+		others := byName(services[service.GetName()].GetMethods())
+		for _, own := range service.GetMethods() {
+			if other, shared := others[own.GetName()]; shared {
+				methods = append(methods, w.methods(service.GetName(), own, other))
 			}
 		}
 	}
-	for i := 0; i < len(w.pending) && !c.isFull(); i++ {
-		next := w.pending[i]
-		w.messages(w.left.messages[next.left], w.right.messages[next.right])
-		w.enums(w.left.enums[next.left], w.right.enums[next.right])
+	for i := 0; i < len(w.pending) && !c.gaveUp(); i++ {
+		w.at = w.pending[i]
+		w.messages(w.left.messages[w.at.left], w.right.messages[w.at.right])
+		w.enums(w.left.enums[w.at.left], w.right.enums[w.at.right])
+	}
+	for _, spread := range w.findings {
+		spread()
+	}
+	for _, m := range methods {
+		c.addDrift(m)
 	}
 }
 
@@ -82,23 +93,53 @@ type pair struct{ left, right string }
 type walk struct {
 	*Comparison
 	left, right index
-	seen        map[pair]bool
-	pending     []pair
+	places      map[pair]*place
+	pending     []*place
+	// at is the place that is being compared.
+	at *place
+	// findings spread to the places that reach them once the walk has found all of those.
+	findings []func()
 }
 
-func (w *walk) follow(left, right string) {
-	if next := (pair{left, right}); !w.seen[next] {
-		w.seen[next], w.pending = true, append(w.pending, next)
+func (w *walk) follow(left, right string) *place {
+	next := pair{left, right}
+	if w.places[next] == nil {
+		w.places[next] = &place{pair: next}
+		w.pending = append(w.pending, w.places[next])
+	}
+	return w.places[next]
+}
+
+func (w *walk) report(subject, left, right string) {
+	w.steps += reportSteps
+	at, conflict := w.at, w.describe(subject, left, right)
+	w.findings = append(w.findings, func() { at.addConflict(conflict) })
+	if len(w.conflicts) < maxConflicts && !slices.Contains(w.conflicts, conflict) {
+		w.conflicts = append(w.conflicts, conflict)
 	}
 }
 
-func (w *walk) methods(service string, left, right *wire.MethodSchema) {
+// limit records a field whose two types hold different values.
+func (w *walk) limit(subject string, left, right *wire.FieldSchema) {
+	w.steps += reportSteps
+	at := w.at
+	limit := fieldLimit{
+		left: protoreflect.Kind(left.GetType()), right: protoreflect.Kind(right.GetType()),
+		misfit: w.describe(subject, w.left.declare(left), w.right.declare(right)) + ", and a value does not fit both",
+	}
+	w.findings = append(w.findings, func() { at.addLimit(protowire.Number(left.GetNumber()), limit) })
+}
+
+func (w *walk) methods(service string, left, right *wire.MethodSchema) method {
+	path := "/" + service + "/" + left.GetName()
 	if signature(left) != signature(right) {
+		w.at = new(place)
 		w.report(service+"."+left.GetName(), signature(left), signature(right))
-		return
+		return method{path, w.at, w.at}
 	}
-	w.follow(left.GetRequest(), right.GetRequest())
-	w.follow(left.GetResponse(), right.GetResponse())
+	request := w.follow(left.GetRequest(), right.GetRequest())
+	response := w.follow(left.GetResponse(), right.GetResponse())
+	return method{path, request, response}
 }
 
 func (w *walk) messages(left, right *wire.MessageSchema) {
@@ -106,7 +147,8 @@ func (w *walk) messages(left, right *wire.MessageSchema) {
 		return
 	}
 	w.steps += 1 + len(left.GetFields()) + len(right.GetFields())
-	leftNames, rightNames, rightNumbers := byName(left.GetFields()), byName(right.GetFields()), byNumber(right.GetFields())
+	leftNames, rightNames := byName(left.GetFields()), byName(right.GetFields())
+	rightNumbers := byNumber(right.GetFields())
 	oneofs := oneofPairs{map[string]fieldPair{}, map[string]fieldPair{}}
 	for _, field := range left.GetFields() {
 		subject := left.GetName() + "." + field.GetName()
@@ -119,14 +161,18 @@ func (w *walk) messages(left, right *wire.MessageSchema) {
 				w.report(subject, w.left.declare(field), "no such field")
 			}
 		// Another name alone is a rename. With another type, or if that name has a number of its own here, the number is reused.
-		case !encodeAlike(field, other), namesake == nil && (field.GetType() != other.GetType() || leftNames[other.GetName()] != nil):
+		case !encodeAlike(field, other),
+			namesake == nil && (field.GetType() != other.GetType() || leftNames[other.GetName()] != nil):
 			w.report(subject, w.left.declare(field), w.right.declare(other))
 		default:
 			if first, conflict := oneofs.add(fieldPair{field, other}); conflict {
 				w.report(subject, together(first.left, field), together(first.right, other))
 			}
-			if field.GetTypeName() != "" && other.GetTypeName() != "" {
-				w.follow(field.GetTypeName(), other.GetTypeName())
+			if field.GetType() != other.GetType() {
+				w.limit(subject, field, other)
+			} else if field.GetTypeName() != "" {
+				used := w.follow(field.GetTypeName(), other.GetTypeName())
+				used.users = append(used.users, use{w.at, protowire.Number(field.GetNumber())})
 			}
 		}
 	}

@@ -123,9 +123,12 @@ var _ = testproto.Link("linked.proto", `syntax = "proto3"; package linked; messa
 func TestEqualDigestsNeedNoCall(t *testing.T) {
 	for digest, want := range map[string]int{string(Digests([]string{"linked.S"})[0].GetSha256()): 0, "other": 1} {
 		calls := 0
-		got, err := remoteWith([]byte(digest), func(request *wire.SchemaRequest) []byte { calls++; return Read(request).GetData() }).Conflicts(t.Context())
-		if len(got) > 0 || err != nil || calls != want {
-			t.Errorf("got the conflicts %q and the error %v after %d calls, want neither after %d", got, err, calls, want)
+		got, err := remoteWith([]byte(digest), func(request *wire.SchemaRequest) []byte { calls++; return Read(request).GetData() }).Compare(t.Context())
+		if err != nil {
+			t.Fatal(err)
+		}
+		if len(got.Drift()) > 0 || calls != want {
+			t.Errorf("%d methods differ after %d calls, want none after %d", len(got.Drift()), calls, want)
 		}
 	}
 }
@@ -138,7 +141,7 @@ func TestPluginCannotSendAnEndlessSchema(t *testing.T) {
 				return nil
 			}
 			return emptyMessages
-		}).Conflicts(t.Context())
+		}).Compare(t.Context())
 		if !errors.Is(err, errTooLarge) {
 			t.Errorf("%s: the error is %v, want %v", name, err, errTooLarge)
 		}

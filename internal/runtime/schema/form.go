@@ -21,9 +21,10 @@ var encodings = map[protoreflect.Kind]protoreflect.Kind{
 	protoreflect.StringKind:   protoreflect.BytesKind,
 }
 
+func encodingOf(kind protoreflect.Kind) protoreflect.Kind { return cmp.Or(encodings[kind], kind) }
+
 func encodeAlike(a, b *wire.FieldSchema) bool {
-	kindA, kindB := protoreflect.Kind(a.GetType()), protoreflect.Kind(b.GetType())
-	return cmp.Or(encodings[kindA], kindA) == cmp.Or(encodings[kindB], kindB) &&
+	return encodingOf(protoreflect.Kind(a.GetType())) == encodingOf(protoreflect.Kind(b.GetType())) &&
 		a.GetRepeated() == b.GetRepeated() && a.GetRequired() == b.GetRequired()
 }
 

@@ -30,7 +30,8 @@ var linkedCache sync.Map
 // findLinked returns nil if the program has no service in the package.
 func findLinked(name string) *linked {
 	key := linkedKey{pkg: protoreflect.FullName(name)}
-	if key.files = protoregistry.GlobalFiles.NumFilesByPackage(key.pkg); key.files == 0 {
+	key.files = protoregistry.GlobalFiles.NumFilesByPackage(key.pkg)
+	if key.files == 0 {
 		return nil // The name may be the other side's invention, so it must not grow the cache.
 	}
 	load, _ := linkedCache.LoadOrStore(key, sync.OnceValue(func() *linked { return describePackage(key.pkg) }))

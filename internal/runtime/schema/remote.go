@@ -34,8 +34,8 @@ type Remote struct {
 	PartSize int
 }
 
-// Conflicts compares the plugin's schemas with this program's. It makes no call if their digests are equal.
-func (r Remote) Conflicts(ctx context.Context) ([]string, error) {
+// Compare compares the plugin's schemas with this program's. It makes no call if their digests are equal.
+func (r Remote) Compare(ctx context.Context) (*Comparison, error) {
 	served := slices.Clone(r.HostServices)
 	for _, service := range r.Hello.GetServices() {
 		served = append(served, service.GetName())
@@ -61,7 +61,11 @@ func (r Remote) Conflicts(ctx context.Context) ([]string, error) {
 		}
 		comparison.Add(inUse(own, served), theirs)
 	}
-	return comparison.Conflicts(), nil
+	if comparison.gaveUp() {
+		return nil, errors.New("the plugin's schema differs from the host's in too many places to compare; " +
+			"build both from compatible .proto files")
+	}
+	return comparison, nil
 }
 
 // inUse drops the services that neither side serves, unless a handle could lead to them.
@@ -83,7 +87,8 @@ func (r Remote) read(ctx context.Context, name string) (*wire.Schema, error) {
 		if len(serialized)+len(part.GetData()) > maxSerialized {
 			return nil, errTooLarge
 		}
-		serialized, more = append(serialized, part.GetData()...), len(part.GetData()) >= r.PartSize
+		serialized = append(serialized, part.GetData()...)
+		more = len(part.GetData()) >= r.PartSize
 	}
 	schema := new(wire.Schema)
 	_, err := memory.NewBudget(maxDecoded).Measure(serialized, schema)

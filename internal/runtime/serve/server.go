@@ -14,8 +14,10 @@ import (
 
 	"github.com/goplugin/goplugin/internal/runtime/conn"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
+	"github.com/goplugin/goplugin/internal/runtime/handle"
 	"github.com/goplugin/goplugin/internal/runtime/handshake"
 	"github.com/goplugin/goplugin/internal/runtime/logs"
+	"github.com/goplugin/goplugin/internal/runtime/middleware"
 	"github.com/goplugin/goplugin/internal/runtime/schema"
 	"github.com/goplugin/goplugin/internal/runtime/transport"
 	"github.com/goplugin/goplugin/internal/runtime/wait"
@@ -29,6 +31,7 @@ type server struct {
 	sys        System
 	endpoint   *conn.Endpoint
 	dispatcher *conn.Dispatcher
+	handles    *handle.Table
 	// listen fills in transport's TLS, and place.
 	transport transport.Config
 	place     transport.Place
@@ -55,13 +58,14 @@ type server struct {
 }
 
 func newServer(config *Config, plan *plan, sys System) *server {
-	s := &server{config: config, plan: plan, sys: sys}
+	s := &server{config: config, plan: plan, sys: sys, handles: handle.NewTable()}
 	endpoint := config.Endpoint
+	endpoint.Handles = s.handles
 	if limit, err := strconv.Atoi(sys.Launch.Getenv(handshake.EnvMaxMessage)); err == nil && limit > 0 && endpoint.MaxMessage == 0 {
 		endpoint.MaxMessage = limit
 	}
 	endpoint.MaxMessage, endpoint.LogPanic = cmp.Or(endpoint.MaxMessage, plan.traits().MaxMessage), s.logPanic
-	endpoint.Middleware = slices.Concat([]conn.Middleware{{UnaryServer: plan.protocol.Dialect().Interceptor(s.learnHost)}}, endpoint.Middleware)
+	endpoint.Middleware = slices.Concat([]middleware.Set{{UnaryServer: plan.protocol.Dialect().Interceptor(s.learnHost)}}, endpoint.Middleware)
 	s.endpoint = conn.NewEndpoint(endpoint, "host")
 	s.transport = s.endpoint.Transport()
 	s.dispatcher = s.endpoint.NewDispatcher(conn.DispatcherParams{
@@ -125,7 +129,10 @@ func (s *server) run() error {
 	}
 	defer func() { _ = listener.Close() }() // The gRPC server has usually closed it already.
 	s.host.Store(s.newHost())
-	defer func() { s.Latest().Close(errors.New("the plugin has stopped")) }()
+	defer func() {
+		s.Latest().Close(errors.New("the plugin has stopped"))
+		s.handles.Await() // The values that the host never closed are being closed.
+	}()
 	if s.sys.Parent != nil {
 		s.takeOverProcess()
 		defer s.endIfOrphaned()

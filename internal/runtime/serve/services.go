@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/goplugin/goplugin/internal/runtime/broker"
 	"github.com/goplugin/goplugin/internal/runtime/conn"
 	"github.com/goplugin/goplugin/internal/runtime/lane"
 	"github.com/goplugin/goplugin/internal/runtime/schema"
@@ -35,10 +36,13 @@ func (s *server) newGRPCServer() *grpc.Server {
 	grpc_health_v1.RegisterHealthServer(registrar, healthServer)
 	grpc_reflection_v1.RegisterServerReflectionServer(registrar, reflection.NewServerV1(reflection.ServerOptions{Services: s.plan.services}))
 
-	wire.RegisterUnary(registrar, wire.MethodHello, append(s.dispatcher.HandleMethods(),
+	wire.RegisterUnary(registrar, wire.MethodHello, append(s.dispatcher.ControlMethods(),
 		wire.Unary(wire.MethodHello, s.hello),
 		wire.Unary(wire.MethodStart, func(context.Context, *emptypb.Empty) (*emptypb.Empty, error) {
 			return new(emptypb.Empty), s.start()
+		}),
+		wire.Unary(wire.MethodCountHandles, func(context.Context, *emptypb.Empty) (*wire.HandleCount, error) {
+			return &wire.HandleCount{Live: s.handles.Count()}, nil
 		}),
 		wire.Unary(wire.MethodReadSchema, func(_ context.Context, request *wire.SchemaRequest) (*wire.SchemaPart, error) {
 			return schema.Read(request), nil
@@ -73,7 +77,7 @@ func (s *server) hello(_ context.Context, hello *wire.Hello) (*wire.Hello, error
 		host.Close(err)
 		return nil, status.Error(codes.FailedPrecondition, err.Error())
 	}
-	s.endpoint.EndHandles()
+	s.handles.EndAll()
 	s.host.Swap(host).Close(errors.New("another host has attached"))
 
 	reply := s.endpoint.Greeting(s.plan.services)
@@ -85,7 +89,8 @@ func (s *server) hello(_ context.Context, hello *wire.Hello) (*wire.Hello, error
 	if s.endpoint.ServesLanes() {
 		reply.LaneVersions = lane.Versions()
 	}
-	if reply.NeedsStart = len(s.config.StartHooks) > 0; !reply.GetNeedsStart() {
+	reply.NeedsStart = len(s.config.StartHooks) > 0
+	if !reply.GetNeedsStart() {
 		return reply, s.start()
 	}
 	return reply, nil
@@ -93,7 +98,7 @@ func (s *server) hello(_ context.Context, hello *wire.Hello) (*wire.Hello, error
 
 func (s *server) serveBroker(stream grpc.ServerStream) error {
 	select {
-	case <-wait.Go(func() { s.Latest().ServeBroker(stream) }):
+	case <-wait.Go(func() { broker.Of(s.Latest()).Serve(stream) }):
 	case <-s.serving.Done():
 	}
 	return nil

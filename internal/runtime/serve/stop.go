@@ -64,7 +64,7 @@ func (s *server) stop(grpcServer *grpc.Server) error {
 		case <-s.sys.Killed.Done():
 		}
 	}
-	// After a clean drain the server is still up. It refuses calls, so that the host knows that they never ran.
+	// After a clean drain the server is still up. It refuses calls, but serves the hooks' handles.
 	err := s.runShutdownHooks(start.Add(left-left/10), left/10+hookOvertime)
 	s.stdio.flush()
 	s.endServing()

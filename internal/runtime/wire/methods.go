@@ -1,7 +1,12 @@
 // Package wire holds the messages and method paths of the runtime's own services.
 package wire
 
-import "strings"
+import (
+	"strings"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
+)
 
 // ControlService is served by goplugin's runtime, on both sides.
 const ControlService = "goplugin.wire.v1.Control"
@@ -13,6 +18,10 @@ const (
 	MethodRead  = "/" + ControlService + "/Read"  // HandleRequest to HandleResponse
 	MethodWrite = "/" + ControlService + "/Write" // HandleRequest to HandleResponse
 	MethodClose = "/" + ControlService + "/Close" // HandleRequest to HandleResponse
+	// MethodAbandon is AbandonedCall to Empty.
+	MethodAbandon = "/" + ControlService + "/Abandon"
+	// MethodCountHandles is Empty to HandleCount, from a host that is about to stop an idle plugin.
+	MethodCountHandles = "/" + ControlService + "/CountHandles"
 	// MethodReadSchema is SchemaRequest to SchemaPart.
 	MethodReadSchema = "/" + ControlService + "/ReadSchema"
 	// MethodStopping is Empty to Empty, from a plugin that is about to stop unasked. The host
@@ -54,8 +63,8 @@ const (
 	WithinKey = "goplugin-within"
 )
 
-// ReceiptKey is the metadata key that names the writer on which a handler lists the handles in its response.
-const ReceiptKey = "goplugin-receipt"
+// CallKey is the metadata key of the number by which a caller can abandon a call: see [MethodAbandon].
+const CallKey = "goplugin-call"
 
 // IsInternal reports whether a method belongs to the protocol and not to the application.
 func IsInternal(method string) bool {
@@ -66,8 +75,21 @@ func IsInternal(method string) bool {
 	return strings.HasPrefix(method, "/"+ControlService+"/")
 }
 
+// IsAboutHandle reports whether a method reads from, writes to or closes a handle.
+func IsAboutHandle(method string) bool {
+	return method == MethodRead || method == MethodWrite || method == MethodClose
+}
+
 // Split returns the service and the method in a path such as "/pkg.Service/Method".
 func Split(path string) (service, method string) {
 	service, method, _ = strings.Cut(strings.TrimPrefix(path, "/"), "/")
 	return service, method
+}
+
+// FindMethod returns the descriptor of the method at a path, or nil if the program has none.
+func FindMethod(path string) protoreflect.MethodDescriptor {
+	service, name := Split(path)
+	descriptor, _ := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(service + "." + name))
+	method, _ := descriptor.(protoreflect.MethodDescriptor)
+	return method
 }

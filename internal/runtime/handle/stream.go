@@ -1,4 +1,4 @@
-package conn
+package handle
 
 import (
 	"cmp"
@@ -8,23 +8,14 @@ import (
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/goplugin/goplugin/internal/runtime/conn"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
 	"github.com/goplugin/goplugin/internal/runtime/memory"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
-const (
-	// maxChunk is the most that one round trip moves.
-	maxChunk = 256 << 10
-	// maxEmptyReads is how often a reader may return no bytes and no error, as in package bufio.
-	maxEmptyReads = 100
-)
-
-// ChunkSize leaves room for a status within both sides' message limits.
-func (l *Link) ChunkSize() int {
-	theirs := max(MinMaxMessage, cmp.Or(l.Hello().GetMaxMessageSize(), DefaultMaxMessage))
-	return int(min(maxChunk, uint64(l.params.Transport.MaxMessage)/2, theirs/2))
-}
+// maxEmptyReads is how often a reader may return no bytes and no error, as in package bufio.
+const maxEmptyReads = 100
 
 // Reader returns the reader behind the handle. Its reads are bounded by ctx.
 func (o *Opened) Reader(ctx context.Context) io.ReadCloser { return &remoteReader{o, ctx} }
@@ -48,11 +39,12 @@ func (r *remoteReader) Read(p []byte) (int, error) {
 // WriteTo lets [io.Copy] use large reads.
 func (r *remoteReader) WriteTo(w io.Writer) (total int64, err error) {
 	// Sizes grow, so that a short stream does not cost the other side a large buffer.
-	for size := 8 << 10; err == nil; size = min(2*size, maxChunk) {
+	for size := 8 << 10; err == nil; size = min(2*size, conn.MaxChunk) {
 		var n int
 		var atEnd bool
 		n, atEnd, err = r.copyNext(w, size)
-		if total += int64(n); atEnd {
+		total += int64(n)
+		if atEnd {
 			break
 		}
 	}
@@ -65,7 +57,8 @@ func (r *remoteReader) copyNext(w io.Writer, size int) (n int, atEnd bool, err e
 	defer memory.Pool.Put(buffer)
 	data, readErr := r.next(*buffer)
 	if len(data) > 0 {
-		if n, err = w.Write(slices.Clip(data)); err == nil && n < len(data) {
+		n, err = w.Write(slices.Clip(data))
+		if err == nil && n < len(data) {
 			err = io.ErrShortWrite
 		}
 	}
@@ -82,7 +75,7 @@ func (r *remoteReader) next(buffer []byte) ([]byte, error) {
 		resp, err := r.call(r.ctx, wire.MethodRead, &wire.HandleRequest{Size: uint32(size)}, buffer[:size])
 		switch {
 		case len(resp.GetData()) > size:
-			return nil, fault.New(codes.Internal, "%s returned more bytes than were asked for", r.link.params.Other)
+			return nil, fault.New(codes.Internal, "%s returned more bytes than were asked for", r.link.Other())
 		case resp.GetEof():
 			return resp.GetData(), io.EOF
 		case err != nil || len(resp.GetData()) > 0:
@@ -101,7 +94,8 @@ func (w *remoteWriter) Write(p []byte) (total int, err error) {
 	for chunk := range slices.Chunk(p, w.link.ChunkSize()) {
 		resp, err := w.call(w.ctx, wire.MethodWrite, &wire.HandleRequest{Data: chunk}, nil)
 		written := int(min(resp.GetWritten(), uint32(len(chunk))))
-		if total += written; err == nil && written < len(chunk) {
+		total += written
+		if err == nil && written < len(chunk) {
 			err = io.ErrShortWrite
 		}
 		if err != nil {

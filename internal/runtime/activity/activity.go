@@ -1,0 +1,169 @@
+// Package activity knows whether a plugin is in use, and counts the calls to it.
+package activity
+
+import (
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Totals counts the application's calls that have ended, by their outcome.
+type Totals struct{ Succeeded, Failed, Canceled, TimedOut, Crashed int64 }
+
+// Outcome is how a call ended.
+type Outcome int
+
+// Each outcome has a field in [Totals].
+const (
+	Succeeded Outcome = iota
+	Failed
+	Canceled
+	TimedOut
+	Crashed
+	outcomes
+)
+
+// Counts is an [Activity] at one moment.
+type Counts struct {
+	Totals
+	// InFlight counts the calls that are with a process. Queued counts those that wait for a
+	// process, or for a place within the limit.
+	InFlight, Queued int
+	// LastUse is when the plugin was last in use, which is now if it still is.
+	LastUse time.Time
+}
+
+// Activity follows the uses of a plugin across all of its processes. The zero value is ready.
+type Activity struct {
+	// sent counts the application's calls that are with a process.
+	sent atomic.Int64
+	// callbacks counts the plugin's calls that the host is serving.
+	callbacks atomic.Int64
+
+	mu sync.Mutex
+	// uses counts all that keeps the plugin from being idle, calls included.
+	uses, calls int
+	totals      [outcomes]int64
+	lastUse     time.Time
+	listeners   []chan<- struct{}
+}
+
+// Begin starts a use. It must come before a process admits the use, or [Activity.IfUnused] could
+// stop that process.
+func (a *Activity) Begin() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.uses++
+}
+
+// End ends a use that [Activity.Begin] started.
+func (a *Activity) End() {
+	a.mu.Lock()
+	listeners := a.endUse()
+	a.mu.Unlock()
+	notify(listeners)
+}
+
+// Hold counts as a use until release is called, which may be called again.
+func (a *Activity) Hold() (release func()) {
+	a.Begin()
+	return sync.OnceFunc(a.End)
+}
+
+// BeginCall is [Activity.Begin] for one of the application's calls, which starts as queued.
+func (a *Activity) BeginCall() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.uses++
+	a.calls++
+}
+
+// AddInFlight moves a call to a process with a step of 1, and back to the queue with -1.
+func (a *Activity) AddInFlight(step int64) { a.sent.Add(step) }
+
+// EndCall ends a call that is not in flight.
+func (a *Activity) EndCall(outcome Outcome) {
+	a.mu.Lock()
+	a.totals[outcome]++
+	a.calls--
+	listeners := a.endUse()
+	a.mu.Unlock()
+	notify(listeners)
+}
+
+// BeginCallback is [Activity.Begin] for a call from the plugin.
+func (a *Activity) BeginCallback() {
+	a.Begin()
+	a.callbacks.Add(1)
+}
+
+// EndCallback ends a call from the plugin.
+func (a *Activity) EndCallback() {
+	a.callbacks.Add(-1)
+	a.End()
+}
+
+// Serving reports whether the host is serving a call from the plugin.
+func (a *Activity) Serving() bool { return a.callbacks.Load() > 0 }
+
+// endUse needs the lock. It returns the listeners to notify if that was the last use.
+func (a *Activity) endUse() []chan<- struct{} {
+	a.uses--
+	if a.uses > 0 {
+		return nil
+	}
+	listeners := a.listeners
+	a.listeners = nil
+	a.lastUse = time.Now()
+	return listeners
+}
+
+func notify(listeners []chan<- struct{}) {
+	for _, unused := range listeners {
+		select {
+		case unused <- struct{}{}:
+		default:
+		}
+		// Otherwise a caller in a loop would begin its next call before the listener had had a look.
+		runtime.Gosched()
+	}
+}
+
+// IfUnused calls seal if there has been no use for a period, and lets no use begin meanwhile. It
+// passes seal the end of the last use. Otherwise it returns the time that remains, or 0 during a
+// use. When that use and all others have ended, it sends on unused without blocking.
+func (a *Activity) IfUnused(
+	period time.Duration, unused chan<- struct{}, seal func(lastUse time.Time),
+) (remaining time.Duration) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.uses > 0 {
+		if !slices.Contains(a.listeners, unused) {
+			a.listeners = append(a.listeners, unused)
+		}
+		return 0
+	}
+	remaining = period - time.Since(a.lastUse)
+	if remaining > 0 {
+		return remaining
+	}
+	seal(a.lastUse)
+	return 0
+}
+
+// Counts returns the present counts.
+func (a *Activity) Counts() Counts {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	sent, t := int(a.sent.Load()), a.totals
+	counts := Counts{
+		Totals:   Totals{t[Succeeded], t[Failed], t[Canceled], t[TimedOut], t[Crashed]},
+		InFlight: sent, Queued: a.calls - sent, LastUse: a.lastUse,
+	}
+	if a.uses > 0 {
+		counts.LastUse = time.Now()
+	}
+	return counts
+}

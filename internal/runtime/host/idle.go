@@ -1,0 +1,57 @@
+package host
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/goplugin/goplugin/internal/runtime/wait"
+	"github.com/goplugin/goplugin/internal/runtime/wire"
+)
+
+// DrainIfUnused implements [supervisor.Process]. A process that is shared with an earlier or a later
+// host is never unused.
+//
+// The host cannot tell whether its own code still has a handle that it has not opened. So an idle
+// stop, which has a period, waits until the plugin says that it has no handles. An eviction does not.
+func (s *Session) DrainIfUnused(period time.Duration, unused chan<- struct{}) (remaining time.Duration, drained bool) {
+	if s.found.Attached || s.plugin.config.Outlive {
+		return 0, false
+	}
+	remaining = s.plugin.Activity().IfUnused(period, unused, func(lastUse time.Time) {
+		// A handle can reach the host only during a use, so an answer holds until the next use.
+		answer := s.noHandlesSince.Load()
+		drained = period == 0 || s.link.Hello() == nil || answer != nil && answer.Equal(lastUse)
+		if drained {
+			s.link.Drain()
+			return
+		}
+		s.askForHandles(lastUse, period, unused)
+	})
+	return remaining, drained
+}
+
+// askForHandles sends on unused when it is worth looking again: at once if the plugin has no
+// handles, and otherwise after another period.
+func (s *Session) askForHandles(lastUse time.Time, period time.Duration, unused chan<- struct{}) {
+	if s.counting.Swap(true) {
+		return
+	}
+	s.link.Go(func(life context.Context) {
+		ctx, cancel := wait.WithTimeout(life, s.plugin.config.ExitWait, nil)
+		defer cancel()
+		count := new(wire.HandleCount)
+		_ = s.link.Control(ctx, wire.MethodCountHandles, new(emptypb.Empty), count) // No answer counts as none.
+		if count.GetLive() == 0 {
+			s.noHandlesSince.Store(&lastUse)
+		} else {
+			wait.For(life.Done(), period)
+		}
+		s.counting.Store(false)
+		select {
+		case unused <- struct{}{}:
+		default:
+		}
+	})
+}
