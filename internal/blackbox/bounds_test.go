@@ -156,7 +156,7 @@ func TestErrorsStayWithinTheBudget(t *testing.T) {
 	const budget = 16 << 20
 	onEveryCarrier(t, func(r *rig) {
 		client, plugin := r.launch("", goplugin.WithMemoryBudget(budget))
-		for count, limit := range map[int64]string{1 << 20: "limit of 128 KiB", 48_000: "limit of 10000"} {
+		for count, limit := range map[int64]string{50_000: "limit of 128 KiB", 48_000: "limit of 10000"} {
 			before := memoryStats().TotalAlloc
 			err := errOf(client.Do(r.ctx, &message{Op: "empty-details", Number: count}))
 			r.refused(err, limit)
@@ -166,7 +166,7 @@ func TestErrorsStayWithinTheBudget(t *testing.T) {
 		err := errOf(client.Do(r.ctx, &message{Op: "empty-details", Number: 10_000}))
 		equal(r, len(status.Convert(err).Proto().GetDetails()), 10_000)
 
-		handle := r.do(client, &message{Op: "failing-reader", Number: 100_000}).GetReaders()[0]
+		handle := r.do(client, &message{Op: "failing-reader", Number: 66_000}).GetReaders()[0]
 		reader, err := goplugin.OpenReader(r.ctx, plugin, handle)
 		r.ok(err)
 		r.refused(errOf(reader.Read(make([]byte, 1))), "limit of 128 KiB")

@@ -20,6 +20,9 @@ const (
 	// openAfter is how many calls must find no lane before another is opened. A plugin that is
 	// called only a few times therefore never pays for a lane.
 	openAfter = 16
+	// Each failure to open a lane doubles that number. The doublings are few, since what was short,
+	// such as descriptors, comes back when idle lanes close.
+	maxDoublings = 10
 
 	// A sweep closes each lane that has lain idle through spareSweeps of them, so that a burst of
 	// calls leaves no descriptors or regions behind. A pool's last lane stays for lastSweeps.
@@ -114,7 +117,8 @@ func (p *Pool) take() *lane {
 		return l
 	}
 	p.misses++
-	if p.misses >= openAfter<<min(p.failures, 20) && p.count < p.limit && !p.opening && p.ctx.Err() == nil {
+	due := p.misses >= openAfter<<min(p.failures, maxDoublings)
+	if due && p.count < p.limit && !p.opening && p.ctx.Err() == nil {
 		p.opening = true
 		p.tasks.Go(p.grow)
 	}

@@ -127,6 +127,12 @@ func TestSweepsCloseIdleLanes(t *testing.T) {
 	sweep(0, 1)
 }
 
+func TestEarlierFramesAreLeftToGRPC(t *testing.T) {
+	if Speaks([]uint32{1, 2}) || Speaks(nil) || !Speaks(Versions()) {
+		t.Errorf("want lanes only with a peer that lists %v", Versions())
+	}
+}
+
 func TestLateCallIsDeclined(t *testing.T) {
 	pool := newTestPool(t, func(context.Context) { t.Error("the handler ran") })
 	frames, result := pool.take().frames, new(wire.LaneResult)

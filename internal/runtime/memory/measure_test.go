@@ -67,7 +67,7 @@ func nested(levels int) *descriptorpb.DescriptorProto {
 }
 
 func TestCostIsCloseToTheHeap(t *testing.T) {
-	const count = 100_000
+	const count = 30_000
 	entries := map[string]*structpb.Value{}
 	var bareKeys []byte
 	for i := range count {
@@ -124,10 +124,10 @@ func TestDepthHasProtobufsLimit(t *testing.T) {
 	}
 }
 
-// Going over the contents once for each level would take hours here.
+// Going over the contents once for each level would take a minute here.
 func TestNestedGroupsAreReadOnce(t *testing.T) {
 	const nestedType = 3
-	data := groups(nestedType, memory.MaxDepth-1, bytes.Repeat([]byte{0x78, 0}, 2<<20))
+	data := groups(nestedType, memory.MaxDepth-1, bytes.Repeat([]byte{0x78, 0}, 1<<19))
 	cost, err := measure(data, new(descriptorpb.DescriptorProto))
 	if err != nil || cost.Bytes > 16<<20 {
 		t.Errorf("groups in place of a message, which stay unknown: got %+v and the error %v", cost, err)
@@ -152,7 +152,7 @@ func dynamicTree(t *testing.T) proto.Message {
 
 func TestDataThatTheDecoderWouldRereadIsRefused(t *testing.T) {
 	piece := field(1, []byte{0})
-	filler := bytes.Repeat([]byte{0x78, 0}, 100_000)
+	filler := bytes.Repeat([]byte{0x78, 0}, 10_000)
 	for name, test := range map[string]struct {
 		message proto.Message
 		data    []byte

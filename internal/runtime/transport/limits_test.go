@@ -59,3 +59,21 @@ func TestHostInflatesOneRequestAtATime(t *testing.T) {
 	must(t, call(sent, reply))
 	equal(t, "the echo is the same", bytes.Equal(reply.GetValue(), sent), true)
 }
+
+// This server stands for a plugin that does not fit its errors to its host's limit.
+func TestHostReceivesNoErrorOverItsLimit(t *testing.T) {
+	failure, err := status.New(codes.NotFound, "boom").WithDetails(wrapperspb.Bytes(make([]byte, 2<<20)))
+	must(t, err)
+	server := grpc.NewServer(grpc.UnknownServiceHandler(func(any, grpc.ServerStream) error { return failure.Err() }))
+	listener := listen(t, transport.Place{})
+	go func() { _ = server.Serve(listener) }()
+	defer server.Stop()
+	for budget, want := range map[int64]codes.Code{16 << 20: codes.Internal, 1 << 30: codes.NotFound} {
+		host := transport.Config{MaxMessage: maxMessage, Budget: memory.NewBudget(budget)}
+		client, err := host.NewClient("tcp", listener.Addr().String(), func() {})
+		must(t, err)
+		err = client.Invoke(t.Context(), methodEcho, new(wrapperspb.BytesValue), new(wrapperspb.BytesValue))
+		equal(t, "the code under a budget of "+memory.Format(budget), status.Code(err), want)
+		must(t, client.Close())
+	}
+}
