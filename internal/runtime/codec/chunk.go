@@ -37,7 +37,8 @@ func (c *Chunk) decode(encoded []byte, maxStatus int) error {
 	if number == dataField && kind == protowire.BytesType {
 		data, size := protowire.ConsumeBytes(encoded[tagSize:])
 		if size > 0 && len(data) <= len(c.Into) {
-			c.Data = append(c.Into[:0], data...)
+			copy(c.Into, data)
+			c.Data = c.Into[:len(data)]
 			encoded = encoded[tagSize+size:]
 		}
 	}
