@@ -18,8 +18,8 @@ import (
 // It is a gRPC connection, so any generated client works on it. It is safe for concurrent use.
 type Plugin struct {
 	connection
-	host      *host.Plugin
-	observers []bridge.Observer
+	host   *host.Plugin
+	launch *bridge.Launch
 }
 
 // Launch starts the plugin at path, and returns once it has answered an
@@ -41,7 +41,7 @@ func Launch(ctx context.Context, path string, opts ...LaunchOption) (*Plugin, er
 	if err != nil {
 		return nil, err
 	}
-	return &Plugin{connection: bridge.Connect(launched.Peer()), host: launched, observers: launch.Observers}, nil
+	return &Plugin{connection: bridge.Connect(launched.Peer()), host: launched, launch: launch}, nil
 }
 
 func newLaunch(path string, opts []LaunchOption) *bridge.Launch {
@@ -61,7 +61,7 @@ func (p *Plugin) Close() error { return p.close(runner.Close) }
 
 func (p *Plugin) close(intent runner.Intent) error {
 	err := p.host.Close(intent)
-	for _, observer := range p.observers {
+	for _, observer := range p.launch.Observers {
 		observer.Flush()
 	}
 	return err

@@ -13,7 +13,7 @@ import (
 )
 
 // releasedCommit is the latest release. Move it forward after each release.
-const releasedCommit = "7796ec01242bd3f2a5fbb049130ff98972ca0c03"
+const releasedCommit = "6b47584e14a2ed3348b01da7ee6db9b0d9758d33"
 
 const modulePath = "github.com/goplugin/goplugin"
 
