@@ -20,7 +20,10 @@ import (
 
 // recvStart is how long a finished bidirectional call lets a recv function that was just called get
 // under way. A recv that takes longer is blocked, and must not delay the call's return.
-const recvStart = 50 * time.Microsecond
+const (
+	recvStart = 50 * time.Microsecond
+	maxYields = 1000
+)
 
 // Client is a connection to one service. Only generated code uses it.
 type Client struct {
@@ -151,8 +154,13 @@ func (s *backgroundSender) stop() {
 	s.busy.Lock()
 	receiving := s.receiving
 	s.busy.Unlock()
-	for time.Since(receiving) < recvStart && !wait.Closed(s.done) {
-		runtime.Gosched() // A timer cannot wait for so short a time.
+	// A timer cannot wait for so short a time. The count ends the loop under a clock that stands still,
+	// as that of package synctest does.
+	for range maxYields {
+		if time.Since(receiving) >= recvStart || wait.Closed(s.done) {
+			return
+		}
+		runtime.Gosched()
 	}
 }
 

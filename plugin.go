@@ -50,8 +50,9 @@ func newLaunch(path string, opts []LaunchOption) *bridge.Launch {
 
 // Close stops the plugin. New calls fail with [ErrClosed] at once, and calls in
 // flight after the grace period. The plugin is then asked to exit, and killed, with
-// its descendants, if it does not. Host services that it
-// was calling are cancelled, and get the grace period to return. When Close returns, nothing of it is left.
+// its descendants, if it does not. Only a daemon that has left the plugin's session survives, and in a
+// sandbox not even that. Host services that the plugin was calling are cancelled, and get the grace
+// period to return.
 //
 // Close waits up to 30 seconds for the logger to take the rest of the plugin's output. It returns
 // an error if output was lost, or if the plugin had to be killed or exited with a failure, but not
@@ -122,7 +123,8 @@ func (p *Plugin) Reload(ctx context.Context, path string, opts ...CommandOption)
 // have been launched with [WithOutliveHost], or attached.
 func (p *Plugin) AttachDetails() (string, error) {
 	details, err := p.host.Session().Details()
-	if err = cmp.Or(err, p.host.Err()); err != nil {
+	err = cmp.Or(err, p.host.Err())
+	if err != nil {
 		return "", err
 	}
 	return details.Encode()

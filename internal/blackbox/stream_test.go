@@ -4,9 +4,12 @@ package blackbox_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
@@ -133,5 +136,40 @@ func TestConverse(t *testing.T) {
 		r.ok(talk.Send(&message{Op: "block"}))
 		r.ok(talk.Close())
 		r.is(errOf(talk.Recv()), context.Canceled)
+	})
+}
+
+// endsAtOnce is a connection whose streams the other side ends after one request.
+type endsAtOnce struct {
+	grpc.ClientConnInterface
+	grpc.ClientStream
+	requested chan struct{}
+}
+
+func (c endsAtOnce) NewStream(context.Context, *grpc.StreamDesc, string, ...grpc.CallOption) (grpc.ClientStream, error) {
+	return c, nil
+}
+
+func (c endsAtOnce) SendMsg(any) error {
+	close(c.requested)
+	return nil
+}
+
+func (c endsAtOnce) RecvMsg(any) error {
+	<-c.requested
+	synctest.Wait() // The caller's recv is now blocked.
+	return io.EOF
+}
+
+func TestConversationThatTheOtherSideEndsLosesNoTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, err := probev1plugin.DispenseProbe(endsAtOnce{requested: make(chan struct{})})
+		must(err)
+		start, talk := time.Now(), goplugin.Converse(t.Context(), client.Both)
+		must(talk.Send(&message{}))
+		if _, err := talk.Recv(); !errors.Is(err, io.EOF) || time.Since(start) > 0 {
+			t.Errorf("got the error %v after %v on synctest's clock, want io.EOF at once", err, time.Since(start))
+		}
+		must(talk.Close())
 	})
 }
