@@ -1,7 +1,7 @@
 // Package codec encodes the messages of every carrier.
 //
-// An application's messages go through the codec that the program has registered
-// with gRPC, such as vtprotobuf's. The runtime's own messages never do, since such a codec may refuse them.
+// An application's messages go through the codec that the program has registered with gRPC, such as
+// vtprotobuf's. The runtime's own messages never do, since such a codec may refuse them.
 package codec
 
 import (
@@ -29,18 +29,18 @@ const (
 type Codec struct {
 	// Format is nil for plain protobuf.
 	Format encoding.CodecV2
-	// Budget refuses a reply that would not fit in it even alone.
+	// Budget refuses a message that would not fit in it even alone, or is too deep.
 	Budget *memory.Budget
 }
 
-// Message is what a server passes to gRPC in place of a request or a reply. A gRPC
-// server has one codec for all of its calls, so what differs between calls travels with the message.
+// Message is what a server passes to gRPC in place of a request or a reply. A gRPC server has one
+// codec for all of its calls, so what differs between calls travels with the message.
 type Message struct {
 	Value any
 	// Format is nil for plain protobuf.
 	Format  encoding.CodecV2
 	Account *memory.Account
-	// Inspect, if it is set, sees the bytes from which Value is about to be decoded.
+	// Inspect, if it is set, sees the bytes of Value once they are known to be within the limits.
 	Inspect func(encoded []byte)
 }
 
@@ -52,8 +52,8 @@ func Unwrap(v any) any {
 	return v
 }
 
-// Registered returns the codec that gRPC would use for a content subtype. It
-// returns nil for gRPC's own protobuf codec, which this package replaces in order to use its own buffers.
+// Registered returns the codec that gRPC would use for a content subtype. It returns nil for gRPC's
+// own protobuf codec, which this package replaces in order to use its own buffers.
 func Registered(subtype string) encoding.CodecV2 {
 	if subtype == "" {
 		subtype = grpcproto.Name
@@ -148,24 +148,36 @@ func (c Codec) Unmarshal(data mem.BufferSlice, v any) error {
 	}
 	whole := data.MaterializeToBuffer(memory.Pool)
 	defer whole.Free()
-	if inspect != nil {
-		inspect(whole.ReadOnlyData())
-	}
-	if c.Budget == nil || account == nil && whole.Len() <= smallReply {
-		return c.decode(whole, v)
-	}
-	cost, err := c.Budget.Measure(whole.ReadOnlyData(), message)
+	cost, err := c.admit(whole.ReadOnlyData(), message, account)
 	if err != nil {
 		return err
 	}
-	if account != nil && !account.Decoding(int64(whole.Len())+prefixSize, cost.Bytes) {
-		return c.Budget.Exceeded(fmt.Sprintf("a message of %s that decodes to about %s",
-			memory.Format(int64(whole.Len())), memory.Format(cost.Bytes)))
+	if inspect != nil {
+		inspect(whole.ReadOnlyData())
 	}
 	if cost.IsDeep() {
 		return c.decodeDeep(whole, v)
 	}
 	return c.decode(whole, v)
+}
+
+// admit refuses data that is over a limit, and charges a request to its call's account. The message
+// is nil if its type is unknown.
+func (c Codec) admit(data []byte, message proto.Message, account *memory.Account) (memory.Cost, error) {
+	if c.Budget == nil || account == nil && len(data) <= smallReply {
+		return memory.Cost{}, nil
+	}
+	cost, err := c.Budget.Measure(data, message)
+	if err != nil || account == nil {
+		return cost, err
+	}
+	encoded := int64(len(data))
+	fits := account.Decoding(encoded+prefixSize, cost.Bytes)
+	if !fits {
+		return cost, c.Budget.Exceeded(fmt.Sprintf("a message of %s that decodes to about %s",
+			memory.Format(encoded), memory.Format(cost.Bytes)))
+	}
+	return cost, nil
 }
 
 func (c Codec) decode(data mem.Buffer, v any) error {

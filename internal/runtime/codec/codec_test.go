@@ -1,6 +1,7 @@
 package codec
 
 import (
+	"bytes"
 	"runtime"
 	"runtime/debug"
 	"sync"
@@ -48,5 +49,15 @@ func TestDeepRepliesLeaveNoStacksBehind(t *testing.T) {
 	grown := stacksInUse() - before
 	if grown > 24<<20 {
 		t.Errorf("16 callers hold %d MiB of stacks, want no more than the last decoder's", grown>>20)
+	}
+}
+
+func TestRefusedMessageIsNotInspected(t *testing.T) {
+	const startGroup = 0x1b
+	data := mem.BufferSlice{mem.SliceBuffer(bytes.Repeat([]byte{startGroup}, memory.MaxDepth))}
+	into := &Message{Value: new(descriptorpb.DescriptorProto), Inspect: func([]byte) { t.Error("it was inspected") }}
+	err := Codec{Budget: memory.NewBudget(256 << 20)}.Unmarshal(data, into)
+	if err == nil || !memory.IsExceeded(err.Error()) {
+		t.Errorf("a message that is too deep: got %v, want a refusal", err)
 	}
 }
