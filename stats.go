@@ -18,11 +18,15 @@ type Stats struct {
 	// Starts counts the processes that have taken calls, and Restarts those of them that followed a crash.
 	Starts, Restarts int
 
-	// PID is the id of the latest process. It and the fields below are zero if that process has ended.
+	// PID is the id of the latest process. It and Uptime are zero if that process has ended.
 	PID    int
 	Uptime time.Duration
-	// Memory is the process's resident set in bytes, and CPUTime its time in user and in system mode. They leave
-	// out its children and any sandbox around it. They are zero on systems other than Linux and Windows.
+
+	// Processes counts the live processes. Beside the one that takes calls, those are any that is
+	// starting, and any that has been replaced and is still finishing its calls.
+	Processes int
+	// Memory is their resident sets in bytes, and CPUTime their time in user and in system mode. Both
+	// leave out children and any sandbox. They are zero on systems other than Linux and Windows.
 	Memory  int64
 	CPUTime time.Duration
 }
@@ -46,9 +50,10 @@ func (p *Plugin) Stats() Stats {
 		Starts: status.Starts, Restarts: status.Restarts,
 	}
 	if process := status.Process; !wait.Closed(process.Ended()) {
-		usage := process.Usage()
-		stats.PID, stats.Uptime, stats.Memory, stats.CPUTime = process.PID(), time.Since(status.Since), usage.Memory, usage.CPUTime
+		stats.PID, stats.Uptime = process.PID(), time.Since(status.Since)
 	}
+	count, usage := p.host.Processes()
+	stats.Processes, stats.Memory, stats.CPUTime = count, usage.Memory, usage.CPUTime
 	return stats
 }
 

@@ -7,9 +7,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/discovery"
-	"github.com/goplugin/goplugin/internal/bridge"
-	"github.com/goplugin/goplugin/internal/runtime/host"
 )
 
 // maxFallbacks bounds the earlier files that a plugin remembers while no later file has been tried.
@@ -36,12 +35,21 @@ type file struct {
 	// retryAt is when the file is due for another try, which is pause after the latest failure.
 	retryAt time.Time
 	pause   time.Duration
+	// options is set once the file has started. Every later process of the file gets the same.
+	options goplugin.LaunchOption
 	// locked means that a lock pins the file.
 	locked bool
 }
 
+// candidate is a file that is about to be started.
+type candidate struct {
+	file    *file
+	path    string
+	options goplugin.LaunchOption
+}
+
 // startFunc starts a process that runs a file.
-type startFunc func(context.Context, *file, discovery.Plugin) error
+type startFunc func(context.Context, candidate) error
 
 // update records what is installed, and reports whether a process may have to follow. With retry, a file that failed gets another try.
 func (m *member[T]) update(installed stamp, finder *discovery.Finder, retry bool) (changed bool) {
@@ -194,7 +202,7 @@ func within(ctx, other context.Context) (context.Context, context.CancelFunc) {
 func (m *member[T]) try(ctx context.Context, f *file, start startFunc) error {
 	found, err := m.find(f)
 	if err == nil {
-		err = start(ctx, f, found)
+		err = start(ctx, candidate{file: f, path: found.Path, options: m.optionsFor(f, found)})
 	}
 	if err == nil || ctx.Err() != nil {
 		return err
@@ -252,13 +260,31 @@ func (m *member[T]) find(f *file) (discovery.Plugin, error) {
 	return found, err
 }
 
-func (m *member[T]) program(f *file, found discovery.Plugin) host.Program {
-	return host.Program{Path: found.Path, Change: bridge.Change(found.Pin()), Serving: func() { m.serve(f) }}
+// optionsFor asks the host for a file's options, unless the file has started before. The options
+// may be why a try failed, so the next try asks again.
+func (m *member[T]) optionsFor(f *file, found discovery.Plugin) goplugin.LaunchOption {
+	m.mu.Lock()
+	known := f.options
+	m.mu.Unlock()
+	if known != nil {
+		return known
+	}
+	config := m.set.config
+	opts := []goplugin.LaunchOption{goplugin.WithName(m.name), goplugin.WithRestart(goplugin.RestartPolicy{})}
+	if config.IdleTimeout > 0 {
+		opts = append(opts, goplugin.WithIdleTimeout(config.IdleTimeout))
+	}
+	if config.Options != nil {
+		opts = append(opts, config.Options(m.name)...)
+	}
+	return goplugin.WithLaunchOptions(append(opts, found.Pin())...)
 }
 
 // serve records the file whose process now takes calls. A refresh may have come during its start.
-func (m *member[T]) serve(f *file) {
+func (m *member[T]) serve(c candidate) {
+	f := c.file
 	m.mu.Lock()
+	f.options = c.options
 	m.serving, m.fallbacks = f, nil
 	f.err, f.pause = nil, 0
 	if f != m.wanted && m.wanted != nil {

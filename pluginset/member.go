@@ -62,6 +62,8 @@ type instance[T any] struct {
 	client T
 	plugin *goplugin.Plugin
 	host   *host.Plugin
+	// launch has the options of the launch, which each later start applies again.
+	launch *bridge.Launch
 	// vacate is set while the plugin has a place. Only its supervisor touches it.
 	vacate func()
 }
@@ -168,10 +170,10 @@ func (m *member[T]) launch(a *attempt, leave func()) {
 	m.mu.Unlock()
 	var running *instance[T]
 	ctx := context.WithValue(m.set.life, launchKey{&m.seat}, true)
-	err := m.choose(ctx, func(ctx context.Context, f *file, found discovery.Plugin) (err error) {
-		running, err = m.launchFile(ctx, found)
+	err := m.choose(ctx, func(ctx context.Context, c candidate) (err error) {
+		running, err = m.launchFile(ctx, c)
 		if err == nil {
-			m.serve(f)
+			m.serve(c)
 		}
 		return err
 	})
@@ -197,17 +199,18 @@ func (m *member[T]) launch(a *attempt, leave func()) {
 	}
 }
 
-func (m *member[T]) launchFile(ctx context.Context, found discovery.Plugin) (_ *instance[T], err error) {
-	config, running := m.set.config, &instance[T]{member: m}
-	opts := []goplugin.LaunchOption{goplugin.WithName(m.name), goplugin.WithRestart(goplugin.RestartPolicy{})}
-	if config.IdleTimeout > 0 {
-		opts = append(opts, goplugin.WithIdleTimeout(config.IdleTimeout))
-	}
-	if config.Options != nil {
-		opts = append(opts, config.Options(m.name)...)
-	}
-	opts = append(opts, found.Pin(), bridge.LaunchOption(func(l *bridge.Launch) { l.Host.Manager = running }))
-	running.client, running.plugin, err = config.Launch(ctx, found.Path, opts...)
+func (m *member[T]) launchFile(ctx context.Context, c candidate) (_ *instance[T], err error) {
+	running := &instance[T]{member: m}
+	option := bridge.LaunchOption(func(l *bridge.Launch) {
+		l.Host.Manager = running
+		if l.FileOptions != nil {
+			l.FileOptions(l)
+			return
+		}
+		running.launch = l
+		c.options.ApplyLaunch(l)
+	})
+	running.client, running.plugin, err = m.set.config.Launch(ctx, c.path, option)
 	if err != nil {
 		return nil, err
 	}
@@ -258,11 +261,32 @@ func (i *instance[T]) Reserve(ctx context.Context) (release func(), err error) {
 	return release, err
 }
 
+// Detention implements [host.Manager]. A call that the plugin may be waiting for is never detained.
+func (i *instance[T]) Detention(ctx context.Context) <-chan struct{} {
+	over := i.member.seat.detention.Load()
+	if over == nil || mustNotWait(ctx) {
+		return nil
+	}
+	return *over
+}
+
 // Choose implements [host.Manager].
 func (i *instance[T]) Choose(ctx context.Context, start func(context.Context, host.Program) error) error {
-	return i.member.choose(ctx, func(ctx context.Context, f *file, found discovery.Plugin) error {
-		return start(ctx, i.member.program(f, found))
-	})
+	return i.member.choose(ctx, i.starter(start))
+}
+
+// starter returns a function that starts a file through start, with the file's own options.
+func (i *instance[T]) starter(start func(context.Context, host.Program) error) startFunc {
+	return func(ctx context.Context, c candidate) error {
+		launch := i.launch.ForFile(c.path, c.options.ApplyLaunch)
+		config, err := launch.Config()
+		if err != nil {
+			failure := fault.Failed(fault.PhaseConfigure, err)
+			failure.Plugin = launch.PluginName()
+			return failure
+		}
+		return start(ctx, host.Program{Path: c.path, Config: &config, Serving: func() { i.member.serve(c) }})
+	}
 }
 
 // convergeLater runs [member.converge] in the background, and returns the way to its result.
@@ -281,7 +305,8 @@ func (m *member[T]) converge() error {
 	m.mu.Lock()
 	ctx, cancel := within(m.set.life, m.tenure)
 	defer cancel()
-	wanted, serving, plugin := m.wanted, m.serving, m.instance.host
+	wanted, serving, running := m.wanted, m.serving, m.instance
+	plugin := running.host
 	var failure error
 	var due bool
 	if wanted != nil {
@@ -290,6 +315,9 @@ func (m *member[T]) converge() error {
 	m.mu.Unlock()
 	switch {
 	case wanted == nil:
+		if count, _ := plugin.Processes(); count > 0 {
+			m.set.logger.Info("the plugin is no longer installed, so it stops within its grace period", "plugin", m.name)
+		}
 		plugin.Supervisor().Withdraw()
 		return nil
 	case failure == nil:
@@ -302,9 +330,7 @@ func (m *member[T]) converge() error {
 	}
 	m.noteReload(wanted)
 	defer m.noteReload(nil)
-	err := m.try(ctx, wanted, func(ctx context.Context, f *file, found discovery.Plugin) error {
-		return plugin.Reload(ctx, m.program(f, found))
-	})
+	err := m.try(ctx, wanted, running.starter(plugin.Reload))
 	if ctx.Err() != nil {
 		return nil // The set has closed, or a later change has taken this one's place.
 	}

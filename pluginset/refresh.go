@@ -24,6 +24,8 @@ type roster[T any] struct {
 	names  []string
 	// members also has the plugins that have been removed, whose clients must work again if they come back.
 	members map[string]*member[T]
+	// removed has those plugins alone, in order.
+	removed []*member[T]
 	// byName has the installed plugins under each name that they answer to.
 	byName map[string][]*member[T]
 	// missing says since when the watcher has not found a plugin that still counts as installed.
@@ -144,9 +146,10 @@ func (s *Set[T]) refresh(ctx context.Context, asked bool) (changes []<-chan erro
 		case isFound:
 			changed = m.update(plugin.stamp, found.finder, asked)
 			next.add(m)
-		case asked || wasMissing && time.Since(since) >= removalDelay:
+		case asked || !slices.Contains(previous.byName[key], m) || wasMissing && time.Since(since) >= removalDelay:
 			changed = m.remove()
-		case slices.Contains(previous.byName[key], m):
+			next.removed = append(next.removed, m)
+		default:
 			next.missing[key] = cmp.Or(since, time.Now())
 			next.add(m)
 		}

@@ -29,6 +29,8 @@ type room struct {
 type seat struct {
 	// plugin is nil until the plugin has been launched.
 	plugin atomic.Pointer[host.Plugin]
+	// detention is set while the plugin's new calls must wait, and is closed at the end of that. See [turns].
+	detention atomic.Pointer[chan struct{}]
 }
 
 type waiter struct {
@@ -126,25 +128,39 @@ func (r *room) seats(s *seat) bool {
 	return r.limit == 0 || r.holds[s] > 0 || len(r.holds) < r.limit
 }
 
-// keepWithinLimit evicts plugins for those that wait, and after one has gone past the limit, until ctx ends.
+// keepWithinLimit evicts plugins for those that wait, and after a plugin has gone past the limit,
+// until ctx ends.
 func (r *room) keepWithinLimit(ctx context.Context) {
+	turns := turns{}
+	defer turns.advance(0, nil)
+	var check <-chan time.Time
 	for {
 		select {
 		case <-r.changed:
+		case <-check:
 		case <-ctx.Done():
 			return
 		}
 		excess, candidates := r.survey()
-		for _, plugin := range candidates {
-			if excess > 0 && plugin.Supervisor().Evict(r.changed) {
+		var busy []*seat
+		for _, s := range candidates {
+			if excess > 0 && s.plugin.Load().Supervisor().Evict(r.changed) {
 				excess--
+			} else {
+				busy = append(busy, s)
 			}
+		}
+		turns.advance(excess, busy)
+		check = nil
+		if len(turns) > 0 {
+			check = time.After(turnCheck)
 		}
 	}
 }
 
-// survey returns how many plugins must go, beside those that are going, and the ones that could, least recently used first.
-func (r *room) survey() (excess int, candidates []*host.Plugin) {
+// survey returns how many plugins must go, beside those that are going. It also returns the plugins
+// that could go, least recently used first.
+func (r *room) survey() (excess int, candidates []*seat) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	waiting := map[*seat]bool{}
@@ -155,16 +171,17 @@ func (r *room) survey() (excess int, candidates []*host.Plugin) {
 	if excess <= 0 {
 		return 0, nil
 	}
-	lastUse := map[*host.Plugin]time.Time{}
+	lastUse := map[*seat]time.Time{}
 	for s, holds := range r.holds {
 		switch plugin := s.plugin.Load(); {
 		case plugin == nil:
 		case plugin.Supervisor().Status().Resting || plugin.State() == supervisor.Idle && holds == 1:
 			excess--
 		case holds == 1:
-			candidates, lastUse[plugin] = append(candidates, plugin), plugin.Activity().Counts().LastUse
+			candidates = append(candidates, s)
+			lastUse[s] = plugin.Activity().Counts().LastUse
 		}
 	}
-	slices.SortFunc(candidates, func(a, b *host.Plugin) int { return lastUse[a].Compare(lastUse[b]) })
+	slices.SortFunc(candidates, func(a, b *seat) int { return lastUse[a].Compare(lastUse[b]) })
 	return excess, candidates
 }

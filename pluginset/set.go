@@ -28,14 +28,23 @@ type Config[T any] struct {
 	LockFile string
 	// Launch is a generated Launch function, or that of a [goplugin.Adapters].
 	Launch func(ctx context.Context, path string, opts ...goplugin.LaunchOption) (T, *goplugin.Plugin, error)
-	// Options is called for a plugin's launch, with its name as [Set.Names] has it. What it returns applies to every process
-	// of that plugin, and wins over the set's defaults: [goplugin.WithName], [goplugin.WithRestart] and the idle timeout.
+	// Options is called with a plugin's name, as [Set.Names] has it, before each new file of that
+	// plugin starts. Several calls may run at once. What it returns applies to that file's processes,
+	// and wins over the set's defaults: [goplugin.WithName], [goplugin.WithRestart] and the idle timeout.
+	//
+	// A client outlasts its plugin's files, so the options that belong to the client stay as they were
+	// for the first file: middleware, sentinels, event and error handlers, the host's info and features,
+	// the choice of lanes, and the limits on calls, messages and memory.
 	Options func(name string) []goplugin.LaunchOption
 	// IdleTimeout, unless it is 0, is each plugin's [goplugin.WithIdleTimeout].
 	IdleTimeout time.Duration
-	// MaxLive, unless it is 0, is how many plugins may run at once. To start another, the set stops the one that
-	// was least recently used. If all are in use, the call waits, within its context, until one is not.
-	// A call that a running plugin is waiting for starts its plugin at once, and the set shrinks again afterwards.
+	// MaxLive, unless it is 0, is how many plugins may run at once. To start another, the set stops
+	// the plugin that was least recently used. If all are in use, the call waits, within its context.
+	// Plugins whose calls overlap take turns: the new calls of one wait while it is stopped and started
+	// again. A plugin with an open stream or handle keeps its place.
+	//
+	// A call that a running plugin is waiting for starts its plugin at once, and the set shrinks again
+	// afterwards.
 	MaxLive int
 	// Watch refreshes the set whenever the directories, the lock file or an override change. See [Set.Refresh].
 	Watch bool

@@ -8,16 +8,24 @@ type Stats struct {
 	Name string
 	// Version is that of the file that runs, or else of the one that is to run next. It is empty if the file has none.
 	Version string
-	// Err is why the installed file did not start, at the latest try. An earlier file may be serving in its place.
+	// Err is why the installed file did not start, at the latest try. An earlier file may be serving in
+	// its place. For a plugin that has been removed, it is [discovery.ErrNotFound].
 	Err error
 }
 
-// Stats returns each plugin's figures, in the order of [Set.Names]. It starts no plugin, and keeps none awake.
+// Stats returns each plugin's figures, in the order of [Set.Names]. After those come the plugins that
+// have been removed and still have a process, in [goplugin.StateStopping]. It starts no plugin, and
+// keeps none awake.
 func (s *Set[T]) Stats() []Stats {
 	r := s.roster.Load()
 	all := make([]Stats, len(r.names))
 	for i, name := range r.names {
 		all[i] = r.members[keyOf(name)].stats()
+	}
+	for _, m := range r.removed {
+		if stats := m.stats(); stats.Processes > 0 {
+			all = append(all, stats)
+		}
 	}
 	return all
 }
@@ -35,12 +43,13 @@ func (m *member[T]) stats() Stats {
 	case m.set.life.Err() != nil:
 		stats.State = goplugin.StateClosed
 	case m.attempt != nil && m.attempt.underWay():
-		stats.State = goplugin.StateStarting
+		stats.State, stats.Processes = goplugin.StateStarting, 1
 	}
-	if m.wanted == nil {
-		return stats // It has been removed just now.
+	if m.wanted != nil {
+		stats.Version, stats.Err = m.choices()[0].stamp.version, m.wanted.err
+	} else {
+		stats.State, stats.Err = goplugin.StateStopping, m.errRemoved()
 	}
-	stats.Version, stats.Err = m.choices()[0].stamp.version, m.wanted.err
 	if stats.PID != 0 && m.serving != nil {
 		stats.Version = m.serving.stamp.version
 	}

@@ -36,6 +36,11 @@ type Launch struct {
 	AttachFromEnv bool
 	// Sandbox is nil unless the plugin is confined, and InProcess unless it runs on a goroutine.
 	Sandbox, InProcess runner.Runner
+	// FileOptions is set by [Launch.ForFile]. A set's own option applies it, in place of the options
+	// that the set had for the plugin's first file.
+	FileOptions func(*Launch)
+
+	configure func(*Launch)
 }
 
 // Observer is told of each step in a plugin's life.
@@ -59,6 +64,7 @@ func NewLaunch(path string, configure func(*Launch)) *Launch {
 		Command: Command{Command: runner.Command{Path: path}},
 		Host:    host.Config{StartTimeout: defaultStartTimeout, Output: new(logs.Destination)},
 	}
+	l.configure = configure
 	configure(l)
 	if l.AttachDetails != nil && attach.InPlaceOfPath(path) {
 		// Attaching needs no program, so the launch goes on, without the path that a restart's error
@@ -68,6 +74,15 @@ func NewLaunch(path string, configure func(*Launch)) *Launch {
 	}
 	l.Command.Lasting = len(l.Command.Customize)
 	return l
+}
+
+// ForFile returns the settings for a later file of a set's plugin. It applies the launch's options
+// again, so that those which a Launch function adds to the set's are not lost.
+func (l *Launch) ForFile(path string, options func(*Launch)) *Launch {
+	return NewLaunch(path, func(next *Launch) {
+		next.FileOptions, next.InProcess = options, l.InProcess
+		l.configure(next)
+	})
 }
 
 // PluginName returns the name of the plugin's first process.

@@ -48,70 +48,119 @@ type Activity struct {
 	totals      [outcomes]int64
 	lastUse     time.Time
 	listeners   []chan<- struct{}
+	// aside counts the uses that are waiting for the plugin to fall idle, and so do not keep it busy.
+	aside int
+	// marks counts the calls of Mark, and marked the uses that began before the latest and still last.
+	marks  Use
+	marked int
 }
+
+// Use is what a use needs in order to end. It tells whether the use began before [Activity.Mark].
+type Use uint64
 
 // Begin starts a use. It must come before a process admits the use, or [Activity.IfUnused] could
 // stop that process.
-func (a *Activity) Begin() {
+func (a *Activity) Begin() Use {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.uses++
+	return a.marks
 }
 
 // End ends a use that [Activity.Begin] started.
-func (a *Activity) End() {
+func (a *Activity) End(use Use) {
 	a.mu.Lock()
-	listeners := a.endUse()
+	listeners := a.endUse(use)
 	a.mu.Unlock()
 	notify(listeners)
 }
 
 // Hold counts as a use until release is called, which may be called again.
 func (a *Activity) Hold() (release func()) {
-	a.Begin()
-	return sync.OnceFunc(a.End)
+	use := a.Begin()
+	return sync.OnceFunc(func() { a.End(use) })
 }
 
 // BeginCall is [Activity.Begin] for one of the application's calls, which starts as queued.
-func (a *Activity) BeginCall() {
+func (a *Activity) BeginCall() Use {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.uses++
 	a.calls++
+	return a.marks
 }
 
 // AddInFlight moves a call to a process with a step of 1, and back to the queue with -1.
 func (a *Activity) AddInFlight(step int64) { a.sent.Add(step) }
 
 // EndCall ends a call that is not in flight.
-func (a *Activity) EndCall(outcome Outcome) {
+func (a *Activity) EndCall(use Use, outcome Outcome) {
 	a.mu.Lock()
 	a.totals[outcome]++
 	a.calls--
-	listeners := a.endUse()
+	listeners := a.endUse(use)
 	a.mu.Unlock()
 	notify(listeners)
 }
 
 // BeginCallback is [Activity.Begin] for a call from the plugin.
-func (a *Activity) BeginCallback() {
-	a.Begin()
+func (a *Activity) BeginCallback() Use {
+	use := a.Begin()
 	a.callbacks.Add(1)
+	return use
 }
 
 // EndCallback ends a call from the plugin.
-func (a *Activity) EndCallback() {
+func (a *Activity) EndCallback(use Use) {
 	a.callbacks.Add(-1)
-	a.End()
+	a.End(use)
 }
 
 // Serving reports whether the host is serving a call from the plugin.
 func (a *Activity) Serving() bool { return a.callbacks.Load() > 0 }
 
+// Mark marks the present uses, in place of those that were marked before.
+func (a *Activity) Mark() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.marks++
+	a.marked = a.uses
+}
+
+// Marked returns how many of the marked uses have not ended.
+func (a *Activity) Marked() int {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.marked
+}
+
+// StepAside lets the plugin fall idle although a use has begun. No process may admit that use
+// before comeBack is called.
+func (a *Activity) StepAside() (comeBack func()) {
+	a.mu.Lock()
+	a.aside++
+	listeners := a.ifIdle()
+	a.mu.Unlock()
+	notify(listeners)
+	return func() {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		a.aside--
+	}
+}
+
 // endUse needs the lock. It returns the listeners to notify if that was the last use.
-func (a *Activity) endUse() []chan<- struct{} {
+func (a *Activity) endUse(use Use) []chan<- struct{} {
 	a.uses--
-	if a.uses > 0 {
+	if use < a.marks {
+		a.marked--
+	}
+	return a.ifIdle()
+}
+
+// ifIdle needs the lock. It returns the listeners to notify if nothing keeps the plugin busy.
+func (a *Activity) ifIdle() []chan<- struct{} {
+	if a.uses > a.aside {
 		return nil
 	}
 	listeners := a.listeners
@@ -139,7 +188,7 @@ func (a *Activity) IfUnused(
 ) (remaining time.Duration) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.uses > 0 {
+	if a.uses > a.aside {
 		if !slices.Contains(a.listeners, unused) {
 			a.listeners = append(a.listeners, unused)
 		}

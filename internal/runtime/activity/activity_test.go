@@ -10,10 +10,10 @@ import (
 
 // countOneCall does all that an activity adds to a call.
 func countOneCall(a *activity.Activity) {
-	a.BeginCall()
+	use := a.BeginCall()
 	a.AddInFlight(1)
 	a.AddInFlight(-1)
-	a.EndCall(activity.Succeeded)
+	a.EndCall(use, activity.Succeeded)
 }
 
 func TestCountingACallAllocatesNothing(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/goplugin/goplugin/internal/runtime/activity"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
@@ -19,6 +20,7 @@ type call struct {
 	method string
 	// own is set for the runtime's own calls, which count as uses of the other side but not as calls.
 	own   bool
+	use   activity.Use
 	place place
 	// lent is told which process took the request, and stopWaiting ends [Endpoint.waitOnBehalfOf].
 	lent        func(*Link)
@@ -33,8 +35,7 @@ type call struct {
 
 // begin starts one of the application's calls. The request is nil if it is not known yet.
 func (p *Peer) begin(ctx context.Context, method string, request any) *call {
-	p.endpoint.activity.BeginCall()
-	c := &call{peer: p, ctx: ctx, method: method}
+	c := &call{peer: p, ctx: ctx, method: method, use: p.endpoint.activity.BeginCall()}
 	c.lent = p.endpoint.config.Handles.Lend(request)
 	c.stopWaiting = p.endpoint.waitOnBehalfOf(ctx)
 	// Queueing a call on which the other side is already waiting would deadlock.
@@ -45,8 +46,7 @@ func (p *Peer) begin(ctx context.Context, method string, request any) *call {
 }
 
 func (p *Peer) beginOwn(ctx context.Context, method string) *call {
-	p.endpoint.activity.Begin()
-	c := &call{peer: p, ctx: ctx, method: method, own: true}
+	c := &call{peer: p, ctx: ctx, method: method, own: true, use: p.endpoint.activity.Begin()}
 	c.stopWaiting = p.endpoint.waitOnBehalfOf(ctx)
 	return c
 }
@@ -55,11 +55,11 @@ func (p *Peer) beginOwn(ctx context.Context, method string) *call {
 func (c *call) end(err error, crashed bool) {
 	c.stopWaiting()
 	if c.own {
-		c.peer.endpoint.activity.End()
+		c.peer.endpoint.activity.End(c.use)
 		return
 	}
 	c.place.finish()
-	c.peer.endpoint.activity.EndCall(countAs(c.ctx, err, crashed))
+	c.peer.endpoint.activity.EndCall(c.use, countAs(c.ctx, err, crashed))
 }
 
 // enter waits for a place within the limit, and for a process that admits the call. It may fail

@@ -156,8 +156,8 @@ func (d *Dispatcher) run(ctx context.Context, request lane.Call, handle func(*se
 	}
 	call.account = account
 	if !call.caller.params.Other.Host {
-		d.endpoint.activity.BeginCallback()
-		defer d.endpoint.activity.EndCallback()
+		use := d.endpoint.activity.BeginCallback()
+		defer d.endpoint.activity.EndCallback(use)
 	}
 	nest := &inbound{link: call.caller, chain: marks.chain, outer: call.caller.chains.get(marks.within)}
 	defer nest.end()

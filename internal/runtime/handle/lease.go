@@ -15,9 +15,9 @@ type Lease struct {
 	id    uint64
 	value Value
 	scope context.Context
-	// unwatch stops watching the scope, and unhold ends the handle's use of the plugin.
+	// unwatch stops watching the scope, and hold makes the handle a use of the plugin.
 	unwatch func() bool
-	unhold  func()
+	hold    func() (unhold func())
 	// turn is held during a Read or a Write.
 	turn chan struct{}
 	// ending is closed when the handle stops being valid, and ended when the value is left alone.
@@ -29,6 +29,9 @@ type Lease struct {
 	holder *conn.Link
 	// requests counts the calls that are carrying the handle.
 	requests int
+	// unhold ends the handle's use of the plugin, and unheld means that a call has taken that use over.
+	unhold func()
+	unheld bool
 	// given means that the handle has been sent in a response. It outlives its scope if that scope
 	// ended with the handler.
 	given, outlives bool

@@ -65,11 +65,11 @@ func Share(scope context.Context, to *conn.Peer, value Value) (*Lease, error) {
 	if link := to.Latest(); link.Hello() == nil {
 		return nil, errForeign(link)
 	}
-	unhold := func() {}
-	if !value.Incidental {
-		unhold = to.Endpoint().Activity().Hold()
+	hold := to.Endpoint().Activity().Hold
+	if value.Incidental {
+		hold = func() func() { return func() {} }
 	}
-	lease := tableOf(to).add(scope, value, unhold)
+	lease := tableOf(to).add(scope, value, hold)
 	// These checks come after the lease is added, so that an end in between cannot miss the lease.
 	err := to.Err()
 	if err == nil && !lease.isLive() {
@@ -82,9 +82,9 @@ func Share(scope context.Context, to *conn.Peer, value Value) (*Lease, error) {
 	return lease, nil
 }
 
-func (t *Table) add(scope context.Context, value Value, unhold func()) *Lease {
+func (t *Table) add(scope context.Context, value Value, hold func() (unhold func())) *Lease {
 	l := &Lease{
-		table: t, value: value, scope: scope, unhold: unhold,
+		table: t, value: value, scope: scope, hold: hold, unhold: hold(),
 		turn: make(chan struct{}, 1), ending: make(chan struct{}), ended: make(chan struct{}),
 	}
 	t.mu.Lock()
@@ -155,6 +155,11 @@ func (t *Table) Lend(request any) (sent func(*conn.Link)) {
 	leases := t.leasesOf(refs)
 	for _, l := range leases {
 		l.requests++
+		if l.holder == nil {
+			// The call is a use in the handle's place. If a set detains the call, the plugin can fall idle.
+			l.unhold()
+			l.unheld = true
+		}
 		l.arrive()
 		l.endIfExpired()
 	}
@@ -165,6 +170,9 @@ func (t *Table) Lend(request any) (sent func(*conn.Link)) {
 			l.requests--
 			if to != nil {
 				l.assign(to)
+			}
+			if l.unheld && (l.holder != nil || l.requests == 0) && !wait.Closed(l.ending) {
+				l.unhold, l.unheld = l.hold(), false
 			}
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/goplugin/goplugin/gopluginpb"
+	"github.com/goplugin/goplugin/internal/runtime/activity"
 	"github.com/goplugin/goplugin/internal/runtime/conn"
 	"github.com/goplugin/goplugin/internal/runtime/wait"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
@@ -269,8 +270,8 @@ func TestOperations(t *testing.T) {
 // A restarted plugin has a new table, in which a handle from the crashed process must find nothing.
 func TestTablesDoNotShareIDs(t *testing.T) {
 	old, fresh := NewTable(), NewTable()
-	stale := old.add(t.Context(), Value{}, func() {})
-	fresh.add(t.Context(), Value{}, func() {})
+	stale := old.add(t.Context(), Value{}, new(activity.Activity).Hold)
+	fresh.add(t.Context(), Value{}, new(activity.Activity).Hold)
 	if fresh.find(stale.id, nil) != nil || old.Owner() == fresh.Owner() {
 		t.Error("a handle of one table is valid in another")
 	}

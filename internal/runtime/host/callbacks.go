@@ -15,7 +15,7 @@ import (
 // the listener and the lanes, and cancels the handlers.
 func (s *Session) serveCallbacks(listener net.Listener) (stop func()) {
 	endpoint := s.plugin.endpoint
-	dispatcher := endpoint.NewDispatcher(conn.DispatcherParams{Services: s.plugin.config.Services, Caller: s.link.Latest})
+	dispatcher := endpoint.NewDispatcher(conn.DispatcherParams{Services: s.config.Services, Caller: s.link.Latest})
 	server := dispatcher.NewServer(s.link.Params().Transport, false)
 	methods := append(dispatcher.ControlMethods(), wire.Unary(wire.MethodStopping, s.hearStopping))
 	wire.RegisterUnary(server, wire.MethodStopping, methods...)

@@ -16,7 +16,7 @@ import (
 // The host cannot tell whether its own code still has a handle that it has not opened. So an idle
 // stop, which has a period, waits until the plugin says that it has no handles. An eviction does not.
 func (s *Session) DrainIfUnused(period time.Duration, unused chan<- struct{}) (remaining time.Duration, drained bool) {
-	if s.found.Attached || s.plugin.config.Outlive {
+	if s.found.Attached || s.config.Outlive {
 		return 0, false
 	}
 	remaining = s.plugin.Activity().IfUnused(period, unused, func(lastUse time.Time) {
@@ -39,7 +39,7 @@ func (s *Session) askForHandles(lastUse time.Time, period time.Duration, unused 
 		return
 	}
 	s.link.Go(func(life context.Context) {
-		ctx, cancel := wait.WithTimeout(life, s.plugin.config.ExitWait, nil)
+		ctx, cancel := wait.WithTimeout(life, s.config.ExitWait, nil)
 		defer cancel()
 		count := new(wire.HandleCount)
 		_ = s.link.Control(ctx, wire.MethodCountHandles, new(emptypb.Empty), count) // No answer counts as none.

@@ -3,6 +3,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -74,6 +75,7 @@ type Plugin struct {
 	handles    *handle.Table
 	supervisor *supervisor.Supervisor[*Session]
 	peer       *conn.Peer
+	live       census
 	// finish runs once the plugin has been closed, and its error is that of lost output.
 	finish func() error
 }
@@ -85,7 +87,7 @@ func Launch(ctx context.Context, config Config) (*Plugin, error) {
 	config.Endpoint.Errors.Discreet = true
 	p.config = config
 	p.finish = sync.OnceValue(p.release)
-	p.endpoint = conn.NewEndpoint(config.Endpoint, p.NameFor(config.Command))
+	p.endpoint = conn.NewEndpoint(config.Endpoint, config.nameFor(config.Command))
 	var offered dialect.Family
 	for _, a := range config.Accepted {
 		if !offered.Has(a.Protocol.Version) {
@@ -93,7 +95,7 @@ func Launch(ctx context.Context, config Config) (*Plugin, error) {
 		}
 	}
 	go p.prepareSchemas()
-	first, err := p.start(ctx, plan{runner: config.First, command: config.Command, offered: offered})
+	first, err := p.start(ctx, plan{config: &p.config, runner: config.First, command: config.Command, offered: offered})
 	if err != nil {
 		p.awaitHandlers()
 		config.Output.Flush(failedLaunchLogs)
@@ -102,7 +104,7 @@ func Launch(ctx context.Context, config Config) (*Plugin, error) {
 	supervision := supervisor.Config[*Session]{
 		Rules: (*Session).rules, Observe: p.observe, Restart: p.restart,
 		GaveUp: func(last *Session, failure error) error {
-			return fault.New(codes.Unavailable, "%s: gave up after %d restarts: %w", last.side, config.Restart.MaxRestarts, failure)
+			return fault.New(codes.Unavailable, "%s: gave up after %d restarts: %w", last.side, last.config.Restart.MaxRestarts, failure)
 		},
 	}
 	if config.Manager != nil {
@@ -117,11 +119,10 @@ func Launch(ctx context.Context, config Config) (*Plugin, error) {
 }
 
 // NameFor returns the plugin's name while it runs a command.
-func (p *Plugin) NameFor(command runner.Command) string {
-	if p.config.Name != "" {
-		return p.config.Name
-	}
-	return runner.NameOf(command.Path)
+func (p *Plugin) NameFor(command runner.Command) string { return p.config.nameFor(command) }
+
+func (c *Config) nameFor(command runner.Command) string {
+	return cmp.Or(c.Name, runner.NameOf(command.Path))
 }
 
 // observe logs what no caller might hear of, and passes each event on.
@@ -141,7 +142,7 @@ func (p *Plugin) observe(event Event) {
 			s.output.Log(slog.LevelWarn, message, "error", event.Err)
 		}
 		// With no restart policy, callers receive the crash. With a policy no caller may see it, so it is logged.
-		if s.Crash() != nil && p.config.Restart != nil {
+		if s.Crash() != nil && s.config.Restart != nil {
 			s.output.Log(slog.LevelWarn, "plugin crashed", "error", s.Crash())
 		}
 		// Handles that were shared but never sent were meant for the process that crashed, so they end too.
@@ -180,7 +181,7 @@ func (p *Plugin) Reload(ctx context.Context, program Program) error {
 	} else if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, p.config.Grace)
+	ctx, cancel := context.WithTimeout(ctx, old.config.Grace)
 	defer cancel()
 	select {
 	case <-old.Ended():
@@ -190,13 +191,17 @@ func (p *Plugin) Reload(ctx context.Context, program Program) error {
 }
 
 func (p *Plugin) startProgram(ctx context.Context, previous *Session, program Program) (*Session, error) {
-	command := previous.found.Command
-	command.Path = program.Path
-	program.Change(&command)
+	config, command := previous.config, previous.found.Command
+	if program.Config != nil {
+		config, command = program.Config, program.Config.Command
+	} else {
+		command.Path = program.Path
+		program.Change(&command)
+	}
 	if err := command.Validate(); err != nil {
 		return nil, p.configError(program, err)
 	}
-	next, err := p.start(ctx, p.successor(previous, command))
+	next, err := p.start(ctx, p.successor(previous, config, command))
 	if err == nil {
 		next.serving = program.Serving
 	}
@@ -249,6 +254,9 @@ func (p *Plugin) Enter(ctx context.Context) (*conn.Link, <-chan struct{}, error)
 		if status := p.supervisor.Status(); status.Resting && outer == status.Process.link && p.Activity().Serving() {
 			return nil, nil, fault.New(codes.Unavailable, "%s is stopping", status.Process.side)
 		}
+	}
+	if over := p.detention(ctx); over != nil {
+		return nil, over, nil
 	}
 	session, retry, err := p.supervisor.Admit()
 	switch {

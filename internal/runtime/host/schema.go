@@ -20,7 +20,7 @@ func (p *Plugin) prepareSchemas() {
 
 // compareSchemas makes the calls fail that would misread data, given the two sides' .proto files.
 func (s *Session) compareSchemas(ctx context.Context) error {
-	config := &s.plugin.config
+	config := s.config
 	remote := schema.Remote{
 		Hello: s.link.Hello(), HostServices: config.Services.Names(),
 		Call: s.link.Control, PartSize: s.link.ChunkSize(),

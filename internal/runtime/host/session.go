@@ -35,7 +35,9 @@ const atOnce runner.Intent = -1
 
 // Session is the host's side of one process, from its start to its end. It implements [supervisor.Process].
 type Session struct {
-	plugin  *Plugin
+	plugin *Plugin
+	// config is the plugin's, unless a set has chosen another for the process's file.
+	config  *Config
 	side    fault.Side
 	process runner.Process
 	found   runner.Found
@@ -115,7 +117,7 @@ func (s *Session) Expel() {
 	if s.found.Debugged {
 		return
 	}
-	exitWait := s.plugin.config.ExitWait
+	exitWait := s.config.ExitWait
 	s.link.Go(func(ctx context.Context) {
 		ctx, cancel := wait.WithTimeout(ctx, exitWait, nil)
 		defer cancel()
@@ -152,7 +154,7 @@ func (s *Session) condemn(reason string) {
 func (s *Session) watch() {
 	defer close(s.ended)
 	defer s.release()
-	if s.plugin.config.HealthInterval > 0 && !s.found.Debugged {
+	if s.config.HealthInterval > 0 && !s.found.Debugged {
 		s.link.Go(s.checkHealth)
 	}
 	var reason string
@@ -184,14 +186,15 @@ func (s *Session) release() {
 		closed := wait.Go(func() { s.link.Close(s.link.Err()) })
 		s.stopCallbacks()
 		<-closed
-	}), s.plugin.config.ExitWait)
+	}), s.config.ExitWait)
 	s.process.Release()
+	s.plugin.live.remove(s)
 	s.output.Flush(lastLogs)
 }
 
 func (s *Session) connection() runner.Connection {
 	plugin := dialect.Plugin{Call: s.link.Control, Interrupt: s.process.Interrupt, HostAddress: s.address.GetAddress()}
-	for _, a := range s.plugin.config.Accepted {
+	for _, a := range s.config.Accepted {
 		for _, method := range a.Methods {
 			plugin.Methods = append(plugin.Methods, "/"+a.Service+"/"+method)
 		}
@@ -202,7 +205,7 @@ func (s *Session) connection() runner.Connection {
 // checkHealth takes any answer, even an error, as a sign of life. The call has no
 // deadline of its own, which would go on running while the host is suspended.
 func (s *Session) checkHealth(life context.Context) {
-	interval, timeout := s.plugin.config.HealthInterval, s.plugin.config.HealthTimeout
+	interval, timeout := s.config.HealthInterval, s.config.HealthTimeout
 	request := &grpc_health_v1.HealthCheckRequest{Service: wire.HealthService}
 	for timer := time.NewTimer(interval); ; timer.Reset(interval) {
 		select {

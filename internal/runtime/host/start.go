@@ -27,6 +27,7 @@ import (
 
 // plan says which process to start.
 type plan struct {
+	config  *Config
 	runner  runner.Runner
 	command runner.Command
 	offered dialect.Family
@@ -35,8 +36,8 @@ type plan struct {
 }
 
 // successor plans a process with the version and the services that the host's clients were made for.
-func (p *Plugin) successor(previous *Session, command runner.Command) plan {
-	next := plan{runner: p.config.Later, command: command, offered: dialect.Family{previous.found.Protocol}}
+func (p *Plugin) successor(previous *Session, config *Config, command runner.Command) plan {
+	next := plan{config: config, runner: config.Later, command: command, offered: dialect.Family{previous.found.Protocol}}
 	for _, a := range p.config.Accepted {
 		if a.Service != "" && previous.link.Check(a.Protocol, a.Service) == nil {
 			next.needed = append(next.needed, a)
@@ -47,14 +48,15 @@ func (p *Plugin) successor(previous *Session, command runner.Command) plan {
 
 // start takes a process through every phase of a launch. On failure nothing of the process is left.
 func (p *Plugin) start(parent context.Context, plan plan) (*Session, error) {
-	timeout := fmt.Errorf("gave up after %v (%w): %w", p.config.StartTimeout, runner.ErrStartTimeout, context.DeadlineExceeded)
-	ctx, cancel := wait.WithTimeout(parent, p.config.StartTimeout, timeout)
+	timeout := fmt.Errorf("gave up after %v (%w): %w", plan.config.StartTimeout, runner.ErrStartTimeout, context.DeadlineExceeded)
+	ctx, cancel := wait.WithTimeout(parent, plan.config.StartTimeout, timeout)
 	defer cancel()
-	deadline, name := time.Now().Add(p.config.StartTimeout), p.NameFor(plan.command)
-	output := p.config.Output.Output(name)
+	deadline, name := time.Now().Add(plan.config.StartTimeout), plan.config.nameFor(plan.command)
+	output := p.config.Output.OutputTo(plan.config.Output, name)
 
 	s, failure := p.prepare(plan, name, output)
 	if failure == nil {
+		p.live.set(s, false)
 		failure = s.connect(ctx)
 		if failure != nil {
 			s.process.Kill()
@@ -62,11 +64,12 @@ func (p *Plugin) start(parent context.Context, plan plan) (*Session, error) {
 		}
 	}
 	if failure == nil {
+		p.live.set(s, true)
 		go s.watch()
 		// Hooks get a context with a real deadline, because they and their calls read ctx.Deadline.
 		// If that deadline has already passed, the host was suspended, and the time does not count.
 		if ctx.Err() == nil && time.Now().After(deadline) {
-			deadline = time.Now().Add(p.config.StartTimeout)
+			deadline = time.Now().Add(plan.config.StartTimeout)
 		}
 		ctx, cancel := context.WithDeadlineCause(parent, deadline, timeout)
 		defer cancel()
@@ -89,7 +92,7 @@ func (p *Plugin) launchError(name string, failure *fault.LaunchError) error {
 
 // prepare makes the host ready to be called, which some plugins do before their handshake.
 func (p *Plugin) prepare(plan plan, name string, output *logs.Output) (*Session, *fault.LaunchError) {
-	c := &p.config
+	c := plan.config
 	transport := p.endpoint.Transport()
 	process, failure := plan.runner.Prepare(runner.Request{
 		Name: name, Command: plan.command, Offered: plan.offered, Plaintext: c.Plaintext, MaxMessage: transport.MaxMessage,
@@ -104,7 +107,8 @@ func (p *Plugin) prepare(plan plan, name string, output *logs.Output) (*Session,
 		return nil, fault.Failed(fault.PhaseExec, fmt.Errorf("the host cannot listen for the plugin's calls: %w", err))
 	}
 	s := &Session{
-		plugin: p, side: fault.Side{Plugin: name}, process: process, output: output, address: wire.AddressOf(listener.Addr()),
+		plugin: p, config: c,
+		side: fault.Side{Plugin: name}, process: process, output: output, address: wire.AddressOf(listener.Addr()),
 		stops: make(chan runner.Intent), condemned: make(chan string, 1), ended: make(chan struct{}),
 		compared: make(chan struct{}),
 	}
@@ -132,8 +136,8 @@ func (s *Session) connect(ctx context.Context) (failure *fault.LaunchError) {
 	if err := s.link.Dial(s.found.Network, s.found.Address); err != nil {
 		return fault.Failed(fault.PhaseConnect, err)
 	}
-	greeting := s.plugin.endpoint.Greeting(s.plugin.config.Services)
-	greeting.Address, greeting.ExitWait = s.address, int64(s.plugin.config.ExitWait)
+	greeting := s.plugin.endpoint.Greeting(s.config.Services)
+	greeting.Address, greeting.ExitWait = s.address, int64(s.config.ExitWait)
 	greeting.LaneVersions = lane.Versions()
 	switch hello, err := dialect.Greet(ctx, s.connection().Plugin, greeting); {
 	case hello != nil:
@@ -204,7 +208,7 @@ func (s *Session) callHooks(ctx context.Context, needed []Accepted) error {
 			return fmt.Errorf("its start hook failed: %w", err)
 		}
 	}
-	for _, hook := range s.plugin.config.StartHooks {
+	for _, hook := range s.config.StartHooks {
 		if err := hook(ctx, s.link.Peer()); err != nil {
 			return fmt.Errorf("the host's start hook failed: %w", err)
 		}
@@ -215,7 +219,7 @@ func (s *Session) callHooks(ctx context.Context, needed []Accepted) error {
 // checkServices comes before any hook, since a hook may hand secrets to what it takes for the right
 // plugin. Where nothing is required and no hook runs, the host may find out for itself.
 func (s *Session) checkServices() error {
-	config := &s.plugin.config
+	config := s.config
 	wanted := slices.DeleteFunc(slices.Clone(config.Accepted), func(a Accepted) bool { return !a.Required })
 	if len(wanted) == 0 && len(config.StartHooks) == 0 {
 		return nil

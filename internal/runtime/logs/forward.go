@@ -5,10 +5,7 @@ import (
 	"context"
 	"log/slog"
 	"reflect"
-	"strconv"
-	"strings"
 	"time"
-	"unicode"
 
 	"github.com/goplugin/goplugin/internal/plaintext"
 )
@@ -48,20 +45,6 @@ func (f *forwarder) log(handler slog.Handler, line []byte, arrived time.Time) er
 // the keys and the values of attributes.
 func IsBuiltin(h slog.Handler) bool {
 	return reflect.TypeOf(h).String() == "*slog.defaultHandler"
-}
-
-// Printable escapes the control characters that are not in keep, so that a
-// plugin's text cannot forge a record or drive a terminal.
-func Printable(text, keep string) string {
-	var out strings.Builder
-	for _, r := range text {
-		if unicode.IsControl(r) && !strings.ContainsRune(keep, r) {
-			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		} else {
-			out.WriteRune(r)
-		}
-	}
-	return out.String()
 }
 
 // startsTrace reports whether a line is the first of a crash report.
