@@ -144,6 +144,12 @@ func (e *extended) registerControl() {
 			answer(wire.MethodWrite, flawed("write not found", status.Error(codes.NotFound, "no such handle"), ended)),
 			answer(wire.MethodClose, flawed("close fails", ended, nil)))
 	}
+	if !flaw("no abandon") {
+		methods = append(methods, answer(wire.MethodAbandon, flawed("abandon fails", status.Error(codes.NotFound, "no such call"), nil)))
+	}
+	if !flaw("no count") {
+		methods = append(methods, answer(wire.MethodCountHandles, nil))
+	}
 	wire.RegisterUnary(e.server, wire.MethodHello, methods...)
 }
 

@@ -173,6 +173,7 @@ func (c *checker) plan(yield func(check) bool) {
 		{"requirements", c.checkRequirements, needs{unless(func() bool { return c.Description == nil }, "it needs a description")}},
 		{"start", c.checkStart, nil},
 		{"handles", c.checkHandles, nil},
+		{"abandon", c.checkAbandon, nil},
 		{"messages", c.checkMessages, nil},
 		{"stopping", c.checkStopping, needs{signals}},
 		{"callbacks", c.checkCallbacks, needs{signals, private, secure, announced, callsBack}},

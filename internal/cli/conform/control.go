@@ -86,6 +86,26 @@ func (c *checker) checkHandles(ctx context.Context) Result {
 	return pass("refuses an unknown one, and each process has its own")
 }
 
+// checkAbandon abandons a call that was never made, as a host does when Abandon overtakes its call.
+func (c *checker) checkAbandon(ctx context.Context) Result {
+	const fix = "Serve " + wire.MethodAbandon + ", and reply once the call's handler has returned, or at once if " +
+		"none is running. Serve " + wire.MethodCountHandles + " with the number of handles that have not ended."
+	switch err := c.call(ctx, c.greeted, wire.MethodAbandon, &wire.AbandonedCall{Call: 1 << 62}, new(emptypb.Empty)); {
+	case status.Code(err) == codes.Unimplemented:
+		return warn(fix, "it has no Abandon method, so a handle in a lost response stays open, "+
+			"and a handler that outlasts its call does not count against the host's limit")
+	case err != nil:
+		return fail(fix, "Abandon failed on an unknown call with %s", describe(err))
+	}
+	switch err := c.call(ctx, c.greeted, wire.MethodCountHandles, new(emptypb.Empty), new(wire.HandleCount)); {
+	case status.Code(err) == codes.Unimplemented:
+		return warn(fix, "it has no CountHandles method, so a host may stop it as idle while it holds a handle")
+	case err != nil:
+		return fail(fix, "CountHandles failed with %s", describe(err))
+	}
+	return pass("lets a host abandon a call, and counts its handles")
+}
+
 func hasSentinel(err error, name string) bool {
 	return slices.ContainsFunc(status.Convert(err).Details(), func(detail any) bool {
 		own, _ := detail.(*wire.ErrorDetail)
