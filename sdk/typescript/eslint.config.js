@@ -5,6 +5,7 @@ import { defineConfig } from "eslint/config";
 import typescript from "typescript-eslint";
 
 const tests = ["sdk/typescript/test/**/*.{ts,js}", "**/testdata/**/*.{ts,js,mjs,cjs}"];
+const globals = ["AbortController", "AbortSignal", "Buffer", "DOMException", "URL", "console", "process"];
 
 export default defineConfig(
   { ignores: ["**/gen/", "**/dist/", "**/*_goplugin.ts", ".bin/"] },
@@ -13,7 +14,7 @@ export default defineConfig(
   typescript.configs.stylisticTypeChecked,
   {
     languageOptions: {
-      globals: Object.fromEntries(["AbortController", "Buffer", "DOMException", "URL", "console", "process"].map((name) => [name, "readonly"])),
+      globals: Object.fromEntries(globals.map((name) => [name, "readonly"])),
       parserOptions: { project: ["tsconfig.json", "tsconfig.users.json"], tsconfigRootDir: import.meta.dirname },
     },
     rules: {

@@ -1,8 +1,9 @@
 // Keeps a call that the host will send again from running twice.
 //
-// After about a thousand cancellations, Node's HTTP/2 library takes its peer for an attacker. It queues a GOAWAY,
-// which says that no later call has run, but goes on passing up later calls until that frame has been sent. The host
-// repeats those on a new connection. So a call may start only at a moment when its connection has no frame queued.
+// After about a thousand cancellations, Node's HTTP/2 library takes its peer for an attacker. It
+// queues a GOAWAY, which says that no later call has run, but goes on passing up later calls until
+// that frame has been sent. The host repeats those on a new connection. So a call may start only at
+// a moment when its connection has no frame queued.
 
 import type { Http2Session, ServerHttp2Stream } from "node:http2";
 
@@ -19,7 +20,8 @@ export function admit(stream: ServerHttp2Stream, start: () => void): void {
     start();
     return;
   }
-  stream.on("error", () => undefined); // A stream that is refused reports an error, which would end the process.
+  // A stream that is refused reports an error, which would end the process.
+  stream.on("error", () => undefined);
   const queue = waiting.get(session) ?? awaitFlush(session);
   queue.push(() => {
     if (stream.closed || stream.destroyed) {
@@ -34,7 +36,10 @@ function isFlushed(session: Http2Session): boolean {
   return !session.state.outboundQueueSize;
 }
 
-/** Node has no event for a flush, which normally comes within one turn of the event loop. A stalled connection is checked less often. */
+/**
+ * Node has no event for a flush, which normally comes within one turn of the event loop. A stalled
+ * connection is checked less often.
+ */
 function awaitFlush(session: Http2Session): (() => void)[] {
   const queue: (() => void)[] = [];
   const check = (tries: number): void => {

@@ -1,9 +1,10 @@
 import { setMaxListeners } from "node:events";
 
-import { Metadata, status } from "@grpc/grpc-js";
+import { Metadata, status, type MetadataValue } from "@grpc/grpc-js";
 
 import { StatusError } from "./errors.js";
 import type { Capabilities, Host } from "./host.js";
+import { checkSendable } from "./metadata.js";
 
 /** What a handler knows about its call, and its way to the host. A hook gets one too. */
 export interface Context {
@@ -13,20 +14,34 @@ export interface Context {
   readonly deadline: Date | undefined;
   /** The request's metadata. */
   readonly metadata: Metadata;
-  /** The response's header, which is sent with the first response. */
+  /** The response's header, which is sent with the first response. Adding to it later throws. */
   readonly header: Metadata;
   /** The response's trailer, which is sent when the handler ends. */
   readonly trailer: Metadata;
-  /** What the host has said about itself. It is undefined if the host is not built with goplugin. */
+  /**
+   * What the host has said about itself. It is undefined if the host is not built with goplugin.
+   */
   readonly host: Capabilities | undefined;
   /** Sends the header now. */
   sendHeader(): void;
 }
 
-/** Returns a context for calls to the host, and for its handles, that does not end with the given one. It has no deadline and no metadata. */
+/**
+ * Returns a context that does not end with the given one, for calls to the host and for handles.
+ * It has no deadline and no metadata.
+ */
 export function detached(context: Context): Context {
-  const { link, chain } = Scope.of(context).params;
-  return new Scope({ link, chain, deadline: Infinity });
+  const { link, handling } = Scope.of(context).params;
+  return new Scope({ link, handling, detached: true, deadline: Infinity });
+}
+
+/** One run of a handler, which may go on after its call has been cancelled. */
+export interface Handling {
+  /** The value of goplugin-chain that came with the call, until the handler returns. */
+  chain: string | undefined;
+  returned: boolean;
+  /** The ids of the handles that end with the handler. */
+  loans?: Set<bigint>;
 }
 
 export interface ScopeParams {
@@ -34,24 +49,60 @@ export interface ScopeParams {
   link: () => Host;
   /** In milliseconds since 1970, or Infinity. */
   deadline: number;
-  /** The value of goplugin-chain that came with the call. */
-  chain?: string | undefined;
+  /** The handler that this scope comes from. A hook has none. */
+  handling?: Handling | undefined;
+  /** What is shared in this scope outlasts the handler. */
+  detached?: boolean;
   call?: { readonly metadata: Metadata; sendMetadata(header: Metadata): void };
 }
 
-/** Timers and clocks differ slightly, so a call that ends within this many milliseconds of its deadline has timed out. */
+/**
+ * Timers and clocks differ slightly, so a call that ends within this many milliseconds of its
+ * deadline has timed out.
+ */
 const deadlineSlack = 5;
+
+/** A response's header, which takes nothing more once it has gone. */
+class Header extends Metadata {
+  readonly #isSent: () => boolean;
+
+  constructor(isSent: () => boolean) {
+    super();
+    this.#isSent = isSent;
+  }
+
+  override add(key: string, value: MetadataValue): void {
+    this.#throwIfSent();
+    super.add(key, value);
+  }
+
+  override set(key: string, value: MetadataValue): void {
+    this.#throwIfSent();
+    super.set(key, value);
+  }
+
+  override merge(other: Metadata): void {
+    this.#throwIfSent();
+    super.merge(other);
+  }
+
+  #throwIfSent(): void {
+    if (this.#isSent()) {
+      throw new Error("the header has been sent already, as it is with the first response; use the trailer");
+    }
+  }
+}
 
 /** The runtime's Context. Most handlers use little of it, so each part is made on first use. */
 export class Scope implements Context {
   readonly params: ScopeParams;
-  /** The ids of what has been shared in this scope, and is in no response yet. */
-  shared: Set<bigint> | undefined;
   #controller: AbortController | undefined;
   #header: Metadata | undefined;
+  #headerSent = false;
   #trailer: Metadata | undefined;
   #listeners: Set<(reason: StatusError) => void> | undefined;
   #chores: Promise<unknown> | undefined;
+  #flushes: Set<() => Promise<void>> | undefined;
   #endedAt: number | undefined;
   #reason: StatusError | undefined;
 
@@ -69,7 +120,8 @@ export class Scope implements Context {
   get signal(): AbortSignal {
     if (!this.#controller) {
       this.#controller = new AbortController();
-      setMaxListeners(0, this.#controller.signal); // Any amount of work may wait on one call, and that is no leak.
+      // Any amount of work may wait on one call, and that is no leak.
+      setMaxListeners(0, this.#controller.signal);
       if (this.reason) {
         this.#controller.abort(this.reason);
       }
@@ -86,20 +138,17 @@ export class Scope implements Context {
   }
 
   get header(): Metadata {
-    return (this.#header ??= new Metadata());
+    this.#header ??= new Header(() => this.#headerSent);
+    return this.#header;
   }
 
   get trailer(): Metadata {
-    return (this.#trailer ??= new Metadata());
+    this.#trailer ??= new Metadata();
+    return this.#trailer;
   }
 
   get host(): Capabilities | undefined {
     return this.params.link().capabilities;
-  }
-
-  /** The trailer, if the handler has touched it. */
-  get usedTrailer(): Metadata | undefined {
-    return this.#trailer;
   }
 
   /** Why the scope has ended, if it has. */
@@ -119,14 +168,42 @@ export class Scope implements Context {
   }
 
   sendHeader(): void {
-    this.params.call?.sendMetadata(this.header); // gRPC ignores every header but the first.
+    if (!this.#headerSent) {
+      checkSendable(this.header);
+      this.#headerSent = true;
+      this.params.call?.sendMetadata(this.header);
+    }
   }
 
-  /** Sends the header if the handler has touched it. Otherwise gRPC sends an empty one when it needs to. */
+  /** Sends the header if the handler has touched it. Otherwise gRPC sends an empty one. */
   flushHeader(): void {
     if (this.#header) {
       this.sendHeader();
     }
+    this.#headerSent = true;
+  }
+
+  /** Returns the trailer, if the handler has touched it. */
+  checkedTrailer(): Metadata | undefined {
+    if (this.#trailer) {
+      checkSendable(this.#trailer);
+    }
+    return this.#trailer;
+  }
+
+  /** Has settle call flush, unless the returned function is called first. */
+  addFlush(flush: () => Promise<void>): () => void {
+    this.#flushes ??= new Set();
+    this.#flushes.add(flush);
+    return () => this.#flushes?.delete(flush);
+  }
+
+  /** Finishes the work that a handler has left under way. It throws if a write was lost. */
+  async settle(): Promise<void> {
+    for (const flush of this.#flushes ?? []) {
+      await flush();
+    }
+    await this.#chores;
   }
 
   addChore(chore: Promise<unknown>): void {
@@ -139,10 +216,14 @@ export class Scope implements Context {
     }
   }
 
-  /** Calls listener when the scope ends, unless the returned function is called first. It is cheaper than the signal. */
+  /**
+   * Calls listener when the scope ends, unless the returned function is called first. It is cheaper
+   * than the signal.
+   */
   onEnd(listener: (reason: StatusError) => void): () => void {
-    const listeners = (this.#listeners ??= new Set()).add(listener);
-    return () => listeners.delete(listener);
+    this.#listeners ??= new Set();
+    this.#listeners.add(listener);
+    return () => this.#listeners?.delete(listener);
   }
 
   end(): void {

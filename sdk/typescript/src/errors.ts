@@ -2,14 +2,19 @@ import type { Any } from "@bufbuild/protobuf/wkt";
 import { status } from "@grpc/grpc-js";
 
 export interface StatusErrorOptions {
-  /** The status's details. Make them with anyPack, and read them with anyUnpack, from "@bufbuild/protobuf/wkt". */
+  /**
+   * The status's details. Make them with anyPack, and read them with anyUnpack, from
+   * "@bufbuild/protobuf/wkt".
+   */
   details?: readonly Any[];
   /** The names of the Go errors that this one matches under errors.Is, such as "fs.not_exist". */
   sentinels?: readonly string[];
   cause?: unknown;
 }
 
-/** A gRPC status. A handler throws one to fail its call, and a failed call to the host throws one. */
+/**
+ * A gRPC status. A handler throws one to fail its call, and a failed call to the host throws one.
+ */
 export class StatusError extends Error {
   override name = "StatusError";
   readonly code: status;
@@ -24,24 +29,11 @@ export class StatusError extends Error {
   }
 }
 
-/** A handler of the host's has panicked. */
-export class PanicError extends StatusError {
-  override name = "PanicError";
-  /** The value that was passed to panic, as text. */
-  readonly value: string;
-  /** The stack of the goroutine that panicked. */
-  readonly hostStack: string;
-
-  constructor(value: string, hostStack: string) {
-    super(status.INTERNAL, `the host panicked: ${value}`);
-    this.value = value;
-    this.hostStack = hostStack;
-  }
-}
-
 export function invalidHandle(code: status, reason: string): StatusError {
   return new StatusError(code, `invalid handle: ${reason}`, { sentinels: ["goplugin.invalid_handle"] });
 }
 
-/** A mistake in how the plugin was set up or run. The message says it all, so no stack is printed. */
+/**
+ * A mistake in how the plugin was set up or run. The message says it all, so no stack is printed.
+ */
 export class UsageError extends Error {}

@@ -5,7 +5,7 @@ import { inspect } from "node:util";
 import type { Any } from "@bufbuild/protobuf/wkt";
 import { Metadata, status, type StatusObject } from "@grpc/grpc-js";
 
-import { PanicError, StatusError } from "./errors.js";
+import { StatusError } from "./errors.js";
 import { ErrorDetailSchema } from "./gen/goplugin/wire/v1/wire_pb.js";
 import { decode, encode, encodeFields, Fields } from "./messages.js";
 
@@ -15,6 +15,9 @@ const errorDetailURL = `type.googleapis.com/${ErrorDetailSchema.typeName}`;
 // A status travels in a header, so its text is bounded.
 const maxErrorText = 1 << 20;
 const maxPanicText = 16 << 10;
+const maxQuotedText = 512;
+/** The room that a status leaves for the headers beside it. */
+const otherHeaders = 1 << 10;
 
 /** Node's codes for the errors that Go has sentinels for. */
 const systemSentinels = new Map([
@@ -35,14 +38,17 @@ export interface Failure {
   details?: readonly Any[];
   sentinels?: string[];
   panic?: { value: string; stack: string };
-  refused?: boolean;
 }
 
-/** Describes a thrown value. It is a panic unless it is a status, an abort or a sentinel, or has a sentinel among its causes. */
+/**
+ * Describes a thrown value. It is a panic unless it is a status, an abort or a sentinel, or has a
+ * sentinel among its causes.
+ */
 export function failureOf(thrown: unknown, known: Sentinels): Failure {
   try {
     const sentinels = sentinelsOf(thrown, known);
-    const reason = thrown instanceof Error && thrown.name === "AbortError" && thrown.cause instanceof Error ? thrown.cause : thrown;
+    const reason =
+      thrown instanceof Error && thrown.name === "AbortError" && thrown.cause instanceof Error ? thrown.cause : thrown;
     if (reason instanceof StatusError) {
       // A thrown error must not read as success.
       const code = Number.isInteger(reason.code) && reason.code > status.OK ? reason.code : status.UNKNOWN;
@@ -52,9 +58,16 @@ export function failureOf(thrown: unknown, known: Sentinels): Failure {
       return { code: status.DEADLINE_EXCEEDED, message: reason.message, sentinels };
     }
     if (thrown instanceof Error && (thrown.name === "AbortError" || sentinels.length > 0)) {
-      return { code: thrown.name === "AbortError" ? status.CANCELLED : status.UNKNOWN, message: thrown.message, sentinels };
+      return {
+        code: thrown.name === "AbortError" ? status.CANCELLED : status.UNKNOWN,
+        message: thrown.message,
+        sentinels,
+      };
     }
-    return panicOf(thrown instanceof Error || typeof thrown === "string" ? String(thrown) : inspect(thrown), inspect(thrown));
+    return panicOf(
+      thrown instanceof Error || typeof thrown === "string" ? String(thrown) : inspect(thrown),
+      inspect(thrown),
+    );
   } catch {
     return panicOf("a value that throws when it is examined", "");
   }
@@ -83,17 +96,38 @@ function sentinelsOf(thrown: unknown, known: Sentinels): string[] {
   return [...names].sort();
 }
 
-/** Cuts text to about size bytes. It also repairs half of a surrogate pair, on which gRPC's encoder would throw. */
+/**
+ * Cuts text to about size bytes. It also repairs half of a surrogate pair, on which gRPC's encoder
+ * would throw.
+ */
 function clip(text: string, size: number): string {
   const bytes = Buffer.from(text);
   return bytes.length > size ? `${bytes.toString("utf8", 0, size)}...` : bytes.toString();
 }
 
+/**
+ * Returns a failure that fits within a host's limit on headers, where 0 means the highest. Far past
+ * that limit, the host would drop the whole connection.
+ */
+function fit(failure: Failure, hostLimit: number): Failure {
+  const limit = hostLimit || 16 << 20;
+  const message = clip(failure.message, Math.min(maxErrorText, limit >> 3));
+  const shortened = { ...failure, message };
+  // gRPC's protocol sends the text with percent signs, and the whole status again in base 64.
+  const size = 3 * Buffer.byteLength(message) + (4 * encodeStatus(shortened).length) / 3;
+  if (size + otherHeaders <= limit) {
+    return shortened;
+  }
+  const refusal = `the details of an error are over the host's limit of ${limit} bytes on headers`;
+  return { code: status.RESOURCE_EXHAUSTED, message: `${refusal}; the error was: ${clip(message, maxQuotedText)}` };
+}
+
 /** Returns a serialized google.rpc.Status. */
-export function encodeStatus({ code, message, details = [], sentinels = [], panic, refused = false }: Failure): Buffer {
+export function encodeStatus({ code, message, details = [], sentinels = [], panic }: Failure): Buffer {
   const packed = details.map((detail) => encodeFields([1, detail.typeUrl], [2, detail.value]));
-  if (sentinels.length > 0 || panic || refused) {
-    packed.push(encodeFields([1, errorDetailURL], [2, encode(ErrorDetailSchema, { sentinels, refused, ...(panic && { panic }) })]));
+  if (sentinels.length > 0 || panic) {
+    const own = encode(ErrorDetailSchema, { sentinels, ...(panic && { panic }) });
+    packed.push(encodeFields([1, errorDetailURL], [2, own]));
   }
   return encodeFields([1, code], [2, clip(message, maxErrorText)], ...packed.map((any) => [3, any] as const));
 }
@@ -109,22 +143,23 @@ export function decodeStatus(bytes: Uint8Array): StatusError {
       details.push({ $typeName: "google.protobuf.Any", typeUrl, value });
       continue;
     }
-    const detail = decode(ErrorDetailSchema, value);
-    if (detail.panic) {
-      return new PanicError(detail.panic.value, detail.panic.stack);
-    }
-    sentinels = detail.sentinels;
+    sentinels = decode(ErrorDetailSchema, value).sentinels;
   }
-  // eslint-disable-next-line @typescript-eslint/no-unsafe-enum-assignment -- A code that gRPC does not define is passed on as it is.
+  // A code that gRPC does not define is passed on as it is.
+  // eslint-disable-next-line @typescript-eslint/no-unsafe-enum-assignment
   return new StatusError(fields.int32(1), fields.string(2), { details, sentinels });
 }
 
 /** Returns what gRPC sends for a failed call, with the handler's trailer. */
-export function toGrpc(failure: Failure, trailer = new Metadata()): StatusObject {
-  if (failure.details?.length || failure.sentinels?.length || failure.panic || failure.refused) {
+export function toGrpc(whole: Failure, hostLimit: number, trailer = new Metadata()): StatusObject {
+  const failure = fit(whole, hostLimit);
+  if (failure.details?.length || failure.sentinels?.length || failure.panic) {
     trailer.set(detailsKey, encodeStatus(failure));
+  } else {
+    // A trailer that is passed on from the host describes another error.
+    trailer.remove(detailsKey);
   }
-  return { code: failure.code, details: clip(failure.message, maxErrorText), metadata: trailer };
+  return { code: failure.code, details: failure.message, metadata: trailer };
 }
 
 /** Returns the error of a failed call to the host. */

@@ -1,39 +1,57 @@
-// The limits on the headers that the plugin receives.
+// How Node receives headers.
 //
-// Node cannot decode a header of over 64 KiB, but does not tell its peer so. When one arrives, the connection
-// stops without closing, and every call on it hangs. A peer that knows the limit fails the one call instead.
-// grpc-js has no option for these limits, so they are added to the options that it gives to Node.
+// Node cannot decode a header of over 64 KiB, but does not tell its peer so. When one arrives, the
+// connection stops without closing, and every call on it hangs. A peer that knows the limit fails
+// the one call instead. grpc-js has no option for these limits, so they are added to the options
+// that it gives to Node.
 
 import http2 from "node:http2";
 
 import type { Server } from "@grpc/grpc-js";
 
-const maxHeaderListSize = 64 << 10;
-/** HTTP/2 counts 32 bytes for each header beside its text, so no list within the size has more. Node's default is 128. */
+import { separateValues } from "./metadata.js";
+
+export const maxHeaderListSize = 64 << 10;
+/**
+ * HTTP/2 counts 32 bytes for each header beside its text, so no list within the size has more.
+ * Node's default is 128.
+ */
 const maxHeaderListPairs = maxHeaderListSize / 32;
 
 function withLimits<Options extends http2.SessionOptions>(options: Options): Options {
-  return { ...options, maxHeaderListPairs, settings: { ...options.settings, maxHeaderListSize } };
+  const settings = { ...options.settings, maxHeaderListSize };
+  return { ...options, maxHeaderListPairs, settings };
 }
 
 /** Applies the limits to a server that has no connections yet. */
 export function limitRequestHeaders(server: Server): void {
-  Reflect.set(server, "commonServerOptions", withLimits(Reflect.get(server, "commonServerOptions") as http2.ServerOptions));
+  Reflect.set(
+    server,
+    "commonServerOptions",
+    withLimits(Reflect.get(server, "commonServerOptions") as http2.ServerOptions),
+  );
 }
 
 /** The authorities of the hosts that the plugin has called. */
 const authorities = new Set<string>();
 
-/** Applies the limits to the connections that grpc-js makes to a target, and leaves those to other servers alone. */
-export function limitResponseHeaders(target: string): void {
+/**
+ * Applies the limits to the connections that grpc-js makes to a target, and keeps the values of a
+ * repeated header apart there. Connections to other servers are left alone.
+ */
+export function prepareConnections(target: string): void {
   if (authorities.size === 0) {
     http2.connect = new Proxy(http2.connect, {
       apply(connect, self, args: [string | URL, http2.ClientSessionOptions?]): unknown {
         const [url, options] = args;
-        if (options?.createConnection && authorities.has(String(url).replace(/^https?:\/\//, ""))) {
-          args[1] = withLimits(options);
+        if (!options?.createConnection || !authorities.has(String(url).replace(/^https?:\/\//, ""))) {
+          return Reflect.apply(connect, self, args);
         }
-        return Reflect.apply(connect, self, args);
+        const session = connect(url, withLimits(options));
+        const request = session.request.bind(session);
+        session.request = (headers, requestOptions) =>
+          request(headers, requestOptions).on("response", separateValues).on("trailers", separateValues);
+        return session;
       },
     });
   }

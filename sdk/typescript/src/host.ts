@@ -6,7 +6,7 @@ import { Client, status, type ChannelCredentials } from "@grpc/grpc-js";
 
 import { StatusError } from "./errors.js";
 import type { Hello } from "./gen/goplugin/wire/v1/wire_pb.js";
-import { limitResponseHeaders } from "./headers.js";
+import { prepareConnections } from "./headers.js";
 import type { Table } from "./table.js";
 import { maxDelay } from "./wait.js";
 
@@ -20,17 +20,6 @@ export interface Capabilities {
 }
 
 export const controlPath = "/goplugin.wire.v1.Control/";
-
-/** The metadata that is meant for the runtime. */
-export const marks = {
-  handle: "goplugin-handle",
-  nested: "goplugin-nested",
-  chain: "goplugin-chain",
-  within: "goplugin-within",
-  receipt: "goplugin-receipt",
-  /** This one never leaves the process. See server.ts. */
-  distantTimeout: "goplugin-timeout-ms",
-} as const;
 
 /** The most that one round trip of a handle moves. */
 const maxChunk = 256 << 10;
@@ -47,6 +36,10 @@ export class Host {
   readonly hello: Hello | undefined;
   readonly capabilities: Capabilities | undefined;
   readonly table: Table;
+  /** The plugin's limit on one message. */
+  readonly maxMessageSize: number;
+  /** The host's limit on headers, or 0 if it has named none. */
+  readonly maxHeaderSize: number;
   /** The size of a handle's chunks, which leaves room for a status within both sides' limits. */
   readonly chunkSize: number;
   /** Whether the plugin can make calls to this host. */
@@ -63,6 +56,8 @@ export class Host {
     this.reachable = hello !== undefined && !(process.platform === "win32" && hello.address?.network === "unix");
     this.hello = hello;
     this.table = params.table;
+    this.maxMessageSize = params.maxMessageSize;
+    this.maxHeaderSize = hello?.maxHeaderSize ?? 0;
     this.capabilities = hello && {
       name: hello.name,
       version: hello.version,
@@ -80,23 +75,34 @@ export class Host {
       throw new StatusError(status.UNAVAILABLE, "the plugin is not connected to this host any more");
     }
     if (!this.reachable) {
-      throw new StatusError(status.UNIMPLEMENTED, "the host listens on a Unix socket, which Node cannot connect to on Windows");
+      throw new StatusError(
+        status.UNIMPLEMENTED,
+        "the host listens on a Unix socket, which Node cannot connect to on Windows",
+      );
     }
-    limitResponseHeaders(this.#target);
-    return (this.#client ??= new Client(this.#target, introduction.credentials(), {
+    if (this.#client) {
+      return this.#client;
+    }
+    prepareConnections(this.#target);
+    this.#client = new Client(this.#target, introduction.credentials(), {
       "grpc.max_receive_message_length": this.#params.maxMessageSize,
       "grpc.max_send_message_length": this.#params.maxMessageSize,
       "grpc.default_authority": "localhost",
       "grpc.ssl_target_name_override": "localhost",
       "grpc.client_idle_timeout_ms": maxDelay,
       "grpc.enable_channelz": 0,
-      "grpc.enable_http_proxy": 0, // The sandbox names a proxy, which must not be asked for the host itself.
+      // The sandbox names a proxy, which must not be asked for the host itself.
+      "grpc.enable_http_proxy": 0,
       "grpc.enable_retries": 0,
       "grpc-node.flow_control_window": 4 << 20,
-    }));
+    });
+    return this.#client;
   }
 
-  /** Connects ahead of the first call, in case a cleaner of temporary files removes the host's socket. */
+  /**
+   * Connects ahead of the first call, in case a cleaner of temporary files removes the host's
+   * socket.
+   */
   connect(): void {
     if (this.reachable && !this.#closed) {
       this.client.getChannel().getConnectivityState(true);
@@ -105,7 +111,10 @@ export class Host {
 
   requireHello(feature: string): Hello {
     if (!this.hello) {
-      throw new StatusError(status.UNIMPLEMENTED, `${feature} need a host that is built with goplugin, and this one is not`);
+      throw new StatusError(
+        status.UNIMPLEMENTED,
+        `${feature} need a host that is built with goplugin, and this one is not`,
+      );
     }
     return this.hello;
   }
@@ -113,7 +122,10 @@ export class Host {
   checkServes(service: string): void {
     this.requireHello("host services");
     if (!this.capabilities?.services.has(service)) {
-      throw new StatusError(status.UNIMPLEMENTED, `the host does not serve ${service}; it must pass a binding to goplugin.WithHostServices`);
+      throw new StatusError(
+        status.UNIMPLEMENTED,
+        `the host does not serve ${service}; it must pass a binding to goplugin.WithHostServices`,
+      );
     }
   }
 
@@ -133,5 +145,8 @@ export function targetOf(network: string, address: string): string {
   if (network === "tcp" && (ip === "[::1]" || (isIPv4(ip) && ip.startsWith("127.")))) {
     return `${isIPv4(ip) ? "ipv4" : "ipv6"}:${ip}:${port}`;
   }
-  throw new StatusError(status.FAILED_PRECONDITION, `the host's address, ${network} ${JSON.stringify(address)}, is not local`);
+  throw new StatusError(
+    status.FAILED_PRECONDITION,
+    `the host's address, ${network} ${JSON.stringify(address)}, is not local`,
+  );
 }

@@ -20,7 +20,8 @@ export async function newIdentity(): Promise<Identity> {
       name: "CN=localhost",
       keys,
       signingAlgorithm: { name: "ECDSA", hash: "SHA-256" },
-      // The key lasts for one launch, so dates would add nothing but a failure when the clock is wrong.
+      // The key lasts for one launch, so dates would add nothing but a failure when the clock is
+      // wrong.
       notBefore: new Date(0),
       notAfter: new Date("9999-12-31T23:59:59Z"),
       extensions: [
@@ -33,5 +34,9 @@ export async function newIdentity(): Promise<Identity> {
     },
     webcrypto,
   );
-  return { key: KeyObject.from(keys.privateKey), certificate: Buffer.from(certificate.rawData), certificatePEM: certificate.toString("pem") };
+  return {
+    key: KeyObject.from(keys.privateKey),
+    certificate: Buffer.from(certificate.rawData),
+    certificatePEM: certificate.toString("pem"),
+  };
 }

@@ -1,17 +1,20 @@
-// The runtime for plugins in TypeScript. Generated code calls it, and handlers use its errors and handles.
+// The runtime for plugins in TypeScript. Generated code calls it, and handlers use its errors and
+// handles.
 
 // This import comes first, because it keeps whatever is printed from breaking the handshake.
 import "./output.js";
 
 export { Metadata, status as Code } from "@grpc/grpc-js";
+export type { Binding, Protocol } from "./binding.js";
 export type { CallOptions } from "./client.js";
+export type { Handle, ServiceHandle } from "./contents.js";
 export { detached, type Context } from "./context.js";
-export { PanicError, StatusError, type StatusErrorOptions } from "./errors.js";
+export { StatusError, type StatusErrorOptions } from "./errors.js";
 export type { Capabilities } from "./host.js";
 export type { Init, Reply, Stream } from "./messages.js";
 export { openReader, openService, openWriter, type OpenedService } from "./open.js";
 export type { Hook, ServeOptions } from "./options.js";
 export { serve } from "./serve.js";
-export { shareReader, shareService, shareWriter } from "./share.js";
-export { Spec, type Binding, type Protocol } from "./spec.js";
-export type { Handle, Lease, ServiceHandle, ShareOptions } from "./table.js";
+export { shareReader, shareService, shareWriter, type ShareOptions } from "./share.js";
+export { Spec } from "./spec.js";
+export type { Lease } from "./table.js";

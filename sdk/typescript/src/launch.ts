@@ -13,13 +13,16 @@ export interface Launch {
   readonly multiplex: string;
   readonly lifeline: string;
   readonly maxMessageSize: string;
+  readonly logLevel: string;
   readonly describe: string;
   readonly debug: string;
   /** The host is built with goplugin, and will call Hello. */
   readonly extended: boolean;
 }
 
-/** Removes the variables from env, because they are about this process and not about its children. */
+/**
+ * Removes the variables from env, because they are about this process and not about its children.
+ */
 export function takeLaunch(env: NodeJS.ProcessEnv): Launch {
   const take = (key: string): string => {
     const value = env[key] ?? "";
@@ -37,6 +40,7 @@ export function takeLaunch(env: NodeJS.ProcessEnv): Launch {
     multiplex: take("PLUGIN_MULTIPLEX_GRPC"),
     lifeline: take("GOPLUGIN_LIFELINE"),
     maxMessageSize: take("GOPLUGIN_MAX_MESSAGE_SIZE"),
+    logLevel: take("GOPLUGIN_LOG_LEVEL"),
     describe: take("GOPLUGIN_DESCRIBE"),
     debug: take("GOPLUGIN_DEBUG"),
     // Any other token was inherited through a host that is not built with goplugin.

@@ -10,6 +10,7 @@ import { UsageError } from "./errors.js";
 import type { Launch } from "./launch.js";
 import { describeProtocol, parseVersions, type Plan } from "./plan.js";
 import type { Security } from "./security.js";
+import { shellWord } from "./text.js";
 
 /** Leaves room for a socket's name within the system's limit on its path. */
 const maxDirLength = 80;
@@ -26,7 +27,8 @@ export class Place {
 
   constructor(launch: Launch, plan: Plan) {
     this.#launch = launch;
-    this.#fromHost = launch.extended && isAbsolute(launch.socketDir) && /^goplugin[a-z2-7]{10}$/.test(basename(launch.socketDir));
+    this.#fromHost =
+      launch.extended && isAbsolute(launch.socketDir) && /^goplugin[a-z2-7]{10}$/.test(basename(launch.socketDir));
     if (process.platform !== "win32" || plan.waitingAs !== undefined) {
       this.#dir = this.#fromHost ? launch.socketDir : makeDir(launch.socketDir);
     }
@@ -59,9 +61,17 @@ export class Place {
 
   /** Returns the handshake line. */
   handshake(plan: Plan, security: Security, name: string): string {
-    const fields = [1, plan.protocol.version, this.#network, this.#address, "grpc", security.certificate.toString("base64").replaceAll("=", "")];
+    const fields = [
+      1,
+      plan.protocol.version,
+      this.#network,
+      this.#address,
+      "grpc",
+      security.certificate.toString("base64").replaceAll("=", ""),
+    ];
     if (this.#launch.extended) {
-      // The first newline ends any text that was printed, without one, before the runtime was imported.
+      // The first newline ends any text that was printed, without one, before the runtime was
+      // imported.
       return `\n${[...fields, false, plan.family.map(({ version }) => version).join(",")].join("|")}\n`;
     }
     const multiplex = /^(1|t|true)$/i.test(this.#launch.multiplex);
@@ -75,15 +85,21 @@ export class Place {
     return `${fields.join("|")}\n`;
   }
 
-  /** Writes the attach details to a file, which keeps the host's key off the terminal, and returns the advice for a person. */
+  /**
+   * Writes the attach details to a file, which keeps the host's key off the terminal, and returns
+   * the advice for a person.
+   */
   invitation(plan: Plan, security: Security, name: string): string {
     const path = join(this.#dir ?? tmpdir(), "attach.json");
     const details = { goplugin_attach: 1, name, pid: process.pid, network: this.#network, address: this.#address };
     const text = JSON.stringify({ ...details, protocols: plan.family.map(describeProtocol), tls: security.attach });
     writeFileSync(path, `${text}\n`, { mode: 0o600, flag: "wx" });
     const assignment =
-      process.platform === "win32" ? `$env:GOPLUGIN_ATTACH='${path.replaceAll("'", "''")}'` : `GOPLUGIN_ATTACH='${path.replaceAll("'", "'\\''")}'`;
-    return `${name} (pid ${process.pid}) is waiting for a host. Run the host with:\n\n\t${assignment}\n\nPress Ctrl-C to stop.\n`;
+      process.platform === "win32"
+        ? `$env:GOPLUGIN_ATTACH='${path.replaceAll("'", "''")}'`
+        : `GOPLUGIN_ATTACH=${shellWord(path)}`;
+    const advice = `${name} (pid ${process.pid}) is waiting for a host. Run the host with:`;
+    return `${advice}\n\n\t${assignment}\n\nPress Ctrl-C to stop.\n`;
   }
 
   remove(): void {
@@ -92,7 +108,8 @@ export class Place {
         rmSync(this.#dir, { recursive: true, force: true });
       }
     } catch {
-      // In a sandbox the directory is a mount point. A host that is still alive tries too, and reports a failure.
+      // In a sandbox the directory is a mount point. A host that is still alive tries too, and
+      // reports a failure.
     }
   }
 
@@ -116,7 +133,8 @@ export function makeDir(preferred: string): string {
   const problems: string[] = [];
   for (const base of new Set([preferred, tmpdir(), "/tmp"].filter(Boolean))) {
     const prefix = resolve(base, "goplugin");
-    // A bar or a newline would break the handshake line, and gRPC's clients read the other characters as parts of a URL.
+    // A bar or a newline would break the handshake line, and gRPC's clients read the other
+    // characters as parts of a URL.
     if (process.platform !== "win32" && (Buffer.byteLength(prefix) + 6 > maxDirLength || /[|\r\n:%?#]/.test(prefix))) {
       problems.push(`${base} cannot be part of a socket's path`);
       continue;
@@ -129,5 +147,7 @@ export function makeDir(preferred: string): string {
       problems.push(String(error));
     }
   }
-  throw new UsageError(`there is no directory for the socket; set TMPDIR to a short path that can be written: ${problems.join("; ")}`);
+  throw new UsageError(
+    `there is no directory for the socket; set TMPDIR to a short path that can be written: ${problems.join("; ")}`,
+  );
 }

@@ -1,16 +1,18 @@
 // Calls to a service that the plugin shared itself, and whose handle has come back to it.
 
-import { create, type DescMessage } from "@bufbuild/protobuf";
+import type { DescMessage } from "@bufbuild/protobuf";
 import { Metadata } from "@grpc/grpc-js";
 
-import { deadlineOf, type CallOptions } from "./client.js";
+import { invoke, type Binding, type Method } from "./binding.js";
+import { admitCall, type CallOptions } from "./client.js";
 import { Scope } from "./context.js";
-import { invoke } from "./dispatch.js";
-import type { Init, Stream } from "./messages.js";
-import type { Binding, Method } from "./spec.js";
+import { complete, type Init, type Stream } from "./messages.js";
 import { maxDelay } from "./wait.js";
 
-/** Returns a client that runs the implementation's methods in this process. What they throw reaches the caller as it is. */
+/**
+ * Returns a client that runs the implementation's methods in this process. What they throw reaches
+ * the caller as it is.
+ */
 export function makeLocalClient(binding: Binding, parent: Scope): object {
   return Object.fromEntries(binding.methods.map((method) => [method.key, makeMethod(binding, method, parent)]));
 }
@@ -18,16 +20,20 @@ export function makeLocalClient(binding: Binding, parent: Scope): object {
 type Input = Init<DescMessage> | Stream<DescMessage>;
 
 function makeMethod(binding: Binding, method: Method, parent: Scope): (given: Input, options?: CallOptions) => unknown {
-  const { input, output, methodKind } = method.desc;
+  const { input, output, proto } = method.desc;
   const run = (given: Input, scope: Scope): unknown => {
-    const streamed = methodKind === "client_streaming" || methodKind === "bidi_streaming";
-    return invoke(binding, method, streamed ? messages(input, given as Stream<DescMessage>, scope) : create(input, given as Init<DescMessage>), scope);
+    const request = proto.clientStreaming
+      ? messages(input, given as Stream<DescMessage>, scope)
+      : complete(input, given as Init<DescMessage>);
+    return invoke(binding, method, request, scope);
   };
-  if (methodKind === "unary" || methodKind === "client_streaming") {
+  if (!proto.serverStreaming) {
     return async (given, options = {}) => {
       const { scope, finish } = begin(parent, method, options);
       try {
-        return create(output, (await run(given, scope)) as Init<DescMessage>);
+        const response = (await run(given, scope)) as Init<DescMessage>;
+        await scope.settle();
+        return complete(output, response);
       } finally {
         finish();
       }
@@ -40,6 +46,7 @@ function makeMethod(binding: Binding, method: Method, parent: Scope): (given: In
         scope.sendHeader();
         yield response;
       }
+      await scope.settle();
     } finally {
       finish();
     }
@@ -50,22 +57,17 @@ function makeMethod(binding: Binding, method: Method, parent: Scope): (given: In
 async function* messages(schema: DescMessage, stream: Stream<DescMessage>, scope: Scope): AsyncGenerator {
   for await (const message of stream) {
     scope.throwIfEnded();
-    yield create(schema, message);
+    yield complete(schema, message);
   }
 }
 
 /** Returns the context of one call, which ends with its parent, its signal or its deadline. */
 function begin(parent: Scope, method: Method, options: CallOptions): { scope: Scope; finish: () => void } {
-  parent.throwIfEnded();
-  options.signal?.throwIfAborted();
-  let { onHeader } = options;
-  const sendMetadata = (header: Metadata): void => {
-    const first = onHeader;
-    onHeader = undefined;
-    first?.(header);
-  };
-  const deadline = deadlineOf(parent, options, method.timeoutMs);
-  const scope = new Scope({ ...parent.params, deadline, call: { metadata: options.metadata?.clone() ?? new Metadata(), sendMetadata } });
+  const deadline = admitCall(parent, method.path, options, method.timeoutMs);
+  const metadata = options.metadata?.clone() ?? new Metadata();
+  const sendMetadata = (header: Metadata): void => options.onHeader?.(header);
+  // What the callee shares belongs to the caller's handler, as what any function shares does.
+  const scope = new Scope({ ...parent.params, deadline, call: { metadata, sendMetadata } });
   const end = (): void => {
     scope.end();
   };

@@ -2,36 +2,48 @@
 
 import { format, inspect } from "node:util";
 
-const levels = ["trace", "debug", "info", "warn", "error"] as const;
+import { isPlainObject } from "./contents.js";
+import type { Launch } from "./launch.js";
+import { lastWords } from "./text.js";
 
-type Level = (typeof levels)[number];
+/** The console's methods that have a level, with its number in Go's slog. */
+const levels = { trace: -8, debug: -4, info: 0, warn: 4, error: 8 } as const;
 
-/** Replaces the console's methods that have a level. console.log goes on printing to stdout. */
-export function logToHost(extendedHost: boolean): void {
+type Level = keyof typeof levels;
+
+/**
+ * Replaces the console's methods that have a level. Those below the host's level do nothing.
+ * console.log goes on printing to stdout.
+ */
+export function logToHost({ extended, logLevel }: Pick<Launch, "extended" | "logLevel">): void {
   // Neither kind of host parses a longer line.
-  const maxLine = extendedHost ? 1 << 20 : 64 << 10;
-  for (const level of levels) {
-    console[level] = (...args: unknown[]): void => {
-      if (level === "trace") {
-        const site: { stack?: string } = {};
-        Error.captureStackTrace(site, console[level]); // eslint-disable-line @typescript-eslint/unbound-method -- It only marks a frame.
-        args = [format(...args), { stack: site.stack?.replace(/^.*\n/, "") }];
-      }
-      process.stderr.write(formatRecord(level, args, maxLine));
+  const maxLine = extended ? 1 << 20 : 64 << 10;
+  // A foreign host names no level, and applies its own to the records that it reads.
+  const lowest = /^-?\d+$/.test(logLevel) ? Number(logLevel) : levels.trace;
+  for (const level of Object.keys(levels) as Level[]) {
+    const log = (...args: unknown[]): void => {
+      const parts = level === "trace" ? [format(...args), { stack: stackAbove(log) }] : args;
+      process.stderr.write(formatRecord(level, parts, maxLine));
     };
+    console[level] = levels[level] >= lowest ? log : () => undefined;
   }
 }
 
-/** Describes an error that ends the process. A host quotes only the end of stderr, so a summary follows the stack. */
-export function lastWords(what: string, thrown: unknown): string {
-  return thrown instanceof Error ? `${inspect(thrown)}\n${what}: ${thrown.message}` : `${what}: ${inspect(thrown)}`;
+function stackAbove(callee: () => void): string | undefined {
+  const site: { stack?: string } = {};
+  Error.captureStackTrace(site, callee);
+  return site.stack?.replace(/^.*\n/, "");
 }
 
-/** Ends the process after an exception that nothing handles, as Node does, but with the cause where the host will quote it. */
+/**
+ * Ends the process after an exception that nothing handles, as Node does, but with the cause where
+ * the host will quote it.
+ */
 export function reportCrashes(): void {
   process.on("uncaughtExceptionMonitor", (error, origin) => {
     if (process.listenerCount("uncaughtException") === 0 && !process.hasUncaughtExceptionCaptureCallback()) {
-      process.stderr.write(`${lastWords(origin === "uncaughtException" ? "uncaught exception" : "unhandled rejection", error)}\n`);
+      const what = origin === "uncaughtException" ? "uncaught exception" : "unhandled rejection";
+      process.stderr.write(`${lastWords(what, error)}\n`);
       process.exit(1);
     }
   });
@@ -41,22 +53,23 @@ export function reportCrashes(): void {
 export function formatRecord(level: Level, args: readonly unknown[], maxLine: number): string {
   const [first] = args;
   const last = args.at(-1);
-  const consumed = typeof first === "string" ? (first.replaceAll("%%", "").match(/%[sdifjoOc]/g)?.length ?? 0) : Infinity;
+  const consumed =
+    typeof first === "string" ? (first.replaceAll("%%", "").match(/%[sdifjoOc]/g)?.length ?? 0) : Infinity;
   const hasAttributes = args.length > consumed + 1 && isPlainObject(last);
   const message = format(...(hasAttributes ? args.slice(0, -1) : args));
   // hashicorp/go-plugin wants exactly six fractional digits.
   const head = { "@level": level, "@timestamp": new Date().toISOString().replace("Z", "000Z") };
-  const attributes = hasAttributes ? Object.keys(last).map((key) => encodeAttribute(last, key)).join("") : "";
+  const attributes = hasAttributes
+    ? Object.keys(last)
+        .map((key) => encodeAttribute(last, key))
+        .join("")
+    : "";
   const line = `${JSON.stringify({ ...head, "@message": message }).slice(0, -1)}${attributes}}\n`;
   if (Buffer.byteLength(line) < maxLine) {
     return line;
   }
   const size = maxLine / 16; // Escaping makes at most six bytes of one character.
   return `${JSON.stringify({ ...head, "@message": message.slice(0, size), truncated: attributes.slice(1, size) })}\n`;
-}
-
-function isPlainObject(value: unknown): value is Record<string, unknown> {
-  return typeof value === "object" && value !== null && [Object.prototype, null].includes(Object.getPrototypeOf(value) as object | null);
 }
 
 function encodeAttribute(attributes: Record<string, unknown>, key: string): string {
@@ -79,6 +92,6 @@ function replace(_key: string, value: unknown): unknown {
   const lost =
     ["undefined", "function", "symbol"].includes(typeof value) ||
     (typeof value === "number" && !Number.isFinite(value)) ||
-    [Error, Map, Set, RegExp].some((type) => value instanceof type);
+    [Error, Map, Set, RegExp, Promise, ArrayBuffer].some((type) => value instanceof type);
   return lost ? inspect(value) : value;
 }

@@ -1,19 +1,31 @@
 // Encoding of generated messages, and of the few that belong to other projects' .proto files.
 
-import { create, fromBinary, toBinary, type DescMessage, type MessageInitShape, type MessageShape } from "@bufbuild/protobuf";
+import {
+  create,
+  fromBinary,
+  toBinary,
+  type DescMessage,
+  type MessageInitShape,
+  type MessageShape,
+} from "@bufbuild/protobuf";
 import { BinaryReader, BinaryWriter, configureTextEncoding, getTextEncoding, WireType } from "@bufbuild/protobuf/wire";
 import { status } from "@grpc/grpc-js";
 
+import { Check } from "./check.js";
+import { canHoldMap } from "./contents.js";
 import { StatusError } from "./errors.js";
 
-// protobuf-es takes U+FEFF at the start of a string for a byte order mark and drops it, although it is a part of the value.
-const textEncoding = getTextEncoding();
-if (textEncoding.decodeUtf8(Buffer.from("\uFEFF")) === "") {
-  configureTextEncoding({
-    ...textEncoding,
-    decodeUtf8: (bytes, strict) => (bytes[0] === 0xef && bytes[1] === 0xbb && bytes[2] === 0xbf ? "\uFEFF" : "") + textEncoding.decodeUtf8(bytes, strict),
-  });
-}
+/** Whether the runtime, and not the application, is using protobuf-es to decode. */
+let decoding = false;
+
+// protobuf-es drops U+FEFF from the start of a string, as if it were a byte order mark. In a proto2
+// string, it also replaces whatever is not UTF-8.
+const strictText = new TextDecoder("utf-8", { ignoreBOM: true, fatal: true });
+const lenientText = new TextDecoder("utf-8", { ignoreBOM: true });
+configureTextEncoding({
+  ...getTextEncoding(),
+  decodeUtf8: (bytes, strict = false) => (strict || decoding ? strictText : lenientText).decode(bytes),
+});
 
 /** A message, or a plain object with some of its fields. */
 export type Init<Schema extends DescMessage> = MessageInitShape<Schema>;
@@ -21,28 +33,62 @@ export type Init<Schema extends DescMessage> = MessageInitShape<Schema>;
 /** What a handler with one response returns. */
 export type Reply<Schema extends DescMessage> = Init<Schema> | Promise<Init<Schema>>;
 
-/** Messages to send, such as those of a generator. Each is taken only when the one before it has been sent. */
+/**
+ * Messages to send, such as those of a generator. Each is taken only when the one before it has
+ * been sent.
+ */
 export type Stream<Schema extends DescMessage> = AsyncIterable<Init<Schema>> | Iterable<Init<Schema>>;
 
 /** The encoding of any message with no fields set. */
 export const empty = Buffer.alloc(0);
 
-/** Stands in for gRPC's serializers. The runtime encodes messages itself, since gRPC would hide why one cannot be encoded. */
+/**
+ * Stands in for gRPC's serializers. The runtime encodes messages itself, since gRPC would hide why
+ * one cannot be encoded.
+ */
 export const raw = (bytes: Buffer): Buffer => bytes;
 
+/** Returns a message with the fields of a plain object. It throws if a value would be lost. */
+export function complete<Schema extends DescMessage>(schema: Schema, message: Init<Schema>): MessageShape<Schema> {
+  return keepingProtoKey(new Check(schema, message).hasProtoKey, () => create(schema, message));
+}
+
 export function encode<Schema extends DescMessage>(schema: Schema, message: Init<Schema>): Buffer {
-  const given: unknown = message; // A handler in JavaScript may return anything.
-  if (typeof given !== "object" || given === null) {
-    throw new TypeError(`expected an object with the fields of ${schema.typeName}, and got ${String(given)}`);
-  }
-  return asBuffer(toBinary(schema, create(schema, message)));
+  const { hasProtoKey } = new Check(schema, message);
+  return asBuffer(keepingProtoKey(hasProtoKey, () => toBinary(schema, create(schema, message))));
 }
 
 export function decode<Schema extends DescMessage>(schema: Schema, bytes: Uint8Array): MessageShape<Schema> {
+  const mayHaveProtoKey = canHoldMap(schema) && asBuffer(bytes).includes("__proto__");
+  decoding = true;
   try {
-    return fromBinary(schema, bytes);
+    return keepingProtoKey(mayHaveProtoKey, () => fromBinary(schema, bytes));
   } catch (cause) {
-    throw new StatusError(status.INTERNAL, `the message is not a valid ${schema.typeName}: ${String(cause)}`, { cause });
+    const message = `the message is not a valid ${schema.typeName}: ${String(cause)}`;
+    throw new StatusError(status.INTERNAL, message, { cause });
+  } finally {
+    decoding = false;
+  }
+}
+
+/**
+ * protobuf-es fills a map by assignment, so the key __proto__ reaches the accessor of that name on
+ * Object.prototype, and the entry is lost. While the accessor is away, the key is like any other.
+ * The work is synchronous, so no other code notices. Changing Object.prototype discards optimized
+ * code, so it is done only for a message that needs it.
+ */
+function keepingProtoKey<T>(needed: boolean, work: () => T): T {
+  const accessor = needed ? Object.getOwnPropertyDescriptor(Object.prototype, "__proto__") : undefined;
+  if (!accessor) {
+    return work();
+  }
+  if (!Reflect.deleteProperty(Object.prototype, "__proto__")) {
+    throw new TypeError("the map key __proto__ cannot be kept while Object.prototype is frozen");
+  }
+  try {
+    return work();
+  } finally {
+    Object.defineProperty(Object.prototype, "__proto__", accessor);
   }
 }
 
@@ -67,7 +113,7 @@ export class Fields {
   readonly #bytes: [number, Buffer][] = [];
 
   constructor(message: Uint8Array) {
-    for (const reader = new BinaryReader(message); reader.pos < reader.len; ) {
+    for (const reader = new BinaryReader(message); reader.pos < reader.len;) {
       const [number, type] = reader.tag();
       if (type === WireType.Varint) {
         this.#numbers.set(number, reader.int32());

@@ -1,21 +1,26 @@
 // Opens the readers, writers and services that the host has shared.
 
 import { Readable, Writable } from "node:stream";
+import { finished } from "node:stream/promises";
 
 import { status } from "@grpc/grpc-js";
 
 import { makeClient } from "./client.js";
+import type { Handle, ServiceHandle } from "./contents.js";
 import { Scope, type Context } from "./context.js";
 import { invalidHandle } from "./errors.js";
 import { makeLocalClient } from "./local.js";
 import { Opened } from "./opened.js";
 import type { Spec } from "./spec.js";
-import type { Handle, ServiceHandle } from "./table.js";
+import { write } from "./values.js";
 
 /** The service behind a handle. */
 export interface OpenedService<Client> {
   readonly client: Client;
-  /** Releases a handle of the host's. One of the plugin's own stays open, since the host still holds it. */
+  /**
+   * Releases a handle of the host's. One of the plugin's own stays open, since the host still holds
+   * it.
+   */
   close(): Promise<void>;
 }
 
@@ -25,12 +30,16 @@ export interface OpenedService<Client> {
  */
 export function openReader(context: Context, handle: Handle | undefined): Readable {
   const opened = new Opened(context, handle);
-  return opened.adopt(Readable.from(opened.chunks(), { objectMode: false, highWaterMark: 0 }));
+  const reader = Readable.from(opened.chunks(), { objectMode: false, highWaterMark: 0 });
+  closeWith(reader, opened);
+  reader.on("error", () => undefined); // An error that nobody listens for must not end the process.
+  return reader;
 }
 
 /**
- * Returns the writer behind a handle. Its writes end with the context. Ending the stream
- * closes the handle: wait for that, as pipeline does, to know that the host has all the bytes.
+ * Returns the writer behind a handle. Its writes end with the context, and ending the stream closes
+ * the handle. The call's reply waits for what the handler has written, and the call fails if a
+ * write has failed while nothing listened for the stream's error.
  */
 export function openWriter(context: Context, handle: Handle | undefined): Writable {
   const opened = new Opened(context, handle);
@@ -45,7 +54,55 @@ export function openWriter(context: Context, handle: Handle | undefined): Writab
       callBack(opened.close(), done);
     },
   });
-  return opened.adopt(writer);
+  closeWith(writer, opened);
+  guardWrites(writer, Scope.of(context));
+  return writer;
+}
+
+/** Closes a handle when its stream is destroyed. */
+function closeWith(stream: Readable | Writable, opened: Opened): void {
+  const destroy = stream._destroy.bind(stream);
+  stream._destroy = (error, done) => {
+    opened.close().catch(() => undefined); // A stream that is given up has no use for that error.
+    destroy(error, done);
+  };
+}
+
+/** Keeps a call from succeeding without the bytes that its handler wrote and did not wait for. */
+function guardWrites(writer: Writable, scope: Scope): void {
+  let unheard: Error | undefined;
+  writer.on("error", (error) => {
+    if (writer.listenerCount("error") === 1) {
+      unheard = error;
+      console.error("a write to the host has failed, and nothing was waiting for it", { error: error.message });
+    }
+  });
+  const forget = scope.addFlush(async () => {
+    if (unheard) {
+      forget();
+      throw unheard;
+    }
+    await flush(writer);
+  });
+  writer.on("close", () => {
+    if (!unheard) {
+      forget();
+    }
+  });
+}
+
+async function flush(writer: Writable): Promise<void> {
+  if (writer.destroyed) {
+    return;
+  }
+  if (writer.writableEnded) {
+    await finished(writer);
+    return;
+  }
+  while (writer.writableCorked > 0) {
+    writer.uncork();
+  }
+  await write(writer, new Uint8Array());
 }
 
 /**

@@ -1,20 +1,14 @@
 // Reads, writes and closes a handle that the host has shared.
 
-import { Writable, type Readable } from "node:stream";
-
 import { status } from "@grpc/grpc-js";
 
-import { Outgoing } from "./client.js";
+import { callControl, cleanupTimeoutMs } from "./client.js";
+import type { Handle } from "./contents.js";
 import { Scope, type Context } from "./context.js";
 import { invalidHandle, StatusError } from "./errors.js";
 import { decodeStatus } from "./failure.js";
 import { HandleRequestSchema, HandleResponseSchema, type HandleResponse } from "./gen/goplugin/wire/v1/wire_pb.js";
-import { controlPath, type Host } from "./host.js";
-import { decode, encode } from "./messages.js";
-import type { Handle } from "./table.js";
-
-/** Keeps a frozen host from hanging the closing of a handle. */
-const closeTimeoutMs = 30_000;
+import type { Host } from "./host.js";
 
 /** How often a reader may return no bytes and no error, as in Go's bufio. */
 const maxEmptyReads = 100;
@@ -36,30 +30,22 @@ export class Opened {
       throw invalidHandle(status.INVALID_ARGUMENT, "this side shared it, so use the original");
     }
     if (handle.owner !== this.#host.requireHello("handles").handleOwner) {
-      throw invalidHandle(status.FAILED_PRECONDITION, "it is not from this host; a handle ends with the process that shared it, and cannot be passed on");
+      throw invalidHandle(
+        status.FAILED_PRECONDITION,
+        "it is not from this host; a handle ends with the process that shared it, and cannot be passed on",
+      );
     }
     this.id = handle.id;
   }
 
-  /** Closes the handle when a stream is destroyed, and keeps an error that nobody listens for from ending the process. */
-  adopt<S extends Readable | Writable>(stream: S): S {
-    const destroy = stream._destroy.bind(stream);
-    stream._destroy = (error, done) => {
-      this.close().catch(() => undefined); // A stream that is given up has no use for that error.
-      destroy(error, done);
-    };
-    stream.on("error", (error: Error) => {
-      if (stream instanceof Writable && stream.listenerCount("error") === 1) {
-        console.error("a write to the host has failed, and nothing was waiting for it", { error: error.message });
-      }
-    });
-    return stream;
-  }
-
   async *chunks(): AsyncGenerator<Uint8Array> {
     // Sizes grow, so that a short stream does not cost the host a large buffer.
-    for (let size = 16 << 10, emptyReads = 0; ; size = Math.min(2 * size, this.#host.chunkSize)) {
-      const response = await this.#call(this.#scope, "Read", { size: Math.min(size, this.#host.chunkSize) });
+    let size = Math.min(16 << 10, this.#host.chunkSize);
+    let emptyReads = 0;
+    for (;;) {
+      const response = await this.#call(this.#scope, "Read", { size });
+      size = Math.min(2 * size, this.#host.chunkSize);
+      emptyReads++;
       if (response.data.length > 0) {
         emptyReads = 0;
         yield response.data;
@@ -69,7 +55,7 @@ export class Opened {
         await this.close();
         return;
       }
-      if (response.data.length === 0 && ++emptyReads === maxEmptyReads) {
+      if (emptyReads === maxEmptyReads) {
         throw new StatusError(status.UNKNOWN, "the host's reader keeps returning no bytes and no error");
       }
     }
@@ -81,7 +67,9 @@ export class Opened {
       const response = await this.#call(this.#scope, "Write", { data });
       throwIfFailed(response);
       if (response.written < data.length) {
-        throw new StatusError(status.UNKNOWN, "the host's writer took only some of the bytes", { sentinels: ["io.short_write"] });
+        throw new StatusError(status.UNKNOWN, "the host's writer took only some of the bytes", {
+          sentinels: ["io.short_write"],
+        });
       }
     }
   }
@@ -89,17 +77,19 @@ export class Opened {
   close(): Promise<void> {
     if (!this.#closed) {
       // A handle is often closed after its context has ended, and must still be released.
-      const scope = new Scope({ link: () => this.#host, deadline: Date.now() + closeTimeoutMs, chain: this.#scope.params.chain });
+      const { handling } = this.#scope.params;
+      const scope = new Scope({ link: () => this.#host, deadline: Date.now() + cleanupTimeoutMs, handling });
       this.#closed = this.#call(scope, "Close", {}).then(throwIfFailed);
-      // The host's lease usually ends with the call, and a Close that came after the reply would close nothing.
+      // The host's lease usually ends with the call, and a Close that came after the reply would
+      // close nothing.
       this.#scope.addChore(this.#closed);
     }
     return this.#closed;
   }
 
-  async #call(scope: Scope, method: string, request: { size?: number; data?: Uint8Array }): Promise<HandleResponse> {
-    const bytes = encode(HandleRequestSchema, { ...request, id: this.id });
-    return decode(HandleResponseSchema, await new Outgoing(controlPath + method, { scope }).unary(bytes));
+  #call(scope: Scope, name: string, request: { size?: number; data?: Uint8Array }): Promise<HandleResponse> {
+    const method = { name, input: HandleRequestSchema, output: HandleResponseSchema };
+    return callControl(scope, method, { ...request, id: this.id });
   }
 }
 

@@ -1,12 +1,13 @@
 import { basename, extname } from "node:path";
-import { inspect } from "node:util";
 
 import type { DescService } from "@bufbuild/protobuf";
 
+import { isObject, isPlainObject } from "./contents.js";
 import type { Context } from "./context.js";
 import { UsageError } from "./errors.js";
 import type { Sentinels } from "./failure.js";
 import type { Launch } from "./launch.js";
+import { checkOptions, isCallback, type Rule } from "./rules.js";
 
 /** Runs when the plugin starts or stops. If it returns a promise, the runtime waits for it. */
 export type Hook = (context: Context) => unknown;
@@ -20,22 +21,35 @@ export interface ServeOptions {
   features?: readonly string[];
   /** The Specs of the host services without which the launch fails. */
   requires?: readonly { readonly service: DescService }[];
-  /** Runs once, before the first call. An error fails the launch. Its context lasts until the plugin stops. */
+  /**
+   * Runs once, before the first call. An error fails the launch. Its context lasts until the plugin
+   * stops.
+   */
   onStart?: Hook | readonly Hook[];
   /**
-   * Runs when a plugin that has started stops gracefully, after its calls have ended. Several run last first,
-   * and an error makes the exit status 1. Its context ends shortly before the host would kill the plugin.
+   * Runs when a plugin that has started stops gracefully, after its calls have ended. Several run
+   * last first, and an error makes the exit status 1. Its context ends shortly before the host
+   * would kill the plugin.
    */
   onShutdown?: Hook | readonly Hook[];
-  /** Classes of errors, by the names that the host gives to goplugin.Sentinels. Throwing an instance is a failure and not a panic. */
+  /**
+   * Classes of errors, by the names that the host gives to goplugin.Sentinels. Throwing an instance
+   * is a failure and not a panic.
+   */
   sentinels?: Sentinels;
   /** The limit on one message, in bytes. The default is the host's limit, or else 256 MiB. */
   maxMessageSize?: number;
   /** How long calls may take to finish after SIGTERM. The default is five seconds. */
   gracePeriodMs?: number;
-  /** Lets a handler's exception end the process, for a plugin whose state cannot be trusted afterwards. */
+  /**
+   * Lets a handler's exception end the process, for a plugin whose state cannot be trusted
+   * afterwards.
+   */
   exitOnPanic?: boolean;
-  /** Keeps the plugin running when a host that is not built with goplugin dies. goplugin's host decides that itself. */
+  /**
+   * Keeps the plugin running when a host that is not built with goplugin dies. goplugin's host
+   * decides that itself.
+   */
   outliveHost?: boolean;
 }
 
@@ -48,44 +62,48 @@ export interface Config extends Required<Omit<ServeOptions, "requires" | "onStar
 
 const minMessageSize = 1 << 10;
 
-const isString = (value: unknown): boolean => typeof value === "string";
-const isBoolean = (value: unknown): boolean => typeof value === "boolean";
-const isHooks = (value: unknown): boolean => [value].flat().every((hook) => typeof hook === "function");
-const isSpec = (value: unknown): boolean => value instanceof Object && "service" in value;
+const isString = (value: unknown): boolean => typeof value === "string" && value.isWellFormed();
+const isSpec = (value: unknown): boolean => isObject(value) && isObject(value.service) && "typeName" in value.service;
+const isErrorClass = (value: unknown): boolean =>
+  value === Error || (typeof value === "function" && value.prototype instanceof Error);
 
-/** What each option must be. The compiler does not check a plugin in JavaScript, or a value from a parsed file. */
-const rules: Record<keyof ServeOptions, [want: string, holds: (value: unknown) => boolean]> = {
+const booleanRule: Rule = ["true or false", (value) => typeof value === "boolean"];
+const hooksRule: Rule = [
+  "a function that is no generator, or an array of such functions",
+  (value) => [value].flat().every(isCallback),
+];
+
+const rules: Record<keyof ServeOptions, Rule> = {
   name: ["a string", isString],
   version: ["a string", isString],
   features: ["an array of strings", (value) => Array.isArray(value) && value.every(isString)],
   requires: ["an array of generated Specs", (value) => Array.isArray(value) && value.every(isSpec)],
-  onStart: ["a function, or an array of functions", isHooks],
-  onShutdown: ["a function, or an array of functions", isHooks],
-  sentinels: ["an object that names classes of errors", (value) => typeof value === "object" && !Array.isArray(value)],
-  maxMessageSize: [`a whole number of bytes, ${minMessageSize} or more`, (value) => Number.isInteger(value) && Number(value) >= minMessageSize],
+  onStart: hooksRule,
+  onShutdown: hooksRule,
+  sentinels: ["a plain object that names classes of errors", isPlainObject],
+  maxMessageSize: [
+    `a whole number of bytes, ${minMessageSize} or more`,
+    (value) => Number.isSafeInteger(value) && Number(value) >= minMessageSize,
+  ],
   gracePeriodMs: ["0 or more", (value) => typeof value === "number" && value >= 0],
-  exitOnPanic: ["true or false", isBoolean],
-  outliveHost: ["true or false", isBoolean],
+  exitOnPanic: booleanRule,
+  outliveHost: booleanRule,
 };
 
-function check(options: ServeOptions): void {
-  for (const [key, value] of Object.entries(options) as [string, unknown][]) {
-    if (!Object.hasOwn(rules, key)) {
-      throw new UsageError(`serve: there is no option ${key}; the options are ${Object.keys(rules).join(", ")}`);
+function checkSentinels(sentinels: Sentinels): void {
+  for (const [name, type] of Object.entries(sentinels)) {
+    if (name === "" || !isString(name)) {
+      throw new UsageError("serve: each sentinel needs a name");
     }
-    const [want, holds] = rules[key as keyof ServeOptions];
-    if (value !== undefined && value !== null && !holds(value)) {
-      throw new UsageError(`serve: ${key} is ${inspect(value, { depth: 0 })}; it must be ${want}`);
+    if (!isErrorClass(type)) {
+      throw new UsageError(`serve: the sentinel ${name} must be a class that extends Error, and not an instance`);
     }
-  }
-  const [name] = Object.entries<unknown>(options.sentinels ?? {}).find(([, type]) => typeof type !== "function") ?? [];
-  if (name !== undefined) {
-    throw new UsageError(`serve: the sentinel ${name} must be a class of errors, and not an instance`);
   }
 }
 
 export function configure(options: ServeOptions, launch: Launch): Config {
-  check(options);
+  checkOptions("serve", options, rules);
+  checkSentinels(options.sentinels ?? {});
   const hostLimit = Number(launch.maxMessageSize);
   const script = process.argv[1] ?? "plugin";
   return {
@@ -96,7 +114,8 @@ export function configure(options: ServeOptions, launch: Launch): Config {
     onStart: [options.onStart ?? []].flat(),
     onShutdown: [options.onShutdown ?? []].flat(),
     sentinels: options.sentinels ?? {},
-    maxMessageSize: options.maxMessageSize ?? (Number.isInteger(hostLimit) && hostLimit >= minMessageSize ? hostLimit : 256 << 20),
+    maxMessageSize:
+      options.maxMessageSize ?? (Number.isInteger(hostLimit) && hostLimit >= minMessageSize ? hostLimit : 256 << 20),
     gracePeriodMs: options.gracePeriodMs ?? 5000,
     exitOnPanic: options.exitOnPanic ?? false,
     outliveHost: options.outliveHost ?? false,

@@ -39,7 +39,8 @@ class Stdout {
     }
     for (const stream of [process.stdout, process.stderr]) {
       makeBlocking(stream);
-      stream.on("error", () => undefined); // Printing to a host that has died must not cut the shutdown short.
+      // Printing to a host that has died must not cut the shutdown short.
+      stream.on("error", () => undefined);
     }
     this.#original = process.stdout.write.bind(process.stdout);
     process.stdout.write = this.#diverted.write.bind(this.#diverted) as typeof process.stdout.write;
@@ -88,7 +89,10 @@ class Stdout {
   }
 }
 
-/** Node queues writes to a full pipe, and drops the queue at exit. A plugin's last words are the ones that matter most. */
+/**
+ * Node queues writes to a full pipe, and drops the queue at exit. A plugin's last words are the
+ * ones that matter most.
+ */
 function makeBlocking(stream: object): void {
   (stream as { _handle?: { setBlocking?: (blocking: boolean) => void } })._handle?.setBlocking?.(true);
 }
@@ -99,6 +103,6 @@ if (launch.versions !== "" || launch.describe !== "") {
   stdout.hold();
 }
 if (launch.versions !== "") {
-  logToHost(launch.extended);
+  logToHost(launch);
   reportCrashes();
 }

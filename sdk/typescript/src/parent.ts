@@ -26,7 +26,10 @@ export class Parent {
   watch(died: () => void): void {
     if (this.#lifeline !== undefined) {
       // The host never writes to the pipe, so the only event is its end.
-      new Socket({ fd: this.#lifeline, readable: true, writable: false }).on("error", () => undefined).on("close", died).resume();
+      new Socket({ fd: this.#lifeline, readable: true, writable: false })
+        .on("error", () => undefined)
+        .on("close", died)
+        .resume();
       return;
     }
     const timer = setInterval(() => {
@@ -38,8 +41,9 @@ export class Parent {
   }
 
   /**
-   * Ends this process and its descendants after the host has died. It does nothing without a lifeline,
-   * because a host that passes none may have put the plugin in a group with other processes.
+   * Ends this process and its descendants after the host has died. It does nothing without a
+   * lifeline, because a host that passes none may have put the plugin in a group with other
+   * processes.
    */
   killTree(): void {
     if (this.#lifeline !== undefined) {

@@ -1,18 +1,19 @@
 // A running plugin, from its first socket to its last hook.
 
+import { EmptySchema } from "@bufbuild/protobuf/wkt";
 import { status } from "@grpc/grpc-js";
 
-import { Outgoing } from "./client.js";
+import { callControl } from "./client.js";
 import { Scope } from "./context.js";
 import { Dispatcher } from "./dispatch.js";
 import { StatusError, UsageError } from "./errors.js";
 import { failureOf, type Failure } from "./failure.js";
 import type { Hello, HelloSchema } from "./gen/goplugin/wire/v1/wire_pb.js";
-import { controlPath, Host } from "./host.js";
+import { maxHeaderListSize } from "./headers.js";
+import { Host } from "./host.js";
 import type { Launch } from "./launch.js";
 import { Place } from "./listen.js";
-import { lastWords } from "./logging.js";
-import { empty, type Init } from "./messages.js";
+import type { Init } from "./messages.js";
 import type { Config } from "./options.js";
 import { stdout } from "./output.js";
 import { Parent } from "./parent.js";
@@ -22,6 +23,7 @@ import { secure, secureForAttach, type Security } from "./security.js";
 import { PluginServer } from "./server.js";
 import { registerServices } from "./services.js";
 import { Table } from "./table.js";
+import { lastWords, line } from "./text.js";
 import { Latch, within } from "./wait.js";
 
 /** Bounds the short waits of a shutdown, such as for the last handler or the last output. */
@@ -30,9 +32,14 @@ const stopStepMs = 200;
 const orphanLimitMs = 1500;
 /** The time between hashicorp/go-plugin's Shutdown and its kill. */
 const foreignExitWaitMs = 2000;
-/** How long after the time to exit a plugin gives up on a shutdown hook, if no host has killed it. */
+/**
+ * How long after the time to exit a plugin gives up on a shutdown hook, if no host has killed it.
+ */
 const hookOvertimeMs = 1000;
-/** A TLS handshake would slow the host's first calls, so the plugin waits this long before it connects unasked. */
+/**
+ * A TLS handshake would slow the host's first calls, so the plugin waits this long before it
+ * connects unasked.
+ */
 const connectDelayMs = 500;
 
 export class Plugin {
@@ -80,6 +87,7 @@ export class Plugin {
     registerServices(this.#server, {
       services: served.map(({ service }) => service),
       link: this.#link,
+      ledger: this.#dispatcher.ledger,
       hello: this.#hello.bind(this),
       start: this.#start.bind(this),
       shutdown: this.#dismissed.set.bind(this.#dismissed),
@@ -101,8 +109,12 @@ export class Plugin {
     try {
       await this.#stop();
     } finally {
-      // The parent-death signal can begin a stop just before the lifeline closes, so after a signal this waits a moment to be sure.
-      if (this.#orphaned.isSet() || (!this.#dismissed.isSet() && (await within(stopStepMs / 4, this.#orphaned.promise)))) {
+      // The parent-death signal can begin a stop just before the lifeline closes, so after a signal
+      // this waits a moment to be sure.
+      if (
+        this.#orphaned.isSet() ||
+        (!this.#dismissed.isSet() && (await within(stopStepMs / 4, this.#orphaned.promise)))
+      ) {
         this.#exitOrphaned();
       }
     }
@@ -118,7 +130,8 @@ export class Plugin {
     }
     if (failure.panic && !this.#host.hello) {
       // Such a host reads only the code and the message of an error.
-      console.error("%s: %s panicked: %s", this.#config.name, path, failure.panic.value, { stack: failure.panic.stack });
+      const { value, stack } = failure.panic;
+      console.error("%s: %s panicked: %s", this.#config.name, path, line(value), { stack });
     }
     return failure;
   };
@@ -131,7 +144,8 @@ export class Plugin {
       process.on("SIGINT", stop); // A person is watching, and the parent is a shell or a debugger.
       return;
     }
-    process.on("SIGINT", () => undefined); // Ctrl-C is meant for the host, which may still have work for the plugin.
+    // Ctrl-C is meant for the host, which may still have work for the plugin.
+    process.on("SIGINT", () => undefined);
     stdout.hold();
     if (this.#launch.extended ? this.#launch.lifeline !== "" : !this.#config.outliveHost) {
       this.#parent.watch(() => {
@@ -153,15 +167,20 @@ export class Plugin {
     const { name, version, features, requires, maxMessageSize, onStart } = this.#config;
     const missing = requires.find((required) => !hello.services.some((service) => service.name === required));
     if (missing !== undefined) {
-      throw new StatusError(status.FAILED_PRECONDITION, `it requires the host service ${missing}; pass a binding to goplugin.WithHostServices`);
+      throw new StatusError(
+        status.FAILED_PRECONDITION,
+        `it requires the host service ${missing}; pass a binding to goplugin.WithHostServices`,
+      );
     }
-    const host = new Host({ introduction: { hello, credentials: (await this.#security).client }, maxMessageSize, table: this.#table });
-    this.#table.releaseAll();
+    const host = new Host({
+      introduction: { hello, credentials: (await this.#security).client },
+      maxMessageSize,
+      table: this.#table,
+    });
+    void this.#table.endAll();
     this.#host.close();
     this.#host = host;
-    if (hello.keepsIdleConnections) {
-      setTimeout(host.connect.bind(host), connectDelayMs);
-    }
+    setTimeout(host.connect.bind(host), connectDelayMs);
     if (onStart.length === 0) {
       await this.#start();
     }
@@ -169,31 +188,46 @@ export class Plugin {
       name,
       version,
       features: [...features],
-      services: this.#plan.served.map(({ service, methods }) => ({ name: service.typeName, methods: methods.map(({ desc }) => desc.name) })),
+      services: this.#plan.served.map(({ service, methods }) => ({
+        name: service.typeName,
+        methods: methods.map(({ desc }) => desc.name),
+      })),
       handleOwner: this.#table.owner,
       maxMessageSize: BigInt(maxMessageSize),
+      maxHeaderSize: maxHeaderListSize,
       needsStart: onStart.length > 0,
-      followsChains: true,
-      signsReceipts: true,
-      schemas: digests([...this.#plan.served.map(({ service }) => service.typeName), ...hello.services.map((service) => service.name)]),
+      schemas: digests([
+        ...this.#plan.served.map(({ service }) => service.typeName),
+        ...hello.services.map((service) => service.name),
+      ]),
     };
   }
 
   /** Runs the start hooks, once. */
   #start(): Promise<void> {
-    return (this.#starting ??= (async () => {
-      for (const hook of this.#config.onStart) {
-        await hook(this.#life);
-      }
-      this.#started = true;
-    })());
+    this.#starting ??= this.#runStartHooks();
+    return this.#starting;
   }
 
-  /** A host that is not built with goplugin will not ask for the start hooks, so they run before the handshake. */
+  async #runStartHooks(): Promise<void> {
+    for (const hook of this.#config.onStart) {
+      await hook(this.#life);
+      await this.#life.settle();
+    }
+    this.#started = true;
+  }
+
+  /**
+   * A host that is not built with goplugin will not ask for the start hooks, so they run before the
+   * handshake.
+   */
   async #startForForeignHost(): Promise<void> {
     const { name, requires } = this.#config;
     if (requires[0] !== undefined) {
-      throw new UsageError(`${name} cannot start: it requires the host service ${requires[0]}, and only a host built with goplugin can serve one`);
+      throw new UsageError(
+        `${name} cannot start: it requires the host service ${requires[0]}, ` +
+          "and only a host built with goplugin can serve one",
+      );
     }
     await this.#start().catch((error: unknown) => {
       throw new UsageError(lastWords(`${name} cannot start`, error));
@@ -204,7 +238,8 @@ export class Plugin {
   async #stop(): Promise<void> {
     await this.#finishCalls();
     const idle = this.#dispatcher.drain();
-    // Cancelled calls get up to half of the time that is left, and the hooks' context ends a tenth before the kill.
+    // Cancelled calls get up to half of the time that is left, and the hooks' context ends a tenth
+    // before the kill.
     const [left, start] = [this.#timeToExit(), Date.now()];
     const drained = await within(stopStepMs, idle);
     this.#life.end();
@@ -212,14 +247,16 @@ export class Plugin {
       this.#server.dropConnections();
       await within(start + left / 2 - Date.now(), idle);
     }
+    await within(start + left / 2 - Date.now(), this.#table.endAll());
     try {
-      // After a clean drain the server is still up. It refuses calls, so that the host knows that they never ran.
+      // After a clean drain the server is still up. It refuses new calls.
       await this.#runShutdownHooks(start + left * 0.9, left * 0.1 + hookOvertimeMs);
     } finally {
       await within(stopStepMs, stdout.flush());
       this.#finished.set();
       if (drained) {
-        const closed = new Promise(this.#server.tryShutdown.bind(this.#server)); // The last replies may not have been written yet.
+        // The last replies may not have been written yet.
+        const closed = new Promise(this.#server.tryShutdown.bind(this.#server));
         await within(start + left - Date.now(), closed, this.#dismissed.promise);
         await within(stopStepMs, closed);
       }
@@ -235,7 +272,7 @@ export class Plugin {
   async #finishCalls(): Promise<void> {
     const graceEnds = Date.now() + this.#config.gracePeriodMs;
     if (this.#host.reachable && !this.#dismissed.isSet()) {
-      const notice = new Outgoing(`${controlPath}Stopping`, { scope: this.#life }).unary(empty);
+      const notice = callControl(this.#life, { name: "Stopping", input: EmptySchema, output: EmptySchema }, {});
       const answered = within(Math.max(this.#config.gracePeriodMs, stopStepMs), notice, this.#dismissed.promise);
       if (await answered.catch(() => false)) {
         return;
@@ -250,17 +287,23 @@ export class Plugin {
     if (this.#orphaned.isSet()) {
       return orphanLimitMs;
     }
-    return this.#dismissed.isSet() ? hostWait || foreignExitWaitMs : Math.min(Math.max(this.#config.gracePeriodMs, 1000), hostWait || Infinity);
+    return this.#dismissed.isSet()
+      ? hostWait || foreignExitWaitMs
+      : Math.min(Math.max(this.#config.gracePeriodMs, 1000), hostWait || Infinity);
   }
 
-  /** If no host asked for the stop, there may be none to kill the plugin, so it gives up on a hook that runs overtime. */
+  /**
+   * If no host asked for the stop, there may be none to kill the plugin, so it gives up on a hook
+   * that runs overtime.
+   */
   async #runShutdownHooks(deadline: number, overtimeMs: number): Promise<void> {
     const { name, onShutdown } = this.#config;
     if (!this.#started || onShutdown.length === 0) {
       return;
     }
     const scope = new Scope({ link: this.#link, deadline });
-    // The deadline may assume a live host, so the context ends sooner once the host is known to be dead.
+    // The deadline may assume a live host, so the context ends sooner once the host is known to be
+    // dead.
     const hostGone = this.#orphaned.promise.then(() => within(orphanLimitMs * 0.9, this.#finished.promise));
     void within(deadline - Date.now(), hostGone).then(scope.end.bind(scope));
     const problems: string[] = [];
@@ -268,6 +311,7 @@ export class Plugin {
       for (const hook of onShutdown.toReversed()) {
         try {
           await hook(scope);
+          await scope.settle();
         } catch (error) {
           problems.push(lastWords(`${name}: shutdown hook`, error));
         }

@@ -1,4 +1,5 @@
-// gRPC's server reflection, which is imported only when a tool asks. The field numbers are those of grpc.reflection.v1.
+// gRPC's server reflection, which is imported only when a tool asks. The field numbers are those of
+// grpc.reflection.v1.
 
 import { createRegistry, toBinary, type DescFile, type DescService, type Registry } from "@bufbuild/protobuf";
 import { FileDescriptorProtoSchema } from "@bufbuild/protobuf/wkt";
@@ -11,7 +12,10 @@ const answer = { request: 2, files: 4, extensionNumbers: 5, services: 6, error: 
 
 type Answer = readonly [number, Buffer];
 
-export async function serveReflection(call: ServerDuplexStream<Buffer, Buffer>, services: readonly DescService[]): Promise<void> {
+export async function serveReflection(
+  call: ServerDuplexStream<Buffer, Buffer>,
+  services: readonly DescService[],
+): Promise<void> {
   const files = withImports(services.map(({ file }) => file));
   const schema = { services, files, registry: createRegistry(...files) };
   for await (const request of call.iterator({ destroyOnReturn: false }) as AsyncIterable<Buffer>) {
@@ -20,13 +24,22 @@ export async function serveReflection(call: ServerDuplexStream<Buffer, Buffer>, 
   call.end();
 }
 
-function respond(request: Fields, { services, files, registry }: { services: readonly DescService[]; files: DescFile[]; registry: Registry }): Answer {
+function respond(
+  request: Fields,
+  { services, files, registry }: { services: readonly DescService[]; files: DescFile[]; registry: Registry },
+): Answer {
   if (request.bytes(question.services)) {
-    return [answer.services, encodeFields(...services.map(({ typeName }) => [1, encodeFields([1, typeName])] as const))];
+    return [
+      answer.services,
+      encodeFields(...services.map(({ typeName }) => [1, encodeFields([1, typeName])] as const)),
+    ];
   }
   if (request.bytes(question.fileByName)) {
     const name = request.string(question.fileByName);
-    return describe(files.find(({ proto }) => proto.name === name), name);
+    return describe(
+      files.find(({ proto }) => proto.name === name),
+      name,
+    );
   }
   if (request.bytes(question.fileWithSymbol)) {
     const symbol = request.string(question.fileWithSymbol);
@@ -36,12 +49,19 @@ function respond(request: Fields, { services, files, registry }: { services: rea
   if (extension) {
     const fields = new Fields(extension);
     const message = registry.getMessage(fields.string(1));
-    return describe(message && registry.getExtensionFor(message, fields.int32(2))?.file, `extension ${fields.int32(2)} of ${fields.string(1)}`);
+    return describe(
+      message && registry.getExtensionFor(message, fields.int32(2))?.file,
+      `extension ${fields.int32(2)} of ${fields.string(1)}`,
+    );
   }
   if (request.bytes(question.extensionNumbers)) {
     const name = request.string(question.extensionNumbers);
-    const numbers = [...registry].flatMap((desc) => (desc.kind === "extension" && desc.extendee.typeName === name ? [[2, desc.number] as const] : []));
-    return registry.getMessage(name) ? [answer.extensionNumbers, encodeFields([1, name], ...numbers)] : describe(undefined, name);
+    const numbers = [...registry].flatMap((desc) =>
+      desc.kind === "extension" && desc.extendee.typeName === name ? [[2, desc.number] as const] : [],
+    );
+    return registry.getMessage(name)
+      ? [answer.extensionNumbers, encodeFields([1, name], ...numbers)]
+      : describe(undefined, name);
   }
   return [answer.error, encodeFields([1, status.INVALID_ARGUMENT], [2, "the request asks nothing"])];
 }
@@ -58,7 +78,10 @@ function describe(file: DescFile | undefined, wanted: string): Answer {
   if (!file) {
     return [answer.error, encodeFields([1, status.NOT_FOUND], [2, `${wanted} is not in the plugin's schema`])];
   }
-  return [answer.files, encodeFields(...withImports([file]).map(({ proto }) => [1, toBinary(FileDescriptorProtoSchema, proto)] as const))];
+  return [
+    answer.files,
+    encodeFields(...withImports([file]).map(({ proto }) => [1, toBinary(FileDescriptorProtoSchema, proto)] as const)),
+  ];
 }
 
 function withImports(roots: readonly DescFile[]): DescFile[] {

@@ -1,13 +1,19 @@
-// Describes what decides the wire format of the plugin's services, so that the host can tell when its own .proto files have drifted.
+// Describes what decides the wire format of the plugin's services, so that the host can tell when
+// its own .proto files have drifted.
 
 import { createHash } from "node:crypto";
 
 import type { DescEnum, DescField, DescFile, DescMessage, DescService } from "@bufbuild/protobuf";
 
-import { SchemaSchema, type EnumSchemaSchema, type FieldSchemaSchema, type MessageSchemaSchema } from "./gen/goplugin/wire/v1/wire_pb.js";
+import {
+  SchemaSchema,
+  type EnumSchemaSchema,
+  type FieldSchemaSchema,
+  type MessageSchemaSchema,
+} from "./gen/goplugin/wire/v1/wire_pb.js";
 import { empty, encode, type Init } from "./messages.js";
 
-// Values of google.protobuf.FieldDescriptorProto.Type and FeatureSet.FieldPresence. Importing their module would slow the launch.
+// Values of google.protobuf.FieldDescriptorProto.Type and FeatureSet.FieldPresence.
 const types = { group: 10, message: 11, enum: 14 } as const;
 const legacyRequired = 3;
 
@@ -32,7 +38,9 @@ export function digests(services: readonly string[]): { package: string; sha256:
   });
 }
 
-/** Returns the serialized Schema of a package, which is empty if the program has no service there. */
+/**
+ * Returns the serialized Schema of a package, which is empty if the program has no service there.
+ */
 export function schemaOf(name: string): Buffer {
   const services = [...knownFiles].flatMap((file) => (file.proto.package === name ? file.services : []));
   return services.length > 0 ? encode(SchemaSchema, new Describer().describe(services)) : empty;
@@ -62,7 +70,9 @@ class Describer {
   }
 
   #isNew(name: string): boolean {
-    return this.#seen.size < this.#seen.add(name).size;
+    const isNew = !this.#seen.has(name);
+    this.#seen.add(name);
+    return isNew;
   }
 
   #addMessage({ typeName, fields }: DescMessage): string {
@@ -82,13 +92,21 @@ class Describer {
 
   #field(field: DescField): Field {
     const presence: number = field.presence;
-    const common = { name: field.name, number: field.number, required: presence === legacyRequired, oneof: field.oneof?.name ?? "" };
+    const common = {
+      name: field.name,
+      number: field.number,
+      required: presence === legacyRequired,
+      oneof: field.oneof?.name ?? "",
+    };
     if (field.fieldKind !== "map") {
       return { ...common, ...this.#type(field), repeated: field.fieldKind === "list" };
     }
     // protobuf-es has no descriptor for a map's entry, which is a message on the wire.
     const typeName = field.proto.typeName.replace(/^\./, "");
-    const fields = [{ name: "key", number: 1, type: field.mapKey }, { name: "value", number: 2, ...this.#type(field) }];
+    const fields = [
+      { name: "key", number: 1, type: field.mapKey },
+      { name: "value", number: 2, ...this.#type(field) },
+    ];
     this.#messages.push({ name: typeName, fields });
     return { ...common, type: types.message, typeName, repeated: true };
   }

@@ -15,13 +15,21 @@ export interface Security {
   readonly attach?: Readonly<Record<string, string>>;
 }
 
-/** Returns mutual TLS that trusts only the host's certificate, or plaintext if the host has sent none. */
+/**
+ * Returns mutual TLS that trusts only the host's certificate, or plaintext if the host has sent
+ * none.
+ */
 export async function secure(hostPEM: string): Promise<Security> {
   if (hostPEM === "") {
-    return { server: ServerCredentials.createInsecure(), client: () => ChannelCredentials.createInsecure(), certificate: Buffer.alloc(0) };
+    return {
+      server: ServerCredentials.createInsecure(),
+      client: () => ChannelCredentials.createInsecure(),
+      certificate: Buffer.alloc(0),
+    };
   }
   try {
-    new X509Certificate(hostPEM); // TLS would ignore a malformed root, and then refuse every connection in silence.
+    // TLS would ignore a malformed root, and then refuse every connection in silence.
+    new X509Certificate(hostPEM);
   } catch (cause) {
     throw new UsageError("PLUGIN_CLIENT_CERT is not a PEM certificate", { cause });
   }

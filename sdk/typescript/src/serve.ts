@@ -1,11 +1,11 @@
+import { isBinding, type Binding } from "./binding.js";
 import { UsageError } from "./errors.js";
 import { launch } from "./launch.js";
-import { lastWords } from "./logging.js";
 import { configure, type ServeOptions } from "./options.js";
 import { stdout } from "./output.js";
 import { Catalog } from "./plan.js";
 import { Plugin } from "./plugin.js";
-import type { Binding } from "./spec.js";
+import { lastWords } from "./text.js";
 
 let called = false;
 
@@ -13,22 +13,29 @@ let called = false;
  * Runs this process as a plugin, with any number of services at any number of versions.
  *
  * It returns at once. The process exits when the host closes the plugin or dies, or after SIGTERM.
- * If it cannot serve, as when the plugin is run by hand, it says why on stderr and exits with status 1.
+ * If it cannot serve, as when the plugin is run by hand, it says why on stderr and exits with
+ * status 1.
  */
 export function serve(bindings: readonly Binding[], options: ServeOptions = {}): void {
   if (called) {
-    throw new Error("serve was called twice; to serve several services, pass the results of their bind functions to one call");
+    throw new Error(
+      "serve was called twice; to serve several services, pass the results of their bind functions to one call",
+    );
   }
   called = true;
   run(bindings, options).then(
     () => process.exit(0),
     (error: unknown) => {
-      process.stderr.write(`${error instanceof UsageError ? error.message : lastWords("the plugin cannot serve", error)}\n`, () => process.exit(1));
+      const message = error instanceof UsageError ? error.message : lastWords("the plugin cannot serve", error);
+      process.stderr.write(`${message}\n`, () => process.exit(1));
     },
   );
 }
 
 async function run(bindings: readonly Binding[], options: ServeOptions): Promise<void> {
+  if (!Array.isArray(bindings) || !bindings.every(isBinding)) {
+    throw new UsageError("serve: pass an array with the result of a generated bind function for each service");
+  }
   const config = configure(options, launch);
   const catalog = new Catalog(bindings, config);
   if (launch.describe !== "") {

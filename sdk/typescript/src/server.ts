@@ -1,4 +1,5 @@
-// The gRPC server, with what grpc-js lacks: dropping its connections, running each call only once, and deadlines that are weeks away.
+// The gRPC server, with what grpc-js lacks: dropping its connections, running each call only once,
+// and deadlines that are weeks away.
 
 import { EventEmitter } from "node:events";
 import type { IncomingHttpHeaders, ServerHttp2Stream } from "node:http2";
@@ -8,14 +9,18 @@ import { Server, type ServerCredentials } from "@grpc/grpc-js";
 
 import { admit } from "./admission.js";
 import { limitRequestHeaders } from "./headers.js";
-import { marks } from "./host.js";
+import { marks, separateValues } from "./metadata.js";
 import { maxDelay } from "./wait.js";
 
 export class PluginServer extends Server {
   readonly #sockets = new Set<Socket>();
 
   constructor(maxMessageSize: number) {
-    super({ "grpc.max_receive_message_length": maxMessageSize, "grpc.max_send_message_length": maxMessageSize, "grpc.enable_channelz": 0 });
+    super({
+      "grpc.max_receive_message_length": maxMessageSize,
+      "grpc.max_send_message_length": maxMessageSize,
+      "grpc.enable_channelz": 0,
+    });
     limitRequestHeaders(this);
   }
 
@@ -47,7 +52,9 @@ type StreamListener = (stream: ServerHttp2Stream, headers: IncomingHttpHeaders) 
 /** Comes between an HTTP/2 server and its listeners for new calls. */
 function interceptStreams(server: EventEmitter): void {
   const listeners = server.listeners("stream") as StreamListener[];
-  server.removeAllListeners("stream").on("stream", (stream: ServerHttp2Stream, headers: IncomingHttpHeaders) => {
+  server.removeAllListeners("stream");
+  server.on("stream", (stream: ServerHttp2Stream, headers: IncomingHttpHeaders, flags: number, raw: string[]) => {
+    separateValues(headers, flags, raw);
     setAsideDistantTimeout(headers);
     admit(stream, () => {
       listeners.forEach((listener) => {
@@ -60,12 +67,14 @@ function interceptStreams(server: EventEmitter): void {
 const millisecondsIn: Readonly<Record<string, number>> = { H: 3_600_000, M: 60_000, S: 1000 };
 
 /**
- * grpc-js keeps a timeout in 32 bits, so one of 25 days or more would wrap around, and could end its
- * call at once. Such a timeout goes to the dispatcher in metadata instead, and the caller enforces it.
+ * grpc-js keeps a timeout in 32 bits, so one of 25 days or more would wrap around, and could end
+ * its call at once. Such a timeout goes to the dispatcher in metadata instead, and the caller
+ * enforces it.
  */
 function setAsideDistantTimeout(headers: IncomingHttpHeaders): void {
   const timeout = headers["grpc-timeout"];
-  const milliseconds = typeof timeout === "string" ? Number.parseInt(timeout) * (millisecondsIn[timeout.slice(-1)] ?? 0) : 0;
+  const milliseconds =
+    typeof timeout === "string" ? Number.parseInt(timeout) * (millisecondsIn[timeout.slice(-1)] ?? 0) : 0;
   if (milliseconds > maxDelay) {
     delete headers["grpc-timeout"];
     headers[marks.distantTimeout] = String(milliseconds);

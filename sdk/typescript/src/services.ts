@@ -1,11 +1,21 @@
-// The protocol's own services. They are registered after the application's, so an application's own health or reflection service wins.
+// The protocol's own services. They are registered after the application's, so an application's own
+// health or reflection service wins.
 
 import type { DescService } from "@bufbuild/protobuf";
-import { status, type sendUnaryData, type Server, type ServerDuplexStream, type ServerUnaryCall, type ServerWritableStream } from "@grpc/grpc-js";
+import {
+  status,
+  type sendUnaryData,
+  type Server,
+  type ServerDuplexStream,
+  type ServerUnaryCall,
+  type ServerWritableStream,
+} from "@grpc/grpc-js";
 
 import { invalidHandle, StatusError } from "./errors.js";
 import { encodeStatus, toGrpc, type Failure } from "./failure.js";
 import {
+  AbandonedCallSchema,
+  HandleCountSchema,
   HandleRequestSchema,
   HandleResponseSchema,
   HelloSchema,
@@ -15,6 +25,7 @@ import {
   type Hello,
 } from "./gen/goplugin/wire/v1/wire_pb.js";
 import { controlPath, type Host } from "./host.js";
+import type { Ledger } from "./ledger.js";
 import { decode, empty, encode, encodeFields, Fields, raw, type Init } from "./messages.js";
 import { stdout } from "./output.js";
 import { schemaOf } from "./schema.js";
@@ -24,6 +35,7 @@ import type { Shared } from "./table.js";
 export interface Controls {
   services: readonly DescService[];
   link: () => Host;
+  ledger: Ledger;
   hello: (hello: Hello) => Promise<Init<typeof HelloSchema>>;
   start: () => Promise<void>;
   shutdown: () => void;
@@ -42,13 +54,15 @@ export function registerServices(server: Server, controls: Controls): void {
             respond(null, response);
           },
           (thrown: unknown) => {
-            respond(toGrpc(controls.explain(thrown, path)));
+            respond(toGrpc(controls.explain(thrown, path), controls.link().maxHeaderSize));
           },
         );
     };
     server.register(path, handler, raw, raw, "unary");
   };
-  unary(`${controlPath}Hello`, async (request) => encode(HelloSchema, await controls.hello(decode(HelloSchema, request))));
+  unary(`${controlPath}Hello`, async (request) =>
+    encode(HelloSchema, await controls.hello(decode(HelloSchema, request))),
+  );
   unary(`${controlPath}Start`, () => controls.start().then(() => empty));
   unary(`${controlPath}ReadSchema`, (request) => {
     const { package: name, offset, size } = decode(SchemaRequestSchema, request);
@@ -60,6 +74,8 @@ export function registerServices(server: Server, controls: Controls): void {
     await controls.link().table.close(decode(HandleRequestSchema, request).id);
     return empty;
   });
+  unary(`${controlPath}Abandon`, (request) => abandon(controls, request));
+  unary(`${controlPath}CountHandles`, () => encode(HandleCountSchema, { live: BigInt(controls.link().table.size) }));
   unary("/grpc.health.v1.Health/Check", checkHealth);
   unary("/plugin.GRPCController/Shutdown", () => {
     controls.shutdown();
@@ -73,7 +89,7 @@ export function registerServices(server: Server, controls: Controls): void {
     const reflect = (call: ServerDuplexStream<Buffer, Buffer>): void => {
       import("./reflection.js")
         .then(({ serveReflection }) => serveReflection(call, controls.services))
-        .catch((error: unknown) => call.emit("error", toGrpc({ code: status.INTERNAL, message: String(error) })));
+        .catch((error: unknown) => call.emit("error", toGrpc({ code: status.INTERNAL, message: String(error) }, 0)));
     };
     server.register(`/grpc.reflection.${version}.ServerReflection/ServerReflectionInfo`, reflect, raw, raw, "bidi");
   }
@@ -87,9 +103,24 @@ function checkHealth(request: Buffer): Buffer {
   return encodeFields([1, 1]);
 }
 
+/**
+ * Closes the handles that the host's caller never saw, and replies when the handler has returned.
+ */
+async function abandon({ ledger, link }: Controls, request: Buffer): Promise<Buffer> {
+  const { call, received } = decode(AbandonedCallSchema, request);
+  const returned = ledger.abandon(call.toString());
+  // A value that is slow to close must not keep the call's place.
+  void link().table.abandon(call.toString(), Number(received));
+  await returned;
+  return empty;
+}
+
 type Moved = Init<typeof HandleResponseSchema>;
 
-/** Serves a read or a write. The operation's error goes in the response, and the call fails only if the handle has ended. */
+/**
+ * Serves a read or a write. The operation's error goes in the response, and the call fails only if
+ * the handle has ended.
+ */
 async function transfer(
   controls: Controls,
   bytes: Buffer,
@@ -97,15 +128,16 @@ async function transfer(
 ): Promise<Buffer> {
   const { id, size, data } = decode(HandleRequestSchema, bytes);
   const { table, chunkSize } = controls.link();
-  const response = await table.use(id, (shared) =>
-    operation(shared, Math.min(size, chunkSize), data).catch((thrown: unknown) => ({ status: encodeStatus(controls.explain(asFailure(thrown), "")) })),
-  );
+  const failed = (thrown: unknown): Moved => ({ status: encodeStatus(controls.explain(asFailure(thrown), "")) });
+  const response = await table.use(id, (shared) => operation(shared, Math.min(size, chunkSize), data).catch(failed));
   return encode(HandleResponseSchema, response);
 }
 
 /** Streams report ordinary failures with plain errors, so those are not panics here. */
 function asFailure(thrown: unknown): StatusError {
-  return thrown instanceof StatusError ? thrown : new StatusError(status.UNKNOWN, thrown instanceof Error ? thrown.message : String(thrown), { cause: thrown });
+  return thrown instanceof StatusError
+    ? thrown
+    : new StatusError(status.UNKNOWN, thrown instanceof Error ? thrown.message : String(thrown), { cause: thrown });
 }
 
 async function read(shared: Shared, size: number): Promise<Moved> {
@@ -124,10 +156,16 @@ async function write(shared: Shared, _size: number, data: Uint8Array): Promise<M
   return { written: data.length };
 }
 
-/** The most that one message of the stdio stream carries. It fits within the smallest limit on messages. */
+/**
+ * The most that one message of the stdio stream carries. It fits within the smallest limit on
+ * messages.
+ */
 const stdioChunk = 1000;
 
-/** Sends stdout to a hashicorp/go-plugin host, which discards the real one. Stderr stays where it is, since a stream would lose last words. */
+/**
+ * Sends stdout to a hashicorp/go-plugin host, which discards the real one. Stderr stays where it
+ * is, since a stream would lose last words.
+ */
 function streamStdout(call: ServerWritableStream<Buffer, Buffer>, finished: Promise<void>): void {
   let pending: (() => void) | undefined;
   const settle = (): void => {

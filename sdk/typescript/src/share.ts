@@ -1,114 +1,96 @@
 // Lets the host use a reader, a writer or a service of the plugin's.
 
-import { Readable, type Writable } from "node:stream";
-import { finished } from "node:stream/promises";
+import type { Writable } from "node:stream";
 
+import { isBinding, type Binding } from "./binding.js";
+import type { ServiceHandle } from "./contents.js";
 import { Scope, type Context } from "./context.js";
-import type { Binding } from "./spec.js";
-import type { Lease, ServiceHandle, Shared, ShareOptions } from "./table.js";
+import { callbackRule, checkOptions, signalRule, type Rule } from "./rules.js";
+import type { Lease, Shared } from "./table.js";
+import { readerOf, writerOf, type Source } from "./values.js";
 
-type Chunk = Uint8Array | string;
-type Source = Uint8Array | Iterable<Chunk> | AsyncIterable<Chunk>;
+export interface ShareOptions {
+  /** Ends the lease early, as release does. The end of the handler's own call does not count. */
+  signal?: AbortSignal;
+  /**
+   * Runs once, when the host closes the handle, or when the runtime does because the host never
+   * can. Its error is that of the host's Close.
+   */
+  onClose?: () => unknown;
+}
+
+const rules: Record<keyof ShareOptions, Rule> = { signal: signalRule, onClose: callbackRule };
 
 /**
- * Lets the host read some bytes, a stream or a generator. A chunk is taken only when the host asks for
- * more. When the host closes the handle, a stream is destroyed and a generator is ended.
+ * Lets the host read some bytes, a stream or a generator. A chunk is taken only when the host asks
+ * for more. Closing the handle destroys a stream other than stdin, and ends a generator.
+ *
+ * A handle in a response lasts until the host closes it, and is closed if the response is lost. Any
+ * other ends with the handler, unless the context is detached, and what it refers to stays open.
  */
 export function shareReader(context: Context, source: Source, options: ShareOptions = {}): Lease {
-  return share(context, readerOf(source), options);
+  return share("shareReader", context, readerOf(source), options);
 }
 
-/** Lets the host write to a stream. Each write waits for the stream, which is ended when the host closes the handle. */
+/**
+ * Lets the host write to a stream, and each write waits for the stream. Closing the handle ends a
+ * stream other than stdout and stderr. The handle lasts as that of shareReader does.
+ */
 export function shareWriter(context: Context, destination: Writable, options: ShareOptions = {}): Lease {
-  return share(context, writerOf(destination), options);
+  return share("shareWriter", context, writerOf(destination), options);
 }
 
-/** Lets the host call an implementation. The binding comes from a generated bind function. */
+/**
+ * Lets the host call an implementation. The binding comes from a generated bind function. The
+ * handle lasts as that of shareReader does.
+ */
 export function shareService(context: Context, binding: Binding, options: ShareOptions = {}): Lease<ServiceHandle> {
-  const lease = share(context, { binding }, options);
+  if (!isBinding(binding)) {
+    throw new TypeError("shareService needs the result of a generated bind function");
+  }
+  const lease = share("shareService", context, { binding }, options);
   return { ...lease, handle: { ...lease.handle, services: [binding.service.typeName] } };
 }
 
-function share(context: Context, shared: Shared, options: ShareOptions): Lease {
+function share(who: string, context: Context, shared: Shared, options: ShareOptions): Lease {
+  checkOptions(who, options, rules);
+  const { signal, onClose } = options;
   const scope = Scope.of(context);
   const host = scope.params.link();
   host.requireHello("handles");
-  const lease = host.table.add(shared, options);
-  (scope.shared ??= new Set()).add(lease.handle.id);
+  const loans = loansOf(scope);
+  // A signal that is derived from the context's has the same reason.
+  const isRevoked = (): boolean => Boolean(signal?.aborted) && !(loans && signal?.reason === scope.reason);
+  if (isRevoked()) {
+    throw signal?.reason;
+  }
+  const lease = host.table.add(shared, { onClose, loans });
+  if (signal) {
+    const revoke = (): void => {
+      if (isRevoked()) {
+        lease.release();
+      }
+    };
+    signal.addEventListener("abort", revoke);
+    void lease.done.then(() => {
+      signal.removeEventListener("abort", revoke);
+    });
+  }
   return lease;
 }
 
-export function readerOf(source: Source): Shared {
-  const chunks = source instanceof Uint8Array || typeof source === "string" ? [source] : source;
-  if (chunks instanceof Readable) {
-    chunks.on("error", () => undefined); // The host gets the error when it reads. Until then, it must not end the process.
+/**
+ * Returns the handles that end with a scope's handler, if it has one. A handler whose call is only
+ * cancelled may still share, so that the value is closed with the lost response.
+ */
+function loansOf(scope: Scope): Set<bigint> | undefined {
+  const { handling, detached } = scope.params;
+  if (!handling || detached) {
+    return undefined;
   }
-  const iterator = Symbol.asyncIterator in chunks ? chunks[Symbol.asyncIterator]() : chunks[Symbol.iterator]();
-  let rest: Uint8Array = new Uint8Array();
-  let reading = false;
-  let failure: { error: unknown } | undefined;
-  return {
-    async read(size) {
-      if (failure) {
-        throw failure.error; // An iterator that has failed reports a clean end, which would hide the loss.
-      }
-      reading = true;
-      try {
-        while (rest.length === 0) {
-          const step = await iterator.next();
-          if (step.done) {
-            return undefined;
-          }
-          rest = bytesOf(step.value);
-        }
-      } catch (error) {
-        failure = { error };
-        throw error;
-      } finally {
-        reading = false;
-      }
-      const data = rest.subarray(0, size);
-      rest = rest.subarray(size);
-      return data;
-    },
-    async close() {
-      if (chunks instanceof Readable) {
-        chunks.destroy();
-        return;
-      }
-      const returned = Promise.resolve(iterator.return?.());
-      if (reading) {
-        returned.catch(() => undefined); // A generator ends only when its step has, and that may be never.
-      } else {
-        await returned;
-      }
-    },
-  };
-}
-
-function bytesOf(chunk: unknown): Uint8Array {
-  if (chunk instanceof Uint8Array) {
-    return chunk;
+  if (handling.returned) {
+    throw new Error("the handler of this context has returned; to share after that, use detached(context)");
   }
-  if (typeof chunk === "string") {
-    return Buffer.from(chunk);
-  }
-  throw new TypeError(`a shared reader must give bytes or strings, and gave a value of type ${typeof chunk}`);
-}
-
-export function writerOf(destination: Writable): Shared {
-  destination.on("error", () => undefined); // The host gets the error from its write or its Close.
-  return {
-    write: (data) =>
-      new Promise((resolve, reject) => {
-        destination.write(data, (error) => {
-          if (error) {
-            reject(destination.errored ?? error);
-          } else {
-            resolve();
-          }
-        });
-      }),
-    close: () => finished(destination.end(), { readable: false }),
-  };
+  handling.loans ??= new Set();
+  return handling.loans;
 }

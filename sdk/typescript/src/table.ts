@@ -1,31 +1,19 @@
-// What the plugin has shared with its host, by handle.
+// The life of what the plugin has shared with its host.
+//
+// A handle is lent until a response carries it: it ends with its handler, and its value stays open.
+// A handle in a response is given: it lasts until the host closes it. If the host never can,
+// because the response was lost or the host has gone, the table closes the value.
 
 import { randomBytes } from "node:crypto";
 
 import { status } from "@grpc/grpc-js";
 
+import type { Binding } from "./binding.js";
+import type { Handle } from "./contents.js";
 import { invalidHandle, type StatusError } from "./errors.js";
-import type { Binding } from "./spec.js";
+import { Latch } from "./wait.js";
 
-/** The fields of a goplugin.v1.ReaderHandle or WriterHandle. */
-export interface Handle {
-  owner: bigint;
-  id: bigint;
-}
-
-/** The fields of a goplugin.v1.ServiceHandle. */
-export interface ServiceHandle extends Handle {
-  services: string[];
-}
-
-export interface ShareOptions {
-  /** Ends the lease. Pass the context's signal to share something for the length of a call. */
-  signal?: AbortSignal;
-  /** Runs once, when the host closes the handle or its response is lost. Its error is that of the host's Close. */
-  onClose?: () => unknown;
-}
-
-/** The plugin's hold on something that it has shared. It lasts until it is released, or until the host closes the handle. */
+/** The plugin's hold on something that it has shared. */
 export interface Lease<H extends Handle = Handle> {
   /** Put it in a field of a message. */
   readonly handle: H;
@@ -41,23 +29,41 @@ export interface Shared {
   read?: (size: number) => Promise<Uint8Array | undefined>;
   write?: (data: Uint8Array) => Promise<void>;
   binding?: Binding;
-  /** Runs when the host closes the handle. */
   close?: () => Promise<void>;
 }
 
-interface Entry {
-  shared: Shared;
-  options: ShareOptions;
-  release: () => void;
+export interface Terms {
+  /** Runs after the value has been closed. */
+  onClose?: (() => unknown) | undefined;
+  /** The ids of the handles that end with the sharing handler. The table keeps the set current. */
+  loans?: Set<bigint> | undefined;
+}
+
+/** Identifies a response: the number that the host gave its call, if any, and its place from 0. */
+export interface Parcel {
+  readonly call: string | undefined;
+  readonly index: number;
+}
+
+interface Entry extends Terms {
+  readonly id: bigint;
+  readonly shared: Shared;
+  readonly ended: Latch;
+  /** Each fails an operation that is waiting or under way. */
+  readonly interrupts: Set<(error: StatusError) => void>;
   /** The last operation, behind which the next one waits. */
   queue: Promise<unknown>;
-  /** Each fails an operation that is waiting or under way. */
-  interrupts: Set<(error: StatusError) => void>;
+  sent: boolean;
+  given: boolean;
+  /** The only message that has carried the handle, until the host shows that it has the handle. */
+  parcel: Parcel | undefined;
 }
 
 export class Table {
   readonly owner = randomBytes(8).readBigUInt64LE() | 1n; // An owner is never 0.
   readonly #entries = new Map<bigint, Entry>();
+  /** The entries that have a parcel, by the number of its call. */
+  readonly #unconfirmed = new Map<string, Set<Entry>>();
   readonly #route: (binding: Binding) => void;
   #lastID = 0n;
 
@@ -66,44 +72,86 @@ export class Table {
     this.#route = route;
   }
 
-  add(shared: Shared, options: ShareOptions): Lease {
-    options.signal?.throwIfAborted();
+  /** How many handles have not ended. */
+  get size(): number {
+    return this.#entries.size;
+  }
+
+  add(shared: Shared, terms: Terms): Lease {
     if (shared.binding) {
       this.#route(shared.binding);
     }
-    const id = ++this.#lastID;
-    const interrupts: Entry["interrupts"] = new Set();
-    let finish: () => void;
-    const done = new Promise<void>((resolve) => (finish = resolve));
-    const release = (): void => {
-      this.#entries.delete(id);
-      options.signal?.removeEventListener("abort", release);
-      interrupts.forEach((interrupt) => {
-        interrupt(noSuchHandle());
-      });
-      finish();
+    this.#lastID++;
+    const id = this.#lastID;
+    const entry: Entry = {
+      ...terms,
+      id,
+      shared,
+      ended: new Latch(),
+      interrupts: new Set(),
+      queue: Promise.resolve(),
+      sent: false,
+      given: false,
+      parcel: undefined,
     };
-    options.signal?.addEventListener("abort", release);
-    this.#entries.set(id, { shared, options, release, queue: Promise.resolve(), interrupts });
-    return { handle: { owner: this.owner, id }, done, release };
+    this.#entries.set(id, entry);
+    terms.loans?.add(id);
+    return { handle: { owner: this.owner, id }, done: entry.ended.promise, release: this.release.bind(this, id) };
+  }
+
+  /** Notes the handles in a request to the host. */
+  lend(handles: readonly Partial<Handle>[]): void {
+    for (const entry of this.#entriesOf(handles)) {
+      entry.sent = true;
+      this.#confirm(entry);
+    }
+  }
+
+  /** Lets the handles in a response outlast their handlers, and returns their ids. */
+  give(handles: readonly Partial<Handle>[], parcel: Parcel): bigint[] {
+    const entries = this.#entriesOf(handles);
+    for (const entry of entries) {
+      entry.loans?.delete(entry.id);
+      entry.given = true;
+      if (entry.sent) {
+        this.#confirm(entry);
+      } else {
+        this.#track(entry, parcel);
+      }
+      entry.sent = true;
+    }
+    return entries.map(({ id }) => id);
+  }
+
+  /** Closes the handles of a response that cannot be sent, unless the host has them otherwise. */
+  async takeBack(ids: readonly bigint[]): Promise<void> {
+    await this.#closeUnasked(ids.filter((id) => this.#entries.get(id)?.parcel));
+  }
+
+  /** Closes the handles in a call's responses, except for those in the first that were received. */
+  async abandon(call: string, received: number): Promise<void> {
+    const lost = [...(this.#unconfirmed.get(call) ?? [])].filter(({ parcel }) => parcel && parcel.index >= received);
+    await this.#closeUnasked(lost.map(({ id }) => id));
   }
 
   /** Returns the service behind the value of goplugin-handle. */
   service(id: string): Binding {
-    const binding = /^\d{1,20}$/.test(id) ? this.#entries.get(BigInt(id))?.shared.binding : undefined;
-    if (!binding) {
+    const entry = /^\d{1,20}$/.test(id) ? this.#entries.get(BigInt(id)) : undefined;
+    if (!entry?.shared.binding) {
       throw noSuchHandle();
     }
-    return binding;
+    this.#confirm(entry);
+    return entry.shared.binding;
   }
 
-  /** Runs one operation at a time on what a handle refers to. It fails as soon as the lease ends. */
+  /** Runs one operation at a time on a handle's value. It fails as soon as the lease ends. */
   use<T>(id: bigint, operation: (shared: Shared) => Promise<T>): Promise<T> {
     return new Promise((resolve, reject) => {
       const entry = this.#entries.get(id);
       if (!entry) {
         throw noSuchHandle();
       }
+      this.#confirm(entry);
       entry.interrupts.add(reject);
       entry.queue = entry.queue
         .then(() => (this.#entries.has(id) ? operation(entry.shared) : Promise.reject(noSuchHandle())))
@@ -112,28 +160,94 @@ export class Table {
     });
   }
 
-  /** It succeeds for a lease that has already ended, since either side may be the first to end it. */
+  /** Ends a lease, and leaves its value open. */
+  release(id: bigint): void {
+    const entry = this.#remove(id);
+    if (entry) {
+      finish(entry);
+    }
+  }
+
+  /** It succeeds for a lease that has already ended, since either side may be first to end it. */
   async close(id: bigint): Promise<void> {
-    const entry = this.#entries.get(id);
+    const entry = this.#remove(id);
     if (!entry) {
       return;
     }
-    this.#entries.delete(id);
     try {
       await entry.shared.close?.();
     } finally {
-      entry.release();
-      await entry.options.onClose?.();
+      finish(entry);
+      await entry.onClose?.();
     }
   }
 
-  releaseAll(): void {
-    for (const entry of this.#entries.values()) {
-      entry.release();
+  /** Ends every lease when the host has gone, and closes what the host was given. */
+  async endAll(): Promise<void> {
+    for (const { id, given } of this.#entries.values()) {
+      if (!given) {
+        this.release(id);
+      }
     }
+    await this.#closeUnasked([...this.#entries.keys()]);
+  }
+
+  async #closeUnasked(ids: readonly bigint[]): Promise<void> {
+    const report = (error: unknown): void => {
+      console.warn("a handle that the host will never close could not be closed", { error });
+    };
+    await Promise.all(ids.map((id) => this.close(id).catch(report)));
+  }
+
+  #entriesOf(handles: readonly Partial<Handle>[]): Entry[] {
+    const ids = new Set(handles.filter(({ owner }) => owner === this.owner).map(({ id }) => id ?? 0n));
+    return [...ids].flatMap((id) => this.#entries.get(id) ?? []);
+  }
+
+  #track(entry: Entry, parcel: Parcel): void {
+    entry.parcel = parcel;
+    if (parcel.call !== undefined) {
+      const entries = this.#unconfirmed.get(parcel.call) ?? new Set();
+      entries.add(entry);
+      this.#unconfirmed.set(parcel.call, entries);
+    }
+  }
+
+  /** Keeps the loss of a response from closing the entry. */
+  #confirm(entry: Entry): void {
+    const call = entry.parcel?.call;
+    entry.parcel = undefined;
+    if (call === undefined) {
+      return;
+    }
+    const entries = this.#unconfirmed.get(call);
+    entries?.delete(entry);
+    if (entries?.size === 0) {
+      this.#unconfirmed.delete(call);
+    }
+  }
+
+  #remove(id: bigint): Entry | undefined {
+    const entry = this.#entries.get(id);
+    if (entry) {
+      this.#entries.delete(id);
+      entry.loans?.delete(id);
+      this.#confirm(entry);
+    }
+    return entry;
   }
 }
 
+function finish(entry: Entry): void {
+  for (const interrupt of entry.interrupts) {
+    interrupt(noSuchHandle());
+  }
+  entry.ended.set();
+}
+
 function noSuchHandle(): StatusError {
-  return invalidHandle(status.FAILED_PRECONDITION, "it was released or closed, its signal was aborted, or the plugin has restarted");
+  return invalidHandle(
+    status.FAILED_PRECONDITION,
+    "it was released or closed, or its handler has returned (to outlast a handler, share it with detached(context))",
+  );
 }

@@ -8,7 +8,9 @@ export class Latch {
   #resolve: () => void = () => undefined;
 
   constructor() {
-    this.promise = new Promise((resolve) => (this.#resolve = resolve));
+    this.promise = new Promise((resolve) => {
+      this.#resolve = resolve;
+    });
   }
 
   isSet(): boolean {
@@ -24,7 +26,9 @@ export class Latch {
 /** Waits up to ms for the first of some events, and reports whether one came. */
 export async function within(ms: number, ...events: Promise<unknown>[]): Promise<boolean> {
   let timer: NodeJS.Timeout | undefined;
-  const timeout = new Promise<boolean>((resolve) => (timer = setTimeout(resolve, Math.min(Math.max(ms, 0), maxDelay), false)));
+  const timeout = new Promise<boolean>((resolve) => {
+    timer = setTimeout(resolve, Math.min(Math.max(ms, 0), maxDelay), false);
+  });
   try {
     return await Promise.race([Promise.race(events).then(() => true), timeout]);
   } finally {

@@ -1,5 +1,6 @@
-// Before Node imports a CommonJS package, it scans the package's source for exports, which for the X.509
-// library takes a tenth of a launch. A require needs no scan, so the library comes through this small module.
+// Before Node imports a CommonJS package, it scans the package's source for exports, which for the
+// X.509 library takes a tenth of a launch. A require needs no scan, so the library comes through
+// this small module.
 
 /* eslint-disable @typescript-eslint/no-require-imports */
 

@@ -21,7 +21,7 @@ function frame(type, flags, id, payload = []) {
 async function* framesOf(socket) {
   let rest = Buffer.alloc(0);
   for await (const chunk of socket) {
-    for (rest = Buffer.concat([rest, chunk]); rest.length >= 9 && rest.length >= 9 + rest.readUIntBE(0, 3); ) {
+    for (rest = Buffer.concat([rest, chunk]); rest.length >= 9 && rest.length >= 9 + rest.readUIntBE(0, 3);) {
       const end = 9 + rest.readUIntBE(0, 3);
       yield { type: rest[3], id: rest.readUInt32BE(5), payload: rest.subarray(9, end) };
       rest = rest.subarray(end);
@@ -30,9 +30,13 @@ async function* framesOf(socket) {
 }
 
 const literal = (text) => [text.length, ...Buffer.from(text)];
-const headers = Object.entries({ ":method": "POST", ":scheme": "http", ":authority": "a", ":path": "/a/b", "content-type": "application/grpc" }).flatMap(
-  ([key, value]) => [0, ...literal(key), ...literal(value)],
-);
+const headers = Object.entries({
+  ":method": "POST",
+  ":scheme": "http",
+  ":authority": "a",
+  ":path": "/a/b",
+  "content-type": "application/grpc",
+}).flatMap(([key, value]) => [0, ...literal(key), ...literal(value)]);
 
 test("a call does not run if the server says that it has not", async (t) => {
   const ran = [];
@@ -56,17 +60,25 @@ test("a call does not run if the server says that it has not", async (t) => {
   // Each write has cancellations and then a call, which the server reads together.
   let id = -1;
   const cancelThenCall = () => {
-    const frames = Array.from({ length: 64 }, () => [frame(HEADERS, END_HEADERS, (id += 2), headers), frame(RST_STREAM, 0, id, [0, 0, 0, 8])]).flat();
+    const frames = Array.from({ length: 64 }, () => [
+      frame(HEADERS, END_HEADERS, (id += 2), headers),
+      frame(RST_STREAM, 0, id, [0, 0, 0, 8]),
+    ]).flat();
     const message = Buffer.from([0, 0, 0, 0, 4, 0, 0, 0, 0]);
     message.writeUInt32BE((id += 2), 5);
-    socket.write(Buffer.concat([...frames, frame(HEADERS, END_HEADERS, id, headers), frame(DATA, END_STREAM, id, message)]));
+    socket.write(
+      Buffer.concat([...frames, frame(HEADERS, END_HEADERS, id, headers), frame(DATA, END_STREAM, id, message)]),
+    );
   };
   cancelThenCall();
   for await (const { type, id: answered, payload } of framesOf(socket)) {
     if (type === GOAWAY) {
       const last = payload.readUInt32BE();
       assert.ok(ran.length > 0);
-      assert.deepEqual(ran.filter((call) => call > last), []);
+      assert.deepEqual(
+        ran.filter((call) => call > last),
+        [],
+      );
       return;
     }
     if (type === DATA && answered === id) {

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 
 import { decodeStatus, encodeStatus, failureOf } from "../dist/failure.js";
-import { Code, PanicError, StatusError } from "../dist/index.js";
+import { Code, StatusError } from "../dist/index.js";
 
 test("a thrown status never reads as success", () => {
   for (const code of [Code.OK, undefined, -1, "NOT_FOUND"]) {
@@ -15,7 +15,9 @@ test("any value can be thrown", () => {
   const cycle = new Error("cycle");
   cycle.cause = cycle;
   for (const thrown of [undefined, null, Symbol("s"), 1n, Object.create(null), hostile, cycle]) {
-    assert.ok(decodeStatus(encodeStatus(failureOf(thrown, {}))) instanceof PanicError);
+    const failure = failureOf(thrown, {});
+    assert.ok(failure.panic);
+    assert.equal(decodeStatus(encodeStatus(failure)).code, Code.INTERNAL);
   }
 });
 
@@ -27,7 +29,13 @@ test("a long message leaves room for the frames", () => {
 
 test("sentinels are found among the causes", () => {
   class Busy extends Error {}
-  const thrown = new StatusError(Code.ABORTED, "outer", { sentinels: ["own"], cause: new Busy("", { cause: Object.assign(new Error(), { code: "EACCES" }) }) });
+  const thrown = new StatusError(Code.ABORTED, "outer", {
+    sentinels: ["own"],
+    cause: new Busy("", { cause: Object.assign(new Error(), { code: "EACCES" }) }),
+  });
   const decoded = decodeStatus(encodeStatus(failureOf(thrown, { busy: Busy, unrelated: RangeError })));
-  assert.deepEqual([decoded.code, decoded.message, decoded.sentinels], [Code.ABORTED, "outer", ["busy", "fs.permission", "own"]]);
+  assert.deepEqual(
+    [decoded.code, decoded.message, decoded.sentinels],
+    [Code.ABORTED, "outer", ["busy", "fs.permission", "own"]],
+  );
 });

@@ -30,43 +30,91 @@ test("the launch's variables are not passed on, and an inherited token is ignore
 
 test("a plugin serves the highest shared version, and the services of other families", () => {
   const bindings = [binding("v10.Store", "store", 10), binding("v9.Store", "store", 9), binding("Extra", "extra", 1)];
-  assert.deepEqual(plan(bindings, { COOKIE: "store", PLUGIN_PROTOCOL_VERSIONS: "9, 10,x" }), [10, ["v10.Store", "Extra"]]);
+  assert.deepEqual(plan(bindings, { COOKIE: "store", PLUGIN_PROTOCOL_VERSIONS: "9, 10,x" }), [
+    10,
+    ["v10.Store", "Extra"],
+  ]);
   assert.deepEqual(plan(bindings, { COOKIE: "store", PLUGIN_PROTOCOL_VERSIONS: "11" }), [9, ["v9.Store", "Extra"]]);
   assert.deepEqual(plan(bindings, { GOPLUGIN_DEBUG: "1" }), [10, ["v10.Store", "v9.Store", "Extra"]]);
 });
 
 test("bad bindings and options are refused by name", () => {
   assert.throws(() => plan([], {}), /nothing to serve/);
-  assert.throws(() => plan([binding("Store", "store", 1), binding("Store", "store", 1)], {}), /Store is bound twice at version 1/);
+  assert.throws(
+    () => plan([binding("Store", "store", 1), binding("Store", "store", 1)], {}),
+    /Store is bound twice at version 1/,
+  );
   assert.throws(() => configure({ onstart: assert.fail }, nothing), /no option onstart; the options are .*onStart/);
   assert.throws(() => configure({ maxMessageSize: 10 }, nothing), /maxMessageSize is 10/);
   assert.throws(() => configure({ gracePeriodMs: NaN }, nothing), /gracePeriodMs is NaN/);
   assert.throws(() => configure({ sentinels: { gone: new Error() } }, nothing), /sentinel gone must be a class/);
+  assert.throws(() => configure({ sentinels: { gone: () => new Error() } }, nothing), /sentinel gone must be a class/);
+  assert.throws(() => configure({ sentinels: { "": Error } }, nothing), /needs a name/);
+  assert.throws(() => configure({ sentinels: new Map([["gone", Error]]) }, nothing), /must be a plain object/);
+  assert.throws(
+    () =>
+      configure(
+        {
+          *onStart() {
+            yield;
+          },
+        },
+        nothing,
+      ),
+    /onStart .* no generator/,
+  );
+  assert.throws(() => configure({ requires: [{ service: "a" }] }, nothing), /generated Specs/);
+  assert.throws(() => configure("name", nothing), /must be an object/);
 });
 
-test("a malformed certificate fails the launch", () => assert.rejects(secure("not PEM"), /PLUGIN_CLIENT_CERT is not a PEM certificate/));
+test("a malformed certificate fails the launch", () =>
+  assert.rejects(secure("not PEM"), /PLUGIN_CLIENT_CERT is not a PEM certificate/));
 
 test("only a local address is accepted for the host", () => {
   assert.equal(targetOf("tcp", "localhost:80"), "ipv4:127.0.0.1:80");
   assert.equal(targetOf("tcp", "[::1]:80"), "ipv6:[::1]:80");
-  for (const [network, address] of [["tcp", "192.0.2.1:80"], ["tcp", "127.example.org:80"], ["tcp", "127.0.0.1:0"], ["unix", ""], ["udp", "127.0.0.1:80"]]) {
+  for (const [network, address] of [
+    ["tcp", "192.0.2.1:80"],
+    ["tcp", "127.example.org:80"],
+    ["tcp", "127.0.0.1:0"],
+    ["unix", ""],
+    ["udp", "127.0.0.1:80"],
+  ]) {
     assert.throws(() => targetOf(network, address), /is not local/);
   }
 });
 
-test("the socket's directory is private, and not where a socket cannot be", { skip: process.platform === "win32" }, () => {
-  for (const preferred of [`/tmp/${"long".repeat(30)}`, "/tmp/a|b", "/no/such/directory"]) {
-    const dir = makeDir(preferred);
-    const { mode } = statSync(dir);
-    rmSync(dir, { recursive: true });
-    assert.ok(!dir.startsWith(preferred), `${dir} is in ${preferred}`);
-    assert.equal(mode & 0o777, 0o700);
-  }
-});
+test(
+  "the socket's directory is private, and not where a socket cannot be",
+  { skip: process.platform === "win32" },
+  () => {
+    for (const preferred of [`/tmp/${"long".repeat(30)}`, "/tmp/a|b", "/no/such/directory"]) {
+      const dir = makeDir(preferred);
+      const { mode } = statSync(dir);
+      rmSync(dir, { recursive: true });
+      assert.ok(!dir.startsWith(preferred), `${dir} is in ${preferred}`);
+      assert.equal(mode & 0o777, 0o700);
+    }
+  },
+);
 
 test("an option of the wrong type is refused by name", () => {
-  const wrong = { name: 1, version: 1, features: "a", requires: ["a"], onStart: Promise.resolve(), onShutdown: [1], sentinels: [Error] };
-  for (const [key, value] of Object.entries({ ...wrong, maxMessageSize: "2048", gracePeriodMs: "1", exitOnPanic: "no", outliveHost: 0 })) {
+  const wrong = {
+    name: 1,
+    version: 1,
+    features: "a",
+    requires: ["a"],
+    onStart: Promise.resolve(),
+    onShutdown: [1],
+    sentinels: [Error],
+  };
+  for (const [key, value] of Object.entries({
+    ...wrong,
+    maxMessageSize: "2048",
+    gracePeriodMs: "1",
+    exitOnPanic: "no",
+    outliveHost: 0,
+  })) {
     assert.throws(() => configure({ [key]: value }, nothing), new RegExp(`serve: ${key} is [^]+; it must be `));
   }
   assert.equal(configure({ version: undefined }, nothing).version, "");

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { formatRecord, lastWords } from "../dist/logging.js";
+import { formatRecord, logToHost } from "../dist/logging.js";
 
 function record(...args) {
   const { "@level": level, "@timestamp": timestamp, ...rest } = JSON.parse(formatRecord("warn", args, 1024));
@@ -24,7 +24,14 @@ test("no attribute is lost or throws", () => {
   cycle.self = cycle;
   const got = record("x", { small: 3n, large: 2n ** 63n, missing: undefined, nan: NaN, set: new Set([1]), cycle });
   const { cycle: described, ...rest } = got;
-  assert.deepEqual(rest, { "@message": "x", small: 3, large: "9223372036854775808", missing: "undefined", nan: "NaN", set: "Set(1) { 1 }" });
+  assert.deepEqual(rest, {
+    "@message": "x",
+    small: 3,
+    large: "9223372036854775808",
+    missing: "undefined",
+    nan: "NaN",
+    set: "Set(1) { 1 }",
+  });
   assert.match(described, /Circular/);
   const broken = Object.defineProperty({ kept: 1 }, "lazy", { enumerable: true, get: () => JSON.parse("{") });
   assert.deepEqual(record("x", broken), { "@message": "x", kept: 1, lazy: "[Getter]" });
@@ -40,6 +47,25 @@ test("a long record is cut to a line that the host parses", () => {
   assert.equal(JSON.parse(line)["@level"], "error");
 });
 
-test("last words end with the cause", () => {
-  assert.match(lastWords("hook", new Error("no database")), /^Error: no database\n {4}at [^]*\nhook: no database$/);
+test("nothing is produced below the host's level", (t) => {
+  const levels = ["trace", "debug", "info", "warn", "error"];
+  const original = { ...console };
+  t.after(() => Object.assign(console, original));
+  for (const [logLevel, first] of [
+    ["-8", 0],
+    ["-4", 1],
+    ["0", 2],
+    ["1", 3],
+    ["8", 4],
+    ["12", 5],
+    ["", 0],
+    ["high", 0],
+  ]) {
+    logToHost({ extended: true, logLevel });
+    const write = t.mock.method(process.stderr, "write", () => true);
+    levels.forEach((level) => console[level]("a record"));
+    write.mock.restore();
+    const produced = write.mock.calls.map(({ arguments: [text] }) => JSON.parse(text)["@level"]);
+    assert.deepEqual(produced, levels.slice(first), `at the level "${logLevel}"`);
+  }
 });

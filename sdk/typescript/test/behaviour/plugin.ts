@@ -13,11 +13,14 @@ const hook = (script: Script) => (context: Context) => transcribe([script], cont
 
 process.stdout.write(setup.banner);
 
-serve([actor, bindEdition({ name: () => ({ value: "first" }) }), bindSecondEdition({ name: () => ({ value: "second" }) })], {
-  name: "behaviour",
-  version: "1.2.3",
-  features: ["scripts"],
-  requires: setup.requireStage ? [StageSpec] : [],
-  onStart: setup.onStart.map(hook),
-  onShutdown: setup.onShutdown.map(hook),
-});
+serve(
+  [actor, bindEdition({ name: () => ({ value: "first" }) }), bindSecondEdition({ name: () => ({ value: "second" }) })],
+  {
+    name: "behaviour",
+    version: "1.2.3",
+    features: ["scripts"],
+    requires: setup.requireStage ? [StageSpec] : [],
+    onStart: setup.onStart.map(hook),
+    onShutdown: setup.onShutdown.map(hook),
+  },
+);

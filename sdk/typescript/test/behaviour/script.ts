@@ -7,10 +7,27 @@ import { buffer } from "node:stream/consumers";
 import { finished } from "node:stream/promises";
 
 import { anyPack, anyUnpack } from "@bufbuild/protobuf/wkt";
-import { Code, Metadata, openReader, openService, openWriter, PanicError, shareReader, shareService, shareWriter, StatusError } from "@goplugin/goplugin";
+import {
+  Code,
+  detached,
+  Metadata,
+  openReader,
+  openService,
+  openWriter,
+  shareReader,
+  shareService,
+  shareWriter,
+  StatusError,
+} from "@goplugin/goplugin";
 import type { Context, Init } from "@goplugin/goplugin";
 
-import { ActorSpec, bindActor, dispenseActor, dispenseStage, type ActorClient } from "./gen/behaviour/v1/behaviour_goplugin.js";
+import {
+  ActorSpec,
+  bindActor,
+  dispenseActor,
+  dispenseStage,
+  type ActorClient,
+} from "./gen/behaviour/v1/behaviour_goplugin.js";
 import { CallBack_Method, Log_Level, PairSchema } from "./gen/behaviour/v1/behaviour_pb.js";
 import type { CallBack, Pair, ResultSchema, Script, Step } from "./gen/behaviour/v1/behaviour_pb.js";
 
@@ -86,7 +103,11 @@ async function* take({ action }: Step, context: Context): AsyncGenerator<Result>
       add(context.trailer, action.value);
       break;
     case "log":
-      console[Log_Level[action.value.level].toLowerCase() as "info"]("%s", action.value.message, action.value.attributes);
+      console[Log_Level[action.value.level].toLowerCase() as "info"](
+        "%s",
+        action.value.message,
+        action.value.attributes,
+      );
       break;
     case "stdout":
       console.log(action.value);
@@ -99,10 +120,22 @@ async function* take({ action }: Step, context: Context): AsyncGenerator<Result>
     case "meet":
       await dispenseStage(context).meet({ value: action.value });
       break;
+    case "meetStubbornly":
+      await dispenseStage(detached(context)).meet({ value: action.value });
+      break;
+    case "mirror":
+      yield action.value;
+      break;
     case "callBack": {
       const opened = action.value.service && openService(context, ActorSpec, action.value.service);
       try {
-        yield* callBack(opened?.client ?? dispenseActor(context), action.value);
+        for await (const result of callBack(opened?.client ?? dispenseActor(context), action.value)) {
+          yield result;
+          if (action.value.breakAt !== "") {
+            await dispenseStage(context).meet({ value: action.value.breakAt });
+            break;
+          }
+        }
       } finally {
         await opened?.close();
       }
@@ -114,21 +147,46 @@ async function* take({ action }: Step, context: Context): AsyncGenerator<Result>
     case "write":
       await finished(openWriter(context, action.value.handle).end(action.value.data));
       break;
-    case "shareReader": {
-      const { handle } = shareReader(context, action.value, { onClose: () => console.info("reader closed") });
-      yield { value: { case: "reader", value: handle } };
+    case "shareReader":
+      yield sharedReader(context, action.value);
+      break;
+    case "lendAndShareReader": {
+      const result = sharedReader(context, action.value);
+      const steps = [
+        { action: { case: "mirror", value: result } },
+        { action: { case: "fail", value: { code: Code.ABORTED } } },
+      ] as const;
+      await dispenseActor(context)
+        .unary({ steps: [...steps] })
+        .catch(() => undefined);
+      yield result;
       break;
     }
+    case "shareStdout":
+      yield { value: { case: "writer", value: shareWriter(context, process.stdout).handle } };
+      break;
     case "shareWriter":
       yield { value: { case: "writer", value: shareWriter(context, loggingWriter()).handle } };
       break;
     case "shareService":
-      yield { value: { case: "service", value: shareService(context, actor, { onClose: () => console.info("service closed") }).handle } };
+      yield {
+        value: {
+          case: "service",
+          value: shareService(context, actor, { onClose: () => console.info("service closed") }).handle,
+        },
+      };
       break;
     case "readFile":
-      yield await readFile(action.value).then(data, (error) => failureOf(new StatusError(Code.PERMISSION_DENIED, String(error))));
+      yield await readFile(action.value).then(data, (error) =>
+        failureOf(new StatusError(Code.PERMISSION_DENIED, String(error))),
+      );
       break;
   }
+}
+
+function sharedReader(context: Context, bytes: Uint8Array): Result {
+  const { handle } = shareReader(context, bytes, { onClose: () => console.info("reader closed") });
+  return { value: { case: "reader", value: handle } };
 }
 
 function explode(message: string): never {
@@ -141,7 +199,7 @@ function add(metadata: Metadata, { key, value }: Pair) {
 
 function failureOf(error: StatusError): Result {
   const details = error.details.flatMap((detail) => anyUnpack(detail, PairSchema) ?? []);
-  const value = { code: error.code, message: error.message, details, sentinels: [...error.sentinels], panicked: error instanceof PanicError };
+  const value = { code: error.code, message: error.message, details, sentinels: [...error.sentinels] };
   return { value: { case: "failure", value } };
 }
 
@@ -158,7 +216,10 @@ function describe({ deadline, metadata, host }: Context): Result {
   return { value: { case: "call", value } };
 }
 
-async function* callBack(actor: ActorClient, { method, scripts, metadata, timeoutMs }: CallBack): AsyncGenerator<Result> {
+async function* callBack(
+  actor: ActorClient,
+  { method, scripts, metadata, timeoutMs }: CallBack,
+): AsyncGenerator<Result> {
   const options = { metadata: new Metadata(), ...(timeoutMs > 0 && { timeoutMs }) };
   metadata.forEach((pair) => add(options.metadata, pair));
   switch (method) {

@@ -76,8 +76,9 @@ func testLargeHeaders(t *testing.T, path string) {
 			t.Fatalf("a host's trailer of %s: %v; want the code %v", test.name, err, test.want)
 		}
 	}
-	if err := <-callHost(func(context.Context) error { return errors.New(tooLong) }); status.Code(err) != codes.Internal {
-		t.Errorf("a host's error of 300 KiB: %.200v; want the code Internal", err)
+	err := <-callHost(func(context.Context) error { return errors.New(tooLong) })
+	if status.Code(err) != codes.Unknown || !strings.Contains(err.Error(), "xxx") {
+		t.Errorf("a host's error of 300 KiB: %.200v; want its code and the start of its text", err)
 	}
 	release <- struct{}{}
 	if err := <-bystander; err != nil {

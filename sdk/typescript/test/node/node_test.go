@@ -28,6 +28,7 @@ import (
 	"github.com/goplugin/goplugin/internal/behaviour"
 	pb "github.com/goplugin/goplugin/internal/behaviour/behaviourv1"
 	"github.com/goplugin/goplugin/internal/behaviour/behaviourv1/behaviourv1plugin"
+	"github.com/goplugin/goplugin/internal/behaviour/script"
 	"github.com/goplugin/goplugin/internal/runtime/schema"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 	"github.com/goplugin/goplugin/internal/tooling/testtool"
@@ -53,7 +54,21 @@ func TestRuntime(t *testing.T) {
 		}
 	})
 	t.Run("uploads", func(t *testing.T) { s.testUploads(t, host) })
-	t.Run("the host's header and trailer", func(t *testing.T) { s.want(t, "headerAndTrailer", nil, "top tail") })
+	t.Run("the host's header and trailer", func(t *testing.T) { s.want(t, "headerAndTrailer", nil, "top|hat tail|end") })
+	t.Run("the metadata key __proto__ is refused", func(t *testing.T) {
+		_, err := s.actor.Unary(metadata.AppendToOutgoingContext(t.Context(), "__proto__", "a"), new(pb.Script))
+		if !strings.Contains(fmt.Sprint(err), "the metadata key __proto__") {
+			t.Errorf("got %v, want an error that names the key", err)
+		}
+	})
+	t.Run("nesting ends with the handler", func(t *testing.T) {
+		ctx := metadata.AppendToOutgoingContext(t.Context(), wire.ChainKey, "1")
+		during, err := s.actor.Unary(ctx, script.Of(script.Echo("keepContext")))
+		if err != nil || string(during.GetResults()[0].GetData()) != "true" {
+			t.Fatalf("whether the running handler is nested: %v, %v; want true", during, err)
+		}
+		s.want(t, "isKeptNested", nil, "false")
+	})
 	t.Run("the schema is the same as in Go", s.testSchema)
 	t.Run("large headers", func(t *testing.T) { testLargeHeaders(t, path) })
 	t.Run("crashes", func(t *testing.T) { testCrashes(t, path) })
@@ -74,7 +89,10 @@ func (s *session) testThrownValues(t *testing.T) {
 			t.Errorf("got %v, want a PanicError whose value has %q", err, want)
 		}
 	}
-	for action, want := range map[string]string{"throwString": "only a string", "throwHalfAnEmoji": "Error: \uFFFD"} {
+	for action, want := range map[string]string{
+		"throwString": "only a string", "throwHalfAnEmoji": "Error: \uFFFD",
+		"misspellAnOption": "there is no option timeout", "misspellAHandler": "name it name",
+	} {
 		_, err := s.do(t, action, nil)
 		wantPanic(err, want)
 	}
@@ -191,16 +209,42 @@ func (s *session) testReadersAndWriters(t *testing.T) {
 			t.Errorf("the call made %d reads and %d closes, want one of each", len(reader.reads), len(reader.closes))
 		}
 	})
-	t.Run("a forgotten write that fails is logged", func(t *testing.T) {
-		handle, lease, err := goplugin.ShareWriter(t.Context(), s, io.Discard)
-		if err != nil {
-			t.Fatal(err)
+	for _, action := range []string{"writeAndForget", "endAndForget"} {
+		t.Run(action+" loses nothing, or fails the call", func(t *testing.T) {
+			written := make(chanWriter, 2)
+			handle, lease, err := goplugin.ShareWriter(t.Context(), s, written)
+			if err != nil {
+				t.Fatal(err)
+			}
+			s.want(t, action, handle, "")
+			lease.Release()
+			var text string
+			for len(written) > 0 {
+				text += <-written
+			}
+			if text != "not awaited" {
+				t.Errorf("the call returned when the host had %q, want %q", text, "not awaited")
+			}
+			if _, err := s.do(t, action, handle); !errors.Is(err, goplugin.ErrInvalidHandle) {
+				t.Errorf("with a released handle: %v; want ErrInvalidHandle", err)
+			}
+		})
+	}
+	t.Run("an array of responses that is cut short has its handles closed", func(t *testing.T) {
+		err := s.actor.ServerStream(t.Context(), new(pb.Script), func(*pb.Result) error { return nil })
+		if !strings.Contains(fmt.Sprint(err), "has no field misspelt") {
+			t.Errorf("got %v, want an error that names the misspelt field", err)
 		}
-		lease.Release()
-		s.want(t, "writeAndForget", handle, "")
-		s.awaitLog(t, "a write to the host has failed")
-		s.want(t, "ping", nil, "pong")
+		s.awaitLog(t, "closed 1")
 	})
+}
+
+// chanWriter passes on what is written.
+type chanWriter chan string
+
+func (w chanWriter) Write(p []byte) (int, error) {
+	w <- string(p)
+	return len(p), nil
 }
 
 // hostActor reports how an upload from the plugin has ended.
@@ -229,7 +273,9 @@ func (h *hostActor) Unary(ctx context.Context, _ *pb.Script) (*pb.Transcript, er
 }
 
 func (*hostActor) Timed(ctx context.Context, _ *pb.Script) (*pb.Transcript, error) {
-	return new(pb.Transcript), errors.Join(grpc.SetHeader(ctx, metadata.Pairs("x-header", "top")), grpc.SetTrailer(ctx, metadata.Pairs("x-trailer", "tail")))
+	return new(pb.Transcript), errors.Join(
+		grpc.SetHeader(ctx, metadata.Pairs("x-header", "top", "x-header", "hat")),
+		grpc.SetTrailer(ctx, metadata.Pairs("x-trailer", "tail", "x-trailer", "end")))
 }
 
 // testUploads checks that half of a stream never passes for all of it. Node's HTTP/2 ends a stream as it resets it.
@@ -302,7 +348,7 @@ func testAttaching(t *testing.T, path string) {
 	}
 	for range 2 { // One host follows another.
 		s := launch(t, path, goplugin.WithAttach(string(details)), goplugin.WithHostServices(behaviourv1plugin.BindActor(new(hostActor))))
-		s.want(t, "headerAndTrailer", nil, "top tail")
+		s.want(t, "headerAndTrailer", nil, "top|hat tail|end")
 		if err := s.Close(); err != nil {
 			t.Error(err)
 		}

@@ -1,8 +1,18 @@
 // A plugin for what the behaviour suite cannot ask of every language. The first step
 // of a request echoes the name of an action, and the second its argument, if it has one.
+// A handle travels as bytes here, where the runtime cannot see it, so it is shared detached.
 
 import "./early.js";
-import { detached, Metadata, openReader, openService, openWriter, shareReader, shareService, type Context } from "@goplugin/goplugin";
+import {
+  detached,
+  Metadata,
+  openReader,
+  openService,
+  openWriter,
+  shareReader,
+  shareService,
+  type Context,
+} from "@goplugin/goplugin";
 import "./late.js";
 
 import { readFile } from "node:fs/promises";
@@ -19,6 +29,8 @@ class NotFound extends Error {}
 const echo = (text: string) => ({ steps: [{ action: { case: "echo" as const, value: Buffer.from(text) } }] });
 
 let produced = 0;
+let closed = 0;
+let kept: Context;
 
 const actions: Record<string, (argument: Uint8Array, context: Context) => unknown> = {
   ping: () => "pong",
@@ -28,10 +40,13 @@ const actions: Record<string, (argument: Uint8Array, context: Context) => unknow
   throwHalfAnEmoji: () => Promise.reject(new Error("😀".slice(0, 1))),
   throwSentinel: () => Promise.reject(new Error("no such row", { cause: new NotFound() })),
   readMissingFile: () => readFile("/no/such/file"),
-  abortedTimer: (_, context) => sleep(60_000, "", { signal: AbortSignal.any([context.signal, AbortSignal.timeout(1)]) }),
+  abortedTimer: (_, context) =>
+    sleep(60_000, "", { signal: AbortSignal.any([context.signal, AbortSignal.timeout(1)]) }),
 
   shareService(_, context) {
-    const { handle } = shareService(context, bindEdition({ name: () => ({ value: "shared" }) }), { onClose: () => console.info("service closed") });
+    const { handle } = shareService(detached(context), bindEdition({ name: () => ({ value: "shared" }) }), {
+      onClose: () => console.info("service closed"),
+    });
     return toBinary(ServiceHandleSchema, create(ServiceHandleSchema, handle));
   },
   async openService(handle, context) {
@@ -47,11 +62,11 @@ const actions: Record<string, (argument: Uint8Array, context: Context) => unknow
       }
       throw new Error("the source broke");
     }
-    return toBinary(ReaderHandleSchema, create(ReaderHandleSchema, shareReader(context, chunks()).handle));
+    return toBinary(ReaderHandleSchema, create(ReaderHandleSchema, shareReader(detached(context), chunks()).handle));
   },
   relay(handle, context) {
     const source = openReader(detached(context), fromBinary(ReaderHandleSchema, handle));
-    return toBinary(ReaderHandleSchema, create(ReaderHandleSchema, shareReader(context, source).handle));
+    return toBinary(ReaderHandleSchema, create(ReaderHandleSchema, shareReader(detached(context), source).handle));
   },
   farewell: (script) => fromBinary(ScriptSchema, script).farewell,
   produced: () => String(produced),
@@ -61,9 +76,22 @@ const actions: Record<string, (argument: Uint8Array, context: Context) => unknow
     }
   },
   writeAndForget(handle, context) {
-    openWriter(context, fromBinary(WriterHandleSchema, handle)).write("lost");
+    const writer = openWriter(context, fromBinary(WriterHandleSchema, handle));
+    writer.write("not ");
+    writer.write("awaited");
     return "";
   },
+  async endAndForget(handle, context) {
+    openWriter(context, fromBinary(WriterHandleSchema, handle)).end("not awaited");
+    return "";
+  },
+  keepContext(_, context) {
+    kept = detached(context);
+    return String(kept.params.handling.chain !== undefined);
+  },
+  isKeptNested: () => String(kept.params.handling.chain !== undefined),
+  misspellAnOption: (_, context) => dispenseActor(context).unary({}, { timeout: 1 }),
+  misspellAHandler: () => bindEdition({ Name: () => ({}) }),
   async breakAnUpload(_, context) {
     async function* requests() {
       yield echo("first half");
@@ -78,8 +106,11 @@ const actions: Record<string, (argument: Uint8Array, context: Context) => unknow
   },
   async headerAndTrailer(_, context) {
     const seen = new Metadata();
-    await dispenseActor(context).timed({}, { onHeader: (header) => seen.merge(header), onTrailer: (trailer) => seen.merge(trailer) });
-    return `${seen.get("x-header")} ${seen.get("x-trailer")}`;
+    await dispenseActor(context).timed(
+      {},
+      { onHeader: (header) => seen.merge(header), onTrailer: (trailer) => seen.merge(trailer) },
+    );
+    return `${seen.get("x-header").join("|")} ${seen.get("x-trailer").join("|")}`;
   },
 };
 
@@ -90,6 +121,14 @@ serveActor(
       return { results: [{ value: { case: "data", value: Buffer.from(result) } }] };
     },
     timed: () => undefined,
+    serverStream(_, context) {
+      const share = () => shareReader(context, [], { onClose: () => console.info(`closed ${++closed}`) }).handle;
+      return [
+        { value: { case: "reader", value: share() } },
+        { misspelt: true },
+        { value: { case: "reader", value: share() } },
+      ];
+    },
     async clientStream(requests) {
       try {
         for await (const { farewell } of requests) {
