@@ -181,6 +181,13 @@ func (p *session) testHandles(t *testing.T) {
 		must(t, err)
 		equal(t, "the kept reader's text", text, "lent")
 	})
+	t.Run("a list of responses that is cut short has its handles closed", func(t *testing.T) {
+		err := p.probe.Down(bounded(t), &message{Op: "list_readers"}, func(*message) error { return nil })
+		equal(t, "the code", status.Code(err), codes.Internal)
+		for range 2 {
+			p.output.await(t, "an unsent file was closed")
+		}
+	})
 	t.Run("an async reader in a response", func(t *testing.T) {
 		text, err := readAll(t, p, p.do(t, &message{Op: "share_async_reader", Data: []byte("streamed")}))
 		must(t, err)

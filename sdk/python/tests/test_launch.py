@@ -43,6 +43,14 @@ def plan_for(env, *bindings):
         ({"max_message_size": 1e6}, "must be an int"),
         ({"version": 1.0}, "must be a str, not 1.0"),
         ({"grace_period": -1}, "0 or more"),
+        ({"grace_period": "5"}, "number of seconds"),
+        ({"grace_period": 1e300}, "number of seconds"),
+        ({"name": 0}, "must be a str, not 0"),
+        ({"features": None}, "features must be a list"),
+        ({"sentinels": [KeyError]}, "sentinels must be a dict"),
+        ({"sentinels": {KeyError: KeyError}}, "must be a name"),
+        ({"on_shutdown": lambda: None}, "on_shutdown must be a function that takes a Context"),
+        ({"on_start": lambda context: (yield)}, "on_start must not yield"),
     ],
 )
 def test_a_bad_option_says_what_to_do(options, message):

@@ -55,11 +55,17 @@ def test_an_exception_and_a_logger_are_attributes():
     assert re.match(r"(?s)Traceback.*ValueError: bug$", record["exception"])
 
 
+def test_no_attribute_takes_the_place_of_another():
+    record = line_of(name="db", logger="mine", keys={1: "a", "1": "b"}, **{"@level": 1, "_@level": 2})
+    assert (record["logger"], record["_logger"], record["keys"]) == ("db", "mine", "{1: 'a', '1': 'b'}")
+    assert (record["@level"], record["_@level"], record["__@level"]) == ("info", 1, 2)
+
+
 def test_basic_config_keeps_its_level_and_loses_its_handler(root):
     other, stderr = logging.StreamHandler(io.StringIO()), io.StringIO()
     root.handlers = [logging.StreamHandler(sys.stderr), other]
     root.setLevel(logging.INFO)
-    _logs.install(stderr, 1 << 16)
+    _logs.install(stderr, 1 << 16, "", [])
     root.debug("hidden")
     root.info("shown")
     assert json.loads(stderr.getvalue())["@message"] == "shown"

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 SOURCE = Path(__file__).parents[1] / "src"
+OWN_FROM_DEBUG = "root:10 root:20 __main__:10 __main__:20 own.db:10 own.db:20"
 
 
 def run(directory, code, **env):
@@ -62,11 +63,41 @@ def test_the_host_gets_debug_records_and_warnings_unless_logging_was_set_up(tmp_
     code = f"""
 import logging, sys, warnings, goplugin
 {setup}
-goplugin._logs.install(sys.stdout, 1 << 16)
+goplugin._logs.install(sys.stdout, 1 << 16, "", [])
 logging.debug("a record")
 warnings.warn("a warning")
 """
     assert [json.loads(line)["@level"] for line in run(tmp_path, code).stdout.splitlines()] == levels
+
+
+@pytest.mark.parametrize(
+    ("setup", "host_level", "want"),
+    [
+        ("", "-8", "root:5 root:10 root:20 __main__:5 __main__:10 __main__:20 own.db:5 own.db:10 own.db:20 lib:20"),
+        ("", "-4", f"{OWN_FROM_DEBUG} lib:20"),
+        ("", "", f"{OWN_FROM_DEBUG} lib:20"),
+        ("", "0", "root:20 __main__:20 own.db:20 lib:20"),
+        ("", "4", ""),
+        ("logging.getLogger('lib').setLevel(10)", "-4", f"{OWN_FROM_DEBUG} lib:10 lib:20"),
+        ("logging.basicConfig(level=10)", "0", "root:20 __main__:20 own.db:20 lib:20"),
+    ],
+)
+def test_only_the_plugins_own_loggers_follow_the_host_below_info(tmp_path, setup, host_level, want):
+    code = f"""
+import logging, sys, goplugin
+{setup}
+goplugin._logs.install(sys.stdout, 1 << 16, {host_level!r}, ["own.service"])
+for logger in map(logging.getLogger, ("root", __name__, "own.db", "lib")):
+    for level in (5, 10, 20):
+        logger.log(level, f"{{logger.name}}:{{level}}")
+assert {bool(setup)} or not logging.getLogger("lib").isEnabledFor(logging.DEBUG)
+"""
+    assert [json.loads(line)["@message"] for line in run(tmp_path, code).stdout.splitlines()] == want.split()
+
+
+def test_a_host_that_logs_nothing_gets_nothing(tmp_path):
+    code = "import logging, sys, goplugin; goplugin._logs.install(sys.stdout, 1 << 16, '12', []); logging.critical('x')"
+    assert run(tmp_path, code).stdout == b""
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 from google.protobuf.wrappers_pb2 import Int32Value, StringValue
 
-from goplugin import Code, InvalidHandleError, PanicError, StatusError
+from goplugin import Code, InvalidHandleError, StatusError
 from goplugin._status import Errors
 
 
@@ -67,12 +67,11 @@ def test_a_cause_gives_a_status_its_sentinel_but_does_not_excuse_a_panic():
     status, bug = StatusError(Code.NOT_FOUND), RuntimeError("bug")
     status.__cause__ = bug.__cause__ = FileNotFoundError()
     assert round_trip(status).sentinels == {"fs.not_exist"}
-    assert isinstance(round_trip(bug), PanicError)
+    assert errors.encode(bug).panic is not None
 
 
 def test_a_panic_in_a_group_is_not_hidden_by_a_status():
-    got = round_trip(raised(ExceptionGroup("tasks", [QuotaError(), ValueError("bug")])))
-    assert isinstance(got, PanicError)
+    got = errors.encode(raised(ExceptionGroup("tasks", [QuotaError(), ValueError("bug")]))).panic
     assert "ValueError: bug" in got.stack
 
 
@@ -81,6 +80,6 @@ def test_a_message_need_not_be_unicode():
 
 
 def test_a_long_message_leaves_room_for_the_traceback():
-    got = round_trip(raised(ValueError("é" * 100_000)))
+    got = errors.encode(raised(ValueError("é" * 100_000))).panic
     assert len(got.value.encode()) <= 16 << 10
     assert "in raised" in got.stack

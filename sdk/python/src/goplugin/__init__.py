@@ -15,7 +15,7 @@ with _startup.importing():
     from goplugin import _logs
     from goplugin._client import AsyncClient, CallOptions, Client
     from goplugin._context import Context
-    from goplugin._errors import Code, InvalidHandleError, PanicError, StatusError
+    from goplugin._errors import Code, InvalidHandleError, StatusError
     from goplugin._files import AsyncReader, AsyncWriter
     from goplugin._peer import Host, Peer, SharedService
     from goplugin._serve import ServeOptions, serve
@@ -36,7 +36,6 @@ __all__ = [
     "Host",
     "InvalidHandleError",
     "Method",
-    "PanicError",
     "Peer",
     "Protocol",
     "ServeOptions",

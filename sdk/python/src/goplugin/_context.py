@@ -8,44 +8,33 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-import grpc
-from google.protobuf.message import Message
-
-from goplugin import _receipt
-from goplugin._client import checked_pair
+from goplugin._callbacks import check_callback
 from goplugin._endpoint import Endpoint
-from goplugin._errors import Code, InvalidHandleError, StatusError
+from goplugin._errors import Code, InvalidHandleError
 from goplugin._files import AsyncReader, AsyncWriter, Reader, Writer
-from goplugin._link import Metadata
 from goplugin._local import LocalConnection
-from goplugin._peer import HANDLE_KEY, Host, Opened, SharedService
+from goplugin._metadata import OWN_KEYS, Metadata, checked_pair
+from goplugin._peer import Host, Opened, SharedService
 from goplugin._scope import Scope, current
-from goplugin._shared import Readable, Shared, Writable
 from goplugin._spec import Binding
+from goplugin._values import Readable, Shared, Writable
 
 if TYPE_CHECKING:
     from goplugin.v1.handles_pb2 import ReaderHandle, ServiceHandle, WriterHandle
-
-# A handler that forwards its metadata must not forward these.
-_OWN_KEYS = frozenset({HANDLE_KEY, _receipt.KEY, "goplugin-nested", "goplugin-chain", "goplugin-within"})
 
 
 class Context:
     """A handler's view of its call, or a hook's of the plugin. The runtime makes it."""
 
-    __slots__ = ("_endpoint", "_finished", "_header", "_leases", "_metadata", "_rpc", "_scope", "_trailer")
+    __slots__ = ("_endpoint", "_header", "_metadata", "_scope", "_trailer")
 
-    def __init__(self, endpoint: Endpoint, scope: Scope, rpc: grpc.ServicerContext | None = None) -> None:
+    def __init__(self, endpoint: Endpoint, scope: Scope, metadata: Metadata = ()) -> None:
         self._endpoint = endpoint
         self._scope = scope
-        self._rpc = rpc
-        self._metadata = () if rpc is None else rpc.invocation_metadata()
+        self._metadata = metadata
         # This becomes None when the header has been sent.
         self._header: list[tuple[str, str | bytes]] | None = []
         self._trailer: list[tuple[str, str | bytes]] = []
-        # These are the ids of the handles that end with the call.
-        self._leases: set[int] = set()
-        self._finished = False
 
     @property
     def host(self) -> Host:
@@ -56,7 +45,8 @@ class Context:
     @property
     def metadata(self) -> Sequence[tuple[str, str | bytes]]:
         """The request's metadata, in order. A value is bytes if its key ends in -bin."""
-        return tuple((key, value) for key, value in self._metadata if key not in _OWN_KEYS)
+        # A handler that forwards its metadata must not forward the runtime's keys.
+        return tuple((key, value) for key, value in self._metadata if key not in OWN_KEYS)
 
     def add_header(self, key: str, value: str | bytes) -> None:
         """Adds metadata that is sent before the first response."""
@@ -74,16 +64,18 @@ class Context:
 
     @property
     def cancelled(self) -> bool:
-        """Whether the call was cancelled, is past its deadline or has ended. An async handler's task is cancelled."""
+        """Whether the call was cancelled, is past its deadline or has ended.
+
+        An async handler's task is cancelled.
+        """
         return self._scope.cancelled()
 
     def raise_if_cancelled(self) -> None:
         """Raises a StatusError if nobody waits for the handler any more."""
-        if self._scope.cancelled():
-            raise self._scope.error()
+        self._scope.raise_if_cancelled()
 
     def wait_cancelled(self, timeout: float | None = None) -> bool:
-        """Blocks a plain handler until it is cancelled, or for timeout seconds, and reports whether it was."""
+        """Blocks a plain handler for up to timeout seconds, and reports if it was cancelled."""
         event = threading.Event()
         with self._scope.watch(event.set):
             return event.wait(timeout)
@@ -91,7 +83,7 @@ class Context:
     @contextlib.contextmanager
     def detached(self) -> Iterator[None]:
         """Frees calls to the host, within the block, from this call's deadline and cancellation."""
-        token = current.set(Scope(chain=self._scope.chain()))
+        token = current.set(self._scope.detached())
         try:
             yield
         finally:
@@ -102,7 +94,10 @@ class Context:
         return Reader(self._open(handle, "ReaderHandle"))
 
     def open_writer(self, handle: WriterHandle) -> io.RawIOBase:
-        """Returns an unbuffered binary file that writes to the host. A write takes all its bytes, or raises."""
+        """Returns an unbuffered binary file that writes to the host.
+
+        A write takes all its bytes, or raises.
+        """
         return Writer(self._open(handle, "WriterHandle"))
 
     def open_async_reader(self, handle: ReaderHandle) -> AsyncReader:
@@ -128,10 +123,11 @@ class Context:
         return service
 
     def share_reader(self, file: Readable, *, keep: bool = False) -> ReaderHandle:
-        """Lets the host read a binary file, plain or async. The host's close closes the file.
+        """Lets the host read a binary file, plain or async. Closing the handle closes the file.
 
-        A handle in a response lasts until the host closes it, as does one shared with keep.
-        Any other ends with this call. Without keep, the file is closed if its response is lost.
+        A handle in a response lasts until the host closes it, and is closed if the response is
+        lost. Any other ends with the handler, unless it is shared with keep, and its file stays
+        open. The standard streams are never closed.
         """
         from goplugin.v1.handles_pb2 import ReaderHandle
 
@@ -150,13 +146,15 @@ class Context:
     ) -> ServiceHandle:
         """Lets the host call an implementation. The handle lasts as share_reader's does.
 
-        Closing the handle calls the implementation's close method, unless that is an RPC, and then on_close.
-        Either may be async.
+        Closing the handle calls the implementation's close method, unless that is an RPC, and then
+        on_close. Either may be async.
         """
         from goplugin.v1.handles_pb2 import ServiceHandle
 
         if not isinstance(binding, Binding):
             raise TypeError(f"share_service needs a generated bind function's result, not {type(binding).__name__}")
+        if on_close is not None:
+            check_callback("on_close", on_close)
         number = self._share(Shared(binding=binding, on_close=on_close), keep)
         return ServiceHandle(owner=self._endpoint.shared.owner, id=number, services=[binding.spec.service])
 
@@ -179,54 +177,12 @@ class Context:
 
     def _nested(self, scope: Scope, metadata: Metadata) -> Context:
         """Returns the context of a call that the plugin makes to itself."""
-        context = Context(self._endpoint, scope)
-        context._metadata = tuple(metadata)
-        return context
+        return Context(self._endpoint, scope, metadata)
 
     def _share(self, shared: Shared, keep: bool) -> int:
         self._endpoint.link.require_hello()
-        number = self._endpoint.shared.add(shared)
-        if not keep:
-            # A call that is only cancelled may still share, so that the value is closed with the lost response.
-            self._leases.add(number)
-            if self._finished:
-                self._endpoint.shared.remove(number)
-                raise self._scope.error()
-        return number
-
-    def _before_response(self, response: Message | None) -> None:
-        """Sends the header, and lets the handles in the response outlast the call."""
-        header, self._header = self._header, None
-        if header and self._rpc is not None:
-            with contextlib.suppress(grpc.RpcError):  # The host has cancelled the call.
-                self._rpc.send_initial_metadata(header)
-        if self._leases and response is not None:
-            try:
-                self.raise_if_cancelled()
-                numbers = self._leases.intersection(self._endpoint.shared.handles_in(response))
-                _receipt.sign(self._endpoint, self._scope, self._metadata, numbers)
-            except StatusError:
-                self._close_handles(response)
-                raise
-            self._leases -= numbers
-
-    def _close_handles(self, response: Message) -> None:
-        """Closes what the call has shared and put in a response that the host will never get."""
-        for number in self._leases.intersection(self._endpoint.shared.handles_in(response)):
-            if (shared := self._endpoint.shared.remove(number)) is not None:
-                with contextlib.suppress(Exception):  # Nobody is left to take the error.
-                    shared.close(Scope())
-
-    def _finish(self) -> None:
-        if self._header:
-            self._before_response(None)
-        if self._trailer and self._rpc is not None:
-            self._rpc.set_trailing_metadata(self._trailer)
-        self._rpc = None
-        self._scope.end()
-        self._finished = True
-        while self._leases:
-            self._endpoint.shared.remove(self._leases.pop())
+        # A handler whose call is cancelled may still share: the lost response closes the value.
+        return self._endpoint.shared.add(shared, None if keep else self._scope.handling)
 
 
 def _require_kind(handle: object, kind: str) -> None:

@@ -1,6 +1,7 @@
-"""The service goplugin.wire.v1.Control, with which a goplugin host greets the plugin and uses its handles."""
+"""The service goplugin.wire.v1.Control, with which a host greets the plugin and uses handles."""
 
 import hashlib
+import threading
 from collections.abc import Callable
 
 from google.protobuf.empty_pb2 import Empty
@@ -13,7 +14,10 @@ from goplugin._errors import Code, StatusError
 from goplugin._launch import Config, Plan
 from goplugin._link import CONTROL, Link
 from goplugin._spec import Method
+from goplugin._threads import pool
 from goplugin.wire.v1.wire_pb2 import (
+    AbandonedCall,
+    HandleCount,
     HandleRequest,
     HandleResponse,
     Hello,
@@ -30,6 +34,8 @@ _METHODS = (
     Method("Read", "read", HandleRequest, HandleResponse),
     Method("Write", "write", HandleRequest, HandleResponse),
     Method("Close", "close", HandleRequest, HandleResponse),
+    Method("Abandon", "abandon", AbandonedCall, Empty),
+    Method("CountHandles", "count_handles", Empty, HandleCount),
 )
 
 
@@ -51,8 +57,9 @@ class Control:
             if all(service.name != required for service in hello.services):
                 message = f"it requires the host service {required}; pass a binding to goplugin.WithHostServices"
                 raise StatusError(Code.FAILED_PRECONDITION, message)
-        earlier, endpoint.link = endpoint.link, Link(hello, endpoint.transport, endpoint.errors)
-        endpoint.shared.clear()
+        earlier = endpoint.link
+        endpoint.link = Link(hello, endpoint.transport, endpoint.errors, endpoint.shared)
+        endpoint.shared.end_all()
         earlier.close()
         if not config.on_start:
             self._start()
@@ -66,8 +73,6 @@ class Control:
             handle_owner=endpoint.shared.owner,
             needs_start=bool(config.on_start),
             max_message_size=endpoint.transport.max_message,
-            follows_chains=True,
-            signs_receipts=True,
             schemas=[
                 SchemaDigest(package=p, sha256=hashlib.sha256(data).digest()) for p, data in self._schemas.items()
             ],
@@ -81,7 +86,8 @@ class Control:
         return request
 
     def read(self, request: HandleRequest, context: Context) -> HandleResponse:
-        shared, size = self._endpoint.shared.get(request.id), min(request.size, self._endpoint.link.chunk_size())
+        shared = self._endpoint.shared.use(request.id)
+        size = min(request.size, self._endpoint.link.chunk_size())
         try:
             data = shared.read(size, context._scope) if size else None
         except Exception as error:
@@ -89,26 +95,49 @@ class Control:
         return HandleResponse(data=data, eof=data == b"")
 
     def write(self, request: HandleRequest, context: Context) -> HandleResponse:
-        shared, data, response = self._endpoint.shared.get(request.id), request.data, HandleResponse()
+        shared = self._endpoint.shared.use(request.id)
+        data, response = request.data, HandleResponse()
         try:
-            while response.written < len(data) and (written := shared.write(data[response.written :], context._scope)):
+            while response.written < len(data):
+                written = shared.write(data[response.written :], context._scope)
+                if not written:
+                    break
                 response.written += written
         except Exception as error:
             response.status = self._status(error)
         return response
 
     def close(self, request: HandleRequest, context: Context) -> HandleResponse:
-        """Succeeds for a handle that has already ended, since either side may be the first to end it."""
-        if (shared := self._endpoint.shared.remove(request.id)) is not None:
+        """Succeeds for a handle that has ended, since either side may be the first to end it."""
+        shared = self._endpoint.shared.remove(request.id)
+        if shared is not None:
             shared.close(context._scope)
         return HandleResponse()
 
+    def abandon(self, request: AbandonedCall, context: Context) -> Empty:
+        """Closes the handles that the caller never saw, and replies once the handler returns."""
+        handler = self._endpoint.ledger.abandon(str(request.call))
+        # A value that is slow to close must not keep the call's place.
+        pool.submit(self._endpoint.shared.abandon, str(request.call), request.received)
+        if handler is not None:
+            over = threading.Event()
+            with handler.watch(over.set), context._scope.watch(over.set):
+                over.wait()
+        return Empty()
+
+    def count_handles(self, request: Empty, _: Context) -> HandleCount:
+        return HandleCount(live=len(self._endpoint.shared))
+
     def _status(self, error: Exception) -> bytes:
-        """Returns the status of a failed read or write. One that would not fit in the response fails the call."""
+        """Returns the status of a failed read or write.
+
+        One that would not fit in the response fails the call.
+        """
         status = self._endpoint.errors.encode(error)
         if status.panic is not None and isinstance(error, OSError):
             # A full disk is how a file fails, and no bug in the plugin.
             status = self._endpoint.errors.encode(StatusError(Code.UNKNOWN, str(error)))
-        if len(data := status.serialize()) > self._endpoint.link.chunk_size():
+        data = status.serialize()
+        if len(data) > self._endpoint.link.chunk_size():
             raise error
         return data

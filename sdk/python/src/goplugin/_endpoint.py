@@ -2,9 +2,10 @@
 
 import threading
 
+from goplugin._ledger import Ledger
 from goplugin._link import Link, Transport
-from goplugin._shared import Table
 from goplugin._status import Errors
+from goplugin._table import Table
 
 
 class Gate:
@@ -17,7 +18,10 @@ class Gate:
         self._running = 0
 
     def enter(self, *, nested: bool) -> bool:
-        """Reports whether a handler may run. A nested call may even while draining, since another waits for it."""
+        """Reports whether a handler may run.
+
+        A nested call may even while draining, since another waits for it.
+        """
         with self._lock:
             if self._draining and not nested:
                 return False
@@ -45,6 +49,7 @@ class Endpoint:
         self.transport = transport
         self.errors = errors
         self.gate = Gate()
+        self.ledger = Ledger()
         self.shared = Table()
         # This changes when a host says Hello.
-        self.link = Link(None, transport, errors)
+        self.link = Link(None, transport, errors, self.shared)

@@ -42,7 +42,8 @@ class StatusError(Exception):
     def __init__(
         self, code: Code, message: str = "", *, details: Iterable[Message] = (), sentinels: Iterable[str] = ()
     ) -> None:
-        # An error from the host also inherits from its sentinels' classes, whose constructors are unknown.
+        # An error from the host also inherits from its sentinels' classes, whose constructors are
+        # unknown.
         Exception.__init__(self, message)
         self.code = Code(code)
         self.message = str(message)
@@ -56,15 +57,6 @@ class StatusError(Exception):
         """Returns the details that have a type."""
         name = kind.DESCRIPTOR.full_name
         return [kind.FromString(detail.value) for detail in self.details if detail.TypeName() == name]
-
-
-class PanicError(StatusError):
-    """The host's handler panicked."""
-
-    def __init__(self, value: str, stack: str) -> None:
-        super().__init__(Code.INTERNAL, f"panic: {value}")
-        self.value = value
-        self.stack = stack
 
 
 class InvalidHandleError(StatusError):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Self
 
 from goplugin import _loop
@@ -28,7 +27,10 @@ class _RawFile(io.RawIOBase):
         self._opened.close()
 
     def __del__(self) -> None:
-        """Leaves the handle open. Closing it is a call, and the collector may run on one of gRPC's threads."""
+        """Leaves the handle open.
+
+        Closing it is a call, and the collector may run on one of gRPC's threads.
+        """
 
     def _call(self, method: str, request: wire_pb2.HandleRequest) -> wire_pb2.HandleResponse:
         if self.closed:
@@ -37,7 +39,8 @@ class _RawFile(io.RawIOBase):
 
 
 class _RawReader(_RawFile):
-    # A read can both return bytes and fail. Its error waits here for the next read.
+    # A read can both return bytes and fail, and one that is cut short may have taken bytes from the
+    # host. So every later read raises its error, and none goes on after a gap.
     _failure: StatusError | None = None
     _at_end = False
 
@@ -52,8 +55,7 @@ class _RawReader(_RawFile):
 
     def readall(self) -> bytes:
         chunks: list[bytes] = []
-        # Sizes grow, so that a short stream does not cost the host a large buffer.
-        while chunk := self.next_chunk(8 << 10 << min(len(chunks), 8)):
+        while chunk := self.next_chunk(_growing_size(len(chunks))):
             chunks.append(chunk)
         return b"".join(chunks)
 
@@ -61,17 +63,31 @@ class _RawReader(_RawFile):
         request = wire_pb2.HandleRequest(size=min(size, self._opened.link.chunk_size()))
         for _ in range(_MAX_EMPTY_READS):
             if self._failure is not None:
-                failure, self._failure = self._failure, None
-                raise failure
+                raise self._failure.with_traceback(None)
             if self._at_end:
                 return b""
-            response = self._call("Read", request)
+            response = self._read(request)
             self._at_end = response.eof
             if response.status:
                 self._failure = self._opened.link.errors.decode(response.status)
-            if data := response.data:
+            data = response.data
+            if data:
                 return data
         raise StatusError(Code.UNKNOWN, "the host's reader keeps returning no data and no error")
+
+    def _read(self, request: wire_pb2.HandleRequest) -> wire_pb2.HandleResponse:
+        # At this point nothing has been asked of the host, so a detached read may still follow.
+        self._opened.scope().raise_if_cancelled()
+        try:
+            return self._call("Read", request)
+        except StatusError as error:
+            self._failure = error
+            raise
+
+
+def _growing_size(earlier_reads: int) -> int:
+    """Returns the size of a read. A short stream does not cost the host a large buffer."""
+    return 8 << 10 << min(earlier_reads, 8)
 
 
 class Reader(io.BufferedReader):
@@ -116,42 +132,58 @@ class _AsyncFile:
 
 
 class AsyncReader(_AsyncFile):
-    """A reader of the host's, for async code. Iterating over it gives its lines."""
+    """A reader of the host's, for async code. Iterating over it gives its lines.
+
+    A read that is cancelled, as by a timeout, leaves its bytes for the next.
+    """
 
     def __init__(self, opened: Opened) -> None:
         super().__init__(opened)
         self._raw = _RawReader(opened)
-        # The buffer is on the event loop's side, so that a line which has arrived costs no trip to a thread.
+        # The buffer is on the event loop's side, so that a line which has arrived costs no trip to
+        # a thread.
         self._buffer = bytearray()
+        self._source: _loop.Source[bytes] = _loop.Source()
 
     async def read(self, size: int = -1) -> bytes:
         """Returns at most size bytes, or else all that are left. At the end, it returns none."""
         if size < 0:
-            rest = await _loop.offload(self._raw.readall, self._opened.scope())
-            return self._take(len(self._buffer)) + rest
+            reads = 0
+            while await self._fill(_growing_size(reads)):
+                reads += 1
+            return self._take(len(self._buffer))
         if size and not self._buffer:
-            return await self._fetch(size)
+            await self._fill(size)
         return self._take(size)
 
     async def readline(self) -> bytes:
         """Returns the next line, with its newline."""
         searched = 0
-        while (end := self._buffer.find(b"\n", searched)) < 0:
+        while True:
+            end = self._buffer.find(b"\n", searched)
+            if end >= 0:
+                return self._take(end + 1)
             searched = len(self._buffer)
-            if not (chunk := await self._fetch(_BUFFER_SIZE)):
+            if not await self._fill(_BUFFER_SIZE):
                 return self._take(searched)
-            self._buffer += chunk
-        return self._take(end + 1)
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        while line := await self.readline():
-            yield line
+    def __aiter__(self) -> Self:
+        return self
 
-    async def _fetch(self, size: int) -> bytes:
-        return await _loop.offload(lambda: self._raw.next_chunk(size), self._opened.scope())
+    async def __anext__(self) -> bytes:
+        line = await self.readline()
+        if not line:
+            raise StopAsyncIteration
+        return line
+
+    async def _fill(self, size: int) -> bool:
+        """Adds to the buffer, and reports whether the host had any bytes left."""
+        chunk = await self._source.take(lambda: self._raw.next_chunk(size), self._opened.scope())
+        self._buffer += chunk
+        return bool(chunk)
 
     def _take(self, size: int) -> bytes:
-        data = bytes(self._buffer[:size])
+        data = bytes(memoryview(self._buffer)[:size])
         del self._buffer[:size]
         return data
 

@@ -17,6 +17,7 @@ class Requests:
     def __init__(self, source: Iterator[Message], scope: Scope) -> None:
         self._source = source
         self._scope = scope
+        self._async_source: _loop.Source[Message | None] = _loop.Source()
 
     def __iter__(self) -> Self:
         return self
@@ -25,8 +26,9 @@ class Requests:
         try:
             request = next(self._source, None)
             if request is None:
-                # grpcio can report the end of a cancelled stream before it reports the cancellation, so a
-                # broken upload would pass for a whole one. Asking again puts the answer behind that report.
+                # grpcio can report the end of a cancelled stream before it reports the
+                # cancellation, so a broken upload would pass for a whole one. Asking again puts the
+                # answer behind that report.
                 next(self._source, None)
         except grpc.RpcError:
             request = None
@@ -41,7 +43,8 @@ class Requests:
         return self
 
     async def __anext__(self) -> Message:
-        if (request := await _loop.offload(lambda: next(self, None), self._scope)) is None:
+        request = await self._async_source.take(lambda: next(self, None), self._scope)
+        if request is None:
             raise StopAsyncIteration
         return request
 
@@ -59,13 +62,13 @@ class Handler:
         response = self._call(request, context, scope)
         return self.checked(response if isinstance(response, Message) else _loop.resolve(response, scope))
 
-    def stream(self, request: Message | Iterator[Message], context: object, scope: Scope) -> Iterator[object]:
+    def stream(self, request: Message | Iterator[Message], context: object, scope: Scope) -> Iterable[object]:
         """Runs a method that streams its responses. The caller passes each of them to checked."""
         result = _loop.resolve(self._call(request, context, scope), scope)
         if isinstance(result, AsyncIterable):
             return _loop.iterate(result, scope)
         if isinstance(result, Iterable):
-            return iter(result)
+            return result
         raise TypeError(f"{self._name()} must yield its responses, and returned {type(result).__name__}")
 
     def checked(self, response: object) -> Message:

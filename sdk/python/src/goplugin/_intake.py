@@ -14,10 +14,11 @@ _PATIENCE_SECONDS = 0.005
 
 
 class Intake:
-    """The executor of the gRPC server. A call starts when the one before it has reached its handler.
+    """The gRPC server's executor. A call starts when the one before it has reached its handler.
 
-    Until then a call only passes messages to and from gRPC's serving thread, and many such calls at once would slow
-    that thread down by fighting over the GIL. Handlers themselves run side by side, in any number.
+    Until then a call only passes messages to and from gRPC's serving thread, and many such calls at
+    once would slow that thread down by fighting over the GIL. Handlers themselves run side by side,
+    in any number.
     """
 
     def __init__(self) -> None:
@@ -27,7 +28,8 @@ class Intake:
         self._entering: object = None
         self._watched = False
         self._thread = threading.local()
-        # gRPC wants futures only to count calls against maximum_concurrent_rpcs, which the server does not set.
+        # gRPC wants futures only to count calls against maximum_concurrent_rpcs, which the server
+        # does not set.
         self._done: Future[None] = Future()
         self._done.set_result(None)
 

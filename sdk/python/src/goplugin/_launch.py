@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from goplugin._context import Context
 from goplugin._spec import Binding, Protocol
+from goplugin._text import shell_word
 
 Hook = Callable[[Context], object]
 
@@ -23,6 +24,7 @@ _VARIABLES = (
     "GOPLUGIN_HOST",
     "GOPLUGIN_LIFELINE",
     "GOPLUGIN_MAX_MESSAGE_SIZE",
+    "GOPLUGIN_LOG_LEVEL",
     "GOPLUGIN_DESCRIBE",
     "GOPLUGIN_DEBUG",
 )
@@ -60,7 +62,7 @@ class Config(NamedTuple):
         return [binding for binding in self.bindings if _identity(binding.spec.protocol) == _identity(protocol)]
 
     def served_at(self, *versions: Protocol) -> list[Binding]:
-        """Returns the services of some versions of one family, and those of other families that they do not repeat."""
+        """Returns the services of some versions of one family, and the rest of other families'."""
         served: dict[str, Binding] = {}
         for binding in (binding for version in versions for binding in self.bound_at(version)):
             if binding.spec.service in served:
@@ -109,19 +111,22 @@ def make_plan(config: Config, env: Mapping[str, str]) -> Plan:
             shared = [candidate for candidate in family if candidate.version in offered]
             # With no version in common, the host reports the mismatch.
             chosen = max(shared, key=_version) if shared else min(family, key=_version)
-            # The token shows that the variable is for this launch, and was not inherited through a foreign host.
+            # The token shows that the variable is for this launch, and was not inherited through a
+            # foreign host.
             token = hashlib.sha256(env.get("PLUGIN_CLIENT_CERT", "").encode()).hexdigest()[:16]
             return Plan(chosen, family, config.served_at(chosen), our_host=env.get("GOPLUGIN_HOST") == token)
     if offered:
         raise LaunchError(
             f"This plugin was built for another host: the cookie is not one of its own.\n{_summary(config)}"
         )
-    if debug := env.get("GOPLUGIN_DEBUG"):
+    debug = env.get("GOPLUGIN_DEBUG")
+    if debug:
         return _plan_waiting(config, config.name if debug in ("1", "true") else debug)
     raise LaunchError(
         f"This binary is a plugin, {f'{config.name} {config.version}'.strip()}: "
         f"the program that it extends runs it, so install it where that program looks.\n{_summary(config)}\n"
-        f"To debug it, run it with GOPLUGIN_DEBUG=1 and attach its host. To try it, run: goplugin inspect {sys.argv[0]}"
+        "To debug it, run it with GOPLUGIN_DEBUG=1 and attach its host. "
+        f"To try it, run: goplugin inspect {shell_word(sys.argv[0])}"
     )
 
 
@@ -136,7 +141,7 @@ def numbers(text: str) -> list[int]:
 
 
 def _plan_waiting(config: Config, name: str) -> Plan:
-    """Serves as many versions as can share a server, highest first, since no host has chosen one yet."""
+    """Serves as many versions as can share a server, highest first, as no host has chosen yet."""
     first = config.protocols()[0]
     if first.preset:
         raise LaunchError(f"GOPLUGIN_DEBUG does not work in Python with preset={first.preset}: let the host start it.")
@@ -163,7 +168,7 @@ def _version(protocol: Protocol) -> int:
 
 
 def _family(protocol: Protocol) -> tuple[str, str, str]:
-    """Goes by the cookie and the preset, since the two sides may call a family by different names."""
+    """Goes by the cookie and the preset, since each side may have its own name for a family."""
     return protocol.cookie_key, protocol.cookie_value, protocol.preset
 
 

@@ -10,6 +10,7 @@ import grpc
 from goplugin import _tls
 from goplugin._launch import LaunchError, Plan, describe_protocol, numbers
 from goplugin._link import Keys, unix_target
+from goplugin._text import shell_word
 
 # macOS has the shortest limit on the path of a socket.
 _MAX_SOCKET_PATH = 103
@@ -27,7 +28,9 @@ class Listener:
         if plan.waiting_as:
             # There is no host yet to make its own identity.
             self._host_key, host_certificate = _tls.new_identity()
-        elif not (host_certificate := env.get("PLUGIN_CLIENT_CERT", "").encode()):
+        else:
+            host_certificate = env.get("PLUGIN_CLIENT_CERT", "").encode()
+        if not host_certificate:
             return
         try:
             _tls.check_certificate(host_certificate)
@@ -63,7 +66,6 @@ class Listener:
     def invitation(self) -> str:
         """Writes the attach details, and returns the text that tells a person how to use them."""
         import json
-        import shlex
 
         assert self.keys is not None
         name, path = self._plan.waiting_as, os.path.join(self._directory or self._make_directory(None), _ATTACH_FILE)
@@ -84,7 +86,7 @@ class Listener:
             print(json.dumps(details), file=file)
         return (
             f"{name} (pid {os.getpid()}) is waiting for a host. Run the host with:\n\n"
-            f"\tGOPLUGIN_ATTACH={shlex.quote(path)}\n\nPress Ctrl-C to stop.\n"
+            f"\tGOPLUGIN_ATTACH={shell_word(path)}\n\nPress Ctrl-C to stop.\n"
         )
 
     def _add_port(self, server: grpc.Server, target: str) -> int:
@@ -104,7 +106,8 @@ class Listener:
 
     def _bind_socket(self, server: grpc.Server) -> None:
         parent, group = self._env.get("PLUGIN_UNIX_SOCKET_DIR"), self._env.get("PLUGIN_UNIX_SOCKET_GROUP")
-        if given := self._plan.our_host and parent:
+        given = self._plan.our_host and parent
+        if given:
             self._directory = given  # The host has made it for this launch.
         else:
             self._make_directory(parent or None)

@@ -1,24 +1,21 @@
 """Calls to a service that the plugin shared itself, and whose handle has come back to it."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import contextvars
 import inspect
 import threading
 from collections.abc import Callable, Generator, Iterator
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TypeVar, cast
 
 from google.protobuf.message import Message
 
+from goplugin._delivery import Delivery
 from goplugin._handler import Handler
-from goplugin._link import Call, Metadata
+from goplugin._link import Call
+from goplugin._metadata import Metadata
 from goplugin._scope import Scope
 from goplugin._spec import Binding
-
-if TYPE_CHECKING:
-    from goplugin._context import Context
 
 M = TypeVar("M", bound=Message)
 
@@ -26,34 +23,39 @@ _END = object()
 
 
 class LocalConnection:
-    """Runs the implementation's methods in this process. Their exceptions reach the caller as they are."""
+    """Runs the implementation's methods in this process, and passes their exceptions on untouched.
 
-    def __init__(self, binding: Binding, new_context: Callable[[Scope, Metadata], Context]) -> None:
+    What a method shares belongs to the caller's handler, as what any function shares does.
+    """
+
+    def __init__(self, binding: Binding, new_context: Callable[[Scope, Metadata], object]) -> None:
         self._binding = binding
         self._new_context = new_context
 
+    def expect(self, response: type[Message], scope: Scope) -> Delivery:
+        return Delivery(scope)
+
     def unary(self, call: Call, response: type[M]) -> M:
-        with self._running(call) as (handler, context):
+        with self._running(call) as (handler, scope):
+            context = self._new_context(scope, call.metadata)
             # The handler sets the current scope, which must not replace its caller's.
-            reply = contextvars.copy_context().run(handler.respond, _requests(call), context, context._scope)
-            context._before_response(reply)
-            return cast("M", reply)
+            return cast("M", contextvars.copy_context().run(handler.respond, _requests(call), context, scope))
 
     def stream(self, call: Call, response: type[M]) -> Generator[M, None, None]:
-        with self._running(call) as (handler, context):
+        with self._running(call) as (handler, scope):
+            context = self._new_context(scope, call.metadata)
             variables = contextvars.copy_context()
-            replies = variables.run(handler.stream, _requests(call), context, context._scope)
+            replies = iter(variables.run(handler.stream, _requests(call), context, scope))
             try:
-                while (reply := variables.run(lambda: next(replies, _END))) is not _END:
-                    context.raise_if_cancelled()
-                    context._before_response(handler.checked(reply))
-                    yield cast("M", reply)
+                for reply in iter(lambda: variables.run(lambda: next(replies, _END)), _END):
+                    scope.raise_if_cancelled()
+                    yield cast("M", handler.checked(reply))
             finally:
                 if inspect.isgenerator(replies):
                     variables.run(replies.close)
 
     @contextlib.contextmanager
-    def _running(self, call: Call) -> Iterator[tuple[Handler, Context]]:
+    def _running(self, call: Call) -> Iterator[tuple[Handler, Scope]]:
         name = call.path.rpartition("/")[2]
         method = next(method for method in self._binding.spec.methods if method.name == name)
         with call.scope.child(call.timeout) as scope, contextlib.ExitStack() as cleanup:
@@ -62,13 +64,12 @@ class LocalConnection:
                 timer.daemon = True
                 timer.start()
                 cleanup.callback(timer.cancel)
-            context = self._new_context(scope, call.metadata)
-            cleanup.callback(context._finish)
-            context.raise_if_cancelled()
+            scope.raise_if_cancelled()
             try:
-                yield Handler(call.path, method, self._binding.impl), context
+                yield Handler(call.path, method, self._binding.impl), scope
             except asyncio.CancelledError:
-                context.raise_if_cancelled()  # The callee's task was cancelled, and the caller's need not be.
+                # The callee's task was cancelled, and the caller's need not be.
+                scope.raise_if_cancelled()
                 raise
 
 

@@ -3,11 +3,19 @@
 import datetime
 import logging
 import math
+import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TextIO
 
-_LEVELS = ((logging.ERROR, "error"), (logging.WARNING, "warn"), (logging.INFO, "info"), (logging.DEBUG, "debug"))
+# Each level has its least number in logging, its number in Go's slog, and its name.
+_LEVELS = (
+    (logging.ERROR, 8, "error"),
+    (logging.WARNING, 4, "warn"),
+    (logging.INFO, 0, "info"),
+    (logging.DEBUG, -4, "debug"),
+    (1, -8, "trace"),
+)
 # Any other attribute of a record came from the extra argument.
 _STANDARD = frozenset(vars(logging.makeLogRecord({}))) | {"message", "asctime"}
 _RESERVED = frozenset({"@level", "@message", "@timestamp"})
@@ -26,7 +34,7 @@ class Formatter(logging.Formatter):
 
         # hashicorp/go-plugin wants exactly six fractional digits.
         when = datetime.datetime.fromtimestamp(record.created, datetime.UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        level = next((name for least, name in _LEVELS if record.levelno >= least), "trace")
+        level = next((name for least, _, name in _LEVELS if record.levelno >= least), "trace")
         head = {"@level": level, "@timestamp": when, "@message": record.getMessage()}
         attributes = self._attributes(record)
         line = json.dumps(head | attributes, ensure_ascii=False)
@@ -38,15 +46,21 @@ class Formatter(logging.Formatter):
 
     def _attributes(self, record: logging.LogRecord) -> dict[str, object]:
         attributes: dict[str, object] = {} if record.name == "root" else {"logger": record.name}
-        for key, value in vars(record).items():
-            if key not in _STANDARD:
-                # hashicorp/go-plugin panics if an attribute displaces one of its keys with anything but a string.
-                attributes[f"_{key}" if key in _RESERVED else str(key)] = _plain(value, _MAX_DEPTH)
         if record.exc_info:
             attributes["exception"] = self.formatException(record.exc_info)
         if record.stack_info:
             attributes["stack"] = record.stack_info
+        for key, value in vars(record).items():
+            if key not in _STANDARD:
+                attributes[_free_name(str(key), attributes)] = _plain(value, _MAX_DEPTH)
         return attributes
+
+
+def _free_name(name: str, taken: Mapping[str, object]) -> str:
+    # hashicorp/go-plugin panics if an attribute displaces one of its keys with a non-string.
+    while name in _RESERVED or name in taken:
+        name = f"_{name}"
+    return name
 
 
 class _DefaultLevel(int):
@@ -63,28 +77,53 @@ def mark_default_level() -> None:
         root.setLevel(_DefaultLevel(logging.WARNING))
 
 
-def install(stderr: TextIO, max_line: int) -> None:
-    """Takes the place of the root logger's handlers that print, such as basicConfig's. Others stay."""
+def install(stderr: TextIO, max_line: int, host_level: str, own_modules: Iterable[str]) -> None:
+    """Takes the place of the root logger's handlers that print, such as basicConfig's. Others stay.
+
+    The host's level is the value of GOPLUGIN_LOG_LEVEL. A foreign host names none, and applies its
+    own to the records that it reads.
+    """
     root = logging.getLogger()
+    floor = _least_level(int(host_level)) if re.fullmatch(r"-?[0-9]{1,9}", host_level) else logging.NOTSET
     handler = logging.StreamHandler(stderr)
     handler.setFormatter(Formatter(max_line))
+    handler.setLevel(floor)
+    printed = (sys.stderr, sys.stdout, sys.__stderr__, sys.__stdout__)
     for other in list(root.handlers):
-        if type(other) is logging.StreamHandler and other.stream in (
-            sys.stderr,
-            sys.stdout,
-            sys.__stderr__,
-            sys.__stdout__,
-        ):
+        if type(other) is logging.StreamHandler and other.stream in printed:
             root.removeHandler(other)
-            handler.setLevel(other.level)
+            handler.setLevel(max(floor, other.level))
             handler.filters += other.filters
     if not root.handlers and isinstance(root.level, _DefaultLevel):
-        # The program has not set logging up, so the host decides which levels it wants.
-        root.setLevel(logging.DEBUG)
-        for chatty in map(logging.getLogger, ("asyncio", "grpc")):
-            chatty.setLevel(chatty.level or logging.INFO)
-        logging.captureWarnings(True)
+        _follow_host(root, floor or logging.DEBUG, own_modules)
     root.addHandler(handler)
+
+
+def _least_level(host_level: int) -> int:
+    """Returns the least level of logging that a host at one of slog's levels takes."""
+    return min((least for least, number, _ in _LEVELS if number >= host_level), default=sys.maxsize)
+
+
+def _follow_host(root: logging.Logger, level: int, own_modules: Iterable[str]) -> None:
+    """Sets the levels of a program that has not set logging up.
+
+    Every library's logger inherits the root's level, and their debug records hold requests and
+    credentials. So that level stays at info or above, and only the plugin's own loggers go lower.
+    """
+    root.setLevel(_DefaultLevel(max(level, logging.INFO)))
+    logging.captureWarnings(True)
+    if level >= logging.INFO:
+        return
+    for package in {"__main__", *(module.partition(".")[0] for module in own_modules)}:
+        logger = logging.getLogger(package)
+        logger.setLevel(logger.level or level)
+
+    # logging.debug asks the root logger itself. Other loggers read only its level.
+    def is_enabled_for(asked: int) -> bool:
+        least = level if isinstance(root.level, _DefaultLevel) else root.level
+        return asked >= least and asked > root.manager.disable
+
+    vars(root)["isEnabledFor"] = is_enabled_for
 
 
 def install_for_person() -> None:
@@ -101,7 +140,9 @@ def _plain(value: object, depth: int) -> object:
     if isinstance(value, float) and math.isfinite(value):
         return value
     if depth and isinstance(value, Mapping):
-        return {str(key): _plain(item, depth - 1) for key, item in value.items()}
+        items = {str(key): _plain(item, depth - 1) for key, item in value.items()}
+        # Keys such as 1 and "1" would take each other's place.
+        return items if len(items) == len(value) else str(value)
     if depth and isinstance(value, list | tuple):
         return [_plain(item, depth - 1) for item in value]
     return str(value)

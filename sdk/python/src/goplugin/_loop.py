@@ -5,6 +5,7 @@ all run on one event loop, which starts when the first of them does.
 """
 
 import asyncio
+import collections
 import contextlib
 import contextvars
 import inspect
@@ -12,7 +13,7 @@ import queue
 import threading
 from collections.abc import AsyncIterable, Awaitable, Callable, Generator
 from concurrent import futures
-from typing import TypeVar, cast
+from typing import Generic, TypeVar, cast
 
 from goplugin._scope import Scope, current
 from goplugin._threads import pool
@@ -24,7 +25,10 @@ _loop: asyncio.AbstractEventLoop | None = None
 
 
 def resolve(value: T | Awaitable[T], scope: Scope) -> T:
-    """Returns what a plain or an async function has returned. The end of the scope cancels the latter."""
+    """Returns what a plain or an async function has returned.
+
+    The end of the scope cancels the latter.
+    """
     if inspect.isawaitable(value):
         return _start(cast("Awaitable[T]", value), scope, _shared_loop()).result()
     return value
@@ -35,15 +39,17 @@ def iterate(
 ) -> Generator[T, None, None]:
     """Yields the items to a thread. No item is made before the thread asks for it."""
     loop = callers_loop or _shared_loop()
-    handoff: queue.SimpleQueue[tuple[T, asyncio.Event] | None] = queue.SimpleQueue()
+    handoff: queue.SimpleQueue[tuple[T] | None] = queue.SimpleQueue()
+    # After each item, this says whether the thread wants another.
+    wanted: asyncio.Queue[bool] = asyncio.Queue()
 
     # One task runs the whole generator, which may hold a timeout or a task group across a yield.
     async def pump() -> None:
         try:
             async for item in items:
-                wanted = asyncio.Event()
-                handoff.put((item, wanted))
-                await wanted.wait()
+                handoff.put((item,))
+                if not await wanted.get():
+                    return
         finally:
             if inspect.isasyncgen(items):
                 await items.aclose()
@@ -52,22 +58,49 @@ def iterate(
         done = _start(pump(), pumping, loop)
         done.add_done_callback(lambda _: handoff.put(None))
         try:
-            while entry := handoff.get():
-                yield entry[0]
-                loop.call_soon_threadsafe(entry[1].set)
+            for (item,) in iter(handoff.get, None):
+                yield item
+                loop.call_soon_threadsafe(wanted.put_nowait, True)
             done.result()
         finally:
             pumping.cancel()
-            if callers_loop is None:  # A caller may drop this generator on its loop, which must not wait for itself.
+            # A generator that has swallowed the cancellation gets no other.
+            if not loop.is_closed():
+                loop.call_soon_threadsafe(wanted.put_nowait, False)
+            # A caller may drop this generator on its loop, which must not wait for itself.
+            if callers_loop is None:
                 futures.wait([done])
 
 
 async def offload(function: Callable[[], T], scope: Scope) -> T:
-    """Runs a blocking function on a thread. Cancelling the task cancels the calls that the function makes."""
+    """Runs a blocking function on a thread. Cancelling the task cancels the function's calls."""
     with scope.child() as inner:
-        context = contextvars.copy_context()
-        context.run(current.set, inner)
-        return await asyncio.wrap_future(pool.submit(context.run, function))
+        return await asyncio.wrap_future(_submit(function, inner))
+
+
+class Source(Generic[T]):
+    """Takes the parts of a stream on threads, and loses none if the waiting task is cancelled.
+
+    A timeout around a read cancels the task while the thread goes on, and takes the next part.
+    """
+
+    def __init__(self) -> None:
+        self._unclaimed: collections.deque[futures.Future[T]] = collections.deque()
+
+    async def take(self, function: Callable[[], T], scope: Scope) -> T:
+        """Returns the part that a cancelled task has left, or else runs function for another."""
+        part = self._unclaimed.popleft() if self._unclaimed else _submit(function, scope)
+        try:
+            return await asyncio.wrap_future(part)
+        except asyncio.CancelledError:
+            self._unclaimed.appendleft(part)
+            raise
+
+
+def _submit(function: Callable[[], T], scope: Scope) -> futures.Future[T]:
+    context = contextvars.copy_context()
+    context.run(current.set, scope)
+    return pool.submit(context.run, function)
 
 
 def stop(timeout: float) -> None:
@@ -84,7 +117,7 @@ def stop(timeout: float) -> None:
 
 
 def _start(awaitable: Awaitable[T], scope: Scope, loop: asyncio.AbstractEventLoop) -> futures.Future[T]:
-    """Returns a future that is done only when the task is, with its finally clauses, even if it is cancelled."""
+    """Returns a future that waits for the task's finally clauses, even after a cancellation."""
     done: futures.Future[T] = futures.Future()
 
     async def run() -> None:

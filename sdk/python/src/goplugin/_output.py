@@ -21,7 +21,7 @@ _BACKLOG_CHUNKS = 1024
 
 
 class Backlog:
-    """What has been printed for a hashicorp/go-plugin host, which discards the real stdout and opens a stream."""
+    """What has been printed for a hashicorp/go-plugin host, which reads stdout from a stream."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
@@ -30,7 +30,10 @@ class Backlog:
         self._closed = False
 
     def write(self, data: bytes) -> bool:
-        """Reports whether the data was taken. A full backlog waits only for a host that is reading."""
+        """Reports whether the data was taken.
+
+        A full backlog waits only for a host that is reading.
+        """
         with self._changed:
             self._changed.wait_for(lambda: len(self._chunks) < _BACKLOG_CHUNKS or not self._readers or self._closed)
             if self._closed or len(self._chunks) >= _BACKLOG_CHUNKS:
@@ -68,7 +71,7 @@ class Backlog:
 
 
 class _Pipe(io.RawIOBase):
-    """A descriptor whose reader may die, which must not make print raise in a handler or a shutdown hook."""
+    """A descriptor whose reader may die, which must not make print raise in a handler or hook."""
 
     def __init__(self, descriptor: int, name: str) -> None:
         self.name = name
@@ -102,18 +105,21 @@ class _Pipe(io.RawIOBase):
 class Output:
     """The process's output, from the import of the package on.
 
-    Until the handshake, descriptor 1 leads to stderr, so that not even C code can print in its place.
+    Until the handshake, descriptor 1 leads to stderr, so that not even C code can print in its
+    place.
     """
 
     def __init__(self) -> None:
         self._real_stdout = os.dup(_STDOUT)
         os.dup2(_STDERR, _STDOUT)
-        flush()  # This takes care of what was printed before the import, and is still in Python's buffer.
+        # This takes care of what was printed before the import, and is still in Python's buffer.
+        flush()
         self._pipe = _Pipe(_STDOUT, "<stdout>")
         self._stdout = self._pipe.text()
         self.stderr = _Pipe(_STDERR, "<stderr>").text()
         if isinstance(sys.__stdout__, io.TextIOWrapper):
-            sys.__stdout__.reconfigure(line_buffering=True)  # Code that has kept a reference still prints through it.
+            # Code that has kept a reference still prints through it.
+            sys.__stdout__.reconfigure(line_buffering=True)
         # A program that has replaced a stream has its reasons.
         if sys.stdout is sys.__stdout__:
             sys.stdout = self._stdout
@@ -140,7 +146,8 @@ class Output:
     def stream_stdout(self, backlog: Backlog) -> None:
         """Sends Python's prints to a backlog. C code goes on printing to stderr.
 
-        A pipe and a thread could carry that too, but would deadlock on code that prints while it holds the GIL.
+        A pipe and a thread could carry that too, but would deadlock on code that prints while it
+        holds the GIL.
         """
         self._pipe.backlog = backlog
         if sys.platform != "win32":

@@ -2,32 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Protocol, Self, TypeVar
 
 from google.protobuf.message import Message
 
 from goplugin import _loop
+from goplugin._delivery import Delivery
 from goplugin._errors import InvalidHandleError
-from goplugin._link import CONTROL, Call, Link, Metadata
+from goplugin._link import CLEANUP_SECONDS, CONTROL, Call, Link
+from goplugin._metadata import HANDLE_KEY, Metadata
 from goplugin._scope import Scope, current
 from goplugin._spec import Spec
 from goplugin.wire.v1 import wire_pb2
 
 M = TypeVar("M", bound=Message)
 
-HANDLE_KEY = "goplugin-handle"
-
-# This keeps a frozen host from hanging the close of a handle.
-_CLOSE_SECONDS = 30
-
 
 class Connection(Protocol):
     """What carries a client's calls."""
 
+    def expect(self, response: type[Message], scope: Scope) -> Delivery: ...
+
     def unary(self, call: Call, response: type[M]) -> M: ...
 
-    def stream(self, call: Call, response: type[M]) -> Iterator[M]: ...
+    def stream(self, call: Call, response: type[M]) -> Generator[M, None, None]: ...
 
 
 class Peer:
@@ -39,7 +38,8 @@ class Peer:
         self._metadata = metadata
 
     def _scope(self) -> Scope:
-        # A client may be kept from one call to the next. A thread that a handler starts has no current scope.
+        # A client may be kept from one call to the next. A thread that a handler starts has no
+        # current scope.
         return current.get(self._origin)
 
     def _check_serves(self, spec: Spec) -> None:
@@ -47,7 +47,10 @@ class Peer:
 
 
 class Host(Peer):
-    """The program that launched the plugin. A host that is not built with goplugin says nothing about itself."""
+    """The program that launched the plugin.
+
+    A host that is not built with goplugin says nothing about itself.
+    """
 
     _link: Callable[[], Link]
 
@@ -72,7 +75,7 @@ class Host(Peer):
         return tuple(service.name for service in self._hello().services)
 
     def serves(self, spec: Spec, method: str | None = None) -> bool:
-        """Reports whether the host has a service, or one of its methods, named as in the .proto file."""
+        """Reports whether the host has a service, or a method of it, named as in the .proto."""
         return any(s.name == spec.service and (method is None or method in s.methods) for s in self._hello().services)
 
     def _hello(self) -> wire_pb2.Hello:
@@ -98,16 +101,18 @@ class Opened:
     def close(self) -> None:
         if not self._closed:
             self._closed = True
-            # A with block often ends after its call was cancelled, and must still release the handle.
-            call = Call(CONTROL + "Close", wire_pb2.HandleRequest(id=self.number), self._detached(), _CLOSE_SECONDS)
+            # A with block often ends after its call was cancelled, and must still release the
+            # handle.
+            request = wire_pb2.HandleRequest(id=self.number)
+            call = Call(CONTROL + "Close", request, self.scope().detached(), CLEANUP_SECONDS)
             self.link.unary(call, wire_pb2.HandleResponse)
-
-    def _detached(self) -> Scope:
-        return Scope(chain=self.scope().chain())
 
 
 class SharedService(Peer):
-    """The service behind a handle. Pass it to a generated client, and close it with `with` or `async with`."""
+    """The service behind a handle.
+
+    Pass it to a generated client, and close it with `with` or `async with`.
+    """
 
     implementation: object | None = None
     """The object behind a handle that the plugin shared itself, and None if the host shared it."""
@@ -120,7 +125,10 @@ class SharedService(Peer):
         self._services = list(services)
 
     def close(self) -> None:
-        """Releases a handle of the host's. One of the plugin's own stays open, since the host still holds it."""
+        """Releases a handle of the host's.
+
+        One of the plugin's own stays open, since the host still holds it.
+        """
         if self._opened is not None:
             self._opened.close()
 

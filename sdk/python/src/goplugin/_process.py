@@ -16,7 +16,10 @@ _POLL_SECONDS = 0.5
 
 
 class Parent:
-    """A plugin's view of the process that started it. The lifeline is the value of GOPLUGIN_LIFELINE."""
+    """A plugin's view of the process that started it.
+
+    The lifeline is the value of GOPLUGIN_LIFELINE.
+    """
 
     def __init__(self, lifeline: str) -> None:
         self._pid = os.getppid()
@@ -36,10 +39,14 @@ class Parent:
             return
         with selectors.DefaultSelector() as selector:
             selector.register(self._lifeline, selectors.EVENT_READ)
-            selector.select()  # The host never writes to the pipe, so this returns when the pipe closes.
+            # The host never writes to the pipe, so this returns when the pipe closes.
+            selector.select()
 
     def exit(self) -> NoReturn:
-        """Ends the process. Its group ends too, unless a host that passes no lifeline may have others in it."""
+        """Ends the process.
+
+        Its group ends too, unless a host that passes no lifeline may have others in it.
+        """
         if self._lifeline is not None and sys.platform != "win32":
             os.kill(0, signal.SIGKILL)
         os._exit(1)
@@ -58,7 +65,7 @@ def catch_signals(stop: Callable[[], None], *, also_on_interrupt: bool) -> None:
 
 
 def exit_despite_threads(status: int, delay: float) -> None:
-    """Ends the process after a delay if the program's threads are holding it up, which Python allows for good."""
+    """Ends the process after a delay if its threads hold it up, which Python allows for good."""
 
     def leave() -> None:
         time.sleep(delay)

@@ -1,4 +1,4 @@
-"""Describes the plugin's messages, so that its host can find changes that would corrupt data on the wire."""
+"""Describes the plugin's messages, so that its host can find changes that would corrupt data."""
 
 import contextlib
 from collections.abc import Iterable, Sequence
@@ -25,13 +25,14 @@ from goplugin.wire.v1.wire_pb2 import (
 
 
 def serialize(specs: Sequence[Spec], host_services: Iterable[str]) -> dict[str, bytes]:
-    """Returns a Schema for each package of the plugin's services, and of those of the host's that it has imported."""
+    """Returns a Schema for each package of the plugin's services, and the host's that it knows."""
     files = [spec.file for spec in specs]
     for name in host_services:
         with contextlib.suppress(KeyError):
             files.append(specs[0].file.pool.FindServiceByName(name).file)
     packages: dict[str, list[ServiceDescriptor]] = {file.package: [] for file in files}
-    # A pool cannot list a package, so the services that count are those in these files and their imports.
+    # A pool cannot list a package, so the services that count are those in these files and their
+    # imports.
     for file in with_imports(files):
         if file.package in packages:
             packages[file.package] += file.services_by_name.values()
@@ -53,7 +54,8 @@ def _describe(services: Sequence[ServiceDescriptor]) -> Schema:
     enums: dict[str, EnumDescriptor] = {}
     pending = [kind for service in services for m in service.methods for kind in (m.input_type, m.output_type)]
     while pending:
-        if (message := pending.pop()).full_name not in messages:
+        message = pending.pop()
+        if message.full_name not in messages:
             messages[message.full_name] = message
             pending += [field.message_type for field in message.fields if field.message_type]
             enums |= {field.enum_type.full_name: field.enum_type for field in message.fields if field.enum_type}
@@ -76,7 +78,8 @@ def _method(method: MethodDescriptor) -> MethodSchema:
     else:  # The oldest protobuf says this only in the descriptor's message, whose module is slow to import.
         from google.protobuf.descriptor_pb2 import MethodDescriptorProto
 
-        method.CopyToProto(proto := MethodDescriptorProto())
+        proto = MethodDescriptorProto()
+        method.CopyToProto(proto)
         streams = proto.client_streaming, proto.server_streaming
     return MethodSchema(
         name=method.name,
@@ -97,7 +100,8 @@ def _field(field: FieldDescriptor) -> FieldSchema:
     else:  # Later versions of protobuf have dropped the label.
         label = getattr(field, "label")  # noqa: B009
         described.repeated, described.required = label == field.LABEL_REPEATED, label == field.LABEL_REQUIRED
-    # protoc stands for proto3's optional with a oneof of one field, which it names _field, or X_field after a clash.
+    # protoc stands for proto3's optional with a oneof of one field, which it names _field, or
+    # X_field after a clash.
     if oneof is not None and (len(oneof.fields) > 1 or oneof.name.lstrip("X") != "_" + field.name.removeprefix("_")):
         described.oneof = oneof.name
     return described

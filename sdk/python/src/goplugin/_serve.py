@@ -2,15 +2,19 @@
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
-from typing import TypedDict, Unpack
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypedDict, TypeVar, Unpack
 
 from goplugin import _output
+from goplugin._callbacks import check_callback
 from goplugin._launch import Config, Hook, LaunchError, make_plan, take_environment
 from goplugin._link import MIN_MAX_MESSAGE
 from goplugin._process import exit_despite_threads
+from goplugin._scope import FOREVER
 from goplugin._server import Server
 from goplugin._spec import Binding, Spec
+
+T = TypeVar("T")
 
 _DEFAULT_GRACE = 5.0
 # Terraform's launch is go-plugin's, with a fixed cookie.
@@ -31,7 +35,10 @@ class ServeOptions(TypedDict, total=False):
     sentinels: Mapping[str, type[Exception]]
     """Exception classes, by the names that the host gives its errors with goplugin.Sentinels."""
     on_start: Hook | Sequence[Hook]
-    """Plain or async functions of a Context that run before the first call. An exception fails the launch."""
+    """Plain or async functions of a Context that run before the first call.
+
+    An exception fails the launch.
+    """
     on_shutdown: Hook | Sequence[Hook]
     """The same, run last first after the last call. An exception makes the exit status 1."""
     max_message_size: int
@@ -61,20 +68,19 @@ def serve(*bindings: Binding, **options: Unpack[ServeOptions]) -> None:
 
 def configure(bindings: Sequence[Binding], options: ServeOptions) -> Config:
     """Returns the configuration. It raises TypeError or ValueError for a mistake in the program."""
-    if unknown := options.keys() - ServeOptions.__optional_keys__:
+    unknown = options.keys() - ServeOptions.__optional_keys__
+    if unknown:
         raise TypeError(f"serve has no option {min(unknown)!r}; it has {', '.join(ServeOptions.__annotations__)}")
     if not bindings or not all(isinstance(binding, Binding) for binding in bindings):
         raise TypeError("serve needs the result of a generated bind function for each service")
-    features, requires = options.get("features", ()), list(options.get("requires", ()))
-    if isinstance(features, str):
-        raise TypeError(f"features must be a list: pass [{features!r}]")
+    requires = _listed("requires", options.get("requires", ()))
     if not all(isinstance(spec, Spec) for spec in requires):
         raise TypeError("requires must be a list of generated specs, such as [SECRETS_SPEC]")
     config = Config(
         bindings=bindings,
-        name=options.get("name") or os.path.basename(sys.argv[0]),
+        name=os.path.basename(sys.argv[0]) if options.get("name") in (None, "") else options["name"],
         version=options.get("version", ""),
-        features=list(features),
+        features=_listed("features", options.get("features", ())),
         requires=[spec.service for spec in requires],
         sentinels=options.get("sentinels", {}),
         on_start=_hooks("on_start", options.get("on_start", ())),
@@ -86,26 +92,42 @@ def configure(bindings: Sequence[Binding], options: ServeOptions) -> Config:
     return config
 
 
+def _listed(option: str, given: Iterable[T]) -> list[T]:
+    if isinstance(given, str):
+        raise TypeError(f"{option} must be a list: pass [{given!r}]")
+    if not isinstance(given, Iterable):
+        raise TypeError(f"{option} must be a list, not {type(given).__name__}")
+    return list(given)
+
+
 def _hooks(option: str, given: Hook | Sequence[Hook]) -> list[Hook]:
     hooks = list(given) if isinstance(given, Sequence) else [given]
-    if not all(callable(hook) for hook in hooks):
-        raise TypeError(f"{option} must be a function, or a list of functions, that takes a Context")
+    for hook in hooks:
+        check_callback(option, hook, "a Context")
     return hooks
+
+
+def _validate_sentinels(sentinels: Mapping[str, type[Exception]]) -> None:
+    if not isinstance(sentinels, Mapping):
+        raise TypeError(f"sentinels must be a dict of names and exception classes, not {type(sentinels).__name__}")
+    for name, kind in sentinels.items():
+        if not (isinstance(name, str) and name):
+            raise TypeError(f"each key of sentinels must be a name, not {name!r}")
+        if not (isinstance(kind, type) and issubclass(kind, Exception)):
+            raise TypeError(f"the sentinel {name!r} must be an exception class, not {kind!r}")
 
 
 def _validate(config: Config) -> None:
     for text in (config.name, config.version, *config.features):
         if not isinstance(text, str):
             raise TypeError(f"name, version and each of the features must be a str, not {text!r}")
+    _validate_sentinels(config.sentinels)
     if not isinstance(config.max_message_size, int | None):
         raise TypeError(f"max_message_size must be an int, not {config.max_message_size!r}")
-    for name, kind in config.sentinels.items():
-        if not (isinstance(kind, type) and issubclass(kind, Exception)):
-            raise TypeError(f"the sentinel {name!r} must be an exception class, not {kind!r}")
     if config.max_message_size is not None and config.max_message_size < MIN_MAX_MESSAGE:
         raise ValueError(f"max_message_size must be at least {MIN_MAX_MESSAGE} bytes")
-    if not 0 <= config.grace_period < float("inf"):
-        raise ValueError("grace_period must be a number of seconds, 0 or more")
+    if not (isinstance(config.grace_period, int | float) and 0 <= config.grace_period < FOREVER):
+        raise ValueError(f"grace_period must be a number of seconds, 0 or more, not {config.grace_period!r}")
     for protocol in config.protocols():
         if protocol.preset not in _PRESETS:
             raise ValueError(f"a plugin in Python cannot use preset={protocol.preset}")

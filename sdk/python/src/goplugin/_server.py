@@ -33,7 +33,8 @@ _STEP = 0.2
 _ORPHAN_LIMIT = 1.5
 # This is the time between hashicorp/go-plugin's Shutdown and its kill.
 _FOREIGN_EXIT_WAIT = 2.0
-# This is how long after the time to exit a plugin gives up on a shutdown hook, if no host has killed it.
+# This is how long after the time to exit a plugin gives up on a shutdown hook, if no host has
+# killed it.
 _HOOK_OVERTIME = 1.0
 # These are the longest lines that goplugin's and hashicorp/go-plugin's hosts parse.
 _MAX_LINE, _FOREIGN_MAX_LINE = 1 << 20, 64 << 10
@@ -58,7 +59,8 @@ class Server:
         # This ends when the plugin must stop at once, because its host asked for that or died.
         self._dismissed = Scope()
         self._orphaned = threading.Event()
-        # This is the scope of the start hooks and their background work. It ends when the calls have.
+        # This is the scope of the start hooks and their background work. It ends when the calls
+        # have.
         self._life = Scope()
         self._start_lock = threading.Lock()
         self._start_error: BaseException | None = None
@@ -67,7 +69,10 @@ class Server:
         self._exit_by = 0.0
 
     def run(self) -> None:
-        """Serves until the plugin has stopped. It raises LaunchError if the exit status must be 1."""
+        """Serves until the plugin has stopped.
+
+        It raises LaunchError if the exit status must be 1.
+        """
         server, status = self._new_grpc_server(), 1
         try:
             self._listener.bind(server)
@@ -98,7 +103,8 @@ class Server:
         options = [
             *endpoint.transport.options(),
             ("grpc.so_reuseport", 0),
-            # gRPC would otherwise cancel some calls of a large burst, or those that wait while the GIL is held.
+            # gRPC would otherwise cancel some calls of a large burst, or those that wait while the
+            # GIL is held.
             ("grpc.server.max_pending_requests", MAX_INT32 - 1),
             ("grpc.server.max_pending_requests_hard_limit", MAX_INT32),
             ("grpc.server_max_unrequested_time_in_server", MAX_INT32),
@@ -114,7 +120,9 @@ class Server:
             return
         output = _output.reserve_stdout()
         output.end_line()
-        _logs.install(output.stderr, _FOREIGN_MAX_LINE if self._foreign else _MAX_LINE)
+        max_line = _FOREIGN_MAX_LINE if self._foreign else _MAX_LINE
+        modules = [type(binding.impl).__module__ for binding in self._config.bindings]
+        _logs.install(output.stderr, max_line, self._env.get("GOPLUGIN_LOG_LEVEL", ""), modules)
         if self._stdout is not None:
             output.stream_stdout(self._stdout)
         # A goplugin host that passes no lifeline wants the plugin to outlive it.
@@ -128,11 +136,13 @@ class Server:
         line, output = self._listener.handshake(), _output.reserve_stdout()
         if self._foreign:
             offered = numbers(self._env.get("PLUGIN_PROTOCOL_VERSIONS", ""))
-            if multiplex := self._env.get("PLUGIN_MULTIPLEX_GRPC", "").lower() in ("1", "t", "true"):
+            multiplex = self._env.get("PLUGIN_MULTIPLEX_GRPC", "").lower() in ("1", "t", "true")
+            if multiplex:
                 advice = "does not multiplex its broker; turn GRPCBrokerMultiplex off in the host"
                 print(f"[ERROR] {self._config.name} {advice}", file=sys.stderr)
             if multiplex or (offered and self._plan.protocol.version not in offered):
-                self._listener.remove()  # The host answers the line with SIGKILL, so there is no later chance.
+                # The host answers the line with SIGKILL, so there is no later chance.
+                self._listener.remove()
         try:
             output.announce(line)
         except OSError:
@@ -163,7 +173,7 @@ class Server:
         try:
             self._start()
         except BaseException as error:
-            raise LaunchError(f"{self._config.name} cannot start: {self._endpoint.errors.encode(error)}") from None
+            raise LaunchError(f"{self._config.name} cannot start: {self._endpoint.errors.explain(error)}") from None
 
     def _run_hook(self, hook: Hook, scope: Scope) -> None:
         token = current.set(scope)
@@ -204,20 +214,22 @@ class Server:
             # Cancelled calls get up to half of the time that is left.
             server.stop(0)
             gate.drain(began + left / 2 - time.monotonic())
+        futures.wait([self._endpoint.shared.end_all()], max(began + left / 2 - time.monotonic(), _STEP))
         try:
-            # After a clean drain the server is still up. It refuses calls, so that the host knows that they never ran.
+            # After a clean drain the server is still up. It refuses new calls.
             self._run_shutdown_hooks(self._exit_by, left * 0.1 + _HOOK_OVERTIME)
         finally:
             _loop.stop(_STEP)
             _output.flush()
             if self._stdout is not None:
                 self._stdout.close(_STEP)
-            # The last replies may not have been written yet. A host that asked for the stop is not waiting for any.
+            # The last replies may not have been written yet. A host that asked for the stop is not
+            # waiting for any.
             grace = _STEP if self._dismissed.cancelled() else max(began + left - time.monotonic(), _STEP)
             server.stop(grace).wait(grace + _STEP)
 
     def _finish_calls(self) -> None:
-        """Gives the calls in flight the grace period, unless the host has done that itself, or has died.
+        """Gives the calls in flight the grace period, unless the host has done so or has died.
 
         A goplugin host is told first. It holds new calls back for the next process, and
         replies when its calls have ended, so that no call is refused or lost on the way.
@@ -228,8 +240,8 @@ class Server:
             with contextlib.suppress(StatusError):
                 link.unary(Call(CONTROL + "Stopping", Empty(), self._dismissed, max(grace, _STEP)), Empty)
                 return
-        while not self._dismissed.cancelled() and (left := deadline - time.monotonic()) > 0:
-            if self._endpoint.gate.drain(min(left, _STEP)):
+        while not self._dismissed.cancelled() and time.monotonic() < deadline:
+            if self._endpoint.gate.drain(min(deadline - time.monotonic(), _STEP)):
                 return
 
     def _time_to_exit(self) -> float:
@@ -251,7 +263,8 @@ class Server:
             if not futures.wait([running], deadline + overtime - time.monotonic()).done:
                 failures.append(f"{self._config.name}: a shutdown hook did not return in time; see grace_period")
                 break
-            if (error := running.exception()) is not None:
-                failures.append(f"{self._config.name}: shutdown hook: {self._endpoint.errors.encode(error)}")
+            error = running.exception()
+            if error is not None:
+                failures.append(f"{self._config.name}: shutdown hook: {self._endpoint.errors.explain(error)}")
         if failures:
             raise LaunchError("\n".join(failures))

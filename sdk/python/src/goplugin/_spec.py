@@ -53,7 +53,7 @@ class Binding:
 
 
 def _check_spelling(spec: Spec, impl: object) -> None:
-    """Refuses a handler that is named as in the .proto file, as grpcio's are, since nothing would ever call it."""
+    """Refuses a handler that is named as in the .proto file, since nothing would ever call it."""
     for method in spec.methods:
         if not ismethod(getattr(impl, method.name, None)) or any(m.attribute == method.name for m in spec.methods):
             continue

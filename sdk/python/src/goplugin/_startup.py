@@ -1,4 +1,7 @@
-"""What importing the package does. This module must load in a Python that is too old for the rest."""
+"""What importing the package does.
+
+This module must load in a Python that is too old for the rest.
+"""
 
 import contextlib
 import gc
@@ -15,7 +18,8 @@ _LIBRARIES = ("grpc", "google", "cryptography")
 def importing() -> Iterator[None]:
     """Surrounds the import of the runtime, and so of gRPC and cryptography.
 
-    A copy of the package runs under whichever python3 is first on PATH, so an error names the interpreter.
+    A copy of the package runs under whichever python3 is first on PATH, so an error names the
+    interpreter.
     """
     if sys.version_info < (3, 11):  # noqa: UP036
         raise ImportError(f"goplugin needs Python 3.11 or later, and {sys.executable} is {sys.version.split()[0]}")
@@ -38,13 +42,15 @@ def _launching() -> Iterator[None]:
         yield
         return
     _output.reserve_stdout()
-    # Imports make objects that last. Searching those for garbage, again and again, would slow the launch.
+    # Imports make objects that last. Searching those for garbage, again and again, would slow the
+    # launch.
     collecting = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
-        # This moves them to the oldest generation unsearched. Left frozen, an open file would not be flushed at exit.
+        # This moves them to the oldest generation unsearched. Left frozen, an open file would not
+        # be flushed at exit.
         if gc.get_freeze_count() == 0:
             gc.freeze()
             gc.unfreeze()

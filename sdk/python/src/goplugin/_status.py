@@ -11,8 +11,8 @@ from typing import NamedTuple
 import grpc
 from google.protobuf import any_pb2
 
-from goplugin import _fields
-from goplugin._errors import INVALID_HANDLE, Code, InvalidHandleError, PanicError, StatusError, pack
+from goplugin import _fields, _text
+from goplugin._errors import INVALID_HANDLE, Code, InvalidHandleError, StatusError, pack
 from goplugin.wire.v1 import wire_pb2
 
 DETAILS_KEY = "grpc-status-details-bin"
@@ -20,6 +20,9 @@ DETAILS_KEY = "grpc-status-details-bin"
 # A status travels in a header, so its text is bounded.
 _MAX_MESSAGE = 1 << 20
 _MAX_PANIC = 16 << 10
+_MAX_QUOTED = 512
+# A status leaves this much room for the headers beside it.
+_OTHER_HEADERS = 1 << 10
 
 _BUILTIN_SENTINELS: Mapping[str, type[Exception]] = {
     INVALID_HANDLE: InvalidHandleError,
@@ -39,13 +42,6 @@ _BUILTIN_CODES: Mapping[Code, type[Exception]] = {
 _PLUMBING = (os.path.dirname(__file__), os.path.dirname(futures.__file__))
 
 _GRPC_CODES = {code.value[0]: code for code in grpc.StatusCode}
-
-
-class RefusedError(StatusError):
-    """A stopping plugin's answer to a call. It tells the host that the call is safe to send elsewhere."""
-
-    def __init__(self) -> None:
-        super().__init__(Code.UNAVAILABLE, "the plugin is stopping")
 
 
 class HostError(StatusError):
@@ -69,8 +65,15 @@ class Status(NamedTuple):
         details = (_fields.encode(3, detail.SerializeToString()) for detail in self.details)
         return b"".join([_fields.encode(1, self.code), _fields.encode(2, self.message), *details])
 
-    def __str__(self) -> str:
-        return self.message if self.panic is None else self.panic.stack.rstrip()
+    def fit(self, limit: int) -> "Status":
+        """Returns a status within a host's limit on headers, far past which the host hangs up."""
+        short = self._replace(message=_clip(self.message, limit // 8))
+        # gRPC's protocol sends the text with percent signs, and the whole status again in base 64.
+        size = 3 * len(short.message.encode()) + 4 * len(short.serialize()) // 3
+        if size + _OTHER_HEADERS <= limit:
+            return short
+        refusal = f"the details of an error are over the host's limit of {limit} bytes on headers"
+        return Status(Code.RESOURCE_EXHAUSTED, f"{refusal}; the error was: {_clip(self.message, _MAX_QUOTED)}")
 
 
 class Errors:
@@ -80,37 +83,50 @@ class Errors:
         self._sentinels = {**_BUILTIN_SENTINELS, **sentinels}
 
     def encode(self, error: BaseException) -> Status:
-        """Returns the status for an exception. One that stands for no status and no sentinel is a panic."""
+        """Returns the status for an exception.
+
+        One that stands for no status and no sentinel is a panic.
+        """
         try:
             return self._encode(error)
         except Exception:  # The exception's own code can fail too, as its __str__ may.
             return _panic(error)
 
+    def explain(self, error: BaseException) -> str:
+        """Returns the text to print for an exception, which for a panic is its traceback."""
+        status = self.encode(error)
+        if status.panic is None:
+            return _text.line(status.message)
+        return "\n".join(_text.traceback_lines(_report(error)))
+
     def _encode(self, error: BaseException) -> Status:
         if isinstance(error, BaseExceptionGroup):
-            # A task group wraps what its tasks raise. The first failure speaks for them, unless one is a panic.
+            # A task group wraps what its tasks raise. The first failure speaks for them, unless one
+            # is a panic.
             members = [self.encode(member) for member in error.exceptions]
             return _panic(error) if any(member.panic is not None for member in members) else members[0]
         details: tuple[any_pb2.Any, ...] = ()
+        codes = [code for code, kind in _BUILTIN_CODES.items() if isinstance(error, kind)]
         if isinstance(error, StatusError):
             code, details = error.code, error.details
         elif isinstance(error, asyncio.CancelledError):
             code = Code.CANCELLED
-        elif codes := [code for code, kind in _BUILTIN_CODES.items() if isinstance(error, kind)]:
+        elif codes:
             code = codes[0]
         elif self._names(error):
             code = Code.UNKNOWN
         else:
             return _panic(error)
         names = {name for cause in _causes(error) for name in self._names(cause)}
-        own = wire_pb2.ErrorDetail(sentinels=sorted(names), refused=isinstance(error, RefusedError))
+        own = wire_pb2.ErrorDetail(sentinels=sorted(names))
         if own.ByteSize():
             details = (*details, pack(own))
         return Status(code, _clip(str(error) or type(error).__name__, _MAX_MESSAGE), details)
 
     def _names(self, error: BaseException) -> set[str]:
         if isinstance(error, HostError):
-            return set(error.sentinels)  # Its classes also stand for its code, which is no sentinel.
+            # Its classes also stand for its code, which is no sentinel.
+            return set(error.sentinels)
         names = {name for name, kind in self._sentinels.items() if isinstance(error, kind)}
         return names | error.sentinels if isinstance(error, StatusError) else names
 
@@ -130,8 +146,6 @@ class Errors:
     def _received(self, number: object, message: str, details: list[any_pb2.Any]) -> StatusError:
         own = wire_pb2.ErrorDetail()
         details = [detail for detail in details if not detail.Unpack(own)]
-        if own.HasField("panic"):
-            return PanicError(own.panic.value, own.panic.stack)
         code = next((code for code in Code if code == number), Code.UNKNOWN)
         kinds = [self._sentinels.get(name) for name in own.sentinels] + [_BUILTIN_CODES.get(code)]
         kind = _class_for(tuple(dict.fromkeys(kind for kind in kinds if kind)))
@@ -158,11 +172,16 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
-def _panic(error: BaseException) -> Status:
+def _report(error: BaseException) -> traceback.TracebackException:
     report = traceback.TracebackException.from_exception(error)
     # The frames that led to the handler say nothing about the fault.
     while len(report.stack) > 1 and os.path.dirname(report.stack[0].filename) in _PLUMBING:
         del report.stack[0]
+    return report
+
+
+def _panic(error: BaseException) -> Status:
+    report = _report(error)
     value = _clip(f"{type(error).__name__}: {report}".removesuffix(": "), _MAX_PANIC)
     stack = "".join(report.format())
     if len(stack) > _MAX_PANIC:

@@ -17,12 +17,14 @@ class Pool:
     """Runs every job at once, on an idle thread or a new one.
 
     A bounded pool would deadlock when all its threads wait for the host, and the host for a nested
-    call. ThreadPoolExecutor also keeps its threads for good, and a stuck one keeps the process alive.
+    call. ThreadPoolExecutor also keeps its threads for good, and a stuck one keeps the process
+    alive.
     """
 
     def __init__(self) -> None:
         self._jobs: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
-        self._lock = threading.Lock()
+        # It is reentrant because the garbage collector can close a stream, and so start a job.
+        self._lock = threading.RLock()
         # The threads that wait for a job, less the jobs that wait for a thread.
         self._spare = 0
 
@@ -51,7 +53,9 @@ class Pool:
         try:
             threading.Thread(target=self._work, name="goplugin-worker", daemon=True).start()
         except RuntimeError:
-            return  # The system has no thread to give, so the job waits for one. Raising would end gRPC's server.
+            # The system has no thread to give, so the job waits for one. Raising would end gRPC's
+            # server.
+            return
         self._spare += 1
 
     def _work(self) -> None:

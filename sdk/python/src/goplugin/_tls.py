@@ -10,7 +10,10 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 
 def new_identity() -> tuple[bytes, bytes]:
-    """Returns a key and its self-signed certificate, as PEM. Every known peer accepts a P-256 key."""
+    """Returns a key and its self-signed certificate, as PEM.
+
+    Every known peer accepts a P-256 key.
+    """
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "localhost")])
     # The plugin is also a client, when it calls its host.
@@ -21,7 +24,8 @@ def new_identity() -> tuple[bytes, bytes]:
         .issuer_name(name)
         .public_key(key.public_key())
         .serial_number(x509.random_serial_number())
-        # The key lasts for one launch, so dates would add nothing but a failure when the clock is wrong.
+        # The key lasts for one launch, so dates would add nothing but a failure when the clock is
+        # wrong.
         .not_valid_before(datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC))
         .not_valid_after(datetime.datetime(9999, 12, 31, tzinfo=datetime.UTC))
         .add_extension(x509.SubjectAlternativeName([x509.DNSName("localhost")]), critical=False)

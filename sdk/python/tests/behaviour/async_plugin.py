@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import logging
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 import common
 from behaviour.v1 import behaviour_goplugin as v1
@@ -20,12 +20,27 @@ async def take(step, context):
             await asyncio.Event().wait()
         case "meet":
             await v1.AsyncStageClient(context.host).meet(StringValue(value=step.meet))
+        case "meet_stubbornly":
+            with context.detached():
+                cue = StringValue(value=step.meet_stubbornly)
+                meeting = asyncio.create_task(v1.AsyncStageClient(context.host).meet(cue))
+            while not meeting.done():
+                with suppress(asyncio.CancelledError):
+                    await asyncio.shield(meeting)
+        case "lend_and_share_reader":
+            result, request = common.lent_reader(step, context)
+            with suppress(goplugin.StatusError):
+                await v1.AsyncActorClient(context.host).unary(request)
+            yield result
         case "call_back":
             async with common.callee(step.call_back, context) as peer:
                 answer, streams = common.call_back(v1.AsyncActorClient(peer), step.call_back)
                 if streams:
                     async for result in answer:
                         yield result
+                        if step.call_back.break_at:
+                            await v1.AsyncStageClient(context.host).meet(StringValue(value=step.call_back.break_at))
+                            break
                 else:
                     for result in (await answer).results:
                         yield result

@@ -8,7 +8,7 @@ import os
 import sys
 
 from behaviour.v1 import behaviour_goplugin as v1
-from behaviour.v1.behaviour_pb2 import Call, CallBack, Failure, Log, Pair, Result, Setup
+from behaviour.v1.behaviour_pb2 import Call, CallBack, Failure, Log, Pair, Result, Script, Setup, Step
 from behaviour.v2 import behaviour_goplugin as v2
 
 import goplugin
@@ -60,7 +60,6 @@ def failure_of(error):
         message=error.message,
         details=error.details_of(Pair),
         sentinels=[name for name, kind in kinds.items() if isinstance(error, kind)],
-        panicked=isinstance(error, goplugin.PanicError),
     )
     return Result(failure=failure)
 
@@ -94,6 +93,12 @@ def call_back(client, call):
     return getattr(client, name)(requests, **options), name in ("server_stream", "bidi_stream")
 
 
+def lent_reader(step, context):
+    """Returns the result of lend_and_share_reader, and the request that lends its handle."""
+    result = Result(reader=context.share_reader(LoggedReader(step.lend_and_share_reader)))
+    return result, Script(steps=[Step(mirror=result), Step(fail=Failure(code=goplugin.Code.ABORTED))])
+
+
 def take(step, context):
     """Yields the results of a step that does not wait."""
     match action := step.WhichOneof("action"):
@@ -121,9 +126,13 @@ def take(step, context):
         case "exit":
             os._exit(step.exit)
         case "share_reader":
-            yield Result(reader=context.share_reader(LoggedReader(step.share_reader), keep=True))
+            yield Result(reader=context.share_reader(LoggedReader(step.share_reader)))
         case "share_writer":
-            yield Result(writer=context.share_writer(LoggedWriter(), keep=True))
+            yield Result(writer=context.share_writer(LoggedWriter()))
+        case "share_stdout":
+            yield Result(writer=context.share_writer(sys.stdout.buffer))
+        case "mirror":
+            yield step.mirror
         case "read_file":
             try:
                 with open(step.read_file, "rb") as file:

@@ -1,5 +1,6 @@
 """The behaviour suite's plugin, with plain handlers."""
 
+import contextlib
 import logging
 
 import common
@@ -18,10 +19,22 @@ def take(step, context):
             context.raise_if_cancelled()
         case "meet":
             v1.StageClient(context.host).meet(StringValue(value=step.meet))
+        case "meet_stubbornly":
+            with context.detached():
+                v1.StageClient(context.host).meet(StringValue(value=step.meet_stubbornly))
+        case "lend_and_share_reader":
+            result, request = common.lent_reader(step, context)
+            with contextlib.suppress(goplugin.StatusError):
+                v1.ActorClient(context.host).unary(request)
+            yield result
         case "call_back":
             with common.callee(step.call_back, context) as peer:
                 answer, streams = common.call_back(v1.ActorClient(peer), step.call_back)
-                yield from answer if streams else answer.results
+                for result in answer if streams else answer.results:
+                    yield result
+                    if step.call_back.break_at:
+                        v1.StageClient(context.host).meet(StringValue(value=step.call_back.break_at))
+                        break
         case "share_service":
             yield Result(service=context.share_service(v1.bind_actor(ClosingActor())))
         case "read":

@@ -35,6 +35,14 @@ class UnprintableError(Exception):
         raise RuntimeError
 
 
+class AnnouncedFile:
+    def read(self, size):
+        return b""
+
+    def close(self):
+        print("an unsent file was closed")
+
+
 class Counter(probe_goplugin.Probe):
     count = 0
 
@@ -168,6 +176,10 @@ class Probe(probe_goplugin.Probe):
         stream.feed_data(request.data)
         stream.feed_eof()
         return Message(readers=[context.share_reader(stream)])
+
+    def list_readers(self, request, context):
+        files = [AnnouncedFile(), AnnouncedFile()]
+        return [None, *(Message(readers=[context.share_reader(file)]) for file in files)]
 
     def read_lines(self, request, context):
         with io.TextIOWrapper(context.open_reader(request.readers[0]), "utf-8") as lines:
