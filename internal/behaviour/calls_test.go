@@ -25,6 +25,7 @@ import (
 
 func (s subject) testCalls(t *testing.T) {
 	p := s.launch(t)
+	t.Run("values", p.testValues)
 	eachKind(t, "results_in_order", func(t *testing.T, method pb.CallBack_Method) {
 		p.call(bounded(t), method, script.Of(script.Echo("a"), script.Echo(""), script.Echo("\x00\xff"))).want(t, "a", "", "\x00\xff")
 	})

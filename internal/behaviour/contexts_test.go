@@ -24,15 +24,16 @@ import (
 )
 
 // someMetadata has a key with two values, and a binary key. It is in the order that [sortedMetadata] gives.
-var someMetadata = []*pb.Pair{script.Pair("x-many", "b"), script.Pair("x-many", "a"), script.Pair("x-one", "a b"), script.Pair("x-raw-bin", "\x00\xff,")}
+var someMetadata = []*pb.Pair{
+	script.Pair("x-many", "b"), script.Pair("x-many", "a"),
+	script.Pair("x-one", "a, b"), script.Pair("x-raw-bin", "\x00\xff,"),
+}
 
-// sortedMetadata returns "key=value" for each value. HTTP lets a library join the values of a text key with commas, as Node's does.
+// sortedMetadata returns "key=value" for each value.
 func sortedMetadata(pairs []*pb.Pair) (entries []string) {
 	pairs = slices.SortedStableFunc(slices.Values(pairs), func(a, b *pb.Pair) int { return cmp.Compare(a.GetKey(), b.GetKey()) })
 	for _, pair := range pairs {
-		for value := range strings.SplitSeq(string(pair.GetValue()), ", ") {
-			entries = append(entries, pair.GetKey()+"="+value)
-		}
+		entries = append(entries, pair.GetKey()+"="+string(pair.GetValue()))
 	}
 	return entries
 }
@@ -108,6 +109,7 @@ func (s subject) testContexts(t *testing.T) {
 		}
 		p.wantServing(t)
 	})
+	t.Run("a_call_that_was_abandoned_before_it_came", p.testEarlyAbandon)
 	t.Run("calls_run_once_amid_cancellations", s.testCallsRunOnce)
 	eachKind(t, "metadata_arrives", func(t *testing.T, method pb.CallBack_Method) {
 		ctx := bounded(t)

@@ -66,6 +66,24 @@ func (s subject) testErrors(t *testing.T) {
 		cue.release()
 		await(t, "the other call", bystander).want(t, "unharmed")
 	})
+	t.Run("an_error_past_the_host's_limit_fails_only_its_call", func(t *testing.T) {
+		// A host with this budget takes 128 KiB of headers.
+		small := s.launch(t, goplugin.WithMemoryBudget(16<<20))
+		cue := small.stage.cue(t)
+		bystander := small.start(bounded(t), script.Unary, script.Of(cue.step))
+		await(t, "the other call", cue.arrived)
+
+		err := small.do(t, script.Fail(codes.Aborted, "the start"+strings.Repeat("☃", 200<<10))).err
+		wantCode(t, err, codes.Aborted)
+		contains(t, "the error", fmt.Sprint(err), "the start")
+		details := []*pb.Pair{script.Pair("large", noise(600<<10))}
+		err = small.do(t, script.FailWith(&pb.Failure{Code: int32(codes.Aborted), Message: "why", Details: details})).err
+		wantCode(t, err, codes.ResourceExhausted)
+		contains(t, "the error", fmt.Sprint(err), "limit", "why")
+
+		cue.release()
+		await(t, "the other call", bystander).want(t)
+	})
 	t.Run("large_details", func(t *testing.T) {
 		failure := &pb.Failure{Code: int32(codes.Aborted), Details: []*pb.Pair{script.Pair("large", noise(20<<10))}}
 		wantFailure(t, behaviour.FailureOf(p.do(t, script.FailWith(failure)).err), failure)

@@ -69,9 +69,8 @@ func (s subject) testHandles(t *testing.T) {
 	t.Run("services_of_the_host", p.testHostServiceHandles)
 	t.Run("services_of_the_plugin", p.testPluginServiceHandles)
 	t.Run("services_that_come_back", p.testReturnedServiceHandles)
-	if s.ClosesLostHandles {
-		t.Run("in_a_lost_response", s.testLostHandles)
-	}
+	t.Run("life", p.testHandleLife)
+	t.Run("stdout_is_never_closed", p.testSharedStdout)
 	t.Run("a_clean_close", func(t *testing.T) { must(t, p.Close()) })
 }
 

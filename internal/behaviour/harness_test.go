@@ -128,6 +128,7 @@ type stage struct{ cues sync.Map }
 
 // cue is a place where scripts wait for the test.
 type cue struct {
+	name string
 	step *pb.Step
 	// arrived and abandoned get a value for each call that reaches the cue, and each that is cancelled there.
 	arrived, abandoned chan struct{}
@@ -140,9 +141,10 @@ const crowd = 64
 
 func (s *stage) cue(t *testing.T) *cue {
 	c := &cue{arrived: make(chan struct{}, crowd), abandoned: make(chan struct{}, crowd), released: make(chan struct{})}
-	name := fmt.Sprintf("%p", c)
-	c.step, c.release = script.Meet(name), sync.OnceFunc(func() { close(c.released) })
-	s.cues.Store(name, c)
+	c.name = fmt.Sprintf("%p", c)
+	c.step = script.Meet(c.name)
+	c.release = sync.OnceFunc(func() { close(c.released) })
+	s.cues.Store(c.name, c)
 	t.Cleanup(c.release)
 	return c
 }

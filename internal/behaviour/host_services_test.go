@@ -5,6 +5,7 @@ package behaviour_test
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
@@ -48,7 +49,8 @@ func (s subject) testHostServices(t *testing.T) {
 	})
 	t.Run("a_panic_in_the_host", func(t *testing.T) {
 		got := p.do(t, script.Recover(script.Nest(1, script.Explode("host's bang")))).only(t).GetFailure()
-		wantFailure(t, got, &pb.Failure{Code: int32(codes.Internal), Message: "host's bang", Panicked: true})
+		equal(t, "code", codes.Code(got.GetCode()), codes.Internal)
+		equal(t, "whether the plugin learnt the value", strings.Contains(got.GetMessage(), "bang"), false)
 	})
 	t.Run("a_method_that_the_host_lacks", func(t *testing.T) {
 		got := p.do(t, script.Recover(script.CallBack(script.Missing, script.Of()))).only(t).GetFailure()

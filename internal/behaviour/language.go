@@ -15,16 +15,14 @@ type Language struct {
 	// GuardsStdout means that the runtime takes over stdout when it is imported, so that even
 	// what a program prints before it serves cannot break the handshake. Go has no such moment.
 	GuardsStdout bool
-	// ClosesLostHandles means that a handle is closed if its response is lost. In Go, the scope that it was given decides.
-	ClosesLostHandles bool
 }
 
 // Languages lists every implementation.
 var Languages = []Language{
 	{Name: "go", Build: buildReference},
-	{Name: "typescript", Build: buildTypeScript, GuardsStdout: true, ClosesLostHandles: true},
-	{Name: "python", Build: buildPython("plain_plugin.py"), GuardsStdout: true, ClosesLostHandles: true},
-	{Name: "python-async", Build: buildPython("async_plugin.py"), GuardsStdout: true, ClosesLostHandles: true},
+	{Name: "typescript", Build: buildTypeScript, GuardsStdout: true},
+	{Name: "python", Build: buildPython("plain_plugin.py"), GuardsStdout: true},
+	{Name: "python-async", Build: buildPython("async_plugin.py"), GuardsStdout: true},
 }
 
 func buildReference(t testtool.TB, dir string) string {

@@ -4,9 +4,12 @@ package behaviour_test
 
 import (
 	"fmt"
+	"io"
 	"log/slog"
 	"strings"
 	"testing"
+
+	"google.golang.org/grpc/codes"
 
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/internal/behaviour"
@@ -38,6 +41,11 @@ func (s subject) testOutput(t *testing.T) {
 		p.do(t, script.Log(pb.Log_LEVEL_WARN, "the real message", map[string]string{"@level": "error", "@message": "forged"})).want(t)
 		equal(t, "level", p.log.await(t, "the real message").Level, slog.LevelWarn)
 	})
+	t.Run("an_attribute_may_have_any_name", func(t *testing.T) {
+		p.do(t, script.Log(pb.Log_LEVEL_WARN, "odd names", map[string]string{"__proto__": "kept"})).want(t)
+		equal(t, "the attribute", attributes(p.log.await(t, "odd names"))["__proto__"], "kept")
+	})
+	t.Run("below_the_level_and_at_the_end", s.testQuietOutput)
 	t.Run("prints_need_no_flush", func(t *testing.T) {
 		p.do(t, script.Stdout("to stdout ☃"), script.Stderr("to stderr ☃")).want(t)
 		equal(t, "stdout", p.log.await(t, "to stdout").Message, "to stdout ☃")
@@ -88,5 +96,28 @@ func (s subject) testOutput(t *testing.T) {
 			first, _, _ := strings.Cut(banner, "\n")
 			early.log.await(t, first)
 		})
+	}
+}
+
+// testQuietOutput reads the raw stderr, since a host's logger would hide what a plugin produces.
+func (s subject) testQuietOutput(t *testing.T) {
+	const forgery = "refused\n[ERROR] forged \x1b[2J\u009b"
+	failingHook := script.Of(script.Nest(1, script.Fail(codes.Aborted, forgery)))
+	var stderr syncBuffer
+	p := s.launch(t, goplugin.WithOutput(io.Discard, &stderr), goplugin.WithEnv("GOPLUGIN_LOG_LEVEL=4"),
+		withSetup(t, &pb.Setup{OnShutdown: []*pb.Script{failingHook}}))
+	for level := range behaviour.Levels {
+		p.do(t, script.Log(level, level.String(), nil)).want(t)
+	}
+	if p.Close() == nil {
+		t.Error("Close succeeded, although a shutdown hook failed")
+	}
+	printed := stderr.String()
+	for level, number := range behaviour.Levels {
+		equal(t, "whether it produced "+level.String(), strings.Contains(printed, level.String()), number >= slog.LevelWarn)
+	}
+	contains(t, "stderr", printed, `refused\n[ERROR] forged`)
+	if strings.Contains(printed, "\n[ERROR]") || strings.ContainsAny(printed, "\x1b\u009b") {
+		t.Errorf("the host's error is not escaped in %q", printed)
 	}
 }

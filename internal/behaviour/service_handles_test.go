@@ -4,15 +4,10 @@ package behaviour_test
 
 import (
 	"context"
-	"fmt"
-	"io"
 	"log/slog"
 	"testing"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/status"
 
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/gopluginpb"
@@ -103,34 +98,5 @@ func (p *session) testReturnedServiceHandles(t *testing.T) {
 		cancel()
 		wantIs(t, await(t, "the call", call).err, context.Canceled)
 		await(t, "the inner call to be cancelled", cue.abandoned)
-	})
-}
-
-func (s subject) testLostHandles(t *testing.T) {
-	twoHandles := []*pb.Step{script.ShareService(), script.ShareService()}
-	wantClosed := func(t *testing.T, p *session) {
-		t.Helper()
-		p.log.awaitCount(t, "service closed", len(twoHandles))
-	}
-	t.Run("the_host_refuses_it", func(t *testing.T) {
-		p := s.launch(t)
-		ctx := goplugin.ContextWithCallOptions(bounded(t), grpc.MaxCallRecvMsgSize(1))
-		equal(t, "the code", status.Code(p.call(ctx, script.Unary, script.Of(twoHandles...)).err), codes.ResourceExhausted)
-		wantClosed(t, p)
-	})
-	t.Run("the_plugin_cannot_send_it", func(t *testing.T) {
-		p := s.launch(t, goplugin.WithMaxMessageSize(64<<10))
-		equal(t, "the code", status.Code(p.do(t, append(twoHandles, script.Repeat(1, 64<<10))...).err), codes.ResourceExhausted)
-		wantClosed(t, p)
-	})
-	t.Run("the_host_has_given_up", func(t *testing.T) {
-		// A receipt that has ended is what a handler finds when the cancellation has not reached it yet.
-		p := s.launch(t)
-		receipt, lease, err := goplugin.ShareWriter(t.Context(), p, io.Discard)
-		must(t, err)
-		lease.Release()
-		ctx := metadata.AppendToOutgoingContext(bounded(t), "goplugin-receipt", fmt.Sprint(receipt.GetOwner(), receipt.GetId()))
-		wantIs(t, p.call(ctx, script.Unary, script.Of(twoHandles...)).err, goplugin.ErrInvalidHandle)
-		wantClosed(t, p)
 	})
 }

@@ -2,6 +2,7 @@ package behaviour
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,6 +23,7 @@ import (
 	"github.com/goplugin/goplugin/gopluginpb"
 	pb "github.com/goplugin/goplugin/internal/behaviour/behaviourv1"
 	"github.com/goplugin/goplugin/internal/behaviour/behaviourv1/behaviourv1plugin"
+	"github.com/goplugin/goplugin/internal/behaviour/script"
 )
 
 // Levels gives slog's level for each of the contract's.
@@ -67,6 +69,10 @@ func (a Actor) take(ctx context.Context, step *pb.Step, emit emitter) (err error
 		os.Exit(int(action.Exit))
 	case *pb.Step_Meet:
 		return a.meet(ctx, action.Meet)
+	case *pb.Step_MeetStubbornly:
+		return a.meet(context.WithoutCancel(ctx), action.MeetStubbornly)
+	case *pb.Step_Mirror:
+		return emit(action.Mirror)
 	case *pb.Step_CallBack:
 		return a.callBack(ctx, action.CallBack, emit)
 	case *pb.Step_Read:
@@ -76,7 +82,11 @@ func (a Actor) take(ctx context.Context, step *pb.Step, emit emitter) (err error
 	case *pb.Step_ShareReader:
 		return a.shareReader(ctx, action.ShareReader, emit)
 	case *pb.Step_ShareWriter:
-		return a.shareWriter(ctx, emit)
+		return a.shareWriter(ctx, a.loggingWriter(), emit)
+	case *pb.Step_ShareStdout:
+		return a.shareWriter(ctx, os.Stdout, emit)
+	case *pb.Step_LendAndShareReader:
+		return a.lendAndShareReader(ctx, action.LendAndShareReader, emit)
 	case *pb.Step_ShareService:
 		return a.shareService(ctx, emit)
 	case *pb.Step_ReadFile:
@@ -138,7 +148,17 @@ func (a Actor) callBack(ctx context.Context, call *pb.CallBack, emit emitter) er
 		ctx, cancel = context.WithTimeout(ctx, time.Duration(call.GetTimeoutMs())*time.Millisecond)
 		defer cancel()
 	}
-	return Call(ctx, actor, call.GetMethod(), call.GetScripts(), emit)
+	if call.GetBreakAt() == "" {
+		return Call(ctx, actor, call.GetMethod(), call.GetScripts(), emit)
+	}
+	errBreak := errors.New("the loop was left")
+	err = Call(ctx, actor, call.GetMethod(), call.GetScripts(), func(result *pb.Result) error {
+		return cmp.Or(emit(result), a.meet(ctx, call.GetBreakAt()), errBreak)
+	})
+	if errors.Is(err, errBreak) {
+		return nil
+	}
+	return err
 }
 
 // callee returns the actor behind a handle or, if there is no handle, that of the other side.
@@ -188,17 +208,32 @@ func (b closingBuffer) Close() error {
 
 func (a Actor) shareReader(ctx context.Context, data []byte, emit emitter) error {
 	r := closingBuffer{bytes.NewBuffer(data), func() { a.Logger().Info("reader closed") }}
-	handle, _, err := goplugin.ShareReader(context.WithoutCancel(ctx), a.Peer(ctx), r)
+	handle, _, err := goplugin.ShareReader(ctx, a.Peer(ctx), r)
 	if err != nil {
 		return err
 	}
 	return emit(&pb.Result{Value: &pb.Result_Reader{Reader: handle}})
 }
 
-func (a Actor) shareWriter(ctx context.Context, emit emitter) error {
+func (a Actor) lendAndShareReader(ctx context.Context, data []byte, emit emitter) error {
+	actor, err := behaviourv1plugin.DispenseActor(a.Peer(ctx))
+	if err != nil {
+		return err
+	}
+	return a.shareReader(ctx, data, func(result *pb.Result) error {
+		request := script.Of(script.Mirror(result), script.Fail(codes.Aborted, "seen"))
+		_, _ = actor.Unary(ctx, request) // The script always fails.
+		return emit(result)
+	})
+}
+
+func (a Actor) loggingWriter() io.Writer {
 	written := new(bytes.Buffer)
-	w := closingBuffer{written, func() { a.Logger().Info("writer closed: " + written.String()) }}
-	handle, _, err := goplugin.ShareWriter(context.WithoutCancel(ctx), a.Peer(ctx), w)
+	return closingBuffer{written, func() { a.Logger().Info("writer closed: " + written.String()) }}
+}
+
+func (a Actor) shareWriter(ctx context.Context, w io.Writer, emit emitter) error {
+	handle, _, err := goplugin.ShareWriter(ctx, a.Peer(ctx), w)
 	if err != nil {
 		return err
 	}
@@ -214,7 +249,7 @@ func (a closingActor) Close() error {
 }
 
 func (a Actor) shareService(ctx context.Context, emit emitter) error {
-	handle, _, err := goplugin.ShareService(context.WithoutCancel(ctx), a.Peer(ctx), behaviourv1plugin.BindActor(closingActor{a}))
+	handle, _, err := goplugin.ShareService(ctx, a.Peer(ctx), behaviourv1plugin.BindActor(closingActor{a}))
 	if err != nil {
 		return err
 	}

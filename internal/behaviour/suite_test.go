@@ -32,6 +32,8 @@ func TestBehaviour(t *testing.T) {
 			t.Run("contexts", s.testContexts)
 			t.Run("host_services", s.testHostServices)
 			t.Run("handles", s.testHandles)
+			t.Run("handles_and_processes", s.testHandlesAndProcesses)
+			t.Run("places", s.testPlaces)
 			t.Run("limits", s.testLimits)
 			t.Run("output", s.testOutput)
 			t.Run("launch", s.testLaunch)

@@ -15,6 +15,7 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	emptypb "google.golang.org/protobuf/types/known/emptypb"
+	structpb "google.golang.org/protobuf/types/known/structpb"
 	wrapperspb "google.golang.org/protobuf/types/known/wrapperspb"
 	reflect "reflect"
 	sync "sync"
@@ -297,6 +298,10 @@ type Step struct {
 	//	*Step_ShareWriter
 	//	*Step_ReadFile
 	//	*Step_ShareService
+	//	*Step_ShareStdout
+	//	*Step_Mirror
+	//	*Step_MeetStubbornly
+	//	*Step_LendAndShareReader
 	Action isStep_Action `protobuf_oneof:"action"`
 	// If the action fails with the runtime's error for a status, that becomes a result, as failure, and the
 	// script goes on. Without this, the error is left to propagate from the handler, untouched.
@@ -522,6 +527,42 @@ func (x *Step) GetShareService() *emptypb.Empty {
 	return nil
 }
 
+func (x *Step) GetShareStdout() *emptypb.Empty {
+	if x != nil {
+		if x, ok := x.Action.(*Step_ShareStdout); ok {
+			return x.ShareStdout
+		}
+	}
+	return nil
+}
+
+func (x *Step) GetMirror() *Result {
+	if x != nil {
+		if x, ok := x.Action.(*Step_Mirror); ok {
+			return x.Mirror
+		}
+	}
+	return nil
+}
+
+func (x *Step) GetMeetStubbornly() string {
+	if x != nil {
+		if x, ok := x.Action.(*Step_MeetStubbornly); ok {
+			return x.MeetStubbornly
+		}
+	}
+	return ""
+}
+
+func (x *Step) GetLendAndShareReader() []byte {
+	if x != nil {
+		if x, ok := x.Action.(*Step_LendAndShareReader); ok {
+			return x.LendAndShareReader
+		}
+	}
+	return nil
+}
+
 func (x *Step) GetRecover() bool {
 	if x != nil {
 		return x.Recover
@@ -608,14 +649,14 @@ type Step_Write struct {
 }
 
 type Step_ShareReader struct {
-	// Shares a reader of these bytes, which outlasts the call. The result is its handle, as reader.
-	// When the other side closes the handle, the plugin logs "reader closed" at info level.
+	// Shares a reader of these bytes, with the handler's context. The result is its handle, as reader.
+	// When the reader is closed, the plugin logs "reader closed" at info level.
 	ShareReader []byte `protobuf:"bytes,17,opt,name=share_reader,json=shareReader,proto3,oneof"`
 }
 
 type Step_ShareWriter struct {
-	// Shares a writer, which outlasts the call. The result is its handle, as writer. When the other
-	// side closes the handle, the plugin logs "writer closed: " and the bytes as UTF-8, at info level.
+	// Shares a writer in the same way. The result is its handle, as writer. When the writer
+	// is closed, the plugin logs "writer closed: " and the bytes as UTF-8, at info level.
 	ShareWriter *emptypb.Empty `protobuf:"bytes,18,opt,name=share_writer,json=shareWriter,proto3,oneof"`
 }
 
@@ -625,9 +666,30 @@ type Step_ReadFile struct {
 }
 
 type Step_ShareService struct {
-	// Shares an Actor, which outlasts the call. The result is its handle, as service.
-	// When the other side closes the handle, the plugin logs "service closed" at info level.
+	// Shares an Actor in the same way. The result is its handle, as service.
+	// When the Actor is closed, the plugin logs "service closed" at info level.
 	ShareService *emptypb.Empty `protobuf:"bytes,21,opt,name=share_service,json=shareService,proto3,oneof"`
+}
+
+type Step_ShareStdout struct {
+	// Shares the process's stdout. The result is its handle, as writer.
+	ShareStdout *emptypb.Empty `protobuf:"bytes,22,opt,name=share_stdout,json=shareStdout,proto3,oneof"`
+}
+
+type Step_Mirror struct {
+	// The result is this one.
+	Mirror *Result `protobuf:"bytes,23,opt,name=mirror,proto3,oneof"`
+}
+
+type Step_MeetStubbornly struct {
+	// The same as meet, but the step ends only when the test lets it, even if the call is cancelled.
+	MeetStubbornly string `protobuf:"bytes,24,opt,name=meet_stubbornly,json=meetStubbornly,proto3,oneof"`
+}
+
+type Step_LendAndShareReader struct {
+	// The same as share_reader, but the handle is first sent to the other side's Actor, in a request
+	// that has a mirror step and then fails. That failure is dropped.
+	LendAndShareReader []byte `protobuf:"bytes,25,opt,name=lend_and_share_reader,json=lendAndShareReader,proto3,oneof"`
 }
 
 func (*Step_Echo) isStep_Action() {}
@@ -669,6 +731,14 @@ func (*Step_ShareWriter) isStep_Action() {}
 func (*Step_ReadFile) isStep_Action() {}
 
 func (*Step_ShareService) isStep_Action() {}
+
+func (*Step_ShareStdout) isStep_Action() {}
+
+func (*Step_Mirror) isStep_Action() {}
+
+func (*Step_MeetStubbornly) isStep_Action() {}
+
+func (*Step_LendAndShareReader) isStep_Action() {}
 
 // Repeat has count results, each with size zero bytes as data. They are made one at a time, since count may be huge.
 type Repeat struct {
@@ -734,7 +804,7 @@ type Failure struct {
 	// The names of the sentinels that the error matches. The suite uses
 	// "behaviour.not_found", "fs.not_exist" and "goplugin.invalid_handle".
 	Sentinels []string `protobuf:"bytes,4,rep,name=sentinels,proto3" json:"sentinels,omitempty"`
-	// Only in a result: the handler on the other side panicked, and message contains the value.
+	// Only in a result that Go has made: the error is a PanicError, and message contains the value.
 	Panicked      bool `protobuf:"varint,5,opt,name=panicked,proto3" json:"panicked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -930,7 +1000,9 @@ type CallBack struct {
 	// If not 0, the call's own timeout.
 	TimeoutMs uint32 `protobuf:"varint,4,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
 	// If set, the Actor behind this handle is called instead, and the handle is then closed.
-	Service       *gopluginpb.ServiceHandle `protobuf:"bytes,5,opt,name=service,proto3" json:"service,omitempty"`
+	Service *gopluginpb.ServiceHandle `protobuf:"bytes,5,opt,name=service,proto3" json:"service,omitempty"`
+	// If set, the caller meets at this cue after the first result of a stream, and leaves the loop.
+	BreakAt       string `protobuf:"bytes,6,opt,name=break_at,json=breakAt,proto3" json:"break_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -998,6 +1070,13 @@ func (x *CallBack) GetService() *gopluginpb.ServiceHandle {
 		return x.Service
 	}
 	return nil
+}
+
+func (x *CallBack) GetBreakAt() string {
+	if x != nil {
+		return x.BreakAt
+	}
+	return ""
 }
 
 // Read reads a handle to its end, and then closes it. The result is all the bytes, as data.
@@ -1109,6 +1188,7 @@ type Result struct {
 	//	*Result_Reader
 	//	*Result_Writer
 	//	*Result_Service
+	//	*Result_Values
 	Value         isResult_Value `protobuf_oneof:"value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1205,6 +1285,15 @@ func (x *Result) GetService() *gopluginpb.ServiceHandle {
 	return nil
 }
 
+func (x *Result) GetValues() *Values {
+	if x != nil {
+		if x, ok := x.Value.(*Result_Values); ok {
+			return x.Values
+		}
+	}
+	return nil
+}
+
 type isResult_Value interface {
 	isResult_Value()
 }
@@ -1233,6 +1322,10 @@ type Result_Service struct {
 	Service *gopluginpb.ServiceHandle `protobuf:"bytes,6,opt,name=service,proto3,oneof"`
 }
 
+type Result_Values struct {
+	Values *Values `protobuf:"bytes,7,opt,name=values,proto3,oneof"`
+}
+
 func (*Result_Data) isResult_Value() {}
 
 func (*Result_Call) isResult_Value() {}
@@ -1245,6 +1338,133 @@ func (*Result_Writer) isResult_Value() {}
 
 func (*Result_Service) isResult_Value() {}
 
+func (*Result_Values) isResult_Value() {}
+
+// Values has the types whose values a language might drop or change.
+type Values struct {
+	state         protoimpl.MessageState  `protogen:"open.v1"`
+	Texts         map[string]string       `protobuf:"bytes,1,rep,name=texts,proto3" json:"texts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Blobs         map[string][]byte       `protobuf:"bytes,2,rep,name=blobs,proto3" json:"blobs,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Children      map[string]*Values      `protobuf:"bytes,3,rep,name=children,proto3" json:"children,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Object        *structpb.Struct        `protobuf:"bytes,4,opt,name=object,proto3" json:"object,omitempty"`
+	Items         []*structpb.Value       `protobuf:"bytes,5,rep,name=items,proto3" json:"items,omitempty"`
+	Integers      map[int64]uint64        `protobuf:"bytes,6,rep,name=integers,proto3" json:"integers,omitempty" protobuf_key:"zigzag64,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Flags         map[bool]string         `protobuf:"bytes,7,rep,name=flags,proto3" json:"flags,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Real          float64                 `protobuf:"fixed64,8,opt,name=real,proto3" json:"real,omitempty"`
+	Ratio         *float32                `protobuf:"fixed32,9,opt,name=ratio,proto3,oneof" json:"ratio,omitempty"`
+	Label         *wrapperspb.StringValue `protobuf:"bytes,10,opt,name=label,proto3" json:"label,omitempty"`
+	Level         Log_Level               `protobuf:"varint,11,opt,name=level,proto3,enum=behaviour.v1.Log_Level" json:"level,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Values) Reset() {
+	*x = Values{}
+	mi := &file_behaviour_v1_behaviour_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Values) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Values) ProtoMessage() {}
+
+func (x *Values) ProtoReflect() protoreflect.Message {
+	mi := &file_behaviour_v1_behaviour_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Values.ProtoReflect.Descriptor instead.
+func (*Values) Descriptor() ([]byte, []int) {
+	return file_behaviour_v1_behaviour_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Values) GetTexts() map[string]string {
+	if x != nil {
+		return x.Texts
+	}
+	return nil
+}
+
+func (x *Values) GetBlobs() map[string][]byte {
+	if x != nil {
+		return x.Blobs
+	}
+	return nil
+}
+
+func (x *Values) GetChildren() map[string]*Values {
+	if x != nil {
+		return x.Children
+	}
+	return nil
+}
+
+func (x *Values) GetObject() *structpb.Struct {
+	if x != nil {
+		return x.Object
+	}
+	return nil
+}
+
+func (x *Values) GetItems() []*structpb.Value {
+	if x != nil {
+		return x.Items
+	}
+	return nil
+}
+
+func (x *Values) GetIntegers() map[int64]uint64 {
+	if x != nil {
+		return x.Integers
+	}
+	return nil
+}
+
+func (x *Values) GetFlags() map[bool]string {
+	if x != nil {
+		return x.Flags
+	}
+	return nil
+}
+
+func (x *Values) GetReal() float64 {
+	if x != nil {
+		return x.Real
+	}
+	return 0
+}
+
+func (x *Values) GetRatio() float32 {
+	if x != nil && x.Ratio != nil {
+		return *x.Ratio
+	}
+	return 0
+}
+
+func (x *Values) GetLabel() *wrapperspb.StringValue {
+	if x != nil {
+		return x.Label
+	}
+	return nil
+}
+
+func (x *Values) GetLevel() Log_Level {
+	if x != nil {
+		return x.Level
+	}
+	return Log_LEVEL_UNSPECIFIED
+}
+
 type Transcript struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Results       []*Result              `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
@@ -1254,7 +1474,7 @@ type Transcript struct {
 
 func (x *Transcript) Reset() {
 	*x = Transcript{}
-	mi := &file_behaviour_v1_behaviour_proto_msgTypes[11]
+	mi := &file_behaviour_v1_behaviour_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1266,7 +1486,7 @@ func (x *Transcript) String() string {
 func (*Transcript) ProtoMessage() {}
 
 func (x *Transcript) ProtoReflect() protoreflect.Message {
-	mi := &file_behaviour_v1_behaviour_proto_msgTypes[11]
+	mi := &file_behaviour_v1_behaviour_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1279,7 +1499,7 @@ func (x *Transcript) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transcript.ProtoReflect.Descriptor instead.
 func (*Transcript) Descriptor() ([]byte, []int) {
-	return file_behaviour_v1_behaviour_proto_rawDescGZIP(), []int{11}
+	return file_behaviour_v1_behaviour_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Transcript) GetResults() []*Result {
@@ -1307,7 +1527,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_behaviour_v1_behaviour_proto_msgTypes[12]
+	mi := &file_behaviour_v1_behaviour_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1319,7 +1539,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_behaviour_v1_behaviour_proto_msgTypes[12]
+	mi := &file_behaviour_v1_behaviour_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1332,7 +1552,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_behaviour_v1_behaviour_proto_rawDescGZIP(), []int{12}
+	return file_behaviour_v1_behaviour_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Call) GetRemainingMs() int64 {
@@ -1381,7 +1601,7 @@ var File_behaviour_v1_behaviour_proto protoreflect.FileDescriptor
 
 const file_behaviour_v1_behaviour_proto_rawDesc = "" +
 	"\n" +
-	"\x1cbehaviour/v1/behaviour.proto\x12\fbehaviour.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1egoogle/protobuf/wrappers.proto\x1a\x19goplugin/v1/handles.proto\x1a\x19goplugin/v1/options.proto\"\xac\x01\n" +
+	"\x1cbehaviour/v1/behaviour.proto\x12\fbehaviour.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1egoogle/protobuf/wrappers.proto\x1a\x19goplugin/v1/handles.proto\x1a\x19goplugin/v1/options.proto\"\xac\x01\n" +
 	"\x05Setup\x12\x16\n" +
 	"\x06banner\x18\x01 \x01(\tR\x06banner\x12/\n" +
 	"\bon_start\x18\x02 \x03(\v2\x14.behaviour.v1.ScriptR\aonStart\x125\n" +
@@ -1390,7 +1610,7 @@ const file_behaviour_v1_behaviour_proto_rawDesc = "" +
 	"\rrequire_stage\x18\x04 \x01(\bR\frequireStage\"N\n" +
 	"\x06Script\x12(\n" +
 	"\x05steps\x18\x01 \x03(\v2\x12.behaviour.v1.StepR\x05steps\x12\x1a\n" +
-	"\bfarewell\x18\x02 \x01(\tR\bfarewell\"\xd0\x06\n" +
+	"\bfarewell\x18\x02 \x01(\tR\bfarewell\"\x9d\b\n" +
 	"\x04Step\x12\x14\n" +
 	"\x04echo\x18\x01 \x01(\fH\x00R\x04echo\x12.\n" +
 	"\x06repeat\x18\x02 \x01(\v2\x14.behaviour.v1.RepeatH\x00R\x06repeat\x12+\n" +
@@ -1412,7 +1632,11 @@ const file_behaviour_v1_behaviour_proto_rawDesc = "" +
 	"\fshare_reader\x18\x11 \x01(\fH\x00R\vshareReader\x12;\n" +
 	"\fshare_writer\x18\x12 \x01(\v2\x16.google.protobuf.EmptyH\x00R\vshareWriter\x12\x1d\n" +
 	"\tread_file\x18\x13 \x01(\tH\x00R\breadFile\x12=\n" +
-	"\rshare_service\x18\x15 \x01(\v2\x16.google.protobuf.EmptyH\x00R\fshareService\x12\x18\n" +
+	"\rshare_service\x18\x15 \x01(\v2\x16.google.protobuf.EmptyH\x00R\fshareService\x12;\n" +
+	"\fshare_stdout\x18\x16 \x01(\v2\x16.google.protobuf.EmptyH\x00R\vshareStdout\x12.\n" +
+	"\x06mirror\x18\x17 \x01(\v2\x14.behaviour.v1.ResultH\x00R\x06mirror\x12)\n" +
+	"\x0fmeet_stubbornly\x18\x18 \x01(\tH\x00R\x0emeetStubbornly\x123\n" +
+	"\x15lend_and_share_reader\x18\x19 \x01(\fH\x00R\x12lendAndShareReader\x12\x18\n" +
 	"\arecover\x18\x14 \x01(\bR\arecoverB\b\n" +
 	"\x06action\"2\n" +
 	"\x06Repeat\x12\x14\n" +
@@ -1443,14 +1667,15 @@ const file_behaviour_v1_behaviour_proto_rawDesc = "" +
 	"LEVEL_INFO\x10\x02\x12\x0e\n" +
 	"\n" +
 	"LEVEL_WARN\x10\x03\x12\x0f\n" +
-	"\vLEVEL_ERROR\x10\x04\"\x9d\x03\n" +
+	"\vLEVEL_ERROR\x10\x04\"\xb8\x03\n" +
 	"\bCallBack\x125\n" +
 	"\x06method\x18\x01 \x01(\x0e2\x1d.behaviour.v1.CallBack.MethodR\x06method\x12.\n" +
 	"\ascripts\x18\x02 \x03(\v2\x14.behaviour.v1.ScriptR\ascripts\x12.\n" +
 	"\bmetadata\x18\x03 \x03(\v2\x12.behaviour.v1.PairR\bmetadata\x12\x1d\n" +
 	"\n" +
 	"timeout_ms\x18\x04 \x01(\rR\ttimeoutMs\x124\n" +
-	"\aservice\x18\x05 \x01(\v2\x1a.goplugin.v1.ServiceHandleR\aservice\"\xa4\x01\n" +
+	"\aservice\x18\x05 \x01(\v2\x1a.goplugin.v1.ServiceHandleR\aservice\x12\x19\n" +
+	"\bbreak_at\x18\x06 \x01(\tR\abreakAt\"\xa4\x01\n" +
 	"\x06Method\x12\x16\n" +
 	"\x12METHOD_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fMETHOD_UNARY\x10\x01\x12\x18\n" +
@@ -1463,15 +1688,48 @@ const file_behaviour_v1_behaviour_proto_rawDesc = "" +
 	"\x06handle\x18\x01 \x01(\v2\x19.goplugin.v1.ReaderHandleR\x06handle\"N\n" +
 	"\x05Write\x121\n" +
 	"\x06handle\x18\x01 \x01(\v2\x19.goplugin.v1.WriterHandleR\x06handle\x12\x12\n" +
-	"\x04data\x18\x02 \x01(\fR\x04data\"\xa6\x02\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"\xd6\x02\n" +
 	"\x06Result\x12\x14\n" +
 	"\x04data\x18\x01 \x01(\fH\x00R\x04data\x12(\n" +
 	"\x04call\x18\x02 \x01(\v2\x12.behaviour.v1.CallH\x00R\x04call\x121\n" +
 	"\afailure\x18\x03 \x01(\v2\x15.behaviour.v1.FailureH\x00R\afailure\x123\n" +
 	"\x06reader\x18\x04 \x01(\v2\x19.goplugin.v1.ReaderHandleH\x00R\x06reader\x123\n" +
 	"\x06writer\x18\x05 \x01(\v2\x19.goplugin.v1.WriterHandleH\x00R\x06writer\x126\n" +
-	"\aservice\x18\x06 \x01(\v2\x1a.goplugin.v1.ServiceHandleH\x00R\aserviceB\a\n" +
-	"\x05value\"<\n" +
+	"\aservice\x18\x06 \x01(\v2\x1a.goplugin.v1.ServiceHandleH\x00R\aservice\x12.\n" +
+	"\x06values\x18\a \x01(\v2\x14.behaviour.v1.ValuesH\x00R\x06valuesB\a\n" +
+	"\x05value\"\xe6\x06\n" +
+	"\x06Values\x125\n" +
+	"\x05texts\x18\x01 \x03(\v2\x1f.behaviour.v1.Values.TextsEntryR\x05texts\x125\n" +
+	"\x05blobs\x18\x02 \x03(\v2\x1f.behaviour.v1.Values.BlobsEntryR\x05blobs\x12>\n" +
+	"\bchildren\x18\x03 \x03(\v2\".behaviour.v1.Values.ChildrenEntryR\bchildren\x12/\n" +
+	"\x06object\x18\x04 \x01(\v2\x17.google.protobuf.StructR\x06object\x12,\n" +
+	"\x05items\x18\x05 \x03(\v2\x16.google.protobuf.ValueR\x05items\x12>\n" +
+	"\bintegers\x18\x06 \x03(\v2\".behaviour.v1.Values.IntegersEntryR\bintegers\x125\n" +
+	"\x05flags\x18\a \x03(\v2\x1f.behaviour.v1.Values.FlagsEntryR\x05flags\x12\x12\n" +
+	"\x04real\x18\b \x01(\x01R\x04real\x12\x19\n" +
+	"\x05ratio\x18\t \x01(\x02H\x00R\x05ratio\x88\x01\x01\x122\n" +
+	"\x05label\x18\n" +
+	" \x01(\v2\x1c.google.protobuf.StringValueR\x05label\x12-\n" +
+	"\x05level\x18\v \x01(\x0e2\x17.behaviour.v1.Log.LevelR\x05level\x1a8\n" +
+	"\n" +
+	"TextsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a8\n" +
+	"\n" +
+	"BlobsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\x1aQ\n" +
+	"\rChildrenEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12*\n" +
+	"\x05value\x18\x02 \x01(\v2\x14.behaviour.v1.ValuesR\x05value:\x028\x01\x1a;\n" +
+	"\rIntegersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\x12R\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\x1a8\n" +
+	"\n" +
+	"FlagsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\bR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
+	"\x06_ratio\"<\n" +
 	"\n" +
 	"Transcript\x12.\n" +
 	"\aresults\x18\x01 \x03(\v2\x14.behaviour.v1.ResultR\aresults\"\xe3\x01\n" +
@@ -1508,7 +1766,7 @@ func file_behaviour_v1_behaviour_proto_rawDescGZIP() []byte {
 }
 
 var file_behaviour_v1_behaviour_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_behaviour_v1_behaviour_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_behaviour_v1_behaviour_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_behaviour_v1_behaviour_proto_goTypes = []any{
 	(Log_Level)(0),                   // 0: behaviour.v1.Log.Level
 	(CallBack_Method)(0),             // 1: behaviour.v1.CallBack.Method
@@ -1523,14 +1781,22 @@ var file_behaviour_v1_behaviour_proto_goTypes = []any{
 	(*Read)(nil),                     // 10: behaviour.v1.Read
 	(*Write)(nil),                    // 11: behaviour.v1.Write
 	(*Result)(nil),                   // 12: behaviour.v1.Result
-	(*Transcript)(nil),               // 13: behaviour.v1.Transcript
-	(*Call)(nil),                     // 14: behaviour.v1.Call
-	nil,                              // 15: behaviour.v1.Log.AttributesEntry
-	(*emptypb.Empty)(nil),            // 16: google.protobuf.Empty
-	(*gopluginpb.ServiceHandle)(nil), // 17: goplugin.v1.ServiceHandle
-	(*gopluginpb.ReaderHandle)(nil),  // 18: goplugin.v1.ReaderHandle
-	(*gopluginpb.WriterHandle)(nil),  // 19: goplugin.v1.WriterHandle
-	(*wrapperspb.StringValue)(nil),   // 20: google.protobuf.StringValue
+	(*Values)(nil),                   // 13: behaviour.v1.Values
+	(*Transcript)(nil),               // 14: behaviour.v1.Transcript
+	(*Call)(nil),                     // 15: behaviour.v1.Call
+	nil,                              // 16: behaviour.v1.Log.AttributesEntry
+	nil,                              // 17: behaviour.v1.Values.TextsEntry
+	nil,                              // 18: behaviour.v1.Values.BlobsEntry
+	nil,                              // 19: behaviour.v1.Values.ChildrenEntry
+	nil,                              // 20: behaviour.v1.Values.IntegersEntry
+	nil,                              // 21: behaviour.v1.Values.FlagsEntry
+	(*emptypb.Empty)(nil),            // 22: google.protobuf.Empty
+	(*gopluginpb.ServiceHandle)(nil), // 23: goplugin.v1.ServiceHandle
+	(*gopluginpb.ReaderHandle)(nil),  // 24: goplugin.v1.ReaderHandle
+	(*gopluginpb.WriterHandle)(nil),  // 25: goplugin.v1.WriterHandle
+	(*structpb.Struct)(nil),          // 26: google.protobuf.Struct
+	(*structpb.Value)(nil),           // 27: google.protobuf.Value
+	(*wrapperspb.StringValue)(nil),   // 28: google.protobuf.StringValue
 }
 var file_behaviour_v1_behaviour_proto_depIdxs = []int32{
 	3,  // 0: behaviour.v1.Setup.on_start:type_name -> behaviour.v1.Script
@@ -1538,53 +1804,66 @@ var file_behaviour_v1_behaviour_proto_depIdxs = []int32{
 	4,  // 2: behaviour.v1.Script.steps:type_name -> behaviour.v1.Step
 	5,  // 3: behaviour.v1.Step.repeat:type_name -> behaviour.v1.Repeat
 	6,  // 4: behaviour.v1.Step.fail:type_name -> behaviour.v1.Failure
-	16, // 5: behaviour.v1.Step.hang:type_name -> google.protobuf.Empty
-	16, // 6: behaviour.v1.Step.describe:type_name -> google.protobuf.Empty
+	22, // 5: behaviour.v1.Step.hang:type_name -> google.protobuf.Empty
+	22, // 6: behaviour.v1.Step.describe:type_name -> google.protobuf.Empty
 	7,  // 7: behaviour.v1.Step.header:type_name -> behaviour.v1.Pair
 	7,  // 8: behaviour.v1.Step.trailer:type_name -> behaviour.v1.Pair
 	8,  // 9: behaviour.v1.Step.log:type_name -> behaviour.v1.Log
 	9,  // 10: behaviour.v1.Step.call_back:type_name -> behaviour.v1.CallBack
 	10, // 11: behaviour.v1.Step.read:type_name -> behaviour.v1.Read
 	11, // 12: behaviour.v1.Step.write:type_name -> behaviour.v1.Write
-	16, // 13: behaviour.v1.Step.share_writer:type_name -> google.protobuf.Empty
-	16, // 14: behaviour.v1.Step.share_service:type_name -> google.protobuf.Empty
-	7,  // 15: behaviour.v1.Failure.details:type_name -> behaviour.v1.Pair
-	0,  // 16: behaviour.v1.Log.level:type_name -> behaviour.v1.Log.Level
-	15, // 17: behaviour.v1.Log.attributes:type_name -> behaviour.v1.Log.AttributesEntry
-	1,  // 18: behaviour.v1.CallBack.method:type_name -> behaviour.v1.CallBack.Method
-	3,  // 19: behaviour.v1.CallBack.scripts:type_name -> behaviour.v1.Script
-	7,  // 20: behaviour.v1.CallBack.metadata:type_name -> behaviour.v1.Pair
-	17, // 21: behaviour.v1.CallBack.service:type_name -> goplugin.v1.ServiceHandle
-	18, // 22: behaviour.v1.Read.handle:type_name -> goplugin.v1.ReaderHandle
-	19, // 23: behaviour.v1.Write.handle:type_name -> goplugin.v1.WriterHandle
-	14, // 24: behaviour.v1.Result.call:type_name -> behaviour.v1.Call
-	6,  // 25: behaviour.v1.Result.failure:type_name -> behaviour.v1.Failure
-	18, // 26: behaviour.v1.Result.reader:type_name -> goplugin.v1.ReaderHandle
-	19, // 27: behaviour.v1.Result.writer:type_name -> goplugin.v1.WriterHandle
-	17, // 28: behaviour.v1.Result.service:type_name -> goplugin.v1.ServiceHandle
-	12, // 29: behaviour.v1.Transcript.results:type_name -> behaviour.v1.Result
-	7,  // 30: behaviour.v1.Call.metadata:type_name -> behaviour.v1.Pair
-	3,  // 31: behaviour.v1.Actor.Unary:input_type -> behaviour.v1.Script
-	3,  // 32: behaviour.v1.Actor.ServerStream:input_type -> behaviour.v1.Script
-	3,  // 33: behaviour.v1.Actor.ClientStream:input_type -> behaviour.v1.Script
-	3,  // 34: behaviour.v1.Actor.BidiStream:input_type -> behaviour.v1.Script
-	3,  // 35: behaviour.v1.Actor.Timed:input_type -> behaviour.v1.Script
-	3,  // 36: behaviour.v1.Actor.Missing:input_type -> behaviour.v1.Script
-	16, // 37: behaviour.v1.Edition.Name:input_type -> google.protobuf.Empty
-	20, // 38: behaviour.v1.Stage.Meet:input_type -> google.protobuf.StringValue
-	13, // 39: behaviour.v1.Actor.Unary:output_type -> behaviour.v1.Transcript
-	12, // 40: behaviour.v1.Actor.ServerStream:output_type -> behaviour.v1.Result
-	13, // 41: behaviour.v1.Actor.ClientStream:output_type -> behaviour.v1.Transcript
-	12, // 42: behaviour.v1.Actor.BidiStream:output_type -> behaviour.v1.Result
-	13, // 43: behaviour.v1.Actor.Timed:output_type -> behaviour.v1.Transcript
-	13, // 44: behaviour.v1.Actor.Missing:output_type -> behaviour.v1.Transcript
-	20, // 45: behaviour.v1.Edition.Name:output_type -> google.protobuf.StringValue
-	16, // 46: behaviour.v1.Stage.Meet:output_type -> google.protobuf.Empty
-	39, // [39:47] is the sub-list for method output_type
-	31, // [31:39] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	22, // 13: behaviour.v1.Step.share_writer:type_name -> google.protobuf.Empty
+	22, // 14: behaviour.v1.Step.share_service:type_name -> google.protobuf.Empty
+	22, // 15: behaviour.v1.Step.share_stdout:type_name -> google.protobuf.Empty
+	12, // 16: behaviour.v1.Step.mirror:type_name -> behaviour.v1.Result
+	7,  // 17: behaviour.v1.Failure.details:type_name -> behaviour.v1.Pair
+	0,  // 18: behaviour.v1.Log.level:type_name -> behaviour.v1.Log.Level
+	16, // 19: behaviour.v1.Log.attributes:type_name -> behaviour.v1.Log.AttributesEntry
+	1,  // 20: behaviour.v1.CallBack.method:type_name -> behaviour.v1.CallBack.Method
+	3,  // 21: behaviour.v1.CallBack.scripts:type_name -> behaviour.v1.Script
+	7,  // 22: behaviour.v1.CallBack.metadata:type_name -> behaviour.v1.Pair
+	23, // 23: behaviour.v1.CallBack.service:type_name -> goplugin.v1.ServiceHandle
+	24, // 24: behaviour.v1.Read.handle:type_name -> goplugin.v1.ReaderHandle
+	25, // 25: behaviour.v1.Write.handle:type_name -> goplugin.v1.WriterHandle
+	15, // 26: behaviour.v1.Result.call:type_name -> behaviour.v1.Call
+	6,  // 27: behaviour.v1.Result.failure:type_name -> behaviour.v1.Failure
+	24, // 28: behaviour.v1.Result.reader:type_name -> goplugin.v1.ReaderHandle
+	25, // 29: behaviour.v1.Result.writer:type_name -> goplugin.v1.WriterHandle
+	23, // 30: behaviour.v1.Result.service:type_name -> goplugin.v1.ServiceHandle
+	13, // 31: behaviour.v1.Result.values:type_name -> behaviour.v1.Values
+	17, // 32: behaviour.v1.Values.texts:type_name -> behaviour.v1.Values.TextsEntry
+	18, // 33: behaviour.v1.Values.blobs:type_name -> behaviour.v1.Values.BlobsEntry
+	19, // 34: behaviour.v1.Values.children:type_name -> behaviour.v1.Values.ChildrenEntry
+	26, // 35: behaviour.v1.Values.object:type_name -> google.protobuf.Struct
+	27, // 36: behaviour.v1.Values.items:type_name -> google.protobuf.Value
+	20, // 37: behaviour.v1.Values.integers:type_name -> behaviour.v1.Values.IntegersEntry
+	21, // 38: behaviour.v1.Values.flags:type_name -> behaviour.v1.Values.FlagsEntry
+	28, // 39: behaviour.v1.Values.label:type_name -> google.protobuf.StringValue
+	0,  // 40: behaviour.v1.Values.level:type_name -> behaviour.v1.Log.Level
+	12, // 41: behaviour.v1.Transcript.results:type_name -> behaviour.v1.Result
+	7,  // 42: behaviour.v1.Call.metadata:type_name -> behaviour.v1.Pair
+	13, // 43: behaviour.v1.Values.ChildrenEntry.value:type_name -> behaviour.v1.Values
+	3,  // 44: behaviour.v1.Actor.Unary:input_type -> behaviour.v1.Script
+	3,  // 45: behaviour.v1.Actor.ServerStream:input_type -> behaviour.v1.Script
+	3,  // 46: behaviour.v1.Actor.ClientStream:input_type -> behaviour.v1.Script
+	3,  // 47: behaviour.v1.Actor.BidiStream:input_type -> behaviour.v1.Script
+	3,  // 48: behaviour.v1.Actor.Timed:input_type -> behaviour.v1.Script
+	3,  // 49: behaviour.v1.Actor.Missing:input_type -> behaviour.v1.Script
+	22, // 50: behaviour.v1.Edition.Name:input_type -> google.protobuf.Empty
+	28, // 51: behaviour.v1.Stage.Meet:input_type -> google.protobuf.StringValue
+	14, // 52: behaviour.v1.Actor.Unary:output_type -> behaviour.v1.Transcript
+	12, // 53: behaviour.v1.Actor.ServerStream:output_type -> behaviour.v1.Result
+	14, // 54: behaviour.v1.Actor.ClientStream:output_type -> behaviour.v1.Transcript
+	12, // 55: behaviour.v1.Actor.BidiStream:output_type -> behaviour.v1.Result
+	14, // 56: behaviour.v1.Actor.Timed:output_type -> behaviour.v1.Transcript
+	14, // 57: behaviour.v1.Actor.Missing:output_type -> behaviour.v1.Transcript
+	28, // 58: behaviour.v1.Edition.Name:output_type -> google.protobuf.StringValue
+	22, // 59: behaviour.v1.Stage.Meet:output_type -> google.protobuf.Empty
+	52, // [52:60] is the sub-list for method output_type
+	44, // [44:52] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_behaviour_v1_behaviour_proto_init() }
@@ -1613,6 +1892,10 @@ func file_behaviour_v1_behaviour_proto_init() {
 		(*Step_ShareWriter)(nil),
 		(*Step_ReadFile)(nil),
 		(*Step_ShareService)(nil),
+		(*Step_ShareStdout)(nil),
+		(*Step_Mirror)(nil),
+		(*Step_MeetStubbornly)(nil),
+		(*Step_LendAndShareReader)(nil),
 	}
 	file_behaviour_v1_behaviour_proto_msgTypes[10].OneofWrappers = []any{
 		(*Result_Data)(nil),
@@ -1621,14 +1904,16 @@ func file_behaviour_v1_behaviour_proto_init() {
 		(*Result_Reader)(nil),
 		(*Result_Writer)(nil),
 		(*Result_Service)(nil),
+		(*Result_Values)(nil),
 	}
+	file_behaviour_v1_behaviour_proto_msgTypes[11].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_behaviour_v1_behaviour_proto_rawDesc), len(file_behaviour_v1_behaviour_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   14,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   3,
 		},

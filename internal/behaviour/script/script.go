@@ -96,6 +96,11 @@ func Exit(status int32) *pb.Step { return &pb.Step{Action: &pb.Step_Exit{Exit: s
 // Meet waits at a cue of the host's Stage.
 func Meet(cue string) *pb.Step { return &pb.Step{Action: &pb.Step_Meet{Meet: cue}} }
 
+// MeetStubbornly is [Meet], in a handler that ignores cancellation.
+func MeetStubbornly(cue string) *pb.Step {
+	return &pb.Step{Action: &pb.Step_MeetStubbornly{MeetStubbornly: cue}}
+}
+
 // CallBack has the other side run scripts.
 func CallBack(method pb.CallBack_Method, scripts ...*pb.Script) *pb.Step {
 	return CallBackWith(&pb.CallBack{Method: method, Scripts: scripts})
@@ -138,6 +143,19 @@ func ShareWriter() *pb.Step {
 func ShareService() *pb.Step {
 	return &pb.Step{Action: &pb.Step_ShareService{ShareService: new(emptypb.Empty)}}
 }
+
+// ShareStdout gives a handle to the standard output.
+func ShareStdout() *pb.Step {
+	return &pb.Step{Action: &pb.Step_ShareStdout{ShareStdout: new(emptypb.Empty)}}
+}
+
+// LendAndShareReader is [ShareReader], but puts the handle in a request first.
+func LendAndShareReader(data string) *pb.Step {
+	return &pb.Step{Action: &pb.Step_LendAndShareReader{LendAndShareReader: []byte(data)}}
+}
+
+// Mirror gives a result back.
+func Mirror(result *pb.Result) *pb.Step { return &pb.Step{Action: &pb.Step_Mirror{Mirror: result}} }
 
 // CallHandle has the Actor behind a handle run scripts.
 func CallHandle(handle *gopluginpb.ServiceHandle, method pb.CallBack_Method, scripts ...*pb.Script) *pb.Step {
