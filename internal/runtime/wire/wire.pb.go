@@ -44,17 +44,11 @@ type Hello struct {
 	MaxMessageSize uint64 `protobuf:"varint,9,opt,name=max_message_size,json=maxMessageSize,proto3" json:"max_message_size,omitempty"`
 	// From the host: the nanoseconds between its Shutdown and its kill.
 	ExitWait int64 `protobuf:"varint,10,opt,name=exit_wait,json=exitWait,proto3" json:"exit_wait,omitempty"`
-	// This side answers the metadata goplugin-chain with goplugin-within.
-	FollowsChains bool `protobuf:"varint,11,opt,name=follows_chains,json=followsChains,proto3" json:"follows_chains,omitempty"`
-	// From the host: a connection to its Unix socket may lie unused for any length of time.
-	KeepsIdleConnections bool `protobuf:"varint,12,opt,name=keeps_idle_connections,json=keepsIdleConnections,proto3" json:"keeps_idle_connections,omitempty"`
 	// From the plugin: the packages of its own services and of the host's, as far as it has their descriptors.
 	Schemas []*SchemaDigest `protobuf:"bytes,13,rep,name=schemas,proto3" json:"schemas,omitempty"`
 	// The versions of shared memory that this side can use. If the sides have one in common, and
 	// mutual TLS, the host serves lanes too, and lanes also carry Control's Read, Write and Close.
 	SharedMemoryVersions []uint32 `protobuf:"varint,14,rep,packed,name=shared_memory_versions,json=sharedMemoryVersions,proto3" json:"shared_memory_versions,omitempty"`
-	// Each of this side's unary handlers lists the handles in its response on the call's goplugin-receipt.
-	SignsReceipts bool `protobuf:"varint,15,opt,name=signs_receipts,json=signsReceipts,proto3" json:"signs_receipts,omitempty"`
 	// This side's limit on a call's metadata, and on an error with its details, in bytes as HTTP/2
 	// counts a list of header fields. The other side shortens its errors to fit. 0 means 16 MiB.
 	MaxHeaderSize uint32 `protobuf:"varint,16,opt,name=max_header_size,json=maxHeaderSize,proto3" json:"max_header_size,omitempty"`
@@ -162,20 +156,6 @@ func (x *Hello) GetExitWait() int64 {
 	return 0
 }
 
-func (x *Hello) GetFollowsChains() bool {
-	if x != nil {
-		return x.FollowsChains
-	}
-	return false
-}
-
-func (x *Hello) GetKeepsIdleConnections() bool {
-	if x != nil {
-		return x.KeepsIdleConnections
-	}
-	return false
-}
-
 func (x *Hello) GetSchemas() []*SchemaDigest {
 	if x != nil {
 		return x.Schemas
@@ -188,13 +168,6 @@ func (x *Hello) GetSharedMemoryVersions() []uint32 {
 		return x.SharedMemoryVersions
 	}
 	return nil
-}
-
-func (x *Hello) GetSignsReceipts() bool {
-	if x != nil {
-		return x.SignsReceipts
-	}
-	return false
 }
 
 func (x *Hello) GetMaxHeaderSize() uint32 {
@@ -926,8 +899,6 @@ type ErrorDetail struct {
 	Sentinels []string `protobuf:"bytes,1,rep,name=sentinels,proto3" json:"sentinels,omitempty"`
 	// Set if the handler panicked.
 	Panic *Panic `protobuf:"bytes,2,opt,name=panic,proto3" json:"panic,omitempty"`
-	// The plugin is stopping, and did not start the call.
-	Refused bool `protobuf:"varint,3,opt,name=refused,proto3" json:"refused,omitempty"`
 	// Set if the call failed because the two sides' schemas conflict.
 	SchemaConflicts []string `protobuf:"bytes,4,rep,name=schema_conflicts,json=schemaConflicts,proto3" json:"schema_conflicts,omitempty"`
 	unknownFields   protoimpl.UnknownFields
@@ -976,13 +947,6 @@ func (x *ErrorDetail) GetPanic() *Panic {
 		return x.Panic
 	}
 	return nil
-}
-
-func (x *ErrorDetail) GetRefused() bool {
-	if x != nil {
-		return x.Refused
-	}
-	return false
 }
 
 func (x *ErrorDetail) GetSchemaConflicts() []string {
@@ -1730,7 +1694,7 @@ var File_goplugin_wire_v1_wire_proto protoreflect.FileDescriptor
 
 const file_goplugin_wire_v1_wire_proto_rawDesc = "" +
 	"\n" +
-	"\x1bgoplugin/wire/v1/wire.proto\x12\x10goplugin.wire.v1\"\x89\x05\n" +
+	"\x1bgoplugin/wire/v1/wire.proto\x12\x10goplugin.wire.v1\"\x97\x04\n" +
 	"\x05Hello\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x125\n" +
@@ -1743,13 +1707,10 @@ const file_goplugin_wire_v1_wire_proto_rawDesc = "" +
 	"needsStart\x12(\n" +
 	"\x10max_message_size\x18\t \x01(\x04R\x0emaxMessageSize\x12\x1b\n" +
 	"\texit_wait\x18\n" +
-	" \x01(\x03R\bexitWait\x12%\n" +
-	"\x0efollows_chains\x18\v \x01(\bR\rfollowsChains\x124\n" +
-	"\x16keeps_idle_connections\x18\f \x01(\bR\x14keepsIdleConnections\x128\n" +
+	" \x01(\x03R\bexitWait\x128\n" +
 	"\aschemas\x18\r \x03(\v2\x1e.goplugin.wire.v1.SchemaDigestR\aschemas\x124\n" +
-	"\x16shared_memory_versions\x18\x0e \x03(\rR\x14sharedMemoryVersions\x12%\n" +
-	"\x0esigns_receipts\x18\x0f \x01(\bR\rsignsReceipts\x12&\n" +
-	"\x0fmax_header_size\x18\x10 \x01(\rR\rmaxHeaderSize\"@\n" +
+	"\x16shared_memory_versions\x18\x0e \x03(\rR\x14sharedMemoryVersions\x12&\n" +
+	"\x0fmax_header_size\x18\x10 \x01(\rR\rmaxHeaderSizeJ\x04\b\v\x10\fJ\x04\b\f\x10\rJ\x04\b\x0f\x10\x10\"@\n" +
 	"\fSchemaDigest\x12\x18\n" +
 	"\apackage\x18\x01 \x01(\tR\apackage\x12\x16\n" +
 	"\x06sha256\x18\x02 \x01(\fR\x06sha256\"U\n" +
@@ -1796,12 +1757,11 @@ const file_goplugin_wire_v1_wire_proto_rawDesc = "" +
 	"\amethods\x18\x02 \x03(\tR\amethods\"=\n" +
 	"\aAddress\x12\x18\n" +
 	"\anetwork\x18\x01 \x01(\tR\anetwork\x12\x18\n" +
-	"\aaddress\x18\x02 \x01(\tR\aaddress\"\x9f\x01\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\"\x8b\x01\n" +
 	"\vErrorDetail\x12\x1c\n" +
 	"\tsentinels\x18\x01 \x03(\tR\tsentinels\x12-\n" +
-	"\x05panic\x18\x02 \x01(\v2\x17.goplugin.wire.v1.PanicR\x05panic\x12\x18\n" +
-	"\arefused\x18\x03 \x01(\bR\arefused\x12)\n" +
-	"\x10schema_conflicts\x18\x04 \x03(\tR\x0fschemaConflicts\"3\n" +
+	"\x05panic\x18\x02 \x01(\v2\x17.goplugin.wire.v1.PanicR\x05panic\x12)\n" +
+	"\x10schema_conflicts\x18\x04 \x03(\tR\x0fschemaConflictsJ\x04\b\x03\x10\x04\"3\n" +
 	"\x05Panic\x12\x14\n" +
 	"\x05value\x18\x01 \x01(\tR\x05value\x12\x14\n" +
 	"\x05stack\x18\x02 \x01(\tR\x05stack\"?\n" +

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Hello(_message.Message):
-    __slots__ = ("name", "version", "services", "features", "handle_owner", "address", "lane_versions", "needs_start", "max_message_size", "exit_wait", "follows_chains", "keeps_idle_connections", "schemas", "shared_memory_versions", "signs_receipts", "max_header_size")
+    __slots__ = ("name", "version", "services", "features", "handle_owner", "address", "lane_versions", "needs_start", "max_message_size", "exit_wait", "schemas", "shared_memory_versions", "max_header_size")
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SERVICES_FIELD_NUMBER: _ClassVar[int]
@@ -18,11 +18,8 @@ class Hello(_message.Message):
     NEEDS_START_FIELD_NUMBER: _ClassVar[int]
     MAX_MESSAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
     EXIT_WAIT_FIELD_NUMBER: _ClassVar[int]
-    FOLLOWS_CHAINS_FIELD_NUMBER: _ClassVar[int]
-    KEEPS_IDLE_CONNECTIONS_FIELD_NUMBER: _ClassVar[int]
     SCHEMAS_FIELD_NUMBER: _ClassVar[int]
     SHARED_MEMORY_VERSIONS_FIELD_NUMBER: _ClassVar[int]
-    SIGNS_RECEIPTS_FIELD_NUMBER: _ClassVar[int]
     MAX_HEADER_SIZE_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: str
@@ -34,13 +31,10 @@ class Hello(_message.Message):
     needs_start: bool
     max_message_size: int
     exit_wait: int
-    follows_chains: bool
-    keeps_idle_connections: bool
     schemas: _containers.RepeatedCompositeFieldContainer[SchemaDigest]
     shared_memory_versions: _containers.RepeatedScalarFieldContainer[int]
-    signs_receipts: bool
     max_header_size: int
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., services: _Optional[_Iterable[_Union[Service, _Mapping]]] = ..., features: _Optional[_Iterable[str]] = ..., handle_owner: _Optional[int] = ..., address: _Optional[_Union[Address, _Mapping]] = ..., lane_versions: _Optional[_Iterable[int]] = ..., needs_start: _Optional[bool] = ..., max_message_size: _Optional[int] = ..., exit_wait: _Optional[int] = ..., follows_chains: _Optional[bool] = ..., keeps_idle_connections: _Optional[bool] = ..., schemas: _Optional[_Iterable[_Union[SchemaDigest, _Mapping]]] = ..., shared_memory_versions: _Optional[_Iterable[int]] = ..., signs_receipts: _Optional[bool] = ..., max_header_size: _Optional[int] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., services: _Optional[_Iterable[_Union[Service, _Mapping]]] = ..., features: _Optional[_Iterable[str]] = ..., handle_owner: _Optional[int] = ..., address: _Optional[_Union[Address, _Mapping]] = ..., lane_versions: _Optional[_Iterable[int]] = ..., needs_start: _Optional[bool] = ..., max_message_size: _Optional[int] = ..., exit_wait: _Optional[int] = ..., schemas: _Optional[_Iterable[_Union[SchemaDigest, _Mapping]]] = ..., shared_memory_versions: _Optional[_Iterable[int]] = ..., max_header_size: _Optional[int] = ...) -> None: ...
 
 class SchemaDigest(_message.Message):
     __slots__ = ("package", "sha256")
@@ -157,16 +151,14 @@ class Address(_message.Message):
     def __init__(self, network: _Optional[str] = ..., address: _Optional[str] = ...) -> None: ...
 
 class ErrorDetail(_message.Message):
-    __slots__ = ("sentinels", "panic", "refused", "schema_conflicts")
+    __slots__ = ("sentinels", "panic", "schema_conflicts")
     SENTINELS_FIELD_NUMBER: _ClassVar[int]
     PANIC_FIELD_NUMBER: _ClassVar[int]
-    REFUSED_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_CONFLICTS_FIELD_NUMBER: _ClassVar[int]
     sentinels: _containers.RepeatedScalarFieldContainer[str]
     panic: Panic
-    refused: bool
     schema_conflicts: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, sentinels: _Optional[_Iterable[str]] = ..., panic: _Optional[_Union[Panic, _Mapping]] = ..., refused: _Optional[bool] = ..., schema_conflicts: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, sentinels: _Optional[_Iterable[str]] = ..., panic: _Optional[_Union[Panic, _Mapping]] = ..., schema_conflicts: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Panic(_message.Message):
     __slots__ = ("value", "stack")
