@@ -36,7 +36,7 @@ type Hello struct {
 	HandleOwner uint64 `protobuf:"fixed64,5,opt,name=handle_owner,json=handleOwner,proto3" json:"handle_owner,omitempty"`
 	// From the host: where it serves host services and handles.
 	Address *Address `protobuf:"bytes,6,opt,name=address,proto3" json:"address,omitempty"`
-	// From the plugin: the direct lane's frame versions that it can serve.
+	// The versions of lanes that this side serves.
 	LaneVersions []uint32 `protobuf:"varint,7,rep,packed,name=lane_versions,json=laneVersions,proto3" json:"lane_versions,omitempty"`
 	// From the plugin: the host must call Start before anything else.
 	NeedsStart bool `protobuf:"varint,8,opt,name=needs_start,json=needsStart,proto3" json:"needs_start,omitempty"`
@@ -46,8 +46,7 @@ type Hello struct {
 	ExitWait int64 `protobuf:"varint,10,opt,name=exit_wait,json=exitWait,proto3" json:"exit_wait,omitempty"`
 	// From the plugin: the packages of its own services and of the host's, as far as it has their descriptors.
 	Schemas []*SchemaDigest `protobuf:"bytes,13,rep,name=schemas,proto3" json:"schemas,omitempty"`
-	// The versions of shared memory that this side can use. If the sides have one in common, and
-	// mutual TLS, the host serves lanes too, and lanes also carry Control's Read, Write and Close.
+	// The versions of shared memory that this side can move its lanes to, under mutual TLS.
 	SharedMemoryVersions []uint32 `protobuf:"varint,14,rep,packed,name=shared_memory_versions,json=sharedMemoryVersions,proto3" json:"shared_memory_versions,omitempty"`
 	// This side's limit on a call's metadata, and on an error with its details, in bytes as HTTP/2
 	// counts a list of header fields. The other side shortens its errors to fit. 0 means 16 MiB.
@@ -1243,12 +1242,12 @@ func (x *HandleResponse) GetStatus() []byte {
 	return nil
 }
 
-// LaneOffer says where direct lanes connect, and under which limit.
+// LaneOffer says where lanes connect, and under which limits.
 type LaneOffer struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	Address        *Address               `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
 	MaxMessageSize uint64                 `protobuf:"varint,2,opt,name=max_message_size,json=maxMessageSize,proto3" json:"max_message_size,omitempty"`
-	// The limit on a request's head, or 0 for Hello.max_header_size.
+	// The limit on a LaneCall, or 0 for Hello.max_header_size.
 	MaxHeadSize   uint32 `protobuf:"varint,3,opt,name=max_head_size,json=maxHeadSize,proto3" json:"max_head_size,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1305,10 +1304,13 @@ func (x *LaneOffer) GetMaxHeadSize() uint32 {
 	return 0
 }
 
-// LaneRef names a lane whose caller has given up, by cancellation or at a deadline.
+// LaneRef tells the other side of a lane to stop. From the caller, it cancels the lane's call. From
+// the side that answers, it says that a call has ended, so that further requests are discarded.
 type LaneRef struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// From the side that answers: which of the lane's calls, counting from 1.
+	Call          uint64 `protobuf:"varint,2,opt,name=call,proto3" json:"call,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1350,15 +1352,22 @@ func (x *LaneRef) GetId() uint64 {
 	return 0
 }
 
-// LaneCall is the head of a request frame.
+func (x *LaneRef) GetCall() uint64 {
+	if x != nil {
+		return x.Call
+	}
+	return 0
+}
+
+// LaneCall is the head of a call's first frame.
 type LaneCall struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Method string                 `protobuf:"bytes,1,opt,name=method,proto3" json:"method,omitempty"`
 	// The time left in nanoseconds, or 0 for no deadline.
 	Timeout  int64       `protobuf:"varint,2,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	Metadata []*Metadata `protobuf:"bytes,3,rep,name=metadata,proto3" json:"metadata,omitempty"`
-	// The deadline by the caller's clock, in nanoseconds since 1970, or 0 for no
-	// deadline. The other side declines a call that it reads after this time.
+	// The deadline by the caller's clock, in nanoseconds since 1970, or 0 for no deadline. It reveals
+	// a call that has lain unread for so long that its caller may have gone.
 	Deadline      int64 `protobuf:"varint,4,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1422,13 +1431,16 @@ func (x *LaneCall) GetDeadline() int64 {
 	return 0
 }
 
-// LaneResult is the head of a response frame.
+// LaneResult is the head of a frame from the side that answers.
 type LaneResult struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A serialized google.rpc.Status, if the call failed.
-	Status []byte `protobuf:"bytes,1,opt,name=status,proto3" json:"status,omitempty"`
-	// Nothing was run, and the caller must repeat the call over gRPC.
-	Declined      bool `protobuf:"varint,4,opt,name=declined,proto3" json:"declined,omitempty"`
+	// In the last frame: a serialized google.rpc.Status, if the call failed.
+	Status   []byte `protobuf:"bytes,1,opt,name=status,proto3" json:"status,omitempty"`
+	Declined bool   `protobuf:"varint,4,opt,name=declined,proto3" json:"declined,omitempty"`
+	// In the first frame that has a flag.
+	Header []*Metadata `protobuf:"bytes,8,rep,name=header,proto3" json:"header,omitempty"`
+	// In the last frame.
+	Trailer       []*Metadata `protobuf:"bytes,9,rep,name=trailer,proto3" json:"trailer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1475,6 +1487,20 @@ func (x *LaneResult) GetDeclined() bool {
 		return x.Declined
 	}
 	return false
+}
+
+func (x *LaneResult) GetHeader() []*Metadata {
+	if x != nil {
+		return x.Header
+	}
+	return nil
+}
+
+func (x *LaneResult) GetTrailer() []*Metadata {
+	if x != nil {
+		return x.Trailer
+	}
+	return nil
 }
 
 // Metadata is one gRPC metadata key.
@@ -1782,18 +1808,21 @@ const file_goplugin_wire_v1_wire_proto_rawDesc = "" +
 	"\tLaneOffer\x123\n" +
 	"\aaddress\x18\x01 \x01(\v2\x19.goplugin.wire.v1.AddressR\aaddress\x12(\n" +
 	"\x10max_message_size\x18\x02 \x01(\x04R\x0emaxMessageSize\x12\"\n" +
-	"\rmax_head_size\x18\x03 \x01(\rR\vmaxHeadSize\"\x19\n" +
+	"\rmax_head_size\x18\x03 \x01(\rR\vmaxHeadSize\"-\n" +
 	"\aLaneRef\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\x04R\x02id\"\x90\x01\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
+	"\x04call\x18\x02 \x01(\x04R\x04call\"\x90\x01\n" +
 	"\bLaneCall\x12\x16\n" +
 	"\x06method\x18\x01 \x01(\tR\x06method\x12\x18\n" +
 	"\atimeout\x18\x02 \x01(\x03R\atimeout\x126\n" +
 	"\bmetadata\x18\x03 \x03(\v2\x1a.goplugin.wire.v1.MetadataR\bmetadata\x12\x1a\n" +
-	"\bdeadline\x18\x04 \x01(\x03R\bdeadline\"^\n" +
+	"\bdeadline\x18\x04 \x01(\x03R\bdeadline\"\xc8\x01\n" +
 	"\n" +
 	"LaneResult\x12\x16\n" +
 	"\x06status\x18\x01 \x01(\fR\x06status\x12\x1a\n" +
-	"\bdeclined\x18\x04 \x01(\bR\bdeclinedJ\x04\b\x02\x10\x03J\x04\b\x03\x10\x04J\x04\b\x05\x10\x06J\x04\b\x06\x10\aJ\x04\b\a\x10\b\"4\n" +
+	"\bdeclined\x18\x04 \x01(\bR\bdeclined\x122\n" +
+	"\x06header\x18\b \x03(\v2\x1a.goplugin.wire.v1.MetadataR\x06header\x124\n" +
+	"\atrailer\x18\t \x03(\v2\x1a.goplugin.wire.v1.MetadataR\atrailerJ\x04\b\x02\x10\x03J\x04\b\x03\x10\x04J\x04\b\x05\x10\x06J\x04\b\x06\x10\aJ\x04\b\a\x10\b\"4\n" +
 	"\bMetadata\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x16\n" +
 	"\x06values\x18\x02 \x03(\fR\x06values\"9\n" +
@@ -1863,11 +1892,13 @@ var file_goplugin_wire_v1_wire_proto_depIdxs = []int32{
 	14, // 9: goplugin.wire.v1.ErrorDetail.panic:type_name -> goplugin.wire.v1.Panic
 	12, // 10: goplugin.wire.v1.LaneOffer.address:type_name -> goplugin.wire.v1.Address
 	23, // 11: goplugin.wire.v1.LaneCall.metadata:type_name -> goplugin.wire.v1.Metadata
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	23, // 12: goplugin.wire.v1.LaneResult.header:type_name -> goplugin.wire.v1.Metadata
+	23, // 13: goplugin.wire.v1.LaneResult.trailer:type_name -> goplugin.wire.v1.Metadata
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_goplugin_wire_v1_wire_proto_init() }

@@ -215,10 +215,12 @@ class LaneOffer(_message.Message):
     def __init__(self, address: _Optional[_Union[Address, _Mapping]] = ..., max_message_size: _Optional[int] = ..., max_head_size: _Optional[int] = ...) -> None: ...
 
 class LaneRef(_message.Message):
-    __slots__ = ("id",)
+    __slots__ = ("id", "call")
     ID_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
     id: int
-    def __init__(self, id: _Optional[int] = ...) -> None: ...
+    call: int
+    def __init__(self, id: _Optional[int] = ..., call: _Optional[int] = ...) -> None: ...
 
 class LaneCall(_message.Message):
     __slots__ = ("method", "timeout", "metadata", "deadline")
@@ -233,12 +235,16 @@ class LaneCall(_message.Message):
     def __init__(self, method: _Optional[str] = ..., timeout: _Optional[int] = ..., metadata: _Optional[_Iterable[_Union[Metadata, _Mapping]]] = ..., deadline: _Optional[int] = ...) -> None: ...
 
 class LaneResult(_message.Message):
-    __slots__ = ("status", "declined")
+    __slots__ = ("status", "declined", "header", "trailer")
     STATUS_FIELD_NUMBER: _ClassVar[int]
     DECLINED_FIELD_NUMBER: _ClassVar[int]
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    TRAILER_FIELD_NUMBER: _ClassVar[int]
     status: bytes
     declined: bool
-    def __init__(self, status: _Optional[bytes] = ..., declined: _Optional[bool] = ...) -> None: ...
+    header: _containers.RepeatedCompositeFieldContainer[Metadata]
+    trailer: _containers.RepeatedCompositeFieldContainer[Metadata]
+    def __init__(self, status: _Optional[bytes] = ..., declined: _Optional[bool] = ..., header: _Optional[_Iterable[_Union[Metadata, _Mapping]]] = ..., trailer: _Optional[_Iterable[_Union[Metadata, _Mapping]]] = ...) -> None: ...
 
 class Metadata(_message.Message):
     __slots__ = ("key", "values")

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file goplugin/wire/v1/wire.proto.
  */
 export const file_goplugin_wire_v1_wire: GenFile = /*@__PURE__*/
-  fileDesc("Chtnb3BsdWdpbi93aXJlL3YxL3dpcmUucHJvdG8SEGdvcGx1Z2luLndpcmUudjEi/AIKBUhlbGxvEgwKBG5hbWUYASABKAkSDwoHdmVyc2lvbhgCIAEoCRIrCghzZXJ2aWNlcxgDIAMoCzIZLmdvcGx1Z2luLndpcmUudjEuU2VydmljZRIQCghmZWF0dXJlcxgEIAMoCRIUCgxoYW5kbGVfb3duZXIYBSABKAYSKgoHYWRkcmVzcxgGIAEoCzIZLmdvcGx1Z2luLndpcmUudjEuQWRkcmVzcxIVCg1sYW5lX3ZlcnNpb25zGAcgAygNEhMKC25lZWRzX3N0YXJ0GAggASgIEhgKEG1heF9tZXNzYWdlX3NpemUYCSABKAQSEQoJZXhpdF93YWl0GAogASgDEi8KB3NjaGVtYXMYDSADKAsyHi5nb3BsdWdpbi53aXJlLnYxLlNjaGVtYURpZ2VzdBIeChZzaGFyZWRfbWVtb3J5X3ZlcnNpb25zGA4gAygNEhcKD21heF9oZWFkZXJfc2l6ZRgQIAEoDUoECAsQDEoECAwQDUoECA8QECIvCgxTY2hlbWFEaWdlc3QSDwoHcGFja2FnZRgBIAEoCRIOCgZzaGEyNTYYAiABKAwiPgoNU2NoZW1hUmVxdWVzdBIPCgdwYWNrYWdlGAEgASgJEg4KBm9mZnNldBgCIAEoDRIMCgRzaXplGAMgASgNIhoKClNjaGVtYVBhcnQSDAoEZGF0YRgBIAEoDCKbAQoGU2NoZW1hEjEKCHNlcnZpY2VzGAEgAygLMh8uZ29wbHVnaW4ud2lyZS52MS5TZXJ2aWNlU2NoZW1hEjEKCG1lc3NhZ2VzGAIgAygLMh8uZ29wbHVnaW4ud2lyZS52MS5NZXNzYWdlU2NoZW1hEisKBWVudW1zGAMgAygLMhwuZ29wbHVnaW4ud2lyZS52MS5FbnVtU2NoZW1hIk4KDVNlcnZpY2VTY2hlbWESDAoEbmFtZRgBIAEoCRIvCgdtZXRob2RzGAIgAygLMh4uZ29wbHVnaW4ud2lyZS52MS5NZXRob2RTY2hlbWEicwoMTWV0aG9kU2NoZW1hEgwKBG5hbWUYASABKAkSDwoHcmVxdWVzdBgCIAEoCRIQCghyZXNwb25zZRgDIAEoCRIYChBjbGllbnRfc3RyZWFtaW5nGAQgASgIEhgKEHNlcnZlcl9zdHJlYW1pbmcYBSABKAgiTAoNTWVzc2FnZVNjaGVtYRIMCgRuYW1lGAEgASgJEi0KBmZpZWxkcxgCIAMoCzIdLmdvcGx1Z2luLndpcmUudjEuRmllbGRTY2hlbWEifwoLRmllbGRTY2hlbWESDAoEbmFtZRgBIAEoCRIOCgZudW1iZXIYAiABKAUSDAoEdHlwZRgDIAEoBRIRCgl0eXBlX25hbWUYBCABKAkSEAoIcmVwZWF0ZWQYBSABKAgSEAoIcmVxdWlyZWQYBiABKAgSDQoFb25lb2YYByABKAkiTQoKRW51bVNjaGVtYRIMCgRuYW1lGAEgASgJEjEKBnZhbHVlcxgCIAMoCzIhLmdvcGx1Z2luLndpcmUudjEuRW51bVZhbHVlU2NoZW1hIi8KD0VudW1WYWx1ZVNjaGVtYRIMCgRuYW1lGAEgASgJEg4KBm51bWJlchgCIAEoBSIoCgdTZXJ2aWNlEgwKBG5hbWUYASABKAkSDwoHbWV0aG9kcxgCIAMoCSIrCgdBZGRyZXNzEg8KB25ldHdvcmsYASABKAkSDwoHYWRkcmVzcxgCIAEoCSJoCgtFcnJvckRldGFpbBIRCglzZW50aW5lbHMYASADKAkSJgoFcGFuaWMYAiABKAsyFy5nb3BsdWdpbi53aXJlLnYxLlBhbmljEhgKEHNjaGVtYV9jb25mbGljdHMYBCADKAlKBAgDEAQiJQoFUGFuaWMSDQoFdmFsdWUYASABKAkSDQoFc3RhY2sYAiABKAkiLwoNQWJhbmRvbmVkQ2FsbBIMCgRjYWxsGAEgASgEEhAKCHJlY2VpdmVkGAIgASgEIhsKC0hhbmRsZUNvdW50EgwKBGxpdmUYASABKAQiNwoNSGFuZGxlUmVxdWVzdBIKCgJpZBgBIAEoBBIMCgRzaXplGAIgASgNEgwKBGRhdGEYAyABKAwiTAoOSGFuZGxlUmVzcG9uc2USDAoEZGF0YRgBIAEoDBIPCgd3cml0dGVuGAIgASgNEgsKA2VvZhgDIAEoCBIOCgZzdGF0dXMYBCABKAwiaAoJTGFuZU9mZmVyEioKB2FkZHJlc3MYASABKAsyGS5nb3BsdWdpbi53aXJlLnYxLkFkZHJlc3MSGAoQbWF4X21lc3NhZ2Vfc2l6ZRgCIAEoBBIVCg1tYXhfaGVhZF9zaXplGAMgASgNIhUKB0xhbmVSZWYSCgoCaWQYASABKAQiawoITGFuZUNhbGwSDgoGbWV0aG9kGAEgASgJEg8KB3RpbWVvdXQYAiABKAMSLAoIbWV0YWRhdGEYAyADKAsyGi5nb3BsdWdpbi53aXJlLnYxLk1ldGFkYXRhEhAKCGRlYWRsaW5lGAQgASgDIkwKCkxhbmVSZXN1bHQSDgoGc3RhdHVzGAEgASgMEhAKCGRlY2xpbmVkGAQgASgISgQIAhADSgQIAxAESgQIBRAGSgQIBhAHSgQIBxAIIicKCE1ldGFkYXRhEgsKA2tleRgBIAEoCRIOCgZ2YWx1ZXMYAiADKAwiKgoJU3RkaW9EYXRhEg8KB2NoYW5uZWwYASABKAUSDAoEZGF0YRgCIAEoDCIfCgxQdWx1bWlBdHRhY2gSDwoHYWRkcmVzcxgBIAEoCSJDCgtCcm9rZXJPZmZlchISCgpzZXJ2aWNlX2lkGAEgASgNEg8KB25ldHdvcmsYAiABKAkSDwoHYWRkcmVzcxgDIAEoCUI5WjdnaXRodWIuY29tL3NlZWQtYjJjMjI4MjMvZ29wbHVnaW4vaW50ZXJuYWwvcnVudGltZS93aXJlYgZwcm90bzM");
+  fileDesc("Chtnb3BsdWdpbi93aXJlL3YxL3dpcmUucHJvdG8SEGdvcGx1Z2luLndpcmUudjEi/AIKBUhlbGxvEgwKBG5hbWUYASABKAkSDwoHdmVyc2lvbhgCIAEoCRIrCghzZXJ2aWNlcxgDIAMoCzIZLmdvcGx1Z2luLndpcmUudjEuU2VydmljZRIQCghmZWF0dXJlcxgEIAMoCRIUCgxoYW5kbGVfb3duZXIYBSABKAYSKgoHYWRkcmVzcxgGIAEoCzIZLmdvcGx1Z2luLndpcmUudjEuQWRkcmVzcxIVCg1sYW5lX3ZlcnNpb25zGAcgAygNEhMKC25lZWRzX3N0YXJ0GAggASgIEhgKEG1heF9tZXNzYWdlX3NpemUYCSABKAQSEQoJZXhpdF93YWl0GAogASgDEi8KB3NjaGVtYXMYDSADKAsyHi5nb3BsdWdpbi53aXJlLnYxLlNjaGVtYURpZ2VzdBIeChZzaGFyZWRfbWVtb3J5X3ZlcnNpb25zGA4gAygNEhcKD21heF9oZWFkZXJfc2l6ZRgQIAEoDUoECAsQDEoECAwQDUoECA8QECIvCgxTY2hlbWFEaWdlc3QSDwoHcGFja2FnZRgBIAEoCRIOCgZzaGEyNTYYAiABKAwiPgoNU2NoZW1hUmVxdWVzdBIPCgdwYWNrYWdlGAEgASgJEg4KBm9mZnNldBgCIAEoDRIMCgRzaXplGAMgASgNIhoKClNjaGVtYVBhcnQSDAoEZGF0YRgBIAEoDCKbAQoGU2NoZW1hEjEKCHNlcnZpY2VzGAEgAygLMh8uZ29wbHVnaW4ud2lyZS52MS5TZXJ2aWNlU2NoZW1hEjEKCG1lc3NhZ2VzGAIgAygLMh8uZ29wbHVnaW4ud2lyZS52MS5NZXNzYWdlU2NoZW1hEisKBWVudW1zGAMgAygLMhwuZ29wbHVnaW4ud2lyZS52MS5FbnVtU2NoZW1hIk4KDVNlcnZpY2VTY2hlbWESDAoEbmFtZRgBIAEoCRIvCgdtZXRob2RzGAIgAygLMh4uZ29wbHVnaW4ud2lyZS52MS5NZXRob2RTY2hlbWEicwoMTWV0aG9kU2NoZW1hEgwKBG5hbWUYASABKAkSDwoHcmVxdWVzdBgCIAEoCRIQCghyZXNwb25zZRgDIAEoCRIYChBjbGllbnRfc3RyZWFtaW5nGAQgASgIEhgKEHNlcnZlcl9zdHJlYW1pbmcYBSABKAgiTAoNTWVzc2FnZVNjaGVtYRIMCgRuYW1lGAEgASgJEi0KBmZpZWxkcxgCIAMoCzIdLmdvcGx1Z2luLndpcmUudjEuRmllbGRTY2hlbWEifwoLRmllbGRTY2hlbWESDAoEbmFtZRgBIAEoCRIOCgZudW1iZXIYAiABKAUSDAoEdHlwZRgDIAEoBRIRCgl0eXBlX25hbWUYBCABKAkSEAoIcmVwZWF0ZWQYBSABKAgSEAoIcmVxdWlyZWQYBiABKAgSDQoFb25lb2YYByABKAkiTQoKRW51bVNjaGVtYRIMCgRuYW1lGAEgASgJEjEKBnZhbHVlcxgCIAMoCzIhLmdvcGx1Z2luLndpcmUudjEuRW51bVZhbHVlU2NoZW1hIi8KD0VudW1WYWx1ZVNjaGVtYRIMCgRuYW1lGAEgASgJEg4KBm51bWJlchgCIAEoBSIoCgdTZXJ2aWNlEgwKBG5hbWUYASABKAkSDwoHbWV0aG9kcxgCIAMoCSIrCgdBZGRyZXNzEg8KB25ldHdvcmsYASABKAkSDwoHYWRkcmVzcxgCIAEoCSJoCgtFcnJvckRldGFpbBIRCglzZW50aW5lbHMYASADKAkSJgoFcGFuaWMYAiABKAsyFy5nb3BsdWdpbi53aXJlLnYxLlBhbmljEhgKEHNjaGVtYV9jb25mbGljdHMYBCADKAlKBAgDEAQiJQoFUGFuaWMSDQoFdmFsdWUYASABKAkSDQoFc3RhY2sYAiABKAkiLwoNQWJhbmRvbmVkQ2FsbBIMCgRjYWxsGAEgASgEEhAKCHJlY2VpdmVkGAIgASgEIhsKC0hhbmRsZUNvdW50EgwKBGxpdmUYASABKAQiNwoNSGFuZGxlUmVxdWVzdBIKCgJpZBgBIAEoBBIMCgRzaXplGAIgASgNEgwKBGRhdGEYAyABKAwiTAoOSGFuZGxlUmVzcG9uc2USDAoEZGF0YRgBIAEoDBIPCgd3cml0dGVuGAIgASgNEgsKA2VvZhgDIAEoCBIOCgZzdGF0dXMYBCABKAwiaAoJTGFuZU9mZmVyEioKB2FkZHJlc3MYASABKAsyGS5nb3BsdWdpbi53aXJlLnYxLkFkZHJlc3MSGAoQbWF4X21lc3NhZ2Vfc2l6ZRgCIAEoBBIVCg1tYXhfaGVhZF9zaXplGAMgASgNIiMKB0xhbmVSZWYSCgoCaWQYASABKAQSDAoEY2FsbBgCIAEoBCJrCghMYW5lQ2FsbBIOCgZtZXRob2QYASABKAkSDwoHdGltZW91dBgCIAEoAxIsCghtZXRhZGF0YRgDIAMoCzIaLmdvcGx1Z2luLndpcmUudjEuTWV0YWRhdGESEAoIZGVhZGxpbmUYBCABKAMipQEKCkxhbmVSZXN1bHQSDgoGc3RhdHVzGAEgASgMEhAKCGRlY2xpbmVkGAQgASgIEioKBmhlYWRlchgIIAMoCzIaLmdvcGx1Z2luLndpcmUudjEuTWV0YWRhdGESKwoHdHJhaWxlchgJIAMoCzIaLmdvcGx1Z2luLndpcmUudjEuTWV0YWRhdGFKBAgCEANKBAgDEARKBAgFEAZKBAgGEAdKBAgHEAgiJwoITWV0YWRhdGESCwoDa2V5GAEgASgJEg4KBnZhbHVlcxgCIAMoDCIqCglTdGRpb0RhdGESDwoHY2hhbm5lbBgBIAEoBRIMCgRkYXRhGAIgASgMIh8KDFB1bHVtaUF0dGFjaBIPCgdhZGRyZXNzGAEgASgJIkMKC0Jyb2tlck9mZmVyEhIKCnNlcnZpY2VfaWQYASABKA0SDwoHbmV0d29yaxgCIAEoCRIPCgdhZGRyZXNzGAMgASgJQjlaN2dpdGh1Yi5jb20vc2VlZC1iMmMyMjgyMy9nb3BsdWdpbi9pbnRlcm5hbC9ydW50aW1lL3dpcmViBnByb3RvMw");
 
 /**
  * Hello is what each side says about itself in the first round trip.
@@ -57,7 +57,7 @@ export type Hello = Message<"goplugin.wire.v1.Hello"> & {
   address?: Address | undefined;
 
   /**
-   * From the plugin: the direct lane's frame versions that it can serve.
+   * The versions of lanes that this side serves.
    *
    * @generated from field: repeated uint32 lane_versions = 7;
    */
@@ -92,8 +92,7 @@ export type Hello = Message<"goplugin.wire.v1.Hello"> & {
   schemas: SchemaDigest[];
 
   /**
-   * The versions of shared memory that this side can use. If the sides have one in common, and
-   * mutual TLS, the host serves lanes too, and lanes also carry Control's Read, Write and Close.
+   * The versions of shared memory that this side can move its lanes to, under mutual TLS.
    *
    * @generated from field: repeated uint32 shared_memory_versions = 14;
    */
@@ -639,7 +638,7 @@ export const HandleResponseSchema: GenMessage<HandleResponse> = /*@__PURE__*/
   messageDesc(file_goplugin_wire_v1_wire, 18);
 
 /**
- * LaneOffer says where direct lanes connect, and under which limit.
+ * LaneOffer says where lanes connect, and under which limits.
  *
  * @generated from message goplugin.wire.v1.LaneOffer
  */
@@ -655,7 +654,7 @@ export type LaneOffer = Message<"goplugin.wire.v1.LaneOffer"> & {
   maxMessageSize: bigint;
 
   /**
-   * The limit on a request's head, or 0 for Hello.max_header_size.
+   * The limit on a LaneCall, or 0 for Hello.max_header_size.
    *
    * @generated from field: uint32 max_head_size = 3;
    */
@@ -670,7 +669,8 @@ export const LaneOfferSchema: GenMessage<LaneOffer> = /*@__PURE__*/
   messageDesc(file_goplugin_wire_v1_wire, 19);
 
 /**
- * LaneRef names a lane whose caller has given up, by cancellation or at a deadline.
+ * LaneRef tells the other side of a lane to stop. From the caller, it cancels the lane's call. From
+ * the side that answers, it says that a call has ended, so that further requests are discarded.
  *
  * @generated from message goplugin.wire.v1.LaneRef
  */
@@ -679,6 +679,13 @@ export type LaneRef = Message<"goplugin.wire.v1.LaneRef"> & {
    * @generated from field: uint64 id = 1;
    */
   id: bigint;
+
+  /**
+   * From the side that answers: which of the lane's calls, counting from 1.
+   *
+   * @generated from field: uint64 call = 2;
+   */
+  call: bigint;
 };
 
 /**
@@ -689,7 +696,7 @@ export const LaneRefSchema: GenMessage<LaneRef> = /*@__PURE__*/
   messageDesc(file_goplugin_wire_v1_wire, 20);
 
 /**
- * LaneCall is the head of a request frame.
+ * LaneCall is the head of a call's first frame.
  *
  * @generated from message goplugin.wire.v1.LaneCall
  */
@@ -712,8 +719,8 @@ export type LaneCall = Message<"goplugin.wire.v1.LaneCall"> & {
   metadata: Metadata[];
 
   /**
-   * The deadline by the caller's clock, in nanoseconds since 1970, or 0 for no
-   * deadline. The other side declines a call that it reads after this time.
+   * The deadline by the caller's clock, in nanoseconds since 1970, or 0 for no deadline. It reveals
+   * a call that has lain unread for so long that its caller may have gone.
    *
    * @generated from field: int64 deadline = 4;
    */
@@ -728,24 +735,36 @@ export const LaneCallSchema: GenMessage<LaneCall> = /*@__PURE__*/
   messageDesc(file_goplugin_wire_v1_wire, 21);
 
 /**
- * LaneResult is the head of a response frame.
+ * LaneResult is the head of a frame from the side that answers.
  *
  * @generated from message goplugin.wire.v1.LaneResult
  */
 export type LaneResult = Message<"goplugin.wire.v1.LaneResult"> & {
   /**
-   * A serialized google.rpc.Status, if the call failed.
+   * In the last frame: a serialized google.rpc.Status, if the call failed.
    *
    * @generated from field: bytes status = 1;
    */
   status: Uint8Array;
 
   /**
-   * Nothing was run, and the caller must repeat the call over gRPC.
-   *
    * @generated from field: bool declined = 4;
    */
   declined: boolean;
+
+  /**
+   * In the first frame that has a flag.
+   *
+   * @generated from field: repeated goplugin.wire.v1.Metadata header = 8;
+   */
+  header: Metadata[];
+
+  /**
+   * In the last frame.
+   *
+   * @generated from field: repeated goplugin.wire.v1.Metadata trailer = 9;
+   */
+  trailer: Metadata[];
 };
 
 /**
