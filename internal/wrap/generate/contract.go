@@ -16,10 +16,13 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
 
+	"github.com/goplugin/goplugin/internal/plaintext"
+
 	// These register the files that a .proto imports.
-	_ "github.com/goplugin/goplugin/gopluginpb"
 	_ "google.golang.org/protobuf/types/known/durationpb"
 	_ "google.golang.org/protobuf/types/known/timestamppb"
+
+	_ "github.com/goplugin/goplugin/gopluginpb"
 )
 
 // compile compiles one file, with its comments.
@@ -52,7 +55,7 @@ func readContract(ctx context.Context, p place) (protoreflect.FileDescriptor, er
 	if err != nil {
 		return nil, err
 	}
-	file, err := compile(ctx, path, content)
+	file, err := compile(ctx, path, plaintext.Decode(content))
 	if err != nil {
 		return nil, fmt.Errorf("%w; the file holds the numbers that released plugins use, so mend it or restore it", err)
 	}
