@@ -24,6 +24,9 @@ func (j *job) mustDownload() bool {
 
 // fetch downloads, verifies and unpacks the package, out of sight.
 func (j *job) fetch(ctx context.Context, area *stage.Area) (err error) {
+	if err := j.checkOtherPlatforms(ctx, area); err != nil {
+		return err
+	}
 	if err := j.hashOtherPlatforms(ctx); err != nil || !j.mustDownload() {
 		return err
 	}
@@ -43,7 +46,7 @@ func (j *job) fetch(ctx context.Context, area *stage.Area) (err error) {
 		return err
 	}
 	zipPath := filepath.Join(downloads, "package.zip")
-	sum, err := j.save(ctx, zipPath, func(done, total int64) {
+	sum, err := j.save(ctx, j.Platform, zipPath, func(done, total int64) {
 		event.Done, event.Total = done, total
 		j.report(event)
 	})
@@ -75,14 +78,16 @@ func (j *job) hashOtherPlatforms(ctx context.Context) error {
 	return nil
 }
 
-// save writes this platform's archive to a file, and returns its "zh:" hash.
-func (j *job) save(ctx context.Context, path string, progress func(done, total int64)) (sum string, err error) {
+// save writes a platform's archive to a file, and returns its "zh:" hash.
+func (j *job) save(
+	ctx context.Context, platform, path string, progress func(done, total int64),
+) (sum string, err error) {
 	err = j.client.Resume(ctx, func() error {
 		file, err := os.Create(path)
 		if err != nil {
 			return err
 		}
-		sum, err = download(ctx, j.archives[j.Platform].Open, file, progress)
+		sum, err = download(ctx, j.archives[platform].Open, file, progress)
 		return errors.Join(err, file.Close())
 	})
 	return sum, err

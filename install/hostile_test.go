@@ -106,10 +106,11 @@ func TestAFirstSignerDoesNotVouchForUnsignedPlatforms(t *testing.T) {
 	contains(t, read(t, p.LockFile), "plan9_arm")
 
 	p.From, p.Keys = genuine.dir, genuine.signer.public
+	p.refused(installing, []string{store}, install.ErrSignature, "plan9_arm", "delete its line")
+	before, _, _ := strings.Cut(read(t, p.LockFile), store+" 1.0.0 plan9_arm")
+	write(t, p.LockFile, before)
 	p.install("unchanged 1.0.0", store)
 	contains(t, read(t, p.LockFile), genuine.signer.fingerprint, mac)
-	contains(t, p.log.String(), "left out", "plan9_arm")
-	equal(t, "the lines for an unsigned platform", strings.Count(read(t, p.LockFile), "plan9"), 0)
 }
 
 func TestTooManyPlatforms(t *testing.T) {

@@ -179,9 +179,6 @@ func (j *job) consult(ctx context.Context, from source.Source) error {
 	if j.mode == restore || !signed && j.next.Signer != "" {
 		j.archives = map[string]source.Archive{j.Platform: j.archives[j.Platform]}
 	}
-	if j.mode != restore && j.next.Signer != j.locked.Signer {
-		j.dropUnsignedPlatforms()
-	}
 	return j.mergeHashes()
 }
 

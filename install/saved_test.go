@@ -36,6 +36,29 @@ func TestASignerVouchesOnlyForWhatItSigned(t *testing.T) {
 	})
 }
 
+func TestAFirstSignerKeepsWhatTeammatesLocked(t *testing.T) {
+	eachSource(t, func(t *testing.T, s *server, p *project) {
+		s.publish(store, "1.0.0")
+		p.install("installed 1.0.0", store)
+		teammate := p.clone(mac)
+		files := teammate.install("installed 1.0.0")[0].Hash
+		// lockUnsigned leaves the lock as it would be had the version been locked before it was signed.
+		signed := read(t, p.LockFile)
+		lockUnsigned := func(hashes string) {
+			text := regexp.MustCompile(mac+" .*").ReplaceAllLiteralString(signed, mac+" "+hashes)
+			write(t, p.LockFile, strings.Replace(text, s.signer.fingerprint, "none", 1))
+		}
+		p.Keys = s.signer.public
+
+		lockUnsigned("h1:" + strings.Repeat("A", 43) + "=")
+		p.refused(installing, []string{store}, install.ErrChecksum, mac, "changed since it was locked")
+
+		lockUnsigned(files)
+		equal(t, "the signer", p.install("unchanged 1.0.0", store)[0].Signer, s.signer.fingerprint)
+		contains(t, read(t, p.LockFile), mac+" "+files+" zh:")
+	})
+}
+
 // bare returns a mirror that has only the archives of store 1.0.0, under a spelling of that version.
 func bare(t *testing.T, spelling string) *mirror {
 	m := &mirror{t: t, dir: t.TempDir()}

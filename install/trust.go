@@ -1,13 +1,17 @@
 package install
 
 import (
+	"context"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 
 	"github.com/goplugin/goplugin/internal/install/signature"
 	"github.com/goplugin/goplugin/internal/install/source"
+	"github.com/goplugin/goplugin/internal/install/stage"
 	"github.com/goplugin/goplugin/internal/lockfile"
+	"github.com/goplugin/goplugin/internal/pkghash"
 	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/release"
 )
@@ -78,7 +82,8 @@ func (j *job) applySums(published source.Release, signed bool) (map[string]sourc
 		case published.Sums != nil && platform == j.Platform:
 			return nil, fmt.Errorf("%w: SHA256SUMS does not list %.200q; ask the publisher to add it", ErrChecksum, archive.Name)
 		case published.Sums != nil:
-			j.warnLeftOut(platform)
+			j.Logger.Warn("a platform is left out of the lock file, because SHA256SUMS does not list it",
+				"plugin", j.next.Name, "platform", platform)
 			continue
 		}
 		archives[platform] = archive
@@ -90,25 +95,53 @@ func (j *job) applySums(published source.Release, signed bool) (map[string]sourc
 	return archives, nil
 }
 
-// dropUnsignedPlatforms is for a version that gains its first signer, who would otherwise seem to
-// vouch for all that was locked before.
-func (j *job) dropUnsignedPlatforms() {
-	for _, platform := range j.next.PlatformNames() {
-		archive, signed := j.archives[platform]
-		switch {
-		case !signed:
-			delete(j.next.Platforms, platform)
-			j.warnLeftOut(platform)
-		case platform != j.Platform && archive.Hashes.Package == "":
-			// Nothing here can tie that platform's locked files to the signed archive.
-			j.next.Platforms[platform] = lockfile.Hashes{Archive: j.next.Platforms[platform].Archive}
+// checkOtherPlatforms is for a version that gains its first signer, who would otherwise seem to
+// vouch for all that teammates have locked before. A signature covers only archives, so each is
+// read and compared with the files that are locked.
+func (j *job) checkOtherPlatforms(ctx context.Context, area *stage.Area) error {
+	if j.mode == restore || j.next.Signer == j.locked.Signer || j.next.Version != j.locked.Version {
+		return nil
+	}
+	for _, platform := range j.locked.PlatformNames() {
+		_, signed := j.archives[platform]
+		if !signed {
+			return fmt.Errorf("%w: the lock file has a build for %s, which the signed SHA256SUMS does not list; "+
+				"if nobody needs that platform, delete its line from the lock file", ErrSignature, platform)
+		}
+		if platform == j.Platform || j.locked.Platforms[platform].Package == "" {
+			continue
+		}
+		if err := j.checkLockedFiles(ctx, area, platform); err != nil {
+			return fmt.Errorf("the package for %s: %w", platform, err)
 		}
 	}
+	return nil
 }
 
-func (j *job) warnLeftOut(platform string) {
-	j.Logger.Warn("a platform is left out of the lock file, because SHA256SUMS does not list it",
-		"plugin", j.next.Name, "platform", platform)
+// checkLockedFiles compares the files that are locked for a platform with those in its archive.
+func (j *job) checkLockedFiles(ctx context.Context, area *stage.Area, platform string) error {
+	downloads, err := area.Scratch()
+	if err != nil {
+		return err
+	}
+	zipPath := filepath.Join(downloads, "package.zip")
+	sum, err := j.save(ctx, platform, zipPath, func(int64, int64) {})
+	if err != nil {
+		return err
+	}
+	published := j.archives[platform]
+	if sum != published.Hashes.Archive {
+		return fmt.Errorf("%w: %.200q is not what the source describes: it has %s", ErrChecksum, published.Name, sum)
+	}
+	unpacked, asListed, err := pkghash.ZipBothWays(zipPath)
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrArchive, err)
+	}
+	if locked := j.locked.Platforms[platform].Package; locked != unpacked && locked != asListed {
+		return fmt.Errorf("%w: %.200q has changed since it was locked: it has %s, not %s; %s",
+			ErrChecksum, published.Name, unpacked, locked, j.startAfresh())
+	}
+	return nil
 }
 
 // mergeHashes adds the source's hashes to those that are locked, none of which may have changed.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"mime"
 	"net/http"
@@ -114,7 +115,7 @@ func (r *registry) Release(ctx context.Context, version, platform string) (Relea
 	if err := r.addSums(ctx, &result, own); err != nil {
 		return Release{}, err
 	}
-	addSiblings(result, own.Filename, platform)
+	r.addSiblings(result, own.Filename, listed.Version, platform)
 	if max(len(result.Archives), len(listed.Platforms)) > maxPlatforms {
 		return Release{}, errManyPlatforms
 	}
@@ -195,7 +196,7 @@ func (r *registry) addSums(ctx context.Context, to *Release, pkg registryPackage
 
 // addSiblings finds the other platforms in the sums, where their names
 // differ from the known one only in the platform. That saves a request for each.
-func addSiblings(to Release, filename, platform string) {
+func (r *registry) addSiblings(to Release, filename, version, platform string) {
 	stem, ok := strings.CutSuffix(filename, platform+".zip")
 	if !ok {
 		return
@@ -204,7 +205,19 @@ func addSiblings(to Release, filename, platform string) {
 	for name, sum := range sums {
 		other := strings.TrimSuffix(strings.TrimPrefix(name, stem), ".zip")
 		if other != platform && release.IsPlatform(other) && name == stem+other+".zip" {
-			to.Archives[other] = Archive{Name: name, Hashes: lockfile.Hashes{Archive: lockfile.ArchivePrefix + sum}}
+			hashes := lockfile.Hashes{Archive: lockfile.ArchivePrefix + sum}
+			to.Archives[other] = Archive{Name: name, Hashes: hashes, Open: r.askAndDownload(version, other)}
 		}
+	}
+}
+
+// askAndDownload asks where a platform's archive is only once that archive is wanted.
+func (r *registry) askAndDownload(version, platform string) Opener {
+	return func(ctx context.Context) (io.ReadCloser, int64, error) {
+		answer := Release{Archives: map[string]Archive{}}
+		if _, err := r.addPackage(ctx, answer, version, platform); err != nil {
+			return nil, 0, err
+		}
+		return answer.Archives[platform].Open(ctx)
 	}
 }

@@ -52,8 +52,7 @@ type Archive struct {
 	Name string
 	// Hashes may be empty.
 	Hashes lockfile.Hashes
-	// Open returns the content and its size, or -1. It may be nil for another platform than the
-	// caller's, if there are hashes.
+	// Open returns the content and its size, or -1.
 	Open Opener
 }
 
