@@ -50,8 +50,8 @@ protocol version that has it is used.
 
 Requests are the JSON arguments, each of which may be @FILE, or else standard input.
 A stream takes any number, or an array, and prints each response as it comes. With no
-request, a method that takes one is sent an empty message. An empty argument or
-file is an error.
+request, a method that takes one is sent an empty message. An empty argument, file
+or pipe is an error.
 
 Another METHOD starts another call to the same process, for a plugin that must be
 configured first. The calls are made in order, until one fails. Standard input goes

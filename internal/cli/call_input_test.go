@@ -1,6 +1,8 @@
 package cli_test
 
 import (
+	"errors"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -8,6 +10,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/goplugin/goplugin/goplugintest"
+	"github.com/goplugin/goplugin/internal/cli"
 )
 
 // saved returns the argument that stands for a file with this content.
@@ -109,6 +112,26 @@ func TestEmptyInputIsNoRequest(t *testing.T) {
 	} {
 		if got := run(t, "", append([]string{"call", path}, args...)...).want(t, 2, "is empty"); got.stdout != "" {
 			t.Errorf("%q made a call, which printed %q", args, got.stdout)
+		}
+	}
+}
+
+func TestEmptyPipeIsNoRequest(t *testing.T) {
+	path := goplugintest.Executable(t, "echo")
+	pipe, writer, err := os.Pipe()
+	if err := errors.Join(err, writer.Close()); err != nil {
+		t.Fatal(err)
+	}
+	for stdin, status := range map[*os.File]int{
+		pipe: 2, must(os.Open(saved(t, "")[1:])): 2, must(os.Open(os.DevNull)): 0,
+	} {
+		var stdout, stderr strings.Builder
+		got := cli.Run(t.Context(), []string{"call", path, "Do"}, stdin, &stdout, &stderr)
+		if got != status || strings.Contains(stderr.String(), "standard input: it is empty") != (status != 0) {
+			t.Errorf("from %s, got the status %d and %q, want %d", stdin.Name(), got, &stderr, status)
+		}
+		if err := stdin.Close(); err != nil {
+			t.Error(err)
 		}
 	}
 }

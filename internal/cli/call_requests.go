@@ -83,6 +83,10 @@ func (a *app) newRequests(
 	notWorthTyping := r.mayBeEmpty && !method.IsStreamingClient() && isFile && term.IsTerminal(int(file.Fd()))
 	if s.readsStdin && !notWorthTyping {
 		r.input = streamJSON(a.stdin, "standard input")
+		// An empty pipe is usually what a command that failed has left of the request.
+		if isFile && isPipeOrFile(file) && method.Input().Fields().Len() > 0 {
+			r.mayBeEmpty = false
+		}
 		return r.next, nil
 	}
 	var messages []proto.Message
@@ -95,6 +99,12 @@ func (a *app) newRequests(
 		}
 		messages = append(messages, message)
 	}
+}
+
+// isPipeOrFile is false for a terminal and for the null device, through which nobody sends input.
+func isPipeOrFile(file *os.File) bool {
+	info, err := file.Stat()
+	return err == nil && (info.Mode().IsRegular() || info.Mode().Type() == os.ModeNamedPipe)
 }
 
 func (r *requests) next() (proto.Message, error) {
