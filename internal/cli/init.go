@@ -18,7 +18,8 @@ func (a *app) initCommand() *cobra.Command {
 		Long: `Write a working host and plugin into the current directory.
 
 The project has a .proto file, its buf configuration and generated code, a host, a
-plugin, a test, and a Makefile with run, test and breaking. No file is ever overwritten.
+plugin, a test, and a Makefile with run, test and breaking. No file is ever overwritten,
+and a .gitignore only gains the lines that it lacks.
 
 The host is in Go. With a plugin in Go too, the project needs nothing else. A plugin in
 TypeScript needs make, Node and npm, and one in Python needs make, Python and protoc.`,

@@ -33,6 +33,7 @@ func initProject(t *testing.T, language string) project {
 	for key, value := range map[string]string{"MAKEFLAGS": "", "MAKELEVEL": "", "GIT_CONFIG_GLOBAL": os.DevNull} {
 		t.Setenv(key, value)
 	}
+	write(t, ".gitignore", "*.log") // A new repository often has one.
 	got := run(t, "", "init", "--json", "--lang", language, "--runtime", root, "example.com/hello").want(t, 0)
 	for _, name := range decode[struct{ Files []string }](t, got.stdout).Files {
 		if _, err := os.Stat(name); err != nil {
@@ -123,6 +124,7 @@ func TestInitPython(t *testing.T) {
 
 func TestMakeBreaking(t *testing.T) {
 	p := initProject(t, "go")
+	wantFile(t, ".gitignore", "*.log\n/bin/\n")
 	p.sh("make breaking", 2, "no commit HEAD", "Commit it first")
 	p.sh("git init -q .. && "+commit, 0) // The project need not be at the top of its repository.
 	p.edit(protoFile, "string name = 1;", "string name = 1;\n  string title = 2;")

@@ -23,15 +23,15 @@ const (
 	runtimeModule = "github.com/goplugin/goplugin"
 	// bufVersion must be the version that tools/buf pins.
 	bufVersion = "v1.75.0"
+	ignoreFile = ".gitignore"
 )
 
 //go:embed parts.tmpl all:template all:template-*
 var templates embed.FS
 
 var (
-	// optional files are left alone if they exist: a new repository often has them, and the project
-	// works without the template's.
-	optional = []string{".gitignore", "README.md"}
+	// optional files may exist already, since a new repository often has them.
+	optional = []string{ignoreFile, "README.md"}
 	// generated is the Go code that go generate writes.
 	generated = []string{"gen/greet/v1/greet.pb.go", "gen/greet/v1/greetv1plugin/greet_goplugin.pb.go"}
 )
@@ -49,7 +49,8 @@ type Project struct {
 }
 
 // Write writes the project's sources, and returns their paths, which have slashes and
-// are relative to its directory. If it fails, it leaves no file. It never overwrites one.
+// are relative to its directory. If it fails, it leaves no file. It never overwrites one, and
+// adds to only one, .gitignore.
 func (p Project) Write(ctx context.Context) ([]string, error) {
 	language := p.language()
 	if err := language.findTools(ctx); err != nil {
@@ -59,6 +60,7 @@ func (p Project) Write(ctx context.Context) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
+	ignored := files[ignoreFile]
 	for _, name := range optional {
 		if p.has(name) {
 			delete(files, name)
@@ -76,13 +78,24 @@ func (p Project) Write(ctx context.Context) ([]string, error) {
 	names := slices.Sorted(maps.Keys(files))
 	for i, name := range names {
 		if err := create(filepath.Join(p.Dir, name), files[name]); err != nil {
-			for _, written := range names[:i] {
-				err = errors.Join(err, os.Remove(filepath.Join(p.Dir, written)))
-			}
-			return nil, err
+			return nil, errors.Join(err, p.remove(names[:i]))
 		}
 	}
+	added, err := addMissingLines(filepath.Join(p.Dir, ignoreFile), ignored)
+	if err != nil {
+		return nil, errors.Join(err, p.remove(names))
+	}
+	if added {
+		names = slices.Insert(names, 0, ignoreFile)
+	}
 	return names, nil
+}
+
+func (p Project) remove(names []string) (err error) {
+	for _, name := range names {
+		err = errors.Join(err, os.Remove(filepath.Join(p.Dir, name)))
+	}
+	return err
 }
 
 // Generate generates the project's code, and returns its paths.
