@@ -29,11 +29,16 @@ func Example() {
 
 // lockGreeter does what goplugin lock does.
 func lockGreeter(dir string) error {
-	finder := discovery.Finder{Prefix: "acme-", Dirs: []string{dir}, Lock: new(discovery.Lock)}
+	path := filepath.Join(dir, "goplugin.lock")
+	lock, err := discovery.OpenLock(path)
+	if err != nil {
+		return err
+	}
+	finder := discovery.Finder{Prefix: "acme-", Dirs: []string{dir}, Lock: lock}
 	if _, err := finder.Record("greeter", "^1.2"); err != nil {
 		return err
 	}
-	return finder.Lock.Write(filepath.Join(dir, "goplugin.lock"))
+	return lock.Write(path)
 }
 
 func greet(ctx context.Context, dir string) error {
@@ -88,13 +93,24 @@ func ExampleParseLock() {
 const greeterFile = "acme-greeter_v1.2.0"
 
 func TestMain(m *testing.M) {
-	goplugintest.Main(m, map[string]func(){greeterFile: func() { greetv1plugin.ServeGreeter(greeter{}) }})
+	goplugintest.Main(m, map[string]func(){
+		greeterFile: func() { greetv1plugin.ServeGreeter(greeter{}) },
+		"acme-self": func() { greetv1plugin.ServeGreeter(selfFinder{}) },
+	})
 }
 
 type greeter struct{}
 
 func (greeter) Greet(_ context.Context, req *greetv1.GreetRequest) (*greetv1.GreetResponse, error) {
 	return &greetv1.GreetResponse{Greeting: "Hello, " + req.GetName() + "!"}, nil
+}
+
+// selfFinder answers with its own path, as a program that looks for its files would find it.
+type selfFinder struct{}
+
+func (selfFinder) Greet(context.Context, *greetv1.GreetRequest) (*greetv1.GreetResponse, error) {
+	path, err := os.Executable()
+	return &greetv1.GreetResponse{Greeting: path}, err
 }
 
 // installGreeter copies the test binary into a new directory, under the plugin's name.

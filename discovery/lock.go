@@ -1,11 +1,14 @@
 package discovery
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
+	"path/filepath"
 	"strings"
 
+	"github.com/goplugin/goplugin/internal/install/guard"
 	"github.com/goplugin/goplugin/internal/lockfile"
 	"github.com/goplugin/goplugin/internal/plaintext"
 )
@@ -16,6 +19,10 @@ import (
 // signer.
 type Lock struct {
 	file lockfile.File
+	// path is the file that the lock was last read from or written to, and stored is what the lock
+	// had then.
+	path   string
+	stored *lockfile.File
 }
 
 // LockEntry is one platform of a locked plugin. Its fields are those of a [Plugin].
@@ -32,7 +39,21 @@ func ReadLock(path string) (*Lock, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	return &Lock{*file}, nil
+	lock := &Lock{file: *file}
+	lock.noteStored(path)
+	return lock, nil
+}
+
+// OpenLock is [ReadLock] for a caller that will change the lock and write it back. If the file does
+// not exist yet, the lock is empty.
+func OpenLock(path string) (*Lock, error) {
+	lock, err := ReadLock(path)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return lock, err
+	}
+	lock = new(Lock)
+	lock.noteStored(path)
+	return lock, nil
 }
 
 // ParseLock reads the content of a lock file, such as one that a host embeds.
@@ -42,12 +63,54 @@ func ParseLock(filename string, data []byte) (*Lock, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Lock{*file}, nil
+	return &Lock{file: *file}, nil
 }
 
 // Write replaces the file at path atomically: a reader, or a crash, sees the old
 // content or the new. It follows a symbolic link, and keeps the file's permissions.
-func (l *Lock) Write(path string) error { return l.file.Write(path) }
+//
+// If the lock came from that file, through [ReadLock] or [OpenLock], only the plugins that have
+// changed since are written, so what another process has locked or removed meanwhile stays so.
+// If that process has changed one of the same plugins in another way, Write fails and writes
+// nothing. Any other lock replaces all that the file has.
+//
+// Write waits for other writers, such as an install that is under way.
+func (l *Lock) Write(path string) error {
+	// A directory that cannot be locked is no reason to fail, since no install can be at work in it.
+	release, err := guard.Acquire(context.Background(), nil, filepath.Dir(lockfile.Target(path)))
+	if err == nil {
+		defer release()
+	}
+	file, err := l.merged(path)
+	if err != nil {
+		return err
+	}
+	if err := file.Write(path); err != nil {
+		return err
+	}
+	l.noteStored(path)
+	return nil
+}
+
+// merged returns what the file at path is to have.
+func (l *Lock) merged(path string) (*lockfile.File, error) {
+	if l.stored == nil || !sameFile(l.path, path) {
+		return &l.file, nil
+	}
+	present, err := lockfile.Read(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := present.Apply(l.stored, &l.file); err != nil {
+		return nil, fmt.Errorf("write %s: %w", path, err)
+	}
+	return present, nil
+}
+
+func (l *Lock) noteStored(path string) {
+	l.path, _ = filepath.Abs(path) // Without a working directory, no relative path can be written.
+	l.stored = l.file.Clone()
+}
 
 // Entries returns a copy of the entries, by name and then platform.
 func (l *Lock) Entries() (entries []LockEntry) {

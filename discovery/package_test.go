@@ -181,7 +181,7 @@ func TestDiscoveryLinksNoInstaller(t *testing.T) {
 	needUnix(t)
 	linked := testtool.Run(t, "", "go", "list", "-deps", ".", "../install")
 	own := testtool.Run(t, "", "go", "list", "-deps", ".")
-	for _, library := range []string{"oras.land/", "ProtonMail/", "go-retryablehttp", "gofrs/flock"} {
+	for _, library := range []string{"oras.land/", "ProtonMail/", "go-retryablehttp"} {
 		if strings.Contains(own, library) || !strings.Contains(linked, library) {
 			t.Errorf("want package install to link %s, and package discovery not to", library)
 		}

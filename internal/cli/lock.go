@@ -81,14 +81,7 @@ func (a *app) lock(ctx context.Context, f *lockFlags, args []string) error {
 	}
 	f.finder.Logger = a.newLogger(slog.LevelInfo)
 	if !f.verify {
-		// Otherwise an install could finish between the read and the write, and its lines would be
-		// lost.
-		waiting := func() { f.finder.Logger.Warn("waiting for another command that is changing " + f.file) }
-		// A directory that cannot be locked is no reason to fail, since no install can be at work
-		// in it.
-		if release, err := guard.Acquire(ctx, waiting, filepath.Dir(lockfile.Target(f.file))); err == nil {
-			defer release()
-		}
+		f.awaitInstall(ctx)
 	}
 	lock, err := f.read()
 	if err != nil {
@@ -133,12 +126,21 @@ func (a *app) lock(ctx context.Context, f *lockFlags, args []string) error {
 	return nil
 }
 
-func (f *lockFlags) read() (*discovery.Lock, error) {
-	lock, err := discovery.ReadLock(f.file)
-	if errors.Is(err, fs.ErrNotExist) && !f.verify {
-		return new(discovery.Lock), nil
+// awaitInstall lets an install that is under way finish, since it may have put packages in place
+// that it has yet to lock. Writing the lock waits too, but silently and with no way to interrupt it.
+func (f *lockFlags) awaitInstall(ctx context.Context) {
+	waiting := func() { f.finder.Logger.Warn("waiting for another command that is changing " + f.file) }
+	release, err := guard.Acquire(ctx, waiting, filepath.Dir(lockfile.Target(f.file)))
+	if err == nil { // No install can be at work in a directory that cannot be locked.
+		release()
 	}
-	return lock, err
+}
+
+func (f *lockFlags) read() (*discovery.Lock, error) {
+	if f.verify {
+		return discovery.ReadLock(f.file)
+	}
+	return discovery.OpenLock(f.file)
 }
 
 // warn logs the directories that are missing, and the files that may not be used as the user

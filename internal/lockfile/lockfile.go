@@ -9,6 +9,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"unicode"
@@ -119,6 +120,30 @@ func (f *File) Delete(name string) {
 	if index, locked := f.search(name); locked {
 		f.plugins = slices.Delete(f.plugins, index, index+1)
 	}
+}
+
+// Clone returns a copy that later changes to f leave alone.
+func (f *File) Clone() *File {
+	clone := *f
+	clone.plugins = slices.Clone(f.plugins) // A plugin is only ever replaced whole.
+	return &clone
+}
+
+// Apply puts in f each plugin that differs between before and after. It fails if f has changed such
+// a plugin in another way.
+func (f *File) Apply(before, after *File) error {
+	for _, changed := range after.plugins {
+		original, _ := before.Get(changed.Name)
+		if reflect.DeepEqual(changed, original) {
+			continue
+		}
+		present, _ := f.Get(changed.Name)
+		if !reflect.DeepEqual(present, original) && !reflect.DeepEqual(present, changed) {
+			return fmt.Errorf("another process has changed the lines of %s since they were read; try again", changed.Name)
+		}
+		f.Put(changed)
+	}
+	return nil
 }
 
 func (f *File) search(name string) (index int, found bool) {
