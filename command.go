@@ -43,7 +43,7 @@ func WithWorkDir(dir string) CommandOption {
 // finds its own path in os.Args[0] and not through [os.Executable]. A script runs
 // from its own path, as with [WithRunInPlace].
 func WithSHA256(hexDigest string) CommandOption {
-	return bridge.Pin(hexDigest, nil)
+	return bridge.Pin(hexDigest, nil, false)
 }
 
 // WithRunInPlace runs a binary that is pinned with [WithSHA256] from its own path, for one that
@@ -58,7 +58,7 @@ func WithRunInPlace() CommandOption {
 func WithoutSHA256() CommandOption {
 	return bridge.CommandOption(func(c *bridge.Command) {
 		if !c.Pinned {
-			c.Digest, c.VerifyPackage = nil, nil
+			c.Digest, c.VerifyPackage, c.PinnedInPlace = nil, nil, false
 		}
 	})
 }

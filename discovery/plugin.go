@@ -8,6 +8,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/goplugin/goplugin"
@@ -36,24 +38,31 @@ type Plugin struct {
 	// PackageHash covers every file in Path's directory, as Terraform's "h1:" hash. It is set for a
 	// plugin in a mirror if the lock has such a hash or, with no lock, if the plugin is a script.
 	PackageHash string
+
+	// unlocked means that the checksums are the ones that Find read, and not a lock's.
+	unlocked bool
 }
+
+// paperwork matches the files that a release has for people, and that no program needs.
+var paperwork = regexp.MustCompile(`(?i)^(licen[cs]e|copying|notice|readme|changelog)(-\w+)?(\.(md|txt|rst))?$`)
 
 // Pin returns the option that checks the plugin's checksums again at each start, so that a file
 // which changes after [Finder.Find] is not run. A plugin from [Finder.List] has none yet, and is
 // pinned as it is when Pin is called. An override is not pinned: its option only lets
 // [goplugin.Plugin.Reload] drop the digest of the file that ran before.
 //
-// As with [goplugin.WithSHA256], a program that finds its files through its own path also needs
-// [goplugin.WithRunInPlace].
+// A locked program that is all of its package runs as with [goplugin.WithSHA256], from a sealed
+// copy, and so does a locked file of the flat layout. Any other program runs as with
+// [goplugin.WithRunInPlace], so that it finds the files beside it.
 //
 // With a PackageHash, each start checks the whole package, so the plugin must not write there.
 // To keep Python from doing so, the option sets PYTHONDONTWRITEBYTECODE.
 func (p Plugin) Pin() goplugin.CommandOption {
 	switch {
 	case p.PackageHash != "":
-		return bridge.Pin(p.SHA256, p.verifyPackage)
+		return bridge.Pin(p.SHA256, p.verifyPackage, p.unlocked || p.hasNeighbours())
 	case p.SHA256 != "":
-		return goplugin.WithSHA256(p.SHA256)
+		return bridge.Pin(p.SHA256, nil, p.unlocked || p.hasNeighbours())
 	case p.Override:
 		return goplugin.WithoutSHA256()
 	}
@@ -61,9 +70,20 @@ func (p Plugin) Pin() goplugin.CommandOption {
 	if err != nil {
 		// An option cannot fail, so the start does.
 		matchesNothing := strings.Repeat("0", 2*sha256.Size)
-		return bridge.Pin(matchesNothing, func() error { return fmt.Errorf("pin the plugin: %w", err) })
+		return bridge.Pin(matchesNothing, func() error { return fmt.Errorf("pin the plugin: %w", err) }, false)
 	}
-	return goplugin.WithSHA256(programSum(present))
+	return bridge.Pin(programSum(present), nil, true)
+}
+
+// hasNeighbours reports whether the plugin's package has other files that the program may look for.
+func (p Plugin) hasNeighbours() bool {
+	if !p.hasPackage() {
+		return false
+	}
+	names, _ := fileNames(filepath.Dir(p.Path)) // The start reports a directory that is gone.
+	return slices.ContainsFunc(names, func(name string) bool {
+		return name != filepath.Base(p.Path) && !paperwork.MatchString(name)
+	})
 }
 
 func (p Plugin) withHashes(hashes lockfile.Hashes) Plugin {

@@ -2,7 +2,6 @@ package discovery
 
 import (
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -59,6 +58,7 @@ func (q *query) asItIs() (Plugin, error) {
 	if err != nil {
 		return Plugin{}, err
 	}
+	p.unlocked = true
 	whole := p.hasPackage() && isScript(p.Path)
 	present, err := lockfile.Measure(p.Path, whole)
 	if err != nil && whole {
@@ -74,14 +74,11 @@ func (q *query) asItIs() (Plugin, error) {
 // inUse is [query.verified] for a caller who would otherwise take a whole package for verified.
 func (q *query) inUse() (Plugin, error) {
 	p, err := q.verified()
-	if err != nil || p.PackageHash != "" || !p.hasPackage() {
-		return p, err
-	}
-	if names, _ := fileNames(filepath.Dir(p.Path)); len(names) > 1 {
+	if err == nil && p.PackageHash == "" && p.hasNeighbours() {
 		q.finder.logger().Warn("the lock file covers only the program, and not the files beside it; "+
 			"run goplugin lock to cover them", "plugin", p.String())
 	}
-	return p, nil
+	return p, err
 }
 
 // verified returns the file that the lock describes.

@@ -20,10 +20,12 @@ func (o CommandOption) ApplyLaunch(l *Launch) { o(&l.Command) }
 func (o CommandOption) ApplyCommand(c *Command) { o(c) }
 
 // Pin returns the option that pins a file. Unless it is nil, verifyPackage checks the files around it.
-func Pin(hexDigest string, verifyPackage func() error) CommandOption {
+// With inPlace, the file runs from its own path for as long as this pin applies.
+func Pin(hexDigest string, verifyPackage func() error, inPlace bool) CommandOption {
 	return func(c *Command) {
 		c.Digest = &hexDigest
 		c.VerifyPackage = verifyPackage
+		c.PinnedInPlace = inPlace
 		c.Pinned = true
 	}
 }

@@ -120,7 +120,8 @@ func (p *launched) config(hostAddress string) (process.Config, error) {
 	return process.Config{
 		Path: command.Path, Args: slices.Concat(command.Args, args), WorkDir: command.Dir,
 		Env:    slices.Concat(command.environ(), env),
-		SHA256: digest, VerifyPackage: command.VerifyPackage, InPlace: command.InPlace, Outlive: r.Outlive, StateDir: p.place.Dir,
+		SHA256: digest, VerifyPackage: command.VerifyPackage, InPlace: command.InPlace || command.PinnedInPlace,
+		Outlive: r.Outlive, StateDir: p.place.Dir,
 		Interruptible: r.dialect().Traits().StopsOnInterrupt,
 		Customize:     command.customize(env), RunAs: p.giveTo,
 		Warn: func(message string, args ...any) { r.Output.Log(slog.LevelWarn, message, args...) },

@@ -21,7 +21,8 @@ type Command struct {
 	Digest *string
 	// VerifyPackage, if it is set, checks the files around a pinned one. It comes and goes with Digest.
 	VerifyPackage func() error
-	InPlace       bool
+	// PinnedInPlace is InPlace for one pin. It comes and goes with Digest.
+	InPlace, PinnedInPlace bool
 	// The functions in Customize run in order, after every other option has been applied.
 	Customize []func(*exec.Cmd) error
 	// Lasting is how many of those functions came from the launch. A reload cannot replace them.
