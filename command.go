@@ -37,11 +37,16 @@ func WithWorkDir(dir string) CommandOption {
 
 // WithSHA256 refuses to run a file whose SHA-256 is not hexDigest, at each start.
 // A mismatch is [ErrChecksum]. The digest may follow "sha256:", or be the whole of
-// what sha256sum, openssl dgst, Get-FileHash or certutil prints for one file.
+// what sha256sum, openssl dgst, Get-FileHash or certutil prints for one file. After "sha256-" it is
+// in base64.
 //
 // On Linux a binary runs from a sealed copy of the bytes that were hashed, so it
 // finds its own path in os.Args[0] and not through [os.Executable]. A script runs
 // from its own path, as with [WithRunInPlace].
+//
+// The copy costs the file's size for each process, and has no set-user-ID bit or capabilities.
+// Behind a wrapper, or without /proc, it is a read-only file in the socket directory, whose path
+// replaces each argument that is the plugin's path.
 func WithSHA256(hexDigest string) CommandOption {
 	return bridge.Pin(hexDigest, nil, false)
 }
@@ -68,7 +73,8 @@ func WithoutSHA256() CommandOption {
 //
 // The runtime then adds what it needs for clean-up, and the command's output is its
 // own to set: see [WithOutput]. With a Credential, the sockets work for that user and
-// no other. A checksum covers the plugin's file, and not a wrapper's.
+// no other. A checksum covers the plugin's file, and not a wrapper's. Behind a wrapper that
+// forks, [Plugin.PID] and a [CrashError] give the wrapper's id.
 //
 // Several functions run in order. The launch's always run, so that no reload can drop a change
 // of user. Those given to [Plugin.Reload] follow them, and replace those of earlier reloads.

@@ -55,6 +55,13 @@ type VersionError = fault.VersionError
 //
 //	Plugin    string
 //	Conflicts []string // each names a field or a method, and its form on each side
+//
+// Two types do not conflict if they share an encoding: the plain integers, bool and enums; sint32
+// and sint64; fixed32 and sfixed32; fixed64 and sfixed64; string and bytes. A call then fails only
+// for a value that the other type cannot hold. If that value is in a response, the handler has run.
+//
+// The comparison covers the services that either side serves and, where those use a ServiceHandle,
+// the other services of their package.
 type SchemaError = fault.SchemaError
 
 // CrashError means that a plugin's process ended without being asked to. The host builds the error

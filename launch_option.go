@@ -102,6 +102,11 @@ func WithSocketGroup(group string) LaunchOption {
 // the host, with their messages and unread replies, and what any one reply decodes to.
 // Past the budget such calls are refused with ResourceExhausted, or the plugin is ended.
 // The default is 1 GiB, or four times [WithMaxMessageSize] if that is more. The least is 1 MiB.
+//
+// A decoded size is estimated from the schema, and the garbage collector's slack comes on top. The
+// budget does not count what the host asks for or keeps: the sum of the replies to its concurrent
+// calls, the windows of its streams, and what its handlers store. Nor does it count headers while
+// they arrive, or the one request at a time that a registered compressor expands.
 func WithMemoryBudget(bytes int64) LaunchOption {
 	return bridge.LaunchOption(func(c *bridge.Launch) {
 		if bytes < minMemoryBudget {
@@ -112,6 +117,7 @@ func WithMemoryBudget(bytes int64) LaunchOption {
 }
 
 // WithStartTimeout bounds each start, restart and reload, hooks included. The default is one minute.
+// Time for which the host is suspended does not count, except during a hook.
 func WithStartTimeout(timeout time.Duration) LaunchOption {
 	return bridge.LaunchOption(func(c *bridge.Launch) {
 		if timeout <= 0 {

@@ -50,9 +50,9 @@ func newLaunch(path string, opts []LaunchOption) *bridge.Launch {
 
 // Close stops the plugin. New calls fail with [ErrClosed] at once, and calls in
 // flight after the grace period. The plugin is then asked to exit, and killed, with
-// its descendants, if it does not. Only a daemon that has left the plugin's session survives, and in a
-// sandbox not even that. Host services that the plugin was calling are cancelled, and get the grace
-// period to return.
+// its descendants, if it does not. Only a daemon that has left the plugin's process group survives,
+// and in a sandbox not even that. Host services that the plugin was calling are cancelled, and get
+// the grace period to return.
 //
 // Close waits up to 30 seconds for the logger to take the rest of the plugin's output. It returns
 // an error if output was lost, or if the plugin had to be killed or exited with a failure, but not

@@ -54,6 +54,8 @@ type Conversation[Req, Resp any] struct {
 }
 
 // Converse starts a call to a bidirectional method, remote or local. Close the conversation when it is over.
+// If the method fails with an error that wraps io.EOF, that error keeps its text and matches
+// [io.ErrUnexpectedEOF] instead.
 func Converse[Req, Resp any](ctx context.Context, method func(context.Context, func() (*Req, error), func(*Resp) error) error) *Conversation[Req, Resp] {
 	ctx, cancel := context.WithCancel(ctx)
 	c := &Conversation[Req, Resp]{

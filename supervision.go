@@ -47,7 +47,8 @@ func WithRestart(policy RestartPolicy) LaunchOption {
 // calls of the next moments.
 //
 // It needs no [WithRestart], and an idle stop does not count against a policy. A process
-// that the host attached to is never stopped, and [WithOutliveHost] is an error.
+// that the host attached to is never stopped, and [WithOutliveHost] is an error. While the plugin is
+// idle, its PID, Version and Capabilities are the latest process's, and a reload starts a process.
 func WithIdleTimeout(timeout time.Duration) LaunchOption {
 	return bridge.LaunchOption(func(c *bridge.Launch) {
 		if timeout <= 0 {

@@ -41,7 +41,9 @@ type Config[T any] struct {
 	// MaxLive, unless it is 0, is how many plugins may run at once. To start another, the set stops
 	// the plugin that was least recently used. If all are in use, the call waits, within its context.
 	// Plugins whose calls overlap take turns: the new calls of one wait while it is stopped and started
-	// again. A plugin with an open stream or handle keeps its place.
+	// again. A plugin with an open stream or handle keeps its place, as does a plugin that hangs
+	// while it starts. So calling one plugin from the send function of another's stream takes
+	// two places.
 	//
 	// A call that a running plugin is waiting for starts its plugin at once, and the set shrinks again
 	// afterwards.
@@ -143,6 +145,7 @@ func (s *Set[T]) Names() []string { return slices.Clone(s.roster.Load().names) }
 // The client is valid until the set closes, across idle stops, crashes and upgrades. While its plugin is not
 // installed, its calls fail with [discovery.ErrNotFound]. ctx bounds only the wait: a start that others wait for goes on.
 // After a start that failed, Get returns the same error for a time, which doubles from 100 ms to 10 s.
+// A start hook cannot get its own plugin, and uses the peer that it is given.
 func (s *Set[T]) Get(ctx context.Context, name string) (client T, _ error) {
 	running, release, err := s.occupy(ctx, name)
 	if err != nil {

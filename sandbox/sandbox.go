@@ -23,7 +23,8 @@ import (
 //   - its own program, and a script's interpreter. An interpreter in PREFIX/bin, found through the
 //     host's PATH or among the system's tools, brings PREFIX/lib, unless that links out of PREFIX;
 //   - /usr/lib, /lib, their 64 forms, /usr/local/lib, /usr/share/nodejs and the loader's cache;
-//   - the system's trust roots and time zones, and the host's SSL_CERT_FILE and SSL_CERT_DIR;
+//   - the system's trust roots and time zones, and what the host's variables for trust roots and
+//     for OpenSSL name, such as SSL_CERT_FILE and OPENSSL_CONF;
 //   - /dev/null, /dev/zero, /dev/random, /dev/urandom, and a /proc of its own processes.
 //
 // The plugin can write a private directory, which TMPDIR names whatever [goplugin.WithEnv] says.
