@@ -13,6 +13,7 @@ import (
 type Binding struct {
 	protocol Protocol
 	services []conn.Service
+	silent   bridge.SilentMethods
 }
 
 // BindGRPC binds whatever register registers, such as servers written for

@@ -38,18 +38,11 @@ type clientMethod struct {
 	timeout time.Duration
 }
 
-type callOptionsKey struct{}
-
 // ContextWithCallOptions adds gRPC call options to the calls that generated
 // clients make with the returned context. With [grpc.Header] and [grpc.Trailer],
 // it is the way to read a response's metadata.
 func ContextWithCallOptions(ctx context.Context, opts ...grpc.CallOption) context.Context {
-	return context.WithValue(ctx, callOptionsKey{}, slices.Concat(callOptions(ctx), opts))
-}
-
-func callOptions(ctx context.Context) []grpc.CallOption {
-	opts, _ := ctx.Value(callOptionsKey{}).([]grpc.CallOption)
-	return opts
+	return bridge.WithCallOptions(ctx, slices.Concat(bridge.CallOptions(ctx), opts))
 }
 
 func (m clientMethod) bound(ctx context.Context) (context.Context, context.CancelFunc) {
@@ -67,7 +60,7 @@ func CallUnary[Resp, Req any](ctx context.Context, client *Client, name string, 
 	ctx, cancel := method.bound(ctx)
 	defer cancel()
 	resp := new(Resp)
-	if err := client.conn.Invoke(ctx, method.path, req, resp, callOptions(ctx)...); err != nil {
+	if err := client.conn.Invoke(ctx, method.path, req, resp, bridge.CallOptions(ctx)...); err != nil {
 		return nil, asRemote(err)
 	}
 	return resp, nil
@@ -181,7 +174,7 @@ func (c *Client) stream(ctx context.Context, name string, desc *grpc.StreamDesc,
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	desc.StreamName = name
-	opts := callOptions(ctx)
+	opts := bridge.CallOptions(ctx)
 	if !desc.ClientStreams {
 		opts = append(slices.Clip(opts), conn.ServerStream{Request: req})
 	}

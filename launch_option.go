@@ -46,6 +46,7 @@ func WithHostServices(bindings ...Binding) LaunchOption {
 		for _, binding := range bindings {
 			binding.check(&c.Common)
 			c.HostServices = append(c.HostServices, binding.services...)
+			c.Silent = append(c.Silent, binding.silent...)
 		}
 	})
 }

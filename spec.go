@@ -28,7 +28,11 @@ type Spec[T any] struct {
 	Protocol  Protocol
 	Methods   []Method[T]
 	NewClient func(*Client) T
+
+	wrapping
 }
+
+type wrapping = bridge.Wrapping
 
 // Serve is [Serve] with this service bound to impl.
 func (s *Spec[T]) Serve(impl T, opts ...ServeOption) {
@@ -43,6 +47,9 @@ func LaunchService[T any](ctx context.Context, spec *Spec[T], path string, opts 
 
 // Bind pairs the service with an implementation.
 func (s *Spec[T]) Bind(impl T) Binding {
+	if wrapped := bridge.WrappedOf(s); wrapped.Services != nil {
+		return Binding{protocol: s.Protocol, services: wrapped.Services(impl), silent: wrapped.AsServer}
+	}
 	desc := &grpc.ServiceDesc{ServiceName: s.Service, HandlerType: (*T)(nil), Metadata: s.Source}
 	for _, method := range s.Methods {
 		method.describe(desc)
@@ -59,8 +66,12 @@ func (s *Spec[T]) Dispense(conn grpc.ClientConnInterface) (T, error) {
 		return none, fmt.Errorf("dispense %s: the connection is nil", s.Service)
 	}
 	if peer, ok := conn.(Peer); ok {
-		if err := bridge.PeerOf(peer).Latest().Check(s.Protocol.internal(), s.Service); err != nil {
+		link := bridge.PeerOf(peer).Latest()
+		if err := link.Check(s.Protocol.internal(), s.Service); err != nil {
 			return none, err
+		}
+		if err := bridge.WrappedOf(s).AsClient.Check(link.Endpoint().Config()); err != nil && !link.Other().Host {
+			return none, fmt.Errorf("dispense %s: %w", s.Service, err)
 		}
 	}
 	return s.client(conn), nil
@@ -71,6 +82,9 @@ func (s *Spec[T]) client(conn grpc.ClientConnInterface) T {
 	if peer, ok := conn.(Peer); ok {
 		client.connection = bridge.Connect(bridge.PeerOf(peer))
 	}
+	if newClient := bridge.WrappedOf(s).NewClient; newClient != nil {
+		return newClient(conn, bridge.PeerOf(client)).(T)
+	}
 	for _, method := range s.Methods {
 		client.methods[method.name] = clientMethod{path: "/" + s.Service + "/" + method.name, timeout: method.timeout}
 	}
@@ -78,7 +92,7 @@ func (s *Spec[T]) client(conn grpc.ClientConnInterface) T {
 }
 
 func (s *Spec[T]) accepted() host.Accepted {
-	a := host.Accepted{Protocol: s.Protocol.internal(), Service: s.Service}
+	a := host.Accepted{Protocol: s.Protocol.internal(), Service: s.Service, Silent: bridge.WrappedOf(s).AsClient}
 	for _, method := range s.Methods {
 		a.Methods = append(a.Methods, method.name)
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/goplugin/goplugin/internal/runtime/attach"
@@ -29,6 +30,8 @@ type Launch struct {
 	Command      Command
 	Host         host.Config
 	HostServices []conn.Service
+	// Silent names the methods with no error result that those services can come to call.
+	Silent SilentMethods
 	// MemoryBudget is 0 unless it was set.
 	MemoryBudget  int64
 	Observers     []Observer
@@ -92,6 +95,7 @@ func (l *Launch) PluginName() string { return cmp.Or(l.Host.Name, runner.NameOf(
 func (l *Launch) Config() (host.Config, error) {
 	l.checkProtocols()
 	l.checkCombinations()
+	l.checkSilent()
 	services, err := conn.NewServices(l.HostServices...)
 	l.Errs = append(l.Errs, l.Command.Validate(), err)
 
@@ -124,6 +128,15 @@ func (l *Launch) checkProtocols() {
 		}
 		l.Errs = append(l.Errs, accepted.Protocol.Validate())
 	}
+}
+
+func (l *Launch) checkSilent() {
+	silent := slices.Clone(l.Silent)
+	for _, accepted := range l.Host.Accepted {
+		silent = append(silent, accepted.Silent...)
+	}
+	slices.Sort(silent)
+	l.Errs = append(l.Errs, slices.Compact(silent).Check(&l.Endpoint))
 }
 
 // checkCombinations refuses options that undo each other.

@@ -93,6 +93,12 @@ func (c Codec) Marshal(v any) (mem.BufferSlice, error) {
 }
 
 func marshal(v any, format encoding.CodecV2, outbox *memory.Outbox) (mem.BufferSlice, error) {
+	if encoded, ok := v.(*Encoded); ok {
+		if format == nil && encoded.message == nil {
+			return mem.BufferSlice{mem.SliceBuffer(encoded.Data)}, outbox.Add(len(encoded.Data))
+		}
+		v = encoded.ProtoReflect().Interface()
+	}
 	if format != nil {
 		data, err := format.Marshal(v)
 		if err != nil {
@@ -137,6 +143,14 @@ func (c Codec) Unmarshal(data mem.BufferSlice, v any) error {
 	}
 	if account != nil {
 		c.Budget = account.Budget()
+	}
+	if encoded, ok := v.(*Encoded); ok {
+		if c.Format == nil && inspect == nil {
+			encoded.Data, encoded.message = data.Materialize(), nil
+			_, err := c.admit(encoded.Data, nil, account)
+			return err
+		}
+		v = encoded.ProtoReflect().Interface()
 	}
 	// A registered codec's messages, such as gogo's, may be ones that protobuf cannot describe.
 	message, _ := v.(proto.Message)

@@ -158,7 +158,11 @@ func (c *call) invoke(req, reply any, opts []grpc.CallOption) (err error) {
 		if err := c.enter(); err != nil {
 			return c.unsent(err)
 		}
-		if err = c.attempt(req, reply, opts); err == nil {
+		err = c.attempt(req, reply, opts)
+		if err == nil && c.peer.judge != nil {
+			return c.peer.judge(reply)
+		}
+		if err == nil {
 			return nil
 		}
 		outcome, err := c.link.explain(c.ctx, c.method, err)

@@ -132,6 +132,12 @@ func (e *Endpoint) Greeting(services *Services) *wire.Hello {
 	}
 }
 
+// ShowsMessages reports whether the program's own code sees the messages of unary calls.
+func (e *Endpoint) ShowsMessages() bool {
+	chain := &e.interceptors
+	return chain.UnaryClient != nil || chain.UnaryServer != nil || len(chain.ClientStats)+len(chain.ServerStats) > 0
+}
+
 // ServesLanes is false if there is a server stats handler, which a lane would bypass.
 func (e *Endpoint) ServesLanes() bool {
 	return !e.config.NoLane && len(e.interceptors.ServerStats) == 0

@@ -40,6 +40,8 @@ type Peer struct {
 	handle string
 	// brokered, unless it is nil, takes the calls in place of the link's own connection.
 	brokered *grpc.ClientConn
+	// judge is nil unless a response can stand for a failure.
+	judge func(reply any) error
 }
 
 // NewPeer returns a peer whose calls go where route leads. The limit may be nil.
@@ -50,6 +52,14 @@ func (e *Endpoint) NewPeer(route Route, limit *Limit) *Peer {
 // ToHandle returns a peer, within the same limit, for a value that a link's process has shared.
 func (p *Peer) ToHandle(l *Link, id uint64) *Peer {
 	return &Peer{endpoint: p.endpoint, route: l, limit: p.limit, handle: strconv.FormatUint(id, 10)}
+}
+
+// Judged returns a peer whose unary calls fail, as interceptors and the totals see them, if judge
+// finds an error in the response. The call is still a use of the other side while judge runs.
+func (p *Peer) Judged(judge func(reply any) error) *Peer {
+	judged := *p
+	judged.judge = judge
+	return &judged
 }
 
 // Through returns a peer for services that the link's process serves on a listener of their own.

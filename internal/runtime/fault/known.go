@@ -15,3 +15,11 @@ func (c Codec) Known() map[string]error {
 
 // CodeOf returns the gRPC code with which an error is sent.
 func CodeOf(err error) codes.Code { return statusOf(err).Code() }
+
+// Text returns as much of an error's text as the caller may be shown.
+func (c Codec) Text(err error) string {
+	if c.Discreet {
+		return conceal(err.Error(), err)
+	}
+	return err.Error()
+}

@@ -6,6 +6,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/goplugin/goplugin/internal/runtime/codec"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
@@ -19,7 +20,7 @@ type Ref interface {
 // search, since recursion through a stranger's message would leave the caller with a huge stack.
 func refsIn(root any) []Ref {
 	m, ok := root.(proto.Message)
-	if !ok || !mayHold(m.ProtoReflect().Descriptor()) {
+	if _, encoded := root.(*codec.Encoded); encoded || !ok || !mayHold(m.ProtoReflect().Descriptor()) {
 		return nil
 	}
 	var refs []Ref

@@ -52,6 +52,15 @@ func (l *Lease) Done() <-chan struct{} { return l.ended }
 // Release ends the handle without closing the value. No Read or Write starts after it has returned.
 func (l *Lease) Release() { l.endAndWait(func() {}) }
 
+// MakeIncidental sets [Value.Incidental].
+func (l *Lease) MakeIncidental() {
+	l.table.mu.Lock()
+	defer l.table.mu.Unlock()
+	l.value.Incidental = true
+	l.unheld = false
+	l.unhold()
+}
+
 // endAndWait takes the lock. It calls last, unless the handle had already ended.
 func (l *Lease) endAndWait(last func()) {
 	l.table.mu.Lock()
@@ -169,6 +178,9 @@ func (l *Lease) remove() bool {
 func (l *Lease) finish(last func()) {
 	defer close(l.ended)
 	defer l.unhold()
+	if l.value.Ended != nil {
+		defer l.value.Ended()
+	}
 	select {
 	case l.turn <- struct{}{}: // This is the usual case, and a timer would cost more than all the rest.
 	default:

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 
 	"github.com/goplugin/goplugin/internal/runtime/codec"
 	"github.com/goplugin/goplugin/internal/runtime/conn"
@@ -78,6 +79,18 @@ func (o *Opened) Service() *conn.Peer { return o.peer }
 
 // Close ends the handle on the side that shared it, which closes the value.
 func (o *Opened) Close() error { return o.close() }
+
+// Unhold undoes [Opened.Hold], and leaves the handle valid.
+func (o *Opened) Unhold() { o.unhold() }
+
+// Release ends the handle, and asks the side that shared it to leave the value open.
+func (o *Opened) Release() {
+	defer o.unhold()
+	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+	defer cancel()
+	ctx = metadata.AppendToOutgoingContext(ctx, wire.ReleaseKey, "1")
+	_, _ = o.call(ctx, wire.MethodClose, &wire.HandleRequest{}, nil) // A handle also ends with its process.
+}
 
 // Discard closes the other side's handles in a response that will not reach the application after
 // all. It does so in the background, since a caller that has given up must not wait for a slow peer.

@@ -5,6 +5,7 @@ import (
 	"io"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 
 	"github.com/goplugin/goplugin/internal/runtime/codec"
 	"github.com/goplugin/goplugin/internal/runtime/conn"
@@ -25,7 +26,11 @@ func (t *Table) Serve(
 	if method == wire.MethodClose {
 		// Closing a handle that has ended succeeds, since either side may be the first to end it.
 		var err error
-		if l != nil {
+		switch {
+		case l == nil:
+		case len(metadata.ValueFromIncomingContext(ctx, wire.ReleaseKey)) > 0:
+			l.Release()
+		default:
 			l.endAndWait(func() { err = l.value.close() })
 		}
 		return resp, err

@@ -155,7 +155,7 @@ func (t *Table) Lend(request any) (sent func(*conn.Link)) {
 	leases := t.leasesOf(refs)
 	for _, l := range leases {
 		l.requests++
-		if l.holder == nil {
+		if l.holder == nil && !l.value.Incidental {
 			// The call is a use in the handle's place. If a set detains the call, the plugin can fall idle.
 			l.unhold()
 			l.unheld = true

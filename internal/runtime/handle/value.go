@@ -16,6 +16,8 @@ type Value struct {
 
 	// Orphaned, if it is set, runs in place of Close for a given value that its receiver cannot close.
 	Orphaned func()
+	// Ended, if it is set, runs when the handle has ended, for any reason.
+	Ended func()
 	// Incidental means that a call or another handle keeps the plugin in use for as long as this
 	// handle matters, so that this handle need not.
 	Incidental bool

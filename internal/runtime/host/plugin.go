@@ -61,6 +61,8 @@ type Accepted struct {
 	// Service is empty if the host named only the protocol.
 	Service string
 	Methods []string
+	// Silent names the methods with no error result that the client can come to call.
+	Silent []string
 	// Required means that the launch is for nothing unless the plugin serves a required service.
 	Required bool
 }

@@ -66,6 +66,9 @@ const (
 // CallKey is the metadata key of the number by which a caller can abandon a call: see [MethodAbandon].
 const CallKey = "goplugin-call"
 
+// ReleaseKey is the metadata key of a call to [MethodClose] that leaves the value open.
+const ReleaseKey = "goplugin-release"
+
 // IsInternal reports whether a method belongs to the protocol and not to the application.
 func IsInternal(method string) bool {
 	switch method {
