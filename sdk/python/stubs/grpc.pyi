@@ -41,9 +41,7 @@ class _MultiCallable(Generic[_Response]):
     ) -> Rendezvous[_Response]: ...
 
 class Channel:
-    def unary_unary(
-        self, method: str, *, response_deserializer: Callable[[bytes], _Response]
-    ) -> _MultiCallable[_Response]: ...
+    def unary_unary(self, method: str) -> _MultiCallable[bytes]: ...
     unary_stream = unary_unary
     stream_unary = unary_unary
     stream_stream = unary_unary

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -42,6 +43,9 @@ func TestPlugin(t *testing.T) {
 	t.Run("process", p.testProcess)
 	must(t, p.Close())
 	t.Run("schema", func(t *testing.T) { testSchema(t, path) })
+	intercepted := filepath.Join(filepath.Dir(path), "intercepted_plugin.py")
+	t.Run("interceptors", func(t *testing.T) { testInterceptors(t, intercepted) })
+	t.Run("async interceptors", func(t *testing.T) { testInterceptors(t, intercepted, goplugin.WithEnv("PROBE_ASYNC=1")) })
 	t.Run("life", func(t *testing.T) { testLife(t, path) })
 }
 

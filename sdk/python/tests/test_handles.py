@@ -10,7 +10,7 @@ import pytest
 from goplugin import StatusError
 from goplugin._client import _Responses
 from goplugin._delivery import Delivery
-from goplugin._handler import Requests
+from goplugin._handler import BlockingInbox, Requests
 from goplugin._ledger import Ledger
 from goplugin._metadata import checked_pair
 from goplugin._scope import Handling, Scope
@@ -109,7 +109,8 @@ def test_a_timeout_while_waiting_for_a_request_loses_none():
         yield from ("first", "second")
 
     async def receive():
-        requests = Requests(source(), Scope())
+        parts = source()
+        requests = Requests(BlockingInbox(lambda: next(parts, None), Scope()), str)
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(anext(requests), 0.001)
         arrive.set()

@@ -17,6 +17,7 @@ with _startup.importing():
     from goplugin._context import Context
     from goplugin._errors import Code, InvalidHandleError, StatusError
     from goplugin._files import AsyncReader, AsyncWriter
+    from goplugin._intercept import Call, Interceptor
     from goplugin._peer import Host, Peer, SharedService
     from goplugin._serve import ServeOptions, serve
     from goplugin._spec import Binding, Method, Protocol, Spec
@@ -29,11 +30,13 @@ __all__ = [
     "AsyncReader",
     "AsyncWriter",
     "Binding",
+    "Call",
     "CallOptions",
     "Client",
     "Code",
     "Context",
     "Host",
+    "Interceptor",
     "InvalidHandleError",
     "Method",
     "Peer",

@@ -4,16 +4,17 @@ import asyncio
 import contextlib
 import math
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
-from typing import NamedTuple, TypedDict, TypeVar
+from typing import TypedDict, TypeVar, cast
 
 from google.protobuf.message import Message
 
 from goplugin import _loop
-from goplugin._delivery import Delivery
+from goplugin._context import Context
 from goplugin._errors import Code, StatusError
-from goplugin._link import Call
+from goplugin._intercept import Call, ClientChain
+from goplugin._link import HostCall, Link
 from goplugin._metadata import Metadata, checked_pair
-from goplugin._peer import Connection, Peer
+from goplugin._peer import Peer
 from goplugin._scope import FOREVER, Scope
 from goplugin._spec import Method, Spec
 
@@ -31,12 +32,45 @@ class CallOptions(TypedDict, total=False):
     """A value is bytes if its key ends in -bin, and text otherwise."""
 
 
-class _Outgoing(NamedTuple):
+class _Outgoing:
     """A call that is ready to be made."""
 
-    connection: Connection
-    call: Call
-    delivery: Delivery
+    def __init__(self, peer: Peer, call: HostCall, response: type[Message]) -> None:
+        context = cast("Context", peer._context)
+        interceptors = context._endpoint.client_interceptors
+        self.connection = peer._link()
+        self.delivery = self.connection.expect(response, call.scope)
+        self._call = call
+        self._marks = peer._metadata
+        self._chain: ClientChain | None = None
+        # A call to a service that the plugin shared itself is only a call of a method.
+        if interceptors and isinstance(self.connection, Link):
+            self._chain = ClientChain(interceptors, Call(call.path, context, list(call.metadata)))
+
+    def intercepted(self) -> contextlib.AbstractContextManager[None]:
+        return self._chain or contextlib.nullcontext()
+
+    def call(self) -> HostCall:
+        """Returns the call as the interceptors have left it."""
+        path, requests, scope, timeout, metadata, _ = self._call
+        chain = self._chain
+        if chain is not None:
+            metadata = [checked_pair(*pair) for pair in chain.call.metadata]
+            if isinstance(requests, Message):
+                chain.show_request(requests)
+            else:
+                requests = _shown(requests, chain)
+        return HostCall(path, requests, scope, timeout, (*metadata, *self._marks), self.delivery)
+
+    def show(self, response: Message) -> None:
+        if self._chain is not None:
+            self._chain.show_response(response)
+
+
+def _shown(requests: Iterable[Message], chain: ClientChain) -> Iterator[Message]:
+    for request in requests:
+        chain.show_request(request)
+        yield request
 
 
 class _Caller:
@@ -64,10 +98,8 @@ class _Caller:
             raise TypeError(f"{method.attribute}() takes an iterable of requests, not one request")
         else:
             requests = (_checked(method, request) for request in requests)
-        connection = self._peer._link()
-        delivery = connection.expect(method.response, scope)
-        call = Call(f"/{self._service}/{name}", requests, scope, timeout, (*pairs, *self._peer._metadata), delivery)
-        return _Outgoing(connection, call, delivery)
+        call = HostCall(f"/{self._service}/{name}", requests, scope, timeout, pairs)
+        return _Outgoing(self._peer, call, method.response)
 
 
 class Client(_Caller):
@@ -93,20 +125,22 @@ class Client(_Caller):
 
 
 def _unary(outgoing: _Outgoing, response: type[M]) -> M:
-    connection, call, delivery = outgoing
-    with delivery.under_way():
-        message = connection.unary(call, response)
-        delivery.count(last=True)
+    with outgoing.delivery.under_way():
+        with outgoing.intercepted():
+            message = outgoing.connection.unary(outgoing.call(), response)
+            outgoing.show(message)
+        outgoing.delivery.count(last=True)
         return message
 
 
 def _stream(outgoing: _Outgoing, response: type[M]) -> Iterator[M]:
-    connection, call, delivery = outgoing
-    with delivery.under_way(), contextlib.closing(connection.stream(call, response)) as messages:
-        for message in messages:
-            delivery.count()
-            yield message
-        delivery.complete()
+    with outgoing.delivery.under_way(), outgoing.intercepted():
+        with contextlib.closing(outgoing.connection.stream(outgoing.call(), response)) as messages:
+            for message in messages:
+                outgoing.show(message)
+                outgoing.delivery.count()
+                yield message
+        outgoing.delivery.complete()
 
 
 class AsyncClient(_Caller):
@@ -132,28 +166,32 @@ class AsyncClient(_Caller):
 
     async def _unary(self, name: str, requests: Message | AnyRequests, response: type[M], options: CallOptions) -> M:
         with self._peer._scope().child() as scope:
-            connection, call, delivery = self._prepare(name, _blocking(requests, scope), options, scope)
+            outgoing = self._prepare(name, _blocking(requests, scope), options, scope)
             # The task can be cancelled after the thread has the response, so the count is kept
             # here.
-            with delivery.under_way():
-                message = await _loop.offload(lambda: connection.unary(call, response), scope)
-                delivery.count(last=True)
+            with outgoing.delivery.under_way():
+                with outgoing.intercepted():
+                    call = outgoing.call()
+                    message = await _loop.offload(lambda: outgoing.connection.unary(call, response), scope)
+                    outgoing.show(message)
+                outgoing.delivery.count(last=True)
                 return message
 
     async def _stream(
         self, name: str, requests: Message | AnyRequests, response: type[M], options: CallOptions
     ) -> AsyncGenerator[M, None]:
         with self._peer._scope().child() as scope:
-            connection, call, delivery = self._prepare(name, _blocking(requests, scope), options, scope)
-            messages = connection.stream(call, response)
-            with delivery.under_way():
+            outgoing = self._prepare(name, _blocking(requests, scope), options, scope)
+            with outgoing.delivery.under_way(), outgoing.intercepted():
+                messages = outgoing.connection.stream(outgoing.call(), response)
                 while True:
                     message = await _loop.offload(lambda: next(messages, None), scope)
                     if message is None:
                         break
-                    delivery.count()
+                    outgoing.show(message)
+                    outgoing.delivery.count()
                     yield message
-                delivery.complete()
+                outgoing.delivery.complete()
 
 
 class _Responses(AsyncIterator[M]):

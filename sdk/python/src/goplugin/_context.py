@@ -40,7 +40,7 @@ class Context:
     def host(self) -> Host:
         """The host. Pass it to a generated client to call a host service."""
         endpoint = self._endpoint
-        return Host(lambda: endpoint.link, self._scope)
+        return Host(lambda: endpoint.link, self, self._scope)
 
     @property
     def metadata(self) -> Sequence[tuple[str, str | bytes]]:
@@ -116,9 +116,9 @@ class Context:
         _require_kind(handle, "ServiceHandle")
         if handle.owner != self._endpoint.shared.owner:
             opened = self._open(handle, "ServiceHandle")
-            return SharedService(opened.link, self._scope, handle.services, opened)
+            return SharedService(opened.link, self, self._scope, handle.services, opened)
         binding = self._endpoint.shared.binding(handle.id)
-        service = SharedService(LocalConnection(binding, self._nested), self._scope, [binding.spec.service])
+        service = SharedService(LocalConnection(binding, self._nested), self, self._scope, [binding.spec.service])
         service.implementation = binding.impl
         return service
 

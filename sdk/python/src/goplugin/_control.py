@@ -48,7 +48,7 @@ class Control:
         self._schemas: dict[str, bytes] = {}
 
     def routes(self) -> dict[str, Route]:
-        return {CONTROL + m.name: Route(self._endpoint, CONTROL + m.name, m, self, gated=False) for m in _METHODS}
+        return {CONTROL + m.name: Route(CONTROL + m.name, m, self, gated=False) for m in _METHODS}
 
     def hello(self, hello: Hello, _: Context) -> Hello:
         """Makes the caller this plugin's host."""

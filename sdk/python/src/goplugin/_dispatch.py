@@ -1,226 +1,255 @@
-"""Runs the calls that the host makes."""
+"""Runs the calls that the host makes, whichever carrier has brought them."""
 
 import contextlib
 import inspect
 import logging
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Generator, Iterable, Mapping, Sequence
 
-import grpc
-from google.protobuf.message import Message
+from google.protobuf.message import DecodeError, Message
 
+from goplugin import _loop
 from goplugin._context import Context
 from goplugin._endpoint import Endpoint
 from goplugin._errors import Code, StatusError
-from goplugin._handler import Handler
-from goplugin._intake import intake
+from goplugin._handler import Handler, Inbox, Requests
+from goplugin._intercept import Call, Chain, Interceptor
 from goplugin._link import CONTROL
-from goplugin._metadata import CALL_KEY, CHAIN_KEY, HANDLE_KEY, NESTED_KEY, marks_in
-from goplugin._scope import CallScope, Handling
+from goplugin._metadata import CALL_KEY, CHAIN_KEY, HANDLE_KEY, NESTED_KEY, Metadata, marks_in
+from goplugin._scope import Handling, Scope
 from goplugin._spec import Binding, Method
-from goplugin._status import DETAILS_KEY, Status
+from goplugin._status import Status
 from goplugin._table import Parcel
 from goplugin._text import line
+from goplugin._threads import pool
 
 # This bounds the error for an unknown method.
 _MAX_ECHOED_PATH = 512
+_NO_CHAIN = contextlib.nullcontext()
 
 _logger = logging.getLogger("goplugin")
 
 
-class _Incoming:
-    """One call from the host."""
-
-    __slots__ = ("_admitted", "_endpoint", "_handling", "_marks", "_responses", "_rpc", "context", "scope")
-
-    def __init__(self, endpoint: Endpoint, rpc: grpc.ServicerContext) -> None:
-        metadata = rpc.invocation_metadata()
-        self._endpoint = endpoint
-        self._rpc = rpc
-        self._marks = marks_in(metadata)
-        self._handling = Handling(self._marks.get(CHAIN_KEY))
-        self._admitted = False
-        # This is how many responses the handler has given.
-        self._responses = 0
-        self.scope = CallScope(rpc, self._handling)
-        self.context = Context(endpoint, self.scope, metadata)
-
-    def admit(self, *, gated: bool) -> None:
-        """Raises a StatusError if the handler must not run."""
-        intake.entered()
-        if gated:
-            self._admitted = self._endpoint.gate.enter(nested=NESTED_KEY in self._marks)
-            if not self._admitted:
-                raise StatusError(Code.UNAVAILABLE, "the plugin is stopping")
-        if CALL_KEY in self._marks:
-            self._endpoint.ledger.enter(self._marks[CALL_KEY], self.scope)
-
-    def serialize(self, response: Message) -> bytes:
-        """Returns the bytes of a response. If it cannot be sent, its handles are closed."""
-        given = self._give(response)
-        try:
-            data, limit = response.SerializeToString(), self._endpoint.transport.max_message
-            if len(data) > limit:
-                message = f"the response is larger than max ({len(data)} vs. {limit})"
-                raise StatusError(Code.RESOURCE_EXHAUSTED, message)
-            self._send_header()
-            self.scope.raise_if_cancelled()
-        except BaseException:
-            self._endpoint.shared.take_back(given)
-            raise
-        return data
-
-    def drop_rest(self, responses: Iterable[object]) -> None:
-        """Ends a stream. A list has been made in full, so the responses it has left are lost."""
-        if inspect.isgenerator(responses):
-            responses.close()
-        elif isinstance(responses, Sequence):
-            for response in list(responses)[self._responses :]:
-                if isinstance(response, Message):
-                    self._endpoint.shared.take_back(self._give(response))
-
-    def fail(self, error: BaseException, path: str) -> tuple[grpc.StatusCode, str]:
-        """Returns the code and the message for an exception, and adds the rest to the trailer."""
-        status = self._endpoint.errors.encode(error)
-        foreign = self._endpoint.link.hello is None
-        if status.panic is not None and (foreign or not self._rpc.is_active()):
-            # The traceback is in a detail, which this caller will not read.
-            summary = (self._endpoint.name, path, line(status.panic.value))
-            _logger.error("%s: %s panicked: %s", *summary, extra={"stack": status.panic.stack})
-        status = status.fit(self._endpoint.link.max_header())
-        if status.details:
-            self.context._trailer.append((DETAILS_KEY, status.serialize()))
-        return status.grpc_code, status.message
-
-    def finish(self) -> None:
-        """Ends what lasts as long as the handler: its nesting, its loans and its place."""
-        try:
-            self._endpoint.shared.end_loans(self._handling)
-            self.scope.end()
-            self._send_header()
-            if self.context._trailer:
-                self._rpc.set_trailing_metadata(self.context._trailer)
-        finally:
-            if CALL_KEY in self._marks:
-                self._endpoint.ledger.leave(self._marks[CALL_KEY])
-            if self._admitted:
-                self._endpoint.gate.leave()
-
-    def _give(self, response: Message) -> set[int]:
-        parcel = Parcel(self._marks.get(CALL_KEY), self._responses)
-        self._responses += 1
-        return self._endpoint.shared.give(response, parcel)
-
-    def _send_header(self) -> None:
-        header, self.context._header = self.context._header, None
-        if header:
-            with contextlib.suppress(grpc.RpcError):  # The host has cancelled the call.
-                self._rpc.send_initial_metadata(header)
-
-
 class Route:
-    """Serves one method.
+    """One method that the plugin serves.
 
     An ungated method is the protocol's own, and works while the plugin drains.
     """
 
-    def __init__(self, endpoint: Endpoint, path: str, method: Method, impl: object, *, gated: bool = True) -> None:
-        self._endpoint = endpoint
-        self._path = path
-        self._method = method
-        self._handler = Handler(path, method, impl)
-        self._gated = gated
-
-    def handler(self) -> grpc.RpcMethodHandler:
-        parse = self._method.request.FromString
-        match self._method.client_streams, self._method.server_streams:
-            case False, False:
-                return grpc.unary_unary_rpc_method_handler(self._respond, parse)
-            case True, False:
-                return grpc.stream_unary_rpc_method_handler(self._respond, parse)
-            case False, True:
-                return grpc.unary_stream_rpc_method_handler(self._stream, parse)
-            case _:
-                return grpc.stream_stream_rpc_method_handler(self._stream, parse)
-
-    def _respond(self, request: Message | Iterator[Message], rpc: grpc.ServicerContext) -> bytes:
-        call = _Incoming(self._endpoint, rpc)
-        try:
-            call.admit(gated=self._gated)
-            return call.serialize(self._handler.respond(request, call.context, call.scope))
-        except BaseException as error:  # gRPC would never answer a handler's SystemExit.
-            failure = call.fail(error, self._path)
-        finally:
-            call.finish()
-        rpc.abort(*failure)
-
-    def _stream(self, request: Message | Iterator[Message], rpc: grpc.ServicerContext) -> Generator[bytes, None, None]:
-        call = _Incoming(self._endpoint, rpc)
-        try:
-            call.admit(gated=self._gated)
-            responses = self._handler.stream(request, call.context, call.scope)
-            try:
-                for response in responses:
-                    yield call.serialize(self._handler.checked(response))
-            finally:
-                call.drop_rest(responses)
-            return
-        except BaseException as error:
-            # gRPC closes this generator when the host gives up, and then takes no status.
-            if isinstance(error, GeneratorExit) and not rpc.is_active():
-                return
-            failure = call.fail(error, self._path)
-        finally:
-            call.finish()
-        if rpc.is_active():
-            rpc.abort(*failure)
+    def __init__(
+        self, path: str, method: Method, impl: object, interceptors: Sequence[Interceptor] = (), *, gated: bool = True
+    ) -> None:
+        self.path = path
+        self.method = method
+        self.handler = Handler(path, method, impl)
+        self.interceptors = interceptors
+        self.gated = gated
 
 
-def routes(endpoint: Endpoint, bindings: Iterable[Binding]) -> dict[str, Route]:
-    """Returns the routes of some services, by path."""
-    found = {}
-    for binding in bindings:
+class Router:
+    """Finds the route of each call. It does not block."""
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        control: Mapping[str, Route],
+        bindings: Iterable[Binding],
+        interceptors: Sequence[Interceptor],
+    ) -> None:
+        self.endpoint = endpoint
+        self._interceptors = interceptors
+        self._routes = dict(control)
+        for binding in bindings:
+            for method in binding.spec.methods:
+                path = f"/{binding.spec.service}/{method.name}"
+                self._routes[path] = Route(path, method, binding.impl, interceptors)
+
+    def serves(self, path: str) -> bool:
+        return path in self._routes
+
+    def find(self, path: str, marks: Mapping[str, str]) -> Route:
+        """Raises a StatusError if the call has no route."""
+        # A Go host also marks its reads, writes and closes with the handle.
+        if HANDLE_KEY in marks and not path.startswith(CONTROL):
+            route = self._shared(marks[HANDLE_KEY], path)
+        else:
+            route = self._routes.get(path)
+        if route is None:
+            missing = f"{self.endpoint.name} was not built with {path[:_MAX_ECHOED_PATH]}"
+            raise StatusError(Code.UNIMPLEMENTED, f"{missing}; upgrade it, or check its Capabilities first")
+        return route
+
+    def _shared(self, handle: str, path: str) -> Route | None:
+        binding = self.endpoint.shared.binding(int(handle) if handle.isdecimal() else 0)
         for method in binding.spec.methods:
-            path = f"/{binding.spec.service}/{method.name}"
-            found[path] = Route(endpoint, path, method, binding.impl)
-    return found
+            if path == f"/{binding.spec.service}/{method.name}":
+                return Route(path, method, binding.impl, self._interceptors)
+        return None
 
 
-class Dispatcher(grpc.GenericRpcHandler):
-    """Finds the handler of each call.
+class Incoming:
+    """One call from the host.
 
-    It runs on gRPC's one serving thread, so it must not block.
+    Its carrier runs one of the four methods that give responses, and then sends the status and the
+    trailer. Those methods raise nothing. The async ones are for a handler that is_async.
     """
 
-    def __init__(self, endpoint: Endpoint, handlers: Mapping[str, grpc.RpcMethodHandler]) -> None:
+    def __init__(self, endpoint: Endpoint, route: Route, scope: Scope, metadata: Metadata) -> None:
         self._endpoint = endpoint
-        self._handlers = handlers
+        self._route = route
+        self._scope = scope
+        self._marks = marks_in(metadata)
+        self._handling = scope.handling = Handling(self._marks.get(CHAIN_KEY))
+        self._context = context = Context(endpoint, scope, metadata)
+        self._chain: Chain | None = None
+        if route.interceptors:
+            context._metadata = visible = list(context.metadata)
+            self._chain = Chain(route.interceptors, Call(route.path, context, visible))
+        self._admitted = False
+        # This is how many responses the handler has given.
+        self._given = 0
+        # These are the handles in responses that the carrier has not been given.
+        self._unsent: Sequence[int] = ()
+        # This is set if the call fails.
+        self.status: Status | None = None
 
-    def service(self, handler_call_details: grpc.HandlerCallDetails) -> grpc.RpcMethodHandler:
-        path = handler_call_details.method
-        handle = marks_in(handler_call_details.invocation_metadata).get(HANDLE_KEY)
+    def respond(self, request: bytes | Inbox[bytes]) -> bytes | None:
+        """Returns the one response, unless the call has failed."""
+        handler = self._route.handler
         try:
-            # A Go host also marks its reads, writes and closes with the handle.
-            if handle is None or path.startswith(CONTROL):
-                handler = self._handlers.get(path)
-            else:
-                handler = self._shared(handle, path)
-            if handler is None:
-                missing = f"{self._endpoint.name} was not built with {path[:_MAX_ECHOED_PATH]}"
-                raise StatusError(Code.UNIMPLEMENTED, f"{missing}; upgrade it, or check its Capabilities first")
-        except StatusError as error:
-            return _rejection(self._endpoint.errors.encode(error))
-        return handler
+            self._admit()
+            with self._chain or _NO_CHAIN:
+                data = self._serialize(handler.respond(self._argument(request), self._context, self._scope))
+            return self._hand_over(data)
+        except BaseException as error:  # Even a handler's SystemExit only fails its call.
+            self._fail(error)
+            return None
+        finally:
+            self._finish()
 
-    def _shared(self, handle: str, path: str) -> grpc.RpcMethodHandler | None:
-        binding = self._endpoint.shared.binding(int(handle) if handle.isdecimal() else 0)
-        route = routes(self._endpoint, [binding]).get(path)
-        return None if route is None else route.handler()
+    async def respond_async(self, request: bytes | Inbox[bytes]) -> bytes | None:
+        handler = self._route.handler
+        try:
+            self._admit()
+            with _loop.Cancelling(self._scope), self._chain or _NO_CHAIN:
+                data = self._serialize(await handler.respond_async(self._argument(request), self._context, self._scope))
+            return self._hand_over(data)
+        except BaseException as error:
+            self._fail(error)
+            return None
+        finally:
+            self._finish()
 
+    def stream(self, request: bytes | Inbox[bytes]) -> Generator[bytes, None, None]:
+        """Yields the responses. The carrier closes the generator if the host gives up."""
+        handler = self._route.handler
+        try:
+            self._admit()
+            with self._chain or _NO_CHAIN:
+                responses = handler.stream(self._argument(request), self._context, self._scope)
+                try:
+                    for response in responses:
+                        yield self._hand_over(self._serialize(response))
+                finally:
+                    self._drop_rest(responses)
+        except BaseException as error:
+            self._fail(error)
+        finally:
+            self._finish()
 
-def _rejection(status: Status) -> grpc.RpcMethodHandler:
-    def reject(_: object, rpc: grpc.ServicerContext) -> Iterator[bytes]:
-        if status.details:
-            rpc.set_trailing_metadata([(DETAILS_KEY, status.serialize())])
-        rpc.abort(status.grpc_code, status.message)
+    async def stream_async(self, request: bytes | Inbox[bytes]) -> AsyncGenerator[bytes, None]:
+        handler = self._route.handler
+        try:
+            self._admit()
+            with _loop.Cancelling(self._scope), self._chain or _NO_CHAIN:
+                responses = handler.stream_async(self._argument(request), self._context, self._scope)
+                async with contextlib.aclosing(responses):
+                    async for response in responses:
+                        yield self._hand_over(self._serialize(response))
+        except BaseException as error:
+            self._fail(error)
+        finally:
+            self._finish()
 
-    return grpc.stream_stream_rpc_method_handler(reject)
+    def take_header(self) -> Metadata | None:
+        """Returns the header the first time. It goes before any response, and before the status."""
+        header, self._context._header = self._context._header, None
+        return header
+
+    def trailer(self) -> Metadata:
+        return self._context._trailer
+
+    def _admit(self) -> None:
+        """Raises a StatusError if the handler must not run."""
+        if self._route.gated:
+            self._admitted = self._endpoint.gate.enter(nested=NESTED_KEY in self._marks)
+            if not self._admitted:
+                raise StatusError(Code.UNAVAILABLE, "the plugin is stopping")
+        if CALL_KEY in self._marks:
+            self._endpoint.ledger.enter(self._marks[CALL_KEY], self._scope)
+
+    def _argument(self, request: bytes | Inbox[bytes]) -> Message | Requests[bytes]:
+        return self._parse(request) if isinstance(request, bytes) else Requests(request, self._parse)
+
+    def _parse(self, data: bytes) -> Message:
+        try:
+            request = self._route.method.request.FromString(data)
+        except DecodeError as error:
+            raise StatusError(Code.INTERNAL, f"the request cannot be decoded: {error}") from None
+        if self._chain is not None:
+            self._chain.show_request(request)
+        return request
+
+    def _serialize(self, result: object) -> bytes:
+        response = self._route.handler.checked(result)
+        try:
+            if self._chain is not None:
+                self._chain.show_response(response)
+        finally:
+            self._give(response)
+        return self._endpoint.transport.serialize(response, "response")
+
+    def _give(self, response: Message) -> None:
+        if self._endpoint.shared:
+            parcel = Parcel(self._marks.get(CALL_KEY), self._given)
+            self._unsent = [*self._unsent, *self._endpoint.shared.give(response, parcel)]
+        self._given += 1
+
+    def _hand_over(self, data: bytes) -> bytes:
+        """Returns a response that its carrier may send."""
+        if self._unsent:
+            self._scope.raise_if_cancelled()
+            self._unsent = ()
+        return data
+
+    def _drop_rest(self, responses: Iterable[object]) -> None:
+        """Ends a stream. A list has been made in full, so the responses it has left are lost."""
+        if inspect.isgenerator(responses):
+            responses.close()
+        elif isinstance(responses, Sequence):
+            for response in list(responses)[self._given :]:
+                if isinstance(response, Message):
+                    self._give(response)
+
+    def _fail(self, error: BaseException) -> None:
+        endpoint, unheard = self._endpoint, self._scope.cancelled()
+        status = endpoint.errors.encode(self._scope.error() if unheard and type(error) is GeneratorExit else error)
+        if status.panic is not None and (unheard or endpoint.link.hello is None):
+            # The traceback is in a detail, which this caller will not read.
+            summary = (endpoint.name, self._route.path, line(status.panic.value))
+            _logger.error("%s: %s panicked: %s", *summary, extra={"stack": status.panic.stack})
+        self.status = status.fit(endpoint.link.max_header())
+
+    def _finish(self) -> None:
+        """Ends what lasts as long as the handler: its nesting, its loans and its place."""
+        endpoint = self._endpoint
+        try:
+            if self._unsent:
+                # Closing a value may block, which the event loop must not.
+                pool.submit(endpoint.shared.take_back, self._unsent)
+            endpoint.shared.end_loans(self._handling)
+            self._scope.end()
+        finally:
+            if CALL_KEY in self._marks:
+                endpoint.ledger.leave(self._marks[CALL_KEY])
+            if self._admitted:
+                endpoint.gate.leave()

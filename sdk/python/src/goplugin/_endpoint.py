@@ -1,11 +1,14 @@
 """The state that all of a plugin's calls share."""
 
 import threading
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 
 from goplugin._ledger import Ledger
-from goplugin._link import Link, Transport
+from goplugin._link import Link
 from goplugin._status import Errors
 from goplugin._table import Table
+from goplugin._transport import Transport
 
 
 class Gate:
@@ -44,10 +47,18 @@ class Gate:
 class Endpoint:
     """The plugin's end of its connection."""
 
-    def __init__(self, name: str, transport: Transport, errors: Errors) -> None:
+    def __init__(
+        self,
+        name: str,
+        transport: Transport,
+        errors: Errors,
+        client_interceptors: Sequence[Callable[..., AbstractContextManager[object]]] = (),
+    ) -> None:
         self.name = name
         self.transport = transport
         self.errors = errors
+        # Each takes a Call, whose module imports this one.
+        self.client_interceptors = client_interceptors
         self.gate = Gate()
         self.ledger = Ledger()
         self.shared = Table()

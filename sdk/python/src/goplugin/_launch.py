@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from goplugin._context import Context
+from goplugin._intercept import Interceptor
 from goplugin._spec import Binding, Protocol
 from goplugin._text import shell_word
 
@@ -45,6 +46,8 @@ class Config(NamedTuple):
     sentinels: Mapping[str, type[Exception]]
     on_start: Sequence[Hook]
     on_shutdown: Sequence[Hook]
+    server_interceptors: Sequence[Interceptor]
+    client_interceptors: Sequence[Interceptor]
     max_message_size: int | None
     grace_period: float
 

@@ -8,9 +8,10 @@ from collections.abc import Mapping
 import grpc
 
 from goplugin import _tls
+from goplugin._grpc_client import unix_target
 from goplugin._launch import LaunchError, Plan, describe_protocol, numbers
-from goplugin._link import Keys, unix_target
 from goplugin._text import shell_word
+from goplugin._transport import Keys
 
 # macOS has the shortest limit on the path of a socket.
 _MAX_SOCKET_PATH = 103

@@ -5,14 +5,14 @@ import contextlib
 import contextvars
 import inspect
 import threading
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Callable, Iterator
 from typing import TypeVar, cast
 
 from google.protobuf.message import Message
 
 from goplugin._delivery import Delivery
-from goplugin._handler import Handler
-from goplugin._link import Call
+from goplugin._handler import BlockingInbox, Handler, Requests
+from goplugin._link import HostCall
 from goplugin._metadata import Metadata
 from goplugin._scope import Scope
 from goplugin._spec import Binding
@@ -35,17 +35,18 @@ class LocalConnection:
     def expect(self, response: type[Message], scope: Scope) -> Delivery:
         return Delivery(scope)
 
-    def unary(self, call: Call, response: type[M]) -> M:
+    def unary(self, call: HostCall, response: type[M]) -> M:
         with self._running(call) as (handler, scope):
             context = self._new_context(scope, call.metadata)
             # The handler sets the current scope, which must not replace its caller's.
-            return cast("M", contextvars.copy_context().run(handler.respond, _requests(call), context, scope))
+            reply = contextvars.copy_context().run(handler.respond, _requests(call, scope), context, scope)
+            return cast("M", handler.checked(reply))
 
-    def stream(self, call: Call, response: type[M]) -> Generator[M, None, None]:
+    def stream(self, call: HostCall, response: type[M]) -> Generator[M, None, None]:
         with self._running(call) as (handler, scope):
             context = self._new_context(scope, call.metadata)
             variables = contextvars.copy_context()
-            replies = iter(variables.run(handler.stream, _requests(call), context, scope))
+            replies = iter(variables.run(handler.stream, _requests(call, scope), context, scope))
             try:
                 for reply in iter(lambda: variables.run(lambda: next(replies, _END)), _END):
                     scope.raise_if_cancelled()
@@ -55,7 +56,7 @@ class LocalConnection:
                     variables.run(replies.close)
 
     @contextlib.contextmanager
-    def _running(self, call: Call) -> Iterator[tuple[Handler, Scope]]:
+    def _running(self, call: HostCall) -> Iterator[tuple[Handler, Scope]]:
         name = call.path.rpartition("/")[2]
         method = next(method for method in self._binding.spec.methods if method.name == name)
         with call.scope.child(call.timeout) as scope, contextlib.ExitStack() as cleanup:
@@ -73,5 +74,8 @@ class LocalConnection:
                 raise
 
 
-def _requests(call: Call) -> Message | Iterator[Message]:
-    return call.requests if isinstance(call.requests, Message) else iter(call.requests)
+def _requests(call: HostCall, scope: Scope) -> Message | Requests[Message]:
+    if isinstance(call.requests, Message):
+        return call.requests
+    source = iter(call.requests)
+    return Requests(BlockingInbox(lambda: next(source, None), scope), lambda request: request)

@@ -1,6 +1,6 @@
 """The bridge between threads and asyncio.
 
-gRPC gives every call a thread, on which a plain handler simply runs. Async handlers and hooks
+A plain handler runs on the thread that has taken its call. Async handlers and hooks
 all run on one event loop, which starts when the first of them does.
 """
 
@@ -97,6 +97,35 @@ class Source(Generic[T]):
             raise
 
 
+class Cancelling:
+    """Cancels the running task if a scope ends during a with block."""
+
+    __slots__ = ("_task", "_watch")
+
+    def __init__(self, scope: Scope) -> None:
+        self._task = asyncio.current_task()
+        self._watch = scope.watch(self._cancel_soon)
+
+    def __enter__(self) -> None:
+        self._watch.__enter__()
+
+    def __exit__(self, *_: object) -> None:
+        self._task = None
+        self._watch.__exit__()
+        # The watch refers back to this object, and a cycle would wait for the collector.
+        del self._watch
+
+    def _cancel_soon(self) -> None:
+        task = self._task
+        if task is not None:
+            with contextlib.suppress(RuntimeError):  # The loop has been closed.
+                task.get_loop().call_soon_threadsafe(self._cancel)
+
+    def _cancel(self) -> None:
+        if self._task is not None:
+            self._task.cancel()
+
+
 def _submit(function: Callable[[], T], scope: Scope) -> futures.Future[T]:
     context = contextvars.copy_context()
     context.run(current.set, scope)
@@ -121,10 +150,8 @@ def _start(awaitable: Awaitable[T], scope: Scope, loop: asyncio.AbstractEventLoo
     done: futures.Future[T] = futures.Future()
 
     async def run() -> None:
-        task = asyncio.current_task()
-        assert task is not None
         try:
-            with scope.watch(lambda: loop.is_closed() or loop.call_soon_threadsafe(task.cancel)):
+            with Cancelling(scope):
                 result = await awaitable
         except BaseException as error:  # SystemExit would otherwise stop the loop.
             done.set_exception(error)

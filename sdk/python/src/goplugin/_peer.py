@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 from goplugin import _loop
 from goplugin._delivery import Delivery
 from goplugin._errors import InvalidHandleError
-from goplugin._link import CLEANUP_SECONDS, CONTROL, Call, Link
+from goplugin._link import CLEANUP_SECONDS, CONTROL, HostCall, Link
 from goplugin._metadata import HANDLE_KEY, Metadata
 from goplugin._scope import Scope, current
 from goplugin._spec import Spec
@@ -24,16 +24,18 @@ class Connection(Protocol):
 
     def expect(self, response: type[Message], scope: Scope) -> Delivery: ...
 
-    def unary(self, call: Call, response: type[M]) -> M: ...
+    def unary(self, call: HostCall, response: type[M]) -> M: ...
 
-    def stream(self, call: Call, response: type[M]) -> Generator[M, None, None]: ...
+    def stream(self, call: HostCall, response: type[M]) -> Generator[M, None, None]: ...
 
 
 class Peer:
     """The other end of a generated client."""
 
-    def __init__(self, link: Callable[[], Connection], origin: Scope, metadata: Metadata = ()) -> None:
+    def __init__(self, link: Callable[[], Connection], context: object, origin: Scope, metadata: Metadata = ()) -> None:
         self._link = link
+        # This is the Context that has made the peer. Its module imports this one.
+        self._context = context
         self._origin = origin
         self._metadata = metadata
 
@@ -96,7 +98,7 @@ class Opened:
 
     def call(self, method: str, request: wire_pb2.HandleRequest, scope: Scope) -> wire_pb2.HandleResponse:
         request.id = self.number
-        return self.link.unary(Call(CONTROL + method, request, scope), wire_pb2.HandleResponse)
+        return self.link.unary(HostCall(CONTROL + method, request, scope), wire_pb2.HandleResponse)
 
     def close(self) -> None:
         if not self._closed:
@@ -104,7 +106,7 @@ class Opened:
             # A with block often ends after its call was cancelled, and must still release the
             # handle.
             request = wire_pb2.HandleRequest(id=self.number)
-            call = Call(CONTROL + "Close", request, self.scope().detached(), CLEANUP_SECONDS)
+            call = HostCall(CONTROL + "Close", request, self.scope().detached(), CLEANUP_SECONDS)
             self.link.unary(call, wire_pb2.HandleResponse)
 
 
@@ -118,9 +120,15 @@ class SharedService(Peer):
     """The object behind a handle that the plugin shared itself, and None if the host shared it."""
 
     def __init__(
-        self, connection: Connection, origin: Scope, services: Sequence[str], opened: Opened | None = None
+        self,
+        connection: Connection,
+        context: object,
+        origin: Scope,
+        services: Sequence[str],
+        opened: Opened | None = None,
     ) -> None:
-        super().__init__(lambda: connection, origin, () if opened is None else ((HANDLE_KEY, str(opened.number)),))
+        metadata = () if opened is None else ((HANDLE_KEY, str(opened.number)),)
+        super().__init__(lambda: connection, context, origin, metadata)
         self._opened = opened
         self._services = list(services)
 

@@ -8,8 +8,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 
-import grpc
-
 from goplugin._errors import Code, StatusError
 
 # gRPC reports a call that has no deadline as having billions of seconds left.
@@ -42,19 +40,25 @@ class Handling:
 
 
 class Scope:
-    """The life of a hook, or of a part of a call. The deadline is by time.monotonic."""
+    """The life of a hook, of a call or of a part of a call. The deadline is by time.monotonic."""
 
-    __slots__ = ("_cancelled", "_deadline", "_watchers", "handling")
+    __slots__ = ("_cancelled", "_deadline", "_subscribed", "_watchers", "handling")
 
     def __init__(self, deadline: float | None = None, handling: Handling | None = None) -> None:
         self._deadline = deadline
         # This is the handler that the scope comes from. A hook has none.
         self.handling = handling
         self._cancelled = False
+        self._subscribed = False
         self._watchers: dict[object, Callable[[], object]] = {}
 
     def remaining(self) -> float | None:
         return None if self._deadline is None else max(self._deadline - time.monotonic(), 0)
+
+    def limit(self, timeout: float | None) -> float | None:
+        """Returns the lesser of a timeout and the time that is left."""
+        left = self.remaining()
+        return timeout if left is None or (timeout is not None and timeout < left) else left
 
     def detached(self) -> Scope:
         """Returns a scope with no deadline, which does not end with this one."""
@@ -80,20 +84,13 @@ class Scope:
         for watcher in watchers.values():
             watcher()
 
-    @contextlib.contextmanager
-    def watch(self, watcher: Callable[[], object]) -> Iterator[None]:
-        """Calls watcher, which must not block, if the scope is cancelled before the block ends."""
-        key = object()
-        with _lock:
-            cancelled = self._cancelled
-            if not cancelled:
-                self._watchers[key] = watcher
-        if cancelled:
-            watcher()
-        try:
-            yield
-        finally:
-            self._watchers.pop(key, None)
+    def end(self) -> None:
+        """Says that the call's handler has returned."""
+        self.cancel()
+
+    def watch(self, watcher: Callable[[], object]) -> Watch:
+        """Calls watcher, which must not block, if the scope is cancelled before a with block ends."""
+        return Watch(self, watcher)
 
     @contextlib.contextmanager
     def child(self, timeout: float | None = None) -> Iterator[Scope]:
@@ -101,7 +98,7 @@ class Scope:
 
         A timeout brings its deadline forward.
         """
-        left = min((seconds for seconds in (timeout, self.remaining()) if seconds is not None), default=None)
+        left = self.limit(timeout)
         child = Scope(None if left is None else time.monotonic() + left, self.handling)
         with self.watch(child.cancel):
             try:
@@ -109,46 +106,31 @@ class Scope:
             finally:
                 child.cancel()
 
+    def _subscribe(self) -> None:
+        """Has the call's carrier report a cancellation, now that something waits for that."""
 
-class CallScope(Scope):
-    """The life of a call from the host.
 
-    It asks gRPC only for what the handler turns out to need.
-    """
+class Watch:
+    __slots__ = ("_scope", "_watcher")
 
-    __slots__ = ("_rpc", "_subscribed")
+    def __init__(self, scope: Scope, watcher: Callable[[], object]) -> None:
+        self._scope = scope
+        self._watcher = watcher
 
-    def __init__(self, rpc: grpc.ServicerContext, handling: Handling) -> None:
-        super().__init__(handling=handling)
-        self._rpc: grpc.ServicerContext | None = rpc
-        self._subscribed = False
+    def __enter__(self) -> None:
+        scope = self._scope
+        with _lock:
+            cancelled, subscribed = scope._cancelled, scope._subscribed
+            scope._subscribed = True
+            if not cancelled:
+                scope._watchers[self] = self._watcher
+        if cancelled:
+            self._watcher()
+        elif not subscribed:
+            scope._subscribe()
 
-    def end(self) -> None:
-        """Says that the handler has returned, and lets go of gRPC's call.
-
-        A task or a kept client may hold this scope, and a live call stalls gRPC at exit.
-        """
-        self.cancel()
-        self._rpc = None
-
-    def remaining(self) -> float | None:
-        rpc = self._rpc
-        left = FOREVER if rpc is None else rpc.time_remaining()
-        return left if left < FOREVER else None
-
-    def cancelled(self) -> bool:
-        rpc = self._rpc
-        return self._cancelled or rpc is None or not rpc.is_active()
-
-    @contextlib.contextmanager
-    def watch(self, watcher: Callable[[], object]) -> Iterator[None]:
-        rpc = self._rpc
-        if not self._subscribed and rpc is not None:
-            self._subscribed = True
-            if not rpc.add_callback(self.cancel):
-                self.cancel()
-        with super().watch(watcher):
-            yield
+    def __exit__(self, *_: object) -> None:
+        self._scope._watchers.pop(self, None)
 
 
 current: ContextVar[Scope] = ContextVar("goplugin.scope")

@@ -7,12 +7,13 @@ from typing import TypedDict, TypeVar, Unpack
 
 from goplugin import _output
 from goplugin._callbacks import check_callback
+from goplugin._intercept import Interceptor, check_interceptor
 from goplugin._launch import Config, Hook, LaunchError, make_plan, take_environment
-from goplugin._link import MIN_MAX_MESSAGE
 from goplugin._process import exit_despite_threads
 from goplugin._scope import FOREVER
 from goplugin._server import Server
 from goplugin._spec import Binding, Spec
+from goplugin._transport import MIN_MAX_MESSAGE
 
 T = TypeVar("T")
 
@@ -41,6 +42,10 @@ class ServeOptions(TypedDict, total=False):
     """
     on_shutdown: Hook | Sequence[Hook]
     """The same, run last first after the last call. An exception makes the exit status 1."""
+    server_interceptors: Sequence[Interceptor]
+    """These go around each handler, that of a shared service too. The first is the outermost."""
+    client_interceptors: Sequence[Interceptor]
+    """These go around each call to a service of the host's. The first is the outermost."""
     max_message_size: int
     """The limit on one message, in bytes. The default is the host's, or else 256 MiB."""
     grace_period: float
@@ -85,6 +90,8 @@ def configure(bindings: Sequence[Binding], options: ServeOptions) -> Config:
         sentinels=options.get("sentinels", {}),
         on_start=_hooks("on_start", options.get("on_start", ())),
         on_shutdown=_hooks("on_shutdown", options.get("on_shutdown", ())),
+        server_interceptors=_interceptors("server_interceptors", options.get("server_interceptors", ())),
+        client_interceptors=_interceptors("client_interceptors", options.get("client_interceptors", ())),
         max_message_size=options.get("max_message_size"),
         grace_period=options.get("grace_period", _DEFAULT_GRACE),
     )
@@ -105,6 +112,13 @@ def _hooks(option: str, given: Hook | Sequence[Hook]) -> list[Hook]:
     for hook in hooks:
         check_callback(option, hook, "a Context")
     return hooks
+
+
+def _interceptors(option: str, given: Sequence[Interceptor]) -> list[Interceptor]:
+    interceptors = _listed(option, given)
+    for interceptor in interceptors:
+        check_interceptor(option, interceptor)
+    return interceptors
 
 
 def _validate_sentinels(sentinels: Mapping[str, type[Exception]]) -> None:

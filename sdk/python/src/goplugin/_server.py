@@ -12,20 +12,20 @@ from typing import NoReturn
 import grpc
 from google.protobuf.empty_pb2 import Empty
 
-from goplugin import _logs, _loop, _output, _standard
+from goplugin import _grpc_server, _logs, _loop, _output, _standard
 from goplugin._context import Context
 from goplugin._control import Control
-from goplugin._dispatch import Dispatcher, routes
+from goplugin._dispatch import Router
 from goplugin._endpoint import Endpoint
 from goplugin._errors import StatusError
-from goplugin._intake import intake
 from goplugin._launch import Config, Hook, LaunchError, Plan, numbers
-from goplugin._link import CONTROL, DEFAULT_MAX_MESSAGE, MAX_INT32, Call, Transport
+from goplugin._link import CONTROL, HostCall
 from goplugin._listen import Listener
 from goplugin._process import Parent, catch_signals, exit_despite_threads
 from goplugin._scope import Scope, current
 from goplugin._status import Errors
 from goplugin._threads import pool
+from goplugin._transport import DEFAULT_MAX_MESSAGE, MAX_INT32, Transport
 
 # This bounds the short waits of a shutdown, such as for the last handler or the last output.
 _STEP = 0.2
@@ -52,7 +52,7 @@ class Server:
         self._listener = Listener(plan, env)
         limit = config.max_message_size or max(numbers(env.get("GOPLUGIN_MAX_MESSAGE_SIZE", "")), default=0)
         transport = Transport(self._listener.keys, min(limit or DEFAULT_MAX_MESSAGE, MAX_INT32))
-        self._endpoint = Endpoint(config.name, transport, Errors(config.sentinels))
+        self._endpoint = Endpoint(config.name, transport, Errors(config.sentinels), config.client_interceptors)
         self._stdout = _output.Backlog() if self._foreign else None
         # A signal handler can safely put to a SimpleQueue, and cannot safely set an Event.
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -98,18 +98,8 @@ class Server:
         endpoint, bindings = self._endpoint, self._plan.bindings
         handlers = _standard.handlers([binding.spec for binding in bindings], self._dismiss, self._stdout)
         control = Control(endpoint, self._config, self._plan, self._start)
-        # An application's own health or reflection service wins.
-        handlers |= {path: route.handler() for path, route in (control.routes() | routes(endpoint, bindings)).items()}
-        options = [
-            *endpoint.transport.options(),
-            ("grpc.so_reuseport", 0),
-            # gRPC would otherwise cancel some calls of a large burst, or those that wait while the
-            # GIL is held.
-            ("grpc.server.max_pending_requests", MAX_INT32 - 1),
-            ("grpc.server.max_pending_requests_hard_limit", MAX_INT32),
-            ("grpc.server_max_unrequested_time_in_server", MAX_INT32),
-        ]
-        return grpc.server(intake, [Dispatcher(endpoint, handlers)], options=options)
+        router = Router(endpoint, control.routes(), bindings, self._config.server_interceptors)
+        return _grpc_server.new_server(router, handlers)
 
     def _take_over_process(self) -> None:
         """Routes signals and logs, and ties the process's life to the host's."""
@@ -238,7 +228,7 @@ class Server:
         deadline = time.monotonic() + grace
         if link.hello is not None:
             with contextlib.suppress(StatusError):
-                link.unary(Call(CONTROL + "Stopping", Empty(), self._dismissed, max(grace, _STEP)), Empty)
+                link.unary(HostCall(CONTROL + "Stopping", Empty(), self._dismissed, max(grace, _STEP)), Empty)
                 return
         while not self._dismissed.cancelled() and time.monotonic() < deadline:
             if self._endpoint.gate.drain(min(deadline - time.monotonic(), _STEP)):

@@ -8,14 +8,11 @@ from collections.abc import Iterator, Mapping
 from concurrent import futures
 from typing import NamedTuple
 
-import grpc
 from google.protobuf import any_pb2
 
 from goplugin import _fields, _text
 from goplugin._errors import INVALID_HANDLE, Code, InvalidHandleError, StatusError, pack
 from goplugin.wire.v1 import wire_pb2
-
-DETAILS_KEY = "grpc-status-details-bin"
 
 # A status travels in a header, so its text is bounded.
 _MAX_MESSAGE = 1 << 20
@@ -41,8 +38,6 @@ _BUILTIN_CODES: Mapping[Code, type[Exception]] = {
 
 _PLUMBING = (os.path.dirname(__file__), os.path.dirname(futures.__file__))
 
-_GRPC_CODES = {code.value[0]: code for code in grpc.StatusCode}
-
 
 class HostError(StatusError):
     """The failure of a call to the host."""
@@ -55,10 +50,6 @@ class Status(NamedTuple):
     message: str
     details: tuple[any_pb2.Any, ...] = ()
     panic: wire_pb2.Panic | None = None
-
-    @property
-    def grpc_code(self) -> grpc.StatusCode:
-        return _GRPC_CODES[self.code]
 
     def serialize(self) -> bytes:
         """Returns a google.rpc.Status."""
@@ -130,28 +121,24 @@ class Errors:
         names = {name for name, kind in self._sentinels.items() if isinstance(error, kind)}
         return names | error.sentinels if isinstance(error, StatusError) else names
 
-    def from_call(self, call: grpc.Call) -> StatusError:
-        """Returns the exception for a call that has failed."""
-        for key, value in call.trailing_metadata() or ():
-            if key == DETAILS_KEY and isinstance(value, bytes):
-                return self.decode(value)
-        return self._received(call.code().value[0], call.details() or "", [])
-
     def decode(self, status: bytes) -> StatusError:
         """Returns the exception for a google.rpc.Status."""
         fields = list(_fields.decode(status))
         details = [any_pb2.Any.FromString(value) for n, value in fields if n == 3 and isinstance(value, bytes)]
-        return self._received(dict(fields).get(1), _fields.text(status, 2), details)
+        return self._received(code_of(dict(fields).get(1)), _fields.text(status, 2), details)
 
-    def _received(self, number: object, message: str, details: list[any_pb2.Any]) -> StatusError:
+    def _received(self, code: Code, message: str, details: list[any_pb2.Any]) -> StatusError:
         own = wire_pb2.ErrorDetail()
         details = [detail for detail in details if not detail.Unpack(own)]
-        code = next((code for code in Code if code == number), Code.UNKNOWN)
         kinds = [self._sentinels.get(name) for name in own.sentinels] + [_BUILTIN_CODES.get(code)]
         kind = _class_for(tuple(dict.fromkeys(kind for kind in kinds if kind)))
         error = kind.__new__(kind)
         StatusError.__init__(error, code, message, details=details, sentinels=own.sentinels)
         return error
+
+
+def code_of(number: object) -> Code:
+    return next((code for code in Code if code == number), Code.UNKNOWN)
 
 
 @functools.cache
