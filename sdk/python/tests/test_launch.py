@@ -1,3 +1,4 @@
+import contextlib
 import os
 import socket
 import stat
@@ -21,6 +22,11 @@ class Impl:
 def spec(service, version=1, family="a", preset=""):
     protocol = Protocol(family, version, "COOKIE", family, preset)
     return Spec(service, empty_pb2.DESCRIPTOR, protocol, [Method("Do", "do", empty_pb2.Empty, empty_pb2.Empty)])
+
+
+@contextlib.asynccontextmanager
+async def async_interceptor(call):
+    yield
 
 
 def bind(*args, **kwargs):
@@ -51,6 +57,10 @@ def plan_for(env, *bindings):
         ({"sentinels": {KeyError: KeyError}}, "must be a name"),
         ({"on_shutdown": lambda: None}, "on_shutdown must be a function that takes a Context"),
         ({"on_start": lambda context: (yield)}, "on_start must not yield"),
+        ({"server_interceptors": contextlib.nullcontext}, "server_interceptors must be a list"),
+        ({"server_interceptors": [lambda call: (yield)]}, "decorate it with @contextlib.contextmanager"),
+        ({"client_interceptors": [async_interceptor]}, "even for async handlers"),
+        ({"client_interceptors": [lambda: None]}, "must be a function that takes a Call"),
     ],
 )
 def test_a_bad_option_says_what_to_do(options, message):

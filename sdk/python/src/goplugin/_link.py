@@ -2,6 +2,8 @@
 
 import contextlib
 import contextvars
+import math
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
@@ -14,7 +16,7 @@ from goplugin._errors import Code, StatusError
 from goplugin._grpc_client import Channel
 from goplugin._metadata import CALL_KEY, WITHIN_KEY, Metadata
 from goplugin._scope import Scope
-from goplugin._status import Errors, HostError
+from goplugin._status import TIMED_OUT, Errors, HostError
 from goplugin._table import Table
 from goplugin._threads import pool
 from goplugin._transport import DEFAULT_MAX_MESSAGE, MAX_HEADER, MIN_MAX_MESSAGE, CallFailedError, Errand, Transport
@@ -109,12 +111,13 @@ class Link:
                 source = map(self._serialize, call.requests)
                 requests = _feed(source, contextvars.copy_context(), failures.append, scope)
             timeout = call.scope.limit(call.timeout)
+            deadline = math.inf if timeout is None else time.monotonic() + timeout
             errand = Errand(call.path, _metadata_of(call), timeout, scope, requests, server_streams)
             try:
                 for data in stack.enter_context(contextlib.closing(self._channel.call(errand))):
                     yield _parse(response, data)
             except CallFailedError as failure:
-                error = self._error(call, failure, failures)
+                error = self._error(call, failure, failures, deadline)
                 raise error from error.__cause__
 
     def _serialize(self, request: Message) -> bytes:
@@ -122,7 +125,9 @@ class Link:
         self._shared.lend(request)
         return data
 
-    def _error(self, call: HostCall, failure: CallFailedError, failures: list[BaseException]) -> BaseException:
+    def _error(
+        self, call: HostCall, failure: CallFailedError, failures: list[BaseException], deadline: float
+    ) -> BaseException:
         if call.scope.cancelled():
             # The carrier may not have told the scope yet, and its task should be cancelled first.
             call.scope.cancel()
@@ -130,6 +135,9 @@ class Link:
         if failures:
             return failures.pop()
         error = self.errors.decode(failure.status)
+        if error.code == Code.CANCELLED and time.monotonic() >= deadline:
+            # The host cancels a call at its deadline, and that news can outrun our own timer.
+            return self.errors.decode(TIMED_OUT)
         if call.delivery is not None and error.code not in _LOSSY_CODES:
             call.delivery.complete()
         return error

@@ -5,7 +5,7 @@ import contextlib
 import contextvars
 import inspect
 import threading
-from collections.abc import Generator, Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import TypeVar, cast
 
 from google.protobuf.message import Message

@@ -67,6 +67,9 @@ class Status(NamedTuple):
         return Status(Code.RESOURCE_EXHAUSTED, f"{refusal}; the error was: {_clip(self.message, _MAX_QUOTED)}")
 
 
+TIMED_OUT = Status(Code.DEADLINE_EXCEEDED, "the deadline has passed").serialize()
+
+
 class Errors:
     """The codec for a plugin's errors, which knows its sentinels."""
 
