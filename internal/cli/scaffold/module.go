@@ -23,7 +23,7 @@ import (
 const imports = `package imports
 
 import (
-	_ "` + runtimeModule + `/goplugintest"
+	_ %q
 	_ "google.golang.org/grpc"
 	_ "google.golang.org/protobuf/runtime/protoimpl"
 )
@@ -77,7 +77,12 @@ func (p Project) resolve(ctx context.Context) (mod, sum []byte, err error) {
 	if err := p.requireRuntime(ctx, scratch); err != nil {
 		return nil, nil, err
 	}
-	if err := os.WriteFile(filepath.Join(scratch, "imports.go"), []byte(imports), 0o666); err != nil {
+	// go.sum is tidy only if this is what the project imports, and only a Go plugin has goplugintest.
+	used := runtimeModule
+	if p.language().isGo() {
+		used += "/goplugintest"
+	}
+	if err := os.WriteFile(filepath.Join(scratch, "imports.go"), fmt.Appendf(nil, imports, used), 0o666); err != nil {
 		return nil, nil, err
 	}
 	steps := [][]string{
