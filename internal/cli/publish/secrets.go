@@ -1,9 +1,11 @@
 package publish
 
 import (
+	"bufio"
 	"bytes"
 	"crypto/x509"
 	"encoding/csv"
+	"errors"
 	"io"
 	"os"
 	"path"
@@ -17,8 +19,12 @@ import (
 	"github.com/goplugin/goplugin/internal/plaintext"
 )
 
-// maxSearched bounds the part of a file that is searched for secrets.
-const maxSearched = 16 << 20
+const (
+	// window is how much of a file is held in memory at once.
+	window = 1 << 20
+	// overlap is how much two windows share. It is more than any pattern needs for a match.
+	overlap = 16 << 10
+)
 
 var (
 	// versionControl has the names under which such systems keep a project's history.
@@ -114,8 +120,10 @@ func (s *sieve) keepsFile(m member) (bool, error) {
 		s.leaveOut(m.name, "it is named like a file of credentials")
 		return false, nil
 	}
-	secret := secretIn(content, isDependency)
+	secret, err := secretIn(m, content, isDependency)
 	switch {
+	case err != nil:
+		return false, err
 	case secret == "":
 		return true, nil
 	case code.MatchString(base) || formatOf(m.path) != data:
@@ -160,7 +168,7 @@ func (s *sieve) notePythonFiles(dir string) {
 	}
 }
 
-// readStart returns as much of a file as is searched. A link has no content.
+// readStart returns the first window of a file. A link has no content.
 func readStart(m member) ([]byte, error) {
 	if m.mode == link {
 		return nil, nil
@@ -170,22 +178,47 @@ func readStart(m member) ([]byte, error) {
 		return nil, err
 	}
 	defer file.Close() //nolint:errcheck // The file is only read.
-	return io.ReadAll(io.LimitReader(file, maxSearched))
+	return io.ReadAll(io.LimitReader(file, window))
 }
 
-// secretIn describes the secret in a file's content, or returns "". The source and the manual of a
-// dependency are public, examples and all, so such a file counts only if it is a key and nothing
-// else.
-func secretIn(content []byte, isDependency bool) string {
-	if isBinaryKey(content) {
-		return "a private key"
+// secretIn describes the secret in a file, or returns "". The source and the manual of a dependency
+// are public, examples and all, so such a file counts only if it is a key and nothing else.
+func secretIn(m member, start []byte, isDependency bool) (string, error) {
+	if isBinaryKey(start) {
+		return "a private key", nil
 	}
-	text := plaintext.Decode(content)
+	text := plaintext.Decode(start)
 	// Libraries of cryptography compile keys into their machine code, to test themselves.
 	isBinary := bytes.IndexByte(text, 0) >= 0
 	if isBinary || isDependency && !bytes.HasPrefix(bytes.TrimSpace(text), []byte("-----BEGIN ")) {
-		return ""
+		return "", nil
 	}
+	if len(start) < window {
+		return secretInText(text), nil
+	}
+	return secretInLargeFile(m.path)
+}
+
+func secretInLargeFile(path string) (string, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close() //nolint:errcheck // The file is only read.
+	reader := bufio.NewReaderSize(plaintext.NewReader(file), window)
+	for {
+		text, err := reader.Peek(window)
+		if secret := secretInText(text); secret != "" || errors.Is(err, io.EOF) {
+			return secret, nil
+		}
+		if err != nil {
+			return "", err
+		}
+		_, _ = reader.Discard(window - overlap) // Those bytes are in the buffer.
+	}
+}
+
+func secretInText(text []byte) string {
 	matches := func(pattern *regexp.Regexp) bool { return pattern.Match(text) }
 	switch {
 	case slices.ContainsFunc(privateKeys, matches):

@@ -75,6 +75,16 @@ func TestASecretIsPublishedOnlyIfAsked(t *testing.T) {
 	}
 }
 
+func TestASecretIsFoundAnywhereInALargeFile(t *testing.T) {
+	_, key := newPKCS8Key(t)
+	for _, offset := range []int{window - 40, 17 << 20} {
+		bundle := strings.Repeat(";", offset) + key
+		_, err := newRequest(t, files{"acme-store*": shellScript, "bundle.js": bundle}).Publish(t.Context())
+		wantError(t, err, "bundle.js holds a private key")
+	}
+	mustPublish(t, newRequest(t, files{"acme-store*": shellScript, "bundle.js": strings.Repeat(";", window)}))
+}
+
 func TestACopyOfTheSigningKeyIsNeverPublished(t *testing.T) {
 	entity, err := openpgp.NewEntity("Test", "", "", &packet.Config{Algorithm: packet.PubKeyAlgoEdDSA})
 	must(t, err)
