@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/encoding/protowire"
@@ -127,9 +128,12 @@ func TestDepthHasProtobufsLimit(t *testing.T) {
 // Going over the contents once for each level would take a minute here.
 func TestNestedGroupsAreReadOnce(t *testing.T) {
 	const nestedType = 3
-	data := groups(nestedType, memory.MaxDepth-1, bytes.Repeat([]byte{0x78, 0}, 1<<19))
+	data := groups(nestedType, memory.MaxDepth-1, bytes.Repeat([]byte{0x78, 0}, 1<<21))
+	// One pass takes milliseconds, and a pass for each level would take minutes.
+	stuck := time.AfterFunc(time.Minute, func() { panic("the groups are read once for each level") })
+	defer stuck.Stop()
 	cost, err := measure(data, new(descriptorpb.DescriptorProto))
-	if err != nil || cost.Bytes > 16<<20 {
+	if err != nil || cost.Bytes > 64<<20 {
 		t.Errorf("groups in place of a message, which stay unknown: got %+v and the error %v", cost, err)
 	}
 	_, err = measure(groups(nestedType, memory.MaxDepth, nil), new(descriptorpb.DescriptorProto))
