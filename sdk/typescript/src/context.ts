@@ -53,7 +53,7 @@ export interface ScopeParams {
   handling?: Handling | undefined;
   /** What is shared in this scope outlasts the handler. */
   detached?: boolean;
-  call?: { readonly metadata: Metadata; sendMetadata(header: Metadata): void };
+  call?: { readonly metadata: Metadata; sendHeader(header: Metadata): void };
 }
 
 /**
@@ -167,15 +167,20 @@ export class Scope implements Context {
     return this.#chores;
   }
 
+  /** Whether settle has anything to wait for. */
+  get isUnsettled(): boolean {
+    return this.#flushes !== undefined || this.#chores !== undefined;
+  }
+
   sendHeader(): void {
     if (!this.#headerSent) {
       checkSendable(this.header);
       this.#headerSent = true;
-      this.params.call?.sendMetadata(this.header);
+      this.params.call?.sendHeader(this.header);
     }
   }
 
-  /** Sends the header if the handler has touched it. Otherwise gRPC sends an empty one. */
+  /** Sends the header if the handler has touched it. Otherwise the caller sees an empty one. */
   flushHeader(): void {
     if (this.#header) {
       this.sendHeader();

@@ -3,13 +3,12 @@
 import { inspect } from "node:util";
 
 import type { Any } from "@bufbuild/protobuf/wkt";
-import { Metadata, status, type StatusObject } from "@grpc/grpc-js";
+import { status } from "@grpc/grpc-js";
 
 import { StatusError } from "./errors.js";
 import { ErrorDetailSchema } from "./gen/goplugin/wire/v1/wire_pb.js";
 import { decode, encode, encodeFields, Fields } from "./messages.js";
 
-const detailsKey = "grpc-status-details-bin";
 const errorDetailURL = `type.googleapis.com/${ErrorDetailSchema.typeName}`;
 
 // A status travels in a header, so its text is bounded.
@@ -109,7 +108,7 @@ function clip(text: string, size: number): string {
  * Returns a failure that fits within a host's limit on headers, where 0 means the highest. Far past
  * that limit, the host would drop the whole connection.
  */
-function fit(failure: Failure, hostLimit: number): Failure {
+export function fit(failure: Failure, hostLimit: number): Failure {
   const limit = hostLimit || 16 << 20;
   const message = clip(failure.message, Math.min(maxErrorText, limit >> 3));
   const shortened = { ...failure, message };
@@ -148,22 +147,4 @@ export function decodeStatus(bytes: Uint8Array): StatusError {
   // A code that gRPC does not define is passed on as it is.
   // eslint-disable-next-line @typescript-eslint/no-unsafe-enum-assignment
   return new StatusError(fields.int32(1), fields.string(2), { details, sentinels });
-}
-
-/** Returns what gRPC sends for a failed call, with the handler's trailer. */
-export function toGrpc(whole: Failure, hostLimit: number, trailer = new Metadata()): StatusObject {
-  const failure = fit(whole, hostLimit);
-  if (failure.details?.length || failure.sentinels?.length || failure.panic) {
-    trailer.set(detailsKey, encodeStatus(failure));
-  } else {
-    // A trailer that is passed on from the host describes another error.
-    trailer.remove(detailsKey);
-  }
-  return { code: failure.code, details: failure.message, metadata: trailer };
-}
-
-/** Returns the error of a failed call to the host. */
-export function fromGrpc({ code, details, metadata }: StatusObject): StatusError {
-  const [encoded] = metadata.get(detailsKey);
-  return Buffer.isBuffer(encoded) ? decodeStatus(encoded) : new StatusError(code, details);
 }

@@ -4,9 +4,12 @@ import { isIPv4 } from "node:net";
 
 import { Client, status, type ChannelCredentials } from "@grpc/grpc-js";
 
+import type { Opening, Outbound } from "./carrier.js";
 import { StatusError } from "./errors.js";
 import type { Hello } from "./gen/goplugin/wire/v1/wire_pb.js";
-import { prepareConnections } from "./headers.js";
+import { prepareConnections } from "./grpc/headers.js";
+import { GrpcOutbound } from "./grpc/outbound.js";
+import type { Interceptor } from "./interceptor.js";
 import type { Table } from "./table.js";
 import { maxDelay } from "./wait.js";
 
@@ -25,17 +28,20 @@ export const controlPath = "/goplugin.wire.v1.Control/";
 const maxChunk = 256 << 10;
 
 export interface HostParams {
-  /** It is missing for a host that is not built with goplugin. */
-  introduction?: { hello: Hello; credentials: () => ChannelCredentials };
+  /** It is undefined for a host that is not built with goplugin. */
+  introduction: { hello: Hello; credentials: () => ChannelCredentials } | undefined;
   maxMessageSize: number;
   /** What the plugin shares with its host. */
   table: Table;
+  interceptors: readonly Interceptor[];
 }
 
 export class Host {
   readonly hello: Hello | undefined;
   readonly capabilities: Capabilities | undefined;
   readonly table: Table;
+  /** They go around each call to a service of the host's. */
+  readonly interceptors: readonly Interceptor[];
   /** The plugin's limit on one message. */
   readonly maxMessageSize: number;
   /** The host's limit on headers, or 0 if it has named none. */
@@ -56,6 +62,7 @@ export class Host {
     this.reachable = hello !== undefined && !(process.platform === "win32" && hello.address?.network === "unix");
     this.hello = hello;
     this.table = params.table;
+    this.interceptors = params.interceptors;
     this.maxMessageSize = params.maxMessageSize;
     this.maxHeaderSize = hello?.maxHeaderSize ?? 0;
     this.capabilities = hello && {
@@ -68,8 +75,13 @@ export class Host {
     this.chunkSize = Math.floor(Math.min(maxChunk, params.maxMessageSize / 2, Math.max(theirs, 1024) / 2));
   }
 
-  /** The connection for calls to the host. It is made on first use. */
-  get client(): Client {
+  /** Starts a call to the host. */
+  open(opening: Opening): Outbound {
+    return new GrpcOutbound(this.#connection(), opening);
+  }
+
+  /** Returns the connection for calls to the host, which is made on first use. */
+  #connection(): Client {
     const { introduction } = this.#params;
     if (!introduction || this.#closed) {
       throw new StatusError(status.UNAVAILABLE, "the plugin is not connected to this host any more");
@@ -105,7 +117,7 @@ export class Host {
    */
   connect(): void {
     if (this.reachable && !this.#closed) {
-      this.client.getChannel().getConnectivityState(true);
+      this.#connection().getChannel().getConnectivityState(true);
     }
   }
 

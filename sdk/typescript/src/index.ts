@@ -6,11 +6,12 @@ import "./output.js";
 
 export { Metadata, status as Code } from "@grpc/grpc-js";
 export type { Binding, Protocol } from "./binding.js";
-export type { CallOptions } from "./client.js";
+export type { CallOptions } from "./call-options.js";
 export type { Handle, ServiceHandle } from "./contents.js";
 export { detached, type Context } from "./context.js";
 export { StatusError, type StatusErrorOptions } from "./errors.js";
 export type { Capabilities } from "./host.js";
+export type { Call, Interceptor } from "./interceptor.js";
 export type { Init, Reply, Stream } from "./messages.js";
 export { openReader, openService, openWriter, type OpenedService } from "./open.js";
 export type { Hook, ServeOptions } from "./options.js";

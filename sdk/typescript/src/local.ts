@@ -4,7 +4,7 @@ import type { DescMessage } from "@bufbuild/protobuf";
 import { Metadata } from "@grpc/grpc-js";
 
 import { invoke, type Binding, type Method } from "./binding.js";
-import { admitCall, type CallOptions } from "./client.js";
+import { admitCall, type CallOptions } from "./call-options.js";
 import { Scope } from "./context.js";
 import { complete, type Init, type Stream } from "./messages.js";
 import { maxDelay } from "./wait.js";
@@ -65,9 +65,9 @@ async function* messages(schema: DescMessage, stream: Stream<DescMessage>, scope
 function begin(parent: Scope, method: Method, options: CallOptions): { scope: Scope; finish: () => void } {
   const deadline = admitCall(parent, method.path, options, method.timeoutMs);
   const metadata = options.metadata?.clone() ?? new Metadata();
-  const sendMetadata = (header: Metadata): void => options.onHeader?.(header);
+  const sendHeader = (header: Metadata): void => options.onHeader?.(header);
   // What the callee shares belongs to the caller's handler, as what any function shares does.
-  const scope = new Scope({ ...parent.params, deadline, call: { metadata, sendMetadata } });
+  const scope = new Scope({ ...parent.params, deadline, call: { metadata, sendHeader } });
   const end = (): void => {
     scope.end();
   };

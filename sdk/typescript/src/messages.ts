@@ -71,6 +71,13 @@ export function decode<Schema extends DescMessage>(schema: Schema, bytes: Uint8A
   }
 }
 
+/** Fails for a message that is over a limit. */
+export function checkSize(what: string, size: number, limit: number): void {
+  if (size > limit) {
+    throw new StatusError(status.RESOURCE_EXHAUSTED, `the ${what} is larger than max (${size} vs. ${limit})`);
+  }
+}
+
 /**
  * protobuf-es fills a map by assignment, so the key __proto__ reaches the accessor of that name on
  * Object.prototype, and the entry is lost. While the accessor is away, the key is like any other.

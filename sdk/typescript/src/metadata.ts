@@ -1,39 +1,47 @@
-// Metadata: the keys that are meant for the runtime, and what Node would drop or merge.
-
-import type { IncomingHttpHeaders } from "node:http2";
+// Metadata: the keys that are meant for the runtime, and those that gRPC in Node cannot send.
 
 import { status, type Metadata } from "@grpc/grpc-js";
 
 import { StatusError } from "./errors.js";
 
 /** The keys that are meant for the runtime. */
-export const marks = {
+const markKeys = {
   handle: "goplugin-handle",
   nested: "goplugin-nested",
   chain: "goplugin-chain",
   within: "goplugin-within",
   call: "goplugin-call",
-  /** This key never leaves the process. See server.ts. */
-  distantTimeout: "goplugin-timeout-ms",
 } as const;
 
-export type Marks = Record<keyof typeof marks, string | undefined>;
+export type Marks = { [Name in keyof typeof markKeys]?: string | undefined };
 
 /** Removes the runtime's keys, so that a handler that forwards its metadata leaves them out. */
 export function takeMarks(metadata: Metadata): Marks {
-  const take = (key: string): string | undefined => {
-    const value = metadata.get(key).at(-1);
-    metadata.remove(key);
-    return value?.toString();
-  };
   return {
-    handle: take(marks.handle),
-    nested: take(marks.nested),
-    chain: take(marks.chain),
-    within: take(marks.within),
-    call: take(marks.call),
-    distantTimeout: take(marks.distantTimeout),
+    handle: take(metadata, markKeys.handle),
+    nested: take(metadata, markKeys.nested),
+    chain: take(metadata, markKeys.chain),
+    within: take(metadata, markKeys.within),
+    call: take(metadata, markKeys.call),
   };
+}
+
+/** Removes a key, and returns its last value. */
+export function take(metadata: Metadata, key: string): string | undefined {
+  const value = metadata.get(key).at(-1);
+  metadata.remove(key);
+  return value?.toString();
+}
+
+/** Returns a copy of some metadata that has the runtime's keys too. */
+export function withMarks(metadata: Metadata, marks: Marks): Metadata {
+  const marked = metadata.clone();
+  for (const [name, value] of Object.entries(marks)) {
+    if (value !== undefined) {
+      marked.set(markKeys[name as keyof Marks], value);
+    }
+  }
+  return marked;
 }
 
 /** Fails for the one key that grpc-js loses, since it copies metadata through plain objects. */
@@ -63,28 +71,6 @@ export function checkSendable(metadata: Metadata): void {
     }
     if (values.length > 1 && singleValueKeys.has(key)) {
       throw new StatusError(status.INVALID_ARGUMENT, `Node can send only one value for the metadata key ${key}`);
-    }
-  }
-}
-
-/**
- * Gives each repeated key its own values again. Node joins them with commas, and for a key such as
- * authorization keeps only the first. The raw headers are keys and values in turn.
- */
-export function separateValues(headers: IncomingHttpHeaders, _flags: number, raw: readonly string[]): void {
-  if (raw.length === 2 * Object.keys(headers).length) {
-    return;
-  }
-  const values = new Map<string, string[]>();
-  for (let i = 0; i < raw.length; i += 2) {
-    const [key = "", value = ""] = raw.slice(i, i + 2);
-    const found = values.get(key) ?? [];
-    found.push(value);
-    values.set(key, found);
-  }
-  for (const [key, found] of values) {
-    if (found.length > 1) {
-      headers[key] = found;
     }
   }
 }

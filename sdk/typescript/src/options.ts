@@ -6,6 +6,7 @@ import { isObject, isPlainObject } from "./contents.js";
 import type { Context } from "./context.js";
 import { UsageError } from "./errors.js";
 import type { Sentinels } from "./failure.js";
+import type { Interceptor } from "./interceptor.js";
 import type { Launch } from "./launch.js";
 import { checkOptions, isCallback, type Rule } from "./rules.js";
 
@@ -37,6 +38,10 @@ export interface ServeOptions {
    * is a failure and not a panic.
    */
   sentinels?: Sentinels;
+  /** They go around each handler, that of a shared service too. The first is the outermost. */
+  serverInterceptors?: readonly Interceptor[];
+  /** They go around each call to a service of the host's. The first is the outermost. */
+  clientInterceptors?: readonly Interceptor[];
   /** The limit on one message, in bytes. The default is the host's limit, or else 256 MiB. */
   maxMessageSize?: number;
   /** How long calls may take to finish after SIGTERM. The default is five seconds. */
@@ -72,6 +77,10 @@ const hooksRule: Rule = [
   "a function that is no generator, or an array of such functions",
   (value) => [value].flat().every(isCallback),
 ];
+const interceptorsRule: Rule = [
+  "an array of functions that are no generators",
+  (value) => Array.isArray(value) && value.every(isCallback),
+];
 
 const rules: Record<keyof ServeOptions, Rule> = {
   name: ["a string", isString],
@@ -81,6 +90,8 @@ const rules: Record<keyof ServeOptions, Rule> = {
   onStart: hooksRule,
   onShutdown: hooksRule,
   sentinels: ["a plain object that names classes of errors", isPlainObject],
+  serverInterceptors: interceptorsRule,
+  clientInterceptors: interceptorsRule,
   maxMessageSize: [
     `a whole number of bytes, ${minMessageSize} or more`,
     (value) => Number.isSafeInteger(value) && Number(value) >= minMessageSize,
@@ -114,6 +125,8 @@ export function configure(options: ServeOptions, launch: Launch): Config {
     onStart: [options.onStart ?? []].flat(),
     onShutdown: [options.onShutdown ?? []].flat(),
     sentinels: options.sentinels ?? {},
+    serverInterceptors: options.serverInterceptors ?? [],
+    clientInterceptors: options.clientInterceptors ?? [],
     maxMessageSize:
       options.maxMessageSize ?? (Number.isInteger(hostLimit) && hostLimit >= minMessageSize ? hostLimit : 256 << 20),
     gracePeriodMs: options.gracePeriodMs ?? 5000,

@@ -3,24 +3,25 @@
 import { EmptySchema } from "@bufbuild/protobuf/wkt";
 import { status } from "@grpc/grpc-js";
 
-import { callControl } from "./client.js";
+import { Routes } from "./carrier.js";
 import { Scope } from "./context.js";
 import { Dispatcher } from "./dispatch.js";
 import { StatusError, UsageError } from "./errors.js";
 import { failureOf, type Failure } from "./failure.js";
 import type { Hello, HelloSchema } from "./gen/goplugin/wire/v1/wire_pb.js";
-import { maxHeaderListSize } from "./headers.js";
-import { Host } from "./host.js";
+import { maxHeaderListSize } from "./grpc/headers.js";
+import { PluginServer } from "./grpc/server.js";
+import { Host, type HostParams } from "./host.js";
 import type { Launch } from "./launch.js";
 import { Place } from "./listen.js";
 import type { Init } from "./messages.js";
 import type { Config } from "./options.js";
+import { callControl } from "./outgoing.js";
 import { stdout } from "./output.js";
 import { Parent } from "./parent.js";
 import type { Plan } from "./plan.js";
 import { digests } from "./schema.js";
 import { secure, secureForAttach, type Security } from "./security.js";
-import { PluginServer } from "./server.js";
 import { registerServices } from "./services.js";
 import { Table } from "./table.js";
 import { lastWords, line } from "./text.js";
@@ -47,6 +48,7 @@ export class Plugin {
   readonly #plan: Plan;
   readonly #launch: Launch;
   readonly #server: PluginServer;
+  readonly #routes: Routes;
   readonly #dispatcher: Dispatcher;
   readonly #table: Table;
   readonly #place: Place;
@@ -72,9 +74,15 @@ export class Plugin {
     this.#place = new Place(launch, plan);
     this.#parent = new Parent(launch.lifeline);
     this.#server = new PluginServer(config.maxMessageSize);
-    this.#dispatcher = new Dispatcher({ server: this.#server, link: this.#link, explain: this.#explain });
+    this.#routes = new Routes(this.#server.route.bind(this.#server));
+    this.#dispatcher = new Dispatcher({
+      routes: this.#routes,
+      interceptors: config.serverInterceptors,
+      link: this.#link,
+      explain: this.#explain,
+    });
     this.#table = new Table(this.#dispatcher.route.bind(this.#dispatcher));
-    this.#host = new Host({ maxMessageSize: config.maxMessageSize, table: this.#table });
+    this.#host = this.#newHost(undefined);
     this.#life = new Scope({ link: this.#link, deadline: Infinity });
     this.#security = plan.waitingAs === undefined ? secure(launch.hostCertificate) : secureForAttach();
   }
@@ -84,7 +92,7 @@ export class Plugin {
     const { waitingAs, served } = this.#plan;
     this.#takeOverProcess();
     served.forEach(this.#dispatcher.serve.bind(this.#dispatcher));
-    registerServices(this.#server, {
+    registerServices(this.#routes, {
       services: served.map(({ service }) => service),
       link: this.#link,
       ledger: this.#dispatcher.ledger,
@@ -162,6 +170,11 @@ export class Plugin {
     process.exit(1);
   }
 
+  #newHost(introduction: HostParams["introduction"]): Host {
+    const { maxMessageSize, clientInterceptors } = this.#config;
+    return new Host({ introduction, maxMessageSize, table: this.#table, interceptors: clientInterceptors });
+  }
+
   /** Makes the caller this plugin's host. */
   async #hello(hello: Hello): Promise<Init<typeof HelloSchema>> {
     const { name, version, features, requires, maxMessageSize, onStart } = this.#config;
@@ -172,11 +185,7 @@ export class Plugin {
         `it requires the host service ${missing}; pass a binding to goplugin.WithHostServices`,
       );
     }
-    const host = new Host({
-      introduction: { hello, credentials: (await this.#security).client },
-      maxMessageSize,
-      table: this.#table,
-    });
+    const host = this.#newHost({ hello, credentials: (await this.#security).client });
     void this.#table.endAll();
     this.#host.close();
     this.#host = host;

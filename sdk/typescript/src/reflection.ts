@@ -3,8 +3,9 @@
 
 import { createRegistry, toBinary, type DescFile, type DescService, type Registry } from "@bufbuild/protobuf";
 import { FileDescriptorProtoSchema } from "@bufbuild/protobuf/wkt";
-import { status, type ServerDuplexStream } from "@grpc/grpc-js";
+import { status } from "@grpc/grpc-js";
 
+import type { Inbound } from "./carrier.js";
 import { encodeFields, Fields } from "./messages.js";
 
 const question = { fileByName: 3, fileWithSymbol: 4, fileWithExtension: 5, extensionNumbers: 6, services: 7 } as const;
@@ -12,16 +13,12 @@ const answer = { request: 2, files: 4, extensionNumbers: 5, services: 6, error: 
 
 type Answer = readonly [number, Buffer];
 
-export async function serveReflection(
-  call: ServerDuplexStream<Buffer, Buffer>,
-  services: readonly DescService[],
-): Promise<void> {
+export async function serveReflection(call: Inbound, services: readonly DescService[]): Promise<void> {
   const files = withImports(services.map(({ file }) => file));
   const schema = { services, files, registry: createRegistry(...files) };
-  for await (const request of call.iterator({ destroyOnReturn: false }) as AsyncIterable<Buffer>) {
-    call.write(encodeFields([answer.request, request], respond(new Fields(request), schema)));
+  for (let request = await call.receive(); request; request = await call.receive()) {
+    await call.send(encodeFields([answer.request, request], respond(new Fields(request), schema)));
   }
-  call.end();
 }
 
 function respond(

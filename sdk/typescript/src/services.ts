@@ -2,17 +2,11 @@
 // health or reflection service wins.
 
 import type { DescService } from "@bufbuild/protobuf";
-import {
-  status,
-  type sendUnaryData,
-  type Server,
-  type ServerDuplexStream,
-  type ServerUnaryCall,
-  type ServerWritableStream,
-} from "@grpc/grpc-js";
+import { status } from "@grpc/grpc-js";
 
+import { receiveOnly, type Inbound, type Route, type Routes } from "./carrier.js";
 import { invalidHandle, StatusError } from "./errors.js";
-import { encodeStatus, toGrpc, type Failure } from "./failure.js";
+import { encodeStatus, fit, type Failure } from "./failure.js";
 import {
   AbandonedCallSchema,
   HandleCountSchema,
@@ -26,7 +20,7 @@ import {
 } from "./gen/goplugin/wire/v1/wire_pb.js";
 import { controlPath, type Host } from "./host.js";
 import type { Ledger } from "./ledger.js";
-import { decode, empty, encode, encodeFields, Fields, raw, type Init } from "./messages.js";
+import { decode, empty, encode, encodeFields, Fields, type Init } from "./messages.js";
 import { stdout } from "./output.js";
 import { schemaOf } from "./schema.js";
 import type { Shared } from "./table.js";
@@ -44,21 +38,19 @@ export interface Controls {
   finished: Promise<void>;
 }
 
-export function registerServices(server: Server, controls: Controls): void {
-  const unary = (path: string, handle: (request: Buffer) => Promise<Buffer> | Buffer): void => {
-    const handler = (call: ServerUnaryCall<Buffer, Buffer>, respond: sendUnaryData<Buffer>): void => {
-      Promise.resolve(call.request)
-        .then(handle)
-        .then(
-          (response) => {
-            respond(null, response);
-          },
-          (thrown: unknown) => {
-            respond(toGrpc(controls.explain(thrown, path), controls.link().maxHeaderSize));
-          },
-        );
+export function registerServices(routes: Routes, controls: Controls): void {
+  const add = (path: string, kind: Route["kind"], handle: (call: Inbound) => Promise<Buffer | undefined>): void => {
+    const serve = async (call: Inbound): Promise<void> => {
+      try {
+        call.end({ response: await handle(call) });
+      } catch (thrown) {
+        call.end({ failure: fit(controls.explain(thrown, path), controls.link().maxHeaderSize) });
+      }
     };
-    server.register(path, handler, raw, raw, "unary");
+    routes.add(path, { kind, serve });
+  };
+  const unary = (path: string, handle: (request: Buffer) => Promise<Buffer> | Buffer): void => {
+    add(path, "unary", async (call) => handle(await receiveOnly(call)));
   };
   unary(`${controlPath}Hello`, async (request) =>
     encode(HelloSchema, await controls.hello(decode(HelloSchema, request))),
@@ -81,17 +73,13 @@ export function registerServices(server: Server, controls: Controls): void {
     controls.shutdown();
     return empty;
   });
-  const stdio = (call: ServerWritableStream<Buffer, Buffer>): void => {
-    streamStdout(call, controls.finished);
-  };
-  server.register("/plugin.GRPCStdio/StreamStdio", stdio, raw, raw, "serverStream");
+  add("/plugin.GRPCStdio/StreamStdio", "server_streaming", (call) => streamStdout(call, controls.finished));
   for (const version of ["v1", "v1alpha"]) {
-    const reflect = (call: ServerDuplexStream<Buffer, Buffer>): void => {
-      import("./reflection.js")
-        .then(({ serveReflection }) => serveReflection(call, controls.services))
-        .catch((error: unknown) => call.emit("error", toGrpc({ code: status.INTERNAL, message: String(error) }, 0)));
-    };
-    server.register(`/grpc.reflection.${version}.ServerReflection/ServerReflectionInfo`, reflect, raw, raw, "bidi");
+    add(`/grpc.reflection.${version}.ServerReflection/ServerReflectionInfo`, "bidi_streaming", async (call) => {
+      const { serveReflection } = await import("./reflection.js");
+      await serveReflection(call, controls.services);
+      return undefined;
+    });
   }
 }
 
@@ -166,30 +154,13 @@ const stdioChunk = 1000;
  * Sends stdout to a hashicorp/go-plugin host, which discards the real one. Stderr stays where it
  * is, since a stream would lose last words.
  */
-function streamStdout(call: ServerWritableStream<Buffer, Buffer>, finished: Promise<void>): void {
-  let pending: (() => void) | undefined;
-  const settle = (): void => {
-    const done = pending;
-    pending = undefined;
-    done?.();
-  };
-  stdout.divert((data, done) => {
-    pending = done;
-    if (data.length === 0) {
-      settle();
-    }
+async function streamStdout(call: Inbound, finished: Promise<void>): Promise<undefined> {
+  const send = async (data: Buffer): Promise<void> => {
     for (let start = 0; start < data.length; start += stdioChunk) {
-      const message = encode(StdioDataSchema, { channel: 1, data: data.subarray(start, start + stdioChunk) });
-      call.write(message, start + stdioChunk >= data.length ? settle : undefined);
+      await call.send(encode(StdioDataSchema, { channel: 1, data: data.subarray(start, start + stdioChunk) }));
     }
-  });
-  const stop = (): void => {
-    stdout.divert(undefined);
-    settle();
   };
-  call.on("cancelled", stop);
-  void finished.then(() => {
-    stop();
-    call.end();
-  });
+  stdout.divert((data, done) => void send(data).then(done));
+  await Promise.race([finished, new Promise<void>(call.onCancel.bind(call))]);
+  stdout.divert(undefined);
 }

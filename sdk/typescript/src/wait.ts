@@ -23,6 +23,21 @@ export class Latch {
   }
 }
 
+/** A promise with the functions that settle it. Nobody has to wait for a rejection. */
+export class Deferred<T> {
+  readonly promise: Promise<T>;
+  resolve!: (value: T) => void;
+  reject!: (reason: unknown) => void;
+
+  constructor() {
+    this.promise = new Promise((resolve, reject) => {
+      this.resolve = resolve;
+      this.reject = reject;
+    });
+    this.promise.catch(() => undefined);
+  }
+}
+
 /** Waits up to ms for the first of some events, and reports whether one came. */
 export async function within(ms: number, ...events: Promise<unknown>[]): Promise<boolean> {
   let timer: NodeJS.Timeout | undefined;

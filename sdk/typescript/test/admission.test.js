@@ -6,7 +6,7 @@ import { test } from "node:test";
 import { ServerCredentials } from "@grpc/grpc-js";
 
 import { raw } from "../dist/messages.js";
-import { PluginServer } from "../dist/server.js";
+import { PluginServer } from "../dist/grpc/server.js";
 
 const [DATA, HEADERS, RST_STREAM, SETTINGS, GOAWAY] = [0, 1, 3, 4, 7];
 const [END_STREAM, END_HEADERS] = [1, 4];

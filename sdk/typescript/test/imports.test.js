@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { readdirSync, readFileSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { test } from "node:test";
 
 import typescript from "typescript";
@@ -8,11 +9,11 @@ const source = new URL("../src/", import.meta.url);
 
 /** Returns the modules of each module's imports, which include those of types and dynamic ones. */
 function readImports() {
-  const names = readdirSync(source).filter((name) => /\.c?ts$/.test(name));
+  const names = readdirSync(source, { recursive: true }).filter((name) => /\.c?ts$/.test(name));
   const importsOf = (name) =>
     typescript
       .preProcessFile(readFileSync(new URL(name, source), "utf8"))
-      .importedFiles.map(({ fileName }) => fileName.replace(/^\.\//, "").replace(/js$/, "ts"))
+      .importedFiles.map(({ fileName }) => join(dirname(name), fileName).replace(/js$/, "ts"))
       .filter((imported) => names.includes(imported));
   return new Map(names.map((name) => [name, importsOf(name)]));
 }

@@ -5,11 +5,9 @@
 // the one call instead. grpc-js has no option for these limits, so they are added to the options
 // that it gives to Node.
 
-import http2 from "node:http2";
+import http2, { type IncomingHttpHeaders } from "node:http2";
 
 import type { Server } from "@grpc/grpc-js";
-
-import { separateValues } from "./metadata.js";
 
 export const maxHeaderListSize = 64 << 10;
 /**
@@ -56,4 +54,26 @@ export function prepareConnections(target: string): void {
     });
   }
   authorities.add(target.startsWith("unix:") ? "localhost" : target.replace(/^ipv[46]:/, ""));
+}
+
+/**
+ * Gives each repeated key its own values again. Node joins them with commas, and for a key such as
+ * authorization keeps only the first. The raw headers are keys and values in turn.
+ */
+export function separateValues(headers: IncomingHttpHeaders, _flags: number, raw: readonly string[]): void {
+  if (raw.length === 2 * Object.keys(headers).length) {
+    return;
+  }
+  const values = new Map<string, string[]>();
+  for (let i = 0; i < raw.length; i += 2) {
+    const [key = "", value = ""] = raw.slice(i, i + 2);
+    const found = values.get(key) ?? [];
+    found.push(value);
+    values.set(key, found);
+  }
+  for (const [key, found] of values) {
+    if (found.length > 1) {
+      headers[key] = found;
+    }
+  }
 }

@@ -5,12 +5,21 @@ import { EventEmitter } from "node:events";
 import type { IncomingHttpHeaders, ServerHttp2Stream } from "node:http2";
 import type { Socket } from "node:net";
 
-import { Server, type ServerCredentials } from "@grpc/grpc-js";
+import { Server, type ServerCredentials, type UntypedHandleCall } from "@grpc/grpc-js";
 
+import type { Route } from "../carrier.js";
+import { raw } from "../messages.js";
+import { maxDelay } from "../wait.js";
 import { admit } from "./admission.js";
-import { limitRequestHeaders } from "./headers.js";
-import { marks, separateValues } from "./metadata.js";
-import { maxDelay } from "./wait.js";
+import { limitRequestHeaders, separateValues } from "./headers.js";
+import { distantTimeoutKey, GrpcInbound, type Respond, type ServerCall } from "./inbound.js";
+
+const handlerTypes = {
+  unary: "unary",
+  client_streaming: "clientStream",
+  server_streaming: "serverStream",
+  bidi_streaming: "bidi",
+} as const;
 
 export class PluginServer extends Server {
   readonly #sockets = new Set<Socket>();
@@ -22,6 +31,11 @@ export class PluginServer extends Server {
       "grpc.enable_channelz": 0,
     });
     limitRequestHeaders(this);
+  }
+
+  route(path: string, { kind, serve }: Route): void {
+    const handler = (call: ServerCall, respond: Respond): void => void serve(new GrpcInbound(call, respond));
+    this.register(path, handler as UntypedHandleCall, raw, raw, handlerTypes[kind]);
   }
 
   /** Returns the function that serves a connection. */
@@ -68,7 +82,7 @@ const millisecondsIn: Readonly<Record<string, number>> = { H: 3_600_000, M: 60_0
 
 /**
  * grpc-js keeps a timeout in 32 bits, so one of 25 days or more would wrap around, and could end
- * its call at once. Such a timeout goes to the dispatcher in metadata instead, and the caller
+ * its call at once. Such a timeout goes on in metadata instead, and the caller
  * enforces it.
  */
 function setAsideDistantTimeout(headers: IncomingHttpHeaders): void {
@@ -77,6 +91,6 @@ function setAsideDistantTimeout(headers: IncomingHttpHeaders): void {
     typeof timeout === "string" ? Number.parseInt(timeout) * (millisecondsIn[timeout.slice(-1)] ?? 0) : 0;
   if (milliseconds > maxDelay) {
     delete headers["grpc-timeout"];
-    headers[marks.distantTimeout] = String(milliseconds);
+    headers[distantTimeoutKey] = String(milliseconds);
   }
 }
