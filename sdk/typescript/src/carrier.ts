@@ -8,6 +8,11 @@ import { StatusError } from "./errors.js";
 import type { Failure } from "./failure.js";
 import type { Marks } from "./metadata.js";
 
+/** The version of the lanes' frames. */
+export const laneVersion = 3;
+/** The stream that opens lanes, which both sides serve on gRPC. */
+export const lanesPath = "/goplugin.wire.v1.Lanes/Open";
+
 /** The plugin's end of a call from the host. */
 export interface Inbound {
   /** In milliseconds since 1970, or Infinity. */
@@ -44,16 +49,19 @@ export interface Opening {
   readonly metadata: Metadata;
   readonly marks: Marks;
   /** The request of a method that has only one. */
-  readonly request: Buffer | undefined;
-  readonly onHeader: ((header: Metadata) => void) | undefined;
+  readonly request?: Buffer | undefined;
+  readonly onHeader?: ((header: Metadata) => void) | undefined;
 }
 
 /** The plugin's end of a call to the host. */
 export interface Outbound {
   /** It never rejects, and may resolve while responses are still waiting to be received. */
   readonly outcome: Promise<Outcome>;
-  /** Sends one request of a stream, and resolves when there is room for another, or no call. */
-  send(request: Buffer): Promise<void>;
+  /**
+   * Sends one request of a stream. It resolves with true when there is room for another, and with
+   * false if the host takes no more.
+   */
+  send(request: Buffer): Promise<boolean>;
   closeSend(): void;
   /** Resolves with the next response, or with undefined when the call has ended in any way. */
   receive(): Promise<Buffer | undefined>;

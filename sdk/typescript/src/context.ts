@@ -2,7 +2,7 @@ import { setMaxListeners } from "node:events";
 
 import { Metadata, status, type MetadataValue } from "@grpc/grpc-js";
 
-import { StatusError } from "./errors.js";
+import { deadlineExceeded, StatusError } from "./errors.js";
 import type { Capabilities, Host } from "./host.js";
 import { checkSendable } from "./metadata.js";
 
@@ -156,7 +156,7 @@ export class Scope implements Context {
     if (this.#endedAt !== undefined) {
       this.#reason ??=
         this.#endedAt + deadlineSlack >= this.params.deadline
-          ? new StatusError(status.DEADLINE_EXCEEDED, "the deadline has passed")
+          ? deadlineExceeded()
           : new StatusError(status.CANCELLED, "the call was cancelled, or has ended");
     }
     return this.#reason;

@@ -29,6 +29,10 @@ export class StatusError extends Error {
   }
 }
 
+export function deadlineExceeded(): StatusError {
+  return new StatusError(status.DEADLINE_EXCEEDED, "the deadline has passed");
+}
+
 export function invalidHandle(code: status, reason: string): StatusError {
   return new StatusError(code, `invalid handle: ${reason}`, { sentinels: ["goplugin.invalid_handle"] });
 }

@@ -35,7 +35,7 @@ export interface Failure {
   code: status;
   message: string;
   details?: readonly Any[];
-  sentinels?: string[];
+  sentinels?: readonly string[];
   panic?: { value: string; stack: string };
 }
 
@@ -125,7 +125,7 @@ export function fit(failure: Failure, hostLimit: number): Failure {
 export function encodeStatus({ code, message, details = [], sentinels = [], panic }: Failure): Buffer {
   const packed = details.map((detail) => encodeFields([1, detail.typeUrl], [2, detail.value]));
   if (sentinels.length > 0 || panic) {
-    const own = encode(ErrorDetailSchema, { sentinels, ...(panic && { panic }) });
+    const own = encode(ErrorDetailSchema, { sentinels: [...sentinels], ...(panic && { panic }) });
     packed.push(encodeFields([1, errorDetailURL], [2, own]));
   }
   return encodeFields([1, code], [2, clip(message, maxErrorText)], ...packed.map((any) => [3, any] as const));

@@ -1,15 +1,17 @@
 // The plugin's link to one host.
 
-import { isIPv4 } from "node:net";
+import { isIPv4, isIPv6, type NetConnectOpts } from "node:net";
 
-import { Client, status, type ChannelCredentials } from "@grpc/grpc-js";
+import { Client, Metadata, status } from "@grpc/grpc-js";
 
-import type { Opening, Outbound } from "./carrier.js";
+import { lanesPath, laneVersion, type Opening, type Outbound } from "./carrier.js";
 import { StatusError } from "./errors.js";
-import type { Hello } from "./gen/goplugin/wire/v1/wire_pb.js";
+import type { Address, Hello } from "./gen/goplugin/wire/v1/wire_pb.js";
 import { prepareConnections } from "./grpc/headers.js";
 import { GrpcOutbound } from "./grpc/outbound.js";
 import type { Interceptor } from "./interceptor.js";
+import { LanePool } from "./lane/pool.js";
+import type { Security } from "./security.js";
 import type { Table } from "./table.js";
 import { maxDelay } from "./wait.js";
 
@@ -29,7 +31,7 @@ const maxChunk = 256 << 10;
 
 export interface HostParams {
   /** It is undefined for a host that is not built with goplugin. */
-  introduction: { hello: Hello; credentials: () => ChannelCredentials } | undefined;
+  introduction: { hello: Hello; security: Security } | undefined;
   maxMessageSize: number;
   /** What the plugin shares with its host. */
   table: Table;
@@ -52,13 +54,16 @@ export class Host {
   readonly reachable: boolean;
   readonly #params: HostParams;
   readonly #target: string;
+  readonly #lanes: LanePool | undefined;
+  /** The paths that lanes carry, beside those of shared services. */
+  readonly #lanePaths: ReadonlySet<string>;
   #client: Client | undefined;
   #closed = false;
 
   constructor(params: HostParams) {
     const hello = params.introduction?.hello;
     this.#params = params;
-    this.#target = hello ? targetOf(hello.address?.network ?? "", hello.address?.address ?? "") : "";
+    this.#target = hello ? targetOf(hello.address) : "";
     this.reachable = hello !== undefined && !(process.platform === "win32" && hello.address?.network === "unix");
     this.hello = hello;
     this.table = params.table;
@@ -73,11 +78,35 @@ export class Host {
     };
     const theirs = Number(hello?.maxMessageSize) || Infinity;
     this.chunkSize = Math.floor(Math.min(maxChunk, params.maxMessageSize / 2, Math.max(theirs, 1024) / 2));
+    this.#lanes = params.introduction && this.#newPool(params.introduction);
+    this.#lanePaths = new Set([
+      ...["Read", "Write", "Close"].map((method) => controlPath + method),
+      ...(hello?.services ?? []).flatMap(({ name, methods }) => methods.map((method) => `/${name}/${method}`)),
+    ]);
   }
 
   /** Starts a call to the host. */
   open(opening: Opening): Outbound {
-    return new GrpcOutbound(this.#connection(), opening);
+    const mayTakeLane = opening.marks.handle !== undefined || this.#lanePaths.has(opening.path);
+    return (mayTakeLane ? this.#lanes?.open(opening) : undefined) ?? new GrpcOutbound(this.#connection(), opening);
+  }
+
+  /** Gives a stream that is about to start the chance of a lane. */
+  async prepareStream(): Promise<void> {
+    await this.#lanes?.prepare();
+  }
+
+  #newPool({ hello, security }: NonNullable<HostParams["introduction"]>): LanePool | undefined {
+    if (!hello.laneVersions.includes(laneVersion + 1)) {
+      return undefined;
+    }
+    const opening = { path: lanesPath, deadline: Infinity, metadata: new Metadata(), marks: {} };
+    return new LanePool({
+      openStream: () => this.open(opening),
+      dial: (address) => security.dial(endpointOf(address)),
+      maxMessageSize: this.maxMessageSize,
+      maxHeaderSize: this.maxHeaderSize,
+    });
   }
 
   /** Returns the connection for calls to the host, which is made on first use. */
@@ -96,7 +125,7 @@ export class Host {
       return this.#client;
     }
     prepareConnections(this.#target);
-    this.#client = new Client(this.#target, introduction.credentials(), {
+    this.#client = new Client(this.#target, introduction.security.client(), {
       "grpc.max_receive_message_length": this.#params.maxMessageSize,
       "grpc.max_send_message_length": this.#params.maxMessageSize,
       "grpc.default_authority": "localhost",
@@ -143,19 +172,31 @@ export class Host {
 
   close(): void {
     this.#closed = true;
+    this.#lanes?.close();
     this.#client?.close();
   }
 }
 
-/** Returns gRPC's name for an address, and refuses one that could lead off this machine. */
-export function targetOf(network: string, address: string): string {
+/** Returns gRPC's name for an address of the host's. */
+export function targetOf(address: Address | undefined): string {
+  const endpoint = endpointOf(address);
+  if ("path" in endpoint) {
+    return `unix:${endpoint.path}`;
+  }
+  const { host = "", port } = endpoint;
+  return isIPv6(host) ? `ipv6:[${host}]:${port}` : `ipv4:${host}:${port}`;
+}
+
+/** Returns Node's form of an address, and refuses an address that could lead off this machine. */
+function endpointOf(given: Address | undefined): NetConnectOpts {
+  const { network = "", address = "" } = given ?? {};
   if (network === "unix" && address !== "") {
-    return `unix:${address}`;
+    return { path: address };
   }
   const [, name = "", port = ""] = /^(.*):([1-9]\d{0,4})$/.exec(address) ?? [];
-  const ip = name === "localhost" ? "127.0.0.1" : name;
-  if (network === "tcp" && (ip === "[::1]" || (isIPv4(ip) && ip.startsWith("127.")))) {
-    return `${isIPv4(ip) ? "ipv4" : "ipv6"}:${ip}:${port}`;
+  const host = name === "localhost" ? "127.0.0.1" : name.replace(/^\[(.*)\]$/, "$1");
+  if (network === "tcp" && (host === "::1" || (isIPv4(host) && host.startsWith("127.")))) {
+    return { host, port: Number(port) };
   }
   throw new StatusError(
     status.FAILED_PRECONDITION,

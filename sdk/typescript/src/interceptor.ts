@@ -1,5 +1,7 @@
 // Code that the application runs around every call.
 
+import { types } from "node:util";
+
 import type { DescMethod, Message } from "@bufbuild/protobuf";
 import type { Metadata } from "@grpc/grpc-js";
 
@@ -38,6 +40,8 @@ export class Interception {
   readonly #call: Call;
   readonly #cancel: (reason: unknown) => void;
   readonly #listeners = { request: new Array<Listener>(), response: new Array<Listener>() };
+  /** What a listener has thrown, which fails the call even if the handler catches it. */
+  #objection: { error: unknown } | undefined;
 
   /** It calls cancel if an interceptor throws while the call is under way. */
   constructor(
@@ -49,9 +53,9 @@ export class Interception {
     this.#cancel = cancel;
     this.#call = {
       ...call,
-      onRequest: (listener) => void this.#listeners.request.push(listener),
+      onRequest: (listener) => void this.#listeners.request.push(synchronous(listener)),
       // A response passes the inner interceptors first.
-      onResponse: (listener) => void this.#listeners.response.unshift(listener),
+      onResponse: (listener) => void this.#listeners.response.unshift(synchronous(listener)),
     };
   }
 
@@ -62,8 +66,13 @@ export class Interception {
       return;
     }
     const made = message();
-    for (const listener of listeners) {
-      listener(made);
+    try {
+      for (const listener of listeners) {
+        listener(made);
+      }
+    } catch (error) {
+      this.#objection ??= { error };
+      throw error;
     }
   }
 
@@ -74,7 +83,11 @@ export class Interception {
   async around<T>(work: () => Promise<T>, index = 0): Promise<T> {
     const interceptor = this.#interceptors[index];
     if (!interceptor) {
-      return work();
+      const result = await work();
+      if (this.#objection) {
+        throw this.#objection.error;
+      }
+      return result;
     }
     const inner: { result?: Promise<T>; settled?: Promise<void>; running?: boolean; closed?: boolean } = {};
     const next = (): Promise<void> => {
@@ -106,6 +119,13 @@ export class Interception {
     }
     return inner.result;
   }
+}
+
+function synchronous(listener: Listener): Listener {
+  if (types.isAsyncFunction(listener)) {
+    throw new TypeError("a listener for messages cannot be async, since nothing would wait for it");
+  }
+  return listener;
 }
 
 const ignore = (): void => undefined;

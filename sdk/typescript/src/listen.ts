@@ -15,6 +15,12 @@ import { shellWord } from "./text.js";
 /** Leaves room for a socket's name within the system's limit on its path. */
 const maxDirLength = 80;
 
+/** A socket that accepts connections. */
+export interface Listener {
+  readonly address: { readonly network: string; readonly address: string };
+  close(): void;
+}
+
 /** Where the plugin listens. */
 export class Place {
   readonly #launch: Launch;
@@ -22,8 +28,8 @@ export class Place {
   readonly #fromHost: boolean;
   /** The private directory, which is removed at exit. Windows needs one only for attach details. */
   readonly #dir: string | undefined;
-  #network = "unix";
-  #address = "";
+  #main: Listener["address"] = { network: "", address: "" };
+  #others = 0;
 
   constructor(launch: Launch, plan: Plan) {
     this.#launch = launch;
@@ -37,26 +43,15 @@ export class Place {
     });
   }
 
+  /** Opens the socket that the handshake names. */
   async listen(accept: (socket: Socket) => void): Promise<void> {
-    const listener = createServer({ noDelay: true }, accept);
-    // On Windows, Node has no Unix sockets.
-    if (this.#dir === undefined || process.platform === "win32") {
-      this.#network = "tcp";
-      this.#address = `127.0.0.1:${await this.#listenTCP(listener)}`;
-      return;
-    }
-    this.#address = join(this.#dir, "plugin");
-    await once(listener.listen(this.#address), "listening");
-    const group = this.#launch.socketGroup;
-    chmodSync(this.#address, group === "" ? 0o600 : 0o660);
-    if (group !== "" && this.#fromHost) {
-      chownSync(this.#address, -1, statSync(this.#dir).gid);
-    } else if (group !== "") {
-      // Node cannot look a group up by name.
-      const { execFileSync } = await import("node:child_process");
-      execFileSync("chgrp", ["--", group, this.#dir, this.#address]);
-      chmodSync(this.#dir, 0o710);
-    }
+    this.#main = (await this.#open("plugin", accept)).address;
+  }
+
+  /** Opens another socket of the same kind. */
+  listenAgain(accept: (socket: Socket) => void): Promise<Listener> {
+    this.#others++;
+    return this.#open(`lanes${this.#others}`, accept);
   }
 
   /** Returns the handshake line. */
@@ -64,8 +59,8 @@ export class Place {
     const fields = [
       1,
       plan.protocol.version,
-      this.#network,
-      this.#address,
+      this.#main.network,
+      this.#main.address,
       "grpc",
       security.certificate.toString("base64").replaceAll("=", ""),
     ];
@@ -91,7 +86,7 @@ export class Place {
    */
   invitation(plan: Plan, security: Security, name: string): string {
     const path = join(this.#dir ?? tmpdir(), "attach.json");
-    const details = { goplugin_attach: 1, name, pid: process.pid, network: this.#network, address: this.#address };
+    const details = { goplugin_attach: 1, name, pid: process.pid, ...this.#main };
     const text = JSON.stringify({ ...details, protocols: plan.family.map(describeProtocol), tls: security.attach });
     writeFileSync(path, `${text}\n`, { mode: 0o600, flag: "wx" });
     const assignment =
@@ -111,6 +106,30 @@ export class Place {
       // In a sandbox the directory is a mount point. A host that is still alive tries too, and
       // reports a failure.
     }
+  }
+
+  async #open(name: string, accept: (socket: Socket) => void): Promise<Listener> {
+    const server = createServer({ noDelay: true }, accept);
+    const close = (): void => void server.close();
+    // On Windows, Node has no Unix sockets.
+    if (this.#dir === undefined || process.platform === "win32") {
+      return { address: { network: "tcp", address: `127.0.0.1:${await this.#listenTCP(server)}` }, close };
+    }
+    const path = join(this.#dir, name);
+    await once(server.listen(path), "listening");
+    // Without a descriptor to spare, one connection fails, and the socket goes on listening.
+    server.on("error", () => undefined);
+    const group = this.#launch.socketGroup;
+    chmodSync(path, group === "" ? 0o600 : 0o660);
+    if (group !== "" && this.#fromHost) {
+      chownSync(path, -1, statSync(this.#dir).gid);
+    } else if (group !== "") {
+      // Node cannot look a group up by name.
+      const { execFileSync } = await import("node:child_process");
+      execFileSync("chgrp", ["--", group, this.#dir, path]);
+      chmodSync(this.#dir, 0o710);
+    }
+    return { address: { network: "unix", address: path }, close };
   }
 
   async #listenTCP(listener: Server): Promise<number> {

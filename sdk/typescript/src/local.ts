@@ -7,7 +7,7 @@ import { invoke, type Binding, type Method } from "./binding.js";
 import { admitCall, type CallOptions } from "./call-options.js";
 import { Scope } from "./context.js";
 import { complete, type Init, type Stream } from "./messages.js";
-import { maxDelay } from "./wait.js";
+import { timerAt } from "./wait.js";
 
 /**
  * Returns a client that runs the implementation's methods in this process. What they throw reaches
@@ -71,8 +71,7 @@ function begin(parent: Scope, method: Method, options: CallOptions): { scope: Sc
   const end = (): void => {
     scope.end();
   };
-  const timeLeft = deadline - Date.now();
-  const timer = timeLeft < maxDelay ? setTimeout(end, Math.max(timeLeft, 0)) : undefined;
+  const timer = timerAt(deadline, end);
   const unlisten = parent.onEnd(end);
   options.signal?.addEventListener("abort", end);
   const finish = (): void => {

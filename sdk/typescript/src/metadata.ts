@@ -4,6 +4,9 @@ import { status, type Metadata } from "@grpc/grpc-js";
 
 import { StatusError } from "./errors.js";
 
+/** The plugin's limit on a call's metadata, or an error's details. Node can decode no more. */
+export const maxHeaderSize = 64 << 10;
+
 /** The keys that are meant for the runtime. */
 const markKeys = {
   handle: "goplugin-handle",

@@ -10,7 +10,7 @@ import { admitCall, type CallOptions } from "./call-options.js";
 import type { Outbound, Outcome } from "./carrier.js";
 import { canHoldHandle, handlesIn } from "./contents.js";
 import { Scope } from "./context.js";
-import { StatusError } from "./errors.js";
+import { deadlineExceeded, StatusError } from "./errors.js";
 import { AbandonedCallSchema } from "./gen/goplugin/wire/v1/wire_pb.js";
 import { controlPath, type Host } from "./host.js";
 import { Interception } from "./interceptor.js";
@@ -112,6 +112,7 @@ export class Outgoing<Output extends DescMessage> {
     const streamed = new Deferred<undefined>();
     this.#streamed = streamed;
     const intercepted = this.#around(async () => {
+      await this.#host.prepareStream();
       opened.resolve(this.#open(input));
       await streamed.promise;
     });
@@ -146,7 +147,10 @@ export class Outgoing<Output extends DescMessage> {
   }
 
   async #exchange(input: unknown): Promise<MessageShape<Output>> {
-    const { path } = this.#target;
+    const { path, desc } = this.#target;
+    if (desc?.proto.clientStreaming) {
+      await this.#host.prepareStream();
+    }
     const call = this.#open(input);
     const bytes = await call.receive();
     if (bytes && (await call.receive())) {
@@ -164,7 +168,8 @@ export class Outgoing<Output extends DescMessage> {
     const { path, desc, output } = this.#target;
     const { scope, handle } = this.#caller;
     const { signal, onHeader } = this.#options;
-    // An interceptor may have taken its time.
+    // An interceptor, or the wait for a lane, may have taken its time.
+    this.#throwIfAbandoned();
     scope.throwIfEnded();
     signal?.throwIfAborted();
     checkSendable(this.#metadata);
@@ -202,10 +207,7 @@ export class Outgoing<Output extends DescMessage> {
       state.ended = true;
     });
     for await (const request of requests) {
-      if (!state.ended) {
-        await call.send(this.#encode(request));
-      }
-      if (state.ended) {
+      if (state.ended || !(await call.send(this.#encode(request)))) {
         return;
       }
     }
@@ -239,9 +241,7 @@ export class Outgoing<Output extends DescMessage> {
   }
 
   #conclude({ error, trailer }: Outcome): void {
-    if (this.#abandoned) {
-      throw this.#abandoned.reason;
-    }
+    this.#throwIfAbandoned();
     if (this.#options.onTrailer) {
       const reported = trailer ?? new Metadata();
       refuseProtoKey(reported);
@@ -253,12 +253,18 @@ export class Outgoing<Output extends DescMessage> {
     // At the deadline the host cancels the call, and in a busy process that can be seen before the
     // timer here.
     if (error.code === status.CANCELLED && Date.now() >= this.#deadline) {
-      throw new StatusError(status.DEADLINE_EXCEEDED, "the deadline has passed");
+      throw deadlineExceeded();
     }
     if (!lossyCodes.has(error.code)) {
       this.#number = undefined;
     }
     throw error;
+  }
+
+  #throwIfAbandoned(): void {
+    if (this.#abandoned) {
+      throw this.#abandoned.reason;
+    }
   }
 
   readonly #abandon = (reason: unknown): void => {

@@ -3,18 +3,18 @@
 import { EmptySchema } from "@bufbuild/protobuf/wkt";
 import { status } from "@grpc/grpc-js";
 
-import { Routes } from "./carrier.js";
+import { Routes, type Inbound } from "./carrier.js";
 import { Scope } from "./context.js";
 import { Dispatcher } from "./dispatch.js";
 import { StatusError, UsageError } from "./errors.js";
 import { failureOf, type Failure } from "./failure.js";
 import type { Hello, HelloSchema } from "./gen/goplugin/wire/v1/wire_pb.js";
-import { maxHeaderListSize } from "./grpc/headers.js";
 import { PluginServer } from "./grpc/server.js";
 import { Host, type HostParams } from "./host.js";
 import type { Launch } from "./launch.js";
 import { Place } from "./listen.js";
 import type { Init } from "./messages.js";
+import { maxHeaderSize } from "./metadata.js";
 import type { Config } from "./options.js";
 import { callControl } from "./outgoing.js";
 import { stdout } from "./output.js";
@@ -98,6 +98,7 @@ export class Plugin {
       ledger: this.#dispatcher.ledger,
       hello: this.#hello.bind(this),
       start: this.#start.bind(this),
+      serveLanes: this.#serveLanes.bind(this),
       shutdown: this.#dismissed.set.bind(this.#dismissed),
       explain: this.#explain,
       finished: this.#finished.promise,
@@ -185,7 +186,7 @@ export class Plugin {
         `it requires the host service ${missing}; pass a binding to goplugin.WithHostServices`,
       );
     }
-    const host = this.#newHost({ hello, credentials: (await this.#security).client });
+    const host = this.#newHost({ hello, security: await this.#security });
     void this.#table.endAll();
     this.#host.close();
     this.#host = host;
@@ -203,13 +204,24 @@ export class Plugin {
       })),
       handleOwner: this.#table.owner,
       maxMessageSize: BigInt(maxMessageSize),
-      maxHeaderSize: maxHeaderListSize,
+      maxHeaderSize,
       needsStart: onStart.length > 0,
       schemas: digests([
         ...this.#plan.served.map(({ service }) => service.typeName),
         ...hello.services.map((service) => service.name),
       ]),
     };
+  }
+
+  async #serveLanes(stream: Inbound): Promise<void> {
+    const { serveLanes } = await import("./lane/server.js");
+    const security = await this.#security;
+    await serveLanes(stream, {
+      routes: this.#routes,
+      maxMessageSize: this.#config.maxMessageSize,
+      listen: (accept) => this.#place.listenAgain(security.authenticating(accept)),
+      finished: this.#finished.promise,
+    });
   }
 
   /** Runs the start hooks, once. */

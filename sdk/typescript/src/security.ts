@@ -1,6 +1,8 @@
 // The credentials of the plugin's server, and of its calls to the host.
 
 import { X509Certificate } from "node:crypto";
+import { connect, type NetConnectOpts, type Socket } from "node:net";
+import tls from "node:tls";
 
 import { ChannelCredentials, ServerCredentials } from "@grpc/grpc-js";
 
@@ -9,6 +11,10 @@ import { UsageError } from "./errors.js";
 export interface Security {
   readonly server: ServerCredentials;
   readonly client: () => ChannelCredentials;
+  /** Returns a function that passes the host's connections to accept, and closes any other. */
+  readonly authenticating: (accept: (socket: Socket) => void) => (socket: Socket) => void;
+  /** Connects to the host, without gRPC. */
+  readonly dial: (target: NetConnectOpts) => Socket;
   /** The plugin's certificate as DER, which is empty for plaintext. */
   readonly certificate: Buffer;
   /** The tls field of attach details, if the plugin has made its host's identity too. */
@@ -24,6 +30,8 @@ export async function secure(hostPEM: string): Promise<Security> {
     return {
       server: ServerCredentials.createInsecure(),
       client: () => ChannelCredentials.createInsecure(),
+      authenticating: (accept) => accept,
+      dial: (target) => connect(target).setNoDelay(),
       certificate: Buffer.alloc(0),
     };
   }
@@ -37,9 +45,15 @@ export async function secure(hostPEM: string): Promise<Security> {
   const own = await newIdentity();
   const [host, chain] = [Buffer.from(hostPEM), Buffer.from(own.certificatePEM)];
   const key = Buffer.from(own.key.export({ type: "pkcs8", format: "pem" }));
+  const credentials = { ca: host, cert: chain, key, rejectUnauthorized: true };
   return {
     server: ServerCredentials.createSsl(host, [{ private_key: key, cert_chain: chain }], true),
     client: () => ChannelCredentials.createSsl(host, key, chain),
+    authenticating(accept) {
+      const server = tls.createServer({ ...credentials, requestCert: true }, accept);
+      return (socket) => server.emit("connection", socket);
+    },
+    dial: (target) => tls.connect({ ...target, ...credentials, servername: "localhost" }).setNoDelay(),
     certificate: own.certificate,
   };
 }

@@ -4,7 +4,7 @@
 import type { DescService } from "@bufbuild/protobuf";
 import { status } from "@grpc/grpc-js";
 
-import { receiveOnly, type Inbound, type Route, type Routes } from "./carrier.js";
+import { lanesPath, receiveOnly, type Inbound, type Route, type Routes } from "./carrier.js";
 import { invalidHandle, StatusError } from "./errors.js";
 import { encodeStatus, fit, type Failure } from "./failure.js";
 import {
@@ -32,6 +32,7 @@ export interface Controls {
   ledger: Ledger;
   hello: (hello: Hello) => Promise<Init<typeof HelloSchema>>;
   start: () => Promise<void>;
+  serveLanes: (stream: Inbound) => Promise<void>;
   shutdown: () => void;
   explain: (thrown: unknown, path: string) => Failure;
   /** Resolves when the streams of these services must end. */
@@ -73,6 +74,7 @@ export function registerServices(routes: Routes, controls: Controls): void {
     controls.shutdown();
     return empty;
   });
+  add(lanesPath, "bidi_streaming", (call) => controls.serveLanes(call).then(() => undefined));
   add("/plugin.GRPCStdio/StreamStdio", "server_streaming", (call) => streamStdout(call, controls.finished));
   for (const version of ["v1", "v1alpha"]) {
     add(`/grpc.reflection.${version}.ServerReflection/ServerReflectionInfo`, "bidi_streaming", async (call) => {

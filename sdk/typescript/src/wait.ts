@@ -1,6 +1,15 @@
 /** The longest delay that a timer takes, in milliseconds. */
 export const maxDelay = 2 ** 31 - 1;
 
+/**
+ * Sets a timer for a time in milliseconds since 1970, unless that is further off than a timer can
+ * wait.
+ */
+export function timerAt(time: number, expire: () => void): NodeJS.Timeout | undefined {
+  const delay = time === Infinity ? Infinity : time - Date.now();
+  return delay < maxDelay ? setTimeout(expire, Math.max(delay, 0)) : undefined;
+}
+
 /** Something that happens once, and can be both asked about and waited for. */
 export class Latch {
   readonly promise: Promise<void>;

@@ -35,3 +35,14 @@ test("a call ends only with its handler, even if an interceptor does not wait", 
   );
   assert.deepEqual(events, ["cancelled", "returned"]);
 });
+
+test("a listener's objection fails the call, even if the handler catches it", async () => {
+  const validate = (next, call) => {
+    assert.throws(() => call.onResponse(async () => undefined), /cannot be async/);
+    call.onRequest(() => assert.fail("invalid"));
+    return next();
+  };
+  const interception = new Interception([validate], {}, assert.fail);
+  const handler = async () => assert.throws(() => interception.show("request", () => ({})));
+  await assert.rejects(interception.around(handler), /invalid/);
+});

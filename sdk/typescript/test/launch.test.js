@@ -71,8 +71,8 @@ test("a malformed certificate fails the launch", () =>
   assert.rejects(secure("not PEM"), /PLUGIN_CLIENT_CERT is not a PEM certificate/));
 
 test("only a local address is accepted for the host", () => {
-  assert.equal(targetOf("tcp", "localhost:80"), "ipv4:127.0.0.1:80");
-  assert.equal(targetOf("tcp", "[::1]:80"), "ipv6:[::1]:80");
+  assert.equal(targetOf({ network: "tcp", address: "localhost:80" }), "ipv4:127.0.0.1:80");
+  assert.equal(targetOf({ network: "tcp", address: "[::1]:80" }), "ipv6:[::1]:80");
   for (const [network, address] of [
     ["tcp", "192.0.2.1:80"],
     ["tcp", "127.example.org:80"],
@@ -80,7 +80,7 @@ test("only a local address is accepted for the host", () => {
     ["unix", ""],
     ["udp", "127.0.0.1:80"],
   ]) {
-    assert.throws(() => targetOf(network, address), /is not local/);
+    assert.throws(() => targetOf({ network, address }), /is not local/);
   }
 });
 

@@ -9,15 +9,16 @@ import http2, { type IncomingHttpHeaders } from "node:http2";
 
 import type { Server } from "@grpc/grpc-js";
 
-export const maxHeaderListSize = 64 << 10;
+import { maxHeaderSize } from "../metadata.js";
+
 /**
  * HTTP/2 counts 32 bytes for each header beside its text, so no list within the size has more.
  * Node's default is 128.
  */
-const maxHeaderListPairs = maxHeaderListSize / 32;
+const maxHeaderListPairs = maxHeaderSize / 32;
 
 function withLimits<Options extends http2.SessionOptions>(options: Options): Options {
-  const settings = { ...options.settings, maxHeaderListSize };
+  const settings = { ...options.settings, maxHeaderListSize: maxHeaderSize };
   return { ...options, maxHeaderListPairs, settings };
 }
 

@@ -1,12 +1,12 @@
 // A call to the host that gRPC carries.
 
-import { status, type Client, type ClientDuplexStream, type StatusObject } from "@grpc/grpc-js";
+import type { Client, ClientDuplexStream, StatusObject } from "@grpc/grpc-js";
 
 import type { Opening, Outbound, Outcome } from "../carrier.js";
-import { StatusError } from "../errors.js";
+import { deadlineExceeded } from "../errors.js";
 import { raw } from "../messages.js";
 import { withMarks } from "../metadata.js";
-import { maxDelay } from "../wait.js";
+import { timerAt } from "../wait.js";
 import { cancel } from "./cancel.js";
 import { fromGrpc } from "./status.js";
 
@@ -16,6 +16,7 @@ export class GrpcOutbound implements Outbound {
   readonly #call: ClientDuplexStream<Buffer, Buffer>;
   readonly #responses: AsyncIterator<Buffer, undefined>;
   #expired = false;
+  #hasEnded = false;
   #onSent: (() => void) | undefined;
 
   constructor(client: Client, { path, deadline, metadata, marks, request, onHeader }: Opening) {
@@ -28,26 +29,27 @@ export class GrpcOutbound implements Outbound {
     }
     // At the deadline gRPC would cancel a stream of requests in its own way, which cancel exists to
     // avoid, so this timer comes just before.
-    const timeLeft = request ? Infinity : deadline - Date.now() - 2;
-    const timer = timeLeft < maxDelay ? setTimeout(this.#expire.bind(this), Math.max(timeLeft, 0)) : undefined;
+    const timer = request ? undefined : timerAt(deadline - 2, this.#expire.bind(this));
     this.outcome = new Promise<StatusObject>((resolve) => call.on("status", resolve)).then((result) => {
       clearTimeout(timer);
+      this.#hasEnded = true;
       // gRPC does not always call back for a write that the end of the call has overtaken.
       this.#onSent?.();
-      return this.#expired
-        ? { error: new StatusError(status.DEADLINE_EXCEEDED, "the deadline has passed") }
-        : fromGrpc(result);
+      return this.#expired ? { error: deadlineExceeded() } : fromGrpc(result);
     });
     if (request) {
       call.end(request);
     }
   }
 
-  send(request: Buffer): Promise<void> {
-    return new Promise((resolve) => {
-      this.#onSent = resolve;
-      this.#call.write(request, resolve);
-    });
+  async send(request: Buffer): Promise<boolean> {
+    if (!this.#hasEnded) {
+      await new Promise<void>((resolve) => {
+        this.#onSent = resolve;
+        this.#call.write(request, resolve);
+      });
+    }
+    return !this.#hasEnded;
   }
 
   closeSend(): void {

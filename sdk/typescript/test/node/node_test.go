@@ -71,6 +71,7 @@ func TestRuntime(t *testing.T) {
 	})
 	t.Run("the schema is the same as in Go", s.testSchema)
 	t.Run("large headers", func(t *testing.T) { testLargeHeaders(t, path) })
+	t.Run("interceptors", func(t *testing.T) { testInterceptors(t, filepath.Join(filepath.Dir(path), "intercepted.js")) })
 	t.Run("crashes", func(t *testing.T) { testCrashes(t, path) })
 	t.Run("attaching", func(t *testing.T) { testAttaching(t, path) })
 }
