@@ -82,17 +82,12 @@ func TypeScriptRuntime(t TB) string {
 // TypeScriptProject makes dir a strict project that has the runtime installed. No link leads out of dir.
 func TypeScriptProject(t TB, dir string) {
 	t.Helper()
-	runtime, sdk := TypeScriptRuntime(t), typeScriptSDK(t)
-	check(t, linkTree(runtime, filepath.Join(dir, "node_modules", typeScriptPackage)))
-	var lock struct{ Packages map[string]struct{ Dev bool } }
-	data, err := os.ReadFile(filepath.Join(sdk, "package-lock.json"))
-	check(t, errors.Join(err, json.Unmarshal(data, &lock)))
-	for path, installed := range lock.Packages {
-		// A project installs the peer dependency itself. Nested packages come along with their parents.
-		if strings.Count(path, "node_modules/") == 1 && (!installed.Dev || path == "node_modules/@bufbuild/protobuf") {
-			check(t, linkTree(filepath.Join(sdk, path), filepath.Join(dir, path)))
-		}
+	check(t, linkTree(TypeScriptRuntime(t), filepath.Join(dir, "node_modules", typeScriptPackage)))
+	lock := readNodeLock(t)
+	for name := range lock[""].Dependencies {
+		lock.install(t, dir, name)
 	}
+	lock.install(t, dir, "@bufbuild/protobuf") // A project installs the peer dependency itself.
 	check(t, os.WriteFile(filepath.Join(dir, "package.json"), []byte(`{"type": "module", "private": true}`+"\n"), 0o644))
 	check(t, os.WriteFile(filepath.Join(dir, "tsconfig.json"), []byte(typeScriptConfig), 0o644))
 }
@@ -113,8 +108,15 @@ func TypeScriptPlugin(t TB, dir, protoDir, source string) (executable string) {
 	Run(t, dir, Buf(t), "generate", "--template", string(template), "proto")
 	siblings, err := filepath.Glob(filepath.Join(filepath.Dir(source), "*.ts"))
 	check(t, err)
+	lock := readNodeLock(t)
 	for _, sibling := range siblings {
-		check(t, copyFile(sibling, filepath.Join(dir, filepath.Base(sibling))))
+		code, err := os.ReadFile(sibling)
+		check(t, errors.Join(err, os.WriteFile(filepath.Join(dir, filepath.Base(sibling)), code, 0o644)))
+		for name := range lock[""].DevDependencies {
+			if strings.Contains(string(code), `"`+name+`";`) {
+				lock.install(t, dir, name)
+			}
+		}
 	}
 	// Types are checked by npm run check. Without them, the compiler need not read any import.
 	Run(t, dir, TSC(t), "--noCheck", "--noResolve", "--lib", "es5", "--isolatedModules", "--outDir", dir)
@@ -125,6 +127,33 @@ func TypeScriptPlugin(t TB, dir, protoDir, source string) (executable string) {
 		check(t, makeExecutable(compiled(sibling)))
 	}
 	return compiled(source)
+}
+
+// nodeLock has the entries of the runtime's package-lock.json, by path. The runtime's own path is empty.
+type nodeLock map[string]struct{ Dependencies, DevDependencies map[string]string }
+
+func readNodeLock(t TB) nodeLock {
+	t.Helper()
+	var lock struct{ Packages nodeLock }
+	data, err := os.ReadFile(filepath.Join(typeScriptSDK(t), "package-lock.json"))
+	check(t, errors.Join(err, json.Unmarshal(data, &lock)))
+	return lock.Packages
+}
+
+// install gives the project in dir a package, and the packages that it needs.
+func (l nodeLock) install(t TB, dir, name string) {
+	t.Helper()
+	path := "node_modules/" + name
+	if _, err := os.Stat(filepath.Join(dir, path)); err == nil {
+		return
+	}
+	check(t, linkTree(filepath.Join(typeScriptSDK(t), path), filepath.Join(dir, path)))
+	for dependency := range l[path].Dependencies {
+		// A nested package has come along with its parent.
+		if _, nested := l[path+"/node_modules/"+dependency]; !nested {
+			l.install(t, dir, dependency)
+		}
+	}
 }
 
 func makeExecutable(script string) error {

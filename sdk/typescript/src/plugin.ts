@@ -53,7 +53,7 @@ export class Plugin {
   readonly #table: Table;
   readonly #place: Place;
   readonly #parent: Parent;
-  readonly #security: Promise<Security>;
+  readonly #security: Security;
   readonly #signalled = new Latch();
   /** The plugin must stop at once, because its host has asked for that or has died. */
   readonly #dismissed = new Latch();
@@ -103,7 +103,7 @@ export class Plugin {
       explain: this.#explain,
       finished: this.#finished.promise,
     });
-    const security = await this.#security;
+    const security = this.#security;
     await this.#place.listen(this.#server.acceptor(security.server));
     if (waitingAs !== undefined) {
       stdout.announce(this.#place.invitation(this.#plan, security, waitingAs));
@@ -186,7 +186,7 @@ export class Plugin {
         `it requires the host service ${missing}; pass a binding to goplugin.WithHostServices`,
       );
     }
-    const host = this.#newHost({ hello, security: await this.#security });
+    const host = this.#newHost({ hello, security: this.#security });
     void this.#table.endAll();
     this.#host.close();
     this.#host = host;
@@ -215,11 +215,10 @@ export class Plugin {
 
   async #serveLanes(stream: Inbound): Promise<void> {
     const { serveLanes } = await import("./lane/server.js");
-    const security = await this.#security;
     await serveLanes(stream, {
       routes: this.#routes,
       maxMessageSize: this.#config.maxMessageSize,
-      listen: (accept) => this.#place.listenAgain(security.authenticating(accept)),
+      listen: (accept) => this.#place.listenAgain(this.#security.authenticating(accept)),
       finished: this.#finished.promise,
     });
   }

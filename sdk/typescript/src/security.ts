@@ -7,6 +7,7 @@ import tls from "node:tls";
 import { ChannelCredentials, ServerCredentials } from "@grpc/grpc-js";
 
 import { UsageError } from "./errors.js";
+import { newIdentity } from "./identity.js";
 
 export interface Security {
   readonly server: ServerCredentials;
@@ -25,7 +26,7 @@ export interface Security {
  * Returns mutual TLS that trusts only the host's certificate, or plaintext if the host has sent
  * none.
  */
-export async function secure(hostPEM: string): Promise<Security> {
+export function secure(hostPEM: string): Security {
   if (hostPEM === "") {
     return {
       server: ServerCredentials.createInsecure(),
@@ -41,9 +42,8 @@ export async function secure(hostPEM: string): Promise<Security> {
   } catch (cause) {
     throw new UsageError("PLUGIN_CLIENT_CERT is not a PEM certificate", { cause });
   }
-  const { newIdentity } = await import("./identity.js");
-  const own = await newIdentity();
-  const [host, chain] = [Buffer.from(hostPEM), Buffer.from(own.certificatePEM)];
+  const own = newIdentity();
+  const [host, chain] = [Buffer.from(hostPEM), Buffer.from(own.certificate.toString())];
   const key = Buffer.from(own.key.export({ type: "pkcs8", format: "pem" }));
   const credentials = { ca: host, cert: chain, key, rejectUnauthorized: true };
   return {
@@ -54,18 +54,17 @@ export async function secure(hostPEM: string): Promise<Security> {
       return (socket) => server.emit("connection", socket);
     },
     dial: (target) => tls.connect({ ...target, ...credentials, servername: "localhost" }).setNoDelay(),
-    certificate: own.certificate,
+    certificate: own.certificate.raw,
   };
 }
 
 /** Makes the host's identity too, since there is no host yet to make its own. */
-export async function secureForAttach(): Promise<Security> {
-  const { newIdentity } = await import("./identity.js");
-  const host = await newIdentity();
-  const security = await secure(host.certificatePEM);
+export function secureForAttach(): Security {
+  const host = newIdentity();
+  const security = secure(host.certificate.toString());
   const attach = {
     plugin_certificate: security.certificate.toString("base64"),
-    host_certificate: host.certificate.toString("base64"),
+    host_certificate: host.certificate.raw.toString("base64"),
     host_key: host.key.export({ type: "pkcs8", format: "der" }).toString("base64"),
   };
   return { ...security, attach };

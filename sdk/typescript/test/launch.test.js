@@ -3,6 +3,7 @@ import { rmSync, statSync } from "node:fs";
 import { test } from "node:test";
 
 import { targetOf } from "../dist/host.js";
+import { newIdentity } from "../dist/identity.js";
 import { takeLaunch } from "../dist/launch.js";
 import { makeDir } from "../dist/listen.js";
 import { configure } from "../dist/options.js";
@@ -68,7 +69,16 @@ test("bad bindings and options are refused by name", () => {
 });
 
 test("a malformed certificate fails the launch", () =>
-  assert.rejects(secure("not PEM"), /PLUGIN_CLIENT_CERT is not a PEM certificate/));
+  assert.throws(() => secure("not PEM"), /PLUGIN_CLIENT_CERT is not a PEM certificate/));
+
+test("a certificate is its own authority, for a server and a client on localhost", () => {
+  const { key, certificate } = newIdentity();
+  assert.ok(certificate.ca && certificate.checkIssued(certificate));
+  assert.ok(certificate.verify(certificate.publicKey) && certificate.checkPrivateKey(key));
+  assert.equal(certificate.subjectAltName, "DNS:localhost");
+  assert.deepEqual(certificate.keyUsage, ["1.3.6.1.5.5.7.3.1", "1.3.6.1.5.5.7.3.2"]);
+  assert.deepEqual([certificate.validFrom, certificate.validTo], ["Jan  1 00:00:00 1970 GMT", "Dec 31 23:59:59 9999 GMT"]);
+});
 
 test("only a local address is accepted for the host", () => {
   assert.equal(targetOf({ network: "tcp", address: "localhost:80" }), "ipv4:127.0.0.1:80");
