@@ -70,9 +70,8 @@ class _Call:
 
     def respond(self, request: bytes | Iterator[bytes], rpc: grpc.ServicerContext) -> bytes:
         call, argument = self._begin(request, rpc)
-        data: bytes | None
         if self._route.handler.is_async:
-            data = _loop.resolve(call.respond_async(argument), Scope())
+            data = _loop.run(call.respond_async(argument))
         else:
             data = call.respond(argument)
         _end(call, rpc)

@@ -34,6 +34,11 @@ def resolve(value: T | Awaitable[T], scope: Scope) -> T:
     return value
 
 
+def run(awaitable: Awaitable[T]) -> T:
+    """Awaits something on the event loop, and blocks until it is done."""
+    return _start(awaitable, Scope(), _shared_loop()).result()
+
+
 def iterate(
     items: AsyncIterable[T], scope: Scope, callers_loop: asyncio.AbstractEventLoop | None = None
 ) -> Generator[T, None, None]:
