@@ -1,7 +1,7 @@
 import type { Metadata } from "@grpc/grpc-js";
 
-import type { Scope } from "./context.js";
 import { callbackRule, checkOptions, signalRule, type Rule } from "./rules.js";
+import type { Scope } from "./scope.js";
 
 /**
  * Options for one call to the host. The call also ends with the context that its client was made

@@ -5,24 +5,16 @@ import { isIPv4, isIPv6, type NetConnectOpts } from "node:net";
 import { Client, Metadata, status } from "@grpc/grpc-js";
 
 import { lanesPath, laneVersion, type Opening, type Outbound } from "./carrier.js";
+import type { Capabilities } from "./context.js";
 import { StatusError } from "./errors.js";
 import type { Address, Hello } from "./gen/goplugin/wire/v1/wire_pb.js";
 import { prepareConnections } from "./grpc/headers.js";
 import { GrpcOutbound } from "./grpc/outbound.js";
 import type { Interceptor } from "./interceptor.js";
-import { LanePool } from "./lane/pool.js";
+import type { LanePool } from "./lane/pool.js";
 import type { Security } from "./security.js";
 import type { Table } from "./table.js";
 import { maxDelay } from "./wait.js";
-
-/** What the host has said about itself. */
-export interface Capabilities {
-  readonly name: string;
-  readonly version: string;
-  readonly features: readonly string[];
-  /** The full name of each host service, with the RPCs that it was built with. */
-  readonly services: ReadonlyMap<string, readonly string[]>;
-}
 
 export const controlPath = "/goplugin.wire.v1.Control/";
 
@@ -54,7 +46,8 @@ export class Host {
   readonly reachable: boolean;
   readonly #params: HostParams;
   readonly #target: string;
-  readonly #lanes: LanePool | undefined;
+  #lanes: LanePool | undefined;
+  #loadingLanes: Promise<void> | undefined;
   /** The paths that lanes carry, beside those of shared services. */
   readonly #lanePaths: ReadonlySet<string>;
   #client: Client | undefined;
@@ -78,7 +71,6 @@ export class Host {
     };
     const theirs = Number(hello?.maxMessageSize) || Infinity;
     this.chunkSize = Math.floor(Math.min(maxChunk, params.maxMessageSize / 2, Math.max(theirs, 1024) / 2));
-    this.#lanes = params.introduction && this.#newPool(params.introduction);
     this.#lanePaths = new Set([
       ...["Read", "Write", "Close"].map((method) => controlPath + method),
       ...(hello?.services ?? []).flatMap(({ name, methods }) => methods.map((method) => `/${name}/${method}`)),
@@ -88,25 +80,35 @@ export class Host {
   /** Starts a call to the host. */
   open(opening: Opening): Outbound {
     const mayTakeLane = opening.marks.handle !== undefined || this.#lanePaths.has(opening.path);
+    if (mayTakeLane) {
+      this.#loadingLanes ??= this.#loadLanes();
+    }
     return (mayTakeLane ? this.#lanes?.open(opening) : undefined) ?? new GrpcOutbound(this.#connection(), opening);
   }
 
   /** Gives a stream that is about to start the chance of a lane. */
   async prepareStream(): Promise<void> {
+    this.#loadingLanes ??= this.#loadLanes();
+    await this.#loadingLanes;
     await this.#lanes?.prepare();
   }
 
-  #newPool({ hello, security }: NonNullable<HostParams["introduction"]>): LanePool | undefined {
-    if (!hello.laneVersions.includes(laneVersion + 1)) {
-      return undefined;
+  /** Many plugins never call their host, so the code for lanes is not loaded at the launch. */
+  async #loadLanes(): Promise<void> {
+    const { introduction } = this.#params;
+    if (!introduction?.hello.laneVersions.includes(laneVersion + 1)) {
+      return;
     }
-    const opening = { path: lanesPath, deadline: Infinity, metadata: new Metadata(), marks: {} };
-    return new LanePool({
-      openStream: () => this.open(opening),
-      dial: (address) => security.dial(endpointOf(address)),
-      maxMessageSize: this.maxMessageSize,
-      maxHeaderSize: this.maxHeaderSize,
-    });
+    // If the module cannot be read, as when descriptors have run out, the calls stay on gRPC.
+    const module = await import("./lane/pool.js").catch(() => undefined);
+    if (module && !this.#closed) {
+      this.#lanes = new module.LanePool({
+        openStream: () => this.open({ path: lanesPath, deadline: Infinity, metadata: new Metadata(), marks: {} }),
+        dial: (address) => introduction.security.dial(endpointOf(address)),
+        maxMessageSize: this.maxMessageSize,
+        maxHeaderSize: this.maxHeaderSize,
+      });
+    }
   }
 
   /** Returns the connection for calls to the host, which is made on first use. */

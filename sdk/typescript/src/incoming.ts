@@ -6,13 +6,13 @@ import { status } from "@grpc/grpc-js";
 import { invoke, type Binding, type Method } from "./binding.js";
 import { receiveOnly, type Inbound } from "./carrier.js";
 import { handlesIn } from "./contents.js";
-import { Scope, type Handling } from "./context.js";
 import { StatusError } from "./errors.js";
 import { fit, type Failure } from "./failure.js";
 import type { Host } from "./host.js";
 import { Interception, type Interceptor } from "./interceptor.js";
 import { checkSize, complete, decode, encode, type Init, type Stream } from "./messages.js";
 import { refuseProtoKey } from "./metadata.js";
+import { Scope, type Handling } from "./scope.js";
 
 export class Incoming {
   readonly scope: Scope;

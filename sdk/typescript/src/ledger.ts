@@ -1,6 +1,6 @@
 // The calls that the host has numbered, so that it can abandon them.
 
-import type { Scope } from "./context.js";
+import type { Scope } from "./scope.js";
 import { Latch } from "./wait.js";
 
 /** How many abandoned calls are remembered, in case they have yet to arrive. */

@@ -5,8 +5,8 @@ import { Metadata } from "@grpc/grpc-js";
 
 import { invoke, type Binding, type Method } from "./binding.js";
 import { admitCall, type CallOptions } from "./call-options.js";
-import { Scope } from "./context.js";
 import { complete, type Init, type Stream } from "./messages.js";
+import { Scope } from "./scope.js";
 import { timerAt } from "./wait.js";
 
 /**

@@ -7,10 +7,11 @@ import { status } from "@grpc/grpc-js";
 
 import { makeClient } from "./client.js";
 import type { Handle, ServiceHandle } from "./contents.js";
-import { Scope, type Context } from "./context.js";
+import type { Context } from "./context.js";
 import { invalidHandle } from "./errors.js";
 import { makeLocalClient } from "./local.js";
 import { Opened } from "./opened.js";
+import { Scope } from "./scope.js";
 import type { Spec } from "./spec.js";
 import { write } from "./values.js";
 

@@ -3,12 +3,13 @@
 import { status } from "@grpc/grpc-js";
 
 import type { Handle } from "./contents.js";
-import { Scope, type Context } from "./context.js";
+import type { Context } from "./context.js";
 import { invalidHandle, StatusError } from "./errors.js";
 import { decodeStatus } from "./failure.js";
 import { HandleRequestSchema, HandleResponseSchema, type HandleResponse } from "./gen/goplugin/wire/v1/wire_pb.js";
 import type { Host } from "./host.js";
 import { callControl, cleanupTimeoutMs } from "./outgoing.js";
+import { Scope } from "./scope.js";
 
 /** How often a reader may return no bytes and no error, as in Go's bufio. */
 const maxEmptyReads = 100;

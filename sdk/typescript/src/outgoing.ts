@@ -9,13 +9,13 @@ import { Metadata, status } from "@grpc/grpc-js";
 import { admitCall, type CallOptions } from "./call-options.js";
 import type { Outbound, Outcome } from "./carrier.js";
 import { canHoldHandle, handlesIn } from "./contents.js";
-import { Scope } from "./context.js";
 import { deadlineExceeded, StatusError } from "./errors.js";
 import { AbandonedCallSchema } from "./gen/goplugin/wire/v1/wire_pb.js";
 import { controlPath, type Host } from "./host.js";
 import { Interception } from "./interceptor.js";
 import { checkSize, complete, decode, encode, type Init, type Stream } from "./messages.js";
 import { checkSendable, refuseProtoKey } from "./metadata.js";
+import { Scope } from "./scope.js";
 import { Deferred } from "./wait.js";
 
 /** Keeps a frozen host from holding up a call that only tidies up. */

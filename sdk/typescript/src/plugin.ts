@@ -4,7 +4,6 @@ import { EmptySchema } from "@bufbuild/protobuf/wkt";
 import { status } from "@grpc/grpc-js";
 
 import { Routes, type Inbound } from "./carrier.js";
-import { Scope } from "./context.js";
 import { Dispatcher } from "./dispatch.js";
 import { StatusError, UsageError } from "./errors.js";
 import { failureOf, type Failure } from "./failure.js";
@@ -21,6 +20,7 @@ import { stdout } from "./output.js";
 import { Parent } from "./parent.js";
 import type { Plan } from "./plan.js";
 import { digests } from "./schema.js";
+import { Scope } from "./scope.js";
 import { secure, secureForAttach, type Security } from "./security.js";
 import { registerServices } from "./services.js";
 import { Table } from "./table.js";

@@ -4,8 +4,9 @@ import type { Writable } from "node:stream";
 
 import { isBinding, type Binding } from "./binding.js";
 import type { ServiceHandle } from "./contents.js";
-import { Scope, type Context } from "./context.js";
+import type { Context } from "./context.js";
 import { callbackRule, checkOptions, signalRule, type Rule } from "./rules.js";
+import { Scope } from "./scope.js";
 import type { Lease, Shared } from "./table.js";
 import { readerOf, writerOf, type Source } from "./values.js";
 

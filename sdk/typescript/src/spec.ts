@@ -2,8 +2,9 @@ import type { DescService } from "@bufbuild/protobuf";
 
 import type { Binding, Method, Protocol } from "./binding.js";
 import { makeClient } from "./client.js";
-import { Scope, type Context } from "./context.js";
+import type { Context } from "./context.js";
 import { addFile } from "./schema.js";
+import { Scope } from "./scope.js";
 
 /**
  * Describes a service that is implemented as Impl and called through Client. Generated code has one

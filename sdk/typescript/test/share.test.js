@@ -3,7 +3,7 @@ import { PassThrough, Writable } from "node:stream";
 import { test } from "node:test";
 import { setImmediate } from "node:timers/promises";
 
-import { detached, Scope } from "../dist/context.js";
+import { detached, Scope } from "../dist/scope.js";
 import { shareReader } from "../dist/share.js";
 import { Table } from "../dist/table.js";
 import { readerOf, writerOf } from "../dist/values.js";
