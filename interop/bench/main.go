@@ -28,10 +28,12 @@ type bench struct {
 	only *regexp.Regexp
 	// others are the languages other than Go.
 	others []language
+	// features are the rows that compare a feature with its nearest peer.
+	features []feature
 }
 
 func main() {
-	b := &bench{out: os.Stdout, bulk: 1 << 30, others: otherLanguages}
+	b := &bench{out: os.Stdout, bulk: 1 << 30, others: otherLanguages, features: allFeatures}
 	flag.IntVar(&b.rounds, "rounds", 61, "samples of each measure")
 	flag.DurationVar(&b.slice, "slice", 100*time.Millisecond, "how long one sample runs")
 	only := flag.String("only", "", "run only the measures that match this regular expression, such as Sandbox, TypeScript or Python")
@@ -60,6 +62,7 @@ func (b *bench) run(scale []int) {
 		b.sandbox(ctx)
 	}
 	b.languages(ctx)
+	b.compareFeatures(ctx)
 	if b.only.MatchString("Live plugins") {
 		b.scale(func() *host { return ourHost(ctx, b.path("ours")) }, scale)
 	}

@@ -1,0 +1,113 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/rpc"
+	"os"
+	"os/exec"
+	"sync"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/go-plugin"
+
+	benchv1 "github.com/goplugin/goplugin/interop/bench/gen/bench/v1"
+)
+
+// feature is a row that compares one of goplugin's features with its nearest peer.
+type feature struct {
+	name, peer, unit string
+	// rounds, unless it is 0, bounds the samples of a slow row.
+	rounds int
+	// prepare returns the two samplers. It may fill dir, which is removed after the row.
+	prepare func(ctx context.Context, b *bench, dir string) (ours, theirs sampler, err error)
+}
+
+var allFeatures = []feature{
+	setCalls("Set: a 200 B call through a kept client", 200, 1, false),
+	setCalls("Set: Get and a 200 B call", 200, 1, true),
+	setCalls("Set: Get and a 200 B call, 24 callers", 200, 24, true),
+	setCalls("Set: Get and a 300 KB call", 300_000, 1, true),
+	confinedCalls("Sandbox: a 200 B call, 24 callers", 200, 24),
+	confinedCalls("Sandbox: a 300 KB call", 300_000, 1),
+	pinnedProgram("Pinned launch: a 25 MB program", 25e6, 21),
+	pinnedProgram("Pinned launch: a 500 MB program", 500e6, 5),
+	pinnedPackage("Pinned launch: a package of 300 files", 300, 21),
+	pinnedPackage("Pinned launch: a package of 20,000 files", 20_000, 7),
+	installation("Install: one 6 MB plugin", 1, 6e6, 1, 11),
+	installation("Install: five 90 MB plugins", 5, 90e6, 1, 3),
+	installation("Install: a plugin with 3,000 files", 1, 6e6, 3000, 3),
+	logging("Logging: a record with a 40 B attribute", 40),
+	logging("Logging: a record with a 3 KB attribute", 3000),
+}
+
+// compareFeatures prints the table of features.
+func (b *bench) compareFeatures(ctx context.Context) {
+	heading := sync.OnceFunc(func() {
+		b.printf("\n| Measure | Beside | goplugin | The peer | Ratio |\n|---|---|---|---|---|\n")
+	})
+	for _, f := range b.features {
+		if b.only.MatchString(f.name) {
+			heading()
+			b.compareFeature(ctx, f)
+		}
+	}
+}
+
+func (b *bench) compareFeature(ctx context.Context, f feature) {
+	dir := must(os.MkdirTemp(b.dir, "feature"))
+	defer func() { check(os.RemoveAll(dir)) }()
+	ours, theirs, err := f.prepare(ctx, b, dir)
+	if err != nil {
+		b.printf("| %s | %s | not measured: %v | | |\n", f.name, f.peer, err)
+		return
+	}
+	sampled := *b
+	if f.rounds > 0 {
+		sampled.rounds = min(b.rounds, f.rounds)
+	}
+	samples := sampled.samples([]sampler{ours, theirs})
+	ratios := make([]float64, sampled.rounds)
+	for i := range ratios {
+		ratios[i] = samples[0][i] / samples[1][i]
+	}
+	b.printf("| %s | %s | %.1f %s | %.1f %[4]s | **%.2[6]f** |\n",
+		f.name, f.peer, median(samples[0]), f.unit, median(samples[1]), median(ratios))
+}
+
+// scaled shrinks a size as much as the long reader has been shrunk, which the tests do.
+func (b *bench) scaled(size int) int { return max(1, int(int64(size)*b.bulk>>30)) }
+
+// program returns the path of a package's program, which it builds at the first use.
+func (b *bench) program(pkg, name string) string {
+	path := b.path(name)
+	if _, err := os.Stat(path); err != nil {
+		build := exec.Command("go", "build", "-o", path, fmt.Sprintf("github.com/goplugin/goplugin/%s/%s", pkg, name))
+		build.Stderr = os.Stderr
+		check(build.Run())
+	}
+	return path
+}
+
+// hclogHost runs a build of hclogger under go-plugin's defaults, with method in the place of Echo.
+func hclogHost(path, method string, config plugin.ClientConfig) *host {
+	config.HandshakeConfig = plugin.HandshakeConfig{MagicCookieKey: "BENCH", MagicCookieValue: "hclogger"}
+	config.Plugins, config.Cmd = plugin.PluginSet{"bench": bareClient{}}, exec.Command(path)
+	if config.Logger == nil {
+		config.Logger = hclog.NewNullLogger()
+	}
+	p := plugin.NewClient(&config)
+	client := must(must(p.Client()).Dispense("bench")).(*rpc.Client)
+	return &host{close: p.Kill, echo: func(req *benchv1.Data) (*benchv1.Data, error) {
+		reply := new(benchv1.Data)
+		return reply, client.Call("Plugin."+method, req.GetData(), &reply.Data)
+	}}
+}
+
+// bareClient dispenses net/rpc's own client.
+type bareClient struct{}
+
+func (bareClient) Server(*plugin.MuxBroker) (any, error) { return nil, errors.ErrUnsupported }
+
+func (bareClient) Client(_ *plugin.MuxBroker, client *rpc.Client) (any, error) { return client, nil }
