@@ -17,19 +17,25 @@ const Env = "GOPLUGIN_ATTACH"
 // ErrNotListed means that a variable has no entry for the plugin.
 var ErrNotListed = errors.New("not listed")
 
-// pastedDetails matches [Details], or the part that has their private key, even after a shell has removed the quotes.
-var pastedDetails = regexp.MustCompile(`\{\W*goplugin_attach|host_key\W*:`)
+// holdsDetails finds [Details], or the part that has their private key, even after a shell has
+// removed the quotes. Every plugin asks about its own name, so the usual answer compiles no pattern.
+func holdsDetails(text string) bool {
+	if !strings.ContainsAny(text, "{:") {
+		return false
+	}
+	return regexp.MustCompile(`\{\W*goplugin_attach|host_key\W*:`).MatchString(text)
+}
 
 // CheckNotDetails refuses [Details] in the variable of another program, before an error about its syntax could quote their key.
 func CheckNotDetails(value string) error {
-	if pastedDetails.MatchString(value) {
+	if holdsDetails(value) {
 		return errors.New("it holds goplugin's attach details; set it to what the plugin printed for this variable")
 	}
 	return nil
 }
 
 // InPlaceOfPath reports whether a path is really [Details], which no error or log may quote.
-func InPlaceOfPath(path string) bool { return pastedDetails.MatchString(path) && !exists(path) }
+func InPlaceOfPath(path string) bool { return holdsDetails(path) && !exists(path) }
 
 func exists(path string) bool {
 	_, err := os.Stat(path)
@@ -59,7 +65,7 @@ func FromFiles(value, name string) (Details, error) {
 	switch {
 	case len(unreadable) == 0:
 		return Details{}, ErrNotListed
-	case pastedDetails.MatchString(value):
+	case holdsDetails(value):
 		return Details{}, errors.New("it holds attach details, where it should name their file; write them to a file that only you can read, and set it to that path")
 	}
 	return Details{}, errors.Join(unreadable...)

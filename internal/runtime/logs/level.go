@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"log/slog"
-	"regexp"
 	"strconv"
 	"strings"
 )
@@ -52,19 +51,29 @@ func (l *lineLevels) next(line []byte) (_ slog.Level, declared bool) {
 	return l.level, l.declared
 }
 
-// jsonLevel also finds the level of a record that does not parse, because a crash or [MaxLine] has
-// cut it short. slog and hclog write their own level before any attribute.
-var jsonLevel = regexp.MustCompile(`"@?level":\s*"([\w+-]+)"`)
-
 func declaredLevel(line []byte) (_ slog.Level, declared bool) {
 	if !bytes.HasPrefix(line, []byte("{")) {
 		return plainLevel(string(line))
 	}
-	match := jsonLevel.FindSubmatch(line)
-	if match == nil {
-		return 0, false
+	return jsonLevel(line)
+}
+
+// jsonLevel also finds the level of a record that does not parse, because a crash or [MaxLine] has
+// cut it short. slog and hclog write their own level before any attribute.
+func jsonLevel(line []byte) (_ slog.Level, declared bool) {
+	for {
+		before, after, found := bytes.Cut(line, []byte(`level":`))
+		if !found {
+			return 0, false
+		}
+		line = after
+		isKey := bytes.HasSuffix(before, []byte(`"`)) || bytes.HasSuffix(before, []byte(`"@`))
+		value, isString := bytes.CutPrefix(bytes.TrimLeft(after, " \t"), []byte(`"`))
+		name, _, complete := bytes.Cut(value, []byte(`"`))
+		if isKey && isString && complete {
+			return parseLevel(string(name))
+		}
 	}
-	return parseLevel(string(match[1]))
 }
 
 func parseLevel(text string) (slog.Level, bool) {

@@ -181,8 +181,8 @@ func (p *launched) accept(line handshake.Line) (dialect.Protocol, error) {
 	return protocol, nil
 }
 
-// shellIdentifier matches the names of the variables that every shell passes on.
-var shellIdentifier = regexp.MustCompile(`^[A-Za-z_]\w*$`)
+// isShellName reports whether every shell passes on a variable with this name.
+func isShellName(name string) bool { return regexp.MustCompile(`^[A-Za-z_]\w*$`).MatchString(name) }
 
 // exitedEarly reports a child that has ended by itself during the launch.
 func (p *launched) exitedEarly(phase fault.Phase, when string) *fault.LaunchError {
@@ -193,7 +193,7 @@ func (p *launched) exitedEarly(phase fault.Phase, when string) *fault.LaunchErro
 		err = errors.New(exit.Reason)
 	case handshake.IsWrongHost(output):
 		err = fmt.Errorf("it was built for another host: it refused the cookie of %s", p.request.Offered[0].FamilyName())
-		if key := p.request.Offered[0].CookieKey; key != "" && !shellIdentifier.MatchString(key) {
+		if key := p.request.Offered[0].CookieKey; key != "" && !isShellName(key) {
 			err = fmt.Errorf("%w; or else a wrapper script lost the cookie, since a shell may drop a variable named %q: "+
 				"run the plugin directly, or use a cookie key of letters, digits and underscores", err, key)
 		}

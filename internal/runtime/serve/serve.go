@@ -14,7 +14,6 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"sync"
 	"syscall"
 	"time"
 
@@ -64,17 +63,13 @@ func ThisProcess() System {
 		env[key] = os.Getenv(key)
 		_ = os.Unsetenv(key) // The variables are about this process, and not its children. A valid name cannot fail.
 	}
-	identity := sync.OnceValues(mtls.NewIdentity)
-	if env[handshake.EnvClientCert] != "" {
-		go func() { _, _ = identity() }() // Making the key is the slowest step of starting, so it runs beside the others.
-	}
 	// The signals are caught and not ignored, since children would inherit that. SIGPIPE comes from printing to a dead host.
 	signals := make(chan os.Signal, 4)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	return System{
 		Launch: dialect.Launch{Program: dialect.Program{Name: filepath.Base(os.Args[0])}, Args: os.Args[1:], Getenv: func(key string) string { return cmp.Or(env[key], os.Getenv(key)) }},
-		Stdout: os.Stdout, Stderr: os.Stderr, Signals: signals, Identity: identity,
+		Stdout: os.Stdout, Stderr: os.Stderr, Signals: signals, Identity: mtls.OwnIdentity,
 		Killed: context.Background(), Parent: new(process.FindParent(env[handshake.EnvLifeline])),
 	}
 }

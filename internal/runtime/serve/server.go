@@ -18,7 +18,6 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/handshake"
 	"github.com/goplugin/goplugin/internal/runtime/logs"
 	"github.com/goplugin/goplugin/internal/runtime/middleware"
-	"github.com/goplugin/goplugin/internal/runtime/schema"
 	"github.com/goplugin/goplugin/internal/runtime/transport"
 	"github.com/goplugin/goplugin/internal/runtime/wait"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
@@ -121,7 +120,7 @@ func (s *server) run() error {
 	defer s.endServing()
 	defer s.removeDir()
 	if s.plan.ourHost {
-		go schema.Digests(slices.Concat(s.plan.services.Names(), s.config.Required)) // They are then ready for the host's Hello.
+		go s.prepareHello()
 	}
 	listener, announcement, err := s.listen()
 	if err != nil {

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/grpc/reflection/grpc_reflection_v1"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/goplugin/goplugin/internal/runtime/broker"
@@ -61,6 +62,15 @@ func (s *server) newGRPCServer() *grpc.Server {
 	wire.RegisterStream(registrar, wire.MethodStdio, func(stream grpc.ServerStream) error { return s.stdio.serve(s.serving, stream) })
 	wire.RegisterStream(registrar, wire.MethodBroker, s.serveBroker)
 	return grpcServer
+}
+
+// prepareHello does what would make the first Hello slow, while the host connects. It computes the
+// digests, and has protobuf build its tables for the greeting's messages.
+func (s *server) prepareHello() {
+	greeting := s.endpoint.Greeting(s.plan.services)
+	greeting.Address = new(wire.Address)
+	greeting.Schemas = schema.Digests(slices.Concat(s.plan.services.Names(), s.config.Required))
+	proto.Size(greeting)
 }
 
 // hello makes the caller this plugin's host.
