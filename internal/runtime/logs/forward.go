@@ -10,18 +10,19 @@ import (
 	"github.com/goplugin/goplugin/internal/plaintext"
 )
 
-// forwarder logs the lines of one output stream.
+// forwarder follows the levels of the lines in one output stream.
 type forwarder struct {
 	levels lineLevels
 	// plain is the level of a line that declares none.
 	plain slog.Level
 }
 
-func (f *forwarder) log(handler slog.Handler, line []byte, arrived time.Time) error {
+// next returns the level of a line, unless the line is blank.
+func (f *forwarder) next(line []byte) (_ slog.Level, blank bool) {
 	level, declared := f.levels.next(line)
 	switch {
 	case len(bytes.TrimSpace(line)) == 0:
-		return nil
+		return 0, true
 	case startsTrace(line):
 		f.plain = slog.LevelError
 	case line[0] == '{':
@@ -30,6 +31,10 @@ func (f *forwarder) log(handler slog.Handler, line []byte, arrived time.Time) er
 	if !declared {
 		level = f.plain
 	}
+	return level, false
+}
+
+func logLine(handler slog.Handler, line string, level slog.Level, arrived time.Time) error {
 	record := parse(line, level, arrived)
 	if !handler.Enabled(context.Background(), record.Level) {
 		return nil

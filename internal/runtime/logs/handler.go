@@ -22,10 +22,7 @@ const (
 // records from a level up. It shortens a record whose line would be longer than maxLine or has a
 // huge number, because the host would not parse such a line.
 func NewHandler(w io.Writer, level slog.Level, maxLine int) slog.Handler {
-	// hashicorp/go-plugin panics if an attribute displaces one of these with a non-string.
-	reserved := strings.NewReplacer(
-		`"@level":`, `"_@level":`, `"@message":`, `"_@message":`, `"@timestamp":`, `"_@timestamp":`)
-	return handler{slog.NewJSONHandler(rewriter{w, maxLine, reserved}, &slog.HandlerOptions{Level: level})}
+	return handler{slog.NewJSONHandler(&rewriter{w: w, maxLine: maxLine}, &slog.HandlerOptions{Level: level})}
 }
 
 // handler leaves the encoding to slog. It sends the time and the level through
@@ -44,7 +41,8 @@ func (h handler) Handle(ctx context.Context, record slog.Record) error {
 	if record.Time.IsZero() {
 		record.Time = time.Now()
 	}
-	record.Message = record.Time.Format(hclogTime) + " " + levelName(record.Level) + " " + record.Message
+	when := record.Time.AppendFormat(make([]byte, 0, len(hclogTime)), hclogTime)
+	record.Message = string(when) + " " + levelName(record.Level) + " " + record.Message
 	record.Time, record.Level = time.Time{}, slog.LevelInfo
 	return h.json.Handle(ctx, record)
 }
@@ -63,37 +61,60 @@ func levelName(level slog.Level) string {
 	return "trace"
 }
 
-// rewriter turns each line that [handler] makes into hclog's form.
+// rewriter turns each line that [handler] makes into hclog's form. slog makes one write at a time.
 type rewriter struct {
-	w        io.Writer
-	maxLine  int
-	reserved *strings.Replacer
+	w       io.Writer
+	maxLine int
+	// line is kept only for its capacity.
+	line []byte
 }
 
-func (r rewriter) Write(p []byte) (int, error) {
-	when, rest, _ := strings.Cut(string(bytes.TrimPrefix(p, []byte(slogStart))), " ")
-	level, rest, _ := strings.Cut(rest, " ")
-	start := fmt.Sprintf(`{"@level":%q,"@timestamp":%q,"@message":`, level, when)
-	rest = `"` + r.reserved.Replace(rest)
-	if len(start)+len(rest) >= r.maxLine || overflows(start, rest) {
-		rest = shorten(rest, r.maxLine/16) // Escaping makes at most six bytes of one.
+func (r *rewriter) Write(p []byte) (int, error) {
+	when, rest, _ := bytes.Cut(bytes.TrimPrefix(p, []byte(slogStart)), []byte(" "))
+	level, rest, _ := bytes.Cut(rest, []byte(" "))
+	line := append(r.line[:0], `{"@level":"`...)
+	line = append(line, level...)
+	line = append(line, `","@timestamp":"`...)
+	line = append(line, when...)
+	line = append(line, `","@message":"`...)
+	message := len(line) - len(`"`)
+	line = append(line, renameReserved(rest)...)
+	if len(line) >= r.maxLine || overflows(line) {
+		short := shorten(string(line[message:]), r.maxLine/16) // Escaping makes at most six bytes of one.
+		line = append(line[:message], short...)
 	}
-	_, err := io.WriteString(r.w, start+rest)
+	if cap(line) <= keepBuffer {
+		r.line = line
+	}
+	_, err := r.w.Write(line)
 	return len(p), err
+}
+
+// renameReserved renames the attributes that have hclog's own keys. hashicorp/go-plugin panics if
+// such an attribute is not a string.
+func renameReserved(attrs []byte) []byte {
+	if bytes.IndexByte(attrs, '@') < 0 {
+		return attrs
+	}
+	for _, key := range []string{`@level":`, `@message":`, `@timestamp":`} {
+		attrs = bytes.ReplaceAll(attrs, []byte(`"`+key), []byte(`"_`+key))
+	}
+	return attrs
 }
 
 // overflows reports whether a line has a number that no float64 holds, for which
 // hashicorp/go-plugin rejects the whole line. Only a line with a long number or an exponent is parsed.
-func overflows(start, rest string) bool {
+func overflows(line []byte) bool {
 	const safeDigits = 200 // A number this long is still in range with an exponent of two digits.
 	digits, exponent := 0, false
-	for i := range len(rest) {
-		switch c := rest[i]; {
+	for _, c := range line {
+		switch {
 		case c >= '0' && c <= '9':
 			digits++
 			if digits > safeDigits || exponent && digits > 2 {
-				return json.Unmarshal([]byte(start+rest), new(any)) != nil
+				return json.Unmarshal(line, new(any)) != nil
 			}
+		case digits == 0 && !exponent:
 		case c != '+':
 			digits, exponent = 0, digits > 0 && (c == 'e' || c == 'E')
 		}

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"strconv"
 	"strings"
+	"unicode"
 )
 
 const (
@@ -70,19 +71,27 @@ func jsonLevel(line []byte) (_ slog.Level, declared bool) {
 		isKey := bytes.HasSuffix(before, []byte(`"`)) || bytes.HasSuffix(before, []byte(`"@`))
 		value, isString := bytes.CutPrefix(bytes.TrimLeft(after, " \t"), []byte(`"`))
 		name, _, complete := bytes.Cut(value, []byte(`"`))
-		if isKey && isString && complete {
+		if isKey && isString && complete && len(name) > 0 && !bytes.ContainsFunc(name, isNotInName) {
 			return parseLevel(string(name))
 		}
 	}
+}
+
+func isNotInName(r rune) bool {
+	return !unicode.IsLetter(r) && !unicode.IsDigit(r) && r != '_' && r != '+' && r != '-'
 }
 
 func parseLevel(text string) (slog.Level, bool) {
 	switch strings.ToLower(text) {
 	case "trace":
 		return LevelTrace, true
-	case "warning":
+	case "debug":
+		return slog.LevelDebug, true
+	case "info":
+		return slog.LevelInfo, true
+	case "warn", "warning":
 		return slog.LevelWarn, true
-	case "err", "fatal", "critical":
+	case "error", "err", "fatal", "critical":
 		return slog.LevelError, true
 	}
 	var level slog.Level

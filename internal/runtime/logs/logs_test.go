@@ -33,7 +33,7 @@ var parseCases = map[string]string{
 
 func recordOf(line []byte) slog.Record {
 	level, _ := declaredLevel(line)
-	return parse(line, level, time.Now())
+	return parse(string(line), level, time.Now())
 }
 
 // forward logs lines as a plugin's stderr, and returns the process's output.

@@ -127,10 +127,15 @@ func (s *Stream) takeLine(line []byte) {
 	if s.tail != nil {
 		s.tail.Add(line)
 	}
-	if s.raw == nil {
-		line, arrived := bytes.Clone(line), time.Now()
-		s.enqueue(len(line), func() error { return s.forwarder.log(s.output.logger().Handler(), line, arrived) })
+	if s.raw != nil {
+		return
 	}
+	level, blank := s.forwarder.next(line)
+	if blank {
+		return
+	}
+	text, arrived := string(line), time.Now()
+	s.enqueue(len(text), func() error { return logLine(s.output.logger().Handler(), text, level, arrived) })
 }
 
 func (s *Stream) enqueue(size int, deliver func() error) {

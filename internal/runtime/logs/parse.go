@@ -2,9 +2,9 @@
 package logs
 
 import (
-	"bytes"
 	"encoding/json"
 	"log/slog"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -18,20 +18,15 @@ const maxGroupDepth = 8
 
 // parse makes a record of a line of hclog JSON, slog JSON or plain text. What it cannot interpret
 // becomes the message as it is. The level and the time are those of a line that has none of its own.
-func parse(line []byte, level slog.Level, arrived time.Time) slog.Record {
+func parse(line string, level slog.Level, arrived time.Time) slog.Record {
 	if record, ok := parseJSON(line, level, arrived); ok {
 		return record
 	}
-	return slog.NewRecord(arrived, level, string(line), 0)
+	return slog.NewRecord(arrived, level, line, 0)
 }
 
-type field struct {
-	key   string
-	value json.RawMessage
-}
-
-func parseJSON(line []byte, level slog.Level, arrived time.Time) (slog.Record, bool) {
-	fields, ok := parseObject(line)
+func parseJSON(line string, level slog.Level, arrived time.Time) (slog.Record, bool) {
+	fields, ok := parseObject(line, make([]field, 0, 16)) // That many stay on the stack.
 	if !ok {
 		return slog.Record{}, false
 	}
@@ -50,7 +45,9 @@ func parseJSON(line []byte, level slog.Level, arrived time.Time) (slog.Record, b
 	if when, rest, ok := take(fields, timeKey, parseTime); ok {
 		record.Time, fields = when, rest
 	}
-	record.AddAttrs(attrs(yieldToHost(fields), 0)...)
+	for _, f := range yieldToHost(fields) {
+		record.AddAttrs(slog.Attr{Key: f.key, Value: f.value(0)})
+	}
 	return record, true
 }
 
@@ -60,7 +57,7 @@ func isSlog(fields []field) bool {
 	hasLevel, hasMessage := false, false
 	for _, f := range fields {
 		switch {
-		case f.value[0] != '"':
+		case !f.isString():
 		case f.key == "@message":
 			return hasLevel && hasMessage
 		case f.key == slog.LevelKey:
@@ -72,37 +69,14 @@ func isSlog(fields []field) bool {
 	return true
 }
 
-// parseObject keeps the order of an object's fields, and the digits of its numbers.
-func parseObject(data []byte) ([]field, bool) {
-	if !bytes.HasPrefix(data, []byte("{")) || !json.Valid(data) {
-		return nil, false
-	}
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	if _, err := decoder.Token(); err != nil {
-		return nil, false
-	}
-	var fields []field
-	for decoder.More() {
-		token, err := decoder.Token()
-		key, isString := token.(string)
-		next := field{key: key}
-		if err != nil || !isString || decoder.Decode(&next.value) != nil {
-			return nil, false
-		}
-		fields = append(fields, next)
-	}
-	return fields, true
-}
-
 // take removes the first field named key, if it is a string that parses.
 func take[T any](fields []field, key string, parse func(string) (T, bool)) (T, []field, bool) {
 	for i, f := range fields {
-		var text string
-		if f.key != key || f.value[0] != '"' || json.Unmarshal(f.value, &text) != nil {
+		if f.key != key || !f.isString() {
 			continue
 		}
-		if value, ok := parse(text); ok {
-			return value, append(fields[:i:i], fields[i+1:]...), true
+		if value, ok := parse(f.text); ok {
+			return value, slices.Delete(fields, i, i+1), true
 		}
 	}
 	var zero T
@@ -142,31 +116,28 @@ func yieldToHost(fields []field) []field {
 func attrs(fields []field, depth int) []slog.Attr {
 	out := make([]slog.Attr, len(fields))
 	for i, f := range fields {
-		out[i] = slog.Attr{Key: f.key, Value: value(f.value, depth)}
+		out[i] = slog.Attr{Key: f.key, Value: f.value(depth)}
 	}
 	return out
 }
 
-func value(raw json.RawMessage, depth int) slog.Value {
-	text := string(raw)
-	switch raw[0] {
+func (f field) value(depth int) slog.Value {
+	switch f.raw[0] {
 	case '"':
-		if json.Unmarshal(raw, &text) == nil {
-			return slog.StringValue(text)
-		}
+		return slog.StringValue(f.text)
 	case 't', 'f':
-		return slog.BoolValue(raw[0] == 't')
+		return slog.BoolValue(f.raw[0] == 't')
 	case 'n':
 		return slog.AnyValue(nil)
 	case '{':
-		if fields, ok := parseObject(raw); ok && len(fields) > 0 && depth < maxGroupDepth {
+		if fields, ok := parseObject(f.raw, nil); ok && len(fields) > 0 && depth < maxGroupDepth {
 			return slog.GroupValue(attrs(fields, depth+1)...)
 		}
 	case '[':
 	default:
-		return number(text)
+		return number(f.raw)
 	}
-	return slog.AnyValue(rawJSON(text))
+	return slog.AnyValue(rawJSON(f.raw))
 }
 
 func number(text string) slog.Value {

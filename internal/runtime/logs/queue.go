@@ -192,9 +192,13 @@ func (q *queue) finish(err error) (next job, more bool) {
 	if err != nil {
 		q.lose(finished, fmt.Errorf("the host's logger or writer failed: %w", err))
 	}
+	wasFull := q.size > backlog
 	q.account(finished, -1)
 	q.started, q.stuck = time.Now(), false
-	q.notify()
+	// Waking a write for each line would cost more than logging the line.
+	if wasFull || finished.from.queued <= pace/2 {
+		q.notify()
+	}
 	if q.lost > q.reported && time.Since(q.reportedAt) >= reportInterval {
 		q.jobs[0] = q.warning(finished.from)
 		q.account(q.jobs[0], 1)
