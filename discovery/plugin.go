@@ -15,6 +15,7 @@ import (
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/internal/bridge"
 	"github.com/goplugin/goplugin/internal/lockfile"
+	"github.com/goplugin/goplugin/internal/pkghash"
 )
 
 // Plugin is an installed executable.
@@ -70,7 +71,7 @@ func (p Plugin) Pin() goplugin.CommandOption {
 	if err != nil {
 		// An option cannot fail, so the start does.
 		matchesNothing := strings.Repeat("0", 2*sha256.Size)
-		return bridge.Pin(matchesNothing, func() error { return fmt.Errorf("pin the plugin: %w", err) }, false)
+		return bridge.Pin(matchesNothing, func(string) error { return fmt.Errorf("pin the plugin: %w", err) }, false)
 	}
 	return bridge.Pin(programSum(present), nil, true)
 }
@@ -113,8 +114,13 @@ func isScript(path string) bool {
 	return err == nil && string(head) == "#!"
 }
 
-func (p Plugin) verifyPackage() error {
-	err := lockfile.VerifyPackage(filepath.Dir(p.Path), p.PackageHash)
+// verifyPackage does not read a program that the launch checks itself.
+func (p Plugin) verifyPackage(pinned string) error {
+	known := pkghash.Files{}
+	if pinned == p.Path {
+		known[filepath.Base(p.Path)] = p.SHA256
+	}
+	err := lockfile.VerifyPackage(filepath.Dir(p.Path), p.PackageHash, known)
 	if errors.Is(err, ErrChecksum) {
 		return fmt.Errorf("%w; a plugin must not write there; if it was installed, %s", err, restoreHint)
 	}

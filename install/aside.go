@@ -106,7 +106,7 @@ func isBookkeeping(name string) bool {
 // isLocked reports whether a directory has exactly the files that a source can give again.
 func isLocked(build string, locked lockfile.Plugin) bool {
 	want := locked.Platforms[filepath.Base(build)].Package
-	return locked.Source != "" && want != "" && lockfile.VerifyPackage(build, want) == nil
+	return locked.Source != "" && want != "" && lockfile.VerifyPackage(build, want, nil) == nil
 }
 
 // tidyAside leaves only the foreign files in a directory that has been set aside, and names them.

@@ -34,7 +34,7 @@ func (j *job) unpack(ctx context.Context, zipPath, sum string) error {
 	if err != nil {
 		return err
 	}
-	files, err := pkghash.ReadDir(dir)
+	files, err := pkghash.ReadDir(dir, nil)
 	if err != nil {
 		return err
 	}

@@ -21,7 +21,7 @@ func (o CommandOption) ApplyCommand(c *Command) { o(c) }
 
 // Pin returns the option that pins a file. Unless it is nil, verifyPackage checks the files around it.
 // With inPlace, the file runs from its own path for as long as this pin applies.
-func Pin(hexDigest string, verifyPackage func() error, inPlace bool) CommandOption {
+func Pin(hexDigest string, verifyPackage func(pinned string) error, inPlace bool) CommandOption {
 	return func(c *Command) {
 		c.Digest = &hexDigest
 		c.VerifyPackage = verifyPackage

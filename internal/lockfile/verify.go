@@ -28,7 +28,7 @@ func Measure(program string, whole bool) (Hashes, error) {
 		sum, err := pkghash.File(program)
 		return Hashes{Program: ProgramPrefix + sum}, plaintext.Error(err)
 	}
-	files, err := readPackage(filepath.Dir(program))
+	files, err := readPackage(filepath.Dir(program), nil)
 	if err != nil {
 		return Hashes{}, err
 	}
@@ -41,8 +41,8 @@ func Measure(program string, whole bool) (Hashes, error) {
 }
 
 // readPackage takes a file that no package can have for a change to the package.
-func readPackage(dir string) (pkghash.Files, error) {
-	files, err := pkghash.ReadDir(dir)
+func readPackage(dir string, known pkghash.Files) (pkghash.Files, error) {
+	files, err := pkghash.ReadDir(dir, known)
 	if errors.Is(err, pkghash.ErrIrregular) {
 		err = fmt.Errorf("%w: %w", process.ErrChecksum, err)
 	}
@@ -71,9 +71,9 @@ func (h Hashes) Verify(program string) (Hashes, error) {
 	return got, comparePackage(dir, got.Package, want)
 }
 
-// VerifyPackage checks that the files in dir have an "h1:" hash.
-func VerifyPackage(dir, want string) error {
-	files, err := readPackage(dir)
+// VerifyPackage checks that the files in dir have an "h1:" hash. It does not read those in known.
+func VerifyPackage(dir, want string, known pkghash.Files) error {
+	files, err := readPackage(dir, known)
 	if err != nil {
 		return err
 	}

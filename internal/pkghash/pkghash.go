@@ -20,6 +20,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // ErrIrregular means that a directory holds something that no package can.
@@ -30,12 +31,11 @@ type Files map[string]string
 
 // Hash returns the hash of the whole package.
 func (f Files) Hash() string {
-	var summary []byte
+	hash := sha256.New()
 	for _, name := range slices.Sorted(maps.Keys(f)) {
-		summary = fmt.Appendf(summary, "%s  %s\n", f[name], name)
+		_, _ = fmt.Fprintf(hash, "%s  %s\n", f[name], name) // A hash takes every write.
 	}
-	sum := sha256.Sum256(summary)
-	return "h1:" + base64.StdEncoding.EncodeToString(sum[:])
+	return "h1:" + base64.StdEncoding.EncodeToString(hash.Sum(nil))
 }
 
 // Has reports whether the file or the link called name under dir is the one in f.
@@ -53,48 +53,6 @@ func (f Files) Has(dir, name string) bool {
 		got, err = hashLink(file, name)
 	}
 	return err == nil && got == f[name]
-}
-
-// Dir returns the hash of an unpacked package.
-func Dir(dir string) (string, error) {
-	files, err := ReadDir(dir)
-	if err != nil {
-		return "", err
-	}
-	return files.Hash(), nil
-}
-
-// ReadDir hashes each file of an unpacked package. The directory itself may be a link.
-func ReadDir(dir string) (Files, error) {
-	files := Files{}
-	return files, files.addDir(dir, "")
-}
-
-func (f Files) addDir(root, dir string) error {
-	entries, err := os.ReadDir(filepath.Join(root, dir))
-	if err != nil {
-		return err
-	}
-	for _, entry := range entries {
-		name := path.Join(dir, entry.Name())
-		switch file := filepath.Join(root, name); {
-		case strings.Contains(name, "\n"):
-			// Such a name could pass for two lines of the summary that is hashed.
-			err = fmt.Errorf("%q has a line break in its name, and %w", file, ErrIrregular)
-		case entry.IsDir():
-			err = f.addDir(root, name)
-		case entry.Type().IsRegular():
-			f[name], err = File(file)
-		case entry.Type() == fs.ModeSymlink:
-			f[name], err = hashLink(file, name)
-		default:
-			err = fmt.Errorf("%s is not a regular file, and %w", file, ErrIrregular)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // hashLink insists that a link leads to something in the package. Otherwise a small
@@ -187,9 +145,14 @@ func sumAndClose(content io.ReadCloser, err error) (string, error) {
 	return sum(content)
 }
 
+// buffers spares a package of many small files a buffer for each.
+var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
+
 func sum(content io.Reader) (string, error) {
-	hash := sha256.New()
-	if _, err := io.Copy(hash, content); err != nil {
+	hash, buffer := sha256.New(), buffers.Get().(*[64 << 10]byte)
+	defer buffers.Put(buffer)
+	// A file would offer its own WriteTo, which ignores the buffer.
+	if _, err := io.CopyBuffer(hash, struct{ io.Reader }{content}, buffer[:]); err != nil {
 		return "", err
 	}
 	return hex.EncodeToString(hash.Sum(nil)), nil

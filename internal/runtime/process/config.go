@@ -11,8 +11,9 @@ type Config struct {
 	// SHA256, if it is set, is the digest that the file at Path must have, whatever
 	// wrapper Customize puts in front of it. On Linux a binary then runs from a verified copy.
 	SHA256 []byte
-	// VerifyPackage, if it is set, checks the files around Path before each attempt to start it.
-	VerifyPackage func() error
+	// VerifyPackage, which needs SHA256, checks the files around Path before each attempt to start it.
+	// It need not read the file at pinned, which is checked against SHA256.
+	VerifyPackage func(pinned string) error
 	// InPlace runs a verified binary from its own path, as scripts always are, so that
 	// it finds the files beside it. The file can then change between the check and the start.
 	InPlace bool

@@ -48,13 +48,9 @@ func (a *attempt) pin() error {
 	return a.pinInMemory(file)
 }
 
-func (a *attempt) verifyFile(file *os.File) error {
-	return verify(io.NewSectionReader(file, 0, math.MaxInt64), a.SHA256)
-}
-
 // pinByPath is the fallback when no copy can be run.
 func (a *attempt) pinByPath(file *os.File, reason string) error {
-	if err := a.verifyFile(file); err != nil {
+	if err := verify(whole(file), a.SHA256); err != nil {
 		return err
 	}
 	a.warn("the plugin's checksum is right, but its file could change before it runs", "path", a.Path, "reason", reason)
@@ -66,24 +62,33 @@ func (a *attempt) pinInMemory(file *os.File) error {
 	if _, err := os.Stat(descriptorPath(int(file.Fd()))); err != nil {
 		return a.pinOnDisk(file, func(copied string) { a.cmd.Path = copied })
 	}
-	sealed, err := sealedCopy(file)
-	forbidden := errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.ENOSYS)
+	sealed, err := a.sealedCopy(file)
 	switch {
 	case err == nil:
-		a.afterStart = append(a.afterStart, func() { closeAll(sealed) })
 		file = sealed
-	case !forbidden:
-		return fmt.Errorf("copy the file into sealed memory, to verify and run it: %w", err)
-	}
-	if err := a.verifyFile(file); err != nil {
+	case errors.Is(err, ErrChecksum):
 		return err
-	}
-	if forbidden {
+	case !errors.Is(err, fs.ErrPermission) && !errors.Is(err, unix.ENOSYS):
+		return fmt.Errorf("copy the file into sealed memory, to verify and run it: %w", err)
+	default:
+		if err := verify(whole(file), a.SHA256); err != nil {
+			return err
+		}
 		a.warn("the system forbids executable memory files, so the plugin's checksum guards against a rename but not a write", "path", a.Path, "error", err)
 	}
 	a.cmd.Path = descriptorPath(inherit(a.cmd, file))
 	a.nameProcess()
 	return nil
+}
+
+// sealedCopy returns a verified copy of the file, which is open until the attempt ends.
+func (a *attempt) sealedCopy(file *os.File) (*os.File, error) {
+	sealed, err := newMemoryFile(file.Name())
+	if err != nil {
+		return nil, err
+	}
+	a.afterStart = append(a.afterStart, func() { closeAll(sealed) })
+	return sealed, verifyCopy(file, sealed, a.SHA256, func() error { return fillAndSeal(sealed, file) })
 }
 
 func descriptorPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
@@ -173,31 +178,4 @@ func writeProgram(path string, content io.Reader) error {
 	}
 	_, err = io.Copy(file, content)
 	return errors.Join(err, file.Chmod(0o555), file.Close())
-}
-
-func sealedCopy(file *os.File) (*os.File, error) {
-	const (
-		flags   = unix.MFD_CLOEXEC | unix.MFD_ALLOW_SEALING
-		seals   = unix.F_SEAL_WRITE | unix.F_SEAL_GROW | unix.F_SEAL_SHRINK | unix.F_SEAL_SEAL
-		maxName = 249
-	)
-	name := filepath.Base(file.Name())
-	name = name[:min(len(name), maxName)]
-	fd, err := unix.MemfdCreate(name, flags|unix.MFD_EXEC)
-	if errors.Is(err, unix.EINVAL) { // Before Linux 6.3, every memory file is executable.
-		fd, err = unix.MemfdCreate(name, flags)
-	}
-	if err != nil {
-		return nil, os.NewSyscallError("memfd_create", err)
-	}
-	sealed := os.NewFile(uintptr(fd), name)
-	_, err = io.Copy(sealed, file)
-	if err == nil {
-		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, seals)
-	}
-	if err != nil {
-		closeAll(sealed)
-		return nil, err
-	}
-	return sealed, nil
 }

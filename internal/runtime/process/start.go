@@ -1,6 +1,7 @@
 package process
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -84,13 +85,8 @@ func (a *attempt) run(p *Process) (err error) {
 	if err := a.check(); err != nil {
 		return err
 	}
-	if a.VerifyPackage != nil {
-		if err := a.VerifyPackage(); err != nil {
-			return err
-		}
-	}
 	if a.SHA256 != nil {
-		if err := a.pin(); err != nil {
+		if err := a.verify(); err != nil {
 			return err
 		}
 	}
@@ -130,6 +126,21 @@ func (a *attempt) run(p *Process) (err error) {
 	}
 	started()
 	return nil
+}
+
+// verify pins the plugin's file, and meanwhile checks the files around it.
+func (a *attempt) verify() error {
+	if a.VerifyPackage == nil {
+		return a.pin()
+	}
+	around := make(chan error, 1)
+	go func() { around <- a.VerifyPackage(a.Path) }()
+	err := a.pin()
+	if <-around != nil || errors.Is(err, ErrChecksum) {
+		// The check of every file has the last word, and its error says how to repair the package.
+		return cmp.Or(a.VerifyPackage(""), err)
+	}
+	return err
 }
 
 func (a *attempt) finish(err error) {

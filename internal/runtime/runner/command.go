@@ -20,7 +20,7 @@ type Command struct {
 	// Digest is nil unless the file is pinned.
 	Digest *string
 	// VerifyPackage, if it is set, checks the files around a pinned one. It comes and goes with Digest.
-	VerifyPackage func() error
+	VerifyPackage func(pinned string) error
 	// PinnedInPlace is InPlace for one pin. It comes and goes with Digest.
 	InPlace, PinnedInPlace bool
 	// The functions in Customize run in order, after every other option has been applied.
