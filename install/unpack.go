@@ -27,22 +27,22 @@ func (j *job) unpack(ctx context.Context, zipPath, sum string) error {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
-	if err := archive.Unpack(ctx, zipPath, dir); err != nil {
+	written, err := archive.Unpack(ctx, zipPath, dir)
+	if err != nil {
 		return err
 	}
 	program, err := j.findProgram(dir)
 	if err != nil {
 		return err
 	}
-	files, err := pkghash.ReadDir(dir, nil)
+	files, err := pkghash.ReadDir(dir, written)
 	if err != nil {
 		return err
 	}
-	got, err := lockfile.Measure(program, false)
+	got, err := lockfile.HashesOf(program, files)
 	if err != nil {
 		return err
 	}
-	got.Package = files.Hash()
 	if err := j.checkFiles(got, zipPath); err != nil {
 		return err
 	}

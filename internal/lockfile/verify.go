@@ -32,7 +32,12 @@ func Measure(program string, whole bool) (Hashes, error) {
 	if err != nil {
 		return Hashes{}, err
 	}
-	// A program can be large, so it is read again only if the sum above is that of a link.
+	return HashesOf(program, files)
+}
+
+// HashesOf returns the hashes of an executable and of its package, whose files have been read.
+func HashesOf(program string, files pkghash.Files) (_ Hashes, err error) {
+	// A program can be large, so it is read again only if its sum is that of a link.
 	sum := files[filepath.Base(program)]
 	if info, statErr := os.Lstat(program); statErr != nil || !info.Mode().IsRegular() || sum == "" {
 		sum, err = pkghash.File(program)

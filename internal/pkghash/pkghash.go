@@ -66,7 +66,7 @@ func hashLink(file, name string) (string, error) {
 	if _, err := os.Stat(file); err != nil || !LinkStaysInside(name, target) {
 		return "", fmt.Errorf("%s is a link that leads outside or nowhere, and %w", file, ErrIrregular)
 	}
-	return sum(strings.NewReader(target))
+	return Sum(strings.NewReader(target))
 }
 
 // LinkStaysInside reports whether the link called name cannot lead out of its package, provided
@@ -142,13 +142,14 @@ func sumAndClose(content io.ReadCloser, err error) (string, error) {
 		return "", err
 	}
 	defer func() { _ = content.Close() }() // It is only read.
-	return sum(content)
+	return Sum(content)
 }
 
 // buffers spares a package of many small files a buffer for each.
 var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
 
-func sum(content io.Reader) (string, error) {
+// Sum returns the SHA-256 of content, in hexadecimal.
+func Sum(content io.Reader) (string, error) {
 	hash, buffer := sha256.New(), buffers.Get().(*[64 << 10]byte)
 	defer buffers.Put(buffer)
 	// A file would offer its own WriteTo, which ignores the buffer.

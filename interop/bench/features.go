@@ -3,10 +3,11 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/rpc"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"strings"
 	"sync"
 
 	"github.com/hashicorp/go-hclog"
@@ -79,15 +80,21 @@ func (b *bench) compareFeature(ctx context.Context, f feature) {
 // scaled shrinks a size as much as the long reader has been shrunk, which the tests do.
 func (b *bench) scaled(size int) int { return max(1, int(int64(size)*b.bulk>>30)) }
 
-// program returns the path of a package's program, which it builds at the first use.
-func (b *bench) program(pkg, name string) string {
-	path := b.path(name)
+// program returns the path of a program, which it builds at the first use. The program's directory
+// is relative to the repository, and decides which module's requirements apply.
+func (b *bench) program(dir string) string {
+	path := b.path(filepath.Base(dir))
 	if _, err := os.Stat(path); err != nil {
-		build := exec.Command("go", "build", "-o", path, fmt.Sprintf("github.com/goplugin/goplugin/%s/%s", pkg, name))
-		build.Stderr = os.Stderr
+		build := exec.Command("go", "build", "-o", path)
+		build.Dir, build.Stderr = filepath.Join(repository(), dir), os.Stderr
 		check(build.Run())
 	}
 	return path
+}
+
+func repository() string {
+	dir := must(exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "github.com/goplugin/goplugin").Output())
+	return strings.TrimSpace(string(dir))
 }
 
 // hclogHost runs a build of hclogger under go-plugin's defaults, with method in the place of Echo.

@@ -28,7 +28,7 @@ func installation(name string, plugins, size, files, rounds int) feature {
 		if err != nil {
 			return ours, theirs, err
 		}
-		site, command := filepath.Join(dir, "site"), b.program("cmd", "goplugin")
+		site, command := filepath.Join(dir, "site"), b.program("cmd/goplugin")
 		program := must(os.ReadFile(command)) // Real code compresses as a real plugin does.
 		program = bytes.Repeat(program, size/len(program)+1)[:b.scaled(size)]
 		packed := pack(program, b.scaled(files)-1)
@@ -76,9 +76,9 @@ func installation(name string, plugins, size, files, rounds int) feature {
 
 // findTofu prefers the release that CI installs in the repository's .bin.
 func findTofu() (string, error) {
-	for _, name := range []string{"../.bin/tofu", "../../.bin/tofu", "tofu"} {
-		if path, err := exec.LookPath(name); err == nil || errors.Is(err, exec.ErrDot) {
-			return filepath.Abs(path)
+	for _, name := range []string{filepath.Join(repository(), ".bin", "tofu"), "tofu"} {
+		if path, err := exec.LookPath(name); err == nil {
+			return path, nil
 		}
 	}
 	return "", errors.New("tofu is not installed")

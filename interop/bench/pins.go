@@ -26,8 +26,8 @@ const platform = runtime.GOOS + "_" + runtime.GOARCH
 func pinnedProgram(name string, size, rounds int) feature {
 	prepare := func(ctx context.Context, b *bench, dir string) (ours, theirs sampler, err error) {
 		ourPath, theirPath := filepath.Join(dir, "ours"), filepath.Join(dir, "theirs")
-		ourSum := padProgram(ourPath, b.program("interop/bench", "ours"), b.scaled(size))
-		theirSum := padProgram(theirPath, b.program("interop/bench", "hclogger"), b.scaled(size))
+		ourSum := padProgram(ourPath, b.program("interop/bench/ours"), b.scaled(size))
+		theirSum := padProgram(theirPath, b.program("interop/bench/hclogger"), b.scaled(size))
 		ours = b.firstReply(func() *host {
 			return ourHost(ctx, ourPath, goplugin.WithSHA256(hex.EncodeToString(ourSum)))
 		})
@@ -49,7 +49,7 @@ func pinnedPackage(name string, files, rounds int) feature {
 			for name, content := range modules(b.scaled(files)) {
 				writeFile(filepath.Join(filepath.Dir(path), name), content)
 			}
-			padProgram(path, b.program("interop/bench", program), 0)
+			padProgram(path, b.program("interop/bench/"+program), 0)
 			return path
 		}
 		ourPath, theirPath := build("ours", "ours"), build("theirs", "hclogger")

@@ -19,7 +19,7 @@ import (
 // the set for the client before each call.
 func setCalls(name string, size, callers int, get bool) feature {
 	prepare := func(ctx context.Context, b *bench, dir string) (ours, theirs sampler, err error) {
-		check(os.Link(b.program("interop/bench", "ours"), filepath.Join(dir, "bench-echo")))
+		check(os.Link(b.program("interop/bench/ours"), filepath.Join(dir, "bench-echo")))
 		inSet := func() *host {
 			set := must(pluginset.Open(ctx, pluginset.Config[benchv1plugin.Bench]{
 				Finder: discovery.Finder{Prefix: "bench-", Dirs: []string{dir}}, Launch: benchv1plugin.LaunchBench,
@@ -50,5 +50,5 @@ func confinedCalls(name string, size, callers int) feature {
 }
 
 func (b *bench) plainCalls(ctx context.Context, size, callers int, opts ...goplugin.LaunchOption) sampler {
-	return b.unary(size, callers)(func() *host { return ourHost(ctx, b.program("interop/bench", "ours"), opts...) })
+	return b.unary(size, callers)(func() *host { return ourHost(ctx, b.program("interop/bench/ours"), opts...) })
 }

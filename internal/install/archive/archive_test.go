@@ -95,7 +95,7 @@ func TestRefusedBeforeAnythingIsWritten(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			path, dir := zipFile(t, append([]entry{{name: "harmless"}}, test.entries...)...), t.TempDir()
-			wantRefusal(t, archive.Unpack(t.Context(), path, dir), test.want)
+			wantRefusal(t, unpack(t.Context(), path, dir), test.want)
 			if written, err := os.ReadDir(dir); err != nil || len(written) > 0 {
 				t.Errorf("the directory has %v, %v, want nothing", written, err)
 			}
@@ -114,7 +114,7 @@ func TestLinksThatTakeLongToFollow(t *testing.T) {
 func TestArchivesThatLie(t *testing.T) {
 	path := zipFile(t, entry{name: "a", content: "longer than it claims", size: 1})
 	must(t, archive.Check(path))
-	wantRefusal(t, archive.Unpack(t.Context(), path, t.TempDir()), `"a"`)
+	wantRefusal(t, unpack(t.Context(), path, t.TempDir()), `"a"`)
 
 	data, err := os.ReadFile(path)
 	must(t, err)
@@ -135,7 +135,11 @@ func TestUnpack(t *testing.T) {
 		link("bin/tool", "../current/tool"), link("current", "./lib"), entry{name: "empty/", mode: fs.ModeDir},
 		entry{name: "lib/tool", content: "tool", mode: fs.ModeSetuid | 0o777}, entry{name: "lib/data", content: "data"},
 	), t.TempDir()
-	must(t, archive.Unpack(t.Context(), path, dir))
+	written, err := archive.Unpack(t.Context(), path, dir)
+	must(t, err)
+	if len(written) != 2 || !written.Has(dir, "lib/tool") || !written.Has(dir, "lib/data") {
+		t.Errorf("Unpack returned the hashes %v, want those of the two regular files", written)
+	}
 	for name, want := range map[string]fs.FileMode{"bin/tool": 0o700, "lib/data": 0o600} {
 		info, err := os.Stat(filepath.Join(dir, name))
 		must(t, err)
@@ -151,7 +155,12 @@ func TestUnpack(t *testing.T) {
 
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if err := archive.Unpack(ctx, path, t.TempDir()); !errors.Is(err, context.Canceled) {
+	if err := unpack(ctx, path, t.TempDir()); !errors.Is(err, context.Canceled) {
 		t.Errorf("Unpack after a cancellation returned %v, want context.Canceled", err)
 	}
+}
+
+func unpack(ctx context.Context, path, dir string) error {
+	_, err := archive.Unpack(ctx, path, dir)
+	return err
 }

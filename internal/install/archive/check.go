@@ -194,7 +194,7 @@ func (c *contents) addLink(name string, entry *zip.File) error {
 		return refuse("the target of the link %q is longer than the limit of %d bytes", name, maxPath)
 	}
 	var target strings.Builder
-	if err := extract(&target, entry); err != nil {
+	if _, err := extract(&target, entry); err != nil {
 		return err
 	}
 	if !pkghash.LinkStaysInside(name, target.String()) {

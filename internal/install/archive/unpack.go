@@ -6,38 +6,51 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"runtime"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/goplugin/goplugin/internal/pkghash"
 )
 
-// flushers is how many files may be on their way to the disk at once.
-// A script's dependencies are thousands of small files, and each flush is a wait.
-const flushers = 16
+// batchSize is how many files are written before they are all flushed at once. A script's
+// dependencies are thousands of small files. Each flush is a wait, and holds up the making of the
+// next file in the same directory.
+const batchSize = 64
 
-// Unpack writes an archive's files into an empty directory, and flushes them to the disk.
-// Of a file's mode it keeps only whether the file is executable.
-func Unpack(ctx context.Context, zipPath, dir string) error {
-	return withContents(zipPath, func(c *contents) error {
+// Unpack writes an archive's files into an empty directory, and flushes them to the disk. It returns
+// the hashes of the regular files. Of a file's mode it keeps only whether the file is executable.
+func Unpack(ctx context.Context, zipPath, dir string) (pkghash.Files, error) {
+	written := pkghash.Files{}
+	return written, withContents(zipPath, func(c *contents) error {
 		root, err := os.OpenRoot(dir)
 		if err != nil {
 			return err
 		}
-		return errors.Join(c.unpack(ctx, root), root.Close())
+		return errors.Join(c.unpack(ctx, root, written), root.Close())
 	})
 }
 
 // unpack makes the links last, so that nothing is written through a link, even on a file system
 // that ignores case.
-func (c *contents) unpack(ctx context.Context, root *os.Root) error {
+func (c *contents) unpack(ctx context.Context, root *os.Root, written pkghash.Files) error {
 	for name := range c.dirs {
 		if err := root.MkdirAll(filepath.FromSlash(name), 0o755); err != nil {
 			return err
 		}
 	}
-	if err := c.writeFiles(ctx, root); err != nil {
-		return err
+	for names := range slices.Chunk(slices.Sorted(maps.Keys(c.files)), batchSize) {
+		sums, err := c.writeBatch(ctx, root, names)
+		if err != nil {
+			return err
+		}
+		for i, name := range names {
+			written[name] = sums[i]
+		}
 	}
 	for name, target := range c.links {
 		if err := root.Symlink(filepath.FromSlash(target), filepath.FromSlash(name)); err != nil {
@@ -47,34 +60,49 @@ func (c *contents) unpack(ctx context.Context, root *os.Root) error {
 	return nil
 }
 
-func (c *contents) writeFiles(ctx context.Context, root *os.Root) error {
+// writeBatch returns the hash of each file.
+func (c *contents) writeBatch(ctx context.Context, root *os.Root, names []string) ([]string, error) {
+	files, sums := make([]*os.File, len(names)), make([]string, len(names))
+	writes, ctx := errgroup.WithContext(ctx)
+	writes.SetLimit(runtime.GOMAXPROCS(0))
+	for i, name := range names {
+		writes.Go(func() (err error) {
+			files[i], err = create(root, name, c.files[name])
+			if err == nil {
+				sums[i], err = extract(writerUntil{ctx, files[i]}, c.files[name])
+			}
+			return err
+		})
+	}
+	if err := writes.Wait(); err != nil {
+		for _, file := range files {
+			_ = file.Close() // The file is of no use, and is nil if it was not made.
+		}
+		return nil, err
+	}
 	var flushes errgroup.Group
-	flushes.SetLimit(flushers)
-	for name, entry := range c.files {
-		mode := fs.FileMode(0o644)
-		if entry.Mode()&0o111 != 0 {
-			mode = 0o755
-		}
-		file, err := root.OpenFile(filepath.FromSlash(name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
-		if err != nil {
-			return errors.Join(err, flushes.Wait())
-		}
-		if err := extract(writerUntil{ctx, file}, entry); err != nil {
-			return errors.Join(err, file.Close(), flushes.Wait())
-		}
+	for _, file := range files {
 		flushes.Go(func() error { return errors.Join(file.Sync(), file.Close()) })
 	}
-	return flushes.Wait()
+	return sums, flushes.Wait()
 }
 
-func extract(to io.Writer, entry *zip.File) error {
+func create(root *os.Root, name string, entry *zip.File) (*os.File, error) {
+	mode := fs.FileMode(0o644)
+	if entry.Mode()&0o111 != 0 {
+		mode = 0o755
+	}
+	return root.OpenFile(filepath.FromSlash(name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+}
+
+// extract returns the hash of what it has written.
+func extract(to io.Writer, entry *zip.File) (string, error) {
 	content, err := entry.Open()
 	if err != nil {
-		return refuse("%q: %w", entry.Name, err)
+		return "", refuse("%q: %w", entry.Name, err)
 	}
 	defer func() { _ = content.Close() }() // It is only read.
-	_, err = io.Copy(to, entryReader{entry.Name, content})
-	return err
+	return pkghash.Sum(io.TeeReader(entryReader{entry.Name, content}, to))
 }
 
 // entryReader blames the archive for a failed read, so that it is not mistaken for a failed write.
