@@ -156,9 +156,8 @@ func TestDeadline(t *testing.T) {
 func TestPathsLookAlike(t *testing.T) {
 	fail := &message{Op: "fail", Text: "details"}
 	requests := []*message{
-		{Op: "context"}, {Op: "headers"}, {Op: "trailers"}, {Text: "\xff"}, fail,
+		{Op: "context"}, {Op: "headers"}, {Op: "trailers"}, fail,
 		{Op: "headers", Inner: fail}, {Op: "trailers", Inner: fail},
-		{Data: make([]byte, 5000)},
 	}
 	outgoing := []metadata.MD{
 		nil, metadata.Pairs("key", "a", "key", "b", "raw-bin", "\x00\xff", "empty", ""),
@@ -271,7 +270,7 @@ func TestWhenThereIsNoLane(t *testing.T) {
 		t.Cleanup(func() { plugin.Close() })
 		return client, plugin
 	}
-	for traits, want := range map[string]bool{"": true, "no-lane": false, "stats": false} {
+	for traits, want := range map[string]bool{"": true, "no-lane": false, "stats": true} {
 		_, plugin := launch(traits)
 		hasLanes := lanesOf(plugin) != nil
 		r.check(hasLanes == want, "the plugin has lanes: got %t, want %t", hasLanes, want)

@@ -96,6 +96,7 @@ var stepActions = map[string]func(context.Context, metadata.MD) error{
 
 const (
 	doMethod   = "/probe.v1.Probe/Do"
+	downMethod = "/probe.v1.Probe/Down"
 	detailsKey = "grpc-status-details-bin"
 )
 
@@ -132,8 +133,9 @@ func newScript(seed int64) script {
 		s.reply = pick(random, unencodable, undecodable)
 	}
 	if oneIn(12) {
-		s.method = pick(random, "/probe.v1.Probe/Down", "/probe.v1.Probe/None", "/none/None", "malformed", "")
-		s.steps, s.requestSize, s.request = nil, 0, "" // The plugin's answer would race with the host's refusal of a request.
+		s.method = pick(random, downMethod, "/probe.v1.Probe/None", "/none/None", "malformed", "")
+		s.shared = s.shared && strings.Contains(s.method, "/") // No client of a shared service has such a path.
+		s.steps, s.requestSize, s.request = nil, 0, ""         // The plugin's answer would race with the host's refusal of a request.
 	}
 	if oneIn(15) {
 		s.option = pick(random, grpc.WaitForReady(true), grpc.MaxCallRecvMsgSize(highLimit), grpc.Peer(new(peer.Peer)), grpc.CallContentSubtype("proto"))

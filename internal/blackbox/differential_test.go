@@ -72,7 +72,8 @@ func laneCarrier(name string, shared bool, count func(*lane.Pool) uint64) testCa
 			return func() uint64 { return count(pool) }
 		},
 		takes: func(s script, hostLimit int) bool {
-			return s.method == doMethod && !s.oddOutgoing && s.option == nil && !s.readsMetadata && s.ending != cancelledBefore &&
+			known := s.method == doMethod || s.method == downMethod || s.shared
+			return known && !s.oddOutgoing && s.option == nil && !s.readsMetadata && s.ending != cancelledBefore &&
 				s.request != unencodable && s.requestSize <= min(hostLimit, pluginLimit)
 		},
 	}

@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"strings"
 	"syscall"
 	"testing"
 	"testing/iotest"
@@ -75,7 +76,7 @@ func TestSystemErrorsAreOrdinaryFailures(t *testing.T) {
 				"from a stream": client.Down(r.ctx, req, func(*message) error { return nil }),
 				"passed on":     errOf(client.Do(r.ctx, &message{Op: "callback", Inner: req})),
 			} {
-				r.says(err, "save: "+want.err.Error())
+				r.says(err, "save: "+strings.ReplaceAll(want.err.Error(), "\n", `\n`))
 				r.check(status.Code(err) == want.code, "%s, %s: the code is %v, want %v", name, route, status.Code(err), want.code)
 				for _, target := range []error{
 					errors.ErrUnsupported, context.DeadlineExceeded, os.ErrDeadlineExceeded, fs.ErrNotExist, fs.ErrExist, fs.ErrPermission, fs.ErrClosed, fs.ErrInvalid,

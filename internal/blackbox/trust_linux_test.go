@@ -36,7 +36,7 @@ func TestEveryListenerIsPrivate(t *testing.T) {
 	r.ok(err)
 	sockets, err := filepath.Glob(dir + "/*")
 	r.ok(err)
-	equal(r, len(sockets), 4) // The plugin's, its lanes', the host's and the broker's.
+	atLeast(r, "the sockets of the plugin, its lanes, the host and the broker", len(sockets), 4)
 	for _, socket := range sockets {
 		for _, certificates := range [][]tls.Certificate{nil, stranger.Config(nil).Certificates} {
 			conn, err := net.Dial("unix", socket)

@@ -5,6 +5,7 @@
 package codec
 
 import (
+	"bytes"
 	"fmt"
 	"reflect"
 
@@ -79,63 +80,83 @@ func (Codec) Name() string { return "" }
 
 // Marshal implements [encoding.CodecV2].
 func (c Codec) Marshal(v any) (mem.BufferSlice, error) {
-	message, ok := v.(*Message)
-	if !ok {
-		return marshal(v, c.Format, nil)
-	}
-	if message.Value == nil {
-		return nil, message.Account.Outbox().Add(0) // gRPC sends an empty message for a nil reply.
-	}
-	if chunk, ok := message.Value.(*Chunk); ok {
-		defer chunk.encoded()
-	}
-	return marshal(message.Value, message.Format, message.Account.Outbox())
+	_, data, err := c.MarshalAppend(nil, v)
+	return data, err
 }
 
-func marshal(v any, format encoding.CodecV2, outbox *memory.Outbox) (mem.BufferSlice, error) {
+// MarshalAppend appends a message to dst if there is room for it. Otherwise it returns the message
+// in buffers that the caller must free.
+func (c Codec) MarshalAppend(dst []byte, v any) ([]byte, mem.BufferSlice, error) {
+	var outbox *memory.Outbox
+	if message, ok := v.(*Message); ok {
+		v, c.Format, outbox = message.Value, message.Format, message.Account.Outbox()
+		if v == nil {
+			return dst, nil, outbox.Add(0) // gRPC sends an empty message for a nil reply.
+		}
+	}
+	if chunk, ok := v.(*Chunk); ok {
+		defer chunk.encoded()
+	}
 	if encoded, ok := v.(*Encoded); ok {
-		if format == nil && encoded.message == nil {
-			return mem.BufferSlice{mem.SliceBuffer(encoded.Data)}, outbox.Add(len(encoded.Data))
+		if c.Format == nil && encoded.message == nil {
+			return dst, mem.BufferSlice{mem.SliceBuffer(encoded.Data)}, outbox.Add(len(encoded.Data))
 		}
 		v = encoded.ProtoReflect().Interface()
 	}
-	if format != nil {
-		data, err := format.Marshal(v)
-		if err != nil {
-			return nil, err
-		}
-		err = outbox.Add(data.Len())
-		if err != nil {
-			data.Free()
-			return nil, err
-		}
-		return data, nil
+	if c.Format == nil {
+		return marshalProto(dst, v, outbox)
 	}
+	data, err := c.Format.Marshal(v)
+	if err != nil {
+		return dst, nil, err
+	}
+	err = outbox.Add(data.Len())
+	if err != nil {
+		data.Free()
+		return dst, nil, err
+	}
+	return dst, data, nil
+}
+
+func marshalProto(dst []byte, v any, outbox *memory.Outbox) ([]byte, mem.BufferSlice, error) {
 	message := asProto(v)
 	if message == nil {
-		return nil, fmt.Errorf("proto: failed to marshal, message is %T, want proto.Message", v)
+		return dst, nil, fmt.Errorf("proto: failed to marshal, message is %T, want proto.Message", v)
 	}
 	size, options := proto.Size(message), proto.MarshalOptions{UseCachedSize: true}
 	err := outbox.Add(size)
-	if err != nil {
-		return nil, err
-	}
-	if mem.IsBelowBufferPoolingThreshold(size) {
+	switch {
+	case err != nil:
+		return dst, nil, err
+	case size <= cap(dst)-len(dst):
+		dst, err = options.MarshalAppend(dst, message)
+		return dst, nil, err
+	case mem.IsBelowBufferPoolingThreshold(size):
 		data, err := options.Marshal(message)
-		return mem.BufferSlice{mem.SliceBuffer(data)}, err
+		return dst, mem.BufferSlice{mem.SliceBuffer(data)}, err
 	}
 	buffer := memory.Pool.Get(size)
 	data, err := options.MarshalAppend((*buffer)[:0], message)
 	if err != nil {
 		memory.Pool.Put(buffer)
-		return nil, err
+		return dst, nil, err
 	}
 	*buffer = data
-	return mem.BufferSlice{mem.NewBuffer(buffer, memory.Pool)}, nil
+	return dst, mem.BufferSlice{mem.NewBuffer(buffer, memory.Pool)}, nil
 }
 
 // Unmarshal implements [encoding.CodecV2].
 func (c Codec) Unmarshal(data mem.BufferSlice, v any) error {
+	whole := data.MaterializeToBuffer(memory.Pool)
+	defer whole.Free()
+	return c.unmarshal(whole.ReadOnlyData(), whole, v)
+}
+
+// UnmarshalBorrowed decodes data that the caller is about to overwrite.
+func (c Codec) UnmarshalBorrowed(data []byte, v any) error { return c.unmarshal(data, nil, v) }
+
+// unmarshal takes the buffer that holds data, or nil if data is borrowed.
+func (c Codec) unmarshal(data []byte, buffer mem.Buffer, v any) error {
 	var account *memory.Account
 	var inspect func([]byte)
 	if message, ok := v.(*Message); ok {
@@ -146,7 +167,7 @@ func (c Codec) Unmarshal(data mem.BufferSlice, v any) error {
 	}
 	if encoded, ok := v.(*Encoded); ok {
 		if c.Format == nil && inspect == nil {
-			encoded.Data, encoded.message = data.Materialize(), nil
+			encoded.Data, encoded.message = bytes.Clone(data), nil
 			_, err := c.admit(encoded.Data, nil, account)
 			return err
 		}
@@ -160,19 +181,20 @@ func (c Codec) Unmarshal(data mem.BufferSlice, v any) error {
 			return fmt.Errorf("failed to unmarshal, message is %T, want proto.Message", v)
 		}
 	}
-	whole := data.MaterializeToBuffer(memory.Pool)
-	defer whole.Free()
-	cost, err := c.admit(whole.ReadOnlyData(), message, account)
+	cost, err := c.admit(data, message, account)
 	if err != nil {
 		return err
 	}
 	if inspect != nil {
-		inspect(whole.ReadOnlyData())
+		inspect(data)
+	}
+	if buffer == nil && c.Format != nil {
+		buffer = mem.SliceBuffer(bytes.Clone(data)) // A registered codec may keep the bytes.
 	}
 	if cost.IsDeep() {
-		return c.decodeDeep(whole, v)
+		return c.decodeDeep(data, buffer, v)
 	}
-	return c.decode(whole, v)
+	return c.decode(data, buffer, v)
 }
 
 // admit refuses data that is over a limit, and charges a request to its call's account. The message
@@ -194,19 +216,19 @@ func (c Codec) admit(data []byte, message proto.Message, account *memory.Account
 	return cost, nil
 }
 
-func (c Codec) decode(data mem.Buffer, v any) error {
+func (c Codec) decode(data []byte, buffer mem.Buffer, v any) error {
 	if c.Format != nil {
-		return c.Format.Unmarshal(mem.BufferSlice{data}, v)
+		return c.Format.Unmarshal(mem.BufferSlice{buffer}, v)
 	}
 	if chunk, ok := v.(*Chunk); ok {
-		return chunk.decode(data.ReadOnlyData(), c.Budget.MaxHeader())
+		return chunk.decode(data, c.Budget.MaxHeader())
 	}
-	return proto.Unmarshal(data.ReadOnlyData(), asProto(v))
+	return proto.Unmarshal(data, asProto(v))
 }
 
 // decodeDeep decodes one message of a plugin at a time, on a goroutine that then ends. The
 // receiver's own goroutine would keep its grown stack through several collections.
-func (c Codec) decodeDeep(data mem.Buffer, v any) (err error) {
+func (c Codec) decodeDeep(data []byte, buffer mem.Buffer, v any) (err error) {
 	c.Budget.DeepStack.Lock()
 	defer c.Budget.DeepStack.Unlock()
 	<-wait.Go(func() {
@@ -216,7 +238,7 @@ func (c Codec) decodeDeep(data mem.Buffer, v any) (err error) {
 				err = fmt.Errorf("the codec panicked: %v", value)
 			}
 		}()
-		err = c.decode(data, v)
+		err = c.decode(data, buffer, v)
 	})
 	return err
 }

@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 
 	"github.com/goplugin/goplugin/internal/runtime/fault"
 	"github.com/goplugin/goplugin/internal/runtime/lane"
@@ -23,23 +24,45 @@ type grpcCarrier struct{ *grpc.ClientConn }
 
 func (c grpcCarrier) close() { _ = c.Close() } // It fails only if the connection is closed already.
 
-// laneCarrier sends unary calls down a lane, and leaves to the carrier below it whatever the lanes decline.
+// laneCarrier offers to the lanes each call that the other side's dispatcher serves. Other methods,
+// such as those of health checks, are known only to its gRPC server.
 type laneCarrier struct {
 	lanes *lane.Pool
 	carrier
-	// handles means that the other side's lanes also take the calls about readers, writers and closing.
-	handles bool
+	// methods has the paths in the other side's greeting.
+	methods map[string]bool
 	toHost  bool
 }
 
-func (c laneCarrier) Invoke(ctx context.Context, method string, req, reply any, opts ...grpc.CallOption) error {
-	if !wire.IsInternal(method) || c.handles && wire.IsAboutHandle(method) {
-		// A plugin has no other process to send an unsent call to, but gRPC may be able to connect again.
-		if err := c.lanes.Invoke(ctx, method, req, reply, opts); !errors.Is(err, lane.ErrDeclined) && (!c.toHost || !errors.Is(err, lane.ErrUnsent)) {
-			return err
-		}
+func (c laneCarrier) choose(ctx context.Context, method string) grpc.ClientConnInterface {
+	if c.methods[method] || wire.IsAboutHandle(method) {
+		return c.lanes
 	}
-	return c.carrier.Invoke(ctx, method, req, reply, opts...)
+	md, _ := metadata.FromOutgoingContext(ctx)
+	if md[wire.HandleKey] != nil {
+		return c.lanes
+	}
+	return c.carrier
+}
+
+// isWorthResending reports whether gRPC should have a call that a lane could not send. A plugin has no
+// other process to send the call to, but gRPC may be able to connect again.
+func (c laneCarrier) isWorthResending(err error) bool {
+	return c.toHost && errors.Is(err, lane.ErrUnsent)
+}
+
+func (c laneCarrier) Invoke(ctx context.Context, method string, req, reply any, opts ...grpc.CallOption) error {
+	err := c.choose(ctx, method).Invoke(ctx, method, req, reply, opts...)
+	if c.isWorthResending(err) {
+		return c.carrier.Invoke(ctx, method, req, reply, opts...)
+	}
+	return err
+}
+
+func (c laneCarrier) NewStream(
+	ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption,
+) (grpc.ClientStream, error) {
+	return c.choose(ctx, method).NewStream(ctx, desc, method, opts...)
 }
 
 func (c laneCarrier) close() {

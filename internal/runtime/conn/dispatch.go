@@ -99,17 +99,6 @@ func (d *Dispatcher) servicesFor(handle string, caller *Link) (*Services, error)
 	return d.endpoint.config.Handles.Services(parseNumber(handle), caller)
 }
 
-// servesUnary reports whether [Dispatcher.unary] should have a call, and not gRPC's handler of
-// unknown methods.
-func (d *Dispatcher) servesUnary(ctx context.Context, request lane.Call) bool {
-	var handle string
-	if !request.Bare {
-		handle = lastValue(ctx, wire.HandleKey)
-	}
-	services, err := d.servicesFor(handle, d.params.Caller())
-	return err == nil && services.methods[request.Method].unary != nil
-}
-
 // unary runs a unary call on the calling goroutine. Messages are wrapped for [codec.Codec].
 func (d *Dispatcher) unary(ctx context.Context, request lane.Call, decode func(any) error) (any, error) {
 	var reply any

@@ -128,6 +128,7 @@ func (e *Endpoint) Greeting(services *Services) *wire.Hello {
 		HandleOwner:          e.config.Handles.Owner(),
 		MaxMessageSize:       uint64(e.config.MaxMessage),
 		MaxHeaderSize:        uint32(e.config.Budget.MaxHeader()),
+		LaneVersions:         e.laneVersions(),
 		SharedMemoryVersions: e.sharedMemoryVersions(),
 	}
 }
@@ -136,11 +137,6 @@ func (e *Endpoint) Greeting(services *Services) *wire.Hello {
 func (e *Endpoint) ShowsMessages() bool {
 	chain := &e.interceptors
 	return chain.UnaryClient != nil || chain.UnaryServer != nil || len(chain.ClientStats)+len(chain.ServerStats) > 0
-}
-
-// ServesLanes is false if there is a server stats handler, which a lane would bypass.
-func (e *Endpoint) ServesLanes() bool {
-	return !e.config.NoLane && len(e.interceptors.ServerStats) == 0
 }
 
 // Drain refuses new calls, other than those nested in calls that are under way. It returns a channel

@@ -18,7 +18,15 @@ import (
 // maxOffers bounds the listeners for lanes that a plugin can make its host hold. It needs another only if a socket is removed.
 const maxOffers = 4
 
-// sharedMemoryVersions returns what this side lists in its greeting.
+// laneVersions returns what this side lists in its greeting.
+func (e *Endpoint) laneVersions() []uint32 {
+	if e.config.NoLane {
+		return nil
+	}
+	return lane.Versions()
+}
+
+// sharedMemoryVersions is [Endpoint.laneVersions] for shared memory.
 func (e *Endpoint) sharedMemoryVersions() []uint32 {
 	if !shm.Supported || e.config.NoLane || e.config.NoSharedMemory {
 		return nil
@@ -40,17 +48,21 @@ func (l *Link) exchangeWith(hello *wire.Hello) func(io.ReadWriter, net.Conn) (*s
 	}
 }
 
-// addLanes puts lanes in front of gRPC once the other side is both introduced and dialled, if both sides can use them.
+// addLanes puts lanes in front of gRPC once the other side is both introduced and dialled, if both
+// sides can use them.
 func (l *Link) addLanes(r *remote) {
-	toHost := l.params.Other.Host
-	switch {
-	case r.conn == nil || l.endpoint.config.NoLane || !lane.Speaks(r.hello.GetLaneVersions()):
-	case len(l.params.Transport.ClientStats) > 0: // A lane would bypass the stats handler.
-	case toHost && r.exchange == nil:
-	default:
-		r.lanes = lane.NewPool(r.conn, l.params.Transport, lane.Sharing{Exchange: r.exchange, Required: toHost}, l.markLost)
-		r.carrier = laneCarrier{lanes: r.lanes, carrier: r.carrier, handles: r.exchange != nil, toHost: toHost}
+	if r.conn == nil || l.endpoint.config.NoLane || !lane.Speaks(r.hello.GetLaneVersions()) {
+		return
 	}
+	methods := map[string]bool{}
+	for _, service := range r.hello.GetServices() {
+		for _, method := range service.GetMethods() {
+			methods["/"+service.GetName()+"/"+method] = true
+		}
+	}
+	toHost := l.params.Other.Host
+	r.lanes = lane.NewPool(r.conn, l.params.Transport, lane.Sharing{Exchange: r.exchange, Required: toHost}, l.markLost)
+	r.carrier = laneCarrier{lanes: r.lanes, carrier: r.carrier, methods: methods, toHost: toHost}
 }
 
 // ServeLanes is the handler of [wire.MethodLanes]. It serves the caller's lanes until the stream
@@ -60,23 +72,40 @@ func (d *Dispatcher) ServeLanes(stop context.Context, stream grpc.ServerStream) 
 	r, inHost := caller.remote.Load(), !caller.params.Other.Host
 	if inHost {
 		defer caller.offers.Add(-1)
-		if caller.offers.Add(1) > maxOffers || r.exchange == nil {
+		offers := caller.offers.Add(1)
+		if offers > maxOffers {
 			return status.Error(codes.FailedPrecondition, "the host offers this plugin no more lanes")
 		}
 	}
 	return lane.Server{
 		Place: r.Place, Config: caller.params.Transport,
 		Sharing: lane.Sharing{Exchange: r.exchange, Required: inHost}, Holdings: &d.lanes,
-		Serves: func(ctx context.Context, call lane.Call) bool {
-			return wire.IsAboutHandle(call.Method) || d.servesUnary(ctx, call)
-		},
-		Handle: func(ctx context.Context, call lane.Call, decode func(any) error) (any, error) {
-			if wire.IsAboutHandle(call.Method) {
-				return d.serveHandle(ctx, call.Method, decode)
-			}
-			return d.unary(ctx, call, decode)
-		},
+		Handle: d.serveOnLane, KindOf: d.kindOf,
 	}.Serve(stop, stream)
+}
+
+// serveOnLane returns the response of a unary call, so that one frame carries it and the status.
+func (d *Dispatcher) serveOnLane(stream grpc.ServerStream, request lane.Call) (reply any, err error) {
+	if wire.IsAboutHandle(request.Method) {
+		return d.serveHandle(stream.Context(), request.Method, stream.RecvMsg)
+	}
+	err = d.run(stream.Context(), request, func(call *servedCall) (err error) {
+		if call.method.unary == nil {
+			return call.runStream(stream)
+		}
+		reply, err = call.runUnary(stream.RecvMsg)
+		return err
+	})
+	return reply, err
+}
+
+// kindOf describes a method as gRPC does, to which the methods of shared services are unknown streams.
+func (d *Dispatcher) kindOf(path string) lane.Kind {
+	method, known := d.params.Services.methods[path]
+	if method.stream != nil {
+		return lane.Kind{ClientStreams: method.stream.ClientStreams, ServerStreams: method.stream.ServerStreams}
+	}
+	return lane.Kind{ClientStreams: !known, ServerStreams: !known}
 }
 
 // AwaitLanes waits for the handlers of the dispatcher's lanes, whose streams must have ended.

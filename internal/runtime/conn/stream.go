@@ -81,7 +81,12 @@ type clientStream struct {
 // open starts the stream. Once that has succeeded, the stream's finish ends the call.
 func (s *clientStream) open(desc *grpc.StreamDesc, opts []grpc.CallOption) error {
 	ctx, conn := s.call.prepare()
-	stream, err := conn.NewStream(ctx, desc, s.call.method, append(slices.Clip(opts), grpc.OnFinish(s.finish))...)
+	opts = append(slices.Clip(opts), grpc.OnFinish(s.finish))
+	opts = slices.DeleteFunc(opts, func(opt grpc.CallOption) bool {
+		_, own := opt.(ServerStream)
+		return own
+	})
+	stream, err := conn.NewStream(ctx, desc, s.call.method, opts...)
 	if err != nil {
 		s.call.leave(nil, 0) // Nothing ran, so there is nothing to abandon.
 		return err

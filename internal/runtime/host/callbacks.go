@@ -19,7 +19,7 @@ func (s *Session) serveCallbacks(listener net.Listener) (stop func()) {
 	server := dispatcher.NewServer(s.link.Params().Transport, false)
 	methods := append(dispatcher.ControlMethods(), wire.Unary(wire.MethodStopping, s.hearStopping))
 	wire.RegisterUnary(server, wire.MethodStopping, methods...)
-	if endpoint.ServesLanes() {
+	if !endpoint.Config().NoLane {
 		wire.RegisterStream(server, wire.MethodLanes, func(stream grpc.ServerStream) error {
 			return dispatcher.ServeLanes(context.Background(), stream)
 		})

@@ -18,7 +18,6 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/conn"
 	"github.com/goplugin/goplugin/internal/runtime/dialect"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
-	"github.com/goplugin/goplugin/internal/runtime/lane"
 	"github.com/goplugin/goplugin/internal/runtime/logs"
 	"github.com/goplugin/goplugin/internal/runtime/runner"
 	"github.com/goplugin/goplugin/internal/runtime/wait"
@@ -138,7 +137,6 @@ func (s *Session) connect(ctx context.Context) (failure *fault.LaunchError) {
 	}
 	greeting := s.plugin.endpoint.Greeting(s.config.Services)
 	greeting.Address, greeting.ExitWait = s.address, int64(s.config.ExitWait)
-	greeting.LaneVersions = lane.Versions()
 	switch hello, err := dialect.Greet(ctx, s.connection().Plugin, greeting); {
 	case hello != nil:
 		s.link.Introduce(hello)

@@ -2,119 +2,120 @@ package lane
 
 import (
 	"context"
-	"errors"
 	"time"
 	"unicode/utf8"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/stats"
 	"google.golang.org/grpc/status"
 
 	"github.com/goplugin/goplugin/internal/runtime/codec"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
-var (
-	// ErrDeclined means that nothing was run, and that gRPC must carry the call.
-	ErrDeclined = errors.New("the lane declined the call")
-	// ErrUnsent means that the lane broke before the request was written, so the call never ran.
-	ErrUnsent error = unsentError{}
-)
+// ErrUnsent means that the lane broke before the call was written, so the call never ran.
+var ErrUnsent error = unsentError{}
 
 type unsentError struct{}
 
 func (unsentError) Error() string                { return "the connection broke before the call was sent" }
 func (e unsentError) GRPCStatus() *status.Status { return status.New(codes.Unavailable, e.Error()) }
 
-// Invoke makes a unary call as grpc.ClientConn.Invoke does, if a lane is idle and can honour all of
-// the call. Otherwise it returns [ErrDeclined].
-func (p *Pool) Invoke(ctx context.Context, method string, req, reply any, opts []grpc.CallOption) error {
-	call, ok := newCall(ctx, method, opts)
+// Kind says which sides of a call may send more than one message.
+type Kind struct{ ClientStreams, ServerStreams bool }
+
+// Invoke implements [grpc.ClientConnInterface].
+func (p *Pool) Invoke(ctx context.Context, method string, req, reply any, opts ...grpc.CallOption) error {
+	onFinish, ok := readOptions(opts)
 	if !ok {
-		return ErrDeclined
+		return p.conn.Invoke(ctx, method, req, reply, opts...)
 	}
-	l := p.take()
+	ctx = p.tag(ctx, method)
+	l, head := p.takeFor(ctx, method, false)
 	if l == nil {
-		return ErrDeclined
-	}
-	if !l.offer.takesHead(call) {
-		p.put(l, false)
-		return ErrDeclined
+		return p.conn.Invoke(p.config.ClientStats.HandOver(ctx), method, req, reply, opts...)
 	}
 	if wire.IsInternal(method) { // The program's own codec may refuse the runtime's messages.
 		req, reply = &codec.Message{Value: req}, &codec.Message{Value: reply}
 	}
-	request, err := l.frames.encode(req)
+	call := p.newCall(ctx, l, method, Kind{}, onFinish)
+	defer call.finish(errPanicked) // A codec or a stats handler may panic.
+	err := call.start(frame{flags: withMessage | withEnd, head: head, message: req})
 	if err != nil {
-		p.put(l, false)
-		return ErrDeclined // gRPC will fail the call too, in its own words.
-	}
-	result := new(wire.LaneResult)
-	response, err := p.exchange(ctx, l, call, request, result)
-	request.Free()
-	defer response.Free()
-	switch {
-	case err != nil:
 		return err
-	case result.GetDeclined():
-		return ErrDeclined
-	case len(result.GetStatus()) > 0:
-		return wire.UnmarshalStatus(result.GetStatus())
 	}
-	return l.frames.decode(response, reply)
+	return call.RecvMsg(reply)
 }
 
-// newCall reports false if only gRPC can deal with the call's options, metadata or deadline.
-func newCall(ctx context.Context, method string, opts []grpc.CallOption) (*wire.LaneCall, bool) {
+var errPanicked = status.Error(codes.Internal, "the call panicked")
+
+// NewStream implements [grpc.ClientConnInterface].
+func (p *Pool) NewStream(
+	ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption,
+) (grpc.ClientStream, error) {
+	onFinish, ok := readOptions(opts)
+	if !ok {
+		return p.conn.NewStream(ctx, desc, method, opts...)
+	}
+	ctx = p.tag(ctx, method)
+	l, head := p.takeFor(ctx, method, true)
+	if l == nil {
+		return p.conn.NewStream(p.config.ClientStats.HandOver(ctx), desc, method, opts...)
+	}
+	call := p.newCall(ctx, l, method, Kind{desc.ClientStreams, desc.ServerStreams}, onFinish)
+	err := call.start(frame{head: head})
+	if err != nil {
+		return nil, err
+	}
+	return call, nil
+}
+
+// readOptions reports false if only gRPC can honour one of a call's options.
+func readOptions(opts []grpc.CallOption) (onFinish []func(error), ok bool) {
 	for _, opt := range opts {
-		if _, harmless := opt.(grpc.StaticMethodCallOption); !harmless {
+		switch opt := opt.(type) {
+		case grpc.StaticMethodCallOption:
+		case grpc.OnFinishCallOption:
+			onFinish = append(onFinish, opt.OnFinish)
+		default:
 			return nil, false
 		}
 	}
-	md, _ := metadata.FromOutgoingContext(ctx)
-	if ctx.Err() != nil || !isPlain(md) || !utf8.ValidString(method) {
-		return nil, false
-	}
-	call := &wire.LaneCall{Method: method, Metadata: pack(md)}
-	deadline, ok := ctx.Deadline()
-	if !ok {
-		return call, true
-	}
-	now := time.Now()
-	call.Timeout = int64(deadline.Sub(now))
-	// The sum overflows for a deadline that is centuries away, which no pause can outlast.
-	call.Deadline = max(now.UnixNano()+call.GetTimeout(), 0)
-	return call, call.GetTimeout() > 0
+	return onFinish, true
 }
 
-// exchange sends a request, reads its result, and returns the response's body, which the caller
-// must free. It returns the lane to the pool, or discards the lane.
-func (p *Pool) exchange(
-	ctx context.Context, l *lane, call *wire.LaneCall, request mem.BufferSlice, result *wire.LaneResult,
-) (response mem.BufferSlice, err error) {
-	endWatch := l.watch(ctx)
-	err = l.frames.write(call, request)
-	sent := err == nil
-	if sent {
-		response, err = l.frames.read(result)
+// tag comes before the choice of a carrier, since a stats handler may add metadata.
+func (p *Pool) tag(ctx context.Context, method string) context.Context {
+	if p.config.ClientStats == nil {
+		return ctx
 	}
-	spared := endWatch()
-	if spared && err == nil {
-		p.put(l, !result.GetDeclined())
-		return response, nil
+	return p.config.ClientStats.TagRPC(ctx, &stats.RPCTagInfo{FullMethodName: method, FailFast: true})
+}
+
+// takeFor returns a lane and the head of a call's first frame, or nil if gRPC must carry the call.
+func (p *Pool) takeFor(ctx context.Context, method string, stream bool) (*lane, *wire.LaneCall) {
+	md, _ := metadata.FromOutgoingContext(ctx)
+	if ctx.Err() != nil || !isPlain(md) || !utf8.ValidString(method) {
+		return nil, nil
 	}
-	p.discard(l)
-	if _, refused := errors.AsType[refusedError](err); refused {
-		return nil, status.Error(codes.ResourceExhausted, err.Error())
+	l := p.take(ctx, stream)
+	if l == nil {
+		return nil, nil
 	}
-	if ctx.Err() != nil {
-		return response, status.FromContextError(ctx.Err()).Err()
+	head := &l.head
+	head.Method, head.Metadata, head.Timeout, head.Deadline = method, pack(md), 0, 0
+	deadline, limited := ctx.Deadline()
+	if limited {
+		now := time.Now()
+		head.Timeout = int64(deadline.Sub(now))
+		// The sum overflows for a deadline that is centuries away, which no pause can outlast.
+		head.Deadline = max(now.UnixNano()+head.GetTimeout(), 0)
 	}
-	p.lost()
-	if !sent {
-		return nil, ErrUnsent
+	if limited && head.GetTimeout() <= 0 || !l.offer.takesHead(head) {
+		p.put(l, false)
+		return nil, nil
 	}
-	return response, status.Errorf(codes.Unavailable, "the connection broke: %v", err)
+	return l, head
 }

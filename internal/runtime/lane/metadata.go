@@ -37,6 +37,8 @@ func isReserved(key string) bool {
 	switch key {
 	case "content-type", "user-agent", "te", "host", "connection":
 		return true
+	case "grpc-trace-bin", "grpc-tags-bin": // Stats handlers send these as ordinary metadata.
+		return false
 	}
 	return strings.HasPrefix(key, ":") || strings.HasPrefix(key, "grpc-")
 }
@@ -60,10 +62,13 @@ func checkResponseMetadata(md metadata.MD) error {
 	return nil
 }
 
-// pack takes metadata that has passed [isPlain].
+// pack leaves out the reserved keys, which only a response's metadata can have here.
 func pack(md metadata.MD) []*wire.Metadata {
 	var packed []*wire.Metadata
 	for key, values := range md {
+		if isReserved(key) || len(values) == 0 {
+			continue
+		}
 		entry := &wire.Metadata{Key: key}
 		for _, value := range values {
 			entry.Values = append(entry.Values, []byte(value))

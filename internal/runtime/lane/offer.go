@@ -29,6 +29,8 @@ type offer struct {
 	end context.CancelFunc
 	// users counts the offer's lanes, and the pool for as long as it opens lanes here.
 	users atomic.Int32
+	// lanes holds each open *lane by its id.
+	lanes sync.Map
 
 	// sending serializes the messages on stream.
 	sending sync.Mutex
@@ -50,6 +52,17 @@ func requestOffer(ctx context.Context, conn grpc.ClientConnInterface) (*offer, e
 		return nil, err
 	}
 	return o, nil
+}
+
+// hearEndings notes the calls that the other side has ended early, until the stream ends.
+func (o *offer) hearEndings() {
+	ref := new(wire.LaneRef)
+	for o.stream.RecvMsg(ref) == nil {
+		l, ok := o.lanes.Load(ref.GetId())
+		if ok {
+			l.(*lane).ended.Store(ref.GetCall())
+		}
+	}
 }
 
 func (o *offer) takesHead(call *wire.LaneCall) bool {
@@ -82,14 +95,15 @@ func (o *offer) connect(config transport.Config, sharing Sharing) (*lane, error)
 		return nil, errors.Join(errFewDescriptors, raw.Close())
 	}
 	l := &lane{offer: o, raw: raw, uncount: uncount}
-	l.unwatch = context.AfterFunc(o.ctx, func() { _ = raw.Close() })
+	l.unwatch = context.AfterFunc(o.ctx, l.interrupt)
 	conn, err := l.greet(config.SecureClient(raw), sharing)
 	if err != nil {
 		l.close()
 		return nil, err
 	}
-	l.frames = newFramer(conn, config)
-	l.frames.maxSent = int(min(uint64(config.MaxMessage), o.GetMaxMessageSize()))
+	l.in = newInlet(conn, config.Budget.MaxHeader(), config.MaxReply(), config.Codec())
+	l.out = newOutlet(conn, int(min(uint64(config.MaxMessage), o.GetMaxMessageSize())), config.Codec())
+	o.lanes.Store(l.id, l)
 	o.users.Add(1)
 	return l, nil
 }
@@ -102,7 +116,19 @@ type lane struct {
 	raw net.Conn
 	// shared is nil if the frames go through TLS.
 	shared *shm.Conn
-	frames *framer
+	in     *inlet
+	out    *outlet
+	// head and result are used again for each call.
+	head   wire.LaneCall
+	result wire.LaneResult
+	// calls counts the calls that were sent, and ended is the last that the other side ended early.
+	calls uint64
+	ended atomic.Uint64
+	// messages counts the responses, as a measure of whether opening the lane has paid.
+	messages atomic.Uint64
+	// streaming means that the lane was taken for a stream, and stream is that call while it lasts.
+	streaming bool
+	stream    atomic.Pointer[clientCall]
 	// unwatch stops the end of the offer from closing raw.
 	unwatch func() bool
 	// uncount takes raw out of the process's count of descriptors.
@@ -130,24 +156,19 @@ func (l *lane) greet(secure net.Conn, sharing Sharing) (conn io.ReadWriter, err 
 	return conn, l.raw.SetDeadline(time.Time{})
 }
 
-// watch lets the end of ctx interrupt the lane, until a call of end, which reports whether the lane
-// was spared.
-func (l *lane) watch(ctx context.Context) (end func() (spared bool)) {
-	switch {
-	case l.shared != nil:
-		l.shared.BeginCall(ctx)
-		return l.shared.EndCall
-	case ctx.Done() != nil:
-		return context.AfterFunc(ctx, func() {
-			_ = l.raw.SetDeadline(time.Now()) // It fails only if the socket is closed.
-		})
+// interrupt fails the lane's call. A stream may have nobody reading it, who would notice.
+func (l *lane) interrupt() {
+	stream := l.stream.Load()
+	if stream != nil {
+		_ = stream.finish(errClosing)
 	}
-	return func() bool { return true }
+	_ = l.raw.Close() // The call reports this.
 }
 
 // close bypasses TLS, whose closing message could block on a frozen peer.
 func (l *lane) close() {
 	l.unwatch()
+	l.offer.lanes.CompareAndDelete(l.id, l)
 	_ = l.raw.Close() // The call on the lane, if there is one, already has its error.
 	if l.shared != nil {
 		_ = l.shared.Close() // As above.

@@ -24,6 +24,16 @@ const (
 	// such as descriptors, comes back when idle lanes close.
 	maxDoublings = 10
 
+	// One stream may carry any number of messages, so a stream has a lane opened for it, and waits so
+	// long for that.
+	streamWait = 20 * time.Millisecond
+	// Giving a call up closes its lane. If the lane had not yet carried paidAfter responses, the
+	// caller may be one that gives up most calls. For the time of wary, no stream then waits for a
+	// lane, and more calls must find none.
+	paidAfter     = 32
+	wary          = time.Second
+	openWaryAfter = 64
+
 	// A sweep closes each lane that has lain idle through spareSweeps of them, so that a burst of
 	// calls leaves no descriptors or regions behind. A pool's last lane stays for lastSweeps.
 	sweepInterval = time.Second
@@ -31,7 +41,8 @@ const (
 	lastSweeps    = 60
 )
 
-// Pool is the caller's end of the lanes to one process.
+// Pool is the caller's end of the lanes to one process. It sends a call down a lane if it can, and
+// over gRPC otherwise.
 type Pool struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -55,7 +66,12 @@ type Pool struct {
 	misses int
 	// failures counts the attempts to open a lane that have failed in a row.
 	failures int
-	opening  bool
+	// opening is nil unless a lane is being opened, and is closed after that.
+	opening chan struct{}
+	// wasted is when a lane was last closed before it had paid.
+	wasted time.Time
+	// streams counts the lanes that streams hold. They get half, since they may never end.
+	streams int
 	// limit follows the kind of the lane that was opened last.
 	limit                  int
 	carried, carriedShared uint64
@@ -83,7 +99,7 @@ func (p *Pool) Close() {
 	p.tasks.Wait()
 }
 
-// Stats returns how many lanes are idle, and how many calls lanes have carried and not declined.
+// Stats returns how many lanes are idle, and how many calls lanes have carried.
 func (p *Pool) Stats() (idle int, carried uint64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -97,41 +113,105 @@ func (p *Pool) Shared() uint64 {
 	return p.carriedShared
 }
 
-// countCall must be called with the lock.
-func (p *Pool) countCall(l *lane) {
-	p.carried++
-	if l.shared != nil {
-		p.carriedShared++
+// take returns an idle lane, or nil.
+func (p *Pool) take(ctx context.Context, stream bool) *lane {
+	l, opened := p.takeIdle(stream, stream)
+	if opened == nil {
+		return l
 	}
+	patience := time.NewTimer(streamWait)
+	defer patience.Stop()
+	select {
+	case <-opened:
+	case <-patience.C:
+	case <-ctx.Done():
+		return nil
+	}
+	l, _ = p.takeIdle(stream, false)
+	return l
 }
 
-// take returns an idle lane, or nil. It never waits.
-func (p *Pool) take() *lane {
+// takeIdle never waits. With urgent it may open a lane, and then returns a channel to wait on.
+func (p *Pool) takeIdle(stream, urgent bool) (_ *lane, opened <-chan struct{}) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if stream && p.streams >= p.limit/2 {
+		return nil, nil
+	}
 	last := len(p.idle) - 1
 	if last >= 0 {
 		l := p.idle[last]
 		p.idle = p.idle[:last]
-		l.idleSweeps = 0
-		return l
+		l.idleSweeps, l.streaming = 0, stream
+		if stream {
+			p.streams++
+		}
+		return l, nil
 	}
 	p.misses++
-	due := p.misses >= openAfter<<min(p.failures, maxDoublings)
-	if due && p.count < p.limit && !p.opening && p.ctx.Err() == nil {
-		p.opening = true
-		p.tasks.Go(p.grow)
+	if p.count >= p.limit || p.opening != nil || p.ctx.Err() != nil {
+		return nil, nil
 	}
-	return nil
+	due := openAfter << min(p.failures, maxDoublings)
+	if time.Since(p.wasted) < wary {
+		due = max(due, openWaryAfter)
+	}
+	urgent = urgent && due == openAfter
+	if !urgent && p.misses < due {
+		return nil, nil
+	}
+	p.opening = make(chan struct{})
+	p.tasks.Go(p.grow)
+	if urgent {
+		return nil, p.opening
+	}
+	return nil, nil
 }
 
-// put returns a lane that can take another call.
+// put returns a lane whose call is over, once its last frames have been written.
 func (p *Pool) put(l *lane, carried bool) {
+	if l.streaming && !l.out.isIdle() {
+		p.putLater(l)
+		return
+	}
+	if l.shared != nil && !l.shared.EndCall() {
+		p.discard(l)
+		return
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.leave(l, carried)
 	p.keep(l)
-	if carried {
-		p.countCall(l)
+}
+
+func (p *Pool) putLater(l *lane) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.ctx.Err() != nil {
+		l.close()
+		return
+	}
+	p.tasks.Go(func() {
+		err := l.out.drain()
+		if err != nil {
+			p.discard(l)
+			return
+		}
+		p.put(l, true)
+	})
+}
+
+// leave must be called with the lock, when a call is over.
+func (p *Pool) leave(l *lane, carried bool) {
+	if l.streaming {
+		p.streams--
+	}
+	if !carried {
+		return
+	}
+	p.carried++
+	if l.shared != nil {
+		p.carriedShared++
 	}
 }
 
@@ -174,7 +254,10 @@ func (p *Pool) discard(l *lane) {
 	l.close()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.countCall(l)
+	p.leave(l, true)
+	if l.messages.Load() < paidAfter {
+		p.wasted = time.Now()
+	}
 	if p.ctx.Err() != nil {
 		return
 	}
@@ -191,7 +274,10 @@ func (p *Pool) grow() {
 	l, err := p.open()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.opening, p.misses = false, 0
+	if p.opening != nil {
+		close(p.opening)
+	}
+	p.opening, p.misses = nil, 0
 	if err != nil {
 		p.failures++ // gRPC carries the calls meanwhile, so a failure only delays the next attempt.
 		return
@@ -223,5 +309,6 @@ func (p *Pool) open() (*lane, error) {
 	if err != nil {
 		return nil, err
 	}
+	p.tasks.Go(p.offer.hearEndings)
 	return p.offer.connect(p.config, p.sharing)
 }

@@ -39,9 +39,8 @@ func newTestPool(t *testing.T, handler func(context.Context)) *Pool {
 	lanes := Server{
 		Config:   config,
 		Holdings: new(Holdings),
-		Serves:   func(context.Context, Call) bool { return true },
-		Handle: func(ctx context.Context, _ Call, _ func(any) error) (any, error) {
-			handler(ctx)
+		Handle: func(stream grpc.ServerStream, _ Call) (any, error) {
+			handler(stream.Context())
 			return new(emptypb.Empty), nil
 		},
 	}
@@ -67,7 +66,7 @@ func newTestPool(t *testing.T, handler func(context.Context)) *Pool {
 }
 
 func invoke(ctx context.Context, pool *Pool, opts ...grpc.CallOption) error {
-	return pool.Invoke(ctx, "/a/b", new(emptypb.Empty), new(emptypb.Empty), opts)
+	return pool.Invoke(ctx, "/a/b", new(emptypb.Empty), new(emptypb.Empty), opts...)
 }
 
 func TestCallerDoesNotWaitForItsCancellationToBeSent(t *testing.T) {
@@ -82,12 +81,12 @@ func TestCallerDoesNotWaitForItsCancellationToBeSent(t *testing.T) {
 	}
 }
 
-func TestCallThatReadsMetadataIsDeclined(t *testing.T) {
+func TestCallThatReadsMetadataIsLeftToGRPC(t *testing.T) {
 	pool := newTestPool(t, func(context.Context) { t.Error("the handler ran") })
 	for _, option := range []grpc.CallOption{grpc.Header(new(metadata.MD)), grpc.Trailer(new(metadata.MD))} {
 		err := invoke(t.Context(), pool, option)
-		if !errors.Is(err, ErrDeclined) {
-			t.Errorf("a call with a %T: got %v, want %v", option, err, ErrDeclined)
+		if status.Code(err) != codes.Unimplemented {
+			t.Errorf("a call with a %T: got %v, want the answer of the gRPC server, which lacks the method", option, err)
 		}
 	}
 }
@@ -111,7 +110,7 @@ func TestSweepsCloseIdleLanes(t *testing.T) {
 			t.Errorf("%d lanes are idle, want %d", idle, want)
 		}
 	}
-	first, second := pool.take(), pool.take()
+	first, second := pool.take(t.Context(), false), pool.take(t.Context(), false)
 	sweep(spareSweeps, 0)
 	pool.put(first, true)
 	pool.put(second, true)
@@ -133,14 +132,14 @@ func TestEarlierFramesAreLeftToGRPC(t *testing.T) {
 	}
 }
 
-func TestLateCallIsDeclined(t *testing.T) {
-	pool := newTestPool(t, func(context.Context) { t.Error("the handler ran") })
-	frames, result := pool.take().frames, new(wire.LaneResult)
-	if err := frames.write(&wire.LaneCall{Method: "/a/b", Timeout: int64(time.Hour), Deadline: time.Now().UnixNano()}, nil); err != nil {
-		t.Fatal(err)
-	}
-	if _, err := frames.read(result); err != nil || !result.GetDeclined() {
-		t.Errorf("a call that is read after its deadline: got %v and the error %v, want it declined", result, err)
+// A caller's clock may be far behind, as that of package synctest is.
+func TestLateCallRunsIfItsCallerStillWaits(t *testing.T) {
+	pool := newTestPool(t, func(context.Context) {})
+	call := pool.newCall(t.Context(), pool.take(t.Context(), false), "/a/b", Kind{}, nil)
+	head := &wire.LaneCall{Method: "/a/b", Timeout: int64(time.Hour), Deadline: 1}
+	err := errors.Join(call.start(frame{flags: withEnd, head: head}), call.RecvMsg(new(emptypb.Empty)))
+	if err != nil {
+		t.Errorf("a call that is read after its deadline: got %v, want its response", err)
 	}
 }
 

@@ -1,150 +1,191 @@
 package lane
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"net"
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/mem"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/stats"
+	"google.golang.org/grpc/status"
 
 	"github.com/goplugin/goplugin/internal/runtime/memory"
 	"github.com/goplugin/goplugin/internal/runtime/transport"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
-// succeeded is the head of every response that has a message.
-var succeeded = new(wire.LaneResult)
-
 // servedLane is one lane on the side that answers.
 type servedLane struct {
 	server Server
-	frames *framer
+	// ctx ends with the lane, which close brings about.
+	ctx   context.Context
+	close context.CancelFunc
+	raw   net.Conn
+	in    *inlet
+	out   *outlet
+	// tellEnded tells the caller that a call to which it may still be sending has ended.
+	tellEnded func(call uint64)
+	calls     uint64
 	// running is the call whose handler has started and which has not been answered, or nil.
-	running *serverCall
+	running *servedCall
 }
 
 // answerCalls returns when the lane has ended, or after the last call that began before stop.
-func (l *servedLane) answerCalls(ctx, stop context.Context) {
-	call := new(wire.LaneCall)
-	for stop.Err() == nil {
-		size, err := l.frames.begin(call)
-		if err != nil {
+func (l *servedLane) answerCalls(stop context.Context) {
+	head := new(wire.LaneCall)
+	for stop.Err() == nil && l.ctx.Err() == nil {
+		l.in.setStreaming(false)
+		err := l.in.next(head)
+		if err != nil || l.in.headSize == 0 {
 			return
 		}
-		err = l.admit(ctx, call, size)
-		if err != nil {
+		l.in.setStreaming(!l.in.hasEnded())
+		l.calls++
+		l.out.open(l.calls)
+		if l.isAbandoned(head) {
 			return
 		}
+		l.answer(l.run(head))
 	}
 }
 
-// admit reads a call's request and serves it. It returns an error only if the lane has ended. A
-// host declines a call that its budget has no room for, or that gRPC would not deliver as it is,
-// and leaves the refusal to gRPC.
-func (l *servedLane) admit(ctx context.Context, call *wire.LaneCall, size int) error {
-	budget := l.server.Config.Budget
-	if budget != nil {
-		var account *memory.Account
-		if len(call.GetMetadata()) == 0 || isPlain(unpack(metadata.MD{}, call.GetMetadata())) {
-			account = openAccount(budget, int64(size))
+// isAbandoned reports whether a call has lain unread past its deadline, as when this process is
+// paused, and its caller has gone. The clocks alone cannot tell, since they may differ.
+func (l *servedLane) isAbandoned(head *wire.LaneCall) bool {
+	if head.GetDeadline() == 0 || time.Now().UnixNano() < head.GetDeadline() {
+		return false
+	}
+	_, err := l.out.send(l.calls, frame{blocking: true})
+	return err != nil
+}
+
+// run makes a call the running one, and returns what its handler does.
+func (l *servedLane) run(head *wire.LaneCall) (reply any, _ error) {
+	config := &l.server.Config
+	call := &servedCall{lane: l, number: l.calls, method: head.GetMethod()}
+	l.running = call
+	ctx, cancel := callContext(l.ctx, head)
+	call.ctx, call.cancel = grpc.NewContextWithServerTransportStream(ctx, callTransport{call}), cancel
+	if config.Budget != nil {
+		err := call.openAccount(head)
+		if err != nil {
+			return nil, err
 		}
-		if account == nil {
-			_, err := l.frames.r.Discard(size)
-			if err != nil {
-				return err
-			}
-			return l.decline()
-		}
-		defer account.Outbox().Close()
-		defer account.Close()
-		ctx = transport.WithAccount(ctx, account)
 	}
-	request, err := l.frames.readChunks(size)
-	if err != nil {
-		return err
+	if config.ServerStats != nil {
+		call.ctx = config.ServerStats.TagRPC(call.ctx, &stats.RPCTagInfo{FullMethodName: call.method})
+		call.trace = traceServed(call.ctx, config.ServerStats, call.method, l.server.KindOf(call.method), l.raw)
 	}
-	return l.serve(ctx, call, request)
-}
-
-// openAccount returns nil if there is no room for a call. As in gRPC, the request's bytes count
-// only until they are decoded.
-func openAccount(budget *memory.Budget, size int64) *memory.Account {
-	fits := budget.Admit(memory.CallCost + size)
-	if !fits {
-		return nil
-	}
-	budget.Give(size)
-	account := budget.Open(memory.CallCost, budget.NewOutbox())
-	fits = account.Arrived(size)
-	if !fits {
-		account.Close()
-		return nil
-	}
-	return account
-}
-
-func (l *servedLane) decline() error { return l.frames.write(&wire.LaneResult{Declined: true}, nil) }
-
-// serve runs and answers one call. It returns an error only if the lane has ended.
-func (l *servedLane) serve(laneCtx context.Context, call *wire.LaneCall, request mem.BufferSlice) error {
-	// The budget stops counting the request once it is decoded, or the handler has returned. So the
-	// request must not be kept while the handler runs, or while the answer waits to be read.
-	freeRequest := func() {
-		request.Free()
-		request = nil
-	}
-	defer freeRequest()
-	ctx, cancel := callContext(laneCtx, call)
-	defer cancel()
-	// A call can lie unread past its deadline, as when the plugin is paused. It is declined and not
-	// failed, so that a host whose clock differs, and which still waits, is answered through gRPC.
-	late := call.GetDeadline() != 0 && time.Now().UnixNano() >= call.GetDeadline()
-	told := Call{Method: call.GetMethod(), Bare: len(call.GetMetadata()) == 0}
-	if late || ctx.Err() != nil || !l.server.Serves(ctx, told) {
-		return l.decline()
-	}
-	l.running = &serverCall{ctx: ctx, method: call.GetMethod()}
-	ctx = grpc.NewContextWithServerTransportStream(ctx, l.running)
-	reply, err := l.server.Handle(ctx, told, func(message any) error {
-		defer freeRequest()
-		return l.frames.decode(request, message)
-	})
-	freeRequest()
-	var response mem.BufferSlice
-	if err == nil {
-		response, err = l.frames.encode(reply)
-		defer response.Free()
-	}
-	return l.answer(laneCtx, response, err)
-}
-
-// answer ends the running call with a response or a failure. It returns an error only if the lane
-// has ended.
-func (l *servedLane) answer(laneCtx context.Context, response mem.BufferSlice, failure error) error {
-	failure = l.running.outcome(failure)
-	l.running = nil
-	// As in gRPC, a call that was cancelled by the end of its connection gets no answer. The caller
-	// would mistake the handler's "context canceled" for the reason that the call failed.
-	if laneCtx.Err() != nil {
-		return laneCtx.Err()
-	}
-	if failure != nil {
-		return l.frames.write(&wire.LaneResult{Status: wire.MarshalStatus(failure)}, nil)
-	}
-	return l.frames.write(succeeded, response)
+	return l.server.Handle(call, Call{Method: call.method, Bare: len(head.GetMetadata()) == 0})
 }
 
 // callContext gives a call its timeout and its metadata.
-func callContext(ctx context.Context, call *wire.LaneCall) (context.Context, context.CancelFunc) {
-	packed := call.GetMetadata()
+func callContext(ctx context.Context, head *wire.LaneCall) (context.Context, context.CancelFunc) {
+	packed := head.GetMetadata()
 	if len(packed) > 0 {
-		inherited, _ := metadata.FromIncomingContext(ctx)
-		ctx = metadata.NewIncomingContext(ctx, unpack(inherited.Copy(), packed))
+		inherited, _ := metadata.FromIncomingContext(ctx) // It is a copy.
+		ctx = metadata.NewIncomingContext(ctx, unpack(inherited, packed))
 	}
-	timeout := time.Duration(call.GetTimeout())
+	timeout := time.Duration(head.GetTimeout())
 	if timeout != 0 {
 		return context.WithTimeout(ctx, timeout)
 	}
 	return context.WithCancel(ctx)
+}
+
+// openAccount admits a call to a host. A refusal is the only safe limit: a call that waited could
+// be the one on which all the others depend.
+func (c *servedCall) openAccount(head *wire.LaneCall) error {
+	if len(head.GetMetadata()) > 0 && !isPlain(unpack(metadata.MD{}, head.GetMetadata())) {
+		return status.Error(codes.Internal, "the call has metadata that gRPC would not deliver")
+	}
+	budget := c.lane.server.Config.Budget
+	fits := budget.Admit(memory.CallCost)
+	if !fits {
+		return status.Error(codes.ResourceExhausted, budget.Exceeded("another call to the host").Error())
+	}
+	c.account = budget.Open(memory.CallCost, budget.NewOutbox())
+	c.ctx = transport.WithAccount(c.ctx, c.account)
+	return nil
+}
+
+// answer ends the running call with what its handler has returned, and makes the lane ready for
+// the next call, or else closes it.
+func (l *servedLane) answer(reply any, failure error) {
+	call := l.running
+	l.running = nil
+	defer call.account.Outbox().Close()
+	call.account.Close()
+	trailer, failure := call.conclude(failure)
+	// As in gRPC, a call that was cancelled by the end of its connection gets no answer. The caller
+	// would mistake the handler's "context canceled" for the reason that the call failed.
+	if l.ctx.Err() != nil {
+		call.trace.end(cmp.Or(failure, call.contextError()))
+		return
+	}
+	// A goroutine of the handler's that is still in RecvMsg has not seen the caller's end either.
+	locked := call.receiving.TryLock()
+	callerEnded := locked && l.in.hasEnded()
+	// A caller that is still writing is not reading, so the answer must not wait for the connection.
+	blocking := callerEnded && l.in.unread == 0
+	failure, err := call.sendEnd(reply, failure, trailer, blocking)
+	call.trace.trailer(trailer)
+	call.trace.end(failure)
+	if err == nil && !callerEnded {
+		l.tellEnded(call.number)
+	}
+	if err != nil {
+		l.close()
+	}
+	if !locked {
+		call.receiving.Lock()
+	}
+	defer call.receiving.Unlock()
+	for err == nil && !l.in.hasEnded() {
+		err = l.in.next(nil)
+	}
+	if err == nil {
+		err = l.in.skip()
+	}
+	// A stop interrupts reading, and the answer must still arrive.
+	unwritten := l.out.drain()
+	if err != nil || unwritten != nil {
+		l.close()
+	}
+}
+
+// conclude ends the call's context, and returns the trailer and the call's error.
+func (c *servedCall) conclude(failure error) (metadata.MD, error) {
+	c.cancel()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	// The caller's timer may be late, but the caller must not get a result made after its deadline.
+	if errors.Is(c.ctx.Err(), context.DeadlineExceeded) {
+		return c.trailer, c.contextError()
+	}
+	return c.trailer, cmp.Or(c.failure, failure)
+}
+
+// sendEnd sends the call's last frame, with the reply unless that is nil. It returns the failure that
+// the caller was told of, and the connection's error.
+func (c *servedCall) sendEnd(reply any, failure error, trailer metadata.MD, blocking bool) (told, err error) {
+	last := frame{flags: withEnd, blocking: blocking}
+	if reply != nil && failure == nil {
+		last.flags |= withMessage
+		last.message = reply
+	}
+	var head *wire.LaneResult
+	if failure != nil || len(trailer) > 0 {
+		head = &wire.LaneResult{Status: wire.MarshalStatus(failure), Trailer: pack(trailer)}
+	}
+	err = c.send(last, head)
+	unsendable := statusOf(err)
+	if unsendable != nil && failure == nil {
+		return c.sendEnd(nil, unsendable, trailer, blocking)
+	}
+	return failure, err
 }

@@ -15,14 +15,22 @@ import (
 
 	"github.com/goplugin/goplugin/internal/runtime/codec"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
+	"github.com/goplugin/goplugin/internal/runtime/memory"
 	"github.com/goplugin/goplugin/internal/runtime/shm"
 	"github.com/goplugin/goplugin/internal/runtime/transport"
 	"github.com/goplugin/goplugin/internal/runtime/wait"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
-// connectTimeout bounds a lane's handshake and greeting.
-const connectTimeout = 10 * time.Second
+const (
+	// connectTimeout bounds a lane's handshake and greeting.
+	connectTimeout = 10 * time.Second
+	// socketCost is what a host is charged for the buffers of a lane that has no region.
+	socketCost = 128 << 10
+	// backlogShare is how many of a host's backlogs would together take its whole budget. It is four
+	// times [MaxLanes], so that the default budget allows the same window as gRPC has.
+	backlogShare = 4 * MaxLanes
+)
 
 // Server is the end of the lanes that answers calls. It is a host's if its Config has a budget.
 type Server struct {
@@ -30,10 +38,10 @@ type Server struct {
 	Config   transport.Config
 	Sharing  Sharing
 	Holdings *Holdings
-	// Serves reports whether Handle takes a call.
-	Serves func(context.Context, Call) bool
-	// Handle runs a call, and fails with a gRPC status.
-	Handle func(ctx context.Context, call Call, decode func(any) error) (any, error)
+	// Handle runs a call, and fails with a gRPC status. It may return its last response, or else nil.
+	Handle func(grpc.ServerStream, Call) (reply any, _ error)
+	// KindOf describes a method to the stats handlers.
+	KindOf func(method string) Kind
 }
 
 // Call is what a server is told of a request.
@@ -57,7 +65,7 @@ func (s Server) Serve(stop context.Context, stream grpc.ServerStream) error {
 	if s.Config.Budget != nil && transport.MetadataSize(inherited) > smallFrame {
 		return status.Error(codes.ResourceExhausted, "the request for lanes has too much metadata")
 	}
-	ctx, cancel := context.WithCancel(metadata.NewIncomingContext(stream.Context(), inherited))
+	ctx, cancel := context.WithCancel(metadata.NewIncomingContext(stream.Context(), metadata.Join(inherited)))
 	defer cancel()
 	listener, closeListener, err := s.listen()
 	if err != nil {
@@ -79,6 +87,12 @@ func (s Server) Serve(stop context.Context, stream grpc.ServerStream) error {
 		defer cancel()
 		hearCancellations(stream, &cancels)
 	}()
+	var sending sync.Mutex
+	tell := func(ref *wire.LaneRef) {
+		sending.Lock()
+		defer sending.Unlock()
+		_ = stream.SendMsg(ref) // It fails only if the stream has ended, which closes the lanes.
+	}
 	var lanes sync.WaitGroup
 	defer lanes.Wait()
 	for id := uint64(1); ; id++ {
@@ -94,12 +108,14 @@ func (s Server) Serve(stop context.Context, stream grpc.ServerStream) error {
 			_ = conn.Close() // The other side tries again later.
 			continue
 		}
-		laneCtx, cancelLane := context.WithCancel(ctx)
-		cancels.Store(id, cancelLane)
+		l := &servedLane{server: s, raw: conn}
+		l.ctx, l.close = context.WithCancel(ctx)
+		l.tellEnded = func(call uint64) { tell(&wire.LaneRef{Id: id, Call: call}) }
+		cancels.Store(id, l.close)
 		lanes.Go(func() {
 			defer cancels.Delete(id)
-			defer cancelLane()
-			s.serveLane(laneCtx, stop, conn, id, uncount)
+			defer l.close()
+			l.serve(stop, id, uncount)
 		})
 	}
 }
@@ -138,13 +154,27 @@ func (s Server) listen() (_ net.Listener, closeListener func(), _ error) {
 	}), nil
 }
 
-// admit counts a new lane among the holdings and the process's descriptors, until uncount.
+// admit counts a new lane among the process's descriptors, in the budget and among the holdings,
+// until uncount.
 func (s Server) admit(conn net.Conn) (uncount func(), ok bool) {
 	release, ok := claimDescriptor(conn)
 	if !ok {
 		return nil, false
 	}
-	ok = s.Holdings.addLane(s.Config.Budget != nil)
+	budget := s.Config.Budget
+	if budget != nil && s.Sharing.Exchange == nil {
+		ok = budget.TakeRegion(socketCost)
+		if !ok {
+			release()
+			return nil, false
+		}
+		releaseDescriptor := release
+		release = func() {
+			releaseDescriptor()
+			budget.GiveRegion(socketCost)
+		}
+	}
+	ok = s.Holdings.addLane(budget != nil)
 	if !ok {
 		release()
 		return nil, false
@@ -169,12 +199,12 @@ func (s Server) greet(raw net.Conn, id uint64) (io.ReadWriter, *shm.Conn, error)
 	return s.Sharing.move(secure, raw)
 }
 
-// serveLane returns when the lane has been released, and its last handler has returned.
-func (s Server) serveLane(ctx, stop context.Context, raw net.Conn, id uint64, uncount func()) {
-	unwatch := context.AfterFunc(ctx, func() { _ = raw.Close() })
-	conn, shared, err := s.greet(raw, id)
+// serve returns when the lane has been released, and its last handler has returned.
+func (l *servedLane) serve(stop context.Context, id uint64, uncount func()) {
+	unwatch := context.AfterFunc(l.ctx, func() { _ = l.raw.Close() })
+	conn, shared, err := l.server.greet(l.raw, id)
 	release := sync.OnceFunc(func() {
-		_ = raw.Close() // The other side reports a call that this cuts short.
+		_ = l.raw.Close() // The other side reports a call that this cuts short.
 		if shared != nil {
 			_ = shared.Close() // As above.
 		}
@@ -186,24 +216,32 @@ func (s Server) serveLane(ctx, stop context.Context, raw net.Conn, id uint64, un
 		return
 	}
 	// The socket and the region are released as soon as the lane ends, though a handler may go on.
-	defer context.AfterFunc(ctx, release)()
-	stopReading := func() { _ = raw.SetReadDeadline(time.Now()) }
+	defer context.AfterFunc(l.ctx, release)()
+	stopReading := func() { _ = l.raw.SetReadDeadline(time.Now()) }
 	if shared != nil {
 		stopReading = shared.InterruptReads
 	}
 	defer context.AfterFunc(stop, stopReading)()
-	l := &servedLane{server: s, frames: newFramer(conn, s.Config)}
-	l.frames.maxBody = s.Config.MaxRequest()
-	if s.Config.Budget != nil {
-		l.frames.maxHead = smallFrame
-	}
+	l.connect(conn)
 	// A handler that calls runtime.Goexit ends the goroutine that reads the lane. Its call is then
 	// answered from here, and a new goroutine takes the lane over.
-	for err == nil {
-		<-wait.Go(func() { l.answerCalls(ctx, stop) })
+	for {
+		<-wait.Go(func() { l.answerCalls(stop) })
 		if l.running == nil {
 			return
 		}
-		err = l.answer(ctx, nil, fault.Goexit())
+		l.answer(nil, fault.Goexit())
+	}
+}
+
+// connect gives the lane its inlet and its outlet, with a host's tighter limits.
+func (l *servedLane) connect(conn io.ReadWriter) {
+	config := l.server.Config
+	l.in = newInlet(conn, memory.MaxHeader, config.MaxRequest(), config.Codec())
+	l.out = newOutlet(conn, config.MaxMessage, config.Codec())
+	if config.Budget != nil {
+		l.in.maxHead = smallFrame
+		l.out.budget = config.Budget
+		l.out.window = int(min(transport.StreamWindow, config.Budget.Limit()/backlogShare))
 	}
 }

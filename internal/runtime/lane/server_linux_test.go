@@ -12,7 +12,6 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/emptypb"
@@ -25,9 +24,9 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
-type handler = func(ctx context.Context, call Call, decode func(any) error) (any, error)
+type handler = func(grpc.ServerStream, Call) (any, error)
 
-func answerAtOnce(context.Context, Call, func(any) error) (any, error) {
+func answerAtOnce(grpc.ServerStream, Call) (any, error) {
 	return new(emptypb.Empty), nil
 }
 
@@ -56,7 +55,7 @@ func newTestHost(t *testing.T, required bool, handle handler) *testHost {
 		Sharing: Sharing{Required: required, Exchange: func(secure io.ReadWriter, raw net.Conn) (*shm.Conn, error) {
 			return shm.Offer(secure, raw, config.Budget, 0)
 		}},
-		Serves: func(context.Context, Call) bool { return true }, Handle: handle,
+		Handle: handle,
 	}}
 	wire.RegisterStream(h.grpc, wire.MethodLanes, func(stream grpc.ServerStream) error { return h.Serve(context.Background(), stream) })
 	listener, err := h.Place.Listen()
@@ -99,11 +98,11 @@ func TestRequestIsNotKeptWhileItsAnswerIsUnread(t *testing.T) {
 	const size = 32 << 20
 	for name, decodes := range map[string]bool{"decoded": true, "refused": false} {
 		t.Run(name, func(t *testing.T) {
-			h := newTestHost(t, true, func(ctx context.Context, _ Call, decode func(any) error) (any, error) {
-				account := transport.AccountOf(ctx)
+			h := newTestHost(t, true, func(stream grpc.ServerStream, _ Call) (any, error) {
+				account := transport.AccountOf(stream.Context())
 				defer account.Close()
 				if decodes {
-					if err := decode(&codec.Message{Value: new(wrapperspb.BytesValue), Account: account}); err != nil {
+					if err := stream.RecvMsg(&codec.Message{Value: new(wrapperspb.BytesValue), Account: account}); err != nil {
 						t.Error(err)
 					}
 					if used := account.Budget().Used(); used < size || used > size+size/2 {
@@ -112,14 +111,14 @@ func TestRequestIsNotKeptWhileItsAnswerIsUnread(t *testing.T) {
 				}
 				return wrapperspb.Bytes(make([]byte, shm.RegionSize)), nil
 			})
-			l, before := h.newPool(t, sharesMemory).take(), liveBytes()
+			l, before := h.newPool(t, sharesMemory).take(t.Context(), false), liveBytes()
 			defer l.close()
-			request, err := l.frames.encode(wrapperspb.Bytes(make([]byte, size)))
+			_, err := l.out.send(0, frame{
+				flags: withMessage | withEnd, head: &wire.LaneCall{Method: "/a/b"},
+				message: wrapperspb.Bytes(make([]byte, size)), blocking: true,
+			})
 			check(t, err)
-			check(t, l.frames.write(&wire.LaneCall{Method: "/a/b"}, mem.BufferSlice{mem.SliceBuffer(request.Materialize())}))
-			request.Free()
-			_, err = l.frames.begin(new(wire.LaneResult))
-			check(t, err)
+			check(t, l.in.next(new(wire.LaneResult)))
 			if held := liveBytes() - before; held > size/2 {
 				t.Errorf("the host holds %d bytes for an unread answer of %d", held, shm.RegionSize)
 			}
@@ -129,7 +128,8 @@ func TestRequestIsNotKeptWhileItsAnswerIsUnread(t *testing.T) {
 
 func TestNothingIsHeldAfterTheDrain(t *testing.T) {
 	started := make(chan struct{})
-	h := newTestHost(t, true, func(ctx context.Context, _ Call, _ func(any) error) (any, error) {
+	h := newTestHost(t, true, func(stream grpc.ServerStream, _ Call) (any, error) {
+		ctx := stream.Context()
 		transport.AccountOf(ctx).Close()
 		close(started)
 		<-t.Context().Done() // The drain must not wait for a handler.
@@ -195,19 +195,39 @@ func TestUnfinishedOpeningsAreBounded(t *testing.T) {
 
 func TestRequestsForLanesThatAHostRefuses(t *testing.T) {
 	h := newTestHost(t, true, answerAtOnce)
-	for want, ctx := range map[codes.Code]context.Context{
-		codes.FailedPrecondition: t.Context(),
-		codes.ResourceExhausted:  metadata.AppendToOutgoingContext(sharesMemory.announce(t.Context()), "key", strings.Repeat("x", smallFrame)),
-	} {
-		if _, err := requestOffer(ctx, h.conn); status.Code(err) != want {
-			t.Errorf("the request for lanes: got %v, want the code %v", err, want)
-		}
+	plain := newTestHost(t, true, answerAtOnce)
+	plain.Sharing.Exchange = nil
+	_, err := requestOffer(sharesMemory.announce(t.Context()), plain.conn)
+	if status.Code(err) != codes.FailedPrecondition {
+		t.Errorf("a request for shared memory that the host lacks: got %v, want the code FailedPrecondition", err)
+	}
+	_, err = requestOffer(metadata.AppendToOutgoingContext(t.Context(), "key", strings.Repeat("x", smallFrame)), h.conn)
+	if status.Code(err) != codes.ResourceExhausted {
+		t.Errorf("a request with much metadata: got %v, want the code ResourceExhausted", err)
+	}
+}
+
+func TestLanesOnSocketsAreWithinTheBudget(t *testing.T) {
+	h := newTestHost(t, true, answerAtOnce)
+	h.Config.Budget = memory.NewBudget(8 * 3 * socketCost)
+	pool := h.newPool(t, Sharing{})
+	for pool.failures == 0 {
+		pool.grow()
+	}
+	idle, _ := pool.Stats()
+	if idle != 3 || h.Config.Budget.Used() != 3*socketCost {
+		t.Errorf("%d lanes take %d bytes of the budget, want 3 in an eighth of it", idle, h.Config.Budget.Used())
+	}
+	h.stop()
+	if h.Config.Budget.Used() != 0 {
+		t.Errorf("%d bytes of the budget are in use after the drain, want 0", h.Config.Budget.Used())
 	}
 }
 
 // A plugin meets both kinds of caller when two hosts have attached to it.
 func TestEachCallerGetsItsOwnKindOfLane(t *testing.T) {
-	h := newTestHost(t, false, func(ctx context.Context, _ Call, _ func(any) error) (any, error) {
+	h := newTestHost(t, false, func(stream grpc.ServerStream, _ Call) (any, error) {
+		ctx := stream.Context()
 		if values := metadata.ValueFromIncomingContext(ctx, sharingKey); values != nil {
 			t.Errorf("the handler sees %s: %q, want no such metadata", sharingKey, values)
 		}
@@ -216,7 +236,7 @@ func TestEachCallerGetsItsOwnKindOfLane(t *testing.T) {
 	for wantShared, sharing := range []Sharing{{}, sharesMemory} {
 		pool := h.newPool(t, sharing)
 		reply := new(wrapperspb.StringValue)
-		if check(t, pool.Invoke(t.Context(), "/a/b", new(emptypb.Empty), reply, nil)); reply.GetValue() != "answer" {
+		if check(t, pool.Invoke(t.Context(), "/a/b", new(emptypb.Empty), reply)); reply.GetValue() != "answer" {
 			t.Errorf("the reply is %q, want %q", reply.GetValue(), "answer")
 		}
 		if got := pool.Shared(); got != uint64(wantShared) {

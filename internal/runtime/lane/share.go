@@ -18,7 +18,8 @@ import (
 type Sharing struct {
 	// Exchange runs after a lane's greeting. It returns neither result if the lane stays on TLS.
 	Exchange func(secure io.ReadWriter, raw net.Conn) (*shm.Conn, error)
-	// Required is set for lanes to the host, which are paid for and bounded through their regions.
+	// Required is set for lanes to the host. Where there is an exchange, they are paid for through
+	// their regions, and so cannot do without.
 	Required bool
 }
 
@@ -45,7 +46,7 @@ func (s Sharing) agree(md metadata.MD) (Sharing, error) {
 	switch {
 	case announced && s.Exchange != nil:
 		return s, nil
-	case announced || s.Required:
+	case announced:
 		return s, status.Error(codes.FailedPrecondition, "only one side would move the lanes to shared memory")
 	}
 	return Sharing{}, nil

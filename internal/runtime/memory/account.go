@@ -86,7 +86,7 @@ func (a *Account) ReserveWindow() error {
 
 // Arrived counts a frame of the call's data, and reports whether the frame fits.
 func (a *Account) Arrived(size int64) bool {
-	return a.update(a.budget.Take, func(h *holdings) {
+	return a == nil || a.update(a.budget.Take, func(h *holdings) {
 		h.unread += size
 		h.overhead += frameCost
 	})

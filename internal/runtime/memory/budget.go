@@ -66,6 +66,9 @@ func (b *Budget) Admit(size int64) bool {
 // Take reports false, and takes nothing, if size does not fit.
 func (b *Budget) Take(size int64) bool { return b == nil || addWithin(&b.used, size, b.limit) }
 
+// Charge takes size even if it does not fit, for memory that is already in use.
+func (b *Budget) Charge(size int64) { b.Give(-size) }
+
 // Give returns what was taken.
 func (b *Budget) Give(size int64) {
 	if b != nil {

@@ -40,6 +40,9 @@ func (o *Outbox) Add(size int) error {
 
 // Sent returns the oldest reply's share.
 func (o *Outbox) Sent() {
+	if o == nil {
+		return
+	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if len(o.costs) > 0 {
@@ -50,6 +53,9 @@ func (o *Outbox) Sent() {
 
 // Close returns the share of every reply, since none of them will be sent.
 func (o *Outbox) Close() {
+	if o == nil {
+		return
+	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for _, cost := range o.costs {

@@ -17,7 +17,6 @@ import (
 
 	"github.com/goplugin/goplugin/internal/runtime/broker"
 	"github.com/goplugin/goplugin/internal/runtime/conn"
-	"github.com/goplugin/goplugin/internal/runtime/lane"
 	"github.com/goplugin/goplugin/internal/runtime/schema"
 	"github.com/goplugin/goplugin/internal/runtime/wait"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
@@ -49,7 +48,7 @@ func (s *server) newGRPCServer() *grpc.Server {
 			return schema.Read(request), nil
 		}),
 	)...)
-	if s.endpoint.ServesLanes() {
+	if !s.config.Endpoint.NoLane {
 		wire.RegisterStream(registrar, wire.MethodLanes, func(stream grpc.ServerStream) error { return s.dispatcher.ServeLanes(s.serving, stream) })
 	}
 	if !s.plan.traits().SideServices {
@@ -96,9 +95,6 @@ func (s *server) hello(_ context.Context, hello *wire.Hello) (*wire.Hello, error
 		services = append(services, service.GetName())
 	}
 	reply.Schemas = schema.Digests(services)
-	if s.endpoint.ServesLanes() {
-		reply.LaneVersions = lane.Versions()
-	}
 	reply.NeedsStart = len(s.config.StartHooks) > 0
 	if !reply.GetNeedsStart() {
 		return reply, s.start()

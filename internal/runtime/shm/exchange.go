@@ -74,14 +74,14 @@ func create(socket *net.UnixConn, budget *memory.Budget, token *[tokenSize]byte)
 	host, plugin := halvesOf(region)
 	host.open.Store(1)
 	plugin.open.Store(1)
-	conn := &Conn{bell: bell, own: host, others: plugin, unmap: func() {
+	conn := newConn(bell, host, plugin, func() {
 		// A plugin can keep its own mapping, and must not thereby keep pages that the system
 		// charges to the host.
 		host.open.Store(0)
 		discardPages(region)
 		unmapRegion(region)
 		budget.GiveRegion(RegionSize)
-	}}
+	})
 	return conn, file
 }
 
@@ -133,11 +133,11 @@ func Accept(secure io.ReadWriter, raw net.Conn) (*Conn, error) {
 		_, err := secure.Write([]byte{0})
 		return nil, err
 	}
-	if _, err := secure.Write([]byte{1}); err != nil {
+	_, err = secure.Write([]byte{1})
+	if err != nil {
 		unmapRegion(region)
 		return nil, err
 	}
-	conn := &Conn{bell: bell, unmap: func() { unmapRegion(region) }}
-	conn.others, conn.own = halvesOf(region)
-	return conn, nil
+	host, plugin := halvesOf(region)
+	return newConn(bell, plugin, host, func() { unmapRegion(region) }), nil
 }

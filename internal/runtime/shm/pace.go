@@ -50,7 +50,9 @@ var (
 	start = time.Now()
 	// spinners counts the goroutines of this process that are spinning.
 	spinners atomic.Int32
-	callers  crowd
+	// calling counts the lanes on which this process makes calls, and serving those on which it
+	// awaits a stream's requests.
+	calling, serving crowd
 	// requests and responses count the slots that have arrived on lanes that this process serves,
 	// and on those that it calls.
 	requests, responses atomic.Uint32
@@ -62,7 +64,8 @@ var (
 	yieldCore = yield
 )
 
-// tempo is how both sides of a lane should wait. The side that makes calls chooses it.
+// tempo is how a side should wait. The side that makes calls chooses for both sides, except that
+// within a stream each side chooses for itself.
 type tempo uint32
 
 const (
@@ -74,8 +77,7 @@ const (
 	crowded
 )
 
-// crowd counts the lanes of this process on which calls are being made. Its counts need not be
-// exact.
+// crowd counts the lanes of this process that are busy. Its counts need not be exact.
 type crowd struct {
 	round             atomic.Int64
 	current, previous atomic.Int32
@@ -99,19 +101,19 @@ func (c *crowd) note(now time.Duration, last *int64) (lanes int) {
 	return int(max(c.current.Load(), c.previous.Load()))
 }
 
-// pace decides when one side of a region spins.
+// pace decides when the reader or the writer of a region spins.
 type pace struct {
-	// calling is set on the side that makes calls, and tempo is what that side chose for its last.
+	// calling is set on the side that makes calls.
 	calling bool
-	tempo   tempo
 	// turns counts the turns that other goroutines have been given since the last sleep.
 	turns int
-	// rang means that the other side has been woken since this side last waited, and slept that
-	// this side has slept since it last spun.
-	rang, slept bool
+	// slept means that this side has slept since it last spun.
+	slept bool
 
 	lastCall, lastSleep time.Duration
-	lastRound           int64
+	// lastWait is how long the last wait within a stream took.
+	lastWait  time.Duration
+	lastRound int64
 	// opposite is the count of the traffic in the other direction, as this side last saw it.
 	opposite    uint32
 	nestedUntil time.Duration
@@ -129,22 +131,30 @@ func (p *pace) countCores(now time.Duration) int {
 	return p.cores
 }
 
-// beginCall chooses the tempo. A caller that spins occupies two cores.
+// beginCall chooses the tempo of a call.
 func (p *pace) beginCall() tempo {
 	now := clock()
-	lanes, cores := callers.note(now, &p.lastRound), p.countCores(now)
 	p.calling = true
-	switch {
-	case now-p.lastCall >= quickGap:
-		p.tempo = calm
-	case lanes <= cores/2:
-		p.tempo = eager
-	case lanes >= throng*cores:
-		p.tempo = crowded
-	default:
-		p.tempo = calm
+	return p.choose(now, now-p.lastCall)
+}
+
+// choose returns the tempo for a message that is expected after a gap like the last one. A lane
+// that spins occupies two cores.
+func (p *pace) choose(now, gap time.Duration) tempo {
+	busy := &serving
+	if p.calling {
+		busy = &calling
 	}
-	return p.tempo
+	lanes, cores := busy.note(now, &p.lastRound), p.countCores(now)
+	switch {
+	case gap >= quickGap:
+		return calm
+	case lanes <= cores/2:
+		return eager
+	case lanes >= throng*cores:
+		return crowded
+	}
+	return calm
 }
 
 func (p *pace) endCall() { p.lastCall = clock() }
@@ -163,21 +173,16 @@ func (p *pace) arrived() {
 	own.Add(1)
 }
 
-// linger reports whether settled came true in the time before a sleep. With soon, the other side is
-// known to be copying.
-func (p *pace) linger(soon bool, others tempo, settled func() bool) bool {
-	limit := spinLimit
-	if p.rang {
-		limit, p.rang = limit+wakeLimit, false
-	}
-	if !p.calling {
-		p.tempo = others
-	}
+// linger reports whether settled came true in the time before a sleep. With rang, the other side
+// has just been woken.
+func (p *pace) linger(tempo tempo, rang bool, settled func() bool) bool {
 	switch {
-	case p.tempo == crowded:
+	case tempo == crowded:
 		return p.takeTurn(settled)
-	case p.tempo == eager || soon:
-		return p.spin(limit, settled)
+	case tempo == eager && rang:
+		return p.spin(spinLimit+wakeLimit, settled)
+	case tempo == eager:
+		return p.spin(spinLimit, settled)
 	}
 	return false
 }

@@ -23,9 +23,9 @@ func simulate(t *testing.T) *simulation {
 // call makes a call whose answer takes some time, during which each yield takes another.
 func (s *simulation) call(p *pace, cores int, answer, yield time.Duration) {
 	p.cores, p.coresAt = cores, s.now
-	p.beginCall()
+	tempo := p.beginCall()
 	began := s.now
-	if p.linger(false, calm, func() bool { s.now += yield; return s.now-began >= answer }) {
+	if p.linger(tempo, false, func() bool { s.now += yield; return s.now-began >= answer }) {
 		s.spins++
 	} else {
 		p.sleep()

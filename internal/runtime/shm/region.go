@@ -1,9 +1,10 @@
 // Package shm carries the bytes of a lane through memory that both processes have mapped.
 //
-// A region has a few slots for each direction. The writer fills a slot and labels it, and the
-// reader copies it out and counts it as consumed. A side that finds nothing to do spins for a
-// moment, if that has been paying off, and then sleeps on the lane's socket, where the other side
-// wakes it with one byte. The socket also tells each side of the other's end.
+// A region has a few slots for each direction. The writer adds to a slot, labels it with its length,
+// and at some point seals it. The reader copies the slot out, and counts a sealed slot as consumed.
+// A side that finds nothing to do spins for a moment, if that has been paying off, and then sleeps
+// on the lane's socket, where the other side wakes it with one byte. The socket also tells each side
+// of the other's end.
 //
 // The other side may write anything into the region at any moment. So each side keeps its own
 // counts in private memory, reads each of the other side's words once and checks it, and gives its
@@ -17,7 +18,7 @@ import (
 
 // Version names the layout of the region and the exchange that sets it up. A change to either is a
 // new version.
-const Version = 1
+const Version = 2
 
 const (
 	slots = 4
@@ -29,6 +30,8 @@ const (
 	tokenSize  = 16
 	// lineSize covers the pair of cache lines that processors fetch together.
 	lineSize = 128
+	// sealed is the bit of a label which says that the slot will not grow.
+	sealed = 1 << 31
 )
 
 // header is the start of a region. Its integers are in the machine's own byte order.
@@ -42,15 +45,15 @@ type header struct {
 // words is what one side tells the other. A write takes a cache line away from the other core,
 // so words that change at different times have lines of their own.
 type words struct {
-	// labels has, for each of this side's slots, the count of slots filled so far and then the
-	// slot's length, as two halves.
+	// labels has, for each of this side's slots, the count of slots begun so far and then the slot's
+	// length, as two halves. The length may have the bit [sealed].
 	labels [slots]atomic.Uint64
 	_      [lineSize - 8*slots]byte
 	// consumed counts the other side's slots that this side has emptied.
 	consumed atomic.Uint32
 	_        [lineSize - 4]byte
-	// sleeping is the [need] for which this side sleeps, or 0. The other side clears it as it wakes
-	// this one.
+	// sleeping has a bit for each [need] for which this side sleeps. The other side clears the bit
+	// as it wakes this side.
 	sleeping atomic.Uint32
 	// tempo is the [tempo] of this side's last call, if it is the side that makes calls.
 	tempo atomic.Uint32

@@ -11,7 +11,6 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/experimental"
-	"google.golang.org/grpc/stats"
 
 	"github.com/goplugin/goplugin/internal/runtime/codec"
 	"github.com/goplugin/goplugin/internal/runtime/memory"
@@ -19,8 +18,9 @@ import (
 )
 
 const (
-	// Fixed windows spare the pings with which gRPC measures a network.
-	streamWindow = 4 << 20
+	// StreamWindow is how far the sender of a stream may be ahead of its receiver. Fixed windows
+	// spare the pings with which gRPC measures a network.
+	StreamWindow = 4 << 20
 	connWindow   = 16 << 20
 	// MaxCallbackConns bounds the connections to a server for calls back.
 	MaxCallbackConns = 16
@@ -29,10 +29,9 @@ const (
 // Config is what both ends of a connection need.
 type Config struct {
 	// TLS is nil for plaintext.
-	TLS        *tls.Config
-	MaxMessage int
-	// The stats handlers see only the application's calls.
-	ClientStats, ServerStats []stats.Handler
+	TLS                      *tls.Config
+	MaxMessage               int
+	ClientStats, ServerStats Stats
 	// Dial, if it is set, replaces [Dial] for the addresses that the other side names.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 	// Budget, if it is set, bounds what the other side can make this side hold.
@@ -67,7 +66,7 @@ func (c Config) NewServer(main bool, extra ...grpc.ServerOption) *grpc.Server {
 		grpc.MaxRecvMsgSize(c.MaxRequest()),
 		grpc.MaxSendMsgSize(c.MaxMessage),
 		grpc.MaxHeaderListSize(uint32(c.Budget.MaxHeader())),
-		grpc.StaticStreamWindowSize(streamWindow),
+		grpc.StaticStreamWindowSize(StreamWindow),
 		grpc.StaticConnWindowSize(connWindow),
 		grpc.WriteBufferSize(batchSize),
 	}
@@ -80,8 +79,8 @@ func (c Config) NewServer(main bool, extra ...grpc.ServerOption) *grpc.Server {
 	if c.Budget != nil {
 		opts = append(opts, c.budgetOptions()...)
 	}
-	for _, handler := range c.ServerStats {
-		opts = append(opts, grpc.StatsHandler(applicationStats{handler}))
+	if c.ServerStats != nil {
+		opts = append(opts, grpc.StatsHandler(c.ServerStats))
 	}
 	return grpc.NewServer(append(opts, extra...)...)
 }
@@ -124,14 +123,14 @@ func (c Config) NewClient(network, address string, lost func()) (*grpc.ClientCon
 		experimental.WithBufferPool(memory.Pool),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(c.MaxReply()), grpc.MaxCallSendMsgSize(c.MaxMessage)),
 		grpc.WithMaxHeaderListSize(uint32(c.Budget.MaxHeader())),
-		grpc.WithStaticStreamWindowSize(streamWindow),
+		grpc.WithStaticStreamWindowSize(StreamWindow),
 		grpc.WithStaticConnWindowSize(connWindow),
 		grpc.WithWriteBufferSize(batchSize),
 		grpc.WithIdleTimeout(0),
 		grpc.WithDisableServiceConfig(),
 	}
-	for _, handler := range c.ClientStats {
-		opts = append(opts, grpc.WithStatsHandler(applicationStats{handler}))
+	if c.ClientStats != nil {
+		opts = append(opts, grpc.WithStatsHandler(c.ClientStats))
 	}
 	return grpc.NewClient("passthrough:///localhost", opts...)
 }

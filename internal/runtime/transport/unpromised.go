@@ -5,11 +5,14 @@ package transport
 
 import (
 	"context"
+	"fmt"
 	"net"
+	"reflect"
 	"strings"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
@@ -101,4 +104,35 @@ func findStream(ctx context.Context) (_ context.Context, _ *meter, stream uint32
 	shown := *caller
 	shown.LocalAddr = addr.Addr
 	return peer.NewContext(ctx, &shown), addr.meter, stream, nil
+}
+
+// Prepared returns the bytes of a message that was encoded ahead, which gRPC shows only to its own
+// streams. If gRPC keeps them elsewhere, sending such a message on a lane fails, and says why.
+func Prepared(message *grpc.PreparedMsg) (mem.BufferSlice, error) {
+	field := reflect.ValueOf(message).Elem().FieldByName("encodedData")
+	if !field.IsValid() || field.Type() != reflect.TypeFor[mem.BufferSlice]() {
+		return nil, fmt.Errorf("a PreparedMsg of gRPC %s needs goplugin.WithoutDirectLane", grpc.Version)
+	}
+	data := *(*mem.BufferSlice)(field.Addr().UnsafePointer())
+	data.Ref()
+	return data, nil
+}
+
+// ForPreparing returns ctx with the values that package grpc itself has put in the context of a
+// stream, among which [grpc.PreparedMsg.Encode] finds a codec. If it finds none, it fails.
+func ForPreparing(ctx context.Context, stream grpc.ClientStream) context.Context {
+	return preparingContext{ctx, stream.Context()}
+}
+
+type preparingContext struct {
+	context.Context
+	stream context.Context
+}
+
+func (c preparingContext) Value(key any) any {
+	value := c.Context.Value(key)
+	if value == nil && reflect.TypeOf(key).PkgPath() == reflect.TypeFor[grpc.PreparedMsg]().PkgPath() {
+		return c.stream.Value(key)
+	}
+	return value
 }

@@ -1435,8 +1435,7 @@ func (x *LaneCall) GetDeadline() int64 {
 type LaneResult struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In the last frame: a serialized google.rpc.Status, if the call failed.
-	Status   []byte `protobuf:"bytes,1,opt,name=status,proto3" json:"status,omitempty"`
-	Declined bool   `protobuf:"varint,4,opt,name=declined,proto3" json:"declined,omitempty"`
+	Status []byte `protobuf:"bytes,1,opt,name=status,proto3" json:"status,omitempty"`
 	// In the first frame that has a flag.
 	Header []*Metadata `protobuf:"bytes,8,rep,name=header,proto3" json:"header,omitempty"`
 	// In the last frame.
@@ -1480,13 +1479,6 @@ func (x *LaneResult) GetStatus() []byte {
 		return x.Status
 	}
 	return nil
-}
-
-func (x *LaneResult) GetDeclined() bool {
-	if x != nil {
-		return x.Declined
-	}
-	return false
 }
 
 func (x *LaneResult) GetHeader() []*Metadata {
@@ -1816,13 +1808,12 @@ const file_goplugin_wire_v1_wire_proto_rawDesc = "" +
 	"\x06method\x18\x01 \x01(\tR\x06method\x12\x18\n" +
 	"\atimeout\x18\x02 \x01(\x03R\atimeout\x126\n" +
 	"\bmetadata\x18\x03 \x03(\v2\x1a.goplugin.wire.v1.MetadataR\bmetadata\x12\x1a\n" +
-	"\bdeadline\x18\x04 \x01(\x03R\bdeadline\"\xc8\x01\n" +
+	"\bdeadline\x18\x04 \x01(\x03R\bdeadline\"\x94\x01\n" +
 	"\n" +
 	"LaneResult\x12\x16\n" +
-	"\x06status\x18\x01 \x01(\fR\x06status\x12\x1a\n" +
-	"\bdeclined\x18\x04 \x01(\bR\bdeclined\x122\n" +
+	"\x06status\x18\x01 \x01(\fR\x06status\x122\n" +
 	"\x06header\x18\b \x03(\v2\x1a.goplugin.wire.v1.MetadataR\x06header\x124\n" +
-	"\atrailer\x18\t \x03(\v2\x1a.goplugin.wire.v1.MetadataR\atrailerJ\x04\b\x02\x10\x03J\x04\b\x03\x10\x04J\x04\b\x05\x10\x06J\x04\b\x06\x10\aJ\x04\b\a\x10\b\"4\n" +
+	"\atrailer\x18\t \x03(\v2\x1a.goplugin.wire.v1.MetadataR\atrailerJ\x04\b\x02\x10\b\"4\n" +
 	"\bMetadata\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x16\n" +
 	"\x06values\x18\x02 \x03(\fR\x06values\"9\n" +

@@ -235,16 +235,14 @@ class LaneCall(_message.Message):
     def __init__(self, method: _Optional[str] = ..., timeout: _Optional[int] = ..., metadata: _Optional[_Iterable[_Union[Metadata, _Mapping]]] = ..., deadline: _Optional[int] = ...) -> None: ...
 
 class LaneResult(_message.Message):
-    __slots__ = ("status", "declined", "header", "trailer")
+    __slots__ = ("status", "header", "trailer")
     STATUS_FIELD_NUMBER: _ClassVar[int]
-    DECLINED_FIELD_NUMBER: _ClassVar[int]
     HEADER_FIELD_NUMBER: _ClassVar[int]
     TRAILER_FIELD_NUMBER: _ClassVar[int]
     status: bytes
-    declined: bool
     header: _containers.RepeatedCompositeFieldContainer[Metadata]
     trailer: _containers.RepeatedCompositeFieldContainer[Metadata]
-    def __init__(self, status: _Optional[bytes] = ..., declined: _Optional[bool] = ..., header: _Optional[_Iterable[_Union[Metadata, _Mapping]]] = ..., trailer: _Optional[_Iterable[_Union[Metadata, _Mapping]]] = ...) -> None: ...
+    def __init__(self, status: _Optional[bytes] = ..., header: _Optional[_Iterable[_Union[Metadata, _Mapping]]] = ..., trailer: _Optional[_Iterable[_Union[Metadata, _Mapping]]] = ...) -> None: ...
 
 class Metadata(_message.Message):
     __slots__ = ("key", "values")
