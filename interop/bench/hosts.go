@@ -27,10 +27,34 @@ type host struct {
 	// ask makes a call that makes one callback, and upload sends a long reader in the library's fastest way.
 	ask    func() (*benchv1.Data, error)
 	upload func(io.Reader) (*benchv1.Size, error)
-	close  func()
+	// list reads a stream of small messages, and chat opens a bidirectional stream.
+	list  func(messages int64, each func(*benchv1.Data)) error
+	chat  func() conversation
+	close func()
+}
+
+// conversation is a bidirectional stream of either library.
+type conversation interface {
+	Send(*benchv1.Data) error
+	Recv() (*benchv1.Data, error)
+}
+
+// readAll reads one of gRPC's streams to its end.
+func readAll(stream grpc.ServerStreamingClient[benchv1.Data], each func(*benchv1.Data)) error {
+	for {
+		data, err := stream.Recv()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		each(data)
+	}
 }
 
 func ourHost(ctx context.Context, path string, opts ...goplugin.LaunchOption) *host {
+	ctx, cancel := context.WithCancel(ctx) // It ends the streams, which Close would wait for.
 	client, p, err := benchv1plugin.LaunchBench(ctx, path, append(opts, goplugin.WithHostServices(benchv1plugin.BindSource(zeros{})))...)
 	check(err)
 	twoWay := sync.OnceValue(func() benchv1plugin.TwoWay { return must(benchv1plugin.DispenseTwoWay(p)) })
@@ -54,15 +78,25 @@ func ourHost(ctx context.Context, path string, opts ...goplugin.LaunchOption) *h
 		drain:  func(data []byte) (*benchv1.Size, error) { return upload(bytes.NewReader(data)) },
 		ask:    func() (*benchv1.Data, error) { return twoWay().Ask(ctx, new(benchv1.Reader)) },
 		upload: upload,
-		close:  func() { check(p.Close()) },
+		list: func(messages int64, each func(*benchv1.Data)) error {
+			return twoWay().List(ctx, &benchv1.Size{Size: messages}, func(data *benchv1.Data) error {
+				each(data)
+				return nil
+			})
+		},
+		chat: func() conversation { return goplugin.Converse(ctx, twoWay().Chat) },
+		close: func() {
+			cancel()
+			check(p.Close())
+		},
 	}
 }
 
-func stockHost(ctx context.Context, path string, secure bool) *host {
+func stockHost(ctx context.Context, path string, secure bool, opts ...grpc.DialOption) *host {
 	cmd := exec.Command(path)
 	p := plugin.NewClient(&plugin.ClientConfig{
 		HandshakeConfig: stock.Handshake, Plugins: stock.Plugins, Cmd: cmd, AutoMTLS: secure,
-		AllowedProtocols: []plugin.Protocol{plugin.ProtocolGRPC}, Logger: hclog.NewNullLogger(),
+		AllowedProtocols: []plugin.Protocol{plugin.ProtocolGRPC}, Logger: hclog.NewNullLogger(), GRPCDialOptions: opts,
 	})
 	client := must(must(p.Client()).Dispense("bench")).(stock.Client)
 	kept := sync.OnceValue(func() uint64 {
@@ -78,16 +112,12 @@ func stockHost(ctx context.Context, path string, secure bool) *host {
 		pid:  cmd.Process.Pid,
 		echo: func(req *benchv1.Data) (*benchv1.Data, error) { return client.Echo(ctx, req) },
 		stream: func(messages int64, each func(*benchv1.Data)) error {
-			for stream := must(client.Stream(ctx, &benchv1.Size{Size: messages})); ; {
-				data, err := stream.Recv()
-				if errors.Is(err, io.EOF) {
-					return nil
-				} else if err != nil {
-					return err
-				}
-				each(data)
-			}
+			return readAll(must(client.Stream(ctx, &benchv1.Size{Size: messages})), each)
 		},
+		list: func(messages int64, each func(*benchv1.Data)) error {
+			return readAll(must(client.List(ctx, &benchv1.Size{Size: messages})), each)
+		},
+		chat: func() conversation { return must(client.Chat(ctx)) },
 		drain: func(data []byte) (*benchv1.Size, error) {
 			id, servers := client.Broker.NextId(), make(chan *grpc.Server, 1)
 			go client.Broker.AcceptAndServe(id, func(opts []grpc.ServerOption) *grpc.Server {

@@ -46,7 +46,8 @@ func (b *bench) run(scale []int) {
 	b.dir = must(os.MkdirTemp("", "bench"))
 	defer func() { check(os.RemoveAll(b.dir)) }()
 	const module = "github.com/goplugin/goplugin/interop/bench/"
-	build := exec.Command("go", "build", "-o", b.dir, module+"ours", module+"theirs", module+"floor", module+"bare", module+"hog")
+	build := exec.Command("go", "build", "-o", b.dir, module+"ours", module+"theirs", module+"floor", module+"bare", module+"hog",
+		module+"theirsrpc", module+"traced")
 	build.Stderr = os.Stderr
 	check(build.Run())
 
@@ -54,6 +55,7 @@ func (b *bench) run(scale []int) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	b.printf("%s, %s/%s, %d CPUs; medians of %d alternating samples\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), b.rounds)
+	b.defaults(ctx)
 	b.peers(ctx)
 	if b.only.MatchString("Shared memory") {
 		b.sharing(ctx)

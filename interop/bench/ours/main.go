@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"io"
 	"sync"
 
@@ -51,4 +52,27 @@ func (t *twoWay) Ask(ctx context.Context, _ *benchv1.Reader) (*benchv1.Data, err
 		return nil, t.err
 	}
 	return t.source.Read(ctx, &benchv1.Size{Size: 64})
+}
+
+func (*twoWay) List(_ context.Context, req *benchv1.Size, send func(*benchv1.Data) error) (err error) {
+	item := &benchv1.Data{Data: make([]byte, 100)}
+	for i := int64(0); i < req.GetSize() && err == nil; i++ {
+		err = send(item)
+	}
+	return err
+}
+
+func (*twoWay) Chat(_ context.Context, recv func() (*benchv1.Data, error), send func(*benchv1.Data) error) error {
+	for {
+		data, err := recv()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err == nil {
+			err = send(data)
+		}
+		if err != nil {
+			return err
+		}
+	}
 }

@@ -93,3 +93,26 @@ func (*twoWay) Upload(stream grpc.ClientStreamingServer[benchv1.Data, benchv1.Si
 		total.Size += int64(len(chunk.GetData()))
 	}
 }
+
+func (*twoWay) List(req *benchv1.Size, stream grpc.ServerStreamingServer[benchv1.Data]) (err error) {
+	item := &benchv1.Data{Data: make([]byte, 100)}
+	for i := int64(0); i < req.GetSize() && err == nil; i++ {
+		err = stream.Send(item)
+	}
+	return err
+}
+
+func (*twoWay) Chat(stream grpc.BidiStreamingServer[benchv1.Data, benchv1.Data]) error {
+	for {
+		data, err := stream.Recv()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err == nil {
+			err = stream.Send(data)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}

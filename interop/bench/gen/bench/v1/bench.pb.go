@@ -177,10 +177,12 @@ const file_bench_v1_bench_proto_rawDesc = "" +
 	"\x05Bench\x12&\n" +
 	"\x04Echo\x12\x0e.bench.v1.Data\x1a\x0e.bench.v1.Data\x12*\n" +
 	"\x06Stream\x12\x0e.bench.v1.Size\x1a\x0e.bench.v1.Data0\x01\x12)\n" +
-	"\x05Drain\x12\x10.bench.v1.Reader\x1a\x0e.bench.v1.Size2]\n" +
+	"\x05Drain\x12\x10.bench.v1.Reader\x1a\x0e.bench.v1.Size2\xb3\x01\n" +
 	"\x06TwoWay\x12'\n" +
 	"\x03Ask\x12\x10.bench.v1.Reader\x1a\x0e.bench.v1.Data\x12*\n" +
-	"\x06Upload\x12\x0e.bench.v1.Data\x1a\x0e.bench.v1.Size(\x0120\n" +
+	"\x06Upload\x12\x0e.bench.v1.Data\x1a\x0e.bench.v1.Size(\x01\x12(\n" +
+	"\x04List\x12\x0e.bench.v1.Size\x1a\x0e.bench.v1.Data0\x01\x12*\n" +
+	"\x04Chat\x12\x0e.bench.v1.Data\x1a\x0e.bench.v1.Data(\x010\x0120\n" +
 	"\x06Source\x12&\n" +
 	"\x04Read\x12\x0e.bench.v1.Size\x1a\x0e.bench.v1.DataBFZDgithub.com/goplugin/goplugin/interop/bench/gen/bench/v1;benchv1b\x06proto3"
 
@@ -208,15 +210,19 @@ var file_bench_v1_bench_proto_depIdxs = []int32{
 	2, // 2: bench.v1.Bench.Drain:input_type -> bench.v1.Reader
 	2, // 3: bench.v1.TwoWay.Ask:input_type -> bench.v1.Reader
 	0, // 4: bench.v1.TwoWay.Upload:input_type -> bench.v1.Data
-	1, // 5: bench.v1.Source.Read:input_type -> bench.v1.Size
-	0, // 6: bench.v1.Bench.Echo:output_type -> bench.v1.Data
-	0, // 7: bench.v1.Bench.Stream:output_type -> bench.v1.Data
-	1, // 8: bench.v1.Bench.Drain:output_type -> bench.v1.Size
-	0, // 9: bench.v1.TwoWay.Ask:output_type -> bench.v1.Data
-	1, // 10: bench.v1.TwoWay.Upload:output_type -> bench.v1.Size
-	0, // 11: bench.v1.Source.Read:output_type -> bench.v1.Data
-	6, // [6:12] is the sub-list for method output_type
-	0, // [0:6] is the sub-list for method input_type
+	1, // 5: bench.v1.TwoWay.List:input_type -> bench.v1.Size
+	0, // 6: bench.v1.TwoWay.Chat:input_type -> bench.v1.Data
+	1, // 7: bench.v1.Source.Read:input_type -> bench.v1.Size
+	0, // 8: bench.v1.Bench.Echo:output_type -> bench.v1.Data
+	0, // 9: bench.v1.Bench.Stream:output_type -> bench.v1.Data
+	1, // 10: bench.v1.Bench.Drain:output_type -> bench.v1.Size
+	0, // 11: bench.v1.TwoWay.Ask:output_type -> bench.v1.Data
+	1, // 12: bench.v1.TwoWay.Upload:output_type -> bench.v1.Size
+	0, // 13: bench.v1.TwoWay.List:output_type -> bench.v1.Data
+	0, // 14: bench.v1.TwoWay.Chat:output_type -> bench.v1.Data
+	0, // 15: bench.v1.Source.Read:output_type -> bench.v1.Data
+	8, // [8:16] is the sub-list for method output_type
+	0, // [0:8] is the sub-list for method input_type
 	0, // [0:0] is the sub-list for extension type_name
 	0, // [0:0] is the sub-list for extension extendee
 	0, // [0:0] is the sub-list for field type_name

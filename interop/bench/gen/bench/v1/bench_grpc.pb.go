@@ -211,6 +211,8 @@ var Bench_ServiceDesc = grpc.ServiceDesc{
 const (
 	TwoWay_Ask_FullMethodName    = "/bench.v1.TwoWay/Ask"
 	TwoWay_Upload_FullMethodName = "/bench.v1.TwoWay/Upload"
+	TwoWay_List_FullMethodName   = "/bench.v1.TwoWay/List"
+	TwoWay_Chat_FullMethodName   = "/bench.v1.TwoWay/Chat"
 )
 
 // TwoWayClient is the client API for TwoWay service.
@@ -224,6 +226,10 @@ type TwoWayClient interface {
 	Ask(ctx context.Context, in *Reader, opts ...grpc.CallOption) (*Data, error)
 	// Upload counts the bytes that it is sent.
 	Upload(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[Data, Size], error)
+	// List sends size messages of 100 bytes.
+	List(ctx context.Context, in *Size, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Data], error)
+	// Chat answers each message with itself.
+	Chat(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Data, Data], error)
 }
 
 type twoWayClient struct {
@@ -257,6 +263,38 @@ func (c *twoWayClient) Upload(ctx context.Context, opts ...grpc.CallOption) (grp
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type TwoWay_UploadClient = grpc.ClientStreamingClient[Data, Size]
 
+func (c *twoWayClient) List(ctx context.Context, in *Size, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Data], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &TwoWay_ServiceDesc.Streams[1], TwoWay_List_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[Size, Data]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type TwoWay_ListClient = grpc.ServerStreamingClient[Data]
+
+func (c *twoWayClient) Chat(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Data, Data], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &TwoWay_ServiceDesc.Streams[2], TwoWay_Chat_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[Data, Data]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type TwoWay_ChatClient = grpc.BidiStreamingClient[Data, Data]
+
 // TwoWayServer is the server API for TwoWay service.
 // All implementations must embed UnimplementedTwoWayServer
 // for forward compatibility.
@@ -268,6 +306,10 @@ type TwoWayServer interface {
 	Ask(context.Context, *Reader) (*Data, error)
 	// Upload counts the bytes that it is sent.
 	Upload(grpc.ClientStreamingServer[Data, Size]) error
+	// List sends size messages of 100 bytes.
+	List(*Size, grpc.ServerStreamingServer[Data]) error
+	// Chat answers each message with itself.
+	Chat(grpc.BidiStreamingServer[Data, Data]) error
 	mustEmbedUnimplementedTwoWayServer()
 }
 
@@ -283,6 +325,12 @@ func (UnimplementedTwoWayServer) Ask(context.Context, *Reader) (*Data, error) {
 }
 func (UnimplementedTwoWayServer) Upload(grpc.ClientStreamingServer[Data, Size]) error {
 	return status.Error(codes.Unimplemented, "method Upload not implemented")
+}
+func (UnimplementedTwoWayServer) List(*Size, grpc.ServerStreamingServer[Data]) error {
+	return status.Error(codes.Unimplemented, "method List not implemented")
+}
+func (UnimplementedTwoWayServer) Chat(grpc.BidiStreamingServer[Data, Data]) error {
+	return status.Error(codes.Unimplemented, "method Chat not implemented")
 }
 func (UnimplementedTwoWayServer) mustEmbedUnimplementedTwoWayServer() {}
 func (UnimplementedTwoWayServer) testEmbeddedByValue()                {}
@@ -330,6 +378,24 @@ func _TwoWay_Upload_Handler(srv interface{}, stream grpc.ServerStream) error {
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type TwoWay_UploadServer = grpc.ClientStreamingServer[Data, Size]
 
+func _TwoWay_List_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(Size)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(TwoWayServer).List(m, &grpc.GenericServerStream[Size, Data]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type TwoWay_ListServer = grpc.ServerStreamingServer[Data]
+
+func _TwoWay_Chat_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(TwoWayServer).Chat(&grpc.GenericServerStream[Data, Data]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type TwoWay_ChatServer = grpc.BidiStreamingServer[Data, Data]
+
 // TwoWay_ServiceDesc is the grpc.ServiceDesc for TwoWay service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -346,6 +412,17 @@ var TwoWay_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Upload",
 			Handler:       _TwoWay_Upload_Handler,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "List",
+			Handler:       _TwoWay_List_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "Chat",
+			Handler:       _TwoWay_Chat_Handler,
+			ServerStreams: true,
 			ClientStreams: true,
 		},
 	},

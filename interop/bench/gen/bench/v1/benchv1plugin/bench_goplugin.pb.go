@@ -113,6 +113,13 @@ type TwoWay interface {
 	//
 	// recv returns io.EOF after the last message.
 	Upload(ctx context.Context, recv func() (*benchv1.Data, error)) (*benchv1.Size, error)
+	// List sends size messages of 100 bytes.
+	List(ctx context.Context, req *benchv1.Size, send func(*benchv1.Data) error) error
+	// Chat answers each message with itself.
+	//
+	// recv returns io.EOF after the last message. In a call to another process
+	// it runs on its own goroutine, and may be read ahead.
+	Chat(ctx context.Context, recv func() (*benchv1.Data, error), send func(*benchv1.Data) error) error
 }
 
 // TwoWaySpec describes [TwoWay] to the runtime: its handshake and its methods.
@@ -129,6 +136,8 @@ var TwoWaySpec = &goplugin.Spec[TwoWay]{
 	Methods: []goplugin.Method[TwoWay]{
 		goplugin.UnaryMethod("Ask", TwoWay.Ask),
 		goplugin.ClientStreamMethod("Upload", TwoWay.Upload),
+		goplugin.ServerStreamMethod("List", TwoWay.List),
+		goplugin.BidiStreamMethod("Chat", TwoWay.Chat),
 	},
 	NewClient: func(client *goplugin.Client) TwoWay { return remoteTwoWay{client} },
 }
@@ -168,6 +177,14 @@ func (UnimplementedTwoWay) Upload(ctx context.Context, recv func() (*benchv1.Dat
 	return nil, goplugin.Unimplemented("bench.v1.TwoWay.Upload")
 }
 
+func (UnimplementedTwoWay) List(ctx context.Context, req *benchv1.Size, send func(*benchv1.Data) error) error {
+	return goplugin.Unimplemented("bench.v1.TwoWay.List")
+}
+
+func (UnimplementedTwoWay) Chat(ctx context.Context, recv func() (*benchv1.Data, error), send func(*benchv1.Data) error) error {
+	return goplugin.Unimplemented("bench.v1.TwoWay.Chat")
+}
+
 // remoteTwoWay is a [TwoWay] in another process.
 type remoteTwoWay struct{ client *goplugin.Client }
 
@@ -177,6 +194,14 @@ func (c remoteTwoWay) Ask(ctx context.Context, req *benchv1.Reader) (*benchv1.Da
 
 func (c remoteTwoWay) Upload(ctx context.Context, recv func() (*benchv1.Data, error)) (*benchv1.Size, error) {
 	return goplugin.CallClientStream[benchv1.Size](ctx, c.client, "Upload", recv)
+}
+
+func (c remoteTwoWay) List(ctx context.Context, req *benchv1.Size, send func(*benchv1.Data) error) error {
+	return goplugin.CallServerStream(ctx, c.client, "List", req, send)
+}
+
+func (c remoteTwoWay) Chat(ctx context.Context, recv func() (*benchv1.Data, error), send func(*benchv1.Data) error) error {
+	return goplugin.CallBidiStream(ctx, c.client, "Chat", recv, send)
 }
 
 // Source is the host's service, and is how a reader crosses hashicorp/go-plugin's broker.
