@@ -12,11 +12,12 @@ from goplugin import _loop
 from goplugin._context import Context
 from goplugin._errors import Code, StatusError
 from goplugin._intercept import Call, ClientChain
-from goplugin._link import HostCall, Link
+from goplugin._link import HostCall, Link, only, only_async
 from goplugin._metadata import Metadata, checked_pair
 from goplugin._peer import Peer
 from goplugin._scope import FOREVER, Scope
 from goplugin._spec import Method, Spec
+from goplugin._transport import Replies
 
 M = TypeVar("M", bound=Message)
 
@@ -38,20 +39,20 @@ class _Outgoing:
     def __init__(self, peer: Peer, call: HostCall, response: type[Message]) -> None:
         context = cast("Context", peer._context)
         interceptors = context._endpoint.client_interceptors
-        self.connection = peer._link()
-        self.delivery = self.connection.expect(response, call.scope)
+        self._connection = peer._link()
+        self.delivery = self._connection.expect(response, call.scope)
         self._call = call
         self._marks = peer._metadata
         self._chain: ClientChain | None = None
         # A call to a service that the plugin shared itself is only a call of a method.
-        if interceptors and isinstance(self.connection, Link):
+        if interceptors and isinstance(self._connection, Link):
             self._chain = ClientChain(interceptors, Call(call.path, context, list(call.metadata)))
 
     def intercepted(self) -> contextlib.AbstractContextManager[None]:
         return self._chain or contextlib.nullcontext()
 
-    def call(self) -> HostCall:
-        """Returns the call as the interceptors have left it."""
+    def start(self, response: type[M], *, server_streams: bool) -> Replies[M]:
+        """Starts the call as the interceptors have left it."""
         path, requests, scope, timeout, metadata, _ = self._call
         chain = self._chain
         if chain is not None:
@@ -60,7 +61,8 @@ class _Outgoing:
                 chain.show_request(requests)
             else:
                 requests = _shown(requests, chain)
-        return HostCall(path, requests, scope, timeout, (*metadata, *self._marks), self.delivery)
+        call = HostCall(path, requests, scope, timeout, (*metadata, *self._marks), self.delivery)
+        return self._connection.start(call, response, server_streams=server_streams)
 
     def show(self, response: Message) -> None:
         if self._chain is not None:
@@ -127,7 +129,7 @@ class Client(_Caller):
 def _unary(outgoing: _Outgoing, response: type[M]) -> M:
     with outgoing.delivery.under_way():
         with outgoing.intercepted():
-            message = outgoing.connection.unary(outgoing.call(), response)
+            message = only(outgoing.start(response, server_streams=False))
             outgoing.show(message)
         outgoing.delivery.count(last=True)
         return message
@@ -135,8 +137,8 @@ def _unary(outgoing: _Outgoing, response: type[M]) -> M:
 
 def _stream(outgoing: _Outgoing, response: type[M]) -> Iterator[M]:
     with outgoing.delivery.under_way(), outgoing.intercepted():
-        with contextlib.closing(outgoing.connection.stream(outgoing.call(), response)) as messages:
-            for message in messages:
+        with contextlib.closing(outgoing.start(response, server_streams=True)) as replies:
+            while (message := replies.receive()) is not None:
                 outgoing.show(message)
                 outgoing.delivery.count()
                 yield message
@@ -167,12 +169,9 @@ class AsyncClient(_Caller):
     async def _unary(self, name: str, requests: Message | AnyRequests, response: type[M], options: CallOptions) -> M:
         with self._peer._scope().child() as scope:
             outgoing = self._prepare(name, _blocking(requests, scope), options, scope)
-            # The task can be cancelled after the thread has the response, so the count is kept
-            # here.
             with outgoing.delivery.under_way():
                 with outgoing.intercepted():
-                    call = outgoing.call()
-                    message = await _loop.offload(lambda: outgoing.connection.unary(call, response), scope)
+                    message = await only_async(outgoing.start(response, server_streams=False))
                     outgoing.show(message)
                 outgoing.delivery.count(last=True)
                 return message
@@ -183,14 +182,11 @@ class AsyncClient(_Caller):
         with self._peer._scope().child() as scope:
             outgoing = self._prepare(name, _blocking(requests, scope), options, scope)
             with outgoing.delivery.under_way(), outgoing.intercepted():
-                messages = outgoing.connection.stream(outgoing.call(), response)
-                while True:
-                    message = await _loop.offload(lambda: next(messages, None), scope)
-                    if message is None:
-                        break
-                    outgoing.show(message)
-                    outgoing.delivery.count()
-                    yield message
+                with contextlib.closing(outgoing.start(response, server_streams=True)) as replies:
+                    while (message := await replies.receive_async()) is not None:
+                        outgoing.show(message)
+                        outgoing.delivery.count()
+                        yield message
                 outgoing.delivery.complete()
 
 

@@ -6,15 +6,16 @@ from collections.abc import Callable
 
 from google.protobuf.empty_pb2 import Empty
 
-from goplugin import _schema
+from goplugin import _lane, _schema
 from goplugin._context import Context
 from goplugin._dispatch import Route
 from goplugin._endpoint import Endpoint
 from goplugin._errors import Code, StatusError
 from goplugin._launch import Config, Plan
-from goplugin._link import CONTROL, Link
+from goplugin._link import Link
 from goplugin._spec import Method
 from goplugin._threads import pool
+from goplugin._transport import CONTROL
 from goplugin.wire.v1.wire_pb2 import (
     AbandonedCall,
     HandleCount,
@@ -71,6 +72,7 @@ class Control:
             features=config.features,
             services=[Service(name=spec.service, methods=[method.name for method in spec.methods]) for spec in specs],
             handle_owner=endpoint.shared.owner,
+            lane_versions=_lane.VERSIONS,
             needs_start=bool(config.on_start),
             max_message_size=endpoint.transport.max_message,
             schemas=[

@@ -13,7 +13,6 @@ from goplugin._endpoint import Endpoint
 from goplugin._errors import Code, StatusError
 from goplugin._handler import Handler, Inbox, Requests
 from goplugin._intercept import Call, Chain, Interceptor
-from goplugin._link import CONTROL
 from goplugin._metadata import CALL_KEY, CHAIN_KEY, HANDLE_KEY, NESTED_KEY, Metadata, marks_in
 from goplugin._scope import Handling, Scope
 from goplugin._spec import Binding, Method
@@ -21,6 +20,7 @@ from goplugin._status import Status
 from goplugin._table import Parcel
 from goplugin._text import line
 from goplugin._threads import pool
+from goplugin._transport import CONTROL
 
 # This bounds the error for an unknown method.
 _MAX_ECHOED_PATH = 512
@@ -216,9 +216,9 @@ class Incoming:
 
     def _hand_over(self, data: bytes) -> bytes:
         """Returns a response that its carrier may send."""
-        if self._unsent:
-            self._scope.raise_if_cancelled()
-            self._unsent = ()
+        if self._scope.cancelled():
+            raise self._scope.error()
+        self._unsent = ()
         return data
 
     def _drop_rest(self, responses: Iterable[object]) -> None:

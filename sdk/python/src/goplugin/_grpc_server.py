@@ -1,6 +1,7 @@
 """Takes the host's calls from gRPC."""
 
 import contextlib
+import functools
 from collections.abc import Generator, Iterator, Mapping
 from typing import NoReturn
 
@@ -8,10 +9,12 @@ import grpc
 
 from goplugin import _loop
 from goplugin._dispatch import Incoming, Route, Router
-from goplugin._errors import StatusError
+from goplugin._errors import Code, StatusError
 from goplugin._grpc_client import DETAILS_KEY, shared_options
 from goplugin._handler import BlockingInbox, Inbox
 from goplugin._intake import intake
+from goplugin._lane import OPEN
+from goplugin._lane_server import LaneServer
 from goplugin._metadata import Metadata, marks_in
 from goplugin._scope import FOREVER, Scope
 from goplugin._status import Status
@@ -20,7 +23,7 @@ from goplugin._transport import MAX_INT32
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 
 
-def new_server(router: Router, standard: Mapping[str, grpc.RpcMethodHandler]) -> grpc.Server:
+def new_server(router: Router, standard: Mapping[str, grpc.RpcMethodHandler], lanes: LaneServer) -> grpc.Server:
     """Returns a server of the routes, and of those standard methods that have none."""
     options = [
         *shared_options(router.endpoint.transport),
@@ -31,7 +34,16 @@ def new_server(router: Router, standard: Mapping[str, grpc.RpcMethodHandler]) ->
         ("grpc.server.max_pending_requests_hard_limit", MAX_INT32),
         ("grpc.server_max_unrequested_time_in_server", MAX_INT32),
     ]
-    return grpc.server(intake, [_Dispatcher(router, standard)], options=options)
+    handlers = {**standard, OPEN: grpc.stream_stream_rpc_method_handler(functools.partial(_offer_lanes, lanes))}
+    return grpc.server(intake, [_Dispatcher(router, handlers)], options=options)
+
+
+def _offer_lanes(lanes: LaneServer, refs: Iterator[bytes], rpc: grpc.ServicerContext) -> Iterator[bytes]:
+    intake.entered()
+    try:
+        yield from lanes.open(iter(lambda: _next(refs), None), rpc.add_callback)
+    except OSError as error:
+        _abort(rpc, Status(Code.UNAVAILABLE, f"the plugin cannot listen for lanes: {error}"), ())
 
 
 class _Dispatcher(grpc.GenericRpcHandler):
@@ -70,10 +82,7 @@ class _Call:
 
     def respond(self, request: bytes | Iterator[bytes], rpc: grpc.ServicerContext) -> bytes:
         call, argument = self._begin(request, rpc)
-        if self._route.handler.is_async:
-            data = _loop.run(call.respond_async(argument))
-        else:
-            data = call.respond(argument)
+        data = _loop.run(call.respond_async(argument)) if self._route.handler.is_async else call.respond(argument)
         _end(call, rpc)
         return data or b""
 

@@ -1,9 +1,11 @@
 """The plugin's socket, and the text that leads a host to it."""
 
 import contextlib
+import itertools
 import os
+import socket
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import grpc
 
@@ -25,6 +27,8 @@ class Listener:
         self._plan = plan
         self._env = env
         self._network = self._address = self._directory = ""
+        self._others: set[str] = set()
+        self._numbers = itertools.count(1)
         self.keys: Keys | None = None
         if plan.waiting_as:
             # There is no host yet to make its own identity.
@@ -48,9 +52,25 @@ class Listener:
         except (OSError, RuntimeError, LookupError) as error:
             raise LaunchError(f"the plugin cannot listen: {error}") from None
 
+    @contextlib.contextmanager
+    def another(self) -> Iterator[socket.socket]:
+        """Listens on a further Unix socket, beside the first."""
+        path = os.path.join(self._directory, f"p{next(self._numbers)}")
+        with socket.socket(socket.AF_UNIX) as listening:
+            listening.bind(path)
+            self._others.add(path)
+            try:
+                self._give_to_group(path, 0o660)
+                listening.listen()
+                yield listening
+            finally:
+                with contextlib.suppress(OSError):
+                    os.unlink(path)
+                self._others.discard(path)
+
     def remove(self) -> None:
         if self._directory:
-            for path in (self._address, os.path.join(self._directory, _ATTACH_FILE)):
+            for path in (self._address, os.path.join(self._directory, _ATTACH_FILE), *self._others):
                 with contextlib.suppress(OSError):
                     os.unlink(path)
             with contextlib.suppress(OSError):  # A host that is still alive removes what it has put there.
@@ -106,7 +126,7 @@ class Listener:
         raise OSError(f"no port from {low} to {high} is free")
 
     def _bind_socket(self, server: grpc.Server) -> None:
-        parent, group = self._env.get("PLUGIN_UNIX_SOCKET_DIR"), self._env.get("PLUGIN_UNIX_SOCKET_GROUP")
+        parent = self._env.get("PLUGIN_UNIX_SOCKET_DIR")
         given = self._plan.our_host and parent
         if given:
             self._directory = given  # The host has made it for this launch.
@@ -114,12 +134,17 @@ class Listener:
             self._make_directory(parent or None)
         self._network, self._address = "unix", os.path.join(self._directory, "py")
         self._add_port(server, unix_target(self._address))
+        self._give_to_group(self._address, 0o660)
+        if not given:
+            self._give_to_group(self._directory, 0o710)
+
+    def _give_to_group(self, path: str, mode: int) -> None:
+        group = self._env.get("PLUGIN_UNIX_SOCKET_GROUP")
         if group:
             import shutil
 
-            for path, mode in [(self._address, 0o660)] + ([] if given else [(self._directory, 0o710)]):
-                shutil.chown(path, group=int(group) if group.isdecimal() else group)
-                os.chmod(path, mode)
+            shutil.chown(path, group=int(group) if group.isdecimal() else group)
+            os.chmod(path, mode)
 
     def _make_directory(self, parent: str | None) -> str:
         import tempfile

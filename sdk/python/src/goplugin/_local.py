@@ -4,18 +4,21 @@ import asyncio
 import contextlib
 import contextvars
 import inspect
-import threading
+import time
 from collections.abc import Callable, Generator, Iterator
 from typing import TypeVar, cast
 
 from google.protobuf.message import Message
 
+from goplugin._alarms import alarms
 from goplugin._delivery import Delivery
 from goplugin._handler import BlockingInbox, Handler, Requests
 from goplugin._link import HostCall
+from goplugin._loop import BlockingReplies
 from goplugin._metadata import Metadata
 from goplugin._scope import Scope
 from goplugin._spec import Binding
+from goplugin._transport import Replies
 
 M = TypeVar("M", bound=Message)
 
@@ -35,14 +38,18 @@ class LocalConnection:
     def expect(self, response: type[Message], scope: Scope) -> Delivery:
         return Delivery(scope)
 
-    def unary(self, call: HostCall, response: type[M]) -> M:
+    def start(self, call: HostCall, response: type[M], *, server_streams: bool) -> Replies[M]:
+        run = self._stream if server_streams else self._unary
+        return BlockingReplies(run(call, response), call.scope)
+
+    def _unary(self, call: HostCall, response: type[M]) -> Generator[M, None, None]:
         with self._running(call) as (handler, scope):
             context = self._new_context(scope, call.metadata)
             # The handler sets the current scope, which must not replace its caller's.
             reply = contextvars.copy_context().run(handler.respond, _requests(call, scope), context, scope)
-            return cast("M", handler.checked(reply))
+        yield cast("M", handler.checked(reply))
 
-    def stream(self, call: HostCall, response: type[M]) -> Generator[M, None, None]:
+    def _stream(self, call: HostCall, response: type[M]) -> Generator[M, None, None]:
         with self._running(call) as (handler, scope):
             context = self._new_context(scope, call.metadata)
             variables = contextvars.copy_context()
@@ -61,10 +68,8 @@ class LocalConnection:
         method = next(method for method in self._binding.spec.methods if method.name == name)
         with call.scope.child(call.timeout) as scope, contextlib.ExitStack() as cleanup:
             if call.timeout is not None:
-                timer = threading.Timer(call.timeout, scope.cancel)
-                timer.daemon = True
-                timer.start()
-                cleanup.callback(timer.cancel)
+                alarms.set(scope.cancel, time.monotonic() + call.timeout)
+                cleanup.callback(alarms.clear, scope.cancel)
             scope.raise_if_cancelled()
             try:
                 yield Handler(call.path, method, self._binding.impl), scope

@@ -11,7 +11,7 @@ import contextvars
 import inspect
 import queue
 import threading
-from collections.abc import AsyncIterable, Awaitable, Callable, Generator
+from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Generator
 from concurrent import futures
 from typing import Generic, TypeVar, cast
 
@@ -22,6 +22,8 @@ T = TypeVar("T")
 
 _lock = threading.Lock()
 _loop: asyncio.AbstractEventLoop | None = None
+# A loop refers to its tasks only weakly.
+_tasks: set[asyncio.Task[None]] = set()
 
 
 def resolve(value: T | Awaitable[T], scope: Scope) -> T:
@@ -37,6 +39,18 @@ def resolve(value: T | Awaitable[T], scope: Scope) -> T:
 def run(awaitable: Awaitable[T]) -> T:
     """Awaits something on the event loop, and blocks until it is done."""
     return _start(awaitable, Scope(), _shared_loop()).result()
+
+
+def spawn(coroutine: Coroutine[object, None, None]) -> None:
+    """Starts a task on the event loop."""
+    loop = _loop or _shared_loop()
+    loop.call_soon_threadsafe(_create_task, loop, coroutine)
+
+
+def _create_task(loop: asyncio.AbstractEventLoop, coroutine: Coroutine[object, None, None]) -> None:
+    task = loop.create_task(coroutine)
+    _tasks.add(task)
+    task.add_done_callback(_tasks.discard)
 
 
 def iterate(
@@ -102,6 +116,29 @@ class Source(Generic[T]):
             raise
 
 
+class BlockingReplies(Generic[T]):
+    """The Replies of a carrier that can only block. Async code reads them through a thread."""
+
+    def __init__(self, source: Generator[T, None, None], scope: Scope) -> None:
+        self._source = source
+        self._scope = scope
+        self._part: futures.Future[T | None] | None = None
+
+    def receive(self) -> T | None:
+        return next(self._source, None)
+
+    async def receive_async(self) -> T | None:
+        self._part = _submit(self.receive, self._scope)
+        return await asyncio.wrap_future(self._part)
+
+    def close(self) -> None:
+        if self._part is None:
+            self._source.close()
+        else:
+            # The generator may be running until its scope ends, and may need the loop to close.
+            self._part.add_done_callback(lambda _: pool.submit(self._source.close))
+
+
 class Cancelling:
     """Cancels the running task if a scope ends during a with block."""
 
@@ -163,7 +200,7 @@ def _start(awaitable: Awaitable[T], scope: Scope, loop: asyncio.AbstractEventLoo
         else:
             done.set_result(result)
 
-    loop.call_soon_threadsafe(loop.create_task, run())
+    loop.call_soon_threadsafe(_create_task, loop, run())
     return done
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol, Self, TypeVar
 
 from google.protobuf.message import Message
@@ -10,10 +10,11 @@ from google.protobuf.message import Message
 from goplugin import _loop
 from goplugin._delivery import Delivery
 from goplugin._errors import InvalidHandleError
-from goplugin._link import CLEANUP_SECONDS, CONTROL, HostCall, Link
+from goplugin._link import CLEANUP_SECONDS, HostCall, Link
 from goplugin._metadata import HANDLE_KEY, Metadata
 from goplugin._scope import Scope, current
 from goplugin._spec import Spec
+from goplugin._transport import CONTROL, Replies
 from goplugin.wire.v1 import wire_pb2
 
 M = TypeVar("M", bound=Message)
@@ -24,9 +25,7 @@ class Connection(Protocol):
 
     def expect(self, response: type[Message], scope: Scope) -> Delivery: ...
 
-    def unary(self, call: HostCall, response: type[M]) -> M: ...
-
-    def stream(self, call: HostCall, response: type[M]) -> Generator[M, None, None]: ...
+    def start(self, call: HostCall, response: type[M], *, server_streams: bool) -> Replies[M]: ...
 
 
 class Peer:

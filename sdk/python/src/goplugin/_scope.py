@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 
+from goplugin._alarms import alarms
 from goplugin._errors import Code, StatusError
 
 # gRPC reports a call that has no deadline as having billions of seconds left.
@@ -108,6 +109,30 @@ class Scope:
 
     def _subscribe(self) -> None:
         """Has the call's carrier report a cancellation, now that something waits for that."""
+
+
+class TimedScope(Scope):
+    """A scope that cancels itself at its deadline, and then calls on_expiry, which must not block."""
+
+    __slots__ = ("_on_expiry",)
+    _deadline: float
+
+    def __init__(self, timeout: float, on_expiry: Callable[[], object] | None = None) -> None:
+        super().__init__(time.monotonic() + timeout)
+        self._on_expiry = on_expiry
+        alarms.set(self._expire, self._deadline)
+
+    def cancelled(self) -> bool:
+        return self._cancelled or time.monotonic() >= self._deadline
+
+    def cancel(self) -> None:
+        alarms.clear(self._expire)
+        super().cancel()
+
+    def _expire(self) -> None:
+        self.cancel()
+        if self._on_expiry is not None:
+            self._on_expiry()
 
 
 class Watch:

@@ -18,14 +18,15 @@ from goplugin._control import Control
 from goplugin._dispatch import Router
 from goplugin._endpoint import Endpoint
 from goplugin._errors import StatusError
+from goplugin._lane_server import LaneServer
 from goplugin._launch import Config, Hook, LaunchError, Plan, numbers
-from goplugin._link import CONTROL, HostCall
+from goplugin._link import HostCall
 from goplugin._listen import Listener
 from goplugin._process import Parent, catch_signals, exit_despite_threads
 from goplugin._scope import Scope, current
 from goplugin._status import Errors
 from goplugin._threads import pool
-from goplugin._transport import DEFAULT_MAX_MESSAGE, MAX_INT32, Transport
+from goplugin._transport import CONTROL, DEFAULT_MAX_MESSAGE, MAX_INT32, Transport
 
 # This bounds the short waits of a shutdown, such as for the last handler or the last output.
 _STEP = 0.2
@@ -53,6 +54,9 @@ class Server:
         limit = config.max_message_size or max(numbers(env.get("GOPLUGIN_MAX_MESSAGE_SIZE", "")), default=0)
         transport = Transport(self._listener.keys, min(limit or DEFAULT_MAX_MESSAGE, MAX_INT32))
         self._endpoint = Endpoint(config.name, transport, Errors(config.sentinels), config.client_interceptors)
+        control = Control(self._endpoint, config, plan, self._start)
+        self._router = Router(self._endpoint, control.routes(), plan.bindings, config.server_interceptors)
+        self._lanes = LaneServer(self._router, self._listener)
         self._stdout = _output.Backlog() if self._foreign else None
         # A signal handler can safely put to a SimpleQueue, and cannot safely set an Event.
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -73,7 +77,9 @@ class Server:
 
         It raises LaunchError if the exit status must be 1.
         """
-        server, status = self._new_grpc_server(), 1
+        specs = [binding.spec for binding in self._plan.bindings]
+        standard = _standard.handlers(specs, self._dismiss, self._stdout)
+        server, status = _grpc_server.new_server(self._router, standard, self._lanes), 1
         try:
             self._listener.bind(server)
             self._take_over_process()
@@ -93,13 +99,6 @@ class Server:
                 self._exit_orphaned()
             if not self._plan.waiting_as:
                 exit_despite_threads(status, max(self._exit_by - time.monotonic(), _STEP))
-
-    def _new_grpc_server(self) -> grpc.Server:
-        endpoint, bindings = self._endpoint, self._plan.bindings
-        handlers = _standard.handlers([binding.spec for binding in bindings], self._dismiss, self._stdout)
-        control = Control(endpoint, self._config, self._plan, self._start)
-        router = Router(endpoint, control.routes(), bindings, self._config.server_interceptors)
-        return _grpc_server.new_server(router, handlers)
 
     def _take_over_process(self) -> None:
         """Routes signals and logs, and ties the process's life to the host's."""
@@ -216,6 +215,7 @@ class Server:
             # The last replies may not have been written yet. A host that asked for the stop is not
             # waiting for any.
             grace = _STEP if self._dismissed.cancelled() else max(began + left - time.monotonic(), _STEP)
+            self._lanes.stop(time.monotonic() + grace)
             server.stop(grace).wait(grace + _STEP)
 
     def _finish_calls(self) -> None:

@@ -1,12 +1,16 @@
 """The key and the certificate of one launch."""
 
 import datetime
+import os
+import ssl
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from goplugin._transport import Keys
 
 
 def new_identity() -> tuple[bytes, bytes]:
@@ -39,6 +43,23 @@ def new_identity() -> tuple[bytes, bytes]:
 def check_certificate(pem: bytes) -> None:
     """Raises ValueError unless pem is a certificate."""
     x509.load_pem_x509_certificate(pem)
+
+
+def lane_context(keys: Keys | None, *, server: bool) -> ssl.SSLContext | None:
+    """Returns the TLS of lanes, which like gRPC's trusts only the host's certificate."""
+    if keys is None:
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context.verify_mode = ssl.CERT_REQUIRED
+    context.load_verify_locations(cadata=keys.host_certificate.decode())
+    if server:
+        context.num_tickets = 0
+    # Package ssl takes a key only from a file. This file is in memory, and in no directory.
+    with open(os.memfd_create("goplugin-key"), "wb", buffering=0) as file:
+        file.write(keys.key + keys.certificate)
+        context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
+    return context
 
 
 def der_base64(pem: bytes) -> str:

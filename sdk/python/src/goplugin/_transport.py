@@ -1,7 +1,7 @@
 """What the carriers of calls, gRPC and lanes, have in common."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 from google.protobuf.message import Message
 
@@ -9,6 +9,9 @@ from goplugin._errors import Code, StatusError
 from goplugin._metadata import Metadata
 from goplugin._scope import Scope
 
+T_co = TypeVar("T_co", covariant=True)
+
+CONTROL = "/goplugin.wire.v1.Control/"
 DEFAULT_MAX_MESSAGE = 256 << 20
 MIN_MAX_MESSAGE = 1 << 10
 MAX_HEADER = 16 << 20
@@ -33,11 +36,9 @@ class Transport(NamedTuple):
         """Returns the bytes of a request or a response, if they are within the limit."""
         data = message.SerializeToString()
         if len(data) > self.max_message:
-            raise self.too_large(len(data), role)
+            sizes = f"{len(data)} vs. {self.max_message}"
+            raise StatusError(Code.RESOURCE_EXHAUSTED, f"the {role} is larger than max ({sizes})")
         return data
-
-    def too_large(self, size: int, role: str) -> StatusError:
-        return StatusError(Code.RESOURCE_EXHAUSTED, f"the {role} is larger than max ({size} vs. {self.max_message})")
 
 
 class Errand(NamedTuple):
@@ -53,6 +54,17 @@ class Errand(NamedTuple):
     scope: Scope
     requests: bytes | Iterator[bytes]
     server_streams: bool
+
+
+class Replies(Protocol[T_co]):
+    """The responses of a call. Each way to receive returns None after the last."""
+
+    def receive(self) -> T_co | None: ...
+
+    async def receive_async(self) -> T_co | None: ...
+
+    def close(self) -> None:
+        """Cancels the call, unless it has ended."""
 
 
 class CallFailedError(Exception):
