@@ -1,8 +1,10 @@
 """The key and the certificate of one launch."""
 
+import contextlib
 import datetime
 import os
 import ssl
+from collections.abc import Iterator
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
@@ -55,11 +57,22 @@ def lane_context(keys: Keys | None, *, server: bool) -> ssl.SSLContext | None:
     context.load_verify_locations(cadata=keys.host_certificate.decode())
     if server:
         context.num_tickets = 0
-    # Package ssl takes a key only from a file. This file is in memory, and in no directory.
-    with open(os.memfd_create("goplugin-key"), "wb", buffering=0) as file:
-        file.write(keys.key + keys.certificate)
-        context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
+    with _piped(keys.certificate) as certificate, _piped(keys.key) as key:
+        context.load_cert_chain(certificate, key)
     return context
+
+
+@contextlib.contextmanager
+def _piped(data: bytes) -> Iterator[str]:
+    """Gives a path from which a little data can be read once.
+
+    Package ssl takes a key only from a path, and a key must not touch a disk.
+    """
+    source, sink = os.pipe()
+    with open(source, "rb"):
+        with open(sink, "wb") as file:
+            file.write(data)
+        yield f"/proc/self/fd/{source}"
 
 
 def der_base64(pem: bytes) -> str:
