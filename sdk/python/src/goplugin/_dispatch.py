@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator, Generator, Iterable, Mapping, Sequen
 from google.protobuf.message import DecodeError, Message
 
 from goplugin import _loop
+from goplugin._contents import can_hold_handle
 from goplugin._context import Context
 from goplugin._endpoint import Endpoint
 from goplugin._errors import Code, StatusError
@@ -43,6 +44,7 @@ class Route:
         self.handler = Handler(path, method, impl)
         self.interceptors = interceptors
         self.gated = gated
+        self.gives_handles = can_hold_handle(method.response.DESCRIPTOR)
 
 
 class Router:
@@ -97,15 +99,14 @@ class Incoming:
         self._endpoint = endpoint
         self._route = route
         self._scope = scope
-        self._marks = marks_in(metadata)
+        self._marks = marks_in(metadata) if metadata else {}
         self._handling = scope.handling = Handling(self._marks.get(CHAIN_KEY))
         self._context = context = Context(endpoint, scope, metadata)
         self._chain: Chain | None = None
         if route.interceptors:
             context._metadata = visible = list(context.metadata)
             self._chain = Chain(route.interceptors, Call(route.path, context, visible))
-        self._admitted = False
-        # This is how many responses the handler has given.
+        # This is how many responses the handler has given, if they can hold handles.
         self._given = 0
         # These are the handles in responses that the carrier has not been given.
         self._unsent: Sequence[int] = ()
@@ -114,11 +115,14 @@ class Incoming:
 
     def respond(self, request: bytes | Inbox[bytes]) -> bytes | None:
         """Returns the one response, unless the call has failed."""
-        handler = self._route.handler
         try:
             self._admit()
-            with self._chain or _NO_CHAIN:
-                data = self._serialize(handler.respond(self._argument(request), self._context, self._scope))
+            # Even an empty with block would show in the time of a small call.
+            if self._chain is None:
+                data = self._respond(request)
+            else:
+                with self._chain:
+                    data = self._respond(request)
             return self._hand_over(data)
         except BaseException as error:  # Even a handler's SystemExit only fails its call.
             self._fail(error)
@@ -180,12 +184,13 @@ class Incoming:
 
     def _admit(self) -> None:
         """Raises a StatusError if the handler must not run."""
-        if self._route.gated:
-            self._admitted = self._endpoint.gate.enter(nested=NESTED_KEY in self._marks)
-            if not self._admitted:
-                raise StatusError(Code.UNAVAILABLE, "the plugin is stopping")
+        if self._route.gated and not self._endpoint.gate.enter(self, NESTED_KEY in self._marks):
+            raise StatusError(Code.UNAVAILABLE, "the plugin is stopping")
         if CALL_KEY in self._marks:
             self._endpoint.ledger.enter(self._marks[CALL_KEY], self._scope)
+
+    def _respond(self, request: bytes | Inbox[bytes]) -> bytes:
+        return self._serialize(self._route.handler.respond(self._argument(request), self._context, self._scope))
 
     def _argument(self, request: bytes | Inbox[bytes]) -> Message | Requests[bytes]:
         return self._parse(request) if isinstance(request, bytes) else Requests(request, self._parse)
@@ -205,7 +210,8 @@ class Incoming:
             if self._chain is not None:
                 self._chain.show_response(response)
         finally:
-            self._give(response)
+            if self._route.gives_handles:
+                self._give(response)
         return self._endpoint.transport.serialize(response, "response")
 
     def _give(self, response: Message) -> None:
@@ -225,7 +231,7 @@ class Incoming:
         """Ends a stream. A list has been made in full, so the responses it has left are lost."""
         if inspect.isgenerator(responses):
             responses.close()
-        elif isinstance(responses, Sequence):
+        elif self._route.gives_handles and isinstance(responses, Sequence):
             for response in list(responses)[self._given :]:
                 if isinstance(response, Message):
                     self._give(response)
@@ -247,9 +253,8 @@ class Incoming:
                 # Closing a value may block, which the event loop must not.
                 pool.submit(endpoint.shared.take_back, self._unsent)
             endpoint.shared.end_loans(self._handling)
-            self._scope.end()
+            self._scope.cancel()
         finally:
             if CALL_KEY in self._marks:
                 endpoint.ledger.leave(self._marks[CALL_KEY])
-            if self._admitted:
-                endpoint.gate.leave()
+            endpoint.gate.leave(self)

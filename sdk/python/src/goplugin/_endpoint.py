@@ -12,36 +12,35 @@ from goplugin._transport import Transport
 
 
 class Gate:
-    """Counts the handlers that are running, and refuses new ones once the plugin is stopping."""
+    """Counts the handlers that are running, and refuses new ones once the plugin is stopping.
+
+    A call takes no lock: it is counted before it looks at the gate, so drain cannot miss it.
+    """
 
     def __init__(self) -> None:
         self._draining = False
-        self._lock = threading.Lock()
-        self._idle = threading.Condition(self._lock)
-        self._running = 0
+        self._idle = threading.Condition()
+        self._running: set[object] = set()
 
-    def enter(self, *, nested: bool) -> bool:
-        """Reports whether a handler may run.
+    def enter(self, call: object, nested: bool) -> bool:
+        """Reports whether a handler may run. Either way, the call must leave again.
 
-        A nested call may even while draining, since another waits for it.
+        A nested call may run even while the gate drains, since another waits for it.
         """
-        with self._lock:
-            if self._draining and not nested:
-                return False
-            self._running += 1
-            return True
+        self._running.add(call)
+        return nested or not self._draining
 
-    def leave(self) -> None:
-        with self._lock:
-            self._running -= 1
-            if self._draining:
+    def leave(self, call: object) -> None:
+        self._running.discard(call)
+        if self._draining:
+            with self._idle:
                 self._idle.notify_all()
 
     def drain(self, timeout: float) -> bool:
         """Stops admitting handlers, and reports whether all have ended within the timeout."""
-        with self._lock:
+        with self._idle:
             self._draining = True
-            return self._idle.wait_for(lambda: self._running == 0, timeout)
+            return self._idle.wait_for(lambda: not self._running, timeout)
 
 
 class Endpoint:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import time
 from collections.abc import Generator, Iterator, Mapping
 from typing import NoReturn
 
@@ -143,23 +144,19 @@ def _abort(rpc: grpc.ServicerContext, status: Status, trailer: Metadata) -> NoRe
 
 
 class _CallScope(Scope):
-    """The life of a call from the host. It asks gRPC only for what the handler turns out to need."""
+    """The life of a call from the host. gRPC reports its end only if something waits for that."""
 
     __slots__ = ("_rpc",)
 
     def __init__(self, rpc: grpc.ServicerContext) -> None:
-        super().__init__()
+        now, left = time.monotonic(), rpc.time_remaining()
+        super().__init__(now + left if left < FOREVER else None)
         self._rpc: grpc.ServicerContext | None = rpc
 
-    def end(self) -> None:
-        super().end()
+    def cancel(self) -> None:
+        super().cancel()
         # A task or a kept client may hold this scope, and a live call stalls gRPC at exit.
         self._rpc = None
-
-    def remaining(self) -> float | None:
-        rpc = self._rpc
-        left = FOREVER if rpc is None else rpc.time_remaining()
-        return left if left < FOREVER else None
 
     def cancelled(self) -> bool:
         rpc = self._rpc

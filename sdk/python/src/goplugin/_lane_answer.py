@@ -253,7 +253,7 @@ class Answerer:
         self._send_last(head, data)
 
     def _refuse(self, status: Status) -> None:
-        self._scope.end()
+        self._scope.cancel()
         self._send_last(LaneResult(status=status.serialize()).SerializeToString(), None)
 
     def _send_last(self, head: bytes, data: bytes | None) -> None:

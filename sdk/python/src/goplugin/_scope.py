@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -13,11 +12,6 @@ from goplugin._errors import Code, StatusError
 
 # gRPC reports a call that has no deadline as having billions of seconds left.
 FOREVER = 1e9
-
-# One lock serves all scopes, so that a call which never uses its scope does not pay for a lock. It
-# is reentrant because the garbage collector can close a stream, and so cancel a scope, at any
-# point.
-_lock = threading.RLock()
 
 
 class Handling:
@@ -51,7 +45,7 @@ class Scope:
         self.handling = handling
         self._cancelled = False
         self._subscribed = False
-        self._watchers: dict[object, Callable[[], object]] = {}
+        self._watchers: dict[Watch, Callable[[], object]] = {}
 
     def remaining(self) -> float | None:
         return None if self._deadline is None else max(self._deadline - time.monotonic(), 0)
@@ -79,15 +73,10 @@ class Scope:
             raise self.error()
 
     def cancel(self) -> None:
-        with _lock:
-            self._cancelled = True
-            watchers, self._watchers = self._watchers, {}
-        for watcher in watchers.values():
-            watcher()
-
-    def end(self) -> None:
-        """Says that the call's handler has returned."""
-        self.cancel()
+        self._cancelled = True
+        if self._watchers:
+            for watch in list(self._watchers):
+                watch.notify()
 
     def watch(self, watcher: Callable[[], object]) -> Watch:
         """Calls watcher, which must not block, if the scope is cancelled before a with block ends."""
@@ -136,6 +125,12 @@ class TimedScope(Scope):
 
 
 class Watch:
+    """A wait for the end of a scope.
+
+    It takes no lock, since the garbage collector can cancel a scope at any point. A watch enters the
+    scope's dict before it looks at the scope, and whoever takes it out again calls the watcher.
+    """
+
     __slots__ = ("_scope", "_watcher")
 
     def __init__(self, scope: Scope, watcher: Callable[[], object]) -> None:
@@ -144,15 +139,17 @@ class Watch:
 
     def __enter__(self) -> None:
         scope = self._scope
-        with _lock:
-            cancelled, subscribed = scope._cancelled, scope._subscribed
+        scope._watchers[self] = self._watcher
+        if scope._cancelled:
+            self.notify()
+        elif not scope._subscribed:
             scope._subscribed = True
-            if not cancelled:
-                scope._watchers[self] = self._watcher
-        if cancelled:
-            self._watcher()
-        elif not subscribed:
             scope._subscribe()
+
+    def notify(self) -> None:
+        watcher = self._scope._watchers.pop(self, None)
+        if watcher is not None:
+            watcher()
 
     def __exit__(self, *_: object) -> None:
         self._scope._watchers.pop(self, None)

@@ -62,12 +62,14 @@ class Table:
 
     def add(self, shared: Shared, lender: Handling | None) -> int:
         with self._lock:
-            if lender is not None and lender.returned:
-                raise RuntimeError("the handler of this context has returned; to share after that, pass keep=True")
             number = next(self._ids)
-            self._entries[number] = _Entry(shared, lender)
             if lender is not None:
+                # The loan is noted first, since end_loans takes the lock only if it sees any.
                 lender.loans.add(number)
+                if lender.returned:
+                    lender.loans.discard(number)
+                    raise RuntimeError("the handler of this context has returned; to share after that, pass keep=True")
+            self._entries[number] = _Entry(shared, lender)
             return number
 
     def use(self, number: int) -> Shared:
@@ -123,8 +125,10 @@ class Table:
 
     def end_loans(self, lender: Handling) -> None:
         """Says that a handler has returned."""
+        lender.returned = True
+        if not lender.loans:
+            return
         with self._lock:
-            lender.returned = True
             # A value that nothing else refers to may run code as it goes, so that waits for the
             # lock.
             ended = [self.remove(number) for number in list(lender.loans)]
