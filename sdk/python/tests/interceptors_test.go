@@ -110,7 +110,7 @@ func testInterceptors(t *testing.T, path string, opts ...goplugin.LaunchOption) 
 			{"server", "refuse", "", codes.PermissionDenied, "saw server:PERMISSION_DENIED"},
 			{"client", "refuse", "", codes.PermissionDenied, "client:PERMISSION_DENIED server:PERMISSION_DENIED"},
 			{"server", "map", "raise", codes.NotFound, "server:NOT_FOUND"},
-			{"server", "swallow", "raise", codes.Internal, "server:KeyError"},
+			{"server", "swallow", "explode", codes.Internal, "server:ValueError"},
 			{"client", "swallow", "fail", codes.DataLoss, "client:DATA_LOSS server:DATA_LOSS"},
 			{"server", "object_to_request", "", codes.InvalidArgument, "server:INVALID_ARGUMENT"},
 			{"client", "object_to_request", "", codes.InvalidArgument, "client:INVALID_ARGUMENT"},

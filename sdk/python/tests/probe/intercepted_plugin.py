@@ -1,4 +1,4 @@
-"""A plugin with two interceptors on each side. Its handlers relay each call to the host.
+"""A plugin with interceptors on both sides. Its handlers relay each call to the host.
 
 It prints what the interceptors have seen when the outermost ends. PROBE_ASYNC picks its handlers.
 """
@@ -7,12 +7,13 @@ import contextlib
 import contextvars
 import functools
 import os
+from collections.abc import Iterator
 
 from probe.v1 import probe_goplugin
 from probe.v1.probe_goplugin import AsyncProbeClient, ProbeClient
 from probe.v1.probe_pb2 import Message
 
-from goplugin import Code, StatusError
+from goplugin import Call, Code, StatusError
 
 span = contextvars.ContextVar("span", default="")
 events = contextvars.ContextVar("events")
@@ -56,14 +57,19 @@ def meddle(side, call):
         call.on_response(object_to)
     try:
         yield
-    except KeyError as error:
-        if wish != "swallow":
-            raise StatusError(Code.NOT_FOUND, "mapped") from error
-    except StatusError:
+    except Exception:
         if wish != "swallow":
             raise
     if wish == "fail_afterwards":
         raise StatusError(Code.ABORTED, "afterwards")
+
+
+@contextlib.contextmanager
+def map_errors(call: Call) -> Iterator[None]:
+    try:
+        yield
+    except KeyError as error:
+        raise StatusError(Code.NOT_FOUND, f"there is no {error}") from error
 
 
 class AnnouncedFile:
@@ -77,6 +83,8 @@ class AnnouncedFile:
 def finish(reply, context):
     if reply.op == "raise":
         raise KeyError(reply.op)
+    if reply.op == "explode":
+        raise ValueError(reply.op)
     if reply.op == "share":
         reply.readers.append(context.share_reader(AnnouncedFile()))
     if reply.op == "share_service":
@@ -127,6 +135,6 @@ class Async(probe_goplugin.AsyncProbe):
 handlers = Async() if os.environ.get("PROBE_ASYNC") else Plain()
 probe_goplugin.serve_probe(
     handlers,
-    server_interceptors=[functools.partial(trace, "server"), functools.partial(meddle, "server")],
+    server_interceptors=[functools.partial(trace, "server"), functools.partial(meddle, "server"), map_errors],
     client_interceptors=[functools.partial(trace, "client"), functools.partial(meddle, "client")],
 )
