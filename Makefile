@@ -63,6 +63,7 @@ fuzz: ## Fuzz the parsers, the size estimate and shared memory, for FUZZTIME eac
 	go test -run '^$$' -fuzz '^FuzzMeasure$$' -fuzztime $(FUZZTIME) ./internal/runtime/memory
 	go test -run '^$$' -fuzz '^FuzzParse$$' -fuzztime $(FUZZTIME) ./internal/runtime/handshake
 	go test -run '^$$' -fuzz '^FuzzParse$$' -fuzztime $(FUZZTIME) ./internal/runtime/logs
+	go test -run '^$$' -fuzz '^FuzzObject$$' -fuzztime $(FUZZTIME) ./internal/runtime/logs
 	go test -run '^$$' -fuzz '^FuzzLines$$' -fuzztime $(FUZZTIME) ./internal/runtime/logs
 	go test -run '^$$' -fuzz '^FuzzFrame$$' -fuzztime $(FUZZTIME) ./internal/runtime/lane
 	go test -run '^$$' -fuzz '^FuzzScribbler$$' -fuzztime $(FUZZTIME) ./internal/runtime/shm
