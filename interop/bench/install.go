@@ -30,7 +30,7 @@ func installation(name string, plugins, size, files, rounds int) feature {
 		}
 		site, command := filepath.Join(dir, "site"), b.program("cmd/goplugin")
 		program := must(os.ReadFile(command)) // Real code compresses as a real plugin does.
-		program = bytes.Repeat(program, size/len(program)+1)[:b.scaled(size)]
+		program = bytes.Repeat(program, b.scaled(size)/len(program)+1)[:b.scaled(size)]
 		packed := pack(program, b.scaled(files)-1)
 		var addresses []string
 		var requirements string
