@@ -50,26 +50,31 @@ type System struct {
 	Stdout, Stderr io.Writer
 	Signals        <-chan os.Signal
 	Identity       func() (mtls.Identity, error)
+	// CatchSignals, unless it is nil, must be called before Signals gets any.
+	CatchSignals func()
 	// Killed ends a plugin that runs in its host's process, as SIGKILL would.
 	Killed context.Context
 	// Parent is nil in such a plugin, which must leave the process alone.
 	Parent *process.Parent
 }
 
-// ThisProcess takes the launch's variables out of the environment, and begins to catch signals.
+// ThisProcess takes the launch's variables out of the environment.
 func ThisProcess() System {
 	env := map[string]string{}
 	for _, key := range handshake.LaunchVariables() {
 		env[key] = os.Getenv(key)
 		_ = os.Unsetenv(key) // The variables are about this process, and not its children. A valid name cannot fail.
 	}
-	// The signals are caught and not ignored, since children would inherit that. SIGPIPE comes from printing to a dead host.
 	signals := make(chan os.Signal, 4)
-	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	// The signals are caught and not ignored, since children would inherit that. SIGPIPE comes from
+	// printing to a dead host.
+	catch := func() {
+		signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	}
 	return System{
 		Launch: dialect.Launch{Program: dialect.Program{Name: filepath.Base(os.Args[0])}, Args: os.Args[1:], Getenv: func(key string) string { return cmp.Or(env[key], os.Getenv(key)) }},
-		Stdout: os.Stdout, Stderr: os.Stderr, Signals: signals, Identity: mtls.OwnIdentity,
+		Stdout: os.Stdout, Stderr: os.Stderr, Signals: signals, CatchSignals: catch, Identity: mtls.OwnIdentity,
 		Killed: context.Background(), Parent: new(process.FindParent(env[handshake.EnvLifeline])),
 	}
 }

@@ -122,6 +122,9 @@ func (s *server) run() error {
 	if s.plan.ourHost {
 		go s.prepareHello()
 	}
+	if s.sys.CatchSignals != nil {
+		s.sys.CatchSignals() // This waits for another thread, so it comes after the work above has begun.
+	}
 	listener, announcement, err := s.listen()
 	if err != nil {
 		return fmt.Errorf("%s cannot serve: %w", s.name(), err)
