@@ -29,14 +29,16 @@ type session struct {
 	*goplugin.Plugin
 	actor behaviourv1plugin.Actor
 	// log has the plugin's records, and those of the host's own Actor.
-	log   *recorder
-	stage *stage
+	log     *recorder
+	stage   *stage
+	carrier carrier
+	traffic
 }
 
 // tryLaunch returns a session even if the launch fails, so that its log can be read.
 func (s subject) tryLaunch(t *testing.T, opts ...goplugin.LaunchOption) (*session, error) {
 	t.Helper()
-	p := &session{log: newRecorder(), stage: new(stage)}
+	p := &session{log: newRecorder(), stage: new(stage), carrier: s.carrier}
 	logger := slog.New(p.log)
 	hostActor := behaviour.Actor{Peer: goplugin.Caller, Logger: func() *slog.Logger { return logger }}
 	var err error
@@ -44,7 +46,7 @@ func (s subject) tryLaunch(t *testing.T, opts ...goplugin.LaunchOption) (*sessio
 		goplugin.WithLogger(logger), behaviour.Sentinels, goplugin.WithGracePeriod(patience),
 		goplugin.WithInfo("suite", "4.5.6"), goplugin.WithFeatures("patience"),
 		goplugin.WithHostServices(behaviourv1plugin.BindActor(hostActor), behaviourv1plugin.BindStage(p.stage)),
-		goplugin.WithLaunchOptions(opts...))
+		p.options(s.carrier), goplugin.WithLaunchOptions(opts...))
 	t.Cleanup(func() {
 		if err == nil {
 			_ = p.Close() // Some tests crash the plugin. Those about stopping check the error themselves.
@@ -60,6 +62,8 @@ func (s subject) launch(t *testing.T, opts ...goplugin.LaunchOption) *session {
 	t.Helper()
 	p, err := s.tryLaunch(t, opts...)
 	must(t, err)
+	p.warm()
+	t.Cleanup(func() { p.wantCarrier(t) })
 	return p
 }
 
@@ -90,6 +94,9 @@ type outcome struct {
 }
 
 func (p *session) call(ctx context.Context, method pb.CallBack_Method, scripts ...*pb.Script) (o outcome) {
+	p.inFlight.Add(1)
+	defer p.warm()
+	defer p.inFlight.Add(-1)
 	o.err = behaviour.Call(ctx, p.actor, method, scripts, func(result *pb.Result) error {
 		o.results = append(o.results, result)
 		return nil

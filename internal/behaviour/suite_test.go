@@ -20,21 +20,18 @@ func TestMain(m *testing.M) {
 // subject is the plugin under test.
 type subject struct {
 	behaviour.Language
-	path string
+	path    string
+	carrier carrier
 }
 
 func TestBehaviour(t *testing.T) {
 	for _, language := range behaviour.Languages {
 		t.Run(language.Name, func(t *testing.T) {
-			s := subject{language, language.Build(t, t.TempDir())}
-			t.Run("calls", s.testCalls)
-			t.Run("errors", s.testErrors)
-			t.Run("contexts", s.testContexts)
-			t.Run("host_services", s.testHostServices)
-			t.Run("handles", s.testHandles)
+			s := subject{Language: language, path: language.Build(t, t.TempDir())}
+			t.Run(string(onGRPC), s.on(onGRPC).testCarrier)
+			t.Run(string(onLanes), s.on(onLanes).testCarrier)
+			t.Run("random_calls", s.testRandomCalls)
 			t.Run("handles_and_processes", s.testHandlesAndProcesses)
-			t.Run("places", s.testPlaces)
-			t.Run("limits", s.testLimits)
 			t.Run("output", s.testOutput)
 			t.Run("launch", s.testLaunch)
 			t.Run("hooks", s.testHooks)
@@ -45,4 +42,16 @@ func TestBehaviour(t *testing.T) {
 			t.Run("sandbox", s.testSandbox)
 		})
 	}
+}
+
+// testCarrier tests what must be the same whatever carries a call.
+func (s subject) testCarrier(t *testing.T) {
+	t.Run("calls", s.testCalls)
+	t.Run("errors", s.testErrors)
+	t.Run("contexts", s.testContexts)
+	t.Run("flow", s.testFlow)
+	t.Run("host_services", s.testHostServices)
+	t.Run("handles", s.testHandles)
+	t.Run("places", s.testPlaces)
+	t.Run("limits", s.testLimits)
 }
