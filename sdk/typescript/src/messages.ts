@@ -34,8 +34,8 @@ export type Init<Schema extends DescMessage> = MessageInitShape<Schema>;
 export type Reply<Schema extends DescMessage> = Init<Schema> | Promise<Init<Schema>>;
 
 /**
- * Messages to send, such as those of a generator. Each is taken only when the one before it has
- * been sent.
+ * Messages to send, such as those of a generator. Each is taken only when there is room to send
+ * it.
  */
 export type Stream<Schema extends DescMessage> = AsyncIterable<Init<Schema>> | Iterable<Init<Schema>>;
 
