@@ -96,7 +96,7 @@ export class Host {
   /** Many plugins never call their host, so the code for lanes is not loaded at the launch. */
   async #loadLanes(): Promise<void> {
     const { introduction } = this.#params;
-    if (!introduction?.hello.laneVersions.includes(laneVersion + 1)) {
+    if (!introduction?.hello.laneVersions.includes(laneVersion)) {
       return;
     }
     // If the module cannot be read, as when descriptors have run out, the calls stay on gRPC.

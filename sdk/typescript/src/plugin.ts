@@ -3,7 +3,7 @@
 import { EmptySchema } from "@bufbuild/protobuf/wkt";
 import { status } from "@grpc/grpc-js";
 
-import { Routes, type Inbound } from "./carrier.js";
+import { laneVersion, Routes, type Inbound } from "./carrier.js";
 import { Dispatcher } from "./dispatch.js";
 import { StatusError, UsageError } from "./errors.js";
 import { failureOf, type Failure } from "./failure.js";
@@ -205,6 +205,7 @@ export class Plugin {
       handleOwner: this.#table.owner,
       maxMessageSize: BigInt(maxMessageSize),
       maxHeaderSize,
+      laneVersions: [laneVersion],
       needsStart: onStart.length > 0,
       schemas: digests([
         ...this.#plan.served.map(({ service }) => service.typeName),
