@@ -38,14 +38,12 @@ const headers = Object.entries({
   "content-type": "application/grpc",
 }).flatMap(([key, value]) => [0, ...literal(key), ...literal(value)]);
 
-test("a call does not run if the server says that it has not", async (t) => {
-  const ran = [];
+const preface = Buffer.concat([Buffer.from("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"), frame(SETTINGS, 0, 0)]);
+
+/** Returns a connection to a server that has one method. */
+async function connectTo(t, handler, type) {
   const server = new PluginServer(1024);
-  const handler = (call, respond) => {
-    ran.push(call.request.readUInt32BE());
-    respond(null, call.request);
-  };
-  server.register("/a/b", handler, raw, raw, "unary");
+  server.register("/a/b", handler, raw, raw, type);
   const listener = createServer(server.acceptor(ServerCredentials.createInsecure()));
   await once(listener.listen(0, "127.0.0.1"), "listening");
   const socket = connect(listener.address().port, "127.0.0.1");
@@ -55,7 +53,31 @@ test("a call does not run if the server says that it has not", async (t) => {
     server.dropConnections();
     server.forceShutdown();
   });
-  socket.write(Buffer.concat([Buffer.from("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"), frame(SETTINGS, 0, 0)]));
+  return socket;
+}
+
+test("a stream with no requests ends, though it had to wait", { timeout: 30_000 }, async (t) => {
+  const handler = (call, respond) => call.resume().on("end", () => respond(null, Buffer.from("done")));
+  const socket = await connectTo(t, handler, "clientStream");
+  // The server has yet to acknowledge the settings when the call comes.
+  socket.write(Buffer.concat([preface, frame(HEADERS, END_HEADERS, 1, headers), frame(DATA, END_STREAM, 1)]));
+  for await (const { type, payload } of framesOf(socket)) {
+    if (type === DATA) {
+      assert.match(payload.toString(), /done/);
+      return;
+    }
+  }
+  assert.fail("the connection ended with no response");
+});
+
+test("a call does not run if the server says that it has not", async (t) => {
+  const ran = [];
+  const handler = (call, respond) => {
+    ran.push(call.request.readUInt32BE());
+    respond(null, call.request);
+  };
+  const socket = await connectTo(t, handler, "unary");
+  socket.write(preface);
 
   // Each write has cancellations and then a call, which the server reads together.
   let id = -1;

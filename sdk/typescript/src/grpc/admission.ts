@@ -26,8 +26,12 @@ export function admit(stream: ServerHttp2Stream, start: () => void): void {
   queue.push(() => {
     if (stream.closed || stream.destroyed) {
       stream.destroy();
-    } else {
-      start();
+      return;
+    }
+    start();
+    if (stream.readableEnded) {
+      // A stream with no requests ends even if nothing reads it, and gRPC was not listening then.
+      stream.emit("end");
     }
   });
 }

@@ -10,6 +10,7 @@ import http2, { type IncomingHttpHeaders } from "node:http2";
 import type { Server } from "@grpc/grpc-js";
 
 import { maxHeaderSize } from "../metadata.js";
+import { holdStatusBack } from "./status.js";
 
 /**
  * HTTP/2 counts 32 bytes for each header beside its text, so no list within the size has more.
@@ -35,8 +36,8 @@ export function limitRequestHeaders(server: Server): void {
 const authorities = new Set<string>();
 
 /**
- * Applies the limits to the connections that grpc-js makes to a target, and keeps the values of a
- * repeated header apart there. Connections to other servers are left alone.
+ * Applies the limits to the connections that grpc-js makes to a target, and keeps grpc-js from
+ * losing a repeated header or a response there. Connections to other servers are left alone.
  */
 export function prepareConnections(target: string): void {
   if (authorities.size === 0) {
@@ -48,8 +49,12 @@ export function prepareConnections(target: string): void {
         }
         const session = connect(url, withLimits(options));
         const request = session.request.bind(session);
-        session.request = (headers, requestOptions) =>
-          request(headers, requestOptions).on("response", separateValues).on("trailers", separateValues);
+        session.request = (headers, requestOptions) => {
+          const stream = request(headers, requestOptions);
+          stream.on("response", separateValues).on("trailers", separateValues);
+          holdStatusBack(stream);
+          return stream;
+        };
         return session;
       },
     });
