@@ -9,12 +9,13 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/stats"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/goplugin/goplugin"
@@ -30,16 +31,21 @@ const randomLimit = 160 << 10
 // all that their caller can see.
 func (s subject) testRandomCalls(t *testing.T) {
 	const calls = 300
-	fast := s.on(onLanes).launch(t, goplugin.WithMaxMessageSize(randomLimit))
-	plain := s.on(onGRPC).launch(t, goplugin.WithMaxMessageSize(randomLimit))
+	opts := goplugin.WithLaunchOptions(
+		goplugin.WithMaxMessageSize(randomLimit), goplugin.WithMiddleware(goplugin.Middleware{ClientStats: watcher{}}))
+	fast, plain := s.on(onLanes).launch(t, opts), s.on(onGRPC).launch(t, opts)
 	var onLanesByKind, toHostOnLanesByKind [4]uint64
 	for seed := range uint64(calls) {
 		call := author{rand.New(rand.NewPCG(seed, 0))}.call()
 		toPlugin, toHost := fast.toPluginOnLanes(), fast.toHostOnLanes.Load()
 		got, want := fast.observe(t, call), plain.observe(t, call)
-		if !slices.Equal(got, want) {
-			t.Errorf("seed %d: the call %.1000v\non lanes: %.300q\non gRPC:  %.300q", seed, call, got, want)
+		for i := range min(len(got), len(want)) {
+			if got[i] != want[i] {
+				t.Errorf("seed %d, line %d: %.300q on lanes, and %.300q on gRPC", seed, i, got[i], want[i])
+				break
+			}
 		}
+		equal(t, fmt.Sprintf("seed %d: lines on lanes, against gRPC", seed), len(got), len(want))
 		onLanesByKind[slices.Index(script.Kinds, call.GetMethod())] += fast.toPluginOnLanes() - toPlugin
 		if kinds := kindsOfCallbacks(call); len(kinds) == 1 {
 			toHostOnLanesByKind[slices.Index(script.Kinds, kinds[0])] += fast.toHostOnLanes.Load() - toHost
@@ -67,8 +73,8 @@ func kindsOfCallbacks(call *pb.CallBack) (kinds []pb.CallBack_Method) {
 
 // observe makes a call, and returns a line for each thing that its caller can rely on.
 func (p *session) observe(t *testing.T, call *pb.CallBack) (seen []string) {
-	var header, trailer metadata.MD
-	ctx := goplugin.ContextWithCallOptions(bounded(t), grpc.Header(&header), grpc.Trailer(&trailer))
+	watched := new(watchedCall)
+	ctx := context.WithValue(bounded(t), watcher{}, watched)
 	for _, pair := range call.GetMetadata() {
 		ctx = metadata.AppendToOutgoingContext(ctx, pair.GetKey(), string(pair.GetValue()))
 	}
@@ -85,7 +91,7 @@ func (p *session) observe(t *testing.T, call *pb.CallBack) (seen []string) {
 	seen = append(seen, describeFailure(failure))
 	// Either side may be the one to refuse a message, and a caller that refuses sees no trailer.
 	if codes.Code(failure.GetCode()) != codes.ResourceExhausted {
-		seen = append(seen, "header"+describeMetadata(header), "trailer"+describeMetadata(trailer))
+		seen = append(seen, watched.describe()...)
 	}
 	return seen
 }
@@ -108,6 +114,40 @@ func describeFailure(failure *pb.Failure) string {
 		failure.Message = ""
 	}
 	return failure.String()
+}
+
+// watcher is a stats handler, and the key of a call's watchedCall. It shows a call's header and
+// trailer, since the call options for those would keep the call on gRPC.
+type watcher struct{}
+
+type watchedCall struct {
+	mu              sync.Mutex
+	header, trailer metadata.MD
+}
+
+func (watcher) TagRPC(ctx context.Context, _ *stats.RPCTagInfo) context.Context   { return ctx }
+func (watcher) TagConn(ctx context.Context, _ *stats.ConnTagInfo) context.Context { return ctx }
+func (watcher) HandleConn(context.Context, stats.ConnStats)                       {}
+
+func (watcher) HandleRPC(ctx context.Context, event stats.RPCStats) {
+	call, ok := ctx.Value(watcher{}).(*watchedCall)
+	if !ok {
+		return
+	}
+	call.mu.Lock()
+	defer call.mu.Unlock()
+	switch event := event.(type) {
+	case *stats.InHeader:
+		call.header = event.Header
+	case *stats.InTrailer:
+		call.trailer = event.Trailer
+	}
+}
+
+func (c *watchedCall) describe() []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return []string{"header" + describeMetadata(c.header), "trailer" + describeMetadata(c.trailer)}
 }
 
 func describeMetadata(md metadata.MD) string {

@@ -47,6 +47,15 @@ func (s subject) testHostServices(t *testing.T) {
 			equalLists(t, "results before the error", got.data(), "before")
 		}
 	})
+	t.Run("no_result_is_lost_before_an_error", func(t *testing.T) {
+		for _, method := range []pb.CallBack_Method{script.ServerStream, script.BidiStream} {
+			// The host has failed long before the plugin has passed on the first results.
+			failing := script.Of(script.Repeat(300, 1<<10), script.Fail(codes.DataLoss, "the rest"))
+			got := p.call(bounded(t), script.ServerStream, script.Of(script.CallBack(method, failing)))
+			wantCode(t, got.err, codes.DataLoss)
+			equal(t, "results", len(got.results), 300)
+		}
+	})
 	t.Run("a_panic_in_the_host", func(t *testing.T) {
 		got := p.do(t, script.Recover(script.Nest(1, script.Explode("host's bang")))).only(t).GetFailure()
 		equal(t, "code", codes.Code(got.GetCode()), codes.Internal)
