@@ -93,7 +93,8 @@ func (w *walk) add(name string, kind fs.FileMode) (err error) {
 
 func (w *walk) read() {
 	for m := range w.unread {
-		// The flag means nothing for a regular file, but spares the four calls by which os sets and clears it.
+		// O_NONBLOCK means nothing for a regular file. It spares the calls by which package os
+		// would set that flag and clear it again.
 		m.sum, m.err = sumAndClose(os.OpenFile(filepath.Join(w.root, m.name), os.O_RDONLY|syscall.O_NONBLOCK, 0))
 	}
 }

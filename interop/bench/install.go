@@ -20,8 +20,8 @@ import (
 // providerPrefix is the only prefix that tofu knows.
 const providerPrefix = "terraform-provider-"
 
-// installation compares goplugin install with tofu init. Both fetch the same archives from a network
-// mirror on loopback, into an empty project. Each plugin has a program of a size, and other files.
+// installation compares goplugin install with tofu init. Both fetch the same archives from a
+// network mirror on loopback, into an empty project. size is that of each plugin's program.
 func installation(name string, plugins, size, files, rounds int) feature {
 	prepare := func(ctx context.Context, b *bench, dir string) (ours, theirs sampler, err error) {
 		tofu, err := findTofu()
@@ -43,7 +43,8 @@ func installation(name string, plugins, size, files, rounds int) feature {
 		server := httptest.NewTLSServer(http.FileServer(http.Dir(site)))
 		roots, settings := filepath.Join(dir, "roots.pem"), filepath.Join(dir, "tofurc")
 		writeFile(roots, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}))
-		writeFile(settings, fmt.Appendf(nil, "provider_installation {\nnetwork_mirror { url = %q }\n}\n", server.URL+"/"))
+		mirror := fmt.Sprintf("network_mirror { url = %q }", server.URL+"/")
+		writeFile(settings, []byte("provider_installation {\n"+mirror+"\n}\n"))
 
 		// install gives milliseconds. The command must put each plugin under target.
 		install := func(target, program string, args ...string) float64 {
@@ -64,7 +65,8 @@ func installation(name string, plugins, size, files, rounds int) feature {
 			expect(len(must(filepath.Glob(pattern))), plugins)
 			return elapsed
 		}
-		args := append([]string{"install", "--dir", "plugins", "--prefix", providerPrefix, "--from", server.URL}, addresses...)
+		args := []string{"install", "--dir", "plugins", "--prefix", providerPrefix, "--from", server.URL}
+		args = append(args, addresses...)
 		ours = sampler{done: server.Close, sample: func() float64 { return install("plugins", command, args...) }}
 		theirs = sampler{done: func() {}, sample: func() float64 {
 			return install(".terraform/providers", tofu, "init", "-input=false")

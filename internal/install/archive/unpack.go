@@ -22,8 +22,8 @@ import (
 // next file in the same directory.
 const batchSize = 64
 
-// Unpack writes an archive's files into an empty directory, and flushes them to the disk. It returns
-// the hashes of the regular files. Of a file's mode it keeps only whether the file is executable.
+// Unpack writes an archive's files into an empty directory, flushes them to the disk, and returns
+// the hashes of the regular ones. Of a file's mode it keeps only whether the file is executable.
 func Unpack(ctx context.Context, zipPath, dir string) (pkghash.Files, error) {
 	written := pkghash.Files{}
 	return written, withContents(zipPath, func(c *contents) error {

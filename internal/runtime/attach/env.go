@@ -18,7 +18,7 @@ const Env = "GOPLUGIN_ATTACH"
 var ErrNotListed = errors.New("not listed")
 
 // holdsDetails finds [Details], or the part that has their private key, even after a shell has
-// removed the quotes. Every plugin asks about its own name, so the usual answer compiles no pattern.
+// removed the quotes. Every plugin asks about its own name, so most texts compile no pattern.
 func holdsDetails(text string) bool {
 	if !strings.ContainsAny(text, "{:") {
 		return false

@@ -72,7 +72,8 @@ type rewriter struct {
 func (r *rewriter) Write(p []byte) (int, error) {
 	when, rest, _ := bytes.Cut(bytes.TrimPrefix(p, []byte(slogStart)), []byte(" "))
 	level, rest, _ := bytes.Cut(rest, []byte(" "))
-	line := append(r.line[:0], `{"@level":"`...)
+	line := r.line[:0]
+	line = append(line, `{"@level":"`...)
 	line = append(line, level...)
 	line = append(line, `","@timestamp":"`...)
 	line = append(line, when...)

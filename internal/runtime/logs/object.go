@@ -16,7 +16,7 @@ type field struct {
 func (f field) isString() bool { return f.raw[0] == '"' }
 
 // parseObject appends an object's fields in their order, and keeps the digits of its numbers.
-// encoding/json can do that only token by token, which would be most of what a record costs the host.
+// encoding/json can do that only token by token, which would be most of a record's cost.
 func parseObject(data string, fields []field) ([]field, bool) {
 	rest, ok := strings.CutPrefix(data, "{")
 	if !ok {

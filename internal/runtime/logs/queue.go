@@ -65,14 +65,15 @@ func (q *queue) add(next job, hurried func() bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for next.from.queued > pace && !q.stuck && !hurried() {
-		untilPaused := pauseAfter - time.Since(q.started)
 		if q.size > backlog {
 			q.stuck = !q.awaitChange(patience)
-		} else if untilPaused > 0 {
-			q.awaitChange(untilPaused)
-		} else {
+			continue
+		}
+		untilPaused := pauseAfter - time.Since(q.started)
+		if untilPaused <= 0 {
 			break
 		}
+		q.awaitChange(untilPaused)
 	}
 	if q.size > capacity {
 		q.lose(next, errTooSlow)

@@ -39,8 +39,8 @@ func newMemoryFile(path string) (*os.File, error) {
 // fillAndSeal copies a file into a memory file, which nothing can change afterwards.
 func fillAndSeal(memory, file *os.File) error {
 	const seals = unix.F_SEAL_WRITE | unix.F_SEAL_GROW | unix.F_SEAL_SHRINK | unix.F_SEAL_SEAL
-	// sendfile spares a pass through this process. The plain copy does whatever sendfile leaves, and
-	// reports a failure.
+	// sendfile spares a pass through this process. The plain copy does whatever sendfile leaves,
+	// and reports a failure.
 	var offset int64
 	for more := true; more; {
 		n, _ := unix.Sendfile(int(memory.Fd()), int(file.Fd()), &offset, 1<<30)
@@ -56,9 +56,9 @@ func fillAndSeal(memory, file *os.File) error {
 // verifyCopy calls fill, which copies original to sealed and seals that, and checks the SHA-256 of
 // what is then in sealed.
 //
-// Hashing takes longer than copying, and must not begin on the copy before the seal. So the original
-// is hashed meanwhile, and a fingerprint, which is several times faster than SHA-256, shows that the
-// sealed bytes are the ones that were hashed. In any other case the sealed copy is hashed itself.
+// Hashing takes longer than copying, and must not begin on the copy before the seal. So the
+// original is hashed meanwhile, and a fingerprint, which is several times faster than SHA-256,
+// shows that the sealed bytes are those that were hashed. Failing that, the copy is hashed itself.
 func verifyCopy(original, sealed io.ReaderAt, want []byte, fill func() error) error {
 	var hashed, copied []byte
 	hash, key := sha256.New(), make([]byte, 32)

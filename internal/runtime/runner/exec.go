@@ -34,7 +34,7 @@ func (Exec) Prepare(r Request) (_ Process, failure *fault.LaunchError) {
 	return p, nil
 }
 
-// executed is a launched process that keeps the guard running until its child is in the guard's care.
+// executed is a launched process that keeps the guard running until its child has started.
 type executed struct {
 	Process
 	releaseGuard func()
