@@ -11,6 +11,7 @@ import (
 	"os"
 	"path"
 	"strings"
+	"sync/atomic"
 	"unicode"
 	"unicode/utf8"
 
@@ -93,10 +94,11 @@ func list(file *os.File) ([]*zip.File, error) {
 	if info.Size() > MaxBytes {
 		return nil, refuse("it is larger than the limit of %d GiB", MaxBytes>>30)
 	}
-	metered := &meteredReader{file: file, left: maxListing}
+	metered := &meteredReader{file: file}
+	metered.left.Store(maxListing)
 	reader, err := zip.NewReader(metered, info.Size())
 	switch {
-	case metered.left < 0:
+	case metered.left.Load() < 0:
 		return nil, refuse("its list of entries is larger than the limit of %d MiB", maxListing>>20)
 	case err != nil && !errors.Is(err, zip.ErrInsecurePath): // The checks that follow name the path.
 		return nil, refuse("%w", err)
@@ -111,19 +113,19 @@ func list(file *os.File) ([]*zip.File, error) {
 		}
 		left -= entry.CompressedSize64
 	}
-	metered.left = math.MaxInt64
+	metered.left.Store(math.MaxInt64)
 	return reader.File, nil
 }
 
 // meteredReader stops archive/zip from reading a list of any length into memory.
 type meteredReader struct {
 	file io.ReaderAt
-	left int64
+	left atomic.Int64
 }
 
 func (m *meteredReader) ReadAt(p []byte, offset int64) (int, error) {
-	m.left -= int64(len(p))
-	if m.left < 0 {
+	left := m.left.Add(-int64(len(p)))
+	if left < 0 {
 		return 0, ErrRefused
 	}
 	return m.file.ReadAt(p, offset)
