@@ -165,6 +165,16 @@ func TestPinChecksThePackageAtEachStart(t *testing.T) {
 	defer plugin.Close()
 	must(t, plugin.Reload(t.Context(), old.Path))
 
+	// The program is refused when it has changed, even where a true copy of it is what would run.
+	script, copied := read(t, old.Path), filepath.Join(t.TempDir(), "acme-greeter")
+	write(t, copied, script)
+	write(t, old.Path, script+"# changed\n")
+	for _, path := range []string{old.Path, copied} {
+		_, _, err = greetv1plugin.LaunchGreeter(t.Context(), path, old.Pin())
+		wantError(t, err, goplugin.ErrChecksum, "changed, added or removed")
+	}
+	write(t, old.Path, script)
+
 	write(t, dependency, read(t, dependency)+"# changed\n")
 	wantError(t, plugin.Reload(t.Context(), old.Path), goplugin.ErrChecksum, "changed, added or removed")
 	_, _, err = greetv1plugin.LaunchGreeter(t.Context(), old.Path, old.Pin())

@@ -55,11 +55,15 @@ func (b *bench) defaults(ctx context.Context) {
 	}
 }
 
-func rpcHost(path string) *host {
+func rpcHost(path string, changes ...func(*plugin.ClientConfig)) *host {
 	cmd := exec.Command(path)
-	p := plugin.NewClient(&plugin.ClientConfig{
+	config := &plugin.ClientConfig{
 		HandshakeConfig: netrpc.Handshake, Plugins: netrpc.Plugins, Cmd: cmd, Logger: hclog.NewNullLogger(),
-	})
+	}
+	for _, change := range changes {
+		change(config)
+	}
+	p := plugin.NewClient(config)
 	client := must(must(p.Client()).Dispense("bench")).(*rpc.Client)
 	return &host{pid: cmd.Process.Pid, close: p.Kill, echo: func(req *benchv1.Data) (*benchv1.Data, error) {
 		reply := new(benchv1.Data)

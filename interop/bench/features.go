@@ -2,18 +2,11 @@ package main
 
 import (
 	"context"
-	"errors"
-	"net/rpc"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
-
-	"github.com/hashicorp/go-hclog"
-	"github.com/hashicorp/go-plugin"
-
-	benchv1 "github.com/goplugin/goplugin/interop/bench/gen/bench/v1"
 )
 
 // feature is a row that compares one of goplugin's features with its nearest peer.
@@ -96,25 +89,3 @@ func repository() string {
 	dir := must(exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "github.com/goplugin/goplugin").Output())
 	return strings.TrimSpace(string(dir))
 }
-
-// hclogHost runs a build of hclogger under go-plugin's defaults, with method in the place of Echo.
-func hclogHost(path, method string, config plugin.ClientConfig) *host {
-	config.HandshakeConfig = plugin.HandshakeConfig{MagicCookieKey: "BENCH", MagicCookieValue: "hclogger"}
-	config.Plugins, config.Cmd = plugin.PluginSet{"bench": bareClient{}}, exec.Command(path)
-	if config.Logger == nil {
-		config.Logger = hclog.NewNullLogger()
-	}
-	p := plugin.NewClient(&config)
-	client := must(must(p.Client()).Dispense("bench")).(*rpc.Client)
-	return &host{close: p.Kill, echo: func(req *benchv1.Data) (*benchv1.Data, error) {
-		reply := new(benchv1.Data)
-		return reply, client.Call("Plugin."+method, req.GetData(), &reply.Data)
-	}}
-}
-
-// bareClient dispenses net/rpc's own client.
-type bareClient struct{}
-
-func (bareClient) Server(*plugin.MuxBroker) (any, error) { return nil, errors.ErrUnsupported }
-
-func (bareClient) Client(_ *plugin.MuxBroker, client *rpc.Client) (any, error) { return client, nil }

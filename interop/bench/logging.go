@@ -39,7 +39,7 @@ func logging(name string, size int) feature {
 		ourLogger := goplugin.WithLogger(slog.New(slog.NewTextHandler(ourLog, nil)))
 		theirLogger := hclog.New(&hclog.LoggerOptions{Output: theirLog, Level: hclog.Info})
 		ours = measure(ourHost(ctx, b.program("interop/bench/slogger"), ourLogger), ourLog)
-		theirHost := hclogHost(b.program("interop/bench/hclogger"), "Log", plugin.ClientConfig{Logger: theirLogger})
+		theirHost := rpcHost(b.program("interop/bench/hclogger"), func(c *plugin.ClientConfig) { c.Logger = theirLogger })
 		return ours, measure(theirHost, theirLog), nil
 	}
 	return feature{name: name, peer: "go-plugin with hclog", unit: "µs", rounds: 21, prepare: prepare}

@@ -27,13 +27,13 @@ func pinnedProgram(name string, size, rounds int) feature {
 	prepare := func(ctx context.Context, b *bench, dir string) (ours, theirs sampler, err error) {
 		ourPath, theirPath := filepath.Join(dir, "ours"), filepath.Join(dir, "theirs")
 		ourSum := padProgram(ourPath, b.program("interop/bench/ours"), b.scaled(size))
-		theirSum := padProgram(theirPath, b.program("interop/bench/hclogger"), b.scaled(size))
+		theirSum := padProgram(theirPath, b.program("interop/bench/theirsrpc"), b.scaled(size))
 		ours = b.firstReply(func() *host {
 			return ourHost(ctx, ourPath, goplugin.WithSHA256(hex.EncodeToString(ourSum)))
 		})
 		theirs = b.firstReply(func() *host {
 			secure := &plugin.SecureConfig{Checksum: theirSum, Hash: sha256.New()}
-			return hclogHost(theirPath, "Echo", plugin.ClientConfig{SecureConfig: secure})
+			return rpcHost(theirPath, func(c *plugin.ClientConfig) { c.SecureConfig = secure })
 		})
 		return inMilliseconds(ours), inMilliseconds(theirs), nil
 	}
@@ -52,7 +52,7 @@ func pinnedPackage(name string, files, rounds int) feature {
 			padProgram(path, b.program("interop/bench/"+program), 0)
 			return path
 		}
-		ourPath, theirPath := build("ours", "ours"), build("theirs", "hclogger")
+		ourPath, theirPath := build("ours", "ours"), build("theirs", "theirsrpc")
 		finder := discovery.Finder{
 			Prefix: "bench-", Dirs: []string{dir}, Lock: new(discovery.Lock), Logger: slog.New(slog.DiscardHandler),
 		}
@@ -67,7 +67,7 @@ func pinnedPackage(name string, files, rounds int) feature {
 			if hash() != locked {
 				panic("the package has changed")
 			}
-			return hclogHost(theirPath, "Echo", plugin.ClientConfig{})
+			return rpcHost(theirPath)
 		})
 		return inMilliseconds(ours), inMilliseconds(theirs), nil
 	}

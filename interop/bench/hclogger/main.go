@@ -8,6 +8,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/go-plugin"
+
+	"github.com/goplugin/goplugin/interop/bench/netrpc"
 )
 
 // records is how many records a call logs.
@@ -16,7 +18,7 @@ const records = 1000
 func main() {
 	logger := hclog.New(&hclog.LoggerOptions{Level: hclog.Info, Output: os.Stderr, JSONFormat: true})
 	plugin.Serve(&plugin.ServeConfig{
-		HandshakeConfig: plugin.HandshakeConfig{MagicCookieKey: "BENCH", MagicCookieValue: "hclogger"},
+		HandshakeConfig: netrpc.Handshake,
 		Plugins:         plugin.PluginSet{"bench": glue{logger}},
 	})
 }
@@ -29,17 +31,12 @@ func (glue) Client(*plugin.MuxBroker, *rpc.Client) (any, error) { return nil, er
 
 type server struct{ logger hclog.Logger }
 
-// Echo returns the request.
-func (server) Echo(req []byte, reply *[]byte) error {
-	*reply = req
-	return nil
-}
-
-// Log logs records that quote the request.
-func (s server) Log(req []byte, reply *[]byte) error {
+// Echo logs records that quote the request.
+func (s server) Echo(req []byte, reply *[]byte) error {
 	text := string(req)
 	for i := range records {
 		s.logger.Info("copied a file", "number", i, "cached", true, "detail", text)
 	}
-	return s.Echo(req, reply)
+	*reply = req
+	return nil
 }
