@@ -130,7 +130,10 @@ func WithOutliveHost() Option {
 
 // WithCallErrorHandler is for interfaces from "goplugin wrap". When a call fails, as in a crash, a
 // method with no error result returns zero values, and first gives the error to handle. The method
-// is named like "Finder.Find". Calls may be concurrent. Without this option, the error is logged.
+// is named like "Finder.Find". Calls may be concurrent.
+//
+// A host that can come to call such a method needs this option, and its launch fails without it.
+// Elsewhere, with no handler the call panics.
 func WithCallErrorHandler(handle func(method string, err error)) Option {
 	return commonOption(func(c *bridge.Common) {
 		requireFunction(c, "WithCallErrorHandler", handle)

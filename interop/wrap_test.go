@@ -32,9 +32,17 @@ func TestWrapRealInterfaces(t *testing.T) {
 	}
 	testtool.Run(t, dir, "go", "mod", "edit", "-module=example.com/real", "-require="+module+"@v0.0.0", "-replace="+module+"="+root, "-tool="+module+"/cmd/goplugin")
 	testtool.Run(t, dir, "go", "get",
-		"github.com/tus/tusd/v2/pkg/hooks@v2.9.1", "github.com/tus/tusd/v2/pkg/filestore@v2.9.1", "github.com/spf13/afero@v1.15.0")
+		"github.com/tus/tusd/v2/pkg/hooks@v2.9.1", "github.com/tus/tusd/v2/pkg/filestore@v2.9.1", "github.com/spf13/afero@v1.15.0",
+		"github.com/hashicorp/raft@v1.7.2", "github.com/openbao/openbao/sdk/v2/database/dbplugin/v5/testing@v2.5.1")
 	testtool.Run(t, dir, "go", "generate", ".")
-	harness.Contains(t, testtool.Run(t, dir, "go", "test", "-v", "./..."), "--- PASS: TestTusd", "--- PASS: TestAfero", "--- PASS: TestAutocert")
+	out := testtool.Run(t, dir, "go", "test", "-vet=off", "-v", ".")
+	for name := range strings.FieldsSeq("Tusd Afero Autocert Raft FS Conn Signer SQL OpenBao") {
+		harness.Contains(t, out, "--- PASS: Test"+name+" ")
+	}
+}
+
+func failOnSilent(t *testing.T) goplugin.LaunchOption {
+	return goplugin.WithCallErrorHandler(func(method string, err error) { t.Errorf("%s: %v", method, err) })
 }
 
 func TestWrappedInterfaceInOtherLanguages(t *testing.T) {
@@ -44,7 +52,7 @@ func TestWrappedInterfaceInOtherLanguages(t *testing.T) {
 	} {
 		t.Run(filepath.Dir(source), func(t *testing.T) {
 			path := build(t, t.TempDir(), filepath.Join(root, "examples/wrap/search/searchplugin"), filepath.Join(root, "interop/testdata/wrap", source))
-			finder, plugin, err := searchplugin.LaunchFinder(t.Context(), path, goplugin.WithStrictSchema())
+			finder, plugin, err := searchplugin.LaunchFinder(t.Context(), path, goplugin.WithStrictSchema(), failOnSilent(t))
 			harness.Must(t, err)
 			defer plugin.Close()
 
@@ -86,7 +94,7 @@ func TestWrappedResultsEndInOtherLanguages(t *testing.T) {
 			} {
 				t.Run(name, func(t *testing.T) {
 					log := new(harness.Transcript)
-					hub, plugin, err := handlesplugin.LaunchHub(t.Context(), path, goplugin.WithLogger(log.Logger()))
+					hub, plugin, err := handlesplugin.LaunchHub(t.Context(), path, goplugin.WithLogger(log.Logger()), failOnSilent(t))
 					harness.Must(t, err)
 					defer plugin.Close()
 					use(t, hub, log)

@@ -2,178 +2,157 @@ package wrap
 
 import (
 	"context"
-	"io"
-	"reflect"
+	"errors"
+	"maps"
+	"math"
 
+	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/goplugin/goplugin"
-	"github.com/goplugin/goplugin/gopluginpb"
+	"github.com/goplugin/goplugin/internal/runtime/codec"
 	"github.com/goplugin/goplugin/internal/runtime/conn"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
 	"github.com/goplugin/goplugin/internal/runtime/handle"
+	"github.com/goplugin/goplugin/internal/runtime/memory"
 	"github.com/goplugin/goplugin/internal/wrap/convert"
+	"github.com/goplugin/goplugin/internal/wrap/failure"
 )
 
-// exchange is one side of one call. It turns errors, interfaces and functions into messages and back.
+// exchange is one side of one call. It implements [convert.Side].
 type exchange struct {
+	convert.Call
 	pkg *Package
 	// peer is nil on an ordinary gRPC connection.
 	peer *conn.Peer
-	// ctx bounds the use of received handles by methods that take no context.
+	// serves is set on the handler's side, whose handles are given and not lent.
+	serves bool
+	// reserved is the memory that the received values take.
+	reserved int64
+
+	// These are for the values that this side shares: see share.go.
+
+	// scope is the handler's context for results. Arguments get a scope when the first is shared.
+	scope    context.Context
+	endScope context.CancelFunc
+	// keeps means that the handles are wanted for their own sake, and not only for this call.
+	keeps  bool
+	leases []*handle.Lease
+	shared map[sharedKey]convert.Handle
+
+	// These are for the proxies that this side makes: see proxy.go.
+
+	// ctx bounds the calls of their methods that take no context.
 	ctx context.Context
-	// owns means that this side ends the handles that it receives. Otherwise their sender does.
-	owns     bool
-	sent     shares
-	received []*ownership
-	// failed is for the [Client] of each handle that is received.
-	failed func(error)
+	// owns means that this side ends their handles. Otherwise the sender does.
+	owns    bool
+	origin  *origin
+	failed  func(error)
+	proxies map[proxyKey]openedProxy
+}
+
+func (x *exchange) init(m *method, l *layout, peer *conn.Peer) {
+	x.pkg, x.peer = m.service.pkg, peer
+	maxSize := math.MaxInt32
+	if peer != nil {
+		config := peer.Endpoint().Config()
+		maxSize, x.Budget = config.MaxMessage, config.Budget
+	}
+	x.Init(l.Signature, x, maxSize)
+}
+
+// Reserve implements [convert.Side]. As for any other call, a request is counted while its handler
+// runs, and a response need only fit in the budget alone.
+func (x *exchange) Reserve(size int64) error {
+	switch {
+	case x.Budget == nil:
+		return nil
+	case x.serves && x.Budget.Take(size), !x.serves && x.reserved+size <= x.Budget.Limit():
+		x.reserved += size
+		return nil
+	}
+	return x.Budget.Exceeded("as Go values, a message")
+}
+
+// Errors implements [convert.Side].
+func (x *exchange) Errors() failure.Codec {
+	if x.peer == nil {
+		// Nothing says that the other side is this program's host.
+		return x.pkg.errorCodec(fault.Codec{Discreet: true})
+	}
+	link := x.peer.Latest()
+	known, ok := link.Values.Load(x.pkg)
+	if !ok {
+		known = x.pkg.errorCodec(link.Endpoint().Config().Errors)
+		link.Values.Store(x.pkg, known)
+	}
+	return known.(failure.Codec)
+}
+
+func (p *Package) errorCodec(runtime fault.Codec) failure.Codec {
+	sentinels := runtime.Known()
+	maps.Copy(sentinels, failure.Sentinels)
+	maps.Copy(sentinels, p.Sentinels)
+	return failure.Codec{Sentinels: sentinels, Text: runtime.Text}
+}
+
+// needsFields reports whether anything will look into the call's messages: the runtime for handles,
+// or the program's own code. Otherwise no generated message is ever filled in.
+func (x *exchange) needsFields() bool {
+	return x.peer == nil || x.Signature.TakesHandles || x.Signature.ReturnsHandles || x.peer.Endpoint().ShowsMessages()
+}
+
+func (x *exchange) emptyMessage(t protoreflect.MessageType) proto.Message {
+	if x.needsFields() {
+		return t.New().Interface()
+	}
+	return &codec.Encoded{Type: t}
+}
+
+// message returns the message that has some bytes as its wire format.
+func (x *exchange) message(t protoreflect.MessageType, data []byte) (proto.Message, error) {
+	if !x.needsFields() {
+		return &codec.Encoded{Type: t, Data: data}, nil
+	}
+	message := t.New().Interface()
+	return message, proto.Unmarshal(data, message)
+}
+
+// bytesOf is the inverse of [exchange.message].
+func bytesOf(message any) ([]byte, error) {
+	if encoded, ok := message.(*codec.Encoded); ok {
+		return encoded.Bytes()
+	}
+	return proto.Marshal(message.(proto.Message))
+}
+
+// overLimit gives the error of a conversion that went past a limit the code that any call's has.
+func overLimit(err error) error {
+	if errors.Is(err, convert.ErrTooLarge) || memory.IsExceeded(err.Error()) {
+		return fault.New(codes.ResourceExhausted, "%w", err)
+	}
+	return err
 }
 
 func errNoHandles() error {
-	return fault.Unsupported("interfaces and functions can cross only between a host and its plugin, not over an ordinary gRPC connection")
+	return fault.Unsupported("interfaces and functions can cross only between a host and its plugin, " +
+		"not over an ordinary gRPC connection")
 }
 
-// Send implements [convert.References].
-func (x *exchange) Send(value reflect.Value, into protoreflect.Message) (err error) {
-	if value.Type() == errorType {
-		x.encodeError(value.Interface().(error), into)
-		return nil
+// callFailed reports an error that its call has no way to return. Zero values must never pass for
+// an answer, so with no handler it panics.
+func callFailed(peer *conn.Peer, method string, err error) {
+	if peer == nil || peer.Endpoint().Config().CallFailed == nil {
+		panic(fault.New(fault.CodeOf(err), "%s has no error result, and there is no "+
+			"goplugin.WithCallErrorHandler to take its failure: %w", method, err))
 	}
-	if x.peer == nil {
-		return errNoHandles()
-	}
-	s := &share{value: reflect.New(value.Type()).Elem()}
-	s.value.Set(value)
-	switch ref := into.Interface().(type) {
-	case *gopluginpb.ReaderHandle:
-		ref.Owner, ref.Id, err = x.sent.add(x.peer, s, handle.Value{Reader: sharedStream{s}})
-	case *gopluginpb.WriterHandle:
-		ref.Owner, ref.Id, err = x.sent.add(x.peer, s, handle.Value{Writer: sharedStream{s}})
-	case *gopluginpb.ServiceHandle:
-		err = x.sendService(s, ref)
-	}
-	return err
+	peer.Endpoint().Config().CallFailed(method, err)
 }
 
-func (x *exchange) sendService(s *share, ref *gopluginpb.ServiceHandle) (err error) {
-	if s.service, err = x.pkg.serviceOf(s.value.Type()); err != nil {
-		return err
+// chunkSize is the most bytes that one read should ask for.
+func chunkSize(peer *conn.Peer) int {
+	if peer == nil {
+		return conn.MaxChunk
 	}
-	// A value that goes back to its owner, such as a transaction to commit, must arrive as the original.
-	if p, ok := s.value.Interface().(proxy); ok {
-		if c := p.wrapClient(); c.handle != nil && c.service == s.service && handle.IsFrom(x.peer.Latest(), c.handle) {
-			proto.Merge(ref, c.handle)
-			return nil
-		}
-	}
-	services, err := conn.NewServices(conn.Service{Desc: s.service.desc, Impl: s})
-	if err != nil {
-		return err
-	}
-	ref.Services = services.Names()
-	ref.Owner, ref.Id, err = x.sent.add(x.peer, s, handle.Value{Services: services})
-	return err
+	return peer.Latest().ChunkSize()
 }
-
-func (p *Package) serviceOf(t reflect.Type) (*service, error) {
-	if s := p.services[t]; s != nil {
-		return s, nil
-	}
-	return nil, convert.Stale("%s has no service", t)
-}
-
-// Receive implements [convert.References].
-func (x *exchange) Receive(message protoreflect.Message, into reflect.Value) error {
-	if into.Type() == errorType {
-		into.Set(reflect.ValueOf(x.decodeError(message, "")))
-		return nil
-	}
-	if x.peer == nil {
-		return errNoHandles()
-	}
-	var value any
-	var err error
-	switch ref := message.Interface().(type) {
-	case *gopluginpb.ReaderHandle:
-		value, err = x.receiveReader(ref, into.Type())
-	case *gopluginpb.WriterHandle:
-		value, err = x.receiveWriter(ref, into.Type())
-	case *gopluginpb.ServiceHandle:
-		value, err = x.receiveService(ref, into.Type())
-	}
-	if err != nil {
-		return err
-	}
-	if value == nil || !reflect.TypeOf(value).AssignableTo(into.Type()) {
-		return convert.Stale("%s does not fit %s", into.Type(), message.Descriptor().FullName())
-	}
-	into.Set(reflect.ValueOf(value))
-	return nil
-}
-
-func (x *exchange) receiveService(ref *gopluginpb.ServiceHandle, t reflect.Type) (any, error) {
-	s, err := x.pkg.serviceOf(t)
-	if err != nil {
-		return nil, err
-	}
-	if handle.Owns(x.peer, ref) {
-		own, err := handle.OwnService[*share](x.peer, ref, s.desc.ServiceName)
-		if err != nil {
-			return nil, err
-		}
-		return own.value.Interface(), nil
-	}
-	opened, err := handle.Open(context.Background(), x.peer, ref)
-	if err != nil {
-		return nil, err
-	}
-	c := &Client{service: s, peer: x.peer, client: s.dispense(opened.Service()), ctx: x.ctx, handle: ref, failed: x.failed}
-	if x.owns {
-		c.release = own(x, c, opened, s.closer != nil)
-	}
-	if t.Kind() == reflect.Func {
-		return reflect.MakeFunc(t, func(args []reflect.Value) []reflect.Value { return c.call(s.methods["Call"], args) }).Interface(), nil
-	}
-	return s.newClient(c), nil
-}
-
-// dispense returns the runtime's client for the service, which applies the call options in a context.
-func (s *service) dispense(peer *conn.Peer) *goplugin.Client {
-	client, _ := s.clients.Dispense(peer) // It fails only for a goplugin.Peer.
-	return client
-}
-
-func (x *exchange) receiveReader(ref handle.Ref, t reflect.Type) (any, error) {
-	opened, err := handle.Open(context.Background(), x.peer, ref)
-	if err != nil {
-		return nil, err
-	}
-	r := &remoteReader{reader: opened.Reader(x.ctx), close: opened.Close}
-	if x.owns {
-		r.close = own(x, r, opened, t.Implements(closerType))
-	}
-	if t.Implements(closerType) {
-		return remoteReadCloser{r}, nil
-	}
-	r.endsAtEOF = x.owns
-	return r, nil
-}
-
-func (x *exchange) receiveWriter(ref handle.Ref, t reflect.Type) (any, error) {
-	opened, err := handle.Open(context.Background(), x.peer, ref)
-	if err != nil {
-		return nil, err
-	}
-	w := &remoteWriter{writer: opened.Writer(x.ctx), close: opened.Close}
-	if x.owns {
-		w.close = own(x, w, opened, t.Implements(closerType))
-	}
-	if t.Implements(closerType) {
-		return remoteWriteCloser{w}, nil
-	}
-	return w, nil
-}
-
-var closerType = reflect.TypeFor[io.Closer]()

@@ -54,7 +54,8 @@ func (*hub) Names(sessions ...handles.Session) (iter.Seq[string], error) {
 
 func launch(t *testing.T, trade tradeFunc, opts ...goplugin.LaunchOption) (handles.Hub, *goplugintest.Plugin) {
 	t.Helper()
-	return goplugintest.Launch(t, handlesplugin.HubSpec, goplugintest.InProcess(handlesplugin.BindHub(&hub{trade: trade})), opts...)
+	return goplugintest.Launch(t, handlesplugin.HubSpec, goplugintest.InProcess(handlesplugin.BindHub(&hub{trade: trade})),
+		append([]goplugin.LaunchOption{failOnSilent(t)}, opts...)...)
 }
 
 // resource can stand for any handle, and counts how often it is closed.
@@ -82,6 +83,9 @@ func tradeInSubprocess(_ context.Context, in handles.Bundle) (handles.Bundle, er
 	if string(in.Padding) == "rows" {
 		return handles.Bundle{Rows: crashDuringFirstRow(in.Reader)}, nil
 	}
+	if string(in.Padding) == "session" {
+		return handles.Bundle{Session: &resource{name: "open"}}, nil
+	}
 	if in.Reader != nil {
 		_, first := io.Copy(in.Writer, in.Reader)
 		_, second := io.Copy(in.WriteCloser, in.ReadCloser)
@@ -105,7 +109,7 @@ func tradeInSubprocess(_ context.Context, in handles.Bundle) (handles.Bundle, er
 const fileContent = "the content of a file"
 
 func TestHandles(t *testing.T) {
-	h, _ := goplugintest.Launch(t, handlesplugin.HubSpec, goplugintest.Subprocess("hub"))
+	h, _ := goplugintest.Launch(t, handlesplugin.HubSpec, goplugintest.Subprocess("hub"), failOnSilent(t))
 	var plainCloses, closes atomic.Int32
 	reader, writer := &resource{closes: &plainCloses}, &resource{closes: &plainCloses}
 	readCloser, writeCloser := &resource{closes: &closes}, &resource{closes: &closes}
@@ -137,9 +141,6 @@ func TestHandles(t *testing.T) {
 	equal(t, "the session's name", must(out.Session.Name())(t), "session")
 	if err := out.Session.Close(); !errors.Is(err, os.ErrClosed) {
 		t.Errorf("Close returned %v, want the session's own error", err)
-	}
-	if _, err := out.Session.Name(); !errors.Is(err, goplugin.ErrInvalidHandle) {
-		t.Errorf("after Close, the error is %v, want ErrInvalidHandle", err)
 	}
 }
 

@@ -22,7 +22,7 @@ var errOverrun = errors.New("the iterator went on after yield had returned false
 // isIterator recognizes an iter.Seq, an iter.Seq2, and any other function or method of their form, as the generator does.
 // The parameter's name tells it from a predicate, which is called again after it has returned false.
 func isIterator(m *method, request protoreflect.FieldDescriptors) bool {
-	if len(m.in) != 1 || len(m.out) != 0 || m.keeps || request.ByName(convert.YieldParam) == nil {
+	if len(m.in) != 1 || len(m.out) != 0 || m.contextAt >= 0 || m.keeps || request.ByName(convert.YieldParam) == nil {
 		return false
 	}
 	yield := m.in[0]

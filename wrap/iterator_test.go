@@ -38,7 +38,7 @@ func crashDuringFirstRow(trigger io.Reader) iter.Seq2[[]byte, error] {
 }
 
 func TestCrashWhileTheLoopsBodyRuns(t *testing.T) {
-	h, plugin := goplugintest.Launch(t, handlesplugin.HubSpec, goplugintest.Subprocess("hub"))
+	h, plugin := goplugintest.Launch(t, handlesplugin.HubSpec, goplugintest.Subprocess("hub"), failOnSilent(t))
 	trigger, pull := io.Pipe()
 	var failures []error
 	for _, err := range must(h.Trade(t.Context(), handles.Bundle{Padding: []byte("rows"), Reader: trigger}))(t).Rows {

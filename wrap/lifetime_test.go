@@ -113,7 +113,7 @@ func TestArgumentsEndWithTheCall(t *testing.T) {
 		})
 	}
 	t.Run("crash", func(t *testing.T) {
-		h, _ := goplugintest.Launch(t, handlesplugin.HubSpec, goplugintest.Subprocess("hub"), goplugin.WithRestart(goplugin.RestartPolicy{}))
+		h, _ := goplugintest.Launch(t, handlesplugin.HubSpec, goplugintest.Subprocess("hub"), failOnSilent(t), goplugin.WithRestart(goplugin.RestartPolicy{}))
 		var l ledger
 		in := l.bundle()
 		in.Padding = []byte("crash")
@@ -153,7 +153,7 @@ func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
 
 func TestArgumentsLastAsLongAsTheResults(t *testing.T) {
 	h, _ := launch(t, func(_ context.Context, in handles.Bundle) (handles.Bundle, error) {
-		return handles.Bundle{Reader: io.LimitReader(in.Reader, 4), Session: &resource{}}, nil
+		return handles.Bundle{ReadCloser: io.NopCloser(io.LimitReader(in.Reader, 4)), Session: &resource{}}, nil
 	})
 	var l ledger
 	source := l.resource()
@@ -162,7 +162,8 @@ func TestArgumentsLastAsLongAsTheResults(t *testing.T) {
 	if err := out.Session.Close(); err != nil {
 		t.Fatal(err)
 	}
-	equal(t, "what the result read from the argument", string(must(io.ReadAll(out.Reader))(t)), "late")
+	equal(t, "what the result read from the argument", string(must(io.ReadAll(out.ReadCloser))(t)), "late")
+	equal(t, "the error of Close", out.ReadCloser.Close(), nil)
 	l.settle(t, 0)
 	runtime.KeepAlive(out)
 }
@@ -193,7 +194,6 @@ func TestResultsEnd(t *testing.T) {
 			t.Fatal(err)
 		}
 		l.settle(t, 3)
-		runtime.KeepAlive(out)
 	})
 	t.Run("when closed with a context that is done", func(t *testing.T) {
 		closed := make(signalsClose)
@@ -212,7 +212,7 @@ func TestResultsEnd(t *testing.T) {
 		var l ledger
 		h, _ := launch(t, serve(&l))
 		must(h.Trade(t.Context(), handles.Bundle{}))(t)
-		l.settle(t, 2) // Only the io.ReadCloser and the io.WriteCloser.
+		l.settle(t, 0) // The values may be in use elsewhere.
 	})
 	t.Run("when the response is too large", func(t *testing.T) {
 		var l ledger
@@ -220,6 +220,14 @@ func TestResultsEnd(t *testing.T) {
 		if _, err := h.Trade(t.Context(), handles.Bundle{Padding: make([]byte, 2048)}); err == nil {
 			t.Fatal("the call succeeded, want an error about its size")
 		}
+		l.settle(t, closersInBundle)
+	})
+	t.Run("when the response cannot be written", func(t *testing.T) {
+		var l ledger
+		program := goplugintest.InProcess(handlesplugin.BindHub(&hub{trade: serve(&l)}), goplugin.WithMaxMessageSize(4096))
+		h, _ := goplugintest.Launch(t, handlesplugin.HubSpec, program, failOnSilent(t))
+		_, err := h.Trade(t.Context(), handles.Bundle{Padding: make([]byte, 2048)})
+		wantError(t, err, "WithMaxMessageSize")
 		l.settle(t, closersInBundle)
 	})
 	t.Run("when the caller gives up before the handler returns", func(t *testing.T) {
@@ -245,7 +253,7 @@ func TestResultsEnd(t *testing.T) {
 			<-ctx.Done()
 			return resp, err
 		}})
-		h, _ := goplugintest.Launch(t, handlesplugin.HubSpec, goplugintest.InProcess(handlesplugin.BindHub(&hub{trade: serve(&l)}), late))
+		h, _ := goplugintest.Launch(t, handlesplugin.HubSpec, goplugintest.InProcess(handlesplugin.BindHub(&hub{trade: serve(&l)}), late), failOnSilent(t))
 		if _, err := h.Trade(ctx, handles.Bundle{}); !errors.Is(err, context.Canceled) {
 			t.Fatalf("the error is %v, want context.Canceled", err)
 		}
@@ -267,7 +275,7 @@ func TestResultsEnd(t *testing.T) {
 		runtime.KeepAlive(&held)
 	})
 	t.Run("when their owner crashes", func(t *testing.T) {
-		h, plugin := goplugintest.Launch(t, handlesplugin.HubSpec, goplugintest.Subprocess("hub"), goplugin.WithRestart(goplugin.RestartPolicy{}))
+		h, plugin := goplugintest.Launch(t, handlesplugin.HubSpec, goplugintest.Subprocess("hub"), failOnSilent(t), goplugin.WithRestart(goplugin.RestartPolicy{}))
 		var l ledger
 		out := must(h.Trade(t.Context(), handles.Bundle{Session: l.resource()}))(t)
 		plugin.Crash()
@@ -280,7 +288,7 @@ func TestResultsEnd(t *testing.T) {
 
 func TestKeptArguments(t *testing.T) {
 	impl := new(hub)
-	h, _ := goplugintest.Launch(t, handlesplugin.HubSpec, goplugintest.InProcess(handlesplugin.BindHub(impl)))
+	h, _ := goplugintest.Launch(t, handlesplugin.HubSpec, goplugintest.InProcess(handlesplugin.BindHub(impl)), failOnSilent(t))
 	var l ledger
 	events := make(chan string, 2)
 	subscribe := func(result error) error {

@@ -7,7 +7,9 @@ import (
 	"reflect"
 	"testing"
 
+	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/goplugintest"
+	"github.com/goplugin/goplugin/wrap/testdata/exact/exactplugin"
 	"github.com/goplugin/goplugin/wrap/testdata/handles/handlesplugin"
 	"github.com/goplugin/goplugin/wrap/testdata/values"
 	"github.com/goplugin/goplugin/wrap/testdata/values/other"
@@ -16,8 +18,9 @@ import (
 
 func TestMain(m *testing.M) {
 	goplugintest.Main(m, map[string]func(){
-		"mirror": func() { valuesplugin.ServeMirror(mirror{}) },
-		"hub":    func() { handlesplugin.ServeHub(&hub{trade: tradeInSubprocess}) },
+		"mirror":  func() { valuesplugin.ServeMirror(mirror{}) },
+		"failing": func() { exactplugin.ServeSubject(failing) },
+		"hub":     func() { handlesplugin.ServeHub(&hub{trade: tradeInSubprocess}) },
 	})
 }
 
@@ -42,6 +45,11 @@ func (mirror) Join(prefix string, numbers ...int) (string, int) {
 		os.Exit(3)
 	}
 	return fmt.Sprint(prefix, numbers), len(numbers)
+}
+
+// failOnSilent fails the test if the call of a method with no error result fails.
+func failOnSilent(t *testing.T) goplugin.LaunchOption {
+	return goplugin.WithCallErrorHandler(func(method string, err error) { t.Errorf("%s: %v", method, err) })
 }
 
 func must[T any](value T, err error) func(*testing.T) T {

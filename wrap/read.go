@@ -1,20 +1,23 @@
 package wrap
 
 import (
+	"context"
 	"fmt"
 	"reflect"
 	"slices"
 )
 
-// The methods of io.Reader and io.ReaderAt fill their argument, which a copy would not carry back. So
-// the buffer and the count change places: Read(p []byte) (n int, err error) crosses as Read(size int) (data []byte, err error).
+// The methods of io.Reader and io.ReaderAt only fill their argument, so its contents need not be
+// sent. The buffer and the count change places: Read(p []byte) (n int, err error) crosses as
+// Read(size int) (data []byte, err error).
 
 func isRead(name string, in, out []reflect.Type) bool {
 	params := []reflect.Type{reflect.TypeFor[[]byte]()}
 	if name == "ReadAt" {
 		params = append(params, reflect.TypeFor[int64]())
 	}
-	return (name == "Read" || name == "ReadAt") && slices.Equal(in, params) && slices.Equal(out, []reflect.Type{reflect.TypeFor[int](), errorType})
+	results := []reflect.Type{reflect.TypeFor[int](), errorType}
+	return (name == "Read" || name == "ReadAt") && slices.Equal(in, params) && slices.Equal(out, results)
 }
 
 func (c *Client) read(m *method, args []reflect.Value) []reflect.Value {
@@ -32,21 +35,25 @@ func (c *Client) read(m *method, args []reflect.Value) []reflect.Value {
 		}
 		total += copy(buffer[total:], data)
 		// Read may return fewer bytes than were asked for, but ReadAt may not.
-		if len(args) == 1 || total == len(buffer) || len(data) == 0 || lastError(results) != nil {
+		if len(args) == 1 || total == len(buffer) || len(data) == 0 || m.errorIn(results) != nil {
 			return []reflect.Value{reflect.ValueOf(total), results[1]}
 		}
 	}
 }
 
-// serveRead allocates at most limit bytes, whatever the other side asks for.
-func (m *method) serveRead(impl reflect.Value, args []reflect.Value, limit int) []reflect.Value {
-	buffer := make([]byte, max(0, min(int(args[0].Int()), limit)))
-	args[0] = reflect.ValueOf(buffer)
-	results := m.apply(impl, args)
-	if count := results[0].Int(); count > 0 {
-		results[0] = reflect.ValueOf(buffer[:count])
-	} else {
-		results[0] = reflect.ValueOf([]byte(nil))
+// read allocates at most one chunk, whatever the other side asks for.
+func (in *incoming) read(ctx context.Context, args []reflect.Value) ([]reflect.Value, error) {
+	size := max(0, min(args[0].Int(), int64(chunkSize(in.peer))))
+	if err := in.Reserve(size); err != nil {
+		return nil, overLimit(err)
 	}
-	return results
+	buffer := make([]byte, size)
+	args[0] = reflect.ValueOf(buffer)
+	results := in.method.apply(ctx, in.share.value, args)
+	var data []byte
+	if count := results[0].Int(); count != 0 {
+		data = buffer[:count]
+	}
+	results[0] = reflect.ValueOf(data)
+	return results, nil
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"strings"
 	"testing"
@@ -14,7 +13,9 @@ import (
 
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/goplugintest"
+	"github.com/goplugin/goplugin/internal/wrap/convert"
 	"github.com/goplugin/goplugin/wrap"
+	"github.com/goplugin/goplugin/wrap/testdata/exact/exactplugin"
 	"github.com/goplugin/goplugin/wrap/testdata/handles"
 	"github.com/goplugin/goplugin/wrap/testdata/handles/handlesplugin"
 	"github.com/goplugin/goplugin/wrap/testdata/values"
@@ -31,45 +32,49 @@ func TestCrashWithNoErrorResult(t *testing.T) {
 	equal(t, "the result of a panic", m.String(), "")
 	text, count := m.Join("crash", 1)
 	equal(t, "the results of a crash", fmt.Sprintf("%q %d", text, count), `"" 0`)
+	m.Sys()
 	text, _ = m.Join("again")
 	equal(t, "the result after the restart", text, "again[]")
 
-	if equal(t, "the methods that the handler was told of", methods, []string{"Mirror.String", "Mirror.Join"}); t.Failed() {
+	if equal(t, "the methods that the handler was told of", methods, []string{"Mirror.String", "Mirror.Join", "Mirror.Sys"}); t.Failed() {
 		return
 	}
 	if _, ok := errors.AsType[*goplugin.PanicError](failures[0]); !ok {
 		t.Errorf("the first error is %v, want a PanicError", failures[0])
 	}
+	equal(t, "whether a method that is left out is unsupported", errors.Is(failures[2], errors.ErrUnsupported), true)
 	if crash, ok := errors.AsType[*goplugin.CrashError](failures[1]); !ok || crash.ExitCode != 3 {
 		t.Errorf("the second error is %v, want a CrashError with exit code 3", failures[1])
 	}
 }
 
-type lineWriter chan string
+func TestHostNeedsAHandler(t *testing.T) {
+	path := goplugintest.Executable(t, "failing")
+	_, _, err := valuesplugin.LaunchMirror(t.Context(), path)
+	wantError(t, err, "Mirror.Join, Mirror.Nothing, Mirror.String, Mirror.Sys; pass goplugin.WithCallErrorHandler")
+	_, _, err = exactplugin.LaunchSubject(t.Context(), path, goplugin.WithHostServices(handlesplugin.BindHub(&hub{})))
+	wantError(t, err, "func(func(int) int, ...int) []int")
 
-func (w lineWriter) Write(p []byte) (int, error) {
-	w <- string(p)
-	return len(p), nil
+	program := goplugintest.InProcess(exactplugin.BindSubject(failing), goplugin.BindGRPC(valuesplugin.BindMirror(mirror{}).Register))
+	_, plugin := goplugintest.Launch(t, exactplugin.SubjectSpec, program)
+	_, err = valuesplugin.DispenseMirror(plugin.Plugin)
+	wantError(t, err, "pass goplugin.WithCallErrorHandler")
 }
 
-func TestFailureIsLoggedByDefault(t *testing.T) {
-	lines := make(lineWriter, 16)
-	m, plugin := goplugintest.Launch(t, valuesplugin.MirrorSpec, goplugintest.InProcess(valuesplugin.BindMirror(mirror{})),
-		goplugin.WithLogger(slog.New(slog.NewTextHandler(lines, &slog.HandlerOptions{Level: slog.LevelError}))))
-	if err := plugin.Close(); err != nil {
-		t.Fatal(err)
-	}
-	m.Nothing()
-	if line := await(t, "the log record", lines); !strings.Contains(line, "method=Mirror.Nothing") || !strings.Contains(line, "closed by the host") {
-		t.Errorf("logged %q, want the method and the cause", line)
-	}
+func TestPluginWithNoHandlerFailsTheCallThatItServes(t *testing.T) {
+	h, _ := launch(t, func(_ context.Context, in handles.Bundle) (handles.Bundle, error) {
+		return handles.Bundle{Padding: make([]byte, len(in.Map(nil)))}, nil
+	})
+	_, err := h.Trade(t.Context(), handles.Bundle{Map: func(func(int) int, ...int) []int { panic("no") }})
+	equal(t, "whether the call ended with a panic", errors.As(err, new(*goplugin.PanicError)), true)
+	wantError(t, err, "has no error result")
 }
 
 func TestOptionsApply(t *testing.T) {
 	errOwn := errors.New("own")
 	var seen []string
 	both := goplugin.Sentinels{"test.own": errOwn}
-	m, _ := goplugintest.Launch(t, valuesplugin.MirrorSpec, goplugintest.InProcess(valuesplugin.BindMirror(mirror{}), both), both,
+	m, _ := goplugintest.Launch(t, valuesplugin.MirrorSpec, goplugintest.InProcess(valuesplugin.BindMirror(mirror{}), both), both, failOnSilent(t),
 		goplugin.WithMiddleware(goplugin.Middleware{UnaryClient: func(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 			err := invoke(ctx, method, req, reply, conn, opts...)
 			seen = append(seen, fmt.Sprint(method, " ", errors.Is(err, errOwn)))
@@ -111,7 +116,7 @@ func TestDirectLane(t *testing.T) {
 		out := must(h.Trade(ctx, handles.Bundle{Namer: &resource{name: "round"}}))(t)
 		equal(t, "the name that went there and back", must(out.Session.Name())(t), "round")
 		equal(t, "the error of Close", out.Session.Close(), nil)
-		onLane = strings.HasPrefix(string(out.Padding), "*lane.")
+		onLane = strings.Contains(string(out.Padding), "lane.")
 	}
 }
 
@@ -142,7 +147,7 @@ type grown struct{ Text, Added string }
 
 func TestStaleCodeIsAnError(t *testing.T) {
 	type echo = func(grown) (grown, error)
-	spec := wrap.Register(new(wrap.Package), wrap.Service[echo]{
+	spec := wrap.Register(&wrap.Package{Format: convert.Format}, wrap.Service[echo]{
 		Name: valuesplugin.MirrorSpec.Service, Protocol: valuesplugin.MirrorSpec.Protocol,
 		Methods: []wrap.Method[echo]{wrap.NewMethod[echo, valuesplugin.EchoRequest, valuesplugin.EchoResponse]("Echo", nil)},
 		NewClient: func(c *wrap.Client) echo {
@@ -157,4 +162,12 @@ func TestStaleCodeIsAnError(t *testing.T) {
 	if _, err := call(grown{}); err == nil || !strings.Contains(err.Error(), want) {
 		t.Errorf("the error is %v, want one with %q", err, want)
 	}
+}
+
+func TestCodeFromAnotherReleaseSaysSo(t *testing.T) {
+	defer func() {
+		err, _ := recover().(error)
+		wantError(t, err, "a.v1.A comes from another release of goplugin; run goplugin wrap again")
+	}()
+	wrap.Register(new(wrap.Package), wrap.Service[func()]{Name: "a.v1.A"})
 }

@@ -2,84 +2,143 @@ package wrap
 
 import (
 	"context"
+	"errors"
 	"reflect"
 	"sync/atomic"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 
 	"github.com/goplugin/goplugin/internal/runtime/conn"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
+	"github.com/goplugin/goplugin/internal/wrap/convert"
 )
 
-// serve answers a request by calling impl, which is a value of the service's type.
-func (m *method) serve(ctx context.Context, impl reflect.Value, req any) (any, error) {
+// incoming is the handler's side of one call.
+type incoming struct {
+	exchange
+	method *method
+	layout *layout
+	// share has the value whose method is called.
+	share *share
+	// kept is nil unless the method's context may outlast the call.
+	kept *keptContext
+}
+
+// handle is the method's [grpc.MethodHandler].
+func (m *method) handle(
+	impl any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor,
+) (any, error) {
 	l, err := m.layout()
 	if err != nil {
 		return nil, fault.New(codes.Internal, "%w", err)
 	}
-	x := &exchange{pkg: m.service.pkg, ctx: context.Background(), owns: m.keeps, sent: shares{scope: ctx}}
-	if caller := conn.Caller(ctx); caller != nil {
-		x.peer = caller.Peer()
+	in := &incoming{method: m, layout: l}
+	in.share, _ = impl.(*share)
+	if in.share == nil {
+		in.share = &share{value: impl}
 	}
-	if l.takesHandles {
-		// Cancelling the call unblocks whatever is using its arguments. Returning must not, because they may outlast the call.
+	var peer *conn.Peer
+	if caller := conn.Caller(ctx); caller != nil {
+		peer = caller.Peer()
+	}
+	in.init(m, l, peer)
+	req := in.emptyMessage(m.request())
+	if err := decode(req); err != nil {
+		return nil, err
+	}
+	in.serves, in.scope, in.owns = true, ctx, m.keeps
+	defer func() { in.Budget.Give(in.reserved) }()
+
+	var resp any
+	if intercept == nil {
+		resp, err = in.serve(ctx, req)
+	} else {
+		resp, err = intercept(ctx, req, &grpc.UnaryServerInfo{Server: in.share.value, FullMethod: m.path}, in.serve)
+	}
+	if beside, ok := errors.AsType[*besideResults](err); ok && beside.response != nil {
+		return beside.response, nil
+	}
+	if err != nil {
+		in.discard()
+	}
+	return resp, err
+}
+
+func (in *incoming) serve(ctx context.Context, req any) (any, error) {
+	in.Init(in.Signature, in.Side, in.MaxSize) // An interceptor may call its handler again.
+	in.ctx = context.Background()
+	if in.Signature.TakesHandles {
+		// Cancelling the call unblocks whatever is using its arguments. Returning must not, because
+		// they may outlast the call.
 		var cancel context.CancelFunc
-		x.ctx, cancel = context.WithCancel(context.WithoutCancel(ctx))
+		in.ctx, cancel = context.WithCancel(context.WithoutCancel(ctx))
 		defer context.AfterFunc(ctx, cancel)()
 	}
-	// An iterator takes a yield that fails for a break. The call must then fail, or the caller's loop would end as if complete.
+	// An iterator takes a yield that fails for a break. The call must then fail, or the caller's
+	// loop would end as if complete.
 	var yieldFailure atomic.Pointer[error]
-	if l.iterates {
-		x.failed = func(err error) { yieldFailure.CompareAndSwap(nil, &err) }
+	if in.layout.iterates {
+		in.failed = func(err error) { yieldFailure.CompareAndSwap(nil, &err) }
 	}
-	args := m.newArgs(ctx)
-	if err := l.request.decode(x, messageOf(req), args); err != nil {
-		return nil, fault.New(codes.InvalidArgument, "%w", err)
+	data, err := bytesOf(req)
+	if err == nil {
+		err = in.ReadRequest(data)
 	}
-
-	var results []reflect.Value
-	if m.fills {
-		results = m.serveRead(impl, args, chunkSize(x.peer))
-	} else {
-		results = m.apply(impl, args)
+	if err != nil {
+		return nil, withCode(codes.InvalidArgument, err)
 	}
+	if in.Signature.KeepsContext() {
+		in.kept = keepContext(ctx)
+		ctx = in.kept
+	}
+	results, err := in.apply(ctx)
+	if err != nil {
+		return nil, err
+	}
+	setFields(in.Results, results)
 	if failure := yieldFailure.Load(); failure != nil {
 		return nil, *failure
 	}
-
-	resp := m.newResponse()
-	if l.failure != nil && lastError(results) != nil {
-		if l.response.isZero(results) {
-			return nil, x.toStatus(lastError(results), resp.NewField(l.failure).Message())
-		}
-		x.encodeError(lastError(results), resp.Mutable(l.failure).Message())
-	}
-	if err := l.response.encode(x, results, resp); err != nil {
-		x.sent.discard(x.peer)
-		return nil, fault.New(codes.Internal, "%w", err)
-	}
-	return resp.Interface(), nil
+	return in.respond(in.method.errorIn(results))
 }
 
-// newArgs returns arguments that are zero, but for the context.
-func (m *method) newArgs(ctx context.Context) []reflect.Value {
-	args := zeros(m.in)
-	for i, t := range m.in {
-		if t == contextType {
-			args[i].Set(reflect.ValueOf(ctx))
-		}
+func (in *incoming) apply(ctx context.Context) ([]reflect.Value, error) {
+	m, args := in.method, fieldsOf(in.Args)
+	switch {
+	case m.fills:
+		return in.read(ctx, args)
+	case m.closes():
+		return in.share.callClose(ctx, m), nil
 	}
-	return args
+	return m.apply(ctx, in.share.value, args), nil
 }
 
-// apply calls the method on impl.
-func (m *method) apply(impl reflect.Value, args []reflect.Value) []reflect.Value {
-	function := impl
-	if m.function.IsValid() {
-		function, args = m.function, append([]reflect.Value{impl}, args...)
+// respond takes the method's own error, which is among the results too.
+func (in *incoming) respond(own error) (any, error) {
+	data, err := in.WriteResponse(func() (convert.Handle, error) { return in.shareContext(own) })
+	if err != nil {
+		return nil, withCode(codes.Internal, err)
 	}
-	if function.Type().IsVariadic() {
-		return function.CallSlice(args)
+	if own != nil && len(in.leases) == 0 {
+		if failure := in.asStatus(own, data); failure != nil {
+			return nil, failure
+		}
 	}
-	return function.Call(args)
+	resp, err := in.message(in.method.response(), data)
+	if err != nil {
+		return nil, withCode(codes.Internal, err)
+	}
+	if own != nil {
+		return resp, &besideResults{error: own, response: resp}
+	}
+	return resp, nil
+}
+
+// withCode gives the error of a conversion a code, unless it went past a limit.
+func withCode(code codes.Code, err error) error {
+	if limited := overLimit(err); fault.CodeOf(limited) == codes.ResourceExhausted {
+		return limited
+	}
+	return fault.New(code, "%w", err)
 }

@@ -5,22 +5,37 @@ package wrap
 import (
 	"context"
 	"reflect"
+	"slices"
 
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/internal/bridge"
+	"github.com/goplugin/goplugin/internal/runtime/conn"
+	"github.com/goplugin/goplugin/internal/wrap/convert"
 )
 
 // Package is what the services of one generated package share.
 type Package struct {
+	// Format is the version of the conventions that the generated code follows.
+	Format int
+	// Streams has the services of io's interfaces. It is nil if no reader or writer can cross.
+	Streams *Package
+	// Types are those that an interface can hold by value, and Errors those that an error keeps.
+	// Each is listed under the name of its field.
+	Types, Errors map[string]reflect.Type
 	// Sentinels are the errors that cross with no option on either side.
 	Sentinels goplugin.Sentinels
-	// Omit lists the struct fields that are left out although they have no tag, as in "net/http.Request.Body".
+	// Omit lists the struct fields that are left out although they have no tag, as in
+	// "net/http.Request.Body".
 	Omit []string
 
-	// services is complete once the generated package is initialized.
-	services map[reflect.Type]*service
+	// These are complete once the generated package is initialized.
+	compiler *convert.Compiler
+	services []*service
+	byType   map[reflect.Type]*service
 }
 
 // Service describes an interface type T, or a function type T, whose one method is named Call.
@@ -30,61 +45,97 @@ type Service[T any] struct {
 	// Source is the path under which the .proto file is registered.
 	Source   string
 	Protocol goplugin.Protocol
+	// ClientNeedsHandler and ServerNeedsHandler name the methods with no error result that a host
+	// can come to call, as the service's client and as its server.
+	ClientNeedsHandler, ServerNeedsHandler []string
+	// Optional names the services that a value has only if it implements their interfaces.
+	Optional []string
 	Methods  []Method[T]
-	// NewClient is nil for a function type.
+	// NewClient is nil for a function type, and for an optional interface.
 	NewClient func(*Client) T
 }
 
-// Register lets values of type T cross as handles, and returns the spec with which a plugin can serve one.
+// Register lets values of type T cross as handles, and returns the spec with which a plugin can
+// serve one. It panics if the generated code is from a release with other conventions.
 func Register[T any](pkg *Package, declared Service[T]) *goplugin.Spec[T] {
-	s := &service{
-		pkg: pkg, goType: reflect.TypeFor[T](), methods: map[string]*method{},
-		desc:      &grpc.ServiceDesc{ServiceName: declared.Name, Metadata: declared.Source},
-		newClient: func(c *Client) any { return declared.NewClient(c) },
+	if pkg.Format != convert.Format {
+		panic(convert.Stale("%s comes from another release of goplugin", declared.Name))
 	}
-	s.clients = goplugin.Spec[*goplugin.Client]{Service: declared.Name, NewClient: func(c *goplugin.Client) *goplugin.Client { return c }}
+	d := serviceDeclaration{
+		name: declared.Name, source: declared.Source, goType: reflect.TypeFor[T](),
+		handlerType: (*T)(nil), optionalNames: declared.Optional,
+		receiver: func(value any) (reflect.Value, bool) {
+			receiver, ok := value.(T)
+			return reflect.ValueOf(&receiver).Elem(), ok
+		},
+	}
+	if declared.NewClient != nil {
+		d.newProxy = func(c *Client) any { return declared.NewClient(c) }
+	}
 	spec := &goplugin.Spec[T]{Service: declared.Name, Source: declared.Source, Protocol: declared.Protocol}
-	spec.NewClient = func(client *goplugin.Client) T {
-		return declared.NewClient(&Client{service: s, peer: bridge.PeerOf(client), client: client, ctx: context.Background()})
+	for _, m := range declared.Methods {
+		d.declared = append(d.declared, m.declaration)
+		spec.Methods = append(spec.Methods, goplugin.UnaryMethod[T, struct{}, struct{}](m.name, nil))
 	}
-	for _, declaredMethod := range declared.Methods {
-		m := newMethod(s, declaredMethod.declaration)
-		s.add(m)
-		spec.Methods = append(spec.Methods, declaredMethod.bind(m))
-	}
-	if pkg.services == nil {
-		pkg.services = map[reflect.Type]*service{}
-	}
-	if pkg.services[s.goType] == nil { // With two aliases of one type, handles use the first, as the .proto says.
-		pkg.services[s.goType] = s
+	s := pkg.add(d)
+	*bridge.WrappedOf(spec) = bridge.Wrapped{
+		Services: s.bind, NewClient: s.dispense,
+		AsClient: declared.ClientNeedsHandler, AsServer: declared.ServerNeedsHandler,
 	}
 	return spec
 }
 
-// Method is one method of a [Service].
-type Method[T any] struct {
-	declaration
-	bind func(*method) goplugin.Method[T]
+func (p *Package) add(d serviceDeclaration) *service {
+	if p.compiler == nil {
+		p.init()
+	}
+	s := newService(p, d)
+	p.services = append(p.services, s)
+	// With two aliases of one type, handles use the first, as the .proto says.
+	if p.byType[s.goType] == nil && (s.newProxy != nil || s.goType.Kind() == reflect.Func) {
+		p.byType[s.goType] = s
+	}
+	return s
 }
 
-// NewMethod describes the RPC of a name, whose messages are Req and Resp. The
-// function is a method expression, such as io.Closer.Close, or nil if T is a function type.
-func NewMethod[T, Req, Resp any](name string, function any) Method[T] {
-	d := declaration{
-		name: name, function: reflect.ValueOf(function),
-		newRequest: newMessage[Req], newResponse: newMessage[Resp],
-		invoke: func(ctx context.Context, client *goplugin.Client, req any) (any, error) {
-			return goplugin.CallUnary[Resp](ctx, client, name, req.(*Req))
-		},
+// init gives the package its own copy of io's services, so that their errors keep its types.
+func (p *Package) init() {
+	p.compiler = &convert.Compiler{Omit: p.Omit, Types: p.Types, Errors: p.Errors}
+	p.byType = map[reflect.Type]*service{}
+	if p.Streams == nil {
+		return
 	}
-	return Method[T]{d, func(m *method) goplugin.Method[T] {
-		return goplugin.UnaryMethod(name, func(impl T, ctx context.Context, req *Req) (*Resp, error) {
-			resp, err := m.serve(ctx, reflect.ValueOf(&impl).Elem(), req)
-			if err != nil {
-				return nil, err
+	for _, s := range p.Streams.services {
+		p.add(s.serviceDeclaration).isBorrowed = true
+	}
+}
+
+// named returns a service that the generated code is known to have.
+func (p *Package) named(name string) *service {
+	return p.services[slices.IndexFunc(p.services, func(s *service) bool { return s.name == name })]
+}
+
+// errorField returns any field that holds the package's own message for an error, or nil.
+func (p *Package) errorField() protoreflect.FieldDescriptor {
+	for _, s := range p.services {
+		for _, m := range s.methods {
+			if !s.isBorrowed && m.returnsError() {
+				return m.response().Descriptor().Fields().Get(len(m.out) - 1)
 			}
-			return resp.(*Resp), nil
-		})
+		}
+	}
+	return nil
+}
+
+// Method is one method of a [Service].
+type Method[T any] struct{ declaration }
+
+// NewMethod describes the RPC of a name, whose messages are Req and Resp. The function is a method
+// expression, such as io.Closer.Close, or nil if T is a function type.
+func NewMethod[T, Req, Resp any](name string, function any) Method[T] {
+	return Method[T]{declaration{
+		name: name, function: reflect.ValueOf(function),
+		requestType: any((*Req)(nil)).(proto.Message), responseType: any((*Resp)(nil)).(proto.Message),
 	}}
 }
 
@@ -94,44 +145,19 @@ func (m Method[T]) Keep() Method[T] {
 	return m
 }
 
-// service is a [Service] without its type parameter.
-type service struct {
-	pkg     *Package
-	goType  reflect.Type
-	methods map[string]*method
-	// closer is the method Close, if there is one that needs no argument but a context.
-	closer *method
-	// desc serves a value that is shared as a handle. Its implementation is a *share.
-	desc      *grpc.ServiceDesc
-	newClient func(*Client) any
-	// clients is the service with no typed client in front, for calling a handle.
-	clients goplugin.Spec[*goplugin.Client]
+// bind returns the services of a value that a plugin or a host serves.
+func (s *service) bind(impl any) []conn.Service {
+	// Only the first has the value itself, so that the end of a handle closes the value once.
+	return append([]conn.Service{{Desc: s.desc, Impl: impl}}, s.optionalFor(&share{value: impl})...)
 }
 
-func (s *service) add(m *method) {
-	s.methods[m.name] = m
-	s.clients.Methods = append(s.clients.Methods, goplugin.UnaryMethod[*goplugin.Client, struct{}, struct{}](m.name, nil))
-	if m.name == "Close" && len(m.params()) == 0 {
-		s.closer = m
+// dispense returns the client of a service that the other side serves.
+func (s *service) dispense(connection grpc.ClientConnInterface, peer *conn.Peer) any {
+	c := &Client{service: s, connection: connection, peer: peer, ctx: context.Background()}
+	if peer != nil {
+		for _, served := range peer.Latest().Hello().GetServices() {
+			c.offered = append(c.offered, served.GetName())
+		}
 	}
-	handler := func(impl any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
-		shared, req := impl.(*share), m.newRequest().Interface()
-		if err := decode(req); err != nil {
-			return nil, err
-		}
-		serve := func(ctx context.Context, req any) (any, error) {
-			if m == s.closer {
-				shared.closed.Store(true)
-			}
-			if l, err := m.layout(); err == nil && l.iterates && !m.function.IsValid() {
-				defer shared.iterated.Store(true)
-			}
-			return m.serve(ctx, shared.value, req)
-		}
-		if intercept == nil {
-			return serve(ctx, req)
-		}
-		return intercept(ctx, req, &grpc.UnaryServerInfo{Server: shared.value.Interface(), FullMethod: m.path}, serve)
-	}
-	s.desc.Methods = append(s.desc.Methods, grpc.MethodDesc{MethodName: m.name, Handler: handler})
+	return s.newProxy(c)
 }

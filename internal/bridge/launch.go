@@ -21,9 +21,6 @@ const (
 	defaultMemoryBudget = 1 << 30
 )
 
-// CallFailedMessage is what is logged for a failed call that has no way to return its error.
-const CallFailedMessage = "a call failed, and its method has no error result, so it returned zero values"
-
 // Launch collects a launch's options. Those that need no further work go straight into Host.
 type Launch struct {
 	Common
@@ -179,12 +176,6 @@ func (l *Launch) endpoint() conn.Config {
 	endpoint.LogPanic = func(method string, recovered *wire.Panic) {
 		output.Output(name).Log(slog.LevelError, "a host service panicked",
 			"method", method, "panic", recovered.GetValue(), "stack", recovered.GetStack())
-	}
-	if endpoint.CallFailed == nil {
-		// This bypasses the queue of the plugin's output, which takes no records after Close.
-		endpoint.CallFailed = func(method string, err error) {
-			output.Logger.Error(CallFailedMessage, "plugin", name, "method", method, "error", err)
-		}
 	}
 	if l.InProcess != nil {
 		// The race detector would not see that a call through shared memory orders a test and a handler.

@@ -45,6 +45,10 @@ would break released plugins. After an error, nothing is written.`,
 	flags := cmd.Flags()
 	flags.StringSliceVar(&config.Types, "type", nil, "the `names` of the interfaces")
 	flags.StringSliceVar(&config.Omit, "omit", nil, "leave out these fields and methods, whose `names` are like package.Type.Name")
+	flags.StringSliceVar(&config.Register, "register", nil,
+		"let an interface such as any hold these types by value, whose `names` are like package.Type")
+	flags.StringSliceVar(&config.Optional, "optional", nil,
+		"give a proxy these interfaces if its value has them, as `Interface=A,B`")
 	flags.StringVar(&config.ProtoPackage, "proto-package", "", "the protobuf `package`, which sets the cookie and the version (default: as before, or else NAME.v1)")
 	flags.BoolVar(&check, "check", false, "write nothing, and fail if a file is stale")
 	return cmd

@@ -25,14 +25,14 @@ func TestWrap(t *testing.T) {
 	if _, err := os.Stat("searchplugin"); err == nil {
 		t.Error("--check wrote the sub-package")
 	}
-	run(t, "", "wrap", "--type", "Finder").want(t, 0, "wrote searchplugin/search_goplugin.go", "warning: search.go:3:24: Finder.Find has no error result")
+	run(t, "", "wrap", "--type", "Finder").want(t, 0, "wrote searchplugin/search_goplugin.go")
 	run(t, "", "wrap", "--type", "Finder", "--check", ".").wantStdout(t, "")
 
 	write("search.go", "package search\n\n// Finder finds.\ntype Finder interface{ Find(string) int }\n")
 	run(t, "", "wrap", "--type", "Finder", "--check").want(t, 1, "stale or missing: searchplugin/search.proto;")
 	got := decode[struct{ Files, Warnings []string }](t, run(t, "", "wrap", "--type", "Finder", "--json").want(t, 0).stdout)
-	if want := []string{filepath.Join("searchplugin", "search.proto")}; !slices.Equal(got.Files, want) || len(got.Warnings) != 1 {
-		t.Errorf("the JSON is %+v, want the files %q and one warning", got, want)
+	if want := []string{filepath.Join("searchplugin", "search.proto")}; !slices.Equal(got.Files, want) || len(got.Warnings) != 0 {
+		t.Errorf("the JSON is %+v, want the files %q and no warning", got, want)
 	}
 
 	write("search.go", "package search\n\ntype Finder interface{ Find(chan int) int }\n")

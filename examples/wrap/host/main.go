@@ -10,6 +10,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/examples/wrap/search"
 	"github.com/goplugin/goplugin/examples/wrap/search/searchplugin"
 )
@@ -24,7 +25,9 @@ func main() {
 }
 
 func run(ctx context.Context, path string) error {
-	finder, plugin, err := searchplugin.LaunchFinder(ctx, path)
+	finder, plugin, err := searchplugin.LaunchFinder(ctx, path,
+		// Find has no error result, so a crash must go somewhere else.
+		goplugin.WithCallErrorHandler(func(method string, err error) { log.Fatalf("%s: %v", method, err) }))
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/examples/wrap/search/searchplugin"
 	"github.com/goplugin/goplugin/internal/sandbox/sandboxtest"
 	"github.com/goplugin/goplugin/internal/tooling/testtool"
@@ -24,7 +25,8 @@ There was nothing to index.
 
 	t.Run("in a sandbox", func(t *testing.T) {
 		sandboxtest.Require(t)
-		finder, plugin, err := searchplugin.LaunchFinder(t.Context(), filepath.Join(bin, "plugin"), sandbox.With(sandbox.Policy{}))
+		finder, plugin, err := searchplugin.LaunchFinder(t.Context(), filepath.Join(bin, "plugin"), sandbox.With(sandbox.Policy{}),
+			goplugin.WithCallErrorHandler(func(method string, err error) { t.Errorf("%s: %v", method, err) }))
 		if err != nil {
 			t.Fatal(err)
 		}

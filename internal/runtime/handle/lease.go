@@ -137,10 +137,6 @@ func (l *Lease) closeOrphan() {
 				"panic", recovered.GetValue(), "stack", recovered.GetStack())
 		}
 	}()
-	if l.value.Orphaned != nil {
-		l.value.Orphaned()
-		return
-	}
 	_ = l.value.close() // Nobody is left to take the error.
 }
 

@@ -10,9 +10,7 @@ package handle
 import (
 	"cmp"
 	"context"
-	"maps"
 	"math/rand/v2"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -227,10 +225,9 @@ func (t *Table) Await() { wait.For(t.running.Drain(), releaseWait) }
 // Count returns how many handles the other side may still want.
 func (t *Table) Count() (live uint64) {
 	t.mu.Lock()
-	leases := slices.Collect(maps.Values(t.leases))
-	t.mu.Unlock()
-	for _, l := range leases {
-		if l.value.Spent == nil || !l.value.Spent() {
+	defer t.mu.Unlock()
+	for _, l := range t.leases {
+		if !l.value.Incidental {
 			live++
 		}
 	}

@@ -8,22 +8,18 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/conn"
 )
 
-// Value is what a handle refers to. One of its first three fields is set.
+// Value is what a handle refers to. It has a reader, a writer or services. If it has services
+// beside one of the others, closing it closes only the services.
 type Value struct {
 	Reader   io.Reader
 	Writer   io.Writer
 	Services *conn.Services
 
-	// Orphaned, if it is set, runs in place of Close for a given value that its receiver cannot close.
-	Orphaned func()
 	// Ended, if it is set, runs when the handle has ended, for any reason.
 	Ended func()
-	// Incidental means that a call or another handle keeps the plugin in use for as long as this
-	// handle matters, so that this handle need not.
+	// Incidental means that the handle does not itself keep the plugin in use. A call does, or the
+	// receiver does for as long as the handle matters.
 	Incidental bool
-	// Spent, if it is set, reports whether the receiver has probably finished with a value that it
-	// has no way to close. The handle stays valid, but no longer postpones an idle stop.
-	Spent func() bool
 }
 
 // close closes whatever can be closed, and returns the first error.

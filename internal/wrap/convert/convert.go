@@ -1,16 +1,20 @@
-// Package convert copies Go values to and from the messages that "goplugin wrap" wrote for them.
+// Package convert writes Go values as the messages that "goplugin wrap" declared for them, and reads them back.
 //
-// It works by reflection, from a Go type and a field's descriptor. The generator has already chosen
-// the form of each value, so this package only follows the descriptor. That also lets it notice a
-// struct that has changed since, where generated conversions would drop the new field in silence.
+// It works on protobuf's wire format directly, by reflection, from a Go type and a field's descriptor.
+// The generator has already chosen the form of each value, so this package only follows the descriptor.
+// That also lets it notice a struct that has changed since, whose new field would otherwise be lost.
+//
+// The ordinary fields of a message hold all of the data, for any language. What only Go can use, such
+// as which pointers are the same, travels beside the data: see notes.go.
 package convert
 
 import (
-	"errors"
 	"fmt"
 	"reflect"
 	"strings"
+	"sync"
 
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
@@ -24,37 +28,41 @@ const (
 	NilField = "nil"
 	// YieldParam is the name of an iterator's one parameter.
 	YieldParam = "yield"
+	// StreamsPackage is the protobuf package of the services for io's interfaces.
+	StreamsPackage = "goplugin.io.v1"
+)
+
+// Format is the version of those conventions. Generated code states the one that it follows.
+const Format = 2
+
+// The fields that goplugin adds to messages have fixed numbers, far above those of a user's fields.
+const (
+	// EmptyNumber lists the message's slices and maps that are empty but not nil. It is the lowest.
+	EmptyNumber protowire.Number = 100000 + iota
+	// NotesNumber holds the notes of a request or a response.
+	NotesNumber
+	// HandlesNumber repeats the handles that are within the notes, where the runtime would not find them.
+	HandlesNumber
+	// ContextNumber is a handle whose closing cancels the context that the call's results have kept.
+	ContextNumber
+	// AfterNumber plus a parameter's number is the response's field for what became of that argument.
+	AfterNumber protowire.Number = 200000
 )
 
 // NameKey is what a Go name has in common with its name in protobuf: UserID and user_id both give userid.
 func NameKey(name string) string { return strings.ToLower(strings.ReplaceAll(name, "_", "")) }
 
-const (
-	// maxDepth stays within the 10,000 levels of messages that protobuf will decode.
-	maxDepth = 9000
-	// cycleDepth is where the search for cycles starts, so that ordinary values do not pay for it.
-	cycleDepth = 100
-)
-
-var (
-	errCycle = errors.New("the value contains itself; break the cycle, or leave out a field with the tag `goplugin:\"-\"`")
-	errDepth = fmt.Errorf("the value is nested more than %d messages deep, which protobuf cannot decode; use a slice", maxDepth)
-)
-
-// References carries the values that are not copied field by field: errors, other interfaces, and functions. None is nil.
-type References interface {
-	Send(value reflect.Value, into protoreflect.Message) error
-	Receive(message protoreflect.Message, into reflect.Value) error
-}
-
-// Compiler pairs Go types with descriptors. After an error, it must not be used again.
+// Compiler pairs Go types with descriptors. Its exported fields must not change once it is in use.
 type Compiler struct {
 	// Omit lists the fields that are left out although they have no tag, as in "net/http.Request.Body".
 	Omit []string
-	// Handles is set once a type has held a function, or an interface other than error.
-	Handles bool
+	// Types are those that an interface can hold by value, and Errors those that an error keeps.
+	// Each is listed under the name of its field.
+	Types, Errors map[string]reflect.Type
 
-	elements map[pair]*element
+	mu      sync.Mutex
+	bodies  map[pair]*body
+	choices map[protoreflect.MessageDescriptor]*choice
 }
 
 type pair struct {
@@ -62,72 +70,86 @@ type pair struct {
 	message protoreflect.MessageDescriptor
 }
 
-// Field converts between a Go value, which must be addressable, and one field of a message.
-type Field struct {
-	encode func(*encoder, reflect.Value, protoreflect.Message) error
-	decode func(References, protoreflect.Message, reflect.Value) error
-}
-
-// Encode sets the field of message from value.
-func (f *Field) Encode(refs References, value reflect.Value, message protoreflect.Message) error {
-	return f.encode(&encoder{refs: refs}, value, message)
-}
-
-// Decode sets value, which must be zero, from the field of message.
-func (f *Field) Decode(refs References, message protoreflect.Message, value reflect.Value) error {
-	return f.decode(refs, message, value)
-}
-
-// element converts a value that is always present, such as a list's element. If
-// the element is a message, blank is the empty message to fill and return.
-type element struct {
-	encode func(e *encoder, value reflect.Value, blank protoreflect.Value) (protoreflect.Value, error)
-	decode func(References, protoreflect.Value, reflect.Value) error
-}
-
-// encoder is the state of one walk over a value.
-type encoder struct {
-	refs  References
-	depth int
-	// path holds the pointers, slices and maps that lead to the current value, below cycleDepth.
-	path map[visit]bool
-}
-
-type visit struct {
-	goType  reflect.Type
-	address uintptr
-	length  int
-}
-
-// follow runs encode, which descends into a pointer, a slice or a map, unless the walk is already inside that one.
-func (e *encoder) follow(value reflect.Value, encode func() error) error {
-	if e.depth < cycleDepth || value.Kind() == reflect.Array {
-		return encode()
+// compile runs build, which may use the compiler's other methods.
+func (c *Compiler) compile(build func() error) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.bodies == nil {
+		c.bodies, c.choices = map[pair]*body{}, map[protoreflect.MessageDescriptor]*choice{}
 	}
-	at := visit{goType: value.Type(), address: value.Pointer()}
-	if value.Kind() == reflect.Slice {
-		at.length = value.Len()
+	err := build()
+	if err != nil {
+		clear(c.bodies) // Some are incomplete.
 	}
-	if e.path[at] {
-		return fmt.Errorf("%s: %w", value.Type(), errCycle)
-	}
-	if e.path == nil {
-		e.path = map[visit]bool{}
-	}
-	e.path[at] = true
-	defer delete(e.path, at)
-	return encode()
-}
-
-// nest runs encode, which fills a message within the current one.
-func (e *encoder) nest(encode func() error) error {
-	if e.depth >= maxDepth {
-		return errDepth
-	}
-	e.depth++
-	err := encode()
-	e.depth--
 	return err
+}
+
+// A coder converts between the values of a Go type, which must be addressable, and one field.
+type coder struct {
+	goType reflect.Type
+	number protowire.Number
+	// encode writes the field, tags included.
+	encode func(e *encoder, value reflect.Value, at place) error
+	// decode sets a value from the field's occurrences in data, which may have none, and other fields too.
+	// The value is zero, or else a slice or a map that is empty.
+	decode func(d *decoder, data []byte, value reflect.Value, at place) error
+
+	// body is set if the field is a message that stands for the value itself.
+	body *body
+	// elem converts the elements of an array or a slice, or what a pointer points to.
+	elem *coder
+	// contents converts what a pointer, a slice or a map refers to, with no regard for its identity.
+	contents *coder
+	// marshaller is set for a type that crosses through its own methods.
+	marshaller *marshaller
+	// canBeEmpty is set for a slice or a map that leaves no trace on the wire when it has no elements.
+	canBeEmpty bool
+}
+
+// field returns the coder of a field of a message. The zero value is left out.
+func (c *Compiler) field(t reflect.Type, field protoreflect.FieldDescriptor) (*coder, error) {
+	var contents *coder
+	var err error
+	switch kind := t.Kind(); {
+	case field.IsMap() && kind == reflect.Map:
+		contents, err = c.mapField(t, field)
+	case field.IsList() && kind == reflect.Map && field.Message() != nil:
+		contents, err = c.entriesField(t, field)
+	case field.IsList() && kind == reflect.Slice:
+		contents, err = c.listField(t, field)
+	case field.IsList() && kind == reflect.Array:
+		return c.listField(t, field)
+	case field.Cardinality() == protoreflect.Repeated:
+		return nil, mismatch(t, field)
+	case kind == reflect.Pointer && field.HasPresence():
+		contents, err = c.pointerField(t, field)
+	default:
+		return c.value(t, field, false)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return reference(contents), nil
+}
+
+// element returns the coder of one value of a field that is written even if it is zero, as in a list.
+func (c *Compiler) element(t reflect.Type, field protoreflect.FieldDescriptor) (*coder, error) {
+	return c.value(t, field, true)
+}
+
+func (c *Compiler) value(t reflect.Type, field protoreflect.FieldDescriptor, always bool) (*coder, error) {
+	if field.Message() == nil {
+		return scalar(t, field, always)
+	}
+	isBox := c.choices[field.Message()] != nil || field.Message().Fields().ByName(NilField) == nil
+	if t.Kind() == reflect.Pointer && t.Elem().Kind() == reflect.Struct && !isBox {
+		return c.nullableStruct(t, field)
+	}
+	b, err := c.body(t, field)
+	if err != nil {
+		return nil, err
+	}
+	return messageCoder(t, field.Number(), b, always), nil
 }
 
 // Stale returns the error for Go code that no longer matches its generated messages.

@@ -1,171 +1,299 @@
 package convert
 
 import (
+	"fmt"
 	"reflect"
 	"slices"
 	"strings"
+	"unsafe"
 
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
-// element returns the conversion between a Go type and one value of a field.
-func (c *Compiler) element(t reflect.Type, field protoreflect.FieldDescriptor) (*element, error) {
-	if field.Message() == nil {
-		return scalar(t, field)
-	}
-	key := pair{t, field.Message()}
-	if known := c.elements[key]; known != nil {
-		return known, nil
-	}
-	if c.elements == nil {
-		c.elements = map[pair]*element{}
-	}
-	// The element is cached before it is complete, since a recursive type leads back here.
-	var body *Field
-	elem := &element{
-		encode: func(e *encoder, value reflect.Value, blank protoreflect.Value) (protoreflect.Value, error) {
-			return blank, e.nest(func() error { return body.encode(e, value, blank.Message()) })
-		},
-		decode: func(refs References, encoded protoreflect.Value, value reflect.Value) error {
-			return body.decode(refs, encoded.Message(), value)
-		},
-	}
-	c.elements[key] = elem
-	var err error
-	body, err = c.message(t, field)
-	return elem, err
+// A body converts between a Go value and all the fields of a message.
+type body struct {
+	encode func(e *encoder, value reflect.Value, at place) error
+	decode func(d *decoder, data []byte, value reflect.Value, at place) error
+	// members are a struct's fields. A box has one instead, which is the value itself.
+	members []member
+	isBox   bool
+	// marksEmpty is set if the message has the field that [EmptyNumber] describes.
+	marksEmpty bool
 }
 
-// message returns the conversion between a Go type and all the fields of a field's message.
-func (c *Compiler) message(t reflect.Type, field protoreflect.FieldDescriptor) (*Field, error) {
-	fields := field.Message().Fields()
+type member struct {
+	*coder
+	// index is that of the field in its struct, or whole.
+	index    int
+	exported bool
+	// name is set for a parameter or a result, whose errors it begins.
+	name protoreflect.Name
+}
+
+const whole = -1
+
+func (m *member) of(value reflect.Value) reflect.Value {
+	if m.index == whole {
+		return value
+	}
+	field := value.Field(m.index)
+	if m.exported {
+		return field
+	}
+	return reflect.NewAt(field.Type(), unsafe.Pointer(field.UnsafeAddr())).Elem()
+}
+
+// place leaves boxes out, so that a value's parts have the same places in whatever form it crosses.
+func (m *member) place(at place) place {
+	if m.index == whole {
+		return at
+	}
+	return at.step(uint64(m.number))
+}
+
+func (m *member) explain(verb string, err error) error {
+	if m.name == "" {
+		return err
+	}
+	return fmt.Errorf("%s %s: %w", verb, m.name, err)
+}
+
+func messageCoder(t reflect.Type, number protowire.Number, b *body, always bool) *coder {
+	c := &coder{goType: t, number: number, body: b}
+	c.encode = func(e *encoder, value reflect.Value, at place) error {
+		mark := e.size()
+		e.depth++
+		// Only a value that is always written can lead to another without end.
+		if always {
+			if err := e.check(); err != nil {
+				return err
+			}
+		}
+		err := b.encode(e, value, at)
+		if err == nil && (always || e.size() > mark) {
+			e.enclose(number, mark)
+			err = e.check()
+		}
+		e.depth--
+		return err
+	}
+	c.decode = func(d *decoder, data []byte, value reflect.Value, at place) error {
+		payload, _, err := d.message(data, number)
+		// A note can stand for a part of a struct of which nothing else was written.
+		if err != nil || len(payload) == 0 && (d.notes == nil || b.members == nil) {
+			return err
+		}
+		if err := d.enter(); err != nil {
+			return err
+		}
+		err = b.decode(d, payload, value, at)
+		d.depth--
+		return err
+	}
+	return c
+}
+
+// body returns the conversion between a Go type and a field's message.
+func (c *Compiler) body(t reflect.Type, field protoreflect.FieldDescriptor) (*body, error) {
+	key := pair{t, field.Message()}
+	if known := c.bodies[key]; known != nil {
+		return known, nil
+	}
+	// The body is cached before it is complete, since a recursive type leads back here.
+	b := new(body)
+	c.bodies[key] = b
+	complete, err := c.newBody(t, field)
+	if err != nil {
+		return nil, err
+	}
+	*b = *complete
+	return b, nil
+}
+
+func (c *Compiler) newBody(t reflect.Type, field protoreflect.FieldDescriptor) (*body, error) {
+	message := field.Message()
+	fields := message.Fields()
 	switch kind := t.Kind(); {
-	case t == timeType && fields.ByName("instant") != nil:
-		return timeMessage(fields), nil
-	case t == durationType && field.Message().FullName() == "google.protobuf.Duration":
-		return durationMessage(), nil
-	case (kind == reflect.Complex64 || kind == reflect.Complex128) && fields.ByName("imag") != nil:
-		return complexMessage(fields), nil
 	case kind == reflect.Interface || kind == reflect.Func:
-		return c.reference(t, field)
+		return c.interfaceBody(t, field)
+	case c.choices[message] != nil:
+		return c.choices[message].bodyOf(t)
+	case t == timeType && fields.ByName("rules") != nil:
+		return timeBody(fields), nil
+	case t == durationType && message.FullName() == "google.protobuf.Duration":
+		return durationBody(), nil
+	case (kind == reflect.Complex64 || kind == reflect.Complex128) && fields.ByName("imag") != nil:
+		return complexBody(fields), nil
 	case kind == reflect.Struct:
-		return c.structMessage(t, field.Message())
-	case kind == reflect.Pointer && t.Elem().Kind() == reflect.Struct && fields.ByName(NilField) != nil:
-		return c.nullableStruct(t, field)
-	case (kind == reflect.Pointer || kind == reflect.Slice || kind == reflect.Array || kind == reflect.Map) && fields.Len() == 1:
-		return c.Field(t, fields.Get(0)) // Protobuf cannot nest these without a message around them.
+		return c.structBody(t, message)
+	case fields.Len() > 0 && (fields.Get(0).Name() == "value" || fields.Get(0).Name() == "values"):
+		return c.box(t, fields.Get(0)) // Protobuf cannot nest a pointer, a list or a map without one.
 	}
 	return nil, mismatch(t, field)
 }
 
-func (c *Compiler) reference(t reflect.Type, field protoreflect.FieldDescriptor) (*Field, error) {
-	isError := t == reflect.TypeFor[error]()
-	if isError && field.Message().Fields().ByName("sentinels") == nil || !isError && field.Message().FullName().Parent() != "goplugin.v1" {
-		return nil, mismatch(t, field)
+func (c *Compiler) box(t reflect.Type, field protoreflect.FieldDescriptor) (*body, error) {
+	inner, err := c.field(t, field)
+	if err != nil {
+		return nil, err
 	}
-	c.Handles = c.Handles || !isError
-	return &Field{
-		encode: func(e *encoder, value reflect.Value, message protoreflect.Message) error {
-			if value.IsNil() {
-				return nil
-			}
-			return e.refs.Send(value, message)
-		},
-		decode: func(refs References, message protoreflect.Message, value reflect.Value) error {
-			if IsEmpty(message) {
-				return nil
-			}
-			return refs.Receive(message, value)
-		},
-	}, nil
+	return boxOf(inner), nil
 }
 
-// IsEmpty reports whether no field is set, which is how an error or a handle says that it is nil.
-func IsEmpty(message protoreflect.Message) bool {
-	for range message.Range {
-		return false
-	}
-	return true
+func boxOf(inner *coder) *body {
+	b := membersBody([]member{{coder: inner, index: whole}}, true)
+	b.isBox = true
+	return b
 }
 
-func (c *Compiler) nullableStruct(t reflect.Type, field protoreflect.FieldDescriptor) (*Field, error) {
-	body, err := c.structMessage(t.Elem(), field.Message())
-	isNil := field.Message().Fields().ByName(NilField)
-	return &Field{
-		encode: func(e *encoder, value reflect.Value, message protoreflect.Message) error {
-			if value.IsNil() {
-				message.Set(isNil, protoreflect.ValueOfBool(true))
-				return nil
-			}
-			return e.follow(value, func() error { return body.encode(e, value.Elem(), message) })
-		},
-		decode: func(refs References, message protoreflect.Message, value reflect.Value) error {
-			if message.Has(isNil) {
-				return nil
-			}
-			value.Set(reflect.New(t.Elem()))
-			return body.decode(refs, message, value.Elem())
-		},
-	}, err
+// unboxed returns the coder within any boxes.
+func (c *coder) unboxed() *coder {
+	for c.body != nil && c.body.isBox {
+		c = c.body.members[0].coder
+	}
+	return c
 }
 
-func (c *Compiler) structMessage(t reflect.Type, descriptor protoreflect.MessageDescriptor) (*Field, error) {
-	type member struct {
-		index int
-		*Field
+// fields returns the members of a struct that crosses field by field, and nil for any other value.
+func (c *coder) fields() []member {
+	if b := c.unboxed().body; b != nil {
+		return b.members
 	}
+	return nil
+}
+
+func (c *Compiler) structBody(t reflect.Type, message protoreflect.MessageDescriptor) (*body, error) {
 	var members []member
 	for i := range t.NumField() {
 		goField := t.Field(i)
-		if c.omits(t, goField) {
+		field := FieldFor(goField.Name, message.Fields())
+		if c.Omits(t, goField) || field == nil && t == errorFormType && goField.Name == "Value" {
 			continue
 		}
-		field := FieldFor(goField.Name, descriptor.Fields())
-		if field == nil || !goField.IsExported() && (!goField.Anonymous || goField.Type.Kind() != reflect.Struct) {
-			return nil, Stale("%s has no field for %s.%s", descriptor.FullName(), t, goField.Name)
+		if field == nil {
+			return nil, Stale("%s has no field for %s.%s", message.FullName(), t, goField.Name)
 		}
-		converted, err := c.Field(goField.Type, field)
+		converted, err := c.field(goField.Type, field)
 		if err != nil {
 			return nil, err
 		}
-		members = append(members, member{i, converted})
+		members = append(members, member{coder: converted, index: i, exported: goField.IsExported()})
 	}
-	return &Field{
-		encode: func(e *encoder, value reflect.Value, message protoreflect.Message) error {
-			for _, m := range members {
-				if err := m.encode(e, value.Field(m.index), message); err != nil {
-					return err
-				}
-			}
-			return nil
-		},
-		decode: func(refs References, message protoreflect.Message, value reflect.Value) error {
-			for _, m := range members {
-				if err := m.decode(refs, message, value.Field(m.index)); err != nil {
-					return err
-				}
-			}
-			return nil
-		},
-	}, nil
+	return membersBody(members, message.Fields().ByNumber(EmptyNumber) != nil), nil
 }
 
-// omits reports whether a field was left out on purpose, or has no state to lose.
-func (c *Compiler) omits(t reflect.Type, field reflect.StructField) bool {
+func membersBody(members []member, marksEmpty bool) *body {
+	b := &body{members: members, marksEmpty: marksEmpty}
+	b.encode, b.decode = b.encodeMembers, b.decodeMembers
+	return b
+}
+
+func (b *body) encodeMembers(e *encoder, value reflect.Value, at place) error {
+	for i := len(b.members) - 1; i >= 0; i-- {
+		m := &b.members[i]
+		part := m.of(value)
+		if m.canBeEmpty && b.marksEmpty && part.Len() == 0 && !part.IsNil() {
+			e.nonzero(EmptyNumber, uint64(m.number))
+		}
+		if err := m.encode(e, part, m.place(at)); err != nil {
+			return m.explain("send", err)
+		}
+	}
+	return nil
+}
+
+// decodeMembers first finds where each field is, so that a list can be allocated at its final size.
+func (b *body) decodeMembers(d *decoder, data []byte, value reflect.Value, at place) error {
+	base := len(d.spans)
+	d.spans = append(d.spans, make([]span, len(b.members))...)
+	spans, s, hasEmpty := d.spans[base:], scanner{rest: data}, false
+	for start, guess := 0, 0; s.next(); start = len(data) - len(s.rest) {
+		hasEmpty = hasEmpty || s.number == EmptyNumber
+		i := b.find(s.number, guess)
+		if i < 0 {
+			continue
+		}
+		if spans[i].end == 0 {
+			spans[i].start = start
+		}
+		spans[i].end, guess = len(data)-len(s.rest), i
+	}
+	if s.err != nil {
+		return s.err
+	}
+	if hasEmpty {
+		if err := b.makeEmpty(d, data, value, spans); err != nil {
+			return err
+		}
+	}
+	for i := range b.members {
+		m, extent := &b.members[i], spans[i]
+		if extent.end == 0 && d.notes == nil && !hasEmpty {
+			continue
+		}
+		if m.name != "" && d.arguments != nil {
+			d.arguments.current = m.index
+		}
+		if err := m.decode(d, data[extent.start:extent.end], m.of(value), m.place(at)); err != nil {
+			return m.explain("receive", err)
+		}
+	}
+	d.spans = d.spans[:base]
+	return nil
+}
+
+// find returns the index of the member that has a number, or -1. Fields tend to come in order.
+func (b *body) find(number protowire.Number, guess int) int {
+	for i := guess; i < len(b.members); i++ {
+		if b.members[i].number == number {
+			return i
+		}
+	}
+	for i := range guess {
+		if b.members[i].number == number {
+			return i
+		}
+	}
+	return -1
+}
+
+// makeEmpty sets the slices and maps that the message lists as empty.
+func (b *body) makeEmpty(d *decoder, data []byte, value reflect.Value, spans []span) error {
+	return eachNumber(data, EmptyNumber, protowire.VarintType, func(number uint64) error {
+		i := b.find(protowire.Number(number), 0)
+		if i < 0 || !b.members[i].canBeEmpty || spans[i].end != 0 {
+			return nil
+		}
+		part := b.members[i].of(value)
+		if part.Kind() == reflect.Map {
+			return d.makeMap(part, 0)
+		}
+		part.Set(reflect.MakeSlice(part.Type(), 0, 0))
+		return nil
+	})
+}
+
+// Omits reports whether a field was left out on purpose, or has no state to lose.
+func (c *Compiler) Omits(t reflect.Type, field reflect.StructField) bool {
 	name, _, _ := strings.Cut(t.Name(), "[") // A generic type's name has its arguments.
 	return field.Name == "_" || field.Tag.Get(TagKey) == TagOmit || !field.IsExported() && field.Type.Size() == 0 ||
 		slices.Contains(c.Omit, t.PkgPath()+"."+name+"."+field.Name)
 }
 
-// FieldFor finds a Go field's counterpart. Where the name alone would not tell, as with URL beside Url, the json_name is the Go name.
+// FieldFor finds a Go field's counterpart. Where the name alone would not tell, as with URL
+// beside Url, the json_name is the Go name.
 func FieldFor(goName string, fields protoreflect.FieldDescriptors) protoreflect.FieldDescriptor {
-	if field := fields.ByJSONName(goName); field != nil {
+	isMember := func(field protoreflect.FieldDescriptor) bool {
+		return field != nil && field.Name() != NilField && field.Number() < EmptyNumber
+	}
+	if field := fields.ByJSONName(goName); isMember(field) {
 		return field
 	}
 	for i := range fields.Len() {
 		field := fields.Get(i)
 		name := string(field.Name())
-		if name != NilField && NameKey(name) == NameKey(goName) && field.JSONName() == defaultJSONName(name) {
+		if isMember(field) && NameKey(name) == NameKey(goName) && field.JSONName() == defaultJSONName(name) {
 			return field
 		}
 	}

@@ -1,149 +1,212 @@
 package convert
 
 import (
-	"encoding"
 	"fmt"
+	"math"
 	"reflect"
 
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
-// scalarKinds has the field that the generator writes for each basic Go type.
-var scalarKinds = map[reflect.Kind]protoreflect.Kind{
-	reflect.Bool: protoreflect.BoolKind, reflect.String: protoreflect.StringKind,
+// numberKinds has the field that the generator writes for each kind of number, and for a bool.
+var numberKinds = map[reflect.Kind]protoreflect.Kind{
+	reflect.Bool: protoreflect.BoolKind,
 	reflect.Int8: protoreflect.Int32Kind, reflect.Int16: protoreflect.Int32Kind, reflect.Int32: protoreflect.Int32Kind,
 	reflect.Int: protoreflect.Int64Kind, reflect.Int64: protoreflect.Int64Kind,
-	reflect.Uint8: protoreflect.Uint32Kind, reflect.Uint16: protoreflect.Uint32Kind, reflect.Uint32: protoreflect.Uint32Kind,
-	reflect.Uint: protoreflect.Uint64Kind, reflect.Uint64: protoreflect.Uint64Kind, reflect.Uintptr: protoreflect.Uint64Kind,
+	reflect.Uint8: protoreflect.Uint32Kind, reflect.Uint16: protoreflect.Uint32Kind,
+	reflect.Uint32: protoreflect.Uint32Kind, reflect.Uint: protoreflect.Uint64Kind,
+	reflect.Uint64: protoreflect.Uint64Kind, reflect.Uintptr: protoreflect.Uint64Kind,
 	reflect.Float32: protoreflect.FloatKind, reflect.Float64: protoreflect.DoubleKind,
 }
 
-type textMarshaller interface {
-	encoding.TextMarshaler
-	encoding.TextUnmarshaler
+// widerKinds has the field that a message for any value uses instead.
+var widerKinds = map[protoreflect.Kind]protoreflect.Kind{
+	protoreflect.Int32Kind:  protoreflect.Int64Kind,
+	protoreflect.Uint32Kind: protoreflect.Uint64Kind,
+	protoreflect.FloatKind:  protoreflect.DoubleKind,
 }
 
-type binaryMarshaller interface {
-	encoding.BinaryMarshaler
-	encoding.BinaryUnmarshaler
+func isNumber(t reflect.Type) bool { return t.Kind() >= reflect.Bool && t.Kind() <= reflect.Float64 }
+
+func holdsNumber(t reflect.Type, field protoreflect.FieldDescriptor) bool {
+	kind := numberKinds[t.Kind()]
+	return field.Kind() == kind || field.Kind() == widerKinds[kind]
 }
 
-func scalar(t reflect.Type, field protoreflect.FieldDescriptor) (*element, error) {
+func wireTypeOf(kind protoreflect.Kind) protowire.Type {
+	switch kind {
+	case protoreflect.FloatKind:
+		return protowire.Fixed32Type
+	case protoreflect.DoubleKind:
+		return protowire.Fixed64Type
+	default:
+		return protowire.VarintType
+	}
+}
+
+func bitsOf(value reflect.Value, wire protowire.Type) uint64 {
+	switch {
+	case wire == protowire.Fixed64Type:
+		return math.Float64bits(value.Float())
+	case wire == protowire.Fixed32Type:
+		return uint64(math.Float32bits(float32(value.Float())))
+	case value.CanInt():
+		return uint64(value.Int())
+	case value.CanUint():
+		return value.Uint()
+	default:
+		return protowire.EncodeBool(value.Bool())
+	}
+}
+
+func setBits(value reflect.Value, wire protowire.Type, bits uint64) error {
+	switch {
+	case wire == protowire.Fixed64Type:
+		value.SetFloat(math.Float64frombits(bits))
+	case wire == protowire.Fixed32Type:
+		value.SetFloat(float64(math.Float32frombits(uint32(bits))))
+	case value.CanInt():
+		if value.OverflowInt(int64(bits)) {
+			return fmt.Errorf("%d does not fit %s", int64(bits), value.Type())
+		}
+		value.SetInt(int64(bits))
+	case value.CanUint():
+		if value.OverflowUint(bits) {
+			return fmt.Errorf("%d does not fit %s", bits, value.Type())
+		}
+		value.SetUint(bits)
+	default:
+		value.SetBool(bits != 0)
+	}
+	return nil
+}
+
+func scalar(t reflect.Type, field protoreflect.FieldDescriptor, always bool) (*coder, error) {
 	isList := t.Kind() == reflect.Slice || t.Kind() == reflect.Array
-	switch kind := field.Kind(); {
-	case kind == scalarKinds[t.Kind()]:
-		return basic(kind), nil
+	switch kind, number := field.Kind(), field.Number(); {
+	case holdsNumber(t, field):
+		return numberCoder(t, number, wireTypeOf(kind), always), nil
+	case kind == protoreflect.StringKind && t.Kind() == reflect.String:
+		return stringCoder(t, number, always), nil
+	case kind == protoreflect.StringKind && t == curveType:
+		return curveCoder(number, always), nil
 	case kind == protoreflect.BytesKind && isList && t.Elem().Kind() == reflect.Uint8:
-		return &element{encodeBytes, decodeBytes}, nil
-	case kind == protoreflect.StringKind && reflect.PointerTo(t).Implements(reflect.TypeFor[textMarshaller]()):
-		return &element{encodeText, decodeText}, nil
-	case kind == protoreflect.BytesKind && reflect.PointerTo(t).Implements(reflect.TypeFor[binaryMarshaller]()):
-		return &element{encodeBinary, decodeBinary}, nil
+		if t.Kind() == reflect.Array {
+			return bytesCoder(t, number, always), nil
+		}
+		c := reference(bytesCoder(t, number, always))
+		c.canBeEmpty = !always
+		return c, nil
+	}
+	if m := marshallerOf(t, field.Kind()); m != nil {
+		return m.coder(t, field.Number(), always), nil
 	}
 	return nil, mismatch(t, field)
 }
 
-func basic(kind protoreflect.Kind) *element {
-	return &element{
-		encode: func(_ *encoder, value reflect.Value, _ protoreflect.Value) (protoreflect.Value, error) {
-			return encodeBasic(kind, value), nil
-		},
-		decode: decodeBasic,
-	}
-}
-
-func encodeBasic(kind protoreflect.Kind, value reflect.Value) protoreflect.Value {
-	switch kind {
-	case protoreflect.BoolKind:
-		return protoreflect.ValueOfBool(value.Bool())
-	case protoreflect.Int32Kind:
-		return protoreflect.ValueOfInt32(int32(value.Int()))
-	case protoreflect.Int64Kind:
-		return protoreflect.ValueOfInt64(value.Int())
-	case protoreflect.Uint32Kind:
-		return protoreflect.ValueOfUint32(uint32(value.Uint()))
-	case protoreflect.Uint64Kind:
-		return protoreflect.ValueOfUint64(value.Uint())
-	case protoreflect.FloatKind:
-		return protoreflect.ValueOfFloat32(float32(value.Float()))
-	case protoreflect.DoubleKind:
-		return protoreflect.ValueOfFloat64(value.Float())
-	default:
-		return protoreflect.ValueOfString(Escape(value.String()))
-	}
-}
-
-func decodeBasic(_ References, encoded protoreflect.Value, value reflect.Value) error {
-	switch {
-	case value.CanInt() && !value.OverflowInt(encoded.Int()):
-		value.SetInt(encoded.Int())
-	case value.CanUint() && !value.OverflowUint(encoded.Uint()):
-		value.SetUint(encoded.Uint())
-	case value.CanFloat():
-		value.SetFloat(encoded.Float())
-	case value.Kind() == reflect.Bool:
-		value.SetBool(encoded.Bool())
-	case value.Kind() == reflect.String:
-		value.SetString(Unescape(encoded.String()))
-	default:
-		return fmt.Errorf("%v does not fit %s", encoded, value.Type())
-	}
-	return nil
-}
-
-func encodeBytes(_ *encoder, value reflect.Value, _ protoreflect.Value) (protoreflect.Value, error) {
-	return protoreflect.ValueOfBytes(value.Bytes()), nil
-}
-
-func decodeBytes(_ References, encoded protoreflect.Value, value reflect.Value) error {
-	data := encoded.Bytes()
-	if len(data) > 0 && value.Kind() == reflect.Slice {
-		value.SetBytes(data)
+func numberCoder(t reflect.Type, number protowire.Number, wire protowire.Type, always bool) *coder {
+	c := &coder{goType: t, number: number}
+	c.encode = func(e *encoder, value reflect.Value, _ place) error {
+		if bits := bitsOf(value, wire); bits != 0 || always {
+			e.number(number, wire, bits)
+		}
 		return nil
 	}
-	if err := resize(value, len(data)); err != nil {
+	c.decode = func(_ *decoder, data []byte, value reflect.Value, _ place) error {
+		s := scanner{rest: data}
+		for s.find(number, wire) {
+			if err := setBits(value, wire, s.bits); err != nil {
+				return err
+			}
+		}
+		return s.err
+	}
+	return c
+}
+
+func stringCoder(t reflect.Type, number protowire.Number, always bool) *coder {
+	c := &coder{goType: t, number: number}
+	c.encode = func(e *encoder, value reflect.Value, _ place) error {
+		if text := value.String(); text != "" || always {
+			e.text(number, text)
+		}
+		return nil
+	}
+	c.decode = func(d *decoder, data []byte, value reflect.Value, _ place) error {
+		payload, found, err := lastBytes(data, number)
+		if !found || err != nil {
+			return err
+		}
+		text, err := d.text(payload)
+		value.SetString(text)
 		return err
 	}
-	copy(value.Bytes(), data)
-	return nil
+	return c
 }
 
-func encodeText(_ *encoder, value reflect.Value, _ protoreflect.Value) (protoreflect.Value, error) {
-	text, err := value.Addr().Interface().(textMarshaller).MarshalText()
-	return protoreflect.ValueOfString(Escape(string(text))), methodError(value, "MarshalText", err)
-}
-
-func decodeText(_ References, encoded protoreflect.Value, value reflect.Value) error {
-	return methodError(value, "UnmarshalText", value.Addr().Interface().(textMarshaller).UnmarshalText([]byte(Unescape(encoded.String()))))
-}
-
-func encodeBinary(_ *encoder, value reflect.Value, _ protoreflect.Value) (protoreflect.Value, error) {
-	data, err := value.Addr().Interface().(binaryMarshaller).MarshalBinary()
-	return protoreflect.ValueOfBytes(data), methodError(value, "MarshalBinary", err)
-}
-
-func decodeBinary(_ References, encoded protoreflect.Value, value reflect.Value) error {
-	return methodError(value, "UnmarshalBinary", value.Addr().Interface().(binaryMarshaller).UnmarshalBinary(encoded.Bytes()))
-}
-
-func methodError(value reflect.Value, method string, err error) error {
-	if err == nil {
+// bytesCoder converts a slice or an array of bytes.
+func bytesCoder(t reflect.Type, number protowire.Number, always bool) *coder {
+	c, isArray := &coder{goType: t, number: number}, t.Kind() == reflect.Array
+	c.encode = func(e *encoder, value reflect.Value, at place) error {
+		data := value.Bytes()
+		if isArray && !always && isZeroed(data) {
+			return nil
+		}
+		if len(data) > e.call.MaxSize {
+			return ErrTooLarge
+		}
+		if len(data) > 0 || always {
+			e.bytes(number, data)
+		}
+		if always && !isArray && data == nil && !e.repeating {
+			e.notes = append(e.notes, note{at: at, flags: flagNil})
+		}
 		return nil
 	}
-	return fmt.Errorf("%s.%s: %w", value.Type(), method, err)
+	c.decode = func(d *decoder, data []byte, value reflect.Value, _ place) error {
+		payload, found, err := lastBytes(data, number)
+		switch {
+		case !found || err != nil:
+			return err
+		case !isArray && len(payload) == 0 && value.IsNil():
+			value.SetBytes([]byte{})
+			return nil
+		case !isArray && value.Cap() == 0 && len(payload) > d.size/2:
+			value.SetBytes(payload) // The message is ours, and this holds on to little else of it.
+			return nil
+		}
+		if err := d.resize(value, len(payload)); err != nil {
+			return err
+		}
+		copy(value.Bytes(), payload)
+		return nil
+	}
+	return c
 }
 
-func complexMessage(fields protoreflect.FieldDescriptors) *Field {
-	re, im := fields.ByName("real"), fields.ByName("imag")
-	return &Field{
-		encode: func(_ *encoder, value reflect.Value, message protoreflect.Message) error {
-			message.Set(re, protoreflect.ValueOfFloat64(real(value.Complex())))
-			message.Set(im, protoreflect.ValueOfFloat64(imag(value.Complex())))
-			return nil
-		},
-		decode: func(_ References, message protoreflect.Message, value reflect.Value) error {
-			value.SetComplex(complex(message.Get(re).Float(), message.Get(im).Float()))
-			return nil
-		},
+func complexBody(fields protoreflect.FieldDescriptors) *body {
+	re, im := fields.ByName("real").Number(), fields.ByName("imag").Number()
+	encode := func(e *encoder, value reflect.Value, _ place) error {
+		if !isZeroed(memoryOf(value)) {
+			e.number(im, protowire.Fixed64Type, math.Float64bits(imag(value.Complex())))
+			e.number(re, protowire.Fixed64Type, math.Float64bits(real(value.Complex())))
+		}
+		return nil
 	}
+	decode := func(_ *decoder, data []byte, value reflect.Value, _ place) error {
+		var x, y float64
+		s := scanner{rest: data}
+		for s.next() {
+			switch s.number {
+			case re:
+				x = math.Float64frombits(s.bits)
+			case im:
+				y = math.Float64frombits(s.bits)
+			}
+		}
+		value.SetComplex(complex(x, y))
+		return s.err
+	}
+	return &body{encode: encode, decode: decode}
 }

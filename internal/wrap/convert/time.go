@@ -3,12 +3,12 @@ package convert
 import (
 	"fmt"
 	"reflect"
-	"sync"
 	"time"
+	"unsafe"
 
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/durationpb"
-	"google.golang.org/protobuf/types/known/timestamppb"
 )
 
 var (
@@ -16,89 +16,105 @@ var (
 	durationType = reflect.TypeFor[time.Duration]()
 )
 
-func durationMessage() *Field {
-	return &Field{
-		encode: func(_ *encoder, value reflect.Value, message protoreflect.Message) error {
-			encoded, d := message.Interface().(*durationpb.Duration), time.Duration(value.Int())
-			encoded.Seconds, encoded.Nanos = int64(d/time.Second), int32(d%time.Second)
-			return nil
-		},
-		decode: func(_ References, message protoreflect.Message, value reflect.Value) error {
-			encoded := message.Interface().(*durationpb.Duration)
-			d := encoded.AsDuration() // It saturates, and so does not report a value that is too large.
-			if lost := encoded.GetSeconds() - int64(d/time.Second); lost < -3 || lost > 3 {
-				return fmt.Errorf("%d seconds do not fit time.Duration", encoded.GetSeconds())
-			}
-			value.SetInt(int64(d))
-			return nil
-		},
-	}
+// The fields of a google.protobuf.Timestamp and of a google.protobuf.Duration.
+const secondsField, nanosField protowire.Number = 1, 2
+
+func (e *encoder) seconds(seconds int64, nanos int32) {
+	e.nonzero(nanosField, uint64(nanos))
+	e.nonzero(secondsField, uint64(seconds))
 }
 
-func timeMessage(fields protoreflect.FieldDescriptors) *Field {
-	instant, offset, zone, location := fields.ByName("instant"), fields.ByName("utc_offset"), fields.ByName("zone"), fields.ByName("location")
-	return &Field{
-		encode: func(_ *encoder, value reflect.Value, message protoreflect.Message) error {
-			t := *value.Addr().Interface().(*time.Time)
-			if !t.IsZero() {
-				message.Set(instant, protoreflect.ValueOfMessage(timestamppb.New(t).ProtoReflect()))
-			}
-			if t.Location() != time.UTC {
-				name, seconds := t.Zone()
-				message.Set(offset, protoreflect.ValueOfInt32(int32(seconds)))
-				message.Set(zone, protoreflect.ValueOfString(Escape(name)))
-				message.Set(location, protoreflect.ValueOfString(Escape(t.Location().String())))
-			}
-			return nil
-		},
-		decode: func(_ References, message protoreflect.Message, value reflect.Value) error {
-			var t time.Time
-			if message.Has(instant) {
-				t = message.Get(instant).Message().Interface().(*timestamppb.Timestamp).AsTime()
-			}
-			*value.Addr().Interface().(*time.Time) = inZone(t, Unescape(message.Get(location).String()), Unescape(message.Get(zone).String()), int(message.Get(offset).Int()))
-			return nil
-		},
-	}
-}
-
-// inZone gives t the sender's location if that means the same here, and otherwise a fixed zone that shows the same clock.
-func inZone(t time.Time, location, zone string, offset int) time.Time {
-	if location == "" && zone == "" && offset == 0 {
-		return t
-	}
-	if location != zone { // A fixed zone has one name for both.
-		if known := loadLocation(location); known != nil {
-			if name, seconds := t.In(known).Zone(); name == zone && seconds == offset {
-				return t.In(known)
-			}
+func readSeconds(data []byte) (seconds int64, nanos int32, _ error) {
+	s := scanner{rest: data}
+	for s.next() {
+		switch s.number {
+		case secondsField:
+			seconds = int64(s.bits)
+		case nanosField:
+			nanos = int32(s.bits)
 		}
 	}
-	return t.In(time.FixedZone(zone, offset))
+	return seconds, nanos, s.err
 }
 
-// locations saves reading a file for each value. It holds at most maxLocations names, since the other side chooses them.
-var locations = struct {
-	sync.Mutex
-	byName map[string]*time.Location
-}{byName: map[string]*time.Location{}}
-
-const maxLocations, maxLocationName = 1024, 64
-
-// loadLocation returns nil if this system has no location of that name.
-func loadLocation(name string) *time.Location {
-	switch {
-	case name == time.Local.String():
-		return time.Local
-	case len(name) > maxLocationName:
+func durationBody() *body {
+	encode := func(e *encoder, value reflect.Value, _ place) error {
+		d := time.Duration(value.Int())
+		e.seconds(int64(d/time.Second), int32(d%time.Second))
 		return nil
 	}
-	locations.Lock()
-	defer locations.Unlock()
-	location, tried := locations.byName[name]
-	if !tried && len(locations.byName) < maxLocations {
-		location, _ = time.LoadLocation(name) // The caller falls back to a fixed zone.
-		locations.byName[name] = location
+	decode := func(_ *decoder, data []byte, value reflect.Value, _ place) error {
+		seconds, nanos, err := readSeconds(data)
+		// AsDuration saturates, and so does not report a value that is too large.
+		d := (&durationpb.Duration{Seconds: seconds, Nanos: nanos}).AsDuration()
+		if lost := seconds - int64(d/time.Second); lost < -3 || lost > 3 {
+			return fmt.Errorf("%d seconds do not fit time.Duration", seconds)
+		}
+		value.SetInt(int64(d))
+		return err
 	}
-	return location
+	return &body{encode: encode, decode: decode}
+}
+
+// timeFields has the numbers of the fields of the message for a time.
+type timeFields struct{ instant, offset, zone, location, rules protowire.Number }
+
+func timeBody(fields protoreflect.FieldDescriptors) *body {
+	number := func(name protoreflect.Name) protowire.Number { return fields.ByName(name).Number() }
+	f := timeFields{number("instant"), number("utc_offset"), number("zone"), number("location"), number("rules")}
+	return &body{encode: f.encode, decode: f.decode}
+}
+
+func timeAt(value reflect.Value) *time.Time { return (*time.Time)(unsafe.Pointer(value.UnsafeAddr())) }
+
+func (f timeFields) encode(e *encoder, value reflect.Value, _ place) error {
+	t := *timeAt(value)
+	if location := t.Location(); location != time.UTC {
+		if fingerprint := e.noteZone(location); fingerprint != 0 {
+			e.number(f.rules, protowire.Fixed64Type, uint64(fingerprint))
+		}
+		name, offset := t.Zone()
+		e.text(f.location, location.String())
+		e.text(f.zone, name)
+		e.nonzero(f.offset, uint64(offset))
+	}
+	if !t.IsZero() {
+		if e.depth >= maxDepth {
+			return errDepth
+		}
+		mark := e.size()
+		e.seconds(t.Unix(), int32(t.Nanosecond()))
+		e.enclose(f.instant, mark)
+	}
+	return nil
+}
+
+func (f timeFields) decode(d *decoder, data []byte, value reflect.Value, _ place) error {
+	var t time.Time
+	var z zoneFields
+	s := scanner{rest: data}
+	for s.next() {
+		switch s.number {
+		case f.instant:
+			seconds, nanos, err := readSeconds(s.payload)
+			if err != nil {
+				return err
+			}
+			t = time.Unix(seconds, int64(nanos)).UTC()
+		case f.offset:
+			z.offset = int(int32(s.bits))
+		case f.zone:
+			z.zone = s.payload
+		case f.location:
+			z.location = s.payload
+		case f.rules:
+			z.rules = place(s.bits)
+		}
+	}
+	if s.err != nil {
+		return s.err
+	}
+	t, err := d.inZone(t, &z)
+	*timeAt(value) = t
+	return err
 }

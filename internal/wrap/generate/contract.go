@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/bufbuild/protocompile"
@@ -17,6 +18,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoregistry"
 
 	"github.com/goplugin/goplugin/internal/plaintext"
+	"github.com/goplugin/goplugin/internal/wrap/convert"
 
 	// These register the files that a .proto imports.
 	_ "google.golang.org/protobuf/types/known/durationpb"
@@ -102,6 +104,13 @@ func listed[D any](list interface {
 		all[i] = list.Get(i)
 	}
 	return all
+}
+
+// membersOf returns a committed message's fields, without those that have fixed numbers.
+func membersOf(message protoreflect.MessageDescriptor) []protoreflect.FieldDescriptor {
+	return slices.DeleteFunc(listed(message.Fields()), func(field protoreflect.FieldDescriptor) bool {
+		return field.Number() >= convert.EmptyNumber
+	})
 }
 
 // ownPackage is that of the protocol's messages, which every host and plugin has registered.

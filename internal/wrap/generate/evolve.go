@@ -2,6 +2,7 @@ package generate
 
 import (
 	"cmp"
+	"fmt"
 	"go/token"
 	"regexp"
 	"slices"
@@ -21,6 +22,7 @@ const (
 
 var (
 	removedMethods = regexp.MustCompile(removedSentence + `([\w, ]+)`)
+	positionalName = regexp.MustCompile(`^(arg|result)\d*$`)
 	notedService   = regexp.MustCompile(`(?:^|, )` + serviceNote + `(\w+)$`)
 )
 
@@ -88,6 +90,11 @@ func (e *evolution) matchService(s *service, previous protoreflect.ServiceDescri
 				"or if none does, take it off the service's list in %s", s.name, m.goName, e.path)
 		}
 	}
+	for _, o := range s.optional {
+		if o.service != nil && o.service.base == s {
+			e.matchService(o.service, e.file.Services().ByName(previous.Name()+protoreflect.Name(o.service.suffix)))
+		}
+	}
 	for _, rpc := range listed(previous.Methods()) {
 		if i := slices.IndexFunc(s.methods, func(m *method) bool { return m.name == string(rpc.Name()) }); i >= 0 {
 			e.matchMessage(s.methods[i].request, rpc.Input())
@@ -129,21 +136,35 @@ func (e *evolution) matchMessage(m *message, previous protoreflect.MessageDescri
 
 // counterpart returns the field of a committed message that f succeeds, or nil.
 func (m *message) counterpart(f *field, previous protoreflect.MessageDescriptor) protoreflect.FieldDescriptor {
-	fields := previous.Fields()
 	if f.goName != "" {
-		return convert.FieldFor(f.goName, fields)
+		return convert.FieldFor(f.goName, previous.Fields())
 	}
-	if old := fields.ByName(protoreflect.Name(f.name)); old != nil || m.role != roleTuple || f.name == errorField {
-		return old
-	}
-	// Go does not count the name of a parameter, so a new name in the place of one that is gone is a rename.
-	if i := slices.Index(m.fields, f); i < fields.Len() {
-		name := string(fields.Get(i).Name())
-		if name != errorField && !slices.ContainsFunc(m.fields, func(other *field) bool { return other.name == name }) {
-			return fields.Get(i)
+	fields := membersOf(previous)
+	for _, old := range fields {
+		if string(old.Name()) == f.name {
+			return old
 		}
 	}
-	return nil
+	i := slices.Index(m.fields, f)
+	if m.role != roleTuple || f.name == errorField || i >= len(fields) {
+		return nil
+	}
+	// A parameter with no name is known by its position. One name in place of another may mean something else.
+	name := string(fields[i].Name())
+	isTaken := slices.ContainsFunc(m.fields, func(other *field) bool { return other.name == name })
+	if name == errorField || isTaken || !isPositional(name) && !isPositional(f.name) && hasType(f, fields[i]) {
+		return nil
+	}
+	return fields[i]
+}
+
+// isPositional reports whether a field's name is one that stands for an unnamed parameter or result.
+func isPositional(name string) bool { return positionalName.MatchString(name) }
+
+// hasType reports whether a field could succeed a committed one, as far as their types tell.
+func hasType(f *field, old protoreflect.FieldDescriptor) bool {
+	s, inner := shapeOf(old)
+	return s.spell("") == f.spell("") && (inner == nil || f.message.resembles(inner))
 }
 
 // resembles tells a type that was renamed or changed from another type altogether.
@@ -157,11 +178,14 @@ func (m *message) resembles(previous protoreflect.MessageDescriptor) bool {
 			shared++
 		}
 	}
+	if m.core > 0 {
+		return !slices.ContainsFunc(m.fields[:m.core], func(f *field) bool { return m.counterpart(f, previous) == nil })
+	}
 	if m.role == roleFixed {
-		return shared == len(m.fields) && shared == previous.Fields().Len()
+		return shared == len(m.fields) && shared == len(membersOf(previous))
 	}
 	name := string(previous.Name())
-	return shared > 0 || previous.Fields().Len() == 0 || name == text.PascalCase(m.name) || name == m.prefix+m.name
+	return shared > 0 || len(membersOf(previous)) == 0 || name == text.PascalCase(m.name) || name == m.prefix+m.name
 }
 
 func (e *evolution) checkType(f *field, previous protoreflect.FieldDescriptor) {
@@ -202,16 +226,17 @@ func (e *evolution) number(m *message) {
 		for _, name := range listed(previous.ReservedNames()) {
 			names = append(names, string(name))
 		}
-		for _, old := range listed(previous.Fields()) {
+		for _, old := range membersOf(previous) {
 			used, names = append(used, old.Number()), append(names, string(old.Name()))
 		}
 	}
+	e.checkPositions(m)
 	last := slices.Max(append(used, 0))
 	for _, f := range m.fields {
 		if f.number == 0 {
 			last++
 			f.number = last
-			e.warnOfRename(m, f)
+			e.checkNew(m, f)
 		}
 		e.checkNumber(m, f)
 		used = slices.DeleteFunc(used, func(n protoreflect.FieldNumber) bool { return n == f.number })
@@ -221,20 +246,55 @@ func (e *evolution) number(m *message) {
 	m.reservedNames = slices.Compact(slices.Sorted(slices.Values(names)))
 }
 
-// warnOfRename points out a struct's new field that could be one that is gone, under another name. No launch can tell that the value is lost.
-func (e *evolution) warnOfRename(m *message, f *field) {
-	if f.goName == "" || len(m.previous) == 0 {
+// checkNew refuses a new field that could be one that is gone, under another name. If it were taken
+// for that field, it might get a value that means something else. If it were not, the value would be lost.
+func (e *evolution) checkNew(m *message, f *field) {
+	if m.role == roleFixed || len(m.previous) == 0 || f.name == convert.NilField && f.goName == "" {
 		return
 	}
-	previous := m.previous[0]
-	for _, old := range listed(previous.Fields()) {
-		gone := !slices.ContainsFunc(m.fields, func(other *field) bool { return m.counterpart(other, previous) == old })
-		if s, inner := shapeOf(old); gone && old.Name() != convert.NilField && s.spell("") == f.spell("") && (inner == nil || f.message.resembles(inner)) {
-			e.warn(f.site.pos, "%s is new and %s is gone, so released plugins and hosts will exchange neither with this version; "+
-				"if that is a rename, give %s the number %d in %s, take that number out of reserved, and run wrap again",
-				f.site.name, old.FullName(), f.name, old.Number(), e.path)
+	for _, old := range m.gone() {
+		if hasType(f, old) {
+			e.refuse(f.site.pos, "%s is new and %s is gone, and wrap cannot tell whether they are the same; at %s, "+
+				"rename %s to %s if they are, and otherwise replace that line with \"reserved %d;\"",
+				f.site.name, old.Name(), e.position(old), old.Name(), f.name, old.Number())
+			return
 		}
 	}
+}
+
+// gone returns the committed fields that no field succeeds.
+func (m *message) gone() []protoreflect.FieldDescriptor {
+	previous := m.previous[0]
+	return slices.DeleteFunc(membersOf(previous), func(old protoreflect.FieldDescriptor) bool {
+		return old.Name() == convert.NilField ||
+			slices.ContainsFunc(m.fields, func(f *field) bool { return m.counterpart(f, previous) == old })
+	})
+}
+
+// checkPositions refuses to guess which of several parameters of one type has come or gone, if they had no names.
+func (e *evolution) checkPositions(m *message) {
+	if m.role != roleTuple || len(m.previous) == 0 {
+		return
+	}
+	for _, f := range m.fields {
+		old := m.counterpart(f, m.previous[0])
+		if old == nil || !isPositional(string(old.Name())) {
+			continue
+		}
+		isNew := func(other *field) bool {
+			return other.name != errorField && m.counterpart(other, m.previous[0]) == nil && hasType(other, old)
+		}
+		isGone := func(other protoreflect.FieldDescriptor) bool { return hasType(f, other) }
+		if slices.ContainsFunc(m.fields, isNew) || slices.ContainsFunc(m.gone(), isGone) {
+			e.refuse(f.site.pos, "%s had no name, and another of its type has come or gone, so wrap cannot tell which is "+
+				"which; name them in Go, and give the fields at %s the same names", f.site.name, e.position(old))
+			return
+		}
+	}
+}
+
+func (e *evolution) position(old protoreflect.Descriptor) string {
+	return fmt.Sprintf("%s:%d", e.path, commentsOf(old).StartLine+1)
 }
 
 // maxReservedSpan keeps a range such as "100 to max", which only a person writes, from being spelled out in full.

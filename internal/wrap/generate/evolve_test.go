@@ -24,8 +24,8 @@ func TestEvolution(t *testing.T) {
 		refusal  string
 	}{
 		"fields are added, moved and removed": {
-			versions: []string{record("A, B, C int"), record("D bool; C, A int"), record("E bool; A int")},
-			want:     []string{"reserved 2, 3, 4;", `reserved "b", "c", "d";`, "bool e = 5;", "int64 a = 1;"},
+			versions: []string{record("A, B, C int"), record("D bool; C, A int"), record("E string; A int")},
+			want:     []string{"reserved 2, 3, 4;", `reserved "b", "c", "d";`, "string e = 5;", "int64 a = 1;"},
 		},
 		"a removed name comes back": {
 			versions: []string{record("A, B int"), record("A int"), record("A int; B string")},
@@ -43,13 +43,13 @@ func TestEvolution(t *testing.T) {
 			versions: []string{method("Do(a, b int) error"), method("Do(a int, c bool, b int) error")},
 			want:     []string{"int64 a = 1;\n  bool c = 3;\n  int64 b = 2;"},
 		},
-		"parameters and results are renamed": {
-			versions: []string{method("Do(a, b int) (string, error)"), method("Do(x, y int) (text string, ok bool, err error)")},
+		"parameters and results get names": {
+			versions: []string{method("Do(int, int) (string, error)"), method("Do(x, y int) (text string, ok bool, err error)")},
 			want:     []string{"int64 x = 1;\n  int64 y = 2;", "string text = 1;\n  bool ok = 3;", "Error error = 2;"},
 		},
-		"a callback's parameter is renamed": {
-			versions: []string{method("Do(visit func(int) error) error"), method("Do(each func(int) error) error")},
-			want:     []string{"each = 1; // service DoVisitFunc", "service DoVisitFunc {\n  rpc Call(DoVisitFuncRequest) returns (DoVisitFuncResponse);"},
+		"a callback's parameter gets a name": {
+			versions: []string{method("Do(func(int) error) error"), method("Do(each func(int) error) error")},
+			want:     []string{"each = 1; // service DoArgFunc", "service DoArgFunc {\n  rpc Call(DoArgFuncRequest) returns (DoArgFuncResponse);"},
 		},
 		"a new type has the name of a request": {
 			versions: []string{method("Do(n int) error"), method("Do(n int, more DoRequest) error") + "type DoRequest struct{ A int }"},
@@ -66,6 +66,13 @@ func TestEvolution(t *testing.T) {
 		"an embedded method is declared again to keep its arguments": {
 			versions: []string{"type Base interface{ Do(func()) }\n" + method("Base"), "type Base interface{ Do(func()) }\n" + method("Base\n//goplugin:keep\nDo(func())")},
 			want:     []string{"outlast the call"},
+		},
+		"a parameter replaces another": {
+			versions: []string{method("Do(dryRun bool) error"), method("Do(force bool) error")},
+			refusal:  "api.go:2:24: API.Do: parameter force is new and dry_run is gone",
+		},
+		"a parameter with no name is added beside its like": {
+			versions: []string{method("Do(bool) error"), method("Do(bool, bool) error")}, refusal: "cannot tell which is which",
 		},
 		"a field's type changes":      {versions: []string{record("A int"), record("A string")}, refusal: "api.go:3:16: R.A changes field 1 of R from int64 to string"},
 		"a number widens":             {versions: []string{record("A int8"), record("A int32")}, refusal: "from int32 (int8) to int32,"},
@@ -155,20 +162,19 @@ func TestInterfaceIsNotDropped(t *testing.T) {
 	check(t, err)
 }
 
-func TestRenamedFieldIsPointedOut(t *testing.T) {
+func TestReplacedFieldIsRefusedUntilItIsReserved(t *testing.T) {
 	t.Parallel()
-	config := newPackage(t, record("Name string; Base; Size int")+"type Base struct{ ID int }")
-	_, err := run(t, config)
-	check(t, err)
-	setSource(t, config, record("Title string; Common; Done bool")+"type Common struct{ ID int }")
-	wantWarnings(t, config, "R.Title is new and api.v1.R.name is gone", "give common the number 2")
-
+	config := newPackage(t, record("Name string; Size int"))
 	contract, err := run(t, config)
 	check(t, err)
-	advised := strings.NewReplacer("reserved 1, 2, 3;", "reserved 1, 3;", "common = 5;", "common = 2;").Replace(contract)
-	write(t, filepath.Join(config.Dir, "apiplugin", "api.proto"), advised)
-	if contract, err = run(t, config); err != nil || !strings.Contains(contract, "Common common = 2;") {
-		t.Errorf("after the advised edit, the error is %v, and common is not field 2:\n%s", err, contract)
+	setSource(t, config, record("Title string; Size int"))
+	_, err = run(t, config)
+	wantError(t, err, "api.go:3:16: R.Title is new and name is gone")
+	wantError(t, err, `rename name to title if they are, and otherwise replace that line with "reserved 1;"`)
+
+	write(t, filepath.Join(config.Dir, "apiplugin", "api.proto"), strings.Replace(contract, "string name = 1;", "reserved 1;", 1))
+	if contract, err = run(t, config); err != nil || !strings.Contains(contract, "reserved 1;\n  string title = 3;") {
+		t.Errorf("after the advised edit, the error is %v, and title is not field 3:\n%s", err, contract)
 	}
 }
 

@@ -24,6 +24,13 @@ type Config struct {
 	Types []string
 	// Omit lists fields and methods to leave out, each as [package.]Type.Name.
 	Omit []string
+	// Register lists the types that an interface can hold by value, each as [package.]Type.
+	Register []string
+	// Optional lists the interfaces that a proxy has if its value does. An element is Interface=Optional,
+	// or another optional interface for the same Interface as the element before it.
+	Optional []string
+	// Streams is set for goplugin's own package of io's interfaces, which all others use.
+	Streams bool
 	// ProtoPackage is empty to keep that of the committed .proto, or else to derive one.
 	ProtoPackage string
 }
@@ -43,7 +50,7 @@ type File struct {
 
 // Generate returns every file, or every mistake that it finds. It writes nothing.
 func Generate(ctx context.Context, config Config) (*Output, error) {
-	src, err := load(ctx, config.Dir)
+	src, err := load(ctx, config.Dir, config.Streams)
 	if err != nil {
 		return nil, err
 	}
@@ -53,14 +60,17 @@ func Generate(ctx context.Context, config Config) (*Output, error) {
 		return nil, err
 	}
 	r := &reporter{src: src}
-	s := buildSchema(r, config)
-	if s.pkg, committed, err = choosePackage(r, config.ProtoPackage, place, committed); err != nil {
+	pkg, committed, err := choosePackage(r, config.ProtoPackage, place, committed)
+	if err != nil {
 		return nil, err
 	}
+	s := buildSchema(r, config, committed)
+	s.pkg = pkg
 	if err := r.err(); err != nil {
 		return nil, err
 	}
 	s.follow(r, committed, place.shown(place.protoFile()))
+	s.addOwnFields()
 	code := newGoFile(r, s, place)
 	if err := r.err(); err != nil {
 		return nil, err
@@ -151,6 +161,4 @@ type site struct {
 	remedy string
 	// hint names the service or message of a type that has no name of its own.
 	hint string
-	// isYield is set for the parameter of an iterator.
-	isYield bool
 }

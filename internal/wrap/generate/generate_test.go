@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/goplugin/goplugin/internal/tooling/testtool"
+	"github.com/goplugin/goplugin/internal/wrap/convert"
 	"github.com/goplugin/goplugin/internal/wrap/generate"
 )
 
@@ -22,6 +23,9 @@ func TestGolden(t *testing.T) {
 	configs := []generate.Config{
 		{Dir: "examples/wrap/search", Types: []string{"Finder"}},
 		{Dir: "wrap/testdata/values", Types: []string{"Mirror", "Counters"}, Omit: []string{"other.Pair.cache", "Mirror.Events", "Mirror.Sys"}},
+		{Dir: "wrap/internal/streams", Streams: true, ProtoPackage: convert.StreamsPackage},
+		{Dir: "wrap/testdata/exact", Types: []string{"Subject", "Files"}, Register: []string{"Square"}, Optional: []string{"File=Syncer"}},
+		{Dir: "interop/bench/ledger", Types: []string{"Store"}},
 		{Dir: "wrap/testdata/handles", Types: []string{"Hub"}},
 		{Dir: "wrap/testdata/names", Types: []string{"Clash"}},
 	}
@@ -120,7 +124,8 @@ func TestRefusals(t *testing.T) {
 			}
 		}
 	}
-	foreign := regexp.MustCompile(`scanner\.go:\d+:\d+: scanner\.Scanner\.\w+ cannot cross, .* --omit scanner\.Scanner\.\w+$`)
+	// To leave out another package's unexported state would take the meaning out of its type.
+	foreign := regexp.MustCompile(`scanner\.go:\d+:\d+: scanner\.Scanner\.\w+ cannot cross, .* with exported fields or a marshaller$`)
 	if others := slices.DeleteFunc(slices.Clone(reported), foreign.MatchString); len(others) > 0 || len(reported) == 0 {
 		t.Errorf("the other errors are:\n%s\nwant only those about the fields of scanner.Scanner", strings.Join(reported, "\n"))
 	}
@@ -148,16 +153,23 @@ func TestBadInput(t *testing.T) {
 	for want, prepare := range map[string]func(*generate.Config){
 		`has no type "Api" (its interfaces: API)`: func(c *generate.Config) { c.Types = []string{"Api"} },
 		"--omit A.B matches no field":             func(c *generate.Config) { c.Omit = []string{"A.B"} },
-		"is not a protobuf package":               func(c *generate.Config) { c.ProtoPackage = "a-b" },
-		"goplugin.v1 is goplugin's own":           func(c *generate.Config) { c.ProtoPackage = "goplugin.v1" },
-		"is not a directory":                      func(c *generate.Config) { c.Dir = filepath.Join(c.Dir, "api.go") },
-		"no Go files":                             func(c *generate.Config) { check(t, os.Remove(filepath.Join(c.Dir, "api.go"))) },
-		"api.go:2:":                               func(c *generate.Config) { setSource(t, *c, "type API interface{ Do(( }") },
-		"package main cannot be imported":         func(c *generate.Config) { write(t, filepath.Join(c.Dir, "api.go"), "package main\n"+simple) },
-		"cannot name secret":                      func(c *generate.Config) { setSource(t, *c, "type secret int\ntype API interface{ Do(secret) error }") },
-		"api.pb.go was not generated":             func(c *generate.Config) { write(t, filepath.Join(c.Dir, "apiplugin", "api.pb.go"), "package mine") },
-		"api.proto is missing":                    func(c *generate.Config) { write(t, filepath.Join(c.Dir, "apiplugin", "api_goplugin.go"), "") },
-		"mend it or restore it":                   func(c *generate.Config) { write(t, filepath.Join(c.Dir, "apiplugin", "api.proto"), "<<<<<<< HEAD") },
+		"have no exported type Missing":           func(c *generate.Config) { c.Register = []string{"Missing"} },
+		"--register API is an interface":          func(c *generate.Config) { c.Register = []string{"API"} },
+		"write it as Interface=API":               func(c *generate.Config) { c.Optional = []string{"API"} },
+		"Other=API has no effect": func(c *generate.Config) {
+			setSource(t, *c, simple+"type Other interface{ Other() }")
+			c.Optional = []string{"Other=API"}
+		},
+		"is not a protobuf package":       func(c *generate.Config) { c.ProtoPackage = "a-b" },
+		"goplugin.v1 is goplugin's own":   func(c *generate.Config) { c.ProtoPackage = "goplugin.v1" },
+		"is not a directory":              func(c *generate.Config) { c.Dir = filepath.Join(c.Dir, "api.go") },
+		"no Go files":                     func(c *generate.Config) { check(t, os.Remove(filepath.Join(c.Dir, "api.go"))) },
+		"api.go:2:":                       func(c *generate.Config) { setSource(t, *c, "type API interface{ Do(( }") },
+		"package main cannot be imported": func(c *generate.Config) { write(t, filepath.Join(c.Dir, "api.go"), "package main\n"+simple) },
+		"cannot name secret":              func(c *generate.Config) { setSource(t, *c, "type secret int\ntype API interface{ Do(secret) error }") },
+		"api.pb.go was not generated":     func(c *generate.Config) { write(t, filepath.Join(c.Dir, "apiplugin", "api.pb.go"), "package mine") },
+		"api.proto is missing":            func(c *generate.Config) { write(t, filepath.Join(c.Dir, "apiplugin", "api_goplugin.go"), "") },
+		"mend it or restore it":           func(c *generate.Config) { write(t, filepath.Join(c.Dir, "apiplugin", "api.proto"), "<<<<<<< HEAD") },
 		"A has an option that wrap does not write": func(c *generate.Config) {
 			write(t, filepath.Join(c.Dir, "apiplugin", "api.proto"), `syntax = "proto3"; service A { option deprecated = true; }`)
 		},
@@ -169,23 +181,23 @@ func TestBadInput(t *testing.T) {
 	}
 }
 
-func wantWarnings(t *testing.T, config generate.Config, parts ...string) {
-	t.Helper()
-	output, err := generate.Generate(t.Context(), config)
-	check(t, err)
-	if !slices.EqualFunc(output.Warnings, parts, strings.Contains) {
-		t.Errorf("the warnings are:\n%s\nwant one with each of %q", strings.Join(output.Warnings, "\n"), parts)
-	}
-}
-
-func TestWarningsAboutIterators(t *testing.T) {
+func TestMethodsThatNeedAHandler(t *testing.T) {
 	t.Parallel()
-	wantWarnings(t, newPackage(t, `import "iter"
+	config := newPackage(t, `import "iter"
 type API interface {
 	Rows() (iter.Seq2[int, error], error)
 	Keys() (iter.Seq[string], error)
 	Filter(keep func(string) bool) error
-}`), "api.go:5:10: iter.Seq[string] yields no error", "api.go:6:9: func(string) bool has no error result")
+	Banned(user string) bool
+}`)
+	_, err := run(t, config)
+	check(t, err)
+	code := strings.Join(strings.Fields(read(t, filepath.Join(config.Dir, "apiplugin", "api_goplugin.go"))), " ")
+	const want = `ClientNeedsHandler: []string{ "API.Banned", "iter.Seq[string]", }, ` +
+		`ServerNeedsHandler: []string{ "func(string) bool", },`
+	if !strings.Contains(code, want) {
+		t.Errorf("the code lacks %s:\n%s", want, code)
+	}
 }
 
 func TestPackageThatDoesNotCompileYet(t *testing.T) {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/goplugin/goplugin/internal/gen/model"
 	"github.com/goplugin/goplugin/internal/runtime/dialect"
+	"github.com/goplugin/goplugin/internal/wrap/convert"
 )
 
 //go:embed gofile.tmpl
@@ -31,6 +32,12 @@ type goFile struct {
 	Imports   [2][]string
 	Sentinels []goSentinel
 	Omit      []string
+	// Types and Errors have the Go type for the name of each field.
+	Types, Errors []goSentinel
+	// Streams is the package of io's interfaces if this one uses it, and IsStreams is set if this one is that.
+	Streams   string
+	IsStreams bool
+	Format    int
 	Services  []*goService
 }
 
@@ -40,12 +47,25 @@ type goService struct {
 	// Declarations is nil unless --type named the interface.
 	Declarations *declarations
 	Name, Type   string
-	// Client is empty for a function type.
-	Client   string
-	Protocol model.Protocol
-	Methods  []*goMethod
+	// Client is empty for a type that has no proxy of its own, and NewProxy makes one with optional interfaces.
+	Client, NewProxy string
+	Protocol         model.Protocol
+	Methods          []*goMethod
 	// Omitted holds the methods that the client answers by itself.
 	Omitted []*goMethod
+	// Calls holds the methods that the client passes on, which include those of its optional interfaces.
+	Calls []*goMethod
+	// Optional has the names of the services of those interfaces, and Proxies the combinations of them.
+	Optional []string
+	Proxies  []goProxy
+	// ClientNeeds and ServerNeeds list the methods with no error result that a host in each role can call.
+	ClientNeeds, ServerNeeds []string
+}
+
+type goProxy struct {
+	// Mask has a bit for each optional interface.
+	Mask  string
+	Types []string
 }
 
 type goMethod struct {
@@ -53,15 +73,26 @@ type goMethod struct {
 	// Function is the method expression.
 	Function string
 	Keeps    bool
+	// IsSilent is set for a method that is left out, and has no error result with which to say so.
+	IsSilent bool
 	// Signature, Pointers and Results are the parts of the client's method.
 	Signature, Pointers, Results string
 }
 
 func newGoFile(r *reporter, s *schema, at place) *goFile {
-	f := &goFile{Package: at.name, Source: s.source(at), Omit: s.omitted}
-	sp := &speller{reporter: r, taken: map[string]bool{"wrapped": true, "client": true, "init": true}, names: map[string]string{
+	f := &goFile{Package: at.name, Source: s.source(at), Omit: s.omitted, IsStreams: s.isStreams, Format: convert.Format}
+	sp := &speller{reporter: r, taken: map[string]bool{"wrapped": true, "client": true, "init": true, "c": true, "has": true, "with": true}, names: map[string]string{
 		"context": "context", "google.golang.org/grpc": "grpc", runtimePath: "goplugin", runtimePath + "/wrap": "wrap",
 	}}
+	if s.isStreams {
+		sp.names = map[string]string{runtimePath + "/wrap": "wrap"}
+	}
+	if s.usesStreams {
+		sp.names[runtimePath+"/wrap/wrapio"], f.Streams = "wrapio", "wrapio.Package"
+	}
+	if len(s.registered)+len(s.errorTypes) > 0 {
+		sp.names["reflect"] = "reflect"
+	}
 	for _, name := range sp.names {
 		sp.taken[name] = true
 	}
@@ -71,6 +102,7 @@ func newGoFile(r *reporter, s *schema, at place) *goFile {
 	for _, svc := range s.services {
 		out := &goService{Name: s.pkg + "." + svc.name}
 		if svc.goName != "" {
+			out.ClientNeeds, out.ServerNeeds = silentMethods(svc, true), silentMethods(svc, false)
 			out.Declarations = new(declarationsFor(svc.goName))
 			for _, name := range out.Declarations.all() {
 				if sp.taken[name] {
@@ -79,22 +111,21 @@ func newGoFile(r *reporter, s *schema, at place) *goFile {
 				sp.taken[name] = true
 			}
 		}
-		if types.IsInterface(svc.goType) {
+		if types.IsInterface(svc.goType) && svc.base == nil && svc.isStream == s.isStreams {
 			out.Client = "remote" + svc.name
-			sp.taken[out.Client] = true
+			sp.taken[out.Client], sp.taken["new"+svc.name+"Proxy"] = true, true
+			out.NewProxy = "new" + svc.name + "Proxy"
 		}
 		f.Services = append(f.Services, out)
 	}
 	for i, svc := range s.services {
-		out := f.Services[i]
-		sp.at = svc.pos
-		out.Type = sp.spell(svc.goType)
-		for _, m := range svc.methods {
-			out.Methods = append(out.Methods, newGoMethod(sp, out, m))
-		}
-		for _, m := range svc.omitted {
-			out.Omitted = append(out.Omitted, newGoMethod(sp, out, m))
-		}
+		f.Services[i].spell(sp, s, svc)
+	}
+	for _, a := range s.registered {
+		f.Types = append(f.Types, goSentinel{a.name, sp.spell(a.goType)})
+	}
+	for _, a := range s.errorTypes {
+		f.Errors = append(f.Errors, goSentinel{a.name, sp.spell(a.goType)})
 	}
 	for _, v := range s.sentinels {
 		name := v.Pkg().Name() + "." + v.Name()
@@ -116,22 +147,65 @@ func newGoFile(r *reporter, s *schema, at place) *goFile {
 	return f
 }
 
-func newGoMethod(sp *speller, s *goService, m *method) *goMethod {
-	out := &goMethod{Name: m.name, GoName: m.goName, Function: "nil", Keeps: m.keeps}
-	omitted := m.request == nil
-	if !omitted {
-		out.Request, out.Response = m.request.name, m.response.name
+func (out *goService) spell(sp *speller, s *schema, svc *service) {
+	sp.at = svc.pos
+	out.Type = sp.spell(svc.goType)
+	for _, m := range svc.methods {
+		spelled := &goMethod{Name: m.name, Function: "nil", Keeps: m.keeps}
+		if types.IsInterface(svc.goType) {
+			spelled.Function = out.Type + "." + m.goName
+		}
+		if !svc.isStream {
+			spelled.Request, spelled.Response = m.request.name, m.response.name
+			out.Methods = append(out.Methods, spelled)
+		}
 	}
-	if s.Client == "" {
-		return out
+	if out.Client == "" {
+		return
 	}
+	calls, omitted := slices.Clone(svc.methods), slices.Clone(svc.omitted)
+	var optionalTypes []string
+	for _, o := range svc.optional {
+		calls, optionalTypes = append(calls, o.methods...), append(optionalTypes, sp.spell(o.goType))
+		if o.service == nil {
+			out.Optional = append(out.Optional, convert.StreamsPackage+"."+describe(o.goType, ""))
+			continue
+		}
+		out.Optional, omitted = append(out.Optional, s.pkg+"."+o.service.name), append(omitted, o.service.omitted...)
+	}
+	seen := map[string]bool{}
+	for i, m := range slices.Concat(calls, omitted) {
+		switch {
+		case seen[m.goName]:
+		case i < len(calls):
+			out.Calls = append(out.Calls, newGoMethod(sp, out, m, false))
+		default:
+			out.Omitted = append(out.Omitted, newGoMethod(sp, out, m, true))
+		}
+		seen[m.goName] = true
+	}
+	for _, set := range svc.sets {
+		proxy := goProxy{Mask: fmt.Sprintf("%#x", uint64(set))}
+		for i, name := range optionalTypes {
+			if set&(1<<i) != 0 {
+				proxy.Types = append(proxy.Types, name)
+			}
+		}
+		out.Proxies = append(out.Proxies, proxy)
+	}
+}
+
+// newGoMethod returns a method of a client.
+func newGoMethod(sp *speller, s *goService, m *method, omitted bool) *goMethod {
+	out := &goMethod{Name: m.name, GoName: m.goName}
 	taken := map[string]bool{"c": true, "goplugin": omitted} // These are the only other names in the method's body.
 	params, results := localNames(m.signature.Params(), "arg", taken), localNames(m.signature.Results(), "result", taken)
 	sp.at = m.pos
-	out.Function, out.Signature, out.Results = s.Type+"."+m.goName, sp.signature(m.signature, params, results), strings.Join(results, ", ")
+	out.Signature, out.Results = sp.signature(m.signature, params, results), strings.Join(results, ", ")
 	if last := len(results) - 1; omitted && last >= 0 && isError(m.signature.Results().At(last).Type()) {
 		out.Results = strings.Join(append(results[:last:last], fmt.Sprintf("goplugin.Unimplemented(%q)", s.Name+"."+m.goName)), ", ")
 	}
+	out.IsSilent = omitted && !endsWithError(m.signature.Results())
 	for _, name := range slices.Concat(params, results) {
 		out.Pointers += ", &" + name
 	}
@@ -167,7 +241,8 @@ func localNames(tuple *types.Tuple, unnamed string, taken map[string]bool) []str
 func (f *goFile) render(file protoreflect.FileDescriptor, goNames map[string]string) ([]byte, error) {
 	own, _ := dialect.ByPreset("")
 	var mistakes model.Reporter
-	for i, s := range model.Services(&mistakes, file, model.Defaults{Traits: own.Traits()}) {
+	protocols := model.Services(&mistakes, file, model.Defaults{Traits: own.Traits()})
+	for i, s := range protocols { // Those of io's streams come last, and are not in the file.
 		f.Services[i].Protocol = s.Protocol
 		for _, m := range f.Services[i].Methods {
 			m.Request, m.Response = goNames[m.Request], goNames[m.Response]

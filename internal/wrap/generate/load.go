@@ -9,7 +9,9 @@ import (
 	"go/parser"
 	"go/token"
 	"go/types"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 
@@ -19,6 +21,8 @@ import (
 // source is the user's package, with all that it imports.
 type source struct {
 	pkg *packages.Package
+	// all holds every package, by its path.
+	all map[string]*packages.Package
 	// editable holds the packages of the user's own modules.
 	editable map[*types.Package]bool
 	// standard holds the packages of the standard library.
@@ -27,28 +31,46 @@ type source struct {
 	mu sync.Mutex
 	// comments holds the comment of each type, field and method, by the position of its name.
 	comments map[token.Pos]*ast.CommentGroup
+	// directives holds the comments that may have a directive, by the position of their method or function type.
+	directives map[token.Pos][]*ast.Comment
+	// hasStreams is set if some interface may be a reader or a writer.
+	hasStreams bool
 }
 
-// load checks types from source and without function bodies. So nothing is compiled, every
+// load adds package io if a proxy may need its optional interfaces. Nearly every package has it already.
+func load(ctx context.Context, dir string, needsIO bool) (*source, error) {
+	src, err := loadWith(ctx, dir)
+	if err != nil || src.all["io"] != nil || !needsIO && !src.hasStreams {
+		return src, err
+	}
+	return loadWith(ctx, dir, "io")
+}
+
+// loadWith checks types from source and without function bodies. So nothing is compiled, every
 // package has its comments, and code that uses the missing or stale sub-package is no obstacle.
-func load(ctx context.Context, dir string) (*source, error) {
+func loadWith(ctx context.Context, dir string, others ...string) (*source, error) {
 	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
 		return nil, fmt.Errorf("%s is not a directory; name the directory of the package that declares the interface", dir)
 	}
-	src := &source{editable: map[*types.Package]bool{}, standard: map[*types.Package]bool{}, comments: map[token.Pos]*ast.CommentGroup{}}
+	src := &source{
+		editable: map[*types.Package]bool{}, standard: map[*types.Package]bool{}, all: map[string]*packages.Package{},
+		comments: map[token.Pos]*ast.CommentGroup{}, directives: map[token.Pos][]*ast.Comment{},
+	}
 	loaded, err := packages.Load(&packages.Config{
 		Context: ctx, Dir: dir, ParseFile: src.parse,
 		Mode: packages.NeedName | packages.NeedFiles | packages.NeedImports | packages.NeedDeps | packages.NeedModule | packages.NeedSyntax | packages.NeedTypes,
-	}, ".")
+	}, append([]string{"."}, others...)...)
 	if err != nil {
 		return nil, fmt.Errorf("load the package in %s: %w", dir, err)
 	}
-	if len(loaded) != 1 {
+	isUsers := func(pkg *packages.Package) bool { return !slices.Contains(others, pkg.PkgPath) }
+	if len(loaded) != 1+len(others) {
 		return nil, fmt.Errorf("%s is not a package of a Go module; run go mod init", dir)
 	}
-	src.pkg = loaded[0]
+	src.pkg = loaded[slices.IndexFunc(loaded, isUsers)]
 	for pkg := range packages.Postorder(loaded) {
 		src.editable[pkg.Types], src.standard[pkg.Types] = pkg.Module != nil && pkg.Module.Main, pkg.Module == nil
+		src.all[pkg.PkgPath] = pkg
 	}
 	for _, problem := range src.pkg.Errors {
 		if problem.Kind == packages.ParseError || len(src.pkg.Syntax) == 0 {
@@ -78,13 +100,18 @@ func (s *source) parse(fset *token.FileSet, name string, content []byte) (*ast.F
 			return false
 		case *ast.GenDecl:
 			for _, spec := range node.Specs {
-				if spec, ok := spec.(*ast.TypeSpec); ok && node.Lparen.IsValid() {
-					s.comments[spec.Name.Pos()] = spec.Doc
-				} else if ok {
-					s.comments[spec.Name.Pos()] = node.Doc
+				if spec, ok := spec.(*ast.TypeSpec); ok {
+					s.noteType(node, spec)
 				}
 			}
 			return node.Tok == token.TYPE
+		case *ast.InterfaceType:
+			for _, method := range node.Methods.List {
+				for _, name := range method.Names {
+					s.directives[name.Pos()] = commentsIn(method.Doc, method.Comment)
+					s.hasStreams = s.hasStreams || name.Name == "Read" || name.Name == "Write"
+				}
+			}
 		case *ast.Field:
 			for _, name := range node.Names {
 				s.comments[name.Pos()] = cmp.Or(node.Doc, node.Comment)
@@ -95,21 +122,55 @@ func (s *source) parse(fset *token.FileSet, name string, content []byte) (*ast.F
 	return file, err
 }
 
-// doc returns the comment of the declaration at a position, without its directives.
-func (s *source) doc(at token.Pos) string { return strings.TrimSpace(s.comments[at].Text()) }
+func (s *source) noteType(declaration *ast.GenDecl, spec *ast.TypeSpec) {
+	doc := declaration.Doc
+	if declaration.Lparen.IsValid() {
+		doc = spec.Doc
+	}
+	s.comments[spec.Name.Pos()] = doc
+	if _, isFunction := spec.Type.(*ast.FuncType); isFunction && !spec.Assign.IsValid() {
+		s.directives[spec.Name.Pos()] = commentsIn(doc, spec.Comment)
+	}
+}
 
-// directives returns what follows "//goplugin:" in the comment of the declaration at a position.
-func (s *source) directives(at token.Pos) []string {
-	var found []string
-	if group := s.comments[at]; group != nil {
-		for _, comment := range group.List {
-			if directive, ok := strings.CutPrefix(comment.Text, "//goplugin:"); ok {
-				found = append(found, strings.TrimSpace(directive))
-			}
+func commentsIn(groups ...*ast.CommentGroup) (comments []*ast.Comment) {
+	for _, group := range groups {
+		if group != nil {
+			comments = append(comments, group.List...)
 		}
 	}
-	return found
+	return comments
 }
+
+// lookup finds the type that a flag names as Type, package.Type or import/path.Type.
+func (s *source) lookup(name string) (*types.TypeName, error) {
+	var found []*types.TypeName
+	dot := strings.LastIndex(name, ".")
+	for _, path := range slices.Sorted(maps.Keys(s.all)) {
+		pkg := s.all[path]
+		matches := dot < 0 && pkg == s.pkg || dot >= 0 && (name[:dot] == path || name[:dot] == pkg.Name)
+		object, ok := pkg.Types.Scope().Lookup(name[dot+1:]).(*types.TypeName)
+		if !matches || !ok || !object.Exported() || !canImport(s.pkg.PkgPath, path) {
+			continue
+		}
+		if dot >= 0 && name[:dot] == path {
+			return object, nil
+		}
+		found = append(found, object)
+	}
+	switch len(found) {
+	case 0:
+		return nil, fmt.Errorf("package %s and those that it imports have no exported type %s; "+
+			"write it as Type or package.Type, and import its package, with _ if need be", s.pkg.Name, name)
+	case 1:
+		return found[0], nil
+	}
+	return nil, fmt.Errorf("%s is in both %s and %s; write the package's whole path",
+		name, found[0].Pkg().Path(), found[1].Pkg().Path())
+}
+
+// doc returns the comment of the declaration at a position, without its directives.
+func (s *source) doc(at token.Pos) string { return strings.TrimSpace(s.comments[at].Text()) }
 
 func (s *source) position(at token.Pos) string {
 	position := s.pkg.Fset.Position(at)

@@ -87,6 +87,9 @@ func (s *schema) nameTypes() {
 	}
 	for _, svc := range s.services {
 		if !settled[svc] {
+			if svc.base != nil {
+				svc.name = svc.base.name + svc.suffix
+			}
 			svc.name = taken.take(svc.name, "")
 		}
 	}

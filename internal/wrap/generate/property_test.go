@@ -25,7 +25,7 @@ type typeMaker struct {
 
 var (
 	basicTypes = strings.Fields("bool string int int8 int16 int32 int64 uint uint8 uint16 uint32 uint64 uintptr float32 float64 complex64 complex128 time.Duration Name Code")
-	otherTypes = strings.Fields("[]byte [3]byte []Code time.Time netip.Addr Secret error struct{}")
+	otherTypes = strings.Fields("[]byte [3]byte []Code time.Time netip.Addr Secret error struct{} any []any")
 	fieldNames = strings.Fields("A B ID Id I_d Value Values Key Nil Error Größe GetA Reset")
 )
 
@@ -70,7 +70,7 @@ func (m *typeMaker) structType(depth int) string {
 	return "struct{ " + strings.Join(fields, "; ") + " }"
 }
 
-// source returns a package with interface API, each of whose methods returns its arguments, and an implementation.
+// source returns a package with interface API, and an implementation whose methods change their arguments and return them.
 func (m *typeMaker) source() string {
 	var out, api strings.Builder
 	for ; m.declared < namedTypes; m.declared++ {
@@ -92,7 +92,8 @@ func (m *typeMaker) source() string {
 		}
 		signature := fmt.Sprintf("M%d(%s) (%s, error)", i, strings.Join(params, ", "), strings.Join(results, ", "))
 		fmt.Fprintln(&api, signature)
-		fmt.Fprintf(&out, "func (Echo) %s { return %s, nil }\n", signature, strings.Join(names, ", "))
+		fmt.Fprintf(&out, "func (e Echo) %s { e.Change(&%s); return %s, nil }\n",
+			signature, strings.Join(names, ", &"), strings.Join(names, ", "))
 	}
 	return fmt.Sprintf("package api\nimport (\"net/netip\"; \"time\")\nvar (_ netip.Addr; _ time.Time)\ntype API interface {\n%s}\n%s", &api, &out)
 }
@@ -111,7 +112,7 @@ func TestRandomValuesOfRandomTypes(t *testing.T) {
 	}
 	write(t, filepath.Join(dir, "api.go"), (&typeMaker{Rand: rand.New(rand.NewPCG(*seed, 0))}).source())
 
-	config := generate.Config{Dir: dir, Types: []string{"API"}}
+	config := generate.Config{Dir: dir, Types: []string{"API"}, Register: []string{"Name", "Point"}}
 	first, err := run(t, config)
 	check(t, err)
 	if second, err := run(t, config); err != nil || second != first {

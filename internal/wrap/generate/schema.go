@@ -19,6 +19,10 @@ type schema struct {
 	omitted []string
 	// sentinels are the exported errors of the packages that declare the interfaces.
 	sentinels []types.Object
+	// registered are the types that an interface can hold by value, and errorTypes those that an error keeps.
+	registered, errorTypes []*alternative
+	// usesStreams is set if the generated code needs goplugin's package of io's interfaces, and isStreams if it is that.
+	usesStreams, isStreams bool
 }
 
 // A service is an interface, or a function type that crosses as a handle.
@@ -34,8 +38,14 @@ type service struct {
 	omitted []*method
 	// removed lists the RPCs that earlier versions had.
 	removed []string
-	// warned is set once a function type has had the warning that it cannot report a failure.
-	warned bool
+	// optional lists the interfaces that a proxy has if its value does, and sets the combinations that it can have.
+	optional []*optional
+	sets     []optionalSet
+	// base is set for the service of an optional interface, whose name is that of the base and the suffix.
+	base   *service
+	suffix string
+	// isStream is set for io.Reader and its like, whose own methods are not RPCs.
+	isStream bool
 	// previous is the service in the committed .proto, if there is one.
 	previous protoreflect.ServiceDescriptor
 }
@@ -43,6 +53,8 @@ type service struct {
 type method struct {
 	pos               token.Pos
 	goName, name, doc string
+	// label names the method in a message.
+	label             string
 	signature         *types.Signature
 	keeps             bool
 	request, response *message
@@ -65,6 +77,10 @@ type message struct {
 	// name is what the message asks for and, once the schema is named, what it has. prefix goes before a name that is taken.
 	name, prefix, doc string
 	fields            []*field
+	// own holds the fields that have fixed numbers, which no run takes from the committed .proto.
+	own []*field
+	// core is set for a message of goplugin's that can gain fields. It counts those that every version has.
+	core int
 
 	reservedNumbers []protoreflect.FieldNumber
 	reservedNames   []string
@@ -79,6 +95,8 @@ type field struct {
 	goName              string
 	name, jsonName, doc string
 	number              protoreflect.FieldNumber
+	// isWritable is set for a parameter that is a pointer, a slice or a map.
+	isWritable bool
 }
 
 // A shape is a field's type.
@@ -92,6 +110,8 @@ type shape struct {
 	service *service
 	// notes say what the protobuf type does not, such as an array's length. They are part of the contract.
 	notes []string
+	// canBeEmpty is set for a slice or a map.
+	canBeEmpty bool
 }
 
 const serviceNote = "service "

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"golang.org/x/tools/go/types/typeutil"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/goplugin/goplugin/internal/gen/text"
 )
@@ -22,10 +23,18 @@ type builder struct {
 	services, messages, entries typeutil.Map
 	// omit holds each --omit, and whether it has matched a field.
 	omit map[string]bool
+	// committed is nil on the first run.
+	committed protoreflect.FileDescriptor
+	// named holds each --optional.
+	named []*namedOptional
+	// anyValue is the message of an empty interface, once there is one.
+	anyValue *message
+	// interfaces holds the message of each interface that crosses by value.
+	interfaces typeutil.Map
 }
 
-func buildSchema(r *reporter, config Config) *schema {
-	b := &builder{reporter: r, schema: new(schema), omit: map[string]bool{}}
+func buildSchema(r *reporter, config Config, committed protoreflect.FileDescriptor) *schema {
+	b := &builder{reporter: r, schema: new(schema), omit: map[string]bool{}, committed: committed}
 	for _, name := range config.Omit {
 		b.omit[name] = false
 	}
@@ -34,24 +43,57 @@ func buildSchema(r *reporter, config Config) *schema {
 			b.declare(name)
 		}
 	}
-	declaring := []*types.Package{r.src.pkg.Types}
-	for _, s := range slices.Clone(b.schema.services) {
-		b.addMethods(s)
-		for m := range s.goType.Underlying().(*types.Interface).Methods() {
-			if pkg := m.Pkg(); pkg != nil && !r.src.standard[pkg] && !slices.Contains(declaring, pkg) {
-				declaring = append(declaring, pkg)
-			}
-		}
+	roots := slices.Clone(b.schema.services)
+	b.register(config.Register)
+	b.nameOptional(config.Optional)
+	b.findErrorTypes(b.declaring(roots))
+	if config.Streams {
+		b.declareStreams()
 	}
-	b.findSentinels(declaring)
-	for _, name := range config.Omit {
-		if !b.omit[name] && len(r.mistakes) == 0 {
-			r.refuse(token.NoPos, "--omit %s matches no field or method that the interfaces use; write it as package.Type.Name, or remove it", name)
-		}
+	for _, s := range roots {
+		b.addMethods(s)
+	}
+	b.findSentinels(b.declaring(b.schema.services))
+	b.checkDirectives(b.declaring(b.schema.services))
+	if len(r.mistakes) == 0 {
+		b.checkFlags(config)
 	}
 	slices.Sort(b.schema.omitted)
 	b.schema.omitted = slices.Compact(b.schema.omitted)
 	return b.schema
+}
+
+// declaring returns the user's package, and those that declare the methods of some services.
+func (b *builder) declaring(services []*service) []*types.Package {
+	packages := []*types.Package{b.src.pkg.Types}
+	for _, s := range services {
+		iface, ok := s.goType.Underlying().(*types.Interface)
+		if !ok {
+			continue
+		}
+		for m := range iface.Methods() {
+			if pkg := m.Pkg(); pkg != nil && !slices.Contains(packages, pkg) {
+				packages = append(packages, pkg)
+			}
+		}
+	}
+	return packages
+}
+
+// checkFlags refuses a flag that has had no effect.
+func (b *builder) checkFlags(config Config) {
+	for _, name := range config.Omit {
+		if !b.omit[name] {
+			b.refuse(token.NoPos, "--omit %s matches no field or method that the interfaces use; "+
+				"write it as package.Type.Name, or remove it", name)
+		}
+	}
+	for _, o := range b.named {
+		if !o.used {
+			b.refuse(token.NoPos, "--optional %s has no effect, because no value crosses as a %s with a service of its own; "+
+				"name the interface that a method declares, or remove it", o.flag, b.src.show(o.base))
+		}
+	}
 }
 
 // declare adds the service of an interface that --type names.
@@ -95,11 +137,12 @@ func (b *builder) checkInterface(t types.Type, at site) bool {
 	case !iface.IsMethodSet():
 		b.refuse(at.pos, "%s is a constraint, which no value can have as its type; remove its type terms", at.name)
 	case iface.NumMethods() == 0:
-		b.cannotCross(at, t, "the other side could not know what it holds", "use a concrete type, json.RawMessage, or an interface with methods")
+		b.refuse(at.pos, "%s has no methods, so there is nothing to call; add one", at.name)
 	default:
 		for m := range iface.Methods() {
 			if !m.Exported() {
-				b.cannotCross(at, t, "no other package can implement its method "+m.Name(), "export or remove that method")
+				b.cannotCross(at, t, "no other package can implement its method "+m.Name(),
+					"export that method, or name the types that implement it with --register")
 				return false
 			}
 		}
@@ -122,7 +165,6 @@ func embedsInvalid(iface *types.Interface) bool {
 // handleService returns the service of an interface or a function type that is used as a value.
 func (b *builder) handleService(t types.Type, at site) *service {
 	if known, ok := b.services.At(t).(*service); ok {
-		b.warnOfFunction(known, at)
 		return known
 	}
 	s := &service{goType: t, pos: at.pos, name: describe(t, at.hint), doc: b.typeDoc(t)}
@@ -131,42 +173,40 @@ func (b *builder) handleService(t types.Type, at site) *service {
 	}
 	b.services.Set(t, s)
 	b.schema.services = append(b.schema.services, s)
-	b.warnOfFunction(s, at)
 	b.addMethods(s)
 	return s
 }
 
-// warnOfFunction warns once of a function type with no error result. A yield needs none, since its failure is its iterator's.
-func (b *builder) warnOfFunction(s *service, at site) {
-	if signature, ok := s.goType.Underlying().(*types.Signature); ok && !at.isYield && !s.warned {
-		s.warned = true
-		b.warnIfSilent(at.pos, b.src.show(s.goType), signature)
-	}
-}
-
-// warnIfSilent warns of a method or a function that has no way to report a failure.
-func (b *builder) warnIfSilent(at token.Pos, label string, signature *types.Signature) {
-	switch yield := yieldOf(signature); {
-	case endsWithError(signature.Results()), yield != nil && endsWithError(yield.Params()):
-	case yield != nil:
-		b.warn(at, "%s yields no error, so a call that fails ends the loop early and only logs why; use an iter.Seq2[T, error], or see goplugin.WithCallErrorHandler", label)
-	default:
-		b.warn(at, "%s has no error result, so a call that fails returns zero values and only logs why; add one, or see goplugin.WithCallErrorHandler", label)
-	}
-}
-
 func (b *builder) addMethods(s *service) {
 	if signature, ok := s.goType.Underlying().(*types.Signature); ok {
-		b.addMethod(s, &method{pos: s.pos, goName: "Call", signature: signature})
+		call := &method{pos: s.pos, goName: "Call", signature: signature}
+		if named, ok := types.Unalias(s.goType).(*types.Named); ok {
+			call.keeps = b.src.keeps(named.Obj().Pos())
+		}
+		b.addMethod(s, call)
 		return
 	}
 	for _, m := range declaredOrder(s.goType.Underlying().(*types.Interface)) {
-		added := &method{pos: cmp.Or(m.Pos(), s.pos), goName: m.Name(), doc: b.src.doc(m.Pos()), signature: m.Signature()}
+		if s.base != nil && methodOf(s.base.goType, m.Name()) != nil {
+			continue
+		}
+		added := b.newMethod(s, m)
 		if named, _ := types.Unalias(s.goType).(*types.Named); b.flagged(named, m.Name()) {
+			added.label = cmp.Or(s.goName, b.src.show(s.goType)) + "." + m.Name()
 			s.omitted = append(s.omitted, added)
 		} else {
 			b.addMethod(s, added)
 		}
+	}
+	if s.base == nil && !b.schema.isStreams {
+		b.addOptional(s)
+	}
+}
+
+func (b *builder) newMethod(s *service, m *types.Func) *method {
+	return &method{
+		pos: cmp.Or(m.Pos(), s.pos), goName: m.Name(), name: ascii(m.Name()), doc: b.src.doc(m.Pos()),
+		signature: m.Signature(), keeps: b.src.keeps(m.Pos()),
 	}
 }
 
@@ -192,11 +232,7 @@ func (b *builder) addMethod(s *service, m *method) {
 	} else if s.goName == "" {
 		stem, prefix = prefix+stem, ""
 	}
-	for _, directive := range b.src.directives(m.pos) {
-		if m.keeps = true; directive != "keep" {
-			b.refuse(m.pos, "%s: //goplugin:%s is not a directive; the only one is //goplugin:keep", label, directive)
-		}
-	}
+	m.label = label
 	m.request = b.addMessage(&message{role: roleTuple, name: stem + "Request", prefix: prefix})
 	m.response = b.addMessage(&message{role: roleTuple, name: stem + "Response", prefix: prefix})
 
@@ -208,19 +244,11 @@ func (b *builder) addMethod(s *service, m *method) {
 	if fails {
 		results = results[:len(results)-1]
 	}
-	if types.IsInterface(s.goType) {
-		b.warnIfSilent(m.pos, label, m.signature)
-	}
 	if isRead(m) {
 		params[0], results[0] = types.NewParam(m.pos, nil, "size", results[0].Type()), types.NewParam(m.pos, nil, "data", params[0].Type())
-	} else if strings.HasPrefix(m.goName, "Read") && slices.ContainsFunc(params, func(v *types.Var) bool { return isBytes(v.Type()) }) {
-		b.warn(m.pos, "%s gets a copy of its bytes, so its caller will not see what it writes there; if it fills them, return them instead", label)
 	}
-	var remedy string
-	if named, ok := types.Unalias(s.goType).(*types.Named); ok && types.IsInterface(named) && named.Obj().Pkg() != nil {
-		remedy = "leave the method out with " + omitFlag(named, m.goName)
-	}
-	b.addTuple(m.request, params, "arg", site{pos: m.pos, name: label + ": parameter", hint: stem, remedy: remedy, isYield: !m.keeps && yieldOf(m.signature) != nil})
+	remedy := methodRemedy(s, m)
+	b.addTuple(m.request, params, "arg", site{pos: m.pos, name: label + ": parameter", hint: stem, remedy: remedy})
 	b.addTuple(m.response, results, "result", site{pos: m.pos, name: label + ": result", hint: stem, remedy: remedy})
 	if fails {
 		m.response.fields = append(m.response.fields, &field{
@@ -228,6 +256,19 @@ func (b *builder) addMethod(s *service, m *method) {
 			doc: "An error that comes with results, or that names a sentinel. Any other fails the RPC.",
 		})
 	}
+}
+
+// methodRemedy returns the way to leave a method out. It is "" if that would leave nothing of
+// the interface, or if the method would then return zero values as if they were an answer.
+func methodRemedy(s *service, m *method) string {
+	named, ok := types.Unalias(s.goType).(*types.Named)
+	if !ok || named.Obj().Pkg() == nil || !endsWithError(m.signature.Results()) {
+		return ""
+	}
+	if iface, ok := named.Underlying().(*types.Interface); !ok || iface.NumMethods() == 1 {
+		return ""
+	}
+	return "leave the method out with " + omitFlag(named, m.goName)
 }
 
 // errorField is the name of a response's field for the method's error.
@@ -244,7 +285,10 @@ func (b *builder) addTuple(m *message, variables []*types.Var, unnamed string, m
 		}
 		at := method
 		at.pos, at.name, at.hint = cmp.Or(v.Pos(), method.pos), method.name+" "+shown, method.hint+text.PascalCase(ascii(name))
-		m.fields = append(m.fields, &field{shape: b.field(v.Type(), at), site: at, name: taken.take(text.SnakeCase(ascii(name)), "_")})
+		f := &field{shape: b.field(v.Type(), at), site: at, name: taken.take(text.SnakeCase(ascii(name)), "_")}
+		_, isPointer := v.Type().Underlying().(*types.Pointer)
+		f.isWritable = isPointer || f.canBeEmpty
+		m.fields = append(m.fields, f)
 	}
 }
 
@@ -255,27 +299,6 @@ func isRead(m *method) bool {
 		return hasSignature(m.signature, []types.Type{byteSlice}, types.Typ[types.Int], errorType)
 	case "ReadAt":
 		return hasSignature(m.signature, []types.Type{byteSlice, types.Typ[types.Int64]}, types.Typ[types.Int], errorType)
-	}
-	return false
-}
-
-func (b *builder) findSentinels(packages []*types.Package) {
-	for _, pkg := range packages {
-		for _, name := range pkg.Scope().Names() {
-			if object := pkg.Scope().Lookup(name); isSentinel(object) && canImport(b.src.pkg.PkgPath, pkg.Path()) {
-				b.schema.sentinels = append(b.schema.sentinels, object)
-			}
-		}
-	}
-}
-
-// isSentinel recognizes an exported variable or constant that errors.Is could find.
-func isSentinel(object types.Object) bool {
-	switch object.(type) {
-	case *types.Var, *types.Const:
-		// A type that does not compile counts as implementing every interface, but has no methods.
-		method, _, _ := types.LookupFieldOrMethod(object.Type(), false, nil, "Error")
-		return object.Exported() && method != nil && types.AssignableTo(object.Type(), errorType) && types.Comparable(object.Type())
 	}
 	return false
 }

@@ -13,7 +13,7 @@ func (b *builder) structMessage(t types.Type, at site) *message {
 	fields := t.Underlying().(*types.Struct)
 	named, _ := types.Unalias(t).(*types.Named)
 	// The fields tell whose struct it is, since a type such as "type Date time.Time" has those of another package.
-	if named != nil && b.isOpaque(named, fields) && fields.Field(0).Pkg() != b.src.pkg.Types {
+	if named != nil && !b.isErrorType(t) && b.isOpaque(named, fields) && fields.Field(0).Pkg() != b.src.pkg.Types {
 		b.cannotCross(at, t, "all its state is unexported", "use a type with exported fields or with a text or binary marshaller")
 		return new(message)
 	}
@@ -29,17 +29,28 @@ func (b *builder) structMessage(t types.Type, at site) *message {
 	var members []*field
 	for i := range fields.NumFields() {
 		v := fields.Field(i)
-		at := site{pos: v.Pos(), name: owner + "." + v.Name(), hint: m.name + text.PascalCase(ascii(v.Name())), remedy: b.remedy(named, v)}
+		at := site{pos: v.Pos(), name: owner + "." + v.Name(), hint: m.name + text.PascalCase(ascii(v.Name())), remedy: b.remedy(named, fields, v)}
 		switch {
 		case b.omits(named, v, fields.Tag(i)):
-		case !v.Exported() && (!v.Embedded() || !isPlainStruct(v.Type())):
-			b.refuse(at.pos, "%s cannot cross, because it is unexported; export it, give its struct a text or binary marshaller, or %s", at.name, at.remedy)
+		case !v.Exported() && !b.isErrorType(t) && (!v.Embedded() || !b.isPlainStruct(v.Type())):
+			b.refuseUnexported(v, at)
 		default:
 			members = append(members, &field{shape: b.field(v.Type(), at), site: at, goName: v.Name(), doc: b.src.doc(v.Pos())})
 		}
 	}
 	m.fields = append(members, m.fields...) // A field that points back at this struct may have added the one for nil.
 	return m
+}
+
+func (b *builder) refuseUnexported(v *types.Var, at site) {
+	fix := "export it, or give its struct a text or binary marshaller"
+	if !b.src.editable[v.Pkg()] {
+		fix = "use a type of your own in its place, with exported fields or a marshaller"
+	}
+	if at.remedy != "" {
+		fix += ", or " + at.remedy
+	}
+	b.refuse(at.pos, "%s cannot cross, because it is unexported; %s", at.name, fix)
 }
 
 // isOpaque reports whether a struct hides all its state, as sync.Mutex does. The mistake is then its user's, not its author's.
@@ -50,7 +61,7 @@ func (b *builder) isOpaque(named *types.Named, fields *types.Struct) bool {
 		case b.omits(named, v, fields.Tag(i)):
 		case v.Exported():
 			return false
-		case v.Embedded() && isPlainStruct(v.Type()) && !b.isOpaque(nil, v.Type().Underlying().(*types.Struct)):
+		case v.Embedded() && b.isPlainStruct(v.Type()) && !b.isOpaque(nil, v.Type().Underlying().(*types.Struct)):
 			return false
 		default:
 			hidden = true
@@ -65,6 +76,10 @@ func (b *builder) omits(named *types.Named, v *types.Var, tag string) bool {
 	if tagged && value != convert.TagOmit {
 		b.refuse(v.Pos(), "%s has the tag %s:%q, but the only one is %s", v.Name(), convert.TagKey, value, omitTag)
 	}
+	if !tagged && resemblesTag(tag) {
+		b.refuse(v.Pos(), "%s has the tag %#q, which Go does not read as ours, so the field would cross; "+
+			"write exactly %s, with a space between it and any other key", v.Name(), tag, omitTag)
+	}
 	flagged := b.flagged(named, v.Name())
 	if flagged {
 		b.schema.omitted = append(b.schema.omitted, named.Obj().Pkg().Path()+"."+named.Obj().Name()+"."+v.Name())
@@ -74,11 +89,30 @@ func (b *builder) omits(named *types.Named, v *types.Var, tag string) bool {
 
 const omitTag = "`" + convert.TagKey + `:"` + convert.TagOmit + "\"`"
 
-func (b *builder) remedy(named *types.Named, v *types.Var) string {
-	if named == nil || b.src.editable[v.Pkg()] {
+// remedy returns the way to leave a field out, or "" if that would take the meaning out of its struct.
+func (b *builder) remedy(named *types.Named, fields *types.Struct, v *types.Var) string {
+	editable := named == nil || b.src.editable[v.Pkg()]
+	switch {
+	case named != nil && b.isErrorType(named):
+		return fmt.Sprintf("let such an error keep only its text and what it wraps, with --omit %s.%s",
+			named.Obj().Pkg().Name(), named.Obj().Name())
+	case fields.NumFields() == 1, !editable && !v.Exported() && !isMachinery(v.Type()):
+		return ""
+	case editable:
 		return "leave the field out with the tag " + omitTag
 	}
 	return "leave the field out with " + omitFlag(named, v.Name())
+}
+
+// isMachinery reports whether a type is of a kind that holds none of its struct's data.
+func isMachinery(t types.Type) bool {
+	switch u := t.Underlying().(type) {
+	case *types.Signature, *types.Chan:
+		return true
+	case *types.Pointer:
+		t = u.Elem()
+	}
+	return isNamed(t, "context", "Context") || isNamed(t, "sync", "Mutex", "RWMutex", "Once", "WaitGroup", "Cond")
 }
 
 func omitFlag(named *types.Named, member string) string {

@@ -65,9 +65,9 @@ func hasSignature(t types.Type, params []types.Type, results ...types.Type) bool
 	return types.Identical(t, types.NewSignatureType(nil, nil, nil, tuple(params), tuple(results), false))
 }
 
-// marshalledAs returns "Text" or "Binary" for a type that crosses through its own methods, and otherwise "".
+// marshalledAs returns "Text", "Binary" or "Protobuf" for a type that crosses through its own methods, and otherwise "".
 // A number, a string or bytes cross exactly as they are, so their methods are not used.
-func marshalledAs(t types.Type) string {
+func (b *builder) marshalledAs(t types.Type) string {
 	if _, basic := t.Underlying().(*types.Basic); basic || isBytes(t) || types.IsInterface(t) || isNamed(t, "time", "Time") {
 		return ""
 	}
@@ -82,13 +82,19 @@ func marshalledAs(t types.Type) string {
 			return form
 		}
 	}
+	named, _ := types.Unalias(t).(*types.Named)
+	method, index, _ := types.LookupFieldOrMethod(types.NewPointer(t), false, nil, reflectMethod)
+	// A message whose hidden state is left out crosses field by field, as any other struct does.
+	if _, isMethod := method.(*types.Func); isMethod && len(index) == 1 && !b.flagged(named, "state") {
+		return "Protobuf"
+	}
 	return ""
 }
 
 // isPlainStruct reports whether a type crosses field by field.
-func isPlainStruct(t types.Type) bool {
+func (b *builder) isPlainStruct(t types.Type) bool {
 	_, ok := t.Underlying().(*types.Struct)
-	return ok && marshalledAs(t) == "" && !isNamed(t, "time", "Time")
+	return ok && b.marshalledAs(t) == "" && !isNamed(t, "time", "Time")
 }
 
 // isEmpty reports whether a type has no state at all, as the markers that forbid copying or comparing a struct do not.
@@ -103,14 +109,18 @@ func isEmpty(t types.Type) bool {
 }
 
 // hasIdentity reports whether a map's key is compared by address, so that a copy would be another key.
-func hasIdentity(t types.Type) bool {
+func (b *builder) hasIdentity(t types.Type) bool {
 	switch u := t.Underlying().(type) {
-	case *types.Pointer, *types.Interface:
+	case *types.Pointer:
 		return true
+	case *types.Interface:
+		return u.NumMethods() > 0
 	case *types.Array:
-		return hasIdentity(u.Elem())
+		return b.hasIdentity(u.Elem())
 	case *types.Struct:
-		return isPlainStruct(t) && slices.ContainsFunc(slices.Collect(u.Fields()), func(f *types.Var) bool { return f.Exported() && hasIdentity(f.Type()) })
+		return b.isPlainStruct(t) && slices.ContainsFunc(slices.Collect(u.Fields()), func(f *types.Var) bool {
+			return f.Exported() && b.hasIdentity(f.Type())
+		})
 	}
 	return false
 }
@@ -136,6 +146,10 @@ func describe(t types.Type, hint string) string {
 		return describe(t.Key(), hint) + "To" + describe(t.Elem(), hint) + "Map"
 	case *types.Signature:
 		return hint + "Func"
+	case *types.Interface:
+		if t.Empty() {
+			return "Any"
+		}
 	}
 	return hint
 }

@@ -2,6 +2,7 @@ package generate
 
 import (
 	"fmt"
+	"go/token"
 	"go/types"
 	"slices"
 	"strings"
@@ -18,6 +19,8 @@ const (
 	serviceHandle    = "goplugin.v1.ServiceHandle"
 )
 
+const entryDoc = "One entry of a map whose keys protobuf's own maps cannot have."
+
 // scalars has a note for each Go type whose range is smaller than its field's.
 var scalars = map[types.BasicKind]shape{
 	types.Bool: {scalar: "bool"}, types.String: {scalar: "string"},
@@ -30,7 +33,18 @@ var scalars = map[types.BasicKind]shape{
 
 // field returns the shape of a field that holds a type. Package convert has the counterpart of each case.
 func (b *builder) field(t types.Type, at site) shape {
-	if marshalledAs(t) != "" {
+	s := b.labelled(t, at)
+	switch t.Underlying().(type) {
+	case *types.Slice, *types.Map:
+		s.canBeEmpty = s.label != "optional"
+	default:
+		s.canBeEmpty = false
+	}
+	return s
+}
+
+func (b *builder) labelled(t types.Type, at site) shape {
+	if b.marshalledAs(t) != "" {
 		s := b.element(t, at)
 		s.label = "optional" // The zero value is left out, and another value may marshal to nothing.
 		return s
@@ -44,7 +58,7 @@ func (b *builder) field(t types.Type, at site) shape {
 	case *types.Pointer:
 		s := b.element(u.Elem(), at)
 		s.label = "optional"
-		if marshalledAs(u.Elem()) != "" {
+		if b.marshalledAs(u.Elem()) != "" {
 			s.notes = append(s.notes, "or nil")
 		}
 		return s
@@ -62,7 +76,7 @@ func (s shape) withLength(length int64) shape {
 }
 
 func (b *builder) mapField(t *types.Map, at site) shape {
-	if hasIdentity(t.Key()) {
+	if b.hasIdentity(t.Key()) {
 		b.cannotCross(at, t, "its keys are compared by address", "use keys that are values")
 		return shape{}
 	}
@@ -76,7 +90,7 @@ func (b *builder) mapField(t *types.Map, at site) shape {
 	}
 	entry, ok := b.entries.At(t).(*message)
 	if !ok {
-		entry = b.addMessage(&message{role: roleFixed, name: describe(t, at.hint) + "Item", doc: "One entry of a map whose keys protobuf's own maps cannot have."})
+		entry = b.addMessage(&message{role: roleFixed, name: describe(t, at.hint) + "Item", doc: entryDoc})
 		b.entries.Set(t, entry)
 		entry.fields = []*field{{name: "key", site: at, shape: b.field(t.Key(), at)}, {name: "value", site: at, shape: b.field(t.Elem(), at)}}
 	}
@@ -85,20 +99,16 @@ func (b *builder) mapField(t *types.Map, at site) shape {
 
 // element returns the shape, with no label, of a value that is always present, such as a list's element.
 func (b *builder) element(t types.Type, at site) shape {
-	switch form := marshalledAs(t); {
+	switch form := b.marshalledAs(t); {
 	case form != "":
 		note := types.TypeString(types.Unalias(t), (*types.Package).Name) + " as " + strings.ToLower(form)
-		return shape{scalar: map[string]string{"Text": "string", "Binary": "bytes"}[form], notes: []string{note}}
+		return shape{scalar: map[string]string{"Text": "string", "Binary": "bytes", "Protobuf": "bytes"}[form], notes: []string{note}}
 	case isNamed(t, "time", "Time"):
-		return shape{message: b.timeMessage(t)}
+		return shape{message: b.timeMessage()}
 	case isNamed(t, "time", "Duration"):
 		return shape{scalar: durationMessage}
 	case isError(t):
 		return shape{message: b.errorMessage()}
-	case isNamed(t, "io", "Reader", "ReadCloser"):
-		return shape{scalar: readerHandle, notes: []string{b.src.show(types.Unalias(t))}}
-	case isNamed(t, "io", "Writer", "WriteCloser"):
-		return shape{scalar: writerHandle, notes: []string{b.src.show(types.Unalias(t))}}
 	case isNamed(t, "context", "Context"):
 		b.cannotCross(at, t, "a call has one context, which is a parameter of its method", "pass it only there")
 		return shape{}
@@ -111,13 +121,15 @@ func (b *builder) element(t types.Type, at site) shape {
 		return b.basic(t, u, at)
 	case *types.Struct:
 		return shape{message: b.structMessage(t, at)}
-	case *types.Interface, *types.Signature:
+	case *types.Interface:
+		return b.interfaceShape(t, at)
+	case *types.Signature:
 		return shape{scalar: serviceHandle, service: b.handleService(t, at)}
 	case *types.Chan:
 		b.cannotCross(at, t, "a channel exists in one process only", "use a function or an iter.Seq")
 		return shape{}
 	case *types.Pointer:
-		if isPlainStruct(u.Elem()) {
+		if b.isPlainStruct(u.Elem()) {
 			return shape{message: nullable(b.structMessage(u.Elem(), at))}
 		}
 	}
@@ -181,17 +193,16 @@ func (b *builder) fixed(t types.Type, name, doc string, fields ...*field) *messa
 	return m
 }
 
-func (b *builder) timeMessage(t types.Type) *message {
-	return b.fixed(t, "Time", "A time.Time. With only its instant, it is in UTC.",
+// timeKey stands for time.Time, which an interface can hold even if its package is not loaded.
+var timeKey = types.NewNamed(types.NewTypeName(token.NoPos, nil, "Time", nil), types.NewStruct(nil, nil), nil)
+
+func (b *builder) timeMessage() *message {
+	m := b.fixed(timeKey, "Time", "A time.Time. With only its instant, it is in UTC.",
 		scalarField(timestampMessage, "instant", "Absent for Go's zero time."),
 		scalarField("int32", "utc_offset", "In seconds east of UTC."),
 		scalarField("string", "zone", "Such as CET."),
-		scalarField("string", "location", "Such as Europe/Paris."))
-}
-
-func (b *builder) errorMessage() *message {
-	sentinels := scalarField("string", "sentinels", "The names of the errors that it is or wraps, such as io.eof.")
-	sentinels.label = "repeated"
-	return b.fixed(errorType, "Error", "A Go error. With no field set, it is nil.",
-		scalarField("string", "message", ""), scalarField("uint32", "code", "A gRPC status code."), sentinels)
+		scalarField("string", "location", "Such as Europe/Paris."),
+		scalarField("fixed64", "rules", "Tells Go which rules the location has. Other languages can leave it out."))
+	m.core = 4
+	return m
 }

@@ -20,11 +20,12 @@ func (o *Output) Stale() ([]File, error) {
 	for _, file := range o.Files {
 		path := filepath.Join(o.Dir, file.Name)
 		existing, err := os.ReadFile(path)
-		existing = plaintext.Decode(existing)
+		// Git may have changed the line ends, and an editor the encoding.
+		existing = bytes.ReplaceAll(plaintext.Decode(existing), []byte("\r\n"), []byte("\n"))
 		switch {
 		case err != nil && !errors.Is(err, fs.ErrNotExist):
 			return nil, err
-		case bytes.Equal(bytes.ReplaceAll(existing, []byte("\r\n"), []byte("\n")), file.Content): // Git may have changed the line ends.
+		case bytes.Equal(existing, file.Content):
 		case len(existing) > 0 && !generatedHeader.Match(existing):
 			return nil, fmt.Errorf("%s was not generated, and would be overwritten; move it or rename it", Shorten(path))
 		default:

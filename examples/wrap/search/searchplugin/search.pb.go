@@ -120,6 +120,8 @@ func (x *FindResponse) GetResult2() bool {
 type IndexRequest struct {
 	state         protoimpl.MessageState     `protogen:"open.v1"`
 	Docs          []*gopluginpb.ReaderHandle `protobuf:"bytes,1,rep,name=docs,proto3" json:"docs,omitempty"` // io.ReadCloser
+	EmptyFields   []uint32                   `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
+	GoNotes       []byte                     `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -161,11 +163,30 @@ func (x *IndexRequest) GetDocs() []*gopluginpb.ReaderHandle {
 	return nil
 }
 
+func (x *IndexRequest) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
+func (x *IndexRequest) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 type IndexResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Result *Stats                 `protobuf:"bytes,1,opt,name=result,proto3,oneof" json:"result,omitempty"`
 	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
-	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	Error         *Error                      `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	EmptyFields   []uint32                    `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
+	GoNotes       []byte                      `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
+	GoHandles     []*gopluginpb.ServiceHandle `protobuf:"bytes,100002,rep,name=go_handles,json=goHandles,proto3" json:"go_handles,omitempty"`
+	GoContext     *gopluginpb.ServiceHandle   `protobuf:"bytes,100003,opt,name=go_context,json=goContext,proto3" json:"go_context,omitempty"`
+	DocsAfter     []*gopluginpb.ReaderHandle  `protobuf:"bytes,200001,rep,name=docs_after,json=docsAfter,proto3" json:"docs_after,omitempty"` // io.ReadCloser
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -214,12 +235,48 @@ func (x *IndexResponse) GetError() *Error {
 	return nil
 }
 
+func (x *IndexResponse) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
+func (x *IndexResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
+func (x *IndexResponse) GetGoHandles() []*gopluginpb.ServiceHandle {
+	if x != nil {
+		return x.GoHandles
+	}
+	return nil
+}
+
+func (x *IndexResponse) GetGoContext() *gopluginpb.ServiceHandle {
+	if x != nil {
+		return x.GoContext
+	}
+	return nil
+}
+
+func (x *IndexResponse) GetDocsAfter() []*gopluginpb.ReaderHandle {
+	if x != nil {
+		return x.DocsAfter
+	}
+	return nil
+}
+
 // Stats is what Index has found.
 type Stats struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Words has the count of each word.
 	Words         map[string]int64     `protobuf:"bytes,1,rep,name=words,proto3" json:"words,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	Took          *durationpb.Duration `protobuf:"bytes,2,opt,name=took,proto3" json:"took,omitempty"`
+	EmptyFields   []uint32             `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -268,14 +325,33 @@ func (x *Stats) GetTook() *durationpb.Duration {
 	return nil
 }
 
-// A Go error. With no field set, it is nil.
+func (x *Stats) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
+// A Go error. With no field set, it is nil. Its message is enough to make one.
 type Error struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Message string                 `protobuf:"bytes,1,opt,name=message,proto3" json:"message,omitempty"`
 	// A gRPC status code.
 	Code uint32 `protobuf:"varint,2,opt,name=code,proto3" json:"code,omitempty"`
 	// The names of the errors that it is or wraps, such as io.eof.
-	Sentinels     []string `protobuf:"bytes,3,rep,name=sentinels,proto3" json:"sentinels,omitempty"`
+	Sentinels []string `protobuf:"bytes,3,rep,name=sentinels,proto3" json:"sentinels,omitempty"`
+	// The name of the sentinel that it is, or else its Go type, such as *fs.PathError.
+	Type string `protobuf:"bytes,4,opt,name=type,proto3" json:"type,omitempty"`
+	// Those of a type of the standard library, such as Path.
+	Fields map[string]string `protobuf:"bytes,5,rep,name=fields,proto3" json:"fields,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Wraps  []*Error          `protobuf:"bytes,6,rep,name=wraps,proto3" json:"wraps,omitempty"`
+	// Whether its Unwrap returns a list.
+	Joins     bool  `protobuf:"varint,7,opt,name=joins,proto3" json:"joins,omitempty"`
+	Timeout   *bool `protobuf:"varint,8,opt,name=timeout,proto3,oneof" json:"timeout,omitempty"`
+	Temporary *bool `protobuf:"varint,9,opt,name=temporary,proto3,oneof" json:"temporary,omitempty"`
+	// A number by which its maker knows it, when it is returned there.
+	Origin        uint64 `protobuf:"varint,10,opt,name=origin,proto3" json:"origin,omitempty"`
+	Returned      bool   `protobuf:"varint,11,opt,name=returned,proto3" json:"returned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -331,6 +407,62 @@ func (x *Error) GetSentinels() []string {
 	return nil
 }
 
+func (x *Error) GetType() string {
+	if x != nil {
+		return x.Type
+	}
+	return ""
+}
+
+func (x *Error) GetFields() map[string]string {
+	if x != nil {
+		return x.Fields
+	}
+	return nil
+}
+
+func (x *Error) GetWraps() []*Error {
+	if x != nil {
+		return x.Wraps
+	}
+	return nil
+}
+
+func (x *Error) GetJoins() bool {
+	if x != nil {
+		return x.Joins
+	}
+	return false
+}
+
+func (x *Error) GetTimeout() bool {
+	if x != nil && x.Timeout != nil {
+		return *x.Timeout
+	}
+	return false
+}
+
+func (x *Error) GetTemporary() bool {
+	if x != nil && x.Temporary != nil {
+		return *x.Temporary
+	}
+	return false
+}
+
+func (x *Error) GetOrigin() uint64 {
+	if x != nil {
+		return x.Origin
+	}
+	return 0
+}
+
+func (x *Error) GetReturned() bool {
+	if x != nil {
+		return x.Returned
+	}
+	return false
+}
+
 var File_search_v1_search_proto protoreflect.FileDescriptor
 
 const file_search_v1_search_proto_rawDesc = "" +
@@ -341,24 +473,53 @@ const file_search_v1_search_proto_rawDesc = "" +
 	"\x06needle\x18\x02 \x01(\tR\x06needle\"B\n" +
 	"\fFindResponse\x12\x18\n" +
 	"\aresult1\x18\x01 \x01(\x03R\aresult1\x12\x18\n" +
-	"\aresult2\x18\x02 \x01(\bR\aresult2\"=\n" +
+	"\aresult2\x18\x02 \x01(\bR\aresult2\"\x91\x01\n" +
 	"\fIndexRequest\x12-\n" +
-	"\x04docs\x18\x01 \x03(\v2\x19.goplugin.v1.ReaderHandleR\x04docs\"q\n" +
+	"\x04docs\x18\x01 \x03(\v2\x19.goplugin.v1.ReaderHandleR\x04docs\x12#\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\xfb\x02\n" +
 	"\rIndexResponse\x12-\n" +
 	"\x06result\x18\x01 \x01(\v2\x10.search.v1.StatsH\x00R\x06result\x88\x01\x01\x12&\n" +
-	"\x05error\x18\x02 \x01(\v2\x10.search.v1.ErrorR\x05errorB\t\n" +
-	"\a_result\"\xa3\x01\n" +
+	"\x05error\x18\x02 \x01(\v2\x10.search.v1.ErrorR\x05error\x12#\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x01R\agoNotes\x88\x01\x01\x12;\n" +
+	"\n" +
+	"go_handles\x18\xa2\x8d\x06 \x03(\v2\x1a.goplugin.v1.ServiceHandleR\tgoHandles\x12;\n" +
+	"\n" +
+	"go_context\x18\xa3\x8d\x06 \x01(\v2\x1a.goplugin.v1.ServiceHandleR\tgoContext\x12:\n" +
+	"\n" +
+	"docs_after\x18\xc1\x9a\f \x03(\v2\x19.goplugin.v1.ReaderHandleR\tdocsAfterB\t\n" +
+	"\a_resultB\v\n" +
+	"\t_go_notes\"\xc8\x01\n" +
 	"\x05Stats\x121\n" +
 	"\x05words\x18\x01 \x03(\v2\x1b.search.v1.Stats.WordsEntryR\x05words\x12-\n" +
-	"\x04took\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04took\x1a8\n" +
+	"\x04took\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04took\x12#\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\x1a8\n" +
 	"\n" +
 	"WordsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"S\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xa6\x03\n" +
 	"\x05Error\x12\x18\n" +
 	"\amessage\x18\x01 \x01(\tR\amessage\x12\x12\n" +
 	"\x04code\x18\x02 \x01(\rR\x04code\x12\x1c\n" +
-	"\tsentinels\x18\x03 \x03(\tR\tsentinels2}\n" +
+	"\tsentinels\x18\x03 \x03(\tR\tsentinels\x12\x12\n" +
+	"\x04type\x18\x04 \x01(\tR\x04type\x124\n" +
+	"\x06fields\x18\x05 \x03(\v2\x1c.search.v1.Error.FieldsEntryR\x06fields\x12&\n" +
+	"\x05wraps\x18\x06 \x03(\v2\x10.search.v1.ErrorR\x05wraps\x12\x14\n" +
+	"\x05joins\x18\a \x01(\bR\x05joins\x12\x1d\n" +
+	"\atimeout\x18\b \x01(\bH\x00R\atimeout\x88\x01\x01\x12!\n" +
+	"\ttemporary\x18\t \x01(\bH\x01R\ttemporary\x88\x01\x01\x12\x16\n" +
+	"\x06origin\x18\n" +
+	" \x01(\x04R\x06origin\x12\x1a\n" +
+	"\breturned\x18\v \x01(\bR\breturned\x1a9\n" +
+	"\vFieldsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\n" +
+	"\n" +
+	"\b_timeoutB\f\n" +
+	"\n" +
+	"_temporary2}\n" +
 	"\x06Finder\x127\n" +
 	"\x04Find\x12\x16.search.v1.FindRequest\x1a\x17.search.v1.FindResponse\x12:\n" +
 	"\x05Index\x12\x17.search.v1.IndexRequest\x1a\x18.search.v1.IndexResponseBEZCgithub.com/goplugin/goplugin/examples/wrap/search/searchpluginb\x06proto3"
@@ -375,33 +536,40 @@ func file_search_v1_search_proto_rawDescGZIP() []byte {
 	return file_search_v1_search_proto_rawDescData
 }
 
-var file_search_v1_search_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_search_v1_search_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_search_v1_search_proto_goTypes = []any{
-	(*FindRequest)(nil),             // 0: search.v1.FindRequest
-	(*FindResponse)(nil),            // 1: search.v1.FindResponse
-	(*IndexRequest)(nil),            // 2: search.v1.IndexRequest
-	(*IndexResponse)(nil),           // 3: search.v1.IndexResponse
-	(*Stats)(nil),                   // 4: search.v1.Stats
-	(*Error)(nil),                   // 5: search.v1.Error
-	nil,                             // 6: search.v1.Stats.WordsEntry
-	(*gopluginpb.ReaderHandle)(nil), // 7: goplugin.v1.ReaderHandle
-	(*durationpb.Duration)(nil),     // 8: google.protobuf.Duration
+	(*FindRequest)(nil),              // 0: search.v1.FindRequest
+	(*FindResponse)(nil),             // 1: search.v1.FindResponse
+	(*IndexRequest)(nil),             // 2: search.v1.IndexRequest
+	(*IndexResponse)(nil),            // 3: search.v1.IndexResponse
+	(*Stats)(nil),                    // 4: search.v1.Stats
+	(*Error)(nil),                    // 5: search.v1.Error
+	nil,                              // 6: search.v1.Stats.WordsEntry
+	nil,                              // 7: search.v1.Error.FieldsEntry
+	(*gopluginpb.ReaderHandle)(nil),  // 8: goplugin.v1.ReaderHandle
+	(*gopluginpb.ServiceHandle)(nil), // 9: goplugin.v1.ServiceHandle
+	(*durationpb.Duration)(nil),      // 10: google.protobuf.Duration
 }
 var file_search_v1_search_proto_depIdxs = []int32{
-	7, // 0: search.v1.IndexRequest.docs:type_name -> goplugin.v1.ReaderHandle
-	4, // 1: search.v1.IndexResponse.result:type_name -> search.v1.Stats
-	5, // 2: search.v1.IndexResponse.error:type_name -> search.v1.Error
-	6, // 3: search.v1.Stats.words:type_name -> search.v1.Stats.WordsEntry
-	8, // 4: search.v1.Stats.took:type_name -> google.protobuf.Duration
-	0, // 5: search.v1.Finder.Find:input_type -> search.v1.FindRequest
-	2, // 6: search.v1.Finder.Index:input_type -> search.v1.IndexRequest
-	1, // 7: search.v1.Finder.Find:output_type -> search.v1.FindResponse
-	3, // 8: search.v1.Finder.Index:output_type -> search.v1.IndexResponse
-	7, // [7:9] is the sub-list for method output_type
-	5, // [5:7] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	8,  // 0: search.v1.IndexRequest.docs:type_name -> goplugin.v1.ReaderHandle
+	4,  // 1: search.v1.IndexResponse.result:type_name -> search.v1.Stats
+	5,  // 2: search.v1.IndexResponse.error:type_name -> search.v1.Error
+	9,  // 3: search.v1.IndexResponse.go_handles:type_name -> goplugin.v1.ServiceHandle
+	9,  // 4: search.v1.IndexResponse.go_context:type_name -> goplugin.v1.ServiceHandle
+	8,  // 5: search.v1.IndexResponse.docs_after:type_name -> goplugin.v1.ReaderHandle
+	6,  // 6: search.v1.Stats.words:type_name -> search.v1.Stats.WordsEntry
+	10, // 7: search.v1.Stats.took:type_name -> google.protobuf.Duration
+	7,  // 8: search.v1.Error.fields:type_name -> search.v1.Error.FieldsEntry
+	5,  // 9: search.v1.Error.wraps:type_name -> search.v1.Error
+	0,  // 10: search.v1.Finder.Find:input_type -> search.v1.FindRequest
+	2,  // 11: search.v1.Finder.Index:input_type -> search.v1.IndexRequest
+	1,  // 12: search.v1.Finder.Find:output_type -> search.v1.FindResponse
+	3,  // 13: search.v1.Finder.Index:output_type -> search.v1.IndexResponse
+	12, // [12:14] is the sub-list for method output_type
+	10, // [10:12] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_search_v1_search_proto_init() }
@@ -409,14 +577,16 @@ func file_search_v1_search_proto_init() {
 	if File_search_v1_search_proto != nil {
 		return
 	}
+	file_search_v1_search_proto_msgTypes[2].OneofWrappers = []any{}
 	file_search_v1_search_proto_msgTypes[3].OneofWrappers = []any{}
+	file_search_v1_search_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_search_v1_search_proto_rawDesc), len(file_search_v1_search_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -10,11 +10,14 @@ import (
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/examples/wrap/search"
 	"github.com/goplugin/goplugin/wrap"
+	"github.com/goplugin/goplugin/wrap/wrapio"
 	"google.golang.org/grpc"
 )
 
 // wrapped is what the services of this package share.
 var wrapped = &wrap.Package{
+	Format:  2,
+	Streams: wrapio.Package,
 	Sentinels: goplugin.Sentinels{
 		"search.ErrNoDocuments": search.ErrNoDocuments,
 	},
@@ -33,6 +36,9 @@ var FinderSpec = wrap.Register(wrapped, wrap.Service[search.Finder]{
 		Version:     1,
 		CookieKey:   "GOPLUGIN_COOKIE",
 		CookieValue: "search",
+	},
+	ClientNeedsHandler: []string{
+		"Finder.Find",
 	},
 	Methods: []wrap.Method[search.Finder]{
 		wrap.NewMethod[search.Finder, FindRequest, FindResponse]("Find", search.Finder.Find),

@@ -2,7 +2,6 @@ package real_test
 
 import (
 	"encoding/base64"
-	"errors"
 	"io/fs"
 	"net/http"
 	"net/http/httptest"
@@ -19,6 +18,7 @@ import (
 	"golang.org/x/crypto/acme/autocert"
 
 	"example.com/real/realplugin"
+
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/goplugintest"
 )
@@ -28,6 +28,10 @@ func TestMain(m *testing.M) {
 		"hooks": func() { realplugin.ServeHooks(nameCheck{}) },
 		"files": func() { realplugin.ServeFiles(afero.NewMemMapFs()) },
 		"cache": func() { realplugin.ServeCache(autocert.DirCache(os.Args[1])) },
+
+		"stores": serveStores, "tree": serveTree, "listener": serveListener, "signer": serveSigner,
+		"driver":   func() { realplugin.ServeDriver(new(table)) },
+		"database": func() { realplugin.ServeDatabase(accounts{}) },
 	})
 }
 
@@ -36,6 +40,10 @@ func check(t *testing.T, err error) {
 	if err != nil {
 		t.Fatal(err)
 	}
+}
+
+func failOnSilent(t *testing.T) goplugin.LaunchOption {
+	return goplugin.WithCallErrorHandler(func(method string, err error) { t.Errorf("%s: %v", method, err) })
 }
 
 // nameCheck refuses programs, and answers other uploads with their file's name.
@@ -71,8 +79,7 @@ func TestTusd(t *testing.T) {
 }
 
 func TestAfero(t *testing.T) {
-	files, _ := goplugintest.Launch(t, realplugin.FilesSpec, goplugintest.Subprocess("files"),
-		goplugin.WithCallErrorHandler(func(method string, err error) { t.Errorf("%s: %v", method, err) }))
+	files, _ := goplugintest.Launch(t, realplugin.FilesSpec, goplugintest.Subprocess("files"), failOnSilent(t))
 	content, modified := strings.Repeat("data", 200_000), time.Date(2001, 2, 3, 4, 5, 6, 7, time.UTC)
 	check(t, files.MkdirAll("/a/b", 0o755))
 	check(t, afero.WriteFile(files, "/a/b/\xff", []byte(content), 0o600))
@@ -94,8 +101,8 @@ func TestAfero(t *testing.T) {
 	if want := []string{"/a", "/a/b", "/a/b/\xff"}; !slices.Equal(walked, want) {
 		t.Errorf("walked %q, want %q", walked, want)
 	}
-	if _, err := files.Open("/missing"); !errors.Is(err, fs.ErrNotExist) {
-		t.Errorf("opening a missing file failed with %v, want ErrNotExist", err)
+	if exists, err := afero.Exists(files, "/missing"); exists || err != nil {
+		t.Errorf("for a missing file, Exists = %v, %v", exists, err)
 	}
 }
 

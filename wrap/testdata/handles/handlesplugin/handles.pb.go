@@ -15,6 +15,7 @@ import (
 type TradeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	In            *Bundle                `protobuf:"bytes,1,opt,name=in,proto3" json:"in,omitempty"`
+	GoNotes       []byte                 `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -56,11 +57,21 @@ func (x *TradeRequest) GetIn() *Bundle {
 	return nil
 }
 
+func (x *TradeRequest) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 type TradeResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Result *Bundle                `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
-	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	Error         *Error                      `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	GoNotes       []byte                      `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
+	GoHandles     []*gopluginpb.ServiceHandle `protobuf:"bytes,100002,rep,name=go_handles,json=goHandles,proto3" json:"go_handles,omitempty"`
+	GoContext     *gopluginpb.ServiceHandle   `protobuf:"bytes,100003,opt,name=go_context,json=goContext,proto3" json:"go_context,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -109,6 +120,27 @@ func (x *TradeResponse) GetError() *Error {
 	return nil
 }
 
+func (x *TradeResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
+func (x *TradeResponse) GetGoHandles() []*gopluginpb.ServiceHandle {
+	if x != nil {
+		return x.GoHandles
+	}
+	return nil
+}
+
+func (x *TradeResponse) GetGoContext() *gopluginpb.ServiceHandle {
+	if x != nil {
+		return x.GoContext
+	}
+	return nil
+}
+
 type Bundle struct {
 	state         protoimpl.MessageState      `protogen:"open.v1"`
 	Reader        *gopluginpb.ReaderHandle    `protobuf:"bytes,1,opt,name=reader,proto3" json:"reader,omitempty"`                              // io.Reader
@@ -124,6 +156,7 @@ type Bundle struct {
 	Rows          *gopluginpb.ServiceHandle   `protobuf:"bytes,11,opt,name=rows,proto3" json:"rows,omitempty"`   // service ByteListErrorSeq2
 	Prune         *gopluginpb.ServiceHandle   `protobuf:"bytes,12,opt,name=prune,proto3" json:"prune,omitempty"` // service BundlePruneFunc
 	Conn          *gopluginpb.ServiceHandle   `protobuf:"bytes,13,opt,name=conn,proto3" json:"conn,omitempty"`   // service Conn
+	EmptyFields   []uint32                    `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -249,6 +282,13 @@ func (x *Bundle) GetConn() *gopluginpb.ServiceHandle {
 	return nil
 }
 
+func (x *Bundle) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
 type FileReadRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Size          int64                  `protobuf:"varint,1,opt,name=size,proto3" json:"size,omitempty"`
@@ -297,7 +337,9 @@ type FileReadResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Data  []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
 	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
-	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	Error         *Error   `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	EmptyFields   []uint32 `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
+	GoNotes       []byte   `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -346,14 +388,40 @@ func (x *FileReadResponse) GetError() *Error {
 	return nil
 }
 
-// A Go error. With no field set, it is nil.
+func (x *FileReadResponse) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
+func (x *FileReadResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
+// A Go error. With no field set, it is nil. Its message is enough to make one.
 type Error struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Message string                 `protobuf:"bytes,1,opt,name=message,proto3" json:"message,omitempty"`
 	// A gRPC status code.
 	Code uint32 `protobuf:"varint,2,opt,name=code,proto3" json:"code,omitempty"`
 	// The names of the errors that it is or wraps, such as io.eof.
-	Sentinels     []string `protobuf:"bytes,3,rep,name=sentinels,proto3" json:"sentinels,omitempty"`
+	Sentinels []string `protobuf:"bytes,3,rep,name=sentinels,proto3" json:"sentinels,omitempty"`
+	// The name of the sentinel that it is, or else its Go type, such as *fs.PathError.
+	Type string `protobuf:"bytes,4,opt,name=type,proto3" json:"type,omitempty"`
+	// Those of a type of the standard library, such as Path.
+	Fields map[string]string `protobuf:"bytes,5,rep,name=fields,proto3" json:"fields,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Wraps  []*Error          `protobuf:"bytes,6,rep,name=wraps,proto3" json:"wraps,omitempty"`
+	// Whether its Unwrap returns a list.
+	Joins     bool  `protobuf:"varint,7,opt,name=joins,proto3" json:"joins,omitempty"`
+	Timeout   *bool `protobuf:"varint,8,opt,name=timeout,proto3,oneof" json:"timeout,omitempty"`
+	Temporary *bool `protobuf:"varint,9,opt,name=temporary,proto3,oneof" json:"temporary,omitempty"`
+	// A number by which its maker knows it, when it is returned there.
+	Origin        uint64 `protobuf:"varint,10,opt,name=origin,proto3" json:"origin,omitempty"`
+	Returned      bool   `protobuf:"varint,11,opt,name=returned,proto3" json:"returned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -407,6 +475,62 @@ func (x *Error) GetSentinels() []string {
 		return x.Sentinels
 	}
 	return nil
+}
+
+func (x *Error) GetType() string {
+	if x != nil {
+		return x.Type
+	}
+	return ""
+}
+
+func (x *Error) GetFields() map[string]string {
+	if x != nil {
+		return x.Fields
+	}
+	return nil
+}
+
+func (x *Error) GetWraps() []*Error {
+	if x != nil {
+		return x.Wraps
+	}
+	return nil
+}
+
+func (x *Error) GetJoins() bool {
+	if x != nil {
+		return x.Joins
+	}
+	return false
+}
+
+func (x *Error) GetTimeout() bool {
+	if x != nil && x.Timeout != nil {
+		return *x.Timeout
+	}
+	return false
+}
+
+func (x *Error) GetTemporary() bool {
+	if x != nil && x.Temporary != nil {
+		return *x.Temporary
+	}
+	return false
+}
+
+func (x *Error) GetOrigin() uint64 {
+	if x != nil {
+		return x.Origin
+	}
+	return 0
+}
+
+func (x *Error) GetReturned() bool {
+	if x != nil {
+		return x.Returned
+	}
+	return false
 }
 
 type FileSeekRequest struct {
@@ -466,6 +590,7 @@ type FileSeekResponse struct {
 	Result int64                  `protobuf:"varint,1,opt,name=result,proto3" json:"result,omitempty"`
 	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	GoNotes       []byte `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -510,6 +635,13 @@ func (x *FileSeekResponse) GetResult() int64 {
 func (x *FileSeekResponse) GetError() *Error {
 	if x != nil {
 		return x.Error
+	}
+	return nil
+}
+
+func (x *FileSeekResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
 	}
 	return nil
 }
@@ -570,7 +702,9 @@ type FileReadAtResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Data  []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
 	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
-	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	Error         *Error   `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	EmptyFields   []uint32 `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
+	GoNotes       []byte   `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -619,6 +753,20 @@ func (x *FileReadAtResponse) GetError() *Error {
 	return nil
 }
 
+func (x *FileReadAtResponse) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
+func (x *FileReadAtResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 type SessionNameRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -660,6 +808,7 @@ type SessionNameResponse struct {
 	Result string                 `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	GoNotes       []byte `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -708,6 +857,13 @@ func (x *SessionNameResponse) GetError() *Error {
 	return nil
 }
 
+func (x *SessionNameResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 type SessionCloseRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -748,6 +904,7 @@ type SessionCloseResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *Error `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
+	GoNotes       []byte `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -785,6 +942,13 @@ func (*SessionCloseResponse) Descriptor() ([]byte, []int) {
 func (x *SessionCloseResponse) GetError() *Error {
 	if x != nil {
 		return x.Error
+	}
+	return nil
+}
+
+func (x *SessionCloseResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
 	}
 	return nil
 }
@@ -830,6 +994,7 @@ type NamerNameResponse struct {
 	Result string                 `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	GoNotes       []byte `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -878,10 +1043,19 @@ func (x *NamerNameResponse) GetError() *Error {
 	return nil
 }
 
+func (x *NamerNameResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 type BundleMapFuncRequest struct {
 	state         protoimpl.MessageState    `protogen:"open.v1"`
 	Arg1          *gopluginpb.ServiceHandle `protobuf:"bytes,1,opt,name=arg1,proto3" json:"arg1,omitempty"` // service BundleMapFuncArg1Func
 	Arg2          []int64                   `protobuf:"varint,2,rep,packed,name=arg2,proto3" json:"arg2,omitempty"`
+	EmptyFields   []uint32                  `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
+	GoNotes       []byte                    `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -930,9 +1104,26 @@ func (x *BundleMapFuncRequest) GetArg2() []int64 {
 	return nil
 }
 
+func (x *BundleMapFuncRequest) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
+func (x *BundleMapFuncRequest) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 type BundleMapFuncResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Result        []int64                `protobuf:"varint,1,rep,packed,name=result,proto3" json:"result,omitempty"`
+	EmptyFields   []uint32               `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
+	GoNotes       []byte                 `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
+	Arg2After     []int64                `protobuf:"varint,200002,rep,packed,name=arg2_after,json=arg2After,proto3" json:"arg2_after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -970,6 +1161,27 @@ func (*BundleMapFuncResponse) Descriptor() ([]byte, []int) {
 func (x *BundleMapFuncResponse) GetResult() []int64 {
 	if x != nil {
 		return x.Result
+	}
+	return nil
+}
+
+func (x *BundleMapFuncResponse) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
+func (x *BundleMapFuncResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
+func (x *BundleMapFuncResponse) GetArg2After() []int64 {
+	if x != nil {
+		return x.Arg2After
 	}
 	return nil
 }
@@ -1146,6 +1358,8 @@ type ByteListErrorSeq2YieldFuncRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Arg1          []byte                 `protobuf:"bytes,1,opt,name=arg1,proto3" json:"arg1,omitempty"`
 	Arg2          *Error                 `protobuf:"bytes,2,opt,name=arg2,proto3" json:"arg2,omitempty"`
+	EmptyFields   []uint32               `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
+	GoNotes       []byte                 `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1194,9 +1408,26 @@ func (x *ByteListErrorSeq2YieldFuncRequest) GetArg2() *Error {
 	return nil
 }
 
+func (x *ByteListErrorSeq2YieldFuncRequest) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
+func (x *ByteListErrorSeq2YieldFuncRequest) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 type ByteListErrorSeq2YieldFuncResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Result        bool                   `protobuf:"varint,1,opt,name=result,proto3" json:"result,omitempty"`
+	EmptyFields   []uint32               `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
+	GoNotes       []byte                 `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
+	Arg1After     []byte                 `protobuf:"bytes,200001,opt,name=arg1_after,json=arg1After,proto3" json:"arg1_after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1236,6 +1467,27 @@ func (x *ByteListErrorSeq2YieldFuncResponse) GetResult() bool {
 		return x.Result
 	}
 	return false
+}
+
+func (x *ByteListErrorSeq2YieldFuncResponse) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
+func (x *ByteListErrorSeq2YieldFuncResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
+func (x *ByteListErrorSeq2YieldFuncResponse) GetArg1After() []byte {
+	if x != nil {
+		return x.Arg1After
+	}
+	return nil
 }
 
 type BundlePruneFuncRequest struct {
@@ -1446,6 +1698,7 @@ type ConnCloseResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *Error `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
+	GoNotes       []byte `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1483,6 +1736,13 @@ func (*ConnCloseResponse) Descriptor() ([]byte, []int) {
 func (x *ConnCloseResponse) GetError() *Error {
 	if x != nil {
 		return x.Error
+	}
+	return nil
+}
+
+func (x *ConnCloseResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
 	}
 	return nil
 }
@@ -1535,6 +1795,7 @@ type SubscribeResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *Error `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
+	GoNotes       []byte `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1572,6 +1833,13 @@ func (*SubscribeResponse) Descriptor() ([]byte, []int) {
 func (x *SubscribeResponse) GetError() *Error {
 	if x != nil {
 		return x.Error
+	}
+	return nil
+}
+
+func (x *SubscribeResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
 	}
 	return nil
 }
@@ -1624,6 +1892,7 @@ type SubscribeNotifyFuncResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *Error `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
+	GoNotes       []byte `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1665,9 +1934,18 @@ func (x *SubscribeNotifyFuncResponse) GetError() *Error {
 	return nil
 }
 
+func (x *SubscribeNotifyFuncResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 type NamesRequest struct {
 	state         protoimpl.MessageState      `protogen:"open.v1"`
 	Sessions      []*gopluginpb.ServiceHandle `protobuf:"bytes,1,rep,name=sessions,proto3" json:"sessions,omitempty"` // service Session
+	EmptyFields   []uint32                    `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
+	GoNotes       []byte                      `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1709,11 +1987,29 @@ func (x *NamesRequest) GetSessions() []*gopluginpb.ServiceHandle {
 	return nil
 }
 
+func (x *NamesRequest) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
+func (x *NamesRequest) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 type NamesResponse struct {
 	state  protoimpl.MessageState    `protogen:"open.v1"`
 	Result *gopluginpb.ServiceHandle `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"` // service StringSeq
 	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
-	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	Error         *Error                      `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	EmptyFields   []uint32                    `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
+	GoNotes       []byte                      `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
+	GoHandles     []*gopluginpb.ServiceHandle `protobuf:"bytes,100002,rep,name=go_handles,json=goHandles,proto3" json:"go_handles,omitempty"`
+	SessionsAfter []*gopluginpb.ServiceHandle `protobuf:"bytes,200001,rep,name=sessions_after,json=sessionsAfter,proto3" json:"sessions_after,omitempty"` // service Session
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1758,6 +2054,34 @@ func (x *NamesResponse) GetResult() *gopluginpb.ServiceHandle {
 func (x *NamesResponse) GetError() *Error {
 	if x != nil {
 		return x.Error
+	}
+	return nil
+}
+
+func (x *NamesResponse) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
+func (x *NamesResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
+func (x *NamesResponse) GetGoHandles() []*gopluginpb.ServiceHandle {
+	if x != nil {
+		return x.GoHandles
+	}
+	return nil
+}
+
+func (x *NamesResponse) GetSessionsAfter() []*gopluginpb.ServiceHandle {
+	if x != nil {
+		return x.SessionsAfter
 	}
 	return nil
 }
@@ -1935,12 +2259,20 @@ var File_handles_v1_handles_proto protoreflect.FileDescriptor
 const file_handles_v1_handles_proto_rawDesc = "" +
 	"\n" +
 	"\x18handles/v1/handles.proto\x12\n" +
-	"handles.v1\x1a\x19goplugin/v1/handles.proto\"2\n" +
+	"handles.v1\x1a\x19goplugin/v1/handles.proto\"a\n" +
 	"\fTradeRequest\x12\"\n" +
-	"\x02in\x18\x01 \x01(\v2\x12.handles.v1.BundleR\x02in\"d\n" +
+	"\x02in\x18\x01 \x01(\v2\x12.handles.v1.BundleR\x02in\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\x8d\x02\n" +
 	"\rTradeResponse\x12*\n" +
 	"\x06result\x18\x01 \x01(\v2\x12.handles.v1.BundleR\x06result\x12'\n" +
-	"\x05error\x18\x02 \x01(\v2\x11.handles.v1.ErrorR\x05error\"\x92\x05\n" +
+	"\x05error\x18\x02 \x01(\v2\x11.handles.v1.ErrorR\x05error\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01\x12;\n" +
+	"\n" +
+	"go_handles\x18\xa2\x8d\x06 \x03(\v2\x1a.goplugin.v1.ServiceHandleR\tgoHandles\x12;\n" +
+	"\n" +
+	"go_context\x18\xa3\x8d\x06 \x01(\v2\x1a.goplugin.v1.ServiceHandleR\tgoContextB\v\n" +
+	"\t_go_notes\"\xb7\x05\n" +
 	"\x06Bundle\x121\n" +
 	"\x06reader\x18\x01 \x01(\v2\x19.goplugin.v1.ReaderHandleR\x06reader\x12:\n" +
 	"\vread_closer\x18\x02 \x01(\v2\x19.goplugin.v1.ReaderHandleR\n" +
@@ -1956,56 +2288,103 @@ const file_handles_v1_handles_proto_rawDesc = "" +
 	" \x01(\fR\apadding\x12.\n" +
 	"\x04rows\x18\v \x01(\v2\x1a.goplugin.v1.ServiceHandleR\x04rows\x120\n" +
 	"\x05prune\x18\f \x01(\v2\x1a.goplugin.v1.ServiceHandleR\x05prune\x12.\n" +
-	"\x04conn\x18\r \x01(\v2\x1a.goplugin.v1.ServiceHandleR\x04conn\"%\n" +
+	"\x04conn\x18\r \x01(\v2\x1a.goplugin.v1.ServiceHandleR\x04conn\x12#\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\"%\n" +
 	"\x0fFileReadRequest\x12\x12\n" +
-	"\x04size\x18\x01 \x01(\x03R\x04size\"O\n" +
+	"\x04size\x18\x01 \x01(\x03R\x04size\"\xa3\x01\n" +
 	"\x10FileReadResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12'\n" +
-	"\x05error\x18\x02 \x01(\v2\x11.handles.v1.ErrorR\x05error\"S\n" +
+	"\x05error\x18\x02 \x01(\v2\x11.handles.v1.ErrorR\x05error\x12#\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\xa8\x03\n" +
 	"\x05Error\x12\x18\n" +
 	"\amessage\x18\x01 \x01(\tR\amessage\x12\x12\n" +
 	"\x04code\x18\x02 \x01(\rR\x04code\x12\x1c\n" +
-	"\tsentinels\x18\x03 \x03(\tR\tsentinels\"A\n" +
+	"\tsentinels\x18\x03 \x03(\tR\tsentinels\x12\x12\n" +
+	"\x04type\x18\x04 \x01(\tR\x04type\x125\n" +
+	"\x06fields\x18\x05 \x03(\v2\x1d.handles.v1.Error.FieldsEntryR\x06fields\x12'\n" +
+	"\x05wraps\x18\x06 \x03(\v2\x11.handles.v1.ErrorR\x05wraps\x12\x14\n" +
+	"\x05joins\x18\a \x01(\bR\x05joins\x12\x1d\n" +
+	"\atimeout\x18\b \x01(\bH\x00R\atimeout\x88\x01\x01\x12!\n" +
+	"\ttemporary\x18\t \x01(\bH\x01R\ttemporary\x88\x01\x01\x12\x16\n" +
+	"\x06origin\x18\n" +
+	" \x01(\x04R\x06origin\x12\x1a\n" +
+	"\breturned\x18\v \x01(\bR\breturned\x1a9\n" +
+	"\vFieldsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\n" +
+	"\n" +
+	"\b_timeoutB\f\n" +
+	"\n" +
+	"_temporary\"A\n" +
 	"\x0fFileSeekRequest\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x16\n" +
-	"\x06whence\x18\x02 \x01(\x03R\x06whence\"S\n" +
+	"\x06whence\x18\x02 \x01(\x03R\x06whence\"\x82\x01\n" +
 	"\x10FileSeekResponse\x12\x16\n" +
 	"\x06result\x18\x01 \x01(\x03R\x06result\x12'\n" +
-	"\x05error\x18\x02 \x01(\v2\x11.handles.v1.ErrorR\x05error\"9\n" +
+	"\x05error\x18\x02 \x01(\v2\x11.handles.v1.ErrorR\x05error\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"9\n" +
 	"\x11FileReadAtRequest\x12\x12\n" +
 	"\x04size\x18\x01 \x01(\x03R\x04size\x12\x10\n" +
-	"\x03off\x18\x02 \x01(\x03R\x03off\"Q\n" +
+	"\x03off\x18\x02 \x01(\x03R\x03off\"\xa5\x01\n" +
 	"\x12FileReadAtResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12'\n" +
-	"\x05error\x18\x02 \x01(\v2\x11.handles.v1.ErrorR\x05error\"\x14\n" +
-	"\x12SessionNameRequest\"V\n" +
+	"\x05error\x18\x02 \x01(\v2\x11.handles.v1.ErrorR\x05error\x12#\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\x14\n" +
+	"\x12SessionNameRequest\"\x85\x01\n" +
 	"\x13SessionNameResponse\x12\x16\n" +
 	"\x06result\x18\x01 \x01(\tR\x06result\x12'\n" +
-	"\x05error\x18\x02 \x01(\v2\x11.handles.v1.ErrorR\x05error\"\x15\n" +
-	"\x13SessionCloseRequest\"?\n" +
+	"\x05error\x18\x02 \x01(\v2\x11.handles.v1.ErrorR\x05error\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\x15\n" +
+	"\x13SessionCloseRequest\"n\n" +
 	"\x14SessionCloseResponse\x12'\n" +
-	"\x05error\x18\x01 \x01(\v2\x11.handles.v1.ErrorR\x05error\"\x12\n" +
-	"\x10NamerNameRequest\"T\n" +
+	"\x05error\x18\x01 \x01(\v2\x11.handles.v1.ErrorR\x05error\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\x12\n" +
+	"\x10NamerNameRequest\"\x83\x01\n" +
 	"\x11NamerNameResponse\x12\x16\n" +
 	"\x06result\x18\x01 \x01(\tR\x06result\x12'\n" +
-	"\x05error\x18\x02 \x01(\v2\x11.handles.v1.ErrorR\x05error\"Z\n" +
+	"\x05error\x18\x02 \x01(\v2\x11.handles.v1.ErrorR\x05error\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\xae\x01\n" +
 	"\x14BundleMapFuncRequest\x12.\n" +
 	"\x04arg1\x18\x01 \x01(\v2\x1a.goplugin.v1.ServiceHandleR\x04arg1\x12\x12\n" +
-	"\x04arg2\x18\x02 \x03(\x03R\x04arg2\"/\n" +
+	"\x04arg2\x18\x02 \x03(\x03R\x04arg2\x12#\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\xa4\x01\n" +
 	"\x15BundleMapFuncResponse\x12\x16\n" +
-	"\x06result\x18\x01 \x03(\x03R\x06result\"0\n" +
+	"\x06result\x18\x01 \x03(\x03R\x06result\x12#\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01\x12\x1f\n" +
+	"\n" +
+	"arg2_after\x18\u009a\f \x03(\x03R\targ2AfterB\v\n" +
+	"\t_go_notes\"0\n" +
 	"\x1cBundleMapFuncArg1FuncRequest\x12\x10\n" +
 	"\x03arg\x18\x01 \x01(\x03R\x03arg\"7\n" +
 	"\x1dBundleMapFuncArg1FuncResponse\x12\x16\n" +
 	"\x06result\x18\x01 \x01(\x03R\x06result\"L\n" +
 	"\x18ByteListErrorSeq2Request\x120\n" +
 	"\x05yield\x18\x01 \x01(\v2\x1a.goplugin.v1.ServiceHandleR\x05yield\"\x1b\n" +
-	"\x19ByteListErrorSeq2Response\"^\n" +
+	"\x19ByteListErrorSeq2Response\"\xb2\x01\n" +
 	"!ByteListErrorSeq2YieldFuncRequest\x12\x12\n" +
 	"\x04arg1\x18\x01 \x01(\fR\x04arg1\x12%\n" +
-	"\x04arg2\x18\x02 \x01(\v2\x11.handles.v1.ErrorR\x04arg2\"<\n" +
+	"\x04arg2\x18\x02 \x01(\v2\x11.handles.v1.ErrorR\x04arg2\x12#\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\xb1\x01\n" +
 	"\"ByteListErrorSeq2YieldFuncResponse\x12\x16\n" +
-	"\x06result\x18\x01 \x01(\bR\x06result\"P\n" +
+	"\x06result\x18\x01 \x01(\bR\x06result\x12#\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01\x12\x1f\n" +
+	"\n" +
+	"arg1_after\x18\xc1\x9a\f \x01(\fR\targ1AfterB\v\n" +
+	"\t_go_notes\"P\n" +
 	"\x16BundlePruneFuncRequest\x126\n" +
 	"\bunwanted\x18\x01 \x01(\v2\x1a.goplugin.v1.ServiceHandleR\bunwanted\"\x19\n" +
 	"\x17BundlePruneFuncResponse\"6\n" +
@@ -2013,22 +2392,37 @@ const file_handles_v1_handles_proto_rawDesc = "" +
 	"\x03arg\x18\x01 \x01(\x03R\x03arg\"=\n" +
 	"#BundlePruneFuncUnwantedFuncResponse\x12\x16\n" +
 	"\x06result\x18\x01 \x01(\bR\x06result\"\x12\n" +
-	"\x10ConnCloseRequest\"<\n" +
+	"\x10ConnCloseRequest\"k\n" +
 	"\x11ConnCloseResponse\x12'\n" +
-	"\x05error\x18\x01 \x01(\v2\x11.handles.v1.ErrorR\x05error\"F\n" +
+	"\x05error\x18\x01 \x01(\v2\x11.handles.v1.ErrorR\x05error\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"F\n" +
 	"\x10SubscribeRequest\x122\n" +
-	"\x06notify\x18\x01 \x01(\v2\x1a.goplugin.v1.ServiceHandleR\x06notify\"<\n" +
+	"\x06notify\x18\x01 \x01(\v2\x1a.goplugin.v1.ServiceHandleR\x06notify\"k\n" +
 	"\x11SubscribeResponse\x12'\n" +
-	"\x05error\x18\x01 \x01(\v2\x11.handles.v1.ErrorR\x05error\"2\n" +
+	"\x05error\x18\x01 \x01(\v2\x11.handles.v1.ErrorR\x05error\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"2\n" +
 	"\x1aSubscribeNotifyFuncRequest\x12\x14\n" +
-	"\x05event\x18\x01 \x01(\tR\x05event\"F\n" +
+	"\x05event\x18\x01 \x01(\tR\x05event\"u\n" +
 	"\x1bSubscribeNotifyFuncResponse\x12'\n" +
-	"\x05error\x18\x01 \x01(\v2\x11.handles.v1.ErrorR\x05error\"F\n" +
+	"\x05error\x18\x01 \x01(\v2\x11.handles.v1.ErrorR\x05error\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\x9a\x01\n" +
 	"\fNamesRequest\x126\n" +
-	"\bsessions\x18\x01 \x03(\v2\x1a.goplugin.v1.ServiceHandleR\bsessions\"l\n" +
+	"\bsessions\x18\x01 \x03(\v2\x1a.goplugin.v1.ServiceHandleR\bsessions\x12#\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\xc2\x02\n" +
 	"\rNamesResponse\x122\n" +
 	"\x06result\x18\x01 \x01(\v2\x1a.goplugin.v1.ServiceHandleR\x06result\x12'\n" +
-	"\x05error\x18\x02 \x01(\v2\x11.handles.v1.ErrorR\x05error\"D\n" +
+	"\x05error\x18\x02 \x01(\v2\x11.handles.v1.ErrorR\x05error\x12#\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01\x12;\n" +
+	"\n" +
+	"go_handles\x18\xa2\x8d\x06 \x03(\v2\x1a.goplugin.v1.ServiceHandleR\tgoHandles\x12C\n" +
+	"\x0esessions_after\x18\xc1\x9a\f \x03(\v2\x1a.goplugin.v1.ServiceHandleR\rsessionsAfterB\v\n" +
+	"\t_go_notes\"D\n" +
 	"\x10StringSeqRequest\x120\n" +
 	"\x05yield\x18\x01 \x01(\v2\x1a.goplugin.v1.ServiceHandleR\x05yield\"\x13\n" +
 	"\x11StringSeqResponse\"-\n" +
@@ -2082,7 +2476,7 @@ func file_handles_v1_handles_proto_rawDescGZIP() []byte {
 	return file_handles_v1_handles_proto_rawDescData
 }
 
-var file_handles_v1_handles_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
+var file_handles_v1_handles_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
 var file_handles_v1_handles_proto_goTypes = []any{
 	(*TradeRequest)(nil),                        // 0: handles.v1.TradeRequest
 	(*TradeResponse)(nil),                       // 1: handles.v1.TradeResponse
@@ -2124,87 +2518,94 @@ var file_handles_v1_handles_proto_goTypes = []any{
 	(*StringSeqResponse)(nil),                   // 37: handles.v1.StringSeqResponse
 	(*StringSeqYieldFuncRequest)(nil),           // 38: handles.v1.StringSeqYieldFuncRequest
 	(*StringSeqYieldFuncResponse)(nil),          // 39: handles.v1.StringSeqYieldFuncResponse
-	(*gopluginpb.ReaderHandle)(nil),             // 40: goplugin.v1.ReaderHandle
-	(*gopluginpb.WriterHandle)(nil),             // 41: goplugin.v1.WriterHandle
-	(*gopluginpb.ServiceHandle)(nil),            // 42: goplugin.v1.ServiceHandle
+	nil,                                         // 40: handles.v1.Error.FieldsEntry
+	(*gopluginpb.ServiceHandle)(nil),            // 41: goplugin.v1.ServiceHandle
+	(*gopluginpb.ReaderHandle)(nil),             // 42: goplugin.v1.ReaderHandle
+	(*gopluginpb.WriterHandle)(nil),             // 43: goplugin.v1.WriterHandle
 }
 var file_handles_v1_handles_proto_depIdxs = []int32{
 	2,  // 0: handles.v1.TradeRequest.in:type_name -> handles.v1.Bundle
 	2,  // 1: handles.v1.TradeResponse.result:type_name -> handles.v1.Bundle
 	5,  // 2: handles.v1.TradeResponse.error:type_name -> handles.v1.Error
-	40, // 3: handles.v1.Bundle.reader:type_name -> goplugin.v1.ReaderHandle
-	40, // 4: handles.v1.Bundle.read_closer:type_name -> goplugin.v1.ReaderHandle
-	41, // 5: handles.v1.Bundle.writer:type_name -> goplugin.v1.WriterHandle
-	41, // 6: handles.v1.Bundle.write_closer:type_name -> goplugin.v1.WriterHandle
-	42, // 7: handles.v1.Bundle.file:type_name -> goplugin.v1.ServiceHandle
-	42, // 8: handles.v1.Bundle.session:type_name -> goplugin.v1.ServiceHandle
-	42, // 9: handles.v1.Bundle.sessions:type_name -> goplugin.v1.ServiceHandle
-	42, // 10: handles.v1.Bundle.namer:type_name -> goplugin.v1.ServiceHandle
-	42, // 11: handles.v1.Bundle.map:type_name -> goplugin.v1.ServiceHandle
-	42, // 12: handles.v1.Bundle.rows:type_name -> goplugin.v1.ServiceHandle
-	42, // 13: handles.v1.Bundle.prune:type_name -> goplugin.v1.ServiceHandle
-	42, // 14: handles.v1.Bundle.conn:type_name -> goplugin.v1.ServiceHandle
-	5,  // 15: handles.v1.FileReadResponse.error:type_name -> handles.v1.Error
-	5,  // 16: handles.v1.FileSeekResponse.error:type_name -> handles.v1.Error
-	5,  // 17: handles.v1.FileReadAtResponse.error:type_name -> handles.v1.Error
-	5,  // 18: handles.v1.SessionNameResponse.error:type_name -> handles.v1.Error
-	5,  // 19: handles.v1.SessionCloseResponse.error:type_name -> handles.v1.Error
-	5,  // 20: handles.v1.NamerNameResponse.error:type_name -> handles.v1.Error
-	42, // 21: handles.v1.BundleMapFuncRequest.arg1:type_name -> goplugin.v1.ServiceHandle
-	42, // 22: handles.v1.ByteListErrorSeq2Request.yield:type_name -> goplugin.v1.ServiceHandle
-	5,  // 23: handles.v1.ByteListErrorSeq2YieldFuncRequest.arg2:type_name -> handles.v1.Error
-	42, // 24: handles.v1.BundlePruneFuncRequest.unwanted:type_name -> goplugin.v1.ServiceHandle
-	5,  // 25: handles.v1.ConnCloseResponse.error:type_name -> handles.v1.Error
-	42, // 26: handles.v1.SubscribeRequest.notify:type_name -> goplugin.v1.ServiceHandle
-	5,  // 27: handles.v1.SubscribeResponse.error:type_name -> handles.v1.Error
-	5,  // 28: handles.v1.SubscribeNotifyFuncResponse.error:type_name -> handles.v1.Error
-	42, // 29: handles.v1.NamesRequest.sessions:type_name -> goplugin.v1.ServiceHandle
-	42, // 30: handles.v1.NamesResponse.result:type_name -> goplugin.v1.ServiceHandle
-	5,  // 31: handles.v1.NamesResponse.error:type_name -> handles.v1.Error
-	42, // 32: handles.v1.StringSeqRequest.yield:type_name -> goplugin.v1.ServiceHandle
-	0,  // 33: handles.v1.Hub.Trade:input_type -> handles.v1.TradeRequest
-	30, // 34: handles.v1.Hub.Subscribe:input_type -> handles.v1.SubscribeRequest
-	34, // 35: handles.v1.Hub.Names:input_type -> handles.v1.NamesRequest
-	3,  // 36: handles.v1.File.Read:input_type -> handles.v1.FileReadRequest
-	6,  // 37: handles.v1.File.Seek:input_type -> handles.v1.FileSeekRequest
-	8,  // 38: handles.v1.File.ReadAt:input_type -> handles.v1.FileReadAtRequest
-	10, // 39: handles.v1.Session.Name:input_type -> handles.v1.SessionNameRequest
-	12, // 40: handles.v1.Session.Close:input_type -> handles.v1.SessionCloseRequest
-	14, // 41: handles.v1.Namer.Name:input_type -> handles.v1.NamerNameRequest
-	16, // 42: handles.v1.BundleMapFunc.Call:input_type -> handles.v1.BundleMapFuncRequest
-	18, // 43: handles.v1.BundleMapFuncArg1Func.Call:input_type -> handles.v1.BundleMapFuncArg1FuncRequest
-	20, // 44: handles.v1.ByteListErrorSeq2.Call:input_type -> handles.v1.ByteListErrorSeq2Request
-	22, // 45: handles.v1.ByteListErrorSeq2YieldFunc.Call:input_type -> handles.v1.ByteListErrorSeq2YieldFuncRequest
-	24, // 46: handles.v1.BundlePruneFunc.Call:input_type -> handles.v1.BundlePruneFuncRequest
-	26, // 47: handles.v1.BundlePruneFuncUnwantedFunc.Call:input_type -> handles.v1.BundlePruneFuncUnwantedFuncRequest
-	28, // 48: handles.v1.Conn.Close:input_type -> handles.v1.ConnCloseRequest
-	32, // 49: handles.v1.SubscribeNotifyFunc.Call:input_type -> handles.v1.SubscribeNotifyFuncRequest
-	36, // 50: handles.v1.StringSeq.Call:input_type -> handles.v1.StringSeqRequest
-	38, // 51: handles.v1.StringSeqYieldFunc.Call:input_type -> handles.v1.StringSeqYieldFuncRequest
-	1,  // 52: handles.v1.Hub.Trade:output_type -> handles.v1.TradeResponse
-	31, // 53: handles.v1.Hub.Subscribe:output_type -> handles.v1.SubscribeResponse
-	35, // 54: handles.v1.Hub.Names:output_type -> handles.v1.NamesResponse
-	4,  // 55: handles.v1.File.Read:output_type -> handles.v1.FileReadResponse
-	7,  // 56: handles.v1.File.Seek:output_type -> handles.v1.FileSeekResponse
-	9,  // 57: handles.v1.File.ReadAt:output_type -> handles.v1.FileReadAtResponse
-	11, // 58: handles.v1.Session.Name:output_type -> handles.v1.SessionNameResponse
-	13, // 59: handles.v1.Session.Close:output_type -> handles.v1.SessionCloseResponse
-	15, // 60: handles.v1.Namer.Name:output_type -> handles.v1.NamerNameResponse
-	17, // 61: handles.v1.BundleMapFunc.Call:output_type -> handles.v1.BundleMapFuncResponse
-	19, // 62: handles.v1.BundleMapFuncArg1Func.Call:output_type -> handles.v1.BundleMapFuncArg1FuncResponse
-	21, // 63: handles.v1.ByteListErrorSeq2.Call:output_type -> handles.v1.ByteListErrorSeq2Response
-	23, // 64: handles.v1.ByteListErrorSeq2YieldFunc.Call:output_type -> handles.v1.ByteListErrorSeq2YieldFuncResponse
-	25, // 65: handles.v1.BundlePruneFunc.Call:output_type -> handles.v1.BundlePruneFuncResponse
-	27, // 66: handles.v1.BundlePruneFuncUnwantedFunc.Call:output_type -> handles.v1.BundlePruneFuncUnwantedFuncResponse
-	29, // 67: handles.v1.Conn.Close:output_type -> handles.v1.ConnCloseResponse
-	33, // 68: handles.v1.SubscribeNotifyFunc.Call:output_type -> handles.v1.SubscribeNotifyFuncResponse
-	37, // 69: handles.v1.StringSeq.Call:output_type -> handles.v1.StringSeqResponse
-	39, // 70: handles.v1.StringSeqYieldFunc.Call:output_type -> handles.v1.StringSeqYieldFuncResponse
-	52, // [52:71] is the sub-list for method output_type
-	33, // [33:52] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	41, // 3: handles.v1.TradeResponse.go_handles:type_name -> goplugin.v1.ServiceHandle
+	41, // 4: handles.v1.TradeResponse.go_context:type_name -> goplugin.v1.ServiceHandle
+	42, // 5: handles.v1.Bundle.reader:type_name -> goplugin.v1.ReaderHandle
+	42, // 6: handles.v1.Bundle.read_closer:type_name -> goplugin.v1.ReaderHandle
+	43, // 7: handles.v1.Bundle.writer:type_name -> goplugin.v1.WriterHandle
+	43, // 8: handles.v1.Bundle.write_closer:type_name -> goplugin.v1.WriterHandle
+	41, // 9: handles.v1.Bundle.file:type_name -> goplugin.v1.ServiceHandle
+	41, // 10: handles.v1.Bundle.session:type_name -> goplugin.v1.ServiceHandle
+	41, // 11: handles.v1.Bundle.sessions:type_name -> goplugin.v1.ServiceHandle
+	41, // 12: handles.v1.Bundle.namer:type_name -> goplugin.v1.ServiceHandle
+	41, // 13: handles.v1.Bundle.map:type_name -> goplugin.v1.ServiceHandle
+	41, // 14: handles.v1.Bundle.rows:type_name -> goplugin.v1.ServiceHandle
+	41, // 15: handles.v1.Bundle.prune:type_name -> goplugin.v1.ServiceHandle
+	41, // 16: handles.v1.Bundle.conn:type_name -> goplugin.v1.ServiceHandle
+	5,  // 17: handles.v1.FileReadResponse.error:type_name -> handles.v1.Error
+	40, // 18: handles.v1.Error.fields:type_name -> handles.v1.Error.FieldsEntry
+	5,  // 19: handles.v1.Error.wraps:type_name -> handles.v1.Error
+	5,  // 20: handles.v1.FileSeekResponse.error:type_name -> handles.v1.Error
+	5,  // 21: handles.v1.FileReadAtResponse.error:type_name -> handles.v1.Error
+	5,  // 22: handles.v1.SessionNameResponse.error:type_name -> handles.v1.Error
+	5,  // 23: handles.v1.SessionCloseResponse.error:type_name -> handles.v1.Error
+	5,  // 24: handles.v1.NamerNameResponse.error:type_name -> handles.v1.Error
+	41, // 25: handles.v1.BundleMapFuncRequest.arg1:type_name -> goplugin.v1.ServiceHandle
+	41, // 26: handles.v1.ByteListErrorSeq2Request.yield:type_name -> goplugin.v1.ServiceHandle
+	5,  // 27: handles.v1.ByteListErrorSeq2YieldFuncRequest.arg2:type_name -> handles.v1.Error
+	41, // 28: handles.v1.BundlePruneFuncRequest.unwanted:type_name -> goplugin.v1.ServiceHandle
+	5,  // 29: handles.v1.ConnCloseResponse.error:type_name -> handles.v1.Error
+	41, // 30: handles.v1.SubscribeRequest.notify:type_name -> goplugin.v1.ServiceHandle
+	5,  // 31: handles.v1.SubscribeResponse.error:type_name -> handles.v1.Error
+	5,  // 32: handles.v1.SubscribeNotifyFuncResponse.error:type_name -> handles.v1.Error
+	41, // 33: handles.v1.NamesRequest.sessions:type_name -> goplugin.v1.ServiceHandle
+	41, // 34: handles.v1.NamesResponse.result:type_name -> goplugin.v1.ServiceHandle
+	5,  // 35: handles.v1.NamesResponse.error:type_name -> handles.v1.Error
+	41, // 36: handles.v1.NamesResponse.go_handles:type_name -> goplugin.v1.ServiceHandle
+	41, // 37: handles.v1.NamesResponse.sessions_after:type_name -> goplugin.v1.ServiceHandle
+	41, // 38: handles.v1.StringSeqRequest.yield:type_name -> goplugin.v1.ServiceHandle
+	0,  // 39: handles.v1.Hub.Trade:input_type -> handles.v1.TradeRequest
+	30, // 40: handles.v1.Hub.Subscribe:input_type -> handles.v1.SubscribeRequest
+	34, // 41: handles.v1.Hub.Names:input_type -> handles.v1.NamesRequest
+	3,  // 42: handles.v1.File.Read:input_type -> handles.v1.FileReadRequest
+	6,  // 43: handles.v1.File.Seek:input_type -> handles.v1.FileSeekRequest
+	8,  // 44: handles.v1.File.ReadAt:input_type -> handles.v1.FileReadAtRequest
+	10, // 45: handles.v1.Session.Name:input_type -> handles.v1.SessionNameRequest
+	12, // 46: handles.v1.Session.Close:input_type -> handles.v1.SessionCloseRequest
+	14, // 47: handles.v1.Namer.Name:input_type -> handles.v1.NamerNameRequest
+	16, // 48: handles.v1.BundleMapFunc.Call:input_type -> handles.v1.BundleMapFuncRequest
+	18, // 49: handles.v1.BundleMapFuncArg1Func.Call:input_type -> handles.v1.BundleMapFuncArg1FuncRequest
+	20, // 50: handles.v1.ByteListErrorSeq2.Call:input_type -> handles.v1.ByteListErrorSeq2Request
+	22, // 51: handles.v1.ByteListErrorSeq2YieldFunc.Call:input_type -> handles.v1.ByteListErrorSeq2YieldFuncRequest
+	24, // 52: handles.v1.BundlePruneFunc.Call:input_type -> handles.v1.BundlePruneFuncRequest
+	26, // 53: handles.v1.BundlePruneFuncUnwantedFunc.Call:input_type -> handles.v1.BundlePruneFuncUnwantedFuncRequest
+	28, // 54: handles.v1.Conn.Close:input_type -> handles.v1.ConnCloseRequest
+	32, // 55: handles.v1.SubscribeNotifyFunc.Call:input_type -> handles.v1.SubscribeNotifyFuncRequest
+	36, // 56: handles.v1.StringSeq.Call:input_type -> handles.v1.StringSeqRequest
+	38, // 57: handles.v1.StringSeqYieldFunc.Call:input_type -> handles.v1.StringSeqYieldFuncRequest
+	1,  // 58: handles.v1.Hub.Trade:output_type -> handles.v1.TradeResponse
+	31, // 59: handles.v1.Hub.Subscribe:output_type -> handles.v1.SubscribeResponse
+	35, // 60: handles.v1.Hub.Names:output_type -> handles.v1.NamesResponse
+	4,  // 61: handles.v1.File.Read:output_type -> handles.v1.FileReadResponse
+	7,  // 62: handles.v1.File.Seek:output_type -> handles.v1.FileSeekResponse
+	9,  // 63: handles.v1.File.ReadAt:output_type -> handles.v1.FileReadAtResponse
+	11, // 64: handles.v1.Session.Name:output_type -> handles.v1.SessionNameResponse
+	13, // 65: handles.v1.Session.Close:output_type -> handles.v1.SessionCloseResponse
+	15, // 66: handles.v1.Namer.Name:output_type -> handles.v1.NamerNameResponse
+	17, // 67: handles.v1.BundleMapFunc.Call:output_type -> handles.v1.BundleMapFuncResponse
+	19, // 68: handles.v1.BundleMapFuncArg1Func.Call:output_type -> handles.v1.BundleMapFuncArg1FuncResponse
+	21, // 69: handles.v1.ByteListErrorSeq2.Call:output_type -> handles.v1.ByteListErrorSeq2Response
+	23, // 70: handles.v1.ByteListErrorSeq2YieldFunc.Call:output_type -> handles.v1.ByteListErrorSeq2YieldFuncResponse
+	25, // 71: handles.v1.BundlePruneFunc.Call:output_type -> handles.v1.BundlePruneFuncResponse
+	27, // 72: handles.v1.BundlePruneFuncUnwantedFunc.Call:output_type -> handles.v1.BundlePruneFuncUnwantedFuncResponse
+	29, // 73: handles.v1.Conn.Close:output_type -> handles.v1.ConnCloseResponse
+	33, // 74: handles.v1.SubscribeNotifyFunc.Call:output_type -> handles.v1.SubscribeNotifyFuncResponse
+	37, // 75: handles.v1.StringSeq.Call:output_type -> handles.v1.StringSeqResponse
+	39, // 76: handles.v1.StringSeqYieldFunc.Call:output_type -> handles.v1.StringSeqYieldFuncResponse
+	58, // [58:77] is the sub-list for method output_type
+	39, // [39:58] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_handles_v1_handles_proto_init() }
@@ -2212,13 +2613,31 @@ func file_handles_v1_handles_proto_init() {
 	if File_handles_v1_handles_proto != nil {
 		return
 	}
+	file_handles_v1_handles_proto_msgTypes[0].OneofWrappers = []any{}
+	file_handles_v1_handles_proto_msgTypes[1].OneofWrappers = []any{}
+	file_handles_v1_handles_proto_msgTypes[4].OneofWrappers = []any{}
+	file_handles_v1_handles_proto_msgTypes[5].OneofWrappers = []any{}
+	file_handles_v1_handles_proto_msgTypes[7].OneofWrappers = []any{}
+	file_handles_v1_handles_proto_msgTypes[9].OneofWrappers = []any{}
+	file_handles_v1_handles_proto_msgTypes[11].OneofWrappers = []any{}
+	file_handles_v1_handles_proto_msgTypes[13].OneofWrappers = []any{}
+	file_handles_v1_handles_proto_msgTypes[15].OneofWrappers = []any{}
+	file_handles_v1_handles_proto_msgTypes[16].OneofWrappers = []any{}
+	file_handles_v1_handles_proto_msgTypes[17].OneofWrappers = []any{}
+	file_handles_v1_handles_proto_msgTypes[22].OneofWrappers = []any{}
+	file_handles_v1_handles_proto_msgTypes[23].OneofWrappers = []any{}
+	file_handles_v1_handles_proto_msgTypes[29].OneofWrappers = []any{}
+	file_handles_v1_handles_proto_msgTypes[31].OneofWrappers = []any{}
+	file_handles_v1_handles_proto_msgTypes[33].OneofWrappers = []any{}
+	file_handles_v1_handles_proto_msgTypes[34].OneofWrappers = []any{}
+	file_handles_v1_handles_proto_msgTypes[35].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_handles_v1_handles_proto_rawDesc), len(file_handles_v1_handles_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   40,
+			NumMessages:   41,
 			NumExtensions: 0,
 			NumServices:   14,
 		},

@@ -5,16 +5,21 @@ package handlesplugin
 
 import (
 	"context"
+	"io"
 	"iter"
 
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/wrap"
 	"github.com/goplugin/goplugin/wrap/testdata/handles"
+	"github.com/goplugin/goplugin/wrap/wrapio"
 	"google.golang.org/grpc"
 )
 
 // wrapped is what the services of this package share.
-var wrapped = &wrap.Package{}
+var wrapped = &wrap.Package{
+	Format:  2,
+	Streams: wrapio.Package,
+}
 
 // client lets a type embed a [wrap.Client] under a name that no exported method can have.
 type client = wrap.Client
@@ -29,6 +34,19 @@ var HubSpec = wrap.Register(wrapped, wrap.Service[handles.Hub]{
 		Version:     1,
 		CookieKey:   "GOPLUGIN_COOKIE",
 		CookieValue: "handles",
+	},
+	ClientNeedsHandler: []string{
+		"func(func(int) int, ...int) []int",
+		"func(int) bool",
+		"func(int) int",
+		"func(unwanted func(int) bool)",
+		"iter.Seq[string]",
+	},
+	ServerNeedsHandler: []string{
+		"func(func(int) int, ...int) []int",
+		"func(int) bool",
+		"func(int) int",
+		"func(unwanted func(int) bool)",
 	},
 	Methods: []wrap.Method[handles.Hub]{
 		wrap.NewMethod[handles.Hub, TradeRequest, TradeResponse]("Trade", handles.Hub.Trade),
@@ -83,12 +101,25 @@ func (c remoteHub) Names(sessions ...handles.Session) (result iter.Seq[string], 
 var _ = wrap.Register(wrapped, wrap.Service[handles.File]{
 	Name:   "handles.v1.File",
 	Source: "handles/v1/handles.proto",
+	Optional: []string{
+		"goplugin.io.v1.Writer",
+		"goplugin.io.v1.Closer",
+		"goplugin.io.v1.WriterTo",
+		"goplugin.io.v1.WriterAt",
+		"goplugin.io.v1.ReaderFrom",
+		"goplugin.io.v1.ByteReader",
+		"goplugin.io.v1.ByteScanner",
+		"goplugin.io.v1.RuneReader",
+		"goplugin.io.v1.RuneScanner",
+		"goplugin.io.v1.StringWriter",
+		"goplugin.io.v1.ByteWriter",
+	},
 	Methods: []wrap.Method[handles.File]{
 		wrap.NewMethod[handles.File, FileReadRequest, FileReadResponse]("Read", handles.File.Read),
 		wrap.NewMethod[handles.File, FileSeekRequest, FileSeekResponse]("Seek", handles.File.Seek),
 		wrap.NewMethod[handles.File, FileReadAtRequest, FileReadAtResponse]("ReadAt", handles.File.ReadAt),
 	},
-	NewClient: func(c *client) handles.File { return remoteFile{c} },
+	NewClient: newFileProxy,
 })
 
 // remoteFile calls handles.v1.File in another process.
@@ -107,6 +138,61 @@ func (c remoteFile) Seek(offset int64, whence int) (result int64, err error) {
 func (c remoteFile) ReadAt(p []byte, off int64) (n int, err error) {
 	c.client.Call("ReadAt", &p, &off, &n, &err)
 	return n, err
+}
+
+func (c remoteFile) Write(p []byte) (n int, err error) {
+	c.client.Call("Write", &p, &n, &err)
+	return n, err
+}
+
+func (c remoteFile) Close() (err error) {
+	c.client.Call("Close", &err)
+	return err
+}
+
+func (c remoteFile) WriteTo(w io.Writer) (n int64, err error) {
+	c.client.Call("WriteTo", &w, &n, &err)
+	return n, err
+}
+
+func (c remoteFile) WriteAt(p []byte, off int64) (n int, err error) {
+	c.client.Call("WriteAt", &p, &off, &n, &err)
+	return n, err
+}
+
+func (c remoteFile) ReadFrom(r io.Reader) (n int64, err error) {
+	c.client.Call("ReadFrom", &r, &n, &err)
+	return n, err
+}
+
+func (c remoteFile) ReadByte() (result byte, err error) {
+	c.client.Call("ReadByte", &result, &err)
+	return result, err
+}
+
+func (c remoteFile) UnreadByte() (err error) {
+	c.client.Call("UnreadByte", &err)
+	return err
+}
+
+func (c remoteFile) ReadRune() (r rune, size int, err error) {
+	c.client.Call("ReadRune", &r, &size, &err)
+	return r, size, err
+}
+
+func (c remoteFile) UnreadRune() (err error) {
+	c.client.Call("UnreadRune", &err)
+	return err
+}
+
+func (c remoteFile) WriteString(s string) (n int, err error) {
+	c.client.Call("WriteString", &s, &n, &err)
+	return n, err
+}
+
+func (c remoteFile) WriteByte(c_ byte) (err error) {
+	c.client.Call("WriteByte", &c_, &err)
+	return err
 }
 
 // This type crosses as a handle.
@@ -249,3 +335,448 @@ var _ = wrap.Register(wrapped, wrap.Service[func(string) bool]{
 		wrap.NewMethod[func(string) bool, StringSeqYieldFuncRequest, StringSeqYieldFuncResponse]("Call", nil),
 	},
 })
+
+// newFileProxy returns a proxy that has the optional interfaces of its value, and no others.
+// Go cannot make a type while it runs, so there is one for each combination.
+func newFileProxy(c *client) handles.File {
+	switch has := c.Optional(); {
+	case has&0x7f7 == 0x7f7:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.Closer
+			io.WriterTo
+			io.ReaderFrom
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x7f5 == 0x7f5:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.WriterTo
+			io.ReaderFrom
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x1e6 == 0x1e6:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Closer
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x21f == 0x21f:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.Closer
+			io.WriterTo
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x1f == 0x1f:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.Closer
+			io.WriterTo
+			io.WriterAt
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x1e2 == 0x1e2:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Closer
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x1e4 == 0x1e4:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x21d == 0x21d:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.WriterTo
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x613 == 0x613:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.Closer
+			io.ReaderFrom
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0xf == 0xf:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.Closer
+			io.WriterTo
+			io.WriterAt
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x17 == 0x17:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.Closer
+			io.WriterTo
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x1b == 0x1b:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.Closer
+			io.WriterAt
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x1d == 0x1d:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.WriterTo
+			io.WriterAt
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x1e0 == 0x1e0:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x20b == 0x20b:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.Closer
+			io.WriterAt
+			io.StringWriter
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x611 == 0x611:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.ReaderFrom
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x7 == 0x7:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.Closer
+			io.WriterTo
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0xb == 0xb:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.Closer
+			io.WriterAt
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0xd == 0xd:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.WriterTo
+			io.WriterAt
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x13 == 0x13:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.Closer
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x15 == 0x15:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.WriterTo
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x19 == 0x19:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.WriterAt
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x62 == 0x62:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Closer
+			io.ByteReader
+			io.ByteScanner
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0xa2 == 0xa2:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Closer
+			io.ByteReader
+			io.RuneReader
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x182 == 0x182:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Closer
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x209 == 0x209:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.WriterAt
+			io.StringWriter
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x602 == 0x602:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Closer
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x3 == 0x3:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.Closer
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x5 == 0x5:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.WriterTo
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x6 == 0x6:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Closer
+			io.WriterTo
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x9 == 0x9:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.WriterAt
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x11 == 0x11:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x22 == 0x22:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Closer
+			io.ByteReader
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x60 == 0x60:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.ByteReader
+			io.ByteScanner
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x82 == 0x82:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Closer
+			io.RuneReader
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0xa0 == 0xa0:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.ByteReader
+			io.RuneReader
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x180 == 0x180:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x202 == 0x202:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Closer
+			io.StringWriter
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x402 == 0x402:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Closer
+			io.ByteWriter
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x600 == 0x600:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x1 == 0x1:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x2 == 0x2:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Closer
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x4 == 0x4:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.WriterTo
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x20 == 0x20:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.ByteReader
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x80 == 0x80:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.RuneReader
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x200 == 0x200:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.StringWriter
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x400 == 0x400:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.ByteWriter
+		}
+		return struct{ with }{remoteFile{c}}
+	default:
+		type with interface {
+			wrap.Proxy
+			handles.File
+		}
+		return struct{ with }{remoteFile{c}}
+	}
+}

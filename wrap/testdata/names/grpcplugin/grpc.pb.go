@@ -21,6 +21,7 @@ type ClashEchoRequest struct {
 	AB_2          int64                  `protobuf:"varint,5,opt,name=a_b_2,json=aB2,proto3" json:"a_b_2,omitempty"`
 	Arg6          int64                  `protobuf:"varint,6,opt,name=arg6,proto3" json:"arg6,omitempty"`
 	Error_2       string                 `protobuf:"bytes,7,opt,name=error_2,json=error2,proto3" json:"error_2,omitempty"`
+	GoNotes       []byte                 `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -104,6 +105,13 @@ func (x *ClashEchoRequest) GetError_2() string {
 	return ""
 }
 
+func (x *ClashEchoRequest) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 type EchoResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Result1       *Fields                `protobuf:"bytes,1,opt,name=result1,proto3" json:"result1,omitempty"`
@@ -113,6 +121,7 @@ type EchoResponse struct {
 	Result5       int64                  `protobuf:"varint,5,opt,name=result5,proto3" json:"result5,omitempty"`
 	Result6       int64                  `protobuf:"varint,6,opt,name=result6,proto3" json:"result6,omitempty"`
 	Result7       string                 `protobuf:"bytes,7,opt,name=result7,proto3" json:"result7,omitempty"`
+	GoNotes       []byte                 `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -196,6 +205,13 @@ func (x *EchoResponse) GetResult7() string {
 	return ""
 }
 
+func (x *EchoResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 type Fields struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	Url            string                 `protobuf:"bytes,1,opt,name=url,json=URL,proto3" json:"url,omitempty"`
@@ -222,7 +238,8 @@ type Fields struct {
 	Err   *GoError             `protobuf:"bytes,21,opt,name=err,proto3" json:"err,omitempty"`
 	Both  *FieldsBoth          `protobuf:"bytes,22,opt,name=both,proto3" json:"both,omitempty"`
 	// Stands for a nil pointer in a list or a map, where no element can be absent.
-	Nil           bool `protobuf:"varint,23,opt,name=nil,proto3" json:"nil,omitempty"`
+	Nil           bool     `protobuf:"varint,23,opt,name=nil,proto3" json:"nil,omitempty"`
+	EmptyFields   []uint32 `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -418,6 +435,13 @@ func (x *Fields) GetNil() bool {
 	return false
 }
 
+func (x *Fields) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
 type LogEntry struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	N             int64                  `protobuf:"varint,1,opt,name=n,proto3" json:"n,omitempty"`
@@ -516,7 +540,9 @@ type GoTime struct {
 	// Such as CET.
 	Zone string `protobuf:"bytes,3,opt,name=zone,proto3" json:"zone,omitempty"`
 	// Such as Europe/Paris.
-	Location      string `protobuf:"bytes,4,opt,name=location,proto3" json:"location,omitempty"`
+	Location string `protobuf:"bytes,4,opt,name=location,proto3" json:"location,omitempty"`
+	// Tells Go which rules the location has. Other languages can leave it out.
+	Rules         uint64 `protobuf:"fixed64,5,opt,name=rules,proto3" json:"rules,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -579,6 +605,13 @@ func (x *GoTime) GetLocation() string {
 	return ""
 }
 
+func (x *GoTime) GetRules() uint64 {
+	if x != nil {
+		return x.Rules
+	}
+	return 0
+}
+
 type Error struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	N             int64                  `protobuf:"varint,1,opt,name=n,proto3" json:"n,omitempty"`
@@ -623,14 +656,26 @@ func (x *Error) GetN() int64 {
 	return 0
 }
 
-// A Go error. With no field set, it is nil.
+// A Go error. With no field set, it is nil. Its message is enough to make one.
 type GoError struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Message string                 `protobuf:"bytes,1,opt,name=message,proto3" json:"message,omitempty"`
 	// A gRPC status code.
 	Code uint32 `protobuf:"varint,2,opt,name=code,proto3" json:"code,omitempty"`
 	// The names of the errors that it is or wraps, such as io.eof.
-	Sentinels     []string `protobuf:"bytes,3,rep,name=sentinels,proto3" json:"sentinels,omitempty"`
+	Sentinels []string `protobuf:"bytes,3,rep,name=sentinels,proto3" json:"sentinels,omitempty"`
+	// The name of the sentinel that it is, or else its Go type, such as *fs.PathError.
+	Type string `protobuf:"bytes,4,opt,name=type,proto3" json:"type,omitempty"`
+	// Those of a type of the standard library, such as Path.
+	Fields map[string]string `protobuf:"bytes,5,rep,name=fields,proto3" json:"fields,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Wraps  []*GoError        `protobuf:"bytes,6,rep,name=wraps,proto3" json:"wraps,omitempty"`
+	// Whether its Unwrap returns a list.
+	Joins     bool  `protobuf:"varint,7,opt,name=joins,proto3" json:"joins,omitempty"`
+	Timeout   *bool `protobuf:"varint,8,opt,name=timeout,proto3,oneof" json:"timeout,omitempty"`
+	Temporary *bool `protobuf:"varint,9,opt,name=temporary,proto3,oneof" json:"temporary,omitempty"`
+	// A number by which its maker knows it, when it is returned there.
+	Origin        uint64 `protobuf:"varint,10,opt,name=origin,proto3" json:"origin,omitempty"`
+	Returned      bool   `protobuf:"varint,11,opt,name=returned,proto3" json:"returned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -684,6 +729,62 @@ func (x *GoError) GetSentinels() []string {
 		return x.Sentinels
 	}
 	return nil
+}
+
+func (x *GoError) GetType() string {
+	if x != nil {
+		return x.Type
+	}
+	return ""
+}
+
+func (x *GoError) GetFields() map[string]string {
+	if x != nil {
+		return x.Fields
+	}
+	return nil
+}
+
+func (x *GoError) GetWraps() []*GoError {
+	if x != nil {
+		return x.Wraps
+	}
+	return nil
+}
+
+func (x *GoError) GetJoins() bool {
+	if x != nil {
+		return x.Joins
+	}
+	return false
+}
+
+func (x *GoError) GetTimeout() bool {
+	if x != nil && x.Timeout != nil {
+		return *x.Timeout
+	}
+	return false
+}
+
+func (x *GoError) GetTemporary() bool {
+	if x != nil && x.Temporary != nil {
+		return *x.Temporary
+	}
+	return false
+}
+
+func (x *GoError) GetOrigin() uint64 {
+	if x != nil {
+		return x.Origin
+	}
+	return 0
+}
+
+func (x *GoError) GetReturned() bool {
+	if x != nil {
+		return x.Returned
+	}
+	return false
 }
 
 type FieldsBoth struct {
@@ -874,6 +975,7 @@ func (x *ClientContext) GetNumber() int64 {
 type EchoRequestRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Arg           *EchoRequest           `protobuf:"bytes,1,opt,name=arg,proto3" json:"arg,omitempty"`
+	GoNotes       []byte                 `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -915,11 +1017,19 @@ func (x *EchoRequestRequest) GetArg() *EchoRequest {
 	return nil
 }
 
+func (x *EchoRequestRequest) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 type EchoRequestResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Err   *EchoRequest           `protobuf:"bytes,1,opt,name=err,proto3" json:"err,omitempty"`
 	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *GoError `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	GoNotes       []byte   `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -964,6 +1074,13 @@ func (x *EchoRequestResponse) GetErr() *EchoRequest {
 func (x *EchoRequestResponse) GetError() *GoError {
 	if x != nil {
 		return x.Error
+	}
+	return nil
+}
+
+func (x *EchoRequestResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
 	}
 	return nil
 }
@@ -1061,6 +1178,7 @@ type GetResponse struct {
 	Result int64                  `protobuf:"varint,1,opt,name=result,proto3" json:"result,omitempty"`
 	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *GoError `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	GoNotes       []byte   `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1105,6 +1223,13 @@ func (x *GetResponse) GetResult() int64 {
 func (x *GetResponse) GetError() *GoError {
 	if x != nil {
 		return x.Error
+	}
+	return nil
+}
+
+func (x *GetResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
 	}
 	return nil
 }
@@ -1158,6 +1283,7 @@ type ClashGETResponse struct {
 	Result string                 `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *GoError `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	GoNotes       []byte   `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1206,9 +1332,17 @@ func (x *ClashGETResponse) GetError() *GoError {
 	return nil
 }
 
+func (x *ClashGETResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 type CallRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Arg           *GrpcClashSpec         `protobuf:"bytes,1,opt,name=arg,proto3" json:"arg,omitempty"`
+	GoNotes       []byte                 `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1250,11 +1384,19 @@ func (x *CallRequest) GetArg() *GrpcClashSpec {
 	return nil
 }
 
+func (x *CallRequest) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 type CallResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Result *GrpcClashSpec         `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *GoError `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	GoNotes       []byte   `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1299,6 +1441,13 @@ func (x *CallResponse) GetResult() *GrpcClashSpec {
 func (x *CallResponse) GetError() *GoError {
 	if x != nil {
 		return x.Error
+	}
+	return nil
+}
+
+func (x *CallResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
 	}
 	return nil
 }
@@ -1350,6 +1499,7 @@ func (x *GrpcClashSpec) GetN() int64 {
 type GrUf6UdfeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	U540DU524D    *GrUf6Udfe             `protobuf:"bytes,1,opt,name=u540d_u524d,json=u540dU524d,proto3" json:"u540d_u524d,omitempty"`
+	GoNotes       []byte                 `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1391,11 +1541,19 @@ func (x *GrUf6UdfeRequest) GetU540DU524D() *GrUf6Udfe {
 	return nil
 }
 
+func (x *GrUf6UdfeRequest) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 type GrUf6UdfeResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Result *GrUf6Udfe             `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *GoError `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	GoNotes       []byte   `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1440,6 +1598,13 @@ func (x *GrUf6UdfeResponse) GetResult() *GrUf6Udfe {
 func (x *GrUf6UdfeResponse) GetError() *GoError {
 	if x != nil {
 		return x.Error
+	}
+	return nil
+}
+
+func (x *GrUf6UdfeResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
 	}
 	return nil
 }
@@ -1491,6 +1656,7 @@ func (x *GrUf6Udfe) GetN() int64 {
 type BoolRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Arg           *Empty                 `protobuf:"bytes,1,opt,name=arg,proto3" json:"arg,omitempty"`
+	GoNotes       []byte                 `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1532,10 +1698,18 @@ func (x *BoolRequest) GetArg() *Empty {
 	return nil
 }
 
+func (x *BoolRequest) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 type BoolResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *GoError `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
+	GoNotes       []byte   `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1573,6 +1747,13 @@ func (*BoolResponse) Descriptor() ([]byte, []int) {
 func (x *BoolResponse) GetError() *GoError {
 	if x != nil {
 		return x.Error
+	}
+	return nil
+}
+
+func (x *BoolResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
 	}
 	return nil
 }
@@ -1617,7 +1798,7 @@ var File_grpc_v1_grpc_proto protoreflect.FileDescriptor
 
 const file_grpc_v1_grpc_proto_rawDesc = "" +
 	"\n" +
-	"\x12grpc/v1/grpc.proto\x12\agrpc.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd9\x01\n" +
+	"\x12grpc/v1/grpc.proto\x12\agrpc.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x88\x02\n" +
 	"\x10ClashEchoRequest\x12\x1d\n" +
 	"\x01c\x18\x01 \x01(\v2\x0f.grpc.v1.FieldsR\x01c\x12(\n" +
 	"\x06client\x18\x02 \x01(\v2\x10.grpc.v1.ContextR\x06client\x12*\n" +
@@ -1625,7 +1806,9 @@ const file_grpc_v1_grpc_proto_rawDesc = "" +
 	"\x03a_b\x18\x04 \x01(\x03R\x02aB\x12\x12\n" +
 	"\x05a_b_2\x18\x05 \x01(\x03R\x03aB2\x12\x12\n" +
 	"\x04arg6\x18\x06 \x01(\x03R\x04arg6\x12\x17\n" +
-	"\aerror_2\x18\a \x01(\tR\x06error2\"\xff\x01\n" +
+	"\aerror_2\x18\a \x01(\tR\x06error2\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\xae\x02\n" +
 	"\fEchoResponse\x12)\n" +
 	"\aresult1\x18\x01 \x01(\v2\x0f.grpc.v1.FieldsR\aresult1\x12*\n" +
 	"\aresult2\x18\x02 \x01(\v2\x10.grpc.v1.ContextR\aresult2\x120\n" +
@@ -1633,7 +1816,9 @@ const file_grpc_v1_grpc_proto_rawDesc = "" +
 	"\aresult4\x18\x04 \x01(\x03R\aresult4\x12\x18\n" +
 	"\aresult5\x18\x05 \x01(\x03R\aresult5\x12\x18\n" +
 	"\aresult6\x18\x06 \x01(\x03R\aresult6\x12\x18\n" +
-	"\aresult7\x18\a \x01(\tR\aresult7\"\xd9\x05\n" +
+	"\aresult7\x18\a \x01(\tR\aresult7\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\xfe\x05\n" +
 	"\x06Fields\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03URL\x12\x12\n" +
 	"\x05url_2\x18\x02 \x01(\tR\x03Url\x12\x16\n" +
@@ -1658,26 +1843,44 @@ const file_grpc_v1_grpc_proto_rawDesc = "" +
 	"\x05error\x18\x14 \x01(\v2\x0e.grpc.v1.ErrorR\x05error\x12\"\n" +
 	"\x03err\x18\x15 \x01(\v2\x10.grpc.v1.GoErrorR\x03err\x12'\n" +
 	"\x04both\x18\x16 \x01(\v2\x13.grpc.v1.FieldsBothR\x04both\x12\x10\n" +
-	"\x03nil\x18\x17 \x01(\bR\x03nil\x1aI\n" +
+	"\x03nil\x18\x17 \x01(\bR\x03nil\x12#\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\x1aI\n" +
 	"\bLogEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12'\n" +
 	"\x05value\x18\x02 \x01(\v2\x11.grpc.v1.LogEntryR\x05value:\x028\x01\"\x18\n" +
 	"\bLogEntry\x12\f\n" +
 	"\x01n\x18\x01 \x01(\x03R\x01n\"\x14\n" +
 	"\x04Time\x12\f\n" +
-	"\x01n\x18\x01 \x01(\x03R\x01n\"\x8d\x01\n" +
+	"\x01n\x18\x01 \x01(\x03R\x01n\"\xa3\x01\n" +
 	"\x06GoTime\x124\n" +
 	"\ainstant\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\ainstant\x12\x1d\n" +
 	"\n" +
 	"utc_offset\x18\x02 \x01(\x05R\tutcOffset\x12\x12\n" +
 	"\x04zone\x18\x03 \x01(\tR\x04zone\x12\x1a\n" +
-	"\blocation\x18\x04 \x01(\tR\blocation\"\x15\n" +
+	"\blocation\x18\x04 \x01(\tR\blocation\x12\x14\n" +
+	"\x05rules\x18\x05 \x01(\x06R\x05rules\"\x15\n" +
 	"\x05Error\x12\f\n" +
-	"\x01n\x18\x01 \x01(\x03R\x01n\"U\n" +
+	"\x01n\x18\x01 \x01(\x03R\x01n\"\xa8\x03\n" +
 	"\aGoError\x12\x18\n" +
 	"\amessage\x18\x01 \x01(\tR\amessage\x12\x12\n" +
 	"\x04code\x18\x02 \x01(\rR\x04code\x12\x1c\n" +
-	"\tsentinels\x18\x03 \x03(\tR\tsentinels\"F\n" +
+	"\tsentinels\x18\x03 \x03(\tR\tsentinels\x12\x12\n" +
+	"\x04type\x18\x04 \x01(\tR\x04type\x124\n" +
+	"\x06fields\x18\x05 \x03(\v2\x1c.grpc.v1.GoError.FieldsEntryR\x06fields\x12&\n" +
+	"\x05wraps\x18\x06 \x03(\v2\x10.grpc.v1.GoErrorR\x05wraps\x12\x14\n" +
+	"\x05joins\x18\a \x01(\bR\x05joins\x12\x1d\n" +
+	"\atimeout\x18\b \x01(\bH\x00R\atimeout\x88\x01\x01\x12!\n" +
+	"\ttemporary\x18\t \x01(\bH\x01R\ttemporary\x88\x01\x01\x12\x16\n" +
+	"\x06origin\x18\n" +
+	" \x01(\x04R\x06origin\x12\x1a\n" +
+	"\breturned\x18\v \x01(\bR\breturned\x1a9\n" +
+	"\vFieldsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\n" +
+	"\n" +
+	"\b_timeoutB\f\n" +
+	"\n" +
+	"_temporary\"F\n" +
 	"\n" +
 	"FieldsBoth\x12\x1b\n" +
 	"\x01a\x18\x01 \x01(\v2\r.grpc.v1.PairR\x01a\x12\x1b\n" +
@@ -1687,44 +1890,64 @@ const file_grpc_v1_grpc_proto_rawDesc = "" +
 	"\aContext\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"'\n" +
 	"\rClientContext\x12\x16\n" +
-	"\x06number\x18\x01 \x01(\x03R\x06number\"<\n" +
+	"\x06number\x18\x01 \x01(\x03R\x06number\"k\n" +
 	"\x12EchoRequestRequest\x12&\n" +
-	"\x03arg\x18\x01 \x01(\v2\x14.grpc.v1.EchoRequestR\x03arg\"e\n" +
+	"\x03arg\x18\x01 \x01(\v2\x14.grpc.v1.EchoRequestR\x03arg\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\x94\x01\n" +
 	"\x13EchoRequestResponse\x12&\n" +
 	"\x03err\x18\x01 \x01(\v2\x14.grpc.v1.EchoRequestR\x03err\x12&\n" +
-	"\x05error\x18\x02 \x01(\v2\x10.grpc.v1.GoErrorR\x05error\"\x1b\n" +
+	"\x05error\x18\x02 \x01(\v2\x10.grpc.v1.GoErrorR\x05error\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\x1b\n" +
 	"\vEchoRequest\x12\f\n" +
 	"\x01n\x18\x01 \x01(\x03R\x01n\"$\n" +
 	"\n" +
 	"GetRequest\x12\x16\n" +
-	"\x06result\x18\x01 \x01(\x03R\x06result\"M\n" +
+	"\x06result\x18\x01 \x01(\x03R\x06result\"|\n" +
 	"\vGetResponse\x12\x16\n" +
 	"\x06result\x18\x01 \x01(\x03R\x06result\x12&\n" +
-	"\x05error\x18\x02 \x01(\v2\x10.grpc.v1.GoErrorR\x05error\"#\n" +
+	"\x05error\x18\x02 \x01(\v2\x10.grpc.v1.GoErrorR\x05error\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"#\n" +
 	"\x0fClashGETRequest\x12\x10\n" +
-	"\x03arg\x18\x01 \x01(\tR\x03arg\"R\n" +
+	"\x03arg\x18\x01 \x01(\tR\x03arg\"\x81\x01\n" +
 	"\x10ClashGETResponse\x12\x16\n" +
 	"\x06result\x18\x01 \x01(\tR\x06result\x12&\n" +
-	"\x05error\x18\x02 \x01(\v2\x10.grpc.v1.GoErrorR\x05error\"7\n" +
+	"\x05error\x18\x02 \x01(\v2\x10.grpc.v1.GoErrorR\x05error\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"f\n" +
 	"\vCallRequest\x12(\n" +
-	"\x03arg\x18\x01 \x01(\v2\x16.grpc.v1.GrpcClashSpecR\x03arg\"f\n" +
+	"\x03arg\x18\x01 \x01(\v2\x16.grpc.v1.GrpcClashSpecR\x03arg\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\x95\x01\n" +
 	"\fCallResponse\x12.\n" +
 	"\x06result\x18\x01 \x01(\v2\x16.grpc.v1.GrpcClashSpecR\x06result\x12&\n" +
-	"\x05error\x18\x02 \x01(\v2\x10.grpc.v1.GoErrorR\x05error\"\x1d\n" +
+	"\x05error\x18\x02 \x01(\v2\x10.grpc.v1.GoErrorR\x05error\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\x1d\n" +
 	"\rGrpcClashSpec\x12\f\n" +
-	"\x01n\x18\x01 \x01(\x03R\x01n\"G\n" +
+	"\x01n\x18\x01 \x01(\x03R\x01n\"v\n" +
 	"\x10GrUf6UdfeRequest\x123\n" +
 	"\vu540d_u524d\x18\x01 \x01(\v2\x12.grpc.v1.GrUf6UdfeR\n" +
-	"u540dU524d\"g\n" +
+	"u540dU524d\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\x96\x01\n" +
 	"\x11GrUf6UdfeResponse\x12*\n" +
 	"\x06result\x18\x01 \x01(\v2\x12.grpc.v1.GrUf6UdfeR\x06result\x12&\n" +
-	"\x05error\x18\x02 \x01(\v2\x10.grpc.v1.GoErrorR\x05error\"\x19\n" +
+	"\x05error\x18\x02 \x01(\v2\x10.grpc.v1.GoErrorR\x05error\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\x19\n" +
 	"\tGrUf6Udfe\x12\f\n" +
-	"\x01n\x18\x01 \x01(\x03R\x01n\"/\n" +
+	"\x01n\x18\x01 \x01(\x03R\x01n\"^\n" +
 	"\vBoolRequest\x12 \n" +
-	"\x03arg\x18\x01 \x01(\v2\x0e.grpc.v1.EmptyR\x03arg\"6\n" +
+	"\x03arg\x18\x01 \x01(\v2\x0e.grpc.v1.EmptyR\x03arg\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"e\n" +
 	"\fBoolResponse\x12&\n" +
-	"\x05error\x18\x01 \x01(\v2\x10.grpc.v1.GoErrorR\x05error\"\a\n" +
+	"\x05error\x18\x01 \x01(\v2\x10.grpc.v1.GoErrorR\x05error\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\a\n" +
 	"\x05Empty2\xa7\x03\n" +
 	"\x05Clash\x128\n" +
 	"\x04Echo\x12\x19.grpc.v1.ClashEchoRequest\x1a\x15.grpc.v1.EchoResponse\x12H\n" +
@@ -1747,7 +1970,7 @@ func file_grpc_v1_grpc_proto_rawDescGZIP() []byte {
 	return file_grpc_v1_grpc_proto_rawDescData
 }
 
-var file_grpc_v1_grpc_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_grpc_v1_grpc_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_grpc_v1_grpc_proto_goTypes = []any{
 	(*ClashEchoRequest)(nil),      // 0: grpc.v1.ClashEchoRequest
 	(*EchoResponse)(nil),          // 1: grpc.v1.EchoResponse
@@ -1778,7 +2001,8 @@ var file_grpc_v1_grpc_proto_goTypes = []any{
 	(*BoolResponse)(nil),          // 26: grpc.v1.BoolResponse
 	(*Empty)(nil),                 // 27: grpc.v1.Empty
 	nil,                           // 28: grpc.v1.Fields.LogEntry
-	(*timestamppb.Timestamp)(nil), // 29: google.protobuf.Timestamp
+	nil,                           // 29: grpc.v1.GoError.FieldsEntry
+	(*timestamppb.Timestamp)(nil), // 30: google.protobuf.Timestamp
 }
 var file_grpc_v1_grpc_proto_depIdxs = []int32{
 	2,  // 0: grpc.v1.ClashEchoRequest.c:type_name -> grpc.v1.Fields
@@ -1794,42 +2018,44 @@ var file_grpc_v1_grpc_proto_depIdxs = []int32{
 	6,  // 10: grpc.v1.Fields.error:type_name -> grpc.v1.Error
 	7,  // 11: grpc.v1.Fields.err:type_name -> grpc.v1.GoError
 	8,  // 12: grpc.v1.Fields.both:type_name -> grpc.v1.FieldsBoth
-	29, // 13: grpc.v1.GoTime.instant:type_name -> google.protobuf.Timestamp
-	9,  // 14: grpc.v1.FieldsBoth.a:type_name -> grpc.v1.Pair
-	9,  // 15: grpc.v1.FieldsBoth.b:type_name -> grpc.v1.Pair
-	14, // 16: grpc.v1.EchoRequestRequest.arg:type_name -> grpc.v1.EchoRequest
-	14, // 17: grpc.v1.EchoRequestResponse.err:type_name -> grpc.v1.EchoRequest
-	7,  // 18: grpc.v1.EchoRequestResponse.error:type_name -> grpc.v1.GoError
-	7,  // 19: grpc.v1.GetResponse.error:type_name -> grpc.v1.GoError
-	7,  // 20: grpc.v1.ClashGETResponse.error:type_name -> grpc.v1.GoError
-	21, // 21: grpc.v1.CallRequest.arg:type_name -> grpc.v1.GrpcClashSpec
-	21, // 22: grpc.v1.CallResponse.result:type_name -> grpc.v1.GrpcClashSpec
-	7,  // 23: grpc.v1.CallResponse.error:type_name -> grpc.v1.GoError
-	24, // 24: grpc.v1.GrUf6UdfeRequest.u540d_u524d:type_name -> grpc.v1.GrUf6Udfe
-	24, // 25: grpc.v1.GrUf6UdfeResponse.result:type_name -> grpc.v1.GrUf6Udfe
-	7,  // 26: grpc.v1.GrUf6UdfeResponse.error:type_name -> grpc.v1.GoError
-	27, // 27: grpc.v1.BoolRequest.arg:type_name -> grpc.v1.Empty
-	7,  // 28: grpc.v1.BoolResponse.error:type_name -> grpc.v1.GoError
-	3,  // 29: grpc.v1.Fields.LogEntry.value:type_name -> grpc.v1.LogEntry
-	0,  // 30: grpc.v1.Clash.Echo:input_type -> grpc.v1.ClashEchoRequest
-	12, // 31: grpc.v1.Clash.EchoRequest:input_type -> grpc.v1.EchoRequestRequest
-	15, // 32: grpc.v1.Clash.Get:input_type -> grpc.v1.GetRequest
-	17, // 33: grpc.v1.Clash.GET:input_type -> grpc.v1.ClashGETRequest
-	19, // 34: grpc.v1.Clash.Call:input_type -> grpc.v1.CallRequest
-	22, // 35: grpc.v1.Clash.GrUf6Udfe:input_type -> grpc.v1.GrUf6UdfeRequest
-	25, // 36: grpc.v1.Clash.Bool:input_type -> grpc.v1.BoolRequest
-	1,  // 37: grpc.v1.Clash.Echo:output_type -> grpc.v1.EchoResponse
-	13, // 38: grpc.v1.Clash.EchoRequest:output_type -> grpc.v1.EchoRequestResponse
-	16, // 39: grpc.v1.Clash.Get:output_type -> grpc.v1.GetResponse
-	18, // 40: grpc.v1.Clash.GET:output_type -> grpc.v1.ClashGETResponse
-	20, // 41: grpc.v1.Clash.Call:output_type -> grpc.v1.CallResponse
-	23, // 42: grpc.v1.Clash.GrUf6Udfe:output_type -> grpc.v1.GrUf6UdfeResponse
-	26, // 43: grpc.v1.Clash.Bool:output_type -> grpc.v1.BoolResponse
-	37, // [37:44] is the sub-list for method output_type
-	30, // [30:37] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	30, // 13: grpc.v1.GoTime.instant:type_name -> google.protobuf.Timestamp
+	29, // 14: grpc.v1.GoError.fields:type_name -> grpc.v1.GoError.FieldsEntry
+	7,  // 15: grpc.v1.GoError.wraps:type_name -> grpc.v1.GoError
+	9,  // 16: grpc.v1.FieldsBoth.a:type_name -> grpc.v1.Pair
+	9,  // 17: grpc.v1.FieldsBoth.b:type_name -> grpc.v1.Pair
+	14, // 18: grpc.v1.EchoRequestRequest.arg:type_name -> grpc.v1.EchoRequest
+	14, // 19: grpc.v1.EchoRequestResponse.err:type_name -> grpc.v1.EchoRequest
+	7,  // 20: grpc.v1.EchoRequestResponse.error:type_name -> grpc.v1.GoError
+	7,  // 21: grpc.v1.GetResponse.error:type_name -> grpc.v1.GoError
+	7,  // 22: grpc.v1.ClashGETResponse.error:type_name -> grpc.v1.GoError
+	21, // 23: grpc.v1.CallRequest.arg:type_name -> grpc.v1.GrpcClashSpec
+	21, // 24: grpc.v1.CallResponse.result:type_name -> grpc.v1.GrpcClashSpec
+	7,  // 25: grpc.v1.CallResponse.error:type_name -> grpc.v1.GoError
+	24, // 26: grpc.v1.GrUf6UdfeRequest.u540d_u524d:type_name -> grpc.v1.GrUf6Udfe
+	24, // 27: grpc.v1.GrUf6UdfeResponse.result:type_name -> grpc.v1.GrUf6Udfe
+	7,  // 28: grpc.v1.GrUf6UdfeResponse.error:type_name -> grpc.v1.GoError
+	27, // 29: grpc.v1.BoolRequest.arg:type_name -> grpc.v1.Empty
+	7,  // 30: grpc.v1.BoolResponse.error:type_name -> grpc.v1.GoError
+	3,  // 31: grpc.v1.Fields.LogEntry.value:type_name -> grpc.v1.LogEntry
+	0,  // 32: grpc.v1.Clash.Echo:input_type -> grpc.v1.ClashEchoRequest
+	12, // 33: grpc.v1.Clash.EchoRequest:input_type -> grpc.v1.EchoRequestRequest
+	15, // 34: grpc.v1.Clash.Get:input_type -> grpc.v1.GetRequest
+	17, // 35: grpc.v1.Clash.GET:input_type -> grpc.v1.ClashGETRequest
+	19, // 36: grpc.v1.Clash.Call:input_type -> grpc.v1.CallRequest
+	22, // 37: grpc.v1.Clash.GrUf6Udfe:input_type -> grpc.v1.GrUf6UdfeRequest
+	25, // 38: grpc.v1.Clash.Bool:input_type -> grpc.v1.BoolRequest
+	1,  // 39: grpc.v1.Clash.Echo:output_type -> grpc.v1.EchoResponse
+	13, // 40: grpc.v1.Clash.EchoRequest:output_type -> grpc.v1.EchoRequestResponse
+	16, // 41: grpc.v1.Clash.Get:output_type -> grpc.v1.GetResponse
+	18, // 42: grpc.v1.Clash.GET:output_type -> grpc.v1.ClashGETResponse
+	20, // 43: grpc.v1.Clash.Call:output_type -> grpc.v1.CallResponse
+	23, // 44: grpc.v1.Clash.GrUf6Udfe:output_type -> grpc.v1.GrUf6UdfeResponse
+	26, // 45: grpc.v1.Clash.Bool:output_type -> grpc.v1.BoolResponse
+	39, // [39:46] is the sub-list for method output_type
+	32, // [32:39] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_grpc_v1_grpc_proto_init() }
@@ -1837,13 +2063,26 @@ func file_grpc_v1_grpc_proto_init() {
 	if File_grpc_v1_grpc_proto != nil {
 		return
 	}
+	file_grpc_v1_grpc_proto_msgTypes[0].OneofWrappers = []any{}
+	file_grpc_v1_grpc_proto_msgTypes[1].OneofWrappers = []any{}
+	file_grpc_v1_grpc_proto_msgTypes[7].OneofWrappers = []any{}
+	file_grpc_v1_grpc_proto_msgTypes[12].OneofWrappers = []any{}
+	file_grpc_v1_grpc_proto_msgTypes[13].OneofWrappers = []any{}
+	file_grpc_v1_grpc_proto_msgTypes[16].OneofWrappers = []any{}
+	file_grpc_v1_grpc_proto_msgTypes[18].OneofWrappers = []any{}
+	file_grpc_v1_grpc_proto_msgTypes[19].OneofWrappers = []any{}
+	file_grpc_v1_grpc_proto_msgTypes[20].OneofWrappers = []any{}
+	file_grpc_v1_grpc_proto_msgTypes[22].OneofWrappers = []any{}
+	file_grpc_v1_grpc_proto_msgTypes[23].OneofWrappers = []any{}
+	file_grpc_v1_grpc_proto_msgTypes[25].OneofWrappers = []any{}
+	file_grpc_v1_grpc_proto_msgTypes[26].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_grpc_v1_grpc_proto_rawDesc), len(file_grpc_v1_grpc_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   29,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -15,7 +15,9 @@ import (
 )
 
 // wrapped is what the services of this package share.
-var wrapped = &wrap.Package{}
+var wrapped = &wrap.Package{
+	Format: 2,
+}
 
 // client lets a type embed a [wrap.Client] under a name that no exported method can have.
 type client = wrap.Client
@@ -30,6 +32,9 @@ var ClashSpec = wrap.Register(wrapped, wrap.Service[grpc2.Clash]{
 		Version:     1,
 		CookieKey:   "GOPLUGIN_COOKIE",
 		CookieValue: "grpc",
+	},
+	ClientNeedsHandler: []string{
+		"Clash.Echo",
 	},
 	Methods: []wrap.Method[grpc2.Clash]{
 		wrap.NewMethod[grpc2.Clash, ClashEchoRequest, EchoResponse]("Echo", grpc2.Clash.Echo),

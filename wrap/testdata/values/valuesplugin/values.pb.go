@@ -16,6 +16,7 @@ import (
 type EchoRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	V             *Value                 `protobuf:"bytes,1,opt,name=v,proto3" json:"v,omitempty"`
+	GoNotes       []byte                 `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -57,11 +58,19 @@ func (x *EchoRequest) GetV() *Value {
 	return nil
 }
 
+func (x *EchoRequest) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 type EchoResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Result *Value                 `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	GoNotes       []byte `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -110,6 +119,13 @@ func (x *EchoResponse) GetError() *Error {
 	return nil
 }
 
+func (x *EchoResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 // Value has one field of each kind.
 type Value struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -143,6 +159,7 @@ type Value struct {
 	Url           []byte                               `protobuf:"bytes,27,opt,name=url,proto3,oneof" json:"url,omitempty"`   // url.URL as binary
 	Stamped       *Stamped                             `protobuf:"bytes,28,opt,name=stamped,proto3" json:"stamped,omitempty"`
 	Picky         *string                              `protobuf:"bytes,29,opt,name=picky,proto3,oneof" json:"picky,omitempty"` // values.Picky as text
+	EmptyFields   []uint32                             `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -380,6 +397,13 @@ func (x *Value) GetPicky() string {
 	return ""
 }
 
+func (x *Value) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
 type Base struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -568,6 +592,7 @@ func (x *Complex) GetImag() float64 {
 type StringList struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Values        []string               `protobuf:"bytes,1,rep,name=values,proto3" json:"values,omitempty"`
+	EmptyFields   []uint32               `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -605,6 +630,13 @@ func (*StringList) Descriptor() ([]byte, []int) {
 func (x *StringList) GetValues() []string {
 	if x != nil {
 		return x.Values
+	}
+	return nil
+}
+
+func (x *StringList) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
 	}
 	return nil
 }
@@ -656,6 +688,7 @@ func (x *OptionalString) GetValue() string {
 type IntList struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Values        []int64                `protobuf:"varint,1,rep,packed,name=values,proto3" json:"values,omitempty"`
+	EmptyFields   []uint32               `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -697,11 +730,19 @@ func (x *IntList) GetValues() []int64 {
 	return nil
 }
 
+func (x *IntList) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
 type Node struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Children []*Node                `protobuf:"bytes,1,rep,name=children,proto3" json:"children,omitempty"`
 	// Stands for a nil pointer in a list or a map, where no element can be absent.
-	Nil           bool `protobuf:"varint,2,opt,name=nil,proto3" json:"nil,omitempty"`
+	Nil           bool     `protobuf:"varint,2,opt,name=nil,proto3" json:"nil,omitempty"`
+	EmptyFields   []uint32 `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -750,9 +791,17 @@ func (x *Node) GetNil() bool {
 	return false
 }
 
+func (x *Node) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
 type Tree struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Values        map[string]*Tree       `protobuf:"bytes,1,rep,name=values,proto3" json:"values,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	EmptyFields   []uint32               `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -790,6 +839,13 @@ func (*Tree) Descriptor() ([]byte, []int) {
 func (x *Tree) GetValues() map[string]*Tree {
 	if x != nil {
 		return x.Values
+	}
+	return nil
+}
+
+func (x *Tree) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
 	}
 	return nil
 }
@@ -909,7 +965,9 @@ type Time struct {
 	// Such as CET.
 	Zone string `protobuf:"bytes,3,opt,name=zone,proto3" json:"zone,omitempty"`
 	// Such as Europe/Paris.
-	Location      string `protobuf:"bytes,4,opt,name=location,proto3" json:"location,omitempty"`
+	Location string `protobuf:"bytes,4,opt,name=location,proto3" json:"location,omitempty"`
+	// Tells Go which rules the location has. Other languages can leave it out.
+	Rules         uint64 `protobuf:"fixed64,5,opt,name=rules,proto3" json:"rules,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -972,6 +1030,13 @@ func (x *Time) GetLocation() string {
 	return ""
 }
 
+func (x *Time) GetRules() uint64 {
+	if x != nil {
+		return x.Rules
+	}
+	return 0
+}
+
 type OptionalTime struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Value         *Time                  `protobuf:"bytes,1,opt,name=value,proto3,oneof" json:"value,omitempty"`
@@ -1016,14 +1081,27 @@ func (x *OptionalTime) GetValue() *Time {
 	return nil
 }
 
-// A Go error. With no field set, it is nil.
+// A Go error. With no field set, it is nil. Its message is enough to make one.
 type Error struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Message string                 `protobuf:"bytes,1,opt,name=message,proto3" json:"message,omitempty"`
 	// A gRPC status code.
 	Code uint32 `protobuf:"varint,2,opt,name=code,proto3" json:"code,omitempty"`
 	// The names of the errors that it is or wraps, such as io.eof.
-	Sentinels     []string `protobuf:"bytes,3,rep,name=sentinels,proto3" json:"sentinels,omitempty"`
+	Sentinels []string `protobuf:"bytes,3,rep,name=sentinels,proto3" json:"sentinels,omitempty"`
+	// The name of the sentinel that it is, or else its Go type, such as *fs.PathError.
+	Type string `protobuf:"bytes,4,opt,name=type,proto3" json:"type,omitempty"`
+	// Those of a type of the standard library, such as Path.
+	Fields map[string]string `protobuf:"bytes,5,rep,name=fields,proto3" json:"fields,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Wraps  []*Error          `protobuf:"bytes,6,rep,name=wraps,proto3" json:"wraps,omitempty"`
+	// Whether its Unwrap returns a list.
+	Joins     bool  `protobuf:"varint,7,opt,name=joins,proto3" json:"joins,omitempty"`
+	Timeout   *bool `protobuf:"varint,8,opt,name=timeout,proto3,oneof" json:"timeout,omitempty"`
+	Temporary *bool `protobuf:"varint,9,opt,name=temporary,proto3,oneof" json:"temporary,omitempty"`
+	// A number by which its maker knows it, when it is returned there.
+	Origin        uint64      `protobuf:"varint,10,opt,name=origin,proto3" json:"origin,omitempty"`
+	Returned      bool        `protobuf:"varint,11,opt,name=returned,proto3" json:"returned,omitempty"`
+	Value         *ErrorValue `protobuf:"bytes,12,opt,name=value,proto3" json:"value,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1079,6 +1157,176 @@ func (x *Error) GetSentinels() []string {
 	return nil
 }
 
+func (x *Error) GetType() string {
+	if x != nil {
+		return x.Type
+	}
+	return ""
+}
+
+func (x *Error) GetFields() map[string]string {
+	if x != nil {
+		return x.Fields
+	}
+	return nil
+}
+
+func (x *Error) GetWraps() []*Error {
+	if x != nil {
+		return x.Wraps
+	}
+	return nil
+}
+
+func (x *Error) GetJoins() bool {
+	if x != nil {
+		return x.Joins
+	}
+	return false
+}
+
+func (x *Error) GetTimeout() bool {
+	if x != nil && x.Timeout != nil {
+		return *x.Timeout
+	}
+	return false
+}
+
+func (x *Error) GetTemporary() bool {
+	if x != nil && x.Temporary != nil {
+		return *x.Temporary
+	}
+	return false
+}
+
+func (x *Error) GetOrigin() uint64 {
+	if x != nil {
+		return x.Origin
+	}
+	return 0
+}
+
+func (x *Error) GetReturned() bool {
+	if x != nil {
+		return x.Returned
+	}
+	return false
+}
+
+func (x *Error) GetValue() *ErrorValue {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+// An error of one of the package's own types.
+type ErrorValue struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name of the field that is set, after * for a pointer.
+	Type          string   `protobuf:"bytes,1,opt,name=type,proto3" json:"type,omitempty"`
+	ValuesCode    *int64   `protobuf:"varint,2,opt,name=values_code,json=valuesCode,proto3,oneof" json:"values_code,omitempty"`
+	ValuesWrapper *Wrapper `protobuf:"bytes,3,opt,name=values_wrapper,json=valuesWrapper,proto3,oneof" json:"values_wrapper,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ErrorValue) Reset() {
+	*x = ErrorValue{}
+	mi := &file_values_v1_values_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ErrorValue) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ErrorValue) ProtoMessage() {}
+
+func (x *ErrorValue) ProtoReflect() protoreflect.Message {
+	mi := &file_values_v1_values_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ErrorValue.ProtoReflect.Descriptor instead.
+func (*ErrorValue) Descriptor() ([]byte, []int) {
+	return file_values_v1_values_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *ErrorValue) GetType() string {
+	if x != nil {
+		return x.Type
+	}
+	return ""
+}
+
+func (x *ErrorValue) GetValuesCode() int64 {
+	if x != nil && x.ValuesCode != nil {
+		return *x.ValuesCode
+	}
+	return 0
+}
+
+func (x *ErrorValue) GetValuesWrapper() *Wrapper {
+	if x != nil {
+		return x.ValuesWrapper
+	}
+	return nil
+}
+
+// Wrapper has the text of the error that it wraps.
+type Wrapper struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Error         *Error                 `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Wrapper) Reset() {
+	*x = Wrapper{}
+	mi := &file_values_v1_values_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Wrapper) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Wrapper) ProtoMessage() {}
+
+func (x *Wrapper) ProtoReflect() protoreflect.Message {
+	mi := &file_values_v1_values_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Wrapper.ProtoReflect.Descriptor instead.
+func (*Wrapper) Descriptor() ([]byte, []int) {
+	return file_values_v1_values_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Wrapper) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
 // Stamped has the marshallers of time.Time, which would lose its label.
 type Stamped struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1090,7 +1338,7 @@ type Stamped struct {
 
 func (x *Stamped) Reset() {
 	*x = Stamped{}
-	mi := &file_values_v1_values_proto_msgTypes[17]
+	mi := &file_values_v1_values_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1102,7 +1350,7 @@ func (x *Stamped) String() string {
 func (*Stamped) ProtoMessage() {}
 
 func (x *Stamped) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[17]
+	mi := &file_values_v1_values_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1115,7 +1363,7 @@ func (x *Stamped) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stamped.ProtoReflect.Descriptor instead.
 func (*Stamped) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{17}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Stamped) GetTime() *Time {
@@ -1140,7 +1388,7 @@ type NothingRequest struct {
 
 func (x *NothingRequest) Reset() {
 	*x = NothingRequest{}
-	mi := &file_values_v1_values_proto_msgTypes[18]
+	mi := &file_values_v1_values_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1152,7 +1400,7 @@ func (x *NothingRequest) String() string {
 func (*NothingRequest) ProtoMessage() {}
 
 func (x *NothingRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[18]
+	mi := &file_values_v1_values_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1165,7 +1413,7 @@ func (x *NothingRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NothingRequest.ProtoReflect.Descriptor instead.
 func (*NothingRequest) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{18}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{20}
 }
 
 type NothingResponse struct {
@@ -1176,7 +1424,7 @@ type NothingResponse struct {
 
 func (x *NothingResponse) Reset() {
 	*x = NothingResponse{}
-	mi := &file_values_v1_values_proto_msgTypes[19]
+	mi := &file_values_v1_values_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1188,7 +1436,7 @@ func (x *NothingResponse) String() string {
 func (*NothingResponse) ProtoMessage() {}
 
 func (x *NothingResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[19]
+	mi := &file_values_v1_values_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1201,20 +1449,22 @@ func (x *NothingResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NothingResponse.ProtoReflect.Descriptor instead.
 func (*NothingResponse) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{19}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{21}
 }
 
 type JoinRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Arg1          string                 `protobuf:"bytes,1,opt,name=arg1,proto3" json:"arg1,omitempty"`
 	Arg2          []int64                `protobuf:"varint,2,rep,packed,name=arg2,proto3" json:"arg2,omitempty"`
+	EmptyFields   []uint32               `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
+	GoNotes       []byte                 `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *JoinRequest) Reset() {
 	*x = JoinRequest{}
-	mi := &file_values_v1_values_proto_msgTypes[20]
+	mi := &file_values_v1_values_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1226,7 +1476,7 @@ func (x *JoinRequest) String() string {
 func (*JoinRequest) ProtoMessage() {}
 
 func (x *JoinRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[20]
+	mi := &file_values_v1_values_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1239,7 +1489,7 @@ func (x *JoinRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinRequest.ProtoReflect.Descriptor instead.
 func (*JoinRequest) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{20}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *JoinRequest) GetArg1() string {
@@ -1256,17 +1506,34 @@ func (x *JoinRequest) GetArg2() []int64 {
 	return nil
 }
 
+func (x *JoinRequest) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
+func (x *JoinRequest) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 type JoinResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Result1       string                 `protobuf:"bytes,1,opt,name=result1,proto3" json:"result1,omitempty"`
 	Result2       int64                  `protobuf:"varint,2,opt,name=result2,proto3" json:"result2,omitempty"`
+	EmptyFields   []uint32               `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
+	GoNotes       []byte                 `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
+	Arg2After     []int64                `protobuf:"varint,200002,rep,packed,name=arg2_after,json=arg2After,proto3" json:"arg2_after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *JoinResponse) Reset() {
 	*x = JoinResponse{}
-	mi := &file_values_v1_values_proto_msgTypes[21]
+	mi := &file_values_v1_values_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1278,7 +1545,7 @@ func (x *JoinResponse) String() string {
 func (*JoinResponse) ProtoMessage() {}
 
 func (x *JoinResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[21]
+	mi := &file_values_v1_values_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1291,7 +1558,7 @@ func (x *JoinResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinResponse.ProtoReflect.Descriptor instead.
 func (*JoinResponse) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{21}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *JoinResponse) GetResult1() string {
@@ -1308,17 +1575,39 @@ func (x *JoinResponse) GetResult2() int64 {
 	return 0
 }
 
+func (x *JoinResponse) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
+func (x *JoinResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
+func (x *JoinResponse) GetArg2After() []int64 {
+	if x != nil {
+		return x.Arg2After
+	}
+	return nil
+}
+
 type FailRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	N             int64                  `protobuf:"varint,1,opt,name=n,proto3" json:"n,omitempty"`
 	Failure       *Error                 `protobuf:"bytes,2,opt,name=failure,proto3" json:"failure,omitempty"`
+	GoNotes       []byte                 `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *FailRequest) Reset() {
 	*x = FailRequest{}
-	mi := &file_values_v1_values_proto_msgTypes[22]
+	mi := &file_values_v1_values_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1330,7 +1619,7 @@ func (x *FailRequest) String() string {
 func (*FailRequest) ProtoMessage() {}
 
 func (x *FailRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[22]
+	mi := &file_values_v1_values_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1343,7 +1632,7 @@ func (x *FailRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FailRequest.ProtoReflect.Descriptor instead.
 func (*FailRequest) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{22}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *FailRequest) GetN() int64 {
@@ -1360,18 +1649,26 @@ func (x *FailRequest) GetFailure() *Error {
 	return nil
 }
 
+func (x *FailRequest) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 type FailResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Result int64                  `protobuf:"varint,1,opt,name=result,proto3" json:"result,omitempty"`
 	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	GoNotes       []byte `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *FailResponse) Reset() {
 	*x = FailResponse{}
-	mi := &file_values_v1_values_proto_msgTypes[23]
+	mi := &file_values_v1_values_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1383,7 +1680,7 @@ func (x *FailResponse) String() string {
 func (*FailResponse) ProtoMessage() {}
 
 func (x *FailResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[23]
+	mi := &file_values_v1_values_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1396,7 +1693,7 @@ func (x *FailResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FailResponse.ProtoReflect.Descriptor instead.
 func (*FailResponse) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{23}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *FailResponse) GetResult() int64 {
@@ -1413,17 +1710,26 @@ func (x *FailResponse) GetError() *Error {
 	return nil
 }
 
+func (x *FailResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 type SwapRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Key           string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
 	Value         []int64                `protobuf:"varint,2,rep,packed,name=value,proto3" json:"value,omitempty"`
+	EmptyFields   []uint32               `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
+	GoNotes       []byte                 `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SwapRequest) Reset() {
 	*x = SwapRequest{}
-	mi := &file_values_v1_values_proto_msgTypes[24]
+	mi := &file_values_v1_values_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1435,7 +1741,7 @@ func (x *SwapRequest) String() string {
 func (*SwapRequest) ProtoMessage() {}
 
 func (x *SwapRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[24]
+	mi := &file_values_v1_values_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1448,7 +1754,7 @@ func (x *SwapRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SwapRequest.ProtoReflect.Descriptor instead.
 func (*SwapRequest) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{24}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *SwapRequest) GetKey() string {
@@ -1465,18 +1771,35 @@ func (x *SwapRequest) GetValue() []int64 {
 	return nil
 }
 
+func (x *SwapRequest) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
+func (x *SwapRequest) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 type SwapResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Result *StringIntListPair     `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
-	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	Error         *Error   `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	EmptyFields   []uint32 `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
+	GoNotes       []byte   `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
+	ValueAfter    []int64  `protobuf:"varint,200002,rep,packed,name=value_after,json=valueAfter,proto3" json:"value_after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SwapResponse) Reset() {
 	*x = SwapResponse{}
-	mi := &file_values_v1_values_proto_msgTypes[25]
+	mi := &file_values_v1_values_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1488,7 +1811,7 @@ func (x *SwapResponse) String() string {
 func (*SwapResponse) ProtoMessage() {}
 
 func (x *SwapResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[25]
+	mi := &file_values_v1_values_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1501,7 +1824,7 @@ func (x *SwapResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SwapResponse.ProtoReflect.Descriptor instead.
 func (*SwapResponse) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{25}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *SwapResponse) GetResult() *StringIntListPair {
@@ -1518,17 +1841,39 @@ func (x *SwapResponse) GetError() *Error {
 	return nil
 }
 
+func (x *SwapResponse) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
+func (x *SwapResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
+func (x *SwapResponse) GetValueAfter() []int64 {
+	if x != nil {
+		return x.ValueAfter
+	}
+	return nil
+}
+
 type StringIntListPair struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Key           string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
 	Value         []int64                `protobuf:"varint,2,rep,packed,name=value,proto3" json:"value,omitempty"`
+	EmptyFields   []uint32               `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StringIntListPair) Reset() {
 	*x = StringIntListPair{}
-	mi := &file_values_v1_values_proto_msgTypes[26]
+	mi := &file_values_v1_values_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1540,7 +1885,7 @@ func (x *StringIntListPair) String() string {
 func (*StringIntListPair) ProtoMessage() {}
 
 func (x *StringIntListPair) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[26]
+	mi := &file_values_v1_values_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1553,7 +1898,7 @@ func (x *StringIntListPair) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StringIntListPair.ProtoReflect.Descriptor instead.
 func (*StringIntListPair) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{26}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *StringIntListPair) GetKey() string {
@@ -1570,6 +1915,13 @@ func (x *StringIntListPair) GetValue() []int64 {
 	return nil
 }
 
+func (x *StringIntListPair) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
 type StringRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1578,7 +1930,7 @@ type StringRequest struct {
 
 func (x *StringRequest) Reset() {
 	*x = StringRequest{}
-	mi := &file_values_v1_values_proto_msgTypes[27]
+	mi := &file_values_v1_values_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1590,7 +1942,7 @@ func (x *StringRequest) String() string {
 func (*StringRequest) ProtoMessage() {}
 
 func (x *StringRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[27]
+	mi := &file_values_v1_values_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1603,7 +1955,7 @@ func (x *StringRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StringRequest.ProtoReflect.Descriptor instead.
 func (*StringRequest) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{27}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{29}
 }
 
 type StringResponse struct {
@@ -1615,7 +1967,7 @@ type StringResponse struct {
 
 func (x *StringResponse) Reset() {
 	*x = StringResponse{}
-	mi := &file_values_v1_values_proto_msgTypes[28]
+	mi := &file_values_v1_values_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1627,7 +1979,7 @@ func (x *StringResponse) String() string {
 func (*StringResponse) ProtoMessage() {}
 
 func (x *StringResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[28]
+	mi := &file_values_v1_values_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1640,7 +1992,7 @@ func (x *StringResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StringResponse.ProtoReflect.Descriptor instead.
 func (*StringResponse) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{28}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *StringResponse) GetResult() string {
@@ -1654,13 +2006,14 @@ type CountersSwapRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Key           int32                  `protobuf:"varint,1,opt,name=key,proto3" json:"key,omitempty"` // int16
 	Value         *int64                 `protobuf:"varint,2,opt,name=value,proto3,oneof" json:"value,omitempty"`
+	GoNotes       []byte                 `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CountersSwapRequest) Reset() {
 	*x = CountersSwapRequest{}
-	mi := &file_values_v1_values_proto_msgTypes[29]
+	mi := &file_values_v1_values_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1672,7 +2025,7 @@ func (x *CountersSwapRequest) String() string {
 func (*CountersSwapRequest) ProtoMessage() {}
 
 func (x *CountersSwapRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[29]
+	mi := &file_values_v1_values_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1685,7 +2038,7 @@ func (x *CountersSwapRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountersSwapRequest.ProtoReflect.Descriptor instead.
 func (*CountersSwapRequest) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{29}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *CountersSwapRequest) GetKey() int32 {
@@ -1702,18 +2055,27 @@ func (x *CountersSwapRequest) GetValue() int64 {
 	return 0
 }
 
+func (x *CountersSwapRequest) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 type CountersSwapResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Result *LevelOptionalIntPair  `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
 	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	GoNotes       []byte `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
+	ValueAfter    *int64 `protobuf:"varint,200002,opt,name=value_after,json=valueAfter,proto3,oneof" json:"value_after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CountersSwapResponse) Reset() {
 	*x = CountersSwapResponse{}
-	mi := &file_values_v1_values_proto_msgTypes[30]
+	mi := &file_values_v1_values_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1725,7 +2087,7 @@ func (x *CountersSwapResponse) String() string {
 func (*CountersSwapResponse) ProtoMessage() {}
 
 func (x *CountersSwapResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[30]
+	mi := &file_values_v1_values_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1738,7 +2100,7 @@ func (x *CountersSwapResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountersSwapResponse.ProtoReflect.Descriptor instead.
 func (*CountersSwapResponse) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{30}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *CountersSwapResponse) GetResult() *LevelOptionalIntPair {
@@ -1755,6 +2117,20 @@ func (x *CountersSwapResponse) GetError() *Error {
 	return nil
 }
 
+func (x *CountersSwapResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
+func (x *CountersSwapResponse) GetValueAfter() int64 {
+	if x != nil && x.ValueAfter != nil {
+		return *x.ValueAfter
+	}
+	return 0
+}
+
 type LevelOptionalIntPair struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Key           int32                  `protobuf:"varint,1,opt,name=key,proto3" json:"key,omitempty"` // int16
@@ -1765,7 +2141,7 @@ type LevelOptionalIntPair struct {
 
 func (x *LevelOptionalIntPair) Reset() {
 	*x = LevelOptionalIntPair{}
-	mi := &file_values_v1_values_proto_msgTypes[31]
+	mi := &file_values_v1_values_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1777,7 +2153,7 @@ func (x *LevelOptionalIntPair) String() string {
 func (*LevelOptionalIntPair) ProtoMessage() {}
 
 func (x *LevelOptionalIntPair) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[31]
+	mi := &file_values_v1_values_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1790,7 +2166,7 @@ func (x *LevelOptionalIntPair) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LevelOptionalIntPair.ProtoReflect.Descriptor instead.
 func (*LevelOptionalIntPair) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{31}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *LevelOptionalIntPair) GetKey() int32 {
@@ -1811,12 +2187,16 @@ var File_values_v1_values_proto protoreflect.FileDescriptor
 
 const file_values_v1_values_proto_rawDesc = "" +
 	"\n" +
-	"\x16values/v1/values.proto\x12\tvalues.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"-\n" +
+	"\x16values/v1/values.proto\x12\tvalues.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\\\n" +
 	"\vEchoRequest\x12\x1e\n" +
-	"\x01v\x18\x01 \x01(\v2\x10.values.v1.ValueR\x01v\"`\n" +
+	"\x01v\x18\x01 \x01(\v2\x10.values.v1.ValueR\x01v\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\x8f\x01\n" +
 	"\fEchoResponse\x12(\n" +
 	"\x06result\x18\x01 \x01(\v2\x10.values.v1.ValueR\x06result\x12&\n" +
-	"\x05error\x18\x02 \x01(\v2\x10.values.v1.ErrorR\x05error\"\xb3\n" +
+	"\x05error\x18\x02 \x01(\v2\x10.values.v1.ErrorR\x05error\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\xd8\n" +
 	"\n" +
 	"\x05Value\x12#\n" +
 	"\x04base\x18\x01 \x01(\v2\x0f.values.v1.BaseR\x04base\x12+\n" +
@@ -1848,7 +2228,8 @@ const file_values_v1_values_proto_rawDesc = "" +
 	"\x03big\x18\x1a \x01(\tH\x06R\x03big\x88\x01\x01\x12\x15\n" +
 	"\x03url\x18\x1b \x01(\fH\aR\x03url\x88\x01\x01\x12,\n" +
 	"\astamped\x18\x1c \x01(\v2\x12.values.v1.StampedR\astamped\x12\x19\n" +
-	"\x05picky\x18\x1d \x01(\tH\bR\x05picky\x88\x01\x01\x1aH\n" +
+	"\x05picky\x18\x1d \x01(\tH\bR\x05picky\x88\x01\x01\x12#\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\x1aH\n" +
 	"\tTreeEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12%\n" +
 	"\x05value\x18\x02 \x01(\v2\x0f.values.v1.TreeR\x05value:\x028\x01\x1aQ\n" +
@@ -1872,20 +2253,24 @@ const file_values_v1_values_proto_rawDesc = "" +
 	"\bpromoted\x18\x01 \x01(\tR\bpromoted\"1\n" +
 	"\aComplex\x12\x12\n" +
 	"\x04real\x18\x01 \x01(\x01R\x04real\x12\x12\n" +
-	"\x04imag\x18\x02 \x01(\x01R\x04imag\"$\n" +
+	"\x04imag\x18\x02 \x01(\x01R\x04imag\"I\n" +
 	"\n" +
 	"StringList\x12\x16\n" +
-	"\x06values\x18\x01 \x03(\tR\x06values\"5\n" +
+	"\x06values\x18\x01 \x03(\tR\x06values\x12#\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\"5\n" +
 	"\x0eOptionalString\x12\x19\n" +
 	"\x05value\x18\x01 \x01(\tH\x00R\x05value\x88\x01\x01B\b\n" +
-	"\x06_value\"!\n" +
+	"\x06_value\"F\n" +
 	"\aIntList\x12\x16\n" +
-	"\x06values\x18\x01 \x03(\x03R\x06values\"E\n" +
+	"\x06values\x18\x01 \x03(\x03R\x06values\x12#\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\"j\n" +
 	"\x04Node\x12+\n" +
 	"\bchildren\x18\x01 \x03(\v2\x0f.values.v1.NodeR\bchildren\x12\x10\n" +
-	"\x03nil\x18\x02 \x01(\bR\x03nil\"\x87\x01\n" +
+	"\x03nil\x18\x02 \x01(\bR\x03nil\x12#\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\"\xac\x01\n" +
 	"\x04Tree\x123\n" +
-	"\x06values\x18\x01 \x03(\v2\x1b.values.v1.Tree.ValuesEntryR\x06values\x1aJ\n" +
+	"\x06values\x18\x01 \x03(\v2\x1b.values.v1.Tree.ValuesEntryR\x06values\x12#\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\x1aJ\n" +
 	"\vValuesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12%\n" +
 	"\x05value\x18\x02 \x01(\v2\x0f.values.v1.TreeR\x05value:\x028\x01\"s\n" +
@@ -1895,56 +2280,112 @@ const file_values_v1_values_proto_rawDesc = "" +
 	"\x06_value\"*\n" +
 	"\fValueByPoint\x12\f\n" +
 	"\x01x\x18\x01 \x01(\x03R\x01x\x12\f\n" +
-	"\x01y\x18\x02 \x01(\x03R\x01y\"\x8b\x01\n" +
+	"\x01y\x18\x02 \x01(\x03R\x01y\"\xa1\x01\n" +
 	"\x04Time\x124\n" +
 	"\ainstant\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\ainstant\x12\x1d\n" +
 	"\n" +
 	"utc_offset\x18\x02 \x01(\x05R\tutcOffset\x12\x12\n" +
 	"\x04zone\x18\x03 \x01(\tR\x04zone\x12\x1a\n" +
-	"\blocation\x18\x04 \x01(\tR\blocation\"D\n" +
+	"\blocation\x18\x04 \x01(\tR\blocation\x12\x14\n" +
+	"\x05rules\x18\x05 \x01(\x06R\x05rules\"D\n" +
 	"\fOptionalTime\x12*\n" +
 	"\x05value\x18\x01 \x01(\v2\x0f.values.v1.TimeH\x00R\x05value\x88\x01\x01B\b\n" +
-	"\x06_value\"S\n" +
+	"\x06_value\"\xd3\x03\n" +
 	"\x05Error\x12\x18\n" +
 	"\amessage\x18\x01 \x01(\tR\amessage\x12\x12\n" +
 	"\x04code\x18\x02 \x01(\rR\x04code\x12\x1c\n" +
-	"\tsentinels\x18\x03 \x03(\tR\tsentinels\"D\n" +
+	"\tsentinels\x18\x03 \x03(\tR\tsentinels\x12\x12\n" +
+	"\x04type\x18\x04 \x01(\tR\x04type\x124\n" +
+	"\x06fields\x18\x05 \x03(\v2\x1c.values.v1.Error.FieldsEntryR\x06fields\x12&\n" +
+	"\x05wraps\x18\x06 \x03(\v2\x10.values.v1.ErrorR\x05wraps\x12\x14\n" +
+	"\x05joins\x18\a \x01(\bR\x05joins\x12\x1d\n" +
+	"\atimeout\x18\b \x01(\bH\x00R\atimeout\x88\x01\x01\x12!\n" +
+	"\ttemporary\x18\t \x01(\bH\x01R\ttemporary\x88\x01\x01\x12\x16\n" +
+	"\x06origin\x18\n" +
+	" \x01(\x04R\x06origin\x12\x1a\n" +
+	"\breturned\x18\v \x01(\bR\breturned\x12+\n" +
+	"\x05value\x18\f \x01(\v2\x15.values.v1.ErrorValueR\x05value\x1a9\n" +
+	"\vFieldsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\n" +
+	"\n" +
+	"\b_timeoutB\f\n" +
+	"\n" +
+	"_temporary\"\xa9\x01\n" +
+	"\n" +
+	"ErrorValue\x12\x12\n" +
+	"\x04type\x18\x01 \x01(\tR\x04type\x12$\n" +
+	"\vvalues_code\x18\x02 \x01(\x03H\x00R\n" +
+	"valuesCode\x88\x01\x01\x12>\n" +
+	"\x0evalues_wrapper\x18\x03 \x01(\v2\x12.values.v1.WrapperH\x01R\rvaluesWrapper\x88\x01\x01B\x0e\n" +
+	"\f_values_codeB\x11\n" +
+	"\x0f_values_wrapper\"1\n" +
+	"\aWrapper\x12&\n" +
+	"\x05error\x18\x01 \x01(\v2\x10.values.v1.ErrorR\x05error\"D\n" +
 	"\aStamped\x12#\n" +
 	"\x04time\x18\x01 \x01(\v2\x0f.values.v1.TimeR\x04time\x12\x14\n" +
 	"\x05label\x18\x02 \x01(\tR\x05label\"\x10\n" +
 	"\x0eNothingRequest\"\x11\n" +
-	"\x0fNothingResponse\"5\n" +
+	"\x0fNothingResponse\"\x89\x01\n" +
 	"\vJoinRequest\x12\x12\n" +
 	"\x04arg1\x18\x01 \x01(\tR\x04arg1\x12\x12\n" +
-	"\x04arg2\x18\x02 \x03(\x03R\x04arg2\"B\n" +
+	"\x04arg2\x18\x02 \x03(\x03R\x04arg2\x12#\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\xb7\x01\n" +
 	"\fJoinResponse\x12\x18\n" +
 	"\aresult1\x18\x01 \x01(\tR\aresult1\x12\x18\n" +
-	"\aresult2\x18\x02 \x01(\x03R\aresult2\"G\n" +
+	"\aresult2\x18\x02 \x01(\x03R\aresult2\x12#\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01\x12\x1f\n" +
+	"\n" +
+	"arg2_after\x18\u009a\f \x03(\x03R\targ2AfterB\v\n" +
+	"\t_go_notes\"v\n" +
 	"\vFailRequest\x12\f\n" +
 	"\x01n\x18\x01 \x01(\x03R\x01n\x12*\n" +
-	"\afailure\x18\x02 \x01(\v2\x10.values.v1.ErrorR\afailure\"N\n" +
+	"\afailure\x18\x02 \x01(\v2\x10.values.v1.ErrorR\afailure\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"}\n" +
 	"\fFailResponse\x12\x16\n" +
 	"\x06result\x18\x01 \x01(\x03R\x06result\x12&\n" +
-	"\x05error\x18\x02 \x01(\v2\x10.values.v1.ErrorR\x05error\"5\n" +
+	"\x05error\x18\x02 \x01(\v2\x10.values.v1.ErrorR\x05error\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\x89\x01\n" +
 	"\vSwapRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x03(\x03R\x05value\"l\n" +
+	"\x05value\x18\x02 \x03(\x03R\x05value\x12#\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\xe3\x01\n" +
 	"\fSwapResponse\x124\n" +
 	"\x06result\x18\x01 \x01(\v2\x1c.values.v1.StringIntListPairR\x06result\x12&\n" +
-	"\x05error\x18\x02 \x01(\v2\x10.values.v1.ErrorR\x05error\";\n" +
+	"\x05error\x18\x02 \x01(\v2\x10.values.v1.ErrorR\x05error\x12#\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01\x12!\n" +
+	"\vvalue_after\x18\u009a\f \x03(\x03R\n" +
+	"valueAfterB\v\n" +
+	"\t_go_notes\"`\n" +
 	"\x11StringIntListPair\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x03(\x03R\x05value\"\x0f\n" +
+	"\x05value\x18\x02 \x03(\x03R\x05value\x12#\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\"\x0f\n" +
 	"\rStringRequest\"(\n" +
 	"\x0eStringResponse\x12\x16\n" +
-	"\x06result\x18\x01 \x01(\tR\x06result\"L\n" +
+	"\x06result\x18\x01 \x01(\tR\x06result\"{\n" +
 	"\x13CountersSwapRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x05R\x03key\x12\x19\n" +
-	"\x05value\x18\x02 \x01(\x03H\x00R\x05value\x88\x01\x01B\b\n" +
-	"\x06_value\"w\n" +
+	"\x05value\x18\x02 \x01(\x03H\x00R\x05value\x88\x01\x01\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x01R\agoNotes\x88\x01\x01B\b\n" +
+	"\x06_valueB\v\n" +
+	"\t_go_notes\"\xde\x01\n" +
 	"\x14CountersSwapResponse\x127\n" +
 	"\x06result\x18\x01 \x01(\v2\x1f.values.v1.LevelOptionalIntPairR\x06result\x12&\n" +
-	"\x05error\x18\x02 \x01(\v2\x10.values.v1.ErrorR\x05error\"M\n" +
+	"\x05error\x18\x02 \x01(\v2\x10.values.v1.ErrorR\x05error\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01\x12&\n" +
+	"\vvalue_after\x18\u009a\f \x01(\x03H\x01R\n" +
+	"valueAfter\x88\x01\x01B\v\n" +
+	"\t_go_notesB\x0e\n" +
+	"\f_value_after\"M\n" +
 	"\x14LevelOptionalIntPair\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x05R\x03key\x12\x19\n" +
 	"\x05value\x18\x02 \x01(\x03H\x00R\x05value\x88\x01\x01B\b\n" +
@@ -1971,7 +2412,7 @@ func file_values_v1_values_proto_rawDescGZIP() []byte {
 	return file_values_v1_values_proto_rawDescData
 }
 
-var file_values_v1_values_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_values_v1_values_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_values_v1_values_proto_goTypes = []any{
 	(*EchoRequest)(nil),    // 0: values.v1.EchoRequest
 	(*EchoResponse)(nil),   // 1: values.v1.EchoResponse
@@ -1990,26 +2431,29 @@ var file_values_v1_values_proto_goTypes = []any{
 	(*Time)(nil),                              // 14: values.v1.Time
 	(*OptionalTime)(nil),                      // 15: values.v1.OptionalTime
 	(*Error)(nil),                             // 16: values.v1.Error
-	(*Stamped)(nil),                           // 17: values.v1.Stamped
-	(*NothingRequest)(nil),                    // 18: values.v1.NothingRequest
-	(*NothingResponse)(nil),                   // 19: values.v1.NothingResponse
-	(*JoinRequest)(nil),                       // 20: values.v1.JoinRequest
-	(*JoinResponse)(nil),                      // 21: values.v1.JoinResponse
-	(*FailRequest)(nil),                       // 22: values.v1.FailRequest
-	(*FailResponse)(nil),                      // 23: values.v1.FailResponse
-	(*SwapRequest)(nil),                       // 24: values.v1.SwapRequest
-	(*SwapResponse)(nil),                      // 25: values.v1.SwapResponse
-	(*StringIntListPair)(nil),                 // 26: values.v1.StringIntListPair
-	(*StringRequest)(nil),                     // 27: values.v1.StringRequest
-	(*StringResponse)(nil),                    // 28: values.v1.StringResponse
-	(*CountersSwapRequest)(nil),               // 29: values.v1.CountersSwapRequest
-	(*CountersSwapResponse)(nil),              // 30: values.v1.CountersSwapResponse
-	(*LevelOptionalIntPair)(nil),              // 31: values.v1.LevelOptionalIntPair
-	nil,                                       // 32: values.v1.Value.TreeEntry
-	nil,                                       // 33: values.v1.Value.HeadersEntry
-	nil,                                       // 34: values.v1.Tree.ValuesEntry
-	(*durationpb.Duration)(nil),               // 35: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),             // 36: google.protobuf.Timestamp
+	(*ErrorValue)(nil),                        // 17: values.v1.ErrorValue
+	(*Wrapper)(nil),                           // 18: values.v1.Wrapper
+	(*Stamped)(nil),                           // 19: values.v1.Stamped
+	(*NothingRequest)(nil),                    // 20: values.v1.NothingRequest
+	(*NothingResponse)(nil),                   // 21: values.v1.NothingResponse
+	(*JoinRequest)(nil),                       // 22: values.v1.JoinRequest
+	(*JoinResponse)(nil),                      // 23: values.v1.JoinResponse
+	(*FailRequest)(nil),                       // 24: values.v1.FailRequest
+	(*FailResponse)(nil),                      // 25: values.v1.FailResponse
+	(*SwapRequest)(nil),                       // 26: values.v1.SwapRequest
+	(*SwapResponse)(nil),                      // 27: values.v1.SwapResponse
+	(*StringIntListPair)(nil),                 // 28: values.v1.StringIntListPair
+	(*StringRequest)(nil),                     // 29: values.v1.StringRequest
+	(*StringResponse)(nil),                    // 30: values.v1.StringResponse
+	(*CountersSwapRequest)(nil),               // 31: values.v1.CountersSwapRequest
+	(*CountersSwapResponse)(nil),              // 32: values.v1.CountersSwapResponse
+	(*LevelOptionalIntPair)(nil),              // 33: values.v1.LevelOptionalIntPair
+	nil,                                       // 34: values.v1.Value.TreeEntry
+	nil,                                       // 35: values.v1.Value.HeadersEntry
+	nil,                                       // 36: values.v1.Tree.ValuesEntry
+	nil,                                       // 37: values.v1.Error.FieldsEntry
+	(*durationpb.Duration)(nil),               // 38: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),             // 39: google.protobuf.Timestamp
 }
 var file_values_v1_values_proto_depIdxs = []int32{
 	2,  // 0: values.v1.EchoRequest.v:type_name -> values.v1.Value
@@ -2024,49 +2468,54 @@ var file_values_v1_values_proto_depIdxs = []int32{
 	9,  // 9: values.v1.Value.list:type_name -> values.v1.IntList
 	2,  // 10: values.v1.Value.next:type_name -> values.v1.Value
 	10, // 11: values.v1.Value.nodes:type_name -> values.v1.Node
-	32, // 12: values.v1.Value.tree:type_name -> values.v1.Value.TreeEntry
-	33, // 13: values.v1.Value.headers:type_name -> values.v1.Value.HeadersEntry
+	34, // 12: values.v1.Value.tree:type_name -> values.v1.Value.TreeEntry
+	35, // 13: values.v1.Value.headers:type_name -> values.v1.Value.HeadersEntry
 	12, // 14: values.v1.Value.by_point:type_name -> values.v1.ValueByPointToOptionalBoolMapItem
 	14, // 15: values.v1.Value.when:type_name -> values.v1.Time
 	15, // 16: values.v1.Value.times:type_name -> values.v1.OptionalTime
-	35, // 17: values.v1.Value.wait:type_name -> google.protobuf.Duration
+	38, // 17: values.v1.Value.wait:type_name -> google.protobuf.Duration
 	16, // 18: values.v1.Value.err:type_name -> values.v1.Error
 	16, // 19: values.v1.Value.errs:type_name -> values.v1.Error
-	17, // 20: values.v1.Value.stamped:type_name -> values.v1.Stamped
+	19, // 20: values.v1.Value.stamped:type_name -> values.v1.Stamped
 	10, // 21: values.v1.Node.children:type_name -> values.v1.Node
-	34, // 22: values.v1.Tree.values:type_name -> values.v1.Tree.ValuesEntry
+	36, // 22: values.v1.Tree.values:type_name -> values.v1.Tree.ValuesEntry
 	13, // 23: values.v1.ValueByPointToOptionalBoolMapItem.key:type_name -> values.v1.ValueByPoint
-	36, // 24: values.v1.Time.instant:type_name -> google.protobuf.Timestamp
+	39, // 24: values.v1.Time.instant:type_name -> google.protobuf.Timestamp
 	14, // 25: values.v1.OptionalTime.value:type_name -> values.v1.Time
-	14, // 26: values.v1.Stamped.time:type_name -> values.v1.Time
-	16, // 27: values.v1.FailRequest.failure:type_name -> values.v1.Error
-	16, // 28: values.v1.FailResponse.error:type_name -> values.v1.Error
-	26, // 29: values.v1.SwapResponse.result:type_name -> values.v1.StringIntListPair
-	16, // 30: values.v1.SwapResponse.error:type_name -> values.v1.Error
-	31, // 31: values.v1.CountersSwapResponse.result:type_name -> values.v1.LevelOptionalIntPair
-	16, // 32: values.v1.CountersSwapResponse.error:type_name -> values.v1.Error
-	11, // 33: values.v1.Value.TreeEntry.value:type_name -> values.v1.Tree
-	7,  // 34: values.v1.Value.HeadersEntry.value:type_name -> values.v1.StringList
-	11, // 35: values.v1.Tree.ValuesEntry.value:type_name -> values.v1.Tree
-	0,  // 36: values.v1.Mirror.Echo:input_type -> values.v1.EchoRequest
-	18, // 37: values.v1.Mirror.Nothing:input_type -> values.v1.NothingRequest
-	20, // 38: values.v1.Mirror.Join:input_type -> values.v1.JoinRequest
-	22, // 39: values.v1.Mirror.Fail:input_type -> values.v1.FailRequest
-	24, // 40: values.v1.Mirror.Swap:input_type -> values.v1.SwapRequest
-	27, // 41: values.v1.Mirror.String:input_type -> values.v1.StringRequest
-	29, // 42: values.v1.Counters.Swap:input_type -> values.v1.CountersSwapRequest
-	1,  // 43: values.v1.Mirror.Echo:output_type -> values.v1.EchoResponse
-	19, // 44: values.v1.Mirror.Nothing:output_type -> values.v1.NothingResponse
-	21, // 45: values.v1.Mirror.Join:output_type -> values.v1.JoinResponse
-	23, // 46: values.v1.Mirror.Fail:output_type -> values.v1.FailResponse
-	25, // 47: values.v1.Mirror.Swap:output_type -> values.v1.SwapResponse
-	28, // 48: values.v1.Mirror.String:output_type -> values.v1.StringResponse
-	30, // 49: values.v1.Counters.Swap:output_type -> values.v1.CountersSwapResponse
-	43, // [43:50] is the sub-list for method output_type
-	36, // [36:43] is the sub-list for method input_type
-	36, // [36:36] is the sub-list for extension type_name
-	36, // [36:36] is the sub-list for extension extendee
-	0,  // [0:36] is the sub-list for field type_name
+	37, // 26: values.v1.Error.fields:type_name -> values.v1.Error.FieldsEntry
+	16, // 27: values.v1.Error.wraps:type_name -> values.v1.Error
+	17, // 28: values.v1.Error.value:type_name -> values.v1.ErrorValue
+	18, // 29: values.v1.ErrorValue.values_wrapper:type_name -> values.v1.Wrapper
+	16, // 30: values.v1.Wrapper.error:type_name -> values.v1.Error
+	14, // 31: values.v1.Stamped.time:type_name -> values.v1.Time
+	16, // 32: values.v1.FailRequest.failure:type_name -> values.v1.Error
+	16, // 33: values.v1.FailResponse.error:type_name -> values.v1.Error
+	28, // 34: values.v1.SwapResponse.result:type_name -> values.v1.StringIntListPair
+	16, // 35: values.v1.SwapResponse.error:type_name -> values.v1.Error
+	33, // 36: values.v1.CountersSwapResponse.result:type_name -> values.v1.LevelOptionalIntPair
+	16, // 37: values.v1.CountersSwapResponse.error:type_name -> values.v1.Error
+	11, // 38: values.v1.Value.TreeEntry.value:type_name -> values.v1.Tree
+	7,  // 39: values.v1.Value.HeadersEntry.value:type_name -> values.v1.StringList
+	11, // 40: values.v1.Tree.ValuesEntry.value:type_name -> values.v1.Tree
+	0,  // 41: values.v1.Mirror.Echo:input_type -> values.v1.EchoRequest
+	20, // 42: values.v1.Mirror.Nothing:input_type -> values.v1.NothingRequest
+	22, // 43: values.v1.Mirror.Join:input_type -> values.v1.JoinRequest
+	24, // 44: values.v1.Mirror.Fail:input_type -> values.v1.FailRequest
+	26, // 45: values.v1.Mirror.Swap:input_type -> values.v1.SwapRequest
+	29, // 46: values.v1.Mirror.String:input_type -> values.v1.StringRequest
+	31, // 47: values.v1.Counters.Swap:input_type -> values.v1.CountersSwapRequest
+	1,  // 48: values.v1.Mirror.Echo:output_type -> values.v1.EchoResponse
+	21, // 49: values.v1.Mirror.Nothing:output_type -> values.v1.NothingResponse
+	23, // 50: values.v1.Mirror.Join:output_type -> values.v1.JoinResponse
+	25, // 51: values.v1.Mirror.Fail:output_type -> values.v1.FailResponse
+	27, // 52: values.v1.Mirror.Swap:output_type -> values.v1.SwapResponse
+	30, // 53: values.v1.Mirror.String:output_type -> values.v1.StringResponse
+	32, // 54: values.v1.Counters.Swap:output_type -> values.v1.CountersSwapResponse
+	48, // [48:55] is the sub-list for method output_type
+	41, // [41:48] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_values_v1_values_proto_init() }
@@ -2074,19 +2523,30 @@ func file_values_v1_values_proto_init() {
 	if File_values_v1_values_proto != nil {
 		return
 	}
+	file_values_v1_values_proto_msgTypes[0].OneofWrappers = []any{}
+	file_values_v1_values_proto_msgTypes[1].OneofWrappers = []any{}
 	file_values_v1_values_proto_msgTypes[2].OneofWrappers = []any{}
 	file_values_v1_values_proto_msgTypes[8].OneofWrappers = []any{}
 	file_values_v1_values_proto_msgTypes[12].OneofWrappers = []any{}
 	file_values_v1_values_proto_msgTypes[15].OneofWrappers = []any{}
-	file_values_v1_values_proto_msgTypes[29].OneofWrappers = []any{}
+	file_values_v1_values_proto_msgTypes[16].OneofWrappers = []any{}
+	file_values_v1_values_proto_msgTypes[17].OneofWrappers = []any{}
+	file_values_v1_values_proto_msgTypes[22].OneofWrappers = []any{}
+	file_values_v1_values_proto_msgTypes[23].OneofWrappers = []any{}
+	file_values_v1_values_proto_msgTypes[24].OneofWrappers = []any{}
+	file_values_v1_values_proto_msgTypes[25].OneofWrappers = []any{}
+	file_values_v1_values_proto_msgTypes[26].OneofWrappers = []any{}
+	file_values_v1_values_proto_msgTypes[27].OneofWrappers = []any{}
 	file_values_v1_values_proto_msgTypes[31].OneofWrappers = []any{}
+	file_values_v1_values_proto_msgTypes[32].OneofWrappers = []any{}
+	file_values_v1_values_proto_msgTypes[33].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_values_v1_values_proto_rawDesc), len(file_values_v1_values_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   35,
+			NumMessages:   38,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

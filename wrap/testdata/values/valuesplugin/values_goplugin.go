@@ -5,6 +5,7 @@ package valuesplugin
 
 import (
 	"context"
+	"reflect"
 
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/wrap"
@@ -15,13 +16,17 @@ import (
 
 // wrapped is what the services of this package share.
 var wrapped = &wrap.Package{
+	Format: 2,
+	Errors: map[string]reflect.Type{
+		"values_code":    reflect.TypeFor[values.Code](),
+		"values_wrapper": reflect.TypeFor[values.Wrapper](),
+	},
 	Sentinels: goplugin.Sentinels{
 		"values.ErrConstant": values.ErrConstant,
 		"values.ErrMissing":  values.ErrMissing,
 		"values.ErrWrapper":  values.ErrWrapper,
 		"other.ErrBusy":      other.ErrBusy,
 	},
-
 	Omit: []string{
 		"github.com/goplugin/goplugin/wrap/testdata/values/other.Pair.cache",
 	},
@@ -40,6 +45,12 @@ var MirrorSpec = wrap.Register(wrapped, wrap.Service[values.Mirror]{
 		Version:     1,
 		CookieKey:   "GOPLUGIN_COOKIE",
 		CookieValue: "values",
+	},
+	ClientNeedsHandler: []string{
+		"Mirror.Join",
+		"Mirror.Nothing",
+		"Mirror.String",
+		"Mirror.Sys",
 	},
 	Methods: []wrap.Method[values.Mirror]{
 		wrap.NewMethod[values.Mirror, EchoRequest, EchoResponse]("Echo", values.Mirror.Echo),
@@ -107,13 +118,14 @@ func (c remoteMirror) String() (result string) {
 	return result
 }
 
-// Events was left out, and so makes no call.
+// Events was left out, and so always fails.
 func (remoteMirror) Events(goplugin_ int) (result <-chan (string), err error) {
 	return result, goplugin.Unimplemented("values.v1.Mirror.Events")
 }
 
-// Sys was left out, and so makes no call.
-func (remoteMirror) Sys() (result any) {
+// Sys was left out, and so always fails.
+func (c remoteMirror) Sys() (result any) {
+	c.client.Omitted("Sys")
 	return result
 }
 

@@ -1,7 +1,8 @@
 package api
 
 type (
-	Echo       struct{}
+	Echo       struct{ Change func(arguments ...any) }
+	Point      struct{ Path []int16 }
 	Name       string
 	Code       uint8
 	Box[T any] struct{ Content T }

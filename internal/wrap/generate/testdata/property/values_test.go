@@ -2,12 +2,16 @@ package api_test
 
 import (
 	"flag"
+	"fmt"
 	"io"
 	"io/fs"
 	"math"
 	"math/rand/v2"
 	"net/netip"
 	"reflect"
+	"slices"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -18,32 +22,185 @@ import (
 
 var seed = flag.Uint64("seed", 1, "")
 
-func TestValuesArriveEqual(t *testing.T) {
-	client, _ := goplugintest.Launch(t, apiplugin.APISpec, goplugintest.InProcess(apiplugin.BindAPI(api.Echo{})))
-	r, remote := rand.New(rand.NewPCG(*seed, 1)), reflect.ValueOf(&client).Elem()
-	for method, function := range remote.Methods() {
-		call := function.Call
-		if function.Type().IsVariadic() {
-			call = function.CallSlice
+// TestCallsMatchThoseInProcess makes each call twice, with arguments from one seed. The method then
+// makes the same random changes to both sets of arguments.
+func TestCallsMatchThoseInProcess(t *testing.T) {
+	var round atomic.Uint64
+	var local api.API = api.Echo{Change: func(arguments ...any) {
+		m := newMaker(round.Load(), 2)
+		for _, argument := range arguments {
+			m.change(reflect.ValueOf(argument).Elem(), 6)
 		}
+	}}
+	client, _ := goplugintest.Launch(t, apiplugin.APISpec, goplugintest.InProcess(apiplugin.BindAPI(local)))
+	remote := reflect.ValueOf(&client).Elem()
+	for method := range remote.Methods() {
 		for range 25 {
-			var args []reflect.Value
-			for param := range function.Type().Ins() {
-				args = append(args, reflect.New(param).Elem())
-				fill(r, args[len(args)-1], 5)
-			}
-			results := call(args)
-			if err := results[len(args)].Interface(); err != nil {
-				t.Fatalf("%s %s: %v", method.Name, method.Type, err)
-			}
-			for i, arg := range args {
-				if !reflect.DeepEqual(results[i].Interface(), arg.Interface()) {
-					t.Fatalf("%s, argument %d:\n got %#v\nwant %#v", method.Name, i, results[i], arg)
+			number := round.Add(1)
+			want := outcome(reflect.ValueOf(&local).Elem().Method(method.Index), number)
+			if got := outcome(remote.Method(method.Index), number); got != want {
+				same := 0
+				for same < min(len(got), len(want)) && got[same] == want[same] {
+					same++
 				}
+				from := max(0, same-200)
+				t.Errorf("round %d, %s, from byte %d:\n got %.400s\nwant %.400s", number, method.Name, from, got[from:], want[from:])
 			}
 		}
 	}
 	t.Logf("called %d methods", remote.NumMethod())
+}
+
+// outcome makes a call, and describes its arguments afterwards and its results.
+func outcome(function reflect.Value, round uint64) string {
+	m, call := newMaker(round, 1), function.Call
+	m.spare = spare
+	if function.Type().IsVariadic() {
+		call = function.CallSlice
+	}
+	var args []reflect.Value
+	for param := range function.Type().Ins() {
+		args = append(args, reflect.New(param).Elem())
+		m.fill(args[len(args)-1], 5)
+	}
+	results := call(args)
+	d := describer{seen: map[any]int{}}
+	for _, arg := range args {
+		d.describe(arg, true)
+	}
+	d.WriteString("\n=> ")
+	for _, result := range results {
+		d.describe(result, false)
+	}
+	return d.String()
+}
+
+// A describer writes out a value with the types of its parts, and shows which pointers and maps are one.
+type describer struct {
+	strings.Builder
+	seen map[any]int
+}
+
+func (d *describer) describe(v reflect.Value, withSpare bool) {
+	defer d.WriteString(" ")
+	switch known := v.Interface().(type) {
+	case time.Time, netip.Addr, api.Secret, error:
+		fmt.Fprintf(d, "%T(%q)", known, known)
+		return
+	}
+	switch kind := v.Kind(); {
+	case kind == reflect.String || kind <= reflect.Complex128:
+		fmt.Fprintf(d, "%#v", v)
+	case kind == reflect.Struct:
+		for _, field := range v.Fields() {
+			d.describe(field, withSpare)
+		}
+	case kind != reflect.Array && v.IsNil():
+		d.WriteString("nil")
+	case kind == reflect.Interface:
+		fmt.Fprint(d, v.Elem().Type(), ":")
+		d.describe(v.Elem(), withSpare)
+	case kind == reflect.Array || kind == reflect.Slice:
+		fmt.Fprint(d, "[", v.Len(), ": ")
+		if kind == reflect.Slice && withSpare && v.Cap() == v.Len()+spare {
+			v = v.Slice(0, v.Cap())
+		}
+		for _, element := range v.Seq2() {
+			d.describe(element, withSpare)
+		}
+		d.WriteString("]")
+	case d.isRepeat(v):
+	case kind == reflect.Pointer:
+		d.describe(v.Elem(), withSpare)
+	default:
+		for _, key := range sortedKeys(v) {
+			d.describe(key, false)
+			d.describe(v.MapIndex(key), withSpare)
+		}
+		d.WriteString("}")
+	}
+}
+
+func (d *describer) isRepeat(v reflect.Value) bool {
+	key := [2]any{v.Kind().String() + v.Type().Elem().String(), v.UnsafePointer()}
+	if number, ok := d.seen[key]; ok && v.Type().Elem().Size() > 0 {
+		fmt.Fprint(d, "#", number)
+		return true
+	}
+	d.seen[key] = len(d.seen)
+	d.WriteString("&")
+	return false
+}
+
+func sortedKeys(v reflect.Value) []reflect.Value {
+	return slices.SortedFunc(v.Seq(), func(a, b reflect.Value) int {
+		return strings.Compare(fmt.Sprintf("%#v", a), fmt.Sprintf("%#v", b))
+	})
+}
+
+// spare is the spare capacity of some of the caller's slices. Neither append nor a copy happens to leave that much.
+const spare = 37
+
+type maker struct {
+	*rand.Rand
+	// made has the latest pointer, slice or map of each type, for another value to share.
+	made  map[reflect.Type]reflect.Value
+	spare int
+}
+
+func newMaker(round, stream uint64) *maker {
+	return &maker{Rand: rand.New(rand.NewPCG(*seed<<32+round, stream)), made: map[reflect.Type]reflect.Value{}}
+}
+
+// change writes to random parts of a value.
+func (m *maker) change(v reflect.Value, depth int) {
+	_, isError := v.Interface().(error)
+	switch kind, choice := v.Kind(), m.IntN(8); {
+	case depth == 0 || choice == 0:
+	case choice == 1 && v.CanSet():
+		v.SetZero()
+		clear(m.made) // A value that it has made may now be within v, and must not come to contain itself.
+		m.fill(v, 2)
+	case isError || v.IsZero() && kind != reflect.Struct && kind != reflect.Array:
+	case kind == reflect.Pointer || kind == reflect.Interface:
+		m.change(v.Elem(), depth-1)
+	case kind == reflect.Struct:
+		for field, part := range v.Fields() {
+			if field.IsExported() {
+				m.change(part, depth)
+			}
+		}
+	case kind == reflect.Slice && choice == 2 && v.CanSet():
+		added := reflect.New(v.Type().Elem()).Elem()
+		m.fill(added, 1)
+		v.Set(reflect.Append(v, added))
+	case kind == reflect.Slice && choice == 3 && v.CanSet() && v.Len() > 0:
+		v.Set(v.Slice(1, v.Len()))
+	case kind == reflect.Slice || kind == reflect.Array:
+		for _, element := range v.Seq2() {
+			m.change(element, depth-1)
+		}
+	case kind == reflect.Map && choice == 2:
+		m.addEntry(v, 2)
+	case kind == reflect.Map && choice == 3 && v.Len() > 0:
+		v.SetMapIndex(sortedKeys(v)[0], reflect.Value{})
+	case kind == reflect.Map:
+		for _, key := range sortedKeys(v) {
+			m.change(v.MapIndex(key), depth-1)
+		}
+	}
+}
+
+func (m *maker) addEntry(v reflect.Value, depth int) {
+	key, value := reflect.New(v.Type().Key()).Elem(), reflect.New(v.Type().Elem()).Elem()
+	m.fill(key, depth-1)
+	m.fill(value, depth-1)
+	v.SetMapIndex(key, value)
+}
+
+var heldTypes = []any{
+	false, 0, int8(0), uint16(0), uint64(0), float32(0), 0.0, complex64(0), "", []byte{}, time.Time{}, time.Second,
+	[]any{}, []string{}, [][]int32{}, map[string]any{}, map[int][]byte{}, api.Name(""), api.Point{}, &api.Point{}, []api.Point{},
 }
 
 func text(r *rand.Rand) (s string) {
@@ -54,8 +211,16 @@ func text(r *rand.Rand) (s string) {
 	return s
 }
 
-// fill makes a random value. It makes no NaN, and no slice or map that is empty but not nil, which would not compare equal.
-func fill(r *rand.Rand, v reflect.Value, depth int) {
+// fill makes a random value.
+func (m *maker) fill(v reflect.Value, depth int) {
+	r := m.Rand
+	if earlier, ok := m.made[v.Type()]; ok && r.IntN(3) == 0 {
+		v.Set(earlier)
+		return
+	}
+	if kind := v.Kind(); kind == reflect.Pointer || kind == reflect.Slice || kind == reflect.Map {
+		defer func() { m.made[v.Type()] = reflect.ValueOf(v.Interface()) }()
+	}
 	if r.IntN(6) == 0 {
 		return
 	}
@@ -71,7 +236,7 @@ func fill(r *rand.Rand, v reflect.Value, depth int) {
 		*p = api.NewSecret(text(r))
 		return
 	case *error:
-		*p = []error{io.EOF, fs.ErrNotExist}[r.IntN(2)]
+		*p = []error{io.EOF, fs.ErrNotExist, &fs.PathError{Op: "open", Path: text(r), Err: io.EOF}}[r.IntN(3)]
 		return
 	}
 	switch kind := v.Kind(); {
@@ -89,28 +254,30 @@ func fill(r *rand.Rand, v reflect.Value, depth int) {
 		v.SetString(text(r))
 	case kind == reflect.Struct:
 		for i := range v.NumField() {
-			fill(r, v.Field(i), depth)
+			m.fill(v.Field(i), depth)
 		}
 	case kind == reflect.Array:
 		for i := range v.Len() {
-			fill(r, v.Index(i), depth)
+			m.fill(v.Index(i), depth)
 		}
 	case depth == 0:
 	case kind == reflect.Pointer:
 		v.Set(reflect.New(v.Type().Elem()))
-		fill(r, v.Elem(), depth-1)
+		m.fill(v.Elem(), depth-1)
+	case kind == reflect.Interface:
+		held := reflect.New(reflect.TypeOf(heldTypes[r.IntN(len(heldTypes))])).Elem()
+		m.fill(held, depth-1)
+		v.Set(held)
 	case kind == reflect.Slice:
-		for i := range 1 + r.IntN(2) {
-			v.Set(reflect.Append(v, reflect.Zero(v.Type().Elem())))
-			fill(r, v.Index(i), depth-1)
+		length := r.IntN(3)
+		v.Set(reflect.MakeSlice(v.Type(), length, length+m.spare*r.IntN(2)))
+		for _, element := range v.Seq2() {
+			m.fill(element, depth-1)
 		}
 	case kind == reflect.Map:
 		v.Set(reflect.MakeMap(v.Type()))
-		for range 1 + r.IntN(2) {
-			key, value := reflect.New(v.Type().Key()).Elem(), reflect.New(v.Type().Elem()).Elem()
-			fill(r, key, depth-1)
-			fill(r, value, depth-1)
-			v.SetMapIndex(key, value)
+		for range r.IntN(3) {
+			m.addEntry(v, depth)
 		}
 	}
 }

@@ -10,8 +10,8 @@ import (
 
 type Refused interface {
 	Watch(events chan<- string) error      // want Refused.Watch: parameter events: chan<- string cannot cross, .*; use a function
-	Get() (any, error)                     // want Refused.Get: result 1: any cannot cross, .*; use a concrete type.* --omit refused.Refused.Get
-	Log(args ...any) error                 // want any cannot cross
+	Get() (chan int, error)                // want Refused.Get: result 1: chan int cannot cross, .* --omit refused.Refused.Get
+	Done() chan int                        // want use a function or an iter.Seq$
 	Twice(a, b context.Context) error      // want parameter b: context.Context cannot cross
 	Peek(unsafe.Pointer) error             // want unsafe.Pointer cannot cross
 	Index(map[*int]bool) error             // want compared by address
@@ -22,8 +22,11 @@ type Refused interface {
 	Plan(Date) error                       // want Date cannot cross, because all its state is unexported
 	Scan(scanner.Scanner) error
 	Stats() (Stats, error)
-	//goplugin:kep
-	Typo(func() error) error // want //goplugin:kep is not a directive
+	//goplugin:kep // want is not a directive
+	Typo(func() error) error
+	// goplugin:keep // want is not a directive
+	Spaced(func() error) error
+	Login(Login) error
 }
 
 type Stats struct { // want Stats is not an interface
@@ -34,6 +37,15 @@ type Stats struct { // want Stats is not an interface
 	Fine  chan bool       `goplugin:"-"`
 	Other sync.Mutex      // want Stats.Other: sync.Mutex cannot cross
 	Again sync.Mutex      // want Stats.Again: sync.Mutex cannot cross
+}
+
+type Login struct {
+	Password string `goplugin: "-"`         // want which Go does not read as ours, so the field would cross
+	Token    string `json:"t",goplugin:"-"` // want which Go does not read as ours
+	Key      string `Goplugin:"-"`          // want which Go does not read as ours
+	Seed     string `go-plugin:"-"`         // want which Go does not read as ours
+	Pin      string `goplugin:-`            // want which Go does not read as ours
+	Name     string `json:"goplugin" go:"x"`
 }
 
 type Date time.Time

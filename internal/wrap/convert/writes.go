@@ -1,0 +1,282 @@
+package convert
+
+import (
+	"bytes"
+	"errors"
+	"reflect"
+	"slices"
+	"unsafe"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// A response lists what the method has written to its arguments. Each write is as small as it can be,
+// so that the caller's memory changes only where the method's did, and keeps what did not cross.
+//
+//	message Write {
+//	  fixed64 object = 1;        // The object's place in the request.
+//	  repeated uint64 path = 2;  // An element's index, then field numbers and the indexes of arrays.
+//	  bytes value = 3;           // A message with the one field that the path leads to.
+//	  bool deletes = 4;
+//	}
+//
+// For a slice of numbers, the value is a run of elements that starts at the index. For a map there is no
+// path, and the value is a map of the entries that were set, or else of those that were deleted.
+const (
+	writeObject protowire.Number = iota + 1
+	writePath
+	writeValue
+	writeDeletes
+)
+
+var errNaNKey = errors.New("the method changed an entry of a map whose key is NaN, which cannot be found again")
+
+type write struct {
+	argument *argument
+	path     []uint64
+	coder    *coder
+	value    reflect.Value
+	deletes  bool
+}
+
+// A comparison finds the writes to the arguments.
+type comparison struct {
+	*arguments
+	report func(write) error
+	// scratch holds an entry for each type of map.
+	scratch map[reflect.Type]*entry
+}
+
+// eachWrite calls report for each change. The spare capacity comes last, since writes can cover it.
+func (a *arguments) eachWrite(report func(write) error) error {
+	c := comparison{arguments: a, report: report}
+	for i := range a.list {
+		if err := c.contents(&a.list[i]); err != nil {
+			return err
+		}
+	}
+	for i := range a.list {
+		if arg := &a.list[i]; !arg.isMap() && arg.capacity > arg.length {
+			if err := c.spare(arg); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (c *comparison) contents(arg *argument) error {
+	if arg.isMap() {
+		return c.entries(arg)
+	}
+	now, before := arg.memory(0, arg.length), arg.memoryBefore()
+	if (len(c.marshalled) == 0 || arg.isFlat()) && bytes.Equal(now, before) {
+		return nil
+	}
+	if arg.isFlat() {
+		size := int(arg.elemType().Size())
+		return c.runs(arg, span{0, arg.length}, knownGap/size, func(i int) bool {
+			return !bytes.Equal(now[i*size:][:size], before[i*size:][:size])
+		})
+	}
+	elements, path := arg.elements(), make([]uint64, 1, 8)
+	for i := range arg.length {
+		path[0] = uint64(i)
+		if err := c.value(arg, path, arg.coder.elem, elements.Index(i), arg.before.at(i)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *comparison) value(arg *argument, path []uint64, form *coder, now, before reflect.Value) error {
+	same, inner := isSame(now, before), form.unboxed()
+	if same && len(c.marshalled) == 0 {
+		return nil
+	}
+	switch fields := form.fields(); {
+	case fields != nil:
+		for i := range fields {
+			m := &fields[i]
+			if err := c.value(arg, append(path, uint64(m.number)), m.coder, m.of(now), m.of(before)); err != nil {
+				return err
+			}
+		}
+		return nil
+	case now.Kind() == reflect.Array && inner.elem != nil:
+		for i := range now.Len() {
+			if err := c.value(arg, append(path, uint64(i)), inner.elem, now.Index(i), before.Index(i)); err != nil {
+				return err
+			}
+		}
+		return nil
+	case inner.marshaller != nil:
+		if old, known := c.marshalled[unsafe.Pointer(now.UnsafeAddr())]; known {
+			same = bytes.Equal(old, inner.marshaller.fingerprint(now))
+		}
+	}
+	if same {
+		return nil
+	}
+	return c.report(write{argument: arg, path: path, coder: form, value: now})
+}
+
+// A run of numbers goes on over unchanged elements of up to this many bytes.
+const (
+	// knownGap is for elements whose values the caller is known to have too, so it only saves space.
+	knownGap = 32
+	// fillerGap takes a few fillers between written bytes to have been written as well.
+	fillerGap = 3
+)
+
+// runs reports the elements of a slice of numbers that have changed.
+func (c *comparison) runs(arg *argument, within span, gap int, changed func(int) bool) error {
+	for start := within.start; start < within.end; start++ {
+		if !changed(start) {
+			continue
+		}
+		end := start + 1
+		for i := end; i < within.end && i <= end+gap; i++ {
+			if changed(i) {
+				end = i + 1
+			}
+		}
+		run := arg.elements().Slice(start, end)
+		err := c.report(write{argument: arg, path: []uint64{uint64(start)}, coder: runCoder(run.Type()), value: run})
+		if err != nil {
+			return err
+		}
+		start = end - 1
+	}
+	return nil
+}
+
+func runCoder(t reflect.Type) *coder {
+	if t.Elem().Kind() == reflect.Uint8 {
+		return bytesCoder(t, 1, false)
+	}
+	return packedCoder(t, 1, wireTypeOf(numberKinds[t.Elem().Kind()]))
+}
+
+func (c *comparison) spare(arg *argument) error {
+	const stride = 256
+	within, covered := span{arg.length, arg.capacity}, arg.covered
+	slices.SortFunc(covered, func(a, b span) int { return a.start - b.start })
+	least := within.start
+	for _, part := range covered {
+		least = max(least, part.end)
+	}
+	if arg.isUntouched(least, within.end) {
+		within.end = least
+	}
+	for within.end-stride >= least && arg.isUntouched(within.end-stride, within.end) {
+		within.end -= stride
+	}
+	changed := func(i int) bool { // It is asked in ascending order.
+		for len(covered) > 0 && covered[0].end <= i {
+			covered = covered[1:]
+		}
+		return len(covered) > 0 && covered[0].start <= i || !arg.isUntouched(i, i+1)
+	}
+	if arg.isFlat() {
+		size, gap := int(arg.elemType().Size()), 0
+		if size == 1 && arg.isFilled {
+			gap = fillerGap
+		}
+		return c.runs(arg, within, gap, changed)
+	}
+	for i := within.start; i < within.end; i++ {
+		if changed(i) {
+			element := arg.elements().Index(i)
+			err := c.report(write{argument: arg, path: []uint64{uint64(i)}, coder: arg.coder.elem, value: element})
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (c *comparison) entries(arg *argument) error {
+	now, t := arg.asMap(), arg.coder.goType
+	if c.scratch[t] == nil {
+		if c.scratch == nil {
+			c.scratch = map[reflect.Type]*entry{}
+		}
+		c.scratch[t] = newEntry(t)
+	}
+	current := c.scratch[t]
+	if now.Len() == arg.length && arg.length <= 8 && arg.hasSameEntries(current) {
+		return nil
+	}
+	indexes, unfound := reflect.MakeMapWithSize(reflect.MapOf(t.Key(), reflect.TypeFor[int]()), arg.length), 0
+	set, deleted := reflect.MakeMap(t), reflect.MakeMap(t)
+	for i := range arg.length {
+		switch key := arg.before.at(i); {
+		case !key.Equal(key):
+			unfound++
+		case now.MapIndex(key).IsValid():
+			indexes.SetMapIndex(key, reflect.ValueOf(i))
+		default:
+			deleted.SetMapIndex(key, reflect.Zero(t.Elem()))
+		}
+	}
+	for current.iterator.Reset(now); current.next(); {
+		switch i := indexes.MapIndex(current.key); {
+		case !current.key.Equal(current.key):
+			unfound--
+		case !i.IsValid() || !isSame(current.value, arg.values.at(int(i.Int()))):
+			set.SetMapIndex(current.key, current.value)
+		}
+	}
+	if unfound != 0 {
+		return errNaNKey
+	}
+	for _, w := range []write{{value: set}, {value: deleted, deletes: true}} {
+		if w.value.Len() > 0 {
+			w.argument, w.coder = arg, arg.coder.contents
+			if err := c.report(w); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// hasSameEntries is a quick way to find that a small map, which has kept its length, is unchanged.
+func (a *argument) hasSameEntries(current *entry) bool {
+	for current.iterator.Reset(a.asMap()); current.next(); {
+		found := false
+		for i := 0; i < a.length && !found; i++ {
+			found = isSame(current.key, a.before.at(i)) && isSame(current.value, a.values.at(i))
+		}
+		if !found {
+			return false
+		}
+	}
+	return true
+}
+
+// placeOf returns the place of a write's value.
+func placeOf(object place, path []uint64, deletes bool) place {
+	at := inWrites.step(uint64(object)).step(protowire.EncodeBool(deletes))
+	for _, step := range path {
+		at = at.step(step)
+	}
+	return at
+}
+
+func (e *encoder) write(w write) error {
+	mark := e.size()
+	if err := boxOf(w.coder).encode(e, w.value, placeOf(w.argument.at, w.path, w.deletes)); err != nil {
+		return err
+	}
+	e.enclose(writeValue, mark)
+	e.nonzero(writeDeletes, protowire.EncodeBool(w.deletes))
+	for _, step := range slices.Backward(w.path) {
+		e.number(writePath, protowire.VarintType, step)
+	}
+	e.number(writeObject, protowire.Fixed64Type, uint64(w.argument.at))
+	e.enclose(notesWrites, mark)
+	return e.check()
+}

@@ -1,0 +1,131 @@
+package wrap_test
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+	"testing"
+	"testing/fstest"
+	"time"
+
+	"github.com/goplugin/goplugin/goplugintest"
+	"github.com/goplugin/goplugin/wrap/testdata/exact"
+	"github.com/goplugin/goplugin/wrap/testdata/exact/exactplugin"
+)
+
+func is[I any](value any) bool {
+	_, ok := value.(I)
+	return ok
+}
+
+func interfacesOf(v any) string {
+	return fmt.Sprint(is[io.Writer](v), is[io.Closer](v), is[io.Seeker](v), is[io.ReaderAt](v), is[io.WriterTo](v),
+		is[io.WriterAt](v), is[io.ReaderFrom](v), is[io.ByteScanner](v), is[io.RuneReader](v), is[io.StringWriter](v))
+}
+
+func TestOptionalInterfacesOfAReader(t *testing.T) {
+	var seen string
+	s, _ := serveSubject(t, subject{pass: func(r io.Reader) (io.Reader, error) {
+		seen = interfacesOf(r)
+		if seeker, ok := r.(io.Seeker); ok {
+			_, err := seeker.Seek(1, io.SeekStart)
+			return r, err
+		}
+		return r, nil
+	}})
+	file := must(os.CreateTemp(t.TempDir(), ""))(t)
+	defer file.Close()
+	text := strings.NewReader("text")
+	for _, r := range []io.Reader{text, io.LimitReader(text, 1), io.NopCloser(text), bufio.NewReader(text), new(bytes.Buffer), file} {
+		equal(t, "whether the reader came back as itself", must(s.Pass(r))(t) == r, true)
+		equal(t, fmt.Sprintf("the interfaces of %T", r), seen, interfacesOf(r))
+	}
+	equal(t, "what is left after a Seek", text.Len(), 3)
+}
+
+func TestOptionalInterfacesOfAFileSystem(t *testing.T) {
+	full := fstest.MapFS{"a/b.txt": {Data: []byte("b")}, "c.txt": {}}
+	for _, local := range []fs.FS{full, struct{ fs.FS }{full}} {
+		files, _ := goplugintest.Launch(t, exactplugin.FilesSpec, goplugintest.InProcess(exactplugin.BindFiles(local)))
+		equal(t, "whether it is a GlobFS", is[fs.GlobFS](files), is[fs.GlobFS](local))
+		equal(t, "the matches", must(fs.Glob(files, "*/*.txt"))(t), []string{"a/b.txt"})
+		for _, name := range []string{"a", "c.txt"} {
+			got, want := must(files.Open(name))(t), must(local.Open(name))(t)
+			equal(t, name, fmt.Sprint(interfacesOf(got), is[fs.ReadDirFile](got)), fmt.Sprint(interfacesOf(want), is[fs.ReadDirFile](want)))
+		}
+	}
+}
+
+func TestClosedValueStillAnswers(t *testing.T) {
+	file := must(os.CreateTemp(t.TempDir(), ""))(t)
+	s, _ := serveSubject(t, subject{
+		open: func(name string) exact.File {
+			if name == "plain" {
+				return &resource{}
+			}
+			return namedFile{file}
+		},
+		create: func(context.Context) (io.WriteCloser, error) { return os.CreateTemp(t.TempDir(), "") },
+	})
+	equal(t, "whether a plain file has the interface that --optional named", is[exact.Syncer](must(s.Open("plain"))(t)), false)
+	proxy := must(s.Open("real"))(t)
+	equal(t, "the errors of Sync and Close", errors.Join(proxy.(exact.Syncer).Sync(), proxy.Close()), nil)
+	equal(t, "the name after Close", must(proxy.Name())(t), file.Name())
+	equal(t, "the error of a second Close", proxy.Close(), file.Close())
+
+	writer := must(s.Create(t.Context()))(t)
+	equal(t, "the error of a writer's Close", writer.Close(), nil)
+	_, err := writer.Write([]byte("late"))
+	wantError(t, err, "file already closed")
+	wantError(t, writer.Close(), "file already closed")
+}
+
+type namedFile struct{ *os.File }
+
+func (f namedFile) Name() (string, error) { return f.File.Name(), nil }
+
+// upload is committed by Close, unless its context has ended.
+type upload struct {
+	io.Writer
+	ctx context.Context
+}
+
+func (u upload) Close() error { return u.ctx.Err() }
+
+func TestResultKeepsItsContext(t *testing.T) {
+	contexts := make(chan context.Context, 1)
+	s, _ := serveSubject(t, subject{create: func(ctx context.Context) (io.WriteCloser, error) {
+		contexts <- ctx
+		return upload{io.Discard, ctx}, nil
+	}})
+	for _, ctx := range []context.Context{context.Background(), t.Context()} {
+		equal(t, "the error of Close", must(s.Create(ctx))(t).Close(), nil)
+		equal(t, "the error of the context afterwards", (<-contexts).Err(), nil)
+	}
+	for range 50 {
+		ctx, cancel := context.WithCancel(t.Context())
+		w := must(s.Create(ctx))(t)
+		<-contexts
+		cancel()
+		equal(t, "the error of a Close just after a cancellation", w.Close(), context.Canceled)
+	}
+
+	ctx, cancel := context.WithCancel(t.Context())
+	w := must(s.Create(ctx))(t)
+	cancel()
+	await(t, "a cancellation with no call after it", (<-contexts).Done())
+	equal(t, "the error of Close", w.Close(), context.Canceled)
+
+	ctx, cancel = context.WithTimeout(t.Context(), 300*time.Millisecond)
+	defer cancel()
+	if w, err := s.Create(ctx); err == nil { // A busy machine may miss the deadline.
+		<-ctx.Done()
+		equal(t, "the error of a Close after the deadline", w.Close(), context.DeadlineExceeded)
+	}
+}

@@ -1,0 +1,84 @@
+// Package exact has interfaces whose calls must have the same outcome as they have in one process.
+package exact
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"io/fs"
+	"math/big"
+	"time"
+
+	"google.golang.org/protobuf/types/known/structpb"
+)
+
+// Subject has a method for each way in which a copy could differ from its original.
+type Subject interface {
+	Edit(doc *Doc) (*Doc, error)
+	Seal(dst, plaintext []byte) ([]byte, error)
+	Scan(row []any, labels map[string]string) error
+	Hold(value any) (any, error)
+	Draw(shape Shape) (Shape, error)
+	Count(fail string) (int, error)
+	Create(ctx context.Context) (io.WriteCloser, error)
+	Open(name string) (File, error)
+	Pass(r io.Reader) (io.Reader, error)
+	Pages(count int) ([]Page, error)
+	Funcs(count int) ([]func() error, error)
+}
+
+// Files is served with the optional interfaces of its value.
+type Files = fs.FS
+
+type Doc struct {
+	Title   string
+	Tags    []string
+	Allowed map[string]bool
+	Body    []byte
+	Next    *Doc
+	Parts   []*Doc
+	Price   *big.Float
+	Due     time.Time
+	Lossy   Lossy
+	Message *structpb.Struct
+	Info    fs.FileInfo
+	Local   string `goplugin:"-"`
+}
+
+type Page struct{ Data [4096]byte }
+
+// Lossy has a text marshaller that keeps only whole numbers.
+type Lossy struct{ Value float64 }
+
+func (l Lossy) MarshalText() ([]byte, error) { return fmt.Appendf(nil, "%.0f", l.Value), nil }
+
+func (l *Lossy) UnmarshalText(text []byte) error {
+	_, err := fmt.Sscan(string(text), &l.Value)
+	return err
+}
+
+type Shape interface{ Area() (int, error) }
+
+// Square is registered.
+type Square struct{ Side int }
+
+func (s Square) Area() (int, error) { return s.Side * s.Side, nil }
+
+type File interface {
+	Name() (string, error)
+	Close() error
+}
+
+// Syncer is an optional interface of a File.
+type Syncer interface{ Sync() error }
+
+// QuotaError is an error type of the interface's own package.
+type QuotaError struct {
+	Limit int
+	cause error
+}
+
+func NewQuotaError(limit int, cause error) *QuotaError { return &QuotaError{limit, cause} }
+
+func (e *QuotaError) Error() string { return fmt.Sprint("over the quota of ", e.Limit) }
+func (e *QuotaError) Unwrap() error { return e.cause }
