@@ -216,6 +216,9 @@ func (c *invocation) receive(stream grpc.ClientStream) error {
 			c.logger.Warn("a response has fields that the schema lacks, and they are not printed")
 		}
 		c.printJSON(text)
+		if err := wrappedError(message); err != nil {
+			return c.explain(err)
+		}
 		if !c.method.IsStreamingServer() {
 			break
 		}

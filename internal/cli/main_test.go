@@ -24,6 +24,7 @@ import (
 	"github.com/goplugin/goplugin/examples/gen/greet/v1/greetv1plugin"
 	secretsv1 "github.com/goplugin/goplugin/examples/gen/secrets/v1"
 	"github.com/goplugin/goplugin/examples/gen/secrets/v1/secretsv1plugin"
+	"github.com/goplugin/goplugin/examples/wrap/search/searchplugin"
 	"github.com/goplugin/goplugin/goplugintest"
 	"github.com/goplugin/goplugin/internal/cli"
 	"github.com/goplugin/goplugin/internal/cli/probe"
@@ -44,6 +45,7 @@ func TestMain(m *testing.M) {
 			second.Version = 2
 			goplugin.Serve(probev1plugin.BindProbe(echo{}), greeter.At(second), goplugin.WithInfo("echo", "1.4.0"), goplugin.WithFeatures("loud"))
 		},
+		"wrapped": func() { searchplugin.ServeFinder(partialFinder{}) },
 		"needy": func() {
 			goplugin.Serve(greeter, goplugin.RequireHostService(secretsv1plugin.SecretsSpec), goplugin.OnStart(func(ctx context.Context) (err error) {
 				if os.Getenv("EAGER") != "" {

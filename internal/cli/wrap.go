@@ -1,14 +1,19 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/goplugin/goplugin/internal/plaintext"
+	"github.com/goplugin/goplugin/internal/runtime/fault"
 	"github.com/goplugin/goplugin/internal/wrap/generate"
 )
 
@@ -85,4 +90,21 @@ func (a *app) wrap(ctx context.Context, config generate.Config, check bool) erro
 	}
 	a.printWritten(paths)
 	return nil
+}
+
+// wrappedError returns the error that a method of a wrapped interface has put beside its results.
+// It returns nil for any other response.
+func wrappedError(response protoreflect.Message) error {
+	field := response.Descriptor().Fields().ByName("error")
+	if field == nil || field.Message() == nil || field.Cardinality() == protoreflect.Repeated {
+		return nil
+	}
+	failure, fields := response.Get(field).Message(), field.Message().Fields()
+	text, code, sentinels := fields.ByName("message"), fields.ByName("code"), fields.ByName("sentinels")
+	if text == nil || code == nil || sentinels == nil || code.Kind() != protoreflect.Uint32Kind || code.IsList() ||
+		proto.Size(failure.Interface()) == 0 {
+		return nil
+	}
+	return fault.New(cmp.Or(codes.Code(failure.Get(code).Uint()), codes.Unknown), //nolint:gosec // It is a uint32.
+		"%s", cmp.Or(failure.Get(text).String(), "the response has an error"))
 }
