@@ -184,8 +184,7 @@ def test_a_bad_call_fails_and_the_lane_goes_on(plugin, frames, code):
 )
 def test_a_broken_rule_closes_the_lane(plugin, data):
     lane = plugin.dial()
-    lane._unsent += data
-    lane._write()
+    lane._put(data)
     with pytest.raises(ConnectionError):
         lane.read()
 

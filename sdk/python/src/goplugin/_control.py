@@ -121,10 +121,9 @@ class Control:
         handler = self._endpoint.ledger.abandon(str(request.call))
         # A value that is slow to close must not keep the call's place.
         pool.submit(self._endpoint.shared.abandon, str(request.call), request.received)
-        if handler is not None:
-            over = threading.Event()
-            with handler.watch(over.set), context._scope.watch(over.set):
-                over.wait()
+        over = threading.Event()
+        with handler.watch(over.set), context._scope.watch(over.set):
+            over.wait()
         return Empty()
 
     def count_handles(self, request: Empty, _: Context) -> HandleCount:

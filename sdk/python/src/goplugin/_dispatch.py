@@ -14,7 +14,7 @@ from goplugin._endpoint import Endpoint
 from goplugin._errors import Code, StatusError
 from goplugin._handler import Handler, Inbox, Requests
 from goplugin._intercept import Call, Chain, Interceptor
-from goplugin._metadata import CALL_KEY, CHAIN_KEY, HANDLE_KEY, NESTED_KEY, Metadata, marks_in
+from goplugin._metadata import CALL_KEY, CHAIN_KEY, HANDLE_KEY, NESTED_KEY, Metadata
 from goplugin._scope import Handling, Scope
 from goplugin._spec import Binding, Method
 from goplugin._status import Status
@@ -95,12 +95,14 @@ class Incoming:
     trailer. Those methods raise nothing. The async ones are for a handler that is_async.
     """
 
-    def __init__(self, endpoint: Endpoint, route: Route, scope: Scope, metadata: Metadata) -> None:
+    def __init__(
+        self, endpoint: Endpoint, route: Route, scope: Scope, metadata: Metadata, marks: Mapping[str, str]
+    ) -> None:
         self._endpoint = endpoint
         self._route = route
         self._scope = scope
-        self._marks = marks_in(metadata) if metadata else {}
-        self._handling = scope.handling = Handling(self._marks.get(CHAIN_KEY))
+        self._marks = marks
+        self._handling = scope.handling = Handling(marks.get(CHAIN_KEY))
         self._context = context = Context(endpoint, scope, metadata)
         self._chain: Chain | None = None
         if route.interceptors:

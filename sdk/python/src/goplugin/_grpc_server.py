@@ -59,12 +59,13 @@ class _Dispatcher(grpc.GenericRpcHandler):
         path = handler_call_details.method
         if path in self._standard:
             return self._standard[path]
+        marks = marks_in(handler_call_details.invocation_metadata)
         try:
-            route = self._router.find(path, marks_in(handler_call_details.invocation_metadata))
+            route = self._router.find(path, marks)
         except StatusError as error:
             status = self._router.endpoint.errors.encode(error)
             return grpc.stream_stream_rpc_method_handler(lambda _, rpc: _abort(rpc, status, ()))
-        call = _Call(self._router, route)
+        call = _Call(self._router, route, marks)
         match route.method.client_streams, route.method.server_streams:
             case False, False:
                 return grpc.unary_unary_rpc_method_handler(call.respond)
@@ -77,9 +78,10 @@ class _Dispatcher(grpc.GenericRpcHandler):
 
 
 class _Call:
-    def __init__(self, router: Router, route: Route) -> None:
+    def __init__(self, router: Router, route: Route, marks: Mapping[str, str]) -> None:
         self._endpoint = router.endpoint
         self._route = route
+        self._marks = marks
 
     def respond(self, request: bytes | Iterator[bytes], rpc: grpc.ServicerContext) -> bytes:
         call, argument = self._begin(request, rpc)
@@ -106,7 +108,7 @@ class _Call:
     ) -> tuple[Incoming, bytes | Inbox[bytes]]:
         intake.entered()
         scope = _CallScope(rpc)
-        call = Incoming(self._endpoint, self._route, scope, rpc.invocation_metadata())
+        call = Incoming(self._endpoint, self._route, scope, rpc.invocation_metadata(), self._marks)
         return call, request if isinstance(request, bytes) else BlockingInbox(lambda: _next(request), scope)
 
 

@@ -13,7 +13,6 @@ import struct
 import sys
 import threading
 import time
-from collections.abc import Iterable
 
 from goplugin._metadata import Metadata
 from goplugin._threads import pool
@@ -29,6 +28,7 @@ _AT_ONCE = int(socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL) if VERSIONS else 0
 MESSAGE, END = 1, 2
 _KNOWN_FLAGS = 7
 _PREFIX = struct.Struct(">BII")
+_PREFIX_SIZE = _PREFIX.size
 _GREETING = struct.Struct(">BQ")
 
 # A sender waits while this many bytes are unwritten.
@@ -62,10 +62,14 @@ class Lane:
         self._written = threading.Condition(self._lock)
         self._tls: ssl.SSLObject | None = None
         self._tls_in, self._tls_out = ssl.MemoryBIO(), ssl.MemoryBIO()
-        self._received = bytearray()
+        # The unread bytes are those of _received from _start on, and then those of _parts.
+        self._received, self._start = b"", 0
+        self._parts: list[bytes] = []
+        # No frame can be whole before this many more bytes have come.
+        self._missing = _PREFIX_SIZE
         # What is to be written is first plain, and then, a piece at a time, encrypted.
         self._unsent = bytearray()
-        self._encrypted = b""
+        self._encrypted: bytes | bytearray = b""
         # This is true while a thread sees to it that both are written.
         self._flushing = False
         self._burst = 0
@@ -83,8 +87,7 @@ class Lane:
         self._socket.settimeout(None)
         self.id = number
         with self._lock:
-            self._unsent += _GREETING.pack(VERSION, number)
-            self._write()
+            self._put(_GREETING.pack(VERSION, number))
 
     def dial(self, context: ssl.SSLContext | None, address: str) -> None:
         """Opens a lane to the host."""
@@ -92,12 +95,13 @@ class Lane:
         self._socket.connect(address)
         if context is not None:
             self._handshake(context.wrap_bio(self._tls_in, self._tls_out, server_hostname="localhost"))
-        while len(self._received) < _GREETING.size:
+        while sum(map(len, self._parts)) < _GREETING.size:
             self.fill()
-        version, self.id = _GREETING.unpack_from(self._received)
-        del self._received[: _GREETING.size]
-        if version != VERSION:
-            raise ConnectionError(f"the lane has version {version}")
+        greeting = b"".join(self._parts)
+        if len(greeting) > _GREETING.size or greeting[0] != VERSION:
+            raise ConnectionError("the lane has the wrong greeting")
+        _, self.id = _GREETING.unpack(greeting)
+        self._parts, self._missing = [], _PREFIX_SIZE
         self._socket.settimeout(None)
 
     def close(self) -> None:
@@ -111,32 +115,40 @@ class Lane:
 
     def read(self) -> Frame:
         while True:
-            if self._received and (frame := self.take()):
+            while self._missing > 0:
+                self.fill()
+            frame = self.take()
+            if frame is not None:
                 return frame
-            self.fill()
 
     def take(self) -> Frame | None:
         """Returns the next frame, if all of it has arrived."""
         if self.closed:
             raise ConnectionError("the lane is closed")
-        received = self._received
-        if len(received) < _PREFIX.size:
+        if self._missing > 0:
             return None
-        flags, head_size, body_size = _PREFIX.unpack_from(received)
-        if head_size > MAX_HEADER:
-            raise TooLargeError(f"the metadata is larger than max ({head_size} vs. {MAX_HEADER})")
-        if body_size > self._max_message:
-            raise TooLargeError(f"the message is larger than max ({body_size} vs. {self._max_message})")
+        received, start, parts = self._received, self._start, self._parts
+        if parts:
+            if received:
+                parts.insert(0, received[start:])
+            received, start = b"".join(parts), 0
+            parts.clear()
+        flags, head_size, body_size = _PREFIX.unpack_from(received, start)
+        if head_size > MAX_HEADER or body_size > self._max_message:
+            sizes = (
+                f"{head_size} vs. {MAX_HEADER}" if head_size > MAX_HEADER else f"{body_size} vs. {self._max_message}"
+            )
+            raise TooLargeError(f"the response is larger than max ({sizes})")
         if flags > _KNOWN_FLAGS or (body_size and not flags & MESSAGE):
             raise ConnectionError("a frame has the wrong flags")
-        middle = _PREFIX.size + head_size
+        middle = start + _PREFIX_SIZE + head_size
         end = middle + body_size
-        if len(received) < end:
+        surplus = len(received) - end
+        if surplus < 0:
+            self._received, self._start, self._missing = received, start, -surplus
             return None
-        with memoryview(received) as view:
-            frame = flags, view[_PREFIX.size : middle].tobytes(), view[middle:end].tobytes()
-        del received[:end]
-        return frame
+        self._received, self._start, self._missing = received if surplus else b"", end, _PREFIX_SIZE - surplus
+        return flags, received[middle - head_size : middle], received[middle:end]
 
     def fill(self, flags: int = 0) -> None:
         """Receives some bytes."""
@@ -145,24 +157,26 @@ class Lane:
             raise ConnectionError("the lane is closed")
         self._burst = 0
         if self._tls is None:
-            self._received += data
-            return
-        with self._lock:
-            self._tls_in.write(data)
-            self._decrypt(self._tls)
+            self._parts.append(data)
+            self._missing -= len(data)
+        else:
+            self._decrypt(self._tls, data)
 
     def send(self, flags: int, head: bytes = b"", body: bytes = b"") -> None:
         """Sends a frame, and never waits for the socket."""
+        start = _PREFIX.pack(flags, len(head), len(body)) + head
         with self._lock:
             if self.closed:
                 raise ConnectionError("the lane is closed")
-            unsent = self._unsent
-            unsent += _PREFIX.pack(flags, len(head), len(body))
-            unsent += head
-            unsent += body
-            if flags != MESSAGE or not self._in_burst() or len(unsent) >= _RECORD:
-                self._write()
-            if (unsent or self._encrypted) and not self._flushing:
+            held = flags == MESSAGE and self._in_burst()
+            if not held and not self._flushing and len(body) < _PIECE:
+                self._put(start + body)
+            else:
+                self._unsent += start
+                self._unsent += body
+                if not held or len(self._unsent) >= _RECORD:
+                    self._write()
+            if (self._encrypted or self._unsent) and not self._flushing:
                 self._flushing = True
                 pool.start(self._flush)
 
@@ -187,15 +201,18 @@ class Lane:
                 self._socket.sendall(self._tls_out.read(), socket.MSG_NOSIGNAL)
             if self._tls is None and not self._tls_in.write(self._socket.recv(_PIECE)):
                 raise ConnectionError("the lane is closed")
-        self._decrypt(tls)
+        self._decrypt(tls, b"")
 
-    def _decrypt(self, tls: ssl.SSLObject) -> None:
-        try:
-            # After the other side's goodbye, a read gives nothing and the socket ends.
-            while self._tls_in.pending and (data := tls.read(_RECORD)):
-                self._received += data
-        except ssl.SSLWantReadError:
-            pass  # The rest of the record is still on its way.
+    def _decrypt(self, tls: ssl.SSLObject, data: bytes) -> None:
+        with self._lock:
+            self._tls_in.write(data)
+            try:
+                # After the other side's goodbye, a read gives nothing and the socket ends.
+                while self._tls_in.pending and (record := tls.read(_RECORD)):
+                    self._parts.append(record)
+                    self._missing -= len(record)
+            except ssl.SSLWantReadError:
+                pass  # The rest of the record is still on its way.
 
     def _in_burst(self) -> bool:
         """Counts a message, and reports whether it may wait for others, or else for _flush."""
@@ -206,20 +223,23 @@ class Lane:
 
     def _write(self) -> None:
         """Writes as much as the socket takes at once. The caller holds the lock."""
-        while self._encrypted or self._unsent:
-            if not self._encrypted:
-                piece = self._unsent[:_PIECE]
-                del self._unsent[:_PIECE]
-                if self._tls is None:
-                    self._encrypted = bytes(piece)
-                else:
-                    self._tls.write(piece)
-                    self._encrypted = self._tls_out.read()
-            try:
-                sent = self._socket.send(self._encrypted, _AT_ONCE)
-            except BlockingIOError:
-                return
-            self._encrypted = self._encrypted[sent:]
+        if self._encrypted:
+            self._put(b"")
+        while self._unsent and not self._encrypted:
+            piece = self._unsent[:_PIECE]
+            del self._unsent[:_PIECE]
+            self._put(piece)
+
+    def _put(self, piece: bytes | bytearray) -> None:
+        """Offers the socket a new piece or, if that is empty, the rest of the last."""
+        if self._tls is not None and piece:
+            self._tls.write(piece)
+            piece = self._tls_out.read()
+        data = piece or self._encrypted
+        try:
+            self._encrypted = data[self._socket.send(data, _AT_ONCE) :]
+        except BlockingIOError:
+            self._encrypted = data
 
     def _flush(self) -> None:
         """Writes what send has left, as the socket makes room."""
@@ -288,9 +308,11 @@ def pack_metadata(metadata: Metadata) -> list[wire_pb2.Metadata]:
     return [wire_pb2.Metadata(key=key, values=values[key]) for key in values]
 
 
-def unpack_metadata(entries: Iterable[wire_pb2.Metadata]) -> Metadata:
-    return [
-        (entry.key, value if entry.key.endswith("-bin") else value.decode(errors="replace"))
-        for entry in entries
-        for value in entry.values
-    ]
+def unpack_metadata(call: wire_pb2.LaneCall) -> Metadata:
+    metadata: list[tuple[str, str | bytes]] = []
+    # Slices are several times faster than protobuf's own iteration, which ends with an exception.
+    for entry in call.metadata[:]:
+        key = entry.key
+        for value in entry.values[:]:
+            metadata.append((key, value if key.endswith("-bin") else value.decode(errors="replace")))
+    return metadata

@@ -9,8 +9,7 @@ import contextlib
 import contextvars
 import threading
 import time
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
 
 from google.protobuf.message import DecodeError
 
@@ -27,12 +26,9 @@ from goplugin.wire.v1.wire_pb2 import LaneCall, LaneRef, LaneResult
 _TURN_SECONDS = 0.001
 
 
-class _Opening(NamedTuple):
-    """What a call's head says. A call that has no route has the status that refuses it."""
-
-    route: Route | Status
-    metadata: Metadata
-    timeout: float | None
+# A call's head gives its route or the status that refuses it, its metadata, the runtime's marks in
+# that, and its timeout in nanoseconds. A named tuple would be too slow to make.
+_Opening = tuple[Route | Status, Metadata, Mapping[str, str], int]
 
 
 class _Requests:
@@ -139,8 +135,8 @@ class Answerer:
 
     def _answer(self, frame: Frame) -> None:
         flags, head, body = frame
-        route, metadata, timeout = self._openings.get(head) or self._open(head)
-        scope = self._scope = Scope() if timeout is None else TimedScope(timeout, self._expiry(route))
+        route, metadata, marks, timeout = self._openings.get(head) or self._open(head)
+        scope = self._scope = TimedScope(timeout / 1e9, self._expiry(route)) if timeout else Scope()
         # If the lane was closed a moment ago, that has cancelled only the previous scope.
         if self.busy or self.lane.closed:
             raise ConnectionError("the lane is not ready for a call")
@@ -157,7 +153,7 @@ class Answerer:
             except StatusError as error:
                 self._refuse(self._router.endpoint.errors.encode(error))
                 return
-        call = Incoming(self._router.endpoint, route, scope, metadata)
+        call = Incoming(self._router.endpoint, route, scope, metadata, marks)
         if route.handler.is_async:
             self._run_on_loop(call, request, route)
         elif route.method.server_streams:
@@ -167,18 +163,19 @@ class Answerer:
 
     def _open(self, head: bytes) -> _Opening:
         call = LaneCall.FromString(head)
-        if 0 < call.deadline < time.time_ns():
+        timeout = call.timeout
+        if timeout and 0 < call.deadline < time.time_ns():
             # This fails if the caller has given up while the call lay unread.
             self.lane.send(0)
-        metadata = unpack_metadata(call.metadata) if call.metadata else ()
-        timeout = call.timeout / 1e9 or None
+        metadata = unpack_metadata(call)
+        marks = marks_in(metadata) if metadata else {}
         try:
-            opening = _Opening(self._router.find(call.method, marks_in(metadata)), metadata, timeout)
+            route = self._router.find(call.method, marks)
         except StatusError as error:
-            return _Opening(self._router.endpoint.errors.encode(error), (), None)
-        if not (metadata or timeout or call.deadline):
-            self._openings[head] = opening
-        return opening
+            return self._router.endpoint.errors.encode(error), (), {}, 0
+        if not metadata and not timeout:
+            self._openings[head] = route, (), marks, 0
+        return route, metadata, marks, timeout
 
     def _expiry(self, route: Route | Status) -> Callable[[], None] | None:
         """Returns what frees a stream's handler at its deadline, even if the host is frozen."""

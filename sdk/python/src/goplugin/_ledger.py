@@ -9,40 +9,39 @@ _MAX_REMEMBERED = 1024
 
 
 class Ledger:
+    """A call takes no lock. It and abandon each write their own dict before they read the other's."""
+
     def __init__(self) -> None:
-        # It is reentrant because the garbage collector can end a stream's handler at any point.
-        self._lock = threading.RLock()
-        # Each call has its own scope, and a second that ends when its handler has returned.
-        self._running: dict[str, tuple[Scope, Scope]] = {}
+        self._running: dict[str, Scope] = {}
         # A dict keeps its order, so the first number is the oldest.
         self._abandoned: dict[str, None] = {}
+        self._abandoning = threading.Lock()
+        # Each of these ends when the handler of an abandoned call has returned.
+        self._awaited: dict[str, Scope] = {}
 
     def enter(self, call: str, scope: Scope) -> None:
         """Notes that a call's handler is about to run. It raises for a call that was abandoned."""
-        with self._lock:
-            if call in self._abandoned:
-                raise scope.error()
-            self._running[call] = (scope, Scope())
+        self._running[call] = scope
+        if call in self._abandoned:
+            raise scope.error()
 
     def leave(self, call: str) -> None:
-        """Notes that a call's handler has returned."""
-        with self._lock:
-            running = self._running.pop(call, None)
-        if running is not None:
-            running[1].cancel()
+        """Notes that a call's handler has returned, or was refused."""
+        self._running.pop(call, None)
+        awaited = self._awaited.pop(call, None)
+        if awaited is not None:
+            awaited.cancel()
 
-    def abandon(self, call: str) -> Scope | None:
-        """Cancels a call.
-
-        If its handler is running, it returns a scope that ends with the handler.
-        """
-        with self._lock:
+    def abandon(self, call: str) -> Scope:
+        """Cancels a call, and returns a scope that ends once the call has no running handler."""
+        with self._abandoning:
             self._abandoned[call] = None
             if len(self._abandoned) > _MAX_REMEMBERED:
                 del self._abandoned[next(iter(self._abandoned))]
-            running = self._running.get(call)
-        if running is None:
-            return None
-        scope, handler = running
-        scope.cancel()
-        return handler
+        awaited = self._awaited.setdefault(call, Scope())
+        scope = self._running.get(call)
+        if scope is not None:
+            scope.cancel()
+        elif self._awaited.pop(call, None):
+            awaited.cancel()
+        return awaited
