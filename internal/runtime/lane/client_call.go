@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/goplugin/goplugin/internal/runtime/shm"
 	"github.com/goplugin/goplugin/internal/runtime/transport"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
@@ -28,11 +29,13 @@ type clientCall struct {
 	ctx  context.Context
 	pool *Pool
 	// lane belongs to the call until the call has finished. number counts the call there.
-	lane     *lane
-	number   uint64
-	kind     Kind
-	trace    *trace
-	onFinish []func(error)
+	lane   *lane
+	number uint64
+	kind   Kind
+	// streaming is set for a call that was opened as a stream, of whichever kind.
+	streaming bool
+	trace     *trace
+	onFinish  []func(error)
 	// sentEnd belongs to the goroutine that sends.
 	sentEnd bool
 
@@ -57,18 +60,11 @@ type clientCall struct {
 	cancel  context.CancelFunc
 }
 
-func (p *Pool) newCall(ctx context.Context, l *lane, method string, kind Kind, onFinish []func(error)) *clientCall {
-	return &clientCall{
-		ctx: ctx, pool: p, lane: l, number: l.calls + 1, kind: kind, onFinish: onFinish,
-		trace: traceSent(ctx, p.config.ClientStats, method, kind, l.raw),
-	}
-}
-
 // start sends the call's first frame.
 func (c *clientCall) start(first frame) error {
 	l := c.lane
 	l.in.flags = 0
-	l.in.setStreaming(l.streaming)
+	l.in.expect(c.pattern())
 	l.out.open(c.number)
 	c.watch()
 	first.blocking = true
@@ -88,10 +84,20 @@ func (c *clientCall) start(first frame) error {
 	return nil
 }
 
+func (c *clientCall) pattern() shm.Pattern {
+	switch {
+	case c.kind.ClientStreams && c.kind.ServerStreams:
+		return shm.Conversation
+	case c.streaming:
+		return shm.Series
+	}
+	return shm.Single
+}
+
 // watch makes the end of the context, or of the pool, end the call.
 func (c *clientCall) watch() {
 	l := c.lane
-	if l.shared != nil && !l.streaming {
+	if l.shared != nil && !c.streaming {
 		l.shared.BeginCall(c.ctx) // It watches the context only if the call has to sleep.
 		return
 	}
@@ -103,7 +109,7 @@ func (c *clientCall) watch() {
 	if c.ctx.Done() != nil {
 		c.unwatch = context.AfterFunc(c.ctx, func() { _ = c.finish(status.FromContextError(c.ctx.Err()).Err()) })
 	}
-	if l.streaming {
+	if c.streaming {
 		l.stream.Store(c)
 	}
 }
@@ -299,10 +305,10 @@ func (c *clientCall) complete(outcome error) error {
 // that stream's deadline.
 func (c *clientCall) release(carried bool) {
 	l := c.lane
-	if carried && l.streaming {
+	if carried && c.streaming {
 		_, _ = l.out.send(c.number, frame{flags: withEnd}) // The pool finds any failure.
 	}
-	if l.streaming && isOverdue(c.ctx) {
+	if c.streaming && isOverdue(c.ctx) {
 		c.pool.discard(l)
 		return
 	}

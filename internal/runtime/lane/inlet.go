@@ -46,10 +46,10 @@ func newInlet(conn io.Reader, maxHead, maxBody int, codec codec.Codec) *inlet {
 func (in *inlet) hasMessage() bool { return in.flags&withMessage != 0 }
 func (in *inlet) hasEnded() bool   { return in.flags&withEnd != 0 }
 
-// setStreaming says whether the next frames are those of a stream, which decides how to await them.
-func (in *inlet) setStreaming(streaming bool) {
+// expect says how the next frames will come, which decides how shared memory waits for them.
+func (in *inlet) expect(pattern shm.Pattern) {
 	if in.shared != nil {
-		in.shared.Streaming = streaming
+		in.shared.Expect(pattern)
 	}
 }
 

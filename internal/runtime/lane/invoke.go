@@ -26,48 +26,69 @@ func (e unsentError) GRPCStatus() *status.Status { return status.New(codes.Unava
 // Kind says which sides of a call may send more than one message.
 type Kind struct{ ClientStreams, ServerStreams bool }
 
+var errPanicked = status.Error(codes.Internal, "the call panicked")
+
 // Invoke implements [grpc.ClientConnInterface].
 func (p *Pool) Invoke(ctx context.Context, method string, req, reply any, opts ...grpc.CallOption) error {
-	onFinish, ok := readOptions(opts)
-	if !ok {
-		return p.conn.Invoke(ctx, method, req, reply, opts...)
+	call, ctx := p.newCall(ctx, method, nil, opts)
+	if call == nil {
+		err := p.conn.Invoke(ctx, method, req, reply, opts...)
+		p.weigh(req, reply)
+		return err
 	}
-	ctx = p.tag(ctx, method)
-	l, head := p.takeFor(ctx, method, false)
-	if l == nil {
-		return p.conn.Invoke(p.config.ClientStats.HandOver(ctx), method, req, reply, opts...)
-	}
-	if wire.IsInternal(method) { // The program's own codec may refuse the runtime's messages.
+	defer func() { _ = call.finish(errPanicked) }() // A codec or a stats handler may panic.
+	if wire.IsInternal(method) {                    // The program's own codec may refuse the runtime's messages.
 		req, reply = &codec.Message{Value: req}, &codec.Message{Value: reply}
 	}
-	call := p.newCall(ctx, l, method, Kind{}, onFinish)
-	defer call.finish(errPanicked) // A codec or a stats handler may panic.
-	err := call.start(frame{flags: withMessage | withEnd, head: head, message: req})
+	err := call.start(frame{flags: withMessage | withEnd, head: &call.lane.head, message: req})
 	if err != nil {
 		return err
 	}
 	return call.RecvMsg(reply)
 }
 
-var errPanicked = status.Error(codes.Internal, "the call panicked")
-
 // NewStream implements [grpc.ClientConnInterface].
 func (p *Pool) NewStream(
 	ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption,
 ) (grpc.ClientStream, error) {
-	onFinish, ok := readOptions(opts)
-	if !ok {
+	call, ctx := p.newCall(ctx, method, desc, opts)
+	if call == nil {
 		return p.conn.NewStream(ctx, desc, method, opts...)
 	}
-	ctx = p.tag(ctx, method)
-	l, head := p.takeFor(ctx, method, true)
-	if l == nil {
-		return p.conn.NewStream(p.config.ClientStats.HandOver(ctx), desc, method, opts...)
-	}
-	call := p.newCall(ctx, l, method, Kind{desc.ClientStreams, desc.ServerStreams}, onFinish)
-	err := call.start(frame{head: head})
+	err := call.start(frame{head: &call.lane.head})
 	if err != nil {
 		return nil, err
+	}
+	return call, nil
+}
+
+// newCall returns a call that has a lane, with that lane's head filled in. Otherwise it returns the
+// context with which gRPC must make the call. A unary call has no desc.
+func (p *Pool) newCall(
+	ctx context.Context, method string, desc *grpc.StreamDesc, opts []grpc.CallOption,
+) (*clientCall, context.Context) {
+	onFinish, ok := readOptions(opts)
+	if !ok {
+		return nil, ctx
+	}
+	handlers := p.config.ClientStats
+	if handlers != nil {
+		// This comes before the choice of a carrier, since a handler may add metadata.
+		ctx = handlers.TagRPC(ctx, &stats.RPCTagInfo{FullMethodName: method, FailFast: true})
+	}
+	md, _ := metadata.FromOutgoingContext(ctx)
+	l := p.takeFor(ctx, method, md, desc != nil)
+	if l == nil {
+		return nil, handlers.HandOver(ctx)
+	}
+	call := &clientCall{ctx: ctx, pool: p, lane: l, number: l.calls + 1, onFinish: onFinish}
+	if desc != nil {
+		call.streaming = true
+		call.kind = Kind{desc.ClientStreams, desc.ServerStreams}
+	}
+	if handlers != nil {
+		call.trace = &trace{handlers: handlers, ctx: ctx, client: true}
+		call.trace.begin(method, md, call.kind, l.raw)
 	}
 	return call, nil
 }
@@ -86,23 +107,14 @@ func readOptions(opts []grpc.CallOption) (onFinish []func(error), ok bool) {
 	return onFinish, true
 }
 
-// tag comes before the choice of a carrier, since a stats handler may add metadata.
-func (p *Pool) tag(ctx context.Context, method string) context.Context {
-	if p.config.ClientStats == nil {
-		return ctx
-	}
-	return p.config.ClientStats.TagRPC(ctx, &stats.RPCTagInfo{FullMethodName: method, FailFast: true})
-}
-
-// takeFor returns a lane and the head of a call's first frame, or nil if gRPC must carry the call.
-func (p *Pool) takeFor(ctx context.Context, method string, stream bool) (*lane, *wire.LaneCall) {
-	md, _ := metadata.FromOutgoingContext(ctx)
+// takeFor returns a lane whose head describes a call, or nil if gRPC must carry the call.
+func (p *Pool) takeFor(ctx context.Context, method string, md metadata.MD, stream bool) *lane {
 	if ctx.Err() != nil || !isPlain(md) || !utf8.ValidString(method) {
-		return nil, nil
+		return nil
 	}
 	l := p.take(ctx, stream)
 	if l == nil {
-		return nil, nil
+		return nil
 	}
 	head := &l.head
 	head.Method, head.Metadata, head.Timeout, head.Deadline = method, pack(md), 0, 0
@@ -115,7 +127,7 @@ func (p *Pool) takeFor(ctx context.Context, method string, stream bool) (*lane, 
 	}
 	if limited && head.GetTimeout() <= 0 || !l.offer.takesHead(head) {
 		p.put(l, false)
-		return nil, nil
+		return nil
 	}
-	return l, head
+	return l
 }

@@ -17,22 +17,6 @@ const (
 	// MaxLanes bounds the connections of one pool, and maxOnTLS does so without shared memory.
 	MaxLanes = 64
 	maxOnTLS = 16
-	// openAfter is how many calls must find no lane before another is opened. A plugin that is
-	// called only a few times therefore never pays for a lane.
-	openAfter = 16
-	// Each failure to open a lane doubles that number. The doublings are few, since what was short,
-	// such as descriptors, comes back when idle lanes close.
-	maxDoublings = 10
-
-	// One stream may carry any number of messages, so a stream has a lane opened for it, and waits so
-	// long for that.
-	streamWait = 20 * time.Millisecond
-	// Giving a call up closes its lane. If the lane had not yet carried paidAfter responses, the
-	// caller may be one that gives up most calls. For the time of wary, no stream then waits for a
-	// lane, and more calls must find none.
-	paidAfter     = 32
-	wary          = time.Second
-	openWaryAfter = 64
 
 	// A sweep closes each lane that has lain idle through spareSweeps of them, so that a burst of
 	// calls leaves no descriptors or regions behind. A pool's last lane stays for lastSweeps.
@@ -72,6 +56,7 @@ type Pool struct {
 	wasted time.Time
 	// streams counts the lanes that streams hold. They get half, since they may never end.
 	streams int
+	queue   queue
 	// limit follows the kind of the lane that was opened last.
 	limit                  int
 	carried, carriedShared uint64
@@ -87,6 +72,7 @@ func NewPool(conn grpc.ClientConnInterface, config transport.Config, sharing Sha
 func (p *Pool) Close() {
 	p.mu.Lock()
 	p.cancel()
+	p.queue.dismiss()
 	idle := p.idle
 	p.idle = nil
 	if p.sweeper != nil {
@@ -111,61 +97,6 @@ func (p *Pool) Shared() uint64 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.carriedShared
-}
-
-// take returns an idle lane, or nil.
-func (p *Pool) take(ctx context.Context, stream bool) *lane {
-	l, opened := p.takeIdle(stream, stream)
-	if opened == nil {
-		return l
-	}
-	patience := time.NewTimer(streamWait)
-	defer patience.Stop()
-	select {
-	case <-opened:
-	case <-patience.C:
-	case <-ctx.Done():
-		return nil
-	}
-	l, _ = p.takeIdle(stream, false)
-	return l
-}
-
-// takeIdle never waits. With urgent it may open a lane, and then returns a channel to wait on.
-func (p *Pool) takeIdle(stream, urgent bool) (_ *lane, opened <-chan struct{}) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if stream && p.streams >= p.limit/2 {
-		return nil, nil
-	}
-	last := len(p.idle) - 1
-	if last >= 0 {
-		l := p.idle[last]
-		p.idle = p.idle[:last]
-		l.idleSweeps, l.streaming = 0, stream
-		if stream {
-			p.streams++
-		}
-		return l, nil
-	}
-	p.misses++
-	if p.count >= p.limit || p.opening != nil || p.ctx.Err() != nil {
-		return nil, nil
-	}
-	due := openAfter << min(p.failures, maxDoublings)
-	if time.Since(p.wasted) < wary {
-		due = max(due, openWaryAfter)
-	}
-	urgent = urgent && due == openAfter
-	if !urgent && p.misses < due {
-		return nil, nil
-	}
-	p.opening = make(chan struct{})
-	p.tasks.Go(p.grow)
-	if urgent {
-		return nil, p.opening
-	}
-	return nil, nil
 }
 
 // put returns a lane whose call is over, once its last frames have been written.
@@ -204,11 +135,13 @@ func (p *Pool) putLater(l *lane) {
 // leave must be called with the lock, when a call is over.
 func (p *Pool) leave(l *lane, carried bool) {
 	if l.streaming {
+		l.streaming = false
 		p.streams--
 	}
 	if !carried {
 		return
 	}
+	p.queue.served++
 	p.carried++
 	if l.shared != nil {
 		p.carriedShared++
@@ -221,7 +154,10 @@ func (p *Pool) keep(l *lane) {
 		l.close()
 		return
 	}
-	p.idle = append(p.idle, l)
+	passed := p.queue.pass(l)
+	if !passed {
+		p.idle = append(p.idle, l)
+	}
 }
 
 // sweep closes the lanes that have lain idle for long enough.

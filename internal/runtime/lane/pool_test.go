@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"runtime"
 	"testing"
 	"time"
 
@@ -35,12 +36,17 @@ func (s congestedStream) SendMsg(any) error {
 // newTestPool returns a pool with one lane, on which no cancellation gets through to the handler.
 func newTestPool(t *testing.T, handler func(context.Context)) *Pool {
 	t.Helper()
+	return newStreamPool(t, func(stream grpc.ServerStream) { handler(stream.Context()) })
+}
+
+func newStreamPool(t *testing.T, handler func(grpc.ServerStream)) *Pool {
+	t.Helper()
 	config := transport.Config{MaxMessage: testLimit}
 	lanes := Server{
 		Config:   config,
 		Holdings: new(Holdings),
 		Handle: func(stream grpc.ServerStream, _ Call) (any, error) {
-			handler(stream.Context())
+			handler(stream)
 			return new(emptypb.Empty), nil
 		},
 	}
@@ -135,7 +141,7 @@ func TestEarlierFramesAreLeftToGRPC(t *testing.T) {
 // A caller's clock may be far behind, as that of package synctest is.
 func TestLateCallRunsIfItsCallerStillWaits(t *testing.T) {
 	pool := newTestPool(t, func(context.Context) {})
-	call := pool.newCall(t.Context(), pool.take(t.Context(), false), "/a/b", Kind{}, nil)
+	call, _ := pool.newCall(t.Context(), "/a/b", nil, nil)
 	head := &wire.LaneCall{Method: "/a/b", Timeout: int64(time.Hour), Deadline: 1}
 	err := errors.Join(call.start(frame{flags: withEnd, head: head}), call.RecvMsg(new(emptypb.Empty)))
 	if err != nil {
@@ -148,5 +154,45 @@ func TestDistantDeadlineIsCarried(t *testing.T) {
 	defer cancel()
 	if err := invoke(ctx, newTestPool(t, func(context.Context) {})); err != nil {
 		t.Errorf("a call with a deadline in 1,000 years: got %v, want no error", err)
+	}
+}
+
+func TestFrozenCallerDoesNotKeepAHandlerPastItsDeadline(t *testing.T) {
+	failure := make(chan error, 1)
+	pool := newStreamPool(t, func(stream grpc.ServerStream) { failure <- stream.RecvMsg(new(emptypb.Empty)) })
+	l := pool.take(t.Context(), false)
+	_, err := l.out.send(0, frame{head: &wire.LaneCall{Method: "/a/b", Timeout: int64(time.Millisecond)}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	err = <-failure
+	if status.Code(err) != codes.DeadlineExceeded {
+		t.Errorf("the handler's RecvMsg: got %v, want the code DeadlineExceeded", err)
+	}
+}
+
+func TestReaderThatAHandlerLeavesBehindSparesTheNextCall(t *testing.T) {
+	left := make(chan error)
+	pool := newStreamPool(t, func(stream grpc.ServerStream) {
+		go func() { left <- stream.RecvMsg(new(emptypb.Empty)) }()
+		runtime.Gosched()
+	})
+	for range 50 {
+		call, _ := pool.newCall(t.Context(), "/a/b", &grpc.StreamDesc{ClientStreams: true}, nil)
+		if call == nil {
+			continue // The lane is not back yet, and the next has not opened.
+		}
+		err := errors.Join(call.start(frame{head: &call.lane.head}), call.RecvMsg(new(emptypb.Empty)))
+		if err != nil {
+			t.Fatal(err)
+		}
+		err = <-left
+		if status.Code(err) != codes.Canceled {
+			t.Fatalf("the reader that was left behind: got %v, want the code Canceled", err)
+		}
+	}
+	_, carried := pool.Stats()
+	if carried < 10 {
+		t.Errorf("lanes carried %d of 50 calls, want most", carried)
 	}
 }

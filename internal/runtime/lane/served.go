@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/goplugin/goplugin/internal/runtime/memory"
+	"github.com/goplugin/goplugin/internal/runtime/shm"
 	"github.com/goplugin/goplugin/internal/runtime/transport"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
@@ -38,12 +39,12 @@ type servedLane struct {
 func (l *servedLane) answerCalls(stop context.Context) {
 	head := new(wire.LaneCall)
 	for stop.Err() == nil && l.ctx.Err() == nil {
-		l.in.setStreaming(false)
+		l.in.expect(shm.Single)
 		err := l.in.next(head)
 		if err != nil || l.in.headSize == 0 {
 			return
 		}
-		l.in.setStreaming(!l.in.hasEnded())
+		l.in.expect(shm.Series)
 		l.calls++
 		l.out.open(l.calls)
 		if l.isAbandoned(head) {
@@ -78,7 +79,9 @@ func (l *servedLane) run(head *wire.LaneCall) (reply any, _ error) {
 	}
 	if config.ServerStats != nil {
 		call.ctx = config.ServerStats.TagRPC(call.ctx, &stats.RPCTagInfo{FullMethodName: call.method})
-		call.trace = traceServed(call.ctx, config.ServerStats, call.method, l.server.KindOf(call.method), l.raw)
+		call.trace = &trace{handlers: config.ServerStats, ctx: call.ctx}
+		md, _ := metadata.FromIncomingContext(call.ctx)
+		call.trace.begin(call.method, md, l.server.KindOf(call.method), l.raw)
 	}
 	return l.server.Handle(call, Call{Method: call.method, Bare: len(head.GetMetadata()) == 0})
 }

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/goplugin/goplugin/internal/runtime/memory"
+	"github.com/goplugin/goplugin/internal/runtime/shm"
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
@@ -69,6 +70,7 @@ func (c *servedCall) RecvMsg(m any) error {
 	if err != nil {
 		return c.fail(err)
 	}
+	in.expect(shm.Conversation)
 	c.trace.received(m, size)
 	return nil
 }

@@ -20,41 +20,27 @@ type trace struct {
 	began    time.Time
 }
 
-// traceSent begins the trace of a call that this side makes. The context has been tagged.
-func traceSent(ctx context.Context, handlers transport.Stats, method string, kind Kind, conn net.Conn) *trace {
-	if handlers == nil {
-		return nil
-	}
-	t := &trace{handlers: handlers, ctx: ctx, client: true}
-	t.begin(kind)
-	md, _ := metadata.FromOutgoingContext(ctx)
-	t.report(&stats.OutHeader{
-		Client: true, FullMethod: method, Header: metadata.Join(md),
-		RemoteAddr: conn.RemoteAddr(), LocalAddr: conn.LocalAddr(),
-	})
-	return t
-}
-
-// traceServed begins the trace of a call that this side serves. The context has been tagged.
-func traceServed(ctx context.Context, handlers transport.Stats, method string, kind Kind, conn net.Conn) *trace {
-	t := &trace{handlers: handlers, ctx: ctx}
-	md, _ := metadata.FromIncomingContext(ctx)
-	t.report(&stats.InHeader{
-		FullMethod: method, Header: md, WireLength: transport.MetadataSize(md),
-		RemoteAddr: conn.RemoteAddr(), LocalAddr: conn.LocalAddr(),
-	})
-	t.begin(kind)
-	return t
-}
-
 func (t *trace) report(event stats.RPCStats) { t.handlers.HandleRPC(t.ctx, event) }
 
-func (t *trace) begin(kind Kind) {
+// begin takes the request's metadata. The trace's context has been tagged.
+func (t *trace) begin(method string, md metadata.MD, kind Kind, conn net.Conn) {
+	if md == nil {
+		md = metadata.MD{}
+	}
+	remote, local := conn.RemoteAddr(), conn.LocalAddr()
+	if !t.client {
+		t.report(&stats.InHeader{
+			FullMethod: method, Header: md, WireLength: transport.MetadataSize(md), RemoteAddr: remote, LocalAddr: local,
+		})
+	}
 	t.began = time.Now()
 	t.report(&stats.Begin{
 		Client: t.client, BeginTime: t.began, FailFast: t.client,
 		IsClientStream: kind.ClientStreams, IsServerStream: kind.ServerStreams,
 	})
+	if t.client {
+		t.report(&stats.OutHeader{Client: true, FullMethod: method, Header: md, RemoteAddr: remote, LocalAddr: local})
+	}
 }
 
 func (t *trace) sent(message any, size int) {

@@ -34,9 +34,10 @@ const (
 	// From so many callers for each core, a turn of the other goroutines takes longer than an
 	// answer does.
 	throng = 4
-	// maxTurns is how many such turns a side gives between two sleeps. Go polls the network only
-	// when no goroutine can run.
-	maxTurns = 8
+	// maxTurns is how many such turns a side gives for one message. Go polls the network only when no
+	// goroutine can run, so the side also sleeps once in each turnsAwake.
+	maxTurns   = 32
+	turnsAwake = 2 * time.Millisecond
 
 	// round is the period in which callers are counted, and for which traffic in the other
 	// direction counts.
@@ -77,6 +78,19 @@ const (
 	crowded
 )
 
+// Pattern is how the messages come that a side waits for.
+type Pattern int
+
+const (
+	// Single messages come at the pace of calls.
+	Single Pattern = iota
+	// Series is for the messages of a stream, which have a pace of their own.
+	Series
+	// Conversation is a series in which the next message may come only after another goroutine of
+	// this process has sent one. A spin therefore lets other goroutines run.
+	Conversation
+)
+
 // crowd counts the lanes of this process that are busy. Its counts need not be exact.
 type crowd struct {
 	round             atomic.Int64
@@ -105,8 +119,7 @@ func (c *crowd) note(now time.Duration, last *int64) (lanes int) {
 type pace struct {
 	// calling is set on the side that makes calls.
 	calling bool
-	// turns counts the turns that other goroutines have been given since the last sleep.
-	turns int
+	pattern Pattern
 	// slept means that this side has slept since it last spun.
 	slept bool
 
@@ -188,8 +201,10 @@ func (p *pace) linger(tempo tempo, rang bool, settled func() bool) bool {
 }
 
 func (p *pace) takeTurn(settled func() bool) bool {
-	for p.turns < maxTurns {
-		p.turns++
+	if clock()-p.lastSleep > turnsAwake {
+		return false
+	}
+	for range maxTurns {
 		runtime.Gosched()
 		done := settled()
 		if done {
@@ -220,6 +235,9 @@ func (p *pace) spin(limit time.Duration, settled func() bool) bool {
 	}
 	_, opposite := p.traffic()
 	for {
+		if p.pattern == Conversation {
+			runtime.Gosched()
+		}
 		// The kernel likes to put both processes on one core, where a plain spin would keep the
 		// other from answering.
 		yieldCore()
@@ -254,4 +272,4 @@ func (p *pace) settle(now, spent time.Duration, paid bool) {
 }
 
 // sleep notes that this side is about to leave its processor to other goroutines.
-func (p *pace) sleep() { p.slept, p.turns, p.lastSleep = true, 0, clock() }
+func (p *pace) sleep() { p.slept, p.lastSleep = true, clock() }

@@ -8,9 +8,6 @@ import (
 // reader is the part of a [Conn] that the lock for reading guards.
 type reader struct {
 	readPace pace
-	// Streaming says that reads wait for the messages of a stream, which have a pace of their own.
-	// Only the goroutine that reads may set it.
-	Streaming bool
 
 	// consumed counts the slots that have been emptied. Of the next slot, unread has yet to be
 	// copied, and ends at seen.
@@ -23,6 +20,9 @@ type reader struct {
 	// late counts the parts that were begun after an interruption.
 	late int
 }
+
+// Expect says how the next messages will come. It must not overlap a read.
+func (c *Conn) Expect(pattern Pattern) { c.readPace.pattern = pattern }
 
 // Read copies out what the other side has written. It returns data that has arrived even after that
 // side has gone.
@@ -65,7 +65,7 @@ func (c *Conn) awaitData() error {
 		return err
 	}
 	pace := &c.readPace
-	if !c.Streaming || c.midMessage {
+	if pace.pattern == Single || c.midMessage {
 		return c.await(needData, pace, c.tempo(c.midMessage))
 	}
 	began := clock()
