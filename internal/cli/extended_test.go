@@ -81,6 +81,9 @@ func (e *extended) main() {
 	}
 	base.registerProtocol(e.server)
 	e.registerControl()
+	if !flaw("no lanes") {
+		wire.RegisterStream(e.server, wire.MethodLanes, e.serveLanes)
+	}
 	fmt.Println(line)
 	served := make(chan struct{})
 	go func() {
@@ -122,7 +125,7 @@ func (e *extended) hello(_ context.Context, host *wire.Hello) (*wire.Hello, erro
 	e.host.Store(host.GetAddress())
 	greeter := &wire.Service{Name: "greet.v1.Greeter", Methods: []string{flawed("method names", "greet", "Greet")}}
 	return &wire.Hello{
-		Name: "extended", Version: "1.0", Features: []string{"loud"}, NeedsStart: true,
+		Name: "extended", Version: "1.0", Features: []string{"loud"}, NeedsStart: true, LaneVersions: []uint32{3},
 		Services:    flawed("no services", nil, []*wire.Service{greeter}),
 		HandleOwner: flawed("no owner", 0, flawed("fixed owner", 7, rand.Uint64()|1)),
 	}, nil

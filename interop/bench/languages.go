@@ -52,6 +52,10 @@ func (b *bench) languages(ctx context.Context) {
 			b.printPair(name, b.inTurn(row.measure, plugins[0]), b.inTurn(row.measure, plugins[1]))
 			heading = ""
 		}
+		name := l.name + ": unary, 100 B, beside JSON lines"
+		if plugins != nil && b.only.MatchString(name) {
+			b.printPair(name, b.inTurn(b.unary(small, 1), plugins[0]), b.inTurn(b.unary(small, 1), plugins[2]))
+		}
 	}
 	for _, note := range notes {
 		b.printf("\n%v\n", note)

@@ -49,6 +49,17 @@ func (i *instance) tlsAs(identity mtls.Identity) *tls.Config {
 	return config
 }
 
+// presenting is [instance.tlsAs] for a client that the plugin may not know. Go would withhold a
+// certificate whose issuer the server does not name.
+func (i *instance) presenting(identity mtls.Identity) *tls.Config {
+	config := i.tlsAs(identity)
+	if config != nil {
+		certificate := &config.Certificates[0]
+		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return certificate, nil }
+	}
+	return config
+}
+
 // knock connects, and returns the connection if a gRPC server answers on it in any way.
 func (c *checker) knock(ctx context.Context, config *tls.Config) (*grpc.ClientConn, error) {
 	conn, err := c.main.connect(config)
@@ -69,8 +80,7 @@ func (i *instance) connect(config *tls.Config) (*grpc.ClientConn, error) {
 func (c *checker) ping(ctx context.Context, conn *grpc.ClientConn) error {
 	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
 	defer cancel()
-	// No plugin has this method, so the answer does not depend on any handler.
-	err := conn.Invoke(ctx, "/goplugin.check.v1.Check/Knock", new(emptypb.Empty), new(emptypb.Empty))
+	err := conn.Invoke(ctx, unknownMethod, new(emptypb.Empty), new(emptypb.Empty))
 	if slices.Contains([]codes.Code{codes.Unavailable, codes.DeadlineExceeded, codes.Canceled, codes.Unauthenticated, codes.PermissionDenied}, status.Code(err)) {
 		return err
 	}
@@ -96,10 +106,8 @@ func (c *checker) checkAuthentication(ctx context.Context) Result {
 	if err != nil {
 		return skip(err.Error())
 	}
-	anonymous, impostor := c.main.tlsAs(stranger), c.main.tlsAs(stranger)
+	anonymous, impostor := c.main.tlsAs(stranger), c.main.presenting(stranger)
 	anonymous.Certificates = nil
-	// Go would withhold a certificate whose issuer the server does not name.
-	impostor.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &impostor.Certificates[0], nil }
 	for _, client := range []struct {
 		who    string
 		config *tls.Config

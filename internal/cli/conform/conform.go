@@ -174,6 +174,7 @@ func (c *checker) plan(yield func(check) bool) {
 		{"start", c.checkStart, nil},
 		{"handles", c.checkHandles, nil},
 		{"abandon", c.checkAbandon, nil},
+		{"lanes", c.checkLanes, nil},
 		{"messages", c.checkMessages, nil},
 		{"stopping", c.checkStopping, needs{signals}},
 		{"callbacks", c.checkCallbacks, needs{signals, private, secure, announced, callsBack}},
