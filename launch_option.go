@@ -157,8 +157,10 @@ func WithStrictSchema() LaunchOption {
 // WithAttachFromEnv lets the environment name a running plugin to use in place of
 // starting one, so that it can be run in a debugger. A plugin started with
 // GOPLUGIN_DEBUG=1 prints what to set: GOPLUGIN_ATTACH or, under their presets,
-// TF_REATTACH_PROVIDERS or PULUMI_DEBUG_PROVIDERS. Entries are matched by the last
-// element of the launch's path. Closing such a plugin only disconnects.
+// TF_REATTACH_PROVIDERS or PULUMI_DEBUG_PROVIDERS. Entries are matched by [WithName],
+// and then by the last element of the launch's path. Closing such a plugin only disconnects. A plugin
+// in GOPLUGIN_ATTACH serves one launch at a time, and further launches start processes of their own.
+// A match fails a launch in a sandbox.
 //
 // Whoever sets the host's environment can then bypass [WithSHA256].
 func WithAttachFromEnv() LaunchOption {

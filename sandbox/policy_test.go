@@ -45,11 +45,10 @@ func TestBadPolicy(t *testing.T) {
 
 func TestConflictingOptions(t *testing.T) {
 	for want, option := range map[string]goplugin.LaunchOption{
-		"remove WithAttach and": goplugin.WithAttach("details"),
-		"WithAttachFromEnv":     goplugin.WithAttachFromEnv(),
-		"WithOutliveHost":       goplugin.WithOutliveHost(),
-		"WithSocketGroup":       goplugin.WithSocketGroup("0"),
-		"set SysProcAttr":       goplugin.WithCommand(func(cmd *exec.Cmd) error { cmd.SysProcAttr.Chroot = "/"; return nil }),
+		"remove WithAttach,": goplugin.WithAttach("details"),
+		"WithOutliveHost":    goplugin.WithOutliveHost(),
+		"WithSocketGroup":    goplugin.WithSocketGroup("0"),
+		"set SysProcAttr":    goplugin.WithCommand(func(cmd *exec.Cmd) error { cmd.SysProcAttr.Chroot = "/"; return nil }),
 	} {
 		_, err := tryLaunch(t, executable(t), option, confined(t, sandbox.Policy{}))
 		expectError(t, err, want)

@@ -145,9 +145,8 @@ func (l *Launch) checkCombinations() {
 	if l.Sandbox == nil {
 		return
 	}
-	if l.AttachDetails != nil || l.AttachFromEnv {
-		l.Invalid("a sandbox cannot confine a plugin that is already running; " +
-			"remove WithAttach and WithAttachFromEnv, or the sandbox")
+	if l.AttachDetails != nil {
+		l.Invalid("a sandbox cannot confine a plugin that is already running; remove WithAttach, or the sandbox")
 	}
 	if l.Outlive {
 		l.Invalid("a sandbox ends with its host, which enforces its network and memory limits; " +
@@ -188,7 +187,7 @@ func (l *Launch) endpoint() conn.Config {
 func (l *Launch) runners() (first, later runner.Runner) {
 	switch {
 	case l.Sandbox != nil:
-		return l.Sandbox, l.Sandbox
+		later = l.Sandbox
 	case l.InProcess != nil:
 		later = l.InProcess
 	default:
@@ -198,7 +197,7 @@ func (l *Launch) runners() (first, later runner.Runner) {
 	case l.AttachDetails != nil:
 		return runner.Attach{Details: *l.AttachDetails}, later
 	case l.AttachFromEnv:
-		return runner.AttachFromEnv{Otherwise: later}, later
+		return runner.AttachFromEnv{Otherwise: later, Confined: l.Sandbox != nil}, later
 	}
 	return later, later
 }

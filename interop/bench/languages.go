@@ -10,7 +10,8 @@ import (
 	"github.com/goplugin/goplugin/internal/tooling/testtool"
 )
 
-// language has two plugins in a directory beside this file: "ours", on its runtime, and "plain", written by hand on gRPC.
+// language has three plugins in a directory beside this file: "ours", on its runtime, "plain", written
+// by hand on gRPC, and "jsonlines", which needs no library.
 type language struct {
 	name, dir, extension string
 	build                func(t testtool.TB, dir, protoDir, source string) string
@@ -86,7 +87,7 @@ func (b *bench) inTurn(measure func(launcher) sampler, launch launcher) sampler 
 	}
 }
 
-// buildPair returns the launchers of a language's plugins, ours first. Its error means that the toolchain is missing.
+// buildPair returns the launchers of a language's plugins, ours first and JSON lines last. Its error means that the toolchain is missing.
 func (b *bench) buildPair(ctx context.Context, l language) (plugins []launcher, err error) {
 	defer func() {
 		switch value := recover().(type) {
@@ -102,7 +103,8 @@ func (b *bench) buildPair(ctx context.Context, l language) (plugins []launcher, 
 		path := l.build(builder{}, must(os.MkdirTemp(b.dir, l.dir)), filepath.Join(sources, "proto"), filepath.Join(sources, l.dir, name+l.extension))
 		plugins = append(plugins, func() *host { return ourHost(ctx, path) })
 	}
-	return plugins, nil
+	script := l.build(builder{}, must(os.MkdirTemp(b.dir, l.dir)), filepath.Join(sources, "proto"), filepath.Join(sources, l.dir, "jsonlines"+l.extension))
+	return append(plugins, func() *host { return jsonLinesHost(script) }), nil
 }
 
 // builder lets the benchmark build plugins as the tests do. Where a test would stop, it panics.

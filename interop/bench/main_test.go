@@ -35,8 +35,8 @@ func TestLanguagesRun(t *testing.T) {
 				t.Skip(out.String())
 			}
 			rows := regexp.MustCompile(`(?m)^\| (\w+): .*\*\*\d+\.\d\d\*\* \|$`).FindAllStringSubmatch(out.String(), -1)
-			if len(rows) != 5 || rows[0][1] != l.name {
-				t.Errorf("want five rows, for %s alone:\n%s", l.name, &out)
+			if len(rows) != 6 || rows[0][1] != l.name {
+				t.Errorf("want six rows, for %s alone:\n%s", l.name, &out)
 			}
 		})
 	}

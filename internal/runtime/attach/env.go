@@ -46,6 +46,7 @@ func exists(path string) bool {
 func FromFiles(value, name string) (Details, error) {
 	name = string([]rune(name)) // JSON has made the same repair to a name that is not UTF-8.
 	var unreadable []error
+	var others []string
 	for i, file := range filepath.SplitList(value) {
 		if file == "" {
 			continue // GOPLUGIN_ATTACH=$GOPLUGIN_ATTACH:file leaves an empty entry if the variable was unset.
@@ -60,11 +61,13 @@ func FromFiles(value, name string) (Details, error) {
 			unreadable = append(unreadable, fmt.Errorf("%s: %w", file, err))
 		} else if strings.TrimSuffix(details.Name, ".exe") == name {
 			return details, nil
+		} else {
+			others = append(others, details.Name)
 		}
 	}
 	switch {
 	case len(unreadable) == 0:
-		return Details{}, ErrNotListed
+		return Details{}, fmt.Errorf("%w: the running plugins are named %q", ErrNotListed, others)
 	case holdsDetails(value):
 		return Details{}, errors.New("it holds attach details, where it should name their file; write them to a file that only you can read, and set it to that path")
 	}

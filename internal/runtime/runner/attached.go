@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"path/filepath"
 
@@ -27,28 +26,11 @@ func (a Attach) Prepare(r Request) (Process, *fault.LaunchError) {
 	if err != nil {
 		return nil, fault.Failed(fault.PhaseConfigure, err)
 	}
-	return prepareAttached(r, details)
-}
-
-// AttachFromEnv uses the running process that the host's environment names, and otherwise another runner.
-type AttachFromEnv struct{ Otherwise Runner }
-
-// Prepare implements [Runner].
-func (a AttachFromEnv) Prepare(r Request) (Process, *fault.LaunchError) {
-	variable := r.dialect().AttachVariable(dialect.Program{Name: NameOf(r.Command.Path)})
-	value := os.Getenv(variable)
-	if value == "" {
-		return a.Otherwise.Prepare(r)
+	p, failure := prepareAttached(r, details)
+	if failure != nil {
+		return nil, failure
 	}
-	details, err := r.dialect().FindRunning(value, NameOf(r.Command.Path), r.Offered[0])
-	if errors.Is(err, attach.ErrNotListed) {
-		r.Output.Log(slog.LevelInfo, "starting the plugin, since "+variable+" lists none of its name")
-		return a.Otherwise.Prepare(r)
-	} else if err != nil {
-		return nil, fault.Failed(fault.PhaseConfigure, fmt.Errorf("%s: %w", variable, err))
-	}
-	r.Output.Log(slog.LevelWarn, "attaching to a running plugin, as "+variable+" asks", "pid", details.PID)
-	return prepareAttached(r, details)
+	return p, nil
 }
 
 // attached is the [Process] of a plugin that this host did not start.
@@ -61,9 +43,11 @@ type attached struct {
 	reopened *process.Output
 	// running means that the host has left the process running, so that its directory must stay.
 	running bool
+	// claimed means that the process has its entry in claims.
+	claimed bool
 }
 
-func prepareAttached(r Request, details attach.Details) (Process, *fault.LaunchError) {
+func prepareAttached(r Request, details attach.Details) (*attached, *fault.LaunchError) {
 	var served []int
 	for _, described := range details.Protocols {
 		if dialect.Described(described).SameFamily(r.Offered[0]) {
@@ -172,6 +156,9 @@ func (p *attached) Stop(intent Intent, conn Connection) error {
 }
 
 func (p *attached) Release() {
+	if p.claimed {
+		claims.Delete(p.details.Address)
+	}
 	p.removeDir(p.request.Output)
 	// A failed attach must not cut off a plugin that is alive, so its socket is tried first.
 	if dir := p.earlierDir(); dir != "" && !p.running && !transport.Listening(p.details.Network, p.details.Address) {

@@ -88,16 +88,28 @@ func Main(sys System, config *Config) int {
 	case sys.Launch.Getenv(handshake.EnvDescribe) != "":
 		err = json.NewEncoder(sys.Stdout).Encode(config.describe())
 	default:
-		var p *plan
-		if p, err = config.plan(sys.Launch); err == nil {
-			err = newServer(config, p, sys).run()
-		}
+		err = config.serve(sys)
 	}
 	if err != nil {
 		_, _ = fmt.Fprintln(sys.Stderr, err) // There is nowhere else to report a failure to print.
 		return 1
 	}
 	return 0
+}
+
+func (c *Config) serve(sys System) error {
+	p, err := c.plan(sys.Launch)
+	if err != nil {
+		return err
+	}
+	if sys.Parent != nil {
+		// A child that ran this program would take an inherited cookie for a launch of its own, and
+		// would serve without TLS.
+		for _, protocol := range c.protocols() {
+			_ = os.Unsetenv(protocol.Describe().CookieKey) // It fails only for a protocol with no cookie.
+		}
+	}
+	return newServer(c, p, sys).run()
 }
 
 func (c *Config) validate() error {
