@@ -39,6 +39,8 @@ test-oldest: ## Run the behaviour suite and this package's Go tests with Debian'
 generate: ## Regenerate the package's messages from proto/
 	@$(OLD_PROTOC) --version | grep -q ' 3\.21\.' || { echo "Set OLD_PROTOC to the path of protoc 3.21."; exit 1; }
 	$(OLD_PROTOC) -I $(ROOT)/proto --python_out=$(GENERATED) $(PROTOS)
+	@# Those calls run only in pure-Python protobuf, which has dropped the method since version 5.
+	cd $(GENERATED)/goplugin/v1 && sed '/\.RegisterExtension(/d' options_pb2.py >options.tmp && mv options.tmp options_pb2.py
 	$(BIN)protoc -I $(ROOT)/proto --pyi_out=$(GENERATED) $(PROTOS)
 
 check-generated: ## Fail if those messages are stale

@@ -46,6 +46,12 @@ func TestPlugin(t *testing.T) {
 	intercepted := filepath.Join(filepath.Dir(path), "intercepted_plugin.py")
 	t.Run("interceptors", func(t *testing.T) { testInterceptors(t, intercepted) })
 	t.Run("async interceptors", func(t *testing.T) { testInterceptors(t, intercepted, goplugin.WithEnv("PROBE_ASYNC=1")) })
+	t.Run("protobuf in pure Python", func(t *testing.T) {
+		pure := launch(t, path, goplugin.WithEnv("PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION=python"))
+		t.Run("errors", pure.testErrors)
+		t.Run("streams", pure.testStreams)
+		t.Run("handles", pure.testHandles)
+	})
 	t.Run("life", func(t *testing.T) { testLife(t, path) })
 }
 

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strings"
 	"syscall"
@@ -18,10 +19,16 @@ import (
 func (p *session) testProcess(t *testing.T) {
 	t.Run("a child does not inherit the launch", func(t *testing.T) {
 		names := string(p.do(t, &message{Op: "run_child"}).GetData())
-		if !strings.Contains(names, "PATH") || strings.Contains(names, "PLUGIN_CLIENT_CERT") || strings.Contains(names, "GOPLUGIN_LIFELINE") {
+		launch := regexp.MustCompile(`PLUGIN_(CLIENT_CERT|LIFELINE|COOKIE|INHERITED)`)
+		if !strings.Contains(names, "PATH") || launch.MatchString(names) {
 			t.Errorf("the child's variables are %s; want PATH, and none of the launch's", names)
 		}
 	})
+	for _, method := range []string{"fork", "spawn", "forkserver"} {
+		t.Run("a pool of processes/"+method, func(t *testing.T) {
+			equal(t, "the worker's result", p.do(t, &message{Op: "use_pool", Text: method, Number: 21}).GetNumber(), 42)
+		})
+	}
 	t.Run("multiprocessing can end a fork", func(t *testing.T) {
 		equal(t, "the fork's exit code", p.do(t, &message{Op: "terminate_fork"}).GetNumber(), -int64(syscall.SIGTERM))
 	})
@@ -33,6 +40,21 @@ func testLife(t *testing.T, path string) {
 		p.output.await(t, "1|1|C prints before the handshake")
 		p.do(t, &message{Op: "print_in_c"})
 		p.output.await(t, "C prints while serving")
+	})
+	t.Run("it runs its own file, before and while it serves", func(t *testing.T) {
+		reply := launch(t, path, goplugin.WithEnv("PROBE_EARLY_CHILD=1")).do(t, &message{Op: "run_own_file"})
+		for _, ending := range []string{string(reply.GetData()), reply.GetText()} {
+			if !strings.HasPrefix(ending, "1 This binary is a plugin") {
+				t.Errorf("the child's status and stderr are %q; want a refusal to serve", ending)
+			}
+		}
+	})
+	t.Run("records outlast sys.stderr", func(t *testing.T) {
+		p := launch(t, path)
+		p.do(t, &message{Op: "wrap_stderr_again"})
+		p.output.await(t, `"@message": "after the wrapping"`)
+		p.output.await(t, `"@message": "after the closing"`)
+		must(t, p.Close())
 	})
 	t.Run("a thread does not prevent a clean exit", func(t *testing.T) {
 		p := launch(t, path, goplugin.WithGracePeriod(5*time.Second))

@@ -95,6 +95,21 @@ assert {bool(setup)} or not logging.getLogger("lib").isEnabledFor(logging.DEBUG)
     assert [json.loads(line)["@message"] for line in run(tmp_path, code).stdout.splitlines()] == want.split()
 
 
+@pytest.mark.parametrize("stream", ["stdout", "stderr"])
+@pytest.mark.parametrize("before", [True, False])
+def test_a_standard_stream_may_be_wrapped_again(tmp_path, stream, before):
+    wrap = f"logging.basicConfig(stream=sys.{stream}); sys.{stream} = io.TextIOWrapper(sys.{stream}.detach())"
+    code = f"""
+import io, logging, sys
+{wrap if before else ""}
+import goplugin
+{"" if before else wrap}
+goplugin._logs.install(goplugin._output.reserve_stdout().records, 1 << 16, "", [])
+logging.warning("a record")
+"""
+    assert json.loads(run(tmp_path, code, PLUGIN_PROTOCOL_VERSIONS="1").stderr)["@message"] == "a record"
+
+
 def test_a_host_that_logs_nothing_gets_nothing(tmp_path):
     code = "import logging, sys, goplugin; goplugin._logs.install(sys.stdout, 1 << 16, '12', []); logging.critical('x')"
     assert run(tmp_path, code).stdout == b""

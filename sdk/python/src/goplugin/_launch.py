@@ -1,7 +1,6 @@
 """What a plugin decides from its options and its environment, before it listens."""
 
 import hashlib
-import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -12,23 +11,6 @@ from goplugin._spec import Binding, Protocol
 from goplugin._text import shell_word
 
 Hook = Callable[[Context], object]
-
-# These describe a single launch, so the plugin's own children must not inherit them.
-_VARIABLES = (
-    "PLUGIN_PROTOCOL_VERSIONS",
-    "PLUGIN_CLIENT_CERT",
-    "PLUGIN_UNIX_SOCKET_DIR",
-    "PLUGIN_UNIX_SOCKET_GROUP",
-    "PLUGIN_MIN_PORT",
-    "PLUGIN_MAX_PORT",
-    "PLUGIN_MULTIPLEX_GRPC",
-    "GOPLUGIN_HOST",
-    "GOPLUGIN_LIFELINE",
-    "GOPLUGIN_MAX_MESSAGE_SIZE",
-    "GOPLUGIN_LOG_LEVEL",
-    "GOPLUGIN_DESCRIBE",
-    "GOPLUGIN_DEBUG",
-)
 
 
 class LaunchError(Exception):
@@ -96,14 +78,6 @@ class Plan(NamedTuple):
     our_host: bool = False
     # This is the plugin's name if no host started it, so that it waits for one to attach.
     waiting_as: str = ""
-
-
-def take_environment() -> dict[str, str]:
-    """Returns the environment, and removes the launch's variables from the process."""
-    env = dict(os.environ)
-    for name in _VARIABLES:
-        os.environ.pop(name, None)
-    return env
 
 
 def make_plan(config: Config, env: Mapping[str, str]) -> Plan:

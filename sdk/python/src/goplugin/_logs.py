@@ -1,6 +1,7 @@
 """Sends the records of the logging package to the host, as hclog's JSON."""
 
 import datetime
+import io
 import logging
 import math
 import re
@@ -88,15 +89,26 @@ def install(stderr: TextIO, max_line: int, host_level: str, own_modules: Iterabl
     handler = logging.StreamHandler(stderr)
     handler.setFormatter(Formatter(max_line))
     handler.setLevel(floor)
-    printed = (sys.stderr, sys.stdout, sys.__stderr__, sys.__stdout__)
     for other in list(root.handlers):
-        if type(other) is logging.StreamHandler and other.stream in printed:
+        if type(other) is logging.StreamHandler and _prints(other.stream):
             root.removeHandler(other)
             handler.setLevel(max(floor, other.level))
             handler.filters += other.filters
     if not root.handlers and isinstance(root.level, _DefaultLevel):
         _follow_host(root, floor or logging.DEBUG, own_modules)
     root.addHandler(handler)
+
+
+def _prints(stream: TextIO) -> bool:
+    """Reports whether a stream is a standard one, or may have been until it was wrapped again."""
+    if stream in (sys.stderr, sys.stdout):
+        return True
+    try:
+        return stream.fileno() in (1, 2)
+    except (AttributeError, io.UnsupportedOperation):
+        return False
+    except ValueError:  # It has been detached or closed, so each record would give a traceback.
+        return True
 
 
 def _least_level(host_level: int) -> int:

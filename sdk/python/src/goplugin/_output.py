@@ -70,14 +70,29 @@ class Backlog:
             self._changed.wait_for(lambda: not self._readers, timeout)
 
 
+class _WriteLock:
+    """Keeps a print from landing in the middle of a log record that is too long for one write."""
+
+    def __init__(self) -> None:
+        self._renew()
+        if sys.platform != "win32":
+            # The thread that holds the lock does not exist in a forked child.
+            os.register_at_fork(after_in_child=self._renew)
+
+    def _renew(self) -> None:
+        # It is reentrant because a signal's handler may print.
+        self.held = threading.RLock()
+
+
 class _Pipe(io.RawIOBase):
     """A descriptor whose reader may die, which must not make print raise in a handler or hook."""
 
-    def __init__(self, descriptor: int, name: str) -> None:
+    def __init__(self, descriptor: int, name: str, lock: _WriteLock) -> None:
         self.name = name
         self.backlog: Backlog | None = None
         self.mid_line = False
         self._descriptor = descriptor
+        self._lock = lock
 
     def fileno(self) -> int:
         return self._descriptor
@@ -90,13 +105,14 @@ class _Pipe(io.RawIOBase):
         if self.backlog is not None and self.backlog.write(bytes(view[:_CHUNK_SIZE])):
             return min(len(view), _CHUNK_SIZE)
         self.mid_line = bytes(view[-1:]) != b"\n"
-        while True:
-            try:
-                return os.write(self._descriptor, view)
-            except BlockingIOError:
-                select.select([], [self._descriptor], [])
-            except OSError:
-                return len(view)
+        with self._lock.held:
+            while True:
+                try:
+                    return os.write(self._descriptor, view)
+                except BlockingIOError:
+                    select.select([], [self._descriptor], [])
+                except OSError:
+                    return len(view)
 
     def text(self) -> io.TextIOWrapper:
         return io.TextIOWrapper(io.BufferedWriter(self), "utf-8", "backslashreplace", line_buffering=True)
@@ -114,17 +130,21 @@ class Output:
         os.dup2(_STDERR, _STDOUT)
         # This takes care of what was printed before the import, and is still in Python's buffer.
         flush()
-        self._pipe = _Pipe(_STDOUT, "<stdout>")
+        self._pipe = _Pipe(_STDOUT, "<stdout>", _WriteLock())
         self._stdout = self._pipe.text()
-        self.stderr = _Pipe(_STDERR, "<stderr>").text()
+        lock = _WriteLock()
+        self._stderr = _Pipe(_STDERR, "<stderr>", lock).text()
+        # Log records have a stream of their own, since the program may detach or close sys.stderr.
+        self.records = _Pipe(_STDERR, "<stderr>", lock).text()
         if isinstance(sys.__stdout__, io.TextIOWrapper):
-            # Code that has kept a reference still prints through it.
-            sys.__stdout__.reconfigure(line_buffering=True)
+            # Code that has kept a reference still prints through it, unless it has been detached.
+            with contextlib.suppress(ValueError):
+                sys.__stdout__.reconfigure(line_buffering=True)
         # A program that has replaced a stream has its reasons.
         if sys.stdout is sys.__stdout__:
             sys.stdout = self._stdout
         if sys.stderr is sys.__stderr__:
-            sys.stderr = self.stderr
+            sys.stderr = self._stderr
 
     def end_line(self) -> None:
         """Ends a banner that has no newline, which would spoil the next log record on stderr."""

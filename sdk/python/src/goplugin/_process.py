@@ -13,6 +13,8 @@ from typing import NoReturn
 from goplugin import _output
 
 _POLL_SECONDS = 0.5
+# These are Windows' SYNCHRONIZE, INFINITE and ERROR_INVALID_PARAMETER.
+_SYNCHRONIZE, _INFINITE, _NO_SUCH_PROCESS = 0x100000, 0xFFFFFFFF, 87
 
 
 class Parent:
@@ -33,6 +35,9 @@ class Parent:
 
     def wait(self) -> None:
         """Returns when the host has died."""
+        if sys.platform == "win32":
+            _wait_for_process(self._pid)
+            return
         if self._lifeline is None:
             while os.getppid() == self._pid:
                 time.sleep(_POLL_SECONDS)
@@ -50,6 +55,22 @@ class Parent:
         if self._lifeline is not None and sys.platform != "win32":
             os.kill(0, signal.SIGKILL)
         os._exit(1)
+
+
+def _wait_for_process(pid: int) -> None:
+    """Returns when a process has ended. On Windows, getppid goes on giving a dead parent's id."""
+    if sys.platform == "win32":
+        import ctypes
+        from ctypes import wintypes
+
+        kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+        kernel.OpenProcess.restype = wintypes.HANDLE
+        process = kernel.OpenProcess(_SYNCHRONIZE, False, pid)
+        if process:
+            kernel.WaitForSingleObject(wintypes.HANDLE(process), wintypes.DWORD(_INFINITE))
+        elif ctypes.get_last_error() != _NO_SUCH_PROCESS:
+            # A host that cannot be watched must not be taken for dead.
+            threading.Event().wait()
 
 
 def catch_signals(stop: Callable[[], None], *, also_on_interrupt: bool) -> None:

@@ -5,10 +5,10 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypedDict, TypeVar, Unpack
 
-from goplugin import _output
+from goplugin import _environment, _output
 from goplugin._callbacks import check_callback
 from goplugin._intercept import Interceptor, check_interceptor
-from goplugin._launch import Config, Hook, LaunchError, make_plan, take_environment
+from goplugin._launch import Config, Hook, LaunchError, make_plan
 from goplugin._process import exit_despite_threads
 from goplugin._scope import FOREVER
 from goplugin._server import Server
@@ -55,9 +55,13 @@ class ServeOptions(TypedDict, total=False):
 def serve(*bindings: Binding, **options: Unpack[ServeOptions]) -> None:
     """Runs this process as a plugin that serves the bindings, which may be of several versions.
 
-    It returns when the plugin has stopped, and raises SystemExit if the plugin has failed.
+    It returns when the plugin has stopped, and raises SystemExit if the plugin has failed. In a
+    worker of multiprocessing, which runs the script again, it returns at once.
     """
-    config, env = configure(bindings, options), take_environment()
+    if _environment.is_worker():
+        return
+    config = configure(bindings, options)
+    env = _environment.take(protocol.cookie_key for protocol in config.protocols())
     if env.get("GOPLUGIN_DESCRIBE"):
         import json
 

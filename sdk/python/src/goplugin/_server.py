@@ -111,7 +111,7 @@ class Server:
         output.end_line()
         max_line = _FOREIGN_MAX_LINE if self._foreign else _MAX_LINE
         modules = [type(binding.impl).__module__ for binding in self._config.bindings]
-        _logs.install(output.stderr, max_line, self._env.get("GOPLUGIN_LOG_LEVEL", ""), modules)
+        _logs.install(output.records, max_line, self._env.get("GOPLUGIN_LOG_LEVEL", ""), modules)
         if self._stdout is not None:
             output.stream_stdout(self._stdout)
         # A goplugin host that passes no lifeline wants the plugin to outlive it.

@@ -5,11 +5,10 @@ This module must load in a Python that is too old for the rest.
 
 import contextlib
 import gc
-import os
 import sys
 from collections.abc import Iterator
 
-from goplugin import _output
+from goplugin import _environment, _output
 
 _LIBRARIES = ("grpc", "google", "cryptography")
 
@@ -38,7 +37,7 @@ def importing() -> Iterator[None]:
 @contextlib.contextmanager
 def _launching() -> Iterator[None]:
     """Prepares a process that a host has launched. In any other, it does nothing."""
-    if not os.environ.get("PLUGIN_PROTOCOL_VERSIONS") and not os.environ.get("GOPLUGIN_DESCRIBE"):
+    if not _environment.claim():
         yield
         return
     _output.reserve_stdout()

@@ -3,13 +3,14 @@
 import asyncio
 import ctypes
 import io
+import logging
 import multiprocessing
 import os
 import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 from probe.v1 import probe_goplugin
 from probe.v1.probe_goplugin import AsyncProbeClient, ProbeClient
@@ -24,6 +25,15 @@ source_broken = threading.Event()
 def print_from_c(text):
     libc.puts(text.encode())
     libc.fflush(None)
+
+
+def double(number):
+    return 2 * number
+
+
+def run_own_file():
+    child = subprocess.run([sys.executable, __file__, "child"], capture_output=True, text=True, check=False)
+    return f"{child.returncode} {child.stderr}"
 
 
 class MissingError(Exception):
@@ -227,6 +237,20 @@ class Probe(probe_goplugin.Probe):
         child = subprocess.run([sys.executable, "-c", "import os; print(*os.environ)"], capture_output=True, check=True)
         return Message(data=child.stdout)
 
+    def use_pool(self, request, context):
+        with ProcessPoolExecutor(1, multiprocessing.get_context(request.text)) as workers:
+            return Message(number=workers.submit(double, request.number).result())
+
+    def run_own_file(self, request, context):
+        return Message(text=run_own_file(), data=early_child.encode())
+
+    def wrap_stderr_again(self, request, context):
+        sys.stderr = io.TextIOWrapper(sys.stderr.detach(), line_buffering=True)
+        logging.warning("after the wrapping")
+        sys.stderr.close()
+        logging.warning("after the closing")
+        return Message()
+
     def terminate_fork(self, request, context):
         fork = multiprocessing.get_context("fork")
         ready = fork.Event()
@@ -242,11 +266,13 @@ class Probe(probe_goplugin.Probe):
         return Message()
 
     def remove_sockets(self, request, context):
-        for entry in os.scandir(socket_directory):
+        with open("/proc/self/environ") as file:
+            launch = dict(entry.split("=", 1) for entry in file.read().split("\0") if "=" in entry)
+        for entry in os.scandir(launch["PLUGIN_UNIX_SOCKET_DIR"]):
             os.remove(entry)
         return Message()
 
 
-socket_directory = os.environ.get("PLUGIN_UNIX_SOCKET_DIR")
+early_child = run_own_file() if os.environ.get("PROBE_EARLY_CHILD") and not sys.argv[1:] else ""
 print_from_c("1|1|C prints before the handshake")
 probe_goplugin.serve_probe(Probe(), name="probe", sentinels={"probe.missing": MissingError})

@@ -19,9 +19,6 @@ DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19goplugin/v1/op
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'goplugin.v1.options_pb2', globals())
 if _descriptor._USE_C_DESCRIPTORS == False:
-  google_dot_protobuf_dot_descriptor__pb2.FileOptions.RegisterExtension(file)
-  google_dot_protobuf_dot_descriptor__pb2.ServiceOptions.RegisterExtension(service)
-  google_dot_protobuf_dot_descriptor__pb2.MethodOptions.RegisterExtension(method)
 
   DESCRIPTOR._options = None
   DESCRIPTOR._serialized_options = b'Z,github.com/goplugin/goplugin/gopluginpb'
