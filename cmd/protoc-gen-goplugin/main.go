@@ -105,6 +105,9 @@ func generate() error {
 	if err := proto.Unmarshal(in, req); err != nil || len(in) == 0 {
 		misused("standard input is not a request from buf or protoc")
 	}
+	for _, warning := range gen.Warnings(req, os.DirFS(".")) {
+		fmt.Fprintln(os.Stderr, "protoc-gen-goplugin: warning:", warning)
+	}
 	out, err := proto.Marshal(gen.Generate(req))
 	if err != nil {
 		return err

@@ -6,9 +6,13 @@
 package gen
 
 import (
+	"io/fs"
+
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/descriptorpb"
 	"google.golang.org/protobuf/types/pluginpb"
+
+	"github.com/goplugin/goplugin/internal/gen/python"
 )
 
 // Generate answers req. The response holds either every file or an error.
@@ -28,6 +32,20 @@ func Generate(req *pluginpb.CodeGeneratorRequest) *pluginpb.CodeGeneratorRespons
 	}
 	resp.File = files
 	return resp
+}
+
+// Warnings returns what will go wrong if the output for req is used, though it can be generated.
+// workDir is the directory in which the compiler runs.
+func Warnings(req *pluginpb.CodeGeneratorRequest, workDir fs.FS) []string {
+	params, err := parseParams(req)
+	if err != nil || params.lang != langPython {
+		return nil
+	}
+	var protos []string
+	for _, file := range req.GetProtoFile() {
+		protos = append(protos, file.GetName())
+	}
+	return python.Clashes(protos, workDir)
 }
 
 func generate(req *pluginpb.CodeGeneratorRequest) ([]*pluginpb.CodeGeneratorResponse_File, error) {

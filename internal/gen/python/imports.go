@@ -17,8 +17,10 @@ var moduleSeparators = strings.NewReplacer("-", "_", "/", ".")
 
 // moduleStem returns the name of the module that protoc writes for file, without its "_pb2".
 // A dot in the file's name separates packages as a slash does.
-func moduleStem(file protoreflect.FileDescriptor) string {
-	name, cut := strings.CutSuffix(file.Path(), ".protodevel")
+func moduleStem(file protoreflect.FileDescriptor) string { return stemOf(file.Path()) }
+
+func stemOf(path string) string {
+	name, cut := strings.CutSuffix(path, ".protodevel")
 	if !cut {
 		name = strings.TrimSuffix(name, ".proto")
 	}
