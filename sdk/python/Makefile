@@ -11,7 +11,7 @@ VERSION ?= 0.0.0
 GENERATED ?= src
 
 .DEFAULT_GOAL := help
-.PHONY: help lint format test test-oldest generate check-generated wheel
+.PHONY: help lint format test test-oldest test-wheel generate check-generated wheel
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -35,6 +35,9 @@ test: ## Run the unit tests. The behaviour suite, in internal/behaviour, covers 
 test-oldest: ## Run the behaviour suite and this package's Go tests with Debian's Python and libraries
 	cd $(ROOT) && export GOPLUGIN_TEST_PYTHON=/usr/bin/python3 && go test -count=1 ./sdk/python/... && \
 		go test -count=1 ./internal/behaviour -run 'TestBehaviour/^python$$'
+
+test-wheel: ## Install the wheel with pip and with uv, from PyPI's newest libraries, and run a plugin on it
+	cd $(ROOT) && GOPLUGIN_TEST_PYPI=1 go test -count=1 ./sdk/python/tests -run TestWheel
 
 generate: ## Regenerate the package's messages from proto/
 	@$(OLD_PROTOC) --version | grep -q ' 3\.21\.' || { echo "Set OLD_PROTOC to the path of protoc 3.21."; exit 1; }

@@ -29,6 +29,9 @@ func (p *session) testProcess(t *testing.T) {
 			equal(t, "the worker's result", p.do(t, &message{Op: "use_pool", Text: method, Number: 21}).GetNumber(), 42)
 		})
 	}
+	t.Run("gRPC crashes no fork", func(t *testing.T) {
+		equal(t, "the forks that failed", p.do(t, &message{Op: "fork_often"}).GetNumber(), 0)
+	})
 	t.Run("multiprocessing can end a fork", func(t *testing.T) {
 		equal(t, "the fork's exit code", p.do(t, &message{Op: "terminate_fork"}).GetNumber(), -int64(syscall.SIGTERM))
 	})

@@ -5,6 +5,7 @@ This module must load in a Python that is too old for the rest.
 
 import contextlib
 import gc
+import os
 import sys
 from collections.abc import Iterator
 
@@ -41,6 +42,9 @@ def _launching() -> Iterator[None]:
         yield
         return
     _output.reserve_stdout()
+    # gRPC's support for fork cannot work beside a server. In recent versions it is on by default, and
+    # then logs at each fork and crashes some of the children.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     # Imports make objects that last. Searching those for garbage, again and again, would slow the
     # launch.
     collecting = gc.isenabled()

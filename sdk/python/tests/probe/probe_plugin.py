@@ -237,9 +237,22 @@ class Probe(probe_goplugin.Probe):
         child = subprocess.run([sys.executable, "-c", "import os; print(*os.environ)"], capture_output=True, check=True)
         return Message(data=child.stdout)
 
+    def sum_natively(self, request, context):
+        import numpy
+
+        return Message(number=int(numpy.arange(request.number).sum()))
+
     def use_pool(self, request, context):
         with ProcessPoolExecutor(1, multiprocessing.get_context(request.text)) as workers:
             return Message(number=workers.submit(double, request.number).result())
+
+    def fork_often(self, request, context):
+        children = [multiprocessing.get_context("fork").Process(target=time.sleep, args=[0.01]) for _ in range(30)]
+        for child in children:
+            child.start()
+        for child in children:
+            child.join()
+        return Message(number=sum(child.exitcode != 0 for child in children))
 
     def run_own_file(self, request, context):
         return Message(text=run_own_file(), data=early_child.encode())
