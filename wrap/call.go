@@ -32,6 +32,7 @@ func (c *Client) roundTrip(ctx context.Context, m *method, args []reflect.Value)
 		return nil, o.failure(err)
 	}
 	o.init(m, l, c.peer)
+	defer o.release()
 	o.ctx, o.owns, o.keeps = context.Background(), true, m.keeps
 	o.Cancellable = l.KeepsContext() && ctx.Done() != nil
 	if c.remote != nil {
@@ -52,7 +53,6 @@ func (c *Client) roundTrip(ctx context.Context, m *method, args []reflect.Value)
 		return nil, o.failure(err)
 	}
 	reply := o.emptyMessage(m.response())
-	defer o.release()
 	results, err := o.receive(reply, o.invoke(ctx, c, req, reply))
 	if err != nil {
 		return nil, err
@@ -89,6 +89,7 @@ func (o *outgoing) judge(reply any) error {
 }
 
 func (o *outgoing) release() {
+	o.Release()
 	if o.unhold != nil {
 		o.unhold()
 	}

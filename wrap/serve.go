@@ -66,7 +66,8 @@ func (m *method) handle(
 }
 
 func (in *incoming) serve(ctx context.Context, req any) (any, error) {
-	in.Init(in.Signature, in.Side, in.MaxSize) // An interceptor may call its handler again.
+	defer in.Release()
+	in.Args.SetZero() // An interceptor may call its handler again.
 	in.ctx = context.Background()
 	if in.Signature.TakesHandles {
 		// Cancelling the call unblocks whatever is using its arguments. Returning must not, because

@@ -39,7 +39,7 @@ func (p *patch) readWrite(data []byte) error {
 	var at place
 	var path []uint64
 	var payload []byte
-	deletes, s := false, scanner{rest: data}
+	deletes, s := false, scanner{data: data}
 	for s.next() {
 		switch s.number {
 		case writeObject:
@@ -47,7 +47,7 @@ func (p *patch) readWrite(data []byte) error {
 		case writePath:
 			path = append(path, s.bits)
 		case writeValue:
-			payload = s.payload
+			payload = s.payload()
 		case writeDeletes:
 			deletes = s.bits != 0
 		}
@@ -56,7 +56,7 @@ func (p *patch) readWrite(data []byte) error {
 		}
 	}
 	o := p.originals.find(at)
-	if s.err != nil || o == nil || !o.isMap() && (len(path) == 0 || path[0] >= uint64(o.granted)) {
+	if s.err() != nil || o == nil || !o.isMap() && (len(path) == 0 || path[0] >= uint64(o.granted)) {
 		return errMalformed
 	}
 	at = placeOf(at, path, deletes)
@@ -100,7 +100,7 @@ func descend(form *coder, value reflect.Value, path []uint64) (*coder, reflect.V
 }
 
 func (p *patch) readValue(form *coder, payload []byte, at place) (reflect.Value, error) {
-	for s := (scanner{rest: payload}); s.next(); {
+	for s := (scanner{data: payload}); s.next(); {
 		if s.number != form.number && s.number != EmptyNumber {
 			return reflect.Value{}, errMalformed
 		}
@@ -215,11 +215,11 @@ func assign(form *coder, target, value reflect.Value) {
 }
 
 func (p *patch) readWrites(notes []byte) error {
-	s := scanner{rest: notes}
+	s := scanner{data: notes}
 	for s.find(notesWrites, protowire.BytesType) {
-		if err := p.readWrite(s.payload); err != nil {
+		if err := p.readWrite(s.payload()); err != nil {
 			return fmt.Errorf("receive a write to the arguments: %w", err)
 		}
 	}
-	return s.err
+	return s.err()
 }

@@ -18,8 +18,13 @@ type arguments struct {
 	// marshalled has the exact form of each value that crossed through its own methods, by its address.
 	// A shallow copy would not show a change within such a value.
 	marshalled map[unsafe.Pointer][]byte
-	// sorted is the list in the order of its addresses. It is made when it is first needed.
-	sorted []*argument
+	// extents has the memory of each in the list, in order. It is made when it is first needed.
+	extents []extent
+}
+
+type extent struct {
+	start, end uintptr
+	index      int
 }
 
 type argument struct {
@@ -27,21 +32,22 @@ type argument struct {
 	parameter int
 	// isFilled is set if the spare capacity holds the filler, and not zeros.
 	isFilled bool
-	// before is where the copy of the first element is, or of a map's first key. A map's values are in values.
-	before, values pileIndex
+	// The copies of the elements are in pile, from first on.
+	pile  *pile
+	first int
 	// covered lists the parts of the spare capacity that a slice in the response includes.
 	covered []span
 }
 
-// A pile holds the copies of all values of one type, so that they take few allocations.
-type pile struct{ reflect.Value }
-
-type pileIndex struct {
-	pile  *pile
-	first int
+// A pile holds the copies of all the values that one coder has read, so that they take one allocation.
+type pile struct {
+	// elements is a slice, and keys another for a map.
+	elements, keys reflect.Value
+	length         int
 }
 
-func (p pileIndex) at(i int) reflect.Value { return p.pile.Index(p.first + i) }
+func (a *argument) elementBefore(i int) reflect.Value { return a.pile.elements.Index(a.first + i) }
+func (a *argument) keyBefore(i int) reflect.Value     { return a.pile.keys.Index(a.first + i) }
 
 func (a *arguments) count() int {
 	if a == nil {
@@ -54,34 +60,29 @@ func (a *arguments) add(d *decoder, o object, isUsed bool) error {
 	if a == nil {
 		return nil
 	}
-	a.list = append(a.list, argument{object: o, parameter: a.current, isFilled: isUsed && hasFiller(o.elemType())})
+	isFilled := isUsed && hasFiller(o.elemType())
+	argumentLists.add(&a.list, argument{object: o, parameter: a.current, isFilled: isFilled})
 	return d.charge(1, 2*unsafe.Sizeof(argument{}))
 }
 
 // remember makes the copies, once the whole request has been read.
 func (a *arguments) remember(d *decoder) error {
-	piles, totals := map[reflect.Type]*pile{}, map[*pile]int{}
-	claim := func(t reflect.Type, count int) pileIndex {
-		p := piles[t]
-		if p == nil {
-			p = &pile{reflect.New(reflect.SliceOf(t)).Elem()}
-			piles[t] = p
-		}
-		first := totals[p]
-		totals[p] = first + count
-		return pileIndex{p, first}
-	}
+	piles := map[*coder]*pile{}
 	for i := range a.list {
 		arg := &a.list[i]
 		if arg.isMap() {
-			arg.length = arg.asMap().Len()
-			arg.before, arg.values = claim(arg.coder.goType.Key(), arg.length), claim(arg.elemType(), arg.length)
-		} else {
-			arg.before = claim(arg.elemType(), arg.length)
+			arg.length = arg.mapLength()
 		}
+		arg.pile = piles[arg.coder]
+		if arg.pile == nil {
+			arg.pile = new(pile)
+			piles[arg.coder] = arg.pile
+		}
+		arg.first = arg.pile.length
+		arg.pile.length += arg.length
 	}
-	for p, total := range totals {
-		if err := d.resize(p.Value, total); err != nil {
+	for c, p := range piles {
+		if err := p.allocate(d, c); err != nil {
 			return err
 		}
 	}
@@ -91,20 +92,38 @@ func (a *arguments) remember(d *decoder) error {
 	return nil
 }
 
+func (p *pile) allocate(d *decoder, c *coder) error {
+	size := c.elemSize
+	if c.isMap {
+		size += c.goType.Key().Size()
+	}
+	if err := d.charge(p.length, size); err != nil {
+		return err
+	}
+	p.elements = reflect.MakeSlice(c.elemsType, p.length, p.length)
+	if c.isMap {
+		p.keys = reflect.MakeSlice(c.keysType, p.length, p.length)
+	}
+	return nil
+}
+
 func (a *argument) copyContents() {
-	if a.isMap() {
+	switch {
+	case a.coder.isTextMap:
+		a.copyTexts()
+	case a.isMap():
 		var entries reflect.MapIter
 		entries.Reset(a.asMap())
 		for i := 0; entries.Next(); i++ {
-			a.before.at(i).SetIterKey(&entries)
-			a.values.at(i).SetIterValue(&entries)
+			a.keyBefore(i).SetIterKey(&entries)
+			a.elementBefore(i).SetIterValue(&entries)
 		}
-		return
-	}
-	if a.isFlat() {
+	case a.isFlat():
 		copy(a.memoryBefore(), a.memory(0, a.length))
-	} else {
-		reflect.Copy(a.before.pile.Slice(a.before.first, a.before.first+a.length), a.elements())
+	case a.length == 1:
+		a.elementBefore(0).Set(reflect.NewAt(a.elemType(), a.base).Elem())
+	default:
+		reflect.Copy(a.pile.elements.Slice(a.first, a.first+a.length), a.elements())
 	}
 	if a.isFilled {
 		a.fill()
@@ -113,10 +132,8 @@ func (a *argument) copyContents() {
 
 // memoryBefore returns the bytes of the copy of an array.
 func (a *argument) memoryBefore() []byte {
-	if a.length == 0 {
-		return nil
-	}
-	return unsafe.Slice(unsafe.SliceData(memoryOf(a.before.at(0))), a.length*int(a.elemType().Size()))
+	size := int(a.coder.elemSize)
+	return unsafe.Slice((*byte)(a.pile.elements.UnsafePointer()), (a.first+a.length)*size)[a.first*size:]
 }
 
 // isSame reports whether two addressable values have the same bytes, or are the same text.
@@ -132,18 +149,10 @@ func (a *arguments) find(o *object) (_ note, found bool) {
 	if a.count() == 0 {
 		return note{}, false
 	}
-	if a.sorted == nil {
-		a.sorted = make([]*argument, len(a.list))
-		for i := range a.list {
-			a.sorted[i] = &a.list[i]
-		}
-		slices.SortFunc(a.sorted, func(x, y *argument) int { return cmp.Compare(x.start(), y.start()) })
-	}
-	after := sort.Search(len(a.sorted), func(i int) bool { return a.sorted[i].start() > o.start() })
-	if after == 0 {
+	arg := a.containing(o.start())
+	if arg == nil {
 		return note{}, false
 	}
-	arg := a.sorted[after-1]
 	n := note{at: o.at, object: arg.at, flags: flagArgument}
 	if arg.isMap() || o.isMap() {
 		return n, arg.base == o.base && canShare(arg.coder.goType, o.coder.goType)
@@ -151,11 +160,31 @@ func (a *arguments) find(o *object) (_ note, found bool) {
 	if arg.elemType() != o.elemType() || o.address(o.capacity) > arg.address(arg.capacity) {
 		return note{}, false
 	}
-	n.offset, n.length, n.capacity = int((o.start()-arg.start())/o.elemType().Size()), o.length, o.capacity
+	n.offset, n.length, n.capacity = int((o.start()-arg.start())/o.coder.elemSize), o.length, o.capacity
 	if end := n.offset + n.length; end > arg.length {
 		arg.covered = append(arg.covered, span{max(n.offset, arg.length), end})
 	}
 	return n, true
+}
+
+// containing returns the argument whose memory includes an address, or nil.
+func (a *arguments) containing(address uintptr) *argument {
+	if a.extents == nil {
+		a.extents = make([]extent, len(a.list))
+		for i := range a.list {
+			arg := &a.list[i]
+			a.extents[i] = extent{arg.start(), arg.address(arg.capacity), i}
+			if arg.isMap() {
+				a.extents[i].end = arg.start() + 1
+			}
+		}
+		slices.SortFunc(a.extents, func(x, y extent) int { return cmp.Compare(x.start, y.start) })
+	}
+	after := sort.Search(len(a.extents), func(i int) bool { return a.extents[i].start > address })
+	if after == 0 || address >= a.extents[after-1].end {
+		return nil
+	}
+	return &a.list[a.extents[after-1].index]
 }
 
 // originals is the memory that a caller passed.

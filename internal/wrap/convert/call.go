@@ -108,8 +108,12 @@ func (c *Compiler) tuple(types []reflect.Type, message protoreflect.MessageDescr
 		goFields = append(goFields, reflect.StructField{Name: "V" + strconv.Itoa(i), Type: t})
 		members = append(members, member{coder: converted, index: i, exported: true, name: fields.Get(i).Name()})
 	}
+	goType := reflect.StructOf(goFields)
+	for i := range members {
+		members[i].offset = goType.Field(i).Offset
+	}
 	b := membersBody(members, fields.ByNumber(EmptyNumber) != nil)
-	return tuple{goType: reflect.StructOf(goFields), body: b, hasNotes: fields.ByNumber(NotesNumber) != nil}, nil
+	return tuple{goType: goType, body: b, hasNotes: fields.ByNumber(NotesNumber) != nil}, nil
 }
 
 func (c *Compiler) afterBody(request *body, response protoreflect.MessageDescriptor) (*body, error) {
@@ -151,7 +155,7 @@ type Call struct {
 
 // Init gives a call its signature, and arguments and results that are zero.
 func (c *Call) Init(s *Signature, side Side, maxSize int) {
-	c.Signature, c.Side, c.MaxSize, c.arguments = s, side, maxSize, arguments{}
+	c.Signature, c.Side, c.MaxSize = s, side, maxSize
 	c.Args, c.Results = reflect.New(s.request.goType).Elem(), reflect.New(s.response.goType).Elem()
 }
 
@@ -171,8 +175,15 @@ func (c *Call) WriteRequest() ([]byte, error) {
 		e.nonzero(notesCancellable, protowire.EncodeBool(c.Cancellable && c.Signature.keepsContext))
 		e.enclose(NotesNumber, mark)
 	}
-	c.originals.objects = slices.Clone(e.objects)
+	c.originals.objects, e.objects = e.objects, nil
 	return e.finish(), nil
+}
+
+// Release lets later calls use the memory that this call has needed for its records.
+func (c *Call) Release() {
+	objectLists.put(c.originals.objects)
+	argumentLists.put(c.arguments.list)
+	c.originals, c.arguments = originals{}, arguments{}
 }
 
 // newDecoder also returns the message's notes, or nil if it has none.
@@ -191,9 +202,9 @@ func (c *Call) ReadRequest(data []byte) error {
 	if err != nil {
 		return err
 	}
-	s := scanner{rest: notes}
+	s := scanner{data: notes}
 	c.inGo, c.Cancellable = notes != nil, s.find(notesCancellable, protowire.VarintType)
-	d.arguments = &c.arguments
+	d.arguments, c.arguments = &c.arguments, arguments{}
 	if err := c.Signature.request.body.decode(d, data, c.Args, inRequest); err != nil {
 		return err
 	}

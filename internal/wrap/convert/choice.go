@@ -270,16 +270,16 @@ func (ch *choice) decode(d *decoder, data []byte, value reflect.Value, at place)
 // keyOf returns the name of a value's type, or else the type that its field implies, or else nil.
 func (ch *choice) keyOf(data []byte) (any, error) {
 	var key any
-	s := scanner{rest: data}
+	s := scanner{data: data}
 	for s.next() {
 		switch {
-		case s.number == ch.typeField && len(s.payload) > 0:
-			return string(s.payload), nil
+		case s.number == ch.typeField && len(s.payload()) > 0:
+			return string(s.payload()), nil
 		case ch.defaults[s.number] != nil:
 			key = ch.defaults[s.number]
 		case s.number == EmptyNumber:
-			packed := scanner{rest: s.payload, bits: s.bits}
-			if len(s.payload) > 0 {
+			packed := scanner{data: s.payload(), bits: s.bits}
+			if len(s.payload()) > 0 {
 				packed.readBits()
 			}
 			if t := ch.defaults[protowire.Number(packed.bits)]; t != nil {
@@ -289,5 +289,5 @@ func (ch *choice) keyOf(data []byte) (any, error) {
 			key = fmt.Sprint("field ", s.number)
 		}
 	}
-	return key, s.err
+	return key, s.err()
 }

@@ -94,6 +94,8 @@ type coder struct {
 	// The value is zero, or else a slice or a map that is empty.
 	decode func(d *decoder, data []byte, value reflect.Value, at place) error
 
+	// plain is set for a bool, a number or a string.
+	plain *plain
 	// body is set if the field is a message that stands for the value itself.
 	body *body
 	// elem converts the elements of an array or a slice, or what a pointer points to.
@@ -104,6 +106,12 @@ type coder struct {
 	marshaller *marshaller
 	// canBeEmpty is set for a slice or a map that leaves no trace on the wire when it has no elements.
 	canBeEmpty bool
+	// These describe a pointer, a slice or a map. isFlat is set for a slice of numbers.
+	isMap, isTextMap, isFlat bool
+	elemType                 reflect.Type
+	elemSize                 uintptr
+	// elemsType is a slice of the elements, and keysType of a map's keys.
+	elemsType, keysType reflect.Type
 }
 
 // field returns the coder of a field of a message. The zero value is left out.

@@ -54,11 +54,11 @@ func (c *Call) PeekError(response []byte) error {
 
 // OnlyError returns the method's error as a detail for a status, or nil if a response has more.
 func (s *Signature) OnlyError(response []byte) *anypb.Any {
-	fields := scanner{rest: response}
-	if s.failure == nil || !fields.next() || fields.number != s.failure.number || len(fields.rest) > 0 {
+	fields := scanner{data: response}
+	if s.failure == nil || !fields.next() || fields.number != s.failure.number || fields.more() {
 		return nil
 	}
-	return &anypb.Any{TypeUrl: "type.googleapis.com/" + string(s.errorMessage.FullName()), Value: fields.payload}
+	return &anypb.Any{TypeUrl: "type.googleapis.com/" + string(s.errorMessage.FullName()), Value: fields.payload()}
 }
 
 // IsError recognizes a detail from [Signature.OnlyError]. It goes by the package, since a message's

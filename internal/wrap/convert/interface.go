@@ -107,7 +107,7 @@ func decodeHandle(d *decoder, data []byte, value reflect.Value, _ place) error {
 }
 
 func (d *decoder) handle(data []byte) (handle Handle, _ error) {
-	s := scanner{rest: data}
+	s := scanner{data: data}
 	for s.next() {
 		switch s.number {
 		case handleOwner:
@@ -115,13 +115,13 @@ func (d *decoder) handle(data []byte) (handle Handle, _ error) {
 		case handleID:
 			handle.ID = s.bits
 		case handleServices:
-			if err := d.charge(1, uintptr(len(s.payload))+32); err != nil {
+			if err := d.charge(1, uintptr(len(s.payload()))+32); err != nil {
 				return handle, err
 			}
-			handle.Services = append(handle.Services, string(s.payload))
+			handle.Services = append(handle.Services, string(s.payload()))
 		}
 	}
-	return handle, s.err
+	return handle, s.err()
 }
 
 // valueOrHandle converts an interface that a registered type implements. Any other value crosses as a handle.

@@ -39,9 +39,14 @@ func (c *Compiler) listField(t reflect.Type, field protoreflect.FieldDescriptor)
 		if err := d.resize(value, count); err != nil {
 			return err
 		}
-		s := scanner{rest: data}
+		s := scanner{data: data}
 		for i := range count {
-			if err := elem.decode(d, s.occurrence(list.number), value.Index(i), at.step(uint64(i))); err != nil {
+			if occurrence := s.occurrence(list.number); elem.body != nil {
+				err = d.nested(elem.body, s.payload(), value.Index(i), at.step(uint64(i)))
+			} else {
+				err = elem.decode(d, occurrence, value.Index(i), at.step(uint64(i)))
+			}
+			if err != nil {
 				return err
 			}
 		}
@@ -52,56 +57,18 @@ func (c *Compiler) listField(t reflect.Type, field protoreflect.FieldDescriptor)
 
 // countOf counts the occurrences of a field that is not a number.
 func countOf(data []byte, number protowire.Number) (count int, err error) {
-	s := scanner{rest: data}
+	s := scanner{data: data}
 	for s.find(number, protowire.BytesType) {
 		count++
 	}
-	return count, s.err
+	return count, s.err()
 }
 
 // occurrence returns the data up to the end of the next occurrence of a field, which must have one.
 func (s *scanner) occurrence(number protowire.Number) []byte {
-	before := s.rest
+	start := s.end
 	s.find(number, protowire.BytesType)
-	return before[:len(before)-len(s.rest)]
-}
-
-// packedCoder converts a slice or an array of numbers.
-func packedCoder(t reflect.Type, number protowire.Number, wire protowire.Type) *coder {
-	c, isArray := &coder{goType: t, number: number}, t.Kind() == reflect.Array
-	c.encode = func(e *encoder, value reflect.Value, _ place) error {
-		if value.Len() == 0 || isArray && isZeroed(memoryOf(value)) {
-			return nil
-		}
-		if value.Len() > e.call.MaxSize {
-			return ErrTooLarge
-		}
-		mark := e.size()
-		for i := value.Len() - 1; i >= 0; i-- {
-			e.bits(wire, bitsOf(value.Index(i), wire))
-		}
-		e.enclose(number, mark)
-		return nil
-	}
-	c.decode = func(d *decoder, data []byte, value reflect.Value, _ place) error {
-		count := 0
-		err := eachNumber(data, number, wire, func(uint64) error {
-			count++
-			return nil
-		})
-		if err != nil {
-			return err
-		}
-		if err := d.resize(value, count); err != nil {
-			return err
-		}
-		i := -1
-		return eachNumber(data, number, wire, func(bits uint64) error {
-			i++
-			return setBits(value.Index(i), wire, bits)
-		})
-	}
-	return c
+	return s.data[start:s.end]
 }
 
 // resize gives an empty slice its length, or checks an array's. No elements at all is the zero value of both.
@@ -147,13 +114,13 @@ func (c *Compiler) pointerField(t reflect.Type, field protoreflect.FieldDescript
 		return elem.encode(e, value.Elem(), at.step(0))
 	}
 	pointer.decode = func(d *decoder, data []byte, value reflect.Value, at place) error {
-		s := scanner{rest: data}
+		s := scanner{data: data}
 		for s.next() {
 			if s.number == pointer.number {
 				return d.pointee(elem, data, value, at)
 			}
 		}
-		return s.err
+		return s.err()
 	}
 	return pointer, nil
 }
@@ -189,7 +156,7 @@ func (c *Compiler) nullableStruct(t reflect.Type, field protoreflect.FieldDescri
 		if err != nil {
 			return err
 		}
-		s := scanner{rest: payload}
+		s := scanner{data: payload}
 		if s.find(isNil, protowire.VarintType) && s.bits != 0 {
 			return nil
 		}

@@ -49,7 +49,7 @@ func (e *entry) place(at place) place {
 	case kind == reflect.String || kind <= reflect.Complex128:
 		return at // No note is about such a value.
 	case e.key.Kind() != reflect.String:
-		return at.step(bitsOf(e.key, protowire.VarintType))
+		return at.step(keyBits(e.key))
 	}
 	key := e.key.String()
 	for i := range len(key) {
@@ -58,7 +58,20 @@ func (e *entry) place(at place) place {
 	return at.step(1 << 8)
 }
 
+func keyBits(key reflect.Value) uint64 {
+	switch {
+	case key.CanInt():
+		return uint64(key.Int())
+	case key.CanUint():
+		return key.Uint()
+	}
+	return protowire.EncodeBool(key.Bool())
+}
+
 func (c *Compiler) mapField(t reflect.Type, field protoreflect.FieldDescriptor) (*coder, error) {
+	if isTextMap(t) && field.MapKey().Kind() == protoreflect.StringKind && field.MapValue().Kind() == protoreflect.StringKind {
+		return textMapCoder(t, field.Number()), nil
+	}
 	keys, err := c.element(t.Key(), field.MapKey())
 	if err != nil {
 		return nil, err
@@ -100,14 +113,14 @@ func (c *Compiler) mapField(t reflect.Type, field protoreflect.FieldDescriptor) 
 		if err := d.makeMap(value, count); err != nil {
 			return err
 		}
-		current, s := pool.Get().(*entry), scanner{rest: data}
+		current, s := pool.Get().(*entry), scanner{data: data}
 		for s.find(m.number, protowire.BytesType) {
 			current.key.SetZero()
 			current.value.SetZero()
-			if err := keys.decode(d, s.payload, current.key, at); err != nil {
+			if err := keys.decode(d, s.payload(), current.key, at); err != nil {
 				return err
 			}
-			if err := values.decode(d, s.payload, current.value, current.place(at)); err != nil {
+			if err := values.decode(d, s.payload(), current.value, current.place(at)); err != nil {
 				return err
 			}
 			value.SetMapIndex(current.key, current.value)
@@ -118,18 +131,23 @@ func (c *Compiler) mapField(t reflect.Type, field protoreflect.FieldDescriptor) 
 	return m, nil
 }
 
-// makeMap allows for a table that has just doubled, and for the eight slots that the smallest has.
 func (d *decoder) makeMap(value reflect.Value, count int) error {
-	t, slots := value.Type(), 2*count
-	size := t.Key().Size() + t.Elem().Size()
-	if count > 0 && size <= 256 {
-		slots = max(slots, 8)
-	}
-	if err := d.charge(slots, size+1); err != nil {
+	t := value.Type()
+	if err := d.chargeMap(count, t.Key().Size()+t.Elem().Size()); err != nil {
 		return err
 	}
 	value.Set(reflect.MakeMapWithSize(t, count))
-	return d.charge(1, mapCost)
+	return nil
+}
+
+// chargeMap allows for a table that has just doubled, and for the eight slots that the smallest has.
+func (d *decoder) chargeMap(count int, entrySize uintptr) error {
+	slots := 2 * count
+	if count > 0 && entrySize <= 256 {
+		slots = max(slots, 8)
+	}
+	d.credit -= mapCost
+	return d.charge(slots, entrySize+1)
 }
 
 // entriesField converts a map whose keys protobuf's own maps cannot have, as a list of keys and values.

@@ -26,6 +26,7 @@ type member struct {
 	*coder
 	// index is that of the field in its struct, or whole.
 	index    int
+	offset   uintptr
 	exported bool
 	// name is set for a parameter or a result, whose errors it begins.
 	name protoreflect.Name
@@ -41,7 +42,7 @@ func (m *member) of(value reflect.Value) reflect.Value {
 	if m.exported {
 		return field
 	}
-	return reflect.NewAt(field.Type(), unsafe.Pointer(field.UnsafeAddr())).Elem()
+	return reflect.NewAt(field.Type(), addressOf(field)).Elem()
 }
 
 // place leaves boxes out, so that a value's parts have the same places in whatever form it crosses.
@@ -80,18 +81,26 @@ func messageCoder(t reflect.Type, number protowire.Number, b *body, always bool)
 	}
 	c.decode = func(d *decoder, data []byte, value reflect.Value, at place) error {
 		payload, _, err := d.message(data, number)
-		// A note can stand for a part of a struct of which nothing else was written.
-		if err != nil || len(payload) == 0 && (d.notes == nil || b.members == nil) {
+		if err != nil {
 			return err
 		}
-		if err := d.enter(); err != nil {
-			return err
-		}
-		err = b.decode(d, payload, value, at)
-		d.depth--
-		return err
+		return d.nested(b, payload, value, at)
 	}
 	return c
+}
+
+// nested reads the fields of a message within the current one.
+func (d *decoder) nested(b *body, payload []byte, value reflect.Value, at place) error {
+	// A note can stand for a part of a struct of which nothing else was written.
+	if len(payload) == 0 && (d.notes == nil || b.members == nil) {
+		return nil
+	}
+	if err := d.enter(); err != nil {
+		return err
+	}
+	err := b.decode(d, payload, value, at)
+	d.depth--
+	return err
 }
 
 // body returns the conversion between a Go type and a field's message.
@@ -178,7 +187,7 @@ func (c *Compiler) structBody(t reflect.Type, message protoreflect.MessageDescri
 		if err != nil {
 			return nil, err
 		}
-		members = append(members, member{coder: converted, index: i, exported: goField.IsExported()})
+		members = append(members, member{coder: converted, index: i, offset: goField.Offset, exported: goField.IsExported()})
 	}
 	return membersBody(members, message.Fields().ByNumber(EmptyNumber) != nil), nil
 }
@@ -192,6 +201,10 @@ func membersBody(members []member, marksEmpty bool) *body {
 func (b *body) encodeMembers(e *encoder, value reflect.Value, at place) error {
 	for i := len(b.members) - 1; i >= 0; i-- {
 		m := &b.members[i]
+		if m.plain != nil {
+			m.plain.write(&e.writer, m.number, unsafe.Add(addressOf(value), m.offset))
+			continue
+		}
 		part := m.of(value)
 		if m.canBeEmpty && b.marksEmpty && part.Len() == 0 && !part.IsNil() {
 			e.nonzero(EmptyNumber, uint64(m.number))
@@ -207,20 +220,27 @@ func (b *body) encodeMembers(e *encoder, value reflect.Value, at place) error {
 func (b *body) decodeMembers(d *decoder, data []byte, value reflect.Value, at place) error {
 	base := len(d.spans)
 	d.spans = append(d.spans, make([]span, len(b.members))...)
-	spans, s, hasEmpty := d.spans[base:], scanner{rest: data}, false
-	for start, guess := 0, 0; s.next(); start = len(data) - len(s.rest) {
+	spans, s, hasEmpty := d.spans[base:], scanner{data: data}, false
+	for start, guess := 0, 0; s.next(); start = s.end {
 		hasEmpty = hasEmpty || s.number == EmptyNumber
 		i := b.find(s.number, guess)
 		if i < 0 {
 			continue
 		}
+		guess = i
+		if m := &b.members[i]; m.plain != nil {
+			if err := m.plain.read(d, &s, unsafe.Add(addressOf(value), m.offset)); err != nil {
+				return m.explain("receive", err)
+			}
+			continue
+		}
 		if spans[i].end == 0 {
 			spans[i].start = start
 		}
-		spans[i].end, guess = len(data)-len(s.rest), i
+		spans[i].end = s.end
 	}
-	if s.err != nil {
-		return s.err
+	if s.err() != nil {
+		return s.err()
 	}
 	if hasEmpty {
 		if err := b.makeEmpty(d, data, value, spans); err != nil {
@@ -229,7 +249,7 @@ func (b *body) decodeMembers(d *decoder, data []byte, value reflect.Value, at pl
 	}
 	for i := range b.members {
 		m, extent := &b.members[i], spans[i]
-		if extent.end == 0 && d.notes == nil && !hasEmpty {
+		if m.plain != nil || extent.end == 0 && d.notes == nil && !hasEmpty {
 			continue
 		}
 		if m.name != "" && d.arguments != nil {

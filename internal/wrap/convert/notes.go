@@ -1,7 +1,9 @@
 package convert
 
 import (
+	"cmp"
 	"math"
+	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
 )
@@ -77,6 +79,8 @@ const (
 	flagArgument
 	// flagUsed means that the spare capacity is not all zero in the caller.
 	flagUsed
+	// flagRules marks the rules of a time zone, whose place is the zone's fingerprint.
+	flagRules
 )
 
 func (e *encoder) writeNotes() {
@@ -106,23 +110,30 @@ func (d *decoder) readNotes(data []byte) error {
 	if err := d.charge(count, recordCost); err != nil {
 		return err
 	}
-	d.notes, d.shared = make(map[place]*note, count), map[place]*sharedObject{}
-	notes, s := make([]note, count), scanner{rest: data}
+	notes, s := make([]note, count), scanner{data: data}
 	for i := 0; s.find(notesNotes, protowire.BytesType); i++ {
 		n := &notes[i]
-		if err := n.read(s.payload); err != nil {
+		if err := n.read(s.payload()); err != nil {
 			return err
+		}
+		if n.flags&flagRules != 0 {
+			d.rules = append(d.rules, n)
+			continue
+		}
+		if d.notes == nil { // Reading is quicker while there are none.
+			d.notes, d.shared = make(map[place]*note, count), map[place]*sharedObject{}
 		}
 		d.notes[n.at] = n
 		if n.object != 0 && n.flags&flagArgument == 0 {
 			d.shared[n.object] = new(sharedObject)
 		}
 	}
+	slices.SortFunc(d.rules, func(a, b *note) int { return cmp.Compare(a.at, b.at) })
 	return nil
 }
 
 func (n *note) read(data []byte) error {
-	s := scanner{rest: data}
+	s := scanner{data: data}
 	for s.next() {
 		count := int(min(s.bits, math.MaxInt/4)) // Sums of these cannot overflow.
 		switch s.number {
@@ -141,8 +152,8 @@ func (n *note) read(data []byte) error {
 		case noteSize:
 			n.size = count
 		case noteData:
-			n.data = s.payload
+			n.data = s.payload()
 		}
 	}
-	return s.err
+	return s.err()
 }

@@ -53,19 +53,17 @@ func objectOf(c *coder, value reflect.Value, at place) object {
 	return o
 }
 
-func (o *object) isMap() bool { return o.coder.goType.Kind() == reflect.Map }
+func (o *object) isMap() bool { return o.coder.isMap }
 
-func (o *object) elemType() reflect.Type { return o.coder.goType.Elem() }
+func (o *object) elemType() reflect.Type { return o.coder.elemType }
 
 // isFlat reports whether the object is a slice of numbers.
-func (o *object) isFlat() bool {
-	return o.coder.goType.Kind() == reflect.Slice && isNumber(o.elemType())
-}
+func (o *object) isFlat() bool { return o.coder.isFlat }
 
 func (o *object) start() uintptr { return uintptr(o.base) }
 
 // address returns that of an element, or with the length or the capacity as the index, the end.
-func (o *object) address(index int) uintptr { return o.start() + uintptr(index)*o.elemType().Size() }
+func (o *object) address(index int) uintptr { return o.start() + uintptr(index)*o.coder.elemSize }
 
 // elements returns the array, with all of its capacity.
 func (o *object) elements() reflect.Value { return reflect.SliceAt(o.elemType(), o.base, o.capacity) }
@@ -80,7 +78,13 @@ func reference(contents *coder) *coder {
 	t := contents.goType
 	c := &coder{goType: t, number: contents.number, elem: contents.elem, contents: contents}
 	c.canBeEmpty = t.Kind() != reflect.Pointer
-	if t.Kind() != reflect.Map && t.Elem().Size() == 0 {
+	c.isMap, c.isFlat = t.Kind() == reflect.Map, t.Kind() == reflect.Slice && isNumber(t.Elem())
+	c.elemType, c.elemSize = t.Elem(), t.Elem().Size()
+	c.elemsType = reflect.SliceOf(t.Elem())
+	if c.isMap {
+		c.isTextMap, c.keysType = isTextMap(t), reflect.SliceOf(t.Key())
+	}
+	if !c.isMap && c.elemSize == 0 {
 		c.encode, c.decode = contents.encode, contents.decode // There is no memory to share or to change.
 		return c
 	}
@@ -112,10 +116,10 @@ func (e *encoder) reference(c *coder, value reflect.Value, at place) error {
 	}
 	o.isParameter = e.depth == 0
 	if o.isFlat() { // These may overlap in any way, which is found when all are known: see spare.go.
-		e.objects = append(e.objects, o)
+		objectLists.add(&e.objects, o)
 		return c.contents.encode(e, value, at)
 	}
-	o.previous = e.seen[o.base]
+	o.previous = e.seen[o.start()]
 	if first := e.earlier(&o); first != nil {
 		if first.isOpen {
 			return fmt.Errorf("%s: %w", c.goType, errCycle)
@@ -123,16 +127,16 @@ func (e *encoder) reference(c *coder, value reflect.Value, at place) error {
 		e.notes = append(e.notes, note{at: at, object: first.at})
 		o.isAlias = true
 		id := first.at
-		e.objects = append(e.objects, o)
+		objectLists.add(&e.objects, o)
 		return e.repeat(c, value, id)
 	}
 	if e.seen == nil {
-		e.seen = map[unsafe.Pointer]int{}
+		e.seen = map[uintptr]int{}
 	}
 	o.isOpen = true
-	e.objects = append(e.objects, o)
+	objectLists.add(&e.objects, o)
 	count := len(e.objects)
-	e.seen[o.base] = count
+	e.seen[o.start()] = count
 	err := c.contents.encode(e, value, at)
 	e.objects[count-1].isOpen = false
 	return err
@@ -178,6 +182,12 @@ type sharedObject struct {
 }
 
 func (d *decoder) reference(c *coder, data []byte, value reflect.Value, at place) error {
+	if d.notes == nil { // This is the usual case.
+		if err := c.contents.decode(d, data, value, at); err != nil || d.arguments == nil || !hasMemory(value) {
+			return err
+		}
+		return d.arguments.add(d, objectOf(c, value, at), false)
+	}
 	var n note
 	if found := d.notes[at]; found != nil {
 		n = *found

@@ -1,7 +1,6 @@
 package convert
 
 import (
-	"fmt"
 	"math"
 	"reflect"
 
@@ -45,50 +44,13 @@ func wireTypeOf(kind protoreflect.Kind) protowire.Type {
 	}
 }
 
-func bitsOf(value reflect.Value, wire protowire.Type) uint64 {
-	switch {
-	case wire == protowire.Fixed64Type:
-		return math.Float64bits(value.Float())
-	case wire == protowire.Fixed32Type:
-		return uint64(math.Float32bits(float32(value.Float())))
-	case value.CanInt():
-		return uint64(value.Int())
-	case value.CanUint():
-		return value.Uint()
-	default:
-		return protowire.EncodeBool(value.Bool())
-	}
-}
-
-func setBits(value reflect.Value, wire protowire.Type, bits uint64) error {
-	switch {
-	case wire == protowire.Fixed64Type:
-		value.SetFloat(math.Float64frombits(bits))
-	case wire == protowire.Fixed32Type:
-		value.SetFloat(float64(math.Float32frombits(uint32(bits))))
-	case value.CanInt():
-		if value.OverflowInt(int64(bits)) {
-			return fmt.Errorf("%d does not fit %s", int64(bits), value.Type())
-		}
-		value.SetInt(int64(bits))
-	case value.CanUint():
-		if value.OverflowUint(bits) {
-			return fmt.Errorf("%d does not fit %s", bits, value.Type())
-		}
-		value.SetUint(bits)
-	default:
-		value.SetBool(bits != 0)
-	}
-	return nil
-}
-
 func scalar(t reflect.Type, field protoreflect.FieldDescriptor, always bool) (*coder, error) {
 	isList := t.Kind() == reflect.Slice || t.Kind() == reflect.Array
 	switch kind, number := field.Kind(), field.Number(); {
 	case holdsNumber(t, field):
-		return numberCoder(t, number, wireTypeOf(kind), always), nil
+		return plainCoder(t, number, wireTypeOf(kind), always), nil
 	case kind == protoreflect.StringKind && t.Kind() == reflect.String:
-		return stringCoder(t, number, always), nil
+		return plainCoder(t, number, protowire.BytesType, always), nil
 	case kind == protoreflect.StringKind && t == curveType:
 		return curveCoder(number, always), nil
 	case kind == protoreflect.BytesKind && isList && t.Elem().Kind() == reflect.Uint8:
@@ -103,46 +65,6 @@ func scalar(t reflect.Type, field protoreflect.FieldDescriptor, always bool) (*c
 		return m.coder(t, field.Number(), always), nil
 	}
 	return nil, mismatch(t, field)
-}
-
-func numberCoder(t reflect.Type, number protowire.Number, wire protowire.Type, always bool) *coder {
-	c := &coder{goType: t, number: number}
-	c.encode = func(e *encoder, value reflect.Value, _ place) error {
-		if bits := bitsOf(value, wire); bits != 0 || always {
-			e.number(number, wire, bits)
-		}
-		return nil
-	}
-	c.decode = func(_ *decoder, data []byte, value reflect.Value, _ place) error {
-		s := scanner{rest: data}
-		for s.find(number, wire) {
-			if err := setBits(value, wire, s.bits); err != nil {
-				return err
-			}
-		}
-		return s.err
-	}
-	return c
-}
-
-func stringCoder(t reflect.Type, number protowire.Number, always bool) *coder {
-	c := &coder{goType: t, number: number}
-	c.encode = func(e *encoder, value reflect.Value, _ place) error {
-		if text := value.String(); text != "" || always {
-			e.text(number, text)
-		}
-		return nil
-	}
-	c.decode = func(d *decoder, data []byte, value reflect.Value, _ place) error {
-		payload, found, err := lastBytes(data, number)
-		if !found || err != nil {
-			return err
-		}
-		text, err := d.text(payload)
-		value.SetString(text)
-		return err
-	}
-	return c
 }
 
 // bytesCoder converts a slice or an array of bytes.
@@ -196,7 +118,7 @@ func complexBody(fields protoreflect.FieldDescriptors) *body {
 	}
 	decode := func(_ *decoder, data []byte, value reflect.Value, _ place) error {
 		var x, y float64
-		s := scanner{rest: data}
+		s := scanner{data: data}
 		for s.next() {
 			switch s.number {
 			case re:
@@ -206,7 +128,7 @@ func complexBody(fields protoreflect.FieldDescriptors) *body {
 			}
 		}
 		value.SetComplex(complex(x, y))
-		return s.err
+		return s.err()
 	}
 	return &body{encode: encode, decode: decode}
 }

@@ -31,7 +31,7 @@ func hasFiller(t reflect.Type) bool {
 
 // memory returns the bytes of some of an array's elements.
 func (o *object) memory(from, to int) []byte {
-	size := int(o.elemType().Size())
+	size := int(o.coder.elemSize)
 	return unsafe.Slice((*byte)(o.base), to*size)[from*size:]
 }
 
@@ -111,7 +111,7 @@ func (e *encoder) noteArray(members []*object, allowance int) {
 	if len(members) == 1 && (allowance < 0 || array.capacity == array.length) {
 		return
 	}
-	size, first := int(array.elemType().Size()), len(e.notes)
+	size, first := int(array.coder.elemSize), len(e.notes)
 	length, capacity, isBuffer := 0, 0, false
 	for _, o := range members {
 		n := note{at: o.at, offset: int(o.start()-array.start()) / size, capacity: o.capacity}

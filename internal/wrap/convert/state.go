@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"math/bits"
 	"reflect"
 	"sync"
 	"unsafe"
@@ -34,7 +35,7 @@ type encoder struct {
 	// objects is the memory that the message's pointers, slices and maps refer to.
 	objects []object
 	// seen leads from an address to the latest of the objects there, counting from 1.
-	seen map[unsafe.Pointer]int
+	seen map[uintptr]int
 	// arguments is set for a response, which may refer to the memory of the request.
 	arguments *arguments
 	// repeating is set within a second copy of an object, and repeats measures all such copies.
@@ -58,17 +59,45 @@ func newEncoder(call *Call) *encoder {
 
 // finish returns the message, and ends the encoder's use.
 func (e *encoder) finish() []byte {
-	const largestReused, mostObjectsReused = 1 << 20, 1 << 14
+	const largestReused = 1 << 20
 	data := e.buffer[e.start:]
-	if len(e.buffer) > largestReused || len(e.objects) > mostObjectsReused {
+	objectLists.put(e.objects)
+	if len(e.buffer) > largestReused || len(e.seen) > mostReused {
 		return data
 	}
 	data = append([]byte(nil), data...)
 	clear(e.seen)
-	clear(e.objects)
-	*e = encoder{writer: writer{e.buffer, len(e.buffer)}, seen: e.seen, objects: e.objects[:0]}
+	*e = encoder{writer: writer{e.buffer, len(e.buffer)}, seen: e.seen}
 	encoders.Put(e)
 	return data
+}
+
+// mostReused bounds the length of a list or a map that is kept for another call.
+const mostReused = 1 << 14
+
+// A listPool holds empty lists, so that a call with many objects need not grow its own.
+type listPool[T any] struct{ pool sync.Pool }
+
+var (
+	objectLists   listPool[object]
+	argumentLists listPool[argument]
+)
+
+// add appends to a list, which is nil or from this pool.
+func (p *listPool[T]) add(list *[]T, element T) {
+	if *list == nil {
+		if empty, ok := p.pool.Get().(*[]T); ok {
+			*list = *empty
+		}
+	}
+	*list = append(*list, element)
+}
+
+func (p *listPool[T]) put(list []T) {
+	if list != nil && len(list) <= mostReused {
+		clear(list)
+		p.pool.Put(new(list[:0]))
+	}
 }
 
 // check is called for each message and each element of a list.
@@ -93,7 +122,11 @@ type decoder struct {
 	// spans is a stack, on which each message that is being read has the extent of each of its fields.
 	spans []span
 	notes map[place]*note
+	// rules has the notes about time zones, in the order of their places.
+	rules []*note
 	zone  receivedZone
+	// block has room for small values from its length on.
+	block []byte
 
 	// shared holds the objects that the notes say are referred to more than once, by their ids.
 	shared map[place]*sharedObject
@@ -116,12 +149,15 @@ const (
 
 // charge counts the memory of some values, before it is allocated.
 func (d *decoder) charge(count int, size uintptr) error {
-	const step = 4 << 10
-	cost := int64(min(float64(count)*float64(size), math.MaxInt64/4))
-	d.credit -= cost
+	high, cost := bits.Mul64(uint64(count), uint64(size))
+	if high > 0 || cost > math.MaxInt64/4 {
+		cost = math.MaxInt64 / 4
+	}
+	d.credit -= int64(cost)
 	if d.credit >= 0 {
 		return nil
 	}
+	const step = 4 << 10
 	wanted := step - d.credit
 	d.credit = step
 	return d.call.Side.Reserve(wanted)
@@ -142,32 +178,51 @@ func (d *decoder) enter() error {
 
 // message returns the fields of a message. Protobuf merges its occurrences, which is to join them.
 func (d *decoder) message(data []byte, number protowire.Number) (payload []byte, found bool, err error) {
-	s := scanner{rest: data}
+	s := scanner{data: data}
 	if !s.find(number, protowire.BytesType) {
-		return nil, false, s.err
+		return nil, false, s.err()
 	}
-	payload = s.payload
+	payload = s.payload()
 	for joined := false; s.find(number, protowire.BytesType); joined = true {
 		if !joined {
 			if err := d.charge(len(data), 2); err != nil {
 				return nil, false, err
 			}
 		}
-		payload = append(payload, s.payload...)
+		payload = append(payload, s.payload()...)
 	}
-	return payload, true, s.err
+	return payload, true, s.err()
 }
 
 func (d *decoder) text(payload []byte) (string, error) {
 	if err := d.charge(len(payload), 1); err != nil {
 		return "", err
 	}
-	return Unescape(string(payload)), nil
+	if len(payload) == 0 || len(payload) > maxSmall {
+		return Unescape(string(payload)), nil
+	}
+	text := d.small(len(payload), 1)
+	copy(text, payload)
+	return Unescape(unsafe.String(&text[0], len(text))), nil
+}
+
+// Short strings and short slices of numbers are cut from blocks, since to allocate each would take
+// longer than to read it. The blocks are small, so that a value which is kept holds on to little.
+const maxSmall, blockSize = 64, 512
+
+// small returns zeroed memory for a value with no pointers. Its alignment is a power of two.
+func (d *decoder) small(size, alignment int) []byte {
+	start := (len(d.block) + alignment - 1) &^ (alignment - 1)
+	if start+size > cap(d.block) {
+		d.block, start = make([]byte, 0, min(blockSize, max(maxSmall, d.size&^7))), 0
+	}
+	d.block = d.block[:start+size]
+	return d.block[start : start+size : start+size]
 }
 
 // memoryOf returns the bytes of an addressable value.
 func memoryOf(value reflect.Value) []byte {
-	return unsafe.Slice((*byte)(unsafe.Pointer(value.UnsafeAddr())), value.Type().Size())
+	return unsafe.Slice((*byte)(addressOf(value)), value.Type().Size())
 }
 
 var zeros [4096]byte

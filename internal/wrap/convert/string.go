@@ -16,9 +16,21 @@ const (
 
 func isEscape(r rune) bool { return r >= escapeBase+0x80 && r <= escapeBase+0xFF }
 
+// isASCII looks only at a short text, for which it is quicker than the searches that it spares.
+func isASCII(text string) bool {
+	if len(text) > 32 {
+		return false
+	}
+	var all byte
+	for i := range len(text) {
+		all |= text[i]
+	}
+	return all < utf8.RuneSelf
+}
+
 // Escape returns valid UTF-8 from which [Unescape] recovers text.
 func Escape(text string) string {
-	if utf8.ValidString(text) && !strings.Contains(text, escapePrefix) {
+	if isASCII(text) || utf8.ValidString(text) && !strings.Contains(text, escapePrefix) {
 		return text
 	}
 	var escaped strings.Builder
@@ -36,7 +48,7 @@ func Escape(text string) string {
 
 // Unescape is the inverse of [Escape].
 func Unescape(escaped string) string {
-	if !strings.Contains(escaped, escapePrefix) {
+	if isASCII(escaped) || !strings.Contains(escaped, escapePrefix) {
 		return escaped
 	}
 	var text strings.Builder

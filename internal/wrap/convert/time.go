@@ -1,10 +1,11 @@
 package convert
 
 import (
+	"bytes"
+	"cmp"
 	"fmt"
 	"reflect"
 	"time"
-	"unsafe"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -25,7 +26,7 @@ func (e *encoder) seconds(seconds int64, nanos int32) {
 }
 
 func readSeconds(data []byte) (seconds int64, nanos int32, _ error) {
-	s := scanner{rest: data}
+	s := scanner{data: data}
 	for s.next() {
 		switch s.number {
 		case secondsField:
@@ -34,7 +35,7 @@ func readSeconds(data []byte) (seconds int64, nanos int32, _ error) {
 			nanos = int32(s.bits)
 		}
 	}
-	return seconds, nanos, s.err
+	return seconds, nanos, s.err()
 }
 
 func durationBody() *body {
@@ -65,18 +66,12 @@ func timeBody(fields protoreflect.FieldDescriptors) *body {
 	return &body{encode: f.encode, decode: f.decode}
 }
 
-func timeAt(value reflect.Value) *time.Time { return (*time.Time)(unsafe.Pointer(value.UnsafeAddr())) }
+func timeAt(value reflect.Value) *time.Time { return (*time.Time)(addressOf(value)) }
 
 func (f timeFields) encode(e *encoder, value reflect.Value, _ place) error {
 	t := *timeAt(value)
-	if location := t.Location(); location != time.UTC {
-		if fingerprint := e.noteZone(location); fingerprint != 0 {
-			e.number(f.rules, protowire.Fixed64Type, uint64(fingerprint))
-		}
-		name, offset := t.Zone()
-		e.text(f.location, location.String())
-		e.text(f.zone, name)
-		e.nonzero(f.offset, uint64(offset))
+	if t.Location() != time.UTC {
+		f.encodeZone(e, t)
 	}
 	if !t.IsZero() {
 		if e.depth >= maxDepth {
@@ -89,32 +84,59 @@ func (f timeFields) encode(e *encoder, value reflect.Value, _ place) error {
 	return nil
 }
 
+// encodeZone copies the fields of the time before if it can, since most times in a message are alike.
+func (f timeFields) encodeZone(e *encoder, t time.Time) {
+	last, location := &e.zones, t.Location()
+	name, offset := t.Zone()
+	if location == last.last && offset == last.offset && name == last.name {
+		room := e.reserve(last.written.end - last.written.start)
+		copy(room, e.buffer[len(e.buffer)-last.written.end:])
+		return
+	}
+	mark := e.size()
+	if fingerprint := e.noteZone(location); fingerprint != 0 {
+		e.number(f.rules, protowire.Fixed64Type, uint64(fingerprint))
+	}
+	e.text(f.location, location.String())
+	e.text(f.zone, name)
+	e.nonzero(f.offset, uint64(offset))
+	last.name, last.offset, last.written = name, offset, span{mark, e.size()}
+}
+
 func (f timeFields) decode(d *decoder, data []byte, value reflect.Value, _ place) error {
 	var t time.Time
 	var z zoneFields
-	s := scanner{rest: data}
+	zoneStart, s := 0, scanner{data: data}
 	for s.next() {
 		switch s.number {
 		case f.instant:
-			seconds, nanos, err := readSeconds(s.payload)
+			seconds, nanos, err := readSeconds(s.payload())
 			if err != nil {
 				return err
 			}
 			t = time.Unix(seconds, int64(nanos)).UTC()
+			if s.start > 2 { // Something came before the instant.
+				break
+			}
+			zoneStart = s.end
+			if bytes.Equal(data[zoneStart:], d.zone.encoded) {
+				*timeAt(value), err = d.inZone(t)
+				return err
+			}
 		case f.offset:
 			z.offset = int(int32(s.bits))
 		case f.zone:
-			z.zone = s.payload
+			z.zone = s.payload()
 		case f.location:
-			z.location = s.payload
+			z.location = s.payload()
 		case f.rules:
 			z.rules = place(s.bits)
 		}
 	}
-	if s.err != nil {
-		return s.err
+	d.zone.encoded = data[zoneStart:]
+	err := cmp.Or(s.err(), d.useZone(&z))
+	if err == nil {
+		*timeAt(value), err = d.inZone(t)
 	}
-	t, err := d.inZone(t, &z)
-	*timeAt(value) = t
 	return err
 }

@@ -71,6 +71,11 @@ func (w *writer) nonzero(number protowire.Number, bits uint64) {
 
 // enclose makes a field of all that was written since the writer's size was mark.
 func (w *writer) enclose(number protowire.Number, mark int) {
+	if length := w.size() - mark; length < 0x80 && number < 16 && w.start >= 2 {
+		w.start -= 2
+		w.buffer[w.start], w.buffer[w.start+1] = byte(protowire.EncodeTag(number, protowire.BytesType)), byte(length)
+		return
+	}
 	w.varint(uint64(w.size() - mark))
 	w.varint(protowire.EncodeTag(number, protowire.BytesType))
 }
@@ -88,26 +93,43 @@ func (w *writer) text(number protowire.Number, text string) {
 	w.enclose(number, mark)
 }
 
-// A scanner reads the fields of a message in turn.
+// A scanner reads the fields of a message in turn. It changes only numbers, since each write of a
+// pointer costs time while the collector runs.
 type scanner struct {
-	rest []byte
-	err  error
+	data   []byte
+	failed bool
 
-	// These describe the current field. It has either bits or a payload.
-	number  protowire.Number
-	wire    protowire.Type
-	bits    uint64
-	payload []byte
+	// These describe the current field. It has either bits, or a payload from start to end.
+	number     protowire.Number
+	wire       protowire.Type
+	bits       uint64
+	start, end int
+}
+
+func (s *scanner) payload() []byte { return s.data[s.start:s.end:s.end] }
+
+func (s *scanner) more() bool { return s.end < len(s.data) }
+
+func (s *scanner) err() error {
+	if s.failed {
+		return errMalformed
+	}
+	return nil
 }
 
 // next moves to the next field, and reports whether there is one.
-func (s *scanner) next() bool {
-	if len(s.rest) == 0 {
-		return false
+func (s *scanner) next() bool { return s.more() && s.readField() }
+
+func (s *scanner) readField() bool {
+	// Most fields have a byte for their tag, and a byte for their length.
+	if data := s.data[s.end:]; len(data) >= 2 && data[0]&0x87 == byte(protowire.BytesType) && data[0] >= 8 {
+		if length := int(data[1]); length < 0x80 && length+2 <= len(data) {
+			s.number, s.wire = protowire.Number(data[0]>>3), protowire.BytesType
+			s.start, s.end = s.end+2, s.end+2+length
+			return true
+		}
 	}
-	tag := s.varint()
-	s.number, s.wire = protowire.DecodeTag(tag)
-	s.payload = nil
+	s.number, s.wire = protowire.DecodeTag(s.varint())
 	if s.number < protowire.MinValidNumber {
 		return s.fail()
 	}
@@ -115,45 +137,41 @@ func (s *scanner) next() bool {
 		return s.readBits()
 	}
 	length := s.varint()
-	if length > uint64(len(s.rest)) {
+	if length > uint64(len(s.data)-s.end) {
 		return s.fail()
 	}
-	s.payload, s.rest = s.rest[:length:length], s.rest[length:]
-	return s.err == nil
+	s.start, s.end = s.end, s.end+int(length)
+	return !s.failed
 }
 
 // readBits reads a number of the current wire type. No .proto of ours has groups.
 func (s *scanner) readBits() bool {
-	switch {
+	switch rest := s.data[s.end:]; {
 	case s.wire == protowire.VarintType:
 		s.bits = s.varint()
-	case s.wire == protowire.Fixed64Type && len(s.rest) >= 8:
-		s.bits, s.rest = binary.LittleEndian.Uint64(s.rest), s.rest[8:]
-	case s.wire == protowire.Fixed32Type && len(s.rest) >= 4:
-		s.bits, s.rest = uint64(binary.LittleEndian.Uint32(s.rest)), s.rest[4:]
+	case s.wire == protowire.Fixed64Type && len(rest) >= 8:
+		s.bits, s.end = binary.LittleEndian.Uint64(rest), s.end+8
+	case s.wire == protowire.Fixed32Type && len(rest) >= 4:
+		s.bits, s.end = uint64(binary.LittleEndian.Uint32(rest)), s.end+4
 	default:
 		s.fail()
 	}
-	return s.err == nil
+	s.start = s.end
+	return !s.failed
 }
 
 func (s *scanner) varint() uint64 {
-	if len(s.rest) > 0 && s.rest[0] < 0x80 {
-		bits := uint64(s.rest[0])
-		s.rest = s.rest[1:]
-		return bits
-	}
-	bits, length := protowire.ConsumeVarint(s.rest)
+	bits, length := protowire.ConsumeVarint(s.data[s.end:])
 	if length < 0 {
 		s.fail()
 		return 0
 	}
-	s.rest = s.rest[length:]
+	s.end += length
 	return bits
 }
 
 func (s *scanner) fail() bool {
-	s.rest, s.err = nil, errMalformed
+	s.start, s.end, s.failed = len(s.data), len(s.data), true
 	return false
 }
 
@@ -169,16 +187,16 @@ func (s *scanner) find(number protowire.Number, wire protowire.Type) bool {
 
 // lastBytes returns the value of a string or of bytes, of which the last occurrence counts.
 func lastBytes(data []byte, number protowire.Number) (payload []byte, found bool, err error) {
-	s := scanner{rest: data}
+	s := scanner{data: data}
 	for s.find(number, protowire.BytesType) {
-		payload, found = s.payload, true
+		payload, found = s.payload(), true
 	}
-	return payload, found, s.err
+	return payload, found, s.err()
 }
 
 // eachNumber visits the elements of a list of numbers, whether or not they are packed.
 func eachNumber(data []byte, number protowire.Number, wire protowire.Type, visit func(bits uint64) error) error {
-	s := scanner{rest: data}
+	s := scanner{data: data}
 	for s.next() {
 		switch {
 		case s.number != number:
@@ -187,10 +205,10 @@ func eachNumber(data []byte, number protowire.Number, wire protowire.Type, visit
 				return err
 			}
 		case s.wire == protowire.BytesType:
-			packed := scanner{rest: s.payload, wire: wire}
-			for len(packed.rest) > 0 {
+			packed := scanner{data: s.payload(), wire: wire}
+			for packed.more() {
 				if !packed.readBits() {
-					return packed.err
+					return packed.err()
 				}
 				if err := visit(packed.bits); err != nil {
 					return err
@@ -200,5 +218,5 @@ func eachNumber(data []byte, number protowire.Number, wire protowire.Type, visit
 			return errMalformed
 		}
 	}
-	return s.err
+	return s.err()
 }

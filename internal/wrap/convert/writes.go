@@ -74,7 +74,7 @@ func (c *comparison) contents(arg *argument) error {
 		return nil
 	}
 	if arg.isFlat() {
-		size := int(arg.elemType().Size())
+		size := int(arg.coder.elemSize)
 		return c.runs(arg, span{0, arg.length}, knownGap/size, func(i int) bool {
 			return !bytes.Equal(now[i*size:][:size], before[i*size:][:size])
 		})
@@ -82,7 +82,7 @@ func (c *comparison) contents(arg *argument) error {
 	elements, path := arg.elements(), make([]uint64, 1, 8)
 	for i := range arg.length {
 		path[0] = uint64(i)
-		if err := c.value(arg, path, arg.coder.elem, elements.Index(i), arg.before.at(i)); err != nil {
+		if err := c.value(arg, path, arg.coder.elem, elements.Index(i), arg.elementBefore(i)); err != nil {
 			return err
 		}
 	}
@@ -179,7 +179,7 @@ func (c *comparison) spare(arg *argument) error {
 		return len(covered) > 0 && covered[0].start <= i || !arg.isUntouched(i, i+1)
 	}
 	if arg.isFlat() {
-		size, gap := int(arg.elemType().Size()), 0
+		size, gap := int(arg.coder.elemSize), 0
 		if size == 1 && arg.isFilled {
 			gap = fillerGap
 		}
@@ -198,6 +198,9 @@ func (c *comparison) spare(arg *argument) error {
 }
 
 func (c *comparison) entries(arg *argument) error {
+	if arg.coder.isTextMap && arg.hasSameTexts() {
+		return nil
+	}
 	now, t := arg.asMap(), arg.coder.goType
 	if c.scratch[t] == nil {
 		if c.scratch == nil {
@@ -212,7 +215,7 @@ func (c *comparison) entries(arg *argument) error {
 	indexes, unfound := reflect.MakeMapWithSize(reflect.MapOf(t.Key(), reflect.TypeFor[int]()), arg.length), 0
 	set, deleted := reflect.MakeMap(t), reflect.MakeMap(t)
 	for i := range arg.length {
-		switch key := arg.before.at(i); {
+		switch key := arg.keyBefore(i); {
 		case !key.Equal(key):
 			unfound++
 		case now.MapIndex(key).IsValid():
@@ -225,7 +228,7 @@ func (c *comparison) entries(arg *argument) error {
 		switch i := indexes.MapIndex(current.key); {
 		case !current.key.Equal(current.key):
 			unfound--
-		case !i.IsValid() || !isSame(current.value, arg.values.at(int(i.Int()))):
+		case !i.IsValid() || !isSame(current.value, arg.elementBefore(int(i.Int()))):
 			set.SetMapIndex(current.key, current.value)
 		}
 	}
@@ -248,7 +251,7 @@ func (a *argument) hasSameEntries(current *entry) bool {
 	for current.iterator.Reset(a.asMap()); current.next(); {
 		found := false
 		for i := 0; i < a.length && !found; i++ {
-			found = isSame(current.key, a.before.at(i)) && isSame(current.value, a.values.at(i))
+			found = isSame(current.key, a.keyBefore(i)) && isSame(current.value, a.elementBefore(i))
 		}
 		if !found {
 			return false

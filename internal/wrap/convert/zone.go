@@ -130,6 +130,11 @@ type zoneSet struct {
 	last        *time.Location
 	fingerprint place
 	noted       map[place]bool
+	// name and offset are those of the last time, and written is where its zone's fields are, as
+	// sizes of the writer.
+	name    string
+	offset  int
+	written span
 }
 
 // noteZone returns a location's fingerprint, and sees to it that the message has the rules.
@@ -146,7 +151,7 @@ func (e *encoder) noteZone(location *time.Location) place {
 		set.noted[set.fingerprint] = true
 	}
 	if z.fingerprint != 0 && !set.noted[z.fingerprint] {
-		e.notes = append(e.notes, note{at: z.fingerprint, data: z.rules})
+		e.notes = append(e.notes, note{at: z.fingerprint, flags: flagRules, data: z.rules})
 	}
 	set.last, set.fingerprint = location, z.fingerprint
 	return z.fingerprint
@@ -162,34 +167,42 @@ type zoneFields struct {
 // A receivedZone is the last that a decoder has seen, which the next time is likely to have too.
 type receivedZone struct {
 	zoneFields
-	name  string
-	known *time.Location
-	fixed *time.Location
+	// encoded holds those fields as they came.
+	encoded []byte
+	name    string
+	known   *time.Location
+	fixed   *time.Location
 }
 
-// inZone gives t the sender's location. If that cannot be had, t gets a fixed zone that shows the same clock.
-func (d *decoder) inZone(t time.Time, z *zoneFields) (_ time.Time, err error) {
-	if z.location == nil && z.zone == nil && z.offset == 0 {
-		return t, nil
-	}
+// useZone makes a zone the decoder's last.
+func (d *decoder) useZone(z *zoneFields) (err error) {
 	last := &d.zone
 	sameZone := bytes.Equal(z.zone, last.zone) && z.offset == last.offset
 	if z.rules != last.rules || !bytes.Equal(z.location, last.location) || z.rules == 0 && !sameZone {
-		if last.known, err = d.location(z); err != nil {
-			return t, err
-		}
+		last.known, err = d.location(z)
 	}
 	if !sameZone {
 		last.name, last.fixed = Unescape(string(z.zone)), nil
 	}
 	last.zoneFields = *z
+	return err
+}
+
+// inZone gives t the last zone's location. If that cannot be had, t gets a fixed zone that shows the
+// same clock.
+func (d *decoder) inZone(t time.Time) (_ time.Time, err error) {
+	last := &d.zone
+	if last.location == nil && last.zone == nil && last.offset == 0 {
+		return t, nil
+	}
 	if last.known != nil {
-		if name, offset := t.In(last.known).Zone(); name == last.name && offset == z.offset {
-			return t.In(last.known), nil
+		local := t.In(last.known)
+		if name, offset := local.Zone(); name == last.name && offset == last.offset {
+			return local, nil
 		}
 	}
 	if last.fixed == nil {
-		last.fixed = time.FixedZone(last.name, z.offset)
+		last.fixed = time.FixedZone(last.name, last.offset)
 		err = d.charge(1, 2*recordCost+uintptr(len(last.name)))
 	}
 	return t.In(last.fixed), err
@@ -209,15 +222,19 @@ func (d *decoder) location(z *zoneFields) (*time.Location, error) {
 	}
 	location := loadLocation(name)
 	if location == nil || zoneOf(location).fingerprint != z.rules {
-		n := d.notes[z.rules]
-		if n == nil || len(n.data) > maxRules || len(name) > maxRules || fingerprintOf(name, n.data) != z.rules {
+		i, found := slices.BinarySearchFunc(d.rules, z.rules, func(n *note, at place) int { return cmp.Compare(n.at, at) })
+		if !found {
 			return location, nil // Another language has passed the time on without its note.
 		}
-		sent, _ := time.LoadLocationFromTZData(name, n.data) // The caller checks that the location fits.
-		location = cmp.Or(sent, location)
-		if err := d.charge(len(n.data), 4); err != nil {
+		rules := d.rules[i].data
+		if len(rules) > maxRules || len(name) > maxRules || fingerprintOf(name, rules) != z.rules {
+			return nil, errMalformed
+		}
+		if err := d.charge(len(rules), 4); err != nil {
 			return nil, err
 		}
+		sent, _ := time.LoadLocationFromTZData(name, rules) // The caller checks that the location fits.
+		location = cmp.Or(sent, location)
 	}
 	locationsByRule.store(z.rules, location)
 	return location, nil
