@@ -109,14 +109,14 @@ func WithGracePeriod(period time.Duration) Option {
 	})
 }
 
-// WithoutDirectLane sends every call through gRPC. By default, busy unary calls
+// WithoutDirectLane sends every call through gRPC. By default, streams and frequent calls
 // between two goplugin peers take a faster path that behaves the same.
 func WithoutDirectLane() Option {
 	return commonOption(func(c *bridge.Common) { c.Endpoint.NoLane = true })
 }
 
 // WithoutSharedMemory keeps every call on a socket. By default, on Linux, two goplugin peers that
-// have authenticated each other move their busy unary calls to memory that only they have mapped.
+// have authenticated each other move their streams and frequent calls to memory that only they have mapped.
 func WithoutSharedMemory() Option {
 	return commonOption(func(c *bridge.Common) { c.Endpoint.NoSharedMemory = true })
 }

@@ -2,6 +2,7 @@ package lane
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -91,6 +92,13 @@ func (in *inlet) skip() error {
 	_, err := in.r.Discard(in.unread)
 	in.unread = 0
 	return err
+}
+
+// detach reads all that has arrived, so that the connection can be closed. Reads must have been
+// interrupted.
+func (in *inlet) detach() {
+	arrived, _ := io.ReadAll(io.LimitReader(in.r, transport.StreamWindow)) // The reader meets the end later.
+	in.r.Reset(bytes.NewReader(arrived))
 }
 
 func (in *inlet) readHead(size int, head proto.Message) error {

@@ -160,7 +160,7 @@ func (l *lane) greet(secure net.Conn, sharing Sharing) (conn io.ReadWriter, err 
 func (l *lane) interrupt() {
 	stream := l.stream.Load()
 	if stream != nil {
-		_ = stream.finish(errClosing)
+		stream.salvage()
 	}
 	_ = l.raw.Close() // The call reports this.
 }

@@ -2,6 +2,7 @@ package lane
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -286,5 +287,48 @@ func TestLanesLeaveTheLastDescriptorsToTheProgram(t *testing.T) {
 	pool.grow()
 	if pool.failures != 1 {
 		t.Error("a lane opened while three quarters of the descriptors were in use")
+	}
+}
+
+func TestSlowCallerGetsWhatArrivedBeforeThePoolClosed(t *testing.T) {
+	const count = 500
+	for name, sharing := range map[string]Sharing{"a socket": {}, "shared memory": sharesMemory} {
+		for _, ends := range []bool{false, true} {
+			sharing := sharing
+			h := newTestHost(t, true, func(stream grpc.ServerStream, _ Call) (any, error) {
+				for range count {
+					check(t, stream.SendMsg(wrapperspb.Bytes(make([]byte, 100))))
+				}
+				call := stream.(*servedCall)
+				if ends {
+					_, err := call.sendEnd(nil, nil, nil, false)
+					check(t, err)
+				}
+				check(t, call.lane.out.drain())
+				call.lane.tellEnded(call.number)
+				<-stream.Context().Done()
+				return nil, nil
+			})
+			if sharing.Exchange != nil {
+				// The caller makes the region here, as a host does, since its maker frees it on closing.
+				h.Sharing.Exchange, sharing.Exchange = shm.Accept, h.Sharing.Exchange
+			}
+			pool, finished := h.newPool(t, sharing), make(chan error, 1)
+			stream, err := pool.NewStream(t.Context(), &grpc.StreamDesc{ServerStreams: true}, "/a/b",
+				grpc.OnFinish(func(err error) { finished <- err }))
+			check(t, err)
+			for stream.(*clientCall).lane.ended.Load() == 0 {
+				runtime.Gosched()
+			}
+			pool.Close()
+			closing, received := <-finished, -1
+			for ; err == nil; received++ {
+				err = stream.RecvMsg(new(wrapperspb.BytesValue))
+			}
+			want := map[bool]error{false: closing, true: io.EOF}[ends]
+			if received != count || !errors.Is(err, want) {
+				t.Errorf("on %s: got %d messages and %v, want %d and %v", name, received, err, count, want)
+			}
+		}
 	}
 }
