@@ -60,21 +60,6 @@ type shell struct {
 	dismissed, ended chan struct{}
 }
 
-// WarmGuard starts the guard in the background, so that a [Start] which follows need not wait for
-// all of that. Call done once that Start has returned, or will not be called.
-func WarmGuard() (done func()) {
-	held := make(chan *ward, 1)
-	go func() {
-		w, _ := hostGuard.add("") // Start tries again, and reports the failure.
-		held <- w
-	}()
-	return sync.OnceFunc(func() {
-		if w := <-held; w != nil {
-			w.remove()
-		}
-	})
-}
-
 // add puts a directory, which is absolute or empty, in the guard's care.
 func (g *guard) add(dir string) (*ward, error) {
 	g.mu.Lock()

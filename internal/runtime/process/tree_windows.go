@@ -151,9 +151,6 @@ func (t *tree) interrupt() {
 	}
 }
 
-// WarmGuard has nothing to do, since the job does a guard's work.
-func WarmGuard() (done func()) { return func() {} }
-
 // guard starts no process, since the job ends with the host.
 func (t *tree) guard(config Config) error {
 	t.config = config
