@@ -10,6 +10,7 @@ import contextlib
 import contextvars
 import inspect
 import queue
+import sys
 import threading
 from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Generator
 from concurrent import futures
@@ -48,9 +49,14 @@ def spawn(coroutine: Coroutine[object, None, None]) -> None:
 
 
 def _create_task(loop: asyncio.AbstractEventLoop, coroutine: Coroutine[object, None, None]) -> None:
-    task = loop.create_task(coroutine)
-    _tasks.add(task)
-    task.add_done_callback(_tasks.discard)
+    if sys.version_info >= (3, 12):
+        # This spares two turns of the loop for a handler that never has to wait.
+        task = asyncio.Task(coroutine, loop=loop, eager_start=True)
+    else:
+        task = loop.create_task(coroutine)
+    if not task.done():
+        _tasks.add(task)
+        task.add_done_callback(_tasks.discard)
 
 
 def iterate(
