@@ -2,22 +2,24 @@ package handshake
 
 import (
 	"bytes"
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/x509"
 	"encoding/base64"
 	"errors"
 	"reflect"
 	"strings"
 	"testing"
-
-	"github.com/goplugin/goplugin/internal/runtime/mtls"
 )
 
 func certificate(tb testing.TB) []byte {
 	tb.Helper()
-	identity, err := mtls.NewIdentity()
+	key, template := ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize)), new(x509.Certificate)
+	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	if err != nil {
 		tb.Fatal(err)
 	}
-	return identity.Certificate
+	return der
 }
 
 func TestParse(t *testing.T) {
