@@ -78,6 +78,7 @@ func (f Finder) List() ([]Plugin, error) {
 //
 // A plugin in a mirror also answers to the end of its address, such as
 // "hashicorp/random" or "random", unless that is ambiguous. An address may be in any letter case.
+// If its last part starts with the prefix, as a repository's name may, the prefix can be left out.
 func (f Finder) Find(name, constraint string) (Plugin, error) {
 	return f.ask(name, constraint, func(q *query) (Plugin, error) {
 		switch {

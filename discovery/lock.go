@@ -68,6 +68,7 @@ func ParseLock(filename string, data []byte) (*Lock, error) {
 
 // Write replaces the file at path atomically: a reader, or a crash, sees the old
 // content or the new. It follows a symbolic link, and keeps the file's permissions.
+// A file that cannot be replaced, such as one that a container has mounted, is written in place.
 //
 // If the lock came from that file, through [ReadLock] or [OpenLock], only the plugins that have
 // changed since are written, so what another process has locked or removed meanwhile stays so.

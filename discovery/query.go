@@ -147,14 +147,12 @@ func (f Finder) resolve(name string, found *scan) (string, error) {
 	for _, p := range found.plugins {
 		known = append(known, p.Name)
 	}
-	var matches []string
-	for _, full := range known {
-		if sameName(full, name) {
-			return full, nil
-		}
-		if answersTo(full, name) && !slices.ContainsFunc(matches, func(match string) bool { return sameName(match, full) }) {
-			matches = append(matches, full)
-		}
+	if index := slices.IndexFunc(known, func(full string) bool { return sameName(full, name) }); index >= 0 {
+		return known[index], nil
+	}
+	matches := endingIn(known, name)
+	if len(matches) == 0 {
+		matches = endingIn(known, f.Prefix+name) // A repository's name may start with the prefix.
 	}
 	switch len(matches) {
 	case 0:
@@ -164,6 +162,17 @@ func (f Finder) resolve(name string, found *scan) (string, error) {
 	}
 	slices.Sort(matches)
 	return "", fmt.Errorf("the name is ambiguous; use %s", strings.Join(matches, " or "))
+}
+
+// endingIn returns the addresses that end in a name, in one spelling each.
+func endingIn(known []string, name string) (matches []string) {
+	for _, full := range known {
+		isNew := !slices.ContainsFunc(matches, func(match string) bool { return sameName(match, full) })
+		if isNew && strings.Contains(full, "/") && answersTo(full, name) {
+			matches = append(matches, full)
+		}
+	}
+	return matches
 }
 
 // foldAddress puts a mirror's address in lower case, since Terraform ignores its case.

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/goplugin/goplugin/internal/inuse"
 	"github.com/goplugin/goplugin/internal/leftover"
 	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/versions"
@@ -155,6 +156,9 @@ func (s *scan) readRelease(dir, address string) error {
 		}
 		return nil
 	}
+	if inuse.IsRemoved(dir) {
+		return nil
+	}
 	build := filepath.Join(dir, s.platform)
 	names, err := fileNames(build)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -171,11 +175,12 @@ func (s *scan) readRelease(dir, address string) error {
 
 // readBuild finds the program among the files of one version and platform. A file that is
 // named as in the flat layout is best. Otherwise Terraform's rule applies: the first
-// file whose name is the prefix and the type, followed by "_" or ".".
+// file whose name is the prefix and the type, followed by "_" or ".". Last comes
+// a program that is named as its repository is, with the prefix and in any letter case.
 func (s *scan) readBuild(dir string, names []string, address, version string) {
 	kind := path.Base(address)
 	stem := s.prefix + strings.ToLower(kind)
-	var exact, loose []string
+	var exact, loose, asRepository []string
 	for _, name := range names {
 		short, suffix, hasPrefix := s.split(name)
 		_, isVersion := versions.Canonical(suffix)
@@ -187,8 +192,11 @@ func (s *scan) readBuild(dir string, names []string, address, version string) {
 		case isArchive(name):
 		case named || strings.HasPrefix(name, stem+"_") || strings.HasPrefix(name, stem+"."):
 			loose = append(loose, name)
+		case hasPrefix && strings.EqualFold(s.prefix+short, kind):
+			asRepository = append(asRepository, name)
 		}
 	}
+	loose = append(loose, asRepository...)
 	if len(exact)+len(loose) == 0 {
 		s.skip(address, "%s has no program named %s or %[2]s_*; it has %s", dir, stem, listNames(names))
 	}

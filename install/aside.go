@@ -11,29 +11,25 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/goplugin/goplugin/internal/inuse"
 	"github.com/goplugin/goplugin/internal/lockfile"
 	"github.com/goplugin/goplugin/internal/pkghash"
 	"github.com/goplugin/goplugin/internal/release"
 )
 
-// inventoryOf returns the file that lists what was installed in a package's directory. The lock
-// forgets a version at an upgrade, so only this file can tell a removal which files are not
-// foreign.
-func inventoryOf(packageDir string) string { return packageDir + inventorySuffix }
-
-const inventorySuffix = ".files.json"
-
+// writeInventory lists what was installed in a package's directory. The lock forgets a version at
+// an upgrade, so only this list can tell a removal which files are not foreign.
 func writeInventory(packageDir string, files pkghash.Files) error {
 	data, err := json.Marshal(files)
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(inventoryOf(packageDir), data, 0o644)
+	return os.WriteFile(inuse.Inventory(packageDir), data, 0o644)
 }
 
 // readInventory returns nothing for a file that is missing or damaged. Then more is set aside.
 func readInventory(packageDir string) (files pkghash.Files) {
-	data, _ := os.ReadFile(inventoryOf(packageDir))
+	data, _ := os.ReadFile(inuse.Inventory(packageDir))
 	if json.Unmarshal(data, &files) != nil {
 		return nil
 	}
@@ -97,10 +93,11 @@ func (r *run) surveyVersion(name, version, dir string) (h holdings, _ error) {
 	return h, nil
 }
 
-// isBookkeeping reports whether a file beside a package is its inventory or its kept archive.
+// isBookkeeping reports whether a file beside a package is one that this package has written.
 func isBookkeeping(name string) bool {
 	platform, _, _ := strings.Cut(strings.TrimPrefix(name, "."), ".")
-	return release.IsPlatform(platform) && (name == inventoryOf(platform) || name == lockfile.KeptArchive(platform))
+	return name == inuse.Removed ||
+		release.IsPlatform(platform) && (name == inuse.Inventory(platform) || name == lockfile.KeptArchive(platform))
 }
 
 // isLocked reports whether a directory has exactly the files that a source can give again.
@@ -110,8 +107,11 @@ func isLocked(build string, locked lockfile.Plugin) bool {
 }
 
 // tidyAside leaves only the foreign files in a directory that has been set aside, and names them.
-// It comes after the last step that could be taken back.
+// It comes after the last step that could be taken back, and does nothing if aside is empty.
 func (r *run) tidyAside(name, aside string, h holdings) {
+	if aside == "" {
+		return
+	}
 	for _, file := range h.own {
 		// What cannot be deleted only takes up room. A directory goes once it is empty.
 		for file != "." && os.Remove(filepath.Join(aside, file)) == nil {

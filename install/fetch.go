@@ -6,8 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/goplugin/goplugin/internal/install/archive"
 	"github.com/goplugin/goplugin/internal/install/source"
@@ -27,8 +30,9 @@ func (j *job) fetch(ctx context.Context, area *stage.Area) (err error) {
 	if err := j.checkOtherPlatforms(ctx, area); err != nil {
 		return err
 	}
-	if err := j.hashOtherPlatforms(ctx); err != nil || !j.mustDownload() {
-		return err
+	j.hashOtherPlatforms(ctx)
+	if !j.mustDownload() {
+		return nil
 	}
 	event := Event{Address: j.next.Name, Version: j.next.Version, Stage: Downloading, Total: -1}
 	defer func() {
@@ -58,31 +62,38 @@ func (j *job) fetch(ctx context.Context, area *stage.Area) (err error) {
 	return j.unpack(ctx, zipPath, sum)
 }
 
-// hashOtherPlatforms reads the archives for which the source gives no hash, so that the lock still
-// covers them.
-func (j *job) hashOtherPlatforms(ctx context.Context) error {
-	for platform, other := range j.archives {
-		hashes := j.next.Platforms[platform]
-		if platform == j.Platform || hashes.CoverPackage() {
-			continue
+// hashOtherPlatforms locks the platforms for which the source gives no hash, if their archives are
+// on this machine. Downloading them all would make every install many times as slow.
+func (j *job) hashOtherPlatforms(ctx context.Context) {
+	var missing []string
+	for _, platform := range slices.Sorted(maps.Keys(j.archives)) {
+		hashes, other := j.next.Platforms[platform], j.archives[platform]
+		switch {
+		case platform == j.Platform || hashes.CoverPackage():
+		case !other.IsLocal:
+			missing = append(missing, platform)
+		default:
+			sum, err := download(ctx, other.Open, io.Discard, func(int64, int64) {})
+			if err != nil {
+				j.leaveOut(platform, err)
+				continue
+			}
+			hashes.Archive = sum
+			j.next.Platforms[platform] = hashes
 		}
-		err := j.client.Resume(ctx, func() (err error) {
-			hashes.Archive, err = download(ctx, other.Open, io.Discard, func(int64, int64) {})
-			return err
-		})
-		if err != nil {
-			return fmt.Errorf("hash the package for %s: %w", platform, err)
-		}
-		j.next.Platforms[platform] = hashes
 	}
-	return nil
+	if len(missing) > 0 {
+		j.Logger.Warn("the lock file is incomplete, because the source gives no hashes for other platforms; "+
+			"to add one, install the plugin by its address there, or with --platform",
+			"plugin", j.next.Name, "platforms", strings.Join(missing, ", "))
+	}
 }
 
 // save writes a platform's archive to a file, and returns its "zh:" hash.
 func (j *job) save(
 	ctx context.Context, platform, path string, progress func(done, total int64),
 ) (sum string, err error) {
-	err = j.client.Resume(ctx, func() error {
+	err = j.client.Resume(ctx, func(ctx context.Context) error {
 		file, err := os.Create(path)
 		if err != nil {
 			return err

@@ -7,11 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/goplugin/goplugin/internal/install/stage"
+	"github.com/goplugin/goplugin/internal/inuse"
 )
 
 // mode is what an install may change.
@@ -66,7 +68,7 @@ func (r *run) newJobs(mode mode, requests []request) (jobs []*job, _ error) {
 		}
 	}
 	for _, request := range requests {
-		name, err := fullName(request.name, names)
+		name, err := r.fullName(request.name, names)
 		if err != nil {
 			return nil, err
 		}
@@ -138,9 +140,7 @@ func (r *run) commit(area *stage.Area, jobs []*job) (results []Result, _ error) 
 		}
 	}
 	for _, j := range jobs {
-		if j.setAside != "" {
-			r.tidyAside(j.next.Name, j.setAside, j.replaced)
-		}
+		r.tidyAside(j.next.Name, j.setAside, j.replaced)
 	}
 	return results, nil
 }
@@ -155,6 +155,9 @@ func (j *job) putInPlace(area *stage.Area) (err error) {
 		if err != nil {
 			return err
 		}
+	}
+	if version := filepath.Dir(j.packageDir()); inuse.IsRemoved(filepath.Join(j.Dir, version)) {
+		return area.Remove(filepath.Join(version, inuse.Removed))
 	}
 	return nil
 }

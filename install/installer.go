@@ -4,6 +4,8 @@
 // A plugin's address is HOST/NAMESPACE/NAME. It comes from a Terraform provider registry at
 // that host, or from a network mirror, a directory or an OCI repository. Tokens are read
 // from TF_TOKEN_* and from what "terraform login" saved; an OCI registry gets Docker's credentials.
+// The address github.com/OWNER/REPOSITORY stands for that repository's releases. GITHUB_TOKEN goes
+// only to the server that GITHUB_SERVER_URL names, which by default is github.com.
 //
 // No plugin is run. Every change is all or nothing, even if the process is killed,
 // and commands that change the same directory or lock file wait for each other.
@@ -45,10 +47,10 @@ type Installer struct {
 	Prefix string
 	// LockFile is the lock's path. The default is goplugin.lock in the working directory.
 	LockFile string
-	// From is a network mirror's https:// URL, an oci:// repository, or a directory. In a
-	// repository, ${hostname}, ${namespace} and ${type} stand for the parts of an address. The
-	// default is the source in the lock or, for a new plugin, the registry at the host in its
-	// address.
+	// From is a network mirror's https:// URL, an oci:// repository, a GitHub server's URL with
+	// "github+" before it, or a directory. In a repository, ${hostname}, ${namespace} and ${type}
+	// stand for the parts of an address. The default is the source in the lock or, for a new plugin,
+	// the host in its address.
 	From string
 	// Keys are OpenPGP public keys, armored or binary, one of which must have signed each plugin.
 	// Without them, the key that a source offers is trusted on first use, and is then locked.

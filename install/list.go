@@ -73,7 +73,7 @@ func (r *run) available(ctx context.Context, location, name string) ([]string, e
 	if err != nil {
 		return nil, err
 	}
-	from, err := r.openSource(location, address)
+	from, err := r.openSource(location, address, "")
 	if err != nil {
 		return nil, err
 	}

@@ -45,11 +45,12 @@ func TestMain(m *testing.M) {
 		return
 	}
 	home, err := os.MkdirTemp("", "home")
-	for _, name := range []string{"HOME", "APPDATA", "DOCKER_CONFIG"} {
+	for _, name := range []string{"HOME", "APPDATA", "DOCKER_CONFIG", "XDG_CONFIG_HOME"} {
 		err = errors.Join(err, os.Setenv(name, home))
 	}
 	for _, entry := range os.Environ() {
-		if name, _, _ := strings.Cut(entry, "="); strings.HasPrefix(name, "TF_TOKEN_") || strings.HasSuffix(strings.ToUpper(name), "_PROXY") {
+		name, _, _ := strings.Cut(entry, "=")
+		if strings.HasPrefix(name, "TF_TOKEN_") || strings.HasPrefix(name, "GITHUB_") || strings.HasSuffix(strings.ToUpper(name), "_PROXY") {
 			err = errors.Join(err, os.Unsetenv(name))
 		}
 	}
@@ -117,6 +118,11 @@ func newSigner(t *testing.T) *signer {
 	t.Helper()
 	entity, err := openpgp.NewEntity("Test", "", "", &packet.Config{Algorithm: packet.PubKeyAlgoEdDSA})
 	must(t, err)
+	return signerOf(t, entity)
+}
+
+func signerOf(t *testing.T, entity *openpgp.Entity) *signer {
+	t.Helper()
 	var public bytes.Buffer
 	armored, err := armor.Encode(&public, openpgp.PublicKeyType, nil)
 	must(t, err)

@@ -49,7 +49,7 @@ func (r *run) newJob(mode mode, name, constraint string) *job {
 	j.locked, _ = r.lock.Get(name)
 	j.next, _ = r.lock.Get(name)
 	j.next.Constraint = cmp.Or(constraint, j.locked.Constraint)
-	j.next.Source = cmp.Or(r.From, j.locked.Source, lockfile.FromRegistry)
+	j.next.Source = cmp.Or(r.From, j.locked.Source, source.Default(name))
 	return j
 }
 
@@ -61,9 +61,6 @@ func (r *run) hasSource(p lockfile.Plugin) bool {
 
 // plan chooses the version, and learns which hashes its packages must have.
 func (j *job) plan(ctx context.Context) error {
-	if j.keys != nil && j.locked.Signer != "" && !j.keys.Has(j.locked.Signer) {
-		return fmt.Errorf("%w: the lock file has the signer %s, which is not among the given keys; %s", ErrSignature, j.locked.Signer, j.startAfresh())
-	}
 	admits, err := versions.ParseConstraint(j.next.Constraint)
 	if err != nil {
 		return err
@@ -100,7 +97,7 @@ func (j *job) plan(ctx context.Context) error {
 // mustAsk reports whether the caller wants something that the lock cannot vouch for, although the
 // plugin is there.
 func (j *job) mustAsk() bool {
-	return j.keys != nil && j.locked.Signer == "" || j.mode != restore && j.next.Source != j.locked.Source
+	return j.lacksGivenSigner() || j.mode != restore && j.next.Source != j.locked.Source
 }
 
 func (j *job) source() (source.Source, error) {
@@ -112,7 +109,7 @@ func (j *job) source() (source.Source, error) {
 	case runtime.GOOS == "windows" && strings.Contains(address.Host, ":"):
 		return nil, errors.New("an address with a port cannot be the name of a directory on Windows")
 	}
-	return j.openSource(j.next.Source, address)
+	return j.openSource(j.next.Source, address, j.next.Constraint)
 }
 
 // choose takes the best version. If the locked one is acceptable, a source that has lost it cannot
@@ -163,7 +160,11 @@ func (j *job) consult(ctx context.Context, from source.Source) error {
 	if err != nil {
 		return err
 	}
-	if _, ok := published.Archives[j.Platform]; !ok {
+	own, ok := published.Archives[j.Platform]
+	if own.Err != nil {
+		return own.Err
+	}
+	if !ok {
 		others := strings.Join(slices.Sorted(maps.Keys(published.Archives)), ", ")
 		return fmt.Errorf("a build for %s was %w; the source has %s; to take another version, name it as in %s@VERSION",
 			j.Platform, ErrNotFound, cmp.Or(others, "none"), j.next.Name)

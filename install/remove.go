@@ -20,7 +20,9 @@ import (
 
 // Remove deletes plugins. ADDRESS removes a plugin from the lock, and all its versions from Dir.
 // ADDRESS@VERSION deletes one version that is not the locked one, such as an upgrade leaves behind.
-// There is a result for each version. A host that is running one cannot start it again.
+// There is a result for each version. A host that is running one cannot start it again. On
+// Unix, the files that such a process may still open stay until an Install, an Upgrade or a Remove
+// finds that it has ended.
 //
 // The files of every platform go. Those that no install put there are set aside: see
 // [Result.SetAside].
@@ -64,11 +66,12 @@ type doomedDir struct {
 	// path is relative to Dir.
 	path string
 	// result is the version's index among the results.
-	result int
+	result  int
+	isInUse bool
 }
 
 func (r *run) planRemoval(plan *removal, request request) error {
-	name, err := fullName(request.name, r.knownNames())
+	name, err := r.fullName(request.name, r.knownNames())
 	if err != nil {
 		return err
 	}
@@ -112,7 +115,7 @@ func (r *run) planRemoval(plan *removal, request request) error {
 			if err != nil {
 				return r.failure(name, err)
 			}
-			plan.dirs = append(plan.dirs, doomedDir{files, dir, len(plan.results)})
+			plan.dirs = append(plan.dirs, doomedDir{files, dir, len(plan.results), isInUse(filepath.Join(r.Dir, dir))})
 		}
 		plan.results = append(plan.results, result)
 	}
@@ -154,10 +157,10 @@ func (r *run) remove(area *stage.Area, plan *removal) error {
 		}
 	}
 	for _, dir := range plan.dirs {
-		if len(dir.foreign) > 0 {
-			plan.results[dir.result].SetAside, err = area.SetAside(dir.path)
+		if result := &plan.results[dir.result]; dir.isInUse {
+			err = markRemoved(area, dir.path)
 		} else {
-			err = area.Remove(dir.path)
+			result.SetAside, err = discard(area, dir.path, dir.holdings)
 		}
 		if err != nil {
 			err = errors.Join(err, area.Undo())
@@ -168,12 +171,23 @@ func (r *run) remove(area *stage.Area, plan *removal) error {
 		}
 	}
 	for _, dir := range plan.dirs {
-		if result := plan.results[dir.result]; result.SetAside != "" {
-			r.tidyAside(result.Address, result.SetAside, dir.holdings)
+		result := plan.results[dir.result]
+		if dir.isInUse {
+			r.Logger.Warn("a host is running the plugin; its files go at the next install or removal after it ends",
+				"plugin", result.Address, "version", result.Version)
 		}
+		r.tidyAside(result.Address, result.SetAside, dir.holdings)
 		r.removeEmptyParents(dir.path)
 	}
 	return nil
+}
+
+// discard moves a directory out of sight. If that has foreign files, it returns where they now are.
+func discard(area *stage.Area, dir string, files holdings) (aside string, _ error) {
+	if len(files.foreign) > 0 {
+		return area.SetAside(dir)
+	}
+	return "", area.Remove(dir)
 }
 
 func (r *run) removeEmptyParents(dir string) {

@@ -34,7 +34,7 @@ func parseRequests(args []string) (requests []request, _ error) {
 
 // fullName returns the one of the known names that a name stands for, or else the name as a new
 // address.
-func fullName(name string, known []string) (string, error) {
+func (r *run) fullName(name string, known []string) (string, error) {
 	address, notAddress := release.ParseAddress(name)
 	var matches []string
 	for _, full := range known {
@@ -50,6 +50,12 @@ func fullName(name string, known []string) (string, error) {
 		return matches[0], nil
 	case len(matches) > 1:
 		return "", badArgument(fmt.Errorf("the name %s is ambiguous; use %s", name, strings.Join(matches, " or ")))
+	case notAddress != nil && r.Prefix != "" && !strings.HasPrefix(name, r.Prefix):
+		// A repository's name may start with the prefix, which users of the plugin leave out.
+		if full, err := r.fullName(r.Prefix+name, known); err == nil && slices.Contains(known, full) {
+			return full, nil
+		}
+		fallthrough
 	case notAddress != nil:
 		return "", badArgument(notAddress)
 	}

@@ -99,14 +99,16 @@ func lockedSource(from, lockFile string) (string, error) {
 	return filepath.ToSlash(dir), nil
 }
 
-func (r *run) openSource(location string, address release.Address) (source.Source, error) {
+func (r *run) openSource(location string, address release.Address, constraint string) (source.Source, error) {
 	if source.IsDirectory(location) {
 		location = filepath.FromSlash(location)
 		if !filepath.IsAbs(location) {
 			location = filepath.Join(filepath.Dir(r.LockFile), location)
 		}
 	}
-	return source.Open(location, source.Params{Address: address, Prefix: r.Prefix, Client: r.client, Offline: r.Offline})
+	return source.Open(location, source.Params{
+		Address: address, Prefix: r.Prefix, Constraint: constraint, Client: r.client, Offline: r.Offline,
+	})
 }
 
 // read takes in the lock and then the directory. An install changes them in the
@@ -143,6 +145,7 @@ func (r *run) exclusively(ctx context.Context, change func(*stage.Area) error) e
 	if err := change(area); err != nil {
 		return errors.Join(err, area.Undo())
 	}
+	r.sweep(area)
 	return nil
 }
 

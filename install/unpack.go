@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -13,18 +14,24 @@ import (
 	"strings"
 
 	"github.com/goplugin/goplugin/internal/install/archive"
+	"github.com/goplugin/goplugin/internal/inuse"
 	"github.com/goplugin/goplugin/internal/lockfile"
 	"github.com/goplugin/goplugin/internal/pkghash"
+	"github.com/goplugin/goplugin/internal/release"
 )
 
 // unpack builds the package in the job's tree, and notes what must move from there.
-func (j *job) unpack(ctx context.Context, zipPath, sum string) error {
+func (j *job) unpack(ctx context.Context, download, sum string) error {
 	if err := j.checkHashes(lockfile.Hashes{Archive: sum}); err != nil { // An archive is not even opened before this.
 		return err
 	}
 	relative := j.packageDir()
 	dir := filepath.Join(j.tree, relative)
 	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	zipPath, err := archive.AsZip(ctx, download, j.archives[j.Platform].Program)
+	if err != nil {
 		return err
 	}
 	written, err := archive.Unpack(ctx, zipPath, dir)
@@ -35,7 +42,7 @@ func (j *job) unpack(ctx context.Context, zipPath, sum string) error {
 	if err != nil {
 		return err
 	}
-	files, err := pkghash.ReadDir(dir, written)
+	files, err := pkghash.ReadDir(ctx, dir, written)
 	if err != nil {
 		return err
 	}
@@ -43,10 +50,10 @@ func (j *job) unpack(ctx context.Context, zipPath, sum string) error {
 	if err != nil {
 		return err
 	}
-	if err := j.checkFiles(got, zipPath); err != nil {
+	if err := j.checkFiles(ctx, got, zipPath); err != nil {
 		return err
 	}
-	if err := j.planReplacement(relative, filepath.Base(program), files); err != nil {
+	if err := j.planReplacement(ctx, relative, filepath.Base(program), files); err != nil {
 		return err
 	}
 	hashes, _ := j.pinned()
@@ -61,21 +68,27 @@ func (j *job) unpack(ctx context.Context, zipPath, sum string) error {
 	if hashes.CoverPackage() && hashes.Package != got.Package {
 		kept := lockfile.KeptArchive(relative)
 		j.moveFirst(kept) // With the archive, discovery can tie the files to the hashes in the lock.
-		if err := os.Rename(zipPath, filepath.Join(j.tree, kept)); err != nil {
+		if err := os.Rename(download, filepath.Join(j.tree, kept)); err != nil {
 			return err
 		}
 	}
-	j.moveFirst(inventoryOf(relative))
+	// Running hosts have their locks on the inventory, which therefore stays if it is right.
+	if !maps.Equal(readInventory(filepath.Join(j.Dir, relative)), files) {
+		j.moveFirst(inuse.Inventory(relative))
+	}
 	return writeInventory(dir, files)
 }
 
 // planReplacement compares the new package with what is at its place in Dir. Those files may be in
 // use, so they are replaced only if they are wrong.
-func (j *job) planReplacement(relative, program string, files pkghash.Files) (err error) {
+func (j *job) planReplacement(ctx context.Context, relative, program string, files pkghash.Files) (err error) {
 	dir := filepath.Join(j.Dir, relative)
 	installed := filepath.Join(dir, program)
-	present, hashErr := pkghash.Dir(dir)
-	if j.program != installed || present != files.Hash() {
+	present, hashErr := pkghash.ReadDir(ctx, dir, nil)
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if j.program != installed || hashErr != nil || !maps.Equal(present, files) {
 		j.moves = []string{relative}
 		_, pinned := j.pinned()
 		if pinned && !errors.Is(hashErr, fs.ErrNotExist) {
@@ -105,7 +118,8 @@ func (j *job) pinProgram(dir, sum string) error {
 	if err != nil {
 		return err
 	}
-	if len(slices.DeleteFunc(entries, func(entry fs.DirEntry) bool { return entry.IsDir() || !strings.HasPrefix(entry.Name(), j.stem()) })) < 2 {
+	isOther := func(entry fs.DirEntry) bool { return entry.IsDir() || !j.isNamedLikeProgram(entry.Name()) }
+	if len(slices.DeleteFunc(entries, isOther)) < 2 {
 		return nil
 	}
 	own, forWindows := j.next.Platforms[j.Platform], strings.HasPrefix(j.Platform, "windows_")
@@ -121,16 +135,23 @@ func (j *job) pinProgram(dir, sum string) error {
 }
 
 // stem starts the name of the plugin's program.
-func (j *job) stem() string { return j.Prefix + strings.ToLower(path.Base(j.next.Name)) }
+func (j *job) stem() string { return release.Stem(j.Prefix, path.Base(j.next.Name)) }
+
+// isNamedLikeProgram reports whether discovery could take a file for the plugin's program.
+func (j *job) isNamedLikeProgram(name string) bool {
+	name = strings.ToLower(name)
+	return strings.HasPrefix(name, strings.ToLower(j.stem())) ||
+		strings.HasPrefix(name, strings.ToLower(j.Prefix+path.Base(j.next.Name)))
+}
 
 // checkFiles compares the unpacked files with the source's hashes and the lock's.
 // Either may have the hash that Terraform gives to an archive with entries for directories.
-func (j *job) checkFiles(got lockfile.Hashes, zipPath string) error {
+func (j *job) checkFiles(ctx context.Context, got lockfile.Hashes, zipPath string) error {
 	mismatch := j.checkHashes(got)
 	if mismatch == nil {
 		return nil
 	}
-	_, asListed, err := pkghash.ZipBothWays(zipPath)
+	_, asListed, err := pkghash.ZipBothWays(ctx, zipPath)
 	if err != nil {
 		return errors.Join(mismatch, err)
 	}
@@ -172,7 +193,7 @@ func (j *job) findProgram(dir string) (string, error) {
 	var names []string
 	for _, entry := range entries {
 		names = append(names, entry.Name())
-		if entry.Type().IsRegular() && strings.HasPrefix(entry.Name(), stem) {
+		if entry.Type().IsRegular() && j.isNamedLikeProgram(entry.Name()) {
 			if err := os.Chmod(filepath.Join(dir, entry.Name()), 0o755); err != nil {
 				return "", err
 			}

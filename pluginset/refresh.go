@@ -44,9 +44,11 @@ func (r *roster[T]) find(name string) (*member[T], error) {
 	if exact := r.members[keyOf(name)]; slices.Contains(matches, exact) {
 		return exact, nil
 	}
-	if matches == nil {
-		hasNoAddress := func(m *member[T]) bool { return !strings.Contains(m.name, "/") }
-		matches = slices.DeleteFunc(slices.Clone(r.byName[strings.ToLower(name)]), hasNoAddress)
+	hasNoAddress := func(m *member[T]) bool { return !strings.Contains(m.name, "/") }
+	for _, end := range []string{name, r.finder.Prefix + name} { // A repository's name may start with the prefix.
+		if len(matches) == 0 {
+			matches = slices.DeleteFunc(slices.Clone(r.byName[strings.ToLower(end)]), hasNoAddress)
+		}
 	}
 	if len(matches) == 1 {
 		return matches[0], nil

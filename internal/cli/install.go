@@ -41,7 +41,9 @@ func addDirFlags(cmd *cobra.Command, installer *install.Installer) {
 // addSourceFlags adds the flags that say where to look for releases.
 func addSourceFlags(cmd *cobra.Command, installer *install.Installer) {
 	flags := cmd.Flags()
-	flags.StringVar(&installer.From, "from", "", "the `source`: a mirror's URL or directory, or oci://HOST/REPOSITORY; the default is the locked one, or the address's registry")
+	flags.StringVar(&installer.From, "from", "",
+		"the `source`: a mirror's URL or directory, oci://HOST/REPOSITORY or github+https://HOST; "+
+			"the default is the locked one, or the address's host")
 	flags.BoolVar(&installer.Offline, "offline", false, "ask no server")
 }
 
@@ -56,9 +58,9 @@ func (a *app) installCommand() *cobra.Command {
 		Short: "Download, verify and lock plugins",
 		Long: `Download, verify and lock plugins.
 
-ADDRESS is HOST/NAMESPACE/NAME. With no addresses, it installs exactly what is locked,
-and asks no server if that is there already. If any plugin fails, nothing is changed.
-No plugin is run.`,
+ADDRESS is HOST/NAMESPACE/NAME, or github.com/OWNER/REPOSITORY for a repository's releases.
+With no addresses, it installs exactly what is locked, and asks no server if that is
+there already. If any plugin fails, nothing is changed. No plugin is run.`,
 		Example: `  goplugin install --dir plugins --prefix acme- --from https://example.com/plugins 'example.com/acme/store@^1.2'
   goplugin install --dir plugins --prefix acme-
   goplugin install --dir plugins --prefix acme- --upgrade`,

@@ -3,7 +3,9 @@
 package lockfile
 
 import (
+	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -12,6 +14,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"syscall"
 	"unicode"
 	"unicode/utf8"
 
@@ -50,7 +53,7 @@ type Hashes struct {
 	Program string
 	// Package, "h1:", covers the names and the contents of all the unpacked files.
 	Package string
-	// Archive, "zh:", covers the zip file. A registry publishes no other hash.
+	// Archive, "zh:", covers the archive. A registry publishes no other hash.
 	Archive string
 }
 
@@ -71,18 +74,47 @@ func Target(path string) string {
 	return path
 }
 
-// Write replaces the file at path atomically. It follows a symbolic link, and keeps the file's
-// permissions.
+// Write replaces the file at path atomically or, where that is impossible, writes over it. It
+// follows a symbolic link, and keeps the file's permissions.
 func (f *File) Write(path string) error {
 	path = Target(path)
 	mode := fs.FileMode(0o644)
-	if info, err := os.Stat(path); err == nil {
+	info, statErr := os.Stat(path)
+	if statErr == nil {
 		mode = info.Mode().Perm()
 	}
-	if err := atomicwriter.WriteFile(path, f.Format(), mode); err != nil {
+	data := f.Format()
+	err := atomicwriter.WriteFile(path, data, mode)
+	// A container may have the file mounted by itself, and in a directory that it cannot change.
+	isFixed := errors.Is(err, syscall.EBUSY) || errors.Is(err, syscall.EXDEV) ||
+		errors.Is(err, syscall.EROFS) || errors.Is(err, fs.ErrPermission)
+	if isFixed && statErr == nil {
+		err = overwrite(path, data, info.Size())
+	}
+	if err != nil {
 		return fmt.Errorf("write %s: %w", path, err)
 	}
 	return nil
+}
+
+// overwrite changes a file that cannot be replaced. Blank lines mean nothing in a lock, so they
+// claim the room first and pad the one write that matters. Between any two steps, the file has the
+// old lock or the new.
+func overwrite(path string, data []byte, oldSize int64) (err error) {
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, file.Sync(), file.Close()) }()
+	blank := func(count int64) []byte { return bytes.Repeat([]byte("\n"), int(max(count, 0))) }
+	size := int64(len(data))
+	if _, err := file.WriteAt(blank(size-oldSize), oldSize); err != nil {
+		return errors.Join(err, file.Truncate(oldSize))
+	}
+	if _, err := file.WriteAt(append(data, blank(oldSize-size)...), 0); err != nil {
+		return err
+	}
+	return file.Truncate(size)
 }
 
 // Names returns the plugins' names, sorted.

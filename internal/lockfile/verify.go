@@ -1,6 +1,7 @@
 package lockfile
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -8,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/goplugin/goplugin/internal/install/archive"
 	"github.com/goplugin/goplugin/internal/pkghash"
 	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/runtime/process"
@@ -16,8 +18,9 @@ import (
 // CoverPackage reports whether the hashes cover more than the executable.
 func (h Hashes) CoverPackage() bool { return h.Package != "" || h.Archive != "" }
 
-// KeptArchive returns where a package's zip file is kept. That is needed only if the lock's
-// hashes describe the archive and not the unpacked files, which are then compared with the archive.
+// KeptArchive returns where a package's archive, of any kind, is kept. That is needed only if the
+// lock's hashes describe the archive and not the unpacked files, which are then compared with
+// the archive.
 func KeptArchive(packageDir string) string {
 	return filepath.Join(filepath.Dir(packageDir), "."+filepath.Base(packageDir)+".zip")
 }
@@ -47,7 +50,7 @@ func HashesOf(program string, files pkghash.Files) (_ Hashes, err error) {
 
 // readPackage takes a file that no package can have for a change to the package.
 func readPackage(dir string, known pkghash.Files) (pkghash.Files, error) {
-	files, err := pkghash.ReadDir(dir, known)
+	files, err := pkghash.ReadDir(context.Background(), dir, known)
 	if errors.Is(err, pkghash.ErrIrregular) {
 		err = fmt.Errorf("%w: %w", process.ErrChecksum, err)
 	}
@@ -95,22 +98,24 @@ func comparePackage(dir, got, want string) error {
 
 // hashOfUnpacked returns the hash that the unpacked files must have. It
 // takes that from a kept archive only if the archive is the one that is locked.
-func (h Hashes) hashOfUnpacked(archive string) (string, error) {
-	sum, err := pkghash.File(archive)
+func (h Hashes) hashOfUnpacked(kept string) (string, error) {
+	sum, err := pkghash.File(kept)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && h.Package != "":
 		return h.Package, nil
 	case errors.Is(err, fs.ErrNotExist):
-		return "", fmt.Errorf("%w: the lock file has only the hash of the plugin's archive, and %s is missing", process.ErrChecksum, archive)
+		return "", fmt.Errorf("%w: the lock file has only the hash of the plugin's archive, and %s is missing",
+			process.ErrChecksum, kept)
 	case err != nil:
 		return "", err
 	case h.Archive != "" && h.Archive != ArchivePrefix+sum:
-		return "", fmt.Errorf("%w: %s has the hash %s, but the lock file has %s", process.ErrChecksum, archive, ArchivePrefix+sum, h.Archive)
+		return "", fmt.Errorf("%w: %s has the hash %s, but the lock file has %s",
+			process.ErrChecksum, kept, ArchivePrefix+sum, h.Archive)
 	}
-	unpacked, asListed, err := pkghash.ZipBothWays(archive)
+	unpacked, asListed, err := archive.HashBothWays(context.Background(), kept)
 	switch {
 	case err != nil:
-		return "", fmt.Errorf("%w: %s: %w", process.ErrChecksum, archive, err)
+		return "", fmt.Errorf("%w: %s: %w", process.ErrChecksum, kept, err)
 	case h.Package != "" && h.Package != asListed:
 		return h.Package, nil
 	}

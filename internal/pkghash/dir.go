@@ -1,6 +1,7 @@
 package pkghash
 
 import (
+	"context"
 	"fmt"
 	"io/fs"
 	"os"
@@ -9,7 +10,6 @@ import (
 	"runtime"
 	"strings"
 	"sync"
-	"syscall"
 )
 
 // maxReaders bounds the files that are hashed at once, and so the descriptors that are needed.
@@ -17,7 +17,7 @@ const maxReaders = 8
 
 // Dir returns the hash of an unpacked package.
 func Dir(dir string) (string, error) {
-	files, err := ReadDir(dir, nil)
+	files, err := ReadDir(context.Background(), dir, nil)
 	if err != nil {
 		return "", err
 	}
@@ -26,8 +26,8 @@ func Dir(dir string) (string, error) {
 
 // ReadDir hashes each file of an unpacked package. The directory itself may be a link. A regular
 // file that known lists is not read, since the caller vouches for its hash.
-func ReadDir(dir string, known Files) (Files, error) {
-	w := walk{root: dir, known: known, unread: make(chan *member, 256)}
+func ReadDir(ctx context.Context, dir string, known Files) (Files, error) {
+	w := walk{ctx: ctx, root: dir, known: known, unread: make(chan *member, 256)}
 	var readers sync.WaitGroup
 	for range min(runtime.GOMAXPROCS(0), maxReaders) {
 		readers.Go(w.read)
@@ -47,6 +47,7 @@ func ReadDir(dir string, known Files) (Files, error) {
 
 // walk lists a package's files on one goroutine, while others hash them.
 type walk struct {
+	ctx     context.Context
 	root    string
 	known   Files
 	members []*member
@@ -75,6 +76,8 @@ func (w *walk) addDir(dir string) error {
 func (w *walk) add(name string, kind fs.FileMode) (err error) {
 	m := &member{name: name, sum: w.known[name]}
 	switch {
+	case w.ctx.Err() != nil:
+		return w.ctx.Err()
 	case strings.Contains(name, "\n"):
 		// Such a name could pass for two lines of the summary that is hashed.
 		return fmt.Errorf("%q has a line break in its name, and %w", filepath.Join(w.root, name), ErrIrregular)
@@ -93,8 +96,6 @@ func (w *walk) add(name string, kind fs.FileMode) (err error) {
 
 func (w *walk) read() {
 	for m := range w.unread {
-		// O_NONBLOCK means nothing for a regular file. It spares the calls by which package os
-		// would set that flag and clear it again.
-		m.sum, m.err = sumAndClose(os.OpenFile(filepath.Join(w.root, m.name), os.O_RDONLY|syscall.O_NONBLOCK, 0))
+		m.sum, m.err = sumFile(w.ctx, filepath.Join(w.root, m.name))
 	}
 }

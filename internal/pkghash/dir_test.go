@@ -50,7 +50,7 @@ func TestKnownHashStandsOnlyForARegularFileThatIsThere(t *testing.T) {
 	if err := os.Symlink("file", filepath.Join(dir, "link")); err != nil {
 		t.Skip(err)
 	}
-	files, err := pkghash.ReadDir(dir, pkghash.Files{"file": "known", "link": "known", "absent": "known"})
+	files, err := pkghash.ReadDir(t.Context(), dir, pkghash.Files{"file": "known", "link": "known", "absent": "known"})
 	if err != nil || len(files) != 2 || files["file"] != "known" || files["link"] == "known" {
 		t.Errorf("ReadDir = %v, %v", files, err)
 	}

@@ -7,6 +7,7 @@ package pkghash
 
 import (
 	"archive/zip"
+	"context"
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/hex"
@@ -14,6 +15,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"iter"
 	"maps"
 	"os"
 	"path"
@@ -21,6 +23,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 )
 
 // ErrIrregular means that a directory holds something that no package can.
@@ -36,6 +39,28 @@ func (f Files) Hash() string {
 		_, _ = fmt.Fprintf(hash, "%s  %s\n", f[name], name) // A hash takes every write.
 	}
 	return "h1:" + base64.StdEncoding.EncodeToString(hash.Sum(nil))
+}
+
+// Wrapper returns the directory that holds all the named files, with a slash at its end, or "". A
+// program is at the top of its package, so such a directory is only the archive's wrapping.
+func Wrapper(names iter.Seq[string]) (wrapper string) {
+	for name := range names {
+		top := name[:strings.Index(name, "/")+1]
+		if top == "" || wrapper != "" && top != wrapper {
+			return ""
+		}
+		wrapper = top
+	}
+	return wrapper
+}
+
+// Unwrapped returns the files of an archive under the names that they have once it is unpacked.
+func (f Files) Unwrapped() Files {
+	wrapper, files := Wrapper(maps.Keys(f)), make(Files, len(f))
+	for name, sum := range f {
+		files[strings.TrimPrefix(name, wrapper)] = sum
+	}
+	return files
 }
 
 // Has reports whether the file or the link called name under dir is the one in f.
@@ -92,15 +117,15 @@ func LinkStaysInside(name, target string) bool {
 }
 
 // Zip returns the hash that [Dir] gives once the archive is unpacked.
-func Zip(file string) (string, error) {
-	unpacked, _, err := ZipBothWays(file)
+func Zip(ctx context.Context, file string) (string, error) {
+	unpacked, _, err := ZipBothWays(ctx, file)
 	return unpacked, err
 }
 
 // ZipBothWays also returns the hash that dirhash gives to the archive, which counts entries for
 // directories and takes each name as it is written. Terraform puts that hash in the mirrors that it
 // makes.
-func ZipBothWays(file string) (unpacked, asListed string, _ error) {
+func ZipBothWays(ctx context.Context, file string) (unpacked, asListed string, _ error) {
 	archive, err := zip.OpenReader(file)
 	if err != nil {
 		return "", "", err
@@ -118,14 +143,18 @@ func ZipBothWays(file string) (unpacked, asListed string, _ error) {
 		case !entry.Mode().IsDir() && files[path.Clean(name)] != "":
 			return "", "", fmt.Errorf("a second %q %w", name, ErrIrregular)
 		}
-		if entries[entry.Name], err = sumAndClose(entry.Open()); err != nil {
+		content, err := entry.Open()
+		if err != nil {
+			return "", "", err
+		}
+		if entries[entry.Name], err = sumAndClose(ctx, content); err != nil {
 			return "", "", err
 		}
 		if !entry.Mode().IsDir() {
 			files[path.Clean(entry.Name)] = entries[entry.Name]
 		}
 	}
-	return files.Hash(), entries.Hash(), nil
+	return files.Unwrapped().Hash(), entries.Hash(), nil
 }
 
 // PosesAsDir reports whether only an entry's mode makes it a directory. The hash of
@@ -135,14 +164,36 @@ func PosesAsDir(entry *zip.File) bool {
 }
 
 // File returns the SHA-256 of one file, in hexadecimal.
-func File(file string) (string, error) { return sumAndClose(os.Open(file)) }
+func File(file string) (string, error) { return sumFile(context.Background(), file) }
 
-func sumAndClose(content io.ReadCloser, err error) (string, error) {
+func sumFile(ctx context.Context, file string) (string, error) {
+	// O_NONBLOCK means nothing for a regular file. It spares the calls by which package os would set
+	// that flag and clear it again.
+	content, err := os.OpenFile(file, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return "", err
 	}
+	return sumAndClose(ctx, content)
+}
+
+func sumAndClose(ctx context.Context, content io.ReadCloser) (string, error) {
 	defer func() { _ = content.Close() }() // It is only read.
-	return Sum(content)
+	return Sum(Until(ctx, content))
+}
+
+// Until returns a reader that fails once a context has ended.
+func Until(ctx context.Context, content io.Reader) io.Reader { return readerUntil{ctx, content} }
+
+type readerUntil struct {
+	ctx     context.Context
+	content io.Reader
+}
+
+func (r readerUntil) Read(p []byte) (int, error) {
+	if err := r.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return r.content.Read(p)
 }
 
 // buffers spares a package of many small files a buffer for each.

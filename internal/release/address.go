@@ -17,7 +17,8 @@ import (
 	"github.com/goplugin/goplugin/internal/lockfile"
 )
 
-var partPattern = regexp.MustCompile(`^[\pL\pN]([\pL\pN_-]*[\pL\pN])?$`)
+// partPattern allows a dot, which Terraform does not, because a repository's name may have one.
+var partPattern = regexp.MustCompile(`^[\pL\pN]([\pL\pN._-]*[\pL\pN])?$`)
 
 // Address names a plugin, whichever source it comes from. Every part is in lower case.
 type Address struct {
@@ -41,7 +42,8 @@ func ParseAddress(text string) (Address, error) {
 	}
 	for _, part := range parts[1:] {
 		if !partPattern.MatchString(part) {
-			return Address{}, fmt.Errorf("%q is not an address; write %q as letters and digits, with - or _ between them", text, part)
+			return Address{}, fmt.Errorf("%q is not an address; write %q as letters and digits, with -, _ or . between them",
+				text, part)
 		}
 	}
 	return Address{Host: host, Namespace: parts[1], Type: parts[2]}, nil
@@ -82,3 +84,9 @@ func ParseVersion(text string) (string, error) {
 
 // IsPlatform reports whether text has the form GOOS_GOARCH.
 func IsPlatform(text string) bool { return lockfile.IsPlatform(text) }
+
+// Stem returns how the name of a plugin's program starts. A repository is usually named after its
+// program, prefix and all, and then the prefix is not repeated.
+func Stem(prefix, name string) string {
+	return prefix + strings.TrimPrefix(strings.ToLower(name), strings.ToLower(prefix))
+}

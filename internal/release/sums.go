@@ -18,6 +18,8 @@ var sumLines = []*regexp.Regexp{
 	regexp.MustCompile(`^\\?SHA(?:2-)?256 ?\((?P<name>.+)\) ?= ?(?P<sum>[0-9a-fA-F]{64})$`),
 }
 
+var archiveName = regexp.MustCompile(`\.(zip|tar\.gz|tgz)$`)
+
 // Sums is a SHA256SUMS file. It maps a file's name, without any directory, to its SHA-256 in
 // hexadecimal.
 type Sums map[string]string
@@ -37,7 +39,7 @@ func ParseSums(data []byte) (Sums, error) {
 		}
 		// Only archives are looked up. Other files, in different directories, may well share a
 		// name.
-		if earlier, ok := sums[name]; ok && earlier != sum && strings.HasSuffix(name, ".zip") {
+		if earlier, ok := sums[name]; ok && earlier != sum && archiveName.MatchString(name) {
 			return nil, fmt.Errorf("SHA256SUMS has two sums for %.200q", name)
 		}
 		sums[name] = sum

@@ -74,7 +74,7 @@ type file struct {
 // additions returns the files to write, in the order in which they are to appear. Each comes after
 // those that a reader goes on to ask for. A reader of bare archives goes from an archive to the
 // sums and their signature.
-func (d *directory) additions(b *bundle) ([]file, error) {
+func (d *directory) additions(ctx context.Context, b *bundle) ([]file, error) {
 	x, err := d.nextIndex()
 	if err != nil {
 		return nil, err
@@ -96,7 +96,7 @@ func (d *directory) additions(b *bundle) ([]file, error) {
 		return nil, err
 	}
 	if x.isNew {
-		adopted, err := x.adopt(d.path, name)
+		adopted, err := x.adopt(ctx, d.path, name)
 		if err != nil {
 			return nil, err
 		}
@@ -117,7 +117,7 @@ func (d *directory) store(ctx context.Context, b *bundle) error {
 		return err
 	}
 	defer unlock()
-	files, err := d.additions(b)
+	files, err := d.additions(ctx, b)
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package publish
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -67,7 +68,7 @@ func versionFile(version string, archives []Archive) (file, error) {
 // adopt lists the other versions that a directory has as bare archives, and returns the documents
 // that they lack. Installers believe an index over the archives, so a first index without those
 // versions would hide them.
-func (x *index) adopt(dir string, own release.Name) (files []file, _ error) {
+func (x *index) adopt(ctx context.Context, dir string, own release.Name) (files []file, _ error) {
 	found, err := bareArchives(dir, own)
 	if err != nil {
 		return nil, err
@@ -82,7 +83,7 @@ func (x *index) adopt(dir string, own release.Name) (files []file, _ error) {
 			continue
 		}
 		for i := range archives {
-			if err := archives[i].hash(); err != nil {
+			if err := archives[i].hash(ctx); err != nil {
 				return nil, fmt.Errorf("add %s to the index: %w", archives[i].path, err)
 			}
 		}

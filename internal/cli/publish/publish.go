@@ -30,7 +30,8 @@ type Request struct {
 	Path string
 	// Platforms may be empty, which leaves the choice to the kind of plugin.
 	Platforms []string
-	// Include has paths within an archive that are published although they look like secrets.
+	// Include has paths within an archive that are published although they look like secrets, or
+	// are machine code for another platform.
 	Include []string
 	// To is a directory or an oci:// URL.
 	To string
@@ -142,6 +143,12 @@ func (r *Request) name() release.Name {
 // stem is how the name of the plugin's program starts.
 func (r *Request) stem() string { return r.Prefix + r.Address.Type }
 
+func (r *Request) includes(name string) bool {
+	return slices.ContainsFunc(r.Include, func(included string) bool {
+		return name == included || strings.HasPrefix(name, included+"/")
+	})
+}
+
 func (r *Request) released(where destination) error {
 	return fmt.Errorf("%s %s is already released at %s, and a release is never overwritten; publish a new version", r.Address, r.Version, where)
 }
@@ -234,16 +241,16 @@ func (r *Request) packPart(ctx context.Context, p part, scratch string) (Archive
 	if a.Size, err = writeArchive(ctx, a.path, members); err != nil {
 		return a, fmt.Errorf("pack %s: %w", r.Path, err)
 	}
-	if err := archive.Check(a.path); err != nil {
+	if err := archive.Check(ctx, a.path); err != nil {
 		return a, fmt.Errorf("nobody could install %s: %w", r.Path, err)
 	}
-	err = a.hash()
+	err = a.hash(ctx)
 	return a, err
 }
 
-func (a *Archive) hash() (err error) {
+func (a *Archive) hash(ctx context.Context) (err error) {
 	if a.SHA256, err = pkghash.File(a.path); err == nil {
-		a.Hash, err = pkghash.Zip(a.path)
+		a.Hash, err = pkghash.Zip(ctx, a.path)
 	}
 	return err
 }

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"os"
 	"strings"
 
@@ -19,7 +18,6 @@ import (
 	"oras.land/oras-go/v2/errdef"
 	orasremote "oras.land/oras-go/v2/registry/remote"
 	"oras.land/oras-go/v2/registry/remote/auth"
-	"oras.land/oras-go/v2/registry/remote/errcode"
 
 	"github.com/goplugin/goplugin/internal/install/remote"
 	"github.com/goplugin/goplugin/internal/release"
@@ -49,15 +47,20 @@ func (g *registry) String() string { return "oci://" + g.repository.Reference.St
 
 // explain adds the fix to a refusal, and removes any secret.
 func (g *registry) explain(err error) error {
-	response, answered := errors.AsType[*errcode.ErrorResponse](err)
-	if errors.Is(err, auth.ErrBasicCredentialNotFound) || answered && (response.StatusCode == http.StatusUnauthorized || response.StatusCode == http.StatusForbidden) {
-		err = fmt.Errorf("%w; run 'docker login %s' as someone who may push there", err, g.repository.Reference.Registry)
+	if advice := g.client.LoginAdvice(g.repository, err); advice != "" {
+		err = fmt.Errorf("%w; %s as someone who may push there", err, advice)
 	}
 	return g.client.Redact(fmt.Errorf("publish to %s: %w", g, err))
 }
 
+// toPush asks for the right to push even with a read. Quay makes a repository when it grants that
+// right, and until then refuses to say what the repository has.
+func (g *registry) toPush(ctx context.Context) context.Context {
+	return auth.AppendRepositoryScope(ctx, g.repository.Reference, auth.ActionPull, auth.ActionPush)
+}
+
 func (g *registry) checkFree(ctx context.Context) error {
-	switch _, err := g.repository.Resolve(ctx, g.tag); {
+	switch _, err := g.repository.Resolve(g.toPush(ctx), g.tag); {
 	case err == nil:
 		return g.request.released(g)
 	case !errors.Is(err, errdef.ErrNotFound):
@@ -69,6 +72,7 @@ func (g *registry) checkFree(ctx context.Context) error {
 // store pushes everything by its digest, where no installer looks, and then releases all of it with
 // the one request that sets the tag.
 func (g *registry) store(ctx context.Context, b *bundle) error {
+	ctx = g.toPush(ctx)
 	index, err := g.pushTargets(ctx, b)
 	if err != nil {
 		return g.explain(err)

@@ -63,8 +63,8 @@ func TestSignedRelease(t *testing.T) {
 		t.Error("the published key has its secret part")
 	}
 	signer, err := keys.Verify([]byte(dir["acme-store_1.0.0_SHA256SUMS"]), []byte(dir["acme-store_1.0.0_SHA256SUMS.sig"]))
-	if err != nil || signer != result.Signer {
-		t.Errorf("verifying gave the signer %s and the error %v, want %s", signer, err, result.Signer)
+	if err != nil || signer[0].Fingerprint != result.Signer {
+		t.Errorf("verifying gave the signers %v and the error %v, want %s", signer, err, result.Signer)
 	}
 }
 

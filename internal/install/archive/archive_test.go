@@ -108,12 +108,12 @@ func TestLinksThatTakeLongToFollow(t *testing.T) {
 	for i := 1; i < 400; i++ {
 		entries = append(entries, link(fmt.Sprint(i), strings.Repeat("./", 500)+fmt.Sprint(min(i-1, 20))))
 	}
-	wantRefusal(t, archive.Check(zipFile(t, entries...)), "more steps")
+	wantRefusal(t, archive.Check(t.Context(), zipFile(t, entries...)), "more steps")
 }
 
 func TestArchivesThatLie(t *testing.T) {
 	path := zipFile(t, entry{name: "a", content: "longer than it claims", size: 1})
-	must(t, archive.Check(path))
+	must(t, archive.Check(t.Context(), path))
 	wantRefusal(t, unpack(t.Context(), path, t.TempDir()), `"a"`)
 
 	data, err := os.ReadFile(path)
@@ -121,10 +121,10 @@ func TestArchivesThatLie(t *testing.T) {
 	const compressedSizeOffset = 20
 	data[bytes.Index(data, []byte("PK\x01\x02"))+compressedSizeOffset+2] = 1
 	must(t, os.WriteFile(path, data, 0o600))
-	wantRefusal(t, archive.Check(path), "overlap")
+	wantRefusal(t, archive.Check(t.Context(), path), "overlap")
 
 	must(t, os.WriteFile(path, []byte("<html>"), 0o600))
-	wantRefusal(t, archive.Check(path), "not a valid zip file")
+	wantRefusal(t, archive.Check(t.Context(), path), "not a valid zip file")
 }
 
 func TestUnpack(t *testing.T) {
@@ -149,7 +149,7 @@ func TestUnpack(t *testing.T) {
 	}
 	unpacked, err := pkghash.Dir(dir)
 	must(t, err)
-	if packed, err := pkghash.Zip(path); err != nil || packed != unpacked {
+	if packed, err := pkghash.Zip(t.Context(), path); err != nil || packed != unpacked {
 		t.Errorf("the archive has the hash %s, %v, and its files have %s", packed, err, unpacked)
 	}
 

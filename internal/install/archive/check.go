@@ -1,8 +1,10 @@
-// Package archive checks and unpacks zip files that come from strangers.
+// Package archive checks and unpacks zip and tar.gz files that come from strangers.
 package archive
 
 import (
 	"archive/zip"
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +12,7 @@ import (
 	"math"
 	"os"
 	"path"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"unicode"
@@ -44,8 +47,8 @@ func refuse(format string, args ...any) error {
 
 // Check reports why [Unpack] would refuse an archive. It reads only the list of entries and the
 // links.
-func Check(zipPath string) error {
-	return withContents(zipPath, func(*contents) error { return nil })
+func Check(ctx context.Context, zipPath string) error {
+	return withContents(ctx, zipPath, func(*contents) error { return nil })
 }
 
 // contents is an archive that is safe to unpack. Every name is clean, and has slashes.
@@ -53,13 +56,16 @@ type contents struct {
 	files map[string]*zip.File
 	// links maps a link to its target.
 	links map[string]string
-	// dirs also has the directories that only the names of other entries imply.
-	dirs  map[string]bool
-	bytes uint64
-	steps int
+	// dirs also has the directories that only the names of other entries imply. Its values are true
+	// for those that hold no other directory.
+	dirs map[string]bool
+	// wrapper is left out of every name. See [pkghash.Wrapper].
+	wrapper string
+	bytes   uint64
+	steps   int
 }
 
-func withContents(zipPath string, use func(*contents) error) error {
+func withContents(ctx context.Context, zipPath string, use func(*contents) error) error {
 	file, err := os.Open(zipPath)
 	if err != nil {
 		return err
@@ -70,12 +76,16 @@ func withContents(zipPath string, use func(*contents) error) error {
 		return err
 	}
 	c := &contents{files: map[string]*zip.File{}, links: map[string]string{}, dirs: map[string]bool{}}
+	c.wrapper = wrapperOf(entries)
 	for _, entry := range entries {
-		if err := c.add(entry); err != nil {
+		if err := cmp.Or(ctx.Err(), c.add(entry)); err != nil {
 			return err
 		}
 	}
 	for name := range c.links {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
 		hops := maxHops
 		if _, ok := c.follow(".", name, &hops); c.steps > maxSteps {
 			return refuse("its links take more steps to follow than the limit of %d", maxSteps)
@@ -84,6 +94,16 @@ func withContents(zipPath string, use func(*contents) error) error {
 		}
 	}
 	return use(c)
+}
+
+func wrapperOf(entries []*zip.File) string {
+	var names []string
+	for _, entry := range entries {
+		if !entry.Mode().IsDir() {
+			names = append(names, path.Clean(entry.Name))
+		}
+	}
+	return pkghash.Wrapper(slices.Values(names))
 }
 
 func list(file *os.File) ([]*zip.File, error) {
@@ -144,6 +164,10 @@ func (c *contents) add(entry *zip.File) error {
 	if pkghash.PosesAsDir(entry) {
 		return refuse("%q is named as a file but marked as a directory", name)
 	}
+	name, isInside := strings.CutPrefix(name, c.wrapper)
+	if !isInside {
+		return nil // It is the wrapper, or an empty directory beside that.
+	}
 	if mode.IsDir() {
 		return c.addDir(name)
 	}
@@ -175,15 +199,20 @@ func checkName(name string) error {
 }
 
 func (c *contents) has(name string) bool {
-	return name == "." || c.dirs[name] || c.files[name] != nil || c.links[name] != ""
+	_, isDir := c.dirs[name]
+	return name == "." || isDir || c.files[name] != nil || c.links[name] != ""
 }
 
 func (c *contents) addDir(name string) error {
-	for ; name != "." && !c.dirs[name]; name = path.Dir(name) {
+	for isInnermost := true; name != "."; name, isInnermost = path.Dir(name), false {
+		if wasInnermost, known := c.dirs[name]; known {
+			c.dirs[name] = wasInnermost && isInnermost
+			break
+		}
 		if c.has(name) {
 			return refuse("it has %q as a directory, and also as a file or a link", name)
 		}
-		c.dirs[name] = true
+		c.dirs[name] = isInnermost
 	}
 	if len(c.dirs)+len(c.files)+len(c.links) > MaxFiles {
 		return refuse("with its directories, it has more entries than the limit of %d", MaxFiles)

@@ -2,6 +2,7 @@ package archive
 
 import (
 	"archive/zip"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -26,7 +27,7 @@ const batchSize = 64
 // the hashes of the regular ones. Of a file's mode it keeps only whether the file is executable.
 func Unpack(ctx context.Context, zipPath, dir string) (pkghash.Files, error) {
 	written := pkghash.Files{}
-	return written, withContents(zipPath, func(c *contents) error {
+	return written, withContents(ctx, zipPath, func(c *contents) error {
 		root, err := os.OpenRoot(dir)
 		if err != nil {
 			return err
@@ -38,14 +39,17 @@ func Unpack(ctx context.Context, zipPath, dir string) (pkghash.Files, error) {
 // unpack makes the links last, so that nothing is written through a link, even on a file system
 // that ignores case.
 func (c *contents) unpack(ctx context.Context, root *os.Root, written pkghash.Files) error {
-	for name := range c.dirs {
-		if err := root.MkdirAll(filepath.FromSlash(name), 0o755); err != nil {
+	for name, isInnermost := range c.dirs {
+		if !isInnermost {
+			continue // Each path is followed from the root, so making every parent by itself would be slow.
+		}
+		if err := cmp.Or(ctx.Err(), root.MkdirAll(filepath.FromSlash(name), 0o755)); err != nil {
 			return err
 		}
 	}
 	for names := range slices.Chunk(slices.Sorted(maps.Keys(c.files)), batchSize) {
 		sums, err := c.writeBatch(ctx, root, names)
-		if err != nil {
+		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return err
 		}
 		for i, name := range names {
@@ -53,7 +57,7 @@ func (c *contents) unpack(ctx context.Context, root *os.Root, written pkghash.Fi
 		}
 	}
 	for name, target := range c.links {
-		if err := root.Symlink(filepath.FromSlash(target), filepath.FromSlash(name)); err != nil {
+		if err := cmp.Or(ctx.Err(), root.Symlink(filepath.FromSlash(target), filepath.FromSlash(name))); err != nil {
 			return err
 		}
 	}

@@ -23,7 +23,7 @@ const maxRedirects = 10
 type Config struct {
 	// Transport makes each single request. The default is [NewTransport].
 	Transport http.RoundTripper
-	// Logger is told of each retry.
+	// Logger is told of each retry, and of what servers have to say.
 	Logger *slog.Logger
 }
 
@@ -37,6 +37,10 @@ type Client struct {
 	closeIdle func()
 	// tokens maps a host, as [release.NormalHost] spells it, to its token.
 	tokens func() (map[string]string, error)
+	// unreadableLogins maps an OCI registry's host to why Docker's credentials for it are of no use.
+	unreadableLogins sync.Map
+	// noticed has the notices that have been shown.
+	noticed sync.Map
 }
 
 // New returns a client. It reads no credentials until they are needed.
@@ -73,9 +77,9 @@ func checkRedirect(next *http.Request, earlier []*http.Request) error {
 // Document is the body of a response.
 type Document struct {
 	// URL is where the document came from, after any redirect.
-	URL       *url.URL
-	MediaType string
-	Body      []byte
+	URL    *url.URL
+	Header http.Header
+	Body   []byte
 }
 
 // Resolve returns the URL that a reference in the document stands for.
@@ -87,18 +91,17 @@ func (d Document) Resolve(reference string) (*url.URL, error) {
 	return target, checkReference(d.URL, target)
 }
 
-// Access says whether a request carries the user's token for its host.
-type Access bool
-
-// The protocols give a token to requests for metadata, and never to downloads.
-const (
-	Anonymous Access = false
-	WithToken Access = true
-)
+// Notice shows, once, what a server has to say about a plugin, such as that the plugin has moved.
+func (c *Client) Notice(plugin, text string) {
+	text = fmt.Sprintf("%.1000s", c.Redact(errors.New(text)))
+	if _, shown := c.noticed.LoadOrStore([2]string{plugin, text}, true); !shown {
+		c.logger.Warn("the source has a warning", "plugin", plugin, "warning", text)
+	}
+}
 
 // Get reads a small document. A status other than 200 is a [*StatusError].
 func (c *Client) Get(ctx context.Context, target *url.URL, access Access) (doc Document, err error) {
-	err = c.Resume(ctx, func() error {
+	err = c.Resume(ctx, func(ctx context.Context) error {
 		response, err := c.Open(ctx, target, access)
 		if err != nil {
 			return err
@@ -110,7 +113,7 @@ func (c *Client) Get(ctx context.Context, target *url.URL, access Access) (doc D
 		} else if len(body) > MaxDocument {
 			return fmt.Errorf("%s is larger than the limit of %d MiB", Show(target), MaxDocument>>20)
 		}
-		doc = Document{URL: response.Request.URL, MediaType: response.Header.Get("Content-Type"), Body: body}
+		doc = Document{URL: response.Request.URL, Header: response.Header, Body: body}
 		return nil
 	})
 	return doc, err
@@ -122,11 +125,7 @@ func (c *Client) Open(ctx context.Context, target *url.URL, access Access) (*htt
 	if err != nil {
 		return nil, fmt.Errorf("%s is not a valid URL", Show(target))
 	}
-	if access == WithToken {
-		if err := c.authorize(request); err != nil {
-			return nil, err
-		}
-	}
+	access.apply(request)
 	response, err := c.http.Do(request)
 	if failure, ok := errors.AsType[*url.Error](err); ok {
 		return nil, fmt.Errorf("%s: %w", Show(target), failure.Err) // The outer error has the whole URL.
@@ -150,25 +149,33 @@ func (e *StatusError) Error() string {
 	return fmt.Sprintf("%s: %d %s%s", e.url, e.Code, http.StatusText(e.Code), e.hint)
 }
 
-// HasStatus reports whether err is a response with the status code.
-func HasStatus(err error, code int) bool {
-	failure, ok := errors.AsType[*StatusError](err)
-	return ok && failure.Code == code
+// StatusOf returns the status code of the response that err stands for, or zero.
+func StatusOf(err error) int {
+	if failure, ok := errors.AsType[*StatusError](err); ok {
+		return failure.Code
+	}
+	return 0
 }
 
 func hintFor(response *http.Response, access Access) string {
 	request := response.Request
+	lacksToken := !access.HasToken() && access.advice != ""
+	wait, isLimited := retryAfter(response)
 	switch code := response.StatusCode; {
-	case retryAfter(response) > maxRetryAfter:
-		return fmt.Sprintf("; the server asks to try again in %v", retryAfter(response))
+	case isLimited && lacksToken && request.Header.Get(GitHubVersionHeader) != "":
+		return fmt.Sprintf("; the server asks to try again in %v; for a higher rate limit, %s", wait, access.advice)
+	case isLimited && wait > 0:
+		return fmt.Sprintf("; the server asks to try again in %v", wait)
+	case code == http.StatusNotFound && lacksToken:
+		return "; if it is private, " + access.advice
 	case code != http.StatusUnauthorized && code != http.StatusForbidden:
 		return ""
-	case access == Anonymous:
+	case access.host == "":
 		return "; the protocol sends no token for a download, so the server must give a public or a signed URL"
 	case request.Header.Get("Authorization") != "":
-		return "; check the token for " + request.URL.Host
-	case request.Response != nil:
+		return "; check " + access.name
+	case !SameHost(request.URL.Host, access.host):
 		return "; a token does not follow a redirect to another host, so name the host that serves the files"
 	}
-	return "; set " + tokenVariable(request.URL.Host) + " to a token for that host"
+	return "; " + access.advice
 }

@@ -11,6 +11,7 @@ import (
 	oras "oras.land/oras-go/v2/registry/remote"
 	"oras.land/oras-go/v2/registry/remote/auth"
 	"oras.land/oras-go/v2/registry/remote/credentials"
+	"oras.land/oras-go/v2/registry/remote/errcode"
 
 	"github.com/goplugin/goplugin/internal/plaintext"
 )
@@ -28,6 +29,7 @@ func (c *Client) Repository(ctx context.Context, name string) (*oras.Repository,
 	repository.Client = &auth.Client{Client: c.http, Cache: auth.NewCache(), Credential: c.dockerCredential}
 	repository.PlainHTTP = c.isPlainLoopback(ctx, repository.Reference.Host())
 	repository.TagListMaxPages = maxTagPages
+	repository.HandleWarning = func(warning oras.Warning) { c.Notice("oci://"+name, warning.Text) }
 	return repository, nil
 }
 
@@ -48,19 +50,38 @@ func (c *Client) isPlainLoopback(ctx context.Context, host string) bool {
 	return lacksTLS(err)
 }
 
+// dockerCredential goes on without credentials that cannot be read, since a public repository needs
+// none. [Client.LoginAdvice] reports them.
 func (c *Client) dockerCredential(ctx context.Context, host string) (auth.Credential, error) {
 	var credential auth.Credential
 	store, err := credentials.NewStoreFromDocker(credentials.StoreOptions{})
 	if err == nil {
 		credential, err = credentials.Credential(store)(ctx, host)
 	}
-	if missing, ok := errors.AsType[*exec.Error](err); ok {
-		return credential, fmt.Errorf("the credential helper that Docker's config.json names cannot be run: %w", missing)
-	} else if err != nil {
+	if err != nil {
 		// The library's error quotes a malformed credential, or whatever a helper printed.
-		return credential, fmt.Errorf("the credentials for %s cannot be read from Docker's config.json or its helper; "+
-			"run docker login %s", host, plaintext.ShellWord(host))
+		problem := "the credentials cannot be read from Docker's config.json or its helper"
+		if missing, ok := errors.AsType[*exec.Error](err); ok {
+			problem = "the credential helper that Docker's config.json names cannot be run: " + missing.Error()
+		}
+		c.unreadableLogins.Store(host, problem)
+		return auth.EmptyCredential, nil
 	}
 	c.secrets.add(credential.Password, credential.RefreshToken, credential.AccessToken)
 	return credential, nil
+}
+
+// LoginAdvice returns what to do if err is a repository's refusal of the user, and otherwise "".
+func (c *Client) LoginAdvice(repository *oras.Repository, err error) string {
+	response, answered := errors.AsType[*errcode.ErrorResponse](err)
+	refused := answered &&
+		(response.StatusCode == http.StatusUnauthorized || response.StatusCode == http.StatusForbidden)
+	if !refused && !errors.Is(err, auth.ErrBasicCredentialNotFound) {
+		return ""
+	}
+	advice := "check the repository's name, or run docker login " + plaintext.ShellWord(repository.Reference.Registry)
+	if problem, ok := c.unreadableLogins.Load(repository.Reference.Host()); ok {
+		return fmt.Sprintf("%s; %s", problem, advice)
+	}
+	return advice
 }

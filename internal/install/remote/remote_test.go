@@ -32,7 +32,7 @@ func (f fake) RoundTrip(request *http.Request) (*http.Response, error) {
 // newClient hides the credentials of whoever runs the tests. It returns the directory that stands for their home.
 func newClient(t *testing.T, transport http.RoundTripper) (_ *Client, home string) {
 	home = t.TempDir()
-	for _, name := range []string{"HOME", "APPDATA", "DOCKER_CONFIG"} {
+	for _, name := range []string{"HOME", "APPDATA", "DOCKER_CONFIG", "XDG_CONFIG_HOME"} {
 		t.Setenv(name, home)
 	}
 	for _, entry := range os.Environ() {
@@ -49,7 +49,7 @@ func get(t *testing.T, c *Client, text string) (string, error) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	doc, err := c.Get(t.Context(), target, WithToken)
+	doc, err := c.Get(t.Context(), target, c.Access(target, target.Host))
 	return string(doc.Body), err
 }
 
@@ -88,7 +88,7 @@ func TestWhereTokensAreFound(t *testing.T) {
 	}
 	for host, want := range map[string]string{
 		"a.test": "Bearer plain", "A.test:443": "Bearer plain", "a.test:8443": "Bearer port", "a.test:1": "", "sub.a.test": "", "saved.test": "Bearer saved",
-		"my-host.test": "Bearer hyphen", "other-host.test": "Bearer case", "café.test": "Bearer unicode", "bad.test": "line break",
+		"my-host.test": "Bearer hyphen", "other-host.test": "Bearer case", "café.test": "Bearer unicode", "bad.test": "",
 	} {
 		wantOutcome(t, c, "https://"+host+"/", want)
 	}
@@ -232,4 +232,16 @@ func TestOnlyALoopbackRegistryMayLackTLS(t *testing.T) {
 			t.Errorf("plain HTTP for %s is %t, want %t", host, repository.PlainHTTP, want)
 		}
 	}
+}
+
+func TestWhereOpenTofuSavesTokens(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("there it uses Terraform's directory")
+	}
+	c, home := newClient(t, fake(echo))
+	dir, saved := filepath.Join(home, "opentofu"), `{"credentials": {"a.test": {"token": "saved"}, "b.test": {"token": 1}}}`
+	if err := errors.Join(os.Mkdir(dir, 0o700), os.WriteFile(filepath.Join(dir, "credentials.tfrc.json"), []byte(saved), 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	wantOutcome(t, c, "https://a.test/", "Bearer saved")
 }

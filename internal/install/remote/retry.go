@@ -6,8 +6,10 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-retryablehttp"
@@ -20,6 +22,9 @@ const (
 	// instead.
 	maxRetryAfter = time.Minute
 )
+
+// GitHubVersionHeader marks a request to GitHub's API, which has its own ways to say "slow down".
+const GitHubVersionHeader = "X-Github-Api-Version"
 
 // retrier is the outermost transport, so every request passes it, including those that libraries
 // make.
@@ -36,7 +41,7 @@ func (c *Client) withRetries() http.RoundTripper {
 		RetryMax:     maxTries - 1,
 		RetryWaitMin: firstDelay,
 		RetryWaitMax: maxRetryAfter,
-		Backoff:      retryablehttp.DefaultBackoff,
+		Backoff:      c.backoff,
 		CheckRetry:   shouldRetry,
 		ErrorHandler: retryablehttp.PassthroughErrorHandler,
 		RequestLogHook: func(_ retryablehttp.Logger, request *http.Request, retries int) {
@@ -63,12 +68,25 @@ func (r retrier) RoundTrip(request *http.Request) (*http.Response, error) {
 	return r.client.once.RoundTrip(request)
 }
 
-func shouldRetry(ctx context.Context, response *http.Response, err error) (bool, error) {
-	lookup, isLookup := errors.AsType[*net.DNSError](err)
-	if isLookup && lookup.IsNotFound || lacksTLS(err) || response != nil && retryAfter(response) > maxRetryAfter {
+func shouldRetry(ctx context.Context, response *http.Response, failure error) (bool, error) {
+	lookup, isLookup := errors.AsType[*net.DNSError](failure)
+	wait, isLimited := retryAfter(response)
+	if isLookup && lookup.IsNotFound || lacksTLS(failure) || wait > maxRetryAfter {
 		return false, nil
 	}
-	return retryablehttp.DefaultRetryPolicy(ctx, response, err)
+	retry, err := retryablehttp.DefaultRetryPolicy(ctx, response, failure)
+	return err == nil && (retry || isLimited) && mayTryAgain(ctx), err
+}
+
+func (c *Client) backoff(least, most time.Duration, retries int, response *http.Response) time.Duration {
+	wait, isLimited := retryAfter(response)
+	if !isLimited {
+		return retryablehttp.DefaultBackoff(least, most, retries, nil)
+	}
+	if wait > time.Second {
+		c.logger.Warn("the server has asked for a pause", "wait", wait)
+	}
+	return wait
 }
 
 // lacksTLS reports whether a server answered a TLS handshake in plain HTTP.
@@ -77,26 +95,60 @@ func lacksTLS(err error) bool {
 	return ok || errors.Is(err, http.ErrSchemeMismatch)
 }
 
-// retryAfter returns how long a response asks the client to wait, or zero.
-func retryAfter(response *http.Response) time.Duration {
-	header := response.Header.Get("Retry-After")
-	if seconds, err := strconv.ParseInt(header, 10, 32); err == nil || errors.Is(err, strconv.ErrRange) {
-		return time.Duration(seconds) * time.Second
+// retryAfter returns how long a refusal asks the client to wait, if it does ask. The response may
+// be nil.
+func retryAfter(response *http.Response) (_ time.Duration, isLimited bool) {
+	limits := []int{http.StatusForbidden, http.StatusTooManyRequests, http.StatusServiceUnavailable}
+	if response == nil || !slices.Contains(limits, response.StatusCode) {
+		return 0, false
 	}
-	if when, err := http.ParseTime(header); err == nil {
-		return time.Until(when).Round(time.Second)
+	header := response.Header
+	until := func(when time.Time) time.Duration {
+		now, err := http.ParseTime(header.Get("Date")) // This machine's clock may differ.
+		if err != nil {
+			now = time.Now()
+		}
+		return max(0, when.Sub(now).Round(time.Second))
 	}
-	return 0
+	seconds, err := strconv.ParseUint(header.Get("Retry-After"), 10, 31)
+	if err == nil || errors.Is(err, strconv.ErrRange) {
+		return time.Duration(seconds) * time.Second, true
+	}
+	if when, err := http.ParseTime(header.Get("Retry-After")); err == nil {
+		return until(when), true
+	}
+	reset, err := strconv.ParseInt(header.Get("X-Ratelimit-Reset"), 10, 64)
+	if err == nil && header.Get("X-Ratelimit-Remaining") == "0" {
+		return until(time.Unix(reset, 0)), true
+	}
+	// GitHub may ban a client that comes back within a minute of a limit that names no time.
+	if response.StatusCode == http.StatusTooManyRequests && response.Request.Header.Get(GitHubVersionHeader) != "" {
+		return maxRetryAfter + time.Second, true
+	}
+	return 0, false
+}
+
+// failuresKey is the context's key for a download's count of failures. Failed requests and broken
+// bodies are tried again at different levels, and would multiply if each level counted its own.
+type failuresKey struct{}
+
+// mayTryAgain counts a failure. Outside [Client.Resume], the transport's own bound is the only one.
+func mayTryAgain(ctx context.Context) bool {
+	failures, ok := ctx.Value(failuresKey{}).(*atomic.Int32)
+	return !ok || failures.Add(1) < maxTries
 }
 
 // Resume runs a download again from its start if its body breaks off, which no transport can do for
-// it.
-func (c *Client) Resume(ctx context.Context, download func() error) error {
-	for try := 1; ; try++ {
-		err := download()
-		if !errors.Is(err, errBroken) || try == maxTries || ctx.Err() != nil {
+// it. The download must make its requests with the context that it is given.
+func (c *Client) Resume(ctx context.Context, download func(context.Context) error) error {
+	if ctx.Value(failuresKey{}) == nil {
+		ctx = context.WithValue(ctx, failuresKey{}, new(atomic.Int32))
+	}
+	for {
+		err := download(ctx)
+		if !errors.Is(err, errBroken) || ctx.Err() != nil || !mayTryAgain(ctx) {
 			return err
 		}
-		c.logger.Warn("a download is being started again", "reason", c.Redact(err).Error(), "try", try+1)
+		c.logger.Warn("a download is being started again", "reason", c.Redact(err).Error())
 	}
 }

@@ -3,7 +3,6 @@ package signature
 
 import (
 	"bytes"
-	"crypto"
 	"errors"
 	"fmt"
 	"io"
@@ -11,8 +10,6 @@ import (
 
 	"github.com/ProtonMail/go-crypto/openpgp"
 	"github.com/ProtonMail/go-crypto/openpgp/armor"
-	pgperrors "github.com/ProtonMail/go-crypto/openpgp/errors"
-	"github.com/ProtonMail/go-crypto/openpgp/packet"
 
 	"github.com/goplugin/goplugin/internal/plaintext"
 )
@@ -65,46 +62,10 @@ func (k Keys) Has(fingerprint string) bool {
 	return slices.ContainsFunc(k, func(key *openpgp.Entity) bool { return fingerprintOf(key) == fingerprint })
 }
 
-// Verify returns the fingerprint of the primary key whose owner signed a message. A release
-// outlives its key, so a key that has expired since it signed is accepted. A revoked key is not.
-func (k Keys) Verify(message, signature []byte) (fingerprint string, _ error) {
-	signature, err := unarmor(signature)
-	if err != nil {
-		return "", fmt.Errorf("%w: it is malformed: %w", ErrInvalid, err)
-	}
-	made, signer, err := openpgp.VerifyDetachedSignature(openpgp.EntityList(k), bytes.NewReader(message), bytes.NewReader(signature), nil)
-	if errors.Is(err, pgperrors.ErrKeyExpired) && k.wereValidFor(made) {
-		err = nil
-	}
-	switch {
-	case errors.Is(err, pgperrors.ErrUnknownIssuer):
-		return "", fmt.Errorf("%w: it was made by %s, which is not among the trusted keys", ErrInvalid, Issuer(signature))
-	case err != nil:
-		return "", fmt.Errorf("%w: it does not vouch for SHA256SUMS: %w", ErrInvalid, err)
-	case made.Hash == crypto.SHA1 || made.Hash == crypto.MD5 || made.Hash == crypto.RIPEMD160:
-		return "", fmt.Errorf("%w: it uses %v, which can be forged; ask the publisher to sign with SHA-256", ErrInvalid, made.Hash)
-	}
-	return fingerprintOf(signer), nil
-}
-
-// wereValidFor reports whether the signing key had yet to expire when it made a signature that is
-// itself still valid.
-func (k Keys) wereValidFor(made *packet.Signature) bool {
-	return !made.SigExpired(new(packet.Config).Now()) &&
-		slices.ContainsFunc(openpgp.EntityList(k).KeysById(*made.IssuerKeyId), func(key openpgp.Key) bool {
-			primary, _ := key.Entity.PrimarySelfSignature()
-			return !key.Entity.PrimaryKey.KeyExpired(primary, made.CreationTime) && !key.PublicKey.KeyExpired(key.SelfSignature, made.CreationTime)
-		})
-}
-
-// Issuer describes, for a message, the key that a signature claims to be from.
-func Issuer(signature []byte) string {
-	signature, _ = unarmor(signature) // A malformed signature has no issuer.
-	first, _ := packet.Read(bytes.NewReader(signature))
-	if made, ok := first.(*packet.Signature); ok && made.IssuerKeyId != nil {
-		return fmt.Sprintf("key %016X", *made.IssuerKeyId)
-	}
-	return "an unknown key"
+// Binary returns a signature without its armor, so that several can be joined.
+func Binary(signature []byte) []byte {
+	packets, _ := unarmor(signature) // What is malformed has no packets.
+	return packets
 }
 
 func fingerprintOf(key *openpgp.Entity) string { return fmt.Sprintf("%X", key.PrimaryKey.Fingerprint) }

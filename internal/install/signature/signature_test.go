@@ -5,6 +5,7 @@ import (
 	"crypto"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -37,12 +38,22 @@ func TestVerify(t *testing.T) {
 	for name, test := range map[string]struct {
 		before, after func(*openpgp.Entity)
 		want          string
+		lapsed        bool
 	}{
 		"primary key":            {},
 		"subkey":                 {before: func(key *openpgp.Entity) { must(key.AddSigningSubkey(ago(9 * day))) }},
 		"expired since":          {after: expireAfter(7 * day)},
-		"expired before signing": {after: expireAfter(2 * day), want: "expired"},
-		"revoked":                {after: func(key *openpgp.Entity) { must(key.RevokeKey(packet.KeyCompromised, "", nil)) }, want: "revoked"},
+		"expired before signing": {after: expireAfter(2 * day), lapsed: true},
+		"subkey expired before signing": {
+			before: func(key *openpgp.Entity) { must(key.AddSigningSubkey(ago(9 * day))) },
+			after: func(key *openpgp.Entity) {
+				subkey := key.Subkeys[1]
+				subkey.Sig.KeyLifetimeSecs = new(uint32(1))
+				must(subkey.Sig.SignKey(subkey.PublicKey, key.PrivateKey, nil))
+			},
+			lapsed: true,
+		},
+		"revoked": {after: func(key *openpgp.Entity) { must(key.RevokeKey(packet.KeyCompromised, "", nil)) }, want: "revoked"},
 	} {
 		key, err := openpgp.NewEntity("Test", "", "", ago(10*day))
 		must(err)
@@ -57,9 +68,10 @@ func TestVerify(t *testing.T) {
 		must(key.Serialize(&public))
 		keys, err := signature.ReadKeys(public.Bytes())
 		must(err)
-		signer, err := keys.Verify([]byte("sums"), armored.Bytes())
-		if want := fmt.Sprintf("%X", key.PrimaryKey.Fingerprint); test.want == "" && (err != nil || signer != want) {
-			t.Errorf("%s: Verify = %s, %v, want %s", name, signer, err, want)
+		signers, err := keys.Verify([]byte("sums"), armored.Bytes())
+		want := []signature.Signer{{Fingerprint: fmt.Sprintf("%X", key.PrimaryKey.Fingerprint), Lapsed: test.lapsed}}
+		if test.want == "" && !slices.Equal(signers, want) {
+			t.Errorf("%s: Verify = %v, %v, want %v", name, signers, err, want)
 		}
 		if test.want != "" && (!errors.Is(err, signature.ErrInvalid) || !strings.Contains(err.Error(), test.want)) {
 			t.Errorf("%s: Verify returned %v, want an error that says %q", name, err, test.want)
@@ -82,5 +94,24 @@ func TestSHA1IsRefused(t *testing.T) {
 	}
 	if _, err := (signature.Keys{key}).Verify(nil, out.Bytes()); !errors.Is(err, signature.ErrInvalid) || !strings.Contains(err.Error(), "can be forged") {
 		t.Errorf("Verify returned %v, want a refusal of SHA-1", err)
+	}
+}
+
+func TestSignaturesThatAreRefusedWhoeverMadeThem(t *testing.T) {
+	config := &packet.Config{Algorithm: packet.PubKeyAlgoEdDSA, Time: func() time.Time { return time.Now().Add(-time.Hour) }}
+	key, err := openpgp.NewEntity("Test", "", "", config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	config.SigLifetimeSecs = 1
+	var made bytes.Buffer
+	if err := openpgp.DetachSign(&made, key, strings.NewReader("sums"), config); err != nil {
+		t.Fatal(err)
+	}
+	for copies, want := range map[int]string{1: "has expired", 101: "limit of 100"} {
+		_, err := signature.Keys{key}.Verify([]byte("sums"), bytes.Repeat(made.Bytes(), copies))
+		if !errors.Is(err, signature.ErrInvalid) || !strings.Contains(err.Error(), want) {
+			t.Errorf("Verify returned %v, want an error that says %q", err, want)
+		}
 	}
 }

@@ -58,7 +58,7 @@ func (d *directory) Release(_ context.Context, version, _ string) (Release, erro
 			return Release{}, fmt.Errorf("%w in %s", ErrNotFound, d.dir)
 		}
 	}
-	return mirrorRelease(d.name(version), listed, d.opener, d.optional)
+	return mirrorRelease(d.name(version), listed, d.archive, d.optional)
 }
 
 // packed returns what the JSON of each version would say, from the names of the zip files.
@@ -89,19 +89,20 @@ func (d *directory) packed() (map[string]release.MirrorVersion, error) {
 	return packed, nil
 }
 
-func (d *directory) opener(reference string) (Opener, error) {
+func (d *directory) archive(reference string) Archive {
 	target, err := url.Parse(reference)
 	switch {
 	case err != nil || reference == "":
-		return nil, fmt.Errorf("the JSON in %s has a URL that is missing or malformed", d.dir)
+		return Archive{Err: fmt.Errorf("the JSON in %s has a URL that is missing or malformed", d.dir)}
 	case target.IsAbs():
-		return d.download(target), remote.CheckURL(target)
+		return Archive{Open: d.download(target, remote.Access{}), Err: remote.CheckURL(target)}
 	}
 	file := filepath.Join(d.dir, filepath.FromSlash(target.Path))
 	if inside, err := filepath.Rel(d.root, file); err != nil || !filepath.IsLocal(inside) {
-		return nil, fmt.Errorf("the JSON in %s has the URL %.200q, which leads outside the mirror", d.dir, target.Path)
+		return Archive{Err: fmt.Errorf("the JSON in %s has the URL %.200q, which leads outside the mirror",
+			d.dir, target.Path)}
 	}
-	return func(context.Context) (io.ReadCloser, int64, error) { return openRegular(file) }, nil
+	return Archive{IsLocal: true, Open: func(context.Context) (io.ReadCloser, int64, error) { return openRegular(file) }}
 }
 
 // openRegular looks before it opens, because opening a named pipe would wait for ever.

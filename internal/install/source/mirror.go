@@ -2,8 +2,7 @@ package source
 
 import (
 	"context"
-	"errors"
-	"fmt"
+	"encoding/json"
 	"net/http"
 	"net/url"
 	"strings"
@@ -21,53 +20,57 @@ type mirror struct {
 }
 
 func newMirror(location string, params Params) (Source, error) {
-	base, err := url.Parse(location)
-	// The URL may hold a secret, so these errors do not repeat it.
-	switch {
-	case err != nil:
-		return nil, errors.New("the source is not a valid URL")
-	case base.Scheme != "https" && base.Scheme != "http":
-		return nil, fmt.Errorf("a source cannot start with %s://; use https://, oci:// or a directory's path", base.Scheme)
-	case base.User != nil || base.RawQuery != "" || base.Fragment != "":
-		return nil, errors.New("a mirror's URL goes in the lock file, so it takes no user, password, query or fragment; put a token in TF_TOKEN_host")
+	base, err := parseURL(location)
+	if err != nil {
+		return nil, err
 	}
-	return &mirror{Params: params, base: base.JoinPath(params.Address.String())}, remote.CheckURL(base)
+	return &mirror{Params: params, base: base.JoinPath(params.Address.String())}, nil
 }
+
+func (m *mirror) access() remote.Access { return m.Client.Access(m.base, m.base.Host) }
 
 func (m *mirror) Versions(ctx context.Context) ([]string, error) {
 	var index release.MirrorIndex
-	_, err := m.getJSON(ctx, m.base.JoinPath(release.IndexFile), &index)
+	_, err := m.getJSON(ctx, m.base.JoinPath(release.IndexFile), m.access(), &index)
 	return versionsOf(index), err
 }
 
 func (m *mirror) Release(ctx context.Context, version, _ string) (Release, error) {
 	var listed release.MirrorVersion
-	doc, err := m.getJSON(ctx, m.base.JoinPath(version+".json"), &listed)
+	doc, err := m.getJSON(ctx, m.base.JoinPath(version+".json"), m.access(), &listed)
 	if isAbsent(err) {
-		if other, otherErr := m.getJSON(ctx, m.base.JoinPath("v"+version+".json"), &listed); !isAbsent(otherErr) {
+		other, otherErr := m.getJSON(ctx, m.base.JoinPath("v"+version+".json"), m.access(), &listed)
+		if !isAbsent(otherErr) {
 			doc, err = other, otherErr
 		}
 	}
 	if err != nil {
 		return Release{}, err
 	}
-	open := func(reference string) (Opener, error) {
+	open := func(reference string) Archive {
 		target, err := doc.Resolve(reference)
-		return m.download(target), err
+		return Archive{Open: m.download(target, remote.Access{}), Err: err}
 	}
 	return mirrorRelease(m.name(version), listed, open, func(name string) ([]byte, error) { return m.optional(ctx, name) })
 }
 
-// isAbsent also takes a 403, with which an object store says that it lacks a file.
+// isAbsent takes any lasting refusal for a missing file. An object store answers 403, and a server
+// that knows only the protocol's names answers 400, 405 or 501. A server that is busy or broken
+// must not make a signed release pass for unsigned.
 func isAbsent(err error) bool {
-	return remote.HasStatus(err, http.StatusNotFound) || remote.HasStatus(err, http.StatusForbidden)
+	switch status := remote.StatusOf(err); status {
+	case 0, http.StatusRequestTimeout, http.StatusTooManyRequests:
+		return false
+	default:
+		return status < http.StatusInternalServerError || status == http.StatusNotImplemented
+	}
 }
 
-// optional returns nil for a file that the mirror lacks. Some static hosts say that with a web
-// page.
+// optional returns nil for a file that the mirror lacks. Some servers say that with status 200, and
+// a web page or JSON.
 func (m *mirror) optional(ctx context.Context, name string) ([]byte, error) {
-	doc, err := m.Client.Get(ctx, m.base.JoinPath(name), remote.WithToken)
-	if isAbsent(err) || strings.HasPrefix(http.DetectContentType(doc.Body), "text/html") {
+	doc, err := m.Client.Get(ctx, m.base.JoinPath(name), m.access())
+	if isAbsent(err) || strings.HasPrefix(http.DetectContentType(doc.Body), "text/html") || json.Valid(doc.Body) {
 		return nil, nil
 	}
 	return doc.Body, err
@@ -83,7 +86,10 @@ func versionsOf(index release.MirrorIndex) (versions []string) {
 }
 
 // mirrorRelease reads a version in a mirror's layout, on a server or on the disk.
-func mirrorRelease(name release.Name, listed release.MirrorVersion, open func(reference string) (Opener, error), optional func(name string) ([]byte, error)) (_ Release, err error) {
+func mirrorRelease(
+	name release.Name, listed release.MirrorVersion,
+	open func(reference string) Archive, optional func(name string) ([]byte, error),
+) (Release, error) {
 	if len(listed.Archives) > maxPlatforms {
 		return Release{}, errManyPlatforms
 	}
@@ -96,17 +102,15 @@ func mirrorRelease(name release.Name, listed release.MirrorVersion, open func(re
 		if !release.IsPlatform(platform) {
 			continue
 		}
+		archive := open(entry.URL)
 		// The name does not come from the URL, or the signed sums of another version could be
 		// passed off as this one's.
-		archive := Archive{Name: name.Archive(platform)}
+		archive.Name = name.Archive(platform)
 		if withV := name.WithV().Archive(platform); sums[archive.Name] == "" && sums[withV] != "" {
 			archive.Name = withV
 		}
-		if archive.Hashes, err = parseHashes(entry.Hashes...); err != nil {
-			return Release{}, err
-		}
-		if archive.Open, err = open(entry.URL); err != nil {
-			return Release{}, err
+		if archive.Err == nil {
+			archive.Hashes, archive.Err = parseHashes(entry.Hashes...)
 		}
 		r.Archives[platform] = archive
 	}

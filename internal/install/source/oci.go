@@ -13,12 +13,10 @@ import (
 	"oras.land/oras-go/v2/content"
 	"oras.land/oras-go/v2/errdef"
 	oras "oras.land/oras-go/v2/registry/remote"
-	"oras.land/oras-go/v2/registry/remote/auth"
 	"oras.land/oras-go/v2/registry/remote/errcode"
 
 	"github.com/goplugin/goplugin/internal/install/remote"
 	"github.com/goplugin/goplugin/internal/lockfile"
-	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/release"
 	"github.com/goplugin/goplugin/internal/runtime/process"
 )
@@ -61,7 +59,7 @@ func (o *oci) Versions(ctx context.Context) (versions []string, _ error) {
 		}
 		return nil
 	}
-	err := o.Client.Resume(ctx, func() error {
+	err := o.Client.Resume(ctx, func(ctx context.Context) error {
 		versions = nil
 		return o.repository.Tags(ctx, "", addPage)
 	})
@@ -95,9 +93,9 @@ func (o *oci) Release(ctx context.Context, version, _ string) (Release, error) {
 		if _, seen := r.Archives[platform]; !release.IsPlatform(platform) || seen && target.Platform.Variant != "" {
 			continue
 		}
-		if r.Archives[platform], err = o.archive(ctx, target, o.name(version).Archive(platform)); err != nil {
-			return Release{}, err
-		}
+		archive, err := o.archive(ctx, target, o.name(version).Archive(platform))
+		archive.Err = err
+		r.Archives[platform] = archive
 	}
 	return r, nil
 }
@@ -142,7 +140,7 @@ func (o *oci) archive(ctx context.Context, target ocispec.Descriptor, name strin
 
 // readManifest checks a manifest against its digest, and decodes it.
 func (o *oci) readManifest(ctx context.Context, reference string, into any) error {
-	return o.explain(o.Client.Resume(ctx, func() error {
+	return o.explain(o.Client.Resume(ctx, func(ctx context.Context) error {
 		descriptor, body, err := o.repository.FetchReference(ctx, reference)
 		if err != nil {
 			return err
@@ -169,9 +167,9 @@ func (o *oci) explain(err error) error {
 		return fmt.Errorf("%w in oci://%s: %w", ErrNotFound, o.path, err)
 	case errors.Is(err, content.ErrMismatchedDigest):
 		return fmt.Errorf("%w: %w", process.ErrChecksum, err)
-	case status == http.StatusUnauthorized || status == http.StatusForbidden || errors.Is(err, auth.ErrBasicCredentialNotFound):
-		return fmt.Errorf("%w; check the repository's name, or run docker login %s",
-			err, plaintext.ShellWord(o.repository.Reference.Registry))
+	}
+	if advice := o.Client.LoginAdvice(o.repository, err); advice != "" {
+		return fmt.Errorf("%w; %s", err, advice)
 	}
 	return err
 }

@@ -2,6 +2,7 @@ package source
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -21,8 +22,9 @@ import (
 // registry speaks the provider registry protocol to the host in the plugin's address.
 type registry struct {
 	Params
-	// base is the plugin's own path in the service. It and versions are set by the first request.
+	// base is the plugin's own path in the service. It and the rest are set by the first request.
 	base     *url.URL
+	access   remote.Access
 	versions map[string]registryVersion
 }
 
@@ -52,36 +54,59 @@ type registryPackage struct {
 	doc remote.Document
 }
 
-// discover finds the registry's service on its host.
-func (r *registry) discover(ctx context.Context) (*url.URL, error) {
+// discover finds the registry's service, which may be on another host.
+func (r *registry) discover(ctx context.Context) error {
 	var services struct {
 		Providers string `json:"providers.v1"`
 	}
-	doc, err := r.Client.Get(ctx, &url.URL{Scheme: "https", Host: r.Address.Host, Path: "/.well-known/terraform.json"}, remote.WithToken)
-	if err != nil && !remote.HasStatus(err, http.StatusNotFound) {
-		return nil, err
+	target := &url.URL{Scheme: "https", Host: r.Address.Host, Path: "/.well-known/terraform.json"}
+	doc, err := r.Client.Get(ctx, target, r.Client.Access(target, target.Host))
+	if err != nil && remote.StatusOf(err) != http.StatusNotFound {
+		return err
 	}
-	mediaType, _, _ := mime.ParseMediaType(doc.MediaType) // A malformed type is not the right one either.
+	// A malformed type is not the right one either.
+	mediaType, _, _ := mime.ParseMediaType(doc.Header.Get("Content-Type"))
 	if mediaType != "application/json" || decode("", doc.Body, &services) != nil || services.Providers == "" {
-		return nil, fmt.Errorf("%s is not a registry: it has no /.well-known/terraform.json of type application/json that names providers.v1; "+
-			"if the plugin is in a mirror, name that with --from", r.Address.Host)
+		return fmt.Errorf("%s is not a registry: it has no /.well-known/terraform.json of type application/json "+
+			"that names providers.v1; if the plugin is in a mirror, name that with --from", r.Address.Host)
 	}
-	return doc.Resolve(services.Providers)
+	service, err := doc.Resolve(services.Providers)
+	if err != nil {
+		return err
+	}
+	// A host says who gets its token only in a document that the host itself serves, and not in one
+	// that a redirect has led to.
+	r.access = r.Client.Access(service, doc.URL.Host)
+	if remote.SameHost(service.Host, target.Host) {
+		r.access = r.Client.Access(service, target.Host)
+	}
+	r.base = service.JoinPath(r.Address.Namespace, r.Address.Type)
+	return nil
+}
+
+// showWarnings passes on the first of a registry's warnings. A malformed list is no reason to fail.
+func (r *registry) showWarnings(list json.RawMessage) {
+	const most = 20
+	var warnings []string
+	_ = json.Unmarshal(list, &warnings)
+	for _, warning := range warnings[:min(len(warnings), most)] {
+		r.Client.Notice(r.Address.String(), warning)
+	}
 }
 
 func (r *registry) Versions(ctx context.Context) ([]string, error) {
 	if r.versions == nil {
-		service, err := r.discover(ctx)
-		if err != nil {
+		if err := r.discover(ctx); err != nil {
 			return nil, err
 		}
-		r.base = service.JoinPath(r.Address.Namespace, r.Address.Type)
 		var listed struct {
 			Versions []registryVersion `json:"versions"`
+			Warnings json.RawMessage   `json:"warnings"`
 		}
-		if _, err := r.getJSON(ctx, r.base.JoinPath("versions"), &listed); err != nil {
+		if _, err := r.getJSON(ctx, r.base.JoinPath("versions"), r.access, &listed); err != nil {
 			return nil, err
 		}
+		r.showWarnings(listed.Warnings)
 		r.versions = map[string]registryVersion{}
 		for _, entry := range listed.Versions {
 			if version, err := release.ParseVersion(entry.Version); err == nil {
@@ -121,8 +146,8 @@ func (r *registry) Release(ctx context.Context, version, platform string) (Relea
 	}
 	for _, other := range listed.platforms() {
 		if _, known := result.Archives[other]; !known {
-			if _, err := r.addPackage(ctx, result, listed.Version, other); err != nil && !errors.Is(err, ErrNotFound) {
-				return Release{}, err
+			if _, err := r.addPackage(ctx, result, listed.Version, other); err != nil {
+				result.Archives[other] = Archive{Err: err}
 			}
 		}
 	}
@@ -140,7 +165,7 @@ func (v registryVersion) platforms() (platforms []string) {
 
 func (r *registry) addPackage(ctx context.Context, to Release, version, platform string) (pkg registryPackage, err error) {
 	goos, goarch, _ := strings.Cut(platform, "_")
-	if pkg.doc, err = r.getJSON(ctx, r.base.JoinPath(version, "download", goos, goarch), &pkg); err != nil {
+	if pkg.doc, err = r.getJSON(ctx, r.base.JoinPath(version, "download", goos, goarch), r.access, &pkg); err != nil {
 		return pkg, err
 	}
 	if pkg.OS != goos || pkg.Arch != goarch {
@@ -154,7 +179,7 @@ func (r *registry) addPackage(ctx context.Context, to Release, version, platform
 		return pkg, err
 	}
 	hashes, err := parseHashes(lockfile.ArchivePrefix + pkg.Sum)
-	to.Archives[platform] = Archive{Name: pkg.Filename, Hashes: hashes, Open: r.download(target)}
+	to.Archives[platform] = Archive{Name: pkg.Filename, Hashes: hashes, Open: r.download(target, remote.Access{})}
 	return pkg, err
 }
 
@@ -179,16 +204,19 @@ func (r *registry) addSums(ctx context.Context, to *Release, pkg registryPackage
 		if err != nil {
 			return nil, err
 		}
-		doc, err := r.Client.Get(ctx, target, remote.Anonymous)
+		doc, err := r.Client.Get(ctx, target, remote.Access{})
 		return doc.Body, err
 	}
 	for _, key := range pkg.SigningKeys.PublicKeys {
-		to.Keys = append(to.Keys, key.Armor+"\n"...)
+		if strings.TrimSpace(key.Armor) != "" {
+			to.Keys = append(to.Keys, key.Armor+"\n"...)
+		}
 	}
 	if to.Sums, err = get(pkg.SumsURL); err != nil {
 		return err
 	}
-	if to.Signature, err = get(pkg.SignatureURL); remote.HasStatus(err, http.StatusNotFound) {
+	to.Signature, err = get(pkg.SignatureURL)
+	if isAbsent(err) {
 		return nil // The caller decides whether a release may be unsigned.
 	}
 	return err

@@ -1,5 +1,5 @@
-// Package source asks a registry, a mirror, a directory or an OCI repository what it has of one
-// plugin. A source only reports what it is told. Its caller decides what to believe.
+// Package source asks a registry, a mirror, a directory, an OCI repository or GitHub what it has of
+// one plugin. A source only reports what it is told. Its caller decides what to believe.
 package source
 
 import (
@@ -23,7 +23,7 @@ var ErrNotFound = errors.New("not found")
 
 var errOffline = errors.New("a server would have to be asked, which is not allowed offline")
 
-// maxPlatforms is more than Go has. Each platform may cost a request, or a whole download.
+// maxPlatforms is more than Go has. Each platform may cost a request.
 const maxPlatforms = 200
 
 var errManyPlatforms = fmt.Errorf("the source lists more platforms than the limit of %d", maxPlatforms)
@@ -46,7 +46,7 @@ type Release struct {
 	Sums, Signature, Keys []byte
 }
 
-// Archive is one platform's zip file.
+// Archive is one platform's package.
 type Archive struct {
 	// Name is what the sums call the file.
 	Name string
@@ -54,6 +54,12 @@ type Archive struct {
 	Hashes lockfile.Hashes
 	// Open returns the content and its size, or -1.
 	Open Opener
+	// IsLocal means that the content is on this machine, and so is cheap to read.
+	IsLocal bool
+	// Program is set if the content is a bare program and no archive. It is the name for that file.
+	Program string
+	// Err is why this platform cannot be had, which is no obstacle to any other.
+	Err error
 }
 
 // Opener starts a download.
@@ -63,7 +69,9 @@ type Opener func(context.Context) (content io.ReadCloser, size int64, err error)
 type Params struct {
 	Address release.Address
 	Prefix  string
-	Client  *remote.Client
+	// Constraint is what the user has asked for, and may be empty.
+	Constraint string
+	Client     *remote.Client
 	// Offline refuses whatever needs the client.
 	Offline bool
 }
@@ -75,6 +83,15 @@ func (p Params) name(version string) release.Name {
 // IsDirectory reports whether a location is a path.
 func IsDirectory(location string) bool {
 	return location != lockfile.FromRegistry && !strings.Contains(location, "://")
+}
+
+// Default returns the location of a plugin for which nobody has named one.
+func Default(address string) string {
+	host, _, _ := strings.Cut(address, "/")
+	if remote.SameHost(host, "github.com") || remote.SameHost(host, remote.GitHubHost()) {
+		return gitHubScheme + "https://" + host
+	}
+	return lockfile.FromRegistry
 }
 
 // Open returns the source at a location, which is [lockfile.FromRegistry], a URL or a directory. It
@@ -89,6 +106,8 @@ func Open(location string, params Params) (Source, error) {
 		return &registry{Params: params}, nil
 	case strings.HasPrefix(location, "oci://"):
 		return newOCI(location, params)
+	case strings.HasPrefix(location, gitHubScheme):
+		return newGitHub(location, params)
 	}
 	return newMirror(location, params)
 }
@@ -99,12 +118,28 @@ func Check(location string) error {
 	return err
 }
 
-func (p Params) download(target *url.URL) Opener {
+// parseURL reads a server's URL. The URL may hold a secret, so the errors do not repeat it.
+func parseURL(location string) (*url.URL, error) {
+	base, err := url.Parse(location)
+	switch {
+	case err != nil:
+		return nil, errors.New("the source is not a valid URL")
+	case base.Scheme != "https" && base.Scheme != "http":
+		return nil, fmt.Errorf("a source cannot start with %s://; "+
+			"use https://, oci://, github+https:// or a directory's path", base.Scheme)
+	case base.User != nil || base.RawQuery != "" || base.Fragment != "":
+		return nil, errors.New("a source's URL goes in the lock file, " +
+			"so it takes no user, password, query or fragment; put a token in TF_TOKEN_host")
+	}
+	return base, remote.CheckURL(base)
+}
+
+func (p Params) download(target *url.URL, access remote.Access) Opener {
 	return func(ctx context.Context) (io.ReadCloser, int64, error) {
 		if p.Offline {
 			return nil, 0, errOffline
 		}
-		response, err := p.Client.Open(ctx, target, remote.Anonymous)
+		response, err := p.Client.Open(ctx, target, access)
 		if err != nil {
 			return nil, 0, err
 		}
@@ -113,9 +148,9 @@ func (p Params) download(target *url.URL) Opener {
 }
 
 // getJSON reads metadata. In these protocols a 404 means that there is no such plugin or version.
-func (p Params) getJSON(ctx context.Context, target *url.URL, into any) (remote.Document, error) {
-	doc, err := p.Client.Get(ctx, target, remote.WithToken)
-	if remote.HasStatus(err, http.StatusNotFound) {
+func (p Params) getJSON(ctx context.Context, target *url.URL, access remote.Access, into any) (remote.Document, error) {
+	doc, err := p.Client.Get(ctx, target, access)
+	if remote.StatusOf(err) == http.StatusNotFound {
 		return doc, fmt.Errorf("%w: %w", ErrNotFound, err)
 	} else if err != nil {
 		return doc, err

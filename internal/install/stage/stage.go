@@ -1,4 +1,4 @@
-// Package stage changes a directory of plugins by renames alone, so that a reader
+// Package stage changes a directory of plugins by renames, so that a reader
 // never sees part of a package, and so that every change can be taken back.
 package stage
 
@@ -91,8 +91,8 @@ func (a *Area) PutKeeping(tree, path string) (aside string, err error) {
 	if a.swap(aside, to) {
 		return aside, nil
 	}
-	for _, move := range [][2]string{{aside, from}, {to, aside}, {from, to}} {
-		if err := a.rename(move[0], move[1]); err != nil {
+	for _, step := range [][2]string{{aside, from}, {to, aside}, {from, to}} {
+		if err := a.rename(step[0], step[1]); err != nil {
 			return "", err
 		}
 	}
@@ -158,10 +158,10 @@ func (a *Area) Undo() error {
 }
 
 func (a *Area) rename(from, to string) error {
-	if err := os.Rename(from, to); err != nil {
+	if err := move(from, to); err != nil {
 		return err
 	}
-	a.done(to, func() error { return os.Rename(to, from) })
+	a.done(to, func() error { return move(to, from) })
 	return nil
 }
 

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/goplugin/goplugin/internal/inuse"
 	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/runtime/attach"
 	"github.com/goplugin/goplugin/internal/runtime/dialect"
@@ -49,10 +50,12 @@ type launched struct {
 	child    child
 	details  attach.Details
 	detached bool
+	// releaseFiles lets an installer delete the child's package.
+	releaseFiles func()
 }
 
 func prepareChild(r Request, start func(process.Config) (child, error)) (Process, *fault.LaunchError) {
-	p := &launched{request: r, start: start}
+	p := &launched{request: r, start: start, releaseFiles: func() {}}
 	if r.dialect().Traits().PrivateSockets && !r.Plaintext {
 		identity, err := mtls.NewIdentity()
 		if err != nil {
@@ -70,6 +73,9 @@ func (p *launched) Start(ctx context.Context, hostAddress string) (Found, *fault
 	stdout := newHandshakeReader(p.request.dialect(), p.request.Output.Stdout())
 	stdout.banner.Level = p.request.Output.Level()
 	config, err := p.config(hostAddress)
+	if err == nil && (config.SHA256 == nil || config.InPlace) { // A sealed copy needs no other file.
+		p.releaseFiles, err = inuse.Hold(config.Path)
+	}
 	if err == nil && ctx.Err() == nil {
 		config.Stdout, config.Stderr, config.Cancel = stdout, p.request.Output.Stderr(), ctx.Done()
 		p.child, err = p.start(config)
@@ -281,6 +287,7 @@ func (r Request) askToExit(conn Connection, done <-chan struct{}) (asked, gone b
 }
 
 func (p *launched) Release() {
+	p.releaseFiles()
 	if !p.detached {
 		p.removeDir(p.request.Output)
 	}

@@ -2,12 +2,14 @@ package install
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 
-	"github.com/goplugin/goplugin/internal/install/signature"
+	"github.com/goplugin/goplugin/internal/install/archive"
 	"github.com/goplugin/goplugin/internal/install/source"
 	"github.com/goplugin/goplugin/internal/install/stage"
 	"github.com/goplugin/goplugin/internal/lockfile"
@@ -15,52 +17,6 @@ import (
 	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/release"
 )
-
-// authenticate checks the signature of a release's sums, and notes the signer. It reports whether
-// there was one to check.
-func (j *job) authenticate(published source.Release) (signed bool, err error) {
-	keys := j.keys
-	if keys == nil && published.Keys != nil {
-		if keys, err = signature.ReadKeys(published.Keys); err != nil {
-			return false, fmt.Errorf("%w: the key that the source offers is malformed", ErrSignature)
-		}
-	}
-	if published.Signature == nil || keys == nil {
-		return false, j.allowUnsigned(published)
-	}
-	signer, err := keys.Verify(published.Sums, published.Signature)
-	if err != nil {
-		return false, err
-	}
-	if j.locked.Signer != "" && signer != j.locked.Signer {
-		return false, fmt.Errorf("%w: the signer has changed: it is %s, but the lock file has %s; %s", ErrSignature, signer, j.locked.Signer, j.startAfresh())
-	}
-	j.next.Signer = signer
-	return true, nil
-}
-
-// allowUnsigned decides about a release that has no signature, or no key to check it with.
-func (j *job) allowUnsigned(published source.Release) error {
-	_, pinned := j.pinned()
-	switch {
-	case published.Keys != nil:
-		return fmt.Errorf("%w: the source offers a key, but its signature is missing", ErrSignature)
-	case j.locked.Signer != "" && pinned:
-		return nil // The locked hashes were signed, so any copy of the same bytes will do.
-	case j.keys != nil:
-		return fmt.Errorf("%w: a key was given, but the source has no signature", ErrSignature)
-	case j.locked.Signer != "" && published.Signature != nil:
-		return fmt.Errorf("%w: the source offers no key to check it with; give the public key %s with --key", ErrSignature, j.locked.Signer)
-	case j.locked.Signer != "":
-		return fmt.Errorf("%w: the source has no signature, but the lock file has the signer %s; %s", ErrSignature, j.locked.Signer, j.startAfresh())
-	case published.Signature != nil:
-		j.Logger.Warn("the plugin counts as unsigned, because there is no key to check its signature with; give one with --key",
-			"plugin", j.next.Name, "version", j.next.Version, "issuer", signature.Issuer(published.Signature))
-	default:
-		j.Logger.Warn("the plugin is unsigned, so nothing shows who published it", "plugin", j.next.Name, "version", j.next.Version)
-	}
-	return nil
-}
 
 // applySums returns the archives with their hashes from the sums. It leaves out those that the
 // sums, if there are any, do not cover.
@@ -73,6 +29,9 @@ func (j *job) applySums(published source.Release, signed bool) (map[string]sourc
 	for platform, archive := range published.Archives {
 		sum, listed := sums.Of(archive.Name)
 		switch {
+		case archive.Err != nil:
+			j.leaveOut(platform, archive.Err)
+			continue
 		case listed:
 			if archive.Hashes, err = archive.Hashes.Merge(lockfile.Hashes{Archive: lockfile.ArchivePrefix + sum}); err != nil {
 				return nil, fmt.Errorf("%w: SHA256SUMS contradicts the rest of the source, and gives %.200q the hash %w", ErrChecksum, archive.Name, err)
@@ -82,9 +41,12 @@ func (j *job) applySums(published source.Release, signed bool) (map[string]sourc
 		case published.Sums != nil && platform == j.Platform:
 			return nil, fmt.Errorf("%w: SHA256SUMS does not list %.200q; ask the publisher to add it", ErrChecksum, archive.Name)
 		case published.Sums != nil:
-			j.Logger.Warn("a platform is left out of the lock file, because SHA256SUMS does not list it",
-				"plugin", j.next.Name, "platform", platform)
+			j.leaveOut(platform, errors.New("SHA256SUMS does not list it"))
 			continue
+		}
+		// The sum of a bare program also gives the hash of its package.
+		if sum, ok := strings.CutPrefix(archive.Hashes.Archive, lockfile.ArchivePrefix); ok && archive.Program != "" {
+			archive.Hashes.Package = pkghash.Files{archive.Program: sum}.Hash()
 		}
 		archives[platform] = archive
 	}
@@ -95,7 +57,15 @@ func (j *job) applySums(published source.Release, signed bool) (map[string]sourc
 	return archives, nil
 }
 
-// checkOtherPlatforms is for a version that gains its first signer, who would otherwise seem to
+// leaveOut warns that another platform cannot be added to the lock, unless the lock has it already.
+func (j *job) leaveOut(platform string, reason error) {
+	if _, locked := j.next.Platforms[platform]; !locked && j.mode != restore {
+		j.Logger.Warn("a platform is left out of the lock file",
+			"plugin", j.next.Name, "platform", platform, "reason", j.client.Redact(reason).Error())
+	}
+}
+
+// checkOtherPlatforms is for a version that gains a new signer, who would otherwise seem to
 // vouch for all that teammates have locked before. A signature covers only archives, so each is
 // read and compared with the files that are locked.
 func (j *job) checkOtherPlatforms(ctx context.Context, area *stage.Area) error {
@@ -124,8 +94,8 @@ func (j *job) checkLockedFiles(ctx context.Context, area *stage.Area, platform s
 	if err != nil {
 		return err
 	}
-	zipPath := filepath.Join(downloads, "package.zip")
-	sum, err := j.save(ctx, platform, zipPath, func(int64, int64) {})
+	download := filepath.Join(downloads, "package.zip")
+	sum, err := j.save(ctx, platform, download, func(int64, int64) {})
 	if err != nil {
 		return err
 	}
@@ -133,7 +103,11 @@ func (j *job) checkLockedFiles(ctx context.Context, area *stage.Area, platform s
 	if sum != published.Hashes.Archive {
 		return fmt.Errorf("%w: %.200q is not what the source describes: it has %s", ErrChecksum, published.Name, sum)
 	}
-	unpacked, asListed, err := pkghash.ZipBothWays(zipPath)
+	zipPath, err := archive.AsZip(ctx, download, published.Program)
+	if err != nil {
+		return err
+	}
+	unpacked, asListed, err := pkghash.ZipBothWays(ctx, zipPath)
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrArchive, err)
 	}
@@ -150,6 +124,9 @@ func (j *job) mergeHashes() error {
 		locked, claimed := j.next.Platforms[platform], j.archives[platform].Hashes
 		if platform == j.Platform && j.mustDownload() {
 			claimed.Package = "" // It is checked against the archive itself, which can have two hashes of this kind.
+		}
+		if platform != j.Platform && claimed == (lockfile.Hashes{}) {
+			continue
 		}
 		if locked.Archive != "" && locked.Archive == claimed.Archive && (locked.Package != "" || platform == j.Platform) {
 			continue
