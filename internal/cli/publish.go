@@ -64,7 +64,8 @@ The key's passphrase comes from $` + publish.PassphraseVariable + `, or from the
 	flags.StringVar(&request.Prefix, "prefix", "", "the `text` that starts each plugin's file name, such as acme-")
 	flags.StringSliceVar(&request.Platforms, "platform", nil, "the `GOOS_GOARCH,...` to publish for; the default is Linux and macOS, and for Go also Windows")
 	flags.StringArrayVar(&request.Include, "include", nil,
-		"publish this `path`, relative to the archive's top, although it looks like a secret; repeatable")
+		"publish this `path`, relative to the archive's top, although it looks like a secret "+
+			"or is built for another platform; repeatable")
 	flags.StringVar(&keyFile, "sign-key", "", "sign the sums with the secret OpenPGP key in this `file`")
 	cobra.CheckErr(errors.Join(cmd.MarkFlagRequired("to"), cmd.MarkFlagRequired("prefix"), cmd.MarkFlagDirname("to")))
 	return cmd

@@ -2,6 +2,7 @@ package publish
 
 import (
 	"archive/zip"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -60,6 +61,10 @@ func (m member) writeTo(ctx context.Context, archive *zip.Writer) error {
 	if m.mode == link {
 		_, err = io.WriteString(w, m.target)
 		return err
+	}
+	if bytecode := undatedBytecode(m); bytecode != nil {
+		_, err = w.Write(bytecode)
+		return cmp.Or(err, ctx.Err())
 	}
 	return copyFrom(ctx, w, m.path)
 }

@@ -28,9 +28,9 @@ func planFiles(r *Request) ([]part, error) {
 			return nil, err
 		}
 		if len(platforms) == 0 {
-			if i := slices.IndexFunc(shared.members, member.isMachineCode); i >= 0 {
+			if len(shared.machineCode) > 0 {
 				return nil, invalid("%s is machine code, so the files do not run everywhere; say where they do, as in --platform %s_%s",
-					shared.members[i].path, runtime.GOOS, runtime.GOARCH)
+					shared.machineCode[0].path, runtime.GOOS, runtime.GOARCH)
 			}
 			platforms = unixPlatforms
 		}
@@ -49,7 +49,11 @@ func planFiles(r *Request) ([]part, error) {
 				return nil, err
 			}
 		}
-		if err := files.checkProgram(r.stem(), platform); err != nil {
+		isNative, err := files.checkProgram(r.stem(), platform)
+		if err != nil {
+			return nil, err
+		}
+		if err := files.checkMachineCode(r, platform, isNative); err != nil {
 			return nil, err
 		}
 		if err := files.checkCase(platform); err != nil {
@@ -86,8 +90,9 @@ func platformDirs(dir string) (platforms []string, _ error) {
 
 // tree is the files of a directory that go into an archive.
 type tree struct {
-	dir     string
-	members []member
+	dir         string
+	members     []member
+	machineCode []machineCode
 }
 
 func (t *tree) gather(context.Context, string) ([]member, error) { return t.members, nil }
@@ -132,6 +137,7 @@ func readTree(r *Request, dir string) (*tree, error) {
 		t.members = append(t.members, m)
 		return nil
 	})
+	t.machineCode = findMachineCode(t.members)
 	return t, err
 }
 
@@ -156,9 +162,9 @@ func readMember(name, path string) (member, error) {
 }
 
 // checkProgram makes sure that a host on the platform will find a program among the files, and can
-// run it.
-func (t *tree) checkProgram(stem, platform string) error {
-	goos, goarch, _ := strings.Cut(platform, "_")
+// run it. It reports whether that program is machine code.
+func (t *tree) checkProgram(stem, platform string) (isNative bool, _ error) {
+	goos, _, _ := strings.Cut(platform, "_")
 	want := stem
 	if goos == "windows" {
 		want += ".exe"
@@ -173,7 +179,8 @@ func (t *tree) checkProgram(stem, platform string) error {
 			continue
 		}
 		info, err := os.Stat(m.path)
-		switch format := formatOf(m.path); {
+		code, isNative := readMachineCode(m)
+		switch format := code.format; {
 		case err != nil || !info.Mode().IsRegular():
 			problem = invalid("%s does not lead to a file", m.path)
 		case goos != "windows" && runtime.GOOS != "windows" && info.Mode()&0o100 == 0:
@@ -183,13 +190,13 @@ func (t *tree) checkProgram(stem, platform string) error {
 				"with no byte order mark before it", m.path)
 		case format == script && hasCRLF(m.path):
 			problem = invalid("%s has Windows's line endings, so its first line names no interpreter; save it with LF", m.path)
-		case !format.runsOn(goos) || format == elf && !fitsProcessor(m.path, goarch):
+		case !code.fits(platform, true):
 			problem = invalid("%s does not run on %s; check --platform", m.path, platform)
 		default:
-			return nil
+			return isNative, nil
 		}
 	}
-	return problem
+	return false, problem
 }
 
 // checkCase refuses names that would be one file where the archive is unpacked.

@@ -3,7 +3,6 @@ package publish
 import (
 	"bufio"
 	"bytes"
-	debugelf "debug/elf"
 	"errors"
 	"io"
 	"os"
@@ -57,16 +56,6 @@ func (f format) runsOn(goos string) bool {
 	return f == script || f == elf
 }
 
-// isMachineCode leaves out Windows's programs, because portable packages such as pip carry some
-// that they never run elsewhere.
-func (m member) isMachineCode() bool {
-	if !m.mode.IsRegular() {
-		return false
-	}
-	format := formatOf(m.path)
-	return format == elf || format == machO
-}
-
 // hasCRLF reports whether a script's first line ends in a carriage return.
 func hasCRLF(path string) bool {
 	file, err := os.Open(path)
@@ -76,16 +65,4 @@ func hasCRLF(path string) bool {
 	defer file.Close()                               //nolint:errcheck // The file is only read.
 	line, _ := bufio.NewReader(file).ReadSlice('\n') // A line with no end has no carriage return there.
 	return bytes.HasSuffix(line, []byte("\r\n"))
-}
-
-// fitsProcessor is false for an ELF program that is built for amd64 or arm64, and published for
-// another processor. A program for an older one may work, as one for 386 does on amd64.
-func fitsProcessor(path, goarch string) bool {
-	file, err := debugelf.Open(path)
-	if err != nil {
-		return true
-	}
-	defer file.Close() //nolint:errcheck // The file is only read.
-	builtFor := map[debugelf.Machine]string{debugelf.EM_X86_64: "amd64", debugelf.EM_AARCH64: "arm64"}[file.Machine]
-	return builtFor == "" || builtFor == goarch
 }

@@ -77,7 +77,7 @@ type sieve struct {
 func (s *sieve) keepsDir(name string) bool {
 	base := path.Base(name)
 	switch {
-	case s.isIncluded(name) || s.leadsToIncluded(name):
+	case s.request.includes(name) || s.leadsToIncluded(name):
 	case slices.Contains(versionControl, base):
 		return false
 	case slices.Contains(credentialDirs, base):
@@ -91,7 +91,7 @@ func (s *sieve) keepsDir(name string) bool {
 // keepsFile reports whether a file or a link is published. It fails for a secret that cannot be
 // left out.
 func (s *sieve) keepsFile(m member) (bool, error) {
-	included, base := s.isIncluded(m.name), path.Base(m.name)
+	included, base := s.request.includes(m.name), path.Base(m.name)
 	// A directory that is read only for the sake of one included file keeps its other files to
 	// itself.
 	isPrivate := func(part string) bool {
@@ -138,12 +138,6 @@ func (s *sieve) keepsFile(m member) (bool, error) {
 func (s *sieve) leaveOut(name, reason string) {
 	s.request.Logger.Warn("left out of the release; if it is meant to be public, name it with --include",
 		"path", name, "reason", reason)
-}
-
-func (s *sieve) isIncluded(name string) bool {
-	return slices.ContainsFunc(s.request.Include, func(included string) bool {
-		return name == included || strings.HasPrefix(name, included+"/")
-	})
 }
 
 func (s *sieve) leadsToIncluded(dir string) bool {
