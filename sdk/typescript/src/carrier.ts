@@ -20,6 +20,8 @@ export interface Inbound {
   /** The request's metadata, without the marks. */
   readonly metadata: Metadata;
   readonly marks: Marks;
+  /** The only request, if that has arrived with the call and the host sends no more. */
+  readonly request: Buffer | undefined;
   /** Calls the one listener if the host cancels the call, or the deadline passes. */
   onCancel(listener: () => void): void;
   /**
@@ -29,14 +31,14 @@ export interface Inbound {
   receive(): Promise<Buffer | undefined>;
   sendHeader(header: Metadata): void;
   /** Sends one response of a stream, and resolves when there is room for another, or no call. */
-  send(response: Buffer): Promise<void>;
+  send(response: Uint8Array): Promise<void>;
   end(ending: Ending): void;
 }
 
 /** The last that the plugin sends on a call from the host. */
 export interface Ending {
   /** The response of a method that has only one. */
-  readonly response?: Buffer | undefined;
+  readonly response?: Uint8Array | undefined;
   readonly failure?: Failure | undefined;
   readonly trailer?: Metadata | undefined;
 }
@@ -49,7 +51,7 @@ export interface Opening {
   readonly metadata: Metadata;
   readonly marks: Marks;
   /** The request of a method that has only one. */
-  readonly request?: Buffer | undefined;
+  readonly request?: Uint8Array | undefined;
   readonly onHeader?: ((header: Metadata) => void) | undefined;
 }
 
@@ -61,7 +63,7 @@ export interface Outbound {
    * Sends one request of a stream. It resolves with true when there is room for another, and with
    * false if the host takes no more.
    */
-  send(request: Buffer): Promise<boolean>;
+  send(request: Uint8Array): Promise<boolean>;
   closeSend(): void;
   /** Resolves with the next response, or with undefined when the call has ended in any way. */
   receive(): Promise<Buffer | undefined>;
@@ -106,6 +108,9 @@ export class Routes {
 
 /** Receives the request of a method that has only one. */
 export async function receiveOnly(call: Inbound): Promise<Buffer> {
+  if (call.request) {
+    return call.request;
+  }
   const request = await call.receive();
   if (!request || (await call.receive())) {
     throw new StatusError(status.UNIMPLEMENTED, "the method takes exactly one request");

@@ -19,8 +19,11 @@ const handleTypes = new Set(["goplugin.v1.ReaderHandle", "goplugin.v1.WriterHand
 function anyWithin(test: (schema: DescMessage) => boolean): (schema: DescMessage) => boolean {
   const answers = new WeakMap<DescMessage, boolean>();
   return (schema) => {
-    const answer = answers.get(schema) ?? typesWithin(schema).some(test);
-    answers.set(schema, answer);
+    let answer = answers.get(schema);
+    if (answer === undefined) {
+      answer = typesWithin(schema).some(test);
+      answers.set(schema, answer);
+    }
     return answer;
   };
 }

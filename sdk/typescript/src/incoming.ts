@@ -5,7 +5,7 @@ import { status } from "@grpc/grpc-js";
 
 import { invoke, type Binding, type Method } from "./binding.js";
 import { receiveOnly, type Inbound } from "./carrier.js";
-import { handlesIn } from "./contents.js";
+import { handlesIn, isObject } from "./contents.js";
 import { StatusError } from "./errors.js";
 import { fit, type Failure } from "./failure.js";
 import type { Host } from "./host.js";
@@ -82,12 +82,14 @@ export class Incoming {
   };
 
   /** Runs the handler. It sends the responses of a stream, and returns any other unsent. */
-  async #handle(binding: Binding | undefined): Promise<Buffer | undefined> {
+  async #handle(binding: Binding | undefined): Promise<Uint8Array | undefined> {
     const { clientStreaming, serverStreaming } = this.#method.desc.proto;
-    const input = clientStreaming ? this.#requests() : this.#decode(await receiveOnly(this.#call));
+    const { request } = this.#call;
+    const input = clientStreaming ? this.#requests() : this.#decode(request ?? (await receiveOnly(this.#call)));
     this.scope.throwIfEnded();
     // Awaiting also serves an async function that was written by mistake for a generator.
-    const result: unknown = await invoke(binding, this.#method, input, this.scope);
+    const returned = invoke(binding, this.#method, input, this.scope);
+    const result = isObject(returned) && "then" in returned ? await Promise.resolve(returned) : returned;
     const response = serverStreaming ? undefined : this.#encode(result);
     if (serverStreaming) {
       await this.#stream(result as Stream<DescMessage>);
@@ -101,7 +103,9 @@ export class Incoming {
 
   async *#requests(): AsyncGenerator {
     for (;;) {
-      const bytes = await this.#call.receive().catch(this.#throwReason);
+      const bytes = await this.#call.receive().catch((error: unknown) => {
+        throw this.scope.reason ?? error;
+      });
       this.scope.throwIfEnded();
       if (!bytes) {
         return;
@@ -109,10 +113,6 @@ export class Incoming {
       yield this.#decode(bytes);
     }
   }
-
-  readonly #throwReason = (error: unknown): never => {
-    throw this.scope.reason ?? error;
-  };
 
   /**
    * Takes each response only when there is room for it. A cancellation ends the generator, and so
@@ -145,7 +145,7 @@ export class Incoming {
     return request;
   }
 
-  #encode(response: unknown): Buffer {
+  #encode(response: unknown): Uint8Array {
     const { output } = this.#method.desc;
     this.#give(response);
     this.#interception?.show("response", () => complete(output, response as Init<DescMessage>));

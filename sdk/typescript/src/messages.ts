@@ -53,9 +53,9 @@ export function complete<Schema extends DescMessage>(schema: Schema, message: In
   return keepingProtoKey(new Check(schema, message).hasProtoKey, () => create(schema, message));
 }
 
-export function encode<Schema extends DescMessage>(schema: Schema, message: Init<Schema>): Buffer {
+export function encode<Schema extends DescMessage>(schema: Schema, message: Init<Schema>): Uint8Array {
   const { hasProtoKey } = new Check(schema, message);
-  return asBuffer(keepingProtoKey(hasProtoKey, () => toBinary(schema, create(schema, message))));
+  return keepingProtoKey(hasProtoKey, () => toBinary(schema, create(schema, message)));
 }
 
 export function decode<Schema extends DescMessage>(schema: Schema, bytes: Uint8Array): MessageShape<Schema> {
@@ -149,6 +149,6 @@ export class Fields {
   }
 }
 
-function asBuffer(bytes: Uint8Array): Buffer {
+export function asBuffer(bytes: Uint8Array): Buffer {
   return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.byteLength);
 }

@@ -214,7 +214,7 @@ export class Outgoing<Output extends DescMessage> {
     call.closeSend();
   }
 
-  #encode(request: unknown): Buffer {
+  #encode(request: unknown): Uint8Array {
     const { input } = this.#target;
     this.#interception?.show("request", () => complete(input, request as Init<DescMessage>));
     const bytes = encode(input, request as Init<DescMessage>);

@@ -30,7 +30,7 @@ export function addFile(file: DescFile): void {
 }
 
 /** Identifies the packages of those of some services whose descriptors the program has. */
-export function digests(services: readonly string[]): { package: string; sha256: Buffer }[] {
+export function digests(services: readonly string[]): { package: string; sha256: Uint8Array }[] {
   const packages = new Set(services.map((name) => name.slice(0, Math.max(name.lastIndexOf("."), 0))));
   return [...packages].sort().flatMap((name) => {
     const schema = schemaOf(name);
@@ -41,7 +41,7 @@ export function digests(services: readonly string[]): { package: string; sha256:
 /**
  * Returns the serialized Schema of a package, which is empty if the program has no service there.
  */
-export function schemaOf(name: string): Buffer {
+export function schemaOf(name: string): Uint8Array {
   const services = [...knownFiles].flatMap((file) => (file.proto.package === name ? file.services : []));
   return services.length > 0 ? encode(SchemaSchema, new Describer().describe(services)) : empty;
 }

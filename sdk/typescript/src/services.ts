@@ -40,7 +40,7 @@ export interface Controls {
 }
 
 export function registerServices(routes: Routes, controls: Controls): void {
-  const add = (path: string, kind: Route["kind"], handle: (call: Inbound) => Promise<Buffer | undefined>): void => {
+  const add = (path: string, kind: Route["kind"], handle: (call: Inbound) => Promise<Uint8Array | undefined>): void => {
     const serve = async (call: Inbound): Promise<void> => {
       try {
         call.end({ response: await handle(call) });
@@ -50,7 +50,7 @@ export function registerServices(routes: Routes, controls: Controls): void {
     };
     routes.add(path, { kind, serve });
   };
-  const unary = (path: string, handle: (request: Buffer) => Promise<Buffer> | Buffer): void => {
+  const unary = (path: string, handle: (request: Buffer) => Promise<Uint8Array> | Uint8Array): void => {
     add(path, "unary", async (call) => handle(await receiveOnly(call)));
   };
   unary(`${controlPath}Hello`, async (request) =>
@@ -96,7 +96,7 @@ function checkHealth(request: Buffer): Buffer {
 /**
  * Closes the handles that the host's caller never saw, and replies when the handler has returned.
  */
-async function abandon({ ledger, link }: Controls, request: Buffer): Promise<Buffer> {
+async function abandon({ ledger, link }: Controls, request: Buffer): Promise<Uint8Array> {
   const { call, received } = decode(AbandonedCallSchema, request);
   const returned = ledger.abandon(call.toString());
   // A value that is slow to close must not keep the call's place.
@@ -115,7 +115,7 @@ async function transfer(
   controls: Controls,
   bytes: Buffer,
   operation: (shared: Shared, size: number, data: Uint8Array) => Promise<Moved>,
-): Promise<Buffer> {
+): Promise<Uint8Array> {
   const { id, size, data } = decode(HandleRequestSchema, bytes);
   const { table, chunkSize } = controls.link();
   const failed = (thrown: unknown): Moved => ({ status: encodeStatus(controls.explain(asFailure(thrown), "")) });

@@ -6,6 +6,7 @@ import { Metadata, status, type sendUnaryData, type ServerDuplexStream, type Ser
 
 import type { Ending, Inbound } from "../carrier.js";
 import { StatusError } from "../errors.js";
+import { asBuffer } from "../messages.js";
 import { take, takeMarks, type Marks } from "../metadata.js";
 import { toGrpc } from "./status.js";
 
@@ -21,9 +22,10 @@ export class GrpcInbound implements Inbound {
   readonly deadline: number;
   readonly metadata: Metadata;
   readonly marks: Marks;
+  readonly request: Buffer | undefined;
   readonly #call: ServerCall;
   readonly #respond: Respond;
-  #requests: Iterator<Buffer, undefined> | AsyncIterator<Buffer, undefined> | undefined;
+  #requests: AsyncIterator<Buffer, undefined> | undefined;
   #cancelled = false;
   #onCancel: (() => void) | undefined;
   #onSent: (() => void) | undefined;
@@ -33,6 +35,7 @@ export class GrpcInbound implements Inbound {
     this.deadline = distantTimeout ? Date.now() + distantTimeout : Number(call.getDeadline());
     this.metadata = call.metadata;
     this.marks = takeMarks(call.metadata);
+    this.request = "request" in call ? call.request : undefined;
     this.#call = call;
     this.#respond = respond;
     call.on("cancelled", () => {
@@ -47,13 +50,8 @@ export class GrpcInbound implements Inbound {
   }
 
   async receive(): Promise<Buffer | undefined> {
-    const call = this.#call;
-    if ("request" in call) {
-      this.#requests ??= [call.request].values();
-      return (await this.#requests.next()).value;
-    }
-    this.#requests ??= call.iterator({ destroyOnReturn: false }) as AsyncIterator<Buffer, undefined>;
-    const step = await Promise.resolve(this.#requests.next()).catch(() => undefined);
+    this.#requests ??= (this.#call as Duplex).iterator({ destroyOnReturn: false }) as AsyncIterator<Buffer, undefined>;
+    const step = await this.#requests.next().catch(() => undefined);
     if (step?.done) {
       // gRPC reports a cancelled stream as ended just before it reports the cancellation.
       await setImmediate();
@@ -68,20 +66,20 @@ export class GrpcInbound implements Inbound {
     this.#call.sendMetadata(header);
   }
 
-  send(response: Buffer): Promise<void> {
+  send(response: Uint8Array): Promise<void> {
     if (this.#cancelled) {
       return Promise.resolve();
     }
     return new Promise((resolve) => {
       this.#onSent = resolve;
-      (this.#call as Duplex).write(response, resolve);
+      (this.#call as Duplex).write(asBuffer(response), resolve);
     });
   }
 
   end({ response, failure, trailer }: Ending): void {
     const error = failure ? toGrpc(failure, trailer ?? new Metadata()) : null;
     if (this.#respond) {
-      this.#respond(error, response, trailer);
+      this.#respond(error, response && asBuffer(response), trailer);
     } else if (error) {
       this.#call.emit("error", error);
     } else {

@@ -4,7 +4,7 @@ import type { Client, ClientDuplexStream, StatusObject } from "@grpc/grpc-js";
 
 import type { Opening, Outbound, Outcome } from "../carrier.js";
 import { deadlineExceeded } from "../errors.js";
-import { raw } from "../messages.js";
+import { asBuffer, raw } from "../messages.js";
 import { withMarks } from "../metadata.js";
 import { timerAt } from "../wait.js";
 import { cancel } from "./cancel.js";
@@ -38,15 +38,15 @@ export class GrpcOutbound implements Outbound {
       return this.#expired ? { error: deadlineExceeded() } : fromGrpc(result);
     });
     if (request) {
-      call.end(request);
+      call.end(asBuffer(request));
     }
   }
 
-  async send(request: Buffer): Promise<boolean> {
+  async send(request: Uint8Array): Promise<boolean> {
     if (!this.#hasEnded) {
       await new Promise<void>((resolve) => {
         this.#onSent = resolve;
-        this.#call.write(request, resolve);
+        this.#call.write(asBuffer(request), resolve);
       });
     }
     return !this.#hasEnded;

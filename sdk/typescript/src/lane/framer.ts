@@ -56,7 +56,7 @@ export class Framer {
   }
 
   /** Queues a frame, which is written at the latest when the program next waits for an event. */
-  write(flags: number, head: Buffer, body: Buffer): void {
+  write(flags: number, head: Uint8Array, body: Uint8Array): void {
     const gathered = body.length < batchSize ? body : empty;
     const frame = Buffer.allocUnsafe(prefixSize + head.length + gathered.length);
     frame[0] = flags;
@@ -85,7 +85,7 @@ export class Framer {
    * messages or noticing a cancellation. So the loop turns after the first message of a call, after
    * each batch, and once in each millisecond.
    */
-  async send(body: Buffer, isFirst: boolean): Promise<void> {
+  async send(body: Uint8Array, isFirst: boolean): Promise<void> {
     this.write(MESSAGE, empty, body);
     if (this.#socket.writableLength >= sendWindow) {
       await new Promise<void>((resolve) => {

@@ -1,5 +1,6 @@
 // The heads of a lane's frames, which carry what gRPC puts in HTTP/2's headers.
 
+import { BinaryReader } from "@bufbuild/protobuf/wire";
 import { Metadata } from "@grpc/grpc-js";
 
 import type { Opening } from "../carrier.js";
@@ -7,8 +8,8 @@ import { encodeStatus, type Failure } from "../failure.js";
 import {
   LaneCallSchema,
   LaneResultSchema,
+  MetadataSchema,
   type Metadata as Entry,
-  type MetadataSchema,
 } from "../gen/goplugin/wire/v1/wire_pb.js";
 import { decode, empty, encode, type Init } from "../messages.js";
 import { withMarks } from "../metadata.js";
@@ -17,20 +18,23 @@ import { withMarks } from "../metadata.js";
 const reservedKey =
   /^(:.*|content-type|host|te|user-agent|grpc-((accept-)?encoding|message(-type)?|status(-details-bin)?|timeout))$/;
 
+/** The first byte of the field LaneCall.method, which most heads have and no other. */
+const methodTag = 0x0a;
+
 const nanosecondsInMs = 1_000_000n;
 const maxInt64 = 2n ** 63n - 1n;
 
 export interface CallHead {
-  readonly path: string;
-  readonly metadata: Metadata;
+  path: string;
+  metadata: Metadata | undefined;
   /** In milliseconds, or Infinity. */
-  readonly timeout: number;
+  timeout: number;
   /** The deadline by the caller's clock, in milliseconds since 1970, or Infinity. */
-  readonly sentDeadline: number;
+  sentDeadline: number;
 }
 
 /** Returns undefined if gRPC would not pass the metadata on as it is. */
-export function encodeCall({ path, deadline, metadata, marks }: Opening): Buffer | undefined {
+export function encodeCall({ path, deadline, metadata, marks }: Opening): Uint8Array | undefined {
   const entries = entriesOf(withMarks(metadata, marks));
   if (entries.some(isReserved)) {
     return undefined;
@@ -39,21 +43,37 @@ export function encodeCall({ path, deadline, metadata, marks }: Opening): Buffer
   return encode(LaneCallSchema, { method: path, metadata: entries, ...times });
 }
 
+/** Every call has a head, and decoding that by its schema costs more than a small request does. */
 export function decodeCall(head: Buffer): CallHead {
-  const { method, metadata, timeout, deadline } = decode(LaneCallSchema, head);
-  return {
-    path: method,
-    metadata: metadataOf(metadata),
-    timeout: milliseconds(timeout),
-    sentDeadline: milliseconds(deadline),
-  };
+  const call: CallHead = { path: "", metadata: undefined, timeout: Infinity, sentDeadline: Infinity };
+  if (head[0] === methodTag && head[1] === head.length - 2 && head.length - 2 < 0x80) {
+    call.path = head.toString("utf8", 2);
+    return call;
+  }
+  const { field } = LaneCallSchema;
+  for (const reader = new BinaryReader(head); reader.pos < reader.len; ) {
+    const [number, type] = reader.tag();
+    if (number === field.method?.number) {
+      call.path = reader.string();
+    } else if (number === field.timeout?.number) {
+      call.timeout = milliseconds(reader.int64());
+    } else if (number === field.deadline?.number) {
+      call.sentDeadline = milliseconds(reader.int64());
+    } else if (number === field.metadata?.number) {
+      call.metadata ??= new Metadata();
+      addEntry(call.metadata, decode(MetadataSchema, reader.bytes()));
+    } else {
+      reader.skip(type, number);
+    }
+  }
+  return call;
 }
 
-export function encodeHeader(header: Metadata): Buffer {
+export function encodeHeader(header: Metadata): Uint8Array {
   return encode(LaneResultSchema, { header: sendable(header) });
 }
 
-export function encodeEnding(failure: Failure | undefined, trailer: Metadata | undefined): Buffer {
+export function encodeEnding(failure: Failure | undefined, trailer: Metadata | undefined): Uint8Array {
   if (!failure && !trailer) {
     return empty;
   }
@@ -65,13 +85,17 @@ export function encodeEnding(failure: Failure | undefined, trailer: Metadata | u
 
 export function metadataOf(entries: readonly Entry[]): Metadata {
   const metadata = new Metadata();
-  for (const { key, values } of entries) {
-    for (const value of values) {
-      const bytes = Buffer.from(value);
-      metadata.add(key, key.endsWith("-bin") ? bytes : bytes.toString("latin1"));
-    }
+  for (const entry of entries) {
+    addEntry(metadata, entry);
   }
   return metadata;
+}
+
+function addEntry(metadata: Metadata, { key, values }: Entry): void {
+  for (const value of values) {
+    const bytes = Buffer.from(value);
+    metadata.add(key, key.endsWith("-bin") ? bytes : bytes.toString("latin1"));
+  }
 }
 
 function entriesOf(metadata: Metadata): Init<typeof MetadataSchema>[] {
@@ -95,6 +119,6 @@ function nanoseconds(ms: number): bigint {
   return exact > maxInt64 ? 0n : exact;
 }
 
-function milliseconds(ns: bigint): number {
-  return ns === 0n ? Infinity : Math.ceil(Number(ns) / 1e6);
+function milliseconds(ns: bigint | string): number {
+  return Math.ceil(Number(ns) / 1e6) || Infinity;
 }

@@ -2,7 +2,7 @@
 
 import type { Socket } from "node:net";
 
-import { status, type Metadata } from "@grpc/grpc-js";
+import { Metadata, status } from "@grpc/grpc-js";
 
 import type { Ending, Inbound, Routes } from "../carrier.js";
 import { deadlineExceeded, StatusError } from "../errors.js";
@@ -47,10 +47,9 @@ export class ServedLane implements FrameListener {
       throw new Error("the host has begun a call before the last one has ended");
     }
     const opening = decodeCall(head);
-    const call = new LaneInbound(this, opening);
+    const call = new LaneInbound(this, opening, flags, body);
     this.#calls++;
     this.#call = call;
-    call.accept(flags, body);
     if (opening.sentDeadline === Infinity || Date.now() <= opening.sentDeadline) {
       this.#start(opening.path, call);
       return;
@@ -89,8 +88,8 @@ export class ServedLane implements FrameListener {
 
 class LaneInbound implements Inbound {
   readonly deadline: number;
-  readonly metadata: Metadata;
   readonly marks: Marks;
+  readonly request: Buffer | undefined;
   /** Whether the host has yet to send its END. */
   isReceiving = true;
   /** Whether the plugin has sent its END. */
@@ -98,18 +97,26 @@ class LaneInbound implements Inbound {
   readonly #lane: ServedLane;
   readonly #inbox: Inbox;
   readonly #timer: NodeJS.Timeout | undefined;
+  #metadata: Metadata | undefined;
   #hasSent = false;
   /** No more requests will be delivered, though the host had not finished them. */
   #isCutShort = false;
   #onCancel: (() => void) | undefined;
 
-  constructor(lane: ServedLane, { metadata, timeout }: CallHead) {
+  constructor(lane: ServedLane, { metadata, timeout }: CallHead, flags: number, body: Buffer) {
     this.deadline = timeout === Infinity ? Infinity : Date.now() + timeout;
-    this.metadata = metadata;
-    this.marks = takeMarks(metadata);
+    this.marks = metadata ? takeMarks(metadata) : {};
+    this.request = flags === (MESSAGE | END) ? body : undefined;
+    this.#metadata = metadata;
     this.#lane = lane;
     this.#inbox = new Inbox(lane.socket);
-    this.#timer = timerAt(this.deadline, this.cancel.bind(this));
+    this.#timer = timeout === Infinity ? undefined : timerAt(this.deadline, this.cancel.bind(this));
+    this.accept(flags, body);
+  }
+
+  get metadata(): Metadata {
+    this.#metadata ??= new Metadata();
+    return this.#metadata;
   }
 
   /** Takes one of the host's frames. */
@@ -148,7 +155,7 @@ class LaneInbound implements Inbound {
     }
   }
 
-  send(response: Buffer): Promise<void> {
+  send(response: Uint8Array): Promise<void> {
     const isFirst = !this.#hasSent;
     this.#hasSent = true;
     return this.#lane.framer.send(response, isFirst);

@@ -44,7 +44,7 @@ export class DialedLane implements FrameListener {
     this.params = params;
   }
 
-  open(head: Buffer, opening: Opening): Outbound {
+  open(head: Uint8Array, opening: Opening): Outbound {
     this.#calls++;
     this.#call = new LaneOutbound(this, head, opening);
     return this.#call;
@@ -82,7 +82,7 @@ class LaneOutbound implements Outbound {
   #hasSent = false;
   #hasEnded = false;
 
-  constructor(lane: DialedLane, head: Buffer, { deadline, request, onHeader }: Opening) {
+  constructor(lane: DialedLane, head: Uint8Array, { deadline, request, onHeader }: Opening) {
     this.outcome = new Promise((resolve) => {
       this.#resolve = resolve;
     });
@@ -97,7 +97,7 @@ class LaneOutbound implements Outbound {
     lane.framer.write(request ? MESSAGE | END : 0, head, request ?? empty);
   }
 
-  async send(request: Buffer): Promise<boolean> {
+  async send(request: Uint8Array): Promise<boolean> {
     if (this.#isSending) {
       checkSize("request", request.length, this.#lane.params.maxRequestSize);
       const isFirst = !this.#hasSent;
