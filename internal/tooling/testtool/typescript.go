@@ -39,6 +39,12 @@ func TSC(t TB) string {
 	return nodeTool(t, "tsc")
 }
 
+// ESBuild returns the path of the bundler, which .ci/install-typescript installs.
+func ESBuild(t TB) string {
+	t.Helper()
+	return nodeTool(t, "esbuild")
+}
+
 // TypeScriptRuntime returns a directory with the runtime's package.json and its compiled dist.
 // Each state of the sources is compiled once, and kept among the installed packages.
 func TypeScriptRuntime(t TB) string {

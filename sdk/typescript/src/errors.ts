@@ -1,6 +1,11 @@
 import type { Any } from "@bufbuild/protobuf/wkt";
 import { status } from "@grpc/grpc-js";
 
+import { shared } from "./copies.js";
+
+/** The instances of StatusError, from every copy of this package. */
+const statusErrors = shared("statusErrors", () => new WeakSet());
+
 export interface StatusErrorOptions {
   /**
    * The status's details. Make them with anyPack, and read them with anyUnpack, from
@@ -26,6 +31,12 @@ export class StatusError extends Error {
     this.code = code;
     this.details = options.details ?? [];
     this.sentinels = options.sentinels ?? [];
+    statusErrors.add(this);
+  }
+
+  /** A StatusError from another copy of this package is a StatusError too. */
+  static override [Symbol.hasInstance](value: unknown): boolean {
+    return this === StatusError ? statusErrors.has(value as object) : super[Symbol.hasInstance](value);
   }
 }
 

@@ -8,10 +8,10 @@ import { lanesPath, laneVersion, type Opening, type Outbound } from "./carrier.j
 import type { Capabilities } from "./context.js";
 import { StatusError } from "./errors.js";
 import type { Address, Hello } from "./gen/goplugin/wire/v1/wire_pb.js";
-import { prepareConnections } from "./grpc/headers.js";
+import { prepareConnections } from "./grpc/http2.js";
 import { GrpcOutbound } from "./grpc/outbound.js";
 import type { Interceptor } from "./interceptor.js";
-import type { LanePool } from "./lane/pool.js";
+import { LanePool } from "./lane/pool.js";
 import type { Security } from "./security.js";
 import type { Table } from "./table.js";
 import { maxDelay } from "./wait.js";
@@ -46,8 +46,7 @@ export class Host {
   readonly reachable: boolean;
   readonly #params: HostParams;
   readonly #target: string;
-  #lanes: LanePool | undefined;
-  #loadingLanes: Promise<void> | undefined;
+  readonly #lanes: LanePool | undefined;
   /** The paths that lanes carry, beside those of shared services. */
   readonly #lanePaths: ReadonlySet<string>;
   #client: Client | undefined;
@@ -71,6 +70,9 @@ export class Host {
     };
     const theirs = Number(hello?.maxMessageSize) || Infinity;
     this.chunkSize = Math.floor(Math.min(maxChunk, params.maxMessageSize / 2, Math.max(theirs, 1024) / 2));
+    if (params.introduction && hello?.laneVersions.includes(laneVersion)) {
+      this.#lanes = this.#newPool(params.introduction);
+    }
     this.#lanePaths = new Set([
       ...["Read", "Write", "Close"].map((method) => controlPath + method),
       ...(hello?.services ?? []).flatMap(({ name, methods }) => methods.map((method) => `/${name}/${method}`)),
@@ -80,35 +82,21 @@ export class Host {
   /** Starts a call to the host. */
   open(opening: Opening): Outbound {
     const mayTakeLane = opening.marks.handle !== undefined || this.#lanePaths.has(opening.path);
-    if (mayTakeLane) {
-      this.#loadingLanes ??= this.#loadLanes();
-    }
     return (mayTakeLane ? this.#lanes?.open(opening) : undefined) ?? new GrpcOutbound(this.#connection(), opening);
   }
 
   /** Gives a stream that is about to start the chance of a lane. */
   async prepareStream(): Promise<void> {
-    this.#loadingLanes ??= this.#loadLanes();
-    await this.#loadingLanes;
     await this.#lanes?.prepare();
   }
 
-  /** Many plugins never call their host, so the code for lanes is not loaded at the launch. */
-  async #loadLanes(): Promise<void> {
-    const { introduction } = this.#params;
-    if (!introduction?.hello.laneVersions.includes(laneVersion)) {
-      return;
-    }
-    // If the module cannot be read, as when descriptors have run out, the calls stay on gRPC.
-    const module = await import("./lane/pool.js").catch(() => undefined);
-    if (module && !this.#closed) {
-      this.#lanes = new module.LanePool({
-        openStream: () => this.open({ path: lanesPath, deadline: Infinity, metadata: new Metadata(), marks: {} }),
-        dial: (address) => introduction.security.dial(endpointOf(address)),
-        maxMessageSize: this.maxMessageSize,
-        maxHeaderSize: this.maxHeaderSize,
-      });
-    }
+  #newPool({ security }: NonNullable<HostParams["introduction"]>): LanePool {
+    return new LanePool({
+      openStream: () => this.open({ path: lanesPath, deadline: Infinity, metadata: new Metadata(), marks: {} }),
+      dial: (address) => security.dial(endpointOf(address)),
+      maxMessageSize: this.maxMessageSize,
+      maxHeaderSize: this.maxHeaderSize,
+    });
   }
 
   /** Returns the connection for calls to the host, which is made on first use. */

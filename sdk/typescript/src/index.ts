@@ -3,6 +3,8 @@
 
 // This import comes first, because it keeps whatever is printed from breaking the handshake.
 import "./output.js";
+// This one comes before any that leads to grpc-js.
+import "./bundled.js";
 
 export { Metadata, status as Code } from "@grpc/grpc-js";
 export type { Binding, Protocol } from "./binding.js";

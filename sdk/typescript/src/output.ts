@@ -3,6 +3,7 @@
 
 import { Writable } from "node:stream";
 
+import { shared } from "./copies.js";
 import { launch } from "./launch.js";
 import { logToHost, reportCrashes } from "./logging.js";
 
@@ -97,7 +98,7 @@ function makeBlocking(stream: object): void {
   (stream as { _handle?: { setBlocking?: (blocking: boolean) => void } })._handle?.setBlocking?.(true);
 }
 
-export const stdout = new Stdout();
+export const stdout = shared("stdout", () => new Stdout());
 
 if (launch.versions !== "" || launch.describe !== "") {
   stdout.hold();

@@ -16,7 +16,7 @@ export class Parent {
     const descriptor = Number.parseInt(lifeline);
     try {
       const stats = fstatSync(descriptor, { bigint: true });
-      this.#lifeline = stats.isFIFO() && lifeline === `${descriptor}:${stats.ino}` ? descriptor : undefined;
+      this.#lifeline = stats.isFIFO() && lifeline === nameOfLifeline(descriptor, stats.ino) ? descriptor : undefined;
     } catch {
       // There is no lifeline, or a wrapper has closed it.
     }
@@ -50,6 +50,11 @@ export class Parent {
       process.kill(0, "SIGKILL");
     }
   }
+}
+
+/** On macOS, Node gives a pipe's inode as a signed number, and the host writes it unsigned. */
+export function nameOfLifeline(descriptor: number, inode: bigint): string {
+  return `${descriptor}:${BigInt.asUintN(64, inode)}`;
 }
 
 function isAlive(): boolean {

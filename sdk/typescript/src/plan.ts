@@ -48,7 +48,7 @@ export class Catalog {
       return this.#planWaiting(["1", "true"].includes(launch.debug) ? this.#config.name : launch.debug);
     }
     const invited = this.#protocols.find(({ cookieKey, cookieValue }) => env[cookieKey] === cookieValue);
-    if (!invited) {
+    if (!invited || launch.parent !== "") {
       throw new UsageError(
         launch.versions === ""
           ? this.#usage()

@@ -10,6 +10,7 @@ import { failureOf, type Failure } from "./failure.js";
 import type { Hello, HelloSchema } from "./gen/goplugin/wire/v1/wire_pb.js";
 import { PluginServer } from "./grpc/server.js";
 import { Host, type HostParams } from "./host.js";
+import { serveLanes } from "./lane/server.js";
 import type { Launch } from "./launch.js";
 import { Place } from "./listen.js";
 import type { Init } from "./messages.js";
@@ -214,9 +215,8 @@ export class Plugin {
     };
   }
 
-  async #serveLanes(stream: Inbound): Promise<void> {
-    const { serveLanes } = await import("./lane/server.js");
-    await serveLanes(stream, {
+  #serveLanes(stream: Inbound): Promise<void> {
+    return serveLanes(stream, {
       routes: this.#routes,
       maxMessageSize: this.#config.maxMessageSize,
       listen: (accept) => this.#place.listenAgain(this.#security.authenticating(accept)),

@@ -1,5 +1,4 @@
-// gRPC's server reflection, which is imported only when a tool asks. The field numbers are those of
-// grpc.reflection.v1.
+// gRPC's server reflection. The field numbers are those of grpc.reflection.v1.
 
 import { createRegistry, toBinary, type DescFile, type DescService, type Registry } from "@bufbuild/protobuf";
 import { FileDescriptorProtoSchema } from "@bufbuild/protobuf/wkt";
@@ -13,7 +12,7 @@ const answer = { request: 2, files: 4, extensionNumbers: 5, services: 6, error: 
 
 type Answer = readonly [number, Buffer];
 
-export async function serveReflection(call: Inbound, services: readonly DescService[]): Promise<void> {
+export async function serveReflection(call: Inbound, services: readonly DescService[]): Promise<undefined> {
   const files = withImports(services.map(({ file }) => file));
   const schema = { services, files, registry: createRegistry(...files) };
   for (let request = await call.receive(); request; request = await call.receive()) {

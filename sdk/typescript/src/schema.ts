@@ -5,6 +5,7 @@ import { createHash } from "node:crypto";
 
 import type { DescEnum, DescField, DescFile, DescMessage, DescService } from "@bufbuild/protobuf";
 
+import { shared } from "./copies.js";
 import {
   SchemaSchema,
   type EnumSchemaSchema,
@@ -20,7 +21,7 @@ const legacyRequired = 3;
 type Field = Init<typeof FieldSchemaSchema>;
 
 /** The files of every Spec that the program has loaded, and their imports. */
-const knownFiles = new Set<DescFile>();
+const knownFiles = shared("knownFiles", () => new Set<DescFile>());
 
 export function addFile(file: DescFile): void {
   if (!knownFiles.has(file)) {

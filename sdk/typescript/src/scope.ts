@@ -95,7 +95,10 @@ export class Scope implements Context {
 
   static of(context: Context): Scope {
     if (!(context instanceof Scope)) {
-      throw new TypeError("pass the context that the runtime gave to a handler or a hook");
+      throw new TypeError(
+        "pass the context that the runtime gave to a handler or a hook; " +
+          "if this is one, it is from another copy of the runtime, which npm dedupe may remove",
+      );
     }
     return context;
   }

@@ -1,6 +1,8 @@
+import { isMainThread } from "node:worker_threads";
+
 import { isBinding, type Binding } from "./binding.js";
 import { UsageError } from "./errors.js";
-import { launch } from "./launch.js";
+import { launch, ownScript } from "./launch.js";
 import { configure, type ServeOptions } from "./options.js";
 import { stdout } from "./output.js";
 import { Catalog } from "./plan.js";
@@ -14,7 +16,8 @@ let called = false;
  *
  * It returns at once. The process exits when the host closes the plugin or dies, or after SIGTERM.
  * If it cannot serve, as when the plugin is run by hand, it says why on stderr and exits with
- * status 1.
+ * status 1. In a child process or a worker that a plugin has started from its own file, it does
+ * nothing.
  */
 export function serve(bindings: readonly Binding[], options: ServeOptions = {}): void {
   if (called) {
@@ -23,6 +26,9 @@ export function serve(bindings: readonly Binding[], options: ServeOptions = {}):
     );
   }
   called = true;
+  if (launch.parent !== "" && (!isMainThread || launch.parent === ownScript())) {
+    return;
+  }
   run(bindings, options).then(
     () => process.exit(0),
     (error: unknown) => {
@@ -42,5 +48,10 @@ async function run(bindings: readonly Binding[], options: ServeOptions): Promise
     stdout.announce(`${catalog.describe()}\n`);
     return;
   }
-  await new Plugin(config, catalog.plan(launch, process.env), launch).run();
+  const plan = catalog.plan(launch, process.env);
+  // A child that is a plugin in another language would take the cookie for its own launch.
+  for (const { protocol } of bindings) {
+    Reflect.deleteProperty(process.env, protocol.cookieKey);
+  }
+  await new Plugin(config, plan, launch).run();
 }

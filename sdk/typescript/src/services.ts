@@ -22,6 +22,7 @@ import { controlPath, type Host } from "./host.js";
 import type { Ledger } from "./ledger.js";
 import { decode, empty, encode, encodeFields, Fields, type Init } from "./messages.js";
 import { stdout } from "./output.js";
+import { serveReflection } from "./reflection.js";
 import { schemaOf } from "./schema.js";
 import type { Shared } from "./table.js";
 
@@ -77,11 +78,8 @@ export function registerServices(routes: Routes, controls: Controls): void {
   add(lanesPath, "bidi_streaming", (call) => controls.serveLanes(call).then(() => undefined));
   add("/plugin.GRPCStdio/StreamStdio", "server_streaming", (call) => streamStdout(call, controls.finished));
   for (const version of ["v1", "v1alpha"]) {
-    add(`/grpc.reflection.${version}.ServerReflection/ServerReflectionInfo`, "bidi_streaming", async (call) => {
-      const { serveReflection } = await import("./reflection.js");
-      await serveReflection(call, controls.services);
-      return undefined;
-    });
+    const path = `/grpc.reflection.${version}.ServerReflection/ServerReflectionInfo`;
+    add(path, "bidi_streaming", (call) => serveReflection(call, controls.services));
   }
 }
 

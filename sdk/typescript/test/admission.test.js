@@ -3,8 +3,10 @@ import { once } from "node:events";
 import { connect, createServer } from "node:net";
 import { test } from "node:test";
 
-import { ServerCredentials } from "@grpc/grpc-js";
+import { Metadata, ServerCredentials } from "@grpc/grpc-js";
 
+import { captureServer } from "../dist/grpc/http2.js";
+import { fromGrpc } from "../dist/grpc/status.js";
 import { raw } from "../dist/messages.js";
 import { PluginServer } from "../dist/grpc/server.js";
 
@@ -55,6 +57,12 @@ async function connectTo(t, handler, type) {
   });
   return socket;
 }
+
+test("a grpc-js that goes around the runtime's mends is refused", () => {
+  const unsupported = /does not use node:http2 as goplugin's runtime expects/;
+  assert.throws(() => captureServer(() => undefined), unsupported);
+  assert.match(fromGrpc({ code: 0, details: "", metadata: new Metadata() }).error.message, unsupported);
+});
 
 test("a stream with no requests ends, though it had to wait", { timeout: 30_000 }, async (t) => {
   const handler = (call, respond) => call.resume().on("end", () => respond(null, Buffer.from("done")));

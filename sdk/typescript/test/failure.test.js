@@ -10,6 +10,15 @@ test("a thrown status never reads as success", () => {
   }
 });
 
+test("a subclass of StatusError has only its own instances", () => {
+  class Gone extends StatusError {}
+  const instances = [new Gone(Code.NOT_FOUND, ""), new StatusError(Code.NOT_FOUND, ""), new Error(), undefined];
+  assert.deepEqual(
+    instances.map((value) => [value instanceof Gone, value instanceof StatusError].map(Number).join("")),
+    ["11", "01", "00", "00"],
+  );
+});
+
 test("any value can be thrown", () => {
   const hostile = new Proxy({}, { getPrototypeOf: () => assert.fail("examined") });
   const cycle = new Error("cycle");

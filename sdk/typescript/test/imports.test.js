@@ -31,6 +31,14 @@ function findCircle(imports, name, path = [], cleared = new Set()) {
   cleared.add(name);
 }
 
+// esbuild runs the modules that a dynamic import leads to lazily, and has then left some of
+// protobuf-es's unrun. Such a module could also have been replaced on disk since the launch.
+test("only Node's own modules are imported dynamically", () => {
+  for (const name of readImports().keys()) {
+    assert.doesNotMatch(readFileSync(new URL(name, source), "utf8"), /\bimport\((?!"node:)/, name);
+  }
+});
+
 test("no module imports itself through others", () => {
   const imports = readImports();
   for (const name of imports.keys()) {

@@ -7,6 +7,7 @@ import { newIdentity } from "../dist/identity.js";
 import { takeLaunch } from "../dist/launch.js";
 import { makeDir } from "../dist/listen.js";
 import { configure } from "../dist/options.js";
+import { nameOfLifeline } from "../dist/parent.js";
 import { Catalog } from "../dist/plan.js";
 import { secure } from "../dist/security.js";
 
@@ -38,6 +39,16 @@ test("a plugin serves the highest shared version, and the services of other fami
   assert.deepEqual(plan(bindings, { COOKIE: "store", PLUGIN_PROTOCOL_VERSIONS: "11" }), [9, ["v9.Store", "Extra"]]);
   assert.deepEqual(plan(bindings, { GOPLUGIN_DEBUG: "1" }), [10, ["v10.Store", "v9.Store", "Extra"]]);
 });
+
+test("a plugin's descendant is not launched, unless a host has launched it", () => {
+  const bindings = [binding("Store", "store", 1)];
+  const env = { COOKIE: "store", PLUGIN_PROTOCOL_VERSIONS: "1" };
+  takeLaunch(env);
+  assert.throws(() => plan(bindings, { ...env }), /is a plugin: the program that it extends runs it/);
+  assert.deepEqual(plan(bindings, { ...env, PLUGIN_PROTOCOL_VERSIONS: "1" }), [1, ["Store"]]);
+});
+
+test("a lifeline's inode is unsigned", () => assert.equal(nameOfLifeline(3, -2n), "3:18446744073709551614"));
 
 test("bad bindings and options are refused by name", () => {
   assert.throws(() => plan([], {}), /nothing to serve/);

@@ -3,11 +3,8 @@
 import type { Client, ClientDuplexStream, StatusObject } from "@grpc/grpc-js";
 
 import type { Opening, Outbound, Outcome } from "../carrier.js";
-import { deadlineExceeded } from "../errors.js";
 import { asBuffer, raw } from "../messages.js";
 import { withMarks } from "../metadata.js";
-import { timerAt } from "../wait.js";
-import { cancel } from "./cancel.js";
 import { fromGrpc } from "./status.js";
 
 /** The four kinds of call are alike on the wire, so each is made as a stream in both directions. */
@@ -15,7 +12,6 @@ export class GrpcOutbound implements Outbound {
   readonly outcome: Promise<Outcome>;
   readonly #call: ClientDuplexStream<Buffer, Buffer>;
   readonly #responses: AsyncIterator<Buffer, undefined>;
-  #expired = false;
   #hasEnded = false;
   #onSent: (() => void) | undefined;
 
@@ -27,15 +23,11 @@ export class GrpcOutbound implements Outbound {
     if (onHeader) {
       call.on("metadata", onHeader);
     }
-    // At the deadline gRPC would cancel a stream of requests in its own way, which cancel exists to
-    // avoid, so this timer comes just before.
-    const timer = request ? undefined : timerAt(deadline - 2, this.#expire.bind(this));
     this.outcome = new Promise<StatusObject>((resolve) => call.on("status", resolve)).then((result) => {
-      clearTimeout(timer);
       this.#hasEnded = true;
       // gRPC does not always call back for a write that the end of the call has overtaken.
       this.#onSent?.();
-      return this.#expired ? { error: deadlineExceeded() } : fromGrpc(result);
+      return fromGrpc(result);
     });
     if (request) {
       call.end(asBuffer(request));
@@ -63,11 +55,6 @@ export class GrpcOutbound implements Outbound {
   }
 
   cancel(): void {
-    cancel(this.#call);
-  }
-
-  #expire(): void {
-    this.#expired = true;
-    this.cancel();
+    this.#call.cancel();
   }
 }

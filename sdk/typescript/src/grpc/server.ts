@@ -1,7 +1,7 @@
 // The gRPC server, with what grpc-js lacks: dropping its connections, running each call only once,
 // and deadlines that are weeks away.
 
-import { EventEmitter } from "node:events";
+import type { EventEmitter } from "node:events";
 import type { IncomingHttpHeaders, ServerHttp2Stream } from "node:http2";
 import type { Socket } from "node:net";
 
@@ -11,7 +11,7 @@ import type { Route } from "../carrier.js";
 import { raw } from "../messages.js";
 import { maxDelay } from "../wait.js";
 import { admit } from "./admission.js";
-import { limitRequestHeaders, separateValues } from "./headers.js";
+import { captureServer, separateValues } from "./http2.js";
 import { distantTimeoutKey, GrpcInbound, type Respond, type ServerCall } from "./inbound.js";
 
 const handlerTypes = {
@@ -30,7 +30,6 @@ export class PluginServer extends Server {
       "grpc.max_send_message_length": maxMessageSize,
       "grpc.enable_channelz": 0,
     });
-    limitRequestHeaders(this);
   }
 
   route(path: string, { kind, serve }: Route): void {
@@ -40,14 +39,8 @@ export class PluginServer extends Server {
 
   /** Returns the function that serves a connection. */
   acceptor(credentials: ServerCredentials): (socket: Socket) => void {
-    const injector = this.createConnectionInjector(credentials);
-    // No public hook comes before grpc-js takes up a call. Tests fail if this field goes.
-    const servers: unknown = Reflect.get(this, "http2Servers");
-    for (const server of servers instanceof Map ? servers.keys() : []) {
-      if (server instanceof EventEmitter) {
-        interceptStreams(server as EventEmitter);
-      }
-    }
+    const { made: injector, server } = captureServer(() => this.createConnectionInjector(credentials));
+    interceptStreams(server);
     return (socket) => {
       this.#sockets.add(socket);
       socket.on("close", () => this.#sockets.delete(socket));

@@ -1,4 +1,4 @@
-// Serves the lanes of one offer. This module is imported only when a host asks for lanes.
+// Serves the lanes of one offer.
 
 import type { Socket } from "node:net";
 

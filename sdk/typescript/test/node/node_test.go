@@ -36,6 +36,7 @@ import (
 
 func TestRuntime(t *testing.T) {
 	path := testtool.TypeScriptPlugin(t, t.TempDir(), filepath.Join(testtool.Root(t), "internal", "behaviour", "proto"), "plugin.ts")
+	project := filepath.Dir(path)
 	host := &hostActor{received: make(chan struct{}, 1), ended: make(chan error, 1)}
 	s := launch(t, path, goplugin.WithStrictSchema(), goplugin.WithHostServices(behaviourv1plugin.BindActor(host)))
 	t.Run("printing at import time", func(t *testing.T) {
@@ -71,7 +72,10 @@ func TestRuntime(t *testing.T) {
 	})
 	t.Run("the schema is the same as in Go", s.testSchema)
 	t.Run("large headers", func(t *testing.T) { testLargeHeaders(t, path) })
-	t.Run("interceptors", func(t *testing.T) { testInterceptors(t, filepath.Join(filepath.Dir(path), "intercepted.js")) })
+	t.Run("interceptors", func(t *testing.T) { testInterceptors(t, filepath.Join(project, "intercepted.js")) })
+	t.Run("bundles", func(t *testing.T) { testBundles(t, project) })
+	t.Run("the plugin's own file as a child", func(t *testing.T) { testOwnChildren(t, project) })
+	t.Run("two copies of the runtime", func(t *testing.T) { testTwoCopies(t, project) })
 	t.Run("crashes", func(t *testing.T) { testCrashes(t, path) })
 	t.Run("attaching", func(t *testing.T) { testAttaching(t, path) })
 }
