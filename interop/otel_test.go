@@ -36,7 +36,8 @@ func (spanPrinter) Shutdown(context.Context) error { return nil }
 
 func (p spanPrinter) ExportSpans(_ context.Context, spans []sdktrace.ReadOnlySpan) error {
 	for _, s := range spans {
-		p(fmt.Sprintf("span %s %s trace %s parent %s id %s", s.SpanKind(), s.Name(), s.SpanContext().TraceID(), s.Parent().SpanID(), s.SpanContext().SpanID()))
+		p(fmt.Sprintf("span %s %s trace %s parent %s id %s",
+			s.SpanKind(), s.Name(), s.SpanContext().TraceID(), s.Parent().SpanID(), s.SpanContext().SpanID()))
 	}
 	return nil
 }

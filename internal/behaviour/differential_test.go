@@ -27,8 +27,8 @@ import (
 // randomLimit is the limit on messages in the random calls, which some of them exceed.
 const randomLimit = 160 << 10
 
-// testRandomCalls makes the same seeded calls on lanes and on gRPC, in both directions, and compares
-// all that their caller can see.
+// testRandomCalls makes the same seeded calls on lanes and on gRPC, in both directions, and
+// compares all that their caller can see.
 func (s subject) testRandomCalls(t *testing.T) {
 	const calls = 300
 	opts := goplugin.WithLaunchOptions(
@@ -57,7 +57,7 @@ func (s subject) testRandomCalls(t *testing.T) {
 	}
 }
 
-// kindsOfCallbacks returns the kinds of the calls that a call's scripts make at any depth, each once.
+// kindsOfCallbacks returns each kind of call that a call's scripts make, at any depth.
 func kindsOfCallbacks(call *pb.CallBack) (kinds []pb.CallBack_Method) {
 	for _, request := range call.GetScripts() {
 		for _, step := range request.GetSteps() {

@@ -16,7 +16,7 @@ import (
 	"github.com/goplugin/goplugin/internal/behaviour/script"
 )
 
-// floodChunks of floodChunk bytes are far more than any carrier may hold for a side that does not read.
+// floodChunks of floodChunk bytes are far more than any carrier may hold unread.
 const (
 	floodChunk  = 256 << 10
 	floodChunks = 256

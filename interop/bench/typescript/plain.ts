@@ -1,5 +1,5 @@
-// The benchmark's plugin as one would write it from docs/protocol.md: the same libraries and mutual TLS, and no goplugin.
-// It has no Drain, since handles are an extension.
+// The benchmark's plugin as one would write it from docs/protocol.md: the same gRPC and protobuf
+// libraries, mutual TLS, and no goplugin. It has no Drain, since handles are an extension.
 
 import "reflect-metadata";
 

@@ -9,7 +9,8 @@ export function makeClient(methods: readonly Method[], caller: Caller): object {
   return Object.fromEntries(methods.map((method) => [method.key, makeMethod(method, caller)]));
 }
 
-function makeMethod({ path, desc, timeoutMs }: Method, caller: Caller): (input: never, options?: CallOptions) => unknown {
+function makeMethod(method: Method, caller: Caller): (input: never, options?: CallOptions) => unknown {
+  const { path, desc, timeoutMs } = method;
   const target = { path, input: desc.input, output: desc.output, timeoutMs, desc };
   if (!desc.proto.serverStreaming) {
     return async (input, options = {}) => new Outgoing(target, caller, options).response(input);

@@ -61,7 +61,8 @@ export function newIdentity(): Identity {
 function extensions(): asn1.Sequence {
   const idBlock = { tagClass: contextSpecific, tagNumber: tags.dnsName };
   const dnsName = new asn1.Primitive({ idBlock, valueHex: Buffer.from("localhost") });
-  const usage = new asn1.BitString({ valueHex: Buffer.of(usages.digitalSignature | usages.keyCertSign), unusedBits: 2 });
+  const usageBits = Buffer.of(usages.digitalSignature | usages.keyCertSign);
+  const usage = new asn1.BitString({ valueHex: usageBits, unusedBits: 2 });
   const yes = new asn1.Boolean({ value: true });
   const extension = (name: keyof typeof ids, value: asn1.BaseBlock, { isCritical = false } = {}): asn1.Sequence =>
     sequence(objectID(name), ...(isCritical ? [yes] : []), new asn1.OctetString({ valueHex: value.toBER() }));

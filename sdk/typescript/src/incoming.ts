@@ -6,7 +6,6 @@ import { status } from "@grpc/grpc-js";
 import { invoke, type Binding, type Method } from "./binding.js";
 import { receiveOnly, type Inbound } from "./carrier.js";
 import { handlesIn, isObject } from "./contents.js";
-import { StatusError } from "./errors.js";
 import { fit, type Failure } from "./failure.js";
 import type { Host } from "./host.js";
 import { Interception, type Interceptor } from "./interceptor.js";
@@ -162,7 +161,8 @@ export class Incoming {
     if (table.size === 0) {
       return;
     }
-    for (const id of table.give(handlesIn(this.#method.desc.output, response), { call: this.#call.marks.call, index })) {
+    const handles = handlesIn(this.#method.desc.output, response);
+    for (const id of table.give(handles, { call: this.#call.marks.call, index })) {
       this.#unsent.push(id);
     }
   }

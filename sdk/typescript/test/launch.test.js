@@ -88,7 +88,8 @@ test("a certificate is its own authority, for a server and a client on localhost
   assert.ok(certificate.verify(certificate.publicKey) && certificate.checkPrivateKey(key));
   assert.equal(certificate.subjectAltName, "DNS:localhost");
   assert.deepEqual(certificate.keyUsage, ["1.3.6.1.5.5.7.3.1", "1.3.6.1.5.5.7.3.2"]);
-  assert.deepEqual([certificate.validFrom, certificate.validTo], ["Jan  1 00:00:00 1970 GMT", "Dec 31 23:59:59 9999 GMT"]);
+  assert.equal(certificate.validFrom, "Jan  1 00:00:00 1970 GMT");
+  assert.equal(certificate.validTo, "Dec 31 23:59:59 9999 GMT");
 });
 
 test("only a local address is accepted for the host", () => {

@@ -54,7 +54,7 @@ export function captureServer<T>(make: () => T): { made: T; server: Http2Server 
 /** The authorities of the hosts that the plugin has called. */
 const authorities = new Set<string>();
 
-/** Mends the connections that grpc-js makes to a target, and leaves those to other servers alone. */
+/** Mends the connections that grpc-js makes to a target, and leaves all others alone. */
 export function prepareConnections(target: string): void {
   if (authorities.size === 0) {
     http2.connect = new Proxy(http2.connect, {

@@ -15,8 +15,10 @@ export const HEADER = 4;
 const prefixSize = 9;
 /** How many bytes a sender may run ahead of its peer, as in gRPC. */
 const sendWindow = 4 << 20;
-/** Small frames are gathered up to this size, and written together. */
-const batchSize = 64 << 10;
+/** A sender lets the event loop turn after so many bytes, which are written together. */
+const batchSize = 128 << 10;
+/** A body of this size is not worth copying to join others. */
+const largeBody = 8 << 10;
 
 export interface FrameListener {
   onFrame(flags: number, head: Buffer, body: Buffer): void;
@@ -34,8 +36,9 @@ export class Framer {
   #partial: Buffer | undefined;
   #filled = 0;
   #batch: Buffer[] = [];
-  #batched = 0;
-  /** When a sender last let the event loop turn, in milliseconds since 1970. */
+  /** How many bytes have been queued since a sender last let the event loop turn. */
+  #sinceTurn = 0;
+  /** When that was, in milliseconds since 1970. */
   #turnedAt = 0;
   #onRoom: (() => void) | undefined;
 
@@ -57,7 +60,7 @@ export class Framer {
 
   /** Queues a frame, which is written at the latest when the program next waits for an event. */
   write(flags: number, head: Uint8Array, body: Uint8Array): void {
-    const gathered = body.length < batchSize ? body : empty;
+    const gathered = body.length < largeBody ? body : empty;
     const frame = Buffer.allocUnsafe(prefixSize + head.length + gathered.length);
     frame[0] = flags;
     frame.writeUInt32BE(head.length, 1);
@@ -65,8 +68,8 @@ export class Framer {
     frame.set(head, prefixSize);
     frame.set(gathered, prefixSize + head.length);
     this.#batch.push(frame);
-    this.#batched += frame.length;
-    if (body.length >= batchSize) {
+    this.#sinceTurn += prefixSize + body.length;
+    if (body.length >= largeBody) {
       this.#socket.cork();
       this.#flush();
       this.#socket.write(body);
@@ -91,9 +94,10 @@ export class Framer {
       await new Promise<void>((resolve) => {
         this.#onRoom = resolve;
       });
-    } else if (isFirst || this.#batched >= batchSize || body.length >= batchSize || Date.now() !== this.#turnedAt) {
+    } else if (isFirst || this.#sinceTurn >= batchSize || Date.now() !== this.#turnedAt) {
       this.#flush();
       await setImmediate();
+      this.#sinceTurn = 0;
       this.#turnedAt = Date.now();
     }
   }
@@ -120,9 +124,8 @@ export class Framer {
   readonly #flush = (): void => {
     const [first] = this.#batch;
     if (first) {
-      this.#socket.write(this.#batch.length === 1 ? first : Buffer.concat(this.#batch, this.#batched));
+      this.#socket.write(this.#batch.length === 1 ? first : Buffer.concat(this.#batch));
       this.#batch = [];
-      this.#batched = 0;
     }
   };
 

@@ -53,13 +53,13 @@ export function decodeCall(head: Buffer): CallHead {
   const { field } = LaneCallSchema;
   for (const reader = new BinaryReader(head); reader.pos < reader.len; ) {
     const [number, type] = reader.tag();
-    if (number === field.method?.number) {
+    if (number === field.method.number) {
       call.path = reader.string();
-    } else if (number === field.timeout?.number) {
+    } else if (number === field.timeout.number) {
       call.timeout = milliseconds(reader.int64());
-    } else if (number === field.deadline?.number) {
+    } else if (number === field.deadline.number) {
       call.sentDeadline = milliseconds(reader.int64());
-    } else if (number === field.metadata?.number) {
+    } else if (number === field.metadata.number) {
       call.metadata ??= new Metadata();
       addEntry(call.metadata, decode(MetadataSchema, reader.bytes()));
     } else {

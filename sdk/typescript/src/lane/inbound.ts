@@ -81,7 +81,8 @@ export class ServedLane implements FrameListener {
     if (route) {
       void route.serve(call);
     } else {
-      call.end({ failure: { code: status.UNIMPLEMENTED, message: `The server does not implement the method ${path}` } });
+      const message = `The server does not implement the method ${path}`;
+      call.end({ failure: { code: status.UNIMPLEMENTED, message } });
     }
   }
 }

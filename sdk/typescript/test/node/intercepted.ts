@@ -1,5 +1,5 @@
-// A plugin whose handlers pass each call on to the host, inside interceptors that log what they see.
-// The farewell of a script, and the metadata x-do, ask for something else.
+// A plugin whose handlers pass each call on to the host, inside interceptors that note each step.
+// The metadata x-do asks for something else.
 
 import { AsyncLocalStorage } from "node:async_hooks";
 
