@@ -9,15 +9,19 @@ import (
 	"errors"
 	"io"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/internal/runtime/lane"
 	"github.com/goplugin/goplugin/internal/testplugin/probev1"
 	"github.com/goplugin/goplugin/internal/testplugin/probev1/probev1plugin"
 	"github.com/goplugin/goplugin/internal/tooling/testtool"
@@ -52,6 +56,7 @@ func TestPlugin(t *testing.T) {
 		t.Run("streams", pure.testStreams)
 		t.Run("handles", pure.testHandles)
 	})
+	t.Run("lanes", func(t *testing.T) { testLanes(t, path) })
 	t.Run("life", func(t *testing.T) { testLife(t, path) })
 }
 
@@ -107,9 +112,15 @@ type host struct {
 	probev1plugin.UnimplementedProbe
 	lent    chan *message
 	uploads chan error
+	// onLanes counts the calls of Do that lanes have carried.
+	onLanes atomic.Int64
 }
 
 func (h *host) Do(ctx context.Context, req *message) (*message, error) {
+	transport := reflect.Indirect(reflect.ValueOf(grpc.ServerTransportStreamFromContext(ctx)))
+	if transport.Type().PkgPath() == reflect.TypeFor[lane.Pool]().PkgPath() {
+		h.onLanes.Add(1)
+	}
 	if len(req.GetReaders()) > 0 {
 		h.lent <- req
 	}

@@ -134,12 +134,15 @@ class Answerer:
         self._scope.cancel()
 
     def _answer(self, frame: Frame) -> None:
+        if self.busy:
+            raise ConnectionError("a call began before the last had ended")
         flags, head, body = frame
         route, metadata, marks, timeout = self._openings.get(head) or self._open(head)
         scope = self._scope = TimedScope(timeout / 1e9, self._expiry(route)) if timeout else Scope()
         # If the lane was closed a moment ago, that has cancelled only the previous scope.
-        if self.busy or self.lane.closed:
-            raise ConnectionError("the lane is not ready for a call")
+        if self.lane.closed:
+            scope.cancel()
+            raise ConnectionError("the lane is closed")
         self.busy = True
         self._calls += 1
         request: bytes | _Requests = body

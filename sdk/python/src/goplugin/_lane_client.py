@@ -167,7 +167,7 @@ class Lanes:
 
 
 def _head_of(errand: Errand) -> bytes | None:
-    """Returns the head of a call, unless only gRPC can treat its metadata rightly."""
+    """Returns the head of a call, unless gRPC would interpret some of its metadata."""
     if any(key in _GRPC_KEYS or key.startswith("grpc-") for key, _ in errand.metadata):
         return None
     head = LaneCall(method=errand.path)

@@ -98,6 +98,8 @@ class Link:
         """Starts a call. It does not block."""
         self.require_hello()
         call.scope.raise_if_cancelled()
+        if call.timeout is not None and call.timeout <= 0:
+            raise self.errors.decode(TIMED_OUT)
         return _Exchange(self, call, response, server_streams)
 
     def unary(self, call: HostCall, response: type[M]) -> M:

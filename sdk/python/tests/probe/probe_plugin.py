@@ -16,7 +16,7 @@ from probe.v1 import probe_goplugin
 from probe.v1.probe_goplugin import AsyncProbeClient, ProbeClient
 from probe.v1.probe_pb2 import Message
 
-from goplugin import Code, StatusError
+from goplugin import Code, StatusError, _lane_client
 
 libc = ctypes.CDLL(None)
 source_broken = threading.Event()
@@ -242,6 +242,25 @@ class Probe(probe_goplugin.Probe):
 
         return Message(number=int(numpy.arange(request.number).sum()))
 
+    def call_too_late(self, request, context):
+        return ProbeClient(context.host).do(request, timeout=0)
+
+    def idle_until_lanes_close(self, request, context):
+        _lane_client._IDLE_SECONDS = 0.05
+        lanes = context.host._link()._lanes
+        while not lanes._seats:
+            ProbeClient(context.host).do(request)
+        while lanes._seats and not context.wait_cancelled(0.01):
+            pass
+        return ProbeClient(context.host).do(request)
+
+    def hang(self, request, context):
+        print("hanging")
+        context.wait_cancelled()
+        # The host is given time to notice the end of the call's lane.
+        time.sleep(request.number / 1e9)
+        return []
+
     def use_pool(self, request, context):
         with ProcessPoolExecutor(1, multiprocessing.get_context(request.text)) as workers:
             return Message(number=workers.submit(double, request.number).result())
@@ -288,4 +307,10 @@ class Probe(probe_goplugin.Probe):
 
 early_child = run_own_file() if os.environ.get("PROBE_EARLY_CHILD") and not sys.argv[1:] else ""
 print_from_c("1|1|C prints before the handshake")
-probe_goplugin.serve_probe(Probe(), name="probe", sentinels={"probe.missing": MissingError})
+probe_goplugin.serve_probe(
+    Probe(),
+    name="probe",
+    sentinels={"probe.missing": MissingError},
+    grace_period=float(os.environ.get("PROBE_GRACE", "5")),
+    on_shutdown=lambda context: print("the hook ran"),
+)
