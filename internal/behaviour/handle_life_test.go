@@ -208,7 +208,7 @@ func (s subject) testHandlesAndProcesses(t *testing.T) {
 			},
 		})
 		must(t, err)
-		defer set.Close()
+		defer func() { must(t, set.Close()) }()
 		first, err := set.Get(bounded(t), "first")
 		must(t, err)
 		ignored, err := first.Unary(bounded(t), script.Of(script.ShareReader("ignored")))
