@@ -57,7 +57,7 @@ func (o *origin) end() {
 	}
 	o.endArguments()
 	if o.ctx != nil && o.unwatch() {
-		go o.remote.Release()
+		go release(o.remote)
 	}
 }
 

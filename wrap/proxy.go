@@ -68,10 +68,23 @@ func (r *remote) afterClose(answered bool) {
 func (r *remote) collect() {
 	go func() {
 		if !r.ended.Load() {
-			r.opened.Release()
+			release(r.opened)
 		}
 		r.finish()
 	}()
+}
+
+type releasingKey struct{}
+
+// release ends a few handles of a process at a time. A collection can free thousands of proxies at
+// once, and as many calls would crowd out the program's own.
+func release(opened *handle.Opened) {
+	const most = 8
+	stored, _ := opened.Service().Latest().Values.LoadOrStore(releasingKey{}, make(chan struct{}, most))
+	places := stored.(chan struct{})
+	places <- struct{}{}
+	defer func() { <-places }()
+	opened.Release()
 }
 
 type proxyKey struct {

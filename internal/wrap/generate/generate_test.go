@@ -200,6 +200,19 @@ type API interface {
 	}
 }
 
+func TestErrorTypesOfAnOptionalInterface(t *testing.T) {
+	t.Parallel()
+	config := newPackage(t, `import _ "example.com/api/more"`+"\n"+simple)
+	config.Optional = []string{"API=more.Renamer"}
+	write(t, filepath.Join(config.Dir, "more", "more.go"), `package more
+type Renamer interface{ Rename() error }
+type LinkError struct{ Old string }
+func (*LinkError) Error() string { return "" }`)
+	if contract, err := run(t, config); err != nil || !strings.Contains(contract, "optional LinkError more_link_error") {
+		t.Errorf("the error is %v, and errors do not keep the type:\n%s", err, contract)
+	}
+}
+
 func TestPackageThatDoesNotCompileYet(t *testing.T) {
 	t.Parallel()
 	config := newPackage(t, simple)

@@ -46,7 +46,11 @@ func buildSchema(r *reporter, config Config, committed protoreflect.FileDescript
 	roots := slices.Clone(b.schema.services)
 	b.register(config.Register)
 	b.nameOptional(config.Optional)
-	b.findErrorTypes(b.declaring(roots))
+	owners := slices.Clone(roots)
+	for _, o := range b.named {
+		owners = append(owners, &service{goType: o.goType})
+	}
+	b.findErrorTypes(b.declaring(owners))
 	if config.Streams {
 		b.declareStreams()
 	}
