@@ -131,7 +131,8 @@ func (o *outgoing) discard(reply proto.Message) {
 func (o *outgoing) conclude(ctx context.Context, results []reflect.Value) {
 	own := o.method.errorIn(results)
 	if own != nil && conn.Overdue(ctx) && fault.CodeOf(own) == codes.Canceled {
-		// The deadline reached the other side as a cancellation, and the answer beat the timer of ctx.
+		// The deadline reached the other side as a cancellation, and the answer beat the timer of
+		// ctx.
 		setLastError(results, o.failure(fault.New(codes.DeadlineExceeded, "%w", context.DeadlineExceeded)))
 	}
 	if o.Cancellable && o.Context.Owner != 0 && o.peer != nil {

@@ -104,7 +104,8 @@ func (c *Client) call(m *method, args []reflect.Value) []reflect.Value {
 	if m.closes() && c.remote != nil {
 		c.remote.afterClose(err == nil)
 	}
-	// If the collector took a proxy during the call, it would end the handle that the call is using.
+	// If the collector took a proxy during the call, it would end the handle that the call is
+	// using.
 	runtime.KeepAlive(c)
 	runtime.KeepAlive(args)
 	if err == nil {

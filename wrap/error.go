@@ -65,7 +65,8 @@ func (o *outgoing) receiveFailure(failure error) ([]reflect.Value, error) {
 	results := fieldsOf(o.Results)
 	own := o.method.errorIn(results)
 	// On an ordinary gRPC connection, only the status knows the sentinels that the program named.
-	missed := slices.DeleteFunc(slices.Clone(received.Unwrap()), func(cause error) bool { return errors.Is(own, cause) })
+	isMatched := func(cause error) bool { return errors.Is(own, cause) }
+	missed := slices.DeleteFunc(slices.Clone(received.Unwrap()), isMatched)
 	switch {
 	case own == nil:
 		return nil, failure

@@ -205,6 +205,9 @@ func TestExactOrRefused(t *testing.T) {
 	equal(t, "a file's information", fs.FormatFileInfo(got.Info), fs.FormatFileInfo(info))
 	equal(t, "its system's part", got.Info.Sys(), any(7))
 
+	huge := new(big.Float).SetMantExp(third, big.MaxExp-1)
+	equal(t, "the order of a huge float and its copy", must(copyOf(t, &exact.Doc{Price: huge}))(t).Price.Cmp(huge), 0)
+
 	_, err := copyOf(t, &exact.Doc{Lossy: exact.Lossy{Value: 2.5}})
 	wantError(t, err, "exact.Lossy cannot cross, because UnmarshalText does not give back the value")
 }

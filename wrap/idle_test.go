@@ -69,7 +69,7 @@ func TestMaxLiveDoesNotWaitForTheCollector(t *testing.T) {
 		Finder: discovery.Finder{Dirs: []string{dir}, Prefix: "acme-"}, Launch: handlesplugin.LaunchHub, MaxLive: 1,
 		Options: func(string) []goplugin.LaunchOption { return []goplugin.LaunchOption{failOnSilent(t)} },
 	}))(t)
-	defer set.Close()
+	defer func() { equal(t, "the error of closing the set", set.Close(), nil) }()
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	for _, name := range []string{"first", "second", "first"} {

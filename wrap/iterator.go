@@ -14,19 +14,22 @@ import (
 	"github.com/goplugin/goplugin/internal/wrap/convert"
 )
 
-// A range loop panics if its iterator returns while the body is running, or goes on after a break. If yield crossed
-// as an ordinary callback, a plugin could crash its host in either way. So the other side gets a relay in place of yield.
+// A range loop panics if its iterator returns while the body is running, or goes on after a break.
+// If yield crossed as an ordinary callback, a plugin could crash its host in either way. So the
+// other side gets a relay in place of yield.
 
 var errOverrun = errors.New("the iterator went on after yield had returned false")
 
-// isIterator recognizes an iter.Seq, an iter.Seq2, and any other function or method of their form, as the generator does.
-// The parameter's name tells it from a predicate, which is called again after it has returned false.
+// isIterator recognizes an iter.Seq, an iter.Seq2, and any other function or method of their form,
+// as the generator does. The parameter's name tells it from a predicate, which is called again
+// after it has returned false.
 func isIterator(m *method, request protoreflect.FieldDescriptors) bool {
 	if len(m.in) != 1 || len(m.out) != 0 || m.contextAt >= 0 || m.keeps || request.ByName(convert.YieldParam) == nil {
 		return false
 	}
 	yield := m.in[0]
-	return yield.Kind() == reflect.Func && !yield.IsVariadic() && yield.NumOut() == 1 && yield.Out(0) == reflect.TypeFor[bool]()
+	return yield.Kind() == reflect.Func && !yield.IsVariadic() &&
+		yield.NumOut() == 1 && yield.Out(0) == reflect.TypeFor[bool]()
 }
 
 // step is one call of the relay, which waits until more says whether the loop goes on.
@@ -87,7 +90,8 @@ func (c *Client) iterate(m *method, yield reflect.Value) {
 	}
 }
 
-// yieldError passes a failure to a loop whose last variable is an error, and reports whether it did.
+// yieldError passes a failure to a loop whose last variable is an error, and reports whether it
+// did.
 func yieldError(yield reflect.Value, err error) bool {
 	var params []reflect.Type
 	for i := range yield.Type().NumIn() {

@@ -40,7 +40,7 @@ func TestOptionalInterfacesOfAReader(t *testing.T) {
 		return r, nil
 	}})
 	file := must(os.CreateTemp(t.TempDir(), ""))(t)
-	defer file.Close()
+	defer func() { _ = file.Close() }()
 	text := strings.NewReader("text")
 	for _, r := range []io.Reader{text, io.LimitReader(text, 1), io.NopCloser(text), bufio.NewReader(text), new(bytes.Buffer), file} {
 		equal(t, "whether the reader came back as itself", must(s.Pass(r))(t) == r, true)

@@ -12,8 +12,8 @@ import (
 )
 
 // An origin is what the results of a call may go on using: the call's arguments, as a decompressor
-// does its source, and the call's context. It lasts until the call and all of those results, and all
-// that came from them in turn, have finished. A nil origin has nothing.
+// does its source, and the call's context. It lasts until the call and all of those results, and
+// all that came from them in turn, have finished. A nil origin has nothing.
 type origin struct {
 	parent *origin
 	users  atomic.Int64
@@ -24,7 +24,8 @@ type origin struct {
 	endArguments func()
 	// isKept means that the method has stored what it was given.
 	isKept bool
-	// ctx is the caller's, and is nil unless the other side has kept its own. Closing remote cancels that.
+	// ctx is the caller's, and is nil unless the other side has kept its own. Closing remote
+	// cancels that.
 	ctx     context.Context
 	remote  *handle.Opened
 	unwatch func() bool
@@ -119,12 +120,12 @@ func (k *keptContext) Close() error {
 
 // shareContext lets the context outlast the call if anything may have kept it. It returns a handle
 // only if the caller's own context can end.
-func (in *incoming) shareContext(own error) (convert.Handle, error) {
+func (in *incoming) shareContext(succeeded bool) (convert.Handle, error) {
 	if in.kept == nil {
 		return convert.Handle{}, nil
 	}
 	in.kept.detach()
-	if len(in.leases) == 0 && (!in.method.keeps || own != nil) {
+	if len(in.leases) == 0 && (!in.method.keeps || !succeeded) {
 		in.kept.cancel()
 		return convert.Handle{}, nil
 	}

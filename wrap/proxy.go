@@ -54,7 +54,8 @@ func (r *remote) afterClose(answered bool) {
 	switch {
 	case !r.isOwned:
 	case !answered:
-		// A deferred Close often has a context that is done, and the value must not stay open for good.
+		// A deferred Close often has a context that is done, and the value must not stay open for
+		// good.
 		r.opened.Unhold()
 		go r.close() //nolint:errcheck // Nobody is left to take the error.
 	case r.isGo:
@@ -163,5 +164,6 @@ func (c *Client) proxy() reflect.Value {
 	if s.goType.Kind() != reflect.Func {
 		return reflect.ValueOf(s.newProxy(c))
 	}
-	return reflect.MakeFunc(s.goType, func(args []reflect.Value) []reflect.Value { return c.call(s.methods["Call"], args) })
+	m := s.methods["Call"]
+	return reflect.MakeFunc(s.goType, func(args []reflect.Value) []reflect.Value { return c.call(m, args) })
 }

@@ -26,6 +26,8 @@ type incoming struct {
 }
 
 // handle is the method's [grpc.MethodHandler].
+//
+//nolint:revive // gRPC puts the context second.
 func (m *method) handle(
 	impl any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor,
 ) (any, error) {
@@ -117,7 +119,7 @@ func (in *incoming) apply(ctx context.Context) ([]reflect.Value, error) {
 
 // respond takes the method's own error, which is among the results too.
 func (in *incoming) respond(own error) (any, error) {
-	data, err := in.WriteResponse(func() (convert.Handle, error) { return in.shareContext(own) })
+	data, err := in.WriteResponse(func() (convert.Handle, error) { return in.shareContext(own == nil) })
 	if err != nil {
 		return nil, withCode(codes.Internal, err)
 	}

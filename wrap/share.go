@@ -69,7 +69,8 @@ func (x *exchange) Share(value reflect.Value) (convert.Handle, error) {
 		return ref, nil
 	}
 	if _, isHash := value.Interface().(crypto.Hash); s.goType == reflect.TypeFor[crypto.SignerOpts]() && !isHash {
-		// A signer knows its options by their type, and would sign with another scheme without a word.
+		// A signer knows its options by their type, and would sign with another scheme without a
+		// word.
 		return convert.Handle{}, fmt.Errorf("a proxy cannot stand for %s; name that type in goplugin wrap --register",
 			value.Elem().Type())
 	}
@@ -143,8 +144,9 @@ func (x *exchange) lease(value handle.Value, list ...conn.Service) (_ *handle.Le
 	return lease, convert.Handle{Owner: owner, ID: id, Services: value.Services.Names()}, nil
 }
 
-// argumentEnder returns the function that ends a caller's handles, and waits briefly for a Read or a
-// Write that is under way. The function does not refer to the values, so that they can be collected.
+// argumentEnder returns the function that ends a caller's handles, and waits briefly for a Read or
+// a Write that is under way. The function does not refer to the values, so that they can be
+// collected.
 func (x *exchange) argumentEnder() func() {
 	ended, endScope := make([]<-chan struct{}, len(x.leases)), x.endScope
 	for i, lease := range x.leases {

@@ -13,7 +13,8 @@ import (
 )
 
 // A stream is an io.Reader or an io.Writer, with or without Close. Its bytes move as those of any
-// reader's or writer's handle do, in every language. Between Go programs its other methods are RPCs.
+// reader's or writer's handle do, in every language. Between Go programs its other methods are
+// RPCs.
 
 var readerType = reflect.TypeFor[io.Reader]()
 

@@ -19,7 +19,8 @@ import (
 func (b *bench) wrapped(ctx context.Context) {
 	path := b.path("ledger")
 	prepare := sync.OnceFunc(func() {
-		build := exec.Command("go", "build", "-o", path, "github.com/goplugin/goplugin/interop/bench/ledger/plugin")
+		const source = "github.com/goplugin/goplugin/interop/bench/ledger/plugin"
+		build := exec.Command("go", "build", "-o", path, source)
 		build.Stderr = os.Stderr
 		check(build.Run())
 		b.printf("\n| Measure | goplugin wrap | go-plugin, net/rpc | Ratio |\n|---|---|---|---|\n")
@@ -39,7 +40,8 @@ func (b *bench) wrapped(ctx context.Context) {
 			Cmd: exec.Command(path, "net/rpc"), Logger: hclog.NewNullLogger(),
 		})
 		theirs := rpcStore{must(must(client.Client()).Dispense("bench")).(*rpc.Client)}
-		b.printPair(r.name, b.swap(ours, r.count, func() { check(process.Close()) }), b.swap(theirs, r.count, client.Kill))
+		stop := func() { check(process.Close()) }
+		b.printPair(r.name, b.swap(ours, r.count, stop), b.swap(theirs, r.count, client.Kill))
 	}
 }
 

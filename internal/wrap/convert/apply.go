@@ -19,7 +19,8 @@ var errOverlap = errors.New("the method wrote to memory that the arguments reach
 type patch struct {
 	*decoder
 	changes []func()
-	// twice lists the memory that more than one object includes, in order. It is nil until it is needed.
+	// twice lists the memory that more than one object includes, in order. It is nil until it is
+	// needed.
 	twice [][2]uintptr
 }
 
@@ -80,7 +81,8 @@ func (p *patch) readWrite(data []byte) error {
 	return p.add(func() { target.Set(value) })
 }
 
-// descend follows a path within a value. It returns a nil coder and no error for a field that only a newer peer has.
+// descend follows a path within a value. It returns a nil coder and no error for a field that only
+// a newer peer has.
 func descend(form *coder, value reflect.Value, path []uint64) (*coder, reflect.Value, error) {
 	for _, step := range path {
 		switch fields, inner := form.fields(), form.unboxed(); {
@@ -147,7 +149,8 @@ func (p *patch) readEntries(o *object, payload []byte, at place, deletes bool) e
 	})
 }
 
-// isReachedTwice reports whether the method had two copies of some memory, and so may have read a stale one.
+// isReachedTwice reports whether the method had two copies of some memory, and so may have read a
+// stale one.
 func (p *patch) isReachedTwice(start, size uintptr) bool {
 	if p.twice == nil {
 		p.twice = overlaps(p.originals.objects)

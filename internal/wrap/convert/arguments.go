@@ -9,14 +9,14 @@ import (
 	"unsafe"
 )
 
-// arguments is the memory that a method was given, with a shallow copy of each object from before the
-// method ran. The methods that a decoder or an encoder calls accept nil, which has no memory.
+// arguments is the memory that a method was given, with a shallow copy of each object from before
+// the method ran. The methods that a decoder or an encoder calls accept nil, which has no memory.
 type arguments struct {
 	list []argument
 	// current is the parameter that is being read.
 	current int
-	// marshalled has the exact form of each value that crossed through its own methods, by its address.
-	// A shallow copy would not show a change within such a value.
+	// marshalled has the exact form of each value that crossed through its own methods, by its
+	// address. A shallow copy would not show a change within such a value.
 	marshalled map[unsafe.Pointer][]byte
 	// extents has the memory of each in the list, in order. It is made when it is first needed.
 	extents []extent
@@ -39,7 +39,8 @@ type argument struct {
 	covered []span
 }
 
-// A pile holds the copies of all the values that one coder has read, so that they take one allocation.
+// A pile holds the copies of all the values that one coder has read, so that they take one
+// allocation.
 type pile struct {
 	// elements is a slice, and keys another for a map.
 	elements, keys reflect.Value

@@ -16,7 +16,8 @@ import (
 
 // Side is what one side of a call supplies to the conversion of its values.
 type Side interface {
-	// Share returns a handle for an interface or a function that is not nil, and Open sets one from a handle.
+	// Share returns a handle for an interface or a function that is not nil, and Open sets one from
+	// a handle.
 	Share(value reflect.Value) (Handle, error)
 	Open(handle Handle, into reflect.Value) error
 	// Errors says which errors keep their identity, and what the other side may be shown of one.
@@ -31,7 +32,8 @@ type Signature struct {
 	TakesHandles, ReturnsHandles bool
 
 	request, response tuple
-	// after has a member for each argument whose changes another language can report. It shares the request's type.
+	// after has a member for each argument whose changes another language can report. It shares the
+	// request's type.
 	after *body
 	// failure is the response's member for the last result, if that is an error.
 	failure      *member
@@ -48,7 +50,8 @@ type tuple struct {
 }
 
 // Signature takes the types of the parameters, without the context, and those of the results.
-// Unless errorField is nil, the method's error has that field's message, whatever the response says.
+// Unless errorField is nil, the method's error has that field's message, whatever the response
+// says.
 func (c *Compiler) Signature(
 	in, out []reflect.Type, request, response protoreflect.MessageDescriptor, errorField protoreflect.FieldDescriptor,
 ) (*Signature, error) {
@@ -140,7 +143,8 @@ type Call struct {
 	MaxSize int
 	// Budget is nil unless this side is a host.
 	Budget *memory.Budget
-	// Args and Results are structs, whose fields are the parameters without the context, and the results.
+	// Args and Results are structs, whose fields are the parameters without the context, and the
+	// results.
 	Args, Results reflect.Value
 	// Cancellable travels with the request, and says that the caller's context can end.
 	Cancellable bool
@@ -159,7 +163,8 @@ func (c *Call) Init(s *Signature, side Side, maxSize int) {
 	c.Args, c.Results = reflect.New(s.request.goType).Elem(), reflect.New(s.response.goType).Elem()
 }
 
-// KeepsContext reports whether the method's context should outlast the call, for the sake of its handles.
+// KeepsContext reports whether the method's context should outlast the call, for the sake of its
+// handles.
 func (s *Signature) KeepsContext() bool { return s.keepsContext }
 
 // WriteRequest returns the message for the arguments.
@@ -214,8 +219,8 @@ func (c *Call) ReadRequest(data []byte) error {
 	return c.arguments.remember(d)
 }
 
-// WriteResponse returns the message for the results, and for what has been written to the arguments.
-// It calls context last, which returns the value for [Call.Context].
+// WriteResponse returns the message for the results, and for what has been written to the
+// arguments. It calls context last, which returns the value for [Call.Context].
 func (c *Call) WriteResponse(context func() (Handle, error)) ([]byte, error) {
 	e := newEncoder(c)
 	if c.inGo {
@@ -266,11 +271,13 @@ func (c *Call) writeAfter(e *encoder) error {
 	if err != nil {
 		return err
 	}
-	members := slices.DeleteFunc(slices.Clone(c.Signature.after.members), func(m member) bool { return !changed[m.index] })
+	members := slices.Clone(c.Signature.after.members)
+	members = slices.DeleteFunc(members, func(m member) bool { return !changed[m.index] })
 	return membersBody(members, true).encode(e, c.Args, inResponse)
 }
 
-// ReadResponse sets the results, which may go on using data, and makes the method's writes to the arguments.
+// ReadResponse sets the results, which may go on using data, and makes the method's writes to the
+// arguments.
 func (c *Call) ReadResponse(data []byte) error {
 	d, notes, err := c.newDecoder(data)
 	if err != nil {

@@ -62,7 +62,8 @@ type choice struct {
 	defaults   map[protowire.Number]reflect.Type
 	registered map[reflect.Type]bool
 
-	// alternatives holds an *alternative under its type, and under its name. The compiler's lock guards count.
+	// alternatives holds an *alternative under its type, and under its name. The compiler's lock
+	// guards count.
 	alternatives sync.Map
 	count        int
 }
@@ -158,7 +159,8 @@ func (ch *choice) typeOf(name string) reflect.Type {
 	return reflect.SliceOf(elem)
 }
 
-// bodyOf returns the conversion of a type that can cross, without its name. The elements of a slice need none.
+// bodyOf returns the conversion of a type that can cross, without its name. The elements of a slice
+// need none.
 func (ch *choice) bodyOf(t reflect.Type) (*body, error) {
 	field := ch.fields[t]
 	switch {
@@ -249,7 +251,7 @@ func (ch *choice) decode(d *decoder, data []byte, value reflect.Value, at place)
 	a, err := ch.alternative(key)
 	if err != nil {
 		if value.Type() == reflect.TypeFor[failure.Value]() {
-			return nil //nolint:nilerr // An error of a type that only a newer peer has still has its text.
+			return nil // An error of a type that only a newer peer has still has its text.
 		}
 		return err
 	}

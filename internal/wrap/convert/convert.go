@@ -1,11 +1,13 @@
-// Package convert writes Go values as the messages that "goplugin wrap" declared for them, and reads them back.
+// Package convert writes Go values as the messages that "goplugin wrap" declared for them, and
+// reads them back.
 //
-// It works on protobuf's wire format directly, by reflection, from a Go type and a field's descriptor.
-// The generator has already chosen the form of each value, so this package only follows the descriptor.
-// That also lets it notice a struct that has changed since, whose new field would otherwise be lost.
+// It works on protobuf's wire format directly, by reflection, from a Go type and a field's
+// descriptor. The generator has already chosen the form of each value, so this package only follows
+// the descriptor. That also lets it notice a struct that has changed since, whose new field would
+// otherwise be lost.
 //
-// The ordinary fields of a message hold all of the data, for any language. What only Go can use, such
-// as which pointers are the same, travels beside the data: see notes.go.
+// The ordinary fields of a message hold all of the data, for any language. What only Go can use,
+// such as which pointers are the same, travels beside the data: see notes.go.
 package convert
 
 import (
@@ -41,20 +43,25 @@ const (
 	EmptyNumber protowire.Number = 100000 + iota
 	// NotesNumber holds the notes of a request or a response.
 	NotesNumber
-	// HandlesNumber repeats the handles that are within the notes, where the runtime would not find them.
+	// HandlesNumber repeats the handles that are within the notes, where the runtime would not find
+	// them.
 	HandlesNumber
-	// ContextNumber is a handle whose closing cancels the context that the call's results have kept.
+	// ContextNumber is a handle whose closing cancels the context that the call's results have
+	// kept.
 	ContextNumber
-	// AfterNumber plus a parameter's number is the response's field for what became of that argument.
+	// AfterNumber plus a parameter's number is the response's field for what became of that
+	// argument.
 	AfterNumber protowire.Number = 200000
 )
 
-// NameKey is what a Go name has in common with its name in protobuf: UserID and user_id both give userid.
+// NameKey is what a Go name has in common with its name in protobuf: UserID and user_id both give
+// userid.
 func NameKey(name string) string { return strings.ToLower(strings.ReplaceAll(name, "_", "")) }
 
 // Compiler pairs Go types with descriptors. Its exported fields must not change once it is in use.
 type Compiler struct {
-	// Omit lists the fields that are left out although they have no tag, as in "net/http.Request.Body".
+	// Omit lists the fields that are left out although they have no tag, as in
+	// "net/http.Request.Body".
 	Omit []string
 	// Types are those that an interface can hold by value, and Errors those that an error keeps.
 	// Each is listed under the name of its field.
@@ -90,8 +97,8 @@ type coder struct {
 	number protowire.Number
 	// encode writes the field, tags included.
 	encode func(e *encoder, value reflect.Value, at place) error
-	// decode sets a value from the field's occurrences in data, which may have none, and other fields too.
-	// The value is zero, or else a slice or a map that is empty.
+	// decode sets a value from the field's occurrences in data, which may have none, and other
+	// fields too. The value is zero, or else a slice or a map that is empty.
 	decode func(d *decoder, data []byte, value reflect.Value, at place) error
 
 	// plain is set for a bool, a number or a string.
@@ -100,11 +107,13 @@ type coder struct {
 	body *body
 	// elem converts the elements of an array or a slice, or what a pointer points to.
 	elem *coder
-	// contents converts what a pointer, a slice or a map refers to, with no regard for its identity.
+	// contents converts what a pointer, a slice or a map refers to, with no regard for its
+	// identity.
 	contents *coder
 	// marshaller is set for a type that crosses through its own methods.
 	marshaller *marshaller
-	// canBeEmpty is set for a slice or a map that leaves no trace on the wire when it has no elements.
+	// canBeEmpty is set for a slice or a map that leaves no trace on the wire when it has no
+	// elements.
 	canBeEmpty bool
 	// These describe a pointer, a slice or a map. isFlat is set for a slice of numbers.
 	isMap, isTextMap, isFlat bool
@@ -140,7 +149,8 @@ func (c *Compiler) field(t reflect.Type, field protoreflect.FieldDescriptor) (*c
 	return reference(contents), nil
 }
 
-// element returns the coder of one value of a field that is written even if it is zero, as in a list.
+// element returns the coder of one value of a field that is written even if it is zero, as in a
+// list.
 func (c *Compiler) element(t reflect.Type, field protoreflect.FieldDescriptor) (*coder, error) {
 	return c.value(t, field, true)
 }

@@ -54,7 +54,8 @@ func all(count int, holds func(i int) bool) bool {
 	return true
 }
 
-// sameTime takes two fixed zones with one offset for the same, since no arithmetic can tell them apart.
+// sameTime takes two fixed zones with one offset for the same, since no arithmetic can tell them
+// apart.
 func sameTime(a, b time.Time) bool {
 	_, offsetA := a.Zone()
 	_, offsetB := b.Zone()

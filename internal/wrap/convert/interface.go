@@ -19,7 +19,8 @@ var (
 	curveType     = reflect.TypeFor[elliptic.Curve]()
 )
 
-// interfaceBody returns the conversion of an interface or a function. A message with no field set is nil.
+// interfaceBody returns the conversion of an interface or a function. A message with no field set
+// is nil.
 func (c *Compiler) interfaceBody(t reflect.Type, field protoreflect.FieldDescriptor) (*body, error) {
 	message := field.Message()
 	fields := message.Fields()
@@ -53,7 +54,7 @@ type Handle struct {
 func (h Handle) GetOwner() uint64 { return h.Owner }
 
 // GetId is named as in a generated message.
-func (h Handle) GetId() uint64 { return h.ID } //nolint:revive,staticcheck // See above.
+func (h Handle) GetId() uint64 { return h.ID } //nolint:revive // See above.
 
 // The fields of a handle.
 const (
@@ -124,7 +125,8 @@ func (d *decoder) handle(data []byte) (handle Handle, _ error) {
 	return handle, s.err()
 }
 
-// valueOrHandle converts an interface that a registered type implements. Any other value crosses as a handle.
+// valueOrHandle converts an interface that a registered type implements. Any other value crosses as
+// a handle.
 func (c *Compiler) valueOrHandle(t reflect.Type, fields protoreflect.FieldDescriptors) (*body, error) {
 	byHandle, err := c.field(t, fields.ByName("handle"))
 	if err != nil {
@@ -151,7 +153,9 @@ func (c *Compiler) valueOrHandle(t reflect.Type, fields protoreflect.FieldDescri
 }
 
 // standIn converts an interface I through a struct S, which has what matters of a value.
-func standIn[I, S any](c *Compiler, field protoreflect.FieldDescriptor, describe func(*Call, I) *S, rebuild func(*Call, *S) I) (*body, error) {
+func standIn[I, S any](
+	c *Compiler, field protoreflect.FieldDescriptor, describe func(*Call, I) *S, rebuild func(*Call, *S) I,
+) (*body, error) {
 	inner, err := c.body(reflect.TypeFor[S](), field)
 	if err != nil {
 		return nil, err
@@ -176,7 +180,8 @@ func standIn[I, S any](c *Compiler, field protoreflect.FieldDescriptor, describe
 	return &body{encode: encode, decode: decode}, nil
 }
 
-// curveCoder sends a curve by its name, because package crypto recognizes its curves by their addresses.
+// curveCoder sends a curve by its name, because package crypto recognizes its curves by their
+// addresses.
 func curveCoder(number protowire.Number, always bool) *coder {
 	curves := []elliptic.Curve{elliptic.P224(), elliptic.P256(), elliptic.P384(), elliptic.P521()}
 	c := &coder{goType: curveType, number: number}

@@ -71,7 +71,8 @@ func (s *scanner) occurrence(number protowire.Number) []byte {
 	return s.data[start:s.end]
 }
 
-// resize gives an empty slice its length, or checks an array's. No elements at all is the zero value of both.
+// resize gives an empty slice its length, or checks an array's. No elements at all is the zero
+// value of both.
 func (d *decoder) resize(value reflect.Value, length int) error {
 	switch {
 	case length == 0:
@@ -152,7 +153,7 @@ func (c *Compiler) nullableStruct(t reflect.Type, field protoreflect.FieldDescri
 		return nil
 	}
 	pointer.decode = func(d *decoder, data []byte, value reflect.Value, at place) error {
-		payload, _, err := d.message(data, pointer.number)
+		payload, err := d.message(data, pointer.number)
 		if err != nil {
 			return err
 		}

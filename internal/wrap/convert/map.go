@@ -69,7 +69,8 @@ func keyBits(key reflect.Value) uint64 {
 }
 
 func (c *Compiler) mapField(t reflect.Type, field protoreflect.FieldDescriptor) (*coder, error) {
-	if isTextMap(t) && field.MapKey().Kind() == protoreflect.StringKind && field.MapValue().Kind() == protoreflect.StringKind {
+	isText := func(part protoreflect.FieldDescriptor) bool { return part.Kind() == protoreflect.StringKind }
+	if isTextMap(t) && isText(field.MapKey()) && isText(field.MapValue()) {
 		return textMapCoder(t, field.Number()), nil
 	}
 	keys, err := c.element(t.Key(), field.MapKey())
@@ -140,7 +141,8 @@ func (d *decoder) makeMap(value reflect.Value, count int) error {
 	return nil
 }
 
-// chargeMap allows for a table that has just doubled, and for the eight slots that the smallest has.
+// chargeMap allows for a table that has just doubled, and for the eight slots that the smallest
+// has.
 func (d *decoder) chargeMap(count int, entrySize uintptr) error {
 	slots := 2 * count
 	if count > 0 && entrySize <= 256 {
@@ -150,7 +152,8 @@ func (d *decoder) chargeMap(count int, entrySize uintptr) error {
 	return d.charge(slots, entrySize+1)
 }
 
-// entriesField converts a map whose keys protobuf's own maps cannot have, as a list of keys and values.
+// entriesField converts a map whose keys protobuf's own maps cannot have, as a list of keys and
+// values.
 func (c *Compiler) entriesField(t reflect.Type, field protoreflect.FieldDescriptor) (*coder, error) {
 	entryType := reflect.StructOf([]reflect.StructField{{Name: "Key", Type: t.Key()}, {Name: "Value", Type: t.Elem()}})
 	list, err := c.listField(reflect.SliceOf(entryType), field)

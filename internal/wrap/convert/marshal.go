@@ -21,7 +21,9 @@ type form struct {
 	unmarshal                  func(pointer any, data []byte) error
 }
 
-func newForm[I any](marshalName, unmarshalName string, marshal func(I) ([]byte, error), unmarshal func(I, []byte) error) *form {
+func newForm[I any](
+	marshalName, unmarshalName string, marshal func(I) ([]byte, error), unmarshal func(I, []byte) error,
+) *form {
 	return &form{
 		marshalName: marshalName, unmarshalName: unmarshalName, implementedBy: reflect.TypeFor[I](),
 		marshal:   func(pointer any) ([]byte, error) { return marshal(pointer.(I)) },
@@ -45,7 +47,7 @@ type (
 )
 
 var (
-	textForm   = newForm("MarshalText", "UnmarshalText", textual.MarshalText, textual.UnmarshalText)
+	textForm   = newForm("MarshalText", "UnmarshalText", marshalText, textual.UnmarshalText)
 	binaryForm = newForm("MarshalBinary", "UnmarshalBinary", binaryValue.MarshalBinary, binaryValue.UnmarshalBinary)
 	gobForm    = newForm("GobEncode", "GobDecode", gobValue.GobEncode, gobValue.GobDecode)
 	protoForm  = newForm("Marshal", "Unmarshal",
@@ -55,7 +57,18 @@ var (
 		})
 )
 
-// exactForms has the types that are known to come back as they were, which spares each value the trial.
+// marshalText writes an extreme float in hexadecimal. A few bytes from the other side can make a
+// float whose decimal form would take minutes to work out.
+func marshalText(value textual) ([]byte, error) {
+	const mostBits = 1 << 14
+	if f, ok := value.(*big.Float); ok && max(f.MantExp(nil), -f.MantExp(nil), int(f.Prec())) > mostBits {
+		return f.Append(nil, 'p', 0), nil
+	}
+	return value.MarshalText()
+}
+
+// exactForms has the types that are known to come back as they were, which spares each value the
+// trial.
 var exactForms = map[reflect.Type]*form{
 	reflect.TypeFor[big.Int]():        textForm,
 	reflect.TypeFor[big.Rat]():        textForm,
@@ -81,7 +94,8 @@ func (f *form) read(data []byte, value reflect.Value) error {
 
 // A marshaller converts a type that crosses through its own methods.
 type marshaller struct {
-	// declared is the form that the .proto has. second may be nil, and is sent in a note if the first loses something.
+	// declared is the form that the .proto has. second may be nil, and is sent in a note if the
+	// first loses something.
 	declared, second *form
 	// exact is nil unless one of the two is known to lose nothing.
 	exact *form
@@ -147,7 +161,7 @@ func (m *marshaller) secondForm(declared []byte, value reflect.Value) ([]byte, e
 func (m *marshaller) fingerprint(value reflect.Value) []byte {
 	var all []byte
 	for _, f := range []*form{m.declared, m.second} {
-		if f != nil {
+		if f != nil && (m.exact == nil || f == m.exact) {
 			data, err := f.write(value)
 			all = protowire.AppendBytes(all, data)
 			all = protowire.AppendVarint(all, protowire.EncodeBool(err != nil))

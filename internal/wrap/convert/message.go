@@ -3,8 +3,6 @@ package convert
 import (
 	"fmt"
 	"reflect"
-	"slices"
-	"strings"
 	"unsafe"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -80,7 +78,7 @@ func messageCoder(t reflect.Type, number protowire.Number, b *body, always bool)
 		return err
 	}
 	c.decode = func(d *decoder, data []byte, value reflect.Value, at place) error {
-		payload, _, err := d.message(data, number)
+		payload, err := d.message(data, number)
 		if err != nil {
 			return err
 		}
@@ -187,7 +185,8 @@ func (c *Compiler) structBody(t reflect.Type, message protoreflect.MessageDescri
 		if err != nil {
 			return nil, err
 		}
-		members = append(members, member{coder: converted, index: i, offset: goField.Offset, exported: goField.IsExported()})
+		m := member{coder: converted, index: i, offset: goField.Offset, exported: goField.IsExported()}
+		members = append(members, m)
 	}
 	return membersBody(members, message.Fields().ByNumber(EmptyNumber) != nil), nil
 }
@@ -292,41 +291,4 @@ func (b *body) makeEmpty(d *decoder, data []byte, value reflect.Value, spans []s
 		part.Set(reflect.MakeSlice(part.Type(), 0, 0))
 		return nil
 	})
-}
-
-// Omits reports whether a field was left out on purpose, or has no state to lose.
-func (c *Compiler) Omits(t reflect.Type, field reflect.StructField) bool {
-	name, _, _ := strings.Cut(t.Name(), "[") // A generic type's name has its arguments.
-	return field.Name == "_" || field.Tag.Get(TagKey) == TagOmit || !field.IsExported() && field.Type.Size() == 0 ||
-		slices.Contains(c.Omit, t.PkgPath()+"."+name+"."+field.Name)
-}
-
-// FieldFor finds a Go field's counterpart. Where the name alone would not tell, as with URL
-// beside Url, the json_name is the Go name.
-func FieldFor(goName string, fields protoreflect.FieldDescriptors) protoreflect.FieldDescriptor {
-	isMember := func(field protoreflect.FieldDescriptor) bool {
-		return field != nil && field.Name() != NilField && field.Number() < EmptyNumber
-	}
-	if field := fields.ByJSONName(goName); isMember(field) {
-		return field
-	}
-	for i := range fields.Len() {
-		field := fields.Get(i)
-		name := string(field.Name())
-		if isMember(field) && NameKey(name) == NameKey(goName) && field.JSONName() == defaultJSONName(name) {
-			return field
-		}
-	}
-	return nil
-}
-
-// defaultJSONName returns the JSON name of a field that has no json_name option.
-func defaultJSONName(name string) string {
-	words := strings.Split(name, "_")
-	for i, word := range words {
-		if i > 0 && word != "" {
-			words[i] = strings.ToUpper(word[:1]) + word[1:]
-		}
-	}
-	return strings.Join(words, "")
 }

@@ -63,7 +63,8 @@ func (p place) step(n uint64) place {
 // A note says what the ordinary fields cannot about the value at a place.
 type note struct {
 	at place
-	// object is set if the value refers to memory that another does too, and is the place of that other.
+	// object is set if the value refers to memory that another does too, and is the place of that
+	// other.
 	object place
 	flags  uint64
 	// These are a slice's extent in elements, within an array of a size.

@@ -7,8 +7,8 @@ import (
 	"unsafe"
 )
 
-// A value that two pointers, slices or maps refer to is written twice, so that any language can read
-// it. A note then tells a Go receiver that the two are one.
+// A value that two pointers, slices or maps refer to is written twice, so that any language can
+// read it. A note then tells a Go receiver that the two are one.
 
 // The second copies may have this many references, and repeatsPerObject more for each object.
 // Without a limit, a few dozen pointers that share their targets in pairs would take for ever.
@@ -24,7 +24,8 @@ var (
 		"keep the parts in a slice, and refer to them by index")
 )
 
-// An object is the memory that a pointer, a slice or a map refers to. A pointer's is an array of one element.
+// An object is the memory that a pointer, a slice or a map refers to. A pointer's is an array of
+// one element.
 type object struct {
 	coder *coder
 	// at is where the message refers to the object.
@@ -36,7 +37,8 @@ type object struct {
 
 	// previous is the object before this one that has the same address, counting from 1.
 	previous int
-	// isOpen is set while the contents are written, and isParameter if the reference is itself an argument.
+	// isOpen is set while the contents are written, and isParameter if the reference is itself an
+	// argument.
 	isOpen, isParameter bool
 	// isAlias is set if another object stands for this memory too.
 	isAlias bool
@@ -229,7 +231,8 @@ func (d *decoder) reference(c *coder, data []byte, value reflect.Value, at place
 	return d.arguments.add(d, objectOf(c, value, at), n.flags&flagUsed != 0)
 }
 
-// discard skips contents that the receiver already has. Any handles in them are opened, so that they can end.
+// discard skips contents that the receiver already has. Any handles in them are opened, so that
+// they can end.
 func (d *decoder) discard(c *coder, data []byte, at place) error {
 	if !d.call.Signature.ReturnsHandles || d.arguments != nil {
 		return nil

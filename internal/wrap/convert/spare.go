@@ -10,13 +10,15 @@ import (
 
 // A slice in a request arrives with spare capacity, and what the method writes there goes back.
 //
-// What the caller has in that capacity is never sent: it may be a secret, or in use by another goroutine.
-// So the method finds zeros there if the caller has only zeros, and otherwise a filler, against which a
-// zero that it writes shows too. Only a write of the filler itself does not show, unless the
-// method also returns or stores a slice that covers it, as it does with the result of append.
+// What the caller has in that capacity is never sent: it may be a secret, or in use by another
+// goroutine. So the method finds zeros there if the caller has only zeros, and otherwise a filler,
+// against which a zero that it writes shows too. Only a write of the filler itself does not show,
+// unless the method also returns or stores a slice that covers it, as it does with the result of
+// append.
 
-// spareAllowance is how many bytes of spare capacity the slices of a request share, beside twice the
-// request's size. Without a bound, passing each small piece of a huge buffer would cost the whole buffer.
+// spareAllowance is how many bytes of spare capacity the slices of a request share, beside twice
+// the request's size. Without a bound, passing each small piece of a huge buffer would cost the
+// whole buffer.
 const spareAllowance = 256 << 10
 
 const (
@@ -62,7 +64,8 @@ func (a *argument) isUntouched(from, to int) bool {
 	return len(memory) == 0 || memory[0] == fillerByte && bytes.Equal(memory[1:], memory[:len(memory)-1])
 }
 
-// noteSlices notes which slices of numbers overlap and, for a request, how much capacity each slice has.
+// noteSlices notes which slices of numbers overlap and, for a request, how much capacity each slice
+// has.
 func (e *encoder) noteSlices(isRequest bool) {
 	var flat []*object
 	roomy := 0
@@ -92,7 +95,8 @@ func (e *encoder) noteSlices(isRequest bool) {
 	}
 }
 
-// overlapping counts the slices at the start of a sorted list that are one array, with no gap between them.
+// overlapping counts the slices at the start of a sorted list that are one array, with no gap
+// between them.
 func overlapping(sorted []*object) int {
 	first := sorted[0]
 	end, limit := first.address(first.length), first.address(first.capacity)
@@ -105,7 +109,8 @@ func overlapping(sorted []*object) int {
 	return len(sorted)
 }
 
-// noteArray makes the first of some slices stand for all. With a negative allowance, none has spare capacity.
+// noteArray makes the first of some slices stand for all. With a negative allowance, none has spare
+// capacity.
 func (e *encoder) noteArray(members []*object, allowance int) {
 	array := members[0]
 	if len(members) == 1 && (allowance < 0 || array.capacity == array.length) {

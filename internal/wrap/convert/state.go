@@ -41,10 +41,12 @@ type encoder struct {
 	// repeating is set within a second copy of an object, and repeats measures all such copies.
 	repeating bool
 	repeats   int
-	// entries keeps the order in which each map was written as a list, so that a second copy has the same.
+	// entries keeps the order in which each map was written as a list, so that a second copy has
+	// the same.
 	entries map[unsafe.Pointer]reflect.Value
 
-	// inWrites is set while the writes to the arguments are encoded, and hidden has the handles in those.
+	// inWrites is set while the writes to the arguments are encoded, and hidden has the handles in
+	// those.
 	inWrites bool
 	hidden   []Handle
 }
@@ -119,7 +121,8 @@ type decoder struct {
 	depth, deepest int
 	// credit is memory that has been reserved, and is not yet used.
 	credit int64
-	// spans is a stack, on which each message that is being read has the extent of each of its fields.
+	// spans is a stack, on which each message that is being read has the extent of each of its
+	// fields.
 	spans []span
 	notes map[place]*note
 	// rules has the notes about time zones, in the order of their places.
@@ -177,21 +180,21 @@ func (d *decoder) enter() error {
 }
 
 // message returns the fields of a message. Protobuf merges its occurrences, which is to join them.
-func (d *decoder) message(data []byte, number protowire.Number) (payload []byte, found bool, err error) {
+func (d *decoder) message(data []byte, number protowire.Number) ([]byte, error) {
 	s := scanner{data: data}
 	if !s.find(number, protowire.BytesType) {
-		return nil, false, s.err()
+		return nil, s.err()
 	}
-	payload = s.payload()
+	payload := s.payload()
 	for joined := false; s.find(number, protowire.BytesType); joined = true {
 		if !joined {
 			if err := d.charge(len(data), 2); err != nil {
-				return nil, false, err
+				return nil, err
 			}
 		}
 		payload = append(payload, s.payload()...)
 	}
-	return payload, true, s.err()
+	return payload, s.err()
 }
 
 func (d *decoder) text(payload []byte) (string, error) {

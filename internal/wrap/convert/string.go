@@ -36,7 +36,8 @@ func Escape(text string) string {
 	var escaped strings.Builder
 	for text != "" {
 		r, size := utf8.DecodeRuneInString(text)
-		// A character that is itself an escape travels as its four bytes, or it would come back as one.
+		// A character that is itself an escape travels as its four bytes, or it would come back as
+		// one.
 		if isEscape(r) || r == utf8.RuneError && size == 1 {
 			r, size = escapeBase+rune(text[0]), 1
 		}

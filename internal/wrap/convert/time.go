@@ -84,7 +84,8 @@ func (f timeFields) encode(e *encoder, value reflect.Value, _ place) error {
 	return nil
 }
 
-// encodeZone copies the fields of the time before if it can, since most times in a message are alike.
+// encodeZone copies the fields of the time before if it can, since most times in a message are
+// alike.
 func (f timeFields) encodeZone(e *encoder, t time.Time) {
 	last, location := &e.zones, t.Location()
 	name, offset := t.Zone()

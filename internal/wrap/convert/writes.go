@@ -10,8 +10,9 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// A response lists what the method has written to its arguments. Each write is as small as it can be,
-// so that the caller's memory changes only where the method's did, and keeps what did not cross.
+// A response lists what the method has written to its arguments. Each write is as small as it can
+// be, so that the caller's memory changes only where the method's did, and keeps what did not
+// cross.
 //
 //	message Write {
 //	  fixed64 object = 1;        // The object's place in the request.
@@ -20,8 +21,9 @@ import (
 //	  bool deletes = 4;
 //	}
 //
-// For a slice of numbers, the value is a run of elements that starts at the index. For a map there is no
-// path, and the value is a map of the entries that were set, or else of those that were deleted.
+// For a slice of numbers, the value is a run of elements that starts at the index. For a map there
+// is no path, and the value is a map of the entries that were set, or else of those that were
+// deleted.
 const (
 	writeObject protowire.Number = iota + 1
 	writePath
@@ -123,7 +125,8 @@ func (c *comparison) value(arg *argument, path []uint64, form *coder, now, befor
 
 // A run of numbers goes on over unchanged elements of up to this many bytes.
 const (
-	// knownGap is for elements whose values the caller is known to have too, so it only saves space.
+	// knownGap is for elements whose values the caller is known to have too, so it only saves
+	// space.
 	knownGap = 32
 	// fillerGap takes a few fillers between written bytes to have been written as well.
 	fillerGap = 3
@@ -216,7 +219,7 @@ func (c *comparison) entries(arg *argument) error {
 	set, deleted := reflect.MakeMap(t), reflect.MakeMap(t)
 	for i := range arg.length {
 		switch key := arg.keyBefore(i); {
-		case !key.Equal(key):
+		case isNaN(key):
 			unfound++
 		case now.MapIndex(key).IsValid():
 			indexes.SetMapIndex(key, reflect.ValueOf(i))
@@ -226,7 +229,7 @@ func (c *comparison) entries(arg *argument) error {
 	}
 	for current.iterator.Reset(now); current.next(); {
 		switch i := indexes.MapIndex(current.key); {
-		case !current.key.Equal(current.key):
+		case isNaN(current.key):
 			unfound--
 		case !i.IsValid() || !isSame(current.value, arg.elementBefore(int(i.Int()))):
 			set.SetMapIndex(current.key, current.value)
@@ -245,6 +248,9 @@ func (c *comparison) entries(arg *argument) error {
 	}
 	return nil
 }
+
+// isNaN reports whether a key is or holds a NaN, which is not equal to itself.
+func isNaN(key reflect.Value) bool { return !key.Equal(key) } //nolint:gocritic // See above.
 
 // hasSameEntries is a quick way to find that a small map, which has kept its length, is unchanged.
 func (a *argument) hasSameEntries(current *entry) bool {

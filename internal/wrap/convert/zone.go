@@ -10,9 +10,10 @@ import (
 	"time"
 )
 
-// A location's name does not say what its rules are: each process has its own Local, and a sandboxed
-// one may have no database of zones. So a time has a fingerprint of its location, and the message
-// has one note with the rules. The receiver prefers its own location of that name if the two agree.
+// A location's name does not say what its rules are: each process has its own Local, and a
+// sandboxed one may have no database of zones. So a time has a fingerprint of its location, and the
+// message has one note with the rules. The receiver prefers its own location of that name if the
+// two agree.
 
 const (
 	// horizon is the year up to which rules are sent.
@@ -111,7 +112,8 @@ func rulesOf(location *time.Location) (rules []byte, isFixed bool) {
 		if index == 0 {
 			index, known = len(known), append(known, next)
 		}
-		times, indexes, current = binary.BigEndian.AppendUint64(times, uint64(t.Unix())), append(indexes, byte(index)), next
+		times = binary.BigEndian.AppendUint64(times, uint64(t.Unix()))
+		indexes, current = append(indexes, byte(index)), next
 	}
 	records = slices.Concat(known...)
 	header := func(counts ...int) []byte {
@@ -188,8 +190,8 @@ func (d *decoder) useZone(z *zoneFields) (err error) {
 	return err
 }
 
-// inZone gives t the last zone's location. If that cannot be had, t gets a fixed zone that shows the
-// same clock.
+// inZone gives t the last zone's location. If that cannot be had, t gets a fixed zone that shows
+// the same clock.
 func (d *decoder) inZone(t time.Time) (_ time.Time, err error) {
 	last := &d.zone
 	if last.location == nil && last.zone == nil && last.offset == 0 {
@@ -222,7 +224,8 @@ func (d *decoder) location(z *zoneFields) (*time.Location, error) {
 	}
 	location := loadLocation(name)
 	if location == nil || zoneOf(location).fingerprint != z.rules {
-		i, found := slices.BinarySearchFunc(d.rules, z.rules, func(n *note, at place) int { return cmp.Compare(n.at, at) })
+		compare := func(n *note, at place) int { return cmp.Compare(n.at, at) }
+		i, found := slices.BinarySearchFunc(d.rules, z.rules, compare)
 		if !found {
 			return location, nil // Another language has passed the time on without its note.
 		}

@@ -1,5 +1,6 @@
 // Package failure describes a Go error so that another process can make one that behaves the same:
-// in its text, and under ==, [errors.Is], [errors.As], [errors.Unwrap] and the usual type assertions.
+// in its text, and under ==, [errors.Is], [errors.As], [errors.Unwrap] and the usual type
+// assertions.
 package failure
 
 import (
@@ -26,7 +27,8 @@ import (
 // The error at that depth still matches the sentinels further down.
 const maxDepth = 100
 
-// Sentinels are those that need no registration, beside the runtime's. Their names are part of the wire format.
+// Sentinels are those that need no registration, beside the runtime's. Their names are part of the
+// wire format.
 var Sentinels = map[string]error{
 	"context.canceled":          context.Canceled,
 	"context.deadline_exceeded": context.DeadlineExceeded,
@@ -50,7 +52,8 @@ var Sentinels = map[string]error{
 type Error struct {
 	Message string
 	Code    uint32
-	// Sentinels names those that the error matches. One that is wrapped in another names only its own.
+	// Sentinels names those that the error matches. One that is wrapped in another names only its
+	// own.
 	Sentinels []string
 	// Type is a sentinel's name if the error is that very one, and otherwise the Go type.
 	// It is empty from another language, and from earlier releases.
@@ -62,7 +65,8 @@ type Error struct {
 	Joins bool
 	// Timeout and Temporary are what the error's methods of those names return, if it has them.
 	Timeout, Temporary *bool
-	// Origin is a number by which the process that made the error knows it, and Returned says that it is going back.
+	// Origin is a number by which the process that made the error knows it, and Returned says that
+	// it is going back.
 	Origin   uint64
 	Returned bool
 	// Value is set for an error of a declared type.
@@ -226,7 +230,8 @@ func bareSentinel(text string, matched []error) error {
 		if text != "" && sentinel.Error() != text {
 			continue
 		}
-		// One sentinel may wrap another and have its text, and then only the outer one matches both.
+		// One sentinel may wrap another and have its text, and then only the outer one matches
+		// both.
 		if !slices.ContainsFunc(matched, func(other error) bool { return !errors.Is(sentinel, other) }) {
 			return sentinel
 		}

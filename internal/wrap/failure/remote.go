@@ -79,8 +79,9 @@ type netError struct{ timed }
 
 func (e *netError) Temporary() bool { return *e.described.Temporary }
 
-// origins holds the latest errors that this process has sent, and whose types cannot cross. A caller
-// often hands an error back to be classified, and the method then expects its own unexported sentinel.
+// origins holds the latest errors that this process has sent, and whose types cannot cross. A
+// caller often hands an error back to be classified, and the method then expects its own unexported
+// sentinel.
 var origins originTable
 
 const (
@@ -90,7 +91,8 @@ const (
 
 type originTable struct {
 	mu sync.Mutex
-	// An error that is sent again moves to the recent generation, so one that is in use keeps its number.
+	// An error that is sent again moves to the recent generation, so one that is in use keeps its
+	// number.
 	recent, older generation
 }
 

@@ -23,8 +23,9 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// standardTypes holds the common error types of the standard library, by their names, which are part of
-// the wire format. Each has only numbers, strings, addresses and at most one error, which it wraps.
+// standardTypes holds the common error types of the standard library, by their names, which are
+// part of the wire format. Each has only numbers, strings, addresses and at most one error, which
+// it wraps.
 var standardTypes = byName(
 	syscall.Errno(0), new(fs.PathError), new(os.LinkError), new(os.SyscallError), new(exec.Error),
 	new(net.OpError), new(net.DNSError), new(net.AddrError), new(net.ParseError),
@@ -98,8 +99,8 @@ func fieldsOf(err error) (fields map[string]string, ok bool) {
 	return fields, true
 }
 
-// standardError is the inverse of fieldsOf, and returns nil for any other type. A field that does not
-// parse is zero, and the caller then finds that the error's text is not the sender's.
+// standardError is the inverse of fieldsOf, and returns nil for any other type. A field that does
+// not parse is zero, and the caller then finds that the error's text is not the sender's.
 func standardError(described *Error, causes []error) error {
 	if described.Type == statusType.String() {
 		data, _ := base64.StdEncoding.DecodeString(described.Fields[valueField])
@@ -139,7 +140,8 @@ func standardError(described *Error, causes []error) error {
 	return built.Interface().(error)
 }
 
-// maxStatus bounds a gRPC status, whose details can take forty times their size once they are decoded.
+// maxStatus bounds a gRPC status, whose details can take forty times their size once they are
+// decoded.
 const maxStatus = 256 << 10
 
 // parseAddr looks up no names.

@@ -24,7 +24,7 @@ import (
 	_ "google.golang.org/protobuf/types/known/durationpb"
 	_ "google.golang.org/protobuf/types/known/timestamppb"
 
-	_ "github.com/goplugin/goplugin/gopluginpb"
+	_ "github.com/goplugin/goplugin/gopluginpb" // So does this.
 )
 
 // compile compiles one file, with its comments.
@@ -36,7 +36,8 @@ func compile(ctx context.Context, path string, content []byte) (protoreflect.Fil
 		file, err := protoregistry.GlobalFiles.FindFileByPath(name)
 		return protocompile.SearchResult{Desc: file}, err
 	}
-	compiler := protocompile.Compiler{Resolver: protocompile.ResolverFunc(resolve), SourceInfoMode: protocompile.SourceInfoStandard}
+	compiler := protocompile.Compiler{Resolver: protocompile.ResolverFunc(resolve),
+		SourceInfoMode: protocompile.SourceInfoStandard}
 	files, err := compiler.Compile(ctx, path)
 	if err != nil {
 		return nil, err
@@ -50,7 +51,8 @@ func readContract(ctx context.Context, p place) (protoreflect.FileDescriptor, er
 	content, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		if _, err := os.Stat(filepath.Join(p.dir, p.goFile())); err == nil {
-			return nil, fmt.Errorf("%s is missing, and with it the numbers that released plugins use; restore it, or delete %s to start anew", path, p.shown(""))
+			return nil, fmt.Errorf("%s is missing, and with it the numbers that released plugins use; restore it, "+
+				"or delete %s to start anew", path, p.shown(""))
 		}
 		return nil, nil
 	}
@@ -59,10 +61,12 @@ func readContract(ctx context.Context, p place) (protoreflect.FileDescriptor, er
 	}
 	file, err := compile(ctx, path, plaintext.Decode(content))
 	if err != nil {
-		return nil, fmt.Errorf("%w; the file holds the numbers that released plugins use, so mend it or restore it", err)
+		return nil, fmt.Errorf("%w; the file holds the numbers that released plugins use, so mend it or restore it",
+			err)
 	}
 	if owner := withOptions(file); owner != nil {
-		return nil, fmt.Errorf("%s: %s has an option that wrap does not write, and would lose; remove it", path, owner.FullName())
+		return nil, fmt.Errorf("%s: %s has an option that wrap does not write, and would lose; remove it", path,
+			owner.FullName())
 	}
 	return file, nil
 }
@@ -116,13 +120,15 @@ func membersOf(message protoreflect.MessageDescriptor) []protoreflect.FieldDescr
 // ownPackage is that of the protocol's messages, which every host and plugin has registered.
 const ownPackage = "goplugin.v1"
 
-// choosePackage returns the protobuf package, and the contract that binds it. Another package starts a new contract.
+// choosePackage returns the protobuf package, and the contract that binds it. Another package
+// starts a new contract.
 func choosePackage(r *reporter, wanted string, p place, committed protoreflect.FileDescriptor) (string, protoreflect.FileDescriptor, error) {
 	switch {
 	case wanted != "" && !protoreflect.FullName(wanted).IsValid():
 		return "", nil, fmt.Errorf("--proto-package %q is not a protobuf package; use one like acme.search.v2", wanted)
 	case committed == nil && wanted == "" && p.stem+".v1" == ownPackage, wanted == ownPackage:
-		return "", nil, fmt.Errorf("the protobuf package %s is goplugin's own; choose another with --proto-package", ownPackage)
+		return "", nil, fmt.Errorf("the protobuf package %s is goplugin's own; choose another with --proto-package",
+			ownPackage)
 	case committed == nil && wanted == "":
 		return p.stem + ".v1", nil, nil
 	case committed == nil:
@@ -130,7 +136,8 @@ func choosePackage(r *reporter, wanted string, p place, committed protoreflect.F
 	case wanted == "" || wanted == string(committed.Package()):
 		return string(committed.Package()), committed, nil
 	}
-	r.warn(token.NoPos, "package %s replaces %s, so plugins and hosts that were built before will not start with those built now", wanted, committed.Package())
+	r.warn(token.NoPos, "package %s replaces %s, so plugins and hosts that were built before will not start with "+
+		"those built now", wanted, committed.Package())
 	return wanted, nil, nil
 }
 
@@ -143,7 +150,8 @@ func noteOf(field protoreflect.FieldDescriptor) string {
 	return strings.TrimSpace(commentsOf(field).TrailingComments)
 }
 
-// shapeOf returns a committed field's shape, without its notes, and its message if the file declares that.
+// shapeOf returns a committed field's shape, without its notes, and its message if the file
+// declares that.
 func shapeOf(field protoreflect.FieldDescriptor) (s shape, message protoreflect.MessageDescriptor) {
 	switch {
 	case field.IsMap():

@@ -38,7 +38,8 @@ func implementsError(t types.Type) bool {
 	return method != nil && types.AssignableTo(t, errorType)
 }
 
-// findErrorTypes finds the exported error types of some packages, and the registered types that are errors.
+// findErrorTypes finds the exported error types of some packages, and the registered types that are
+// errors.
 func (b *builder) findErrorTypes(packages []*types.Package) {
 	var objects []*types.TypeName
 	consider := func(object *types.TypeName) {
@@ -67,7 +68,8 @@ func (b *builder) findErrorTypes(packages []*types.Package) {
 
 // omitsType reports whether --omit names a whole type.
 func (b *builder) omitsType(object *types.TypeName) (found bool) {
-	for _, name := range []string{object.Pkg().Name() + "." + object.Name(), object.Pkg().Path() + "." + object.Name()} {
+	for _, name := range []string{object.Pkg().Name() + "." + object.Name(),
+		object.Pkg().Path() + "." + object.Name()} {
 		if _, given := b.omit[name]; given {
 			b.omit[name], found = true, true
 		}
@@ -91,9 +93,12 @@ func (b *builder) errorMessage() *message {
 	m.fields = []*field{
 		scalarField("string", "message", ""),
 		scalarField("uint32", "code", "A gRPC status code."),
-		labelled("repeated", scalarField("string", "sentinels", "The names of the errors that it is or wraps, such as io.eof.")),
-		scalarField("string", "type", "The name of the sentinel that it is, or else its Go type, such as *fs.PathError."),
-		{name: "fields", shape: shape{key: "string", scalar: "string"}, doc: "Those of a type of the standard library, such as Path."},
+		labelled("repeated", scalarField("string", "sentinels", "The names of the errors that it is or wraps, such "+
+			"as io.eof.")),
+		scalarField("string", "type", "The name of the sentinel that it is, or else its Go type, such as "+
+			"*fs.PathError."),
+		{name: "fields", shape: shape{key: "string", scalar: "string"}, doc: "Those of a type of the standard " +
+			"library, such as Path."},
 		labelled("repeated", messageField(m, "wraps", "")),
 		scalarField("bool", "joins", "Whether its Unwrap returns a list."),
 		labelled("optional", scalarField("bool", "timeout", "")),
@@ -104,7 +109,8 @@ func (b *builder) errorMessage() *message {
 	if len(b.schema.errorTypes) > 0 {
 		value := b.addMessage(&message{role: roleFixed, name: "ErrorValue", prefix: "Go", core: 1,
 			doc: "An error of one of the package's own types."})
-		value.fields = []*field{scalarField("string", convert.TypeField, "The name of the field that is set, after * for a pointer.")}
+		value.fields = []*field{scalarField("string", convert.TypeField, "The name of the field that is set, after "+
+			"* for a pointer.")}
 		m.fields = append(m.fields, messageField(value, "value", ""))
 		b.addAlternatives(value, b.schema.errorTypes)
 	}

@@ -26,7 +26,8 @@ var (
 	notedService   = regexp.MustCompile(`(?:^|, )` + serviceNote + `(\w+)$`)
 )
 
-// An evolution gives a schema the names and numbers of the committed .proto, and refuses what would break its users.
+// An evolution gives a schema the names and numbers of the committed .proto, and refuses what would
+// break its users.
 //
 // The names of messages are not on the wire. So a message succeeds whichever one was in its place,
 // starting from the RPCs, and a Go type can be renamed or moved freely.
@@ -70,7 +71,8 @@ func (e *evolution) matchRoots(s *schema) {
 		if i >= 0 {
 			e.matchService(s.services[i], previous)
 		} else if strings.Contains(commentsOf(previous).LeadingComments, servedSentence) {
-			e.refuse(token.NoPos, "%s has service %s, which released plugins serve; name every interface of the package in one --type, "+
+			e.refuse(token.NoPos, "%s has service %s, which released plugins serve; name every interface of the "+
+				"package in one --type, "+
 				"keep a renamed one as an alias, or delete the service from that file", e.path, previous.Name())
 		}
 	}
@@ -86,7 +88,8 @@ func (e *evolution) matchService(s *service, previous protoreflect.ServiceDescri
 	}
 	for _, m := range s.methods {
 		if slices.Contains(s.removed, m.name) {
-			e.refuse(m.pos, "%s.%s was removed, and released plugins may have it with other types; choose another name, "+
+			e.refuse(m.pos, "%s.%s was removed, and released plugins may have it with other types; choose another "+
+				"name, "+
 				"or if none does, take it off the service's list in %s", s.name, m.goName, e.path)
 		}
 	}
@@ -116,7 +119,8 @@ func (e *evolution) matchMessage(m *message, previous protoreflect.MessageDescri
 			continue
 		}
 		if i := slices.IndexFunc(m.fields, func(other *field) bool { return other != f && m.counterpart(other, previous) == old }); i >= 0 {
-			e.refuse(f.site.pos, "%s and %s could both be field %d; in %s, add [json_name = %q] to that field if it is this one",
+			e.refuse(f.site.pos, "%s and %s could both be field %d; in %s, add [json_name = %q] to that field if it "+
+				"is this one",
 				f.site.name, m.fields[i].goName, old.Number(), e.path, f.goName)
 			continue
 		}
@@ -149,7 +153,8 @@ func (m *message) counterpart(f *field, previous protoreflect.MessageDescriptor)
 	if m.role != roleTuple || f.name == errorField || i >= len(fields) {
 		return nil
 	}
-	// A parameter with no name is known by its position. One name in place of another may mean something else.
+	// A parameter with no name is known by its position. One name in place of another may mean
+	// something else.
 	name := string(fields[i].Name())
 	isTaken := slices.ContainsFunc(m.fields, func(other *field) bool { return other.name == name })
 	if name == errorField || isTaken || !isPositional(name) && !isPositional(f.name) && hasType(f, fields[i]) {
@@ -158,7 +163,8 @@ func (m *message) counterpart(f *field, previous protoreflect.MessageDescriptor)
 	return fields[i]
 }
 
-// isPositional reports whether a field's name is one that stands for an unnamed parameter or result.
+// isPositional reports whether a field's name is one that stands for an unnamed parameter or
+// result.
 func isPositional(name string) bool { return positionalName.MatchString(name) }
 
 // hasType reports whether a field could succeed a committed one, as far as their types tell.
@@ -190,7 +196,8 @@ func (m *message) resembles(previous protoreflect.MessageDescriptor) bool {
 
 func (e *evolution) checkType(f *field, previous protoreflect.FieldDescriptor) {
 	old, oldMessage := shapeOf(previous)
-	sameMessage := f.message == nil && oldMessage == nil || f.message != nil && slices.Contains(f.message.previous, oldMessage)
+	sameMessage := f.message == nil && oldMessage == nil || f.message != nil &&
+		slices.Contains(f.message.previous, oldMessage)
 	if sameMessage && old.spell("") == f.spell("") && noteOf(previous) == f.note() {
 		return
 	}
@@ -203,7 +210,8 @@ func (e *evolution) checkType(f *field, previous protoreflect.FieldDescriptor) {
 	}
 	e.refuse(f.site.pos, "%s changes field %d of %s from %s to %s, which would break released plugins; "+
 		"add a field or a method with a new name instead, or start a new version with --proto-package",
-		f.site.name, previous.Number(), previous.Parent().Name(), withNote(old.spell(oldName), noteOf(previous)), withNote(f.spell(name), f.note()))
+		f.site.name, previous.Number(), previous.Parent().Name(), withNote(old.spell(oldName), noteOf(previous)),
+		withNote(f.spell(name), f.note()))
 }
 
 func withNote(spelled, note string) string {
@@ -213,7 +221,8 @@ func withNote(spelled, note string) string {
 	return spelled + " (" + note + ")"
 }
 
-// number gives new fields numbers that no predecessor has used, and reserves those of the fields that are gone.
+// number gives new fields numbers that no predecessor has used, and reserves those of the fields
+// that are gone.
 func (e *evolution) number(m *message) {
 	var used []protoreflect.FieldNumber
 	var names []string
@@ -247,7 +256,8 @@ func (e *evolution) number(m *message) {
 }
 
 // checkNew refuses a new field that could be one that is gone, under another name. If it were taken
-// for that field, it might get a value that means something else. If it were not, the value would be lost.
+// for that field, it might get a value that means something else. If it were not, the value would
+// be lost.
 func (e *evolution) checkNew(m *message, f *field) {
 	if m.role == roleFixed || len(m.previous) == 0 || f.name == convert.NilField && f.goName == "" {
 		return
@@ -271,7 +281,8 @@ func (m *message) gone() []protoreflect.FieldDescriptor {
 	})
 }
 
-// checkPositions refuses to guess which of several parameters of one type has come or gone, if they had no names.
+// checkPositions refuses to guess which of several parameters of one type has come or gone, if they
+// had no names.
 func (e *evolution) checkPositions(m *message) {
 	if m.role != roleTuple || len(m.previous) == 0 {
 		return
@@ -286,7 +297,8 @@ func (e *evolution) checkPositions(m *message) {
 		}
 		isGone := func(other protoreflect.FieldDescriptor) bool { return hasType(f, other) }
 		if slices.ContainsFunc(m.fields, isNew) || slices.ContainsFunc(m.gone(), isGone) {
-			e.refuse(f.site.pos, "%s had no name, and another of its type has come or gone, so wrap cannot tell which is "+
+			e.refuse(f.site.pos, "%s had no name, and another of its type has come or gone, so wrap cannot tell "+
+				"which is "+
 				"which; name them in Go, and give the fields at %s the same names", f.site.name, e.position(old))
 			return
 		}
@@ -297,14 +309,17 @@ func (e *evolution) position(old protoreflect.Descriptor) string {
 	return fmt.Sprintf("%s:%d", e.path, commentsOf(old).StartLine+1)
 }
 
-// maxReservedSpan keeps a range such as "100 to max", which only a person writes, from being spelled out in full.
+// maxReservedSpan keeps a range such as "100 to max", which only a person writes, from being
+// spelled out in full.
 const maxReservedSpan = 1000
 
 // checkNumber matters where one type takes the place of two, whose numbers need not agree.
 func (e *evolution) checkNumber(m *message, f *field) {
 	for _, previous := range m.previous {
-		if old := m.counterpart(f, previous); old != previous.Fields().ByNumber(f.number) || previous.ReservedRanges().Has(f.number) {
-			e.refuse(f.site.pos, "%s cannot keep its number, because its type now takes the place of both %s and %s; keep those types apart",
+		if old := m.counterpart(f, previous); old != previous.Fields().ByNumber(f.number) ||
+			previous.ReservedRanges().Has(f.number) {
+			e.refuse(f.site.pos, "%s cannot keep its number, because its type now takes the place of both %s and "+
+				"%s; keep those types apart",
 				f.site.name, m.previous[0].Name(), m.previous[len(m.previous)-1].Name())
 		}
 	}

@@ -1,4 +1,5 @@
-// Package generate is "goplugin wrap": it turns Go interfaces into a .proto file, its messages, and the Go code to serve and launch them.
+// Package generate is "goplugin wrap": it turns Go interfaces into a .proto file, its messages, and
+// the Go code to serve and launch them.
 //
 // It works in stages. It loads the package, builds a schema from its types, and gives that schema
 // the numbers of the committed .proto. It then prints the new .proto and compiles it, so that the
@@ -26,8 +27,9 @@ type Config struct {
 	Omit []string
 	// Register lists the types that an interface can hold by value, each as [package.]Type.
 	Register []string
-	// Optional lists the interfaces that a proxy has if its value does. An element is Interface=Optional,
-	// or another optional interface for the same Interface as the element before it.
+	// Optional lists the interfaces that a proxy has if its value does. An element is
+	// Interface=Optional, or another optional interface for the same Interface as the element
+	// before it.
 	Optional []string
 	// Streams is set for goplugin's own package of io's interfaces, which all others use.
 	Streams bool
@@ -96,14 +98,16 @@ func Generate(ctx context.Context, config Config) (*Output, error) {
 // place is where the generated package goes.
 type place struct {
 	dir, importPath, name string
-	// stem starts the name of each file. It has no underscore, so Go cannot take its end for a build constraint.
+	// stem starts the name of each file. It has no underscore, so Go cannot take its end for a
+	// build constraint.
 	stem string
 }
 
 func newPlace(src *source) place {
 	stem := strings.ToLower(strings.ReplaceAll(ascii(src.pkg.Name), "_", ""))
 	name := strings.TrimLeft(ascii(src.pkg.Name), "_") + "plugin"
-	return place{dir: filepath.Join(src.pkg.Dir, name), importPath: src.pkg.PkgPath + "/" + name, name: name, stem: stem}
+	return place{dir: filepath.Join(src.pkg.Dir, name), importPath: src.pkg.PkgPath + "/" + name, name: name,
+		stem: stem}
 }
 
 func (p place) protoFile() string        { return p.stem + ".proto" }

@@ -25,7 +25,8 @@ var goTemplate string
 
 const runtimePath = "github.com/goplugin/goplugin"
 
-// A goFile is the model of the generated Go file. Its exported fields are those that the template uses.
+// A goFile is the model of the generated Go file. Its exported fields are those that the template
+// uses.
 type goFile struct {
 	Package, Source string
 	// Imports has the standard library's, and then the others.
@@ -34,7 +35,8 @@ type goFile struct {
 	Omit      []string
 	// Types and Errors have the Go type for the name of each field.
 	Types, Errors []goSentinel
-	// Streams is the package of io's interfaces if this one uses it, and IsStreams is set if this one is that.
+	// Streams is the package of io's interfaces if this one uses it, and IsStreams is set if this
+	// one is that.
 	Streams   string
 	IsStreams bool
 	Format    int
@@ -47,18 +49,22 @@ type goService struct {
 	// Declarations is nil unless --type named the interface.
 	Declarations *declarations
 	Name, Type   string
-	// Client is empty for a type that has no proxy of its own, and NewProxy makes one with optional interfaces.
+	// Client is empty for a type that has no proxy of its own, and NewProxy makes one with optional
+	// interfaces.
 	Client, NewProxy string
 	Protocol         model.Protocol
 	Methods          []*goMethod
 	// Omitted holds the methods that the client answers by itself.
 	Omitted []*goMethod
-	// Calls holds the methods that the client passes on, which include those of its optional interfaces.
+	// Calls holds the methods that the client passes on, which include those of its optional
+	// interfaces.
 	Calls []*goMethod
-	// Optional has the names of the services of those interfaces, and Proxies the combinations of them.
+	// Optional has the names of the services of those interfaces, and Proxies the combinations of
+	// them.
 	Optional []string
 	Proxies  []goProxy
-	// ClientNeeds and ServerNeeds list the methods with no error result that a host in each role can call.
+	// ClientNeeds and ServerNeeds list the methods with no error result that a host in each role
+	// can call.
 	ClientNeeds, ServerNeeds []string
 }
 
@@ -80,8 +86,10 @@ type goMethod struct {
 }
 
 func newGoFile(r *reporter, s *schema, at place) *goFile {
-	f := &goFile{Package: at.name, Source: s.source(at), Omit: s.omitted, IsStreams: s.isStreams, Format: convert.Format}
-	sp := &speller{reporter: r, taken: map[string]bool{"wrapped": true, "client": true, "init": true, "c": true, "has": true, "with": true}, names: map[string]string{
+	f := &goFile{Package: at.name, Source: s.source(at), Omit: s.omitted, IsStreams: s.isStreams,
+		Format: convert.Format}
+	sp := &speller{reporter: r, taken: map[string]bool{"wrapped": true, "client": true, "init": true, "c": true,
+		"has": true, "with": true}, names: map[string]string{
 		"context": "context", "google.golang.org/grpc": "grpc", runtimePath: "goplugin", runtimePath + "/wrap": "wrap",
 	}}
 	if s.isStreams {
@@ -106,7 +114,8 @@ func newGoFile(r *reporter, s *schema, at place) *goFile {
 			out.Declarations = new(declarationsFor(svc.goName))
 			for _, name := range out.Declarations.all() {
 				if sp.taken[name] {
-					r.refuse(svc.pos, "%s and another interface would both declare %s; wrap one of them through an alias with another name", svc.goName, name)
+					r.refuse(svc.pos, "%s and another interface would both declare %s; wrap one of them through an "+
+						"alias with another name", svc.goName, name)
 				}
 				sp.taken[name] = true
 			}
@@ -199,11 +208,13 @@ func (out *goService) spell(sp *speller, s *schema, svc *service) {
 func newGoMethod(sp *speller, s *goService, m *method, omitted bool) *goMethod {
 	out := &goMethod{Name: m.name, GoName: m.goName}
 	taken := map[string]bool{"c": true, "goplugin": omitted} // These are the only other names in the method's body.
-	params, results := localNames(m.signature.Params(), "arg", taken), localNames(m.signature.Results(), "result", taken)
+	params, results := localNames(m.signature.Params(), "arg", taken),
+		localNames(m.signature.Results(), "result", taken)
 	sp.at = m.pos
 	out.Signature, out.Results = sp.signature(m.signature, params, results), strings.Join(results, ", ")
 	if last := len(results) - 1; omitted && last >= 0 && isError(m.signature.Results().At(last).Type()) {
-		out.Results = strings.Join(append(results[:last:last], fmt.Sprintf("goplugin.Unimplemented(%q)", s.Name+"."+m.goName)), ", ")
+		out.Results = strings.Join(append(results[:last:last],
+			fmt.Sprintf("goplugin.Unimplemented(%q)", s.Name+"."+m.goName)), ", ")
 	}
 	out.IsSilent = omitted && !endsWithError(m.signature.Results())
 	for _, name := range slices.Concat(params, results) {

@@ -12,7 +12,8 @@ import (
 	"github.com/goplugin/goplugin/internal/wrap/convert"
 )
 
-// An alternative is a type that has a field of its own in the message for any value, or for an error.
+// An alternative is a type that has a field of its own in the message for any value, or for an
+// error.
 type alternative struct {
 	goType types.Type
 	pos    token.Pos
@@ -90,8 +91,9 @@ func (b *builder) interfaceShape(t types.Type, at site) shape {
 	return b.handleShape(t, at)
 }
 
-// wasHandle reports whether the committed .proto has the service of an interface that would now cross by value.
-// Released plugins expect a handle, so the interface stays one until the next version.
+// wasHandle reports whether the committed .proto has the service of an interface that would now
+// cross by value. Released plugins expect a handle, so the interface stays one until the next
+// version.
 func (b *builder) wasHandle(service, method protoreflect.Name) bool {
 	if b.committed == nil {
 		return false
@@ -165,7 +167,8 @@ func (b *builder) dirEntryMessage(t types.Type, at site) *message {
 	})
 }
 
-// basicFields are those that the message for any value always has. The ones with no scalar hold messages.
+// basicFields are those that the message for any value always has. The ones with no scalar hold
+// messages.
 var basicFields = []struct{ scalar, name string }{
 	{"bool", "bool_value"}, {"int64", "int_value"}, {"uint64", "uint_value"}, {"double", "float_value"},
 	{"string", "string_value"}, {"bytes", "bytes_value"}, {durationMessage, "duration_value"},
@@ -203,6 +206,7 @@ func (b *builder) anyMessage() *message {
 func (b *builder) addAlternatives(m *message, list []*alternative) {
 	for _, a := range list {
 		at := site{pos: a.pos, name: b.src.show(a.goType), hint: describe(a.goType, "")}
-		m.fields = append(m.fields, labelled("optional", &field{name: a.name, site: at, shape: b.element(a.goType, at)}))
+		m.fields = append(m.fields, labelled("optional",
+			&field{name: a.name, site: at, shape: b.element(a.goType, at)}))
 	}
 }

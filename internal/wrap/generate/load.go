@@ -31,13 +31,15 @@ type source struct {
 	mu sync.Mutex
 	// comments holds the comment of each type, field and method, by the position of its name.
 	comments map[token.Pos]*ast.CommentGroup
-	// directives holds the comments that may have a directive, by the position of their method or function type.
+	// directives holds the comments that may have a directive, by the position of their method or
+	// function type.
 	directives map[token.Pos][]*ast.Comment
 	// hasStreams is set if some interface may be a reader or a writer.
 	hasStreams bool
 }
 
-// load adds package io if a proxy may need its optional interfaces. Nearly every package has it already.
+// load adds package io if a proxy may need its optional interfaces. Nearly every package has it
+// already.
 func load(ctx context.Context, dir string, needsIO bool) (*source, error) {
 	src, err := loadWith(ctx, dir)
 	if err != nil || src.all["io"] != nil || !needsIO && !src.hasStreams {
@@ -50,7 +52,8 @@ func load(ctx context.Context, dir string, needsIO bool) (*source, error) {
 // package has its comments, and code that uses the missing or stale sub-package is no obstacle.
 func loadWith(ctx context.Context, dir string, others ...string) (*source, error) {
 	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
-		return nil, fmt.Errorf("%s is not a directory; name the directory of the package that declares the interface", dir)
+		return nil, fmt.Errorf("%s is not a directory; name the directory of the package that declares the "+
+			"interface", dir)
 	}
 	src := &source{
 		editable: map[*types.Package]bool{}, standard: map[*types.Package]bool{}, all: map[string]*packages.Package{},
@@ -58,7 +61,8 @@ func loadWith(ctx context.Context, dir string, others ...string) (*source, error
 	}
 	loaded, err := packages.Load(&packages.Config{
 		Context: ctx, Dir: dir, ParseFile: src.parse,
-		Mode: packages.NeedName | packages.NeedFiles | packages.NeedImports | packages.NeedDeps | packages.NeedModule | packages.NeedSyntax | packages.NeedTypes,
+		Mode: packages.NeedName | packages.NeedFiles | packages.NeedImports | packages.NeedDeps |
+			packages.NeedModule | packages.NeedSyntax | packages.NeedTypes,
 	}, append([]string{"."}, others...)...)
 	if err != nil {
 		return nil, fmt.Errorf("load the package in %s: %w", dir, err)
@@ -81,7 +85,8 @@ func loadWith(ctx context.Context, dir string, others ...string) (*source, error
 	case len(src.pkg.Syntax) == 0:
 		return nil, fmt.Errorf("%s has no Go files but tests; declare the interface in an ordinary file", dir)
 	case src.pkg.Name == "main":
-		return nil, errors.New("package main cannot be imported by a plugin; move the interface to a package of its own")
+		return nil, errors.New("package main cannot be imported by a plugin; move the interface to a package of its " +
+			"own")
 	}
 	return src, nil
 }
@@ -178,13 +183,15 @@ func (s *source) position(at token.Pos) string {
 	return position.String()
 }
 
-// compileErrors explains a type that is invalid. It leaves out the errors that come from dropping function bodies.
+// compileErrors explains a type that is invalid. It leaves out the errors that come from dropping
+// function bodies.
 func (s *source) compileErrors() string {
 	const most = 5
 	var lines []string
 	for pkg := range packages.Postorder([]*packages.Package{s.pkg}) {
 		for _, problem := range pkg.Errors {
-			ours := strings.Contains(problem.Msg, "function body") || strings.Contains(problem.Msg, "must have a body") || strings.Contains(problem.Msg, "and not used")
+			ours := strings.Contains(problem.Msg, "function body") || strings.Contains(problem.Msg,
+				"must have a body") || strings.Contains(problem.Msg, "and not used")
 			if !ours && len(lines) < most && (problem.Kind != packages.TypeError || s.editable[pkg.Types]) {
 				lines = append(lines, "\n\t"+strings.TrimPrefix(problem.Error(), "-: "))
 			}

@@ -12,7 +12,8 @@ import (
 	"google.golang.org/protobuf/types/pluginpb"
 )
 
-// omitVersions keeps protobuf's version out of the output, where it would make fresh files look stale after an upgrade.
+// omitVersions keeps protobuf's version out of the output, where it would make fresh files look
+// stale after an upgrade.
 var omitVersions = sync.OnceFunc(func() { gengo.GenerateVersionMarkers = false })
 
 // syntaxPath leads to FileDescriptorProto.syntax.
@@ -27,7 +28,8 @@ func generateMessages(file protoreflect.FileDescriptor) (content []byte, goNames
 	}
 	// protoc-gen-go would copy the comment above the syntax line, which is about the .proto alone.
 	info := req.ProtoFile[len(req.ProtoFile)-1].GetSourceCodeInfo()
-	info.Location = slices.DeleteFunc(info.Location, func(l *descriptorpb.SourceCodeInfo_Location) bool { return slices.Equal(l.GetPath(), syntaxPath) })
+	info.Location = slices.DeleteFunc(info.Location,
+		func(l *descriptorpb.SourceCodeInfo_Location) bool { return slices.Equal(l.GetPath(), syntaxPath) })
 	plugin, err := protogen.Options{}.New(req)
 	if err != nil {
 		return nil, nil, err

@@ -10,7 +10,8 @@ import (
 	"github.com/goplugin/goplugin/internal/wrap/convert"
 )
 
-// reflectMethod is a method of every message in Go, with which protoc-gen-go would let a field clash.
+// reflectMethod is a method of every message in Go, with which protoc-gen-go would let a field
+// clash.
 const reflectMethod = "ProtoReflect"
 
 // ascii makes a Go identifier fit for protobuf: Größe gives GrUf6Udfe.
@@ -26,7 +27,8 @@ func ascii(name string) string {
 	return out.String()
 }
 
-// A scope holds names that must differ by more than case and underscores, since each language changes those.
+// A scope holds names that must differ by more than case and underscores, since each language
+// changes those.
 type scope map[string]bool
 
 func newScope(reserved ...string) scope {
@@ -58,8 +60,9 @@ func declarationsFor(name string) declarations {
 
 func (d declarations) all() []string { return []string{d.Spec, d.Serve, d.Launch, d.Bind, d.Dispense} }
 
-// nameTypes settles the names of services and messages. A service's name is on the wire, and each launch
-// compares the names of a method's request and response, so those of them that are already there go first.
+// nameTypes settles the names of services and messages. A service's name is on the wire, and each
+// launch compares the names of a method's request and response, so those of them that are already
+// there go first.
 func (s *schema) nameTypes() {
 	taken, settled := newScope(), map[*service]bool{}
 	for _, svc := range s.services {

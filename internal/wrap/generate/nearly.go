@@ -11,7 +11,8 @@ import (
 	"github.com/goplugin/goplugin/internal/wrap/convert"
 )
 
-// A tag or a directive that is nearly right would be ignored, and then a secret would cross, or a callback end early.
+// A tag or a directive that is nearly right would be ignored, and then a secret would cross, or a
+// callback end early.
 
 const keepDirective = "//goplugin:keep"
 
@@ -51,7 +52,8 @@ func isKeep(comment *ast.Comment) bool { return strings.TrimSpace(comment.Text) 
 // keeps reports whether the method or the function type at a position has the directive.
 func (s *source) keeps(at token.Pos) bool { return slices.ContainsFunc(s.directives[at], isKeep) }
 
-// checkDirectives refuses those that are misspelt or misplaced, in the packages that are the user's.
+// checkDirectives refuses those that are misspelt or misplaced, in the packages that are the
+// user's.
 func (b *builder) checkDirectives(packages []*types.Package) {
 	placed := map[*ast.Comment]bool{}
 	for _, comments := range b.src.directives {

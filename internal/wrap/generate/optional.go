@@ -9,7 +9,8 @@ import (
 	"strings"
 )
 
-// maxCombinations bounds the proxies of one interface, each of which is a type in the generated code.
+// maxCombinations bounds the proxies of one interface, each of which is a type in the generated
+// code.
 const maxCombinations = 2048
 
 // An optional is an interface that a proxy has only if its value does.
@@ -31,8 +32,9 @@ type namedOptional struct {
 	used         bool
 }
 
-// These are the optional interfaces of a reader or a writer. A proxy can have any combination of the
-// main ones. With the others that would make thousands, so they come alone, or as common types have them.
+// These are the optional interfaces of a reader or a writer. A proxy can have any combination of
+// the main ones. With the others that would make thousands, so they come alone, or as common types
+// have them.
 var (
 	mainInterfaces  = strings.Fields("Reader Writer Closer Seeker ReaderAt WriterTo WriterAt ReaderFrom")
 	otherInterfaces = strings.Fields("ByteReader ByteScanner RuneReader RuneScanner StringWriter ByteWriter")
@@ -68,7 +70,8 @@ func (b *builder) nameOptional(elements []string) {
 		case err != nil:
 			b.refuse(token.NoPos, "--optional: %v", err)
 		case !types.IsInterface(object.Type()) || isGeneric(object.Type()):
-			b.refuse(object.Pos(), "--optional: %s is not an interface, or is generic; name an interface, or an alias of one", name)
+			b.refuse(object.Pos(), "--optional: %s is not an interface, or is generic; name an interface, or an "+
+				"alias of one", name)
 		case b.checkInterface(object.Type(), site{pos: object.Pos(), name: name}):
 			return object.Type()
 		}
@@ -103,7 +106,8 @@ func implements(t, iface types.Type) bool {
 	return types.Implements(t, iface.Underlying().(*types.Interface))
 }
 
-// clash returns a method that two interfaces both have with different signatures, so that no value has both.
+// clash returns a method that two interfaces both have with different signatures, so that no value
+// has both.
 func clash(a, b types.Type) *types.Func {
 	for m := range b.Underlying().(*types.Interface).Methods() {
 		if other := methodOf(a, m.Name()); other != nil && !types.Identical(other.Type(), m.Type()) {
@@ -113,7 +117,8 @@ func clash(a, b types.Type) *types.Func {
 	return nil
 }
 
-// offer adds an optional interface to a service, and returns its bit. That is 0 if every value has it, or none can.
+// offer adds an optional interface to a service, and returns its bit. That is 0 if every value has
+// it, or none can.
 func (b *builder) offer(s *service, t types.Type) optionalSet {
 	for i, o := range s.optional {
 		if types.Identical(o.goType, t) {
@@ -143,7 +148,8 @@ func (b *builder) offer(s *service, t types.Type) optionalSet {
 	return bit
 }
 
-// addOptional gives a service its optional interfaces, and lists their combinations with the largest first.
+// addOptional gives a service its optional interfaces, and lists their combinations with the
+// largest first.
 func (b *builder) addOptional(s *service) {
 	sets := b.streamSets(s)
 	combine := func(bit optionalSet) {
@@ -186,7 +192,8 @@ func (b *builder) addOptional(s *service) {
 	s.sets = slices.DeleteFunc(slices.Compact(sets), func(set optionalSet) bool { return set == 0 })
 }
 
-// streamSets returns the combinations of io's interfaces that a proxy can have, the empty one included.
+// streamSets returns the combinations of io's interfaces that a proxy can have, the empty one
+// included.
 func (b *builder) streamSets(s *service) []optionalSet {
 	sets := []optionalSet{0}
 	has := func(name string) bool { return implements(s.goType, b.standardType("io", name)) }

@@ -9,7 +9,8 @@ import (
 	"github.com/goplugin/goplugin/internal/wrap/convert"
 )
 
-// addOwnFields adds the fields that have fixed numbers. The other fields must have their names and numbers.
+// addOwnFields adds the fields that have fixed numbers. The other fields must have their names and
+// numbers.
 func (s *schema) addOwnFields() {
 	for _, svc := range s.services {
 		for _, m := range svc.methods {
@@ -69,7 +70,8 @@ func (m *message) needsNotes() bool {
 // A handleUse is a handle that a message can hold. The service is nil for a reader or a writer.
 type handleUse struct {
 	service *service
-	// isWritable is set if the handle is behind a pointer, or in a slice or a map, where the receiver can put another.
+	// isWritable is set if the handle is behind a pointer, or in a slice or a map, where the
+	// receiver can put another.
 	isWritable bool
 }
 

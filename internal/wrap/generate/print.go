@@ -79,7 +79,8 @@ func (p *printer) service(s *service) {
 		about = servedSentence + ", or a host as one of its services."
 	}
 	if s.base != nil {
-		about = fmt.Sprintf("It is optional. Serve it beside %s, and a Go caller's value has these methods too.", s.base.name)
+		about = fmt.Sprintf("It is optional. Serve it beside %s, and a Go caller's value has these methods too.",
+			s.base.name)
 	}
 	if len(s.removed) > 0 {
 		removed = removedSentence + strings.Join(slices.Sorted(slices.Values(s.removed)), ", ") + "."

@@ -19,9 +19,11 @@ type schema struct {
 	omitted []string
 	// sentinels are the exported errors of the packages that declare the interfaces.
 	sentinels []types.Object
-	// registered are the types that an interface can hold by value, and errorTypes those that an error keeps.
+	// registered are the types that an interface can hold by value, and errorTypes those that an
+	// error keeps.
 	registered, errorTypes []*alternative
-	// usesStreams is set if the generated code needs goplugin's package of io's interfaces, and isStreams if it is that.
+	// usesStreams is set if the generated code needs goplugin's package of io's interfaces, and
+	// isStreams if it is that.
 	usesStreams, isStreams bool
 }
 
@@ -38,10 +40,12 @@ type service struct {
 	omitted []*method
 	// removed lists the RPCs that earlier versions had.
 	removed []string
-	// optional lists the interfaces that a proxy has if its value does, and sets the combinations that it can have.
+	// optional lists the interfaces that a proxy has if its value does, and sets the combinations
+	// that it can have.
 	optional []*optional
 	sets     []optionalSet
-	// base is set for the service of an optional interface, whose name is that of the base and the suffix.
+	// base is set for the service of an optional interface, whose name is that of the base and the
+	// suffix.
 	base   *service
 	suffix string
 	// isStream is set for io.Reader and its like, whose own methods are not RPCs.
@@ -60,13 +64,15 @@ type method struct {
 	request, response *message
 }
 
-// A role is what a message stands for, which decides how its fields are recognized from one run to the next.
+// A role is what a message stands for, which decides how its fields are recognized from one run to
+// the next.
 type role int
 
 const (
 	// roleStruct has fields that are known by their Go names.
 	roleStruct role = iota
-	// roleTuple has parameters or results, which are known by their names or else by their positions.
+	// roleTuple has parameters or results, which are known by their names or else by their
+	// positions.
 	roleTuple
 	// roleFixed has fields that goplugin chose, as for a time.Time.
 	roleFixed
@@ -74,12 +80,14 @@ const (
 
 type message struct {
 	role role
-	// name is what the message asks for and, once the schema is named, what it has. prefix goes before a name that is taken.
+	// name is what the message asks for and, once the schema is named, what it has. prefix goes
+	// before a name that is taken.
 	name, prefix, doc string
 	fields            []*field
 	// own holds the fields that have fixed numbers, which no run takes from the committed .proto.
 	own []*field
-	// core is set for a message of goplugin's that can gain fields. It counts those that every version has.
+	// core is set for a message of goplugin's that can gain fields. It counts those that every
+	// version has.
 	core int
 
 	reservedNumbers []protoreflect.FieldNumber
@@ -108,7 +116,8 @@ type shape struct {
 	message *message
 	// service is set for a service's handle.
 	service *service
-	// notes say what the protobuf type does not, such as an array's length. They are part of the contract.
+	// notes say what the protobuf type does not, such as an array's length. They are part of the
+	// contract.
 	notes []string
 	// canBeEmpty is set for a slice or a map.
 	canBeEmpty bool
@@ -134,7 +143,8 @@ func (s shape) spell(messageName string) string {
 	return strings.TrimSpace(s.label + " " + name)
 }
 
-// source returns the path under which the file is registered. It follows the package, so that two versions can be linked together.
+// source returns the path under which the file is registered. It follows the package, so that two
+// versions can be linked together.
 func (s *schema) source(p place) string {
 	return strings.ReplaceAll(s.pkg, ".", "/") + "/" + p.protoFile()
 }

@@ -94,7 +94,8 @@ func (b *builder) checkFlags(config Config) {
 	}
 	for _, o := range b.named {
 		if !o.used {
-			b.refuse(token.NoPos, "--optional %s has no effect, because no value crosses as a %s with a service of its own; "+
+			b.refuse(token.NoPos, "--optional %s has no effect, because no value crosses as a %s with a service of "+
+				"its own; "+
 				"name the interface that a method declares, or remove it", o.flag, b.src.show(o.base))
 		}
 	}
@@ -109,7 +110,8 @@ func (b *builder) declare(name string) {
 			object, ok := scope.Lookup(name).(*types.TypeName)
 			return !ok || !object.Exported() || !types.IsInterface(object.Type())
 		})
-		b.refuse(token.NoPos, "package %s has no type %q (its interfaces: %s); for an instance of a generic interface or another package's, declare an alias and name that",
+		b.refuse(token.NoPos, "package %s has no type %q (its interfaces: %s); for an instance of a generic "+
+			"interface or another package's, declare an alias and name that",
 			b.src.pkg.Name, name, cmp.Or(strings.Join(interfaces, ", "), "none"))
 		return
 	}
@@ -123,9 +125,11 @@ func (b *builder) declare(name string) {
 	case !object.Exported():
 		b.refuse(at.pos, "%s is not exported, so the generated package cannot use it; export it", name)
 	case generic != nil && generic.TypeParams().Len() > 0:
-		b.refuse(at.pos, "%s is generic; declare an instance, as in \"type String%[1]s = %[1]s[string]\", and name that", name)
+		b.refuse(at.pos, "%s is generic; declare an instance, as in \"type String%[1]s = %[1]s[string]\", and name "+
+			"that", name)
 	case b.checkInterface(t, at):
-		s := &service{goType: t, pos: at.pos, goName: name, name: ascii(name), doc: cmp.Or(b.src.doc(at.pos), b.typeDoc(t))}
+		s := &service{goType: t, pos: at.pos, goName: name, name: ascii(name),
+			doc: cmp.Or(b.src.doc(at.pos), b.typeDoc(t))}
 		b.schema.services = append(b.schema.services, s)
 		if b.services.At(t) == nil {
 			b.services.Set(t, s)
@@ -155,7 +159,8 @@ func (b *builder) checkInterface(t types.Type, at site) bool {
 	return false
 }
 
-// embedsInvalid finds an embedded interface that did not compile, whose methods would be missing without a word.
+// embedsInvalid finds an embedded interface that did not compile, whose methods would be missing
+// without a word.
 func embedsInvalid(iface *types.Interface) bool {
 	for embedded := range iface.EmbeddedTypes() {
 		inner, ok := embedded.Underlying().(*types.Interface)
@@ -214,9 +219,11 @@ func (b *builder) newMethod(s *service, m *types.Func) *method {
 	}
 }
 
-// declaredOrder returns an interface's own methods as they are written, and then those of each embedded interface.
+// declaredOrder returns an interface's own methods as they are written, and then those of each
+// embedded interface.
 func declaredOrder(iface *types.Interface) []*types.Func {
-	methods := slices.SortedFunc(iface.ExplicitMethods(), func(a, b *types.Func) int { return cmp.Compare(a.Pos(), b.Pos()) })
+	methods := slices.SortedFunc(iface.ExplicitMethods(),
+		func(a, b *types.Func) int { return cmp.Compare(a.Pos(), b.Pos()) })
 	for embedded := range iface.EmbeddedTypes() {
 		for _, m := range declaredOrder(embedded.Underlying().(*types.Interface)) {
 			if !slices.ContainsFunc(methods, func(known *types.Func) bool { return known.Name() == m.Name() }) {
@@ -230,7 +237,8 @@ func declaredOrder(iface *types.Interface) []*types.Func {
 func (b *builder) addMethod(s *service, m *method) {
 	m.name = ascii(m.goName)
 	s.methods = append(s.methods, m)
-	label, stem, prefix := cmp.Or(s.goName, b.src.show(s.goType))+"."+m.goName, text.PascalCase(m.name), text.PascalCase(s.name)
+	label, stem, prefix := cmp.Or(s.goName, b.src.show(s.goType))+"."+m.goName, text.PascalCase(m.name),
+		text.PascalCase(s.name)
 	if !types.IsInterface(s.goType) {
 		label, stem, prefix = b.src.show(s.goType), prefix, ""
 	} else if s.goName == "" {
@@ -240,7 +248,8 @@ func (b *builder) addMethod(s *service, m *method) {
 	m.request = b.addMessage(&message{role: roleTuple, name: stem + "Request", prefix: prefix})
 	m.response = b.addMessage(&message{role: roleTuple, name: stem + "Response", prefix: prefix})
 
-	params, results := slices.Collect(m.signature.Params().Variables()), slices.Collect(m.signature.Results().Variables())
+	params, results := slices.Collect(m.signature.Params().Variables()),
+		slices.Collect(m.signature.Results().Variables())
 	if i := slices.IndexFunc(params, func(v *types.Var) bool { return isNamed(v.Type(), "context", "Context") }); i >= 0 {
 		params = slices.Delete(params, i, i+1)
 	}
@@ -249,15 +258,17 @@ func (b *builder) addMethod(s *service, m *method) {
 		results = results[:len(results)-1]
 	}
 	if isRead(m) {
-		params[0], results[0] = types.NewParam(m.pos, nil, "size", results[0].Type()), types.NewParam(m.pos, nil, "data", params[0].Type())
+		params[0], results[0] = types.NewParam(m.pos, nil, "size", results[0].Type()),
+			types.NewParam(m.pos, nil, "data", params[0].Type())
 	}
 	remedy := methodRemedy(s, m)
 	b.addTuple(m.request, params, "arg", site{pos: m.pos, name: label + ": parameter", hint: stem, remedy: remedy})
 	b.addTuple(m.response, results, "result", site{pos: m.pos, name: label + ": result", hint: stem, remedy: remedy})
 	if fails {
 		m.response.fields = append(m.response.fields, &field{
-			shape: shape{message: b.errorMessage()}, site: site{pos: m.pos, name: label + ": the error"}, name: errorField,
-			doc: "An error that comes with results, or that names a sentinel. Any other fails the RPC.",
+			shape: shape{message: b.errorMessage()}, site: site{pos: m.pos, name: label + ": the error"},
+			name: errorField,
+			doc:  "An error that comes with results, or that names a sentinel. Any other fails the RPC.",
 		})
 	}
 }
@@ -288,7 +299,8 @@ func (b *builder) addTuple(m *message, variables []*types.Var, unnamed string, m
 			}
 		}
 		at := method
-		at.pos, at.name, at.hint = cmp.Or(v.Pos(), method.pos), method.name+" "+shown, method.hint+text.PascalCase(ascii(name))
+		at.pos, at.name, at.hint = cmp.Or(v.Pos(), method.pos), method.name+" "+shown,
+			method.hint+text.PascalCase(ascii(name))
 		f := &field{shape: b.field(v.Type(), at), site: at, name: taken.take(text.SnakeCase(ascii(name)), "_")}
 		_, isPointer := v.Type().Underlying().(*types.Pointer)
 		f.isWritable = isPointer || f.canBeEmpty
@@ -302,7 +314,8 @@ func isRead(m *method) bool {
 	case "Read":
 		return hasSignature(m.signature, []types.Type{byteSlice}, types.Typ[types.Int], errorType)
 	case "ReadAt":
-		return hasSignature(m.signature, []types.Type{byteSlice, types.Typ[types.Int64]}, types.Typ[types.Int], errorType)
+		return hasSignature(m.signature, []types.Type{byteSlice, types.Typ[types.Int64]}, types.Typ[types.Int],
+			errorType)
 	}
 	return false
 }

@@ -48,7 +48,8 @@ func (s *speller) spell(t types.Type) string {
 		return s.qualify(t.Obj()) + s.arguments(t.TypeArgs())
 	case *types.Named:
 		if !s.visible(t.Obj()) {
-			s.refuse(s.at, "the generated package cannot name %s, because it is unexported or internal; export it, or use an exported alias", s.src.show(t))
+			s.refuse(s.at, "the generated package cannot name %s, because it is unexported or internal; export it, "+
+				"or use an exported alias", s.src.show(t))
 		}
 		return s.qualify(t.Obj()) + s.arguments(t.TypeArgs())
 	case *types.Pointer:
@@ -60,7 +61,8 @@ func (s *speller) spell(t types.Type) string {
 	case *types.Map:
 		return fmt.Sprintf("map[%s]%s", s.spell(t.Key()), s.spell(t.Elem()))
 	case *types.Chan: // It can only be in a field that is left out.
-		return [...]string{types.SendRecv: "chan", types.SendOnly: "chan<-", types.RecvOnly: "<-chan"}[t.Dir()] + " (" + s.spell(t.Elem()) + ")"
+		return [...]string{types.SendRecv: "chan", types.SendOnly: "chan<-",
+			types.RecvOnly: "<-chan"}[t.Dir()] + " (" + s.spell(t.Elem()) + ")"
 	case *types.Signature:
 		return "func" + s.signature(t, nil, nil)
 	case *types.Struct:
@@ -91,7 +93,8 @@ func (s *speller) structType(t *types.Struct) string {
 	for i := range fields {
 		v := t.Field(i)
 		if !v.Exported() {
-			s.refuse(v.Pos(), "the generated package cannot name a struct with the unexported field %s; declare the struct as a named type", v.Name())
+			s.refuse(v.Pos(), "the generated package cannot name a struct with the unexported field %s; declare the "+
+				"struct as a named type", v.Name())
 		}
 		if fields[i] = s.spell(v.Type()); !v.Embedded() {
 			fields[i] = v.Name() + " " + fields[i]

@@ -12,9 +12,11 @@ import (
 func (b *builder) structMessage(t types.Type, at site) *message {
 	fields := t.Underlying().(*types.Struct)
 	named, _ := types.Unalias(t).(*types.Named)
-	// The fields tell whose struct it is, since a type such as "type Date time.Time" has those of another package.
+	// The fields tell whose struct it is, since a type such as "type Date time.Time" has those of
+	// another package.
 	if named != nil && !b.isErrorType(t) && b.isOpaque(named, fields) && fields.Field(0).Pkg() != b.src.pkg.Types {
-		b.cannotCross(at, t, "all its state is unexported", "use a type with exported fields or with a text or binary marshaller")
+		b.cannotCross(at, t, "all its state is unexported", "use a type with exported fields or with a text or "+
+			"binary marshaller")
 		return new(message)
 	}
 	if known, ok := b.messages.At(t).(*message); ok {
@@ -29,13 +31,15 @@ func (b *builder) structMessage(t types.Type, at site) *message {
 	var members []*field
 	for i := range fields.NumFields() {
 		v := fields.Field(i)
-		at := site{pos: v.Pos(), name: owner + "." + v.Name(), hint: m.name + text.PascalCase(ascii(v.Name())), remedy: b.remedy(named, fields, v)}
+		at := site{pos: v.Pos(), name: owner + "." + v.Name(), hint: m.name + text.PascalCase(ascii(v.Name())),
+			remedy: b.remedy(named, fields, v)}
 		switch {
 		case b.omits(named, v, fields.Tag(i)):
 		case !v.Exported() && !b.isErrorType(t) && (!v.Embedded() || !b.isPlainStruct(v.Type())):
 			b.refuseUnexported(v, at)
 		default:
-			members = append(members, &field{shape: b.field(v.Type(), at), site: at, goName: v.Name(), doc: b.src.doc(v.Pos())})
+			members = append(members, &field{shape: b.field(v.Type(), at), site: at, goName: v.Name(),
+				doc: b.src.doc(v.Pos())})
 		}
 	}
 	m.fields = append(members, m.fields...) // A field that points back at this struct may have added the one for nil.
@@ -53,7 +57,8 @@ func (b *builder) refuseUnexported(v *types.Var, at site) {
 	b.refuse(at.pos, "%s cannot cross, because it is unexported; %s", at.name, fix)
 }
 
-// isOpaque reports whether a struct hides all its state, as sync.Mutex does. The mistake is then its user's, not its author's.
+// isOpaque reports whether a struct hides all its state, as sync.Mutex does. The mistake is then
+// its user's, not its author's.
 func (b *builder) isOpaque(named *types.Named, fields *types.Struct) bool {
 	hidden := false
 	for i := range fields.NumFields() {
@@ -70,7 +75,8 @@ func (b *builder) isOpaque(named *types.Named, fields *types.Struct) bool {
 	return hidden
 }
 
-// omits reports whether a field is left out on purpose, or has no state to lose. The struct has no name if named is nil.
+// omits reports whether a field is left out on purpose, or has no state to lose. The struct has no
+// name if named is nil.
 func (b *builder) omits(named *types.Named, v *types.Var, tag string) bool {
 	value, tagged := reflect.StructTag(tag).Lookup(convert.TagKey)
 	if tagged && value != convert.TagOmit {
@@ -89,7 +95,8 @@ func (b *builder) omits(named *types.Named, v *types.Var, tag string) bool {
 
 const omitTag = "`" + convert.TagKey + `:"` + convert.TagOmit + "\"`"
 
-// remedy returns the way to leave a field out, or "" if that would take the meaning out of its struct.
+// remedy returns the way to leave a field out, or "" if that would take the meaning out of its
+// struct.
 func (b *builder) remedy(named *types.Named, fields *types.Struct, v *types.Var) string {
 	editable := named == nil || b.src.editable[v.Pkg()]
 	switch {

@@ -19,26 +19,31 @@ func isError(t types.Type) bool { return types.Identical(t, errorType) }
 
 func isNamed(t types.Type, path string, names ...string) bool {
 	named, ok := types.Unalias(t).(*types.Named)
-	return ok && named.Obj().Pkg() != nil && named.Obj().Pkg().Path() == path && slices.Contains(names, named.Obj().Name())
+	return ok && named.Obj().Pkg() != nil && named.Obj().Pkg().Path() == path &&
+		slices.Contains(names, named.Obj().Name())
 }
 
 func endsWithError(tuple *types.Tuple) bool {
 	return tuple.Len() > 0 && isError(tuple.At(tuple.Len()-1).Type())
 }
 
-// yieldOf returns the parameter of an iterator, as package wrap recognizes one, and nil for any other signature.
+// yieldOf returns the parameter of an iterator, as package wrap recognizes one, and nil for any
+// other signature.
 func yieldOf(signature *types.Signature) *types.Signature {
-	if signature.Params().Len() != 1 || signature.Results().Len() != 0 || signature.Params().At(0).Name() != convert.YieldParam {
+	if signature.Params().Len() != 1 || signature.Results().Len() != 0 ||
+		signature.Params().At(0).Name() != convert.YieldParam {
 		return nil
 	}
 	yield, ok := signature.Params().At(0).Type().Underlying().(*types.Signature)
-	if !ok || yield.Variadic() || yield.Results().Len() != 1 || !types.Identical(yield.Results().At(0).Type(), types.Typ[types.Bool]) {
+	if !ok || yield.Variadic() || yield.Results().Len() != 1 ||
+		!types.Identical(yield.Results().At(0).Type(), types.Typ[types.Bool]) {
 		return nil
 	}
 	return yield
 }
 
-// listOf returns the element of a slice or an array, and the array's length or -1. For any other type, it returns nil.
+// listOf returns the element of a slice or an array, and the array's length or -1. For any other
+// type, it returns nil.
 func listOf(t types.Type) (elem types.Type, length int64) {
 	switch u := t.Underlying().(type) {
 	case *types.Slice:
@@ -65,10 +70,12 @@ func hasSignature(t types.Type, params []types.Type, results ...types.Type) bool
 	return types.Identical(t, types.NewSignatureType(nil, nil, nil, tuple(params), tuple(results), false))
 }
 
-// marshalledAs returns "Text", "Binary" or "Protobuf" for a type that crosses through its own methods, and otherwise "".
-// A number, a string or bytes cross exactly as they are, so their methods are not used.
+// marshalledAs returns "Text", "Binary" or "Protobuf" for a type that crosses through its own
+// methods, and otherwise "". A number, a string or bytes cross exactly as they are, so their
+// methods are not used.
 func (b *builder) marshalledAs(t types.Type) string {
-	if _, basic := t.Underlying().(*types.Basic); basic || isBytes(t) || types.IsInterface(t) || isNamed(t, "time", "Time") {
+	if _, basic := t.Underlying().(*types.Basic); basic || isBytes(t) || types.IsInterface(t) ||
+		isNamed(t, "time", "Time") {
 		return ""
 	}
 	// A method that is promoted from an embedded field would lose the other fields.
@@ -78,7 +85,8 @@ func (b *builder) marshalledAs(t types.Type) string {
 		return isMethod && len(index) == 1 && hasSignature(method.Type(), params, results...)
 	}
 	for _, form := range []string{"Text", "Binary"} {
-		if declares("Marshal"+form, nil, byteSlice, errorType) && declares("Unmarshal"+form, []types.Type{byteSlice}, errorType) {
+		if declares("Marshal"+form, nil, byteSlice, errorType) &&
+			declares("Unmarshal"+form, []types.Type{byteSlice}, errorType) {
 			return form
 		}
 	}
@@ -97,7 +105,8 @@ func (b *builder) isPlainStruct(t types.Type) bool {
 	return ok && b.marshalledAs(t) == "" && !isNamed(t, "time", "Time")
 }
 
-// isEmpty reports whether a type has no state at all, as the markers that forbid copying or comparing a struct do not.
+// isEmpty reports whether a type has no state at all, as the markers that forbid copying or
+// comparing a struct do not.
 func isEmpty(t types.Type) bool {
 	switch u := t.Underlying().(type) {
 	case *types.Array:
@@ -108,7 +117,8 @@ func isEmpty(t types.Type) bool {
 	return false
 }
 
-// hasIdentity reports whether a map's key is compared by address, so that a copy would be another key.
+// hasIdentity reports whether a map's key is compared by address, so that a copy would be another
+// key.
 func (b *builder) hasIdentity(t types.Type) bool {
 	switch u := t.Underlying().(type) {
 	case *types.Pointer:
@@ -125,7 +135,8 @@ func (b *builder) hasIdentity(t types.Type) bool {
 	return false
 }
 
-// describe makes a name for the message or the service of a type, such as StringList. The hint names a struct or a function that has no name.
+// describe makes a name for the message or the service of a type, such as StringList. The hint
+// names a struct or a function that has no name.
 func describe(t types.Type, hint string) string {
 	switch t := types.Unalias(t).(type) {
 	case *types.Named:

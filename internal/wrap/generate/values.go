@@ -26,12 +26,15 @@ var scalars = map[types.BasicKind]shape{
 	types.Bool: {scalar: "bool"}, types.String: {scalar: "string"},
 	types.Int: {scalar: "int64"}, types.Int64: {scalar: "int64"}, types.Int32: {scalar: "int32"},
 	types.Int16: {scalar: "int32", notes: []string{"int16"}}, types.Int8: {scalar: "int32", notes: []string{"int8"}},
-	types.Uint: {scalar: "uint64"}, types.Uint64: {scalar: "uint64"}, types.Uintptr: {scalar: "uint64"}, types.Uint32: {scalar: "uint32"},
-	types.Uint16: {scalar: "uint32", notes: []string{"uint16"}}, types.Uint8: {scalar: "uint32", notes: []string{"uint8"}},
+	types.Uint: {scalar: "uint64"}, types.Uint64: {scalar: "uint64"}, types.Uintptr: {scalar: "uint64"},
+	types.Uint32:  {scalar: "uint32"},
+	types.Uint16:  {scalar: "uint32", notes: []string{"uint16"}},
+	types.Uint8:   {scalar: "uint32", notes: []string{"uint8"}},
 	types.Float32: {scalar: "float"}, types.Float64: {scalar: "double"},
 }
 
-// field returns the shape of a field that holds a type. Package convert has the counterpart of each case.
+// field returns the shape of a field that holds a type. Package convert has the counterpart of each
+// case.
 func (b *builder) field(t types.Type, at site) shape {
 	s := b.labelled(t, at)
 	switch t.Underlying().(type) {
@@ -92,17 +95,20 @@ func (b *builder) mapField(t *types.Map, at site) shape {
 	if !ok {
 		entry = b.addMessage(&message{role: roleFixed, name: describe(t, at.hint) + "Item", doc: entryDoc})
 		b.entries.Set(t, entry)
-		entry.fields = []*field{{name: "key", site: at, shape: b.field(t.Key(), at)}, {name: "value", site: at, shape: b.field(t.Elem(), at)}}
+		entry.fields = []*field{{name: "key", site: at, shape: b.field(t.Key(), at)},
+			{name: "value", site: at, shape: b.field(t.Elem(), at)}}
 	}
 	return shape{label: "repeated", message: entry}
 }
 
-// element returns the shape, with no label, of a value that is always present, such as a list's element.
+// element returns the shape, with no label, of a value that is always present, such as a list's
+// element.
 func (b *builder) element(t types.Type, at site) shape {
 	switch form := b.marshalledAs(t); {
 	case form != "":
 		note := types.TypeString(types.Unalias(t), (*types.Package).Name) + " as " + strings.ToLower(form)
-		return shape{scalar: map[string]string{"Text": "string", "Binary": "bytes", "Protobuf": "bytes"}[form], notes: []string{note}}
+		return shape{scalar: map[string]string{"Text": "string", "Binary": "bytes", "Protobuf": "bytes"}[form],
+			notes: []string{note}}
 	case isNamed(t, "time", "Time"):
 		return shape{message: b.timeMessage()}
 	case isNamed(t, "time", "Duration"):
@@ -139,7 +145,8 @@ func (b *builder) element(t types.Type, at site) shape {
 func (b *builder) basic(t types.Type, basic *types.Basic, at site) shape {
 	switch {
 	case basic.Info()&types.IsComplex != 0:
-		s := shape{message: b.fixed(types.Typ[types.Complex128], "Complex", "A complex number.", scalarField("double", "real", ""), scalarField("double", "imag", ""))}
+		s := shape{message: b.fixed(types.Typ[types.Complex128], "Complex", "A complex number.",
+			scalarField("double", "real", ""), scalarField("double", "imag", ""))}
 		if basic.Kind() == types.Complex64 {
 			s.notes = []string{"complex64"}
 		}
@@ -172,10 +179,12 @@ func (b *builder) box(t types.Type, at site) *message {
 	return m
 }
 
-// nullable gives a struct's message a way to say nil, so that a list of pointers needs no message around each element.
+// nullable gives a struct's message a way to say nil, so that a list of pointers needs no message
+// around each element.
 func nullable(m *message) *message {
 	if !slices.ContainsFunc(m.fields, func(f *field) bool { return f.name == convert.NilField }) {
-		m.fields = append(m.fields, scalarField("bool", convert.NilField, "Stands for a nil pointer in a list or a map, where no element can be absent."))
+		m.fields = append(m.fields, scalarField("bool", convert.NilField, "Stands for a nil pointer in a list or a "+
+			"map, where no element can be absent."))
 	}
 	return m
 }

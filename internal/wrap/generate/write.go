@@ -27,7 +27,8 @@ func (o *Output) Stale() ([]File, error) {
 			return nil, err
 		case bytes.Equal(existing, file.Content):
 		case len(existing) > 0 && !generatedHeader.Match(existing):
-			return nil, fmt.Errorf("%s was not generated, and would be overwritten; move it or rename it", Shorten(path))
+			return nil, fmt.Errorf("%s was not generated, and would be overwritten; move it or rename it",
+				Shorten(path))
 		default:
 			stale = append(stale, file)
 		}
@@ -35,7 +36,8 @@ func (o *Output) Stale() ([]File, error) {
 	return stale, nil
 }
 
-// Write writes files into the output's directory. It stages them all first, so that a full disk changes none.
+// Write writes files into the output's directory. It stages them all first, so that a full disk
+// changes none.
 func (o *Output) Write(files []File) (err error) {
 	if len(files) == 0 {
 		return nil

@@ -18,7 +18,8 @@ func main() {
 		ledgerplugin.ServeStore(stored)
 		return
 	}
-	plugin.Serve(&plugin.ServeConfig{HandshakeConfig: netrpc.Handshake, Plugins: plugin.PluginSet{"bench": glue{stored}}})
+	plugins := plugin.PluginSet{"bench": glue{stored}}
+	plugin.Serve(&plugin.ServeConfig{HandshakeConfig: netrpc.Handshake, Plugins: plugins})
 }
 
 // store answers with records of its own. To echo would flatter wrap, whose caller need not decode
