@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/goplugin/goplugin/internal/tooling/testtool"
@@ -22,45 +23,56 @@ var otherLanguages = []language{
 	{"Python", "python", ".py", testtool.PythonPlugin},
 }
 
-// languages prints each language's figures. The same host launches both plugins, with mutual TLS.
+// languagePlugins are the launchers of one language's plugins.
+type languagePlugins struct{ ours, plain, jsonLines launcher }
+
+// languages prints each language's figures. The same host launches ours and the plain plugin, with
+// mutual TLS.
 func (b *bench) languages(ctx context.Context) {
+	heading := sync.OnceFunc(func() { b.printf("\n| Measure | goplugin | By hand | Ratio |\n|---|---|---|---|\n") })
 	var notes []error
-	heading := "\n| Measure | goplugin | By hand | Ratio |\n|---|---|---|---|\n"
 	for _, l := range b.others {
-		var plugins []launcher
-		for _, row := range []struct {
-			name    string
-			measure func(launcher) sampler
-		}{
-			{"launch to first reply", b.firstReply},
-			{"unary, 64 B, one caller", b.unary(64, 1)},
-			{"unary, 1 MiB each way", b.unary(1<<20, 1)},
-			{"unary, 64 callers, time a call", b.unary(64, 64)},
-			{"stream of 32 KiB messages, each", b.stream},
-		} {
-			name := l.name + ": " + row.name
-			if !b.only.MatchString(name) {
-				continue
-			}
-			if plugins == nil {
-				var err error
-				if plugins, err = b.buildPair(ctx, l); err != nil {
-					notes = append(notes, fmt.Errorf("%s is not measured: %w", l.name, err))
-					break
-				}
-			}
-			b.printf("%s", heading)
-			b.printPair(name, b.inTurn(row.measure, plugins[0]), b.inTurn(row.measure, plugins[1]))
-			heading = ""
-		}
-		name := l.name + ": unary, 100 B, beside JSON lines"
-		if plugins != nil && b.only.MatchString(name) {
-			b.printPair(name, b.inTurn(b.unary(small, 1), plugins[0]), b.inTurn(b.unary(small, 1), plugins[2]))
+		if err := b.language(ctx, l, heading); err != nil {
+			notes = append(notes, fmt.Errorf("%s is not measured: %w", l.name, err))
 		}
 	}
 	for _, note := range notes {
 		b.printf("\n%v\n", note)
 	}
+}
+
+// language prints one language's rows. Its error means that the toolchain is missing.
+func (b *bench) language(ctx context.Context, l language, heading func()) error {
+	build := sync.OnceValues(func() (languagePlugins, error) { return b.buildPlugins(ctx, l) })
+	for _, row := range []struct {
+		name      string
+		measure   func(launcher) sampler
+		jsonLines bool
+	}{
+		{"unary, beside JSON lines", b.unary(small, 1), true},
+		{"launch to first reply, beside JSON lines", b.firstReply, true},
+		{"launch to first reply, beside gRPC", b.firstReply, false},
+		{"unary, 64 B, one caller, beside gRPC", b.unary(64, 1), false},
+		{"unary, 1 MiB each way, beside gRPC", b.unary(1<<20, 1), false},
+		{"unary, 64 callers, time a call, beside gRPC", b.unary(64, 64), false},
+		{"stream of 32 KiB messages, each, beside gRPC", b.stream, false},
+	} {
+		name := l.name + " plugin, " + row.name
+		if !b.only.MatchString(name) {
+			continue
+		}
+		plugins, err := build()
+		if err != nil {
+			return err
+		}
+		peer := plugins.plain
+		if row.jsonLines {
+			peer = plugins.jsonLines
+		}
+		heading()
+		b.printPair(name, b.inTurn(row.measure, plugins.ours), b.inTurn(row.measure, peer))
+	}
+	return nil
 }
 
 // inTurn takes its samples from several processes in turn. Two Node processes of the same
@@ -87,8 +99,8 @@ func (b *bench) inTurn(measure func(launcher) sampler, launch launcher) sampler 
 	}
 }
 
-// buildPair returns the launchers of a language's plugins, ours first and JSON lines last. Its error means that the toolchain is missing.
-func (b *bench) buildPair(ctx context.Context, l language) (plugins []launcher, err error) {
+// buildPlugins builds a language's plugins. Its error means that the toolchain is missing.
+func (b *bench) buildPlugins(ctx context.Context, l language) (plugins languagePlugins, err error) {
 	defer func() {
 		switch value := recover().(type) {
 		case nil:
@@ -99,12 +111,16 @@ func (b *bench) buildPair(ctx context.Context, l language) (plugins []launcher, 
 		}
 	}()
 	sources := filepath.Join(testtool.Root(builder{}), "interop", "bench")
-	for _, name := range []string{"ours", "plain"} {
-		path := l.build(builder{}, must(os.MkdirTemp(b.dir, l.dir)), filepath.Join(sources, "proto"), filepath.Join(sources, l.dir, name+l.extension))
-		plugins = append(plugins, func() *host { return ourHost(ctx, path) })
+	build := func(name string) string {
+		dir, source := must(os.MkdirTemp(b.dir, l.dir)), filepath.Join(sources, l.dir, name+l.extension)
+		return l.build(builder{}, dir, filepath.Join(sources, "proto"), source)
 	}
-	script := l.build(builder{}, must(os.MkdirTemp(b.dir, l.dir)), filepath.Join(sources, "proto"), filepath.Join(sources, l.dir, "jsonlines"+l.extension))
-	return append(plugins, func() *host { return jsonLinesHost(script) }), nil
+	ours, plain, script := build("ours"), build("plain"), build("jsonlines")
+	return languagePlugins{
+		ours:      func() *host { return ourHost(ctx, ours) },
+		plain:     func() *host { return ourHost(ctx, plain) },
+		jsonLines: func() *host { return jsonLinesHost(script) },
+	}, nil
 }
 
 // builder lets the benchmark build plugins as the tests do. Where a test would stop, it panics.

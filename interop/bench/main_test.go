@@ -34,9 +34,9 @@ func TestLanguagesRun(t *testing.T) {
 			if strings.Contains(out.String(), "is not measured") { // When CI=true, a missing toolchain is a panic instead.
 				t.Skip(out.String())
 			}
-			rows := regexp.MustCompile(`(?m)^\| (\w+): .*\*\*\d+\.\d\d\*\* \|$`).FindAllStringSubmatch(out.String(), -1)
-			if len(rows) != 6 || rows[0][1] != l.name {
-				t.Errorf("want six rows, for %s alone:\n%s", l.name, &out)
+			rows := regexp.MustCompile(`(?m)^\| (\w+) plugin, .*\*\*\d+\.\d\d\*\* \|$`).FindAllStringSubmatch(out.String(), -1)
+			if len(rows) != 7 || rows[0][1] != l.name {
+				t.Errorf("want seven rows, for %s alone:\n%s", l.name, &out)
 			}
 		})
 	}
