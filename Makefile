@@ -48,7 +48,7 @@ WINE_SKIP := Example.*|TestInitRefusals
 # One package runs at a time, since plugins take TCP ports in order there, and some tests need a port to stay closed.
 test-windows: ## Run the tests for Windows under Wine, which .ci/install-wine installs
 	bash .ci/test-windows -count=1 -p 1 -timeout 20m -skip '^($(WINE_SKIP)|$(LARGE))$$' \
-		. ./internal/blackbox ./goplugintest ./discovery ./sandbox ./internal/cli/... ./internal/runtime/...
+		. ./internal/blackbox ./goplugintest ./discovery ./sandbox ./internal/cli/... ./internal/runtime/... ./sdk/python/tests
 
 compat: ## Check the API, hosts, plugins and generated code against the latest release
 	go test -count=1 -timeout 30m ./internal/tooling/compat -compat

@@ -36,7 +36,7 @@ class Parent:
     def wait(self) -> None:
         """Returns when the host has died."""
         if sys.platform == "win32":
-            _wait_for_process(self._pid)
+            _wait_on_windows(self._pid)
             return
         if self._lifeline is None:
             while os.getppid() == self._pid:
@@ -57,15 +57,23 @@ class Parent:
         os._exit(1)
 
 
-def _wait_for_process(pid: int) -> None:
-    """Returns when a process has ended. On Windows, getppid goes on giving a dead parent's id."""
+def _wait_on_windows(parent: int) -> None:
+    """Returns when the host has ended.
+
+    There, getppid goes on giving a dead parent's id. And the parent is often a launcher that waits
+    for the plugin, as in any virtual environment. So the host is whoever made the pipe for stderr.
+    """
     if sys.platform == "win32":
         import ctypes
+        import msvcrt
         from ctypes import wintypes
 
         kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+        stderr, maker = wintypes.HANDLE(msvcrt.get_osfhandle(2)), wintypes.ULONG()
+        is_pipe = kernel.GetNamedPipeServerProcessId(stderr, ctypes.byref(maker))
+        host = maker.value if is_pipe and maker.value != os.getpid() else parent
         kernel.OpenProcess.restype = wintypes.HANDLE
-        process = kernel.OpenProcess(_SYNCHRONIZE, False, pid)
+        process = kernel.OpenProcess(_SYNCHRONIZE, False, host)
         if process:
             kernel.WaitForSingleObject(wintypes.HANDLE(process), wintypes.DWORD(_INFINITE))
         elif ctypes.get_last_error() != _NO_SUCH_PROCESS:
