@@ -35,6 +35,7 @@ class LaneServer:
 
     def open(self, refs: Iterator[bytes], on_hangup: Callable[[Callable[[], None]], bool]) -> Iterator[bytes]:
         """Serves one stream, and the lanes of its offer. It raises OSError if it cannot listen."""
+        _keep_freed_memory()
         with self._listener.another() as listening:
             offer = _Offer(self._router, listening)
             self._offers.add(offer)
@@ -50,6 +51,15 @@ class LaneServer:
         for offer in list(self._offers):
             offer.finish(deadline)
             offer.close()
+
+
+def _keep_freed_memory() -> None:
+    """Keeps glibc from giving a large call's memory back, only to fault it in for the next call.
+
+    That doubles the time of a call of 1 MiB. glibc keeps twice the largest block that it has seen
+    freed, and this block is never touched.
+    """
+    bytes(8 << 20)
 
 
 class _Offer:
