@@ -30,9 +30,9 @@ test: ## Run the tests, with the race detector
 	go test -race -timeout 30m ./...
 
 # Go tests cover the runtimes' behaviour in make test, if their languages are installed.
-test-sdks: ## Run the unit tests of the TypeScript and Python runtimes, and Python's with its oldest libraries
+test-sdks: ## Run the unit tests of the TypeScript and Python runtimes, and Python's with its oldest and newest libraries
 	npm --prefix sdk/typescript test
-	$(MAKE) -C sdk/python test test-oldest
+	$(MAKE) -C sdk/python test test-oldest test-wheel
 
 # These repeat what other tests check, at a size that is too slow to run more than once.
 LARGE := TestGibibyteInConstantMemory|TestThousandHandles|TestLaunchAndCloseCycles
