@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"crypto/x509"
+	"encoding/base64"
 	"encoding/csv"
 	"errors"
 	"io"
@@ -29,8 +30,9 @@ const (
 var (
 	// versionControl has the names under which such systems keep a project's history.
 	versionControl = strings.Fields(".git .hg .svn .bzr .jj .sl .pijul _darcs CVS .fslckout _FOSSIL_")
-	// credentialDirs are where tools keep their user's keys and tokens.
-	credentialDirs = strings.Fields(".ssh .gnupg .aws .azure .gcloud .kube .docker .terraform.d .direnv .secrets")
+	// credentialDir matches a path in or at a directory where a tool keeps its user's keys and tokens.
+	credentialDir = regexp.MustCompile(`(^|/)\.(ssh|gnupg|aws|azure|gcloud|kube|docker|terraform\.d|direnv|secrets|` +
+		`config/(gh|hub|glab-cli|gcloud|doctl|rclone|containers|helm|sops|op))(/|$)`)
 
 	// toolCredentials matches the files in which tools keep tokens, and the backups of those files.
 	toolCredentials = regexp.MustCompile(`(?i)^[.#]*(` +
@@ -80,7 +82,7 @@ func (s *sieve) keepsDir(name string) bool {
 	case s.request.includes(name) || s.leadsToIncluded(name):
 	case slices.Contains(versionControl, base):
 		return false
-	case slices.Contains(credentialDirs, base):
+	case credentialDir.MatchString(name):
 		s.leaveOut(name, "it is where a tool keeps credentials")
 		return false
 	}
@@ -94,10 +96,9 @@ func (s *sieve) keepsFile(m member) (bool, error) {
 	included, base := s.request.includes(m.name), path.Base(m.name)
 	// A directory that is read only for the sake of one included file keeps its other files to
 	// itself.
-	isPrivate := func(part string) bool {
-		return slices.Contains(versionControl, part) || slices.Contains(credentialDirs, part)
-	}
-	if !included && slices.ContainsFunc(strings.Split(m.name, "/"), isPrivate) {
+	isHistory := func(part string) bool { return slices.Contains(versionControl, part) }
+	isPrivate := credentialDir.MatchString(m.name) || slices.ContainsFunc(strings.Split(m.name, "/"), isHistory)
+	if !included && isPrivate {
 		if !slices.Contains(versionControl, base) {
 			s.leaveOut(m.name, "it is where a tool keeps its private files")
 		}
@@ -162,7 +163,8 @@ func (s *sieve) notePythonFiles(dir string) {
 	}
 }
 
-// readStart returns the first window of a file. A link has no content.
+// readStart returns the first window of a file, or what a small file in base64 stands for. A link has
+// no content.
 func readStart(m member) ([]byte, error) {
 	if m.mode == link {
 		return nil, nil
@@ -172,7 +174,15 @@ func readStart(m member) ([]byte, error) {
 		return nil, err
 	}
 	defer file.Close() //nolint:errcheck // The file is only read.
-	return io.ReadAll(io.LimitReader(file, window))
+	start, err := io.ReadAll(io.LimitReader(file, window))
+	if err != nil || len(start) == window {
+		return start, err
+	}
+	// A key is often kept in base64, which is how a CI system takes it.
+	if decoded, err := base64.StdEncoding.DecodeString(string(plaintext.Decode(start))); err == nil {
+		return decoded, nil
+	}
+	return start, nil
 }
 
 // secretIn describes the secret in a file, or returns "". The source and the manual of a dependency

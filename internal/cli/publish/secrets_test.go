@@ -5,6 +5,7 @@ package publish
 import (
 	"crypto/ed25519"
 	"crypto/x509"
+	"encoding/base64"
 	"encoding/pem"
 	"fmt"
 	"log/slog"
@@ -43,8 +44,11 @@ func TestSecretsStayOutAndDependenciesShip(t *testing.T) {
 		".git-credentials": "", "secrets.yaml": "", "master.key": "", ".secrets": "", "tls.p12": "", "terraform.tfstate": "", "node_modules/own/.env": "",
 		"deploy": key, "tls/server.key": "\ufeff" + key, "key.der": der, "node_modules/own/key.pem": key,
 		"account.json": fmt.Sprintf(`{"private_key": %q}`, key), "notes.txt": "ghp" + "_" + strings.Repeat("a", 36),
+		"key.b64": base64.StdEncoding.EncodeToString([]byte(key)) + "\r\n",
 	}
 	all := files{".git": "gitdir: elsewhere", ".hg/hgrc": "", "lib/.svn/wc.db": "", ".jj/repo": "", ".ssh/config": ""}
+	all[".config/gh/hosts.yml"] = ""
+	public[".config/defaults.json"] = "{}"
 	maps.Copy(all, public)
 	maps.Copy(all, named)
 	r, log := newRequest(t, all), new(strings.Builder)
