@@ -8,6 +8,8 @@ import (
 	"iter"
 	"sync"
 
+	"google.golang.org/grpc/status"
+
 	"github.com/goplugin/goplugin/internal/runtime/fault"
 	"github.com/goplugin/goplugin/internal/runtime/wait"
 )
@@ -69,7 +71,7 @@ func Converse[Req, Resp any](ctx context.Context, method func(context.Context, f
 		case <-c.sent:
 			return nil, io.EOF
 		case <-ctx.Done():
-			return nil, ctx.Err()
+			return nil, ended(ctx)
 		}
 	}
 	send := func(resp *Resp) error {
@@ -77,7 +79,7 @@ func Converse[Req, Resp any](ctx context.Context, method func(context.Context, f
 		case c.responses <- resp:
 			return nil
 		case <-ctx.Done():
-			return unseenError{ctx.Err()}
+			return unseenError{ended(ctx)}
 		}
 	}
 	go func() {
@@ -93,6 +95,11 @@ func Converse[Req, Resp any](ctx context.Context, method func(context.Context, f
 		}
 	}()
 	return c
+}
+
+// ended returns the error of a context with its gRPC code, as a call that the context ends has it.
+func ended(ctx context.Context) error {
+	return fault.New(status.FromContextError(ctx.Err()).Code(), "%w", ctx.Err())
 }
 
 // unseenError is the error of a send function that has not passed its response on to anyone, so that

@@ -12,7 +12,9 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
 
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/internal/testplugin/probev1/probev1plugin"
@@ -136,6 +138,16 @@ func TestConverse(t *testing.T) {
 		r.ok(talk.Send(&message{Op: "block"}))
 		r.ok(talk.Close())
 		r.is(errOf(talk.Recv()), context.Canceled)
+
+		// Nothing reads the responses, so the requests stop being taken.
+		ctx, cancel := context.WithTimeout(r.ctx, 100*time.Millisecond)
+		defer cancel()
+		talk = goplugin.Converse(ctx, client.Both)
+		for err = nil; err == nil; {
+			err = talk.Send(&message{})
+		}
+		r.is(err, context.DeadlineExceeded)
+		equal(r, status.Code(err), codes.DeadlineExceeded)
 	})
 }
 
