@@ -141,6 +141,6 @@ func (j *job) mergeHashes() error {
 }
 
 func (j *job) startAfresh() string {
-	return fmt.Sprintf("if the publisher confirms the change, run goplugin remove %s and install it again",
-		plaintext.ShellWord(j.next.Name))
+	return fmt.Sprintf("if the publisher confirms the change, or goplugin lock has pinned an edited copy, "+
+		"run goplugin remove %s and install it again", plaintext.ShellWord(j.next.Name))
 }
