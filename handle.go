@@ -22,9 +22,10 @@ import (
 // stays the sender's to close.
 //
 // A handle in a response is given. It outlasts the handler, even if its scope is the handler's
-// context, and lasts until the receiver closes it. If the receiver never can, because the response did
-// not reach its code or its process ended, the runtime closes the value. A scope that does not end
-// with the handler still revokes the handle.
+// context, and lasts until the receiver closes it. If the receiver never can, because the handler
+// failed, the response did not reach its code or its process ended, the runtime closes the value. A
+// field that the receiver's .proto lacks does not reach its code. A scope that does not end with the
+// handler still revokes the handle.
 //
 // Either kind also ends when the receiver closes it, which closes a value that is an [io.Closer], when
 // the sender calls Release, and with the process on either side. [os.Stdin], [os.Stdout] and
@@ -108,9 +109,9 @@ func OpenService[T any](from Peer, spec *Spec[T], ref *gopluginpb.ServiceHandle)
 	return spec.client(newPeer(opened.Service())), closerFunc(opened.Close), nil
 }
 
-// OpenReader returns the reader behind a handle. Its reads are bounded by ctx, and the plugin is in
-// use until ctx ends or the reader is closed. Each read is a round trip, so put a [bufio.Reader] in
-// front of small reads.
+// OpenReader returns the reader behind a handle. Its reads are bounded by ctx. Close it even after
+// ctx has ended, or its sender keeps the value open. Each read is a round trip, so put a
+// [bufio.Reader] in front of small reads.
 func OpenReader(ctx context.Context, from Peer, ref *gopluginpb.ReaderHandle) (io.ReadCloser, error) {
 	opened, err := open(ctx, from, ref)
 	if err != nil {
@@ -119,9 +120,9 @@ func OpenReader(ctx context.Context, from Peer, ref *gopluginpb.ReaderHandle) (i
 	return opened.Reader(ctx), nil
 }
 
-// OpenWriter returns the writer behind a handle. Its writes are bounded by ctx, and the plugin is in
-// use until ctx ends or the writer is closed. Each write is a round trip, so put a [bufio.Writer] in
-// front of small writes.
+// OpenWriter returns the writer behind a handle. Its writes are bounded by ctx. Close it even after
+// ctx has ended, or its sender keeps the value open. Each write is a round trip, so put a
+// [bufio.Writer] in front of small writes.
 func OpenWriter(ctx context.Context, from Peer, ref *gopluginpb.WriterHandle) (io.WriteCloser, error) {
 	opened, err := open(ctx, from, ref)
 	if err != nil {

@@ -22,6 +22,7 @@ import (
 
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/discovery"
+	"github.com/goplugin/goplugin/gopluginpb"
 	"github.com/goplugin/goplugin/internal/testplugin/probev1"
 	"github.com/goplugin/goplugin/internal/testplugin/probev1/probev1plugin"
 	"github.com/goplugin/goplugin/pluginset"
@@ -75,6 +76,9 @@ func (p plugin) Do(ctx context.Context, req *message) (*message, error) {
 			return nil, err
 		}
 		return host.Do(ctx, req)
+	case "give":
+		handle, _, err := goplugin.ShareReader(ctx, goplugin.Host(ctx), strings.NewReader(p.identity))
+		return &message{Readers: []*gopluginpb.ReaderHandle{handle}}, err
 	case "read":
 		reader, err := goplugin.OpenReader(ctx, goplugin.Host(ctx), req.GetReaders()[0])
 		if err != nil {

@@ -4,6 +4,7 @@ package pluginset_test
 
 import (
 	"context"
+	"io"
 	"strings"
 	"sync"
 	"testing"
@@ -112,4 +113,32 @@ func TestPluginWithAnOpenStreamIsNotDetained(t *testing.T) {
 	finishB()
 	r.ok(<-waiting)
 	finishA()
+}
+
+func TestEvictionLeavesTimeToOpenAHandle(t *testing.T) {
+	r := newRig(t)
+	r.put("a", "1.0.0")
+	r.put("b", "1.0.0")
+	r.open(config{MaxLive: 1})
+	a, b := r.get("a"), r.get("b")
+	peer, err := r.set.Peer(r.ctx, "a")
+	r.ok(err)
+	for range 5 {
+		finish := r.occupy(a)
+		waiting := make(chan error, 1)
+		go func() { waiting <- errOf(b.Do(r.ctx, &message{})) }()
+		r.eventually("b waits for a place", func() bool { return r.stats("b").Queued == 1 })
+		resp, err := a.Do(r.ctx, &message{Op: "give"})
+		r.ok(err)
+		finish()
+		r.stats("a") // An eviction that had begun would now have reached the supervisor.
+
+		reader, err := goplugin.OpenReader(r.ctx, peer, resp.GetReaders()[0])
+		r.ok(err)
+		text, err := io.ReadAll(reader)
+		r.ok(err)
+		equal(r, "the text", string(text), "a 1.0.0")
+		r.ok(reader.Close())
+		r.ok(<-waiting)
+	}
 }

@@ -101,12 +101,12 @@ func (p *session) testHandleLife(t *testing.T) {
 		inner := script.CallHandle(p.pluginActor(t), script.Unary, script.Of(script.ShareReader("passed on")))
 		p.wantText(t, p.do(t, inner).only(t).GetReader(), "passed on")
 	})
-	t.Run("in_no_response_it_ends_and_stays_open", func(t *testing.T) {
+	t.Run("its_handler_fails", func(t *testing.T) {
 		wantClosed := p.expectCloses(t)
 		before := p.liveHandles(t)
-		wantCode(t, p.do(t, script.ShareReader("kept"), script.Fail(codes.Aborted, "no")).err, codes.Aborted)
+		wantCode(t, p.do(t, script.ShareReader("lost"), script.Fail(codes.Aborted, "no")).err, codes.Aborted)
 		equal(t, "live handles", p.liveHandles(t), before)
-		wantClosed(0)
+		wantClosed(1)
 	})
 	// A client stream's handler learns of the cancellation from its requests, and never responds.
 	for _, method := range []pb.CallBack_Method{script.Unary, script.ServerStream, script.BidiStream} {

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -21,12 +22,16 @@ import (
 	"google.golang.org/protobuf/types/dynamicpb"
 
 	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/gopluginpb"
 	"github.com/goplugin/goplugin/internal/tooling/testproto"
 )
 
 // Both sides serve Bank, each from its own version of this file.
-const bankFile = `syntax = "proto3"; package bank;
-	message Transfer { string from = 1; string to = 2; int64 cents = 3; int32 fee = 4; string reply = 5; }
+const bankFile = `syntax = "proto3"; package bank; import "goplugin/v1/handles.proto";
+	message Transfer {
+		string from = 1; string to = 2; int64 cents = 3; int32 fee = 4; string reply = 5;
+		goplugin.v1.ReaderHandle receipt = 6;
+	}
 	message Note { string text = 1; }
 	service Bank {
 		rpc Pay(Transfer) returns (Transfer);
@@ -40,6 +45,8 @@ var hostsBankFile = sync.OnceValue(func() protoreflect.FileDescriptor { return t
 type bank struct {
 	file protoreflect.FileDescriptor
 	paid atomic.Int64
+	// share, unless it is nil, makes the receipt of a transfer to "receipt".
+	share func(context.Context) (*gopluginpb.ReaderHandle, *goplugin.Lease, error)
 }
 
 func (b *bank) parse(name protoreflect.Name, text string) *dynamicpb.Message {
@@ -52,12 +59,20 @@ func field(m *dynamicpb.Message, name protoreflect.Name) string {
 	return m.Get(m.Descriptor().Fields().ByName(name)).String()
 }
 
-func (b *bank) answer(decode func(any) error) (any, error) {
+func (b *bank) answer(ctx context.Context, decode func(any) error) (any, error) {
 	transfer := b.parse("Transfer", "")
 	if err := decode(transfer); err != nil {
 		return nil, err
 	}
 	b.paid.Add(1)
+	if field(transfer, "to") == "receipt" {
+		handle, _, err := b.share(ctx)
+		if err != nil {
+			return nil, err
+		}
+		fields := transfer.Descriptor().Fields()
+		transfer.Set(fields.Get(fields.Len()-1), protoreflect.ValueOfMessage(handle.ProtoReflect()))
+	}
 	if reply := field(transfer, "reply"); reply != "" {
 		return b.parse("Transfer", reply), nil
 	}
@@ -96,14 +111,14 @@ func (b *bank) relay(ctx context.Context, decode func(any) error) (any, error) {
 
 func (b *bank) binding() goplugin.Binding {
 	type interceptor = grpc.UnaryServerInterceptor
-	pay := func(_ any, _ context.Context, decode func(any) error, _ interceptor) (any, error) {
-		return b.answer(decode)
+	pay := func(_ any, ctx context.Context, decode func(any) error, _ interceptor) (any, error) {
+		return b.answer(ctx, decode)
 	}
 	relay := func(_ any, ctx context.Context, decode func(any) error, _ interceptor) (any, error) {
 		return b.relay(ctx, decode)
 	}
 	batch := func(_ any, stream grpc.ServerStream) error {
-		resp, err := b.answer(stream.RecvMsg)
+		resp, err := b.answer(stream.Context(), stream.RecvMsg)
 		if err != nil {
 			return err
 		}
@@ -122,14 +137,23 @@ func init() {
 	moreTraits["bank"] = func(*probe) []goplugin.ServeOption {
 		old, edited, _ := strings.Cut(os.Getenv(driftVariable), "=>")
 		file := testproto.Link("bank.proto", strings.Replace(bankFile, old, edited, 1))
-		return []goplugin.ServeOption{(&bank{file: file}).binding()}
+		share := func(ctx context.Context) (*gopluginpb.ReaderHandle, *goplugin.Lease, error) {
+			return goplugin.ShareReader(ctx, goplugin.Host(ctx), strings.NewReader(""))
+		}
+		return []goplugin.ServeOption{(&bank{file: file, share: share}).binding()}
 	}
 }
 
 // launchBank returns the host's bank, and functions that pay from the host and from the plugin.
-func (r *rig) launchBank(edit string) (host *bank, down, up func(method, text string) (string, error)) {
+func (r *rig) launchBank(
+	edit string, opts ...goplugin.LaunchOption,
+) (host *bank, down, up func(method, text string) (string, error)) {
 	host = &bank{file: hostsBankFile()}
-	client, plugin := r.launch("bank", goplugin.WithEnv(driftVariable+"="+edit), goplugin.WithHostServices(host.binding()))
+	opts = append(opts, goplugin.WithEnv(driftVariable+"="+edit), goplugin.WithHostServices(host.binding()))
+	client, plugin := r.launch("bank", opts...)
+	host.share = func(ctx context.Context) (*gopluginpb.ReaderHandle, *goplugin.Lease, error) {
+		return goplugin.ShareReader(ctx, plugin, strings.NewReader(""))
+	}
 	r.do(client, &message{})
 	down = func(method, text string) (string, error) { return host.pay(r.ctx, plugin, method, text) }
 	up = func(method, text string) (string, error) {
@@ -173,6 +197,28 @@ func TestValueThatTheOtherSideCannotHoldFailsItsCall(t *testing.T) {
 			before := host.paid.Load()
 			r.conflicts(errOf(up(method, "fee: 5000000000")), "Transfer.fee")
 			equal(r, host.paid.Load(), before)
+		}
+	})
+}
+
+func TestHandleInAFieldThatItsReceiverLacksEnds(t *testing.T) {
+	onEveryCarrier(t, func(r *rig) {
+		stopped := make(chan struct{}, 100)
+		onEvent := goplugin.WithEventHandler(func(e goplugin.Event) {
+			if e.Kind == goplugin.EventStopped {
+				stopped <- struct{}{}
+			}
+		})
+		_, down, up := r.launchBank("receipt = 6=>slip = 7", onEvent, goplugin.WithIdleTimeout(100*time.Millisecond))
+		for _, pay := range []func(string, string) (string, error){down, up} {
+			r.ok(errOf(pay("Pay", `to: "receipt"`)))
+			r.ok(errOf(pay("Batch", `to: "receipt"`)))
+			// A handle that has not ended would keep the plugin from stopping as idle.
+			select {
+			case <-stopped:
+			case <-r.ctx.Done():
+				r.Fatal("the plugin did not stop as idle")
+			}
 		}
 	})
 }

@@ -125,6 +125,10 @@ func (n *numberedCalls) abandon(number uint64) <-chan struct{} {
 // serveAbandon answers the other side's notice.
 func (d *Dispatcher) serveAbandon(ctx context.Context, notice *wire.AbandonedCall) (*emptypb.Empty, error) {
 	caller := d.params.Caller()
+	if notice.GetCall() == 0 {
+		d.endpoint.config.Handles.Unseen(caller, notice.GetUnseen())
+		return new(emptypb.Empty), nil
+	}
 	returned := caller.numbered.abandon(notice.GetCall())
 	d.endpoint.config.Handles.Lost(caller, notice.GetCall(), notice.GetReceived())
 	// Only a host has a limit to keep. A plugin's notice would cost the budget a second call.

@@ -115,7 +115,11 @@ func (c *call) prepare() (context.Context, grpc.ClientConnInterface) {
 		ctx = metadata.AppendToOutgoingContext(ctx, wire.HandleKey, c.peer.handle)
 	}
 	c.number = 0
-	if remote.hello != nil && (c.place.limit != nil || c.peer.endpoint.config.Handles.MayReturn(c.method)) {
+	mayGive := remote.hello != nil && c.peer.endpoint.config.Handles.MayReturn(c.method)
+	if mayGive {
+		c.link.mayHaveGiven.Store(true)
+	}
+	if mayGive || remote.hello != nil && c.place.limit != nil {
 		c.number = lastNumber.Add(1)
 		ctx = metadata.AppendToOutgoingContext(ctx, wire.CallKey, strconv.FormatUint(c.number, 10))
 	}

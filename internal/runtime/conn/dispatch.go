@@ -203,14 +203,17 @@ func (d *Dispatcher) runCancellable(
 		}
 		defer end()
 	}
+	failed := true // That stands if the handler panics.
 	if mayReturnHandles {
 		call.ctx, call.reply = d.endpoint.config.Handles.Reply(ctx, call.caller, number)
 		defer func() {
 			cancel()
-			call.reply.End()
+			call.reply.End(failed)
 		}()
 	}
-	return handle(call)
+	err := handle(call)
+	failed = err != nil
+	return err
 }
 
 // adaptError logs a panic that the caller will not be shown, makes up for a foreign caller, which

@@ -10,6 +10,7 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/codec"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
 	"github.com/goplugin/goplugin/internal/runtime/schema"
+	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
 // SetDrift records the methods whose messages differ between the two sides. Only a host knows them,
@@ -34,30 +35,44 @@ func (d drifting) failure(conflicts []string) error {
 	return fault.New(codes.FailedPrecondition, "%s: %w", fault.MethodName(d.method), cause)
 }
 
-// checkSent fails if the other side would read a value in a message as another value.
-func (d drifting) checkSent(limits *schema.Limits, message any) error {
-	m, ok := message.(proto.Message)
-	if !ok || limits == nil {
-		return nil
+// check fails if the two sides would read a value in a message as different values. Otherwise it
+// returns the ids of an owner's handles that only one side can see there.
+func (d drifting) check(limits *schema.Limits, encoded []byte, owner uint64) (unseen []uint64, err error) {
+	misfits, parts := limits.Check(encoded)
+	if len(parts) > 0 {
+		unseen = d.link.endpoint.config.Handles.OnlyIn(owner, parts, encoded)
 	}
-	encoded, _ := proto.Marshal(m) // Sending the message reports this error.
-	return d.failure(limits.Misfits(encoded))
+	return unseen, d.failure(misfits)
 }
 
-// receive fails if decoding a message has changed one of its values, which only the bytes can show.
-func (d drifting) receive(limits *schema.Limits, into *codec.Message, decode func(any) error) error {
-	var misfits []string
-	if limits != nil {
-		into.Inspect = func(encoded []byte) { misfits = limits.Misfits(encoded) }
+// checkSent is check for a message that this side is about to send.
+func (d drifting) checkSent(limits *schema.Limits, message any) (unseen []uint64, err error) {
+	m, ok := message.(proto.Message)
+	if !ok || limits == nil {
+		return nil, nil
 	}
-	err := decode(into)
-	if len(misfits) == 0 {
-		return err
+	encoded, _ := proto.Marshal(m) // Sending the message reports this error.
+	return d.check(limits, encoded, d.link.endpoint.config.Handles.Owner())
+}
+
+// receive decodes a message and checks it, since only its bytes can show that a value has changed.
+func (d drifting) receive(
+	limits *schema.Limits, into *codec.Message, decode func(any) error,
+) (unseen []uint64, err error) {
+	var misfit error
+	if limits != nil {
+		into.Inspect = func(encoded []byte) {
+			unseen, misfit = d.check(limits, encoded, d.link.Hello().GetHandleOwner())
+		}
+	}
+	err = decode(into)
+	if misfit == nil {
+		return unseen, err
 	}
 	if m, ok := into.Value.(proto.Message); ok {
 		proto.Reset(m)
 	}
-	return d.failure(misfits)
+	return nil, misfit
 }
 
 // receiveResponse is receive on the caller's side. A codec that the caller chose gets its own message.
@@ -68,7 +83,11 @@ func (d drifting) receiveResponse(reply any, opts []grpc.CallOption, decode func
 			return decode(reply)
 		}
 	}
-	return d.receive(d.Response, &codec.Message{Value: reply, Format: codec.Registered("")}, decode)
+	unseen, err := d.receive(d.Response, &codec.Message{Value: reply, Format: codec.Registered("")}, decode)
+	if len(unseen) > 0 {
+		d.link.abandon(&wire.AbandonedCall{Unseen: unseen}, nil)
+	}
+	return err
 }
 
 // driftingConn checks the calls that a host makes to a drifting method.
@@ -81,7 +100,7 @@ func (c driftingConn) Invoke(ctx context.Context, method string, req, reply any,
 	if err := c.failure(c.Conflicts); err != nil {
 		return err
 	}
-	if err := c.checkSent(c.Request, req); err != nil {
+	if _, err := c.checkSent(c.Request, req); err != nil {
 		return err
 	}
 	return c.receiveResponse(reply, opts, func(into any) error { return c.conn.Invoke(ctx, method, req, into, opts...) })
@@ -111,7 +130,7 @@ type driftingStream struct {
 }
 
 func (s driftingStream) SendMsg(m any) error {
-	if err := s.checkSent(s.Request, m); err != nil {
+	if _, err := s.checkSent(s.Request, m); err != nil {
 		s.cancel()
 		return err
 	}

@@ -60,6 +60,10 @@ type Handles interface {
 	Reply(ctx context.Context, caller *Link, number uint64) (context.Context, Reply)
 	// Lost is told that only the first responses of a numbered call reached the caller's code.
 	Lost(caller *Link, number, received uint64)
+	// OnlyIn returns the ids of an owner's handles that an encoded message has only in some parts.
+	OnlyIn(owner uint64, parts [][]byte, whole []byte) []uint64
+	// Unseen is told of handles that a response had only in fields that its caller does not have.
+	Unseen(caller *Link, ids []uint64)
 	// Services returns what a caller can reach through a handle.
 	Services(id uint64, caller *Link) (*Services, error)
 	// Serve reads from, writes to or closes a handle.
@@ -73,7 +77,7 @@ type Reply interface {
 	// Unsent follows a response that could not be sent.
 	Unsent()
 	// End follows the return of the handler and the cancellation of its context.
-	End()
+	End(failed bool)
 }
 
 // Endpoint is the part of a host or a plugin that outlasts any one process on the other side.

@@ -46,7 +46,8 @@ type Link struct {
 	// numbered follows the calls that the other side may abandon.
 	numbered numberedCalls
 	// offers counts the streams over which a plugin has its lanes to the host.
-	offers atomic.Int32
+	offers       atomic.Int32
+	mayHaveGiven atomic.Bool
 
 	// life ends when the link does, and its cause is the error of every call from then on.
 	life context.Context
@@ -112,6 +113,9 @@ func (l *Link) Admit(nested bool) bool {
 
 // Drain stops admitting calls, and returns a channel that is closed when no call is left.
 func (l *Link) Drain() <-chan struct{} { return l.calls.Drain() }
+
+// MayHaveGiven reports whether a method has been called whose responses can hold a handle.
+func (l *Link) MayHaveGiven() bool { return l.mayHaveGiven.Load() }
 
 // Hold counts as a use of the other side until release is called or the link ends.
 func (l *Link) Hold() (release func()) {

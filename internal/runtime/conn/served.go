@@ -32,10 +32,12 @@ func (c *servedCall) wrap(message any) *codec.Message {
 
 // receive decodes a request.
 func (c *servedCall) receive(req any, decode func(any) error) error {
-	if c.drift.Drift != nil {
-		return c.drift.receive(c.drift.Request, c.wrap(req), decode)
+	if c.drift.Drift == nil {
+		return decode(c.wrap(req))
 	}
-	return decode(c.wrap(req))
+	// The handles in a request are lent, so they end whether or not they are seen.
+	_, err := c.drift.receive(c.drift.Request, c.wrap(req), decode)
+	return err
 }
 
 // respond returns a response as the carrier takes it.
@@ -46,9 +48,11 @@ func (c *servedCall) respond(response any) (any, error) {
 		}
 	}
 	if c.drift.Drift != nil {
-		if err := c.drift.checkSent(c.drift.Response, response); err != nil {
+		unseen, err := c.drift.checkSent(c.drift.Response, response)
+		if err != nil {
 			return nil, c.unsent(err)
 		}
+		c.caller.endpoint.config.Handles.Unseen(c.caller, unseen)
 	}
 	if _, encoded := response.(*grpc.PreparedMsg); encoded {
 		return response, nil

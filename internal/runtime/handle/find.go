@@ -1,6 +1,7 @@
 package handle
 
 import (
+	"slices"
 	"sync"
 
 	"google.golang.org/protobuf/proto"
@@ -56,11 +57,7 @@ func appendHolders(holders []protoreflect.Message, message protoreflect.Message)
 }
 
 func isHandle(message protoreflect.MessageDescriptor) bool {
-	switch message.FullName() {
-	case "goplugin.v1.ServiceHandle", "goplugin.v1.ReaderHandle", "goplugin.v1.WriterHandle":
-		return true
-	}
-	return false
+	return slices.Contains(wire.HandleMessages, string(message.FullName()))
 }
 
 // holdsHandles caches mayHold for each descriptor, and returnsHandles caches it for each method.

@@ -27,8 +27,9 @@ type Lease struct {
 
 	// holder is the process that the handle belongs to, or nil if it has not been sent.
 	holder *conn.Link
-	// requests counts the calls that are carrying the handle.
+	// requests counts the calls that are carrying the handle, and lent means that there has been one.
 	requests int
+	lent     bool
 	// unhold ends the handle's use of the plugin, and unheld means that a call has taken that use over.
 	unhold func()
 	unheld bool

@@ -87,7 +87,7 @@ func (r *reply) Unsent() {
 
 // End implements [conn.Reply]. The handler's context has just been cancelled, so a scope that is
 // still live is one of the sender's own.
-func (r *reply) End() {
+func (r *reply) End(failed bool) {
 	r.table.mu.Lock()
 	defer r.table.mu.Unlock()
 	r.running = false
@@ -95,6 +95,10 @@ func (r *reply) End() {
 		l.outlives = l.given && l.scope.Err() != nil
 		if !l.losable {
 			r.forget(l)
+		}
+		if failed && !l.given && !l.lent && l.expired() {
+			// The handle was meant for a response that the failure has replaced.
+			l.end(l.closeOrphan)
 		}
 		l.endIfExpired()
 	}

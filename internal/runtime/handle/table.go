@@ -2,9 +2,10 @@
 //
 // A handle in a request is lent: it lasts until the scope that its sender chose has ended, and the
 // value stays the sender's to close. A handle in a response is given: it outlasts the handler, and
-// lasts until the receiver closes it. If the receiver never can, because the response did not reach
-// its code or its process ended, the value is closed here. Either kind also ends when the receiver
-// closes it, when the sender releases its lease, and with the process on either side.
+// lasts until the receiver closes it. If the receiver never can, because the handler failed, the
+// response did not reach its code or its process ended, the value is closed here. Either kind also
+// ends when the receiver closes it, when the sender releases its lease, and with the process on
+// either side.
 package handle
 
 import (
@@ -153,6 +154,7 @@ func (t *Table) Lend(request any) (sent func(*conn.Link)) {
 	leases := t.leasesOf(refs)
 	for _, l := range leases {
 		l.requests++
+		l.lent = true
 		if l.holder == nil && !l.value.Incidental {
 			// The call is a use in the handle's place. If a set detains the call, the plugin can fall idle.
 			l.unhold()
@@ -266,5 +268,5 @@ func errForeign(link *conn.Link) error {
 
 func errEnded() error {
 	return fault.New(codes.FailedPrecondition,
-		"%w: it was released or closed, its scope ended, or the plugin has restarted", fault.ErrInvalidHandle)
+		"%w: it was released or closed, its scope ended, or the plugin has stopped or restarted", fault.ErrInvalidHandle)
 }

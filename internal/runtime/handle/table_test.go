@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/goplugin/goplugin/gopluginpb"
 	"github.com/goplugin/goplugin/internal/runtime/activity"
@@ -81,7 +84,7 @@ func (h handler) give(f *file) { _ = h.Give(f.ref) }
 
 func (h handler) returns() {
 	h.cancel()
-	h.End()
+	h.End(false)
 }
 
 // The states of a file.
@@ -274,5 +277,44 @@ func TestTablesDoNotShareIDs(t *testing.T) {
 	fresh.add(t.Context(), Value{}, new(activity.Activity).Hold)
 	if fresh.find(stale.id, nil) != nil || old.Owner() == fresh.Owner() {
 		t.Error("a handle of one table is valid in another")
+	}
+}
+
+func TestHandleThatWasNeverGiven(t *testing.T) {
+	run(t, "is closed if its handler fails", func(s side) {
+		h := s.serve(0)
+		unsent, lent, kept := s.share(h.ctx), s.share(h.ctx), s.share(context.WithoutCancel(h.ctx))
+		s.table.Lend(lent.ref)(nil)
+		h.cancel()
+		h.End(true)
+		s.expect(closed, unsent)
+		s.expect(released, lent)
+		s.expect(live, kept)
+	})
+	run(t, "is closed if only a field that its caller lacks has carried it", func(s side) {
+		once, twice := s.share(s.Context()), s.share(s.Context())
+		h := s.serve(0)
+		h.give(once)
+		h.give(twice)
+		h.give(twice)
+		h.returns()
+		ids := []uint64{once.ref.GetId(), twice.ref.GetId()}
+		s.table.Unseen(s.second, ids)
+		s.expect(live, once)
+		s.table.Unseen(s.first, ids)
+		s.expect(closed, once)
+		s.expect(live, twice)
+	})
+}
+
+func TestOnlyIn(t *testing.T) {
+	encode := func(owner, id uint64) []byte {
+		encoded, _ := proto.Marshal(&gopluginpb.ReaderHandle{Owner: owner, Id: id})
+		return encoded
+	}
+	parts := [][]byte{slices.Concat(encode(7, 1), encode(7, 2)), encode(8, 3)}
+	whole := slices.Concat(parts[0], encode(7, 2), encode(7, 4), parts[1])
+	if got := NewTable().OnlyIn(7, parts, whole); !slices.Equal(got, []uint64{1}) {
+		t.Errorf("got handles %v, want only 1", got)
 	}
 }

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -10,11 +11,19 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/wire"
 )
 
+const (
+	// timeToOpen is how long an eviction leaves a caller to open the handles that it has been given.
+	timeToOpen = 500 * time.Millisecond
+	// evictionRecheck is how often a plugin is asked for its handles during that time.
+	evictionRecheck = 20 * time.Millisecond
+)
+
 // DrainIfUnused implements [supervisor.Process]. A process that is shared with an earlier or a later
 // host is never unused.
 //
 // The host cannot tell whether its own code still has a handle that it has not opened. So an idle
-// stop, which has a period, waits until the plugin says that it has no handles. An eviction does not.
+// stop, which has a period, waits until the plugin says that it has no handles. An eviction waits
+// only for timeToOpen.
 func (s *Session) DrainIfUnused(period time.Duration, unused chan<- struct{}) (remaining time.Duration, drained bool) {
 	if s.found.Attached || s.config.Outlive {
 		return 0, false
@@ -22,12 +31,13 @@ func (s *Session) DrainIfUnused(period time.Duration, unused chan<- struct{}) (r
 	remaining = s.plugin.Activity().IfUnused(period, unused, func(lastUse time.Time) {
 		// A handle can reach the host only during a use, so an answer holds until the next use.
 		answer := s.noHandlesSince.Load()
-		drained = period == 0 || s.link.Hello() == nil || answer != nil && answer.Equal(lastUse)
+		evictable := period == 0 && (!s.link.MayHaveGiven() || time.Since(lastUse) >= timeToOpen)
+		drained = evictable || s.link.Hello() == nil || answer != nil && answer.Equal(lastUse)
 		if drained {
 			s.link.Drain()
 			return
 		}
-		s.askForHandles(lastUse, period, unused)
+		s.askForHandles(lastUse, cmp.Or(period, evictionRecheck), unused)
 	})
 	return remaining, drained
 }

@@ -80,10 +80,29 @@ func (c *Comparison) Add(left, right *wire.Schema) {
 type index struct {
 	messages map[string]*wire.MessageSchema
 	enums    map[string]*wire.EnumSchema
+	// holders has the messages that can hold a handle, at any depth.
+	holders map[string]bool
 }
 
 func indexOf(schema *wire.Schema) index {
-	return index{byName(schema.GetMessages()), byName(schema.GetEnums())}
+	return index{byName(schema.GetMessages()), byName(schema.GetEnums()), holdersIn(schema)}
+}
+
+func holdersIn(schema *wire.Schema) map[string]bool {
+	users := map[string][]string{}
+	for _, message := range schema.GetMessages() {
+		for _, field := range message.GetFields() {
+			users[field.GetTypeName()] = append(users[field.GetTypeName()], message.GetName())
+		}
+	}
+	holders := map[string]bool{}
+	for pending := slices.Clone(wire.HandleMessages); len(pending) > 0; pending = pending[1:] {
+		if name := pending[0]; name != "" && !holders[name] {
+			holders[name] = true
+			pending = append(pending, users[name]...)
+		}
+	}
+	return holders
 }
 
 // pair names the types that the two sides use in one place. The names may differ, since they are not on the wire.
@@ -128,6 +147,18 @@ func (w *walk) limit(subject string, left, right *wire.FieldSchema) {
 		misfit: w.describe(subject, w.left.declare(left), w.right.declare(right)) + ", and a value does not fit both",
 	}
 	w.findings = append(w.findings, func() { at.addLimit(protowire.Number(left.GetNumber()), limit) })
+}
+
+// markUnseen records the fields of one side that the other side lacks, if they can hold a handle.
+func (w *walk) markUnseen(side index, message *wire.MessageSchema, others map[int32]*wire.FieldSchema) {
+	at := w.at
+	for _, field := range message.GetFields() {
+		if others[field.GetNumber()] == nil && side.holders[field.GetTypeName()] {
+			w.steps += reportSteps
+			number := protowire.Number(field.GetNumber())
+			w.findings = append(w.findings, func() { at.addLimit(number, fieldLimit{unseen: true}) })
+		}
+	}
 }
 
 func (w *walk) methods(service string, left, right *wire.MethodSchema) method {
@@ -177,6 +208,8 @@ func (w *walk) messages(left, right *wire.MessageSchema) {
 		}
 	}
 	leftNumbers := byNumber(left.GetFields())
+	w.markUnseen(w.left, left, rightNumbers)
+	w.markUnseen(w.right, right, leftNumbers)
 	for _, field := range right.GetFields() {
 		if field.GetRequired() && leftNumbers[field.GetNumber()] == nil && leftNames[field.GetName()] == nil {
 			w.report(left.GetName()+"."+field.GetName(), "no such field", w.right.declare(field))

@@ -24,7 +24,7 @@ type place struct {
 	users []use
 	// conflicts are the first of those in this place and in all that it reaches.
 	conflicts []string
-	// limits is nil unless this place, or a place that it reaches, has a field with two types.
+	// limits is nil unless this place, or a place that it reaches, has a field with a limit.
 	limits *Limits
 }
 
@@ -54,7 +54,7 @@ func (p *place) addConflict(conflict string) {
 	}
 }
 
-// addLimit records a field with two types, and leads to it from all the places that reach this one.
+// addLimit records a field's limit, and leads to it from all the places that reach this one.
 func (p *place) addLimit(number protowire.Number, limit fieldLimit) {
 	var pending []*place
 	limitsOf := func(p *place) *Limits {

@@ -79,7 +79,7 @@ func TestMisfits(t *testing.T) {
 					t.Fatal(err)
 				}
 				encoded, _ := proto.Marshal(message)
-				if got := drift.Request.Misfits(encoded); len(got) != want || len(drift.Conflicts) > 0 {
+				if got, _ := drift.Request.Check(encoded); len(got) != want || len(drift.Conflicts) > 0 {
 					t.Errorf("%s as %s, {%s}: got the misfits %q and the conflicts %q, want %d and none",
 						test.sender, test.receiver, text, got, drift.Conflicts, want)
 				}
@@ -95,11 +95,11 @@ func TestMisfitsSurvivesAnyBytes(t *testing.T) {
 	for range 1000 {
 		encoded = protowire.AppendBytes([]byte{0x0a}, encoded)
 	}
-	if limits.Misfits(encoded) == nil {
+	if got, _ := limits.Check(encoded); got == nil {
 		t.Error("a value 1,000 messages deep was not found")
 	}
 	for size := range len(encoded) {
-		if got := limits.Misfits(encoded[:size]); got != nil {
+		if got, _ := limits.Check(encoded[:size]); got != nil {
 			t.Fatalf("a message that is cut short at %d has the misfits %q", size, got)
 		}
 	}

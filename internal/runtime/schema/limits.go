@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"iter"
 	"math"
 	"unicode/utf8"
 
@@ -14,62 +15,78 @@ type Limits struct {
 	fields map[protowire.Number]fieldLimit
 }
 
-// fieldLimit has either the limits of a nested message, or the two types of a scalar.
+// fieldLimit has the limits of a nested message, or the two types of a scalar, or is unseen.
 type fieldLimit struct {
-	nested      *Limits
+	nested *Limits
+	// unseen marks a field that may hold a handle, and that only one side has.
+	unseen      bool
 	left, right protoreflect.Kind
 	// misfit describes the field. It never quotes the value, which may be a secret.
 	misfit string
 }
 
-// Misfits describes the first field of an encoded message whose value the two sides would read
-// differently, if there is such a field. Malformed data is left for the decoder to refuse.
-func (l *Limits) Misfits(encoded []byte) []string {
-	// The walk keeps its own stack, since the message may be a stranger's and of any depth.
+// Check walks an encoded message. It describes the first field whose value the two sides would read
+// differently, if there is such a field. It also returns the values of the fields that may hold a
+// handle, and that only one side has. Malformed data is left for the decoder to refuse.
+func (l *Limits) Check(encoded []byte) (misfits []string, unseen [][]byte) {
+	for field, value := range l.limited(encoded) {
+		if field.unseen {
+			unseen = append(unseen, value)
+		} else if !field.fits(value) {
+			return []string{field.misfit}, nil
+		}
+	}
+	return nil, unseen
+}
+
+// limited yields each value that has a limit. It keeps its own stack, since the message may be a
+// stranger's and of any depth.
+func (l *Limits) limited(encoded []byte) iter.Seq2[fieldLimit, []byte] {
 	type frame struct {
 		limits *Limits
 		rest   []byte
 	}
-	limits := l
-	var outer []frame
-	for len(encoded) > 0 || len(outer) > 0 {
-		number, kind, size := protowire.ConsumeTag(encoded)
-		if size < 0 || kind == protowire.EndGroupType {
-			if len(outer) == 0 {
-				return nil
+	return func(yield func(fieldLimit, []byte) bool) {
+		limits := l
+		var outer []frame
+		for len(encoded) > 0 || len(outer) > 0 {
+			number, kind, size := protowire.ConsumeTag(encoded)
+			if size < 0 || kind == protowire.EndGroupType {
+				if len(outer) == 0 {
+					return
+				}
+				top := outer[len(outer)-1]
+				outer, limits = outer[:len(outer)-1], top.limits
+				if size < 0 {
+					encoded = top.rest
+				} else {
+					encoded = encoded[size:]
+				}
+				continue
 			}
-			top := outer[len(outer)-1]
-			outer, limits = outer[:len(outer)-1], top.limits
+			encoded = encoded[size:]
+			field, hasLimit := limits.fields[number]
+			if kind == protowire.StartGroupType && field.nested != nil {
+				outer, limits = append(outer, frame{limits: limits}), field.nested
+				continue
+			}
+			size = protowire.ConsumeFieldValue(number, kind, encoded)
 			if size < 0 {
-				encoded = top.rest
-			} else {
-				encoded = encoded[size:]
+				return
 			}
-			continue
-		}
-		encoded = encoded[size:]
-		field := limits.fields[number]
-		if kind == protowire.StartGroupType && field.nested != nil {
-			outer, limits = append(outer, frame{limits: limits}), field.nested
-			continue
-		}
-		size = protowire.ConsumeFieldValue(number, kind, encoded)
-		if size < 0 {
-			return nil
-		}
-		value := encoded[:size]
-		encoded = encoded[size:]
-		if kind == protowire.BytesType {
-			value, _ = protowire.ConsumeBytes(value)
-		}
-		if kind == protowire.BytesType && field.nested != nil {
-			outer = append(outer, frame{limits, encoded})
-			limits, encoded = field.nested, value
-		} else if field.misfit != "" && !field.fits(value) {
-			return []string{field.misfit}
+			value := encoded[:size]
+			encoded = encoded[size:]
+			if kind == protowire.BytesType {
+				value, _ = protowire.ConsumeBytes(value)
+			}
+			if kind == protowire.BytesType && field.nested != nil {
+				outer = append(outer, frame{limits, encoded})
+				limits, encoded = field.nested, value
+			} else if hasLimit && field.nested == nil && !yield(field, value) {
+				return
+			}
 		}
 	}
-	return nil
 }
 
 // fits takes one value, or several that are packed.

@@ -96,3 +96,6 @@ func FindMethod(path string) protoreflect.MethodDescriptor {
 	method, _ := descriptor.(protoreflect.MethodDescriptor)
 	return method
 }
+
+// HandleMessages has the full names of the messages that are handles.
+var HandleMessages = []string{"goplugin.v1.ServiceHandle", "goplugin.v1.ReaderHandle", "goplugin.v1.WriterHandle"}

@@ -1014,7 +1014,10 @@ type AbandonedCall struct {
 	// The call's goplugin-call.
 	Call uint64 `protobuf:"varint,1,opt,name=call,proto3" json:"call,omitempty"`
 	// How many responses reached the caller's code. The handles in all others are closed.
-	Received      uint64 `protobuf:"varint,2,opt,name=received,proto3" json:"received,omitempty"`
+	Received uint64 `protobuf:"varint,2,opt,name=received,proto3" json:"received,omitempty"`
+	// The ids of handles that came only in fields that the caller does not have. Each is closed, unless
+	// another message has carried it too. A notice that has these names no call.
+	Unseen        []uint64 `protobuf:"varint,3,rep,packed,name=unseen,proto3" json:"unseen,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1061,6 +1064,13 @@ func (x *AbandonedCall) GetReceived() uint64 {
 		return x.Received
 	}
 	return 0
+}
+
+func (x *AbandonedCall) GetUnseen() []uint64 {
+	if x != nil {
+		return x.Unseen
+	}
+	return nil
 }
 
 // HandleCount says whether stopping a plugin would end a handle.
@@ -1782,10 +1792,11 @@ const file_goplugin_wire_v1_wire_proto_rawDesc = "" +
 	"\x10schema_conflicts\x18\x04 \x03(\tR\x0fschemaConflictsJ\x04\b\x03\x10\x04\"3\n" +
 	"\x05Panic\x12\x14\n" +
 	"\x05value\x18\x01 \x01(\tR\x05value\x12\x14\n" +
-	"\x05stack\x18\x02 \x01(\tR\x05stack\"?\n" +
+	"\x05stack\x18\x02 \x01(\tR\x05stack\"W\n" +
 	"\rAbandonedCall\x12\x12\n" +
 	"\x04call\x18\x01 \x01(\x04R\x04call\x12\x1a\n" +
-	"\breceived\x18\x02 \x01(\x04R\breceived\"!\n" +
+	"\breceived\x18\x02 \x01(\x04R\breceived\x12\x16\n" +
+	"\x06unseen\x18\x03 \x03(\x04R\x06unseen\"!\n" +
 	"\vHandleCount\x12\x12\n" +
 	"\x04live\x18\x01 \x01(\x04R\x04live\"G\n" +
 	"\rHandleRequest\x12\x0e\n" +
