@@ -15,6 +15,9 @@ func (b *builder) structMessage(t types.Type, at site) *message {
 	// The fields tell whose struct it is, since a type such as "type Date time.Time" has those of
 	// another package.
 	if named != nil && !b.isErrorType(t) && b.isOpaque(named, fields) && fields.Field(0).Pkg() != b.src.pkg.Types {
+		if !isMachinery(t) {
+			at.remedy = "" // The value is data, such as a store's key, which its method or struct is for.
+		}
 		b.cannotCross(at, t, "all its state is unexported", "use a type with exported fields or with a text or "+
 			"binary marshaller")
 		return new(message)

@@ -16,10 +16,10 @@ type Refused interface {
 	Peek(unsafe.Pointer) error             // want unsafe.Pointer cannot cross
 	Index(map[*int]bool) error             // want compared by address
 	Seal(Sealed) error                     // want no other package can implement its method seal
-	Lock(*sync.Mutex) error                // want sync.Mutex cannot cross, because all its state is unexported
+	Lock(*sync.Mutex) error                // want sync.Mutex cannot cross, because all its state is unexported; .* --omit
 	Count(Undefined) error                 // want has a type that does not compile
 	Each(visit func(chan int) error) error // want chan int cannot cross
-	Plan(Date) error                       // want Date cannot cross, because all its state is unexported
+	Plan(Date) error                       // want Date cannot cross, because all its state is unexported; .* marshaller$
 	Scan(scanner.Scanner) error
 	Stats() (Stats, error)
 	//goplugin:kep // want is not a directive
