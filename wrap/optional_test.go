@@ -17,6 +17,7 @@ import (
 	"github.com/goplugin/goplugin/goplugintest"
 	"github.com/goplugin/goplugin/wrap/testdata/exact"
 	"github.com/goplugin/goplugin/wrap/testdata/exact/exactplugin"
+	"github.com/goplugin/goplugin/wrap/testdata/handles"
 )
 
 func is[I any](value any) bool {
@@ -47,6 +48,20 @@ func TestOptionalInterfacesOfAReader(t *testing.T) {
 		equal(t, fmt.Sprintf("the interfaces of %T", r), seen, interfacesOf(r))
 	}
 	equal(t, "what is left after a Seek", text.Len(), 3)
+}
+
+func TestOptionalInterfacesOfAReaderAt(t *testing.T) {
+	text := strings.NewReader("text")
+	for _, local := range []io.ReaderAt{text, io.NewSectionReader(text, 1, 2), struct{ io.ReaderAt }{text}} {
+		h, _ := launch(t, func(context.Context, handles.Bundle) (handles.Bundle, error) {
+			return handles.Bundle{ReaderAt: local}, nil
+		})
+		proxy := must(h.Trade(t.Context(), handles.Bundle{}))(t).ReaderAt
+		equal(t, fmt.Sprintf("the interfaces of %T", local), interfacesOf(proxy), interfacesOf(local))
+		if section, ok := local.(*io.SectionReader); ok {
+			equal(t, "the size", must(proxy.(io.Seeker).Seek(0, io.SeekEnd))(t), section.Size())
+		}
+	}
 }
 
 func TestOptionalInterfacesOfAFileSystem(t *testing.T) {

@@ -36,6 +36,9 @@ type namedOptional struct {
 // the main ones. With the others that would make thousands, so they come alone, or as common types
 // have them.
 var (
+	// streamInterfaces are those that make a value a reader or a writer.
+	streamInterfaces = strings.Fields("Reader Writer ReaderAt WriterAt")
+
 	mainInterfaces  = strings.Fields("Reader Writer Closer Seeker ReaderAt WriterTo WriterAt ReaderFrom")
 	otherInterfaces = strings.Fields("ByteReader ByteScanner RuneReader RuneScanner StringWriter ByteWriter")
 	// needs has the interface without which another is not looked for.
@@ -197,7 +200,7 @@ func (b *builder) addOptional(s *service) {
 func (b *builder) streamSets(s *service) []optionalSet {
 	sets := []optionalSet{0}
 	has := func(name string) bool { return implements(s.goType, b.standardType("io", name)) }
-	if b.src.all["io"] == nil || !has("Reader") && !has("Writer") {
+	if b.src.all["io"] == nil || !slices.ContainsFunc(streamInterfaces, has) {
 		return sets
 	}
 	bit := map[string]optionalSet{}

@@ -31,6 +31,7 @@ type Bundle struct {
 	Rows        iter.Seq2[[]byte, error]
 	Prune       func(unwanted func(int) bool)
 	Conn        Conn
+	ReaderAt    io.ReaderAt
 }
 
 type Conn interface {

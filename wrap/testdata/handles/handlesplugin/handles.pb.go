@@ -153,9 +153,10 @@ type Bundle struct {
 	Namer         *gopluginpb.ServiceHandle   `protobuf:"bytes,8,opt,name=namer,proto3" json:"namer,omitempty"`                                // service Namer
 	Map           *gopluginpb.ServiceHandle   `protobuf:"bytes,9,opt,name=map,proto3" json:"map,omitempty"`                                    // service BundleMapFunc
 	Padding       []byte                      `protobuf:"bytes,10,opt,name=padding,proto3" json:"padding,omitempty"`
-	Rows          *gopluginpb.ServiceHandle   `protobuf:"bytes,11,opt,name=rows,proto3" json:"rows,omitempty"`   // service ByteListErrorSeq2
-	Prune         *gopluginpb.ServiceHandle   `protobuf:"bytes,12,opt,name=prune,proto3" json:"prune,omitempty"` // service BundlePruneFunc
-	Conn          *gopluginpb.ServiceHandle   `protobuf:"bytes,13,opt,name=conn,proto3" json:"conn,omitempty"`   // service Conn
+	Rows          *gopluginpb.ServiceHandle   `protobuf:"bytes,11,opt,name=rows,proto3" json:"rows,omitempty"`                         // service ByteListErrorSeq2
+	Prune         *gopluginpb.ServiceHandle   `protobuf:"bytes,12,opt,name=prune,proto3" json:"prune,omitempty"`                       // service BundlePruneFunc
+	Conn          *gopluginpb.ServiceHandle   `protobuf:"bytes,13,opt,name=conn,proto3" json:"conn,omitempty"`                         // service Conn
+	ReaderAt      *gopluginpb.ServiceHandle   `protobuf:"bytes,14,opt,name=reader_at,json=readerAt,proto3" json:"reader_at,omitempty"` // service ReaderAt
 	EmptyFields   []uint32                    `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -278,6 +279,13 @@ func (x *Bundle) GetPrune() *gopluginpb.ServiceHandle {
 func (x *Bundle) GetConn() *gopluginpb.ServiceHandle {
 	if x != nil {
 		return x.Conn
+	}
+	return nil
+}
+
+func (x *Bundle) GetReaderAt() *gopluginpb.ServiceHandle {
+	if x != nil {
+		return x.ReaderAt
 	}
 	return nil
 }
@@ -1747,6 +1755,127 @@ func (x *ConnCloseResponse) GetGoNotes() []byte {
 	return nil
 }
 
+type ReaderAtReadAtRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Size          int64                  `protobuf:"varint,1,opt,name=size,proto3" json:"size,omitempty"`
+	Off           int64                  `protobuf:"varint,2,opt,name=off,proto3" json:"off,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReaderAtReadAtRequest) Reset() {
+	*x = ReaderAtReadAtRequest{}
+	mi := &file_handles_v1_handles_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReaderAtReadAtRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReaderAtReadAtRequest) ProtoMessage() {}
+
+func (x *ReaderAtReadAtRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_handles_v1_handles_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReaderAtReadAtRequest.ProtoReflect.Descriptor instead.
+func (*ReaderAtReadAtRequest) Descriptor() ([]byte, []int) {
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *ReaderAtReadAtRequest) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *ReaderAtReadAtRequest) GetOff() int64 {
+	if x != nil {
+		return x.Off
+	}
+	return 0
+}
+
+type ReaderAtReadAtResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Data  []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
+	Error         *Error   `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	EmptyFields   []uint32 `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
+	GoNotes       []byte   `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReaderAtReadAtResponse) Reset() {
+	*x = ReaderAtReadAtResponse{}
+	mi := &file_handles_v1_handles_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReaderAtReadAtResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReaderAtReadAtResponse) ProtoMessage() {}
+
+func (x *ReaderAtReadAtResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_handles_v1_handles_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReaderAtReadAtResponse.ProtoReflect.Descriptor instead.
+func (*ReaderAtReadAtResponse) Descriptor() ([]byte, []int) {
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *ReaderAtReadAtResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *ReaderAtReadAtResponse) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *ReaderAtReadAtResponse) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
+func (x *ReaderAtReadAtResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 type SubscribeRequest struct {
 	state         protoimpl.MessageState    `protogen:"open.v1"`
 	Notify        *gopluginpb.ServiceHandle `protobuf:"bytes,1,opt,name=notify,proto3" json:"notify,omitempty"` // service SubscribeNotifyFunc
@@ -1756,7 +1885,7 @@ type SubscribeRequest struct {
 
 func (x *SubscribeRequest) Reset() {
 	*x = SubscribeRequest{}
-	mi := &file_handles_v1_handles_proto_msgTypes[30]
+	mi := &file_handles_v1_handles_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1768,7 +1897,7 @@ func (x *SubscribeRequest) String() string {
 func (*SubscribeRequest) ProtoMessage() {}
 
 func (x *SubscribeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_handles_v1_handles_proto_msgTypes[30]
+	mi := &file_handles_v1_handles_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1781,7 +1910,7 @@ func (x *SubscribeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubscribeRequest.ProtoReflect.Descriptor instead.
 func (*SubscribeRequest) Descriptor() ([]byte, []int) {
-	return file_handles_v1_handles_proto_rawDescGZIP(), []int{30}
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *SubscribeRequest) GetNotify() *gopluginpb.ServiceHandle {
@@ -1802,7 +1931,7 @@ type SubscribeResponse struct {
 
 func (x *SubscribeResponse) Reset() {
 	*x = SubscribeResponse{}
-	mi := &file_handles_v1_handles_proto_msgTypes[31]
+	mi := &file_handles_v1_handles_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1814,7 +1943,7 @@ func (x *SubscribeResponse) String() string {
 func (*SubscribeResponse) ProtoMessage() {}
 
 func (x *SubscribeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_handles_v1_handles_proto_msgTypes[31]
+	mi := &file_handles_v1_handles_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1827,7 +1956,7 @@ func (x *SubscribeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubscribeResponse.ProtoReflect.Descriptor instead.
 func (*SubscribeResponse) Descriptor() ([]byte, []int) {
-	return file_handles_v1_handles_proto_rawDescGZIP(), []int{31}
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *SubscribeResponse) GetError() *Error {
@@ -1853,7 +1982,7 @@ type SubscribeNotifyFuncRequest struct {
 
 func (x *SubscribeNotifyFuncRequest) Reset() {
 	*x = SubscribeNotifyFuncRequest{}
-	mi := &file_handles_v1_handles_proto_msgTypes[32]
+	mi := &file_handles_v1_handles_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1865,7 +1994,7 @@ func (x *SubscribeNotifyFuncRequest) String() string {
 func (*SubscribeNotifyFuncRequest) ProtoMessage() {}
 
 func (x *SubscribeNotifyFuncRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_handles_v1_handles_proto_msgTypes[32]
+	mi := &file_handles_v1_handles_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1878,7 +2007,7 @@ func (x *SubscribeNotifyFuncRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubscribeNotifyFuncRequest.ProtoReflect.Descriptor instead.
 func (*SubscribeNotifyFuncRequest) Descriptor() ([]byte, []int) {
-	return file_handles_v1_handles_proto_rawDescGZIP(), []int{32}
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *SubscribeNotifyFuncRequest) GetEvent() string {
@@ -1899,7 +2028,7 @@ type SubscribeNotifyFuncResponse struct {
 
 func (x *SubscribeNotifyFuncResponse) Reset() {
 	*x = SubscribeNotifyFuncResponse{}
-	mi := &file_handles_v1_handles_proto_msgTypes[33]
+	mi := &file_handles_v1_handles_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1911,7 +2040,7 @@ func (x *SubscribeNotifyFuncResponse) String() string {
 func (*SubscribeNotifyFuncResponse) ProtoMessage() {}
 
 func (x *SubscribeNotifyFuncResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_handles_v1_handles_proto_msgTypes[33]
+	mi := &file_handles_v1_handles_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1924,7 +2053,7 @@ func (x *SubscribeNotifyFuncResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubscribeNotifyFuncResponse.ProtoReflect.Descriptor instead.
 func (*SubscribeNotifyFuncResponse) Descriptor() ([]byte, []int) {
-	return file_handles_v1_handles_proto_rawDescGZIP(), []int{33}
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *SubscribeNotifyFuncResponse) GetError() *Error {
@@ -1952,7 +2081,7 @@ type NamesRequest struct {
 
 func (x *NamesRequest) Reset() {
 	*x = NamesRequest{}
-	mi := &file_handles_v1_handles_proto_msgTypes[34]
+	mi := &file_handles_v1_handles_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1964,7 +2093,7 @@ func (x *NamesRequest) String() string {
 func (*NamesRequest) ProtoMessage() {}
 
 func (x *NamesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_handles_v1_handles_proto_msgTypes[34]
+	mi := &file_handles_v1_handles_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1977,7 +2106,7 @@ func (x *NamesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NamesRequest.ProtoReflect.Descriptor instead.
 func (*NamesRequest) Descriptor() ([]byte, []int) {
-	return file_handles_v1_handles_proto_rawDescGZIP(), []int{34}
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *NamesRequest) GetSessions() []*gopluginpb.ServiceHandle {
@@ -2016,7 +2145,7 @@ type NamesResponse struct {
 
 func (x *NamesResponse) Reset() {
 	*x = NamesResponse{}
-	mi := &file_handles_v1_handles_proto_msgTypes[35]
+	mi := &file_handles_v1_handles_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2028,7 +2157,7 @@ func (x *NamesResponse) String() string {
 func (*NamesResponse) ProtoMessage() {}
 
 func (x *NamesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_handles_v1_handles_proto_msgTypes[35]
+	mi := &file_handles_v1_handles_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2041,7 +2170,7 @@ func (x *NamesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NamesResponse.ProtoReflect.Descriptor instead.
 func (*NamesResponse) Descriptor() ([]byte, []int) {
-	return file_handles_v1_handles_proto_rawDescGZIP(), []int{35}
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *NamesResponse) GetResult() *gopluginpb.ServiceHandle {
@@ -2095,7 +2224,7 @@ type StringSeqRequest struct {
 
 func (x *StringSeqRequest) Reset() {
 	*x = StringSeqRequest{}
-	mi := &file_handles_v1_handles_proto_msgTypes[36]
+	mi := &file_handles_v1_handles_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2107,7 +2236,7 @@ func (x *StringSeqRequest) String() string {
 func (*StringSeqRequest) ProtoMessage() {}
 
 func (x *StringSeqRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_handles_v1_handles_proto_msgTypes[36]
+	mi := &file_handles_v1_handles_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2120,7 +2249,7 @@ func (x *StringSeqRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StringSeqRequest.ProtoReflect.Descriptor instead.
 func (*StringSeqRequest) Descriptor() ([]byte, []int) {
-	return file_handles_v1_handles_proto_rawDescGZIP(), []int{36}
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *StringSeqRequest) GetYield() *gopluginpb.ServiceHandle {
@@ -2138,7 +2267,7 @@ type StringSeqResponse struct {
 
 func (x *StringSeqResponse) Reset() {
 	*x = StringSeqResponse{}
-	mi := &file_handles_v1_handles_proto_msgTypes[37]
+	mi := &file_handles_v1_handles_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2150,7 +2279,7 @@ func (x *StringSeqResponse) String() string {
 func (*StringSeqResponse) ProtoMessage() {}
 
 func (x *StringSeqResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_handles_v1_handles_proto_msgTypes[37]
+	mi := &file_handles_v1_handles_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2163,7 +2292,7 @@ func (x *StringSeqResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StringSeqResponse.ProtoReflect.Descriptor instead.
 func (*StringSeqResponse) Descriptor() ([]byte, []int) {
-	return file_handles_v1_handles_proto_rawDescGZIP(), []int{37}
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{39}
 }
 
 type StringSeqYieldFuncRequest struct {
@@ -2175,7 +2304,7 @@ type StringSeqYieldFuncRequest struct {
 
 func (x *StringSeqYieldFuncRequest) Reset() {
 	*x = StringSeqYieldFuncRequest{}
-	mi := &file_handles_v1_handles_proto_msgTypes[38]
+	mi := &file_handles_v1_handles_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2187,7 +2316,7 @@ func (x *StringSeqYieldFuncRequest) String() string {
 func (*StringSeqYieldFuncRequest) ProtoMessage() {}
 
 func (x *StringSeqYieldFuncRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_handles_v1_handles_proto_msgTypes[38]
+	mi := &file_handles_v1_handles_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2200,7 +2329,7 @@ func (x *StringSeqYieldFuncRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StringSeqYieldFuncRequest.ProtoReflect.Descriptor instead.
 func (*StringSeqYieldFuncRequest) Descriptor() ([]byte, []int) {
-	return file_handles_v1_handles_proto_rawDescGZIP(), []int{38}
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *StringSeqYieldFuncRequest) GetArg() string {
@@ -2219,7 +2348,7 @@ type StringSeqYieldFuncResponse struct {
 
 func (x *StringSeqYieldFuncResponse) Reset() {
 	*x = StringSeqYieldFuncResponse{}
-	mi := &file_handles_v1_handles_proto_msgTypes[39]
+	mi := &file_handles_v1_handles_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2231,7 +2360,7 @@ func (x *StringSeqYieldFuncResponse) String() string {
 func (*StringSeqYieldFuncResponse) ProtoMessage() {}
 
 func (x *StringSeqYieldFuncResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_handles_v1_handles_proto_msgTypes[39]
+	mi := &file_handles_v1_handles_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2244,7 +2373,7 @@ func (x *StringSeqYieldFuncResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StringSeqYieldFuncResponse.ProtoReflect.Descriptor instead.
 func (*StringSeqYieldFuncResponse) Descriptor() ([]byte, []int) {
-	return file_handles_v1_handles_proto_rawDescGZIP(), []int{39}
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *StringSeqYieldFuncResponse) GetResult() bool {
@@ -2272,7 +2401,7 @@ const file_handles_v1_handles_proto_rawDesc = "" +
 	"go_handles\x18\xa2\x8d\x06 \x03(\v2\x1a.goplugin.v1.ServiceHandleR\tgoHandles\x12;\n" +
 	"\n" +
 	"go_context\x18\xa3\x8d\x06 \x01(\v2\x1a.goplugin.v1.ServiceHandleR\tgoContextB\v\n" +
-	"\t_go_notes\"\xb7\x05\n" +
+	"\t_go_notes\"\xf0\x05\n" +
 	"\x06Bundle\x121\n" +
 	"\x06reader\x18\x01 \x01(\v2\x19.goplugin.v1.ReaderHandleR\x06reader\x12:\n" +
 	"\vread_closer\x18\x02 \x01(\v2\x19.goplugin.v1.ReaderHandleR\n" +
@@ -2288,7 +2417,8 @@ const file_handles_v1_handles_proto_rawDesc = "" +
 	" \x01(\fR\apadding\x12.\n" +
 	"\x04rows\x18\v \x01(\v2\x1a.goplugin.v1.ServiceHandleR\x04rows\x120\n" +
 	"\x05prune\x18\f \x01(\v2\x1a.goplugin.v1.ServiceHandleR\x05prune\x12.\n" +
-	"\x04conn\x18\r \x01(\v2\x1a.goplugin.v1.ServiceHandleR\x04conn\x12#\n" +
+	"\x04conn\x18\r \x01(\v2\x1a.goplugin.v1.ServiceHandleR\x04conn\x127\n" +
+	"\treader_at\x18\x0e \x01(\v2\x1a.goplugin.v1.ServiceHandleR\breaderAt\x12#\n" +
 	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\"%\n" +
 	"\x0fFileReadRequest\x12\x12\n" +
 	"\x04size\x18\x01 \x01(\x03R\x04size\"\xa3\x01\n" +
@@ -2396,6 +2526,15 @@ const file_handles_v1_handles_proto_rawDesc = "" +
 	"\x11ConnCloseResponse\x12'\n" +
 	"\x05error\x18\x01 \x01(\v2\x11.handles.v1.ErrorR\x05error\x12 \n" +
 	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"=\n" +
+	"\x15ReaderAtReadAtRequest\x12\x12\n" +
+	"\x04size\x18\x01 \x01(\x03R\x04size\x12\x10\n" +
+	"\x03off\x18\x02 \x01(\x03R\x03off\"\xa9\x01\n" +
+	"\x16ReaderAtReadAtResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\x12'\n" +
+	"\x05error\x18\x02 \x01(\v2\x11.handles.v1.ErrorR\x05error\x12#\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
 	"\t_go_notes\"F\n" +
 	"\x10SubscribeRequest\x122\n" +
 	"\x06notify\x18\x01 \x01(\v2\x1a.goplugin.v1.ServiceHandleR\x06notify\"k\n" +
@@ -2456,7 +2595,9 @@ const file_handles_v1_handles_proto_rawDesc = "" +
 	"\x1bBundlePruneFuncUnwantedFunc\x12g\n" +
 	"\x04Call\x12..handles.v1.BundlePruneFuncUnwantedFuncRequest\x1a/.handles.v1.BundlePruneFuncUnwantedFuncResponse2L\n" +
 	"\x04Conn\x12D\n" +
-	"\x05Close\x12\x1c.handles.v1.ConnCloseRequest\x1a\x1d.handles.v1.ConnCloseResponse2n\n" +
+	"\x05Close\x12\x1c.handles.v1.ConnCloseRequest\x1a\x1d.handles.v1.ConnCloseResponse2[\n" +
+	"\bReaderAt\x12O\n" +
+	"\x06ReadAt\x12!.handles.v1.ReaderAtReadAtRequest\x1a\".handles.v1.ReaderAtReadAtResponse2n\n" +
 	"\x13SubscribeNotifyFunc\x12W\n" +
 	"\x04Call\x12&.handles.v1.SubscribeNotifyFuncRequest\x1a'.handles.v1.SubscribeNotifyFuncResponse2P\n" +
 	"\tStringSeq\x12C\n" +
@@ -2476,7 +2617,7 @@ func file_handles_v1_handles_proto_rawDescGZIP() []byte {
 	return file_handles_v1_handles_proto_rawDescData
 }
 
-var file_handles_v1_handles_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
+var file_handles_v1_handles_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
 var file_handles_v1_handles_proto_goTypes = []any{
 	(*TradeRequest)(nil),                        // 0: handles.v1.TradeRequest
 	(*TradeResponse)(nil),                       // 1: handles.v1.TradeResponse
@@ -2508,104 +2649,110 @@ var file_handles_v1_handles_proto_goTypes = []any{
 	(*BundlePruneFuncUnwantedFuncResponse)(nil), // 27: handles.v1.BundlePruneFuncUnwantedFuncResponse
 	(*ConnCloseRequest)(nil),                    // 28: handles.v1.ConnCloseRequest
 	(*ConnCloseResponse)(nil),                   // 29: handles.v1.ConnCloseResponse
-	(*SubscribeRequest)(nil),                    // 30: handles.v1.SubscribeRequest
-	(*SubscribeResponse)(nil),                   // 31: handles.v1.SubscribeResponse
-	(*SubscribeNotifyFuncRequest)(nil),          // 32: handles.v1.SubscribeNotifyFuncRequest
-	(*SubscribeNotifyFuncResponse)(nil),         // 33: handles.v1.SubscribeNotifyFuncResponse
-	(*NamesRequest)(nil),                        // 34: handles.v1.NamesRequest
-	(*NamesResponse)(nil),                       // 35: handles.v1.NamesResponse
-	(*StringSeqRequest)(nil),                    // 36: handles.v1.StringSeqRequest
-	(*StringSeqResponse)(nil),                   // 37: handles.v1.StringSeqResponse
-	(*StringSeqYieldFuncRequest)(nil),           // 38: handles.v1.StringSeqYieldFuncRequest
-	(*StringSeqYieldFuncResponse)(nil),          // 39: handles.v1.StringSeqYieldFuncResponse
-	nil,                                         // 40: handles.v1.Error.FieldsEntry
-	(*gopluginpb.ServiceHandle)(nil),            // 41: goplugin.v1.ServiceHandle
-	(*gopluginpb.ReaderHandle)(nil),             // 42: goplugin.v1.ReaderHandle
-	(*gopluginpb.WriterHandle)(nil),             // 43: goplugin.v1.WriterHandle
+	(*ReaderAtReadAtRequest)(nil),               // 30: handles.v1.ReaderAtReadAtRequest
+	(*ReaderAtReadAtResponse)(nil),              // 31: handles.v1.ReaderAtReadAtResponse
+	(*SubscribeRequest)(nil),                    // 32: handles.v1.SubscribeRequest
+	(*SubscribeResponse)(nil),                   // 33: handles.v1.SubscribeResponse
+	(*SubscribeNotifyFuncRequest)(nil),          // 34: handles.v1.SubscribeNotifyFuncRequest
+	(*SubscribeNotifyFuncResponse)(nil),         // 35: handles.v1.SubscribeNotifyFuncResponse
+	(*NamesRequest)(nil),                        // 36: handles.v1.NamesRequest
+	(*NamesResponse)(nil),                       // 37: handles.v1.NamesResponse
+	(*StringSeqRequest)(nil),                    // 38: handles.v1.StringSeqRequest
+	(*StringSeqResponse)(nil),                   // 39: handles.v1.StringSeqResponse
+	(*StringSeqYieldFuncRequest)(nil),           // 40: handles.v1.StringSeqYieldFuncRequest
+	(*StringSeqYieldFuncResponse)(nil),          // 41: handles.v1.StringSeqYieldFuncResponse
+	nil,                                         // 42: handles.v1.Error.FieldsEntry
+	(*gopluginpb.ServiceHandle)(nil),            // 43: goplugin.v1.ServiceHandle
+	(*gopluginpb.ReaderHandle)(nil),             // 44: goplugin.v1.ReaderHandle
+	(*gopluginpb.WriterHandle)(nil),             // 45: goplugin.v1.WriterHandle
 }
 var file_handles_v1_handles_proto_depIdxs = []int32{
 	2,  // 0: handles.v1.TradeRequest.in:type_name -> handles.v1.Bundle
 	2,  // 1: handles.v1.TradeResponse.result:type_name -> handles.v1.Bundle
 	5,  // 2: handles.v1.TradeResponse.error:type_name -> handles.v1.Error
-	41, // 3: handles.v1.TradeResponse.go_handles:type_name -> goplugin.v1.ServiceHandle
-	41, // 4: handles.v1.TradeResponse.go_context:type_name -> goplugin.v1.ServiceHandle
-	42, // 5: handles.v1.Bundle.reader:type_name -> goplugin.v1.ReaderHandle
-	42, // 6: handles.v1.Bundle.read_closer:type_name -> goplugin.v1.ReaderHandle
-	43, // 7: handles.v1.Bundle.writer:type_name -> goplugin.v1.WriterHandle
-	43, // 8: handles.v1.Bundle.write_closer:type_name -> goplugin.v1.WriterHandle
-	41, // 9: handles.v1.Bundle.file:type_name -> goplugin.v1.ServiceHandle
-	41, // 10: handles.v1.Bundle.session:type_name -> goplugin.v1.ServiceHandle
-	41, // 11: handles.v1.Bundle.sessions:type_name -> goplugin.v1.ServiceHandle
-	41, // 12: handles.v1.Bundle.namer:type_name -> goplugin.v1.ServiceHandle
-	41, // 13: handles.v1.Bundle.map:type_name -> goplugin.v1.ServiceHandle
-	41, // 14: handles.v1.Bundle.rows:type_name -> goplugin.v1.ServiceHandle
-	41, // 15: handles.v1.Bundle.prune:type_name -> goplugin.v1.ServiceHandle
-	41, // 16: handles.v1.Bundle.conn:type_name -> goplugin.v1.ServiceHandle
-	5,  // 17: handles.v1.FileReadResponse.error:type_name -> handles.v1.Error
-	40, // 18: handles.v1.Error.fields:type_name -> handles.v1.Error.FieldsEntry
-	5,  // 19: handles.v1.Error.wraps:type_name -> handles.v1.Error
-	5,  // 20: handles.v1.FileSeekResponse.error:type_name -> handles.v1.Error
-	5,  // 21: handles.v1.FileReadAtResponse.error:type_name -> handles.v1.Error
-	5,  // 22: handles.v1.SessionNameResponse.error:type_name -> handles.v1.Error
-	5,  // 23: handles.v1.SessionCloseResponse.error:type_name -> handles.v1.Error
-	5,  // 24: handles.v1.NamerNameResponse.error:type_name -> handles.v1.Error
-	41, // 25: handles.v1.BundleMapFuncRequest.arg1:type_name -> goplugin.v1.ServiceHandle
-	41, // 26: handles.v1.ByteListErrorSeq2Request.yield:type_name -> goplugin.v1.ServiceHandle
-	5,  // 27: handles.v1.ByteListErrorSeq2YieldFuncRequest.arg2:type_name -> handles.v1.Error
-	41, // 28: handles.v1.BundlePruneFuncRequest.unwanted:type_name -> goplugin.v1.ServiceHandle
-	5,  // 29: handles.v1.ConnCloseResponse.error:type_name -> handles.v1.Error
-	41, // 30: handles.v1.SubscribeRequest.notify:type_name -> goplugin.v1.ServiceHandle
-	5,  // 31: handles.v1.SubscribeResponse.error:type_name -> handles.v1.Error
-	5,  // 32: handles.v1.SubscribeNotifyFuncResponse.error:type_name -> handles.v1.Error
-	41, // 33: handles.v1.NamesRequest.sessions:type_name -> goplugin.v1.ServiceHandle
-	41, // 34: handles.v1.NamesResponse.result:type_name -> goplugin.v1.ServiceHandle
-	5,  // 35: handles.v1.NamesResponse.error:type_name -> handles.v1.Error
-	41, // 36: handles.v1.NamesResponse.go_handles:type_name -> goplugin.v1.ServiceHandle
-	41, // 37: handles.v1.NamesResponse.sessions_after:type_name -> goplugin.v1.ServiceHandle
-	41, // 38: handles.v1.StringSeqRequest.yield:type_name -> goplugin.v1.ServiceHandle
-	0,  // 39: handles.v1.Hub.Trade:input_type -> handles.v1.TradeRequest
-	30, // 40: handles.v1.Hub.Subscribe:input_type -> handles.v1.SubscribeRequest
-	34, // 41: handles.v1.Hub.Names:input_type -> handles.v1.NamesRequest
-	3,  // 42: handles.v1.File.Read:input_type -> handles.v1.FileReadRequest
-	6,  // 43: handles.v1.File.Seek:input_type -> handles.v1.FileSeekRequest
-	8,  // 44: handles.v1.File.ReadAt:input_type -> handles.v1.FileReadAtRequest
-	10, // 45: handles.v1.Session.Name:input_type -> handles.v1.SessionNameRequest
-	12, // 46: handles.v1.Session.Close:input_type -> handles.v1.SessionCloseRequest
-	14, // 47: handles.v1.Namer.Name:input_type -> handles.v1.NamerNameRequest
-	16, // 48: handles.v1.BundleMapFunc.Call:input_type -> handles.v1.BundleMapFuncRequest
-	18, // 49: handles.v1.BundleMapFuncArg1Func.Call:input_type -> handles.v1.BundleMapFuncArg1FuncRequest
-	20, // 50: handles.v1.ByteListErrorSeq2.Call:input_type -> handles.v1.ByteListErrorSeq2Request
-	22, // 51: handles.v1.ByteListErrorSeq2YieldFunc.Call:input_type -> handles.v1.ByteListErrorSeq2YieldFuncRequest
-	24, // 52: handles.v1.BundlePruneFunc.Call:input_type -> handles.v1.BundlePruneFuncRequest
-	26, // 53: handles.v1.BundlePruneFuncUnwantedFunc.Call:input_type -> handles.v1.BundlePruneFuncUnwantedFuncRequest
-	28, // 54: handles.v1.Conn.Close:input_type -> handles.v1.ConnCloseRequest
-	32, // 55: handles.v1.SubscribeNotifyFunc.Call:input_type -> handles.v1.SubscribeNotifyFuncRequest
-	36, // 56: handles.v1.StringSeq.Call:input_type -> handles.v1.StringSeqRequest
-	38, // 57: handles.v1.StringSeqYieldFunc.Call:input_type -> handles.v1.StringSeqYieldFuncRequest
-	1,  // 58: handles.v1.Hub.Trade:output_type -> handles.v1.TradeResponse
-	31, // 59: handles.v1.Hub.Subscribe:output_type -> handles.v1.SubscribeResponse
-	35, // 60: handles.v1.Hub.Names:output_type -> handles.v1.NamesResponse
-	4,  // 61: handles.v1.File.Read:output_type -> handles.v1.FileReadResponse
-	7,  // 62: handles.v1.File.Seek:output_type -> handles.v1.FileSeekResponse
-	9,  // 63: handles.v1.File.ReadAt:output_type -> handles.v1.FileReadAtResponse
-	11, // 64: handles.v1.Session.Name:output_type -> handles.v1.SessionNameResponse
-	13, // 65: handles.v1.Session.Close:output_type -> handles.v1.SessionCloseResponse
-	15, // 66: handles.v1.Namer.Name:output_type -> handles.v1.NamerNameResponse
-	17, // 67: handles.v1.BundleMapFunc.Call:output_type -> handles.v1.BundleMapFuncResponse
-	19, // 68: handles.v1.BundleMapFuncArg1Func.Call:output_type -> handles.v1.BundleMapFuncArg1FuncResponse
-	21, // 69: handles.v1.ByteListErrorSeq2.Call:output_type -> handles.v1.ByteListErrorSeq2Response
-	23, // 70: handles.v1.ByteListErrorSeq2YieldFunc.Call:output_type -> handles.v1.ByteListErrorSeq2YieldFuncResponse
-	25, // 71: handles.v1.BundlePruneFunc.Call:output_type -> handles.v1.BundlePruneFuncResponse
-	27, // 72: handles.v1.BundlePruneFuncUnwantedFunc.Call:output_type -> handles.v1.BundlePruneFuncUnwantedFuncResponse
-	29, // 73: handles.v1.Conn.Close:output_type -> handles.v1.ConnCloseResponse
-	33, // 74: handles.v1.SubscribeNotifyFunc.Call:output_type -> handles.v1.SubscribeNotifyFuncResponse
-	37, // 75: handles.v1.StringSeq.Call:output_type -> handles.v1.StringSeqResponse
-	39, // 76: handles.v1.StringSeqYieldFunc.Call:output_type -> handles.v1.StringSeqYieldFuncResponse
-	58, // [58:77] is the sub-list for method output_type
-	39, // [39:58] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	43, // 3: handles.v1.TradeResponse.go_handles:type_name -> goplugin.v1.ServiceHandle
+	43, // 4: handles.v1.TradeResponse.go_context:type_name -> goplugin.v1.ServiceHandle
+	44, // 5: handles.v1.Bundle.reader:type_name -> goplugin.v1.ReaderHandle
+	44, // 6: handles.v1.Bundle.read_closer:type_name -> goplugin.v1.ReaderHandle
+	45, // 7: handles.v1.Bundle.writer:type_name -> goplugin.v1.WriterHandle
+	45, // 8: handles.v1.Bundle.write_closer:type_name -> goplugin.v1.WriterHandle
+	43, // 9: handles.v1.Bundle.file:type_name -> goplugin.v1.ServiceHandle
+	43, // 10: handles.v1.Bundle.session:type_name -> goplugin.v1.ServiceHandle
+	43, // 11: handles.v1.Bundle.sessions:type_name -> goplugin.v1.ServiceHandle
+	43, // 12: handles.v1.Bundle.namer:type_name -> goplugin.v1.ServiceHandle
+	43, // 13: handles.v1.Bundle.map:type_name -> goplugin.v1.ServiceHandle
+	43, // 14: handles.v1.Bundle.rows:type_name -> goplugin.v1.ServiceHandle
+	43, // 15: handles.v1.Bundle.prune:type_name -> goplugin.v1.ServiceHandle
+	43, // 16: handles.v1.Bundle.conn:type_name -> goplugin.v1.ServiceHandle
+	43, // 17: handles.v1.Bundle.reader_at:type_name -> goplugin.v1.ServiceHandle
+	5,  // 18: handles.v1.FileReadResponse.error:type_name -> handles.v1.Error
+	42, // 19: handles.v1.Error.fields:type_name -> handles.v1.Error.FieldsEntry
+	5,  // 20: handles.v1.Error.wraps:type_name -> handles.v1.Error
+	5,  // 21: handles.v1.FileSeekResponse.error:type_name -> handles.v1.Error
+	5,  // 22: handles.v1.FileReadAtResponse.error:type_name -> handles.v1.Error
+	5,  // 23: handles.v1.SessionNameResponse.error:type_name -> handles.v1.Error
+	5,  // 24: handles.v1.SessionCloseResponse.error:type_name -> handles.v1.Error
+	5,  // 25: handles.v1.NamerNameResponse.error:type_name -> handles.v1.Error
+	43, // 26: handles.v1.BundleMapFuncRequest.arg1:type_name -> goplugin.v1.ServiceHandle
+	43, // 27: handles.v1.ByteListErrorSeq2Request.yield:type_name -> goplugin.v1.ServiceHandle
+	5,  // 28: handles.v1.ByteListErrorSeq2YieldFuncRequest.arg2:type_name -> handles.v1.Error
+	43, // 29: handles.v1.BundlePruneFuncRequest.unwanted:type_name -> goplugin.v1.ServiceHandle
+	5,  // 30: handles.v1.ConnCloseResponse.error:type_name -> handles.v1.Error
+	5,  // 31: handles.v1.ReaderAtReadAtResponse.error:type_name -> handles.v1.Error
+	43, // 32: handles.v1.SubscribeRequest.notify:type_name -> goplugin.v1.ServiceHandle
+	5,  // 33: handles.v1.SubscribeResponse.error:type_name -> handles.v1.Error
+	5,  // 34: handles.v1.SubscribeNotifyFuncResponse.error:type_name -> handles.v1.Error
+	43, // 35: handles.v1.NamesRequest.sessions:type_name -> goplugin.v1.ServiceHandle
+	43, // 36: handles.v1.NamesResponse.result:type_name -> goplugin.v1.ServiceHandle
+	5,  // 37: handles.v1.NamesResponse.error:type_name -> handles.v1.Error
+	43, // 38: handles.v1.NamesResponse.go_handles:type_name -> goplugin.v1.ServiceHandle
+	43, // 39: handles.v1.NamesResponse.sessions_after:type_name -> goplugin.v1.ServiceHandle
+	43, // 40: handles.v1.StringSeqRequest.yield:type_name -> goplugin.v1.ServiceHandle
+	0,  // 41: handles.v1.Hub.Trade:input_type -> handles.v1.TradeRequest
+	32, // 42: handles.v1.Hub.Subscribe:input_type -> handles.v1.SubscribeRequest
+	36, // 43: handles.v1.Hub.Names:input_type -> handles.v1.NamesRequest
+	3,  // 44: handles.v1.File.Read:input_type -> handles.v1.FileReadRequest
+	6,  // 45: handles.v1.File.Seek:input_type -> handles.v1.FileSeekRequest
+	8,  // 46: handles.v1.File.ReadAt:input_type -> handles.v1.FileReadAtRequest
+	10, // 47: handles.v1.Session.Name:input_type -> handles.v1.SessionNameRequest
+	12, // 48: handles.v1.Session.Close:input_type -> handles.v1.SessionCloseRequest
+	14, // 49: handles.v1.Namer.Name:input_type -> handles.v1.NamerNameRequest
+	16, // 50: handles.v1.BundleMapFunc.Call:input_type -> handles.v1.BundleMapFuncRequest
+	18, // 51: handles.v1.BundleMapFuncArg1Func.Call:input_type -> handles.v1.BundleMapFuncArg1FuncRequest
+	20, // 52: handles.v1.ByteListErrorSeq2.Call:input_type -> handles.v1.ByteListErrorSeq2Request
+	22, // 53: handles.v1.ByteListErrorSeq2YieldFunc.Call:input_type -> handles.v1.ByteListErrorSeq2YieldFuncRequest
+	24, // 54: handles.v1.BundlePruneFunc.Call:input_type -> handles.v1.BundlePruneFuncRequest
+	26, // 55: handles.v1.BundlePruneFuncUnwantedFunc.Call:input_type -> handles.v1.BundlePruneFuncUnwantedFuncRequest
+	28, // 56: handles.v1.Conn.Close:input_type -> handles.v1.ConnCloseRequest
+	30, // 57: handles.v1.ReaderAt.ReadAt:input_type -> handles.v1.ReaderAtReadAtRequest
+	34, // 58: handles.v1.SubscribeNotifyFunc.Call:input_type -> handles.v1.SubscribeNotifyFuncRequest
+	38, // 59: handles.v1.StringSeq.Call:input_type -> handles.v1.StringSeqRequest
+	40, // 60: handles.v1.StringSeqYieldFunc.Call:input_type -> handles.v1.StringSeqYieldFuncRequest
+	1,  // 61: handles.v1.Hub.Trade:output_type -> handles.v1.TradeResponse
+	33, // 62: handles.v1.Hub.Subscribe:output_type -> handles.v1.SubscribeResponse
+	37, // 63: handles.v1.Hub.Names:output_type -> handles.v1.NamesResponse
+	4,  // 64: handles.v1.File.Read:output_type -> handles.v1.FileReadResponse
+	7,  // 65: handles.v1.File.Seek:output_type -> handles.v1.FileSeekResponse
+	9,  // 66: handles.v1.File.ReadAt:output_type -> handles.v1.FileReadAtResponse
+	11, // 67: handles.v1.Session.Name:output_type -> handles.v1.SessionNameResponse
+	13, // 68: handles.v1.Session.Close:output_type -> handles.v1.SessionCloseResponse
+	15, // 69: handles.v1.Namer.Name:output_type -> handles.v1.NamerNameResponse
+	17, // 70: handles.v1.BundleMapFunc.Call:output_type -> handles.v1.BundleMapFuncResponse
+	19, // 71: handles.v1.BundleMapFuncArg1Func.Call:output_type -> handles.v1.BundleMapFuncArg1FuncResponse
+	21, // 72: handles.v1.ByteListErrorSeq2.Call:output_type -> handles.v1.ByteListErrorSeq2Response
+	23, // 73: handles.v1.ByteListErrorSeq2YieldFunc.Call:output_type -> handles.v1.ByteListErrorSeq2YieldFuncResponse
+	25, // 74: handles.v1.BundlePruneFunc.Call:output_type -> handles.v1.BundlePruneFuncResponse
+	27, // 75: handles.v1.BundlePruneFuncUnwantedFunc.Call:output_type -> handles.v1.BundlePruneFuncUnwantedFuncResponse
+	29, // 76: handles.v1.Conn.Close:output_type -> handles.v1.ConnCloseResponse
+	31, // 77: handles.v1.ReaderAt.ReadAt:output_type -> handles.v1.ReaderAtReadAtResponse
+	35, // 78: handles.v1.SubscribeNotifyFunc.Call:output_type -> handles.v1.SubscribeNotifyFuncResponse
+	39, // 79: handles.v1.StringSeq.Call:output_type -> handles.v1.StringSeqResponse
+	41, // 80: handles.v1.StringSeqYieldFunc.Call:output_type -> handles.v1.StringSeqYieldFuncResponse
+	61, // [61:81] is the sub-list for method output_type
+	41, // [41:61] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_handles_v1_handles_proto_init() }
@@ -2629,17 +2776,18 @@ func file_handles_v1_handles_proto_init() {
 	file_handles_v1_handles_proto_msgTypes[29].OneofWrappers = []any{}
 	file_handles_v1_handles_proto_msgTypes[31].OneofWrappers = []any{}
 	file_handles_v1_handles_proto_msgTypes[33].OneofWrappers = []any{}
-	file_handles_v1_handles_proto_msgTypes[34].OneofWrappers = []any{}
 	file_handles_v1_handles_proto_msgTypes[35].OneofWrappers = []any{}
+	file_handles_v1_handles_proto_msgTypes[36].OneofWrappers = []any{}
+	file_handles_v1_handles_proto_msgTypes[37].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_handles_v1_handles_proto_rawDesc), len(file_handles_v1_handles_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   41,
+			NumMessages:   43,
 			NumExtensions: 0,
-			NumServices:   14,
+			NumServices:   15,
 		},
 		GoTypes:           file_handles_v1_handles_proto_goTypes,
 		DependencyIndexes: file_handles_v1_handles_proto_depIdxs,

@@ -310,6 +310,104 @@ func (c remoteConn) Close(ctx context.Context) (err error) {
 }
 
 // This type crosses as a handle.
+var _ = wrap.Register(wrapped, wrap.Service[io.ReaderAt]{
+	Name:   "handles.v1.ReaderAt",
+	Source: "handles/v1/handles.proto",
+	Optional: []string{
+		"goplugin.io.v1.Reader",
+		"goplugin.io.v1.Writer",
+		"goplugin.io.v1.Closer",
+		"goplugin.io.v1.Seeker",
+		"goplugin.io.v1.WriterTo",
+		"goplugin.io.v1.WriterAt",
+		"goplugin.io.v1.ReaderFrom",
+		"goplugin.io.v1.ByteReader",
+		"goplugin.io.v1.ByteScanner",
+		"goplugin.io.v1.RuneReader",
+		"goplugin.io.v1.RuneScanner",
+		"goplugin.io.v1.StringWriter",
+		"goplugin.io.v1.ByteWriter",
+	},
+	Methods: []wrap.Method[io.ReaderAt]{
+		wrap.NewMethod[io.ReaderAt, ReaderAtReadAtRequest, ReaderAtReadAtResponse]("ReadAt", io.ReaderAt.ReadAt),
+	},
+	NewClient: newReaderAtProxy,
+})
+
+// remoteReaderAt calls handles.v1.ReaderAt in another process.
+type remoteReaderAt struct{ *client }
+
+func (c remoteReaderAt) ReadAt(p []byte, off int64) (n int, err error) {
+	c.client.Call("ReadAt", &p, &off, &n, &err)
+	return n, err
+}
+
+func (c remoteReaderAt) Read(p []byte) (n int, err error) {
+	c.client.Call("Read", &p, &n, &err)
+	return n, err
+}
+
+func (c remoteReaderAt) Write(p []byte) (n int, err error) {
+	c.client.Call("Write", &p, &n, &err)
+	return n, err
+}
+
+func (c remoteReaderAt) Close() (err error) {
+	c.client.Call("Close", &err)
+	return err
+}
+
+func (c remoteReaderAt) Seek(offset int64, whence int) (result int64, err error) {
+	c.client.Call("Seek", &offset, &whence, &result, &err)
+	return result, err
+}
+
+func (c remoteReaderAt) WriteTo(w io.Writer) (n int64, err error) {
+	c.client.Call("WriteTo", &w, &n, &err)
+	return n, err
+}
+
+func (c remoteReaderAt) WriteAt(p []byte, off int64) (n int, err error) {
+	c.client.Call("WriteAt", &p, &off, &n, &err)
+	return n, err
+}
+
+func (c remoteReaderAt) ReadFrom(r io.Reader) (n int64, err error) {
+	c.client.Call("ReadFrom", &r, &n, &err)
+	return n, err
+}
+
+func (c remoteReaderAt) ReadByte() (result byte, err error) {
+	c.client.Call("ReadByte", &result, &err)
+	return result, err
+}
+
+func (c remoteReaderAt) UnreadByte() (err error) {
+	c.client.Call("UnreadByte", &err)
+	return err
+}
+
+func (c remoteReaderAt) ReadRune() (r rune, size int, err error) {
+	c.client.Call("ReadRune", &r, &size, &err)
+	return r, size, err
+}
+
+func (c remoteReaderAt) UnreadRune() (err error) {
+	c.client.Call("UnreadRune", &err)
+	return err
+}
+
+func (c remoteReaderAt) WriteString(s string) (n int, err error) {
+	c.client.Call("WriteString", &s, &n, &err)
+	return n, err
+}
+
+func (c remoteReaderAt) WriteByte(c_ byte) (err error) {
+	c.client.Call("WriteByte", &c_, &err)
+	return err
+}
+
+// This type crosses as a handle.
 var _ = wrap.Register(wrapped, wrap.Service[func(string) error]{
 	Name:   "handles.v1.SubscribeNotifyFunc",
 	Source: "handles/v1/handles.proto",
@@ -778,5 +876,893 @@ func newFileProxy(c *client) handles.File {
 			handles.File
 		}
 		return struct{ with }{remoteFile{c}}
+	}
+}
+
+// newReaderAtProxy returns a proxy that has the optional interfaces of its value, and no others.
+// Go cannot make a type while it runs, so there is one for each combination.
+func newReaderAtProxy(c *client) io.ReaderAt {
+	switch has := c.Optional(); {
+	case has&0x1fd7 == 0x1fd7:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Closer
+			io.WriterTo
+			io.ReaderFrom
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x1fd3 == 0x1fd3:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.WriterTo
+			io.ReaderFrom
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x79d == 0x79d:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Closer
+			io.Seeker
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x87f == 0x87f:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Closer
+			io.Seeker
+			io.WriterTo
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x7f == 0x7f:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Closer
+			io.Seeker
+			io.WriterTo
+			io.WriterAt
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x795 == 0x795:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Closer
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x799 == 0x799:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Seeker
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x87b == 0x87b:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.WriterTo
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x3f == 0x3f:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Closer
+			io.Seeker
+			io.WriterTo
+			io.WriterAt
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x5f == 0x5f:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Closer
+			io.Seeker
+			io.WriterTo
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x6f == 0x6f:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Closer
+			io.Seeker
+			io.WriterAt
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x77 == 0x77:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Closer
+			io.WriterTo
+			io.WriterAt
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x7b == 0x7b:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.WriterTo
+			io.WriterAt
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x791 == 0x791:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x82f == 0x82f:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Closer
+			io.Seeker
+			io.WriterAt
+			io.StringWriter
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x1f == 0x1f:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Closer
+			io.Seeker
+			io.WriterTo
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x2f == 0x2f:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Closer
+			io.Seeker
+			io.WriterAt
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x37 == 0x37:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Closer
+			io.WriterTo
+			io.WriterAt
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x3b == 0x3b:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.WriterTo
+			io.WriterAt
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x4f == 0x4f:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Closer
+			io.Seeker
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x57 == 0x57:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Closer
+			io.WriterTo
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x5b == 0x5b:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.WriterTo
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x67 == 0x67:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Closer
+			io.WriterAt
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x6b == 0x6b:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.WriterAt
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x6e == 0x6e:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Writer
+			io.Closer
+			io.Seeker
+			io.WriterAt
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x73 == 0x73:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.WriterTo
+			io.WriterAt
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x784 == 0x784:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Closer
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x82b == 0x82b:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.WriterAt
+			io.StringWriter
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x1846 == 0x1846:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Writer
+			io.Closer
+			io.ReaderFrom
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0xf == 0xf:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Closer
+			io.Seeker
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x17 == 0x17:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Closer
+			io.WriterTo
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x1b == 0x1b:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.WriterTo
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x1d == 0x1d:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Closer
+			io.Seeker
+			io.WriterTo
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x27 == 0x27:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Closer
+			io.WriterAt
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x2b == 0x2b:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.WriterAt
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x2e == 0x2e:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Writer
+			io.Closer
+			io.Seeker
+			io.WriterAt
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x33 == 0x33:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.WriterTo
+			io.WriterAt
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x47 == 0x47:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Closer
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x4b == 0x4b:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x4e == 0x4e:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Writer
+			io.Closer
+			io.Seeker
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x53 == 0x53:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.WriterTo
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x63 == 0x63:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.WriterAt
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x66 == 0x66:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Writer
+			io.Closer
+			io.WriterAt
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x6a == 0x6a:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Writer
+			io.Seeker
+			io.WriterAt
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x780 == 0x780:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x1842 == 0x1842:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Writer
+			io.ReaderFrom
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x7 == 0x7:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Closer
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0xb == 0xb:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Seeker
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0xd == 0xd:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Closer
+			io.Seeker
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0xe == 0xe:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Writer
+			io.Closer
+			io.Seeker
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x13 == 0x13:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.WriterTo
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x15 == 0x15:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Closer
+			io.WriterTo
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x19 == 0x19:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Seeker
+			io.WriterTo
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x23 == 0x23:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.WriterAt
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x26 == 0x26:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Writer
+			io.Closer
+			io.WriterAt
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x2a == 0x2a:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Writer
+			io.Seeker
+			io.WriterAt
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x43 == 0x43:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x46 == 0x46:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Writer
+			io.Closer
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x4a == 0x4a:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Writer
+			io.Seeker
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x62 == 0x62:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Writer
+			io.WriterAt
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x184 == 0x184:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Closer
+			io.ByteReader
+			io.ByteScanner
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x284 == 0x284:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Closer
+			io.ByteReader
+			io.RuneReader
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x604 == 0x604:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Closer
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x1804 == 0x1804:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Closer
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x3 == 0x3:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x5 == 0x5:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Closer
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x6 == 0x6:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Writer
+			io.Closer
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x9 == 0x9:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Seeker
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0xa == 0xa:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Writer
+			io.Seeker
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0xc == 0xc:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Closer
+			io.Seeker
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x11 == 0x11:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.WriterTo
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x22 == 0x22:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Writer
+			io.WriterAt
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x42 == 0x42:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Writer
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x84 == 0x84:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Closer
+			io.ByteReader
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x180 == 0x180:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.ByteReader
+			io.ByteScanner
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x204 == 0x204:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Closer
+			io.RuneReader
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x280 == 0x280:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.ByteReader
+			io.RuneReader
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x600 == 0x600:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x804 == 0x804:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Closer
+			io.StringWriter
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x1004 == 0x1004:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Closer
+			io.ByteWriter
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x1800 == 0x1800:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x1 == 0x1:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x2 == 0x2:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Writer
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x4 == 0x4:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Closer
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x8 == 0x8:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Seeker
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x80 == 0x80:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.ByteReader
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x200 == 0x200:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.RuneReader
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x800 == 0x800:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.StringWriter
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x1000 == 0x1000:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.ByteWriter
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	default:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+		}
+		return struct{ with }{remoteReaderAt{c}}
 	}
 }
