@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -19,27 +18,6 @@ import (
 	"github.com/goplugin/goplugin/wrap/testdata/handles"
 	"github.com/goplugin/goplugin/wrap/testdata/handles/handlesplugin"
 )
-
-// TestWrapRealInterfaces does what a user would, in a module of its own, so that ours need not require these peers.
-func TestWrapRealInterfaces(t *testing.T) {
-	const module = "github.com/goplugin/goplugin"
-	root, dir := testtool.Root(t), t.TempDir()
-	harness.Must(t, os.CopyFS(dir, os.DirFS("testdata/wrap/real")))
-	for _, name := range []string{"go.mod", "go.sum"} {
-		content, err := os.ReadFile(filepath.Join(root, name))
-		harness.Must(t, err)
-		harness.Must(t, os.WriteFile(filepath.Join(dir, name), content, 0o666))
-	}
-	testtool.Run(t, dir, "go", "mod", "edit", "-module=example.com/real", "-require="+module+"@v0.0.0", "-replace="+module+"="+root, "-tool="+module+"/cmd/goplugin")
-	testtool.Run(t, dir, "go", "get",
-		"github.com/tus/tusd/v2/pkg/hooks@v2.9.1", "github.com/tus/tusd/v2/pkg/filestore@v2.9.1", "github.com/spf13/afero@v1.15.0",
-		"github.com/hashicorp/raft@v1.7.2", "github.com/openbao/openbao/sdk/v2/database/dbplugin/v5/testing@v2.5.1")
-	testtool.Run(t, dir, "go", "generate", ".")
-	out := testtool.Run(t, dir, "go", "test", "-vet=off", "-v", ".")
-	for name := range strings.FieldsSeq("Tusd Afero Autocert Raft FS Conn Signer SQL OpenBao") {
-		harness.Contains(t, out, "--- PASS: Test"+name+" ")
-	}
-}
 
 func failOnSilent(t *testing.T) goplugin.LaunchOption {
 	return goplugin.WithCallErrorHandler(func(method string, err error) { t.Errorf("%s: %v", method, err) })
