@@ -56,7 +56,7 @@ var examples = map[string]example{
 	"Seal": {new(exactplugin.SealRequest), new(exactplugin.SealResponse), func() []any {
 		buffer := []byte("plaintext and room")
 		return []any{buffer[:0], buffer[:9]}
-	}, func(dst, plaintext []byte) ([]byte, error) { return append(dst, "the sealed text"...), nil }},
+	}, func(dst, _ []byte) ([]byte, error) { return append(dst, "the sealed text"...), nil }},
 	"Scan": {new(exactplugin.ScanRequest), new(exactplugin.ScanResponse), func() []any {
 		list := []int16{1, 2}
 		return []any{[]any{list, list, map[any]any{1: "a"}, &exact.Square{}}, map[string]string{"a": "b"}}
