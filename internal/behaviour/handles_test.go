@@ -70,6 +70,7 @@ func (s subject) testHandles(t *testing.T) {
 	t.Run("services_of_the_plugin", p.testPluginServiceHandles)
 	t.Run("services_that_come_back", p.testReturnedServiceHandles)
 	t.Run("life", p.testHandleLife)
+	t.Run("loss", p.testHandleLoss)
 	t.Run("stdout_is_never_closed", p.testSharedStdout)
 	t.Run("a_clean_close", func(t *testing.T) { must(t, p.Close()) })
 }

@@ -5,7 +5,7 @@ import { status } from "@grpc/grpc-js";
 
 import { invoke, type Binding, type Method } from "./binding.js";
 import { receiveOnly, type Inbound } from "./carrier.js";
-import { handlesIn, isObject } from "./contents.js";
+import { canHoldHandle, handlesIn, isObject } from "./contents.js";
 import { fit, type Failure } from "./failure.js";
 import type { Host } from "./host.js";
 import { Interception, type Interceptor } from "./interceptor.js";
@@ -55,6 +55,9 @@ export class Incoming {
   async reject(failure: Failure): Promise<void> {
     const { table, maxHeaderSize } = this.#host;
     await table.takeBack(this.#unsent);
+    if (canHoldHandle(this.#method.desc.output)) {
+      await table.closeUnsent(this.#handling.loans ?? []);
+    }
     await this.scope.chores;
     try {
       this.scope.flushHeader();

@@ -95,7 +95,12 @@ function checkHealth(request: Buffer): Buffer {
  * Closes the handles that the host's caller never saw, and replies when the handler has returned.
  */
 async function abandon({ ledger, link }: Controls, request: Buffer): Promise<Uint8Array> {
-  const { call, received } = decode(AbandonedCallSchema, request);
+  const { call, received, unseen } = decode(AbandonedCallSchema, request);
+  if (call === 0n) {
+    // The notice names no call, only handles in fields that the host's .proto lacks.
+    void link().table.takeBack(unseen);
+    return empty;
+  }
   const returned = ledger.abandon(call.toString());
   // A value that is slow to close must not keep the call's place.
   void link().table.abandon(call.toString(), Number(received));

@@ -26,8 +26,9 @@ const rules: Record<keyof ShareOptions, Rule> = { signal: signalRule, onClose: c
  * Lets the host read some bytes, a stream or a generator. A chunk is taken only when the host asks
  * for more. Closing the handle destroys a stream other than stdin, and ends a generator.
  *
- * A handle in a response lasts until the host closes it, and is closed if the response is lost. Any
- * other ends with the handler, unless the context is detached, and what it refers to stays open.
+ * A handle in a response lasts until the host closes it, and is closed if the response is lost or
+ * the handler fails first. Any other ends with the handler, unless the context is detached, and
+ * what it refers to stays open.
  */
 export function shareReader(context: Context, source: Source, options: ShareOptions = {}): Lease {
   return share("shareReader", context, readerOf(source), options);

@@ -2,7 +2,8 @@
 //
 // A handle is lent until a response carries it: it ends with its handler, and its value stays open.
 // A handle in a response is given: it lasts until the host closes it. If the host never can,
-// because the response was lost or the host has gone, the table closes the value.
+// because the handler has failed, the response did not reach the host's code or the host has gone,
+// the table closes the value.
 
 import { randomBytes } from "node:crypto";
 
@@ -123,7 +124,12 @@ export class Table {
     return entries.map(({ id }) => id);
   }
 
-  /** Closes the handles of a response that cannot be sent, unless the host has them otherwise. */
+  /** Closes the handles that a failed handler had yet to send. */
+  async closeUnsent(loans: Iterable<bigint>): Promise<void> {
+    await this.#closeUnasked([...loans].filter((id) => !this.#entries.get(id)?.sent));
+  }
+
+  /** Closes handles that a response did not bring to the host, unless it has them otherwise. */
   async takeBack(ids: readonly bigint[]): Promise<void> {
     await this.#closeUnasked(ids.filter((id) => this.#entries.get(id)?.parcel));
   }

@@ -126,8 +126,8 @@ class Context:
         """Lets the host read a binary file, plain or async. Closing the handle closes the file.
 
         A handle in a response lasts until the host closes it, and is closed if the response is
-        lost. Any other ends with the handler, unless it is shared with keep, and its file stays
-        open. The standard streams are never closed.
+        lost or the handler fails first. Any other ends with the handler, unless it is shared with
+        keep, and its file stays open. The standard streams are never closed.
         """
         from goplugin.v1.handles_pb2 import ReaderHandle
 

@@ -118,6 +118,10 @@ class Control:
 
     def abandon(self, request: AbandonedCall, context: Context) -> Empty:
         """Closes the handles that the caller never saw, and replies once the handler returns."""
+        if request.call == 0:
+            # The notice names no call, only handles in fields that the host's .proto lacks.
+            pool.submit(self._endpoint.shared.take_back, list(request.unseen))
+            return Empty()
         handler = self._endpoint.ledger.abandon(str(request.call))
         # A value that is slow to close must not keep the call's place.
         pool.submit(self._endpoint.shared.abandon, str(request.call), request.received)

@@ -254,6 +254,8 @@ class Incoming:
             if self._unsent:
                 # Closing a value may block, which the event loop must not.
                 pool.submit(endpoint.shared.take_back, self._unsent)
+            if self.status is not None and self._route.gives_handles:
+                endpoint.shared.close_unsent(self._handling)
             endpoint.shared.end_loans(self._handling)
             self._scope.cancel()
         finally:

@@ -2,7 +2,8 @@
 
 A handle is lent until a response carries it: it ends with its handler, and its value stays open.
 A handle in a response is given: it lasts until the host closes it. If the host never can, because
-the response was lost or the host has gone, the table closes the value.
+the handler has failed, the response did not reach the host's code or the host has gone, the table
+closes the value.
 """
 
 import itertools
@@ -112,7 +113,7 @@ class Table:
         return numbers
 
     def take_back(self, numbers: Iterable[int]) -> None:
-        """Closes the handles of a response that is lost, unless the host has them otherwise."""
+        """Closes handles that a response did not bring to the host, unless it has them otherwise."""
         with self._lock:
             lost = [self.remove(number) for number, entry in self._live(numbers) if entry.parcel is not None]
         _close_unasked(shared for shared in lost if shared is not None)
@@ -122,6 +123,13 @@ class Table:
         with self._lock:
             places = self._unconfirmed.get(call, {}).copy()
         self.take_back(number for number, place in places.items() if place >= received)
+
+    def close_unsent(self, lender: Handling) -> None:
+        """Ends the handles that a failed handler had yet to send, and starts to close them."""
+        with self._lock:
+            unsent = [self.remove(number) for number, entry in self._live(list(lender.loans)) if not entry.sent]
+        if unsent:
+            pool.submit(_close_unasked, filter(None, unsent))
 
     def end_loans(self, lender: Handling) -> None:
         """Says that a handler has returned."""
