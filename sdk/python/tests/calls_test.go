@@ -56,6 +56,7 @@ func (p *session) testErrors(t *testing.T) {
 		"raise_sentinel":     errMissing,
 		"open_missing_file":  fs.ErrNotExist,
 		"fail_in_task_group": status.Error(codes.Aborted, "in a task"),
+		"pass_on_trailer":    status.Error(codes.Aborted, "its own"),
 	} {
 		if _, err := p.probe.Do(bounded(t), &message{Op: op}); !errors.Is(err, want) {
 			t.Errorf("%s: got %v, want %v", op, err, want)

@@ -56,6 +56,7 @@ func TestPlugin(t *testing.T) {
 		t.Run("streams", pure.testStreams)
 		t.Run("handles", pure.testHandles)
 	})
+	t.Run("errors on gRPC", launch(t, path, goplugin.WithoutDirectLane()).testErrors)
 	t.Run("lanes", func(t *testing.T) { testLanes(t, path) })
 	t.Run("life", func(t *testing.T) { testLife(t, path) })
 }

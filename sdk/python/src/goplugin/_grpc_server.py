@@ -141,7 +141,9 @@ def _end(call: Incoming, rpc: grpc.ServicerContext) -> None:
 
 
 def _abort(rpc: grpc.ServicerContext, status: Status, trailer: Metadata) -> NoReturn:
-    rpc.set_trailing_metadata([*trailer, (DETAILS_KEY, status.serialize())] if status.details else trailer)
+    # A trailer that is passed on from another server describes another error.
+    pairs = [(key, value) for key, value in trailer if key != DETAILS_KEY]
+    rpc.set_trailing_metadata([*pairs, (DETAILS_KEY, status.serialize())] if status.details else pairs)
     rpc.abort(_CODES[status.code], status.message)
 
 

@@ -128,6 +128,11 @@ class Probe(probe_goplugin.Probe):
     def raise_sentinel(self, request, context):
         raise MissingError("no such key")
 
+    def pass_on_trailer(self, request, context):
+        # This is a google.rpc.Status with the code NOT_FOUND, as in the trailer of another server.
+        context.add_trailer("grpc-status-details-bin", b"\x08\x05")
+        raise StatusError(Code.ABORTED, "its own")
+
     def open_missing_file(self, request, context):
         with open("/no/such/file"):
             pass
