@@ -169,12 +169,14 @@ class Panic(_message.Message):
     def __init__(self, value: _Optional[str] = ..., stack: _Optional[str] = ...) -> None: ...
 
 class AbandonedCall(_message.Message):
-    __slots__ = ("call", "received")
+    __slots__ = ("call", "received", "unseen")
     CALL_FIELD_NUMBER: _ClassVar[int]
     RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    UNSEEN_FIELD_NUMBER: _ClassVar[int]
     call: int
     received: int
-    def __init__(self, call: _Optional[int] = ..., received: _Optional[int] = ...) -> None: ...
+    unseen: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, call: _Optional[int] = ..., received: _Optional[int] = ..., unseen: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class HandleCount(_message.Message):
     __slots__ = ("live",)
