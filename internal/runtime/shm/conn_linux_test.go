@@ -40,10 +40,9 @@ func socketPair(tb testing.TB) (a, b *net.UnixConn) {
 // exchange runs both parts. The host's talk goes through edit, as if TLS carried it.
 func exchange(tb testing.TB, budget *memory.Budget, edit func(io.ReadWriter) io.ReadWriter) (host, plugin *Conn) {
 	hostRaw, pluginRaw := socketPair(tb)
-	hostSecure, pluginSecure := socketPair(tb)
 	var both sync.WaitGroup
-	both.Go(func() { host = must(Offer(edit(hostSecure), hostRaw, budget, 0)) })
-	both.Go(func() { plugin = must(Accept(pluginSecure, pluginRaw)) })
+	both.Go(func() { host = must(Offer(edit(hostRaw), hostRaw, budget, 0)) })
+	both.Go(func() { plugin = must(Accept(pluginRaw, pluginRaw)) })
 	both.Wait()
 	for _, conn := range []*Conn{host, plugin} {
 		if conn != nil {

@@ -23,7 +23,8 @@ import (
 //
 // TLS does not cover a descriptor, so a process that only relayed the TLS records could take the
 // region or substitute its own. The host therefore asks the kernel who holds the socket's other
-// end, and the plugin looks for the token.
+// end, and the plugin looks for the token. A sandbox has the host itself make that end for the
+// plugin, so there the host asks who has sent the plugin's second message.
 
 // Offer runs the host's part of the exchange, and charges the region to a budget. pid is the
 // plugin's process id as far as the host knows it, which for a plugin in a sandbox is not the id
@@ -39,12 +40,18 @@ func Offer(secure io.ReadWriter, raw net.Conn, budget *memory.Budget, pid int) (
 	var file *os.File
 	var token [tokenSize]byte
 	peer := peerPID(socket)
-	if peer != 0 && (peer == int(stated) || peer == pid) {
+	isPlugin := func(id int) bool { return id != 0 && (id == int(stated) || id == pid) }
+	bySender := !isPlugin(peer) && peer == os.Getpid() && nameSenders(socket, true) == nil
+	if isPlugin(peer) || bySender {
 		conn, file = create(socket, budget, &token)
 	}
 	_, err = secure.Write(token[:])
 	if conn == nil {
 		return nil, err
+	}
+	if bySender && !isPlugin(nextSender(socket)) {
+		_ = file.Close() // Nothing has been written.
+		file = nil
 	}
 	accepted, err := handOver(secure, socket, file)
 	if !accepted {
@@ -85,6 +92,7 @@ func create(socket *net.UnixConn, budget *memory.Budget, token *[tokenSize]byte)
 	return conn, file
 }
 
+// handOver sends its byte alone if file is nil, and then accepts nothing.
 func handOver(secure io.Reader, socket *net.UnixConn, file *os.File) (accepted bool, err error) {
 	defer func() { _ = file.Close() }() // The mapping keeps the region.
 	var answer [1]byte
@@ -95,7 +103,7 @@ func handOver(secure io.Reader, socket *net.UnixConn, file *os.File) (accepted b
 	if err == nil {
 		_, err = io.ReadFull(secure, answer[:])
 	}
-	return err == nil && answer[0] == 1, err
+	return err == nil && file != nil && answer[0] == 1, err
 }
 
 // Accept runs the plugin's part of the exchange. It returns neither result if the lane must go on

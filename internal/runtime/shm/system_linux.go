@@ -67,7 +67,11 @@ func unmapRegion(region []byte) { _ = unix.Munmap(region) } // It fails only for
 func discardPages(part []byte) { _ = unix.Madvise(part, unix.MADV_REMOVE) } // After a failure the pages merely stay.
 
 func sendRegion(socket *net.UnixConn, file *os.File) error {
-	_, _, err := socket.WriteMsgUnix([]byte{0}, unix.UnixRights(int(file.Fd())), nil)
+	var rights []byte
+	if file != nil {
+		rights = unix.UnixRights(int(file.Fd()))
+	}
+	_, _, err := socket.WriteMsgUnix([]byte{0}, rights, nil)
 	return err
 }
 
@@ -107,6 +111,44 @@ func peerPID(socket *net.UnixConn) (pid int) {
 				pid = int(credentials.Pid)
 			}
 		})
+	}
+	return pid
+}
+
+// nameSenders has the kernel record who sends each message from now on, or stop doing so.
+func nameSenders(socket *net.UnixConn, on bool) error {
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return err
+	}
+	value := 0
+	if on {
+		value = 1
+	}
+	closed := raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_PASSCRED, value) })
+	return errors.Join(closed, err)
+}
+
+// nextSender waits for a message, and returns the process that sent it, or 0 if that is not known.
+// The message stays unread.
+func nextSender(socket *net.UnixConn) (pid int) {
+	defer func() { _ = nameSenders(socket, false) }() // The record only costs a little time.
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return 0
+	}
+	// The credentials fill the buffer, so no descriptor that the sender has added can arrive.
+	control := make([]byte, unix.CmsgSpace(unix.SizeofUcred))
+	var size int
+	_ = raw.Read(func(fd uintptr) bool { // After a failure there are no credentials to find.
+		_, size, _, _, err = unix.Recvmsg(int(fd), make([]byte, 1), control, unix.MSG_PEEK)
+		return !errors.Is(err, unix.EAGAIN)
+	})
+	messages, _ := unix.ParseSocketControlMessage(control[:size])
+	for _, message := range messages {
+		if credentials, err := unix.ParseUnixCredentials(&message); err == nil {
+			pid = int(credentials.Pid)
+		}
 	}
 	return pid
 }

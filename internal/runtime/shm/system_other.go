@@ -20,3 +20,7 @@ func peerPID(*net.UnixConn) int                   { return 0 }
 func unmapRegion([]byte)                          {}
 func discardPages([]byte)                         {}
 func yield()                                      {}
+
+func nameSenders(*net.UnixConn, bool) error { return errors.ErrUnsupported }
+
+func nextSender(*net.UnixConn) int { return 0 }
