@@ -67,6 +67,9 @@ fuzz: ## Fuzz the parsers, the size estimate and shared memory, for FUZZTIME eac
 	go test -run '^$$' -fuzz '^FuzzLines$$' -fuzztime $(FUZZTIME) ./internal/runtime/logs
 	go test -run '^$$' -fuzz '^FuzzFrame$$' -fuzztime $(FUZZTIME) ./internal/runtime/lane
 	go test -run '^$$' -fuzz '^FuzzScribbler$$' -fuzztime $(FUZZTIME) ./internal/runtime/shm
+	go test -run '^$$' -fuzz '^FuzzArguments$$' -fuzztime $(FUZZTIME) ./internal/sandbox/supervisor
+	go test -run '^$$' -fuzz '^FuzzWalk$$' -fuzztime $(FUZZTIME) ./internal/sandbox/supervisor
+	go test -run '^$$' -fuzz '^FuzzAnswer$$' -fuzztime $(FUZZTIME) ./internal/sandbox/egress
 
 bench: ## Measure the runtimes beside go-plugin, Wasm and plain gRPC, and the generator beside protoc-gen-go-grpc
 	cd interop && go run ./bench

@@ -19,7 +19,7 @@ func TestAPinnedScriptInASandbox(t *testing.T) {
 	finder, _ := newFinder(t.TempDir())
 	dir := filepath.Join(finder.Dirs[0], "example.com/acme/greeter/1.0.0", platform)
 	write(t, filepath.Join(dir, "../node_modules/unpinned"), "")
-	write(t, filepath.Join(dir, "acme-greeter"), "#!/bin/sh\n[ -e \"${0%/*}/../node_modules\" ] && exit 1\n. \"${0%/*}/lib/dependency\"\n")
+	write(t, filepath.Join(dir, "acme-greeter"), "#!/bin/sh\ncat \"${0%/*}/../node_modules/unpinned\" && exit 1\n. \"${0%/*}/lib/dependency\"\n")
 	write(t, filepath.Join(dir, "lib/dependency"), "exec \"${0%/*}/lib/"+greeterFile+"\"\n")
 	write(t, filepath.Join(dir, "lib", greeterFile), read(t, goplugintest.Executable(t, greeterFile)))
 	hash, err := dirhash.HashDir(dir, "", dirhash.Hash1)

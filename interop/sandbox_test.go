@@ -14,6 +14,7 @@ import (
 	"github.com/goplugin/goplugin"
 	greetv1 "github.com/goplugin/goplugin/examples/gen/greet/v1"
 	"github.com/goplugin/goplugin/examples/gen/greet/v1/greetv1plugin"
+	"github.com/goplugin/goplugin/internal/runtime/process"
 	"github.com/goplugin/goplugin/internal/sandbox/sandboxtest"
 	"github.com/goplugin/goplugin/internal/tooling/testtool"
 	"github.com/goplugin/goplugin/interop/internal/harness"
@@ -75,4 +76,30 @@ func TestSandboxedHTTPClients(t *testing.T) {
 			log.Await(t, `refused a connection.* grant=other.test:`)
 		})
 	}
+}
+
+// TestSandboxedCondaPython has a Python whose trust roots lie in its own prefix, and outside lib.
+func TestSandboxedCondaPython(t *testing.T) {
+	sandboxtest.Require(t)
+	for _, variable := range process.TrustVariables() {
+		t.Setenv(variable, "") // This restores the variable afterwards.
+		harness.Must(t, os.Unsetenv(variable))
+	}
+	venv := t.TempDir()
+	testtool.Run(t, ".", testtool.Python(t), "-m", "venv", "--without-pip", venv)
+	const source = `import ssl, sys
+print(ssl.get_default_verify_paths().cafile, ssl.create_default_context().cert_store_stats(), file=sys.stderr)`
+	script := filepath.Join(venv, "script")
+	harness.Must(t, os.WriteFile(script, []byte("#!"+venv+"/bin/python3\n"+source), 0o700))
+	printedWith := func(opts ...goplugin.LaunchOption) string {
+		var printed strings.Builder
+		_, _, err := greetv1plugin.LaunchGreeter(t.Context(), script, append(opts, goplugin.WithOutput(nil, &printed))...)
+		harness.Contains(t, fmt.Sprint(err), "exit status 0")
+		return printed.String()
+	}
+	want := printedWith()
+	if strings.Contains(want, "'x509_ca': 0") {
+		t.Fatalf("the unconfined control has no trust roots: %s", want)
+	}
+	harness.Equal(t, "the trust roots", printedWith(sandbox.With(sandbox.Policy{Read: []string{venv}})), want)
 }

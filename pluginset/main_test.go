@@ -67,8 +67,8 @@ func (p plugin) Do(ctx context.Context, req *message) (*message, error) {
 	case "grow":
 		ballast = bytes.Repeat([]byte{1}, int(req.GetNumber()))
 		return &message{Number: int64(len(ballast))}, nil
-	case "stat":
-		_, err := os.Stat(req.GetText())
+	case "open":
+		_, err := os.ReadFile(req.GetText())
 		return req, err
 	case "callback":
 		host, err := probev1plugin.DispenseProbe(goplugin.Host(ctx))

@@ -109,15 +109,15 @@ func TestPluginUnderAnOldNameGetsItsOwnGrants(t *testing.T) {
 		return []goplugin.LaunchOption{sandbox.With(sandbox.Policy{Read: []string{grant.Load().(string)}})}
 	})
 	a := r.get("a")
-	r.ok(errOf(a.Do(r.ctx, &message{Op: "stat", Text: first})))
+	r.ok(errOf(a.Do(r.ctx, &message{Op: "open", Text: first})))
 
 	r.ok(os.Remove(r.path("a", "1.0.0")))
 	r.ok(r.set.Refresh(r.ctx))
 	grant.Store(second)
 	r.ok(os.Symlink(self, r.path("a", "1.0.0")))
 	r.ok(r.set.Refresh(r.ctx))
-	r.says(errOf(a.Do(r.ctx, &message{Op: "stat", Text: first})), "no such file")
-	r.ok(errOf(a.Do(r.ctx, &message{Op: "stat", Text: second})))
+	r.says(errOf(a.Do(r.ctx, &message{Op: "open", Text: first})), "no such file")
+	r.ok(errOf(a.Do(r.ctx, &message{Op: "open", Text: second})))
 }
 
 // endless opens a stream that its caller never ends, and returns the way to its error.

@@ -31,7 +31,7 @@ func TestSandboxedPlugins(t *testing.T) {
 	first := r.get("p0")
 	isConfined := func() {
 		r.Helper()
-		r.says(errOf(first.Do(r.ctx, &message{Op: "stat", Text: secret})), "no such file")
+		r.says(errOf(first.Do(r.ctx, &message{Op: "open", Text: secret})), "no such file")
 	}
 	isConfined()
 

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -40,6 +41,9 @@ func udpEcho(t *testing.T) string {
 	return socket.LocalAddr().String()
 }
 
+// mayLack lists the actions that a container, a kernel or a file system may itself refuse.
+var mayLack = []string{"io_uring", "unshare", "set-flags", "set-attribute", "get-attribute", "fast-open", "source-route"}
+
 // TestDenials tries each action in a sandbox, and then unconfined, where the action must succeed.
 func TestDenials(t *testing.T) {
 	readable, writable, outside := shortDir(t), shortDir(t), shortDir(t)
@@ -61,7 +65,18 @@ func TestDenials(t *testing.T) {
 	must(t, err)
 	defer func() { _, _ = file.Close(), unix.Close(leaked) }()
 
-	policy := sandbox.Policy{Read: []string{readable, nested}, Write: []string{writable}}
+	foreign, _ := echo(t, "unix", writable+"/foreign")
+	must(t, os.Symlink(socket, writable+"/to-socket"))
+	datagrams, err := net.ListenPacket("unixgram", outside+"/datagrams")
+	must(t, err)
+	defer func() { must(t, datagrams.Close()) }()
+	_ = unix.Setxattr(secret, "user.test", []byte("value"), 0) // A file system without these fails the control.
+
+	policy := sandbox.Policy{Read: []string{readable}, Write: []string{writable}}
+	needNamespaces := []string{"stat outside", "write in Read within Write"}
+	if hasNamespaces(t) {
+		policy.Read, needNamespaces = append(policy.Read, nested), nil
+	}
 	strict, control := launch(t, confined(t, policy)), launch(t)
 	policy.Subprocesses = true
 	parent := launch(t, confined(t, policy))
@@ -92,11 +107,37 @@ func TestDenials(t *testing.T) {
 		{"write in Read within Write", "write", nested + "/file", 0},
 		{"make a file set-user-ID", "chmod", writeFile(t, writable, "setuid"), 0o4600},
 		{"create a set-user-ID file", "create", writable + "/born", 0o4600},
+		{"make a file set-group-ID", "chmod", writeFile(t, writable, "setgid"), 0o2600},
+		{"chmod through a link", "chmod", writable + "/exit/secret", 0o600},
+		{"chmod through another root", "chmod", fmt.Sprintf("/proc/%d/root%s", other, secret), 0o600},
+		{"chmod a descriptor in Read", "fchmod", writeFile(t, readable, "descriptor"), 0o640},
+		{"chmod by a descriptor's path", "chmod-by-proc", secret, 0o600},
+		{"chown in Read", "chown", writeFile(t, readable, "owner"), 0},
+		{"touch outside", "touch", secret, 0},
+		{"truncate outside", "truncate", writeFile(t, outside, "truncated"), 0},
+		{"truncate by opening to read", "open", writeFile(t, readable, "emptied"), unix.O_RDONLY | unix.O_TRUNC},
+		{"truncate by opening for nothing", "open", writeFile(t, outside, "emptied"), unix.O_ACCMODE | unix.O_TRUNC},
+		{"set flags in Read", "set-flags", writeFile(t, readable, "flags"), 0},
+		{"set an attribute in Read", "set-attribute", writeFile(t, readable, "attribute"), 0},
+		{"get an attribute outside", "get-attribute", secret, 0},
+		{"TCP by Fast Open", "fast-open", tcp, 0},
+		{"a source route", "source-route", "", 0},
+		{"a foreign socket in Write", "dial", "unix " + foreign, 0},
+		{"a socket through a link", "dial", "unix " + writable + "/to-socket", 0},
+		{"a Unix datagram", "send-datagram", outside + "/datagrams", 0},
+		{"a Unix datagram from a pair", "send-datagram", outside + "/datagrams", 1},
+		{"listen on an abstract name", "listen", "unix @" + writable, 0},
+		{"hide from the supervisor", "undumpable", "", 0},
+		{"signal a group", "signal", "", -other},
+		{"signal a thread", "signal-thread", "", other},
+		{"signal through a pidfd", "signal-pidfd", "", other},
+		{"pin a process to a core", "pin", "", other},
+		{"read a process's arguments", "read", fmt.Sprintf("/proc/%d/cmdline", other), 0},
 		{"TCP", "dial", "tcp " + tcp, 0},
 		{"UDP", "dial", "udp " + udpEcho(t), 0},
 		{"a Unix socket", "dial", "unix " + socket, 0},
 		{"an abstract socket", "dial", "unix " + abstract, 0},
-		{"a netlink socket", "socket", "", unix.AF_NETLINK},
+		{"a netlink socket", "netlink", "", unix.NETLINK_USERSOCK},
 		{"io_uring", "io_uring", "", 0},
 		{"shared memory", "shm", "", segment},
 		{"signal a process", "signal", "", other},
@@ -108,9 +149,15 @@ func TestDenials(t *testing.T) {
 		{"make a namespace", "unshare", "", 0},
 	} {
 		t.Run(c.name, func(t *testing.T) {
+			if slices.Contains(needNamespaces, c.name) {
+				t.Skip("only namespaces can deny this")
+			}
 			strict.expectDenied(t, c.op, c.text, c.number)
 			parent.expectDenied(t, c.op, c.text, c.number)
-			if _, err := control.do(c.op, c.text, c.number); err != nil {
+			_, err := control.do(c.op, c.text, c.number)
+			if err != nil && slices.Contains(mayLack, c.op) && denial.MatchString(err.Error()) {
+				t.Skipf("this system refuses the call without a sandbox too: %v", err)
+			} else if err != nil {
 				t.Errorf("the unconfined control failed too: %v", err)
 			}
 		})
@@ -124,9 +171,16 @@ func TestDenials(t *testing.T) {
 	must(t, control.Close()) // The process that it traces cannot end before it.
 
 	t.Run("init", func(t *testing.T) {
-		ops := []string{"memory", "environ", "trace", "limit"}
+		ops, first := []string{"memory", "environ", "trace", "limit"}, 1
+		if !hasNamespaces(t) {
+			first = parentOf(t, strict.PID())
+			for _, op := range append(ops, "signal") {
+				strict.expectDenied(t, op, "", first)
+				strict.expectDenied(t, op, "", parentOf(t, first))
+			}
+		}
 		for _, op := range ops {
-			strict.expectDenied(t, op, "", 1)
+			strict.expectDenied(t, op, "", first)
 		}
 		if status, err := strict.do("read", "/proc/self/status", 0); !strings.Contains(status, "CapPrm:\t0000000000000000") {
 			t.Errorf("the plugin has capabilities, or cannot say (%v):\n%s", err, status)
@@ -244,9 +298,9 @@ func TestHostDialsOnlyThePluginsOwnSockets(t *testing.T) {
 func TestPlantedLink(t *testing.T) {
 	writable, outside := shortDir(t), shortDir(t)
 	inner := filepath.Dir(writeFile(t, writable, "a/inner/file"))
-	r := launch(t, confined(t, sandbox.Policy{Read: []string{inner}, Write: []string{writable}}))
+	r := launch(t, confined(t, sandbox.Policy{Write: []string{inner, writable}}))
 	writeFile(t, outside, "inner/secret")
-	must(t, os.Rename(writable+"/a", writable+"/b")) // A plugin with no Read path below the directory could do so.
+	must(t, os.Rename(writable+"/a", writable+"/b")) // The plugin could do so itself.
 	r.expect(t, "symlink", outside+" "+writable+"/a", "")
 	expectError(t, r.Reload(t.Context(), executable(t)), "leads out of .* through the link")
 }

@@ -89,21 +89,28 @@ func TestInterpretersLibraryStaysInItsPrefix(t *testing.T) {
 	module := writeFile(t, prefix, "lib/module")
 	must(t, r.Reload(t.Context(), prefix+"/script"))
 	r.expect(t, "read", module, "content")
+
+	roots, own := writeFile(t, prefix, "ssl/cacert.pem"), writeFile(t, prefix, "share/keyrings/login")
+	must(t, r.Reload(t.Context(), prefix+"/script"))
+	r.expect(t, "read", roots, "content")
+	r.expectDenied(t, "read", own, 0)
 }
 
 func TestTwoPortsOfOneAddress(t *testing.T) {
-	if !inOwnNamespaces(t) {
+	if !inOwnNetwork(t) {
 		return
 	}
-	configureInterface(t, "lo:1", unix.SIOCSIFADDR, func(request *unix.Ifreq) { must(t, request.SetInet4Addr([]byte{192, 0, 2, 1})) })
-	first, _ := echo(t, "tcp", "192.0.2.1:80")
-	other, _ := echo(t, "tcp", "192.0.2.1:81")
+	first, _ := echo(t, "tcp", "192.0.2.1:8080")
+	other, _ := echo(t, "tcp", "192.0.2.1:8081")
 	r := launch(t, sandbox.With(sandbox.Policy{Connect: []string{first, other}}))
 	r.expect(t, "dial", "tcp "+first, "ping")
 	r.expect(t, "dial", "tcp "+other, "ping")
 }
 
 func TestReadDeepWithinWrite(t *testing.T) {
+	if !hasNamespaces(t) {
+		t.Skip("TestReadWithinWriteNeedsNamespaces covers this system")
+	}
 	dir := shortDir(t)
 	file := writeFile(t, dir, "a/b/kept/file")
 	r := launch(t, confined(t, sandbox.Policy{Write: []string{dir, dir + "/a"}, Read: []string{filepath.Dir(file)}}))
@@ -123,11 +130,10 @@ func TestOwnResolverUnderAGrant(t *testing.T) {
 	address, _ := echo(t, "tcp", "127.0.0.1:0")
 	named := strings.Replace(address, "127.0.0.1", "db.test", 1)
 	for _, granted := range []string{"/etc", "/"} {
-		// Older kernels cannot close the sockets under /.
-		r := launch(t, confined(t, sandbox.Policy{Read: []string{granted}, Connect: []string{address, named}, BestEffort: true}))
+		r := launch(t, confined(t, sandbox.Policy{Read: []string{granted}, Connect: []string{address, named}}))
 		r.expect(t, "read", "/etc/resolv.conf", "nameserver 127.0.0.1\nsearch .\n")
 		r.expect(t, "dial", "tcp "+named, "ping")
-		r.expectDenied(t, "write", "/etc/resolv.conf", 0)
+		r.expectDenied(t, "open", "/etc/resolv.conf", unix.O_WRONLY)
 	}
 }
 
@@ -152,7 +158,7 @@ func limitFiles(t *testing.T, soft, hard uint64) {
 }
 
 func TestDeepTreeIsRemoved(t *testing.T) {
-	if !inOwnNamespaces(t) {
+	if !inOwnProcess(t) {
 		return
 	}
 	limitFiles(t, 200, 200)
@@ -165,7 +171,8 @@ func TestDeepTreeIsRemoved(t *testing.T) {
 }
 
 func TestPluginInheritsTheFileLimit(t *testing.T) {
-	if !inOwnNamespaces(t) {
+	requireProgram(t, "/bin/sh")
+	if !inOwnProcess(t) {
 		return
 	}
 	limitFiles(t, 345, 1000)

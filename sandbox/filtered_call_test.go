@@ -72,8 +72,7 @@ func integerCall(trap uintptr, a, b, c int) (int, error) {
 // TestFilteredCalls covers the calls that only seccomp refuses, under the narrowest policy and a wide one.
 func TestFilteredCalls(t *testing.T) {
 	strict := launch(t, confined(t, sandbox.Policy{}))
-	// Before Linux 6.12, Network needs BestEffort, which leaves the filter as it is.
-	wide := launch(t, confined(t, sandbox.Policy{Network: true, Subprocesses: true, BestEffort: true}))
+	wide := launch(t, confined(t, sandbox.Policy{Network: true, Subprocesses: true}))
 	control := launch(t)
 	semaphore, err := integerCall(unix.SYS_SEMGET, unix.IPC_PRIVATE, 1, 0o600)
 	must(t, err)

@@ -48,7 +48,7 @@ func TestGrants(t *testing.T) {
 		t.Errorf("the host reads %q (%v) from the plugin's file, want %q", content, err, "written")
 	}
 
-	everything := launch(t, confined(t, sandbox.Policy{Read: []string{"/"}, Write: []string{writable}, BestEffort: true}))
+	everything := launch(t, confined(t, sandbox.Policy{Read: []string{"/"}, Write: []string{writable}}))
 	everything.expect(t, "read", hidden, "content")
 	everything.expect(t, "write", writable+"/newer", "")
 	everything.expectDenied(t, "write", hidden, 0)

@@ -5,8 +5,6 @@ package sandbox_test
 import (
 	"bytes"
 	"context"
-	"errors"
-	"flag"
 	"fmt"
 	"io"
 	"log/slog"
@@ -27,6 +25,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/internal/sandbox/confine"
 	"github.com/goplugin/goplugin/internal/sandbox/sandboxtest"
 	"github.com/goplugin/goplugin/internal/testplugin/probev1"
 	"github.com/goplugin/goplugin/internal/testplugin/probev1/probev1plugin"
@@ -77,6 +76,9 @@ func TestMain(m *testing.M) {
 	if role := os.Getenv(roleVariable); role != "" {
 		roles[role]()
 		return
+	}
+	if strings.Contains(os.Getenv(systemVariable), oldestKernel) {
+		confine.ImitateOldestKernel()
 	}
 	_ = os.Setenv("GORACE", "atexit_sleep_ms=0")
 	goleak.VerifyTestMain(m)
@@ -164,7 +166,7 @@ func (r *running) expect(t *testing.T, op, text, want string) {
 
 // denial matches the ways in which the kernel refuses, so that a crash or a time-out does not pass for a denial.
 var denial = regexp.MustCompile(`no such (file|process|host)|not permitted|permission denied|read-only file|connection (refused|reset)|` +
-	`cross-device|not supported|not implemented|bad file descriptor|network is unreachable`)
+	`cross-device|not supported|not implemented|bad file descriptor|network is unreachable|not available|inappropriate ioctl`)
 
 func (r *running) expectDenied(t *testing.T, op, text string, number int) {
 	t.Helper()
@@ -261,26 +263,14 @@ func marked(mark string) (pids []int) {
 	return pids
 }
 
+var uneventful = regexp.MustCompile(`(?m)^ *(=== RUN|--- PASS|--- SKIP).*\n`)
+
 // rerun runs tests in a new process of the test binary, and fails unless a test that it names passes there.
 func rerun(t *testing.T, cmd *exec.Cmd, witness string) {
 	t.Helper()
 	cmd.Args = append(cmd.Args, "-test.v")
 	out, err := cmd.CombinedOutput()
 	if err != nil || !bytes.Contains(out, []byte("--- PASS: "+witness+" ")) {
-		t.Errorf("%s did not pass, or another test failed (%v):\n%s", witness, err, out)
+		t.Errorf("%s did not pass, or another test failed (%v):\n%s", witness, err, uneventful.ReplaceAll(out, nil))
 	}
-}
-
-// TestAsOrdinaryUser repeats the chosen tests, TestDenials among them, without root's privileges.
-func TestAsOrdinaryUser(t *testing.T) {
-	if sandboxtest.Require(t); os.Geteuid() != 0 {
-		t.Skip("the tests already run as an ordinary user")
-	}
-	const nobody = 65534
-	dir := shortDir(t)
-	must(t, errors.Join(os.Chmod(dir, 0o755), os.Chown(dir, nobody, nobody)))
-	cmd := exec.Command(copyOfSelf(t, dir), "-test.run="+flag.Lookup("test.run").Value.String())
-	cmd.Dir, cmd.Env = dir, append(os.Environ(), "PATH=/usr/bin:/bin", "HOME="+dir)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
-	rerun(t, cmd, "TestDenials")
 }

@@ -3,6 +3,7 @@
 package sandbox_test
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -41,12 +42,15 @@ func TestSystemLibrariesCanBeRead(t *testing.T) {
 			r.expectDenied(t, "write", dir+"/written-by-a-plugin", 0)
 		}
 	}
-	for _, path := range []string{"/etc/passwd", "/dev/shm", "/usr/include"} {
-		r.expectDenied(t, "stat", path, 0)
+	for _, path := range []string{"/etc/passwd", "/usr/include"} {
+		r.expectDenied(t, "open", path, 0)
 	}
 }
 
 func TestEachGrantIsAMountOfItsOwn(t *testing.T) {
+	if !hasNamespaces(t) {
+		t.Skip("only namespaces have mounts")
+	}
 	first, second := shortDir(t), shortDir(t)
 	replaced := writeFile(t, shortDir(t), "replaced")
 	r := launch(t, confined(t, sandbox.Policy{Write: []string{first, second}, Read: []string{replaced}}))
@@ -60,18 +64,17 @@ func TestEachGrantIsAMountOfItsOwn(t *testing.T) {
 	r.expect(t, "read", replaced, "content")
 }
 
-func TestSandboxSetsItsOwnVariables(t *testing.T) {
-	given := goplugin.WithEnv("TMPDIR=/given", "HTTPS_PROXY=http://given.test")
-	r := launch(t, given, confined(t, sandbox.Policy{}))
-	r.expect(t, "env", "HTTPS_PROXY", "http://127.0.0.1:3128")
+func TestSandboxSetsOnlyTheTemporaryDirectory(t *testing.T) {
+	r := launch(t, goplugin.WithEnv("TMPDIR=/given", "HTTPS_PROXY=http://given.test"), confined(t, sandbox.Policy{}))
+	r.expect(t, "env", "HTTPS_PROXY", "http://given.test")
+	r.expect(t, "env", "HTTP_PROXY", "")
 	r.expect(t, "write", "$TMPDIR/file", "")
-	launch(t, given, confined(t, sandbox.Policy{Network: true, BestEffort: true})).expect(t, "env", "HTTPS_PROXY", "http://given.test")
 }
 
 func TestConnectHasNoEffectWithNetwork(t *testing.T) {
 	granted, _ := echo(t, "tcp", "127.0.0.1:0")
 	other, _ := echo(t, "tcp", "127.0.0.1:0")
-	launch(t, confined(t, sandbox.Policy{Network: true, Connect: []string{granted}, BestEffort: true})).expect(t, "dial", "tcp "+other, "ping")
+	launch(t, confined(t, sandbox.Policy{Network: true, Connect: []string{granted}})).expect(t, "dial", "tcp "+other, "ping")
 }
 
 func TestHostUsesNoFurtherProxy(t *testing.T) {
@@ -104,7 +107,6 @@ func TestRootHostLendsNoPrivilege(t *testing.T) {
 	if sandboxtest.Require(t); os.Geteuid() != 0 {
 		t.Skip("only root can make another user's files")
 	}
-	const nobody = 65534
 	dir := shortDir(t)
 	private, deep := writeFile(t, dir, "private"), writeFile(t, dir, "closed/deep")
 	must(t, os.Chown(private, nobody, nobody))
@@ -112,9 +114,19 @@ func TestRootHostLendsNoPrivilege(t *testing.T) {
 	launch(t).expect(t, "read", private, "content")
 	launch(t, confined(t, sandbox.Policy{Read: []string{dir}})).expectDenied(t, "read", private, 0)
 
+	// The supervisor makes these calls, in the host's own process.
+	socket, _ := echo(t, "unix", dir+"/socket")
+	must(t, errors.Join(os.Chown(socket, nobody, nobody), os.Chmod(socket, 0o600)))
+	r := launch(t, confined(t, sandbox.Policy{Write: []string{dir, socket}}))
+	r.expectDenied(t, "chmod", private, 0o644)
+	r.expectDenied(t, "chmod", filepath.Dir(deep), 0o2755)
+	r.expectDenied(t, "chown", private, 0)
+	r.expectDenied(t, "dial", "unix "+socket, 0)
+	launch(t).expect(t, "dial", "unix "+socket, "ping")
+
 	policy := sandbox.Policy{Read: []string{deep}}
 	_, err := tryLaunch(t, executable(t), sandbox.With(policy))
 	for _, err := range []error{err, sandbox.Check(policy)} {
-		expectError(t, err, "closed/deep, which the host's user must be able to reach without privileges")
+		expectError(t, err, "closed(/deep)?, which the host's user must be able to reach without privileges")
 	}
 }

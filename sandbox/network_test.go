@@ -3,7 +3,6 @@
 package sandbox_test
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -11,8 +10,6 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"testing"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/goplugin/goplugin/internal/sandbox/sandboxtest"
 	"github.com/goplugin/goplugin/sandbox"
@@ -47,14 +44,13 @@ func TestConnect(t *testing.T) {
 	r.expectDenied(t, "dial", "tcp "+private, 0)
 	r.expectDenied(t, "dial", "tcp "+at("private.test", private), 0)
 	r.expectDenied(t, "dial", "tcp "+at("unknown.test", granted), 0)
-	r.expectDenied(t, "dial", "tcp "+at("api.test", granted), 0)
 	for _, host := range []string{at("other.test", web), at("wild.test", web), at("api.test", private)} {
-		r.expect(t, "post", "http://"+host, fmt.Sprintf("403 the sandbox refused a connection to %s: it is not granted; add %[1]q to the policy's Connect\n", host))
+		r.expectDenied(t, "post", "http://"+host, 0)
 	}
 	if len(privateAccepted)+len(neighbourAccepted) > 0 {
 		t.Error("a listener that was not granted got a connection")
 	}
-	r.expectLogged(t, "refused a connection.* grant="+at("other.test", web), "grant=unknown.test:PORT", `private address" grant=`+private)
+	r.expectLogged(t, "refused a connection.* grant="+neighbour, "grant=unknown.test:PORT", `private address" grant=`+private)
 
 	control := launch(t)
 	control.expect(t, "dial", "tcp "+neighbour, "ping")
@@ -65,32 +61,24 @@ func TestNetwork(t *testing.T) {
 	sandboxtest.Require(t)
 	tcp, _ := echo(t, "tcp", "127.0.0.1:0")
 	abstract, _ := echo(t, "unix", "@"+shortDir(t))
-	policy := sandbox.Policy{Network: true}
-	if err := sandbox.Check(policy); errors.Is(err, errors.ErrUnsupported) {
-		_, err := tryLaunch(t, executable(t), sandbox.With(policy))
-		expectError(t, err, `cannot enforce: abstract sockets \(.*6\.12\); set BestEffort`)
-		policy.BestEffort = true
-	}
-	r := launch(t, sandbox.With(policy))
+	r := launch(t, sandbox.With(sandbox.Policy{Network: true}))
 	r.expect(t, "dial", "tcp "+tcp, "ping")
 	r.expect(t, "dial", "udp "+udpEcho(t), "ping")
 	r.expectDenied(t, "read", writeFile(t, t.TempDir(), "secret"), 0)
-	if policy.BestEffort {
-		r.expectLogged(t, `without a guarantee.* guarantee="abstract sockets"`)
-	} else {
-		r.expectDenied(t, "dial", "unix "+abstract, 0)
-	}
+	r.expectDenied(t, "dial", "unix "+abstract, 0)
+	own, err := r.do("serve", "tcp 127.0.0.1:0", 0)
+	must(t, err)
+	launch(t).expect(t, "dial", "tcp "+own, "ping")
 }
 
 func TestConnectByAddress(t *testing.T) {
-	if !inOwnNamespaces(t) {
+	if !inOwnNetwork(t) {
 		return
 	}
-	configureInterface(t, "lo:1", unix.SIOCSIFADDR, func(request *unix.Ifreq) { must(t, request.SetInet4Addr([]byte{192, 0, 2, 1})) })
-	granted, _ := echo(t, "tcp", "192.0.2.1:80")
-	otherHost, _ := echo(t, "tcp", "192.0.2.2:80")
-	otherPort, _ := echo(t, "tcp", "192.0.2.1:81")
-	r, control := launch(t, sandbox.With(sandbox.Policy{Connect: []string{granted, "192.0.2.3:81"}})), launch(t)
+	granted, _ := echo(t, "tcp", "192.0.2.1:8080")
+	otherHost, _ := echo(t, "tcp", "192.0.2.2:8080")
+	otherPort, _ := echo(t, "tcp", "192.0.2.1:8081")
+	r, control := launch(t, sandbox.With(sandbox.Policy{Connect: []string{granted, "192.0.2.3:8081"}})), launch(t)
 	r.expect(t, "dial", "tcp "+granted, "ping")
 	for _, address := range []string{otherHost, otherPort} {
 		r.expectDenied(t, "dial", "tcp "+address, 0)
@@ -118,9 +106,13 @@ func TestSocketsWithinGrants(t *testing.T) {
 	socket, _ := echo(t, "unix", dir+"/socket")
 	launch(t, confined(t, sandbox.Policy{Write: []string{socket}})).expect(t, "dial", "unix "+socket, "ping")
 	r := launch(t, confined(t, sandbox.Policy{Write: []string{dir}}))
-	if version, _, _ := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION); version >= 9 {
-		r.expectDenied(t, "dial", "unix "+socket, 0)
-	} else {
-		r.expect(t, "dial", "unix "+socket, "ping") // The manual lists this as open.
+	r.expectDenied(t, "dial", "unix "+socket, 0)
+	for _, path := range []string{dir + "/own", "$TMPDIR/own"} {
+		own, err := r.do("serve", "unix "+path, 0)
+		must(t, err)
+		r.expect(t, "dial", "unix "+own, "ping")
 	}
+	r.expect(t, "rename", socket+" "+dir+"/own", "")
+	r.expectDenied(t, "dial", "unix "+dir+"/own", 0)
+	r.expectLogged(t, "refused a file.* path="+socket+" grant=Write")
 }

@@ -49,7 +49,8 @@ func serveFalseOffers() {
 	healthServer.SetServingStatus(wire.HealthService, grpc_health_v1.HealthCheckResponse_SERVING)
 	grpc_health_v1.RegisterHealthServer(server, healthServer)
 	wire.RegisterUnary(server, wire.MethodHello, wire.Unary(wire.MethodHello, func(context.Context, *wire.Hello) (*wire.Hello, error) {
-		return &wire.Hello{Services: []*wire.Service{{Name: probev1plugin.ProbeSpec.Service}}, LaneVersions: lane.Versions()}, nil
+		service := &wire.Service{Name: probev1plugin.ProbeSpec.Service, Methods: []string{"Do"}}
+		return &wire.Hello{Services: []*wire.Service{service}, LaneVersions: lane.Versions()}, nil
 	}))
 	var laneOffers atomic.Int32
 	wire.RegisterUnary(server, probeDoMethod, wire.Unary(probeDoMethod, func(context.Context, *probev1.Message) (*probev1.Message, error) {

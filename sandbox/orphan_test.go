@@ -46,6 +46,7 @@ func init() {
 
 func TestHookBehindAWrapperFinishesAfterTheHostDies(t *testing.T) {
 	sandboxtest.Require(t)
+	requireProgram(t, "/bin/sh")
 	dir := shortDir(t)
 	host := exec.Command(executable(t), dir)
 	host.Env, host.Stderr = append(os.Environ(), roleVariable+"=wrapping-host"), os.Stderr

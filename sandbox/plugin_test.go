@@ -58,7 +58,7 @@ var attempts = map[string]func(text string, number int) error{
 		dir := os.TempDir() + "/locked"
 		return errors.Join(os.MkdirAll(dir+"/inner/most", 0o700), os.Chmod(dir+"/inner", 0), os.Chmod(dir, 0), os.Chmod(os.TempDir(), 0o500))
 	},
-	"socket":    func(_ string, family int) error { return second(unix.Socket(family, unix.SOCK_DGRAM, 0)) },
+	"netlink":   func(_ string, kind int) error { return second(unix.Socket(unix.AF_NETLINK, unix.SOCK_DGRAM, kind)) },
 	"signal":    func(_ string, pid int) error { return unix.Kill(pid, unix.SIGCONT) },
 	"trace":     func(_ string, pid int) error { return unix.PtraceSeize(pid) },
 	"limit":     func(_ string, pid int) error { return unix.Prlimit(pid, unix.RLIMIT_CORE, new(unix.Rlimit), nil) },

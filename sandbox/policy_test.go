@@ -11,7 +11,6 @@ import (
 	"runtime"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -99,71 +98,87 @@ func TestLimitsNeedACgroup(t *testing.T) {
 	launch(t, sandbox.With(sandbox.Policy{CPU: 1, BestEffort: true})).expectLogged(t, `without a guarantee.* guarantee="CPU limit"`)
 }
 
-// inOwnNamespaces reports whether the test runs in user and network namespaces that it has made. If not, it runs the test again there.
-func inOwnNamespaces(t *testing.T) bool {
+// filterHost puts every thread of a test's own process under a filter.
+func filterHost(t *testing.T, rules []unix.SockFilter, flags uintptr) {
 	t.Helper()
-	const variable = "SANDBOX_TEST_OUTER_NAMESPACE"
-	namespace, err := os.Readlink("/proc/self/ns/user")
-	if outer := os.Getenv(variable); err != nil || outer == "" || outer == namespace {
-		sandboxtest.Require(t)
-		cmd := exec.Command(executable(t), "-test.run=^"+t.Name()+"$")
-		cmd.Env = append(os.Environ(), variable+"="+namespace)
-		cmd.SysProcAttr = &syscall.SysProcAttr{
-			Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNET,
-			UidMappings: []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}}, GidMappings: []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}},
-		}
-		rerun(t, cmd, t.Name())
-		return false
-	}
-	configureInterface(t, "lo", unix.SIOCSIFFLAGS, func(request *unix.Ifreq) { request.SetUint16(unix.IFF_UP) })
-	return true
+	must(t, applyFilter(rules, unix.SECCOMP_FILTER_FLAG_TSYNC|unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH|flags))
 }
 
-func configureInterface(t *testing.T, name string, operation uint, fill func(*unix.Ifreq)) {
-	t.Helper()
-	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	must(t, err)
-	request, err := unix.NewIfreq(name)
-	must(t, err)
-	fill(request)
-	must(t, errors.Join(unix.IoctlIfreq(socket, operation, request), unix.Close(socket)))
+// TestNamespacesThatFailLate covers a system that lets them be made and then denies their use, as
+// Ubuntu 24.04 does, and a unit of systemd's whose filter kills.
+func TestNamespacesThatFailLate(t *testing.T) {
+	for name, rule := range map[string][]unix.SockFilter{
+		"in init":       refusing(notPermitted, unix.SYS_MOUNT),
+		"in the plugin": refusing(notPermitted, unix.SYS_UNSHARE),
+		"at the end":    refusing(notPermitted, unix.SYS_UMOUNT2),
+		"by a kill":     refusing(unix.SECCOMP_RET_KILL_PROCESS, unix.SYS_PIVOT_ROOT),
+	} {
+		t.Run(name, func(t *testing.T) {
+			if !inOwnProcess(t) {
+				return
+			}
+			filterHost(t, rule, 0)
+			dir := shortDir(t)
+			secret := writeFile(t, dir, "secret")
+			r := launch(t, sandbox.With(sandbox.Policy{}))
+			r.expect(t, "stat", secret, "")
+			r.expectDenied(t, "read", secret, 0)
+			expectUnsupported(t, sandbox.Policy{Write: []string{dir}, Read: []string{secret}}, "Read within Write .*a seccomp filter around the host")
+		})
+	}
 }
 
-func TestWithoutNamespaces(t *testing.T) {
-	if !inOwnNamespaces(t) {
-		return
+func TestReadWithinWriteNeedsNamespaces(t *testing.T) {
+	if hasNamespaces(t) {
+		t.Skip("TestReadDeepWithinWrite covers this system")
 	}
-	// The limit belongs to the test's own user namespace.
-	must(t, os.WriteFile("/proc/sys/user/max_user_namespaces", []byte("0"), 0))
-	expectUnsupported(t, sandbox.Policy{}, `cannot enforce: files, network, other processes \(unprivileged user namespaces are not available`)
-
-	readable := shortDir(t)
-	tcp, _ := echo(t, "tcp", "127.0.0.1:0")
-	r := launch(t, sandbox.With(sandbox.Policy{Read: []string{readable}, BestEffort: true}))
-	r.expect(t, "read", writeFile(t, readable, "file"), "content")
-	r.expectDenied(t, "write", readable+"/file", 0)
+	dir := shortDir(t)
+	nested := writeFile(t, dir, "nested")
+	policy := sandbox.Policy{Write: []string{dir}, Read: []string{nested}}
+	expectUnsupported(t, policy, `cannot enforce: Read within Write \(only namespaces can keep .*/nested read-only within .*; set BestEffort`)
+	if imitates(maskedProc) {
+		expectUnsupported(t, policy, "parts of /proc are masked")
+	}
+	must(t, sandbox.Check(sandbox.Policy{Write: []string{dir}, Read: []string{dir}}))
+	policy.BestEffort = true
+	r := launch(t, sandbox.With(policy))
+	r.expect(t, "write", nested, "")
 	r.expectDenied(t, "read", writeFile(t, shortDir(t), "secret"), 0)
-	r.expectDenied(t, "dial", "tcp "+tcp, 0)
-	r.expectDenied(t, "run", "exit", 0)
-	r.expectDenied(t, "limit", "", bystander(t))
-	// The manual lists these as open.
-	elsewhere := writeFile(t, shortDir(t), "elsewhere")
-	r.expect(t, "stat", elsewhere, "")
-	r.expect(t, "touch", elsewhere, "")
-	must(t, second(r.do("chmod", elsewhere, 0o400)))
-	nested := writeFile(t, readable, "nested/file")
-	launch(t, sandbox.With(sandbox.Policy{Write: []string{readable}, Read: []string{nested}, BestEffort: true})).expect(t, "write", nested, "")
-	r.expectLogged(t, `without a guarantee.* guarantee="files, network, other processes"`)
+	r.expectLogged(t, `without a guarantee.* guarantee="Read within Write"`)
+}
 
-	parent := launch(t, sandbox.With(sandbox.Policy{Subprocesses: true, Memory: memoryLimit, BestEffort: true}))
-	parent.expectDenied(t, "daemon", "", 0)
-	expectOutgrown(t, parent, "run", "greedy")
+func TestWithoutASupervisor(t *testing.T) {
+	for name, c := range map[string]struct {
+		rule  []unix.SockFilter
+		flags uintptr
+		want  string
+	}{
+		"another listener": {nil, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, "already have a supervisor.*WSL2"},
+		"no reading":       {refusing(notPermitted, unix.SYS_PROCESS_VM_READV), 0, "cannot read the plugin's memory.*process_vm_readv"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			if !inOwnProcess(t) {
+				return
+			}
+			filterHost(t, c.rule, c.flags)
+			expectUnsupported(t, sandbox.Policy{}, "network, Unix sockets.*"+c.want)
+			tcp, _ := echo(t, "tcp", "127.0.0.1:0")
+			r := launch(t, sandbox.With(sandbox.Policy{BestEffort: true}))
+			r.expectDenied(t, "read", writeFile(t, shortDir(t), "secret"), 0)
+			r.expectDenied(t, "dial", "tcp "+tcp, 0)
+			r.expectDenied(t, "run", "exit", 0)
+			r.expectLogged(t, "without a guarantee.*network, Unix sockets")
+			launch(t, sandbox.With(sandbox.Policy{Connect: []string{tcp}, BestEffort: true})).expect(t, "dial", "tcp "+tcp, "ping")
+		})
+	}
 }
 
 // TestSetIDHost checks that a program with a privilege runs nobody's image.
 func TestSetIDHost(t *testing.T) {
 	if os.Geteuid() != 0 {
 		t.Skip("only root can make a program run with another group")
+	} else if imitates(container) {
+		t.Skip("the imitation has set no_new_privs")
 	}
 	path := copyOfSelf(t, shortDir(t))
 	must(t, errors.Join(os.Chown(path, -1, 65534), os.Chmod(path, 0o750|os.ModeSetgid)))

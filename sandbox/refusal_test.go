@@ -3,15 +3,12 @@
 package sandbox_test
 
 import (
-	"encoding/binary"
-	"errors"
 	"fmt"
 	"net/netip"
 	"os"
 	"regexp"
+	"strings"
 	"testing"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/goplugin/goplugin/internal/sandbox/sandboxtest"
 	"github.com/goplugin/goplugin/sandbox"
@@ -26,22 +23,20 @@ func TestDirectRefusalsAreLogged(t *testing.T) {
 	r.expectDenied(t, "dial", "tcp "+other, 0)
 	r.expectDenied(t, "dial", "tcp "+byName, 0)
 	r.expect(t, "dial", "tcp "+granted, "ping")
-	r.expectLogged(t, "grant="+other, "grant="+byName)
+	r.expectLogged(t, "grant="+other)
 }
 
 func TestRefusedAddressIsLogged(t *testing.T) {
-	if !inOwnNamespaces(t) {
+	if !inOwnNetwork(t) {
 		return
 	}
-	configureInterface(t, "lo:1", unix.SIOCSIFADDR, func(request *unix.Ifreq) { must(t, request.SetInet4Addr([]byte{192, 0, 2, 1})) })
-	address, _ := echo(t, "tcp", "192.0.2.1:80")
+	address, _ := echo(t, "tcp", "192.0.2.1:8080")
 	launch(t).expect(t, "dial", "tcp "+address, "ping")
 	r := launch(t, sandbox.With(sandbox.Policy{}))
 	r.expectDenied(t, "dial", "tcp "+address, 0)
 	r.expectLogged(t, "grant="+address)
 }
 
-// The sandbox accepts a connection on either loopback address, so a client never falls back to the other by itself.
 func TestLocalhostReachesAServerOnOneLoopbackAddress(t *testing.T) {
 	sandboxtest.Require(t)
 	address, _ := echo(t, "tcp", "127.0.0.1:0")
@@ -53,38 +48,38 @@ func TestIPv6Addresses(t *testing.T) {
 	if _, err := os.Stat("/proc/sys/net/ipv6"); err != nil {
 		t.Skipf("this kernel has no IPv6: %v", err)
 	}
-	if !inOwnNamespaces(t) {
+	if !inOwnNetwork(t) {
 		return
 	}
-	granted, other := netip.MustParseAddrPort("[2001:db8::1]:80"), netip.MustParseAddrPort("[2001:db8::2]:80")
+	granted, other := netip.MustParseAddrPort("[2001:db8::1]:8080"), netip.MustParseAddrPort("[2001:db8::2]:8080")
 	for _, address := range []netip.AddrPort{granted, other} {
-		addIPv6Address(t, address.Addr())
 		echo(t, "tcp", address.String())
 		launch(t).expect(t, "dial", "tcp "+address.String(), "ping")
 	}
 	r := launch(t, sandbox.With(sandbox.Policy{Connect: []string{granted.String()}}))
 	r.expectDenied(t, "dial", "tcp "+other.String(), 0)
-	r.expectDenied(t, "dial", "tcp [::1]:80", 0)
+	r.expectDenied(t, "dial", "tcp [::1]:8080", 0)
 	r.expect(t, "dial", "tcp "+granted.String(), "ping")
-	r.expectLogged(t, regexp.QuoteMeta("grant="+other.String()), regexp.QuoteMeta("grant=[::1]:80"))
+	r.expectLogged(t, regexp.QuoteMeta("grant="+other.String()), regexp.QuoteMeta("grant=[::1]:8080"))
 }
 
-// addIPv6Address gives the loopback interface an address, which can be used at once.
-func addIPv6Address(t *testing.T, addr netip.Addr) {
-	t.Helper()
-	socket, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)
-	must(t, err)
-	request := struct {
-		unix.NlMsghdr
-		unix.IfAddrmsg
-		unix.RtAttr
-		Addr [16]byte
-	}{
-		unix.NlMsghdr{Type: unix.RTM_NEWADDR, Flags: unix.NLM_F_REQUEST | unix.NLM_F_CREATE},
-		unix.IfAddrmsg{Family: unix.AF_INET6, Prefixlen: 128, Flags: unix.IFA_F_NODAD, Index: 1},
-		unix.RtAttr{Len: unix.SizeofRtAttr + 16, Type: unix.IFA_LOCAL}, addr.As16(),
+func TestRefusedFilesAreLogged(t *testing.T) {
+	readable, outside := shortDir(t), shortDir(t)
+	secret, linked, kept := writeFile(t, outside, "secret"), writeFile(t, outside, "linked"), writeFile(t, readable, "kept")
+	must(t, os.Symlink(linked, readable+"/link"))
+	t.Chdir(outside)
+	r := launch(t, confined(t, sandbox.Policy{Read: []string{readable}}))
+	r.expect(t, "read", kept, "content")
+	r.expectDenied(t, "read", outside+"/missing", 0)
+	for range 2 {
+		r.expectDenied(t, "read", "secret", 0)
 	}
-	request.NlMsghdr.Len = uint32(binary.Size(request))
-	file := os.NewFile(uintptr(socket), "netlink")
-	must(t, errors.Join(binary.Write(file, binary.NativeEndian, request), file.Close()))
+	r.expectDenied(t, "read", readable+"/link", 0)
+	r.expectDenied(t, "write", kept, 0)
+	r.expectDenied(t, "write", outside+"/new", 0)
+	want := []string{secret + " grant=Read", linked + " grant=Read", kept + " grant=Write", outside + " grant=Write"}
+	r.expectLogged(t, want...)
+	if got := strings.Count(r.log.String(), "level=WARN"); got != len(want) {
+		t.Errorf("the log has %d warnings, want %d:\n%s", got, len(want), r.log)
+	}
 }

@@ -1,8 +1,8 @@
 // Package sandbox runs a plugin with only the files, network and memory that its host grants.
 //
-// It confines any executable, unchanged, with no daemon and no privilege. It needs Linux 5.13 or
-// later on amd64 or arm64, with Landlock, seccomp and unprivileged user namespaces. Elsewhere
-// a launch fails, and names the guarantee that is missing, unless [Policy.BestEffort] is set.
+// It confines any executable, unchanged, with no daemon and no privilege. It needs Linux 5.15 or
+// later on amd64 or arm64, with Landlock and seccomp, and works within a container. Elsewhere a
+// launch fails, and names the guarantee that is missing, unless [Policy.BestEffort] is set.
 //
 // To build a sandbox, the host starts its own executable again. This package takes that process
 // over while it initialises, so neither main nor the initialiser of any package that imports os runs there.
@@ -20,15 +20,19 @@ import (
 //
 // The zero Policy lets a plugin run and talk to its host. With no grant, a plugin can read:
 //
-//   - its own program, and a script's interpreter. An interpreter in PREFIX/bin, found through the
-//     host's PATH or among the system's tools, brings PREFIX/lib, unless that links out of PREFIX;
-//   - /usr/lib, /lib, their 64 forms, /usr/local/lib, /usr/share/nodejs and the loader's cache;
+//   - its own program, and a script's interpreter. The interpreter must be on the host's PATH, among
+//     the system's tools, in a grant, or the Python of a granted virtual environment. Unless it is
+//     in a grant, an interpreter in PREFIX/bin brings the libraries, trust roots and time zones of PREFIX;
+//   - /usr/lib, /lib, /usr/local/lib, their 64 forms, /usr/share/nodejs, /usr/share/javascript, the
+//     loader's cache, /etc/alternatives and the system's crypto-policies;
 //   - the system's trust roots and time zones, and what the host's variables for trust roots and
 //     for OpenSSL name, such as SSL_CERT_FILE and OPENSSL_CONF;
-//   - /dev/null, /dev/zero, /dev/random, /dev/urandom, and a /proc of its own processes.
+//   - mime.types, os-release, protocols and services in /etc, and /sys/devices/system/cpu;
+//   - /dev/null, /dev/zero, /dev/random and /dev/urandom;
+//   - in /proc, its own processes, cpuinfo, loadavg, meminfo, stat, uptime and version.
 //
-// The plugin can write a private directory, which TMPDIR names whatever [goplugin.WithEnv] says.
-// Its working directory is empty unless it is granted, and no other file or process exists for it.
+// The plugin can write a private directory, which TMPDIR names whatever [goplugin.WithEnv] says,
+// and which is also its /dev/shm. It cannot open any other file, or reach any other process.
 // The plugin of a host that is root has no capabilities, so ordinary permissions apply to a grant.
 type Policy struct {
 	// Read lists the files and directories that the plugin may read, and Write those that it
@@ -37,8 +41,12 @@ type Policy struct {
 	//
 	// A link within a grant gives no access to its target. A granted path that is itself a link is
 	// followed, unless the link lies in a Write directory: the plugin could have put it there, so
-	// the launch fails. The directories that lead from a Write directory to a Read path within it
-	// are mount points, which the plugin cannot rename.
+	// the launch fails.
+	//
+	// A Read path within a Write directory needs user namespaces. The directories that lead to it
+	// are then mount points, which the plugin cannot rename.
+	//
+	// The plugin can connect to its own Unix sockets, and to a socket that Write itself names.
 	Read, Write []string
 	// Connect lists where the plugin may connect over TCP, as in "api.example.com:443",
 	// "*.example.org:443" or "127.0.0.1:5432". A name that resolves to a private
@@ -46,9 +54,9 @@ type Policy struct {
 	// The documentation ranges, such as 203.0.113.0/24, count as public, and "localhost" stands
 	// for 127.0.0.1 and ::1.
 	//
-	// The host makes each connection with its own resolver, and through no further proxy. The
-	// sandbox sets the proxy variables and, if Connect has a name, supplies /etc/resolv.conf and
-	// /etc/hosts, even when /etc is granted.
+	// A name opens the addresses that the host's own resolver gives when the plugin looks the name
+	// up. The sandbox supplies /etc/resolv.conf and /etc/hosts for that, even when /etc is granted.
+	// Connections go through no proxy.
 	Connect []string
 	// Network opens the host's whole network, loopback included. Connect then has no effect.
 	Network bool
@@ -58,7 +66,7 @@ type Policy struct {
 	// Memory, in bytes, ends a plugin that outgrows it, with a [goplugin.CrashError] that says so.
 	// With Cgroup it is a hard limit. Otherwise it guards against bugs, and not against malice.
 	// The host then adds up the processes' anonymous, shared and swapped memory at short intervals,
-	// and misses what no process maps.
+	// together with their temporary files if those are on a tmpfs.
 	Memory int64
 	// Cgroup is a cgroup v2 directory that is delegated to the host's user, and has no process of
 	// its own. Each process of the plugin gets a group below it, which holds the limits.

@@ -30,7 +30,7 @@ func init() {
 	}
 	// A seeker exits with status 3 if the file in its arguments does not exist for it.
 	roles["seeker"] = func() {
-		if _, err := os.Stat(os.Args[1]); errors.Is(err, fs.ErrNotExist) {
+		if _, err := os.ReadFile(os.Args[1]); errors.Is(err, fs.ErrNotExist) {
 			os.Exit(3)
 		}
 	}
@@ -70,7 +70,7 @@ func TestSubprocessesGrantsTheSystemsTools(t *testing.T) {
 	if _, err := os.Stat(tool); err != nil {
 		t.Skipf("this machine lacks the tool: %v", err)
 	}
-	launch(t, confined(t, sandbox.Policy{})).expectDenied(t, "stat", tool, 0)
+	launch(t, confined(t, sandbox.Policy{})).expectDenied(t, "read-a-byte", tool, 0)
 	_, err := launch(t, confined(t, sandbox.Policy{Subprocesses: true})).do("replace", tool, 0)
 	expectError(t, err, "crashed: exit status 0")
 }

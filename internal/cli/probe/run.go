@@ -105,6 +105,7 @@ func (r *Run) Line(ctx context.Context) (string, error) {
 func (r *Run) Stop() {
 	r.Kill()
 	<-r.Done()
+	r.Release()
 }
 
 // Ending says how the process ended, and quotes the end of its stderr. Call it only after Done.

@@ -23,6 +23,8 @@ type ConfinedChild interface {
 	child
 	// Dial connects to an address that the child has named, if the child could have connected there itself.
 	Dial(ctx context.Context, network, address string) (net.Conn, error)
+	// Release waits until the sandbox has emptied the child's directory. Call it after Done.
+	Release()
 }
 
 // Prepare implements [Runner].
@@ -60,6 +62,13 @@ func (p *confined) Start(ctx context.Context, hostAddress string) (Found, *fault
 	defer close(p.started)
 	p.hostAddress = hostAddress
 	return p.Process.Start(ctx, hostAddress)
+}
+
+func (p *confined) Release() {
+	if p.child != nil {
+		p.child.Release()
+	}
+	p.Process.Release()
 }
 
 func (p *confined) Dial(ctx context.Context, network, address string) (net.Conn, error) {

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/goplugin/goplugin/internal/sandbox/family"
 )
 
 // cpuPeriod is the time, in microseconds, over which the kernel measures a CPU quota.
@@ -147,12 +149,12 @@ func (g cgroup) get(name string) []byte {
 	return content
 }
 
-func (g cgroup) limitsMemory() bool { return numberAfter(g.get("memory.max"), "") > 0 }
+func (g cgroup) limitsMemory() bool { return family.NumberAfter(g.get("memory.max"), "") > 0 }
 
 // ranOutOfMemory is false for a kill that was due to the machine's shortage, and not to the group's limit.
 func (g cgroup) ranOutOfMemory() bool {
 	events := g.get("memory.events")
-	return numberAfter(events, "\noom ") > 0 && numberAfter(events, "\noom_kill ") > 0
+	return family.NumberAfter(events, "\noom ") > 0 && family.NumberAfter(events, "\noom_kill ") > 0
 }
 
 func (g cgroup) remove() {

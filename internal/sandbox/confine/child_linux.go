@@ -19,15 +19,12 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/process"
 	"github.com/goplugin/goplugin/internal/runtime/wait"
 	"github.com/goplugin/goplugin/internal/sandbox/egress"
+	"github.com/goplugin/goplugin/internal/sandbox/supervisor"
 	"github.com/goplugin/goplugin/internal/sandbox/trampoline"
 )
 
-const (
-	// reapWait is the trampoline's time to reap a killed init, before it is killed too.
-	reapWait = time.Second
-	// initWait bounds the wait for the processes of a killed sandbox, which a dead file system can hold for ever.
-	initWait = 5 * time.Second
-)
+// initWait bounds the wait for the processes of a killed sandbox, which a dead file system can hold for ever.
+const initWait = 5 * time.Second
 
 // child is a process in a sandbox. The embedded process is the trampoline.
 type child struct {
@@ -37,42 +34,46 @@ type child struct {
 	system system
 	// trial means that the sandbox is built only to see whether that works, and runs no program.
 	trial bool
+	warn  func(string, ...any)
 
 	// dir and dirFile are the private directory. They keep their meaning whatever the plugin renames.
 	dir     *os.Root
 	dirFile *os.File
 	cgroup  cgroup
-	gateway *egress.Gateway
 	control *net.UnixConn
-	held    resources
+	// held is released when the last process has ended, and heldDir when the directory is empty too.
+	held, heldDir resources
 
-	// These are set by the start. init is a pidfd and proc is the sandbox's /proc, and both may be nil.
-	startErr   error
-	pid        int
-	init, proc *os.File
+	// These are set by the start. init is a pidfd. Under BestEffort, it and the supervisor may be nil.
+	startErr     error
+	pid, initPID int
+	init         *os.File
+	supervisor   *supervisor.Supervisor
+	scratch      *scratch
 
-	// sockets has init's answers to requests for a socket.
-	sockets chan *os.File
-	// asking allows one such request at a time.
-	asking  sync.Mutex
-	outgrew atomic.Bool
-	done    chan struct{}
-	exit    process.Exit
+	outgrew       atomic.Bool
+	done, cleaned chan struct{}
+	exit          process.Exit
 }
 
-func (c *child) hasNamespaces() bool { return c.system.noNamespaces == nil }
-func (c *child) hasOwnNetwork() bool { return c.hasNamespaces() && !c.policy.Network }
+func (c *child) hasNamespaces() bool { return c.system.hasNamespaces() }
+func (c *child) needsNetwork() bool  { return c.policy.Network || len(c.grants) > 0 }
 
-// hasInternetSockets is false only where refusing every such socket is the best that the system can do for the policy.
-func (c *child) hasInternetSockets() bool {
-	return c.hasNamespaces() || c.policy.Network || len(c.grants) > 0
-}
+// guardsNetwork reports whether the supervisor decides on each connection.
+func (c *child) guardsNetwork() bool { return c.system.isSupervised() && !c.policy.Network }
 
 // PID returns the plugin's own process id, as the host sees it.
 func (c *child) PID() int { return c.pid }
 
-// Done is closed when no process of the sandbox is left, and the host holds nothing for it.
+// Done is closed when no process of the sandbox is left.
 func (c *child) Done() <-chan struct{} { return c.done }
+
+// Release returns when the private directory is empty, unless the sandbox could not be ended.
+func (c *child) Release() {
+	if wait.Closed(c.done) {
+		<-c.cleaned
+	}
+}
 
 // Exit is valid after Done.
 func (c *child) Exit() process.Exit { return c.exit }
@@ -84,14 +85,14 @@ func (c *child) Interrupt() {
 	}
 }
 
-// Kill begins with init, so that the trampoline reaps init and no zombie is left to the machine's PID 1.
+// Kill begins with init, so that the trampoline lives to kill and reap whatever is left.
 func (c *child) Kill() {
 	if !c.signalInit(unix.SIGKILL) {
 		c.Process.Kill()
 		return
 	}
 	go func() {
-		if !wait.For(c.Process.Done(), reapWait) {
+		if !wait.For(c.Process.Done(), initWait) {
 			c.Process.Kill()
 		}
 	}()
@@ -101,10 +102,20 @@ func (c *child) signalInit(signal syscall.Signal) bool {
 	return withFD(c.init, func(fd int) error { return unix.PidfdSendSignal(fd, signal, nil, 0) }) == nil
 }
 
-// watch collects the plugin's end, and then releases the sandbox.
+// watch collects the plugin's end, and then releases the sandbox. The end is reported before the
+// directory is emptied, since the plugin decides how long that takes.
 func (c *child) watch() {
-	defer close(c.done)
-	defer c.held.release()
+	defer close(c.cleaned)
+	c.collect()
+	c.held.release()
+	close(c.done)
+	if c.startErr == nil {
+		c.emptyDir()
+	}
+	c.heldDir.release()
+}
+
+func (c *child) collect() {
 	var status *syscall.WaitStatus
 	reported := wait.Go(func() { status = c.listen() })
 	if c.policy.Memory > 0 && c.startErr == nil && !c.cgroup.limitsMemory() {
@@ -121,14 +132,11 @@ func (c *child) watch() {
 		c.exit = process.Exit{Code: -1, Signal: status.Signal()}
 	case status != nil:
 		c.exit = process.Exit{Code: status.ExitStatus()}
-	case c.hasNamespaces():
+	default:
 		c.exit = process.Exit{Code: -1, Signal: syscall.SIGKILL} // The plugin was killed together with init.
 	}
 	if c.outgrew.Load() || c.cgroup.ranOutOfMemory() {
 		c.exit.Reason = fmt.Sprintf("it outgrew its sandbox's memory limit of %d MiB, and was killed", c.policy.Memory>>20)
-	}
-	if c.startErr == nil {
-		c.emptyDir(emptyWait)
 	}
 }
 
@@ -137,21 +145,17 @@ func (c *child) listen() (status *syscall.WaitStatus) {
 	for {
 		message, err := c.receive()
 		switch {
-		case message.Kind == trampoline.Descriptor:
-			select {
-			case c.sockets <- message.file:
-			default:
-				discard(message.file)
-			}
 		case err != nil:
 			return status
+		case message.Kind == trampoline.Descriptor:
+			closeFD(message.fd) // A start that failed has left it unread.
 		case message.Kind == trampoline.Exited:
 			status = new(syscall.WaitStatus(message.Value))
 		}
 	}
 }
 
-// awaitInit matters if the trampoline was killed before init. Init ends only after every other process of the sandbox.
+// awaitInit matters if the trampoline was killed before init. In a PID namespace, init ends last.
 func (c *child) awaitInit() {
 	_ = withFD(c.init, func(fd int) error { // Without an init there is nothing to wait for.
 		for {

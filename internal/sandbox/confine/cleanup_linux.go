@@ -7,44 +7,22 @@ import (
 	"errors"
 	"os"
 	"path"
-	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/goplugin/goplugin/internal/runtime/wait"
 )
 
-// The plugin decides how deep and how wide its private directory is, so the removal bounds what it holds and how long the host waits.
+// The plugin decides how deep and how wide its private directory is, so the removal bounds what it holds.
 const (
 	maxOpenLevels = 8
 	namesAtOnce   = 256
-	emptyWait     = 2 * time.Second
 )
 
 // emptyDir removes what the plugin left in its private directory, even where the plugin took its owner's rights away.
-// If that takes longer than patience, it goes on in the background. The directory's maker reports what is still left.
-func (c *child) emptyDir(patience time.Duration) {
+// The directory's maker reports what is still left.
+func (c *child) emptyDir() {
 	_ = c.dirFile.Chmod(0o700) // A failure shows when the directory is removed.
-	root, err := c.dir.OpenRoot(".")
-	if err != nil {
-		return
-	}
-	emptied := wait.Go(func() {
-		defer discard(root)
-		for progress := true; progress; {
-			progress = removeEntries(root, ".", 1)
-		}
-	})
-	if wait.For(emptied, patience) {
-		return
-	}
-	// Under its own name, the directory's maker would remove the directory too, and with no bounds.
-	aside := c.dir.Name() + "-" + rand.Text()
-	if os.Rename(c.dir.Name(), aside) == nil {
-		go func() {
-			<-emptied
-			_ = os.Remove(aside) // Nobody is left to tell.
-		}()
+	for progress := true; progress; {
+		progress = removeEntries(c.dir, ".", 1)
 	}
 }
 

@@ -4,85 +4,18 @@ package confine
 
 import (
 	"errors"
-	"fmt"
-	"net"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/goplugin/goplugin/internal/runtime/logs"
-	"github.com/goplugin/goplugin/internal/runtime/process"
 )
-
-// truncateVariable makes the test binary try each way to empty the file that it names.
-const truncateVariable = "CONFINE_TEST_TRUNCATE"
-
-func TestMain(m *testing.M) {
-	if path := os.Getenv(truncateVariable); path != "" {
-		_, readErr := unix.Open(path, unix.O_RDONLY|unix.O_TRUNC, 0)
-		_, neitherErr := unix.Open(path, unix.O_ACCMODE|unix.O_TRUNC, 0)
-		fmt.Println(unix.Truncate(path, 0), readErr, neitherErr, os.WriteFile(os.TempDir()+"/own", nil, 0o600))
-		return
-	}
-	os.Exit(m.Run())
-}
 
 func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
-	}
-}
-
-func TestTruncationOnAnOldKernel(t *testing.T) {
-	s := detect()
-	if s.unusable != "" || s.landlock == 0 || !s.seccomp {
-		t.Skip("this system lacks Landlock or seccomp")
-	}
-	s.landlock, s.noNamespaces = min(s.landlock, landlockTruncate-1), errors.New("the test does without")
-	path := filepath.Join(t.TempDir(), "file")
-	self, err := os.Executable()
-	must(t, errors.Join(err, os.WriteFile(path, []byte("content"), 0o600)))
-	var said string
-	c := &child{system: s, policy: Policy{Read: []string{path}}}
-	must(t, c.start(process.Config{
-		Path: self, Env: []string{truncateVariable + "=" + path, "GORACE=atexit_sleep_ms=0"}, Warn: t.Logf,
-		Stdout: &logs.Lines{Line: func(line []byte) { said += string(line) }}, Stderr: &logs.Lines{Line: func(line []byte) { t.Logf("%s", line) }},
-	}))
-	<-c.Done()
-	if want := strings.Repeat("operation not permitted ", 3) + "<nil>"; strings.TrimSpace(said) != want {
-		t.Errorf("the attempts gave %q, want %q", said, want)
-	}
-}
-
-func TestGrantsThatShowSockets(t *testing.T) {
-	dir, err := os.MkdirTemp("", "sb") // The test's own directory could be too long for a socket.
-	must(t, err)
-	defer func() { must(t, os.RemoveAll(dir)) }()
-	must(t, errors.Join(os.MkdirAll(dir+"/run/data", 0o700), os.Symlink("run", dir+"/alias")))
-	t.Setenv("XDG_RUNTIME_DIR", dir+"/run")
-	listener, err := net.Listen("unix", dir+"/socket")
-	must(t, err)
-	defer discard(listener)
-	for _, c := range []struct {
-		policy Policy
-		gap    bool
-	}{
-		{Policy{Read: []string{dir}}, true},
-		{Policy{Write: []string{dir + "/alias"}}, true},
-		{Policy{Read: []string{dir + "/socket"}}, true},
-		{Policy{Write: []string{dir + "/socket"}}, false},
-		{Policy{Read: []string{dir + "/run/data"}}, false},
-	} {
-		for _, version := range []int{landlockConnect - 1, landlockConnect} {
-			err := system{landlock: version, seccomp: true}.missing(c.policy).err()
-			if want := c.gap && version < landlockConnect; strings.Contains(fmt.Sprint(err), guaranteeSocketFiles) != want {
-				t.Errorf("with Landlock %d, %+v gave the error %v; want a gap: %v", version, c.policy, err, want)
-			}
-		}
 	}
 }
 
@@ -113,36 +46,38 @@ func TestBusyCgroupIsTriedAgain(t *testing.T) {
 	}
 }
 
-func TestCanceledTrial(t *testing.T) {
-	if s := detect(); s.unusable != "" {
-		t.Skip(s.unusable)
+// TestFiltersAreWhole guards the offsets of jumps, which have only eight bits.
+func TestFiltersAreWhole(t *testing.T) {
+	for traits := range 1 << 6 {
+		on := func(bit int) bool { return traits&(1<<bit) != 0 }
+		f := filter{subprocesses: on(0), internet: on(1), network: on(2)}
+		f.noNamespaces, f.noSupervisor = strings.Repeat("x", traits>>3&1), strings.Repeat("x", traits>>4&1)
+		f.landlock = 1 + traits>>5*landlockConnect
+		code := f.compile()
+		for i, instruction := range code {
+			if instruction.Code&7 == unix.BPF_JMP && i+1+int(max(instruction.Jt, instruction.Jf)) >= len(code) {
+				t.Fatalf("instruction %d of %+v jumps past the end", i, f)
+			}
+		}
 	}
-	canceled := make(chan struct{})
-	close(canceled)
-	if _, err := detect().tried(canceled); !errors.Is(err, process.ErrCanceled) {
-		t.Errorf("the trial gave the error %v, want ErrCanceled", err)
-	}
+	defer func() {
+		if recover() == nil {
+			t.Error("a rule that is too long to jump over was accepted")
+		}
+	}()
+	is(0, make(program, 256))
 }
 
-func TestSlowRemovalGoesOnInTheBackground(t *testing.T) {
-	parent := t.TempDir()
-	dir := parent + "/private"
-	must(t, os.MkdirAll(dir+strings.Repeat("/d", 500), 0o700))
-	events, err := unix.InotifyInit1(unix.IN_CLOEXEC)
-	must(t, err)
-	removal := os.NewFile(uintptr(events), "inotify")
-	defer discard(removal)
-	_, err = unix.InotifyAddWatch(events, parent, unix.IN_DELETE)
-	must(t, err)
-	c := new(child)
-	must(t, c.prepare(&process.Config{StateDir: dir}))
-	c.emptyDir(0)
-	c.held.release()
-	if _, err := os.Stat(dir); !errors.Is(err, os.ErrNotExist) {
-		t.Fatalf("a look at the directory gave %v, want it moved out of its maker's way", err)
-	}
-	_, err = removal.Read(make([]byte, 4096))
-	if left, _ := os.ReadDir(parent); err != nil || len(left) > 0 {
-		t.Errorf("%v is left (%v), want nothing", left, err)
+func TestIdleBeatSlowsAsFarAsTheRoomAllows(t *testing.T) {
+	for room, want := range map[int64]time.Duration{
+		-1: maxPause, 32 << 20: maxPause, 240 << 20: 4 * maxPause, 8 << 30: maxIdlePause,
+	} {
+		beat := maxPause
+		for range 10 {
+			beat = nextBeat(beat, room)
+		}
+		if fromSlowest := nextBeat(maxIdlePause, room); beat != want || fromSlowest != want {
+			t.Errorf("with room for %d bytes the beats are %v and %v, want %v", room, beat, fromSlowest, want)
+		}
 	}
 }

@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"net"
 	"net/netip"
-	"os"
 	"strconv"
 	"strings"
 
@@ -19,9 +18,6 @@ import (
 	"github.com/goplugin/goplugin/internal/runtime/transport"
 )
 
-// connectSeconds bounds a connection to a port of the sandbox, which takes time only if the plugin has stopped accepting.
-const connectSeconds = 2
-
 // Dial connects to an address that the plugin has named, if the plugin could have connected there itself.
 func (c *child) Dial(ctx context.Context, network, address string) (net.Conn, error) {
 	switch err := handshake.CheckLocal(network, address); {
@@ -29,9 +25,9 @@ func (c *child) Dial(ctx context.Context, network, address string) (net.Conn, er
 		return nil, err
 	case network == "unix":
 		return c.dialUnix(ctx, address)
-	case c.hasOwnNetwork():
-		return c.dialInside(netip.MustParseAddrPort(handshake.Loopback(address)))
-	case c.hasInternetSockets():
+	case c.guardsNetwork():
+		return c.supervisor.Dial(ctx, netip.MustParseAddrPort(handshake.Loopback(address)))
+	case c.needsNetwork():
 		return transport.Dial(ctx, network, address) // The plugin shares the host's network.
 	}
 	return nil, fmt.Errorf("the sandbox refused the address %s: the plugin has no network", address)
@@ -59,43 +55,4 @@ func (c *child) dialUnix(ctx context.Context, address string) (net.Conn, error) 
 		failure.Addr = &net.UnixAddr{Net: "unix", Name: address}
 	}
 	return conn, err
-}
-
-// dialInside uses a socket that init has made, for which loopback is the sandbox's and not the host's.
-func (c *child) dialInside(address netip.AddrPort) (net.Conn, error) {
-	if !address.Addr().Unmap().Is4() {
-		return nil, fmt.Errorf("the sandbox refused the address %s: a confined plugin must listen on 127.0.0.1 or a Unix socket", address)
-	}
-	socket, err := c.requestSocket()
-	if err != nil {
-		return nil, fmt.Errorf("ask the sandbox for a socket: %w", err)
-	}
-	defer discard(socket)
-	if err := withFD(socket, func(fd int) error {
-		err := unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_SNDTIMEO, &unix.Timeval{Sec: connectSeconds})
-		for again := err == nil; again; again = errors.Is(err, unix.EINTR) {
-			err = unix.Connect(fd, &unix.SockaddrInet4{Addr: address.Addr().As4(), Port: int(address.Port())})
-		}
-		return err
-	}); err != nil {
-		return nil, fmt.Errorf("connect to %s within the sandbox: %w", address, err)
-	}
-	return net.FileConn(socket)
-}
-
-func (c *child) requestSocket() (*os.File, error) {
-	c.asking.Lock()
-	defer c.asking.Unlock()
-	if _, err := c.control.Write([]byte{0}); err != nil {
-		return nil, err
-	}
-	select {
-	case socket := <-c.sockets:
-		if socket == nil {
-			return nil, unix.EMFILE
-		}
-		return socket, nil
-	case <-c.done:
-		return nil, net.ErrClosed
-	}
 }

@@ -5,6 +5,8 @@ package confine
 import (
 	"encoding/binary"
 	"fmt"
+	"io/fs"
+	"path/filepath"
 	"syscall"
 	"unsafe"
 
@@ -24,6 +26,8 @@ type image struct {
 	current func(syscall.Errno) error
 	// control is the trampoline's descriptor for the host.
 	control int
+	// reached holds what [image.reach] has opened.
+	reached map[string]arg
 }
 
 // arg is an argument of a system call.
@@ -33,7 +37,7 @@ type arg struct {
 }
 
 func newImage(control int) *image {
-	return &image{memory: make([]byte, unsafe.Sizeof(trampoline.Header{}), 16<<10), control: control}
+	return &image{memory: make([]byte, unsafe.Sizeof(trampoline.Header{}), 16<<10), control: control, reached: map[string]arg{}}
 }
 
 func num(value int) arg { return arg{trampoline.Value, uint64(value)} }
@@ -87,7 +91,7 @@ func (m *image) doing(format string, args ...any) {
 
 // needing is [image.doing] for steps that fail only where namespaces are not available.
 func (m *image) needing(purpose string) {
-	m.current = func(errno syscall.Errno) error { return namespaceError{fmt.Errorf("%s: %w", purpose, errno)} }
+	m.current = func(errno syscall.Errno) error { return namespaceError{purpose, errno} }
 }
 
 // call adds a step, and returns its result.
@@ -121,6 +125,37 @@ func (m *image) open(path string, flags, mode int) arg {
 	return m.call(unix.SYS_OPENAT, cwd, m.text(path), num(flags|unix.O_CLOEXEC), num(mode))
 }
 
+// reach opens a path that has no links in it, and refuses any that another process of the plugin
+// has planted since. It goes one name at a time, since systemd can take openat2 away. A link in a
+// file's place is opened as itself, which grants nothing.
+func (m *image) reach(path string, mode fs.FileMode) arg {
+	if fd, open := m.reached[path]; open {
+		return fd
+	}
+	parent, name, flags := cwd, path, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC
+	if path != "/" {
+		parent, name = m.reach(filepath.Dir(path), fs.ModeDir), filepath.Base(path)
+	}
+	if mode.IsDir() {
+		flags |= unix.O_DIRECTORY
+	}
+	m.reached[path] = m.call(unix.SYS_OPENAT, parent, m.text(name), num(flags))
+	return m.reached[path]
+}
+
+// leave closes what [image.reach] has opened.
+func (m *image) leave() {
+	for _, fd := range m.reached {
+		m.call(unix.SYS_CLOSE, fd)
+	}
+	clear(m.reached)
+}
+
+// report sends a report that has no value. The kernel adds the sender's id.
+func (m *image) report(kind int32) {
+	m.write(num(m.control), string(bytesOf(trampoline.Report{Kind: kind})))
+}
+
 func (m *image) write(fd arg, content string) {
 	m.call(unix.SYS_WRITE, fd, m.text(content), num(len(content)))
 }
@@ -149,10 +184,8 @@ func (m *image) send(tag int, fd arg) {
 // failure returns the error for a report of the kind [trampoline.Failed].
 func (m *image) failure(report trampoline.Report) error {
 	switch errno := syscall.Errno(report.Errno); {
-	case report.Value == trampoline.StepClone && errno == unix.ENOSPC:
-		return namespaceError{fmt.Errorf("create them: a limit such as the sysctl user.max_user_namespaces is reached: %w", errno)}
-	case report.Value == trampoline.StepClone && errno != unix.EAGAIN && errno != unix.ENOMEM:
-		return namespaceError{fmt.Errorf("create them: %w", errno)}
+	case report.Value == trampoline.StepClone && m.header.Namespaces != 0 && errno != unix.EAGAIN && errno != unix.ENOMEM:
+		return namespaceError{"create them", errno}
 	case report.Value < 0:
 		return fmt.Errorf("sandbox: start a process: %w", errno)
 	default:

@@ -13,6 +13,7 @@ import (
 const (
 	landlockRefer    = 2
 	landlockTruncate = 3
+	landlockTCP      = 4
 	landlockIoctl    = 5
 	landlockScopes   = 6
 	landlockConnect  = 9
@@ -32,7 +33,7 @@ const (
 )
 
 // rulesetAttr is the kernel's landlock_ruleset_attr. Releases of package unix differ on the names of its fields.
-type rulesetAttr struct{ files, _, scoped uint64 }
+type rulesetAttr struct{ files, network, scoped uint64 }
 
 // knownRights returns the rights that a version of Landlock can deny.
 func knownRights(version int) uint64 {
@@ -61,36 +62,45 @@ func (e entry) rights() uint64 {
 	return rights
 }
 
-// landlock adds the steps that limit a process to a view. If the view is its root, then whatever it can see it may read.
-func (m *image) landlock(version int, v *view, isRoot bool) {
+// planLandlock adds the steps that limit a process to a view. With namespaces, whatever the process
+// can see it may read. Closing TCP is a second line of defence, where the supervisor does all that.
+func (c *child) planLandlock(m *image, v *view) {
 	m.doing("apply Landlock")
+	version, isRoot := c.system.landlock, c.hasNamespaces()
 	attr := rulesetAttr{files: knownRights(version)}
+	if version >= landlockTCP && c.guardsNetwork() {
+		attr.network = unix.LANDLOCK_ACCESS_NET_BIND_TCP | unix.LANDLOCK_ACCESS_NET_CONNECT_TCP
+	}
 	if version >= landlockScopes {
 		attr.scoped = unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET | unix.LANDLOCK_SCOPE_SIGNAL
 	}
 	ruleset := m.call(unix.SYS_LANDLOCK_CREATE_RULESET, m.data(bytesOf(attr)), num(int(unsafe.Sizeof(attr))), zero)
-	allow := func(path string, e entry) {
+	allow := func(path string, mode fs.FileMode, rights uint64) {
+		m.reaching(path)
+		rule := m.data(bytesOf(unix.LandlockPathBeneathAttr{Allowed_access: rights & attr.files}))
+		field := rule.at(unsafe.Offsetof(unix.LandlockPathBeneathAttr{}.Parent_fd))
+		fd := m.callInto(field, unix.SYS_FCNTL, m.reach(path, mode), num(unix.F_DUPFD_CLOEXEC), zero)
 		m.doing("grant %s", path)
-		rule := m.data(bytesOf(unix.LandlockPathBeneathAttr{Allowed_access: e.rights() & attr.files}))
-		how := unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}
-		if path == "/proc/self" {
-			how.Resolve = 0
-		}
-		fd := m.callInto(rule.at(unsafe.Offsetof(unix.LandlockPathBeneathAttr{}.Parent_fd)),
-			unix.SYS_OPENAT2, cwd, m.text(path), m.data(bytesOf(how)), num(unix.SizeofOpenHow))
 		m.call(unix.SYS_LANDLOCK_ADD_RULE, ruleset, num(unix.LANDLOCK_RULE_PATH_BENEATH), rule, zero)
 		m.call(unix.SYS_CLOSE, fd)
 	}
 	if isRoot {
-		allow("/", entry{mode: fs.ModeDir})
-	} else {
-		allow("/proc/self", entry{mode: fs.ModeDir})
+		allow("/", fs.ModeDir, rightsRead)
+	} else if c.policy.Subprocesses {
+		// The supervisor then opens no directory, and programs list /proc/self/fd. This shows only names.
+		allow("/proc", fs.ModeDir, unix.LANDLOCK_ACCESS_FS_READ_DIR)
 	}
 	for path, e := range v.entries {
 		if e.access != 0 || !isRoot {
-			allow(path, e)
+			allow(path, e.mode, e.rights())
 		}
 	}
 	m.doing("apply Landlock")
+	m.leave()
 	m.call(unix.SYS_LANDLOCK_RESTRICT_SELF, ruleset, zero)
+}
+
+// reaching names the purpose of the steps of [image.reach].
+func (m *image) reaching(path string) {
+	m.doing("open %s, which the host's user must be able to reach without privileges", path)
 }

@@ -2,13 +2,17 @@
 
 package confine
 
-import "golang.org/x/sys/unix"
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/goplugin/goplugin/internal/sandbox/trampoline"
+)
 
 // meeting is a pair of sockets between init and the plugin's process, which share out the slow parts of a sandbox:
 //
 //	init                                  the plugin's process
-//	builds the root directory             builds the network
-//	                       ◀── both say so ──▶
+//	builds the root directory             makes a network namespace
+//	                       ─── built ──▶
 //	unmounts the host's root directory    applies Landlock and seccomp
 //	                       ─── release ──▶    runs the plugin
 //
@@ -16,16 +20,23 @@ import "golang.org/x/sys/unix"
 // one that has finished: the kernel ends the wait by a kill.
 type meeting struct{ init, plugin arg }
 
-// planNetwork returns only once init has built the root directory.
-func (c *child) planNetwork(m *image, meeting meeting) {
-	if c.hasOwnNetwork() {
-		m.needing("make a network namespace")
-		m.call(unix.SYS_UNSHARE, num(unix.CLONE_NEWNET))
-		m.network(c.grants)
-	}
-	m.doing("wait for the root directory")
-	m.write(meeting.plugin, ".")
-	m.await(meeting.plugin)
+func (m *image) arrangeMeeting() meeting {
+	pair := m.data(make([]byte, 8))
+	m.doing("make a socket pair")
+	m.call(unix.SYS_SOCKETPAIR, num(unix.AF_UNIX), num(unix.SOCK_STREAM|unix.SOCK_CLOEXEC), zero, pair)
+	return meeting{init: arg{trampoline.Variable, pair.value}, plugin: arg{trampoline.Variable, pair.value + 4}}
+}
+
+// emptyNetwork hides the machine's interfaces and connections. It enforces nothing, since the
+// plugin's sockets are made by the supervisor.
+func (m *image) emptyNetwork() {
+	m.needing("make a network namespace")
+	m.call(unix.SYS_UNSHARE, num(unix.CLONE_NEWNET))
+	var request [40]byte
+	copy(request[:], "lo")
+	copy(request[unix.IFNAMSIZ:], bytesOf[uint16](unix.IFF_UP))
+	socket := m.call(unix.SYS_SOCKET, num(unix.AF_UNIX), num(unix.SOCK_STREAM|unix.SOCK_CLOEXEC), zero)
+	m.call(unix.SYS_IOCTL, socket, num(unix.SIOCSIFFLAGS), m.data(request[:]))
 }
 
 // await reads one byte, or the end of the stream. Every signal is blocked, so nothing interrupts the read.
@@ -33,18 +44,11 @@ func (m *image) await(socket arg) { m.call(unix.SYS_READ, socket, m.data(nil), n
 
 // planRelease lets the plugin's process go on, and returns after its exec has closed its end of the meeting.
 func (c *child) planRelease(m *image, meeting meeting) {
-	const pluginPID = 2
 	m.doing("announce the root directory")
 	m.call(unix.SYS_CLOSE, meeting.plugin)
 	m.write(meeting.init, ".")
-	m.dropHostRoot()
-	m.doing("wait for the network")
-	m.await(meeting.init)
-	if c.hasOwnNetwork() {
-		m.needing("join the plugin's network")
-		plugin := m.call(unix.SYS_PIDFD_OPEN, num(pluginPID), zero)
-		m.call(unix.SYS_SETNS, plugin, num(unix.CLONE_NEWNET))
-		m.call(unix.SYS_CLOSE, plugin)
+	if c.hasNamespaces() {
+		m.dropHostRoot()
 	}
 	m.doing("release the plugin")
 	m.call(unix.SYS_PRCTL, num(unix.PR_SET_DUMPABLE), zero)

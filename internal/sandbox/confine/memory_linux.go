@@ -4,28 +4,45 @@ package confine
 
 import (
 	"bytes"
+	"maps"
 	"os"
 	"path/filepath"
-	"strconv"
+	"slices"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/goplugin/goplugin/internal/runtime/wait"
+	"github.com/goplugin/goplugin/internal/sandbox/family"
 )
 
 const (
-	// fastestGrowth, in bytes a millisecond, sets the pause between two looks at a plugin's memory from the room that is left.
+	// fastestGrowth, in bytes a millisecond, sets the pause between two looks at a busy plugin's
+	// memory from the room that is left.
 	fastestGrowth      = 4 << 20
-	minPause, maxPause = 5, 100
+	minPause, maxPause = 5 * time.Millisecond, 50 * time.Millisecond
+	// An idle sandbox is looked at less often, since each wake costs the host more than the look
+	// does. usualGrowth, in bytes a millisecond, is what it is taken to need if it starts to grow.
+	usualGrowth, maxIdlePause = 1 << 20, 8 * maxPause
+	// busyTime is the CPU time between two looks from which a sandbox counts as busy.
+	busyTime = time.Millisecond
+	// recountEvery is the number of looks after which every process is sought afresh, in case one
+	// has moved to a parent that has not run since.
+	recountEvery = 100
 )
 
 // watchMemory kills a sandbox that holds more than its limit. It returns when the sandbox has ended or been killed.
 // Unlike RLIMIT_DATA, it counts memory that is used and not merely reserved, and it knows why the plugin ended.
 func (c *child) watchMemory() {
-	for suspected := false; ; {
-		room := c.policy.Memory - c.memory(residentMemory)
-		if room < 0 {
-			// The quick measure counts a page once for each process that shares it. The exact one walks the page tables.
-			room = c.policy.Memory - c.memory(proportionalMemory)
+	census := census{plugin: c.pid, members: map[int]member{}}
+	if c.policy.Subprocesses {
+		census.init = c.initPID
+	}
+	beat := maxPause
+	for room, suspected := c.policy.Memory, false; ; {
+		ran := census.update()
+		if ran > 0 || suspected || c.scratch.stale {
+			room = c.room(census)
 		}
 		// A sum over processes that fork and exit meanwhile can be wrong, so it takes two in a row.
 		if room < 0 && (suspected || !c.policy.Subprocesses) {
@@ -34,43 +51,123 @@ func (c *child) watchMemory() {
 			return
 		}
 		suspected = room < 0
-		if wait.For(c.Process.Done(), time.Duration(min(max(room/fastestGrowth, minPause), maxPause))*time.Millisecond) {
+		// Idle sandboxes keep to one beat, so that the host wakes once for all of them.
+		pause := time.Until(time.Now().Truncate(beat).Add(beat))
+		beat = nextBeat(beat, room)
+		if ran >= busyTime || suspected {
+			pause = min(max(time.Duration(room/fastestGrowth)*time.Millisecond, minPause), maxPause)
+			beat = maxPause
+		}
+		if wait.For(c.Process.Done(), pause) {
 			return
 		}
 	}
 }
 
-// memory returns the bytes that the sandbox's processes hold, other than the pages of files, which the kernel can drop.
-func (c *child) memory(measure func(dir string) int64) (total int64) {
-	if !c.policy.Subprocesses {
-		return residentMemory("/proc/" + strconv.Itoa(c.pid)) // One process shares with no other.
+// nextBeat doubles the time between two looks at an idle sandbox, as far as the room allows.
+func nextBeat(beat time.Duration, room int64) time.Duration {
+	beat = min(2*beat, maxIdlePause)
+	for beat > maxPause && beat.Milliseconds()*usualGrowth > room {
+		beat /= 2
 	}
-	proc := "/proc"
-	if c.proc != nil {
-		proc = "/proc/self/fd/" + strconv.Itoa(int(c.proc.Fd()))
-	}
-	entries, _ := os.ReadDir(proc) // Whatever was read will do.
-	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil && c.owns(pid) {
-			total += measure(filepath.Join(proc, entry.Name()))
-		}
-	}
-	return total
+	return beat
 }
 
-// owns reports whether a process of the /proc that is being read is the plugin or its descendant.
-func (c *child) owns(pid int) bool {
-	if c.proc != nil {
-		return pid != 1
+// room returns the bytes that the sandbox may still take.
+func (c *child) room(census census) int64 {
+	var held memory
+	for _, member := range census.members {
+		held.add(member.memory)
 	}
-	const group = 2
-	stat, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
-	return err == nil && number(statFields(stat), group) == int64(c.pid)
+	pids := slices.Collect(maps.Keys(census.members))
+	files := c.scratch.measure(pids, c.policy.Memory-held.private)
+	if held.with(files) > c.policy.Memory && len(pids) > 1 {
+		// The quick measure counts a page once for each process that shares it. The exact one walks the page tables.
+		held = memory{}
+		for _, pid := range pids {
+			held.add(proportionalMemory(pid))
+		}
+	}
+	return c.policy.Memory - held.with(files)
+}
+
+// memory leaves out the pages of files on a disk, which the kernel can drop.
+type memory struct{ private, shared int64 }
+
+func (m *memory) add(more memory) {
+	m.private += more.private
+	m.shared += more.shared
+}
+
+// with adds the size of files on a tmpfs. Those that are mapped are shared memory already.
+func (m memory) with(files int64) int64 { return m.private + max(m.shared, files) }
+
+// census knows a sandbox's processes. Only a process that runs can grow or fork, and its CPU clock
+// is far cheaper to read than its files in /proc.
+type census struct {
+	// init is 0 if the plugin is the only process.
+	plugin, init int
+	members      map[int]member
+	looks        int
+}
+
+type member struct {
+	clock  time.Duration
+	memory memory
+}
+
+// update returns the CPU time that the sandbox has used since the last update.
+func (c *census) update() (ran time.Duration) {
+	var found []int
+	for pid := range c.members {
+		ran += c.visit(pid, &found)
+	}
+	if ran == 0 && len(c.members) > 0 {
+		return 0
+	}
+	c.looks++
+	found = append(found, c.plugin)
+	if c.init != 0 {
+		found = append(found, family.Children(c.init)...)
+	}
+	if c.init != 0 && c.looks%recountEvery == 0 {
+		for pid := range c.members {
+			found = append(found, family.Children(pid)...)
+		}
+	}
+	for i := 0; i < len(found); i++ {
+		if _, known := c.members[found[i]]; !known {
+			ran += c.visit(found[i], &found)
+		}
+	}
+	return ran
+}
+
+// visit measures a process if it has run, and adds its children to found. It returns the time that
+// the process has run, which is more than 0 if anything has changed.
+func (c *census) visit(pid int, found *[]int) time.Duration {
+	const schedulerClock = 2 // The id of a process's clock is made as clock_getcpuclockid does.
+	var now unix.Timespec
+	if unix.ClockGettime(int32(^pid<<3|schedulerClock), &now) != nil {
+		delete(c.members, pid)
+		return 1
+	}
+	clock := time.Duration(now.Nano())
+	before, known := c.members[pid]
+	if known && before.clock == clock {
+		return 0
+	}
+	c.members[pid] = member{clock, residentMemory(pid)}
+	if c.init != 0 {
+		*found = append(*found, family.Children(pid)...)
+	}
+	return max(clock-before.clock, 1)
 }
 
 // liveThread returns the directory and status of a thread that shows a process's memory,
 // which the main thread no longer does once it has exited. A process that has ended has no status.
-func liveThread(dir string) (thread string, status []byte) {
+func liveThread(pid int) (thread string, status []byte) {
+	dir := family.Dir(pid)
 	live := func(thread string) bool {
 		status, _ = os.ReadFile(thread + "/status") // A thread that has ended shows nothing.
 		return bytes.Contains(status, []byte("\nRssAnon:"))
@@ -88,23 +185,23 @@ func liveThread(dir string) (thread string, status []byte) {
 	return dir, nil
 }
 
-func residentMemory(dir string) int64 {
-	_, status := liveThread(dir)
-	return sumOfKibibytes(status, "\nRssAnon:", "\nRssShmem:", "\nVmSwap:")
+func residentMemory(pid int) memory {
+	_, status := liveThread(pid)
+	return memory{sumOfKibibytes(status, "\nRssAnon:", "\nVmSwap:"), sumOfKibibytes(status, "\nRssShmem:")}
 }
 
 // proportionalMemory divides each page among the processes that share it.
-func proportionalMemory(dir string) int64 {
-	thread, status := liveThread(dir)
-	parent := filepath.Join(filepath.Dir(dir), strconv.FormatInt(numberAfter(status, "\nPPid:"), 10))
+func proportionalMemory(pid int) memory {
+	thread, status := liveThread(pid)
+	parent := family.Dir(int(family.NumberAfter(status, "\nPPid:")))
 	if sharesAddressSpace(thread, parent) {
-		return 0
+		return memory{}
 	}
 	rollup, _ := os.ReadFile(thread + "/smaps_rollup") // A process can forbid this, and is then counted in full.
 	if !bytes.Contains(rollup, []byte("\nPss_Anon:")) {
-		return residentMemory(dir)
+		return residentMemory(pid)
 	}
-	return sumOfKibibytes(rollup, "\nPss_Anon:", "\nPss_Shmem:", "\nSwapPss:")
+	return memory{sumOfKibibytes(rollup, "\nPss_Anon:", "\nSwapPss:"), sumOfKibibytes(rollup, "\nPss_Shmem:")}
 }
 
 // sharesAddressSpace recognises a child of vfork before its exec, for which the kernel repeats all of the
@@ -120,14 +217,7 @@ func sharesAddressSpace(child, parent string) bool {
 
 func sumOfKibibytes(text []byte, labels ...string) (total int64) {
 	for _, label := range labels {
-		total += numberAfter(text, label) << 10
+		total += family.NumberAfter(text, label) << 10
 	}
 	return total
-}
-
-// numberAfter returns the number that follows a label on its line, or 0.
-func numberAfter(text []byte, label string) int64 {
-	_, rest, _ := bytes.Cut(text, []byte(label))
-	line, _, _ := bytes.Cut(rest, []byte("\n"))
-	return number(bytes.Fields(line), 0)
 }

@@ -5,34 +5,29 @@ package confine
 import (
 	"io/fs"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 
 	"golang.org/x/sys/unix"
 )
 
-var (
-	streamLinks = map[string]string{"/dev/fd": "/proc/self/fd", "/dev/stdin": "fd/0", "/dev/stdout": "fd/1", "/dev/stderr": "fd/2"}
-	// ownResolver leads lookups to the gateway. The last line keeps resolvers from trying the host's domain too.
-	ownResolver = map[string]string{
-		"/etc/hosts":       "127.0.0.1 localhost\n::1 localhost\n",
-		"/etc/resolv.conf": "nameserver 127.0.0.1\nsearch .\n",
-	}
-)
+const sharedMemoryDir = "/dev/shm"
+
+var streamLinks = map[string]string{
+	"/dev/fd": "/proc/self/fd", "/dev/stdin": "fd/0", "/dev/stdout": "fd/1", "/dev/stderr": "fd/2",
+}
 
 // root adds the steps that give init a root directory in which there is only a view.
 type root struct {
 	*image
 	view *view
 	made map[string]bool
-	// overridesResolver is set if names are granted, which only the gateway's name server can resolve.
-	overridesResolver bool
 }
 
-// build leaves every mount read-only, unless its path may be written. Any directory will do for staging.
+// build leaves every mount read-only, unless its path may be written. The plugin's private directory
+// serves for staging, and as /dev/shm unless the host's is granted.
 // The host's root directory stays mounted on top of the new one, until [image.dropHostRoot].
-func (r *root) build(staging, workDir string, files map[string]string) {
+func (r *root) build(private, workDir string) {
 	r.needing("make the mounts private")
 	r.call(unix.SYS_MOUNT, zero, r.text("/"), zero, num(unix.MS_REC|unix.MS_PRIVATE), zero)
 	trees := map[string]arg{}
@@ -40,22 +35,24 @@ func (r *root) build(staging, workDir string, files map[string]string) {
 	for _, path := range slices.Sorted(maps.Keys(mounts)) {
 		trees[path] = r.cloneTree(path, mounts[path])
 	}
-	if r.overridesResolver {
-		r.overlay(staging, files, trees)
+	if !r.view.shows(sharedMemoryDir) {
+		trees[sharedMemoryDir] = r.cloneTree(private, attributes(r.view.entries[private]))
 	}
+	r.send(tagProc, r.cloneTree("/proc", attributes(entry{})))
+	r.leave()
 	whole, wholeGranted := trees["/"]
 	delete(trees, "/")
 
 	r.needing("make a root directory")
 	if wholeGranted {
-		r.attach(whole, staging)
+		r.attach(whole, private)
 	} else {
-		r.call(unix.SYS_MOUNT, r.text("sandbox"), r.text(staging), r.text("tmpfs"), num(unix.MS_NOSUID|unix.MS_NODEV), r.text("mode=755"))
-		r.call(unix.SYS_MKDIRAT, cwd, r.text(staging+"/proc"), num(0o555))
+		r.call(unix.SYS_MOUNT, r.text("sandbox"), r.text(private), r.text("tmpfs"), num(unix.MS_NOSUID|unix.MS_NODEV), r.text("mode=755"))
+		r.call(unix.SYS_MKDIRAT, cwd, r.text(private+"/proc"), num(0o555))
 	}
-	r.call(unix.SYS_CHDIR, r.text(staging))
+	r.call(unix.SYS_CHDIR, r.text(private))
 	// The kernel allows this only while the host's /proc is in sight. The subset leaves out /proc/sys and its like.
-	r.needing("mount /proc")
+	r.needing(mountProc)
 	r.call(unix.SYS_MOUNT, r.text("proc"), r.text("proc"), r.text("proc"),
 		num(unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC), r.text("subset=pid,hidepid=ptraceable"))
 	r.needing("change the root directory")
@@ -63,7 +60,7 @@ func (r *root) build(staging, workDir string, files map[string]string) {
 
 	for _, path := range slices.Sorted(maps.Keys(trees)) {
 		r.doing("mount %s", path)
-		if _, held := r.view.above(path); !held && r.view.entries[path].mode.IsDir() {
+		if _, held := r.view.above(path); !held && (path == sharedMemoryDir || r.view.entries[path].mode.IsDir()) {
 			r.makeDir(path)
 		} else if !held {
 			r.makeDir(filepath.Dir(path))
@@ -72,7 +69,7 @@ func (r *root) build(staging, workDir string, files map[string]string) {
 		r.attach(trees[path], path)
 	}
 	if !wholeGranted {
-		r.furnish(workDir, files)
+		r.furnish(workDir)
 		r.doing("make the root directory read-only")
 		r.restrict(cwd, "/", 0, unix.MOUNT_ATTR_RDONLY)
 	}
@@ -84,26 +81,8 @@ func (m *image) dropHostRoot() {
 	m.call(unix.SYS_UMOUNT2, m.text("."), num(unix.MNT_DETACH))
 }
 
-// overlay adds a tree for each of the sandbox's own files whose place a granted directory fills with the host's.
-// A file that the policy names itself stays the host's.
-func (r *root) overlay(staging string, files map[string]string, trees map[string]arg) {
-	for path, content := range files {
-		if _, named := r.view.entries[path]; named || !r.view.shows(path) {
-			continue
-		}
-		if _, err := os.Lstat(path); err != nil {
-			continue // Resolvers ask 127.0.0.1 when they have no configuration.
-		}
-		r.doing("write %s", path)
-		r.call(unix.SYS_MOUNT, r.text("sandbox"), r.text(staging), r.text("tmpfs"), zero, zero)
-		r.writeFile(staging+"/file", content, unix.O_CREAT|unix.O_EXCL)
-		trees[path] = r.cloneTree(staging+"/file", attributes(entry{}))
-		r.call(unix.SYS_UMOUNT2, r.text(staging), num(unix.MNT_DETACH))
-	}
-}
-
-// furnish adds the links, the sandbox's own files and the working directory, where no mount has brought them.
-func (r *root) furnish(workDir string, files map[string]string) {
+// furnish adds the links and the working directory, where no mount has brought them.
+func (r *root) furnish(workDir string) {
 	links := maps.Clone(streamLinks)
 	maps.Copy(links, r.view.links)
 	for path, target := range links {
@@ -111,13 +90,6 @@ func (r *root) furnish(workDir string, files map[string]string) {
 			r.doing("make the link %s", path)
 			r.makeDir(filepath.Dir(path))
 			r.call(unix.SYS_SYMLINKAT, r.text(target), cwd, r.text(path))
-		}
-	}
-	for path, content := range files {
-		if !r.view.shows(path) && links[path] == "" {
-			r.doing("write %s", path)
-			r.makeDir(filepath.Dir(path))
-			r.writeFile(path, content, unix.O_CREAT|unix.O_EXCL)
 		}
 	}
 	if !r.view.shows(workDir) {
@@ -160,14 +132,12 @@ func attributes(e entry) uint64 {
 	return unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV | unix.MOUNT_ATTR_RDONLY
 }
 
-// cloneTree refuses links, since another process of the plugin may have planted one after the path was resolved.
 func (r *root) cloneTree(path string, set uint64) arg {
-	r.doing("open %s, which the host's user must be able to reach without privileges", path)
-	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}
-	source := r.call(unix.SYS_OPENAT2, cwd, r.text(path), r.data(bytesOf(how)), num(unix.SizeofOpenHow))
-	tree := r.call(unix.SYS_OPEN_TREE, source, r.text(""), num(unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH|unix.AT_RECURSIVE))
-	r.call(unix.SYS_CLOSE, source)
-	r.needing("restrict a mount")
+	r.reaching(path)
+	source := r.reach(path, r.view.seen[path])
+	r.needing("copy a mount")
+	const flags = unix.OPEN_TREE_CLONE | unix.OPEN_TREE_CLOEXEC | unix.AT_EMPTY_PATH | unix.AT_RECURSIVE
+	tree := r.call(unix.SYS_OPEN_TREE, source, r.text(""), num(flags))
 	r.restrict(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, set)
 	return tree
 }

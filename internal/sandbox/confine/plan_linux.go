@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/goplugin/goplugin/internal/runtime/process"
-	"github.com/goplugin/goplugin/internal/sandbox/egress"
+	"github.com/goplugin/goplugin/internal/sandbox/supervisor"
 	"github.com/goplugin/goplugin/internal/sandbox/trampoline"
 )
 
@@ -24,12 +24,7 @@ import (
 const (
 	tagInit = iota
 	tagProc
-	tagProxy
-	tagDNS
-	tagDirect
-	tagSocket
-	tagResets4
-	tagResets6
+	tagListener
 )
 
 // command is what runs in the sandbox.
@@ -80,49 +75,53 @@ func (c *child) view(cmd command) (v *view, workDir string, err error) {
 }
 
 // plan returns the image that builds the sandbox and runs the command in it.
-func (c *child) plan(cmd command, control int) (*image, error) {
-	v, workDir, err := c.view(cmd)
+func (c *child) plan(cmd command, v *view, workDir string, control int) (*image, error) {
+	private, _, err := v.resolve(c.dir.Name())
 	if err != nil {
 		return nil, err
 	}
 	m := newImage(control)
+	for _, call := range supervisor.HarmlessCalls {
+		m.header.Harmless[call/64] |= 1 << (call % 64)
+	}
+	threads := planThreads(m)
 	var cgroup arg
 	m.header.Outer = m.section(func() {
-		m.doing("close the host's descriptors")
-		m.call(unix.SYS_FCNTL, num(control), num(unix.F_SETFD), num(unix.FD_CLOEXEC))
-		closeRest := func() {
-			m.call(unix.SYS_CLOSE_RANGE, num(cmd.inherited), num(math.MaxUint32), num(unix.CLOSE_RANGE_CLOEXEC))
-		}
-		if c.system.landlock > 0 {
-			closeRest()
-		} else {
-			m.optional(closeRest) // The kernel may be too old for this call too.
-		}
+		c.planOuter(m, cmd)
 		if c.cgroup != "" {
 			m.doing("open the cgroup %s", c.cgroup)
 			cgroup = m.open(filepath.Join(string(c.cgroup), "cgroup.procs"), unix.O_WRONLY, 0)
 		}
+		threads.lower()
 	})
+	m.header.Forked = m.section(threads.restore)
 	var meeting meeting
-	if c.hasNamespaces() {
-		meeting, err = c.planInit(m, v, workDir)
-		if err != nil {
-			return nil, err
-		}
-	}
-	m.header.Plugin = m.section(func() {
+	m.header.Init = m.section(func() {
+		c.planInit(m)
+		meeting = m.arrangeMeeting()
+	})
+	m.header.Build = m.section(func() {
 		if c.hasNamespaces() {
-			c.planNetwork(m, meeting)
+			(&root{image: m, view: v, made: map[string]bool{}}).build(private, workDir)
+		}
+		c.planRelease(m, meeting)
+	})
+	m.header.Plugin = m.section(func() {
+		m.doing("tie the plugin to its sandbox")
+		m.call(unix.SYS_PRCTL, num(unix.PR_SET_PDEATHSIG), num(int(unix.SIGKILL)))
+		if c.hasNamespaces() && (c.guardsNetwork() || !c.needsNetwork()) {
+			m.emptyNetwork()
 		}
 		if c.cgroup != "" {
 			m.doing("enter the cgroup %s, for which the host must run within the same delegated tree", c.cgroup)
 			m.write(cgroup, "0")
 		}
+		m.doing("wait for the root directory")
+		m.await(meeting.plugin)
+		threads.fix()
 		c.planRestrictions(m, v, workDir)
-		if c.hasNamespaces() {
-			m.doing("wait for the release")
-			m.await(meeting.plugin)
-		}
+		m.doing("wait for the release")
+		m.await(meeting.plugin)
 		c.planExec(m, cmd)
 	})
 	if c.cgroup != "" {
@@ -131,61 +130,61 @@ func (c *child) plan(cmd command, control int) (*image, error) {
 	return m, nil
 }
 
-func (c *child) planInit(m *image, v *view, workDir string) (meeting, error) {
-	staging, _, err := v.resolve(c.dir.Name())
-	if err != nil {
-		return meeting{}, err
+func (c *child) planOuter(m *image, cmd command) {
+	m.doing("close the host's descriptors")
+	m.call(unix.SYS_FCNTL, num(m.control), num(unix.F_SETFD), num(unix.FD_CLOEXEC))
+	c.unlessAncient(m, func() {
+		m.call(unix.SYS_CLOSE_RANGE, num(cmd.inherited), num(math.MaxUint32), num(unix.CLOSE_RANGE_CLOEXEC))
+	})
+	m.adoptOrphans()
+}
+
+// unlessAncient adds steps that may fail only on a kernel that is too old for Landlock too.
+func (c *child) unlessAncient(m *image, add func()) {
+	if c.system.landlock > 0 {
+		add()
+	} else {
+		m.optional(add)
 	}
-	pair := m.data(make([]byte, 8))
-	meeting := meeting{init: arg{trampoline.Variable, pair.value}, plugin: arg{trampoline.Variable, pair.value + 4}}
+}
+
+func (m *image) adoptOrphans() {
+	m.doing("adopt the plugin's orphans")
+	m.call(unix.SYS_PRCTL, num(unix.PR_SET_CHILD_SUBREAPER), num(1))
+}
+
+func (c *child) planInit(m *image) {
+	m.doing("open a handle to the sandbox")
+	m.report(trampoline.Began)
+	c.unlessAncient(m, func() { m.send(tagInit, m.call(unix.SYS_PIDFD_OPEN, m.call(unix.SYS_GETPID), zero)) })
+	if !c.hasNamespaces() {
+		m.adoptOrphans()
+		return
+	}
 	m.header.Namespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID
-	m.header.Init = m.section(func() {
-		m.needing("map the host's user")
-		m.writeFile("/proc/self/setgroups", "deny", 0)
-		m.writeFile("/proc/self/uid_map", fmt.Sprintf("%d %[1]d 1", os.Geteuid()), 0)
-		m.writeFile("/proc/self/gid_map", fmt.Sprintf("%d %[1]d 1", os.Getegid()), 0)
-		m.needing("open a handle to the sandbox")
-		m.send(tagInit, m.call(unix.SYS_PIDFD_OPEN, num(1), zero))
-		m.doing("make a socket pair")
-		m.call(unix.SYS_SOCKETPAIR, num(unix.AF_UNIX), num(unix.SOCK_STREAM|unix.SOCK_CLOEXEC), zero, pair)
-	})
-	m.header.Build = m.section(func() {
-		var files map[string]string
-		if c.hasOwnNetwork() {
-			files = ownResolver
-		}
-		named := slices.ContainsFunc(c.grants, func(grant egress.Grant) bool { return grant.Name != "" })
-		(&root{image: m, view: v, made: map[string]bool{}, overridesResolver: named}).build(staging, workDir, files)
-		if c.policy.Memory > 0 && c.policy.Subprocesses {
-			m.send(tagProc, m.open("/proc", unix.O_RDONLY|unix.O_DIRECTORY, 0))
-		}
-		c.planRelease(m, meeting)
-	})
-	m.header.Request = m.section(func() {
-		m.doing("make a socket for the host")
-		m.send(tagSocket, m.socket(unix.AF_INET, unix.SOCK_STREAM))
-	})
-	return meeting, nil
+	m.needing("map the host's user")
+	m.writeFile("/proc/self/setgroups", "deny", 0)
+	m.writeFile("/proc/self/uid_map", fmt.Sprintf("%d %[1]d 1", os.Geteuid()), 0)
+	m.writeFile("/proc/self/gid_map", fmt.Sprintf("%d %[1]d 1", os.Getegid()), 0)
 }
 
 func (c *child) planRestrictions(m *image, v *view, workDir string) {
 	m.doing("give up privileges")
-	if c.hasNamespaces() {
-		// A signal to the plugin's own process group would otherwise reach the trampoline, outside the sandbox.
-		m.call(unix.SYS_SETSID)
-	}
+	// A signal to the plugin's own process group would otherwise reach the trampoline, outside the sandbox.
+	m.call(unix.SYS_SETSID)
 	m.call(unix.SYS_PRLIMIT64, zero, num(unix.RLIMIT_CORE), m.data(bytesOf(unix.Rlimit{})), zero)
 	m.call(unix.SYS_PRCTL, num(unix.PR_SET_NO_NEW_PRIVS), num(1))
-	m.call(unix.SYS_CAPSET, m.data(bytesOf(unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3})), m.data(bytesOf([2]unix.CapUserData{})))
+	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	m.call(unix.SYS_CAPSET, m.data(bytesOf(header)), m.data(bytesOf([2]unix.CapUserData{})))
 	m.doing("enter the working directory %s", workDir)
 	m.call(unix.SYS_CHDIR, m.text(workDir))
 	if c.system.landlock > 0 {
-		m.landlock(c.system.landlock, v, c.hasNamespaces())
+		c.planLandlock(m, v)
 	}
-	if c.system.seccomp {
+	if c.system.noSeccomp == "" {
 		m.seccomp(filter{
-			subprocesses: c.policy.Subprocesses, internet: c.hasInternetSockets(), routes: c.policy.Network, ownPIDs: c.hasNamespaces(),
-			guardTruncation: !c.hasNamespaces() && c.system.landlock < landlockTruncate,
+			system: c.system, subprocesses: c.policy.Subprocesses, network: c.policy.Network,
+			internet: c.system.isSupervised() || c.needsNetwork(),
 		})
 	}
 }
@@ -200,15 +199,11 @@ func (c *child) planExec(m *image, cmd command) {
 	m.call(unix.SYS_RT_SIGPROCMASK, num(unix.SIG_SETMASK), m.data(nil), zero, num(sigsetSize))
 	fileLimit := arg{trampoline.Address, uint64(unsafe.Offsetof(m.header.FileLimit))}
 	m.call(unix.SYS_PRLIMIT64, zero, num(unix.RLIMIT_NOFILE), fileLimit, zero)
-	report := bytesOf(trampoline.Report{Kind: trampoline.Confined})
-	m.call(unix.SYS_WRITE, num(m.control), m.data(report), num(len(report)))
+	m.report(trampoline.Confined)
 	if c.trial {
 		return
 	}
 	env := append(slices.Clip(cmd.env), "TMPDIR="+c.dir.Name())
-	if c.hasOwnNetwork() {
-		env = append(env, egress.ProxyEnv(c.grants.ProxyAddress())...)
-	}
 	// Environ keeps the last entry of each name.
 	env = (&exec.Cmd{Env: env}).Environ()
 	m.current = func(errno syscall.Errno) error {

@@ -107,8 +107,8 @@ func (p Policy) grants() (all egress.Grants, err error) {
 const (
 	guaranteeFiles        = "files"
 	guaranteeNetwork      = "network"
-	guaranteeSockets      = "abstract sockets"
-	guaranteeSocketFiles  = "Unix sockets"
+	guaranteeSockets      = "Unix sockets"
+	guaranteeReadOnly     = "Read within Write"
 	guaranteeProcesses    = "other processes"
 	guaranteeSubprocesses = "subprocesses"
 	guaranteeMemory       = "memory"
@@ -160,13 +160,9 @@ func (g gaps) err() error {
 	return g
 }
 
-// accept logs the gaps under BestEffort, and otherwise fails for them.
-func (g gaps) accept(p Policy, warn func(string, ...any)) error {
-	if !p.BestEffort {
-		return g.err()
-	}
+// warn logs the gaps that BestEffort has accepted.
+func (g gaps) warn(warn func(string, ...any)) {
 	for _, gap := range g {
 		warn("the sandbox runs without a guarantee", "guarantee", strings.Join(gap.guarantees, ", "), "cause", gap.cause)
 	}
-	return nil
 }

@@ -4,11 +4,11 @@ import "golang.org/x/sys/unix"
 
 const auditArch = unix.AUDIT_ARCH_X86_64
 
-// These are the calls that newer architectures have dropped.
+// Newer architectures have dropped most of these calls.
 var (
-	forkCalls          = []uint32{unix.SYS_FORK, unix.SYS_VFORK}
-	olderModeArguments = map[uint32]uint32{unix.SYS_CHMOD: 1, unix.SYS_OPEN: 2, unix.SYS_CREAT: 1, unix.SYS_MKNOD: 1}
+	forkCalls = []uint32{unix.SYS_FORK, unix.SYS_VFORK}
+	// The second argument of openCalls has flags, and that of the others has a mode.
+	openCalls   = []uint32{unix.SYS_OPEN}
+	createCalls = []uint32{unix.SYS_CREAT, unix.SYS_MKNOD}
+	modeCalls   = []uint32{unix.SYS_CHMOD, unix.SYS_FCHMOD}
 )
-
-// openFlagArguments says which argument of each call holds the flags for opening a file.
-var openFlagArguments = map[uint32]uint32{unix.SYS_OPEN: 1, unix.SYS_OPENAT: 2}

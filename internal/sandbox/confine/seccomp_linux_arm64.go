@@ -4,11 +4,8 @@ import "golang.org/x/sys/unix"
 
 const auditArch = unix.AUDIT_ARCH_AARCH64
 
-// This architecture has only clone, and only the calls that take a directory.
+// This architecture has only clone, and only the calls that take a descriptor.
 var (
-	forkCalls          []uint32
-	olderModeArguments map[uint32]uint32
+	forkCalls, openCalls, createCalls []uint32
+	modeCalls                         = []uint32{unix.SYS_FCHMOD}
 )
-
-// openFlagArguments says which argument of each call holds the flags for opening a file.
-var openFlagArguments = map[uint32]uint32{unix.SYS_OPENAT: 2}

@@ -5,7 +5,6 @@ package confine
 import (
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -28,21 +27,17 @@ const selfPath = "/proc/self/exe"
 // Start runs a child under a valid policy. config.StateDir, if it is set, is the child's private
 // directory, and config.Warn must be set. If hostAddress is a TCP address, the child may connect to it.
 func Start(p Policy, config process.Config, hostAddress string) (_ runner.ConfinedChild, err error) {
-	s := detect()
-	// Otherwise the start itself shows whether namespaces work, which saves a trial.
-	if p.BestEffort || len(s.missing(p)) > 0 {
-		s, err = s.tried(config.Cancel)
-		if err != nil {
-			return nil, err
-		}
-	}
-	if err := s.missing(p).accept(p, config.Warn); err != nil {
+	v, err := newView(p)
+	if err != nil {
 		return nil, err
 	}
-	if s.unusable != "" {
+	c := &child{policy: p, system: systemFor(p, v)}
+	if missing := c.system.missing(p, v); !p.BestEffort && len(missing) > 0 {
+		return nil, missing
+	} else if c.system.unusable != "" {
+		missing.warn(config.Warn)
 		return StartUnconfined(config)
 	}
-	c := &child{policy: p, system: s}
 	c.grants, err = p.grants()
 	if err != nil {
 		return nil, err
@@ -50,31 +45,30 @@ func Start(p Policy, config process.Config, hostAddress string) (_ runner.Confin
 	if host, err := egress.Parse(hostAddress); err == nil {
 		c.grants = append(c.grants, host...)
 	}
-	err = c.start(config)
-	if refusal, ok := errors.AsType[namespaceError](err); ok && !p.BestEffort {
-		s.noNamespaces = refusal
-		return nil, s.missing(p)
-	} else if err != nil {
+	if err := c.start(config); err != nil {
 		return nil, err
 	}
+	c.system.missing(p, v).warn(config.Warn)
 	return c, nil
 }
 
 // start leaves nothing behind if it fails.
 func (c *child) start(config process.Config) (err error) {
-	c.done, c.sockets = make(chan struct{}), make(chan *os.File, 1)
+	c.warn, c.done, c.cleaned = config.Warn, make(chan struct{}), make(chan struct{})
 	err = c.prepare(&config)
 	if err == nil {
 		c.Process, err = process.Start(config)
 	}
 	if err != nil {
 		c.held.release()
+		c.heldDir.release()
 		return err
 	}
 	go c.watch()
 	if c.startErr != nil {
 		c.Kill()
-		<-c.done
+		_ = c.control.CloseWrite() // This ends a trampoline that waits for another image.
+		<-c.cleaned
 	}
 	return c.startErr
 }
@@ -87,25 +81,23 @@ func (c *child) prepare(config *process.Config) (err error) {
 			return err
 		}
 		dir := config.StateDir
-		c.held.add(func() { _ = os.RemoveAll(dir) }) // It is a temporary directory, which has been emptied.
+		c.heldDir.add(func() { _ = os.RemoveAll(dir) }) // It is a temporary directory, which has been emptied.
 	}
 	c.dir, err = os.OpenRoot(config.StateDir)
 	if err != nil {
 		return err
 	}
-	c.held.closing(c.dir)
+	c.heldDir.closing(c.dir)
 	c.dirFile, err = c.dir.Open(".")
 	if err != nil {
 		return err
 	}
-	c.held.closing(c.dirFile)
+	c.heldDir.closing(c.dirFile)
 	c.cgroup, err = newCgroup(c.policy)
 	if err != nil {
 		return err
 	}
 	c.held.add(c.cgroup.remove)
-	c.gateway = egress.New(egress.Config{Grants: c.grants, Lookup: net.DefaultResolver.LookupNetIP, Dial: new(net.Dialer).DialContext, Warn: config.Warn})
-	c.held.add(c.gateway.Close)
 	theirs, err := c.connectControl()
 	if err != nil {
 		return fmt.Errorf("sandbox: make a socket pair: %w", err)
@@ -164,102 +156,4 @@ func (c *child) wrap(cmd *exec.Cmd, plugin string, control *os.File) (started fu
 		inner.env, inner.inherited = append(inner.env, cmd.Env[len(env):]...), 3+len(cmd.ExtraFiles)
 		c.startErr = c.build(inner, fd)
 	}, nil
-}
-
-// build sends the trampoline its image, and returns when the command runs.
-func (c *child) build(cmd command, control int) error {
-	m, err := c.plan(cmd, control)
-	if err != nil {
-		return err
-	}
-	if _, err := c.control.Write(m.encode()); err != nil {
-		return fmt.Errorf("sandbox: its process ended before it began: %w", err)
-	}
-	for {
-		message, err := c.receive()
-		switch {
-		case errors.Is(err, io.EOF) && c.pid != 0 && !c.hasNamespaces():
-			return nil // The exec has closed the socket.
-		case err != nil:
-			return fmt.Errorf("sandbox: its process ended before the plugin began: %w", err)
-		}
-		switch message.Kind {
-		case trampoline.Failed:
-			return m.failure(message.Report)
-		case trampoline.Confined:
-			c.pid = message.sender
-		case trampoline.Started:
-			return nil
-		case trampoline.Descriptor:
-			if err := c.adopt(int(message.Value), message.file); err != nil {
-				return fmt.Errorf("sandbox: take over a socket: %w", err)
-			}
-		}
-	}
-}
-
-// adopt puts a descriptor from the sandbox to its use.
-func (c *child) adopt(tag int, file *os.File) error {
-	switch tag {
-	case tagInit:
-		c.init = file
-		c.held.closing(file)
-		return nil
-	case tagProc:
-		c.proc = file
-		c.held.closing(file)
-		return nil
-	}
-	defer discard(file)
-	if tag == tagResets4 || tag == tagResets6 {
-		return c.adoptResets(file, tag)
-	}
-	if tag == tagDNS {
-		socket, err := net.FilePacketConn(file)
-		if err == nil {
-			c.gateway.ServeDNS(socket)
-		}
-		return err
-	}
-	listener, err := net.FileListener(file)
-	if err != nil {
-		return err
-	}
-	if tag == tagProxy {
-		c.gateway.ServeProxy(listener.(*net.TCPListener))
-	} else {
-		c.gateway.ServeDirect(listener.(*net.TCPListener))
-	}
-	return nil
-}
-
-// message is a report, with what the kernel adds to it.
-type message struct {
-	trampoline.Report
-	sender int
-	file   *os.File
-}
-
-// receive reads a report. Only the trampoline's own code can send one, since the exec closes the socket.
-func (c *child) receive() (m message, err error) {
-	report, extra := make([]trampoline.Report, 1), make([]byte, unix.CmsgSpace(unix.SizeofUcred)+unix.CmsgSpace(4))
-	n, extraSize, _, _, err := c.control.ReadMsgUnix(bytesOf(report...), extra)
-	if err != nil {
-		return m, err
-	} else if n == 0 {
-		return m, io.EOF
-	}
-	m.Report = report[0]
-	parts, err := unix.ParseSocketControlMessage(extra[:extraSize])
-	for _, part := range parts {
-		if credentials, err := unix.ParseUnixCredentials(&part); err == nil {
-			m.sender = int(credentials.Pid)
-		} else if fds, err := unix.ParseUnixRights(&part); err == nil && len(fds) == 1 {
-			m.file = os.NewFile(uintptr(fds[0]), "sandbox")
-		}
-	}
-	if m.Kind == trampoline.Descriptor && m.file == nil {
-		return m, unix.EMFILE // The kernel drops a descriptor for which the host has no room.
-	}
-	return m, err
 }

@@ -3,11 +3,9 @@
 package confine
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"runtime/debug"
 	"slices"
 	"strconv"
@@ -19,164 +17,181 @@ import (
 
 	"github.com/goplugin/goplugin/internal/runtime/logs"
 	"github.com/goplugin/goplugin/internal/runtime/process"
+	"github.com/goplugin/goplugin/internal/sandbox/family"
 	"github.com/goplugin/goplugin/internal/sandbox/trampoline"
 )
 
-// system is what this machine and this host can use of the kernel.
+// system is what this machine and this host can use of the kernel. Each string says why something
+// is missing and what would cure that, and is empty if nothing is missing.
 type system struct {
-	// unusable says why the host cannot be its own trampoline, without which there is no sandbox.
+	// unusable means that the host cannot be its own trampoline, without which there is no sandbox.
 	unusable string
 	// landlock is the version of that interface, or 0 without it.
 	landlock int
-	seccomp  bool
-	// noNamespaces says why namespaces cannot be made.
-	noNamespaces error
+	// listenerFlags are for the filter that the supervisor serves.
+	listenerFlags int
+
+	noLandlock, noSeccomp, noSupervisor, noNamespaces, noChildren string
 }
 
-// detect assumes that namespaces work, since only an attempt can tell.
+func (s system) hasNamespaces() bool { return s.noNamespaces == "" }
+func (s system) isSupervised() bool  { return s.noSeccomp == "" && s.noSupervisor == "" }
+
+// detect assumes that namespaces and the supervisor work, since only an attempt can tell.
 var detect = sync.OnceValue(func() system {
-	s := system{unusable: checkHost()}
-	if version, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION); errno == 0 {
+	s := system{unusable: checkHost(), listenerFlags: unix.SECCOMP_FILTER_FLAG_NEW_LISTENER}
+	version, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
+	if errno == 0 {
 		s.landlock = int(version)
+	} else {
+		s.noLandlock = readMachine().explainLandlock(errno)
 	}
 	action := uint32(unix.SECCOMP_RET_KILL_PROCESS)
-	_, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_GET_ACTION_AVAIL, 0, uintptr(unsafe.Pointer(&action)))
-	s.seccomp = errno == 0
+	_, _, errno = unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_GET_ACTION_AVAIL, 0, uintptr(unsafe.Pointer(&action)))
+	if errno != 0 {
+		s.noSeccomp = readMachine().explainSeccomp(errno)
+	}
+	if !isLinux(5, 14) {
+		s.noSupervisor = "the kernel is too old for the sandbox's supervisor; use Linux 5.15 or later"
+	}
+	// The kernel checks the flags before it finds that there is no filter to read.
+	const patient = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
+	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, patient, 0); errno == unix.EFAULT {
+		s.listenerFlags = patient
+	}
+	if unix.Access("/proc/thread-self/children", unix.F_OK) != nil {
+		s.noChildren = "the kernel does not list a process's children; build it with CONFIG_PROC_CHILDREN"
+	}
 	return s
 })
 
+// ImitateOldestKernel has this process use only what Linux 5.15 has. It is for tests, which must
+// call it before they start a sandbox.
+func ImitateOldestKernel() {
+	s := detect()
+	s.landlock, s.listenerFlags = min(s.landlock, 1), unix.SECCOMP_FILTER_FLAG_NEW_LISTENER
+	detect = func() system { return s }
+}
+
+// ImitateNoNamespaces has sandboxes do without namespaces until restore is called. It is for the
+// benchmark, whose other measures a real refusal would disturb.
+func ImitateNoNamespaces() (restore func()) {
+	previous := refusedNamespaces.Swap(new("they are turned off for a measure"))
+	return func() { refusedNamespaces.Store(previous) }
+}
+
 func checkHost() string {
-	stat, err := os.ReadFile("/proc/self/stat")
-	if err != nil {
-		return "/proc is not mounted"
+	if self, err := os.Readlink("/proc/self"); err != nil || self != strconv.Itoa(os.Getpid()) {
+		return "/proc is not mounted, or belongs to another PID namespace"
 	}
 	if trampoline.Privileged() {
 		return "the host is set-user-ID, set-group-ID, has file capabilities or has changed its user"
 	}
 	const startOfCode, endOfCode = 23, 24
-	fields, code := statFields(stat), int64(trampoline.Code())
-	library := code < number(fields, startOfCode) || code >= number(fields, endOfCode)
-	if info, ok := debug.ReadBuildInfo(); library || ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-buildmode", Value: "c-archive"}) {
+	fields, _ := family.Stat(os.Getpid()) // A host that cannot read this counts as a library.
+	code := int64(trampoline.Code())
+	library := code < family.Number(fields, startOfCode) || code >= family.Number(fields, endOfCode)
+	archive := debug.BuildSetting{Key: "-buildmode", Value: "c-archive"}
+	if info, ok := debug.ReadBuildInfo(); library || ok && slices.Contains(info.Settings, archive) {
 		return "the host is built as a library, and the sandbox must start it again as a Go program"
 	}
 	return ""
 }
 
-// statFields returns the fields of /proc/PID/stat that follow the process's name.
-func statFields(stat []byte) [][]byte { return bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:]) }
+// refusedNamespaces remembers why namespaces cannot be had, which saves later launches the attempt.
+var refusedNamespaces atomic.Pointer[string]
 
-// number returns 0 for a field that is missing or is not a number.
-func number(fields [][]byte, i int) int64 {
-	if i >= len(fields) {
-		return 0
+// systemFor returns what is known before a launch. A policy that needs namespaces always tries them.
+func systemFor(p Policy, v *view) system {
+	s := detect()
+	if cause := refusedNamespaces.Load(); cause != nil {
+		if read, _ := v.readWithinWrite(p); read == "" {
+			s.noNamespaces = *cause
+		}
 	}
-	n, _ := strconv.ParseInt(string(fields[i]), 10, 64)
-	return n
+	return s
 }
 
-// namespacesWork remembers a trial that succeeded. A failure may pass, as when a limit was reached.
-var namespacesWork atomic.Bool
-
-// tried returns the system with what a sandbox around no program has shown. An error is a failure of another kind.
-func (s system) tried(cancel <-chan struct{}) (system, error) {
-	if s.unusable != "" || namespacesWork.Load() {
-		return s, nil
+// without returns the system less what a failure has shown to be missing, if it has shown anything.
+func (s system) without(failure error) (_ system, learned bool) {
+	if refusal, ok := errors.AsType[namespaceError](failure); ok && s.hasNamespaces() {
+		s.noNamespaces = readMachine().explainNamespaces(refusal)
+		if refusal.errno != unix.ENOSPC { // A limit on the number of namespaces may be reached only for now.
+			refusedNamespaces.Store(new(s.noNamespaces))
+		}
+		return s, true
 	}
-	err := s.rehearse(Policy{}, cancel)
-	if refusal, ok := errors.AsType[namespaceError](err); ok {
-		s.noNamespaces = refusal
-		return s, nil
-	} else if err != nil {
-		return s, fmt.Errorf("sandbox: find out what the system can enforce: %w", err)
+	if refusal, ok := errors.AsType[supervisorError](failure); ok && s.isSupervised() {
+		s.noSupervisor = string(refusal)
+		return s, true
 	}
-	namespacesWork.Store(true)
-	return s, nil
+	return s, false
 }
 
-// rehearse builds a sandbox around no program, and waits for it to end.
-func (s system) rehearse(p Policy, cancel <-chan struct{}) error {
-	discard := func() process.Sink { return &logs.Lines{Line: func([]byte) {}} }
-	trial := &child{policy: p, system: s, trial: true}
-	err := trial.start(process.Config{Path: selfPath, WorkDir: "/", Cancel: cancel, Stdout: discard(), Stderr: discard(), Warn: func(string, ...any) {}})
-	if err != nil {
-		return err
-	}
-	select {
-	case <-trial.Done():
-		return nil
-	case <-cancel:
-		trial.Kill()
-		return process.ErrCanceled
-	}
-}
-
-// namespaceError is the failure of a step that works wherever unprivileged namespaces do.
-type namespaceError struct{ error }
-
-func (s system) missing(p Policy) (g gaps) {
+func (s system) missing(p Policy, v *view) (g gaps) {
 	if s.unusable != "" {
 		g.addAll(p, s.unusable)
 		return g
 	}
-	if s.noNamespaces != nil {
-		g.add(p, fmt.Sprintf("unprivileged user namespaces are not available: %v", s.noNamespaces), guaranteeFiles, guaranteeNetwork, guaranteeProcesses)
-	}
-	if s.landlock == 0 {
-		g.add(p, "the kernel has no Landlock, which needs Linux 5.13 and landlock in its lsm parameter", guaranteeFiles, guaranteeSubprocesses)
-	}
-	if p.Network && s.landlock < landlockScopes {
-		g.add(p, "with Network, closing them needs the Landlock of Linux 6.12", guaranteeSockets)
-	}
-	if s.landlock < landlockConnect {
-		if path := exposedSockets(p); path != "" {
-			g.add(p, fmt.Sprintf("a grant shows %s, and closing the sockets there needs Landlock's version 9; grant less", path), guaranteeSocketFiles)
+	add := func(cause string, guarantees ...string) {
+		if cause != "" {
+			g.add(p, cause, guarantees...)
 		}
 	}
-	if !s.seccomp {
-		g.add(p, "the kernel has no seccomp filters", guaranteeNetwork, guaranteeProcesses, guaranteeSubprocesses)
+	// These are lost with Landlock or with the supervisor, unless namespaces stand in.
+	var files, processes []string
+	if !s.hasNamespaces() {
+		files, processes = []string{guaranteeFiles}, []string{guaranteeProcesses}
+		if read, write := v.readWithinWrite(p); read != "" {
+			const format = "only namespaces can keep %s read-only within %s, so move one of them, or allow namespaces: %s"
+			add(fmt.Sprintf(format, read, write, s.noNamespaces), guaranteeReadOnly)
+		}
+	}
+	add(s.noLandlock, slices.Concat([]string{guaranteeFiles}, processes, []string{guaranteeSubprocesses})...)
+	add(s.noSeccomp, slices.Concat(files, []string{guaranteeNetwork, guaranteeSockets, guaranteeProcesses, guaranteeSubprocesses})...)
+	if s.noSeccomp == "" {
+		add(s.noSupervisor, slices.Concat(files, []string{guaranteeNetwork, guaranteeSockets}, processes)...)
+	}
+	if p.Subprocesses {
+		add(s.noChildren, append(processes, guaranteeMemory)...)
 	}
 	for _, limit := range cgroupLimits {
 		if err := checkController(p.Cgroup, limit.controller); err != nil {
-			g.add(p, err.Error(), limit.guarantee)
+			add(err.Error(), limit.guarantee)
 		}
 	}
 	return g
 }
 
-// exposedSockets returns a socket that is granted only for reading, or a granted directory in which the
-// system's services listen, or else nothing. A socket that Write names is meant to be reached.
-func exposedSockets(p Policy) string {
-	for _, path := range p.Read {
-		if info, err := os.Stat(path); err == nil && info.Mode()&os.ModeSocket != 0 && !slices.Contains(p.Write, path) {
-			return path
-		}
-	}
-	for _, path := range slices.Concat(p.Read, p.Write) {
-		granted, err := filepath.EvalSymlinks(path)
-		if err != nil {
-			continue // The launch reports a path that is missing.
-		}
-		for _, dir := range []string{"/run", "/var/run", os.Getenv("XDG_RUNTIME_DIR")} {
-			if resolved, err := filepath.EvalSymlinks(dir); err == nil && within(resolved, granted) {
-				return dir
-			}
-		}
-	}
-	return ""
-}
-
 // Check names the guarantees of a valid policy that this system cannot give.
 func Check(p Policy) error {
-	if _, err := newView(p); err != nil {
-		return err
-	}
-	s, err := detect().tried(nil)
+	v, err := newView(p)
 	if err != nil {
 		return err
 	}
-	if err := s.missing(p).err(); err != nil || len(p.Read)+len(p.Write) == 0 {
+	s := systemFor(p, v)
+	if s.unusable == "" {
+		// The paths take part, since a host that is root sees some that its plugin cannot reach.
+		s, err = s.rehearse(Policy{Read: p.Read, Write: p.Write, Subprocesses: p.Subprocesses, Network: p.Network})
+	}
+	if err != nil {
 		return err
 	}
-	// A host that is root sees paths that its plugin, which has no capabilities, cannot reach.
-	return s.rehearse(Policy{Read: p.Read, Write: p.Write, Subprocesses: p.Subprocesses}, nil)
+	return s.missing(p, v).err()
+}
+
+// rehearse builds a sandbox around no program, and returns the system as that has shown it.
+func (s system) rehearse(p Policy) (system, error) {
+	discard := func() process.Sink { return &logs.Lines{Line: func([]byte) {}} }
+	p.BestEffort = true
+	trial := &child{policy: p, system: s, trial: true}
+	err := trial.start(process.Config{
+		Path: selfPath, WorkDir: "/", Stdout: discard(), Stderr: discard(), Warn: func(string, ...any) {},
+	})
+	if err != nil {
+		return s, err
+	}
+	<-trial.Done()
+	trial.Release()
+	return trial.system, nil
 }

@@ -17,10 +17,14 @@ func missing(p Policy) (g gaps) {
 // Check names the guarantees of a valid policy that this system cannot give.
 func Check(p Policy) error { return missing(p).err() }
 
+// ImitateNoNamespaces has nothing to turn off here.
+func ImitateNoNamespaces() (restore func()) { return func() {} }
+
 // Start runs the child with no sandbox under BestEffort, and otherwise fails.
 func Start(p Policy, config process.Config, _ string) (runner.ConfinedChild, error) {
-	if err := missing(p).accept(p, config.Warn); err != nil {
-		return nil, err
+	if !p.BestEffort {
+		return nil, missing(p)
 	}
+	missing(p).warn(config.Warn)
 	return StartUnconfined(config)
 }

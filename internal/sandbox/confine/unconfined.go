@@ -21,6 +21,8 @@ func StartUnconfined(config process.Config) (runner.ConfinedChild, error) {
 	return unconfined{started}, nil
 }
 
+func (unconfined) Release() {}
+
 func (unconfined) Dial(ctx context.Context, network, address string) (net.Conn, error) {
 	return transport.Dial(ctx, network, address)
 }

@@ -8,9 +8,12 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/goplugin/goplugin/internal/sandbox/supervisor"
 )
 
 // access is what a plugin may do with a path, beyond reading it.
@@ -181,6 +184,47 @@ func (v *view) above(path string) (entry, bool) {
 		}
 	}
 	return entry{}, false
+}
+
+// readWithinWrite returns a path of the policy's Read that only a mount can keep read-only.
+func (v *view) readWithinWrite(p Policy) (read, write string) {
+	for _, path := range p.Read {
+		resolved, _, err := v.resolve(path)
+		if err != nil || slices.Contains(v.writable, resolved) {
+			continue
+		}
+		for _, dir := range v.writable {
+			if within(resolved, dir) {
+				return path, dir
+			}
+		}
+	}
+	return "", ""
+}
+
+// accessFor returns the view as the supervisor asks for it. With mounts, the nearest entry decides
+// whether a path can be written, where Landlock alone adds up all the entries above the path.
+func (v *view) accessFor(mounts bool, workDir string) func(string) supervisor.Access {
+	leads := map[string]bool{workDir: true}
+	for path := range v.entries {
+		for path != "/" {
+			path = filepath.Dir(path)
+			leads[path] = true
+		}
+	}
+	return func(path string) supervisor.Access {
+		found := supervisor.Access{Leads: leads[path]}
+		for last := ""; filepath.IsAbs(path) && path != last; last, path = path, filepath.Dir(path) {
+			e, granted := v.entries[path]
+			if !granted {
+				continue
+			}
+			found.Write = found.Write || e.access&mayWrite != 0 && (!mounts || !found.Read)
+			found.Connect = found.Connect || e.access&mayConnect != 0
+			found.Read = true
+		}
+		return found
+	}
 }
 
 // shows reports whether a resolved path is visible.

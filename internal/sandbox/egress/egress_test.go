@@ -1,19 +1,15 @@
 package egress
 
 import (
-	"bufio"
 	"context"
-	"errors"
 	"fmt"
-	"io"
-	"net"
-	"net/http"
-	"net/http/httptest"
 	"net/netip"
-	"net/url"
-	"slices"
 	"strings"
 	"testing"
+
+	"golang.org/x/net/dns/dnsmessage"
+
+	"github.com/goplugin/goplugin/internal/sandbox/bounded"
 )
 
 func TestParse(t *testing.T) {
@@ -41,14 +37,16 @@ func TestParse(t *testing.T) {
 	}
 }
 
-// newGateway returns a gateway for which every name has the given addresses. It reaches the network only through dial.
-func newGateway(t *testing.T, connect, addrs string, dial func(address string) (net.Conn, error)) (g *Gateway, warnings *int) {
+// newGate returns a gate for which every name has the given addresses, and its log.
+func newGate(t testing.TB, connect, addrs string) (*Gate, *[]string) {
 	t.Helper()
-	warnings = new(int)
+	var log []string
 	config := Config{
-		Warn: func(string, ...any) { *warnings++ },
-		Dial: func(_ context.Context, _, address string) (net.Conn, error) { return dial(address) },
-		Lookup: func(context.Context, string, string) (found []netip.Addr, _ error) {
+		Warn: func(message string, args ...any) { log = append(log, fmt.Sprint(message, args)) },
+		Lookup: func(_ context.Context, _, name string) (found []netip.Addr, _ error) {
+			if !strings.HasSuffix(name, "a.test") || name == "ba.test" {
+				t.Errorf("the resolver has heard of %s", name)
+			}
 			for addr := range strings.FieldsSeq(addrs) {
 				found = append(found, netip.MustParseAddr(addr))
 			}
@@ -62,92 +60,82 @@ func newGateway(t *testing.T, connect, addrs string, dial func(address string) (
 		}
 		config.Grants = append(config.Grants, grants...)
 	}
-	g = New(config)
-	t.Cleanup(g.Close)
-	return g, warnings
+	return New(config), &log
 }
 
-// TestAddressesThatANameMayLeadTo makes no connection: its dialler only records.
+// TestAddressesThatANameMayLeadTo makes no connection: a gate only decides.
 func TestAddressesThatANameMayLeadTo(t *testing.T) {
 	const private = "127.0.0.1 ::1 0.0.0.0 :: 10.1.2.3 172.16.0.1 192.168.0.1 169.254.1.1 100.64.0.1 224.0.0.1 255.255.255.255 " +
 		"fd00::1 fe80::1 ::ffff:10.1.2.3 64:ff9b::a01:203 2002:a01:203::1"
-	for _, c := range []struct {
-		connect, target, addrs string
-		want                   []string
-	}{
-		{"a.test:443", "a.test:443", private, nil},
-		{"a.test:443", "a.test:443", private + " 203.0.113.1 2001:db8::1", []string{"203.0.113.1:443", "[2001:db8::1]:443"}},
-		{"a.test:443 192.168.0.1:443", "a.test:443", private, []string{"192.168.0.1:443"}},
-		{"a.test:443 192.168.0.1:80", "a.test:443", private, nil},
-		{"a.test:443", "a.test:80", "203.0.113.1", nil},
-		{"a.test:443", "203.0.113.1:443", "203.0.113.1", nil},
-		{"203.0.113.1:443", "a.test:443", "203.0.113.1", nil},
-		{"*.a.test:443", "b.a.test:443", "203.0.113.1", []string{"203.0.113.1:443"}},
-		{"*.a.test:443", "ba.test:443", "203.0.113.1", nil},
+	for _, c := range []struct{ connect, name, addrs, want string }{
+		{"a.test:443", "a.test", private, "[]"},
+		{"a.test:443", "a.test", private + " 203.0.113.1 2001:db8::1", "[203.0.113.1 2001:db8::1]"},
+		{"a.test:443 192.168.0.1:443", "a.test", private, "[192.168.0.1]"},
+		{"a.test:443 192.168.0.1:80", "a.test", private, "[]"},
+		{"*.a.test:443", "b.a.test", "203.0.113.1", "[203.0.113.1]"},
+		{"*.a.test:443", "ba.test", "203.0.113.1", "[]"},
+		{"203.0.113.2:443", "a.test", "203.0.113.1", "[]"},
 	} {
-		var dialled []string
-		g, _ := newGateway(t, c.connect, c.addrs, func(address string) (net.Conn, error) {
-			dialled = append(dialled, address)
-			return nil, io.EOF
-		})
-		target, _ := parseTarget(c.target)
-		_, err := g.dial(t.Context(), target)
-		if _, refused := errors.AsType[refusal](err); !slices.Equal(dialled, c.want) || refused != (c.want == nil) {
-			t.Errorf("with %s, %s led to %q (%v), want %q", c.connect, c.target, dialled, err, c.want)
+		g, log := newGate(t, c.connect, c.addrs)
+		if g.Allows(netip.MustParseAddrPort("203.0.113.1:443")) {
+			t.Errorf("with %s, an address is open before any lookup", c.connect)
+		}
+		answered, _ := g.resolve(t.Context(), c.name)
+		var opened []netip.Addr
+		for text := range strings.FieldsSeq(c.addrs) {
+			if addr := netip.MustParseAddr(text).Unmap(); g.Allows(netip.AddrPortFrom(addr, 443)) {
+				opened = append(opened, addr)
+			}
+		}
+		if fmt.Sprint(answered) != c.want || fmt.Sprint(opened) != c.want || (len(*log) > 0) != (c.want == "[]") {
+			t.Errorf("with %s, %s gave %v, opened %v and logged %q; want %s", c.connect, c.name, answered, opened, *log, c.want)
 		}
 	}
 }
 
-func TestWhatTheHostKeepsIsBounded(t *testing.T) {
-	g, warnings := newGateway(t, "", "", nil)
-	for port := range uint16(3 * maxWarnings) {
-		_, _ = g.dial(t.Context(), Grant{Name: "a.test", Port: port / 2})
-	}
-	if *warnings != maxWarnings {
-		t.Errorf("the gateway logged %d refusals, want %d", *warnings, maxWarnings)
-	}
-	for i := range maxNames + 1 {
-		addr, ok := g.names.standIn(fmt.Sprint(i))
-		if ok != (i < maxNames) || ok && g.names.nameOf(netip.AddrFrom4(addr)) != fmt.Sprint(i) {
-			t.Fatalf("name %d got the stand-in %v (%v)", i, addr, ok)
-		}
+func TestOtherPortIsLoggedByName(t *testing.T) {
+	g, log := newGate(t, "a.test:443", "203.0.113.1")
+	_, err := g.resolve(t.Context(), "a.test")
+	other := netip.MustParseAddrPort("203.0.113.1:80")
+	g.Refuse(other)
+	if err != nil || g.Allows(other) || !strings.Contains(fmt.Sprint(*log), "grant a.test:80") {
+		t.Errorf("another port is open: %v, and the log is %q (%v); want a refusal that names a.test:80", g.Allows(other), *log, err)
 	}
 }
 
-func TestProxy(t *testing.T) {
-	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { _, _ = io.WriteString(w, r.Host) }))
-	defer server.Close()
-	g, _ := newGateway(t, "example.com:443", "203.0.113.1", func(string) (net.Conn, error) { return net.Dial("tcp", server.Listener.Addr().String()) })
-	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	if err != nil {
-		t.Fatal(err)
+func TestNamesKeepResolvingWithinBounds(t *testing.T) {
+	g, log := newGate(t, "*.a.test:443", "")
+	first := netip.MustParseAddr("2001:db8::")
+	used, latest := first.Next(), first
+	g.config.Lookup = func(context.Context, string, string) ([]netip.Addr, error) { return []netip.Addr{latest}, nil }
+	for i := range 3 * bounded.MapSize {
+		if _, err := g.resolve(t.Context(), fmt.Sprint(i, ".a.test")); err != nil || !g.Allows(netip.AddrPortFrom(latest, 443)) {
+			t.Fatalf("name %d opened nothing (%v)", i, err)
+		}
+		if i > 0 && !g.Allows(netip.AddrPortFrom(used, 443)) {
+			t.Fatalf("after %d names, an address that is in use has been forgotten", i)
+		}
+		g.Refuse(netip.AddrPortFrom(first, uint16(i/2)))
+		latest = latest.Next()
 	}
-	g.ServeProxy(listener)
+	if g.Allows(netip.AddrPortFrom(first, 443)) {
+		t.Error("the gate still holds the first address, which has gone unused")
+	}
+	if len(*log) != bounded.LogSize || !strings.Contains((*log)[len(*log)-1], "not logged") {
+		t.Errorf("the gate logged %d refusals, want %d, of which the last says so", len(*log), bounded.LogSize)
+	}
+}
 
-	client := server.Client()
-	client.Transport.(*http.Transport).Proxy = http.ProxyURL(&url.URL{Scheme: "http", Host: listener.Addr().String()})
-	reply, err := client.Get("https://example.com")
-	if err != nil {
-		t.Fatal(err)
-	}
-	if body, err := io.ReadAll(reply.Body); string(body) != "example.com" {
-		t.Errorf("the reply through the tunnel is %q (%v), want the server's", body, err)
-	}
-	if _, err := client.Get("https://example.com:444"); !strings.Contains(fmt.Sprint(err), "Forbidden") {
-		t.Errorf("another port gave the error %v, want Forbidden", err)
-	}
-	for name, request := range map[string]string{
-		"no URL":        "GET / HTTP/1.1\r\nHost: example.com:443\r\n\r\n",
-		"a long header": "CONNECT example.com:443 HTTP/1.1\r\nA: " + strings.Repeat("a", maxHeader) + "\r\n\r\n",
-	} {
-		conn, err := net.Dial("tcp", listener.Addr().String())
-		if err != nil {
-			t.Fatal(err)
+func FuzzAnswer(f *testing.F) {
+	const header = "\x00\x01\x01\x00\x00\x01\x00\x00\x00\x00\x00\x00"
+	f.Add([]byte(header + "\x01b\x01a\x04test\x00\x00\x1c\x00\x01"))
+	f.Add([]byte(header + "\x02ba\x04test\x00\x00\x01\x00\x01"))
+	f.Add([]byte(header + "\xc0\x0c\x00\x01\x00\x01"))
+	f.Fuzz(func(t *testing.T, query []byte) {
+		g, _ := newGate(t, "*.a.test:443", strings.Repeat("2001:db8::1 10.0.0.1 ", 20))
+		reply, err := g.Answer(t.Context(), query)
+		if err == nil && (len(reply) > 512 || new(dnsmessage.Message).Unpack(reply) != nil) {
+			t.Errorf("the reply %q is too long or malformed", reply)
 		}
-		_, _ = io.WriteString(conn, request)
-		if line, err := bufio.NewReader(conn).ReadString('\n'); !strings.Contains(line, " 400 ") {
-			t.Errorf("a request with %s got %q (%v), want status 400", name, line, err)
-		}
-		_ = conn.Close()
-	}
+	})
 }

@@ -1,5 +1,4 @@
-// Package egress is a confined plugin's only way to the network. It serves sockets that lie
-// within the plugin's network namespace, and makes the granted connections from the host.
+// Package egress decides where a confined plugin may connect, and answers the plugin's lookups.
 package egress
 
 import (
@@ -97,10 +96,19 @@ func (g Grant) matchesName(name string) bool {
 	return g.Name == name
 }
 
-func (grants Grants) allow(target Grant) bool {
-	return slices.ContainsFunc(grants, func(g Grant) bool {
-		return g.Port == target.Port && g.Addr == target.Addr && g.matchesName(target.Name)
-	})
+// list reports whether an address is granted as such, and not through a name.
+func (grants Grants) list(addr netip.Addr, port uint16) bool {
+	return slices.Contains(grants, Grant{Addr: addr, Port: port})
+}
+
+// ports returns the ports that are granted for a name.
+func (grants Grants) ports(name string) (ports []uint16) {
+	for _, g := range grants {
+		if g.matchesName(name) {
+			ports = append(ports, g.Port)
+		}
+	}
+	return ports
 }
 
 // isPublic reports whether a name may lead to the address without a grant for the address itself.
@@ -110,29 +118,4 @@ func isPublic(addr netip.Addr) bool {
 	}
 	return addr.IsGlobalUnicast() && !addr.IsPrivate() && addr.Zone() == "" &&
 		!slices.ContainsFunc(notPublic, func(prefix netip.Prefix) bool { return prefix.Contains(addr) })
-}
-
-// Direct returns where the sandbox must listen so that a plugin reaches its grants with no proxy.
-// A port that is granted for a name has one listener for all of IPv4, since each name gets an address of its own.
-func (grants Grants) Direct() []netip.AddrPort {
-	var listeners []netip.AddrPort
-	for _, g := range grants {
-		addr := g.Addr
-		if !addr.Is6() && slices.ContainsFunc(grants, func(other Grant) bool { return other.Name != "" && other.Port == g.Port }) {
-			addr = netip.IPv4Unspecified()
-		}
-		if listener := netip.AddrPortFrom(addr, g.Port); !slices.Contains(listeners, listener) {
-			listeners = append(listeners, listener)
-		}
-	}
-	return listeners
-}
-
-// ProxyAddress returns an address for the HTTP proxy whose port no grant uses.
-func (grants Grants) ProxyAddress() netip.AddrPort {
-	port := uint16(3128)
-	for slices.ContainsFunc(grants, func(g Grant) bool { return g.Port == port }) {
-		port++
-	}
-	return netip.AddrPortFrom(loopback4, port)
 }

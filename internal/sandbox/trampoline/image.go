@@ -4,7 +4,10 @@
 // initialiser takes that process over. The host then sends an image: the list of system
 // calls that build the sandbox. Every decision is therefore made in the host, in ordinary Go.
 //
-//	host ── trampoline ── init (PID 1 of the new namespaces) ── plugin
+//	host ── trampoline ── init ── plugin
+//
+// Init is PID 1 of the new namespaces. Where there are none, init adopts the plugin's orphans, and
+// when init ends the trampoline kills them, as the kernel would.
 //
 // The package imports only syscall, so that it runs before any package that imports os.
 package trampoline
@@ -19,12 +22,15 @@ type Header struct {
 	Steps uint64
 	// Pointers is the offset of an array of offsets. Each names a word of the image that holds an offset, and must become an address.
 	Pointers, PointerCount uint64
-	// Namespaces holds the flags for clone. If it is 0, the trampoline runs Plugin itself, and there is no init.
+	// Namespaces holds the flags for the clone that starts init, and may be 0.
 	Namespaces uint64
-	// Outer runs in the trampoline, Init in init, and Plugin in the process that ends it with exec.
+	// Outer runs in the trampoline before that clone, and Forked after it.
+	// Init runs in init, and Plugin in the process that ends it with exec.
 	// Build runs in init beside Plugin, and returns after that exec.
-	// Request runs in init for each byte that the host sends, and Orphaned in the trampoline after a host that died.
-	Outer, Init, Plugin, Build, Request, Orphaned Section
+	// Orphaned runs in the trampoline after a host that died.
+	Outer, Forked, Init, Plugin, Build, Orphaned Section
+	// Harmless has a bit for each supervised call that may proceed once the host has died.
+	Harmless [8]uint64
 	// FileLimit is filled in by the trampoline, with the RLIMIT_NOFILE that it was started with.
 	FileLimit struct{ Cur, Max uint64 }
 }
@@ -66,17 +72,47 @@ const (
 	Failed = iota + 1
 	// Descriptor carries a descriptor, and the host's own tag for it.
 	Descriptor
+	// Began comes from init, and so tells the host init's id.
+	Began
 	// Confined comes from the plugin's process just before exec, and so tells the host that process's id.
 	Confined
 	// Started means that the exec has happened.
 	Started
 	// Exited has the plugin's wait status.
 	Exited
+	// Ended has init's wait status. The trampoline sends it if the host has not yet said [Keep].
+	Ended
 )
+
+// After an image, the host sends one of these bytes.
+const (
+	// Keep accepts the sandbox. The listener of the seccomp filter, if there is one, comes with it.
+	Keep = 'k'
+	// Again answers [Ended], and another image follows.
+	Again = 'a'
+)
+
+// Notification is the kernel's seccomp_notif.
+type Notification struct {
+	ID            uint64
+	Thread, Flags uint32
+	Number        int32
+	Arch          uint32
+	Instruction   uint64
+	Args          [6]uint64
+}
+
+// Response is the kernel's seccomp_notif_resp.
+type Response struct {
+	ID     uint64
+	Result int64
+	Error  int32
+	Flags  uint32
+}
 
 // The failures that belong to no step.
 const (
-	// StepClone is the making of the namespaces.
+	// StepClone is the start of init, which makes any namespaces.
 	StepClone = -1
 	// StepFork is the start of the plugin's process.
 	StepFork = -2

@@ -14,12 +14,19 @@ const (
 	sigsetSize = 8
 	sigSetMask = 2
 	pollIn     = 1
+	// pollHangUp is POLLRDHUP, by which init watches the host and leaves its messages to the trampoline.
+	pollHangUp = 0x2000
 	// orphanGrace is the plugin's time to exit after the host's death, in nanoseconds beyond one second.
 	// It outlasts the 1.5 seconds that goplugin's plugins allow their hooks, and ends before the host's guard kills the trampoline.
 	orphanGrace = 600e6
 	// busyTries bounds the attempts, 10 ms apart, to run a file that the host has only just written.
 	busyTries = 40
 )
+
+type pollFD struct {
+	fd              int32
+	events, revents int16
+}
 
 // machine runs an image.
 type machine struct {
@@ -31,10 +38,7 @@ type machine struct {
 	args    [6]uintptr
 	report  Report
 	signals uint64
-	polled  [2]struct {
-		fd              int32
-		events, revents int16
-	}
+	polled  [2]pollFD
 	// received is a signalfd_siginfo, which begins with the signal's number.
 	received     [32]uint32
 	pause, grace syscall.Timespec
@@ -88,24 +92,30 @@ func (m *machine) run(section Section) {
 	}
 }
 
-// startInit returns init's process id. Init keeps every signal blocked, since the handlers that it inherits need the runtime.
+// startInit returns init's process id, or 0 after a failure. Init keeps every signal blocked,
+// since the handlers that it inherits need the runtime.
 //
 //go:nosplit
 //go:norace
 func (m *machine) startInit() uintptr {
 	m.signals = ^uint64(0)
 	_, _, _ = syscall.RawSyscall6(syscall.SYS_RT_SIGPROCMASK, sigSetMask, uintptr(unsafe.Pointer(&m.signals)), 0, sigsetSize, 0, 0) // The arguments are valid.
-	pid := m.fork(uintptr(m.Namespaces), StepClone)
-	if pid != 0 {
+	pid, _, errno := syscall.RawSyscall6(syscall.SYS_CLONE, uintptr(m.Namespaces)|uintptr(syscall.SIGCHLD), 0, 0, 0, 0, 0)
+	if errno != 0 {
+		m.tell(Failed, StepClone, errno)
+		return 0
+	} else if pid != 0 {
 		return pid
 	}
 	m.run(m.Init)
 	signals, _, errno := syscall.RawSyscall6(syscall.SYS_SIGNALFD4, ^uintptr(0), uintptr(unsafe.Pointer(&m.signals)), sigsetSize, syscall.O_CLOEXEC, 0, 0)
+	if errno == 0 {
+		pid, _, errno = syscall.RawSyscall6(syscall.SYS_CLONE, uintptr(syscall.SIGCHLD), 0, 0, 0, 0, 0)
+	}
 	if errno != 0 {
 		m.tell(Failed, StepFork, errno)
 		exit(exitFailed)
 	}
-	pid = m.fork(0, StepFork)
 	if pid == 0 {
 		m.run(m.Plugin)
 		exit(0)
@@ -113,19 +123,8 @@ func (m *machine) startInit() uintptr {
 	m.run(m.Build)
 	m.tell(Started, 0, 0)
 	m.supervise(pid, signals)
-	exit(0) // The kernel now kills every other process of the namespace.
+	exit(0) // The kernel or the trampoline now kills every other process of the sandbox.
 	return 0
-}
-
-//go:nosplit
-//go:norace
-func (m *machine) fork(flags uintptr, step int32) uintptr {
-	pid, _, errno := syscall.RawSyscall6(syscall.SYS_CLONE, flags|uintptr(syscall.SIGCHLD), 0, 0, 0, 0, 0)
-	if errno != 0 {
-		m.tell(Failed, step, errno)
-		exit(exitFailed)
-	}
-	return pid
 }
 
 // supervise is init's work. It returns when the plugin has ended, has outlived the host for too long, or can no longer be watched.
@@ -134,7 +133,7 @@ func (m *machine) fork(flags uintptr, step int32) uintptr {
 //go:norace
 func (m *machine) supervise(plugin, signals uintptr) {
 	m.polled[0].fd, m.polled[0].events = int32(signals), pollIn
-	m.polled[1].fd, m.polled[1].events = int32(m.control), pollIn
+	m.polled[1].fd, m.polled[1].events = int32(m.control), pollHangUp
 	m.grace = syscall.Timespec{Sec: 1, Nsec: orphanGrace}
 	var timeout uintptr
 	for {
@@ -152,10 +151,6 @@ func (m *machine) supervise(plugin, signals uintptr) {
 			}
 		}
 		if m.polled[1].revents == 0 {
-			continue
-		}
-		if n, _, errno := syscall.RawSyscall6(syscall.SYS_READ, m.control, uintptr(unsafe.Pointer(&m.received)), 1, 0, 0, 0); errno == 0 && n == 1 {
-			m.run(m.Request)
 			continue
 		}
 		// The host has died. Only the plugin gets SIGTERM, since its shutdown hooks may need its children.

@@ -26,8 +26,11 @@ func init() {
 	if !m.load() {
 		refuse(EnvControl + " is set, but no host sent a sandbox; unset the variable")
 	}
-	(*Header)(m.image).FileLimit = inheritedFileLimit()
-	m.start()
+	fileLimit := inheritedFileLimit()
+	for again := true; again; again = m.attempt() && m.load() {
+		(*Header)(m.image).FileLimit = fileLimit
+	}
+	exit(0)
 }
 
 // inheritedFileLimit returns the limit from before package syscall raised it, which programs that use select
@@ -98,28 +101,4 @@ func (m *machine) fill(buffer []byte) bool {
 		buffer = buffer[n:]
 	}
 	return true
-}
-
-// start never returns. Initialisers run on the main thread, so what it does to its thread holds for the exec.
-func (m *machine) start() {
-	m.run(m.Outer)
-	if m.Namespaces == 0 {
-		m.run(m.Plugin)
-		exit(0)
-	}
-	first := m.startInit()
-	// The host's signals go to the process group, where init passes them on. The trampoline must stay to reap init.
-	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP} {
-		ignore := [4]uintptr{1}
-		_, _, _ = syscall.RawSyscall6(syscall.SYS_RT_SIGACTION, uintptr(signal), uintptr(unsafe.Pointer(&ignore)), 0, sigsetSize, 0, 0) // The arguments are valid.
-	}
-	for {
-		if _, err := syscall.Wait4(int(first), nil, 0, nil); err != syscall.EINTR {
-			break
-		}
-	}
-	if n, _, err := syscall.Recvfrom(int(m.control), make([]byte, 1), syscall.MSG_DONTWAIT); n == 0 && err == nil {
-		m.run(m.Orphaned)
-	}
-	exit(0)
 }
