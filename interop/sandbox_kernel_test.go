@@ -3,11 +3,14 @@ package interop_test
 import (
 	"bytes"
 	"context"
+	"flag"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -15,39 +18,73 @@ import (
 	"github.com/goplugin/goplugin/interop/internal/harness"
 )
 
-// kernelTests are those whose outcome depends on the kernel. Emulation makes each launch slow, so the rest are left out.
-const kernelTests = "Denials|Programs|LeavesTheTree|Connect$|Network|WithinGrants|Cgroup$|TestHostDies|OrdinaryUser|" +
-	"HostDialsOnly|PlantedLink|ConnectByAddress|WithoutNamespaces|FilteredCalls|LocalhostCoversIPv6"
+// guest is a virtual machine that boots Debian's Linux 6.1, which has an older Landlock.
+type guest struct {
+	arch, kernel, console string
+	qemu                  []string
+	// Emulation makes each launch slow. So tests lists only those whose outcome depends on the kernel
+	// or on the architecture, and omitted matches the imitated systems that they do not run on.
+	tests   []string
+	omitted string
+}
 
-// TestSandboxOnDebianKernel runs tests of package sandbox on Linux 6.1, which has an older
-// Landlock, and with a delegated cgroup. The virtual machine has no network device.
+var wholeSuite = flag.Bool("whole-sandbox-suite", false, "run every test of the sandbox in each virtual machine")
+
+var guests = []guest{
+	{"amd64", "vmlinuz", "ttyS0", []string{"qemu-system-x86_64"}, []string{
+		"Denials", "Programs", "NothingLeavesTheTree", "Connect", "Network", "SocketsWithinGrants", "Cgroup", "HostDies",
+		"FilteredCalls", "LoopbackIsThePluginsOwn", "ChangesWithinWrite", "LaneCarriesCallsIntoTheSandbox",
+		"HostDialsOnlyThePluginsOwnSockets", "PlantedLink", "ConnectByAddress",
+	}, "5.15"},
+	{"arm64", "vmlinuz-arm64", "ttyAMA0", []string{"qemu-system-aarch64", "-machine", "virt", "-cpu", "cortex-a53"}, []string{
+		"Denials", "FilteredCalls", "ChangesWithinWrite", "Connect",
+	}, "user"},
+}
+
+// TestSandboxOnDebianKernel runs tests of package sandbox with a delegated cgroup. The virtual
+// machines have no network device.
 func TestSandboxOnDebianKernel(t *testing.T) {
-	qemu, kernel := testtool.Require(t, "qemu-system-x86_64"), filepath.Join(testtool.Root(t), ".bin", "vmlinuz")
+	for _, g := range guests {
+		t.Run(g.arch, g.run)
+	}
+}
+
+func (g guest) run(t *testing.T) {
+	t.Parallel()
+	qemu, kernel := testtool.Require(t, g.qemu[0]), filepath.Join(testtool.Root(t), ".bin", g.kernel)
 	if _, err := os.Stat(kernel); err != nil && os.Getenv("CI") != "true" {
 		t.Skipf("run .ci/install-sandbox to get the kernel: %v", err)
 	}
 	dir := t.TempDir()
-	t.Setenv("CGO_ENABLED", "0")
-	t.Setenv("GOOS", "linux")
-	t.Setenv("GOARCH", "amd64")
-	testtool.Run(t, ".", "go", "build", "-ldflags=-s -w", "-o", dir+"/init", "./internal/guest")
-	testtool.Run(t, "..", "go", "test", "-c", "-vet=off", "-ldflags=-s -w", "-o", dir+"/tests", "./sandbox")
+	build := func(from string, args ...string) {
+		testtool.Run(t, from, "env", append([]string{"CGO_ENABLED=0", "GOOS=linux", "GOARCH=" + g.arch, "go"}, args...)...)
+	}
+	build(".", "build", "-ldflags=-s -w", "-o", dir+"/init", "./internal/guest")
+	build("..", "test", "-c", "-vet=off", "-ldflags=-s -w", "-o", dir+"/tests", "./sandbox")
 	harness.Must(t, os.WriteFile(dir+"/initramfs", initramfs(t, dir, "init", "tests"), 0o600))
 
-	ctx, cancel := context.WithTimeout(t.Context(), 15*time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), 40*time.Minute)
 	defer cancel()
-	machine := exec.CommandContext(ctx, qemu, "-accel", "tcg", "-m", "1536", "-nic", "none", "-nodefaults", "-display", "none",
-		"-serial", "stdio", "-no-reboot", "-kernel", kernel, "-initrd", dir+"/initramfs",
-		"-append", "console=ttyS0 loglevel=1 panic=-1 mitigations=off cryptomgr.notests -- -test.v -test.run="+kernelTests)
+	tests := slices.Concat(g.tests, []string{"ModeSuitsTheSystem", "EverySystem"})
+	parameters := "console=" + g.console + " loglevel=1 panic=-1 mitigations=off cryptomgr.notests -- -test.v"
+	if *wholeSuite {
+		parameters += " -test.run=."
+	} else {
+		parameters += fmt.Sprintf(" -test.run=^Test(%s)$ -test.skip=EverySystem/%s", strings.Join(tests, "|"), g.omitted)
+	}
+	machine := exec.CommandContext(ctx, qemu, slices.Concat(g.qemu[1:], []string{
+		"-accel", "tcg", "-m", "1536", "-nic", "none", "-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot",
+		"-kernel", kernel, "-initrd", dir + "/initramfs", "-append", parameters,
+	})...)
 	var console bytes.Buffer
 	machine.Stdout = io.MultiWriter(&console, t.Output())
 	machine.Stderr = machine.Stdout
 	harness.Must(t, machine.Run())
-	for _, want := range []string{
-		"guest: Linux 6.1.", "--- PASS: TestDenials ", "--- PASS: TestCgroup ", "--- PASS: TestAsOrdinaryUser ",
-		"--- PASS: TestHostDialsOnlyThePluginsOwnSockets ", "--- PASS: TestPlantedLink ", "--- PASS: TestConnectByAddress ",
-		"--- PASS: TestWithoutNamespaces ", "--- PASS: TestFilteredCalls ", "guest: the tests ended with the error <nil>",
-	} {
+	wanted := []string{"guest: Linux 6.1.", "--- PASS: TestEverySystem/container ", "guest: the tests ended with the error <nil>"}
+	for _, name := range tests {
+		wanted = append(wanted, "--- PASS: Test"+name+" ")
+	}
+	for _, want := range wanted {
 		if !bytes.Contains(console.Bytes(), []byte(want)) {
 			t.Errorf("the console lacks %q", want)
 		}

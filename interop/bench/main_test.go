@@ -18,7 +18,7 @@ func TestBenchRuns(t *testing.T) {
 	b.run([]int{2})
 	want := 32
 	if sandbox.Check(sandbox.Policy{}) == nil {
-		want += 4
+		want += 5
 	}
 	if ratios := regexp.MustCompile(`\*\*\d+\.\d+\*\*`).FindAllString(out.String(), -1); len(ratios) != want || !strings.Contains(out.String(), "\n| 2 | ") {
 		t.Errorf("the report is incomplete:\n%s", &out)

@@ -47,6 +47,10 @@ func mountAll() {
 		check(os.MkdirAll(dir, 0o755))
 		check(unix.Mount(kind, dir, kind, 0, ""))
 	}
+	check(os.Mkdir("/etc", 0o755))
+	check(os.WriteFile("/etc/resolv.conf", []byte("nameserver 127.0.0.2\n"), 0o644))
+	check(os.Mkdir("/dev/shm", 0o755))
+	check(unix.Mount("tmpfs", "/dev/shm", "tmpfs", 0, ""))
 }
 
 func raiseLoopback() {
