@@ -28,6 +28,8 @@ func wrappedModule(t *testing.T, name string, packages ...string) string {
 	testtool.Run(t, dir, "go", "mod", "edit", "-module=example.com/"+name,
 		"-require="+module+"@v0.0.0", "-replace="+module+"="+root, "-tool="+module+"/cmd/goplugin")
 	testtool.Run(t, dir, "go", append([]string{"get"}, packages...)...)
+	// A peer may raise the version of a module that only the tool imports, which then needs a sum.
+	testtool.Run(t, dir, "go", "list", "-mod=mod", "-deps", "tool")
 	testtool.Run(t, dir, "go", "generate", ".")
 	return dir
 }
