@@ -53,6 +53,8 @@ type MirrorIndex struct {
 // MirrorVersion is VERSION.json, which has an archive for each platform.
 type MirrorVersion struct {
 	Archives map[string]MirrorArchive `json:"archives"`
+	// Protocols is an addition to the mirror protocol, which OpenTofu ignores.
+	Protocols Protocols `json:"protocols,omitempty"`
 }
 
 // MirrorArchive says where an archive is, relative to the document that names it.

@@ -27,6 +27,8 @@ const (
 	KeyAnnotation = "dev.goplugin.signing-key"
 	// HashAnnotation, on a manifest's descriptor in the index, is the package's "h1:" hash.
 	HashAnnotation = "dev.goplugin.package-hash"
+	// ProtocolsAnnotation, on the index, is the release's [Protocols] in JSON.
+	ProtocolsAnnotation = "dev.goplugin.protocols"
 )
 
 // Tag returns a version's tag. A tag cannot hold a plus sign.

@@ -97,6 +97,7 @@ func mirrorRelease(
 	if err != nil {
 		return Release{}, err
 	}
+	r.Protocols = listed.Protocols
 	sums, _ := release.ParseSums(r.Sums) // The caller reports malformed sums, once it has checked their signature.
 	for platform, entry := range listed.Archives {
 		if !release.IsPlatform(platform) {

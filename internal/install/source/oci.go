@@ -103,6 +103,7 @@ func (o *oci) Release(ctx context.Context, version, _ string) (Release, error) {
 // signedRelease returns a release that has what an index's annotations say, and no archive yet.
 func signedRelease(annotations map[string]string) (_ Release, err error) {
 	r := Release{Archives: map[string]Archive{}}
+	r.Protocols = release.ParseProtocols([]byte(annotations[release.ProtocolsAnnotation]))
 	if sums, ok := annotations[release.SumsAnnotation]; ok {
 		r.Sums = []byte(sums)
 	}

@@ -30,7 +30,8 @@ type registry struct {
 
 type registryVersion struct {
 	// Version is the registry's own spelling, which it expects back.
-	Version   string `json:"version"`
+	Version   string            `json:"version"`
+	Protocols release.Protocols `json:"protocols"`
 	Platforms []struct {
 		OS   string `json:"os"`
 		Arch string `json:"arch"`
@@ -38,13 +39,14 @@ type registryVersion struct {
 }
 
 type registryPackage struct {
-	OS           string `json:"os"`
-	Arch         string `json:"arch"`
-	Filename     string `json:"filename"`
-	DownloadURL  string `json:"download_url"`
-	SumsURL      string `json:"shasums_url"`
-	SignatureURL string `json:"shasums_signature_url"`
-	Sum          string `json:"shasum"`
+	Protocols    release.Protocols `json:"protocols"`
+	OS           string            `json:"os"`
+	Arch         string            `json:"arch"`
+	Filename     string            `json:"filename"`
+	DownloadURL  string            `json:"download_url"`
+	SumsURL      string            `json:"shasums_url"`
+	SignatureURL string            `json:"shasums_signature_url"`
+	Sum          string            `json:"shasum"`
 	SigningKeys  struct {
 		PublicKeys []struct {
 			Armor string `json:"ascii_armor"`
@@ -125,7 +127,7 @@ func (r *registry) Release(ctx context.Context, version, platform string) (Relea
 	if !ok {
 		return Release{}, fmt.Errorf("%w at %s", ErrNotFound, r.Address.Host)
 	}
-	result := Release{Archives: map[string]Archive{}}
+	result := Release{Archives: map[string]Archive{}, Protocols: listed.Protocols}
 	own, err := r.addPackage(ctx, result, listed.Version, platform)
 	switch {
 	case errors.Is(err, ErrNotFound):
@@ -136,6 +138,9 @@ func (r *registry) Release(ctx context.Context, version, platform string) (Relea
 		return result, nil
 	case err != nil:
 		return Release{}, err
+	}
+	if result.Protocols == nil {
+		result.Protocols = own.Protocols // The list of versions may leave them out.
 	}
 	if err := r.addSums(ctx, &result, own); err != nil {
 		return Release{}, err

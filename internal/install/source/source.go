@@ -44,6 +44,9 @@ type Release struct {
 	// Sums is a SHA256SUMS file, Signature signs it, and Keys are the public keys
 	// that the source offers for checking that. Each is nil if the source has none.
 	Sums, Signature, Keys []byte
+	// Protocols are the protocol versions that the release speaks, in ascending order. It is nil if
+	// the source does not say. No signature covers it.
+	Protocols []int
 }
 
 // Archive is one platform's package.
