@@ -60,7 +60,8 @@ func init() {
 func TestConfinedPluginHasTheDefaultBudget(t *testing.T) {
 	r := launch(t, confined(t, sandbox.Policy{}), goplugin.WithHostServices(probev1plugin.BindProbe(probe{})))
 	must(t, second(r.do("send-empty-handles", "", 1<<10)))
-	_, err := r.do("send-empty-handles", "", 16<<20)
+	// Under emulation this can take longer than any other call may.
+	_, err := r.client.Do(t.Context(), &probev1.Message{Op: "send-empty-handles", Number: 16 << 20})
 	expectError(t, err, "memory budget of 1024 MiB")
 }
 

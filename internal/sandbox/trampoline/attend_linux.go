@@ -29,7 +29,7 @@ func (m *machine) attempt() (again bool) {
 	m.run(m.Outer)
 	var life [2]int // Only init keeps the end for writing, so the pipe closes when init ends.
 	if err := syscall.Pipe2(life[:], syscall.O_CLOEXEC); err != nil {
-		m.tell(Failed, StepFork, err.(syscall.Errno))
+		m.tell(Failed, StepFork, err.(syscall.Errno)) //nolint:errorlint // This package cannot import errors.
 		return false
 	}
 	first := int(m.startInit())
