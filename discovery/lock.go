@@ -151,7 +151,8 @@ func (l *Lock) entry(name, platform string) (lockfile.Plugin, error) {
 	others := strings.Join(locked.PlatformNames(), ", ")
 	switch {
 	case others == "":
-		return locked, fmt.Errorf("%w; run goplugin lock %s", ErrNotLocked, plaintext.ShellWord(name))
+		return locked, fmt.Errorf("%w; install it with goplugin install, or run goplugin lock %s",
+			ErrNotLocked, plaintext.ShellWord(name))
 	case locked.Source != "":
 		return locked, fmt.Errorf("a checksum for %s is %w, which has %s; run goplugin install %s on this platform",
 			platform, ErrNotLocked, others, plaintext.ShellWord(name))

@@ -163,6 +163,8 @@ func (s *scan) readRelease(dir, address string) error {
 	names, err := fileNames(build)
 	if errors.Is(err, fs.ErrNotExist) {
 		others, _ := fileNames(dir) // They only help to explain a failure.
+		// An installer keeps files beside the platforms' directories.
+		others = slices.DeleteFunc(others, func(name string) bool { return strings.Contains(name, ".") })
 		s.skip(address, "%s has no build for %s; it has %s", dir, s.platform, listNames(others))
 		return nil
 	} else if err != nil {

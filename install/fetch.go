@@ -73,7 +73,7 @@ func (j *job) hashOtherPlatforms(ctx context.Context) {
 		case !other.IsLocal:
 			missing = append(missing, platform)
 		default:
-			sum, err := download(ctx, other.Open, io.Discard, func(int64, int64) {})
+			sum, err := download(ctx, other, io.Discard, func(int64, int64) {})
 			if err != nil {
 				j.leaveOut(platform, err)
 				continue
@@ -98,14 +98,16 @@ func (j *job) save(
 		if err != nil {
 			return err
 		}
-		sum, err = download(ctx, j.archives[platform].Open, file, progress)
+		sum, err = download(ctx, j.archives[platform], file, progress)
 		return errors.Join(err, file.Close())
 	})
 	return sum, err
 }
 
-func download(ctx context.Context, open source.Opener, to io.Writer, progress func(done, total int64)) (sum string, _ error) {
-	content, size, err := open(ctx)
+func download(
+	ctx context.Context, from source.Archive, to io.Writer, progress func(done, total int64),
+) (sum string, _ error) {
+	content, size, err := from.Open(ctx)
 	if err != nil {
 		return "", err
 	}
@@ -114,8 +116,17 @@ func download(ctx context.Context, open source.Opener, to io.Writer, progress fu
 	if err := counter.add(0); err != nil {
 		return "", err
 	}
-	_, err = io.Copy(io.MultiWriter(counter, hash, to), content)
-	return fmt.Sprintf("%s%x", lockfile.ArchivePrefix, hash.Sum(nil)), err
+	size, err = io.Copy(io.MultiWriter(counter, hash, to), content)
+	switch {
+	case err != nil:
+		return "", err
+	case size == 0:
+		return "", fmt.Errorf("%w: %.200q is empty", ErrArchive, from.Name)
+	case from.Size != 0 && size != from.Size:
+		return "", fmt.Errorf("%w: %.200q has %d bytes, but the source lists %d; a proxy or a login page may have answered",
+			ErrChecksum, from.Name, size, from.Size)
+	}
+	return fmt.Sprintf("%s%x", lockfile.ArchivePrefix, hash.Sum(nil)), nil
 }
 
 // counter reports a download's progress, and ends one that is too large or is no longer wanted.

@@ -127,7 +127,7 @@ func (h *hub) describe(r hubRelease) object {
 	list := []object{{"name": "acme-store_plan9_386.zip", "state": "open"}}
 	for name, content := range r.assets {
 		asset := object{
-			"name": name, "state": "uploaded", "digest": nil,
+			"name": name, "state": "uploaded", "digest": nil, "size": len(content),
 			"url": h.api.URL + "/api/v3/assets/" + r.tag + "/" + name, "browser_download_url": h.api.URL + "/download/" + r.tag + "/" + name,
 		}
 		if h.digests {
@@ -347,6 +347,62 @@ func TestGitHubChecksumsInFilesOfTheirOwn(t *testing.T) {
 	contains(t, p.log.String(), "incomplete", mac)
 	h.change(func() { r.assets[name] = tarOf(t, entry{"acme-store", "swapped", 0o755}) })
 	h.project().refused(installing, []string{repository}, install.ErrChecksum)
+}
+
+func TestGitHubBareProgramIsWhatTheReleaseLists(t *testing.T) {
+	const name = "acme-store-linux-amd64"
+	r := built(t, "v1.0.0", name, "acme-store-darwin-arm64", "", "")
+	h := newHub(t, r)
+	h.change(func() {
+		h.intercept = func(w http.ResponseWriter, r *http.Request) bool {
+			if !strings.HasPrefix(r.URL.Path, "/download/") {
+				return false
+			}
+			_, _ = w.Write([]byte("<html>Please sign in.</html>")) // The client may have gone.
+			return true
+		}
+	})
+	h.project().refused(installing, []string{repository}, install.ErrChecksum, "login page")
+	h.change(func() { h.intercept, r.assets[name] = nil, "" })
+	h.project().refused(installing, []string{repository}, install.ErrArchive, "is empty")
+}
+
+func TestGitHubChecksumsForEachSystem(t *testing.T) {
+	r := usual(t, "v1.0.0")
+	for line := range strings.Lines(r.assets["checksums.txt"]) {
+		r.assets["checksums_"+strings.Split(line, "_")[2]+".txt"] = line
+	}
+	r.assets["checksums.txt"] = strings.Repeat("ab", 64) + "  acme-store_1.0.0_linux_amd64.tar.gz\n"
+	h := newHub(t, r)
+	h.project().install("installed 1.0.0", repository)
+	h.change(func() {
+		r.assets["acme-store_1.0.0_linux_amd64.tar.gz"] = tarOf(t, entry{"acme-store", "swapped", 0o755})
+	})
+	h.project().refused(installing, []string{repository}, install.ErrChecksum, "not what the source describes")
+}
+
+func TestGitHubLockKeepsItsAsset(t *testing.T) {
+	r := usual(t, "v1.0.0")
+	h := newHub(t, r)
+	p := h.project()
+	p.install("installed 1.0.0", repository)
+	h.change(func() {
+		const name = "acme-store_1.0.0_darwin_arm64.tar.gz"
+		r.assets[name] = tarOf(t, entry{"acme-store", "built again", 0o755})
+		r.assets["checksums.txt"] += fmt.Sprintf("%x  %s\n", sha256.Sum256([]byte(r.assets[name])), name)
+	})
+	teammate := p.clone(mac)
+	teammate.install("installed 1.0.0")
+	teammate.runs("store", "1.0.0")
+	p.want("unchanged 1.0.0")(p.Upgrade(t.Context()))
+}
+
+func TestGitHubReleaseWithNoFilesYet(t *testing.T) {
+	h := newHub(t, hubRelease{tag: "v1.1.0"}, hubRelease{tag: "store/v1.2.0"})
+	h.project().refused(installing, []string{repository}, install.ErrNotFound, "v1.1.0, store/v1.2.0")
+	h.change(func() { h.releases = append(h.releases, usual(t, "v1.0.0")) })
+	h.project().install("installed 1.0.0", repository)
+	h.project().refused(installing, []string{repository + "@1.1.0"}, install.ErrNotFound, "a zip file or a bare program")
 }
 
 func TestGitHubTokenGoesOnlyToItsServer(t *testing.T) {

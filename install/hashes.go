@@ -34,14 +34,16 @@ func (j *job) applySums(published source.Release, signed bool) (map[string]sourc
 			continue
 		case listed:
 			if archive.Hashes, err = archive.Hashes.Merge(lockfile.Hashes{Archive: lockfile.ArchivePrefix + sum}); err != nil {
-				return nil, fmt.Errorf("%w: SHA256SUMS contradicts the rest of the source, and gives %.200q the hash %w", ErrChecksum, archive.Name, err)
+				return nil, fmt.Errorf("%w: the list of checksums contradicts the rest of the source, and gives %.200q the hash %w",
+					ErrChecksum, archive.Name, err)
 			}
 		case signed && platform == j.Platform:
-			return nil, fmt.Errorf("%w: the signed SHA256SUMS does not list %.200q", ErrSignature, archive.Name)
+			return nil, fmt.Errorf("%w: the signed list of checksums does not list %.200q", ErrSignature, archive.Name)
 		case published.Sums != nil && platform == j.Platform:
-			return nil, fmt.Errorf("%w: SHA256SUMS does not list %.200q; ask the publisher to add it", ErrChecksum, archive.Name)
+			return nil, fmt.Errorf("%w: the list of checksums does not list %.200q; ask the publisher to add it",
+				ErrChecksum, archive.Name)
 		case published.Sums != nil:
-			j.leaveOut(platform, errors.New("SHA256SUMS does not list it"))
+			j.leaveOut(platform, errors.New("the list of checksums does not list it"))
 			continue
 		}
 		// The sum of a bare program also gives the hash of its package.
@@ -75,7 +77,7 @@ func (j *job) checkOtherPlatforms(ctx context.Context, area *stage.Area) error {
 	for _, platform := range j.locked.PlatformNames() {
 		_, signed := j.archives[platform]
 		if !signed {
-			return fmt.Errorf("%w: the lock file has a build for %s, which the signed SHA256SUMS does not list; "+
+			return fmt.Errorf("%w: the lock file has a build for %s, which the signed checksums do not list; "+
 				"if nobody needs that platform, delete its line from the lock file", ErrSignature, platform)
 		}
 		if platform == j.Platform || j.locked.Platforms[platform].Package == "" {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/goplugin/goplugin/internal/install/source"
+	"github.com/goplugin/goplugin/internal/lockfile"
 	"github.com/goplugin/goplugin/internal/release"
 	"github.com/goplugin/goplugin/internal/versions"
 )
@@ -73,7 +74,7 @@ func (r *run) available(ctx context.Context, location, name string) ([]string, e
 	if err != nil {
 		return nil, err
 	}
-	from, err := r.openSource(location, address, "")
+	from, err := r.openSource(location, address, lockfile.Plugin{})
 	if err != nil {
 		return nil, err
 	}

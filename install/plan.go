@@ -109,7 +109,7 @@ func (j *job) source() (source.Source, error) {
 	case runtime.GOOS == "windows" && strings.Contains(address.Host, ":"):
 		return nil, errors.New("an address with a port cannot be the name of a directory on Windows")
 	}
-	return j.openSource(j.next.Source, address, j.next.Constraint)
+	return j.openSource(j.next.Source, address, j.next)
 }
 
 // choose takes the best version. If the locked one is acceptable, a source that has lost it cannot

@@ -99,7 +99,7 @@ func lockedSource(from, lockFile string) (string, error) {
 	return filepath.ToSlash(dir), nil
 }
 
-func (r *run) openSource(location string, address release.Address, constraint string) (source.Source, error) {
+func (r *run) openSource(location string, address release.Address, wanted lockfile.Plugin) (source.Source, error) {
 	if source.IsDirectory(location) {
 		location = filepath.FromSlash(location)
 		if !filepath.IsAbs(location) {
@@ -107,7 +107,8 @@ func (r *run) openSource(location string, address release.Address, constraint st
 		}
 	}
 	return source.Open(location, source.Params{
-		Address: address, Prefix: r.Prefix, Constraint: constraint, Client: r.client, Offline: r.Offline,
+		Address: address, Prefix: r.Prefix, Constraint: wanted.Constraint, Locked: wanted.Platforms,
+		Client: r.client, Offline: r.Offline,
 	})
 }
 

@@ -54,6 +54,11 @@ func (j *job) findSigner(published source.Release) (signature.Signer, error) {
 	index := slices.IndexFunc(signers, func(s signature.Signer) bool { return s.Fingerprint == j.locked.Signer })
 	// A user can move a lock to a new key, by giving that key for files that the old key vouched for.
 	mayChange := j.locked.Signer == "" || j.isPinned() && j.lacksGivenSigner()
+	if index < 0 && !mayChange && j.lacksGivenSigner() {
+		return signature.Signer{}, fmt.Errorf("%w: the signer has changed: the given key is %s, but the lock file has %s; "+
+			"give that key too if it still signs, or else, %s",
+			ErrSignature, signers[0].Fingerprint, j.locked.Signer, j.startAfresh())
+	}
 	if index < 0 && !mayChange {
 		return signature.Signer{}, fmt.Errorf("%w: the signer has changed: it is %s, but the lock file has %s; %s",
 			ErrSignature, signers[0].Fingerprint, j.locked.Signer, j.startAfresh())
@@ -86,7 +91,8 @@ func (j *job) allowUnsigned(published source.Release) error {
 	case j.locked.Signer != "" && j.lockVouches():
 		return nil
 	case j.keys != nil:
-		return fmt.Errorf("%w: a key was given, but the source has no signature", ErrSignature)
+		return fmt.Errorf("%w: a key was given, but the source has no signature; "+
+			"with a key, name only the plugins that must be signed", ErrSignature)
 	case j.locked.Signer != "" && published.Signature != nil:
 		return fmt.Errorf("%w: the source offers no key to check it with; give the public key %s with --key",
 			ErrSignature, j.locked.Signer)

@@ -35,12 +35,12 @@ func ParseSums(data []byte) (Sums, error) {
 		}
 		name, sum, ok := parseSumLine(line)
 		if !ok {
-			return nil, fmt.Errorf("line %d of SHA256SUMS is not a SHA-256 and a file's name", i+1)
+			return nil, fmt.Errorf("line %d of the checksums is not a SHA-256 and a file's name", i+1)
 		}
 		// Only archives are looked up. Other files, in different directories, may well share a
 		// name.
 		if earlier, ok := sums[name]; ok && earlier != sum && archiveName.MatchString(name) {
-			return nil, fmt.Errorf("SHA256SUMS has two sums for %.200q", name)
+			return nil, fmt.Errorf("the checksums have two sums for %.200q", name)
 		}
 		sums[name] = sum
 	}

@@ -7,12 +7,16 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/goplugin/goplugin/internal/lockfile"
+	"github.com/goplugin/goplugin/internal/release"
 )
 
 // asset is a file in a GitHub release. Only its name says what it is for.
 type asset struct {
 	Name      string `json:"name"`
 	State     string `json:"state"`
+	Size      int64  `json:"size"`
 	Digest    string `json:"digest"`
 	URL       string `json:"url"`
 	PublicURL string `json:"browser_download_url"`
@@ -20,6 +24,12 @@ type asset struct {
 
 // isUnfinished reports whether an upload is under way, or has failed.
 func (a asset) isUnfinished() bool { return a.State != "" && a.State != "uploaded" }
+
+// hasHash reports whether GitHub or the sums give the asset a hash, as a lock file spells it.
+func (a asset) hasHash(hash string, sums release.Sums) bool {
+	sum, ok := strings.CutPrefix(hash, lockfile.ArchivePrefix)
+	return ok && (a.Digest == "sha256:"+sum || sums[a.Name] == sum)
+}
 
 // build is an asset that has the plugin for one platform.
 type build struct {
@@ -46,7 +56,7 @@ var (
 		"i386": "386", "i686": "386", "x86": "386", "32bit": "386", "32-bit": "386",
 	}
 	anyVersion = regexp.MustCompile(`\d+\.\d+\.\d+`)
-	sumsName   = regexp.MustCompile(`(?i)(^|[-_.])(checksums?|sha256sums?)(\.txt|\.sha256)?$`)
+	sumsName   = regexp.MustCompile(`(?i)(^|[-_.])(checksums?|sha256sums?)([-_][\w-]+)?(\.txt|\.sha256)?$`)
 )
 
 // buildsOf returns the project that an asset's name starts with, and what the asset can be used for.
@@ -93,8 +103,8 @@ func chooseBuilds(assets []asset, version string, preferred ...string) (project 
 	case len(all) == 1:
 		project = all[0]
 	case len(all) == 0:
-		return "", nil, fmt.Errorf("an asset named like %s_%s_linux_amd64.tar.gz was %w; the release has %.400q",
-			preferred[0], version, ErrNotFound, strings.Join(names, ", "))
+		return "", nil, fmt.Errorf("a tar.gz file, a zip file or a bare program named like %s_%s_linux_amd64.tar.gz was %w; "+
+			"the release has %.400q", preferred[0], version, ErrNotFound, strings.Join(names, ", "))
 	default:
 		return "", nil, fmt.Errorf("builds of %s were %w; the release has those of %.400q; check the prefix",
 			preferred[0], ErrNotFound, strings.Join(all, ", "))
@@ -115,13 +125,18 @@ func (b build) rank() (rank int) {
 	return rank
 }
 
-// chooseSums returns the name of the list of checksums, or "". It prefers the project's own list.
-func chooseSums(assets []asset, project string) (name string) {
-	own := regexp.MustCompile(`(?i)^` + regexp.QuoteMeta(project) + `[-_.](v?\d|checksum|sha256)`)
+// sumsNames returns the names of the lists of checksums, with the project's own first.
+func sumsNames(assets []asset, project string) []string {
+	isOwn := regexp.MustCompile(`(?i)^` + regexp.QuoteMeta(project) + `[-_.](v?\d|checksum|sha256)`).MatchString
+	var own, others []string
 	for _, a := range assets {
-		if sumsName.MatchString(a.Name) && (name == "" || own.MatchString(a.Name) && !own.MatchString(name)) {
-			name = a.Name
+		switch {
+		case !sumsName.MatchString(a.Name) || buildName.MatchString(strings.ToLower(a.Name)):
+		case isOwn(a.Name):
+			own = append(own, a.Name)
+		default:
+			others = append(others, a.Name)
 		}
 	}
-	return name
+	return append(own, others...)
 }

@@ -23,6 +23,8 @@ const (
 	gitHubScheme = "github+"
 	// maxPages, of a hundred releases each, also ends a listing whose pages go round in a circle.
 	maxPages = 100
+	// maxSums bounds the lists of checksums that are read in search of a build.
+	maxSums = 8
 )
 
 // gitHub reads the releases of the repository that has the address's namespace and name.
@@ -41,6 +43,13 @@ type gitHubRelease struct {
 
 	// page is where the release was read. It has no body.
 	page remote.Document
+}
+
+// finishedAssets are sorted by name.
+func (r gitHubRelease) finishedAssets() []asset {
+	assets := slices.DeleteFunc(slices.Clone(r.Assets), asset.isUnfinished)
+	slices.SortFunc(assets, func(a, b asset) int { return strings.Compare(a.Name, b.Name) })
+	return assets
 }
 
 func newGitHub(location string, params Params) (Source, error) {
@@ -89,6 +98,7 @@ func (g *gitHub) Versions(ctx context.Context) ([]string, error) {
 	g.listed = map[string]gitHubRelease{}
 	next := g.releases()
 	next.RawQuery = "per_page=100"
+	var tags []string
 	for pages := 0; next != nil; pages++ {
 		if pages == maxPages {
 			return nil, fmt.Errorf("%s has more pages than the limit of %d", remote.Show(next), maxPages)
@@ -101,16 +111,21 @@ func (g *gitHub) Versions(ctx context.Context) ([]string, error) {
 		for _, found := range releases {
 			found.page = page
 			g.list(found)
+			tags = append(tags, found.Tag)
 		}
 		if next, err = nextPage(page); err != nil {
 			return nil, err
 		}
 	}
+	if len(g.listed) == 0 && len(tags) > 0 {
+		return nil, fmt.Errorf("a published release with files and a tag such as v1.2.3 was %w; the tags are %.200q",
+			ErrNotFound, strings.Join(tags, ", "))
+	}
 	return slices.Collect(maps.Keys(g.listed)), nil
 }
 
 // list notes a release that may be chosen. A release that only its flag marks as a pre-release has
-// to be asked for by its exact version.
+// to be asked for by its exact version. So has one with no files, whose workflow may still be running.
 func (g *gitHub) list(found gitHubRelease) {
 	version, err := release.ParseVersion(found.Tag)
 	if err != nil || found.Draft {
@@ -118,7 +133,8 @@ func (g *gitHub) list(found gitHubRelease) {
 	}
 	exact, _ := release.ParseVersion(strings.TrimLeft(g.Constraint, "= ")) // A range is no version.
 	core, _, _ := strings.Cut(version, "+")
-	if found.Prerelease && !strings.Contains(core, "-") && version != exact {
+	isFlagged := found.Prerelease && !strings.Contains(core, "-")
+	if (isFlagged || len(found.finishedAssets()) == 0) && version != exact {
 		return
 	}
 	// Of the tags 1.2.3 and v1.2.3, find takes the second too.
@@ -156,18 +172,20 @@ func (g *gitHub) Release(ctx context.Context, version, platform string) (Release
 	if err != nil {
 		return Release{}, err
 	}
-	found.Assets = slices.DeleteFunc(slices.Clone(found.Assets), asset.isUnfinished)
-	slices.SortFunc(found.Assets, func(a, b asset) int { return strings.Compare(a.Name, b.Name) })
+	found.Assets = found.finishedAssets()
 	project, builds, err := chooseBuilds(found.Assets, version, g.stem(), g.Address.Type)
 	if err != nil {
 		return Release{}, err
 	}
-	r, err := g.readSums(ctx, found, project)
+	own := slices.DeleteFunc(slices.Clone(builds), func(b build) bool { return b.platform != platform })
+	r, err := g.readSums(ctx, found, project, own)
 	if err != nil {
 		return Release{}, err
 	}
+	sums, _ := release.ParseSums(r.Sums) // The caller reports a list that is malformed.
 	for _, b := range builds {
-		if _, taken := r.Archives[b.platform]; !taken {
+		// A publisher may add a better asset to a release after someone has locked another.
+		if _, taken := r.Archives[b.platform]; !taken || b.hasHash(g.Locked[b.platform].Archive, sums) {
 			r.Archives[b.platform] = g.archive(found, b)
 		}
 	}
@@ -180,7 +198,7 @@ func (g *gitHub) Release(ctx context.Context, version, platform string) (Release
 func (g *gitHub) stem() string { return release.Stem(g.Prefix, g.Address.Type) }
 
 func (g *gitHub) archive(from gitHubRelease, b build) Archive {
-	archive := Archive{Name: b.Name}
+	archive := Archive{Name: b.Name, Size: b.Size}
 	if b.isBare {
 		archive.Program = g.stem()
 		if strings.HasPrefix(b.platform, "windows_") {
@@ -222,14 +240,33 @@ func (g *gitHub) content(ctx context.Context, from gitHubRelease, matches func(n
 
 func named(want string) func(string) bool { return func(name string) bool { return name == want } }
 
-// readSums returns a release that has the sums, their signature and a key, and no archive yet.
-func (g *gitHub) readSums(ctx context.Context, from gitHubRelease, project string) (r Release, err error) {
-	r.Archives = map[string]Archive{}
-	name := chooseSums(from.Assets, project)
-	if name == "" {
-		return r, nil
+// findSums returns the first list of checksums that has one of the builds, or else the first of all.
+// A release may have a list for each system, or for each project.
+func (g *gitHub) findSums(
+	ctx context.Context, from gitHubRelease, project string, builds []build,
+) (name string, content []byte, _ error) {
+	names := sumsNames(from.Assets, project)
+	for i, candidate := range names[:min(len(names), maxSums)] {
+		text, err := g.content(ctx, from, named(candidate))
+		if err != nil {
+			return "", nil, err
+		}
+		sums, _ := release.ParseSums(text) // A list of another kind of hash has no build.
+		if slices.ContainsFunc(builds, func(b build) bool { return sums[b.Name] != "" }) {
+			return candidate, text, nil
+		}
+		if i == 0 {
+			name, content = candidate, text
+		}
 	}
-	if r.Sums, err = g.content(ctx, from, named(name)); err != nil {
+	return name, content, nil
+}
+
+// readSums returns a release that has the sums, their signature and a key, and no archive yet.
+func (g *gitHub) readSums(ctx context.Context, from gitHubRelease, project string, own []build) (Release, error) {
+	name, sums, err := g.findSums(ctx, from, project, own)
+	r := Release{Archives: map[string]Archive{}, Sums: sums}
+	if name == "" {
 		return r, err
 	}
 	for _, extension := range []string{".sig", ".asc", ".gpg", ".gpgsig"} {

@@ -67,7 +67,8 @@ func TestWhichAssetIsTaken(t *testing.T) {
 		}
 	}
 	const want = "p_1.2.0_checksums.txt"
-	if got := chooseSums(assetsNamed(want+" a_checksums.txt p-cli_checksums.txt checksums.txt.sig"), "p"); got != want {
-		t.Errorf("the sums are in %s, want %s", got, want)
+	got := sumsNames(assetsNamed(want+" a_checksums.txt checksums_linux.txt checksums.txt.sig checksum_linux_amd64"), "p")
+	if !slices.Equal(got, []string{want, "a_checksums.txt", "checksums_linux.txt"}) {
+		t.Errorf("the sums are in %s, want %s first, and two more", got, want)
 	}
 }

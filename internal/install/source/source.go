@@ -55,6 +55,8 @@ type Archive struct {
 	Name string
 	// Hashes may be empty.
 	Hashes lockfile.Hashes
+	// Size is zero unless the source lists it.
+	Size int64
 	// Open returns the content and its size, or -1.
 	Open Opener
 	// IsLocal means that the content is on this machine, and so is cheap to read.
@@ -74,7 +76,9 @@ type Params struct {
 	Prefix  string
 	// Constraint is what the user has asked for, and may be empty.
 	Constraint string
-	Client     *remote.Client
+	// Locked has the hashes in the lock file, by platform. They decide between archives for one platform.
+	Locked map[string]lockfile.Hashes
+	Client *remote.Client
 	// Offline refuses whatever needs the client.
 	Offline bool
 }
