@@ -215,7 +215,7 @@ func pump[Req any](call *streamCall, recv func() (*Req, error)) error {
 			return asRemote(err)
 		}
 	}
-	return nil
+	return nil //nolint:nilerr // The call has ended, and RecvMsg says why.
 }
 
 func deliver[Resp any](call *streamCall, send func(*Resp) error) error {

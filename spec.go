@@ -29,10 +29,10 @@ type Spec[T any] struct {
 	Methods   []Method[T]
 	NewClient func(*Client) T
 
-	wrapping
+	wrapping //nolint:unused // Package bridge reaches it through its methods.
 }
 
-type wrapping = bridge.Wrapping
+type wrapping = bridge.Wrapping //nolint:unused // As above.
 
 // Serve is [Serve] with this service bound to impl.
 func (s *Spec[T]) Serve(impl T, opts ...ServeOption) {

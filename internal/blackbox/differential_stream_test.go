@@ -90,7 +90,8 @@ func newStreamScript(seed int64) streamScript {
 
 func (s streamScript) oversized() bool { return slices.Contains(s.responses, pluginLimit+1) }
 
-func (s streamScript) send(stream grpc.Stream, index, size int) error { //nolint:staticcheck // Encode takes this type.
+//nolint:staticcheck // Encode takes the deprecated type.
+func (s streamScript) send(stream grpc.Stream, index, size int) error {
 	m := shape(&message{Number: int64(index)}, size, "")
 	if !s.prepared {
 		return stream.SendMsg(m)

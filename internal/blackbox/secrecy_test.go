@@ -118,13 +118,13 @@ func TestEveryBadOptionFailsTheLaunch(t *testing.T) {
 			r.RegisterService(nil, struct{}{})
 		})),
 	} {
-		r.failLaunch(self(), "", goplugin.PhaseConfigure, words, option)
+		_ = r.failLaunch(self(), "", goplugin.PhaseConfigure, words, option)
 	}
 	_, _, err := goplugin.Adapters[any]{{}}.Launch(r.ctx, self())
 	r.says(err, "an adapter is empty")
 	_, plugin := r.launch("")
 	r.says(plugin.Reload(r.ctx, self(), nil), "an option is nil")
-	r.failLaunch(self(), "nil-hooks", goplugin.PhaseHandshake, "OnShutdown(nil)")
+	_ = r.failLaunch(self(), "nil-hooks", goplugin.PhaseHandshake, "OnShutdown(nil)")
 }
 
 func init() {

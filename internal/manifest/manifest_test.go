@@ -80,7 +80,7 @@ func TestManifestAsPeopleSaveIt(t *testing.T) {
 
 func TestMistakesGiveTheirLine(t *testing.T) {
 	for _, c := range [][3]string{
-		{`"description"`, `"descripton"`, `:2: goplugin.json has no field "descripton"`},
+		{`"description"`, `"descriptio"`, `:2: goplugin.json has no field "descriptio"`},
 		{`"write"`, `"Write"`, `:6: needs has no field "Write"`},
 		{`"write": []`, `"read": []`, `:6: needs has "read" twice`},
 		{`"256MiB"`, `"256MiB",`, `:8: invalid character`},
@@ -90,7 +90,7 @@ func TestMistakesGiveTheirLine(t *testing.T) {
 		{`MASK_TOKEN`, `MASK_*`, `:7: env "MASK_*"`},
 		{`MASK_TOKEN`, `GOPLUGIN_ATTACH`, `belong to the runtime`},
 		{`/usr/share/dict`, `data`, `:6: read "data": want a path that starts with`},
-		{`/usr/share/dict`, `/usr/../root`, `without ..`},
+		{`/usr/share/dict`, `/usr/../root`, `no .. in it`},
 		{`/usr/share/dict`, `/usr\nwrite /`, `no control character`},
 		{`/usr/share/dict`, `/home/$USER`, `as ${name}`},
 		{`${rules}`, `${rule}`, `:6: ${rule} is not among the properties`},

@@ -92,7 +92,7 @@ func checkPath(text string) error {
 	case text == "" || root != "" && root != "~" && !isOneVariable(root):
 		return errors.New("want a path that starts with /, ~ or a ${name}; a plugin can always read its own package")
 	case slices.Contains(strings.Split(text, "/"), ".."):
-		return errors.New("write the path without ..")
+		return errors.New("write the path with no .. in it")
 	case strings.Contains(text, "*"):
 		return errors.New("a path has no patterns; name the directory")
 	}

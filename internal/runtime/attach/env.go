@@ -57,11 +57,12 @@ func FromFiles(value, name string) (Details, error) {
 			continue
 		}
 		details, err := Decode(string(text))
-		if err != nil {
+		switch {
+		case err != nil:
 			unreadable = append(unreadable, fmt.Errorf("%s: %w", file, err))
-		} else if strings.TrimSuffix(details.Name, ".exe") == name {
+		case strings.TrimSuffix(details.Name, ".exe") == name:
 			return details, nil
-		} else {
+		default:
 			others = append(others, details.Name)
 		}
 	}
