@@ -44,6 +44,7 @@ var held [][]byte
 // attempts are the actions that only succeed or fail.
 var attempts = map[string]func(text string, number int) error{
 	"stat":     func(path string, _ int) error { return second(os.Stat(path)) },
+	"access":   func(path string, _ int) error { return unix.Access(path, unix.R_OK) },
 	"list":     func(path string, _ int) error { return second(os.ReadDir(path)) },
 	"write":    func(path string, _ int) error { return os.WriteFile(os.ExpandEnv(path), []byte("written"), 0o600) },
 	"truncate": func(path string, _ int) error { return os.Truncate(path, 0) },

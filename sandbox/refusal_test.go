@@ -77,9 +77,41 @@ func TestRefusedFilesAreLogged(t *testing.T) {
 	r.expectDenied(t, "read", readable+"/link", 0)
 	r.expectDenied(t, "write", kept, 0)
 	r.expectDenied(t, "write", outside+"/new", 0)
+	r.expectDenied(t, "write", outside+"/missing/new", 0)
 	want := []string{secret + " grant=Read", linked + " grant=Read", kept + " grant=Write", outside + " grant=Write"}
 	r.expectLogged(t, want...)
 	if got := strings.Count(r.log.String(), "level=WARN"); got != len(want) {
 		t.Errorf("the log has %d warnings, want %d:\n%s", got, len(want), r.log)
 	}
+}
+
+func TestLoggedGrantCuresAPathThroughALink(t *testing.T) {
+	target, link := shortDir(t), shortDir(t)+"/current"
+	writeFile(t, target, "file")
+	must(t, os.Symlink(target, link))
+	r := launch(t, confined(t, sandbox.Policy{}))
+	r.expectDenied(t, "read", link+"/file", 0)
+	r.expectLogged(t, "path="+link+"/file grant=Read")
+	launch(t, confined(t, sandbox.Policy{Read: []string{link + "/file"}})).expect(t, "read", link+"/file", "content")
+
+	// Only namespaces hide the link itself.
+	r = launch(t, confined(t, sandbox.Policy{Read: []string{target}}))
+	if _, err := r.do("read", link+"/file", 0); err != nil {
+		r.expectLogged(t, "path="+link+"/file grant=Read")
+	}
+}
+
+func TestRefusedSubprocessIsLogged(t *testing.T) {
+	r := launch(t, confined(t, sandbox.Policy{}))
+	r.expectDenied(t, "run", "exit", 0)
+	r.expectLogged(t, "refused a subprocess.* grant=Subprocesses")
+}
+
+// git asks whether it can read its configuration, and gives up if it then cannot.
+func TestUngrantedFileDoesNotSeemReadable(t *testing.T) {
+	readable, outside := shortDir(t), shortDir(t)
+	r := launch(t, confined(t, sandbox.Policy{Read: []string{readable}}))
+	r.expect(t, "access", writeFile(t, readable, "file"), "")
+	_, err := r.do("access", writeFile(t, outside, "file"), 0)
+	expectError(t, err, "no such file")
 }

@@ -61,7 +61,7 @@ type Policy struct {
 	// Network opens the host's whole network, loopback included. Connect then has no effect.
 	Network bool
 	// Subprocesses lets the plugin start programs, which are confined alike. It also grants the
-	// system's tools: /usr/bin, /bin, /usr/local/bin and /usr/libexec.
+	// system's tools: /usr/bin, /bin, /usr/local/bin and /usr/libexec, and git's templates.
 	Subprocesses bool
 	// Memory, in bytes, ends a plugin that outgrows it, with a [goplugin.CrashError] that says so.
 	// With Cgroup it is a hard limit. Otherwise it guards against bugs, and not against malice.

@@ -58,6 +58,7 @@ func (v *view) addSystem(p Policy) {
 	if p.Subprocesses {
 		run = mayExecute
 		v.addExisting(run, tools...)
+		v.addExisting(0, "/usr/share/git-core")
 	}
 	v.addExisting(run, libraries...)
 	v.addExisting(mayExecute, loaders...)

@@ -64,8 +64,8 @@ func (f filter) compile() program {
 		when(unix.BPF_JGT, []uint32{lastKnownCall}, fail(unix.ENOSYS)), // This covers the calls of x32 too.
 		among(absentCalls, fail(unix.ENOSYS)),
 		among(forbiddenCalls, deny),
-		is(unix.SYS_CLONE, pick(f.subprocesses, clone, slices.Concat(loadArg(0), has(unix.CLONE_THREAD, clone), deny))),
-		among(forkCalls, pick(f.subprocesses, allow, deny)),
+		is(unix.SYS_CLONE, pick(f.subprocesses, clone, slices.Concat(loadArg(0), has(unix.CLONE_THREAD, clone), f.ask(deny)))),
+		among(forkCalls, pick(f.subprocesses, allow, f.ask(deny))),
 		// A listener of the plugin's own could approve calls in the supervisor's place.
 		is(unix.SYS_SECCOMP, loadArg(1), has(unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, deny), allow),
 		// The supervisor could not read the memory of a process that is not dumpable.
@@ -129,7 +129,10 @@ func (f filter) files() (p program) {
 	if f.hasNamespaces() {
 		return p
 	}
+	asking := func(mode uint32) program { return slices.Concat(loadArg(mode), has(unix.R_OK, f.ask(allow)), allow) }
 	return slices.Concat(p,
+		among(accessCalls, asking(1)),
+		among([]uint32{unix.SYS_FACCESSAT, unix.SYS_FACCESSAT2}, loadArg(0), is(workDir, asking(2)), allow),
 		is(unix.SYS_TRUNCATE, pick(guardsLength, f.ask(deny), allow)),
 		among([]uint32{unix.SYS_LINKAT, unix.SYS_UNLINKAT}, loadArg(0), is(workDir, f.ask(allow)), allow),
 		among(slices.Concat(supervisor.FileCalls, supervisor.LinkCalls), f.ask(allow)),

@@ -10,5 +10,6 @@ var (
 	// The second argument of openCalls has flags, and that of the others has a mode.
 	openCalls   = []uint32{unix.SYS_OPEN}
 	createCalls = []uint32{unix.SYS_CREAT, unix.SYS_MKNOD}
+	accessCalls = []uint32{unix.SYS_ACCESS}
 	modeCalls   = []uint32{unix.SYS_CHMOD, unix.SYS_FCHMOD}
 )

@@ -31,7 +31,8 @@ var (
 	// FileCalls reach a file in ways that Landlock does not check.
 	FileCalls = slices.Sorted(maps.Keys(fileOperations))
 	// HarmlessCalls are those that may always proceed, which matters once the host has died.
-	HarmlessCalls = slices.Concat([]uint32{unix.SYS_OPENAT}, olderOpenCalls, NameCalls, LinkCalls)
+	HarmlessCalls = slices.Concat([]uint32{unix.SYS_OPENAT}, olderOpenCalls, NameCalls, LinkCalls, accessCalls)
+	accessCalls   = slices.Concat([]uint32{unix.SYS_FACCESSAT, unix.SYS_FACCESSAT2}, olderAccessCalls)
 )
 
 var handlers = func() map[uint32]handler {
@@ -47,6 +48,9 @@ var handlers = func() map[uint32]handler {
 		unix.SYS_OPENAT:      func(s *Supervisor, c *call) (int, error) { return s.open(c, 1) },
 		unix.SYS_LINKAT:      func(s *Supervisor, c *call) (int, error) { return s.link(c, 1, 3) },
 		unix.SYS_UNLINKAT:    func(s *Supervisor, c *call) (int, error) { return s.unlink(c, 1, c.integer(2)) },
+		unix.SYS_FACCESSAT:   func(s *Supervisor, c *call) (int, error) { return s.mayRead(c, 1) },
+		unix.SYS_FACCESSAT2:  func(s *Supervisor, c *call) (int, error) { return s.mayRead(c, 1) },
+		unix.SYS_CLONE:       (*Supervisor).refuseProcess,
 		unix.SYS_SETSID:      (*Supervisor).changeGroup,
 		unix.SYS_SETPGID:     (*Supervisor).changeGroup,
 		unix.SYS_SETPRIORITY: func(s *Supervisor, c *call) (int, error) { return s.setPriority(c, unix.PRIO_PROCESS) },

@@ -5,7 +5,6 @@ package supervisor
 import (
 	"errors"
 	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -28,7 +27,7 @@ func (s *Supervisor) open(c *call, pathIndex int) (int, error) {
 		return 0, errProceed
 	}
 	flags, mode := c.integer(pathIndex+1), uint32(c.Args[pathIndex+2])
-	reads := flags&(unix.O_ACCMODE|unix.O_TRUNC|unix.O_CREAT) == unix.O_RDONLY
+	reads := onlyReads(flags)
 	content, supplied := s.config.Supplied[path]
 	inProc, isInProc := strings.CutPrefix(path, "/proc/")
 	shared, isShared := s.sharedName(path)
@@ -45,13 +44,17 @@ func (s *Supervisor) open(c *call, pathIndex int) (int, error) {
 	case isInProc:
 		return 0, errProceed
 	default:
-		return 0, s.explain(c, path, reads)
+		return 0, s.explain(c, path, flags)
 	}
 	if err != nil {
 		return 0, err
 	}
 	defer closeFD(fd)
 	return c.give(fd, anySlot, flags)
+}
+
+func onlyReads(flags int) bool {
+	return flags&(unix.O_ACCMODE|unix.O_TRUNC|unix.O_CREAT) == unix.O_RDONLY
 }
 
 func fileWith(content string) (int, error) {
@@ -143,75 +146,4 @@ func (s *Supervisor) openOwnProc(c *call, name string) (int, error) {
 		return 0, errProceed // Landlock decides on the target of a link such as exe.
 	}
 	return fd, err
-}
-
-// explain logs the grant that an open lacks. Without namespaces, it also makes a file outside the
-// grants appear not to exist, since programs pass over a missing file where a forbidden one is fatal.
-func (s *Supervisor) explain(c *call, path string, reads bool) error {
-	if !filepath.IsAbs(path) {
-		dir, err := os.Readlink(c.proc("cwd"))
-		if err != nil {
-			return errProceed
-		}
-		path = dir + "/" + path
-	}
-	where, exists := locatePath(path)
-	if !exists && !reads {
-		where, _ = locatePath(filepath.Dir(path))
-	}
-	access := s.config.Access(where)
-	if where == "" || access.Write || reads && (access.Read || access.Leads) {
-		return errProceed
-	}
-	if passesThroughProc(path) {
-		return errProceed
-	}
-	if reads {
-		s.refuseFile(where, "Read")
-	} else if !strings.Contains(path, "/__pycache__/") {
-		s.refuseFile(where, "Write")
-	}
-	if access.Read || s.config.Namespaces {
-		return errProceed
-	}
-	return unix.ENOENT
-}
-
-// locatePath returns where a path leads for the host.
-func locatePath(path string) (where string, exists bool) {
-	fd, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return "", false
-	}
-	defer closeFD(fd)
-	return locate(fd), true
-}
-
-// passesThroughProc recognises a path such as /dev/stderr, which leads elsewhere for the plugin.
-func passesThroughProc(path string) bool {
-	root, err := unix.Open("/", unix.O_PATH|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return true
-	}
-	defer closeFD(root)
-	fd, err := walk(root, root, path, true)
-	if err == nil {
-		closeFD(fd)
-	}
-	return errors.Is(err, errProcLink)
-}
-
-// routinePaths begin the paths that runtimes and the C library try by themselves, and do without.
-var routinePaths = []string{
-	"/sys/", "/proc/", "/dev/tty", "/dev/shm", "/usr/share/locale/", "/etc/locale.alias", "/etc/nsswitch.conf",
-	"/etc/host.conf", "/etc/gai.conf", "/etc/passwd", "/etc/group", "/etc/ssl/openssl.cnf", "/etc/pki/tls/openssl.cnf",
-	"/run/nscd/", "/run/systemd/",
-}
-
-// refuseFile logs a path, with the field of the policy that would grant the access.
-func (s *Supervisor) refuseFile(path, field string) {
-	routine := slices.ContainsFunc(routinePaths, func(prefix string) bool { return strings.HasPrefix(path, prefix) })
-	if path != "" && !routine {
-		s.log.Once(field+path, "the sandbox refused a file", "path", path, "grant", field)
-	}
 }
