@@ -141,21 +141,35 @@ func (r *room) keepWithinLimit(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		excess, candidates := r.survey()
-		var busy []*seat
-		for _, s := range candidates {
-			if excess > 0 && s.plugin.Load().Supervisor().Evict(r.changed) {
-				excess--
-			} else {
-				busy = append(busy, s)
-			}
-		}
-		turns.advance(excess, busy)
+		turns.advance(r.evict())
 		check = nil
 		if len(turns) > 0 {
 			check = time.After(turnCheck)
 		}
 	}
+}
+
+// evict stops the least recently used of the plugins that must go. It returns how many more must go,
+// and the plugins that it has left running.
+func (r *room) evict() (excess int, staying []*seat) {
+	excess, candidates := r.survey()
+	// A plugin that can go in a moment is waited for, or one that was used later would go in its place.
+	due := 0
+	for _, s := range candidates {
+		result := supervisor.EvictionRefused
+		if excess > due {
+			result = s.plugin.Load().Supervisor().Evict(r.changed)
+		}
+		if result == supervisor.EvictionBegun {
+			excess--
+			continue
+		}
+		if result == supervisor.EvictionDue {
+			due++
+		}
+		staying = append(staying, s)
+	}
+	return excess, staying
 }
 
 // survey returns how many plugins must go, beside those that are going. It also returns the plugins

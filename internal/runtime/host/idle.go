@@ -23,15 +23,19 @@ const (
 //
 // The host cannot tell whether its own code still has a handle that it has not opened. So an idle
 // stop, which has a period, waits until the plugin says that it has no handles. An eviction waits
-// only for timeToOpen.
+// only for timeToOpen, and returns what remains of that.
 func (s *Session) DrainIfUnused(period time.Duration, unused chan<- struct{}) (remaining time.Duration, drained bool) {
 	if s.found.Attached || s.config.Outlive {
 		return 0, false
 	}
+	var leftToOpen time.Duration
 	remaining = s.plugin.Activity().IfUnused(period, unused, func(lastUse time.Time) {
+		if period == 0 && s.link.MayHaveGiven() {
+			leftToOpen = max(0, timeToOpen-time.Since(lastUse))
+		}
 		// A handle can reach the host only during a use, so an answer holds until the next use.
 		answer := s.noHandlesSince.Load()
-		evictable := period == 0 && (!s.link.MayHaveGiven() || time.Since(lastUse) >= timeToOpen)
+		evictable := period == 0 && leftToOpen == 0
 		drained = evictable || s.link.Hello() == nil || answer != nil && answer.Equal(lastUse)
 		if drained {
 			s.link.Drain()
@@ -39,7 +43,10 @@ func (s *Session) DrainIfUnused(period time.Duration, unused chan<- struct{}) (r
 		}
 		s.askForHandles(lastUse, cmp.Or(period, evictionRecheck), unused)
 	})
-	return remaining, drained
+	if drained {
+		return 0, true
+	}
+	return cmp.Or(remaining, leftToOpen), false
 }
 
 // askForHandles sends on unused when it is worth looking again: at once if the plugin has no

@@ -22,19 +22,35 @@ func (s *Supervisor[P]) Wake() {
 	})
 }
 
-// Evict begins to stop the process if nothing is using it, and reports whether it did.
-// If the process is in use, unused gets a value, provided that it has room, when that use has ended.
-func (s *Supervisor[P]) Evict(unused chan<- struct{}) (evicted bool) {
+// Eviction is the result of [Supervisor.Evict].
+type Eviction int
+
+const (
+	// EvictionRefused means that the process is in use, or that there is none to stop.
+	EvictionRefused Eviction = iota
+	// EvictionDue means that the process is unused, and can go in a moment if it stays so.
+	EvictionDue
+	// EvictionBegun means that the process is stopping.
+	EvictionBegun
+)
+
+// Evict begins to stop the process if nothing is using it. Otherwise unused gets a value, provided
+// that it has room, when it is worth trying again.
+func (s *Supervisor[P]) Evict(unused chan<- struct{}) (result Eviction) {
 	s.ask(func(m *machine[P]) {
 		if m.state != Ready {
 			return
 		}
-		_, evicted = m.current.DrainIfUnused(0, unused)
-		if evicted {
+		remaining, drained := m.current.DrainIfUnused(0, unused)
+		switch {
+		case drained:
 			m.rest(Evicted)
+			result = EvictionBegun
+		case remaining > 0:
+			result = EvictionDue
 		}
 	})
-	return evicted
+	return result
 }
 
 // Withdraw makes the plugin idle at once. The calls in flight get the grace period, also those of a

@@ -39,7 +39,7 @@ func TestProcessInUseIsNotIdle(t *testing.T) {
 		busy := w.enter()
 		time.Sleep(10 * idleTimeout)
 		unused := make(chan struct{}, 1)
-		same(w, "whether it was evicted during a call", w.Evict(unused), false)
+		same(w, "the eviction during a call", w.Evict(unused), supervisor.EvictionRefused)
 		w.expect(supervisor.Ready)
 		busy.endCall()
 		<-unused
@@ -51,7 +51,7 @@ func TestProcessInUseIsNotIdle(t *testing.T) {
 
 func TestCallDuringAnIdleStopWaitsForTheExit(t *testing.T) {
 	simulate(t, 0, func(w *world) {
-		same(w, "whether it was evicted", w.Evict(nil), true)
+		same(w, "the eviction", w.Evict(nil), supervisor.EvictionBegun)
 		start := time.Now()
 		same(w, "the process of the call", w.enter().id, 2)
 		same(w, "the time that the call waited", time.Since(start), exitTime+startTime)
