@@ -136,7 +136,9 @@ func (c *Conn) sleep(n need) error {
 	}
 }
 
-// wake rings the other side if it sleeps for a need.
+// wake rings the other side if it sleeps for a need. The caller announces its change with Swap and not
+// with Store: under the race detector a Store to mapped memory has no barrier, so the load here could
+// come before it, and both sides would sleep.
 func (c *Conn) wake(n need) error {
 	if c.others.sleeping.Load()&uint32(n) == 0 {
 		return nil

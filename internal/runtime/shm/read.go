@@ -101,6 +101,6 @@ func (c *Conn) hasData() (bool, error) {
 func (c *Conn) consume() {
 	c.consumed++
 	c.seen = 0
-	c.own.consumed.Store(c.consumed)
-	_ = c.wake(needRoom) // If the other side has gone, the next wait reports that.
+	c.own.consumed.Swap(c.consumed) // See wake.
+	_ = c.wake(needRoom)            // If the other side has gone, the next wait reports that.
 }

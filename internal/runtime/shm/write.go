@@ -79,7 +79,7 @@ func (c *Conn) publish(seal bool) error {
 		c.published++
 		c.filled = 0
 	}
-	label.Store(value)
+	label.Swap(value) // See wake.
 	err := c.wake(needData)
 	// A side that has woken for another reason may have read the slot, answered and gone, all before
 	// it is rung.
