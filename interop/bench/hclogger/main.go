@@ -32,6 +32,8 @@ func (glue) Client(*plugin.MuxBroker, *rpc.Client) (any, error) { return nil, er
 type server struct{ logger hclog.Logger }
 
 // Echo logs records that quote the request.
+//
+//nolint:unparam // net/rpc serves only methods that return an error.
 func (s server) Echo(req []byte, reply *[]byte) error {
 	text := string(req)
 	for i := range records {
