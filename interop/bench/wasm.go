@@ -45,7 +45,10 @@ type instance struct {
 }
 
 func (w *wasmPlugin) instantiate(ctx context.Context) *instance {
-	m := must(w.runtime.InstantiateModule(ctx, w.compiled, wazero.NewModuleConfig().WithName("").WithStartFunctions("_initialize")))
+	config := wazero.NewModuleConfig().WithName("").WithStartFunctions("_initialize")
+	// A guest runs only during calls. Its concurrent collector can then stall, and its memory grows until it fails.
+	config = config.WithEnv("GODEBUG", "gcstoptheworld=1")
+	m := must(w.runtime.InstantiateModule(ctx, w.compiled, config))
 	return &instance{m, m.ExportedFunction("reserve"), m.ExportedFunction("echo"), m.ExportedFunction("ask")}
 }
 
