@@ -27,11 +27,16 @@ func TestPeers(t *testing.T) {
 	released := build(t, assemble(t, release, release))
 	current := build(t, assemble(t, checkout, checkout), "-race")
 
+	// The release has another version of the lane, so each host must stay on gRPC with the other's plugin.
+	grpcOnly := map[string]string{released.host: current.plugin, current.host: released.plugin}
+
 	t.Run("released host, current plugin", func(t *testing.T) {
-		runHost(t, released.host, "TestPlugin", "-plugin", current.plugin, "-replacement", released.plugin)
+		runHost(t, released.host, "TestPlugin", "-plugin", current.plugin, "-replacement", released.plugin,
+			"-grpc-only", grpcOnly[released.host])
 	})
 	t.Run("current host, released plugin", func(t *testing.T) {
-		runHost(t, current.host, "TestPlugin", "-plugin", released.plugin, "-replacement", current.plugin)
+		runHost(t, current.host, "TestPlugin", "-plugin", released.plugin, "-replacement", current.plugin,
+			"-grpc-only", grpcOnly[current.host])
 	})
 	t.Run("current goplugin check, released plugin", func(t *testing.T) {
 		if report := testtool.Run(t, checkout, "go", "run", "./cmd/goplugin", "check", released.plugin); !strings.Contains(report, "pass  hello") {
@@ -53,13 +58,16 @@ func TestPeers(t *testing.T) {
 		t.Run(test.name, func(t *testing.T) {
 			details := filepath.Join(t.TempDir(), "details")
 			runHost(t, test.saver, "TestDetach", "-plugin", test.plugin, "-details", details)
+			attach := func(host string) {
+				runHost(t, host, "TestAttach", "-plugin", test.plugin, "-details", details, "-grpc-only", grpcOnly[host])
+			}
 			// If the attacher fails, the plugin may still be running, so the host that launched it closes it.
 			t.Cleanup(func() {
 				if t.Failed() {
-					runHost(t, test.saver, "TestAttach", "-plugin", test.plugin, "-details", details)
+					attach(test.saver)
 				}
 			})
-			runHost(t, test.attacher, "TestAttach", "-plugin", test.plugin, "-details", details)
+			attach(test.attacher)
 		})
 	}
 }

@@ -54,16 +54,20 @@ func TestPlugin(t *testing.T) {
 var payload = strings.Repeat("0123456789", 100_000)
 
 func checkUnary(s *session) {
-	var trailer metadata.MD
-	ctx := goplugin.ContextWithCallOptions(metadata.AppendToOutgoingContext(s.ctx, "tag", "a", "tag", "b"), grpc.Trailer(&trailer))
+	ctx := metadata.AppendToOutgoingContext(s.ctx, "tag", "a", "tag", "b")
 	identity, err := s.client.Identify(ctx, &text{Value: payload})
 	s.ok(err)
 	equal(s, "the text that the plugin saw", identity.GetText(), payload)
 	equal(s, "the metadata that the plugin saw", strings.Join(identity.GetTags(), ","), "a,b")
 	equal(s, "the call took a lane", identity.GetOnLane(), s.onLane)
 	equal(s, "the handler had a deadline", identity.GetHasDeadline(), true)
-	equal(s, "the trailer", strings.Join(trailer.Get("answered-by"), ","), "plugin")
 	equal(s, "the PID that answered", int(identity.GetPid()), s.plugin.PID())
+
+	// An option may keep a call off the lane, so the trailer has a call of its own.
+	var trailer metadata.MD
+	_, err = s.client.Identify(goplugin.ContextWithCallOptions(s.ctx, grpc.Trailer(&trailer)), new(text))
+	s.ok(err)
+	equal(s, "the trailer", strings.Join(trailer.Get("answered-by"), ","), "plugin")
 }
 
 func checkCancel(s *session) {
@@ -156,6 +160,7 @@ func checkReload(s *session) {
 		s.openLane()
 		old := s.plugin.PID()
 		s.ok(s.plugin.Reload(s.ctx, path))
+		s.path = path
 		s.expect("started", "stopped")
 		if pid := int(s.identify().GetPid()); pid == old {
 			s.Fatalf("the old process %d answered after the reload to %s", pid, path)

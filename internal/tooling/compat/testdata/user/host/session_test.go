@@ -21,6 +21,7 @@ var (
 	pluginPath      = flag.String("plugin", "", "the plugin to launch")
 	replacementPath = flag.String("replacement", "", "the plugin to reload to")
 	detailsPath     = flag.String("details", "", "the file of attach details")
+	grpcOnlyPath    = flag.String("grpc-only", "", "the plugin that shares no version of the lane with this host")
 )
 
 type text = service.Text
@@ -33,6 +34,8 @@ type session struct {
 	plugin  *goplugin.Plugin
 	journal journal
 	logs    *lockedBuffer
+	// path is the program that runs now.
+	path string
 	// onLane means that a lane is open, so the next unary call should take it.
 	onLane bool
 }
@@ -41,7 +44,7 @@ func launch(t *testing.T, opts ...goplugin.LaunchOption) *session {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Second)
 	t.Cleanup(cancel)
-	s := &session{T: t, ctx: ctx, journal: make(journal, 100), logs: new(lockedBuffer)}
+	s := &session{T: t, ctx: ctx, journal: make(journal, 100), logs: new(lockedBuffer), path: *pluginPath}
 	var err error
 	s.client, s.plugin, err = compatv1plugin.LaunchPeer(ctx, *pluginPath, append(opts,
 		service.Sentinels,
@@ -61,9 +64,16 @@ func (s *session) identify() *compatv1.Identity {
 	return identity
 }
 
-// openLane calls until a call takes the direct lane.
+// openLane calls until a call takes the direct lane. With a plugin that can have none, it checks that calls stay on gRPC.
 func (s *session) openLane() {
 	s.Helper()
+	if s.path == *grpcOnlyPath {
+		s.onLane = false
+		for range 200 {
+			equal(s, "a call took a lane", s.identify().GetOnLane(), false)
+		}
+		return
+	}
 	const calls = 5000 // A lane starts to open after 16.
 	for range calls {
 		if s.onLane = s.identify().GetOnLane(); s.onLane {

@@ -65,3 +65,12 @@ func CheckPanic(ctx context.Context, client compatv1plugin.Peer) error {
 	}
 	return nil
 }
+
+// checkHostPanic checks that a host's panic fails the call. How much a host reveals depends on its release.
+func checkHostPanic(ctx context.Context, client compatv1plugin.Peer) error {
+	_, err := client.Fail(ctx, &Text{Value: "panic"})
+	if status.Code(err) != codes.Internal {
+		return fmt.Errorf("Fail(panic) gave the code %v, want Internal", status.Code(err))
+	}
+	return nil
+}

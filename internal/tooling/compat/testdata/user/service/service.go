@@ -124,7 +124,7 @@ func (*Peer) CheckCaller(ctx context.Context, _ *Text) (*Text, error) {
 		return nil, err
 	}
 	identity, err := caller.Identify(ctx, new(Text))
-	return &Text{Value: identity.GetName()}, errors.Join(err, CheckStreams(ctx, caller), CheckErrors(ctx, caller), CheckPanic(ctx, caller))
+	return &Text{Value: identity.GetName()}, errors.Join(err, CheckStreams(ctx, caller), CheckErrors(ctx, caller), checkHostPanic(ctx, caller))
 }
 
 func (*Peer) Use(ctx context.Context, handles *compatv1.Handles) (*Text, error) {
