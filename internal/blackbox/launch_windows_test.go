@@ -34,7 +34,7 @@ func TestLaunchBadFile(t *testing.T) {
 		"missing stem":  {dir + `\missing`, "does not exist", fs.ErrNotExist},
 		"empty path":    {"", "path is empty", fs.ErrNotExist},
 		"not in PATH":   {"no-such-plugin", "not found in %PATH%", exec.ErrNotFound},
-		"bare name":     {"here", `write .\here`, exec.ErrDot},
+		"bare name":     {"here", "write ./here", exec.ErrDot},
 		"no .exe":       {write("greeter", []byte("MZ")), "rename it to greeter.exe", fs.ErrPermission},
 		"directory":     {dir, "is a directory", nil},
 		"not a program": {write("text.exe", []byte("<html>Not found</html>")), "not a program for windows/", windows.ERROR_BAD_EXE_FORMAT},
