@@ -101,8 +101,7 @@ func (x *exchange) returning(value any, declared *service) (convert.Handle, bool
 	}
 	c := proxy.wrapClient()
 	fits := c.remote.isGo || c.service == declared && !declared.isStream()
-	isOwner := func(link *conn.Link) bool { return handle.IsFrom(link, c.remote.ref) }
-	return c.remote.ref, fits && x.peer.LeadsTo(isOwner)
+	return c.remote.ref, fits && handle.IsFrom(x.peer.Latest(), c.remote.ref)
 }
 
 func (x *exchange) shareValue(s *service, value any) (convert.Handle, error) {

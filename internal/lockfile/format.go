@@ -12,13 +12,9 @@ import (
 
 const (
 	formatName   = "goplugin-lock"
-	newestFormat = 3
+	newestFormat = 2
 	noVersion    = "-"
 	noSigner     = "none"
-	noNeeds      = "none"
-	// previousMark starts a line about the version before. It has the form of a comment, so that an
-	// upgrade does not make the lock unreadable to a host that knows only format 2.
-	previousMark = "#previous "
 
 	// ProgramPrefix starts [Hashes.Program].
 	ProgramPrefix = "sha256:"
@@ -50,64 +46,38 @@ func (h Hashes) String() string {
 	return strings.Join(strings.Fields(h.Package+" "+h.Archive+" "+h.Program), " ")
 }
 
-// Format returns the file's text, in the oldest format that can hold it.
+// Format returns the file's text, in format 1 unless the lock has a package.
 func (f *File) Format() []byte {
 	var out bytes.Buffer
-	write := func(prefix string, lines []string) {
+	comment := func(lines []string) {
 		for _, line := range lines {
-			out.WriteString(prefix + line + "\n")
+			out.WriteString(line + "\n")
 		}
 	}
-	write("", f.header)
+	comment(f.header)
 	format := 1
-	for _, p := range f.plugins {
-		format = max(format, p.format())
+	if slices.ContainsFunc(f.plugins, Plugin.IsPackage) {
+		format = 2
 	}
 	fmt.Fprintln(&out, formatName, format)
 	for _, p := range f.plugins {
-		write("", f.comments[p.Name])
-		if p.Previous != nil {
-			write(previousMark, p.Previous.lines())
+		comment(f.comments[p.Name])
+		line := func(key, value string) {
+			if value != "" {
+				fmt.Fprintln(&out, p.Name, cmp.Or(p.Version, noVersion), key, value)
+			}
 		}
-		write("", p.lines())
+		line("source", quote(p.Source))
+		line("constraint", quote(p.Constraint))
+		if p.Source != "" || p.Signer != "" {
+			line("signer", cmp.Or(p.Signer, noSigner))
+		}
+		for _, platform := range p.PlatformNames() {
+			line(platform, p.Platforms[platform].String())
+		}
 	}
-	write("", f.footer)
+	comment(f.footer)
 	return out.Bytes()
-}
-
-func (p Plugin) format() int {
-	switch {
-	case p.Approved != nil:
-		return 3
-	case p.IsPackage():
-		return 2
-	}
-	return 1
-}
-
-func (p Plugin) lines() (lines []string) {
-	add := func(key, value string) {
-		if value != "" {
-			lines = append(lines, strings.Join([]string{p.Name, cmp.Or(p.Version, noVersion), key, value}, " "))
-		}
-	}
-	add("source", quote(p.Source))
-	add("constraint", quote(p.Constraint))
-	if p.Source != "" || p.Signer != "" {
-		add("signer", cmp.Or(p.Signer, noSigner))
-	}
-	if p.Approved != nil && p.Approved.Lines() == nil {
-		add("approved", noNeeds)
-	} else if p.Approved != nil {
-		for _, need := range p.Approved.Lines() {
-			kind, value, _ := strings.Cut(need, " ")
-			add("approved", strings.TrimSpace(kind+" "+quote(value)))
-		}
-	}
-	for _, platform := range p.PlatformNames() {
-		add(platform, p.Platforms[platform].String())
-	}
-	return lines
 }
 
 // IsPackage reports whether the lock knows more of a plugin than the sums of its executables, and

@@ -46,7 +46,6 @@ type Activity struct {
 	// uses counts all that keeps the plugin from being idle, calls included.
 	uses, calls int
 	totals      [outcomes]int64
-	methods     map[string]*record
 	lastUse     time.Time
 	listeners   []chan<- struct{}
 	// aside counts the uses that are waiting for the plugin to fall idle, and so do not keep it busy.
@@ -95,9 +94,8 @@ func (a *Activity) BeginCall() Use {
 func (a *Activity) AddInFlight(step int64) { a.sent.Add(step) }
 
 // EndCall ends a call that is not in flight.
-func (a *Activity) EndCall(use Use, outcome Outcome, method string, took time.Duration) {
+func (a *Activity) EndCall(use Use, outcome Outcome) {
 	a.mu.Lock()
-	a.note(method, outcome, took)
 	a.totals[outcome]++
 	a.calls--
 	listeners := a.endUse(use)
@@ -208,9 +206,9 @@ func (a *Activity) IfUnused(
 func (a *Activity) Counts() Counts {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	sent := int(a.sent.Load())
+	sent, t := int(a.sent.Load()), a.totals
 	counts := Counts{
-		Totals:   totalsOf(a.totals),
+		Totals:   Totals{t[Succeeded], t[Failed], t[Canceled], t[TimedOut], t[Crashed]},
 		InFlight: sent, Queued: a.calls - sent, LastUse: a.lastUse,
 	}
 	if a.uses > 0 {
@@ -218,6 +216,3 @@ func (a *Activity) Counts() Counts {
 	}
 	return counts
 }
-
-// InFlight returns how many of the application's calls are with a process.
-func (a *Activity) InFlight() int { return int(a.sent.Load()) }

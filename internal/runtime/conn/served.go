@@ -96,20 +96,14 @@ func (c *servedCall) runStream(stream grpc.ServerStream) error {
 			return fault.New(codes.ResourceExhausted, "%w", err)
 		}
 	}
-	handler := desc.Handler
-	if desc.ServerStreams {
-		handler = func(impl any, stream grpc.ServerStream) error {
-			return streamResult(c.ctx, desc.Handler(impl, stream))
-		}
-	}
 	intercept := c.caller.endpoint.interceptors.StreamServer
 	if intercept == nil {
-		return handler(c.method.impl, serverStream{stream, c})
+		return desc.Handler(c.method.impl, serverStream{stream, c})
 	}
 	info := &grpc.StreamServerInfo{
 		FullMethod: c.path, IsClientStream: desc.ClientStreams, IsServerStream: desc.ServerStreams,
 	}
-	return intercept(c.method.impl, serverStream{stream, c}, info, handler)
+	return intercept(c.method.impl, serverStream{stream, c}, info, desc.Handler)
 }
 
 type serverStream struct {

@@ -1,7 +1,6 @@
 package host
 
 import (
-	"context"
 	"maps"
 	"sync"
 
@@ -31,18 +30,6 @@ func (c *census) remove(s *Session) {
 	delete(c.connected, s)
 }
 
-// reached returns the processes that a call can have reached.
-func (c *census) reached() (sessions []*Session) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for s, connected := range c.connected {
-		if connected {
-			sessions = append(sessions, s)
-		}
-	}
-	return sessions
-}
-
 // Processes returns the number of the plugin's live processes, and what they have taken together.
 func (p *Plugin) Processes() (count int, total process.Usage) {
 	p.live.mu.Lock()
@@ -56,14 +43,4 @@ func (p *Plugin) Processes() (count int, total process.Usage) {
 		}
 	}
 	return len(sessions), total
-}
-
-// AwaitProcesses waits, within ctx, until the processes that the plugin has now have ended.
-func (p *Plugin) AwaitProcesses(ctx context.Context) {
-	for _, s := range p.live.reached() {
-		select {
-		case <-s.Ended():
-		case <-ctx.Done():
-		}
-	}
 }

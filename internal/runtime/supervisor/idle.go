@@ -57,8 +57,13 @@ func (s *Supervisor[P]) Evict(unused chan<- struct{}) (result Eviction) {
 // process that had been replaced earlier.
 func (s *Supervisor[P]) Withdraw() {
 	s.ask(func(m *machine[P]) {
-		m.vacate(Withdrawn)
-		m.endReplaced()
+		old, wasRunning := m.current, m.running()
+		m.enter(Idle)
+		if wasRunning {
+			m.retire(old, Withdrawn)
+		}
+		close(m.withdrawn)
+		m.withdrawn = make(chan struct{})
 	})
 }
 

@@ -25,8 +25,6 @@ export interface Handling {
   returned: boolean;
   /** The ids of the handles that end with the handler. */
   loans?: Set<bigint>;
-  /** Whether the handler has read context.draining. */
-  heedsNotice?: boolean;
 }
 
 export interface ScopeParams {
@@ -115,14 +113,6 @@ export class Scope implements Context {
       }
     }
     return this.#controller.signal;
-  }
-
-  get draining(): AbortSignal {
-    const { handling, link } = this.params;
-    if (handling) {
-      handling.heedsNotice = true;
-    }
-    return link().notice.signal;
   }
 
   get deadline(): Date | undefined {

@@ -9,7 +9,6 @@ from google.protobuf.message import Message
 
 M = TypeVar("M", bound=Message)
 
-DRAINED = "goplugin.drained"
 INVALID_HANDLE = "goplugin.invalid_handle"
 
 
