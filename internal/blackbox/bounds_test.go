@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/iotest"
 
@@ -42,7 +43,7 @@ func init() {
 			calls.Go(func() error {
 				err := goplugin.Host(ctx).Invoke(ctx, "/probe.v1.Probe/Do", request, new(message))
 				if err != nil {
-					slog.Info("refused")
+					slog.Info("settled")
 				}
 				return err
 			})
@@ -129,25 +130,34 @@ func TestDepthHasALimit(t *testing.T) {
 }
 
 // copyingHost goes through each request, as a handler does, and then holds on to the call.
-type copyingHost struct{ slowHost }
+type copyingHost struct {
+	slowHost
+	logs *recorder
+}
 
 func (h copyingHost) Do(ctx context.Context, req *message) (*message, error) {
-	_, err := h.slowHost.Do(ctx, proto.CloneOf(req))
+	copied := proto.CloneOf(req)
+	slog.New(h.logs).Info("settled")
+	_, err := h.slowHost.Do(ctx, copied)
 	return new(message), err
 }
 
 func TestDeepCallsStayWithinTheBudget(t *testing.T) {
 	const budget = 64 << 20
 	onEveryCarrier(t, func(r *rig) {
-		host := copyingHost{slowHost{resume: make(chan struct{})}}
+		host := copyingHost{slowHost{resume: make(chan struct{})}, r.logs}
+		resume := sync.OnceFunc(func() { close(host.resume) })
+		defer resume()
 		client, _ := r.launch("", serving(host), goplugin.WithMemoryBudget(budget))
 		before := memoryStats().StackInuse
 		result := r.background(func() error { return errOf(client.Do(r.ctx, &message{Op: "flood-deep", Number: 9000})) })
-		for range 190 {
-			r.logs.await(r, "refused")
+		// A call has settled once it is refused or held. Until then, its stack may be growing.
+		for range 200 {
+			r.logs.await(r, "settled")
 		}
+		runtime.GC() // Stacks that were outgrown count as in use until a collection ends.
 		below(r, "the bytes of all stacks", memoryStats().StackInuse, before+budget)
-		close(host.resume)
+		resume()
 		r.refused(result(), "goplugin.WithMemoryBudget")
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"os"
@@ -17,6 +18,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/grpclog"
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/metadata"
@@ -53,6 +55,8 @@ func TestMain(m *testing.M) {
 	case !isChild:
 		// Otherwise each race-built child sleeps for a second as it exits. A race must fail its test.
 		must(os.Setenv("GORACE", "atexit_sleep_ms=0 halt_on_error=1"))
+		// gRPC prints each status that it cannot encode, which would bury the report of a failure.
+		grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, io.Discard))
 		os.Exit(m.Run())
 	case programs[mode] != nil:
 		programs[mode]()

@@ -170,6 +170,7 @@ func TestCloseDuringRestart(t *testing.T) {
 
 func TestEventHandlerMayClose(t *testing.T) {
 	r := newRig(t)
+	earlier := goleak.IgnoreCurrent()
 	plugins := make(chan *goplugin.Plugin, 1)
 	_, plugin := r.launch("", goplugin.WithRestart(goplugin.RestartPolicy{}), goplugin.WithEventHandler(func(e goplugin.Event) {
 		if e.Kind == crashed {
@@ -180,7 +181,7 @@ func TestEventHandlerMayClose(t *testing.T) {
 	r.kill(plugin.PID())
 	receive(r, plugin.Done())
 	r.is(plugin.Err(), goplugin.ErrClosed)
-	r.eventually("the handler has returned", func() error { return goleak.Find() })
+	r.eventually("the handler has returned", func() error { return goleak.Find(earlier) })
 }
 
 func TestHealthCheck(t *testing.T) {
