@@ -1,6 +1,7 @@
 package wrap
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,8 +34,14 @@ func (c *Client) roundTrip(ctx context.Context, m *method, args []reflect.Value)
 	}
 	o.init(m, l, c.peer)
 	defer o.release()
+	if err := cmp.Or(c.defect, o.checkRelease()); err != nil {
+		return nil, o.failure(err)
+	}
 	o.ctx, o.owns, o.keeps = context.Background(), true, m.keeps
 	o.Cancellable = l.KeepsContext() && ctx.Done() != nil
+	if m.contextAt >= 0 {
+		o.ContextKeys = o.pkg.contextKeys(ctx)
+	}
 	if c.remote != nil {
 		o.origin = c.remote.origin
 		o.origin.settle()
@@ -103,6 +110,7 @@ func (o *outgoing) receive(reply proto.Message, outcome error) ([]reflect.Value,
 		return o.receiveFailure(outcome)
 	}
 	data, err := bytesOf(reply)
+	err = cmp.Or(err, o.checkRelease()) // The call may have started the process, or waited for another.
 	if err == nil {
 		err = o.ReadResponse(data)
 	}

@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"runtime"
 	"slices"
+	"strings"
 
 	"google.golang.org/grpc"
 
@@ -30,6 +31,8 @@ type Client struct {
 	remote *remote
 	// failed, unless it is nil, takes the place of the user's handler of failed calls.
 	failed func(error)
+	// defect, unless it is nil, is why every call fails.
+	defect error
 }
 
 // Proxy is implemented by the types that embed a [Client].
@@ -47,6 +50,27 @@ func (c *Client) Optional() (has uint64) {
 	return has
 }
 
+// checkOptional fails if the client's proxy lacks one of its value's optional interfaces, since the
+// generated code has no type for their combination.
+func (c *Client) checkOptional(proxy any) error {
+	var all, lacked []string
+	for _, optional := range c.service.optional() {
+		if !slices.Contains(c.offered, optional.name) {
+			continue
+		}
+		all = append(all, optional.goType.String())
+		if _, ok := optional.receiver(proxy); !ok {
+			lacked = append(lacked, optional.goType.String())
+		}
+	}
+	if lacked == nil {
+		return nil
+	}
+	return fmt.Errorf("this %s is also %s, and no proxy has that combination; hide %s, "+
+		"with a struct that embeds only the interfaces that are needed, such as struct{ %[1]s }",
+		c.service.goType, strings.Join(all, ", "), strings.Join(lacked, ", "))
+}
+
 // Call calls the RPC of a name. It takes a pointer to each of the method's parameters, and then to
 // each of its results.
 func (c *Client) Call(name string, pointers ...any) {
@@ -62,6 +86,9 @@ func (c *Client) Call(name string, pointers ...any) {
 	call, count := c.call, len(values)-len(m.out)
 	if m.fills {
 		call = c.read
+	}
+	if m.drains {
+		values[0] = reflect.ValueOf(slices.Clip(values[0].Bytes()))
 	}
 	for i, result := range call(m, values[:count:count]) {
 		values[count+i].Set(result)

@@ -32,6 +32,9 @@ type subject struct {
 	create func(context.Context) (io.WriteCloser, error)
 	open   func(name string) exact.File
 	pass   func(io.Reader) (io.Reader, error)
+	point  func(*exact.Shelf) exact.Parts
+	// hold may be nil.
+	hold func(any)
 }
 
 func (s subject) Edit(doc *exact.Doc) (*exact.Doc, error)            { return s.edit(doc) }
@@ -40,8 +43,15 @@ func (s subject) Count(fail string) (int, error)                     { return s.
 func (s subject) Create(ctx context.Context) (io.WriteCloser, error) { return s.create(ctx) }
 func (s subject) Open(name string) (exact.File, error)               { return s.open(name), nil }
 func (s subject) Pass(r io.Reader) (io.Reader, error)                { return s.pass(r) }
-func (subject) Hold(value any) (any, error)                          { return value, nil }
+func (s subject) Point(shelf *exact.Shelf) (exact.Parts, error)      { return s.point(shelf), nil }
 func (subject) Pages(count int) ([]exact.Page, error)                { return make([]exact.Page, count), nil }
+
+func (s subject) Hold(value any) (any, error) {
+	if s.hold != nil {
+		s.hold(value)
+	}
+	return value, nil
+}
 
 func (subject) Scan(row []any, labels map[string]string) error {
 	row[1] = []byte("blob")
@@ -233,11 +243,17 @@ func TestValuesInInterfaces(t *testing.T) {
 		nil, false, 0, int8(-1), uint32(1), float32(0.1), "\xff", []byte(nil), []byte{}, time.Unix(1, 0).UTC(), time.Second,
 		json.Number("1"), []string{}, map[string]any{"a": []any{nil, map[int]bool{1: true}}}, map[any]any{1: "a"},
 		exact.Square{}, &exact.Square{Side: 1}, (*exact.Square)(nil), []exact.Square{{Side: 2}},
+		new(""), new(int8(-1)), (*string)(nil), new([]byte("a")), new(time.Unix(1, 0).UTC()), new(time.Duration(0)), []*bool{nil, new(false)},
 	} {
 		equal(t, "the value", must(s.Hold(want))(t), want)
 	}
 	_, err := s.Hold(map[string]any{"a": circle{}})
 	wantError(t, err, "a value of type wrap_test.circle cannot cross")
+
+	scanner, _ := serveSubject(t, subject{hold: func(into any) { *into.(*string) = "scanned" }})
+	var text string
+	equal(t, "whether a pointer came back as itself", must(scanner.Hold(&text))(t) == any(&text), true)
+	equal(t, "the write through it", text, "scanned")
 
 	square := &exact.Square{Side: 1}
 	equal(t, "a registered type", must(s.Draw(square))(t), exact.Shape(exact.Square{Side: 2}))

@@ -26,9 +26,14 @@ func TestMain(m *testing.M) {
 
 type mirror struct{}
 
-func (mirror) Echo(_ context.Context, v values.Value) (values.Value, error) { return v, nil }
-func (mirror) String() string                                               { panic("no name") }
-func (mirror) Nothing()                                                     {}
+// Echo looks in its context, which the generated code must let pass: see TestContextValuesCanBeLeftOut.
+func (mirror) Echo(ctx context.Context, v values.Value) (values.Value, error) {
+	_ = ctx.Value(tenantKey{})
+	return v, nil
+}
+
+func (mirror) String() string { panic("no name") }
+func (mirror) Nothing()       {}
 
 func (mirror) Sys() any                          { return "the plugin's" }
 func (mirror) Events(int) (<-chan string, error) { return nil, nil }

@@ -45,6 +45,9 @@ type method struct {
 	contextAt int
 	// fills is set for Read and ReadAt, whose signature crosses in another form: see read.go.
 	fills bool
+	// drains is set for Write and WriteAt, which must not change their argument, and so are spared
+	// the cost of its capacity.
+	drains bool
 	// layout waits for the first call, which is when the messages have descriptors.
 	layout func() (*layout, error)
 }
@@ -56,7 +59,7 @@ func newMethod(s *service, d declaration) *method {
 	} else {
 		m.in, m.out = slices.Collect(s.goType.Ins()), slices.Collect(s.goType.Outs())
 	}
-	m.fills = isRead(m.name, m.in, m.out)
+	m.fills, m.drains = m.isTransfer("Read"), m.isTransfer("Write")
 	if m.fills {
 		m.in[0], m.out[0] = m.out[0], m.in[0]
 	}

@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/fstest"
 	"time"
@@ -48,6 +49,71 @@ func TestOptionalInterfacesOfAReader(t *testing.T) {
 		equal(t, fmt.Sprintf("the interfaces of %T", r), seen, interfacesOf(r))
 	}
 	equal(t, "what is left after a Seek", text.Len(), 3)
+}
+
+func TestFilesCopyThroughProxies(t *testing.T) {
+	create := func() *os.File {
+		file := must(os.CreateTemp(t.TempDir(), ""))(t)
+		t.Cleanup(func() { _ = file.Close() })
+		return file
+	}
+	source, target := create(), create()
+	must(source.WriteAt([]byte("text"), 0))(t)
+	s, _ := serveSubject(t, subject{pass: func(io.Reader) (io.Reader, error) { return source, nil }})
+	proxy := must(s.Pass(nil))(t)
+	for _, w := range []io.Writer{target, io.Discard} {
+		must(source.Seek(0, io.SeekStart))(t)
+		equal(t, "the bytes that were copied", must(io.Copy(w, proxy))(t), 4)
+	}
+	must(source.Seek(0, io.SeekStart))(t)
+	equal(t, "the bytes that the file read", must(target.ReadFrom(proxy))(t), 4)
+}
+
+// rare has a combination of io's interfaces that no proxy has.
+type rare struct {
+	io.ReadSeeker
+	io.ByteWriter
+}
+
+func TestRareCombinationFails(t *testing.T) {
+	value := rare{strings.NewReader("text"), new(bytes.Buffer)}
+	s, _ := serveSubject(t, subject{pass: func(io.Reader) (io.Reader, error) { return value, nil }})
+	for _, argument := range []io.Reader{value, nil} {
+		_, err := s.Pass(argument)
+		wantError(t, err, "this io.Reader is also io.Seeker, io.ByteWriter, and no proxy has that combination")
+	}
+}
+
+// closing counts the calls of a Close that its interfaces do not declare.
+type closing struct {
+	subject
+	closes *atomic.Int32
+}
+
+func (closing) Name() (string, error) { return "closing", nil }
+
+func (c closing) Close() error {
+	c.closes.Add(1)
+	return io.ErrClosedPipe
+}
+
+func TestAnyProxyIsACloserIfItsValueIs(t *testing.T) {
+	value := closing{closes: new(atomic.Int32)}
+	plain, _ := serveSubject(t, subject{})
+	equal(t, "whether a plain service is a Closer", is[io.Closer](plain), false)
+	served, _ := goplugintest.Launch(t, exactplugin.SubjectSpec, goplugintest.InProcess(exactplugin.BindSubject(value)))
+	equal(t, "the error of a service's Close", served.(io.Closer).Close(), io.ErrClosedPipe)
+
+	for _, local := range []handles.Namer{value, struct{ handles.Namer }{value}} {
+		h, _ := launch(t, func(context.Context, handles.Bundle) (handles.Bundle, error) {
+			return handles.Bundle{Namer: local}, nil
+		})
+		closer, ok := must(h.Trade(t.Context(), handles.Bundle{}))(t).Namer.(io.Closer)
+		if equal(t, "whether a result is a Closer", ok, is[io.Closer](local)); ok {
+			equal(t, "the error of its Close", closer.Close(), io.ErrClosedPipe)
+		}
+	}
+	equal(t, "the calls of Close", value.closes.Load(), 2)
 }
 
 func TestOptionalInterfacesOfAReaderAt(t *testing.T) {

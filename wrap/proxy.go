@@ -118,6 +118,9 @@ func (x *exchange) Open(ref convert.Handle, into reflect.Value) error {
 		}
 		proxy = openedProxy{client.proxy(), client}
 		x.proxies[key] = proxy
+		if err := client.checkOptional(proxy.value.Interface()); err != nil {
+			return err
+		}
 	}
 	into.Set(proxy.value)
 	return nil

@@ -11,13 +11,14 @@ import (
 // sent. The buffer and the count change places: Read(p []byte) (n int, err error) crosses as
 // Read(size int) (data []byte, err error).
 
-func isRead(name string, in, out []reflect.Type) bool {
+// isTransfer recognizes io's method Read or Write, and the same with At.
+func (m *method) isTransfer(verb string) bool {
 	params := []reflect.Type{reflect.TypeFor[[]byte]()}
-	if name == "ReadAt" {
+	if m.name == verb+"At" {
 		params = append(params, reflect.TypeFor[int64]())
 	}
 	results := []reflect.Type{reflect.TypeFor[int](), errorType}
-	return (name == "Read" || name == "ReadAt") && slices.Equal(in, params) && slices.Equal(out, results)
+	return (m.name == verb || m.name == verb+"At") && slices.Equal(m.in, params) && slices.Equal(m.out, results)
 }
 
 func (c *Client) read(m *method, args []reflect.Value) []reflect.Value {

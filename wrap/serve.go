@@ -45,6 +45,9 @@ func (m *method) handle(
 		peer = caller.Peer()
 	}
 	in.init(m, l, peer)
+	if err := in.checkRelease(); err != nil {
+		return nil, err
+	}
 	req := in.emptyMessage(m.request())
 	if err := decode(req); err != nil {
 		return nil, err
@@ -95,11 +98,18 @@ func (in *incoming) serve(ctx context.Context, req any) (any, error) {
 		in.kept = keepContext(ctx)
 		ctx = in.kept
 	}
+	watched := in.watch(ctx)
+	if watched != nil {
+		ctx = watched
+	}
 	results, err := in.apply(ctx)
 	if err != nil {
 		return nil, err
 	}
 	setFields(in.Results, results)
+	if err := watched.end(); err != nil {
+		return nil, err
+	}
 	if failure := yieldFailure.Load(); failure != nil {
 		return nil, *failure
 	}

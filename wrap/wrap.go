@@ -29,7 +29,7 @@ type Package struct {
 	// Sentinels are the errors that cross with no option on either side.
 	Sentinels goplugin.Sentinels
 	// Omit lists the struct fields that are left out although they have no tag, as in
-	// "net/http.Request.Body".
+	// "net/http.Request.Body". It may also have "io/fs.FileInfo.Sys" and "context.Context.Value".
 	Omit []string
 
 	// These are complete once the generated package is initialized.
@@ -159,5 +159,7 @@ func (s *service) dispense(connection grpc.ClientConnInterface, peer *conn.Peer)
 			c.offered = append(c.offered, served.GetName())
 		}
 	}
-	return s.newProxy(c)
+	proxy := s.newProxy(c)
+	c.defect = c.checkOptional(proxy)
+	return proxy
 }

@@ -57,7 +57,7 @@ func (p *patch) readWrite(data []byte) error {
 		}
 	}
 	o := p.originals.find(at)
-	if s.err() != nil || o == nil || !o.isMap() && (len(path) == 0 || path[0] >= uint64(o.granted)) {
+	if s.err() != nil || o == nil || !o.isMap() && (len(path) == 0 || path[0] >= uint64(o.capacity)) {
 		return errMalformed
 	}
 	at = placeOf(at, path, deletes)
@@ -120,12 +120,12 @@ func (p *patch) readRun(o *object, start int, payload []byte, at place) error {
 	switch {
 	case err != nil:
 		return err
-	case start+run.Len() > o.granted:
+	case start+run.Len() > o.capacity:
 		return errMalformed
 	case p.isReachedTwice(o.address(start), o.address(run.Len())-o.start()):
 		return errOverlap
 	}
-	return p.add(func() { reflect.Copy(elements.Slice(start, o.granted), run) })
+	return p.add(func() { reflect.Copy(elements.Slice(start, o.capacity), run) })
 }
 
 func (p *patch) readEntries(o *object, payload []byte, at place, deletes bool) error {

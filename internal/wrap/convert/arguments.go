@@ -30,8 +30,10 @@ type extent struct {
 type argument struct {
 	object
 	parameter int
-	// isFilled is set if the spare capacity holds the filler, and not zeros.
-	isFilled bool
+	// filler is what each element of the spare capacity holds. It is nil for zeros.
+	filler []byte
+	// windows is nil unless several slices share the array, and has their extents.
+	windows []span
 	// The copies of the elements are in pile, from first on.
 	pile  *pile
 	first int
@@ -61,8 +63,11 @@ func (a *arguments) add(d *decoder, o object, isUsed bool) error {
 	if a == nil {
 		return nil
 	}
-	isFilled := isUsed && hasFiller(o.elemType())
-	argumentLists.add(&a.list, argument{object: o, parameter: a.current, isFilled: isFilled})
+	arg := argument{object: o, parameter: a.current}
+	if isUsed && hasFiller(o.elemType()) {
+		arg.filler = newFiller(o.elemType())
+	}
+	argumentLists.add(&a.list, arg)
 	return d.charge(1, 2*unsafe.Sizeof(argument{}))
 }
 
@@ -109,6 +114,12 @@ func (p *pile) allocate(d *decoder, c *coder) error {
 }
 
 func (a *argument) copyContents() {
+	if a.windows != nil {
+		a.windows = union(a.windows)
+	}
+	if a.filler != nil {
+		a.fill()
+	}
 	switch {
 	case a.coder.isTextMap:
 		a.copyTexts()
@@ -126,9 +137,6 @@ func (a *argument) copyContents() {
 	default:
 		reflect.Copy(a.pile.elements.Slice(a.first, a.first+a.length), a.elements())
 	}
-	if a.isFilled {
-		a.fill()
-	}
 }
 
 // memoryBefore returns the bytes of the copy of an array.
@@ -145,31 +153,11 @@ func isSame(a, b reflect.Value) bool {
 	return bytes.Equal(memoryOf(a), memoryOf(b))
 }
 
-// find returns the note for a reference in the response, if it refers to memory of the request.
-func (a *arguments) find(o *object) (_ note, found bool) {
-	if a.count() == 0 {
-		return note{}, false
-	}
-	arg := a.containing(o.start())
-	if arg == nil {
-		return note{}, false
-	}
-	n := note{at: o.at, object: arg.at, flags: flagArgument}
-	if arg.isMap() || o.isMap() {
-		return n, arg.base == o.base && canShare(arg.coder.goType, o.coder.goType)
-	}
-	if arg.elemType() != o.elemType() || o.address(o.capacity) > arg.address(arg.capacity) {
-		return note{}, false
-	}
-	n.offset, n.length, n.capacity = int((o.start()-arg.start())/o.coder.elemSize), o.length, o.capacity
-	if end := n.offset + n.length; end > arg.length {
-		arg.covered = append(arg.covered, span{max(n.offset, arg.length), end})
-	}
-	return n, true
-}
-
 // containing returns the argument whose memory includes an address, or nil.
 func (a *arguments) containing(address uintptr) *argument {
+	if a.count() == 0 {
+		return nil
+	}
 	if a.extents == nil {
 		a.extents = make([]extent, len(a.list))
 		for i := range a.list {
@@ -202,44 +190,9 @@ func (o *originals) find(at place) *object {
 	}
 	if o.byPlace == nil {
 		o.byPlace = make(map[place]*object, len(o.objects))
-		granted := map[unsafe.Pointer]int{}
 		for i := range o.objects {
-			each := &o.objects[i]
-			o.byPlace[each.at] = each
-			if each.granted > each.length && !each.isFlat() {
-				granted[each.base] = each.granted
-			} else if each.isAlias && !each.isFlat() { // It comes after the object that it repeats.
-				each.granted = min(max(each.granted, granted[each.base]), each.capacity)
-			}
+			o.byPlace[o.objects[i].at] = &o.objects[i]
 		}
 	}
 	return o.byPlace[at]
-}
-
-// resolve makes a reference in the response refer to the caller's own memory.
-func (o *originals) resolve(n *note, value reflect.Value) error {
-	original, t := o.find(n.object), value.Type()
-	switch {
-	case original == nil:
-		return errMalformed
-	case original.isMap() || t.Kind() == reflect.Map:
-		if !canShare(original.coder.goType, t) {
-			return errMalformed
-		}
-		value.Set(original.asMap().Convert(t))
-		return nil
-	case original.elemType() != t.Elem() || n.length > n.capacity || n.capacity == 0:
-		return errMalformed
-	case n.offset+n.capacity > original.granted:
-		return errMalformed
-	case t.Kind() == reflect.Pointer:
-		value.Set(original.elements().Index(n.offset).Addr())
-		return nil
-	}
-	limit := n.offset + n.capacity
-	if limit == original.granted {
-		limit = original.capacity
-	}
-	value.Set(original.elements().Slice3(n.offset, n.offset+n.length, limit))
-	return nil
 }

@@ -30,6 +30,8 @@ type Side interface {
 type Signature struct {
 	// TakesHandles and ReturnsHandles say whether the request and the response can hold a handle.
 	TakesHandles, ReturnsHandles bool
+	// IsPlain is set if, but for the error, there are only numbers, strings and structs of those.
+	IsPlain bool
 
 	request, response tuple
 	// after has a member for each argument whose changes another language can report. It shares the
@@ -78,7 +80,22 @@ func (c *Compiler) Signature(
 		s.failure.coder = messageCoder(errorType, s.failure.number, described, false)
 		return err
 	})
-	return s, err
+	if err != nil {
+		return nil, err
+	}
+	results := s.response.body.members
+	if s.failure != nil {
+		results = results[:len(results)-1]
+	}
+	s.IsPlain = arePlain(s.request.body.members) && arePlain(results)
+	return s, nil
+}
+
+func arePlain(members []member) bool {
+	return all(len(members), func(i int) bool {
+		m := members[i]
+		return m.plain != nil || m.goType == durationType || m.fields() != nil && arePlain(m.fields())
+	})
 }
 
 func holdsHandles(message protoreflect.MessageDescriptor, seen map[protoreflect.MessageDescriptor]bool) bool {
@@ -148,6 +165,8 @@ type Call struct {
 	Args, Results reflect.Value
 	// Cancellable travels with the request, and says that the caller's context can end.
 	Cancellable bool
+	// ContextKeys travels with the request, and stands for the keys of the caller's context.
+	ContextKeys []uint64
 	// Context travels with the response if it is not zero: see [ContextNumber].
 	Context Handle
 
@@ -174,10 +193,15 @@ func (c *Call) WriteRequest() ([]byte, error) {
 		return nil, err
 	}
 	if c.Signature.request.hasNotes {
-		e.noteSlices(true)
+		if err := e.noteSlices(true); err != nil {
+			return nil, err
+		}
 		mark := e.size()
 		e.writeNotes()
 		e.nonzero(notesCancellable, protowire.EncodeBool(c.Cancellable && c.Signature.keepsContext))
+		for _, key := range c.ContextKeys {
+			e.number(notesKeys, protowire.Fixed64Type, key)
+		}
 		e.enclose(NotesNumber, mark)
 	}
 	c.originals.objects, e.objects = e.objects, nil
@@ -209,6 +233,13 @@ func (c *Call) ReadRequest(data []byte) error {
 	}
 	s := scanner{data: notes}
 	c.inGo, c.Cancellable = notes != nil, s.find(notesCancellable, protowire.VarintType)
+	c.ContextKeys = nil
+	for s = (scanner{data: notes}); s.find(notesKeys, protowire.Fixed64Type); {
+		if err := d.charge(2, 8); err != nil {
+			return err
+		}
+		c.ContextKeys = append(c.ContextKeys, s.bits)
+	}
 	d.arguments, c.arguments = &c.arguments, arguments{}
 	if err := c.Signature.request.body.decode(d, data, c.Args, inRequest); err != nil {
 		return err
@@ -239,7 +270,9 @@ func (c *Call) WriteResponse(context func() (Handle, error)) ([]byte, error) {
 		}
 	}
 	if c.Signature.response.hasNotes {
-		e.noteSlices(false)
+		if err := e.noteSlices(false); err != nil {
+			return nil, err
+		}
 		e.writeNotes()
 	}
 	if e.size() > mark {

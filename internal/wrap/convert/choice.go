@@ -89,7 +89,11 @@ func (c *Compiler) choiceOf(t reflect.Type, field protoreflect.FieldDescriptor) 
 	c.choices[field.Message()] = ch
 	for fieldName, types := range basicTypes {
 		for _, basic := range types {
-			ch.add(strings.ReplaceAll(basic.String(), "interface {}", "any"), basic, fields.ByName(fieldName))
+			name, field := strings.ReplaceAll(basic.String(), "interface {}", "any"), fields.ByName(fieldName)
+			ch.add(name, basic, field)
+			if field != nil && field.HasPresence() {
+				ch.add("*"+name, reflect.PointerTo(basic), field)
+			}
 		}
 	}
 	registered := c.Types
@@ -211,7 +215,8 @@ func (ch *choice) identify(key any) (string, reflect.Type, error) {
 			return name, t, nil
 		}
 		return "", nil, fmt.Errorf("a value of type %s cannot cross in an interface, which can hold basic types, "+
-			"[]byte, time.Time, slices and maps of those, and the types that goplugin wrap --register names", t)
+			"[]byte, time.Time, pointers to those, slices and maps of any of these, "+
+			"and the types that goplugin wrap --register names", t)
 	}
 	name := key.(string)
 	if len(name) > maxTypeName || ch.count > maxTypes && ch.types[name] == nil {

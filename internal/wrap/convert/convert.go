@@ -32,6 +32,9 @@ const (
 	YieldParam = "yield"
 	// StreamsPackage is the protobuf package of the services for io's interfaces.
 	StreamsPackage = "goplugin.io.v1"
+	// OmitSys and OmitContextValues are methods that [Compiler.Omit] can list. They then give nil.
+	OmitSys           = "io/fs.FileInfo.Sys"
+	OmitContextValues = "context.Context.Value"
 )
 
 // Format is the version of those conventions. Generated code states the one that it follows.

@@ -57,6 +57,12 @@ var examples = map[string]example{
 		buffer := []byte("plaintext and room")
 		return []any{buffer[:0], buffer[:9]}
 	}, func(dst, _ []byte) ([]byte, error) { return append(dst, "the sealed text"...), nil }},
+	"Point": {new(exactplugin.PointRequest), new(exactplugin.PointResponse), func() []any {
+		return []any{&exact.Shelf{Rows: make([]exact.Square, 2, 3)}}
+	}, func(shelf *exact.Shelf) (exact.Parts, error) {
+		shelf.Current = &shelf.Grid[1][0]
+		return exact.Parts{Name: &shelf.Name, ID: shelf.ID[1:], Line: shelf.Grid[1][:], Side: &shelf.Rows[1].Side}, nil
+	}},
 	"Scan": {new(exactplugin.ScanRequest), new(exactplugin.ScanResponse), func() []any {
 		list := []int16{1, 2}
 		return []any{[]any{list, list, map[any]any{1: "a"}, &exact.Square{}}, map[string]string{"a": "b"}}

@@ -15,6 +15,7 @@ import (
 //	  repeated Note notes = 1;
 //	  repeated Write writes = 2; // See writes.go.
 //	  bool cancellable = 3;      // The caller's context can end.
+//	  repeated fixed64 keys = 4; // The hashes of the keys that it has values for.
 //	}
 //
 //	message Note {
@@ -31,6 +32,7 @@ const (
 	notesNotes protowire.Number = iota + 1
 	notesWrites
 	notesCancellable
+	notesKeys
 )
 
 const (
@@ -69,7 +71,8 @@ type note struct {
 	flags  uint64
 	// These are a slice's extent in elements, within an array of a size.
 	offset, length, capacity, size int
-	// data is the exact form of a value whose text is not, or the rules of a time zone.
+	// data is the exact form of a value whose text is not, the rules of a time zone, a file's
+	// system data, or the path to a part of an argument.
 	data []byte
 }
 

@@ -37,13 +37,10 @@ type object struct {
 
 	// previous is the object before this one that has the same address, counting from 1.
 	previous int
-	// isOpen is set while the contents are written, and isParameter if the reference is itself an
-	// argument.
-	isOpen, isParameter bool
+	// isOpen is set while the contents are written.
+	isOpen bool
 	// isAlias is set if another object stands for this memory too.
 	isAlias bool
-	// granted is how much of the capacity the other side has.
-	granted int
 }
 
 func objectOf(c *coder, value reflect.Value, at place) object {
@@ -51,7 +48,6 @@ func objectOf(c *coder, value reflect.Value, at place) object {
 	if value.Kind() == reflect.Slice {
 		o.length, o.capacity = value.Len(), value.Cap()
 	}
-	o.granted = o.length
 	return o
 }
 
@@ -109,14 +105,17 @@ func (e *encoder) reference(c *coder, value reflect.Value, at place) error {
 		return e.repeat(c, value, at)
 	}
 	o := objectOf(c, value, at)
-	if n, ok := e.arguments.find(&o); ok {
+	if arg := e.arguments.containing(o.start()); arg != nil {
+		n, err := arg.note(&o)
+		if err != nil {
+			return err
+		}
 		e.notes = append(e.notes, n)
 		if e.inWrites { // Only the caller reads these, and it has the contents.
 			value = reflect.New(c.goType).Elem()
 		}
 		return e.repeat(c, value, at)
 	}
-	o.isParameter = e.depth == 0
 	if o.isFlat() { // These may overlap in any way, which is found when all are known: see spare.go.
 		objectLists.add(&e.objects, o)
 		return c.contents.encode(e, value, at)

@@ -3,32 +3,47 @@ package convert
 import (
 	"bytes"
 	"cmp"
+	"fmt"
+	"math/rand/v2"
 	"reflect"
 	"slices"
 	"unsafe"
 )
 
-// A slice in a request arrives with spare capacity, and what the method writes there goes back.
+// A slice in a request arrives with all its capacity, and what the method writes there goes back.
+// With any less, an append could go to a new array where in one process it would not, and nothing
+// would show that.
 //
 // What the caller has in that capacity is never sent: it may be a secret, or in use by another
 // goroutine. So the method finds zeros there if the caller has only zeros, and otherwise a filler,
-// against which a zero that it writes shows too. Only a write of the filler itself does not show,
-// unless the method also returns or stores a slice that covers it, as it does with the result of
-// append.
+// against which a zero that it writes shows too. A write of the very value that it finds cannot
+// show, unless the method also returns or stores a slice that covers it, as it does with the result
+// of append. So each filler is a value that a method is least likely to write.
 
-// spareAllowance is how many bytes of spare capacity the slices of a request share, beside twice
-// the request's size. Without a bound, passing each small piece of a huge buffer would cost the
-// whole buffer.
-const spareAllowance = 256 << 10
+var errSpare = fmt.Errorf("with the spare capacity of its slices, which the method may write to, %w, "+
+	"or pass slices.Clip(s) for a small part of a large array", ErrTooLarge)
 
-const (
-	// fillerByte is in no UTF-8 text, and makes floats that are finite.
-	fillerByte   = 0xf5
-	fillerString = "\xf5"
-)
+// fillerByte is in no UTF-8 text. As the top byte of a float, it makes one that is finite.
+const fillerByte = 0xf5
+
+// fillerString is known by its address, so that no text is mistaken for it.
+var fillerString = string([]byte{fillerByte, fillerByte})
 
 func hasFiller(t reflect.Type) bool {
 	return isNumber(t) && t.Kind() != reflect.Bool || t.Kind() == reflect.String
+}
+
+// newFiller returns the bytes of an element. Those of a wide number are random.
+func newFiller(t reflect.Type) []byte {
+	if t.Kind() == reflect.String {
+		return memoryOf(reflect.ValueOf(&fillerString).Elem())
+	}
+	filler := make([]byte, t.Size())
+	for i := range filler {
+		filler[i] = byte(rand.Uint32()) //nolint:gosec // It is no secret.
+	}
+	filler[len(filler)-1] = fillerByte
+	return filler
 }
 
 // memory returns the bytes of some of an array's elements.
@@ -37,111 +52,141 @@ func (o *object) memory(from, to int) []byte {
 	return unsafe.Slice((*byte)(o.base), to*size)[from*size:]
 }
 
-// fill puts the filler in the spare capacity.
-func (o *object) fill() {
-	if o.elemType().Kind() == reflect.String {
-		for _, element := range o.elements().Slice(o.length, o.capacity).Seq2() {
-			element.SetString(fillerString)
-		}
-		return
+// unsent returns the parts of an array that no slice in the request includes, in order.
+func (a *argument) unsent() []span { return complement(a.sent(), a.capacity) }
+
+// sent returns the other parts, in order.
+func (a *argument) sent() []span {
+	if a.windows == nil {
+		return []span{{0, a.length}}
 	}
-	spare := o.memory(o.length, o.capacity)
-	for done := copy(spare, fillerString); done < len(spare); {
-		done += copy(spare[done:], spare[:done])
+	return a.windows
+}
+
+// union sorts some spans, and joins those that touch.
+func union(spans []span) []span {
+	slices.SortFunc(spans, func(a, b span) int { return a.start - b.start })
+	joined := spans[:0]
+	for _, s := range spans {
+		if last := len(joined) - 1; last >= 0 && s.start <= joined[last].end {
+			joined[last].end = max(joined[last].end, s.end)
+		} else {
+			joined = append(joined, s)
+		}
+	}
+	return joined
+}
+
+// complement returns what some sorted spans leave of an array.
+func complement(spans []span, capacity int) (rest []span) {
+	start := 0
+	for _, s := range spans {
+		if s.start > start {
+			rest = append(rest, span{start, s.start})
+		}
+		start = max(start, s.end)
+	}
+	if start < capacity {
+		rest = append(rest, span{start, capacity})
+	}
+	return rest
+}
+
+// fill puts the filler in the spare capacity.
+func (a *argument) fill() {
+	for _, part := range a.unsent() {
+		if a.elemType().Kind() == reflect.String { // The collector must see each pointer that is written.
+			texts := unsafe.Slice((*string)(a.base), part.end)
+			for i := part.start; i < part.end; i++ {
+				texts[i] = fillerString
+			}
+			continue
+		}
+		spare := a.memory(part.start, part.end)
+		for done := copy(spare, a.filler); done < len(spare); {
+			done += copy(spare[done:], spare[:done])
+		}
 	}
 }
 
 // isUntouched reports whether some elements of the spare capacity are as the method found them.
 func (a *argument) isUntouched(from, to int) bool {
-	memory := a.memory(from, to)
-	switch {
-	case !a.isFilled:
+	memory, size := a.memory(from, to), len(a.filler)
+	if size == 0 || len(memory) == 0 {
 		return isZeroed(memory)
-	case a.elemType().Kind() == reflect.String:
-		texts := unsafe.Slice((*string)(a.base), to)[from:]
-		return !slices.ContainsFunc(texts, func(text string) bool { return text != fillerString })
 	}
-	return len(memory) == 0 || memory[0] == fillerByte && bytes.Equal(memory[1:], memory[:len(memory)-1])
+	return bytes.Equal(memory[:size], a.filler) && bytes.Equal(memory[size:], memory[:len(memory)-size])
 }
 
 // noteSlices notes which slices of numbers overlap and, for a request, how much capacity each slice
 // has.
-func (e *encoder) noteSlices(isRequest bool) {
+func (e *encoder) noteSlices(isRequest bool) error {
 	var flat []*object
-	roomy := 0
 	for i := range e.objects {
-		o := &e.objects[i]
-		if o.isFlat() {
+		switch o := &e.objects[i]; {
+		case o.isFlat():
+			if !isRequest {
+				o.capacity = o.length
+			}
 			flat = append(flat, o)
+		case isRequest && o.capacity > o.length && !o.isAlias:
+			e.noteArray([]*object{o})
 		}
-		if o.capacity > o.length {
-			roomy++
-		}
-	}
-	allowance := -1
-	if isRequest {
-		allowance = (spareAllowance + 2*e.size()) / max(roomy, 1)
 	}
 	slices.SortFunc(flat, func(a, b *object) int { return cmp.Compare(a.start(), b.start()) })
 	for len(flat) > 0 {
 		count := overlapping(flat)
-		e.noteArray(flat[:count], allowance)
+		e.noteArray(flat[:count])
 		flat = flat[count:]
 	}
-	for i := range e.objects {
-		if o := &e.objects[i]; isRequest && o.capacity > o.length && !o.isFlat() && !o.isAlias {
-			e.noteArray([]*object{o}, allowance)
-		}
+	if e.spare > uint64(e.call.MaxSize) {
+		return errSpare
 	}
+	return nil
 }
 
-// overlapping counts the slices at the start of a sorted list that are one array, with no gap
-// between them.
+// overlapping counts the slices at the start of a sorted list whose capacities make one array.
 func overlapping(sorted []*object) int {
 	first := sorted[0]
-	end, limit := first.address(first.length), first.address(first.capacity)
+	limit := first.address(first.capacity)
 	for i, o := range sorted[1:] {
-		if o.start() > end || o.start() >= limit || o.elemType() != first.elemType() {
+		if o.start() >= limit || o.elemType() != first.elemType() {
 			return i + 1
 		}
-		end, limit = max(end, o.address(o.length)), max(limit, o.address(o.capacity))
+		limit = max(limit, o.address(o.capacity))
 	}
 	return len(sorted)
 }
 
-// noteArray makes the first of some slices stand for all. With a negative allowance, none has spare
-// capacity.
-func (e *encoder) noteArray(members []*object, allowance int) {
+// noteArray makes the first of some sorted slices stand for all.
+func (e *encoder) noteArray(members []*object) {
 	array := members[0]
-	if len(members) == 1 && (allowance < 0 || array.capacity == array.length) {
+	if len(members) == 1 && array.capacity == array.length {
 		return
 	}
 	size, first := int(array.coder.elemSize), len(e.notes)
-	length, capacity, isBuffer := 0, 0, false
+	length, capacity, windows := 0, 0, make([]span, 0, 4)
 	for _, o := range members {
 		n := note{at: o.at, offset: int(o.start()-array.start()) / size, capacity: o.capacity}
-		if allowance < 0 {
-			n.capacity = o.length
-		}
 		length, capacity = max(length, n.offset+o.length), max(capacity, n.offset+n.capacity)
-		// An empty argument is there for its capacity, and so keeps all of it.
-		isBuffer = isBuffer || o.isParameter && o.length == 0
+		windows = append(windows, span{n.offset, n.offset + o.length})
 		o.isAlias = o != array
 		e.notes = append(e.notes, n)
 	}
-	array.length, array.capacity, array.granted = length, capacity, capacity
-	if !isBuffer {
-		array.granted = min(capacity, 2*length+max(allowance, 0)/size)
+	array.length, array.capacity = length, capacity
+	isUsed := false
+	for _, part := range complement(windows, capacity) {
+		spare := array.memory(part.start, part.end)
+		e.spare += uint64(len(spare))
+		isUsed = isUsed || hasFiller(array.elemType()) && e.spare <= uint64(e.call.MaxSize) && !isZeroed(spare)
 	}
-	isUsed := hasFiller(array.elemType()) && !isZeroed(array.memory(length, array.granted))
 	for i := first; i < len(e.notes); i++ {
 		n := &e.notes[i]
-		n.capacity = min(n.capacity, array.granted-n.offset)
 		if isUsed {
 			n.flags = flagUsed
 		}
 		if len(members) > 1 {
-			n.object, n.size = array.at, array.granted
+			n.object, n.size = array.at, capacity
 		}
 	}
 }
@@ -170,7 +215,8 @@ func (d *decoder) window(c *coder, data []byte, value reflect.Value, n *note, sh
 	}
 	if d.arguments != nil {
 		array := &d.arguments.list[shared.index]
-		array.length = min(max(array.length, n.offset+value.Len()), array.capacity)
+		end := min(n.offset+value.Len(), array.capacity)
+		array.length, array.windows = max(array.length, end), append(array.windows, span{n.offset, end})
 	}
 	return nil
 }

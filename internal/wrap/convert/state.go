@@ -36,6 +36,8 @@ type encoder struct {
 	objects []object
 	// seen leads from an address to the latest of the objects there, counting from 1.
 	seen map[uintptr]int
+	// spare is how many bytes of capacity a request's slices have beyond their elements.
+	spare uint64
 	// arguments is set for a response, which may refer to the memory of the request.
 	arguments *arguments
 	// repeating is set within a second copy of an object, and repeats measures all such copies.

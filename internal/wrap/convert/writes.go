@@ -58,7 +58,7 @@ func (a *arguments) eachWrite(report func(write) error) error {
 		}
 	}
 	for i := range a.list {
-		if arg := &a.list[i]; !arg.isMap() && arg.capacity > arg.length {
+		if arg := &a.list[i]; !arg.isMap() && (arg.capacity > arg.length || arg.windows != nil) {
 			if err := c.spare(arg); err != nil {
 				return err
 			}
@@ -77,9 +77,13 @@ func (c *comparison) contents(arg *argument) error {
 	}
 	if arg.isFlat() {
 		size := int(arg.coder.elemSize)
-		return c.runs(arg, span{0, arg.length}, knownGap/size, func(i int) bool {
-			return !bytes.Equal(now[i*size:][:size], before[i*size:][:size])
-		})
+		changed := func(i int) bool { return !bytes.Equal(now[i*size:][:size], before[i*size:][:size]) }
+		for _, part := range arg.sent() {
+			if err := c.runs(arg, part, knownGap/size, changed); err != nil {
+				return err
+			}
+		}
+		return nil
 	}
 	elements, path := arg.elements(), make([]uint64, 1, 8)
 	for i := range arg.length {
@@ -162,12 +166,27 @@ func runCoder(t reflect.Type) *coder {
 }
 
 func (c *comparison) spare(arg *argument) error {
+	covered := union(arg.covered)
+	if len(arg.filler) >= 8 { // No method writes such a filler, so the caller keeps what it has there.
+		covered = nil
+	}
+	for _, part := range arg.unsent() {
+		for len(covered) > 0 && covered[0].end <= part.start {
+			covered = covered[1:]
+		}
+		if err := c.sparePart(arg, part, covered); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// sparePart takes the spans that are covered, in order.
+func (c *comparison) sparePart(arg *argument, within span, covered []span) error {
 	const stride = 256
-	within, covered := span{arg.length, arg.capacity}, arg.covered
-	slices.SortFunc(covered, func(a, b span) int { return a.start - b.start })
 	least := within.start
-	for _, part := range covered {
-		least = max(least, part.end)
+	for i := 0; i < len(covered) && covered[i].start < within.end; i++ {
+		least = min(covered[i].end, within.end)
 	}
 	if arg.isUntouched(least, within.end) {
 		within.end = least
@@ -183,7 +202,7 @@ func (c *comparison) spare(arg *argument) error {
 	}
 	if arg.isFlat() {
 		size, gap := int(arg.coder.elemSize), 0
-		if size == 1 && arg.isFilled {
+		if size == 1 && arg.filler != nil {
 			gap = fillerGap
 		}
 		return c.runs(arg, within, gap, changed)

@@ -52,7 +52,7 @@ type File struct {
 
 // Generate returns every file, or every mistake that it finds. It writes nothing.
 func Generate(ctx context.Context, config Config) (*Output, error) {
-	src, err := load(ctx, config.Dir, config.Streams)
+	src, err := load(ctx, config.Dir)
 	if err != nil {
 		return nil, err
 	}

@@ -22,7 +22,7 @@ func TestGolden(t *testing.T) {
 	root := testtool.Root(t)
 	configs := []generate.Config{
 		{Dir: "examples/wrap/search", Types: []string{"Finder"}},
-		{Dir: "wrap/testdata/values", Types: []string{"Mirror", "Counters"}, Omit: []string{"other.Pair.cache", "Mirror.Events", "Mirror.Sys"}},
+		{Dir: "wrap/testdata/values", Types: []string{"Mirror", "Counters"}, Omit: []string{"other.Pair.cache", "Mirror.Events", "Mirror.Sys", "context.Context.Value", "fs.FileInfo.Sys"}},
 		{Dir: "wrap/internal/streams", Streams: true, ProtoPackage: convert.StreamsPackage},
 		{Dir: "wrap/testdata/exact", Types: []string{"Subject", "Files"}, Register: []string{"Square"}, Optional: []string{"File=Syncer"}},
 		{Dir: "interop/bench/ledger", Types: []string{"Store"}},
@@ -210,6 +210,15 @@ type LinkError struct{ Old string }
 func (*LinkError) Error() string { return "" }`)
 	if contract, err := run(t, config); err != nil || !strings.Contains(contract, "optional LinkError more_link_error") {
 		t.Errorf("the error is %v, and errors do not keep the type:\n%s", err, contract)
+	}
+}
+
+func TestOptionalInterfaceWithAnotherClose(t *testing.T) {
+	t.Parallel()
+	config := newPackage(t, simple+"type Ender interface{ Close(force bool) error }")
+	config.Optional = []string{"API=Ender"}
+	if contract, err := run(t, config); err != nil || !strings.Contains(contract, "bool force") {
+		t.Errorf("the error is %v, and the .proto:\n%s", err, contract)
 	}
 }
 

@@ -144,13 +144,14 @@ func (b *builder) standardType(path, name string) types.Type {
 
 func (b *builder) fileInfoMessage(t types.Type) *message {
 	return b.interfaceMessage(t, "FileInfo", "An fs.FileInfo. With no field set, it is nil.", func() []*field {
+		b.omitMethod(t, "Sys")
 		return []*field{
 			scalarField("string", "name", ""),
 			scalarField("int64", "size", ""),
 			scalarField("uint32", "mode", "An fs.FileMode, whose top bit marks a directory."),
 			messageField(b.timeMessage(), "mod_time", ""),
 			labelled("optional", scalarField("bool", "is_dir", "If it is absent, the mode tells.")),
-			messageField(b.anyMessage(), "sys", "Absent unless its type can cross."),
+			messageField(b.anyMessage(), "sys", "Absent for the operating system's own data."),
 		}
 	})
 }

@@ -34,15 +34,12 @@ type source struct {
 	// directives holds the comments that may have a directive, by the position of their method or
 	// function type.
 	directives map[token.Pos][]*ast.Comment
-	// hasStreams is set if some interface may be a reader or a writer.
-	hasStreams bool
 }
 
-// load adds package io if a proxy may need its optional interfaces. Nearly every package has it
-// already.
-func load(ctx context.Context, dir string, needsIO bool) (*source, error) {
+// load adds package io, whose Closer any proxy may have. Nearly every package has it already.
+func load(ctx context.Context, dir string) (*source, error) {
 	src, err := loadWith(ctx, dir)
-	if err != nil || src.all["io"] != nil || !needsIO && !src.hasStreams {
+	if err != nil || src.all["io"] != nil {
 		return src, err
 	}
 	return loadWith(ctx, dir, "io")
@@ -114,7 +111,6 @@ func (s *source) parse(fset *token.FileSet, name string, content []byte) (*ast.F
 			for _, method := range node.Methods.List {
 				for _, name := range method.Names {
 					s.directives[name.Pos()] = commentsIn(method.Doc, method.Comment)
-					s.hasStreams = s.hasStreams || name.Name == "Read" || name.Name == "Write"
 				}
 			}
 		case *ast.Field:

@@ -34,7 +34,7 @@ type namedOptional struct {
 
 // These are the optional interfaces of a reader or a writer. A proxy can have any combination of
 // the main ones. With the others that would make thousands, so they come alone, or as common types
-// have them.
+// have them. A value with any other combination fails its call.
 var (
 	// streamInterfaces are those that make a value a reader or a writer.
 	streamInterfaces = strings.Fields("Reader Writer ReaderAt WriterAt")
@@ -47,6 +47,9 @@ var (
 	commonSets = []string{
 		"ByteReader", "ByteReader ByteScanner", "RuneReader", "RuneReader RuneScanner", "ByteReader RuneReader",
 		"StringWriter", "ByteWriter", scanners,
+		"Reader Writer ByteReader", "Reader Writer StringWriter", "Reader Seeker ByteReader",
+		"Reader WriterTo ByteReader", "Writer Seeker StringWriter",
+		"Writer ReaderFrom StringWriter",                                          // io.Discard, and an HTTP server's response
 		"StringWriter ByteWriter",                                                 // strings.Builder
 		"Reader WriterTo " + scanners,                                             // bufio.Reader
 		"Reader Seeker ReaderAt WriterTo " + scanners,                             // bytes.Reader
@@ -54,6 +57,9 @@ var (
 		"Reader Writer WriterTo ReaderFrom StringWriter ByteWriter " + scanners,   // bytes.Buffer
 		"Reader Writer Seeker ReaderAt WriterAt StringWriter",                     // afero.File
 		"Reader Writer Seeker ReaderAt WriterTo WriterAt ReaderFrom StringWriter", // os.File
+		// An os.File passes itself on without one of these, when it copies.
+		"Reader Writer Seeker ReaderAt WriterAt ReaderFrom StringWriter",
+		"Reader Writer Seeker ReaderAt WriterTo WriterAt StringWriter",
 	}
 )
 
@@ -184,6 +190,8 @@ func (b *builder) addOptional(s *service) {
 		}
 		combine(bit)
 	}
+	// This comes last, so that it gives way to a named interface with another kind of Close.
+	combine(b.offer(s, b.standardType("io", "Closer")))
 	if len(sets) > maxCombinations {
 		b.refuse(s.pos, "%s has more than %d combinations of optional interfaces, and each needs a type; "+
 			"declare an interface that embeds those that come together, and name that in --optional",
@@ -200,7 +208,7 @@ func (b *builder) addOptional(s *service) {
 func (b *builder) streamSets(s *service) []optionalSet {
 	sets := []optionalSet{0}
 	has := func(name string) bool { return implements(s.goType, b.standardType("io", name)) }
-	if b.src.all["io"] == nil || !slices.ContainsFunc(streamInterfaces, has) {
+	if !slices.ContainsFunc(streamInterfaces, has) {
 		return sets
 	}
 	bit := map[string]optionalSet{}

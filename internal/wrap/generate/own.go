@@ -54,7 +54,7 @@ func (m *method) addOwnFields() {
 		}
 	}
 	notes := shape{label: "optional", scalar: "bytes"}
-	if keepsContext || m.request.needsNotes() {
+	if takesContext || m.request.needsNotes() {
 		m.request.addOwn("go_notes", convert.NotesNumber, notes)
 	}
 	if m.request.needsNotes() || m.response.needsNotes() {

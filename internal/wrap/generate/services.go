@@ -251,6 +251,7 @@ func (b *builder) addMethod(s *service, m *method) {
 	params, results := slices.Collect(m.signature.Params().Variables()),
 		slices.Collect(m.signature.Results().Variables())
 	if i := slices.IndexFunc(params, func(v *types.Var) bool { return isNamed(v.Type(), "context", "Context") }); i >= 0 {
+		b.omitMethod(params[i].Type(), "Value")
 		params = slices.Delete(params, i, i+1)
 	}
 	fails := endsWithError(m.signature.Results())

@@ -96,6 +96,13 @@ func (b *builder) omits(named *types.Named, v *types.Var, tag string) bool {
 	return tagged || flagged || v.Name() == "_" || !v.Exported() && isEmpty(v.Type())
 }
 
+// omitMethod passes on an --omit for a method of an interface that has no service.
+func (b *builder) omitMethod(t types.Type, name string) {
+	if named := types.Unalias(t).(*types.Named); b.flagged(named, name) {
+		b.schema.omitted = append(b.schema.omitted, named.Obj().Pkg().Path()+"."+named.Obj().Name()+"."+name)
+	}
+}
+
 const omitTag = "`" + convert.TagKey + `:"` + convert.TagOmit + "\"`"
 
 // remedy returns the way to leave a field out, or "" if that would take the meaning out of its

@@ -25,6 +25,7 @@ type Subject interface {
 	Pass(r io.Reader) (io.Reader, error)
 	Pages(count int) ([]Page, error)
 	Funcs(count int) ([]func() error, error)
+	Point(shelf *Shelf) (Parts, error)
 }
 
 // Files is served with the optional interfaces of its value.
@@ -43,6 +44,24 @@ type Doc struct {
 	Message *structpb.Struct
 	Info    fs.FileInfo
 	Local   string `goplugin:"-"`
+}
+
+// Shelf has values within it that Parts can refer to.
+type Shelf struct {
+	Name    string
+	ID      [4]byte
+	Grid    [2][2]Square
+	Rows    []Square
+	Current *Square
+	Local   string `goplugin:"-"`
+}
+
+type Parts struct {
+	Name *string
+	ID   []byte
+	Line []Square
+	Side *int
+	Rows *[]Square
 }
 
 type Page struct{ Data [4096]byte }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"math/big"
 	"net/netip"
 	"net/url"
@@ -51,6 +52,7 @@ type Counters = other.Store[Level, *int]
 
 // Value has one field of each kind.
 type Value struct {
+	Info fs.FileInfo
 	Base
 	*Extra
 	hidden

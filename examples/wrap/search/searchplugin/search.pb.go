@@ -463,6 +463,95 @@ func (x *Error) GetReturned() bool {
 	return false
 }
 
+type FinderCloserCloseRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FinderCloserCloseRequest) Reset() {
+	*x = FinderCloserCloseRequest{}
+	mi := &file_search_v1_search_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FinderCloserCloseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FinderCloserCloseRequest) ProtoMessage() {}
+
+func (x *FinderCloserCloseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_search_v1_search_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FinderCloserCloseRequest.ProtoReflect.Descriptor instead.
+func (*FinderCloserCloseRequest) Descriptor() ([]byte, []int) {
+	return file_search_v1_search_proto_rawDescGZIP(), []int{6}
+}
+
+type FinderCloserCloseResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
+	Error         *Error `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
+	GoNotes       []byte `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FinderCloserCloseResponse) Reset() {
+	*x = FinderCloserCloseResponse{}
+	mi := &file_search_v1_search_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FinderCloserCloseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FinderCloserCloseResponse) ProtoMessage() {}
+
+func (x *FinderCloserCloseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_search_v1_search_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FinderCloserCloseResponse.ProtoReflect.Descriptor instead.
+func (*FinderCloserCloseResponse) Descriptor() ([]byte, []int) {
+	return file_search_v1_search_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *FinderCloserCloseResponse) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *FinderCloserCloseResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 var File_search_v1_search_proto protoreflect.FileDescriptor
 
 const file_search_v1_search_proto_rawDesc = "" +
@@ -519,10 +608,17 @@ const file_search_v1_search_proto_rawDesc = "" +
 	"\n" +
 	"\b_timeoutB\f\n" +
 	"\n" +
-	"_temporary2}\n" +
+	"_temporary\"\x1a\n" +
+	"\x18FinderCloserCloseRequest\"r\n" +
+	"\x19FinderCloserCloseResponse\x12&\n" +
+	"\x05error\x18\x01 \x01(\v2\x10.search.v1.ErrorR\x05error\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes2}\n" +
 	"\x06Finder\x127\n" +
 	"\x04Find\x12\x16.search.v1.FindRequest\x1a\x17.search.v1.FindResponse\x12:\n" +
-	"\x05Index\x12\x17.search.v1.IndexRequest\x1a\x18.search.v1.IndexResponseBEZCgithub.com/goplugin/goplugin/examples/wrap/search/searchpluginb\x06proto3"
+	"\x05Index\x12\x17.search.v1.IndexRequest\x1a\x18.search.v1.IndexResponse2b\n" +
+	"\fFinderCloser\x12R\n" +
+	"\x05Close\x12#.search.v1.FinderCloserCloseRequest\x1a$.search.v1.FinderCloserCloseResponseBEZCgithub.com/goplugin/goplugin/examples/wrap/search/searchpluginb\x06proto3"
 
 var (
 	file_search_v1_search_proto_rawDescOnce sync.Once
@@ -536,40 +632,45 @@ func file_search_v1_search_proto_rawDescGZIP() []byte {
 	return file_search_v1_search_proto_rawDescData
 }
 
-var file_search_v1_search_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_search_v1_search_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_search_v1_search_proto_goTypes = []any{
-	(*FindRequest)(nil),              // 0: search.v1.FindRequest
-	(*FindResponse)(nil),             // 1: search.v1.FindResponse
-	(*IndexRequest)(nil),             // 2: search.v1.IndexRequest
-	(*IndexResponse)(nil),            // 3: search.v1.IndexResponse
-	(*Stats)(nil),                    // 4: search.v1.Stats
-	(*Error)(nil),                    // 5: search.v1.Error
-	nil,                              // 6: search.v1.Stats.WordsEntry
-	nil,                              // 7: search.v1.Error.FieldsEntry
-	(*gopluginpb.ReaderHandle)(nil),  // 8: goplugin.v1.ReaderHandle
-	(*gopluginpb.ServiceHandle)(nil), // 9: goplugin.v1.ServiceHandle
-	(*durationpb.Duration)(nil),      // 10: google.protobuf.Duration
+	(*FindRequest)(nil),               // 0: search.v1.FindRequest
+	(*FindResponse)(nil),              // 1: search.v1.FindResponse
+	(*IndexRequest)(nil),              // 2: search.v1.IndexRequest
+	(*IndexResponse)(nil),             // 3: search.v1.IndexResponse
+	(*Stats)(nil),                     // 4: search.v1.Stats
+	(*Error)(nil),                     // 5: search.v1.Error
+	(*FinderCloserCloseRequest)(nil),  // 6: search.v1.FinderCloserCloseRequest
+	(*FinderCloserCloseResponse)(nil), // 7: search.v1.FinderCloserCloseResponse
+	nil,                               // 8: search.v1.Stats.WordsEntry
+	nil,                               // 9: search.v1.Error.FieldsEntry
+	(*gopluginpb.ReaderHandle)(nil),   // 10: goplugin.v1.ReaderHandle
+	(*gopluginpb.ServiceHandle)(nil),  // 11: goplugin.v1.ServiceHandle
+	(*durationpb.Duration)(nil),       // 12: google.protobuf.Duration
 }
 var file_search_v1_search_proto_depIdxs = []int32{
-	8,  // 0: search.v1.IndexRequest.docs:type_name -> goplugin.v1.ReaderHandle
+	10, // 0: search.v1.IndexRequest.docs:type_name -> goplugin.v1.ReaderHandle
 	4,  // 1: search.v1.IndexResponse.result:type_name -> search.v1.Stats
 	5,  // 2: search.v1.IndexResponse.error:type_name -> search.v1.Error
-	9,  // 3: search.v1.IndexResponse.go_handles:type_name -> goplugin.v1.ServiceHandle
-	9,  // 4: search.v1.IndexResponse.go_context:type_name -> goplugin.v1.ServiceHandle
-	8,  // 5: search.v1.IndexResponse.docs_after:type_name -> goplugin.v1.ReaderHandle
-	6,  // 6: search.v1.Stats.words:type_name -> search.v1.Stats.WordsEntry
-	10, // 7: search.v1.Stats.took:type_name -> google.protobuf.Duration
-	7,  // 8: search.v1.Error.fields:type_name -> search.v1.Error.FieldsEntry
+	11, // 3: search.v1.IndexResponse.go_handles:type_name -> goplugin.v1.ServiceHandle
+	11, // 4: search.v1.IndexResponse.go_context:type_name -> goplugin.v1.ServiceHandle
+	10, // 5: search.v1.IndexResponse.docs_after:type_name -> goplugin.v1.ReaderHandle
+	8,  // 6: search.v1.Stats.words:type_name -> search.v1.Stats.WordsEntry
+	12, // 7: search.v1.Stats.took:type_name -> google.protobuf.Duration
+	9,  // 8: search.v1.Error.fields:type_name -> search.v1.Error.FieldsEntry
 	5,  // 9: search.v1.Error.wraps:type_name -> search.v1.Error
-	0,  // 10: search.v1.Finder.Find:input_type -> search.v1.FindRequest
-	2,  // 11: search.v1.Finder.Index:input_type -> search.v1.IndexRequest
-	1,  // 12: search.v1.Finder.Find:output_type -> search.v1.FindResponse
-	3,  // 13: search.v1.Finder.Index:output_type -> search.v1.IndexResponse
-	12, // [12:14] is the sub-list for method output_type
-	10, // [10:12] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	5,  // 10: search.v1.FinderCloserCloseResponse.error:type_name -> search.v1.Error
+	0,  // 11: search.v1.Finder.Find:input_type -> search.v1.FindRequest
+	2,  // 12: search.v1.Finder.Index:input_type -> search.v1.IndexRequest
+	6,  // 13: search.v1.FinderCloser.Close:input_type -> search.v1.FinderCloserCloseRequest
+	1,  // 14: search.v1.Finder.Find:output_type -> search.v1.FindResponse
+	3,  // 15: search.v1.Finder.Index:output_type -> search.v1.IndexResponse
+	7,  // 16: search.v1.FinderCloser.Close:output_type -> search.v1.FinderCloserCloseResponse
+	14, // [14:17] is the sub-list for method output_type
+	11, // [11:14] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_search_v1_search_proto_init() }
@@ -580,15 +681,16 @@ func file_search_v1_search_proto_init() {
 	file_search_v1_search_proto_msgTypes[2].OneofWrappers = []any{}
 	file_search_v1_search_proto_msgTypes[3].OneofWrappers = []any{}
 	file_search_v1_search_proto_msgTypes[5].OneofWrappers = []any{}
+	file_search_v1_search_proto_msgTypes[7].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_search_v1_search_proto_rawDesc), len(file_search_v1_search_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   10,
 			NumExtensions: 0,
-			NumServices:   1,
+			NumServices:   2,
 		},
 		GoTypes:           file_search_v1_search_proto_goTypes,
 		DependencyIndexes: file_search_v1_search_proto_depIdxs,

@@ -40,11 +40,14 @@ var FinderSpec = wrap.Register(wrapped, wrap.Service[search.Finder]{
 	ClientNeedsHandler: []string{
 		"Finder.Find",
 	},
+	Optional: []string{
+		"search.v1.FinderCloser",
+	},
 	Methods: []wrap.Method[search.Finder]{
 		wrap.NewMethod[search.Finder, FindRequest, FindResponse]("Find", search.Finder.Find),
 		wrap.NewMethod[search.Finder, IndexRequest, IndexResponse]("Index", search.Finder.Index),
 	},
-	NewClient: func(c *client) search.Finder { return remoteFinder{c} },
+	NewClient: newFinderProxy,
 })
 
 // ServeFinder runs this process as a plugin that serves impl. Call it from main.
@@ -81,4 +84,38 @@ func (c remoteFinder) Find(haystack, needle string) (result1 int, result2 bool) 
 func (c remoteFinder) Index(ctx context.Context, docs ...io.ReadCloser) (result *search.Stats, err error) {
 	c.client.Call("Index", &ctx, &docs, &result, &err)
 	return result, err
+}
+
+func (c remoteFinder) Close() (err error) {
+	c.client.Call("Close", &err)
+	return err
+}
+
+// This type crosses as a handle.
+var _ = wrap.Register(wrapped, wrap.Service[io.Closer]{
+	Name:   "search.v1.FinderCloser",
+	Source: "search/v1/search.proto",
+	Methods: []wrap.Method[io.Closer]{
+		wrap.NewMethod[io.Closer, FinderCloserCloseRequest, FinderCloserCloseResponse]("Close", io.Closer.Close),
+	},
+})
+
+// newFinderProxy returns a proxy that has the optional interfaces of its value, and no others.
+// Go cannot make a type while it runs, so there is one for each combination.
+func newFinderProxy(c *client) search.Finder {
+	switch has := c.Optional(); {
+	case has&0x1 == 0x1:
+		type with interface {
+			wrap.Proxy
+			search.Finder
+			io.Closer
+		}
+		return struct{ with }{remoteFinder{c}}
+	default:
+		type with interface {
+			wrap.Proxy
+			search.Finder
+		}
+		return struct{ with }{remoteFinder{c}}
+	}
 }

@@ -447,6 +447,95 @@ func (x *Error) GetReturned() bool {
 	return false
 }
 
+type StoreCloserCloseRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StoreCloserCloseRequest) Reset() {
+	*x = StoreCloserCloseRequest{}
+	mi := &file_ledger_v1_ledger_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StoreCloserCloseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StoreCloserCloseRequest) ProtoMessage() {}
+
+func (x *StoreCloserCloseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ledger_v1_ledger_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StoreCloserCloseRequest.ProtoReflect.Descriptor instead.
+func (*StoreCloserCloseRequest) Descriptor() ([]byte, []int) {
+	return file_ledger_v1_ledger_proto_rawDescGZIP(), []int{5}
+}
+
+type StoreCloserCloseResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
+	Error         *Error `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
+	GoNotes       []byte `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StoreCloserCloseResponse) Reset() {
+	*x = StoreCloserCloseResponse{}
+	mi := &file_ledger_v1_ledger_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StoreCloserCloseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StoreCloserCloseResponse) ProtoMessage() {}
+
+func (x *StoreCloserCloseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ledger_v1_ledger_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StoreCloserCloseResponse.ProtoReflect.Descriptor instead.
+func (*StoreCloserCloseResponse) Descriptor() ([]byte, []int) {
+	return file_ledger_v1_ledger_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *StoreCloserCloseResponse) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *StoreCloserCloseResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 var File_ledger_v1_ledger_proto protoreflect.FileDescriptor
 
 const file_ledger_v1_ledger_proto_rawDesc = "" +
@@ -500,9 +589,16 @@ const file_ledger_v1_ledger_proto_rawDesc = "" +
 	"\n" +
 	"\b_timeoutB\f\n" +
 	"\n" +
-	"_temporary2@\n" +
+	"_temporary\"\x19\n" +
+	"\x17StoreCloserCloseRequest\"q\n" +
+	"\x18StoreCloserCloseResponse\x12&\n" +
+	"\x05error\x18\x01 \x01(\v2\x10.ledger.v1.ErrorR\x05error\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes2@\n" +
 	"\x05Store\x127\n" +
-	"\x04Swap\x12\x16.ledger.v1.SwapRequest\x1a\x17.ledger.v1.SwapResponseBEZCgithub.com/goplugin/goplugin/interop/bench/ledger/ledgerpluginb\x06proto3"
+	"\x04Swap\x12\x16.ledger.v1.SwapRequest\x1a\x17.ledger.v1.SwapResponse2_\n" +
+	"\vStoreCloser\x12P\n" +
+	"\x05Close\x12\".ledger.v1.StoreCloserCloseRequest\x1a#.ledger.v1.StoreCloserCloseResponseBEZCgithub.com/goplugin/goplugin/interop/bench/ledger/ledgerpluginb\x06proto3"
 
 var (
 	file_ledger_v1_ledger_proto_rawDescOnce sync.Once
@@ -516,16 +612,18 @@ func file_ledger_v1_ledger_proto_rawDescGZIP() []byte {
 	return file_ledger_v1_ledger_proto_rawDescData
 }
 
-var file_ledger_v1_ledger_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_ledger_v1_ledger_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_ledger_v1_ledger_proto_goTypes = []any{
-	(*SwapRequest)(nil),           // 0: ledger.v1.SwapRequest
-	(*SwapResponse)(nil),          // 1: ledger.v1.SwapResponse
-	(*Record)(nil),                // 2: ledger.v1.Record
-	(*Time)(nil),                  // 3: ledger.v1.Time
-	(*Error)(nil),                 // 4: ledger.v1.Error
-	nil,                           // 5: ledger.v1.Record.LabelsEntry
-	nil,                           // 6: ledger.v1.Error.FieldsEntry
-	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
+	(*SwapRequest)(nil),              // 0: ledger.v1.SwapRequest
+	(*SwapResponse)(nil),             // 1: ledger.v1.SwapResponse
+	(*Record)(nil),                   // 2: ledger.v1.Record
+	(*Time)(nil),                     // 3: ledger.v1.Time
+	(*Error)(nil),                    // 4: ledger.v1.Error
+	(*StoreCloserCloseRequest)(nil),  // 5: ledger.v1.StoreCloserCloseRequest
+	(*StoreCloserCloseResponse)(nil), // 6: ledger.v1.StoreCloserCloseResponse
+	nil,                              // 7: ledger.v1.Record.LabelsEntry
+	nil,                              // 8: ledger.v1.Error.FieldsEntry
+	(*timestamppb.Timestamp)(nil),    // 9: google.protobuf.Timestamp
 }
 var file_ledger_v1_ledger_proto_depIdxs = []int32{
 	2,  // 0: ledger.v1.SwapRequest.records:type_name -> ledger.v1.Record
@@ -533,17 +631,20 @@ var file_ledger_v1_ledger_proto_depIdxs = []int32{
 	4,  // 2: ledger.v1.SwapResponse.error:type_name -> ledger.v1.Error
 	2,  // 3: ledger.v1.SwapResponse.records_after:type_name -> ledger.v1.Record
 	3,  // 4: ledger.v1.Record.when:type_name -> ledger.v1.Time
-	5,  // 5: ledger.v1.Record.labels:type_name -> ledger.v1.Record.LabelsEntry
-	7,  // 6: ledger.v1.Time.instant:type_name -> google.protobuf.Timestamp
-	6,  // 7: ledger.v1.Error.fields:type_name -> ledger.v1.Error.FieldsEntry
+	7,  // 5: ledger.v1.Record.labels:type_name -> ledger.v1.Record.LabelsEntry
+	9,  // 6: ledger.v1.Time.instant:type_name -> google.protobuf.Timestamp
+	8,  // 7: ledger.v1.Error.fields:type_name -> ledger.v1.Error.FieldsEntry
 	4,  // 8: ledger.v1.Error.wraps:type_name -> ledger.v1.Error
-	0,  // 9: ledger.v1.Store.Swap:input_type -> ledger.v1.SwapRequest
-	1,  // 10: ledger.v1.Store.Swap:output_type -> ledger.v1.SwapResponse
-	10, // [10:11] is the sub-list for method output_type
-	9,  // [9:10] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	4,  // 9: ledger.v1.StoreCloserCloseResponse.error:type_name -> ledger.v1.Error
+	0,  // 10: ledger.v1.Store.Swap:input_type -> ledger.v1.SwapRequest
+	5,  // 11: ledger.v1.StoreCloser.Close:input_type -> ledger.v1.StoreCloserCloseRequest
+	1,  // 12: ledger.v1.Store.Swap:output_type -> ledger.v1.SwapResponse
+	6,  // 13: ledger.v1.StoreCloser.Close:output_type -> ledger.v1.StoreCloserCloseResponse
+	12, // [12:14] is the sub-list for method output_type
+	10, // [10:12] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_ledger_v1_ledger_proto_init() }
@@ -554,15 +655,16 @@ func file_ledger_v1_ledger_proto_init() {
 	file_ledger_v1_ledger_proto_msgTypes[0].OneofWrappers = []any{}
 	file_ledger_v1_ledger_proto_msgTypes[1].OneofWrappers = []any{}
 	file_ledger_v1_ledger_proto_msgTypes[4].OneofWrappers = []any{}
+	file_ledger_v1_ledger_proto_msgTypes[6].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ledger_v1_ledger_proto_rawDesc), len(file_ledger_v1_ledger_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   9,
 			NumExtensions: 0,
-			NumServices:   1,
+			NumServices:   2,
 		},
 		GoTypes:           file_ledger_v1_ledger_proto_goTypes,
 		DependencyIndexes: file_ledger_v1_ledger_proto_depIdxs,

@@ -5,6 +5,7 @@ package ledgerplugin
 
 import (
 	"context"
+	"io"
 
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/interop/bench/ledger"
@@ -31,10 +32,13 @@ var StoreSpec = wrap.Register(wrapped, wrap.Service[ledger.Store]{
 		CookieKey:   "GOPLUGIN_COOKIE",
 		CookieValue: "ledger",
 	},
+	Optional: []string{
+		"ledger.v1.StoreCloser",
+	},
 	Methods: []wrap.Method[ledger.Store]{
 		wrap.NewMethod[ledger.Store, SwapRequest, SwapResponse]("Swap", ledger.Store.Swap),
 	},
-	NewClient: func(c *client) ledger.Store { return remoteStore{c} },
+	NewClient: newStoreProxy,
 })
 
 // ServeStore runs this process as a plugin that serves impl. Call it from main.
@@ -66,4 +70,38 @@ type remoteStore struct{ *client }
 func (c remoteStore) Swap(records []ledger.Record) (result []ledger.Record, err error) {
 	c.client.Call("Swap", &records, &result, &err)
 	return result, err
+}
+
+func (c remoteStore) Close() (err error) {
+	c.client.Call("Close", &err)
+	return err
+}
+
+// This type crosses as a handle.
+var _ = wrap.Register(wrapped, wrap.Service[io.Closer]{
+	Name:   "ledger.v1.StoreCloser",
+	Source: "ledger/v1/ledger.proto",
+	Methods: []wrap.Method[io.Closer]{
+		wrap.NewMethod[io.Closer, StoreCloserCloseRequest, StoreCloserCloseResponse]("Close", io.Closer.Close),
+	},
+})
+
+// newStoreProxy returns a proxy that has the optional interfaces of its value, and no others.
+// Go cannot make a type while it runs, so there is one for each combination.
+func newStoreProxy(c *client) ledger.Store {
+	switch has := c.Optional(); {
+	case has&0x1 == 0x1:
+		type with interface {
+			wrap.Proxy
+			ledger.Store
+			io.Closer
+		}
+		return struct{ with }{remoteStore{c}}
+	default:
+		type with interface {
+			wrap.Proxy
+			ledger.Store
+		}
+		return struct{ with }{remoteStore{c}}
+	}
 }

@@ -619,6 +619,32 @@ func newReaderStreamProxy(c *client) io.Reader {
 			io.RuneScanner
 		}
 		return struct{ with }{remoteReaderStream{c}}
+	case has&0x83f == 0x83f:
+		type with interface {
+			wrap.Proxy
+			io.Reader
+			io.Writer
+			io.Closer
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.WriterAt
+			io.StringWriter
+		}
+		return struct{ with }{remoteReaderStream{c}}
+	case has&0x86f == 0x86f:
+		type with interface {
+			wrap.Proxy
+			io.Reader
+			io.Writer
+			io.Closer
+			io.Seeker
+			io.ReaderAt
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteReaderStream{c}}
 	case has&0x87d == 0x87d:
 		type with interface {
 			wrap.Proxy
@@ -725,6 +751,30 @@ func newReaderStreamProxy(c *client) io.Reader {
 			io.Seeker
 			io.ReaderAt
 			io.WriterAt
+			io.StringWriter
+		}
+		return struct{ with }{remoteReaderStream{c}}
+	case has&0x83d == 0x83d:
+		type with interface {
+			wrap.Proxy
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.WriterAt
+			io.StringWriter
+		}
+		return struct{ with }{remoteReaderStream{c}}
+	case has&0x86d == 0x86d:
+		type with interface {
+			wrap.Proxy
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.ReaderAt
+			io.WriterAt
+			io.ReaderFrom
 			io.StringWriter
 		}
 		return struct{ with }{remoteReaderStream{c}}
@@ -1157,6 +1207,26 @@ func newReaderStreamProxy(c *client) io.Reader {
 			io.RuneScanner
 		}
 		return struct{ with }{remoteReaderStream{c}}
+	case has&0x807 == 0x807:
+		type with interface {
+			wrap.Proxy
+			io.Reader
+			io.Writer
+			io.Closer
+			io.Seeker
+			io.StringWriter
+		}
+		return struct{ with }{remoteReaderStream{c}}
+	case has&0x843 == 0x843:
+		type with interface {
+			wrap.Proxy
+			io.Reader
+			io.Writer
+			io.Closer
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteReaderStream{c}}
 	case has&0x1841 == 0x1841:
 		type with interface {
 			wrap.Proxy
@@ -1338,6 +1408,33 @@ func newReaderStreamProxy(c *client) io.Reader {
 			io.ReaderFrom
 		}
 		return struct{ with }{remoteReaderStream{c}}
+	case has&0x83 == 0x83:
+		type with interface {
+			wrap.Proxy
+			io.Reader
+			io.Writer
+			io.Closer
+			io.ByteReader
+		}
+		return struct{ with }{remoteReaderStream{c}}
+	case has&0x86 == 0x86:
+		type with interface {
+			wrap.Proxy
+			io.Reader
+			io.Closer
+			io.Seeker
+			io.ByteReader
+		}
+		return struct{ with }{remoteReaderStream{c}}
+	case has&0x92 == 0x92:
+		type with interface {
+			wrap.Proxy
+			io.Reader
+			io.Closer
+			io.WriterTo
+			io.ByteReader
+		}
+		return struct{ with }{remoteReaderStream{c}}
 	case has&0x182 == 0x182:
 		type with interface {
 			wrap.Proxy
@@ -1363,6 +1460,33 @@ func newReaderStreamProxy(c *client) io.Reader {
 			io.Closer
 			io.RuneReader
 			io.RuneScanner
+		}
+		return struct{ with }{remoteReaderStream{c}}
+	case has&0x803 == 0x803:
+		type with interface {
+			wrap.Proxy
+			io.Reader
+			io.Writer
+			io.Closer
+			io.StringWriter
+		}
+		return struct{ with }{remoteReaderStream{c}}
+	case has&0x805 == 0x805:
+		type with interface {
+			wrap.Proxy
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.StringWriter
+		}
+		return struct{ with }{remoteReaderStream{c}}
+	case has&0x841 == 0x841:
+		type with interface {
+			wrap.Proxy
+			io.Reader
+			io.Writer
+			io.ReaderFrom
+			io.StringWriter
 		}
 		return struct{ with }{remoteReaderStream{c}}
 	case has&0x1802 == 0x1802:
@@ -1470,11 +1594,35 @@ func newReaderStreamProxy(c *client) io.Reader {
 			io.ReaderFrom
 		}
 		return struct{ with }{remoteReaderStream{c}}
+	case has&0x81 == 0x81:
+		type with interface {
+			wrap.Proxy
+			io.Reader
+			io.Writer
+			io.ByteReader
+		}
+		return struct{ with }{remoteReaderStream{c}}
 	case has&0x82 == 0x82:
 		type with interface {
 			wrap.Proxy
 			io.Reader
 			io.Closer
+			io.ByteReader
+		}
+		return struct{ with }{remoteReaderStream{c}}
+	case has&0x84 == 0x84:
+		type with interface {
+			wrap.Proxy
+			io.Reader
+			io.Seeker
+			io.ByteReader
+		}
+		return struct{ with }{remoteReaderStream{c}}
+	case has&0x90 == 0x90:
+		type with interface {
+			wrap.Proxy
+			io.Reader
+			io.WriterTo
 			io.ByteReader
 		}
 		return struct{ with }{remoteReaderStream{c}}
@@ -1508,6 +1656,14 @@ func newReaderStreamProxy(c *client) io.Reader {
 			io.Reader
 			io.RuneReader
 			io.RuneScanner
+		}
+		return struct{ with }{remoteReaderStream{c}}
+	case has&0x801 == 0x801:
+		type with interface {
+			wrap.Proxy
+			io.Reader
+			io.Writer
+			io.StringWriter
 		}
 		return struct{ with }{remoteReaderStream{c}}
 	case has&0x802 == 0x802:
@@ -1661,6 +1817,30 @@ func newReadCloserStreamProxy(c *client) io.ReadCloser {
 			io.WriterTo
 			io.WriterAt
 			io.ReaderFrom
+		}
+		return struct{ with }{remoteReadCloserStream{c}}
+	case has&0x41f == 0x41f:
+		type with interface {
+			wrap.Proxy
+			io.ReadCloser
+			io.Writer
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.WriterAt
+			io.StringWriter
+		}
+		return struct{ with }{remoteReadCloserStream{c}}
+	case has&0x437 == 0x437:
+		type with interface {
+			wrap.Proxy
+			io.ReadCloser
+			io.Writer
+			io.Seeker
+			io.ReaderAt
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
 		}
 		return struct{ with }{remoteReadCloserStream{c}}
 	case has&0x1f == 0x1f:
@@ -1959,6 +2139,24 @@ func newReadCloserStreamProxy(c *client) io.ReadCloser {
 			io.ReaderFrom
 		}
 		return struct{ with }{remoteReadCloserStream{c}}
+	case has&0x403 == 0x403:
+		type with interface {
+			wrap.Proxy
+			io.ReadCloser
+			io.Writer
+			io.Seeker
+			io.StringWriter
+		}
+		return struct{ with }{remoteReadCloserStream{c}}
+	case has&0x421 == 0x421:
+		type with interface {
+			wrap.Proxy
+			io.ReadCloser
+			io.Writer
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteReadCloserStream{c}}
 	case has&0x3 == 0x3:
 		type with interface {
 			wrap.Proxy
@@ -2023,6 +2221,30 @@ func newReadCloserStreamProxy(c *client) io.ReadCloser {
 			io.ReaderFrom
 		}
 		return struct{ with }{remoteReadCloserStream{c}}
+	case has&0x41 == 0x41:
+		type with interface {
+			wrap.Proxy
+			io.ReadCloser
+			io.Writer
+			io.ByteReader
+		}
+		return struct{ with }{remoteReadCloserStream{c}}
+	case has&0x42 == 0x42:
+		type with interface {
+			wrap.Proxy
+			io.ReadCloser
+			io.Seeker
+			io.ByteReader
+		}
+		return struct{ with }{remoteReadCloserStream{c}}
+	case has&0x48 == 0x48:
+		type with interface {
+			wrap.Proxy
+			io.ReadCloser
+			io.WriterTo
+			io.ByteReader
+		}
+		return struct{ with }{remoteReadCloserStream{c}}
 	case has&0xc0 == 0xc0:
 		type with interface {
 			wrap.Proxy
@@ -2045,6 +2267,14 @@ func newReadCloserStreamProxy(c *client) io.ReadCloser {
 			io.ReadCloser
 			io.RuneReader
 			io.RuneScanner
+		}
+		return struct{ with }{remoteReadCloserStream{c}}
+	case has&0x401 == 0x401:
+		type with interface {
+			wrap.Proxy
+			io.ReadCloser
+			io.Writer
+			io.StringWriter
 		}
 		return struct{ with }{remoteReadCloserStream{c}}
 	case has&0xc00 == 0xc00:
@@ -2224,6 +2454,32 @@ func newWriterStreamProxy(c *client) io.Writer {
 			io.RuneScanner
 		}
 		return struct{ with }{remoteWriterStream{c}}
+	case has&0x83f == 0x83f:
+		type with interface {
+			wrap.Proxy
+			io.Writer
+			io.Reader
+			io.Closer
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.WriterAt
+			io.StringWriter
+		}
+		return struct{ with }{remoteWriterStream{c}}
+	case has&0x86f == 0x86f:
+		type with interface {
+			wrap.Proxy
+			io.Writer
+			io.Reader
+			io.Closer
+			io.Seeker
+			io.ReaderAt
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteWriterStream{c}}
 	case has&0x87d == 0x87d:
 		type with interface {
 			wrap.Proxy
@@ -2330,6 +2586,30 @@ func newWriterStreamProxy(c *client) io.Writer {
 			io.Seeker
 			io.ReaderAt
 			io.WriterAt
+			io.StringWriter
+		}
+		return struct{ with }{remoteWriterStream{c}}
+	case has&0x83d == 0x83d:
+		type with interface {
+			wrap.Proxy
+			io.Writer
+			io.Reader
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.WriterAt
+			io.StringWriter
+		}
+		return struct{ with }{remoteWriterStream{c}}
+	case has&0x86d == 0x86d:
+		type with interface {
+			wrap.Proxy
+			io.Writer
+			io.Reader
+			io.Seeker
+			io.ReaderAt
+			io.WriterAt
+			io.ReaderFrom
 			io.StringWriter
 		}
 		return struct{ with }{remoteWriterStream{c}}
@@ -2730,6 +3010,26 @@ func newWriterStreamProxy(c *client) io.Writer {
 			io.ReaderFrom
 		}
 		return struct{ with }{remoteWriterStream{c}}
+	case has&0x87 == 0x87:
+		type with interface {
+			wrap.Proxy
+			io.Writer
+			io.Reader
+			io.Closer
+			io.Seeker
+			io.ByteReader
+		}
+		return struct{ with }{remoteWriterStream{c}}
+	case has&0x93 == 0x93:
+		type with interface {
+			wrap.Proxy
+			io.Writer
+			io.Reader
+			io.Closer
+			io.WriterTo
+			io.ByteReader
+		}
+		return struct{ with }{remoteWriterStream{c}}
 	case has&0x780 == 0x780:
 		type with interface {
 			wrap.Proxy
@@ -2921,6 +3221,33 @@ func newWriterStreamProxy(c *client) io.Writer {
 			io.ReaderFrom
 		}
 		return struct{ with }{remoteWriterStream{c}}
+	case has&0x83 == 0x83:
+		type with interface {
+			wrap.Proxy
+			io.Writer
+			io.Reader
+			io.Closer
+			io.ByteReader
+		}
+		return struct{ with }{remoteWriterStream{c}}
+	case has&0x85 == 0x85:
+		type with interface {
+			wrap.Proxy
+			io.Writer
+			io.Reader
+			io.Seeker
+			io.ByteReader
+		}
+		return struct{ with }{remoteWriterStream{c}}
+	case has&0x91 == 0x91:
+		type with interface {
+			wrap.Proxy
+			io.Writer
+			io.Reader
+			io.WriterTo
+			io.ByteReader
+		}
+		return struct{ with }{remoteWriterStream{c}}
 	case has&0x182 == 0x182:
 		type with interface {
 			wrap.Proxy
@@ -2946,6 +3273,33 @@ func newWriterStreamProxy(c *client) io.Writer {
 			io.Closer
 			io.RuneReader
 			io.RuneScanner
+		}
+		return struct{ with }{remoteWriterStream{c}}
+	case has&0x803 == 0x803:
+		type with interface {
+			wrap.Proxy
+			io.Writer
+			io.Reader
+			io.Closer
+			io.StringWriter
+		}
+		return struct{ with }{remoteWriterStream{c}}
+	case has&0x806 == 0x806:
+		type with interface {
+			wrap.Proxy
+			io.Writer
+			io.Closer
+			io.Seeker
+			io.StringWriter
+		}
+		return struct{ with }{remoteWriterStream{c}}
+	case has&0x842 == 0x842:
+		type with interface {
+			wrap.Proxy
+			io.Writer
+			io.Closer
+			io.ReaderFrom
+			io.StringWriter
 		}
 		return struct{ with }{remoteWriterStream{c}}
 	case has&0x1802 == 0x1802:
@@ -3062,6 +3416,14 @@ func newWriterStreamProxy(c *client) io.Writer {
 			io.ReaderFrom
 		}
 		return struct{ with }{remoteWriterStream{c}}
+	case has&0x81 == 0x81:
+		type with interface {
+			wrap.Proxy
+			io.Writer
+			io.Reader
+			io.ByteReader
+		}
+		return struct{ with }{remoteWriterStream{c}}
 	case has&0x82 == 0x82:
 		type with interface {
 			wrap.Proxy
@@ -3102,11 +3464,35 @@ func newWriterStreamProxy(c *client) io.Writer {
 			io.RuneScanner
 		}
 		return struct{ with }{remoteWriterStream{c}}
+	case has&0x801 == 0x801:
+		type with interface {
+			wrap.Proxy
+			io.Writer
+			io.Reader
+			io.StringWriter
+		}
+		return struct{ with }{remoteWriterStream{c}}
 	case has&0x802 == 0x802:
 		type with interface {
 			wrap.Proxy
 			io.Writer
 			io.Closer
+			io.StringWriter
+		}
+		return struct{ with }{remoteWriterStream{c}}
+	case has&0x804 == 0x804:
+		type with interface {
+			wrap.Proxy
+			io.Writer
+			io.Seeker
+			io.StringWriter
+		}
+		return struct{ with }{remoteWriterStream{c}}
+	case has&0x840 == 0x840:
+		type with interface {
+			wrap.Proxy
+			io.Writer
+			io.ReaderFrom
 			io.StringWriter
 		}
 		return struct{ with }{remoteWriterStream{c}}
@@ -3266,6 +3652,30 @@ func newWriteCloserStreamProxy(c *client) io.WriteCloser {
 			io.ByteScanner
 			io.RuneReader
 			io.RuneScanner
+		}
+		return struct{ with }{remoteWriteCloserStream{c}}
+	case has&0x41f == 0x41f:
+		type with interface {
+			wrap.Proxy
+			io.WriteCloser
+			io.Reader
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.WriterAt
+			io.StringWriter
+		}
+		return struct{ with }{remoteWriteCloserStream{c}}
+	case has&0x437 == 0x437:
+		type with interface {
+			wrap.Proxy
+			io.WriteCloser
+			io.Reader
+			io.Seeker
+			io.ReaderAt
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
 		}
 		return struct{ with }{remoteWriteCloserStream{c}}
 	case has&0x1f == 0x1f:
@@ -3543,6 +3953,24 @@ func newWriteCloserStreamProxy(c *client) io.WriteCloser {
 			io.ReaderFrom
 		}
 		return struct{ with }{remoteWriteCloserStream{c}}
+	case has&0x43 == 0x43:
+		type with interface {
+			wrap.Proxy
+			io.WriteCloser
+			io.Reader
+			io.Seeker
+			io.ByteReader
+		}
+		return struct{ with }{remoteWriteCloserStream{c}}
+	case has&0x49 == 0x49:
+		type with interface {
+			wrap.Proxy
+			io.WriteCloser
+			io.Reader
+			io.WriterTo
+			io.ByteReader
+		}
+		return struct{ with }{remoteWriteCloserStream{c}}
 	case has&0xc20 == 0xc20:
 		type with interface {
 			wrap.Proxy
@@ -3616,6 +4044,14 @@ func newWriteCloserStreamProxy(c *client) io.WriteCloser {
 			io.ReaderFrom
 		}
 		return struct{ with }{remoteWriteCloserStream{c}}
+	case has&0x41 == 0x41:
+		type with interface {
+			wrap.Proxy
+			io.WriteCloser
+			io.Reader
+			io.ByteReader
+		}
+		return struct{ with }{remoteWriteCloserStream{c}}
 	case has&0xc0 == 0xc0:
 		type with interface {
 			wrap.Proxy
@@ -3638,6 +4074,30 @@ func newWriteCloserStreamProxy(c *client) io.WriteCloser {
 			io.WriteCloser
 			io.RuneReader
 			io.RuneScanner
+		}
+		return struct{ with }{remoteWriteCloserStream{c}}
+	case has&0x401 == 0x401:
+		type with interface {
+			wrap.Proxy
+			io.WriteCloser
+			io.Reader
+			io.StringWriter
+		}
+		return struct{ with }{remoteWriteCloserStream{c}}
+	case has&0x402 == 0x402:
+		type with interface {
+			wrap.Proxy
+			io.WriteCloser
+			io.Seeker
+			io.StringWriter
+		}
+		return struct{ with }{remoteWriteCloserStream{c}}
+	case has&0x420 == 0x420:
+		type with interface {
+			wrap.Proxy
+			io.WriteCloser
+			io.ReaderFrom
+			io.StringWriter
 		}
 		return struct{ with }{remoteWriteCloserStream{c}}
 	case has&0xc00 == 0xc00:

@@ -368,7 +368,7 @@ type FileInfo struct {
 	ModTime *Time  `protobuf:"bytes,4,opt,name=mod_time,json=modTime,proto3" json:"mod_time,omitempty"`
 	// If it is absent, the mode tells.
 	IsDir *bool `protobuf:"varint,5,opt,name=is_dir,json=isDir,proto3,oneof" json:"is_dir,omitempty"`
-	// Absent unless its type can cross.
+	// Absent for the operating system's own data.
 	Sys           *Any `protobuf:"bytes,6,opt,name=sys,proto3" json:"sys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2738,6 +2738,481 @@ func (x *FuncsResultFuncResponse) GetGoNotes() []byte {
 	return nil
 }
 
+type PointRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Shelf         *Shelf                 `protobuf:"bytes,1,opt,name=shelf,proto3,oneof" json:"shelf,omitempty"`
+	GoNotes       []byte                 `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PointRequest) Reset() {
+	*x = PointRequest{}
+	mi := &file_exact_v1_exact_proto_msgTypes[44]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PointRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PointRequest) ProtoMessage() {}
+
+func (x *PointRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_exact_v1_exact_proto_msgTypes[44]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PointRequest.ProtoReflect.Descriptor instead.
+func (*PointRequest) Descriptor() ([]byte, []int) {
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{44}
+}
+
+func (x *PointRequest) GetShelf() *Shelf {
+	if x != nil {
+		return x.Shelf
+	}
+	return nil
+}
+
+func (x *PointRequest) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
+type PointResponse struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Result *Parts                 `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
+	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	GoNotes       []byte `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
+	ShelfAfter    *Shelf `protobuf:"bytes,200001,opt,name=shelf_after,json=shelfAfter,proto3,oneof" json:"shelf_after,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PointResponse) Reset() {
+	*x = PointResponse{}
+	mi := &file_exact_v1_exact_proto_msgTypes[45]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PointResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PointResponse) ProtoMessage() {}
+
+func (x *PointResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_exact_v1_exact_proto_msgTypes[45]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PointResponse.ProtoReflect.Descriptor instead.
+func (*PointResponse) Descriptor() ([]byte, []int) {
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{45}
+}
+
+func (x *PointResponse) GetResult() *Parts {
+	if x != nil {
+		return x.Result
+	}
+	return nil
+}
+
+func (x *PointResponse) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *PointResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
+func (x *PointResponse) GetShelfAfter() *Shelf {
+	if x != nil {
+		return x.ShelfAfter
+	}
+	return nil
+}
+
+// Shelf has values within it that Parts can refer to.
+type Shelf struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Id            []byte                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`     // length 4
+	Grid          []*SquareArray         `protobuf:"bytes,3,rep,name=grid,proto3" json:"grid,omitempty"` // length 2
+	Rows          []*Square              `protobuf:"bytes,4,rep,name=rows,proto3" json:"rows,omitempty"`
+	Current       *Square                `protobuf:"bytes,5,opt,name=current,proto3,oneof" json:"current,omitempty"`
+	EmptyFields   []uint32               `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Shelf) Reset() {
+	*x = Shelf{}
+	mi := &file_exact_v1_exact_proto_msgTypes[46]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Shelf) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Shelf) ProtoMessage() {}
+
+func (x *Shelf) ProtoReflect() protoreflect.Message {
+	mi := &file_exact_v1_exact_proto_msgTypes[46]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Shelf.ProtoReflect.Descriptor instead.
+func (*Shelf) Descriptor() ([]byte, []int) {
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{46}
+}
+
+func (x *Shelf) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Shelf) GetId() []byte {
+	if x != nil {
+		return x.Id
+	}
+	return nil
+}
+
+func (x *Shelf) GetGrid() []*SquareArray {
+	if x != nil {
+		return x.Grid
+	}
+	return nil
+}
+
+func (x *Shelf) GetRows() []*Square {
+	if x != nil {
+		return x.Rows
+	}
+	return nil
+}
+
+func (x *Shelf) GetCurrent() *Square {
+	if x != nil {
+		return x.Current
+	}
+	return nil
+}
+
+func (x *Shelf) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
+type SquareArray struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Values        []*Square              `protobuf:"bytes,1,rep,name=values,proto3" json:"values,omitempty"` // length 2
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SquareArray) Reset() {
+	*x = SquareArray{}
+	mi := &file_exact_v1_exact_proto_msgTypes[47]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SquareArray) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SquareArray) ProtoMessage() {}
+
+func (x *SquareArray) ProtoReflect() protoreflect.Message {
+	mi := &file_exact_v1_exact_proto_msgTypes[47]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SquareArray.ProtoReflect.Descriptor instead.
+func (*SquareArray) Descriptor() ([]byte, []int) {
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{47}
+}
+
+func (x *SquareArray) GetValues() []*Square {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+type Parts struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          *string                `protobuf:"bytes,1,opt,name=name,proto3,oneof" json:"name,omitempty"`
+	Id            []byte                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	Line          []*Square              `protobuf:"bytes,3,rep,name=line,proto3" json:"line,omitempty"`
+	Side          *int64                 `protobuf:"varint,4,opt,name=side,proto3,oneof" json:"side,omitempty"`
+	Rows          *SquareList            `protobuf:"bytes,5,opt,name=rows,proto3,oneof" json:"rows,omitempty"`
+	EmptyFields   []uint32               `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Parts) Reset() {
+	*x = Parts{}
+	mi := &file_exact_v1_exact_proto_msgTypes[48]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Parts) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Parts) ProtoMessage() {}
+
+func (x *Parts) ProtoReflect() protoreflect.Message {
+	mi := &file_exact_v1_exact_proto_msgTypes[48]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Parts.ProtoReflect.Descriptor instead.
+func (*Parts) Descriptor() ([]byte, []int) {
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{48}
+}
+
+func (x *Parts) GetName() string {
+	if x != nil && x.Name != nil {
+		return *x.Name
+	}
+	return ""
+}
+
+func (x *Parts) GetId() []byte {
+	if x != nil {
+		return x.Id
+	}
+	return nil
+}
+
+func (x *Parts) GetLine() []*Square {
+	if x != nil {
+		return x.Line
+	}
+	return nil
+}
+
+func (x *Parts) GetSide() int64 {
+	if x != nil && x.Side != nil {
+		return *x.Side
+	}
+	return 0
+}
+
+func (x *Parts) GetRows() *SquareList {
+	if x != nil {
+		return x.Rows
+	}
+	return nil
+}
+
+func (x *Parts) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
+type SquareList struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Values        []*Square              `protobuf:"bytes,1,rep,name=values,proto3" json:"values,omitempty"`
+	EmptyFields   []uint32               `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SquareList) Reset() {
+	*x = SquareList{}
+	mi := &file_exact_v1_exact_proto_msgTypes[49]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SquareList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SquareList) ProtoMessage() {}
+
+func (x *SquareList) ProtoReflect() protoreflect.Message {
+	mi := &file_exact_v1_exact_proto_msgTypes[49]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SquareList.ProtoReflect.Descriptor instead.
+func (*SquareList) Descriptor() ([]byte, []int) {
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{49}
+}
+
+func (x *SquareList) GetValues() []*Square {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+func (x *SquareList) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
+type SubjectCloserCloseRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SubjectCloserCloseRequest) Reset() {
+	*x = SubjectCloserCloseRequest{}
+	mi := &file_exact_v1_exact_proto_msgTypes[50]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SubjectCloserCloseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SubjectCloserCloseRequest) ProtoMessage() {}
+
+func (x *SubjectCloserCloseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_exact_v1_exact_proto_msgTypes[50]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SubjectCloserCloseRequest.ProtoReflect.Descriptor instead.
+func (*SubjectCloserCloseRequest) Descriptor() ([]byte, []int) {
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{50}
+}
+
+type SubjectCloserCloseResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
+	Error         *Error `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
+	GoNotes       []byte `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SubjectCloserCloseResponse) Reset() {
+	*x = SubjectCloserCloseResponse{}
+	mi := &file_exact_v1_exact_proto_msgTypes[51]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SubjectCloserCloseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SubjectCloserCloseResponse) ProtoMessage() {}
+
+func (x *SubjectCloserCloseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_exact_v1_exact_proto_msgTypes[51]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SubjectCloserCloseResponse.ProtoReflect.Descriptor instead.
+func (*SubjectCloserCloseResponse) Descriptor() ([]byte, []int) {
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{51}
+}
+
+func (x *SubjectCloserCloseResponse) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *SubjectCloserCloseResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 type FilesOpenRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -2747,7 +3222,7 @@ type FilesOpenRequest struct {
 
 func (x *FilesOpenRequest) Reset() {
 	*x = FilesOpenRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[44]
+	mi := &file_exact_v1_exact_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2759,7 +3234,7 @@ func (x *FilesOpenRequest) String() string {
 func (*FilesOpenRequest) ProtoMessage() {}
 
 func (x *FilesOpenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[44]
+	mi := &file_exact_v1_exact_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2772,7 +3247,7 @@ func (x *FilesOpenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesOpenRequest.ProtoReflect.Descriptor instead.
 func (*FilesOpenRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{44}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *FilesOpenRequest) GetName() string {
@@ -2794,7 +3269,7 @@ type FilesOpenResponse struct {
 
 func (x *FilesOpenResponse) Reset() {
 	*x = FilesOpenResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[45]
+	mi := &file_exact_v1_exact_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2806,7 +3281,7 @@ func (x *FilesOpenResponse) String() string {
 func (*FilesOpenResponse) ProtoMessage() {}
 
 func (x *FilesOpenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[45]
+	mi := &file_exact_v1_exact_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2819,7 +3294,7 @@ func (x *FilesOpenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesOpenResponse.ProtoReflect.Descriptor instead.
 func (*FilesOpenResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{45}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *FilesOpenResponse) GetResult() *gopluginpb.ServiceHandle {
@@ -2851,7 +3326,7 @@ type FileStatRequest struct {
 
 func (x *FileStatRequest) Reset() {
 	*x = FileStatRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[46]
+	mi := &file_exact_v1_exact_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2863,7 +3338,7 @@ func (x *FileStatRequest) String() string {
 func (*FileStatRequest) ProtoMessage() {}
 
 func (x *FileStatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[46]
+	mi := &file_exact_v1_exact_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2876,7 +3351,7 @@ func (x *FileStatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileStatRequest.ProtoReflect.Descriptor instead.
 func (*FileStatRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{46}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{54}
 }
 
 type FileStatResponse struct {
@@ -2891,7 +3366,7 @@ type FileStatResponse struct {
 
 func (x *FileStatResponse) Reset() {
 	*x = FileStatResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[47]
+	mi := &file_exact_v1_exact_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2903,7 +3378,7 @@ func (x *FileStatResponse) String() string {
 func (*FileStatResponse) ProtoMessage() {}
 
 func (x *FileStatResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[47]
+	mi := &file_exact_v1_exact_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2916,7 +3391,7 @@ func (x *FileStatResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileStatResponse.ProtoReflect.Descriptor instead.
 func (*FileStatResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{47}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *FileStatResponse) GetResult() *FileInfo {
@@ -2949,7 +3424,7 @@ type FileReadRequest struct {
 
 func (x *FileReadRequest) Reset() {
 	*x = FileReadRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[48]
+	mi := &file_exact_v1_exact_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2961,7 +3436,7 @@ func (x *FileReadRequest) String() string {
 func (*FileReadRequest) ProtoMessage() {}
 
 func (x *FileReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[48]
+	mi := &file_exact_v1_exact_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2974,7 +3449,7 @@ func (x *FileReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileReadRequest.ProtoReflect.Descriptor instead.
 func (*FileReadRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{48}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *FileReadRequest) GetSize() int64 {
@@ -2997,7 +3472,7 @@ type FileReadResponse struct {
 
 func (x *FileReadResponse) Reset() {
 	*x = FileReadResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[49]
+	mi := &file_exact_v1_exact_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3009,7 +3484,7 @@ func (x *FileReadResponse) String() string {
 func (*FileReadResponse) ProtoMessage() {}
 
 func (x *FileReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[49]
+	mi := &file_exact_v1_exact_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3022,7 +3497,7 @@ func (x *FileReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileReadResponse.ProtoReflect.Descriptor instead.
 func (*FileReadResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{49}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *FileReadResponse) GetData() []byte {
@@ -3061,7 +3536,7 @@ type FileCloseRequest2 struct {
 
 func (x *FileCloseRequest2) Reset() {
 	*x = FileCloseRequest2{}
-	mi := &file_exact_v1_exact_proto_msgTypes[50]
+	mi := &file_exact_v1_exact_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3073,7 +3548,7 @@ func (x *FileCloseRequest2) String() string {
 func (*FileCloseRequest2) ProtoMessage() {}
 
 func (x *FileCloseRequest2) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[50]
+	mi := &file_exact_v1_exact_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3086,7 +3561,7 @@ func (x *FileCloseRequest2) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileCloseRequest2.ProtoReflect.Descriptor instead.
 func (*FileCloseRequest2) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{50}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{58}
 }
 
 type FileCloseResponse2 struct {
@@ -3100,7 +3575,7 @@ type FileCloseResponse2 struct {
 
 func (x *FileCloseResponse2) Reset() {
 	*x = FileCloseResponse2{}
-	mi := &file_exact_v1_exact_proto_msgTypes[51]
+	mi := &file_exact_v1_exact_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3112,7 +3587,7 @@ func (x *FileCloseResponse2) String() string {
 func (*FileCloseResponse2) ProtoMessage() {}
 
 func (x *FileCloseResponse2) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[51]
+	mi := &file_exact_v1_exact_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3125,7 +3600,7 @@ func (x *FileCloseResponse2) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileCloseResponse2.ProtoReflect.Descriptor instead.
 func (*FileCloseResponse2) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{51}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *FileCloseResponse2) GetError() *Error {
@@ -3151,7 +3626,7 @@ type FileReadDirFileReadDirRequest struct {
 
 func (x *FileReadDirFileReadDirRequest) Reset() {
 	*x = FileReadDirFileReadDirRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[52]
+	mi := &file_exact_v1_exact_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3163,7 +3638,7 @@ func (x *FileReadDirFileReadDirRequest) String() string {
 func (*FileReadDirFileReadDirRequest) ProtoMessage() {}
 
 func (x *FileReadDirFileReadDirRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[52]
+	mi := &file_exact_v1_exact_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3176,7 +3651,7 @@ func (x *FileReadDirFileReadDirRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileReadDirFileReadDirRequest.ProtoReflect.Descriptor instead.
 func (*FileReadDirFileReadDirRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{52}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *FileReadDirFileReadDirRequest) GetN() int64 {
@@ -3199,7 +3674,7 @@ type FileReadDirFileReadDirResponse struct {
 
 func (x *FileReadDirFileReadDirResponse) Reset() {
 	*x = FileReadDirFileReadDirResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[53]
+	mi := &file_exact_v1_exact_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3211,7 +3686,7 @@ func (x *FileReadDirFileReadDirResponse) String() string {
 func (*FileReadDirFileReadDirResponse) ProtoMessage() {}
 
 func (x *FileReadDirFileReadDirResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[53]
+	mi := &file_exact_v1_exact_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3224,7 +3699,7 @@ func (x *FileReadDirFileReadDirResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileReadDirFileReadDirResponse.ProtoReflect.Descriptor instead.
 func (*FileReadDirFileReadDirResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{53}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *FileReadDirFileReadDirResponse) GetResult() []*DirEntry {
@@ -3272,7 +3747,7 @@ type DirEntry struct {
 
 func (x *DirEntry) Reset() {
 	*x = DirEntry{}
-	mi := &file_exact_v1_exact_proto_msgTypes[54]
+	mi := &file_exact_v1_exact_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3284,7 +3759,7 @@ func (x *DirEntry) String() string {
 func (*DirEntry) ProtoMessage() {}
 
 func (x *DirEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[54]
+	mi := &file_exact_v1_exact_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3297,7 +3772,7 @@ func (x *DirEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DirEntry.ProtoReflect.Descriptor instead.
 func (*DirEntry) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{54}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *DirEntry) GetName() string {
@@ -3344,7 +3819,7 @@ type FilesGlobFSGlobRequest struct {
 
 func (x *FilesGlobFSGlobRequest) Reset() {
 	*x = FilesGlobFSGlobRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[55]
+	mi := &file_exact_v1_exact_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3356,7 +3831,7 @@ func (x *FilesGlobFSGlobRequest) String() string {
 func (*FilesGlobFSGlobRequest) ProtoMessage() {}
 
 func (x *FilesGlobFSGlobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[55]
+	mi := &file_exact_v1_exact_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3369,7 +3844,7 @@ func (x *FilesGlobFSGlobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesGlobFSGlobRequest.ProtoReflect.Descriptor instead.
 func (*FilesGlobFSGlobRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{55}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *FilesGlobFSGlobRequest) GetPattern() string {
@@ -3392,7 +3867,7 @@ type FilesGlobFSGlobResponse struct {
 
 func (x *FilesGlobFSGlobResponse) Reset() {
 	*x = FilesGlobFSGlobResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[56]
+	mi := &file_exact_v1_exact_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3404,7 +3879,7 @@ func (x *FilesGlobFSGlobResponse) String() string {
 func (*FilesGlobFSGlobResponse) ProtoMessage() {}
 
 func (x *FilesGlobFSGlobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[56]
+	mi := &file_exact_v1_exact_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3417,7 +3892,7 @@ func (x *FilesGlobFSGlobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesGlobFSGlobResponse.ProtoReflect.Descriptor instead.
 func (*FilesGlobFSGlobResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{56}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *FilesGlobFSGlobResponse) GetResult() []string {
@@ -3457,7 +3932,7 @@ type FilesReadDirFSReadDirRequest struct {
 
 func (x *FilesReadDirFSReadDirRequest) Reset() {
 	*x = FilesReadDirFSReadDirRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[57]
+	mi := &file_exact_v1_exact_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3469,7 +3944,7 @@ func (x *FilesReadDirFSReadDirRequest) String() string {
 func (*FilesReadDirFSReadDirRequest) ProtoMessage() {}
 
 func (x *FilesReadDirFSReadDirRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[57]
+	mi := &file_exact_v1_exact_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3482,7 +3957,7 @@ func (x *FilesReadDirFSReadDirRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesReadDirFSReadDirRequest.ProtoReflect.Descriptor instead.
 func (*FilesReadDirFSReadDirRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{57}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *FilesReadDirFSReadDirRequest) GetName() string {
@@ -3505,7 +3980,7 @@ type FilesReadDirFSReadDirResponse struct {
 
 func (x *FilesReadDirFSReadDirResponse) Reset() {
 	*x = FilesReadDirFSReadDirResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[58]
+	mi := &file_exact_v1_exact_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3517,7 +3992,7 @@ func (x *FilesReadDirFSReadDirResponse) String() string {
 func (*FilesReadDirFSReadDirResponse) ProtoMessage() {}
 
 func (x *FilesReadDirFSReadDirResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[58]
+	mi := &file_exact_v1_exact_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3530,7 +4005,7 @@ func (x *FilesReadDirFSReadDirResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesReadDirFSReadDirResponse.ProtoReflect.Descriptor instead.
 func (*FilesReadDirFSReadDirResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{58}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *FilesReadDirFSReadDirResponse) GetResult() []*DirEntry {
@@ -3570,7 +4045,7 @@ type FilesReadFileFSReadFileRequest struct {
 
 func (x *FilesReadFileFSReadFileRequest) Reset() {
 	*x = FilesReadFileFSReadFileRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[59]
+	mi := &file_exact_v1_exact_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3582,7 +4057,7 @@ func (x *FilesReadFileFSReadFileRequest) String() string {
 func (*FilesReadFileFSReadFileRequest) ProtoMessage() {}
 
 func (x *FilesReadFileFSReadFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[59]
+	mi := &file_exact_v1_exact_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3595,7 +4070,7 @@ func (x *FilesReadFileFSReadFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesReadFileFSReadFileRequest.ProtoReflect.Descriptor instead.
 func (*FilesReadFileFSReadFileRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{59}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *FilesReadFileFSReadFileRequest) GetName() string {
@@ -3618,7 +4093,7 @@ type FilesReadFileFSReadFileResponse struct {
 
 func (x *FilesReadFileFSReadFileResponse) Reset() {
 	*x = FilesReadFileFSReadFileResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[60]
+	mi := &file_exact_v1_exact_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3630,7 +4105,7 @@ func (x *FilesReadFileFSReadFileResponse) String() string {
 func (*FilesReadFileFSReadFileResponse) ProtoMessage() {}
 
 func (x *FilesReadFileFSReadFileResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[60]
+	mi := &file_exact_v1_exact_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3643,7 +4118,7 @@ func (x *FilesReadFileFSReadFileResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesReadFileFSReadFileResponse.ProtoReflect.Descriptor instead.
 func (*FilesReadFileFSReadFileResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{60}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *FilesReadFileFSReadFileResponse) GetResult() []byte {
@@ -3683,7 +4158,7 @@ type FilesReadLinkFSReadLinkRequest struct {
 
 func (x *FilesReadLinkFSReadLinkRequest) Reset() {
 	*x = FilesReadLinkFSReadLinkRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[61]
+	mi := &file_exact_v1_exact_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3695,7 +4170,7 @@ func (x *FilesReadLinkFSReadLinkRequest) String() string {
 func (*FilesReadLinkFSReadLinkRequest) ProtoMessage() {}
 
 func (x *FilesReadLinkFSReadLinkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[61]
+	mi := &file_exact_v1_exact_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3708,7 +4183,7 @@ func (x *FilesReadLinkFSReadLinkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesReadLinkFSReadLinkRequest.ProtoReflect.Descriptor instead.
 func (*FilesReadLinkFSReadLinkRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{61}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *FilesReadLinkFSReadLinkRequest) GetName() string {
@@ -3730,7 +4205,7 @@ type FilesReadLinkFSReadLinkResponse struct {
 
 func (x *FilesReadLinkFSReadLinkResponse) Reset() {
 	*x = FilesReadLinkFSReadLinkResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[62]
+	mi := &file_exact_v1_exact_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3742,7 +4217,7 @@ func (x *FilesReadLinkFSReadLinkResponse) String() string {
 func (*FilesReadLinkFSReadLinkResponse) ProtoMessage() {}
 
 func (x *FilesReadLinkFSReadLinkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[62]
+	mi := &file_exact_v1_exact_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3755,7 +4230,7 @@ func (x *FilesReadLinkFSReadLinkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesReadLinkFSReadLinkResponse.ProtoReflect.Descriptor instead.
 func (*FilesReadLinkFSReadLinkResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{62}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *FilesReadLinkFSReadLinkResponse) GetResult() string {
@@ -3788,7 +4263,7 @@ type FilesReadLinkFSLstatRequest struct {
 
 func (x *FilesReadLinkFSLstatRequest) Reset() {
 	*x = FilesReadLinkFSLstatRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[63]
+	mi := &file_exact_v1_exact_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3800,7 +4275,7 @@ func (x *FilesReadLinkFSLstatRequest) String() string {
 func (*FilesReadLinkFSLstatRequest) ProtoMessage() {}
 
 func (x *FilesReadLinkFSLstatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[63]
+	mi := &file_exact_v1_exact_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3813,7 +4288,7 @@ func (x *FilesReadLinkFSLstatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesReadLinkFSLstatRequest.ProtoReflect.Descriptor instead.
 func (*FilesReadLinkFSLstatRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{63}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *FilesReadLinkFSLstatRequest) GetName() string {
@@ -3835,7 +4310,7 @@ type FilesReadLinkFSLstatResponse struct {
 
 func (x *FilesReadLinkFSLstatResponse) Reset() {
 	*x = FilesReadLinkFSLstatResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[64]
+	mi := &file_exact_v1_exact_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3847,7 +4322,7 @@ func (x *FilesReadLinkFSLstatResponse) String() string {
 func (*FilesReadLinkFSLstatResponse) ProtoMessage() {}
 
 func (x *FilesReadLinkFSLstatResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[64]
+	mi := &file_exact_v1_exact_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3860,7 +4335,7 @@ func (x *FilesReadLinkFSLstatResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesReadLinkFSLstatResponse.ProtoReflect.Descriptor instead.
 func (*FilesReadLinkFSLstatResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{64}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *FilesReadLinkFSLstatResponse) GetResult() *FileInfo {
@@ -3893,7 +4368,7 @@ type FilesStatFSStatRequest struct {
 
 func (x *FilesStatFSStatRequest) Reset() {
 	*x = FilesStatFSStatRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[65]
+	mi := &file_exact_v1_exact_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3905,7 +4380,7 @@ func (x *FilesStatFSStatRequest) String() string {
 func (*FilesStatFSStatRequest) ProtoMessage() {}
 
 func (x *FilesStatFSStatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[65]
+	mi := &file_exact_v1_exact_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3918,7 +4393,7 @@ func (x *FilesStatFSStatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesStatFSStatRequest.ProtoReflect.Descriptor instead.
 func (*FilesStatFSStatRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{65}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *FilesStatFSStatRequest) GetName() string {
@@ -3940,7 +4415,7 @@ type FilesStatFSStatResponse struct {
 
 func (x *FilesStatFSStatResponse) Reset() {
 	*x = FilesStatFSStatResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[66]
+	mi := &file_exact_v1_exact_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3952,7 +4427,7 @@ func (x *FilesStatFSStatResponse) String() string {
 func (*FilesStatFSStatResponse) ProtoMessage() {}
 
 func (x *FilesStatFSStatResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[66]
+	mi := &file_exact_v1_exact_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3965,7 +4440,7 @@ func (x *FilesStatFSStatResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesStatFSStatResponse.ProtoReflect.Descriptor instead.
 func (*FilesStatFSStatResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{66}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *FilesStatFSStatResponse) GetResult() *FileInfo {
@@ -3998,7 +4473,7 @@ type FilesSubFSSubRequest struct {
 
 func (x *FilesSubFSSubRequest) Reset() {
 	*x = FilesSubFSSubRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[67]
+	mi := &file_exact_v1_exact_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4010,7 +4485,7 @@ func (x *FilesSubFSSubRequest) String() string {
 func (*FilesSubFSSubRequest) ProtoMessage() {}
 
 func (x *FilesSubFSSubRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[67]
+	mi := &file_exact_v1_exact_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4023,7 +4498,7 @@ func (x *FilesSubFSSubRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesSubFSSubRequest.ProtoReflect.Descriptor instead.
 func (*FilesSubFSSubRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{67}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *FilesSubFSSubRequest) GetDir() string {
@@ -4045,7 +4520,7 @@ type FilesSubFSSubResponse struct {
 
 func (x *FilesSubFSSubResponse) Reset() {
 	*x = FilesSubFSSubResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[68]
+	mi := &file_exact_v1_exact_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4057,7 +4532,7 @@ func (x *FilesSubFSSubResponse) String() string {
 func (*FilesSubFSSubResponse) ProtoMessage() {}
 
 func (x *FilesSubFSSubResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[68]
+	mi := &file_exact_v1_exact_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4070,7 +4545,7 @@ func (x *FilesSubFSSubResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesSubFSSubResponse.ProtoReflect.Descriptor instead.
 func (*FilesSubFSSubResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{68}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *FilesSubFSSubResponse) GetResult() *gopluginpb.ServiceHandle {
@@ -4088,6 +4563,95 @@ func (x *FilesSubFSSubResponse) GetError() *Error {
 }
 
 func (x *FilesSubFSSubResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
+type FilesCloserCloseRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FilesCloserCloseRequest) Reset() {
+	*x = FilesCloserCloseRequest{}
+	mi := &file_exact_v1_exact_proto_msgTypes[77]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FilesCloserCloseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FilesCloserCloseRequest) ProtoMessage() {}
+
+func (x *FilesCloserCloseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_exact_v1_exact_proto_msgTypes[77]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FilesCloserCloseRequest.ProtoReflect.Descriptor instead.
+func (*FilesCloserCloseRequest) Descriptor() ([]byte, []int) {
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{77}
+}
+
+type FilesCloserCloseResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
+	Error         *Error `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
+	GoNotes       []byte `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FilesCloserCloseResponse) Reset() {
+	*x = FilesCloserCloseResponse{}
+	mi := &file_exact_v1_exact_proto_msgTypes[78]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FilesCloserCloseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FilesCloserCloseResponse) ProtoMessage() {}
+
+func (x *FilesCloserCloseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_exact_v1_exact_proto_msgTypes[78]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FilesCloserCloseResponse.ProtoReflect.Descriptor instead.
+func (*FilesCloserCloseResponse) Descriptor() ([]byte, []int) {
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{78}
+}
+
+func (x *FilesCloserCloseResponse) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *FilesCloserCloseResponse) GetGoNotes() []byte {
 	if x != nil {
 		return x.GoNotes
 	}
@@ -4354,6 +4918,49 @@ const file_exact_v1_exact_proto_rawDesc = "" +
 	"\x17FuncsResultFuncResponse\x12%\n" +
 	"\x05error\x18\x01 \x01(\v2\x0f.exact.v1.ErrorR\x05error\x12 \n" +
 	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"s\n" +
+	"\fPointRequest\x12*\n" +
+	"\x05shelf\x18\x01 \x01(\v2\x0f.exact.v1.ShelfH\x00R\x05shelf\x88\x01\x01\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x01R\agoNotes\x88\x01\x01B\b\n" +
+	"\x06_shelfB\v\n" +
+	"\t_go_notes\"\xd7\x01\n" +
+	"\rPointResponse\x12'\n" +
+	"\x06result\x18\x01 \x01(\v2\x0f.exact.v1.PartsR\x06result\x12%\n" +
+	"\x05error\x18\x02 \x01(\v2\x0f.exact.v1.ErrorR\x05error\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01\x127\n" +
+	"\vshelf_after\x18\xc1\x9a\f \x01(\v2\x0f.exact.v1.ShelfH\x01R\n" +
+	"shelfAfter\x88\x01\x01B\v\n" +
+	"\t_go_notesB\x0e\n" +
+	"\f_shelf_after\"\xde\x01\n" +
+	"\x05Shelf\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\fR\x02id\x12)\n" +
+	"\x04grid\x18\x03 \x03(\v2\x15.exact.v1.SquareArrayR\x04grid\x12$\n" +
+	"\x04rows\x18\x04 \x03(\v2\x10.exact.v1.SquareR\x04rows\x12/\n" +
+	"\acurrent\x18\x05 \x01(\v2\x10.exact.v1.SquareH\x00R\acurrent\x88\x01\x01\x12#\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFieldsB\n" +
+	"\n" +
+	"\b_current\"7\n" +
+	"\vSquareArray\x12(\n" +
+	"\x06values\x18\x01 \x03(\v2\x10.exact.v1.SquareR\x06values\"\xde\x01\n" +
+	"\x05Parts\x12\x17\n" +
+	"\x04name\x18\x01 \x01(\tH\x00R\x04name\x88\x01\x01\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\fR\x02id\x12$\n" +
+	"\x04line\x18\x03 \x03(\v2\x10.exact.v1.SquareR\x04line\x12\x17\n" +
+	"\x04side\x18\x04 \x01(\x03H\x01R\x04side\x88\x01\x01\x12-\n" +
+	"\x04rows\x18\x05 \x01(\v2\x14.exact.v1.SquareListH\x02R\x04rows\x88\x01\x01\x12#\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFieldsB\a\n" +
+	"\x05_nameB\a\n" +
+	"\x05_sideB\a\n" +
+	"\x05_rows\"[\n" +
+	"\n" +
+	"SquareList\x12(\n" +
+	"\x06values\x18\x01 \x03(\v2\x10.exact.v1.SquareR\x06values\x12#\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\"\x1b\n" +
+	"\x19SubjectCloserCloseRequest\"r\n" +
+	"\x1aSubjectCloserCloseResponse\x12%\n" +
+	"\x05error\x18\x01 \x01(\v2\x0f.exact.v1.ErrorR\x05error\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
 	"\t_go_notes\"&\n" +
 	"\x10FilesOpenRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x9d\x01\n" +
@@ -4448,7 +5055,12 @@ const file_exact_v1_exact_proto_rawDesc = "" +
 	"\x06result\x18\x01 \x01(\v2\x1a.goplugin.v1.ServiceHandleR\x06result\x12%\n" +
 	"\x05error\x18\x02 \x01(\v2\x0f.exact.v1.ErrorR\x05error\x12 \n" +
 	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
-	"\t_go_notes2\xf5\x04\n" +
+	"\t_go_notes\"\x19\n" +
+	"\x17FilesCloserCloseRequest\"p\n" +
+	"\x18FilesCloserCloseResponse\x12%\n" +
+	"\x05error\x18\x01 \x01(\v2\x0f.exact.v1.ErrorR\x05error\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes2\xaf\x05\n" +
 	"\aSubject\x125\n" +
 	"\x04Edit\x12\x15.exact.v1.EditRequest\x1a\x16.exact.v1.EditResponse\x125\n" +
 	"\x04Seal\x12\x15.exact.v1.SealRequest\x1a\x16.exact.v1.SealResponse\x125\n" +
@@ -4460,7 +5072,8 @@ const file_exact_v1_exact_proto_rawDesc = "" +
 	"\x04Open\x12\x15.exact.v1.OpenRequest\x1a\x16.exact.v1.OpenResponse\x125\n" +
 	"\x04Pass\x12\x15.exact.v1.PassRequest\x1a\x16.exact.v1.PassResponse\x128\n" +
 	"\x05Pages\x12\x16.exact.v1.PagesRequest\x1a\x17.exact.v1.PagesResponse\x128\n" +
-	"\x05Funcs\x12\x16.exact.v1.FuncsRequest\x1a\x17.exact.v1.FuncsResponse2H\n" +
+	"\x05Funcs\x12\x16.exact.v1.FuncsRequest\x1a\x17.exact.v1.FuncsResponse\x128\n" +
+	"\x05Point\x12\x16.exact.v1.PointRequest\x1a\x17.exact.v1.PointResponse2H\n" +
 	"\x05Files\x12?\n" +
 	"\x04Open\x12\x1a.exact.v1.FilesOpenRequest\x1a\x1b.exact.v1.FilesOpenResponse2H\n" +
 	"\x05Shape\x12?\n" +
@@ -4472,7 +5085,9 @@ const file_exact_v1_exact_proto_rawDesc = "" +
 	"FileSyncer\x12I\n" +
 	"\x04Sync\x12\x1f.exact.v1.FileSyncerSyncRequest\x1a .exact.v1.FileSyncerSyncResponse2^\n" +
 	"\x0fFuncsResultFunc\x12K\n" +
-	"\x04Call\x12 .exact.v1.FuncsResultFuncRequest\x1a!.exact.v1.FuncsResultFuncResponse2\xc9\x01\n" +
+	"\x04Call\x12 .exact.v1.FuncsResultFuncRequest\x1a!.exact.v1.FuncsResultFuncResponse2c\n" +
+	"\rSubjectCloser\x12R\n" +
+	"\x05Close\x12#.exact.v1.SubjectCloserCloseRequest\x1a$.exact.v1.SubjectCloserCloseResponse2\xc9\x01\n" +
 	"\x05File2\x12=\n" +
 	"\x04Stat\x12\x19.exact.v1.FileStatRequest\x1a\x1a.exact.v1.FileStatResponse\x12=\n" +
 	"\x04Read\x12\x19.exact.v1.FileReadRequest\x1a\x1a.exact.v1.FileReadResponse\x12B\n" +
@@ -4492,7 +5107,9 @@ const file_exact_v1_exact_proto_rawDesc = "" +
 	"\x04Stat\x12 .exact.v1.FilesStatFSStatRequest\x1a!.exact.v1.FilesStatFSStatResponse2T\n" +
 	"\n" +
 	"FilesSubFS\x12F\n" +
-	"\x03Sub\x12\x1e.exact.v1.FilesSubFSSubRequest\x1a\x1f.exact.v1.FilesSubFSSubResponseBCZAgithub.com/goplugin/goplugin/wrap/testdata/exact/exactpluginb\x06proto3"
+	"\x03Sub\x12\x1e.exact.v1.FilesSubFSSubRequest\x1a\x1f.exact.v1.FilesSubFSSubResponse2]\n" +
+	"\vFilesCloser\x12N\n" +
+	"\x05Close\x12!.exact.v1.FilesCloserCloseRequest\x1a\".exact.v1.FilesCloserCloseResponseBCZAgithub.com/goplugin/goplugin/wrap/testdata/exact/exactpluginb\x06proto3"
 
 var (
 	file_exact_v1_exact_proto_rawDescOnce sync.Once
@@ -4506,7 +5123,7 @@ func file_exact_v1_exact_proto_rawDescGZIP() []byte {
 	return file_exact_v1_exact_proto_rawDescData
 }
 
-var file_exact_v1_exact_proto_msgTypes = make([]protoimpl.MessageInfo, 74)
+var file_exact_v1_exact_proto_msgTypes = make([]protoimpl.MessageInfo, 84)
 var file_exact_v1_exact_proto_goTypes = []any{
 	(*EditRequest)(nil),                     // 0: exact.v1.EditRequest
 	(*EditResponse)(nil),                    // 1: exact.v1.EditResponse
@@ -4552,184 +5169,213 @@ var file_exact_v1_exact_proto_goTypes = []any{
 	(*FuncsResponse)(nil),                   // 41: exact.v1.FuncsResponse
 	(*FuncsResultFuncRequest)(nil),          // 42: exact.v1.FuncsResultFuncRequest
 	(*FuncsResultFuncResponse)(nil),         // 43: exact.v1.FuncsResultFuncResponse
-	(*FilesOpenRequest)(nil),                // 44: exact.v1.FilesOpenRequest
-	(*FilesOpenResponse)(nil),               // 45: exact.v1.FilesOpenResponse
-	(*FileStatRequest)(nil),                 // 46: exact.v1.FileStatRequest
-	(*FileStatResponse)(nil),                // 47: exact.v1.FileStatResponse
-	(*FileReadRequest)(nil),                 // 48: exact.v1.FileReadRequest
-	(*FileReadResponse)(nil),                // 49: exact.v1.FileReadResponse
-	(*FileCloseRequest2)(nil),               // 50: exact.v1.FileCloseRequest2
-	(*FileCloseResponse2)(nil),              // 51: exact.v1.FileCloseResponse2
-	(*FileReadDirFileReadDirRequest)(nil),   // 52: exact.v1.FileReadDirFileReadDirRequest
-	(*FileReadDirFileReadDirResponse)(nil),  // 53: exact.v1.FileReadDirFileReadDirResponse
-	(*DirEntry)(nil),                        // 54: exact.v1.DirEntry
-	(*FilesGlobFSGlobRequest)(nil),          // 55: exact.v1.FilesGlobFSGlobRequest
-	(*FilesGlobFSGlobResponse)(nil),         // 56: exact.v1.FilesGlobFSGlobResponse
-	(*FilesReadDirFSReadDirRequest)(nil),    // 57: exact.v1.FilesReadDirFSReadDirRequest
-	(*FilesReadDirFSReadDirResponse)(nil),   // 58: exact.v1.FilesReadDirFSReadDirResponse
-	(*FilesReadFileFSReadFileRequest)(nil),  // 59: exact.v1.FilesReadFileFSReadFileRequest
-	(*FilesReadFileFSReadFileResponse)(nil), // 60: exact.v1.FilesReadFileFSReadFileResponse
-	(*FilesReadLinkFSReadLinkRequest)(nil),  // 61: exact.v1.FilesReadLinkFSReadLinkRequest
-	(*FilesReadLinkFSReadLinkResponse)(nil), // 62: exact.v1.FilesReadLinkFSReadLinkResponse
-	(*FilesReadLinkFSLstatRequest)(nil),     // 63: exact.v1.FilesReadLinkFSLstatRequest
-	(*FilesReadLinkFSLstatResponse)(nil),    // 64: exact.v1.FilesReadLinkFSLstatResponse
-	(*FilesStatFSStatRequest)(nil),          // 65: exact.v1.FilesStatFSStatRequest
-	(*FilesStatFSStatResponse)(nil),         // 66: exact.v1.FilesStatFSStatResponse
-	(*FilesSubFSSubRequest)(nil),            // 67: exact.v1.FilesSubFSSubRequest
-	(*FilesSubFSSubResponse)(nil),           // 68: exact.v1.FilesSubFSSubResponse
-	nil,                                     // 69: exact.v1.Doc.AllowedEntry
-	nil,                                     // 70: exact.v1.Any.MapValueEntry
-	nil,                                     // 71: exact.v1.Error.FieldsEntry
-	nil,                                     // 72: exact.v1.ScanRequest.LabelsEntry
-	nil,                                     // 73: exact.v1.ScanResponse.LabelsAfterEntry
-	(*timestamppb.Timestamp)(nil),           // 74: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),             // 75: google.protobuf.Duration
-	(*gopluginpb.ServiceHandle)(nil),        // 76: goplugin.v1.ServiceHandle
-	(*gopluginpb.WriterHandle)(nil),         // 77: goplugin.v1.WriterHandle
-	(*gopluginpb.ReaderHandle)(nil),         // 78: goplugin.v1.ReaderHandle
+	(*PointRequest)(nil),                    // 44: exact.v1.PointRequest
+	(*PointResponse)(nil),                   // 45: exact.v1.PointResponse
+	(*Shelf)(nil),                           // 46: exact.v1.Shelf
+	(*SquareArray)(nil),                     // 47: exact.v1.SquareArray
+	(*Parts)(nil),                           // 48: exact.v1.Parts
+	(*SquareList)(nil),                      // 49: exact.v1.SquareList
+	(*SubjectCloserCloseRequest)(nil),       // 50: exact.v1.SubjectCloserCloseRequest
+	(*SubjectCloserCloseResponse)(nil),      // 51: exact.v1.SubjectCloserCloseResponse
+	(*FilesOpenRequest)(nil),                // 52: exact.v1.FilesOpenRequest
+	(*FilesOpenResponse)(nil),               // 53: exact.v1.FilesOpenResponse
+	(*FileStatRequest)(nil),                 // 54: exact.v1.FileStatRequest
+	(*FileStatResponse)(nil),                // 55: exact.v1.FileStatResponse
+	(*FileReadRequest)(nil),                 // 56: exact.v1.FileReadRequest
+	(*FileReadResponse)(nil),                // 57: exact.v1.FileReadResponse
+	(*FileCloseRequest2)(nil),               // 58: exact.v1.FileCloseRequest2
+	(*FileCloseResponse2)(nil),              // 59: exact.v1.FileCloseResponse2
+	(*FileReadDirFileReadDirRequest)(nil),   // 60: exact.v1.FileReadDirFileReadDirRequest
+	(*FileReadDirFileReadDirResponse)(nil),  // 61: exact.v1.FileReadDirFileReadDirResponse
+	(*DirEntry)(nil),                        // 62: exact.v1.DirEntry
+	(*FilesGlobFSGlobRequest)(nil),          // 63: exact.v1.FilesGlobFSGlobRequest
+	(*FilesGlobFSGlobResponse)(nil),         // 64: exact.v1.FilesGlobFSGlobResponse
+	(*FilesReadDirFSReadDirRequest)(nil),    // 65: exact.v1.FilesReadDirFSReadDirRequest
+	(*FilesReadDirFSReadDirResponse)(nil),   // 66: exact.v1.FilesReadDirFSReadDirResponse
+	(*FilesReadFileFSReadFileRequest)(nil),  // 67: exact.v1.FilesReadFileFSReadFileRequest
+	(*FilesReadFileFSReadFileResponse)(nil), // 68: exact.v1.FilesReadFileFSReadFileResponse
+	(*FilesReadLinkFSReadLinkRequest)(nil),  // 69: exact.v1.FilesReadLinkFSReadLinkRequest
+	(*FilesReadLinkFSReadLinkResponse)(nil), // 70: exact.v1.FilesReadLinkFSReadLinkResponse
+	(*FilesReadLinkFSLstatRequest)(nil),     // 71: exact.v1.FilesReadLinkFSLstatRequest
+	(*FilesReadLinkFSLstatResponse)(nil),    // 72: exact.v1.FilesReadLinkFSLstatResponse
+	(*FilesStatFSStatRequest)(nil),          // 73: exact.v1.FilesStatFSStatRequest
+	(*FilesStatFSStatResponse)(nil),         // 74: exact.v1.FilesStatFSStatResponse
+	(*FilesSubFSSubRequest)(nil),            // 75: exact.v1.FilesSubFSSubRequest
+	(*FilesSubFSSubResponse)(nil),           // 76: exact.v1.FilesSubFSSubResponse
+	(*FilesCloserCloseRequest)(nil),         // 77: exact.v1.FilesCloserCloseRequest
+	(*FilesCloserCloseResponse)(nil),        // 78: exact.v1.FilesCloserCloseResponse
+	nil,                                     // 79: exact.v1.Doc.AllowedEntry
+	nil,                                     // 80: exact.v1.Any.MapValueEntry
+	nil,                                     // 81: exact.v1.Error.FieldsEntry
+	nil,                                     // 82: exact.v1.ScanRequest.LabelsEntry
+	nil,                                     // 83: exact.v1.ScanResponse.LabelsAfterEntry
+	(*timestamppb.Timestamp)(nil),           // 84: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),             // 85: google.protobuf.Duration
+	(*gopluginpb.ServiceHandle)(nil),        // 86: goplugin.v1.ServiceHandle
+	(*gopluginpb.WriterHandle)(nil),         // 87: goplugin.v1.WriterHandle
+	(*gopluginpb.ReaderHandle)(nil),         // 88: goplugin.v1.ReaderHandle
 }
 var file_exact_v1_exact_proto_depIdxs = []int32{
 	2,   // 0: exact.v1.EditRequest.doc:type_name -> exact.v1.Doc
 	2,   // 1: exact.v1.EditResponse.result:type_name -> exact.v1.Doc
 	9,   // 2: exact.v1.EditResponse.error:type_name -> exact.v1.Error
 	2,   // 3: exact.v1.EditResponse.doc_after:type_name -> exact.v1.Doc
-	69,  // 4: exact.v1.Doc.allowed:type_name -> exact.v1.Doc.AllowedEntry
+	79,  // 4: exact.v1.Doc.allowed:type_name -> exact.v1.Doc.AllowedEntry
 	2,   // 5: exact.v1.Doc.next:type_name -> exact.v1.Doc
 	2,   // 6: exact.v1.Doc.parts:type_name -> exact.v1.Doc
 	3,   // 7: exact.v1.Doc.due:type_name -> exact.v1.Time
 	4,   // 8: exact.v1.Doc.info:type_name -> exact.v1.FileInfo
-	74,  // 9: exact.v1.Time.instant:type_name -> google.protobuf.Timestamp
+	84,  // 9: exact.v1.Time.instant:type_name -> google.protobuf.Timestamp
 	3,   // 10: exact.v1.FileInfo.mod_time:type_name -> exact.v1.Time
 	5,   // 11: exact.v1.FileInfo.sys:type_name -> exact.v1.Any
-	75,  // 12: exact.v1.Any.duration_value:type_name -> google.protobuf.Duration
+	85,  // 12: exact.v1.Any.duration_value:type_name -> google.protobuf.Duration
 	3,   // 13: exact.v1.Any.time_value:type_name -> exact.v1.Time
 	7,   // 14: exact.v1.Any.complex_value:type_name -> exact.v1.Complex
 	5,   // 15: exact.v1.Any.list_value:type_name -> exact.v1.Any
-	70,  // 16: exact.v1.Any.map_value:type_name -> exact.v1.Any.MapValueEntry
+	80,  // 16: exact.v1.Any.map_value:type_name -> exact.v1.Any.MapValueEntry
 	6,   // 17: exact.v1.Any.entries_value:type_name -> exact.v1.AnyItem
 	8,   // 18: exact.v1.Any.exact_square:type_name -> exact.v1.Square
 	5,   // 19: exact.v1.AnyItem.key:type_name -> exact.v1.Any
 	5,   // 20: exact.v1.AnyItem.value:type_name -> exact.v1.Any
-	71,  // 21: exact.v1.Error.fields:type_name -> exact.v1.Error.FieldsEntry
+	81,  // 21: exact.v1.Error.fields:type_name -> exact.v1.Error.FieldsEntry
 	9,   // 22: exact.v1.Error.wraps:type_name -> exact.v1.Error
 	10,  // 23: exact.v1.Error.value:type_name -> exact.v1.ErrorValue
 	11,  // 24: exact.v1.ErrorValue.exact_quota_error:type_name -> exact.v1.QuotaError
 	9,   // 25: exact.v1.QuotaError.cause:type_name -> exact.v1.Error
 	9,   // 26: exact.v1.SealResponse.error:type_name -> exact.v1.Error
 	5,   // 27: exact.v1.ScanRequest.row:type_name -> exact.v1.Any
-	72,  // 28: exact.v1.ScanRequest.labels:type_name -> exact.v1.ScanRequest.LabelsEntry
+	82,  // 28: exact.v1.ScanRequest.labels:type_name -> exact.v1.ScanRequest.LabelsEntry
 	9,   // 29: exact.v1.ScanResponse.error:type_name -> exact.v1.Error
 	5,   // 30: exact.v1.ScanResponse.row_after:type_name -> exact.v1.Any
-	73,  // 31: exact.v1.ScanResponse.labels_after:type_name -> exact.v1.ScanResponse.LabelsAfterEntry
+	83,  // 31: exact.v1.ScanResponse.labels_after:type_name -> exact.v1.ScanResponse.LabelsAfterEntry
 	5,   // 32: exact.v1.HoldRequest.value:type_name -> exact.v1.Any
 	5,   // 33: exact.v1.HoldResponse.result:type_name -> exact.v1.Any
 	9,   // 34: exact.v1.HoldResponse.error:type_name -> exact.v1.Error
 	20,  // 35: exact.v1.DrawRequest.shape:type_name -> exact.v1.ShapeValue
 	20,  // 36: exact.v1.DrawResponse.result:type_name -> exact.v1.ShapeValue
 	9,   // 37: exact.v1.DrawResponse.error:type_name -> exact.v1.Error
-	76,  // 38: exact.v1.ShapeValue.handle:type_name -> goplugin.v1.ServiceHandle
+	86,  // 38: exact.v1.ShapeValue.handle:type_name -> goplugin.v1.ServiceHandle
 	5,   // 39: exact.v1.ShapeValue.value:type_name -> exact.v1.Any
 	9,   // 40: exact.v1.ShapeAreaResponse.error:type_name -> exact.v1.Error
 	9,   // 41: exact.v1.CountResponse.error:type_name -> exact.v1.Error
-	77,  // 42: exact.v1.CreateResponse.result:type_name -> goplugin.v1.WriterHandle
+	87,  // 42: exact.v1.CreateResponse.result:type_name -> goplugin.v1.WriterHandle
 	9,   // 43: exact.v1.CreateResponse.error:type_name -> exact.v1.Error
-	76,  // 44: exact.v1.CreateResponse.go_context:type_name -> goplugin.v1.ServiceHandle
-	76,  // 45: exact.v1.OpenResponse.result:type_name -> goplugin.v1.ServiceHandle
+	86,  // 44: exact.v1.CreateResponse.go_context:type_name -> goplugin.v1.ServiceHandle
+	86,  // 45: exact.v1.OpenResponse.result:type_name -> goplugin.v1.ServiceHandle
 	9,   // 46: exact.v1.OpenResponse.error:type_name -> exact.v1.Error
 	9,   // 47: exact.v1.FileNameResponse.error:type_name -> exact.v1.Error
 	9,   // 48: exact.v1.FileCloseResponse.error:type_name -> exact.v1.Error
 	9,   // 49: exact.v1.FileSyncerSyncResponse.error:type_name -> exact.v1.Error
-	78,  // 50: exact.v1.PassRequest.r:type_name -> goplugin.v1.ReaderHandle
-	78,  // 51: exact.v1.PassResponse.result:type_name -> goplugin.v1.ReaderHandle
+	88,  // 50: exact.v1.PassRequest.r:type_name -> goplugin.v1.ReaderHandle
+	88,  // 51: exact.v1.PassResponse.result:type_name -> goplugin.v1.ReaderHandle
 	9,   // 52: exact.v1.PassResponse.error:type_name -> exact.v1.Error
 	39,  // 53: exact.v1.PagesResponse.result:type_name -> exact.v1.Page
 	9,   // 54: exact.v1.PagesResponse.error:type_name -> exact.v1.Error
-	76,  // 55: exact.v1.FuncsResponse.result:type_name -> goplugin.v1.ServiceHandle
+	86,  // 55: exact.v1.FuncsResponse.result:type_name -> goplugin.v1.ServiceHandle
 	9,   // 56: exact.v1.FuncsResponse.error:type_name -> exact.v1.Error
 	9,   // 57: exact.v1.FuncsResultFuncResponse.error:type_name -> exact.v1.Error
-	76,  // 58: exact.v1.FilesOpenResponse.result:type_name -> goplugin.v1.ServiceHandle
-	9,   // 59: exact.v1.FilesOpenResponse.error:type_name -> exact.v1.Error
-	4,   // 60: exact.v1.FileStatResponse.result:type_name -> exact.v1.FileInfo
-	9,   // 61: exact.v1.FileStatResponse.error:type_name -> exact.v1.Error
-	9,   // 62: exact.v1.FileReadResponse.error:type_name -> exact.v1.Error
-	9,   // 63: exact.v1.FileCloseResponse2.error:type_name -> exact.v1.Error
-	54,  // 64: exact.v1.FileReadDirFileReadDirResponse.result:type_name -> exact.v1.DirEntry
-	9,   // 65: exact.v1.FileReadDirFileReadDirResponse.error:type_name -> exact.v1.Error
-	4,   // 66: exact.v1.DirEntry.info:type_name -> exact.v1.FileInfo
-	9,   // 67: exact.v1.DirEntry.info_error:type_name -> exact.v1.Error
-	9,   // 68: exact.v1.FilesGlobFSGlobResponse.error:type_name -> exact.v1.Error
-	54,  // 69: exact.v1.FilesReadDirFSReadDirResponse.result:type_name -> exact.v1.DirEntry
-	9,   // 70: exact.v1.FilesReadDirFSReadDirResponse.error:type_name -> exact.v1.Error
-	9,   // 71: exact.v1.FilesReadFileFSReadFileResponse.error:type_name -> exact.v1.Error
-	9,   // 72: exact.v1.FilesReadLinkFSReadLinkResponse.error:type_name -> exact.v1.Error
-	4,   // 73: exact.v1.FilesReadLinkFSLstatResponse.result:type_name -> exact.v1.FileInfo
-	9,   // 74: exact.v1.FilesReadLinkFSLstatResponse.error:type_name -> exact.v1.Error
-	4,   // 75: exact.v1.FilesStatFSStatResponse.result:type_name -> exact.v1.FileInfo
-	9,   // 76: exact.v1.FilesStatFSStatResponse.error:type_name -> exact.v1.Error
-	76,  // 77: exact.v1.FilesSubFSSubResponse.result:type_name -> goplugin.v1.ServiceHandle
-	9,   // 78: exact.v1.FilesSubFSSubResponse.error:type_name -> exact.v1.Error
-	5,   // 79: exact.v1.Any.MapValueEntry.value:type_name -> exact.v1.Any
-	0,   // 80: exact.v1.Subject.Edit:input_type -> exact.v1.EditRequest
-	12,  // 81: exact.v1.Subject.Seal:input_type -> exact.v1.SealRequest
-	14,  // 82: exact.v1.Subject.Scan:input_type -> exact.v1.ScanRequest
-	16,  // 83: exact.v1.Subject.Hold:input_type -> exact.v1.HoldRequest
-	18,  // 84: exact.v1.Subject.Draw:input_type -> exact.v1.DrawRequest
-	23,  // 85: exact.v1.Subject.Count:input_type -> exact.v1.CountRequest
-	25,  // 86: exact.v1.Subject.Create:input_type -> exact.v1.CreateRequest
-	27,  // 87: exact.v1.Subject.Open:input_type -> exact.v1.OpenRequest
-	35,  // 88: exact.v1.Subject.Pass:input_type -> exact.v1.PassRequest
-	37,  // 89: exact.v1.Subject.Pages:input_type -> exact.v1.PagesRequest
-	40,  // 90: exact.v1.Subject.Funcs:input_type -> exact.v1.FuncsRequest
-	44,  // 91: exact.v1.Files.Open:input_type -> exact.v1.FilesOpenRequest
-	21,  // 92: exact.v1.Shape.Area:input_type -> exact.v1.ShapeAreaRequest
-	29,  // 93: exact.v1.File.Name:input_type -> exact.v1.FileNameRequest
-	31,  // 94: exact.v1.File.Close:input_type -> exact.v1.FileCloseRequest
-	33,  // 95: exact.v1.FileSyncer.Sync:input_type -> exact.v1.FileSyncerSyncRequest
-	42,  // 96: exact.v1.FuncsResultFunc.Call:input_type -> exact.v1.FuncsResultFuncRequest
-	46,  // 97: exact.v1.File2.Stat:input_type -> exact.v1.FileStatRequest
-	48,  // 98: exact.v1.File2.Read:input_type -> exact.v1.FileReadRequest
-	50,  // 99: exact.v1.File2.Close:input_type -> exact.v1.FileCloseRequest2
-	52,  // 100: exact.v1.File2ReadDirFile.ReadDir:input_type -> exact.v1.FileReadDirFileReadDirRequest
-	55,  // 101: exact.v1.FilesGlobFS.Glob:input_type -> exact.v1.FilesGlobFSGlobRequest
-	57,  // 102: exact.v1.FilesReadDirFS.ReadDir:input_type -> exact.v1.FilesReadDirFSReadDirRequest
-	59,  // 103: exact.v1.FilesReadFileFS.ReadFile:input_type -> exact.v1.FilesReadFileFSReadFileRequest
-	61,  // 104: exact.v1.FilesReadLinkFS.ReadLink:input_type -> exact.v1.FilesReadLinkFSReadLinkRequest
-	63,  // 105: exact.v1.FilesReadLinkFS.Lstat:input_type -> exact.v1.FilesReadLinkFSLstatRequest
-	65,  // 106: exact.v1.FilesStatFS.Stat:input_type -> exact.v1.FilesStatFSStatRequest
-	67,  // 107: exact.v1.FilesSubFS.Sub:input_type -> exact.v1.FilesSubFSSubRequest
-	1,   // 108: exact.v1.Subject.Edit:output_type -> exact.v1.EditResponse
-	13,  // 109: exact.v1.Subject.Seal:output_type -> exact.v1.SealResponse
-	15,  // 110: exact.v1.Subject.Scan:output_type -> exact.v1.ScanResponse
-	17,  // 111: exact.v1.Subject.Hold:output_type -> exact.v1.HoldResponse
-	19,  // 112: exact.v1.Subject.Draw:output_type -> exact.v1.DrawResponse
-	24,  // 113: exact.v1.Subject.Count:output_type -> exact.v1.CountResponse
-	26,  // 114: exact.v1.Subject.Create:output_type -> exact.v1.CreateResponse
-	28,  // 115: exact.v1.Subject.Open:output_type -> exact.v1.OpenResponse
-	36,  // 116: exact.v1.Subject.Pass:output_type -> exact.v1.PassResponse
-	38,  // 117: exact.v1.Subject.Pages:output_type -> exact.v1.PagesResponse
-	41,  // 118: exact.v1.Subject.Funcs:output_type -> exact.v1.FuncsResponse
-	45,  // 119: exact.v1.Files.Open:output_type -> exact.v1.FilesOpenResponse
-	22,  // 120: exact.v1.Shape.Area:output_type -> exact.v1.ShapeAreaResponse
-	30,  // 121: exact.v1.File.Name:output_type -> exact.v1.FileNameResponse
-	32,  // 122: exact.v1.File.Close:output_type -> exact.v1.FileCloseResponse
-	34,  // 123: exact.v1.FileSyncer.Sync:output_type -> exact.v1.FileSyncerSyncResponse
-	43,  // 124: exact.v1.FuncsResultFunc.Call:output_type -> exact.v1.FuncsResultFuncResponse
-	47,  // 125: exact.v1.File2.Stat:output_type -> exact.v1.FileStatResponse
-	49,  // 126: exact.v1.File2.Read:output_type -> exact.v1.FileReadResponse
-	51,  // 127: exact.v1.File2.Close:output_type -> exact.v1.FileCloseResponse2
-	53,  // 128: exact.v1.File2ReadDirFile.ReadDir:output_type -> exact.v1.FileReadDirFileReadDirResponse
-	56,  // 129: exact.v1.FilesGlobFS.Glob:output_type -> exact.v1.FilesGlobFSGlobResponse
-	58,  // 130: exact.v1.FilesReadDirFS.ReadDir:output_type -> exact.v1.FilesReadDirFSReadDirResponse
-	60,  // 131: exact.v1.FilesReadFileFS.ReadFile:output_type -> exact.v1.FilesReadFileFSReadFileResponse
-	62,  // 132: exact.v1.FilesReadLinkFS.ReadLink:output_type -> exact.v1.FilesReadLinkFSReadLinkResponse
-	64,  // 133: exact.v1.FilesReadLinkFS.Lstat:output_type -> exact.v1.FilesReadLinkFSLstatResponse
-	66,  // 134: exact.v1.FilesStatFS.Stat:output_type -> exact.v1.FilesStatFSStatResponse
-	68,  // 135: exact.v1.FilesSubFS.Sub:output_type -> exact.v1.FilesSubFSSubResponse
-	108, // [108:136] is the sub-list for method output_type
-	80,  // [80:108] is the sub-list for method input_type
-	80,  // [80:80] is the sub-list for extension type_name
-	80,  // [80:80] is the sub-list for extension extendee
-	0,   // [0:80] is the sub-list for field type_name
+	46,  // 58: exact.v1.PointRequest.shelf:type_name -> exact.v1.Shelf
+	48,  // 59: exact.v1.PointResponse.result:type_name -> exact.v1.Parts
+	9,   // 60: exact.v1.PointResponse.error:type_name -> exact.v1.Error
+	46,  // 61: exact.v1.PointResponse.shelf_after:type_name -> exact.v1.Shelf
+	47,  // 62: exact.v1.Shelf.grid:type_name -> exact.v1.SquareArray
+	8,   // 63: exact.v1.Shelf.rows:type_name -> exact.v1.Square
+	8,   // 64: exact.v1.Shelf.current:type_name -> exact.v1.Square
+	8,   // 65: exact.v1.SquareArray.values:type_name -> exact.v1.Square
+	8,   // 66: exact.v1.Parts.line:type_name -> exact.v1.Square
+	49,  // 67: exact.v1.Parts.rows:type_name -> exact.v1.SquareList
+	8,   // 68: exact.v1.SquareList.values:type_name -> exact.v1.Square
+	9,   // 69: exact.v1.SubjectCloserCloseResponse.error:type_name -> exact.v1.Error
+	86,  // 70: exact.v1.FilesOpenResponse.result:type_name -> goplugin.v1.ServiceHandle
+	9,   // 71: exact.v1.FilesOpenResponse.error:type_name -> exact.v1.Error
+	4,   // 72: exact.v1.FileStatResponse.result:type_name -> exact.v1.FileInfo
+	9,   // 73: exact.v1.FileStatResponse.error:type_name -> exact.v1.Error
+	9,   // 74: exact.v1.FileReadResponse.error:type_name -> exact.v1.Error
+	9,   // 75: exact.v1.FileCloseResponse2.error:type_name -> exact.v1.Error
+	62,  // 76: exact.v1.FileReadDirFileReadDirResponse.result:type_name -> exact.v1.DirEntry
+	9,   // 77: exact.v1.FileReadDirFileReadDirResponse.error:type_name -> exact.v1.Error
+	4,   // 78: exact.v1.DirEntry.info:type_name -> exact.v1.FileInfo
+	9,   // 79: exact.v1.DirEntry.info_error:type_name -> exact.v1.Error
+	9,   // 80: exact.v1.FilesGlobFSGlobResponse.error:type_name -> exact.v1.Error
+	62,  // 81: exact.v1.FilesReadDirFSReadDirResponse.result:type_name -> exact.v1.DirEntry
+	9,   // 82: exact.v1.FilesReadDirFSReadDirResponse.error:type_name -> exact.v1.Error
+	9,   // 83: exact.v1.FilesReadFileFSReadFileResponse.error:type_name -> exact.v1.Error
+	9,   // 84: exact.v1.FilesReadLinkFSReadLinkResponse.error:type_name -> exact.v1.Error
+	4,   // 85: exact.v1.FilesReadLinkFSLstatResponse.result:type_name -> exact.v1.FileInfo
+	9,   // 86: exact.v1.FilesReadLinkFSLstatResponse.error:type_name -> exact.v1.Error
+	4,   // 87: exact.v1.FilesStatFSStatResponse.result:type_name -> exact.v1.FileInfo
+	9,   // 88: exact.v1.FilesStatFSStatResponse.error:type_name -> exact.v1.Error
+	86,  // 89: exact.v1.FilesSubFSSubResponse.result:type_name -> goplugin.v1.ServiceHandle
+	9,   // 90: exact.v1.FilesSubFSSubResponse.error:type_name -> exact.v1.Error
+	9,   // 91: exact.v1.FilesCloserCloseResponse.error:type_name -> exact.v1.Error
+	5,   // 92: exact.v1.Any.MapValueEntry.value:type_name -> exact.v1.Any
+	0,   // 93: exact.v1.Subject.Edit:input_type -> exact.v1.EditRequest
+	12,  // 94: exact.v1.Subject.Seal:input_type -> exact.v1.SealRequest
+	14,  // 95: exact.v1.Subject.Scan:input_type -> exact.v1.ScanRequest
+	16,  // 96: exact.v1.Subject.Hold:input_type -> exact.v1.HoldRequest
+	18,  // 97: exact.v1.Subject.Draw:input_type -> exact.v1.DrawRequest
+	23,  // 98: exact.v1.Subject.Count:input_type -> exact.v1.CountRequest
+	25,  // 99: exact.v1.Subject.Create:input_type -> exact.v1.CreateRequest
+	27,  // 100: exact.v1.Subject.Open:input_type -> exact.v1.OpenRequest
+	35,  // 101: exact.v1.Subject.Pass:input_type -> exact.v1.PassRequest
+	37,  // 102: exact.v1.Subject.Pages:input_type -> exact.v1.PagesRequest
+	40,  // 103: exact.v1.Subject.Funcs:input_type -> exact.v1.FuncsRequest
+	44,  // 104: exact.v1.Subject.Point:input_type -> exact.v1.PointRequest
+	52,  // 105: exact.v1.Files.Open:input_type -> exact.v1.FilesOpenRequest
+	21,  // 106: exact.v1.Shape.Area:input_type -> exact.v1.ShapeAreaRequest
+	29,  // 107: exact.v1.File.Name:input_type -> exact.v1.FileNameRequest
+	31,  // 108: exact.v1.File.Close:input_type -> exact.v1.FileCloseRequest
+	33,  // 109: exact.v1.FileSyncer.Sync:input_type -> exact.v1.FileSyncerSyncRequest
+	42,  // 110: exact.v1.FuncsResultFunc.Call:input_type -> exact.v1.FuncsResultFuncRequest
+	50,  // 111: exact.v1.SubjectCloser.Close:input_type -> exact.v1.SubjectCloserCloseRequest
+	54,  // 112: exact.v1.File2.Stat:input_type -> exact.v1.FileStatRequest
+	56,  // 113: exact.v1.File2.Read:input_type -> exact.v1.FileReadRequest
+	58,  // 114: exact.v1.File2.Close:input_type -> exact.v1.FileCloseRequest2
+	60,  // 115: exact.v1.File2ReadDirFile.ReadDir:input_type -> exact.v1.FileReadDirFileReadDirRequest
+	63,  // 116: exact.v1.FilesGlobFS.Glob:input_type -> exact.v1.FilesGlobFSGlobRequest
+	65,  // 117: exact.v1.FilesReadDirFS.ReadDir:input_type -> exact.v1.FilesReadDirFSReadDirRequest
+	67,  // 118: exact.v1.FilesReadFileFS.ReadFile:input_type -> exact.v1.FilesReadFileFSReadFileRequest
+	69,  // 119: exact.v1.FilesReadLinkFS.ReadLink:input_type -> exact.v1.FilesReadLinkFSReadLinkRequest
+	71,  // 120: exact.v1.FilesReadLinkFS.Lstat:input_type -> exact.v1.FilesReadLinkFSLstatRequest
+	73,  // 121: exact.v1.FilesStatFS.Stat:input_type -> exact.v1.FilesStatFSStatRequest
+	75,  // 122: exact.v1.FilesSubFS.Sub:input_type -> exact.v1.FilesSubFSSubRequest
+	77,  // 123: exact.v1.FilesCloser.Close:input_type -> exact.v1.FilesCloserCloseRequest
+	1,   // 124: exact.v1.Subject.Edit:output_type -> exact.v1.EditResponse
+	13,  // 125: exact.v1.Subject.Seal:output_type -> exact.v1.SealResponse
+	15,  // 126: exact.v1.Subject.Scan:output_type -> exact.v1.ScanResponse
+	17,  // 127: exact.v1.Subject.Hold:output_type -> exact.v1.HoldResponse
+	19,  // 128: exact.v1.Subject.Draw:output_type -> exact.v1.DrawResponse
+	24,  // 129: exact.v1.Subject.Count:output_type -> exact.v1.CountResponse
+	26,  // 130: exact.v1.Subject.Create:output_type -> exact.v1.CreateResponse
+	28,  // 131: exact.v1.Subject.Open:output_type -> exact.v1.OpenResponse
+	36,  // 132: exact.v1.Subject.Pass:output_type -> exact.v1.PassResponse
+	38,  // 133: exact.v1.Subject.Pages:output_type -> exact.v1.PagesResponse
+	41,  // 134: exact.v1.Subject.Funcs:output_type -> exact.v1.FuncsResponse
+	45,  // 135: exact.v1.Subject.Point:output_type -> exact.v1.PointResponse
+	53,  // 136: exact.v1.Files.Open:output_type -> exact.v1.FilesOpenResponse
+	22,  // 137: exact.v1.Shape.Area:output_type -> exact.v1.ShapeAreaResponse
+	30,  // 138: exact.v1.File.Name:output_type -> exact.v1.FileNameResponse
+	32,  // 139: exact.v1.File.Close:output_type -> exact.v1.FileCloseResponse
+	34,  // 140: exact.v1.FileSyncer.Sync:output_type -> exact.v1.FileSyncerSyncResponse
+	43,  // 141: exact.v1.FuncsResultFunc.Call:output_type -> exact.v1.FuncsResultFuncResponse
+	51,  // 142: exact.v1.SubjectCloser.Close:output_type -> exact.v1.SubjectCloserCloseResponse
+	55,  // 143: exact.v1.File2.Stat:output_type -> exact.v1.FileStatResponse
+	57,  // 144: exact.v1.File2.Read:output_type -> exact.v1.FileReadResponse
+	59,  // 145: exact.v1.File2.Close:output_type -> exact.v1.FileCloseResponse2
+	61,  // 146: exact.v1.File2ReadDirFile.ReadDir:output_type -> exact.v1.FileReadDirFileReadDirResponse
+	64,  // 147: exact.v1.FilesGlobFS.Glob:output_type -> exact.v1.FilesGlobFSGlobResponse
+	66,  // 148: exact.v1.FilesReadDirFS.ReadDir:output_type -> exact.v1.FilesReadDirFSReadDirResponse
+	68,  // 149: exact.v1.FilesReadFileFS.ReadFile:output_type -> exact.v1.FilesReadFileFSReadFileResponse
+	70,  // 150: exact.v1.FilesReadLinkFS.ReadLink:output_type -> exact.v1.FilesReadLinkFSReadLinkResponse
+	72,  // 151: exact.v1.FilesReadLinkFS.Lstat:output_type -> exact.v1.FilesReadLinkFSLstatResponse
+	74,  // 152: exact.v1.FilesStatFS.Stat:output_type -> exact.v1.FilesStatFSStatResponse
+	76,  // 153: exact.v1.FilesSubFS.Sub:output_type -> exact.v1.FilesSubFSSubResponse
+	78,  // 154: exact.v1.FilesCloser.Close:output_type -> exact.v1.FilesCloserCloseResponse
+	124, // [124:155] is the sub-list for method output_type
+	93,  // [93:124] is the sub-list for method input_type
+	93,  // [93:93] is the sub-list for extension type_name
+	93,  // [93:93] is the sub-list for extension extendee
+	0,   // [0:93] is the sub-list for field type_name
 }
 
 func init() { file_exact_v1_exact_proto_init() }
@@ -4764,28 +5410,34 @@ func file_exact_v1_exact_proto_init() {
 	file_exact_v1_exact_proto_msgTypes[38].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[41].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[43].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[44].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[45].OneofWrappers = []any{}
-	file_exact_v1_exact_proto_msgTypes[47].OneofWrappers = []any{}
-	file_exact_v1_exact_proto_msgTypes[49].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[46].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[48].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[51].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[53].OneofWrappers = []any{}
-	file_exact_v1_exact_proto_msgTypes[54].OneofWrappers = []any{}
-	file_exact_v1_exact_proto_msgTypes[56].OneofWrappers = []any{}
-	file_exact_v1_exact_proto_msgTypes[58].OneofWrappers = []any{}
-	file_exact_v1_exact_proto_msgTypes[60].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[55].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[57].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[59].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[61].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[62].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[64].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[66].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[68].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[70].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[72].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[74].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[76].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[78].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_exact_v1_exact_proto_rawDesc), len(file_exact_v1_exact_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   74,
+			NumMessages:   84,
 			NumExtensions: 0,
-			NumServices:   14,
+			NumServices:   16,
 		},
 		GoTypes:           file_exact_v1_exact_proto_goTypes,
 		DependencyIndexes: file_exact_v1_exact_proto_depIdxs,

@@ -42,6 +42,9 @@ var SubjectSpec = wrap.Register(wrapped, wrap.Service[exact.Subject]{
 		CookieKey:   "GOPLUGIN_COOKIE",
 		CookieValue: "exact",
 	},
+	Optional: []string{
+		"exact.v1.SubjectCloser",
+	},
 	Methods: []wrap.Method[exact.Subject]{
 		wrap.NewMethod[exact.Subject, EditRequest, EditResponse]("Edit", exact.Subject.Edit),
 		wrap.NewMethod[exact.Subject, SealRequest, SealResponse]("Seal", exact.Subject.Seal),
@@ -54,8 +57,9 @@ var SubjectSpec = wrap.Register(wrapped, wrap.Service[exact.Subject]{
 		wrap.NewMethod[exact.Subject, PassRequest, PassResponse]("Pass", exact.Subject.Pass),
 		wrap.NewMethod[exact.Subject, PagesRequest, PagesResponse]("Pages", exact.Subject.Pages),
 		wrap.NewMethod[exact.Subject, FuncsRequest, FuncsResponse]("Funcs", exact.Subject.Funcs),
+		wrap.NewMethod[exact.Subject, PointRequest, PointResponse]("Point", exact.Subject.Point),
 	},
-	NewClient: func(c *client) exact.Subject { return remoteSubject{c} },
+	NewClient: newSubjectProxy,
 })
 
 // ServeSubject runs this process as a plugin that serves impl. Call it from main.
@@ -139,6 +143,16 @@ func (c remoteSubject) Funcs(count int) (result []func() error, err error) {
 	return result, err
 }
 
+func (c remoteSubject) Point(shelf *exact.Shelf) (result exact.Parts, err error) {
+	c.client.Call("Point", &shelf, &result, &err)
+	return result, err
+}
+
+func (c remoteSubject) Close() (err error) {
+	c.client.Call("Close", &err)
+	return err
+}
+
 // FilesSpec describes [exact.Files] to the runtime: its handshake and its methods.
 // Host and plugin authenticate each other with mutual TLS by default.
 var FilesSpec = wrap.Register(wrapped, wrap.Service[exact.Files]{
@@ -157,6 +171,7 @@ var FilesSpec = wrap.Register(wrapped, wrap.Service[exact.Files]{
 		"exact.v1.FilesReadLinkFS",
 		"exact.v1.FilesStatFS",
 		"exact.v1.FilesSubFS",
+		"exact.v1.FilesCloser",
 	},
 	Methods: []wrap.Method[exact.Files]{
 		wrap.NewMethod[exact.Files, FilesOpenRequest, FilesOpenResponse]("Open", exact.Files.Open),
@@ -230,14 +245,22 @@ func (c remoteFiles) Sub(dir string) (result fs.FS, err error) {
 	return result, err
 }
 
+func (c remoteFiles) Close() (err error) {
+	c.client.Call("Close", &err)
+	return err
+}
+
 // This type crosses as a handle.
 var _ = wrap.Register(wrapped, wrap.Service[exact.Shape]{
 	Name:   "exact.v1.Shape",
 	Source: "exact/v1/exact.proto",
+	Optional: []string{
+		"goplugin.io.v1.Closer",
+	},
 	Methods: []wrap.Method[exact.Shape]{
 		wrap.NewMethod[exact.Shape, ShapeAreaRequest, ShapeAreaResponse]("Area", exact.Shape.Area),
 	},
-	NewClient: func(c *client) exact.Shape { return remoteShape{c} },
+	NewClient: newShapeProxy,
 })
 
 // remoteShape calls exact.v1.Shape in another process.
@@ -246,6 +269,11 @@ type remoteShape struct{ *client }
 func (c remoteShape) Area() (result int, err error) {
 	c.client.Call("Area", &result, &err)
 	return result, err
+}
+
+func (c remoteShape) Close() (err error) {
+	c.client.Call("Close", &err)
+	return err
 }
 
 // This type crosses as a handle.
@@ -295,6 +323,15 @@ var _ = wrap.Register(wrapped, wrap.Service[func() error]{
 	Source: "exact/v1/exact.proto",
 	Methods: []wrap.Method[func() error]{
 		wrap.NewMethod[func() error, FuncsResultFuncRequest, FuncsResultFuncResponse]("Call", nil),
+	},
+})
+
+// This type crosses as a handle.
+var _ = wrap.Register(wrapped, wrap.Service[io.Closer]{
+	Name:   "exact.v1.SubjectCloser",
+	Source: "exact/v1/exact.proto",
+	Methods: []wrap.Method[io.Closer]{
+		wrap.NewMethod[io.Closer, SubjectCloserCloseRequest, SubjectCloserCloseResponse]("Close", io.Closer.Close),
 	},
 })
 
@@ -472,10 +509,52 @@ var _ = wrap.Register(wrapped, wrap.Service[fs.SubFS]{
 	},
 })
 
+// This type crosses as a handle.
+var _ = wrap.Register(wrapped, wrap.Service[io.Closer]{
+	Name:   "exact.v1.FilesCloser",
+	Source: "exact/v1/exact.proto",
+	Methods: []wrap.Method[io.Closer]{
+		wrap.NewMethod[io.Closer, FilesCloserCloseRequest, FilesCloserCloseResponse]("Close", io.Closer.Close),
+	},
+})
+
+// newSubjectProxy returns a proxy that has the optional interfaces of its value, and no others.
+// Go cannot make a type while it runs, so there is one for each combination.
+func newSubjectProxy(c *client) exact.Subject {
+	switch has := c.Optional(); {
+	case has&0x1 == 0x1:
+		type with interface {
+			wrap.Proxy
+			exact.Subject
+			io.Closer
+		}
+		return struct{ with }{remoteSubject{c}}
+	default:
+		type with interface {
+			wrap.Proxy
+			exact.Subject
+		}
+		return struct{ with }{remoteSubject{c}}
+	}
+}
+
 // newFilesProxy returns a proxy that has the optional interfaces of its value, and no others.
 // Go cannot make a type while it runs, so there is one for each combination.
 func newFilesProxy(c *client) exact.Files {
 	switch has := c.Optional(); {
+	case has&0x7f == 0x7f:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.GlobFS
+			fs.ReadDirFS
+			fs.ReadFileFS
+			fs.ReadLinkFS
+			fs.StatFS
+			fs.SubFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
 	case has&0x3f == 0x3f:
 		type with interface {
 			wrap.Proxy
@@ -486,6 +565,78 @@ func newFilesProxy(c *client) exact.Files {
 			fs.ReadLinkFS
 			fs.StatFS
 			fs.SubFS
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x5f == 0x5f:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.GlobFS
+			fs.ReadDirFS
+			fs.ReadFileFS
+			fs.ReadLinkFS
+			fs.StatFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x6f == 0x6f:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.GlobFS
+			fs.ReadDirFS
+			fs.ReadFileFS
+			fs.ReadLinkFS
+			fs.SubFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x77 == 0x77:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.GlobFS
+			fs.ReadDirFS
+			fs.ReadFileFS
+			fs.StatFS
+			fs.SubFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x7b == 0x7b:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.GlobFS
+			fs.ReadDirFS
+			fs.ReadLinkFS
+			fs.StatFS
+			fs.SubFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x7d == 0x7d:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.GlobFS
+			fs.ReadFileFS
+			fs.ReadLinkFS
+			fs.StatFS
+			fs.SubFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x7e == 0x7e:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.ReadDirFS
+			fs.ReadFileFS
+			fs.ReadLinkFS
+			fs.StatFS
+			fs.SubFS
+			io.Closer
 		}
 		return struct{ with }{remoteFiles{c}}
 	case has&0x1f == 0x1f:
@@ -552,6 +703,171 @@ func newFilesProxy(c *client) exact.Files {
 			fs.ReadLinkFS
 			fs.StatFS
 			fs.SubFS
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x4f == 0x4f:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.GlobFS
+			fs.ReadDirFS
+			fs.ReadFileFS
+			fs.ReadLinkFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x57 == 0x57:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.GlobFS
+			fs.ReadDirFS
+			fs.ReadFileFS
+			fs.StatFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x5b == 0x5b:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.GlobFS
+			fs.ReadDirFS
+			fs.ReadLinkFS
+			fs.StatFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x5d == 0x5d:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.GlobFS
+			fs.ReadFileFS
+			fs.ReadLinkFS
+			fs.StatFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x5e == 0x5e:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.ReadDirFS
+			fs.ReadFileFS
+			fs.ReadLinkFS
+			fs.StatFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x67 == 0x67:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.GlobFS
+			fs.ReadDirFS
+			fs.ReadFileFS
+			fs.SubFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x6b == 0x6b:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.GlobFS
+			fs.ReadDirFS
+			fs.ReadLinkFS
+			fs.SubFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x6d == 0x6d:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.GlobFS
+			fs.ReadFileFS
+			fs.ReadLinkFS
+			fs.SubFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x6e == 0x6e:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.ReadDirFS
+			fs.ReadFileFS
+			fs.ReadLinkFS
+			fs.SubFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x73 == 0x73:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.GlobFS
+			fs.ReadDirFS
+			fs.StatFS
+			fs.SubFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x75 == 0x75:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.GlobFS
+			fs.ReadFileFS
+			fs.StatFS
+			fs.SubFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x76 == 0x76:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.ReadDirFS
+			fs.ReadFileFS
+			fs.StatFS
+			fs.SubFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x79 == 0x79:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.GlobFS
+			fs.ReadLinkFS
+			fs.StatFS
+			fs.SubFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x7a == 0x7a:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.ReadDirFS
+			fs.ReadLinkFS
+			fs.StatFS
+			fs.SubFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x7c == 0x7c:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.ReadFileFS
+			fs.ReadLinkFS
+			fs.StatFS
+			fs.SubFS
+			io.Closer
 		}
 		return struct{ with }{remoteFiles{c}}
 	case has&0xf == 0xf:
@@ -702,6 +1018,206 @@ func newFilesProxy(c *client) exact.Files {
 			fs.ReadLinkFS
 			fs.StatFS
 			fs.SubFS
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x47 == 0x47:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.GlobFS
+			fs.ReadDirFS
+			fs.ReadFileFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x4b == 0x4b:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.GlobFS
+			fs.ReadDirFS
+			fs.ReadLinkFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x4d == 0x4d:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.GlobFS
+			fs.ReadFileFS
+			fs.ReadLinkFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x4e == 0x4e:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.ReadDirFS
+			fs.ReadFileFS
+			fs.ReadLinkFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x53 == 0x53:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.GlobFS
+			fs.ReadDirFS
+			fs.StatFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x55 == 0x55:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.GlobFS
+			fs.ReadFileFS
+			fs.StatFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x56 == 0x56:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.ReadDirFS
+			fs.ReadFileFS
+			fs.StatFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x59 == 0x59:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.GlobFS
+			fs.ReadLinkFS
+			fs.StatFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x5a == 0x5a:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.ReadDirFS
+			fs.ReadLinkFS
+			fs.StatFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x5c == 0x5c:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.ReadFileFS
+			fs.ReadLinkFS
+			fs.StatFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x63 == 0x63:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.GlobFS
+			fs.ReadDirFS
+			fs.SubFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x65 == 0x65:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.GlobFS
+			fs.ReadFileFS
+			fs.SubFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x66 == 0x66:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.ReadDirFS
+			fs.ReadFileFS
+			fs.SubFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x69 == 0x69:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.GlobFS
+			fs.ReadLinkFS
+			fs.SubFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x6a == 0x6a:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.ReadDirFS
+			fs.ReadLinkFS
+			fs.SubFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x6c == 0x6c:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.ReadFileFS
+			fs.ReadLinkFS
+			fs.SubFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x71 == 0x71:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.GlobFS
+			fs.StatFS
+			fs.SubFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x72 == 0x72:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.ReadDirFS
+			fs.StatFS
+			fs.SubFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x74 == 0x74:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.ReadFileFS
+			fs.StatFS
+			fs.SubFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x78 == 0x78:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.ReadLinkFS
+			fs.StatFS
+			fs.SubFS
+			io.Closer
 		}
 		return struct{ with }{remoteFiles{c}}
 	case has&0x7 == 0x7:
@@ -884,6 +1400,141 @@ func newFilesProxy(c *client) exact.Files {
 			fs.SubFS
 		}
 		return struct{ with }{remoteFiles{c}}
+	case has&0x43 == 0x43:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.GlobFS
+			fs.ReadDirFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x45 == 0x45:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.GlobFS
+			fs.ReadFileFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x46 == 0x46:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.ReadDirFS
+			fs.ReadFileFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x49 == 0x49:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.GlobFS
+			fs.ReadLinkFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x4a == 0x4a:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.ReadDirFS
+			fs.ReadLinkFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x4c == 0x4c:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.ReadFileFS
+			fs.ReadLinkFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x51 == 0x51:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.GlobFS
+			fs.StatFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x52 == 0x52:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.ReadDirFS
+			fs.StatFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x54 == 0x54:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.ReadFileFS
+			fs.StatFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x58 == 0x58:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.ReadLinkFS
+			fs.StatFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x61 == 0x61:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.GlobFS
+			fs.SubFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x62 == 0x62:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.ReadDirFS
+			fs.SubFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x64 == 0x64:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.ReadFileFS
+			fs.SubFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x68 == 0x68:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.ReadLinkFS
+			fs.SubFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x70 == 0x70:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.StatFS
+			fs.SubFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
 	case has&0x3 == 0x3:
 		type with interface {
 			wrap.Proxy
@@ -1004,6 +1655,54 @@ func newFilesProxy(c *client) exact.Files {
 			fs.SubFS
 		}
 		return struct{ with }{remoteFiles{c}}
+	case has&0x41 == 0x41:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.GlobFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x42 == 0x42:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.ReadDirFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x44 == 0x44:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.ReadFileFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x48 == 0x48:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.ReadLinkFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x50 == 0x50:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.StatFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
+	case has&0x60 == 0x60:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			fs.SubFS
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
 	case has&0x1 == 0x1:
 		type with interface {
 			wrap.Proxy
@@ -1046,12 +1745,39 @@ func newFilesProxy(c *client) exact.Files {
 			fs.SubFS
 		}
 		return struct{ with }{remoteFiles{c}}
+	case has&0x40 == 0x40:
+		type with interface {
+			wrap.Proxy
+			exact.Files
+			io.Closer
+		}
+		return struct{ with }{remoteFiles{c}}
 	default:
 		type with interface {
 			wrap.Proxy
 			exact.Files
 		}
 		return struct{ with }{remoteFiles{c}}
+	}
+}
+
+// newShapeProxy returns a proxy that has the optional interfaces of its value, and no others.
+// Go cannot make a type while it runs, so there is one for each combination.
+func newShapeProxy(c *client) exact.Shape {
+	switch has := c.Optional(); {
+	case has&0x1 == 0x1:
+		type with interface {
+			wrap.Proxy
+			exact.Shape
+			io.Closer
+		}
+		return struct{ with }{remoteShape{c}}
+	default:
+		type with interface {
+			wrap.Proxy
+			exact.Shape
+		}
+		return struct{ with }{remoteShape{c}}
 	}
 }
 
@@ -1177,6 +1903,32 @@ func newFile2Proxy(c *client) fs.File {
 			fs.ReadDirFile
 		}
 		return struct{ with }{remoteFile2{c}}
+	case has&0x141f == 0x141f:
+		type with interface {
+			wrap.Proxy
+			fs.File
+			io.Writer
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.WriterAt
+			io.StringWriter
+			fs.ReadDirFile
+		}
+		return struct{ with }{remoteFile2{c}}
+	case has&0x1437 == 0x1437:
+		type with interface {
+			wrap.Proxy
+			fs.File
+			io.Writer
+			io.Seeker
+			io.ReaderAt
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
+			fs.ReadDirFile
+		}
+		return struct{ with }{remoteFile2{c}}
 	case has&0x3f == 0x3f:
 		type with interface {
 			wrap.Proxy
@@ -1187,6 +1939,30 @@ func newFile2Proxy(c *client) fs.File {
 			io.WriterTo
 			io.WriterAt
 			io.ReaderFrom
+		}
+		return struct{ with }{remoteFile2{c}}
+	case has&0x41f == 0x41f:
+		type with interface {
+			wrap.Proxy
+			fs.File
+			io.Writer
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.WriterAt
+			io.StringWriter
+		}
+		return struct{ with }{remoteFile2{c}}
+	case has&0x437 == 0x437:
+		type with interface {
+			wrap.Proxy
+			fs.File
+			io.Writer
+			io.Seeker
+			io.ReaderAt
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
 		}
 		return struct{ with }{remoteFile2{c}}
 	case has&0x101f == 0x101f:
@@ -1712,6 +2488,26 @@ func newFile2Proxy(c *client) fs.File {
 			fs.ReadDirFile
 		}
 		return struct{ with }{remoteFile2{c}}
+	case has&0x1403 == 0x1403:
+		type with interface {
+			wrap.Proxy
+			fs.File
+			io.Writer
+			io.Seeker
+			io.StringWriter
+			fs.ReadDirFile
+		}
+		return struct{ with }{remoteFile2{c}}
+	case has&0x1421 == 0x1421:
+		type with interface {
+			wrap.Proxy
+			fs.File
+			io.Writer
+			io.ReaderFrom
+			io.StringWriter
+			fs.ReadDirFile
+		}
+		return struct{ with }{remoteFile2{c}}
 	case has&0x7 == 0x7:
 		type with interface {
 			wrap.Proxy
@@ -1811,6 +2607,24 @@ func newFile2Proxy(c *client) fs.File {
 			io.ReaderFrom
 		}
 		return struct{ with }{remoteFile2{c}}
+	case has&0x403 == 0x403:
+		type with interface {
+			wrap.Proxy
+			fs.File
+			io.Writer
+			io.Seeker
+			io.StringWriter
+		}
+		return struct{ with }{remoteFile2{c}}
+	case has&0x421 == 0x421:
+		type with interface {
+			wrap.Proxy
+			fs.File
+			io.Writer
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteFile2{c}}
 	case has&0x1003 == 0x1003:
 		type with interface {
 			wrap.Proxy
@@ -1883,6 +2697,33 @@ func newFile2Proxy(c *client) fs.File {
 			fs.ReadDirFile
 		}
 		return struct{ with }{remoteFile2{c}}
+	case has&0x1041 == 0x1041:
+		type with interface {
+			wrap.Proxy
+			fs.File
+			io.Writer
+			io.ByteReader
+			fs.ReadDirFile
+		}
+		return struct{ with }{remoteFile2{c}}
+	case has&0x1042 == 0x1042:
+		type with interface {
+			wrap.Proxy
+			fs.File
+			io.Seeker
+			io.ByteReader
+			fs.ReadDirFile
+		}
+		return struct{ with }{remoteFile2{c}}
+	case has&0x1048 == 0x1048:
+		type with interface {
+			wrap.Proxy
+			fs.File
+			io.WriterTo
+			io.ByteReader
+			fs.ReadDirFile
+		}
+		return struct{ with }{remoteFile2{c}}
 	case has&0x10c0 == 0x10c0:
 		type with interface {
 			wrap.Proxy
@@ -1907,6 +2748,15 @@ func newFile2Proxy(c *client) fs.File {
 			fs.File
 			io.RuneReader
 			io.RuneScanner
+			fs.ReadDirFile
+		}
+		return struct{ with }{remoteFile2{c}}
+	case has&0x1401 == 0x1401:
+		type with interface {
+			wrap.Proxy
+			fs.File
+			io.Writer
+			io.StringWriter
 			fs.ReadDirFile
 		}
 		return struct{ with }{remoteFile2{c}}
@@ -1983,6 +2833,30 @@ func newFile2Proxy(c *client) fs.File {
 			io.ReaderFrom
 		}
 		return struct{ with }{remoteFile2{c}}
+	case has&0x41 == 0x41:
+		type with interface {
+			wrap.Proxy
+			fs.File
+			io.Writer
+			io.ByteReader
+		}
+		return struct{ with }{remoteFile2{c}}
+	case has&0x42 == 0x42:
+		type with interface {
+			wrap.Proxy
+			fs.File
+			io.Seeker
+			io.ByteReader
+		}
+		return struct{ with }{remoteFile2{c}}
+	case has&0x48 == 0x48:
+		type with interface {
+			wrap.Proxy
+			fs.File
+			io.WriterTo
+			io.ByteReader
+		}
+		return struct{ with }{remoteFile2{c}}
 	case has&0xc0 == 0xc0:
 		type with interface {
 			wrap.Proxy
@@ -2005,6 +2879,14 @@ func newFile2Proxy(c *client) fs.File {
 			fs.File
 			io.RuneReader
 			io.RuneScanner
+		}
+		return struct{ with }{remoteFile2{c}}
+	case has&0x401 == 0x401:
+		type with interface {
+			wrap.Proxy
+			fs.File
+			io.Writer
+			io.StringWriter
 		}
 		return struct{ with }{remoteFile2{c}}
 	case has&0xc00 == 0xc00:

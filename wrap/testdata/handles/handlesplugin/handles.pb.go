@@ -1668,6 +1668,7 @@ func (x *BundlePruneFuncUnwantedFuncResponse) GetResult() bool {
 
 type ConnCloseRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	GoNotes       []byte                 `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1700,6 +1701,13 @@ func (x *ConnCloseRequest) ProtoReflect() protoreflect.Message {
 // Deprecated: Use ConnCloseRequest.ProtoReflect.Descriptor instead.
 func (*ConnCloseRequest) Descriptor() ([]byte, []int) {
 	return file_handles_v1_handles_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *ConnCloseRequest) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
 }
 
 type ConnCloseResponse struct {
@@ -2383,6 +2391,95 @@ func (x *StringSeqYieldFuncResponse) GetResult() bool {
 	return false
 }
 
+type HubCloserCloseRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HubCloserCloseRequest) Reset() {
+	*x = HubCloserCloseRequest{}
+	mi := &file_handles_v1_handles_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HubCloserCloseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HubCloserCloseRequest) ProtoMessage() {}
+
+func (x *HubCloserCloseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_handles_v1_handles_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HubCloserCloseRequest.ProtoReflect.Descriptor instead.
+func (*HubCloserCloseRequest) Descriptor() ([]byte, []int) {
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{42}
+}
+
+type HubCloserCloseResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
+	Error         *Error `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
+	GoNotes       []byte `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HubCloserCloseResponse) Reset() {
+	*x = HubCloserCloseResponse{}
+	mi := &file_handles_v1_handles_proto_msgTypes[43]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HubCloserCloseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HubCloserCloseResponse) ProtoMessage() {}
+
+func (x *HubCloserCloseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_handles_v1_handles_proto_msgTypes[43]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HubCloserCloseResponse.ProtoReflect.Descriptor instead.
+func (*HubCloserCloseResponse) Descriptor() ([]byte, []int) {
+	return file_handles_v1_handles_proto_rawDescGZIP(), []int{43}
+}
+
+func (x *HubCloserCloseResponse) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *HubCloserCloseResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 var File_handles_v1_handles_proto protoreflect.FileDescriptor
 
 const file_handles_v1_handles_proto_rawDesc = "" +
@@ -2521,8 +2618,10 @@ const file_handles_v1_handles_proto_rawDesc = "" +
 	"\"BundlePruneFuncUnwantedFuncRequest\x12\x10\n" +
 	"\x03arg\x18\x01 \x01(\x03R\x03arg\"=\n" +
 	"#BundlePruneFuncUnwantedFuncResponse\x12\x16\n" +
-	"\x06result\x18\x01 \x01(\bR\x06result\"\x12\n" +
-	"\x10ConnCloseRequest\"k\n" +
+	"\x06result\x18\x01 \x01(\bR\x06result\"A\n" +
+	"\x10ConnCloseRequest\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"k\n" +
 	"\x11ConnCloseResponse\x12'\n" +
 	"\x05error\x18\x01 \x01(\v2\x11.handles.v1.ErrorR\x05error\x12 \n" +
 	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
@@ -2568,7 +2667,12 @@ const file_handles_v1_handles_proto_rawDesc = "" +
 	"\x19StringSeqYieldFuncRequest\x12\x10\n" +
 	"\x03arg\x18\x01 \x01(\tR\x03arg\"4\n" +
 	"\x1aStringSeqYieldFuncResponse\x12\x16\n" +
-	"\x06result\x18\x01 \x01(\bR\x06result2\xcb\x01\n" +
+	"\x06result\x18\x01 \x01(\bR\x06result\"\x17\n" +
+	"\x15HubCloserCloseRequest\"p\n" +
+	"\x16HubCloserCloseResponse\x12'\n" +
+	"\x05error\x18\x01 \x01(\v2\x11.handles.v1.ErrorR\x05error\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes2\xcb\x01\n" +
 	"\x03Hub\x12<\n" +
 	"\x05Trade\x12\x18.handles.v1.TradeRequest\x1a\x19.handles.v1.TradeResponse\x12H\n" +
 	"\tSubscribe\x12\x1c.handles.v1.SubscribeRequest\x1a\x1d.handles.v1.SubscribeResponse\x12<\n" +
@@ -2603,7 +2707,9 @@ const file_handles_v1_handles_proto_rawDesc = "" +
 	"\tStringSeq\x12C\n" +
 	"\x04Call\x12\x1c.handles.v1.StringSeqRequest\x1a\x1d.handles.v1.StringSeqResponse2k\n" +
 	"\x12StringSeqYieldFunc\x12U\n" +
-	"\x04Call\x12%.handles.v1.StringSeqYieldFuncRequest\x1a&.handles.v1.StringSeqYieldFuncResponseBGZEgithub.com/goplugin/goplugin/wrap/testdata/handles/handlespluginb\x06proto3"
+	"\x04Call\x12%.handles.v1.StringSeqYieldFuncRequest\x1a&.handles.v1.StringSeqYieldFuncResponse2[\n" +
+	"\tHubCloser\x12N\n" +
+	"\x05Close\x12!.handles.v1.HubCloserCloseRequest\x1a\".handles.v1.HubCloserCloseResponseBGZEgithub.com/goplugin/goplugin/wrap/testdata/handles/handlespluginb\x06proto3"
 
 var (
 	file_handles_v1_handles_proto_rawDescOnce sync.Once
@@ -2617,7 +2723,7 @@ func file_handles_v1_handles_proto_rawDescGZIP() []byte {
 	return file_handles_v1_handles_proto_rawDescData
 }
 
-var file_handles_v1_handles_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
+var file_handles_v1_handles_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
 var file_handles_v1_handles_proto_goTypes = []any{
 	(*TradeRequest)(nil),                        // 0: handles.v1.TradeRequest
 	(*TradeResponse)(nil),                       // 1: handles.v1.TradeResponse
@@ -2661,98 +2767,103 @@ var file_handles_v1_handles_proto_goTypes = []any{
 	(*StringSeqResponse)(nil),                   // 39: handles.v1.StringSeqResponse
 	(*StringSeqYieldFuncRequest)(nil),           // 40: handles.v1.StringSeqYieldFuncRequest
 	(*StringSeqYieldFuncResponse)(nil),          // 41: handles.v1.StringSeqYieldFuncResponse
-	nil,                                         // 42: handles.v1.Error.FieldsEntry
-	(*gopluginpb.ServiceHandle)(nil),            // 43: goplugin.v1.ServiceHandle
-	(*gopluginpb.ReaderHandle)(nil),             // 44: goplugin.v1.ReaderHandle
-	(*gopluginpb.WriterHandle)(nil),             // 45: goplugin.v1.WriterHandle
+	(*HubCloserCloseRequest)(nil),               // 42: handles.v1.HubCloserCloseRequest
+	(*HubCloserCloseResponse)(nil),              // 43: handles.v1.HubCloserCloseResponse
+	nil,                                         // 44: handles.v1.Error.FieldsEntry
+	(*gopluginpb.ServiceHandle)(nil),            // 45: goplugin.v1.ServiceHandle
+	(*gopluginpb.ReaderHandle)(nil),             // 46: goplugin.v1.ReaderHandle
+	(*gopluginpb.WriterHandle)(nil),             // 47: goplugin.v1.WriterHandle
 }
 var file_handles_v1_handles_proto_depIdxs = []int32{
 	2,  // 0: handles.v1.TradeRequest.in:type_name -> handles.v1.Bundle
 	2,  // 1: handles.v1.TradeResponse.result:type_name -> handles.v1.Bundle
 	5,  // 2: handles.v1.TradeResponse.error:type_name -> handles.v1.Error
-	43, // 3: handles.v1.TradeResponse.go_handles:type_name -> goplugin.v1.ServiceHandle
-	43, // 4: handles.v1.TradeResponse.go_context:type_name -> goplugin.v1.ServiceHandle
-	44, // 5: handles.v1.Bundle.reader:type_name -> goplugin.v1.ReaderHandle
-	44, // 6: handles.v1.Bundle.read_closer:type_name -> goplugin.v1.ReaderHandle
-	45, // 7: handles.v1.Bundle.writer:type_name -> goplugin.v1.WriterHandle
-	45, // 8: handles.v1.Bundle.write_closer:type_name -> goplugin.v1.WriterHandle
-	43, // 9: handles.v1.Bundle.file:type_name -> goplugin.v1.ServiceHandle
-	43, // 10: handles.v1.Bundle.session:type_name -> goplugin.v1.ServiceHandle
-	43, // 11: handles.v1.Bundle.sessions:type_name -> goplugin.v1.ServiceHandle
-	43, // 12: handles.v1.Bundle.namer:type_name -> goplugin.v1.ServiceHandle
-	43, // 13: handles.v1.Bundle.map:type_name -> goplugin.v1.ServiceHandle
-	43, // 14: handles.v1.Bundle.rows:type_name -> goplugin.v1.ServiceHandle
-	43, // 15: handles.v1.Bundle.prune:type_name -> goplugin.v1.ServiceHandle
-	43, // 16: handles.v1.Bundle.conn:type_name -> goplugin.v1.ServiceHandle
-	43, // 17: handles.v1.Bundle.reader_at:type_name -> goplugin.v1.ServiceHandle
+	45, // 3: handles.v1.TradeResponse.go_handles:type_name -> goplugin.v1.ServiceHandle
+	45, // 4: handles.v1.TradeResponse.go_context:type_name -> goplugin.v1.ServiceHandle
+	46, // 5: handles.v1.Bundle.reader:type_name -> goplugin.v1.ReaderHandle
+	46, // 6: handles.v1.Bundle.read_closer:type_name -> goplugin.v1.ReaderHandle
+	47, // 7: handles.v1.Bundle.writer:type_name -> goplugin.v1.WriterHandle
+	47, // 8: handles.v1.Bundle.write_closer:type_name -> goplugin.v1.WriterHandle
+	45, // 9: handles.v1.Bundle.file:type_name -> goplugin.v1.ServiceHandle
+	45, // 10: handles.v1.Bundle.session:type_name -> goplugin.v1.ServiceHandle
+	45, // 11: handles.v1.Bundle.sessions:type_name -> goplugin.v1.ServiceHandle
+	45, // 12: handles.v1.Bundle.namer:type_name -> goplugin.v1.ServiceHandle
+	45, // 13: handles.v1.Bundle.map:type_name -> goplugin.v1.ServiceHandle
+	45, // 14: handles.v1.Bundle.rows:type_name -> goplugin.v1.ServiceHandle
+	45, // 15: handles.v1.Bundle.prune:type_name -> goplugin.v1.ServiceHandle
+	45, // 16: handles.v1.Bundle.conn:type_name -> goplugin.v1.ServiceHandle
+	45, // 17: handles.v1.Bundle.reader_at:type_name -> goplugin.v1.ServiceHandle
 	5,  // 18: handles.v1.FileReadResponse.error:type_name -> handles.v1.Error
-	42, // 19: handles.v1.Error.fields:type_name -> handles.v1.Error.FieldsEntry
+	44, // 19: handles.v1.Error.fields:type_name -> handles.v1.Error.FieldsEntry
 	5,  // 20: handles.v1.Error.wraps:type_name -> handles.v1.Error
 	5,  // 21: handles.v1.FileSeekResponse.error:type_name -> handles.v1.Error
 	5,  // 22: handles.v1.FileReadAtResponse.error:type_name -> handles.v1.Error
 	5,  // 23: handles.v1.SessionNameResponse.error:type_name -> handles.v1.Error
 	5,  // 24: handles.v1.SessionCloseResponse.error:type_name -> handles.v1.Error
 	5,  // 25: handles.v1.NamerNameResponse.error:type_name -> handles.v1.Error
-	43, // 26: handles.v1.BundleMapFuncRequest.arg1:type_name -> goplugin.v1.ServiceHandle
-	43, // 27: handles.v1.ByteListErrorSeq2Request.yield:type_name -> goplugin.v1.ServiceHandle
+	45, // 26: handles.v1.BundleMapFuncRequest.arg1:type_name -> goplugin.v1.ServiceHandle
+	45, // 27: handles.v1.ByteListErrorSeq2Request.yield:type_name -> goplugin.v1.ServiceHandle
 	5,  // 28: handles.v1.ByteListErrorSeq2YieldFuncRequest.arg2:type_name -> handles.v1.Error
-	43, // 29: handles.v1.BundlePruneFuncRequest.unwanted:type_name -> goplugin.v1.ServiceHandle
+	45, // 29: handles.v1.BundlePruneFuncRequest.unwanted:type_name -> goplugin.v1.ServiceHandle
 	5,  // 30: handles.v1.ConnCloseResponse.error:type_name -> handles.v1.Error
 	5,  // 31: handles.v1.ReaderAtReadAtResponse.error:type_name -> handles.v1.Error
-	43, // 32: handles.v1.SubscribeRequest.notify:type_name -> goplugin.v1.ServiceHandle
+	45, // 32: handles.v1.SubscribeRequest.notify:type_name -> goplugin.v1.ServiceHandle
 	5,  // 33: handles.v1.SubscribeResponse.error:type_name -> handles.v1.Error
 	5,  // 34: handles.v1.SubscribeNotifyFuncResponse.error:type_name -> handles.v1.Error
-	43, // 35: handles.v1.NamesRequest.sessions:type_name -> goplugin.v1.ServiceHandle
-	43, // 36: handles.v1.NamesResponse.result:type_name -> goplugin.v1.ServiceHandle
+	45, // 35: handles.v1.NamesRequest.sessions:type_name -> goplugin.v1.ServiceHandle
+	45, // 36: handles.v1.NamesResponse.result:type_name -> goplugin.v1.ServiceHandle
 	5,  // 37: handles.v1.NamesResponse.error:type_name -> handles.v1.Error
-	43, // 38: handles.v1.NamesResponse.go_handles:type_name -> goplugin.v1.ServiceHandle
-	43, // 39: handles.v1.NamesResponse.sessions_after:type_name -> goplugin.v1.ServiceHandle
-	43, // 40: handles.v1.StringSeqRequest.yield:type_name -> goplugin.v1.ServiceHandle
-	0,  // 41: handles.v1.Hub.Trade:input_type -> handles.v1.TradeRequest
-	32, // 42: handles.v1.Hub.Subscribe:input_type -> handles.v1.SubscribeRequest
-	36, // 43: handles.v1.Hub.Names:input_type -> handles.v1.NamesRequest
-	3,  // 44: handles.v1.File.Read:input_type -> handles.v1.FileReadRequest
-	6,  // 45: handles.v1.File.Seek:input_type -> handles.v1.FileSeekRequest
-	8,  // 46: handles.v1.File.ReadAt:input_type -> handles.v1.FileReadAtRequest
-	10, // 47: handles.v1.Session.Name:input_type -> handles.v1.SessionNameRequest
-	12, // 48: handles.v1.Session.Close:input_type -> handles.v1.SessionCloseRequest
-	14, // 49: handles.v1.Namer.Name:input_type -> handles.v1.NamerNameRequest
-	16, // 50: handles.v1.BundleMapFunc.Call:input_type -> handles.v1.BundleMapFuncRequest
-	18, // 51: handles.v1.BundleMapFuncArg1Func.Call:input_type -> handles.v1.BundleMapFuncArg1FuncRequest
-	20, // 52: handles.v1.ByteListErrorSeq2.Call:input_type -> handles.v1.ByteListErrorSeq2Request
-	22, // 53: handles.v1.ByteListErrorSeq2YieldFunc.Call:input_type -> handles.v1.ByteListErrorSeq2YieldFuncRequest
-	24, // 54: handles.v1.BundlePruneFunc.Call:input_type -> handles.v1.BundlePruneFuncRequest
-	26, // 55: handles.v1.BundlePruneFuncUnwantedFunc.Call:input_type -> handles.v1.BundlePruneFuncUnwantedFuncRequest
-	28, // 56: handles.v1.Conn.Close:input_type -> handles.v1.ConnCloseRequest
-	30, // 57: handles.v1.ReaderAt.ReadAt:input_type -> handles.v1.ReaderAtReadAtRequest
-	34, // 58: handles.v1.SubscribeNotifyFunc.Call:input_type -> handles.v1.SubscribeNotifyFuncRequest
-	38, // 59: handles.v1.StringSeq.Call:input_type -> handles.v1.StringSeqRequest
-	40, // 60: handles.v1.StringSeqYieldFunc.Call:input_type -> handles.v1.StringSeqYieldFuncRequest
-	1,  // 61: handles.v1.Hub.Trade:output_type -> handles.v1.TradeResponse
-	33, // 62: handles.v1.Hub.Subscribe:output_type -> handles.v1.SubscribeResponse
-	37, // 63: handles.v1.Hub.Names:output_type -> handles.v1.NamesResponse
-	4,  // 64: handles.v1.File.Read:output_type -> handles.v1.FileReadResponse
-	7,  // 65: handles.v1.File.Seek:output_type -> handles.v1.FileSeekResponse
-	9,  // 66: handles.v1.File.ReadAt:output_type -> handles.v1.FileReadAtResponse
-	11, // 67: handles.v1.Session.Name:output_type -> handles.v1.SessionNameResponse
-	13, // 68: handles.v1.Session.Close:output_type -> handles.v1.SessionCloseResponse
-	15, // 69: handles.v1.Namer.Name:output_type -> handles.v1.NamerNameResponse
-	17, // 70: handles.v1.BundleMapFunc.Call:output_type -> handles.v1.BundleMapFuncResponse
-	19, // 71: handles.v1.BundleMapFuncArg1Func.Call:output_type -> handles.v1.BundleMapFuncArg1FuncResponse
-	21, // 72: handles.v1.ByteListErrorSeq2.Call:output_type -> handles.v1.ByteListErrorSeq2Response
-	23, // 73: handles.v1.ByteListErrorSeq2YieldFunc.Call:output_type -> handles.v1.ByteListErrorSeq2YieldFuncResponse
-	25, // 74: handles.v1.BundlePruneFunc.Call:output_type -> handles.v1.BundlePruneFuncResponse
-	27, // 75: handles.v1.BundlePruneFuncUnwantedFunc.Call:output_type -> handles.v1.BundlePruneFuncUnwantedFuncResponse
-	29, // 76: handles.v1.Conn.Close:output_type -> handles.v1.ConnCloseResponse
-	31, // 77: handles.v1.ReaderAt.ReadAt:output_type -> handles.v1.ReaderAtReadAtResponse
-	35, // 78: handles.v1.SubscribeNotifyFunc.Call:output_type -> handles.v1.SubscribeNotifyFuncResponse
-	39, // 79: handles.v1.StringSeq.Call:output_type -> handles.v1.StringSeqResponse
-	41, // 80: handles.v1.StringSeqYieldFunc.Call:output_type -> handles.v1.StringSeqYieldFuncResponse
-	61, // [61:81] is the sub-list for method output_type
-	41, // [41:61] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	45, // 38: handles.v1.NamesResponse.go_handles:type_name -> goplugin.v1.ServiceHandle
+	45, // 39: handles.v1.NamesResponse.sessions_after:type_name -> goplugin.v1.ServiceHandle
+	45, // 40: handles.v1.StringSeqRequest.yield:type_name -> goplugin.v1.ServiceHandle
+	5,  // 41: handles.v1.HubCloserCloseResponse.error:type_name -> handles.v1.Error
+	0,  // 42: handles.v1.Hub.Trade:input_type -> handles.v1.TradeRequest
+	32, // 43: handles.v1.Hub.Subscribe:input_type -> handles.v1.SubscribeRequest
+	36, // 44: handles.v1.Hub.Names:input_type -> handles.v1.NamesRequest
+	3,  // 45: handles.v1.File.Read:input_type -> handles.v1.FileReadRequest
+	6,  // 46: handles.v1.File.Seek:input_type -> handles.v1.FileSeekRequest
+	8,  // 47: handles.v1.File.ReadAt:input_type -> handles.v1.FileReadAtRequest
+	10, // 48: handles.v1.Session.Name:input_type -> handles.v1.SessionNameRequest
+	12, // 49: handles.v1.Session.Close:input_type -> handles.v1.SessionCloseRequest
+	14, // 50: handles.v1.Namer.Name:input_type -> handles.v1.NamerNameRequest
+	16, // 51: handles.v1.BundleMapFunc.Call:input_type -> handles.v1.BundleMapFuncRequest
+	18, // 52: handles.v1.BundleMapFuncArg1Func.Call:input_type -> handles.v1.BundleMapFuncArg1FuncRequest
+	20, // 53: handles.v1.ByteListErrorSeq2.Call:input_type -> handles.v1.ByteListErrorSeq2Request
+	22, // 54: handles.v1.ByteListErrorSeq2YieldFunc.Call:input_type -> handles.v1.ByteListErrorSeq2YieldFuncRequest
+	24, // 55: handles.v1.BundlePruneFunc.Call:input_type -> handles.v1.BundlePruneFuncRequest
+	26, // 56: handles.v1.BundlePruneFuncUnwantedFunc.Call:input_type -> handles.v1.BundlePruneFuncUnwantedFuncRequest
+	28, // 57: handles.v1.Conn.Close:input_type -> handles.v1.ConnCloseRequest
+	30, // 58: handles.v1.ReaderAt.ReadAt:input_type -> handles.v1.ReaderAtReadAtRequest
+	34, // 59: handles.v1.SubscribeNotifyFunc.Call:input_type -> handles.v1.SubscribeNotifyFuncRequest
+	38, // 60: handles.v1.StringSeq.Call:input_type -> handles.v1.StringSeqRequest
+	40, // 61: handles.v1.StringSeqYieldFunc.Call:input_type -> handles.v1.StringSeqYieldFuncRequest
+	42, // 62: handles.v1.HubCloser.Close:input_type -> handles.v1.HubCloserCloseRequest
+	1,  // 63: handles.v1.Hub.Trade:output_type -> handles.v1.TradeResponse
+	33, // 64: handles.v1.Hub.Subscribe:output_type -> handles.v1.SubscribeResponse
+	37, // 65: handles.v1.Hub.Names:output_type -> handles.v1.NamesResponse
+	4,  // 66: handles.v1.File.Read:output_type -> handles.v1.FileReadResponse
+	7,  // 67: handles.v1.File.Seek:output_type -> handles.v1.FileSeekResponse
+	9,  // 68: handles.v1.File.ReadAt:output_type -> handles.v1.FileReadAtResponse
+	11, // 69: handles.v1.Session.Name:output_type -> handles.v1.SessionNameResponse
+	13, // 70: handles.v1.Session.Close:output_type -> handles.v1.SessionCloseResponse
+	15, // 71: handles.v1.Namer.Name:output_type -> handles.v1.NamerNameResponse
+	17, // 72: handles.v1.BundleMapFunc.Call:output_type -> handles.v1.BundleMapFuncResponse
+	19, // 73: handles.v1.BundleMapFuncArg1Func.Call:output_type -> handles.v1.BundleMapFuncArg1FuncResponse
+	21, // 74: handles.v1.ByteListErrorSeq2.Call:output_type -> handles.v1.ByteListErrorSeq2Response
+	23, // 75: handles.v1.ByteListErrorSeq2YieldFunc.Call:output_type -> handles.v1.ByteListErrorSeq2YieldFuncResponse
+	25, // 76: handles.v1.BundlePruneFunc.Call:output_type -> handles.v1.BundlePruneFuncResponse
+	27, // 77: handles.v1.BundlePruneFuncUnwantedFunc.Call:output_type -> handles.v1.BundlePruneFuncUnwantedFuncResponse
+	29, // 78: handles.v1.Conn.Close:output_type -> handles.v1.ConnCloseResponse
+	31, // 79: handles.v1.ReaderAt.ReadAt:output_type -> handles.v1.ReaderAtReadAtResponse
+	35, // 80: handles.v1.SubscribeNotifyFunc.Call:output_type -> handles.v1.SubscribeNotifyFuncResponse
+	39, // 81: handles.v1.StringSeq.Call:output_type -> handles.v1.StringSeqResponse
+	41, // 82: handles.v1.StringSeqYieldFunc.Call:output_type -> handles.v1.StringSeqYieldFuncResponse
+	43, // 83: handles.v1.HubCloser.Close:output_type -> handles.v1.HubCloserCloseResponse
+	63, // [63:84] is the sub-list for method output_type
+	42, // [42:63] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_handles_v1_handles_proto_init() }
@@ -2773,21 +2884,23 @@ func file_handles_v1_handles_proto_init() {
 	file_handles_v1_handles_proto_msgTypes[17].OneofWrappers = []any{}
 	file_handles_v1_handles_proto_msgTypes[22].OneofWrappers = []any{}
 	file_handles_v1_handles_proto_msgTypes[23].OneofWrappers = []any{}
+	file_handles_v1_handles_proto_msgTypes[28].OneofWrappers = []any{}
 	file_handles_v1_handles_proto_msgTypes[29].OneofWrappers = []any{}
 	file_handles_v1_handles_proto_msgTypes[31].OneofWrappers = []any{}
 	file_handles_v1_handles_proto_msgTypes[33].OneofWrappers = []any{}
 	file_handles_v1_handles_proto_msgTypes[35].OneofWrappers = []any{}
 	file_handles_v1_handles_proto_msgTypes[36].OneofWrappers = []any{}
 	file_handles_v1_handles_proto_msgTypes[37].OneofWrappers = []any{}
+	file_handles_v1_handles_proto_msgTypes[43].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_handles_v1_handles_proto_rawDesc), len(file_handles_v1_handles_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   43,
+			NumMessages:   45,
 			NumExtensions: 0,
-			NumServices:   15,
+			NumServices:   16,
 		},
 		GoTypes:           file_handles_v1_handles_proto_goTypes,
 		DependencyIndexes: file_handles_v1_handles_proto_depIdxs,

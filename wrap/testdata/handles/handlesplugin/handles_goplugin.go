@@ -48,12 +48,15 @@ var HubSpec = wrap.Register(wrapped, wrap.Service[handles.Hub]{
 		"func(int) int",
 		"func(unwanted func(int) bool)",
 	},
+	Optional: []string{
+		"handles.v1.HubCloser",
+	},
 	Methods: []wrap.Method[handles.Hub]{
 		wrap.NewMethod[handles.Hub, TradeRequest, TradeResponse]("Trade", handles.Hub.Trade),
 		wrap.NewMethod[handles.Hub, SubscribeRequest, SubscribeResponse]("Subscribe", handles.Hub.Subscribe).Keep(),
 		wrap.NewMethod[handles.Hub, NamesRequest, NamesResponse]("Names", handles.Hub.Names),
 	},
-	NewClient: func(c *client) handles.Hub { return remoteHub{c} },
+	NewClient: newHubProxy,
 })
 
 // ServeHub runs this process as a plugin that serves impl. Call it from main.
@@ -95,6 +98,11 @@ func (c remoteHub) Subscribe(notify func(string) error) (err error) {
 func (c remoteHub) Names(sessions ...handles.Session) (result iter.Seq[string], err error) {
 	c.client.Call("Names", &sessions, &result, &err)
 	return result, err
+}
+
+func (c remoteHub) Close() (err error) {
+	c.client.Call("Close", &err)
+	return err
 }
 
 // This type crosses as a handle.
@@ -223,10 +231,13 @@ func (c remoteSession) Close() (err error) {
 var _ = wrap.Register(wrapped, wrap.Service[handles.Namer]{
 	Name:   "handles.v1.Namer",
 	Source: "handles/v1/handles.proto",
+	Optional: []string{
+		"goplugin.io.v1.Closer",
+	},
 	Methods: []wrap.Method[handles.Namer]{
 		wrap.NewMethod[handles.Namer, NamerNameRequest, NamerNameResponse]("Name", handles.Namer.Name),
 	},
-	NewClient: func(c *client) handles.Namer { return remoteNamer{c} },
+	NewClient: newNamerProxy,
 })
 
 // remoteNamer calls handles.v1.Namer in another process.
@@ -235,6 +246,11 @@ type remoteNamer struct{ *client }
 func (c remoteNamer) Name() (result string, err error) {
 	c.client.Call("Name", &result, &err)
 	return result, err
+}
+
+func (c remoteNamer) Close() (err error) {
+	c.client.Call("Close", &err)
+	return err
 }
 
 // This type crosses as a handle.
@@ -434,6 +450,35 @@ var _ = wrap.Register(wrapped, wrap.Service[func(string) bool]{
 	},
 })
 
+// This type crosses as a handle.
+var _ = wrap.Register(wrapped, wrap.Service[io.Closer]{
+	Name:   "handles.v1.HubCloser",
+	Source: "handles/v1/handles.proto",
+	Methods: []wrap.Method[io.Closer]{
+		wrap.NewMethod[io.Closer, HubCloserCloseRequest, HubCloserCloseResponse]("Close", io.Closer.Close),
+	},
+})
+
+// newHubProxy returns a proxy that has the optional interfaces of its value, and no others.
+// Go cannot make a type while it runs, so there is one for each combination.
+func newHubProxy(c *client) handles.Hub {
+	switch has := c.Optional(); {
+	case has&0x1 == 0x1:
+		type with interface {
+			wrap.Proxy
+			handles.Hub
+			io.Closer
+		}
+		return struct{ with }{remoteHub{c}}
+	default:
+		type with interface {
+			wrap.Proxy
+			handles.Hub
+		}
+		return struct{ with }{remoteHub{c}}
+	}
+}
+
 // newFileProxy returns a proxy that has the optional interfaces of its value, and no others.
 // Go cannot make a type while it runs, so there is one for each combination.
 func newFileProxy(c *client) handles.File {
@@ -526,6 +571,28 @@ func newFileProxy(c *client) handles.File {
 			io.RuneScanner
 		}
 		return struct{ with }{remoteFile{c}}
+	case has&0x20f == 0x20f:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.Closer
+			io.WriterTo
+			io.WriterAt
+			io.StringWriter
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x21b == 0x21b:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.Closer
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteFile{c}}
 	case has&0x21d == 0x21d:
 		type with interface {
 			wrap.Proxy
@@ -608,6 +675,36 @@ func newFileProxy(c *client) handles.File {
 			io.StringWriter
 		}
 		return struct{ with }{remoteFile{c}}
+	case has&0x20d == 0x20d:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.WriterTo
+			io.WriterAt
+			io.StringWriter
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x213 == 0x213:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.Closer
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x219 == 0x219:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteFile{c}}
 	case has&0x611 == 0x611:
 		type with interface {
 			wrap.Proxy
@@ -672,6 +769,24 @@ func newFileProxy(c *client) handles.File {
 			io.ReaderFrom
 		}
 		return struct{ with }{remoteFile{c}}
+	case has&0x23 == 0x23:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.Closer
+			io.ByteReader
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x26 == 0x26:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Closer
+			io.WriterTo
+			io.ByteReader
+		}
+		return struct{ with }{remoteFile{c}}
 	case has&0x62 == 0x62:
 		type with interface {
 			wrap.Proxy
@@ -699,12 +814,30 @@ func newFileProxy(c *client) handles.File {
 			io.RuneScanner
 		}
 		return struct{ with }{remoteFile{c}}
+	case has&0x203 == 0x203:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.Closer
+			io.StringWriter
+		}
+		return struct{ with }{remoteFile{c}}
 	case has&0x209 == 0x209:
 		type with interface {
 			wrap.Proxy
 			handles.File
 			io.Writer
 			io.WriterAt
+			io.StringWriter
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x211 == 0x211:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.ReaderFrom
 			io.StringWriter
 		}
 		return struct{ with }{remoteFile{c}}
@@ -757,11 +890,27 @@ func newFileProxy(c *client) handles.File {
 			io.ReaderFrom
 		}
 		return struct{ with }{remoteFile{c}}
+	case has&0x21 == 0x21:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.ByteReader
+		}
+		return struct{ with }{remoteFile{c}}
 	case has&0x22 == 0x22:
 		type with interface {
 			wrap.Proxy
 			handles.File
 			io.Closer
+			io.ByteReader
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x24 == 0x24:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.WriterTo
 			io.ByteReader
 		}
 		return struct{ with }{remoteFile{c}}
@@ -795,6 +944,14 @@ func newFileProxy(c *client) handles.File {
 			handles.File
 			io.RuneReader
 			io.RuneScanner
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x201 == 0x201:
+		type with interface {
+			wrap.Proxy
+			handles.File
+			io.Writer
+			io.StringWriter
 		}
 		return struct{ with }{remoteFile{c}}
 	case has&0x202 == 0x202:
@@ -876,6 +1033,26 @@ func newFileProxy(c *client) handles.File {
 			handles.File
 		}
 		return struct{ with }{remoteFile{c}}
+	}
+}
+
+// newNamerProxy returns a proxy that has the optional interfaces of its value, and no others.
+// Go cannot make a type while it runs, so there is one for each combination.
+func newNamerProxy(c *client) handles.Namer {
+	switch has := c.Optional(); {
+	case has&0x1 == 0x1:
+		type with interface {
+			wrap.Proxy
+			handles.Namer
+			io.Closer
+		}
+		return struct{ with }{remoteNamer{c}}
+	default:
+		type with interface {
+			wrap.Proxy
+			handles.Namer
+		}
+		return struct{ with }{remoteNamer{c}}
 	}
 }
 
@@ -983,6 +1160,32 @@ func newReaderAtProxy(c *client) io.ReaderAt {
 			io.RuneScanner
 		}
 		return struct{ with }{remoteReaderAt{c}}
+	case has&0x83f == 0x83f:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Closer
+			io.Seeker
+			io.WriterTo
+			io.WriterAt
+			io.StringWriter
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x86f == 0x86f:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Closer
+			io.Seeker
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteReaderAt{c}}
 	case has&0x87b == 0x87b:
 		type with interface {
 			wrap.Proxy
@@ -1077,6 +1280,30 @@ func newReaderAtProxy(c *client) io.ReaderAt {
 			io.Closer
 			io.Seeker
 			io.WriterAt
+			io.StringWriter
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x83b == 0x83b:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.WriterTo
+			io.WriterAt
+			io.StringWriter
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x86b == 0x86b:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.WriterAt
+			io.ReaderFrom
 			io.StringWriter
 		}
 		return struct{ with }{remoteReaderAt{c}}
@@ -1384,6 +1611,36 @@ func newReaderAtProxy(c *client) io.ReaderAt {
 			io.ReaderFrom
 		}
 		return struct{ with }{remoteReaderAt{c}}
+	case has&0x87 == 0x87:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Closer
+			io.ByteReader
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x8d == 0x8d:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Closer
+			io.Seeker
+			io.ByteReader
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x95 == 0x95:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Closer
+			io.WriterTo
+			io.ByteReader
+		}
+		return struct{ with }{remoteReaderAt{c}}
 	case has&0x780 == 0x780:
 		type with interface {
 			wrap.Proxy
@@ -1392,6 +1649,36 @@ func newReaderAtProxy(c *client) io.ReaderAt {
 			io.ByteScanner
 			io.RuneReader
 			io.RuneScanner
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x807 == 0x807:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.Closer
+			io.StringWriter
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x80e == 0x80e:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Writer
+			io.Closer
+			io.Seeker
+			io.StringWriter
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x846 == 0x846:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Writer
+			io.Closer
+			io.ReaderFrom
+			io.StringWriter
 		}
 		return struct{ with }{remoteReaderAt{c}}
 	case has&0x1842 == 0x1842:
@@ -1530,6 +1817,33 @@ func newReaderAtProxy(c *client) io.ReaderAt {
 			io.ReaderFrom
 		}
 		return struct{ with }{remoteReaderAt{c}}
+	case has&0x83 == 0x83:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.ByteReader
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x89 == 0x89:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Seeker
+			io.ByteReader
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x91 == 0x91:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.WriterTo
+			io.ByteReader
+		}
+		return struct{ with }{remoteReaderAt{c}}
 	case has&0x184 == 0x184:
 		type with interface {
 			wrap.Proxy
@@ -1555,6 +1869,33 @@ func newReaderAtProxy(c *client) io.ReaderAt {
 			io.Closer
 			io.RuneReader
 			io.RuneScanner
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x803 == 0x803:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Reader
+			io.Writer
+			io.StringWriter
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x80a == 0x80a:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Writer
+			io.Seeker
+			io.StringWriter
+		}
+		return struct{ with }{remoteReaderAt{c}}
+	case has&0x842 == 0x842:
+		type with interface {
+			wrap.Proxy
+			io.ReaderAt
+			io.Writer
+			io.ReaderFrom
+			io.StringWriter
 		}
 		return struct{ with }{remoteReaderAt{c}}
 	case has&0x1804 == 0x1804:

@@ -1794,6 +1794,95 @@ func (*Empty) Descriptor() ([]byte, []int) {
 	return file_grpc_v1_grpc_proto_rawDescGZIP(), []int{27}
 }
 
+type ClashCloserCloseRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClashCloserCloseRequest) Reset() {
+	*x = ClashCloserCloseRequest{}
+	mi := &file_grpc_v1_grpc_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClashCloserCloseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClashCloserCloseRequest) ProtoMessage() {}
+
+func (x *ClashCloserCloseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_grpc_v1_grpc_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClashCloserCloseRequest.ProtoReflect.Descriptor instead.
+func (*ClashCloserCloseRequest) Descriptor() ([]byte, []int) {
+	return file_grpc_v1_grpc_proto_rawDescGZIP(), []int{28}
+}
+
+type ClashCloserCloseResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
+	Error         *GoError `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
+	GoNotes       []byte   `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClashCloserCloseResponse) Reset() {
+	*x = ClashCloserCloseResponse{}
+	mi := &file_grpc_v1_grpc_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClashCloserCloseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClashCloserCloseResponse) ProtoMessage() {}
+
+func (x *ClashCloserCloseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_grpc_v1_grpc_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClashCloserCloseResponse.ProtoReflect.Descriptor instead.
+func (*ClashCloserCloseResponse) Descriptor() ([]byte, []int) {
+	return file_grpc_v1_grpc_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *ClashCloserCloseResponse) GetError() *GoError {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *ClashCloserCloseResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 var File_grpc_v1_grpc_proto protoreflect.FileDescriptor
 
 const file_grpc_v1_grpc_proto_rawDesc = "" +
@@ -1948,7 +2037,12 @@ const file_grpc_v1_grpc_proto_rawDesc = "" +
 	"\x05error\x18\x01 \x01(\v2\x10.grpc.v1.GoErrorR\x05error\x12 \n" +
 	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
 	"\t_go_notes\"\a\n" +
-	"\x05Empty2\xa7\x03\n" +
+	"\x05Empty\"\x19\n" +
+	"\x17ClashCloserCloseRequest\"q\n" +
+	"\x18ClashCloserCloseResponse\x12&\n" +
+	"\x05error\x18\x01 \x01(\v2\x10.grpc.v1.GoErrorR\x05error\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes2\xa7\x03\n" +
 	"\x05Clash\x128\n" +
 	"\x04Echo\x12\x19.grpc.v1.ClashEchoRequest\x1a\x15.grpc.v1.EchoResponse\x12H\n" +
 	"\vEchoRequest\x12\x1b.grpc.v1.EchoRequestRequest\x1a\x1c.grpc.v1.EchoRequestResponse\x120\n" +
@@ -1956,7 +2050,9 @@ const file_grpc_v1_grpc_proto_rawDesc = "" +
 	"\x03GET\x12\x18.grpc.v1.ClashGETRequest\x1a\x19.grpc.v1.ClashGETResponse\x123\n" +
 	"\x04Call\x12\x14.grpc.v1.CallRequest\x1a\x15.grpc.v1.CallResponse\x12B\n" +
 	"\tGrUf6Udfe\x12\x19.grpc.v1.GrUf6UdfeRequest\x1a\x1a.grpc.v1.GrUf6UdfeResponse\x123\n" +
-	"\x04Bool\x12\x14.grpc.v1.BoolRequest\x1a\x15.grpc.v1.BoolResponseBBZ@github.com/goplugin/goplugin/wrap/testdata/names/grpcpluginb\x06proto3"
+	"\x04Bool\x12\x14.grpc.v1.BoolRequest\x1a\x15.grpc.v1.BoolResponse2[\n" +
+	"\vClashCloser\x12L\n" +
+	"\x05Close\x12 .grpc.v1.ClashCloserCloseRequest\x1a!.grpc.v1.ClashCloserCloseResponseBBZ@github.com/goplugin/goplugin/wrap/testdata/names/grpcpluginb\x06proto3"
 
 var (
 	file_grpc_v1_grpc_proto_rawDescOnce sync.Once
@@ -1970,39 +2066,41 @@ func file_grpc_v1_grpc_proto_rawDescGZIP() []byte {
 	return file_grpc_v1_grpc_proto_rawDescData
 }
 
-var file_grpc_v1_grpc_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_grpc_v1_grpc_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_grpc_v1_grpc_proto_goTypes = []any{
-	(*ClashEchoRequest)(nil),      // 0: grpc.v1.ClashEchoRequest
-	(*EchoResponse)(nil),          // 1: grpc.v1.EchoResponse
-	(*Fields)(nil),                // 2: grpc.v1.Fields
-	(*LogEntry)(nil),              // 3: grpc.v1.LogEntry
-	(*Time)(nil),                  // 4: grpc.v1.Time
-	(*GoTime)(nil),                // 5: grpc.v1.GoTime
-	(*Error)(nil),                 // 6: grpc.v1.Error
-	(*GoError)(nil),               // 7: grpc.v1.GoError
-	(*FieldsBoth)(nil),            // 8: grpc.v1.FieldsBoth
-	(*Pair)(nil),                  // 9: grpc.v1.Pair
-	(*Context)(nil),               // 10: grpc.v1.Context
-	(*ClientContext)(nil),         // 11: grpc.v1.ClientContext
-	(*EchoRequestRequest)(nil),    // 12: grpc.v1.EchoRequestRequest
-	(*EchoRequestResponse)(nil),   // 13: grpc.v1.EchoRequestResponse
-	(*EchoRequest)(nil),           // 14: grpc.v1.EchoRequest
-	(*GetRequest)(nil),            // 15: grpc.v1.GetRequest
-	(*GetResponse)(nil),           // 16: grpc.v1.GetResponse
-	(*ClashGETRequest)(nil),       // 17: grpc.v1.ClashGETRequest
-	(*ClashGETResponse)(nil),      // 18: grpc.v1.ClashGETResponse
-	(*CallRequest)(nil),           // 19: grpc.v1.CallRequest
-	(*CallResponse)(nil),          // 20: grpc.v1.CallResponse
-	(*GrpcClashSpec)(nil),         // 21: grpc.v1.GrpcClashSpec
-	(*GrUf6UdfeRequest)(nil),      // 22: grpc.v1.GrUf6UdfeRequest
-	(*GrUf6UdfeResponse)(nil),     // 23: grpc.v1.GrUf6UdfeResponse
-	(*GrUf6Udfe)(nil),             // 24: grpc.v1.GrUf6Udfe
-	(*BoolRequest)(nil),           // 25: grpc.v1.BoolRequest
-	(*BoolResponse)(nil),          // 26: grpc.v1.BoolResponse
-	(*Empty)(nil),                 // 27: grpc.v1.Empty
-	nil,                           // 28: grpc.v1.Fields.LogEntry
-	nil,                           // 29: grpc.v1.GoError.FieldsEntry
-	(*timestamppb.Timestamp)(nil), // 30: google.protobuf.Timestamp
+	(*ClashEchoRequest)(nil),         // 0: grpc.v1.ClashEchoRequest
+	(*EchoResponse)(nil),             // 1: grpc.v1.EchoResponse
+	(*Fields)(nil),                   // 2: grpc.v1.Fields
+	(*LogEntry)(nil),                 // 3: grpc.v1.LogEntry
+	(*Time)(nil),                     // 4: grpc.v1.Time
+	(*GoTime)(nil),                   // 5: grpc.v1.GoTime
+	(*Error)(nil),                    // 6: grpc.v1.Error
+	(*GoError)(nil),                  // 7: grpc.v1.GoError
+	(*FieldsBoth)(nil),               // 8: grpc.v1.FieldsBoth
+	(*Pair)(nil),                     // 9: grpc.v1.Pair
+	(*Context)(nil),                  // 10: grpc.v1.Context
+	(*ClientContext)(nil),            // 11: grpc.v1.ClientContext
+	(*EchoRequestRequest)(nil),       // 12: grpc.v1.EchoRequestRequest
+	(*EchoRequestResponse)(nil),      // 13: grpc.v1.EchoRequestResponse
+	(*EchoRequest)(nil),              // 14: grpc.v1.EchoRequest
+	(*GetRequest)(nil),               // 15: grpc.v1.GetRequest
+	(*GetResponse)(nil),              // 16: grpc.v1.GetResponse
+	(*ClashGETRequest)(nil),          // 17: grpc.v1.ClashGETRequest
+	(*ClashGETResponse)(nil),         // 18: grpc.v1.ClashGETResponse
+	(*CallRequest)(nil),              // 19: grpc.v1.CallRequest
+	(*CallResponse)(nil),             // 20: grpc.v1.CallResponse
+	(*GrpcClashSpec)(nil),            // 21: grpc.v1.GrpcClashSpec
+	(*GrUf6UdfeRequest)(nil),         // 22: grpc.v1.GrUf6UdfeRequest
+	(*GrUf6UdfeResponse)(nil),        // 23: grpc.v1.GrUf6UdfeResponse
+	(*GrUf6Udfe)(nil),                // 24: grpc.v1.GrUf6Udfe
+	(*BoolRequest)(nil),              // 25: grpc.v1.BoolRequest
+	(*BoolResponse)(nil),             // 26: grpc.v1.BoolResponse
+	(*Empty)(nil),                    // 27: grpc.v1.Empty
+	(*ClashCloserCloseRequest)(nil),  // 28: grpc.v1.ClashCloserCloseRequest
+	(*ClashCloserCloseResponse)(nil), // 29: grpc.v1.ClashCloserCloseResponse
+	nil,                              // 30: grpc.v1.Fields.LogEntry
+	nil,                              // 31: grpc.v1.GoError.FieldsEntry
+	(*timestamppb.Timestamp)(nil),    // 32: google.protobuf.Timestamp
 }
 var file_grpc_v1_grpc_proto_depIdxs = []int32{
 	2,  // 0: grpc.v1.ClashEchoRequest.c:type_name -> grpc.v1.Fields
@@ -2011,15 +2109,15 @@ var file_grpc_v1_grpc_proto_depIdxs = []int32{
 	2,  // 3: grpc.v1.EchoResponse.result1:type_name -> grpc.v1.Fields
 	10, // 4: grpc.v1.EchoResponse.result2:type_name -> grpc.v1.Context
 	11, // 5: grpc.v1.EchoResponse.result3:type_name -> grpc.v1.ClientContext
-	28, // 6: grpc.v1.Fields.log:type_name -> grpc.v1.Fields.LogEntry
+	30, // 6: grpc.v1.Fields.log:type_name -> grpc.v1.Fields.LogEntry
 	2,  // 7: grpc.v1.Fields.list:type_name -> grpc.v1.Fields
 	4,  // 8: grpc.v1.Fields.time:type_name -> grpc.v1.Time
 	5,  // 9: grpc.v1.Fields.when:type_name -> grpc.v1.GoTime
 	6,  // 10: grpc.v1.Fields.error:type_name -> grpc.v1.Error
 	7,  // 11: grpc.v1.Fields.err:type_name -> grpc.v1.GoError
 	8,  // 12: grpc.v1.Fields.both:type_name -> grpc.v1.FieldsBoth
-	30, // 13: grpc.v1.GoTime.instant:type_name -> google.protobuf.Timestamp
-	29, // 14: grpc.v1.GoError.fields:type_name -> grpc.v1.GoError.FieldsEntry
+	32, // 13: grpc.v1.GoTime.instant:type_name -> google.protobuf.Timestamp
+	31, // 14: grpc.v1.GoError.fields:type_name -> grpc.v1.GoError.FieldsEntry
 	7,  // 15: grpc.v1.GoError.wraps:type_name -> grpc.v1.GoError
 	9,  // 16: grpc.v1.FieldsBoth.a:type_name -> grpc.v1.Pair
 	9,  // 17: grpc.v1.FieldsBoth.b:type_name -> grpc.v1.Pair
@@ -2036,26 +2134,29 @@ var file_grpc_v1_grpc_proto_depIdxs = []int32{
 	7,  // 28: grpc.v1.GrUf6UdfeResponse.error:type_name -> grpc.v1.GoError
 	27, // 29: grpc.v1.BoolRequest.arg:type_name -> grpc.v1.Empty
 	7,  // 30: grpc.v1.BoolResponse.error:type_name -> grpc.v1.GoError
-	3,  // 31: grpc.v1.Fields.LogEntry.value:type_name -> grpc.v1.LogEntry
-	0,  // 32: grpc.v1.Clash.Echo:input_type -> grpc.v1.ClashEchoRequest
-	12, // 33: grpc.v1.Clash.EchoRequest:input_type -> grpc.v1.EchoRequestRequest
-	15, // 34: grpc.v1.Clash.Get:input_type -> grpc.v1.GetRequest
-	17, // 35: grpc.v1.Clash.GET:input_type -> grpc.v1.ClashGETRequest
-	19, // 36: grpc.v1.Clash.Call:input_type -> grpc.v1.CallRequest
-	22, // 37: grpc.v1.Clash.GrUf6Udfe:input_type -> grpc.v1.GrUf6UdfeRequest
-	25, // 38: grpc.v1.Clash.Bool:input_type -> grpc.v1.BoolRequest
-	1,  // 39: grpc.v1.Clash.Echo:output_type -> grpc.v1.EchoResponse
-	13, // 40: grpc.v1.Clash.EchoRequest:output_type -> grpc.v1.EchoRequestResponse
-	16, // 41: grpc.v1.Clash.Get:output_type -> grpc.v1.GetResponse
-	18, // 42: grpc.v1.Clash.GET:output_type -> grpc.v1.ClashGETResponse
-	20, // 43: grpc.v1.Clash.Call:output_type -> grpc.v1.CallResponse
-	23, // 44: grpc.v1.Clash.GrUf6Udfe:output_type -> grpc.v1.GrUf6UdfeResponse
-	26, // 45: grpc.v1.Clash.Bool:output_type -> grpc.v1.BoolResponse
-	39, // [39:46] is the sub-list for method output_type
-	32, // [32:39] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	7,  // 31: grpc.v1.ClashCloserCloseResponse.error:type_name -> grpc.v1.GoError
+	3,  // 32: grpc.v1.Fields.LogEntry.value:type_name -> grpc.v1.LogEntry
+	0,  // 33: grpc.v1.Clash.Echo:input_type -> grpc.v1.ClashEchoRequest
+	12, // 34: grpc.v1.Clash.EchoRequest:input_type -> grpc.v1.EchoRequestRequest
+	15, // 35: grpc.v1.Clash.Get:input_type -> grpc.v1.GetRequest
+	17, // 36: grpc.v1.Clash.GET:input_type -> grpc.v1.ClashGETRequest
+	19, // 37: grpc.v1.Clash.Call:input_type -> grpc.v1.CallRequest
+	22, // 38: grpc.v1.Clash.GrUf6Udfe:input_type -> grpc.v1.GrUf6UdfeRequest
+	25, // 39: grpc.v1.Clash.Bool:input_type -> grpc.v1.BoolRequest
+	28, // 40: grpc.v1.ClashCloser.Close:input_type -> grpc.v1.ClashCloserCloseRequest
+	1,  // 41: grpc.v1.Clash.Echo:output_type -> grpc.v1.EchoResponse
+	13, // 42: grpc.v1.Clash.EchoRequest:output_type -> grpc.v1.EchoRequestResponse
+	16, // 43: grpc.v1.Clash.Get:output_type -> grpc.v1.GetResponse
+	18, // 44: grpc.v1.Clash.GET:output_type -> grpc.v1.ClashGETResponse
+	20, // 45: grpc.v1.Clash.Call:output_type -> grpc.v1.CallResponse
+	23, // 46: grpc.v1.Clash.GrUf6Udfe:output_type -> grpc.v1.GrUf6UdfeResponse
+	26, // 47: grpc.v1.Clash.Bool:output_type -> grpc.v1.BoolResponse
+	29, // 48: grpc.v1.ClashCloser.Close:output_type -> grpc.v1.ClashCloserCloseResponse
+	41, // [41:49] is the sub-list for method output_type
+	33, // [33:41] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_grpc_v1_grpc_proto_init() }
@@ -2076,15 +2177,16 @@ func file_grpc_v1_grpc_proto_init() {
 	file_grpc_v1_grpc_proto_msgTypes[23].OneofWrappers = []any{}
 	file_grpc_v1_grpc_proto_msgTypes[25].OneofWrappers = []any{}
 	file_grpc_v1_grpc_proto_msgTypes[26].OneofWrappers = []any{}
+	file_grpc_v1_grpc_proto_msgTypes[29].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_grpc_v1_grpc_proto_rawDesc), len(file_grpc_v1_grpc_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   30,
+			NumMessages:   32,
 			NumExtensions: 0,
-			NumServices:   1,
+			NumServices:   2,
 		},
 		GoTypes:           file_grpc_v1_grpc_proto_goTypes,
 		DependencyIndexes: file_grpc_v1_grpc_proto_depIdxs,

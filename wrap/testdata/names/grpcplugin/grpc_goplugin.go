@@ -5,6 +5,7 @@ package grpcplugin
 
 import (
 	"context"
+	"io"
 
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/wrap"
@@ -36,6 +37,9 @@ var ClashSpec = wrap.Register(wrapped, wrap.Service[grpc2.Clash]{
 	ClientNeedsHandler: []string{
 		"Clash.Echo",
 	},
+	Optional: []string{
+		"grpc.v1.ClashCloser",
+	},
 	Methods: []wrap.Method[grpc2.Clash]{
 		wrap.NewMethod[grpc2.Clash, ClashEchoRequest, EchoResponse]("Echo", grpc2.Clash.Echo),
 		wrap.NewMethod[grpc2.Clash, EchoRequestRequest, EchoRequestResponse]("EchoRequest", grpc2.Clash.EchoRequest),
@@ -45,7 +49,7 @@ var ClashSpec = wrap.Register(wrapped, wrap.Service[grpc2.Clash]{
 		wrap.NewMethod[grpc2.Clash, GrUf6UdfeRequest, GrUf6UdfeResponse]("GrUf6Udfe", grpc2.Clash.Größe),
 		wrap.NewMethod[grpc2.Clash, BoolRequest, BoolResponse]("Bool", grpc2.Clash.Bool),
 	},
-	NewClient: func(c *client) grpc2.Clash { return remoteClash{c} },
+	NewClient: newClashProxy,
 })
 
 // ServeClash runs this process as a plugin that serves impl. Call it from main.
@@ -107,4 +111,38 @@ func (c remoteClash) Größe(名前 grpc2.Größe) (result grpc2.Größe, err er
 func (c remoteClash) Bool(arg grpc2.Empty) (err error) {
 	c.client.Call("Bool", &arg, &err)
 	return err
+}
+
+func (c remoteClash) Close() (err error) {
+	c.client.Call("Close", &err)
+	return err
+}
+
+// This type crosses as a handle.
+var _ = wrap.Register(wrapped, wrap.Service[io.Closer]{
+	Name:   "grpc.v1.ClashCloser",
+	Source: "grpc/v1/grpc.proto",
+	Methods: []wrap.Method[io.Closer]{
+		wrap.NewMethod[io.Closer, ClashCloserCloseRequest, ClashCloserCloseResponse]("Close", io.Closer.Close),
+	},
+})
+
+// newClashProxy returns a proxy that has the optional interfaces of its value, and no others.
+// Go cannot make a type while it runs, so there is one for each combination.
+func newClashProxy(c *client) grpc2.Clash {
+	switch has := c.Optional(); {
+	case has&0x1 == 0x1:
+		type with interface {
+			wrap.Proxy
+			grpc2.Clash
+			io.Closer
+		}
+		return struct{ with }{remoteClash{c}}
+	default:
+		type with interface {
+			wrap.Proxy
+			grpc2.Clash
+		}
+		return struct{ with }{remoteClash{c}}
+	}
 }

@@ -129,6 +129,7 @@ func (x *EchoResponse) GetGoNotes() []byte {
 // Value has one field of each kind.
 type Value struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
+	Info   *FileInfo              `protobuf:"bytes,30,opt,name=info,proto3" json:"info,omitempty"`
 	Base   *Base                  `protobuf:"bytes,1,opt,name=base,proto3" json:"base,omitempty"`
 	Extra  *Extra                 `protobuf:"bytes,2,opt,name=extra,proto3,oneof" json:"extra,omitempty"`
 	Hidden *Hidden                `protobuf:"bytes,3,opt,name=hidden,proto3" json:"hidden,omitempty"`
@@ -192,6 +193,13 @@ func (x *Value) ProtoReflect() protoreflect.Message {
 // Deprecated: Use Value.ProtoReflect.Descriptor instead.
 func (*Value) Descriptor() ([]byte, []int) {
 	return file_values_v1_values_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Value) GetInfo() *FileInfo {
+	if x != nil {
+		return x.Info
+	}
+	return nil
 }
 
 func (x *Value) GetBase() *Base {
@@ -404,27 +412,36 @@ func (x *Value) GetEmptyFields() []uint32 {
 	return nil
 }
 
-type Base struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+// An fs.FileInfo. With no field set, it is nil.
+type FileInfo struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Size  int64                  `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
+	// An fs.FileMode, whose top bit marks a directory.
+	Mode    uint32 `protobuf:"varint,3,opt,name=mode,proto3" json:"mode,omitempty"`
+	ModTime *Time  `protobuf:"bytes,4,opt,name=mod_time,json=modTime,proto3" json:"mod_time,omitempty"`
+	// If it is absent, the mode tells.
+	IsDir *bool `protobuf:"varint,5,opt,name=is_dir,json=isDir,proto3,oneof" json:"is_dir,omitempty"`
+	// Absent for the operating system's own data.
+	Sys           *Any `protobuf:"bytes,6,opt,name=sys,proto3" json:"sys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Base) Reset() {
-	*x = Base{}
+func (x *FileInfo) Reset() {
+	*x = FileInfo{}
 	mi := &file_values_v1_values_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Base) String() string {
+func (x *FileInfo) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Base) ProtoMessage() {}
+func (*FileInfo) ProtoMessage() {}
 
-func (x *Base) ProtoReflect() protoreflect.Message {
+func (x *FileInfo) ProtoReflect() protoreflect.Message {
 	mi := &file_values_v1_values_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -436,523 +453,51 @@ func (x *Base) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Base.ProtoReflect.Descriptor instead.
-func (*Base) Descriptor() ([]byte, []int) {
+// Deprecated: Use FileInfo.ProtoReflect.Descriptor instead.
+func (*FileInfo) Descriptor() ([]byte, []int) {
 	return file_values_v1_values_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *Base) GetId() uint64 {
+func (x *FileInfo) GetName() string {
 	if x != nil {
-		return x.Id
-	}
-	return 0
-}
-
-type Extra struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Note          string                 `protobuf:"bytes,1,opt,name=note,proto3" json:"note,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Extra) Reset() {
-	*x = Extra{}
-	mi := &file_values_v1_values_proto_msgTypes[4]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Extra) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Extra) ProtoMessage() {}
-
-func (x *Extra) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[4]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Extra.ProtoReflect.Descriptor instead.
-func (*Extra) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{4}
-}
-
-func (x *Extra) GetNote() string {
-	if x != nil {
-		return x.Note
+		return x.Name
 	}
 	return ""
 }
 
-type Hidden struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Promoted      string                 `protobuf:"bytes,1,opt,name=promoted,proto3" json:"promoted,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Hidden) Reset() {
-	*x = Hidden{}
-	mi := &file_values_v1_values_proto_msgTypes[5]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Hidden) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Hidden) ProtoMessage() {}
-
-func (x *Hidden) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[5]
+func (x *FileInfo) GetSize() int64 {
 	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Hidden.ProtoReflect.Descriptor instead.
-func (*Hidden) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{5}
-}
-
-func (x *Hidden) GetPromoted() string {
-	if x != nil {
-		return x.Promoted
-	}
-	return ""
-}
-
-// A complex number.
-type Complex struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Real          float64                `protobuf:"fixed64,1,opt,name=real,proto3" json:"real,omitempty"`
-	Imag          float64                `protobuf:"fixed64,2,opt,name=imag,proto3" json:"imag,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Complex) Reset() {
-	*x = Complex{}
-	mi := &file_values_v1_values_proto_msgTypes[6]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Complex) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Complex) ProtoMessage() {}
-
-func (x *Complex) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[6]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Complex.ProtoReflect.Descriptor instead.
-func (*Complex) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{6}
-}
-
-func (x *Complex) GetReal() float64 {
-	if x != nil {
-		return x.Real
+		return x.Size
 	}
 	return 0
 }
 
-func (x *Complex) GetImag() float64 {
+func (x *FileInfo) GetMode() uint32 {
 	if x != nil {
-		return x.Imag
+		return x.Mode
 	}
 	return 0
 }
 
-type StringList struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Values        []string               `protobuf:"bytes,1,rep,name=values,proto3" json:"values,omitempty"`
-	EmptyFields   []uint32               `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *StringList) Reset() {
-	*x = StringList{}
-	mi := &file_values_v1_values_proto_msgTypes[7]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *StringList) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*StringList) ProtoMessage() {}
-
-func (x *StringList) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[7]
+func (x *FileInfo) GetModTime() *Time {
 	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use StringList.ProtoReflect.Descriptor instead.
-func (*StringList) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{7}
-}
-
-func (x *StringList) GetValues() []string {
-	if x != nil {
-		return x.Values
+		return x.ModTime
 	}
 	return nil
 }
 
-func (x *StringList) GetEmptyFields() []uint32 {
-	if x != nil {
-		return x.EmptyFields
-	}
-	return nil
-}
-
-type OptionalString struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Value         *string                `protobuf:"bytes,1,opt,name=value,proto3,oneof" json:"value,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *OptionalString) Reset() {
-	*x = OptionalString{}
-	mi := &file_values_v1_values_proto_msgTypes[8]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *OptionalString) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*OptionalString) ProtoMessage() {}
-
-func (x *OptionalString) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[8]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use OptionalString.ProtoReflect.Descriptor instead.
-func (*OptionalString) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{8}
-}
-
-func (x *OptionalString) GetValue() string {
-	if x != nil && x.Value != nil {
-		return *x.Value
-	}
-	return ""
-}
-
-type IntList struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Values        []int64                `protobuf:"varint,1,rep,packed,name=values,proto3" json:"values,omitempty"`
-	EmptyFields   []uint32               `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *IntList) Reset() {
-	*x = IntList{}
-	mi := &file_values_v1_values_proto_msgTypes[9]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *IntList) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*IntList) ProtoMessage() {}
-
-func (x *IntList) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[9]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use IntList.ProtoReflect.Descriptor instead.
-func (*IntList) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{9}
-}
-
-func (x *IntList) GetValues() []int64 {
-	if x != nil {
-		return x.Values
-	}
-	return nil
-}
-
-func (x *IntList) GetEmptyFields() []uint32 {
-	if x != nil {
-		return x.EmptyFields
-	}
-	return nil
-}
-
-type Node struct {
-	state    protoimpl.MessageState `protogen:"open.v1"`
-	Children []*Node                `protobuf:"bytes,1,rep,name=children,proto3" json:"children,omitempty"`
-	// Stands for a nil pointer in a list or a map, where no element can be absent.
-	Nil           bool     `protobuf:"varint,2,opt,name=nil,proto3" json:"nil,omitempty"`
-	EmptyFields   []uint32 `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Node) Reset() {
-	*x = Node{}
-	mi := &file_values_v1_values_proto_msgTypes[10]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Node) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Node) ProtoMessage() {}
-
-func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[10]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Node.ProtoReflect.Descriptor instead.
-func (*Node) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{10}
-}
-
-func (x *Node) GetChildren() []*Node {
-	if x != nil {
-		return x.Children
-	}
-	return nil
-}
-
-func (x *Node) GetNil() bool {
-	if x != nil {
-		return x.Nil
+func (x *FileInfo) GetIsDir() bool {
+	if x != nil && x.IsDir != nil {
+		return *x.IsDir
 	}
 	return false
 }
 
-func (x *Node) GetEmptyFields() []uint32 {
+func (x *FileInfo) GetSys() *Any {
 	if x != nil {
-		return x.EmptyFields
+		return x.Sys
 	}
 	return nil
-}
-
-type Tree struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Values        map[string]*Tree       `protobuf:"bytes,1,rep,name=values,proto3" json:"values,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	EmptyFields   []uint32               `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Tree) Reset() {
-	*x = Tree{}
-	mi := &file_values_v1_values_proto_msgTypes[11]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Tree) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Tree) ProtoMessage() {}
-
-func (x *Tree) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[11]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Tree.ProtoReflect.Descriptor instead.
-func (*Tree) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{11}
-}
-
-func (x *Tree) GetValues() map[string]*Tree {
-	if x != nil {
-		return x.Values
-	}
-	return nil
-}
-
-func (x *Tree) GetEmptyFields() []uint32 {
-	if x != nil {
-		return x.EmptyFields
-	}
-	return nil
-}
-
-// One entry of a map whose keys protobuf's own maps cannot have.
-type ValueByPointToOptionalBoolMapItem struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Key           *ValueByPoint          `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	Value         *bool                  `protobuf:"varint,2,opt,name=value,proto3,oneof" json:"value,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ValueByPointToOptionalBoolMapItem) Reset() {
-	*x = ValueByPointToOptionalBoolMapItem{}
-	mi := &file_values_v1_values_proto_msgTypes[12]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ValueByPointToOptionalBoolMapItem) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ValueByPointToOptionalBoolMapItem) ProtoMessage() {}
-
-func (x *ValueByPointToOptionalBoolMapItem) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[12]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ValueByPointToOptionalBoolMapItem.ProtoReflect.Descriptor instead.
-func (*ValueByPointToOptionalBoolMapItem) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{12}
-}
-
-func (x *ValueByPointToOptionalBoolMapItem) GetKey() *ValueByPoint {
-	if x != nil {
-		return x.Key
-	}
-	return nil
-}
-
-func (x *ValueByPointToOptionalBoolMapItem) GetValue() bool {
-	if x != nil && x.Value != nil {
-		return *x.Value
-	}
-	return false
-}
-
-type ValueByPoint struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	X             int64                  `protobuf:"varint,1,opt,name=x,proto3" json:"x,omitempty"`
-	Y             int64                  `protobuf:"varint,2,opt,name=y,proto3" json:"y,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ValueByPoint) Reset() {
-	*x = ValueByPoint{}
-	mi := &file_values_v1_values_proto_msgTypes[13]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ValueByPoint) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ValueByPoint) ProtoMessage() {}
-
-func (x *ValueByPoint) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[13]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ValueByPoint.ProtoReflect.Descriptor instead.
-func (*ValueByPoint) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{13}
-}
-
-func (x *ValueByPoint) GetX() int64 {
-	if x != nil {
-		return x.X
-	}
-	return 0
-}
-
-func (x *ValueByPoint) GetY() int64 {
-	if x != nil {
-		return x.Y
-	}
-	return 0
 }
 
 // A time.Time. With only its instant, it is in UTC.
@@ -974,7 +519,7 @@ type Time struct {
 
 func (x *Time) Reset() {
 	*x = Time{}
-	mi := &file_values_v1_values_proto_msgTypes[14]
+	mi := &file_values_v1_values_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -986,7 +531,7 @@ func (x *Time) String() string {
 func (*Time) ProtoMessage() {}
 
 func (x *Time) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[14]
+	mi := &file_values_v1_values_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -999,7 +544,7 @@ func (x *Time) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Time.ProtoReflect.Descriptor instead.
 func (*Time) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{14}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Time) GetInstant() *timestamppb.Timestamp {
@@ -1037,6 +582,761 @@ func (x *Time) GetRules() uint64 {
 	return 0
 }
 
+// The value in a Go interface. At most one value is set. With no field set, it is nil.
+type Any struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The Go type, such as int or []string. For a registered type it is the field's name, after * for a pointer.
+	// If it is absent, the type is the widest that the value's field holds, such as int64 or []any.
+	Type          string               `protobuf:"bytes,1,opt,name=type,proto3" json:"type,omitempty"`
+	BoolValue     *bool                `protobuf:"varint,2,opt,name=bool_value,json=boolValue,proto3,oneof" json:"bool_value,omitempty"`
+	IntValue      *int64               `protobuf:"varint,3,opt,name=int_value,json=intValue,proto3,oneof" json:"int_value,omitempty"`
+	UintValue     *uint64              `protobuf:"varint,4,opt,name=uint_value,json=uintValue,proto3,oneof" json:"uint_value,omitempty"`
+	FloatValue    *float64             `protobuf:"fixed64,5,opt,name=float_value,json=floatValue,proto3,oneof" json:"float_value,omitempty"`
+	StringValue   *string              `protobuf:"bytes,6,opt,name=string_value,json=stringValue,proto3,oneof" json:"string_value,omitempty"`
+	BytesValue    []byte               `protobuf:"bytes,7,opt,name=bytes_value,json=bytesValue,proto3,oneof" json:"bytes_value,omitempty"`
+	DurationValue *durationpb.Duration `protobuf:"bytes,8,opt,name=duration_value,json=durationValue,proto3,oneof" json:"duration_value,omitempty"`
+	TimeValue     *Time                `protobuf:"bytes,9,opt,name=time_value,json=timeValue,proto3" json:"time_value,omitempty"`
+	ComplexValue  *Complex             `protobuf:"bytes,10,opt,name=complex_value,json=complexValue,proto3" json:"complex_value,omitempty"`
+	ListValue     []*Any               `protobuf:"bytes,11,rep,name=list_value,json=listValue,proto3" json:"list_value,omitempty"`
+	MapValue      map[string]*Any      `protobuf:"bytes,12,rep,name=map_value,json=mapValue,proto3" json:"map_value,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	EntriesValue  []*AnyItem           `protobuf:"bytes,13,rep,name=entries_value,json=entriesValue,proto3" json:"entries_value,omitempty"`
+	EmptyFields   []uint32             `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Any) Reset() {
+	*x = Any{}
+	mi := &file_values_v1_values_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Any) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Any) ProtoMessage() {}
+
+func (x *Any) ProtoReflect() protoreflect.Message {
+	mi := &file_values_v1_values_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Any.ProtoReflect.Descriptor instead.
+func (*Any) Descriptor() ([]byte, []int) {
+	return file_values_v1_values_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Any) GetType() string {
+	if x != nil {
+		return x.Type
+	}
+	return ""
+}
+
+func (x *Any) GetBoolValue() bool {
+	if x != nil && x.BoolValue != nil {
+		return *x.BoolValue
+	}
+	return false
+}
+
+func (x *Any) GetIntValue() int64 {
+	if x != nil && x.IntValue != nil {
+		return *x.IntValue
+	}
+	return 0
+}
+
+func (x *Any) GetUintValue() uint64 {
+	if x != nil && x.UintValue != nil {
+		return *x.UintValue
+	}
+	return 0
+}
+
+func (x *Any) GetFloatValue() float64 {
+	if x != nil && x.FloatValue != nil {
+		return *x.FloatValue
+	}
+	return 0
+}
+
+func (x *Any) GetStringValue() string {
+	if x != nil && x.StringValue != nil {
+		return *x.StringValue
+	}
+	return ""
+}
+
+func (x *Any) GetBytesValue() []byte {
+	if x != nil {
+		return x.BytesValue
+	}
+	return nil
+}
+
+func (x *Any) GetDurationValue() *durationpb.Duration {
+	if x != nil {
+		return x.DurationValue
+	}
+	return nil
+}
+
+func (x *Any) GetTimeValue() *Time {
+	if x != nil {
+		return x.TimeValue
+	}
+	return nil
+}
+
+func (x *Any) GetComplexValue() *Complex {
+	if x != nil {
+		return x.ComplexValue
+	}
+	return nil
+}
+
+func (x *Any) GetListValue() []*Any {
+	if x != nil {
+		return x.ListValue
+	}
+	return nil
+}
+
+func (x *Any) GetMapValue() map[string]*Any {
+	if x != nil {
+		return x.MapValue
+	}
+	return nil
+}
+
+func (x *Any) GetEntriesValue() []*AnyItem {
+	if x != nil {
+		return x.EntriesValue
+	}
+	return nil
+}
+
+func (x *Any) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
+// One entry of a map whose keys protobuf's own maps cannot have.
+type AnyItem struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Key           *Any                   `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Value         *Any                   `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AnyItem) Reset() {
+	*x = AnyItem{}
+	mi := &file_values_v1_values_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AnyItem) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AnyItem) ProtoMessage() {}
+
+func (x *AnyItem) ProtoReflect() protoreflect.Message {
+	mi := &file_values_v1_values_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AnyItem.ProtoReflect.Descriptor instead.
+func (*AnyItem) Descriptor() ([]byte, []int) {
+	return file_values_v1_values_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *AnyItem) GetKey() *Any {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *AnyItem) GetValue() *Any {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+// A complex number.
+type Complex struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Real          float64                `protobuf:"fixed64,1,opt,name=real,proto3" json:"real,omitempty"`
+	Imag          float64                `protobuf:"fixed64,2,opt,name=imag,proto3" json:"imag,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Complex) Reset() {
+	*x = Complex{}
+	mi := &file_values_v1_values_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Complex) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Complex) ProtoMessage() {}
+
+func (x *Complex) ProtoReflect() protoreflect.Message {
+	mi := &file_values_v1_values_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Complex.ProtoReflect.Descriptor instead.
+func (*Complex) Descriptor() ([]byte, []int) {
+	return file_values_v1_values_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Complex) GetReal() float64 {
+	if x != nil {
+		return x.Real
+	}
+	return 0
+}
+
+func (x *Complex) GetImag() float64 {
+	if x != nil {
+		return x.Imag
+	}
+	return 0
+}
+
+type Base struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Base) Reset() {
+	*x = Base{}
+	mi := &file_values_v1_values_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Base) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Base) ProtoMessage() {}
+
+func (x *Base) ProtoReflect() protoreflect.Message {
+	mi := &file_values_v1_values_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Base.ProtoReflect.Descriptor instead.
+func (*Base) Descriptor() ([]byte, []int) {
+	return file_values_v1_values_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Base) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+type Extra struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Note          string                 `protobuf:"bytes,1,opt,name=note,proto3" json:"note,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Extra) Reset() {
+	*x = Extra{}
+	mi := &file_values_v1_values_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Extra) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Extra) ProtoMessage() {}
+
+func (x *Extra) ProtoReflect() protoreflect.Message {
+	mi := &file_values_v1_values_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Extra.ProtoReflect.Descriptor instead.
+func (*Extra) Descriptor() ([]byte, []int) {
+	return file_values_v1_values_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Extra) GetNote() string {
+	if x != nil {
+		return x.Note
+	}
+	return ""
+}
+
+type Hidden struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Promoted      string                 `protobuf:"bytes,1,opt,name=promoted,proto3" json:"promoted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Hidden) Reset() {
+	*x = Hidden{}
+	mi := &file_values_v1_values_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Hidden) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Hidden) ProtoMessage() {}
+
+func (x *Hidden) ProtoReflect() protoreflect.Message {
+	mi := &file_values_v1_values_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Hidden.ProtoReflect.Descriptor instead.
+func (*Hidden) Descriptor() ([]byte, []int) {
+	return file_values_v1_values_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Hidden) GetPromoted() string {
+	if x != nil {
+		return x.Promoted
+	}
+	return ""
+}
+
+type StringList struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Values        []string               `protobuf:"bytes,1,rep,name=values,proto3" json:"values,omitempty"`
+	EmptyFields   []uint32               `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StringList) Reset() {
+	*x = StringList{}
+	mi := &file_values_v1_values_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StringList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StringList) ProtoMessage() {}
+
+func (x *StringList) ProtoReflect() protoreflect.Message {
+	mi := &file_values_v1_values_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StringList.ProtoReflect.Descriptor instead.
+func (*StringList) Descriptor() ([]byte, []int) {
+	return file_values_v1_values_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *StringList) GetValues() []string {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+func (x *StringList) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
+type OptionalString struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Value         *string                `protobuf:"bytes,1,opt,name=value,proto3,oneof" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OptionalString) Reset() {
+	*x = OptionalString{}
+	mi := &file_values_v1_values_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OptionalString) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OptionalString) ProtoMessage() {}
+
+func (x *OptionalString) ProtoReflect() protoreflect.Message {
+	mi := &file_values_v1_values_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OptionalString.ProtoReflect.Descriptor instead.
+func (*OptionalString) Descriptor() ([]byte, []int) {
+	return file_values_v1_values_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *OptionalString) GetValue() string {
+	if x != nil && x.Value != nil {
+		return *x.Value
+	}
+	return ""
+}
+
+type IntList struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Values        []int64                `protobuf:"varint,1,rep,packed,name=values,proto3" json:"values,omitempty"`
+	EmptyFields   []uint32               `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *IntList) Reset() {
+	*x = IntList{}
+	mi := &file_values_v1_values_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *IntList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*IntList) ProtoMessage() {}
+
+func (x *IntList) ProtoReflect() protoreflect.Message {
+	mi := &file_values_v1_values_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use IntList.ProtoReflect.Descriptor instead.
+func (*IntList) Descriptor() ([]byte, []int) {
+	return file_values_v1_values_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *IntList) GetValues() []int64 {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+func (x *IntList) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
+type Node struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Children []*Node                `protobuf:"bytes,1,rep,name=children,proto3" json:"children,omitempty"`
+	// Stands for a nil pointer in a list or a map, where no element can be absent.
+	Nil           bool     `protobuf:"varint,2,opt,name=nil,proto3" json:"nil,omitempty"`
+	EmptyFields   []uint32 `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Node) Reset() {
+	*x = Node{}
+	mi := &file_values_v1_values_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Node) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Node) ProtoMessage() {}
+
+func (x *Node) ProtoReflect() protoreflect.Message {
+	mi := &file_values_v1_values_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Node.ProtoReflect.Descriptor instead.
+func (*Node) Descriptor() ([]byte, []int) {
+	return file_values_v1_values_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Node) GetChildren() []*Node {
+	if x != nil {
+		return x.Children
+	}
+	return nil
+}
+
+func (x *Node) GetNil() bool {
+	if x != nil {
+		return x.Nil
+	}
+	return false
+}
+
+func (x *Node) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
+type Tree struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Values        map[string]*Tree       `protobuf:"bytes,1,rep,name=values,proto3" json:"values,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	EmptyFields   []uint32               `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tree) Reset() {
+	*x = Tree{}
+	mi := &file_values_v1_values_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tree) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tree) ProtoMessage() {}
+
+func (x *Tree) ProtoReflect() protoreflect.Message {
+	mi := &file_values_v1_values_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tree.ProtoReflect.Descriptor instead.
+func (*Tree) Descriptor() ([]byte, []int) {
+	return file_values_v1_values_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Tree) GetValues() map[string]*Tree {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+func (x *Tree) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
+// One entry of a map whose keys protobuf's own maps cannot have.
+type ValueByPointToOptionalBoolMapItem struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Key           *ValueByPoint          `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Value         *bool                  `protobuf:"varint,2,opt,name=value,proto3,oneof" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ValueByPointToOptionalBoolMapItem) Reset() {
+	*x = ValueByPointToOptionalBoolMapItem{}
+	mi := &file_values_v1_values_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ValueByPointToOptionalBoolMapItem) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ValueByPointToOptionalBoolMapItem) ProtoMessage() {}
+
+func (x *ValueByPointToOptionalBoolMapItem) ProtoReflect() protoreflect.Message {
+	mi := &file_values_v1_values_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ValueByPointToOptionalBoolMapItem.ProtoReflect.Descriptor instead.
+func (*ValueByPointToOptionalBoolMapItem) Descriptor() ([]byte, []int) {
+	return file_values_v1_values_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ValueByPointToOptionalBoolMapItem) GetKey() *ValueByPoint {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *ValueByPointToOptionalBoolMapItem) GetValue() bool {
+	if x != nil && x.Value != nil {
+		return *x.Value
+	}
+	return false
+}
+
+type ValueByPoint struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	X             int64                  `protobuf:"varint,1,opt,name=x,proto3" json:"x,omitempty"`
+	Y             int64                  `protobuf:"varint,2,opt,name=y,proto3" json:"y,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ValueByPoint) Reset() {
+	*x = ValueByPoint{}
+	mi := &file_values_v1_values_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ValueByPoint) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ValueByPoint) ProtoMessage() {}
+
+func (x *ValueByPoint) ProtoReflect() protoreflect.Message {
+	mi := &file_values_v1_values_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ValueByPoint.ProtoReflect.Descriptor instead.
+func (*ValueByPoint) Descriptor() ([]byte, []int) {
+	return file_values_v1_values_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *ValueByPoint) GetX() int64 {
+	if x != nil {
+		return x.X
+	}
+	return 0
+}
+
+func (x *ValueByPoint) GetY() int64 {
+	if x != nil {
+		return x.Y
+	}
+	return 0
+}
+
 type OptionalTime struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Value         *Time                  `protobuf:"bytes,1,opt,name=value,proto3,oneof" json:"value,omitempty"`
@@ -1046,7 +1346,7 @@ type OptionalTime struct {
 
 func (x *OptionalTime) Reset() {
 	*x = OptionalTime{}
-	mi := &file_values_v1_values_proto_msgTypes[15]
+	mi := &file_values_v1_values_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1058,7 +1358,7 @@ func (x *OptionalTime) String() string {
 func (*OptionalTime) ProtoMessage() {}
 
 func (x *OptionalTime) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[15]
+	mi := &file_values_v1_values_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1071,7 +1371,7 @@ func (x *OptionalTime) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OptionalTime.ProtoReflect.Descriptor instead.
 func (*OptionalTime) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{15}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *OptionalTime) GetValue() *Time {
@@ -1108,7 +1408,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_values_v1_values_proto_msgTypes[16]
+	mi := &file_values_v1_values_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1120,7 +1420,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[16]
+	mi := &file_values_v1_values_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1133,7 +1433,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{16}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Error) GetMessage() string {
@@ -1233,7 +1533,7 @@ type ErrorValue struct {
 
 func (x *ErrorValue) Reset() {
 	*x = ErrorValue{}
-	mi := &file_values_v1_values_proto_msgTypes[17]
+	mi := &file_values_v1_values_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1245,7 +1545,7 @@ func (x *ErrorValue) String() string {
 func (*ErrorValue) ProtoMessage() {}
 
 func (x *ErrorValue) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[17]
+	mi := &file_values_v1_values_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1258,7 +1558,7 @@ func (x *ErrorValue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ErrorValue.ProtoReflect.Descriptor instead.
 func (*ErrorValue) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{17}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ErrorValue) GetType() string {
@@ -1292,7 +1592,7 @@ type Wrapper struct {
 
 func (x *Wrapper) Reset() {
 	*x = Wrapper{}
-	mi := &file_values_v1_values_proto_msgTypes[18]
+	mi := &file_values_v1_values_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1304,7 +1604,7 @@ func (x *Wrapper) String() string {
 func (*Wrapper) ProtoMessage() {}
 
 func (x *Wrapper) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[18]
+	mi := &file_values_v1_values_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1317,7 +1617,7 @@ func (x *Wrapper) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Wrapper.ProtoReflect.Descriptor instead.
 func (*Wrapper) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{18}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Wrapper) GetError() *Error {
@@ -1338,7 +1638,7 @@ type Stamped struct {
 
 func (x *Stamped) Reset() {
 	*x = Stamped{}
-	mi := &file_values_v1_values_proto_msgTypes[19]
+	mi := &file_values_v1_values_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1350,7 +1650,7 @@ func (x *Stamped) String() string {
 func (*Stamped) ProtoMessage() {}
 
 func (x *Stamped) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[19]
+	mi := &file_values_v1_values_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1363,7 +1663,7 @@ func (x *Stamped) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stamped.ProtoReflect.Descriptor instead.
 func (*Stamped) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{19}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Stamped) GetTime() *Time {
@@ -1388,7 +1688,7 @@ type NothingRequest struct {
 
 func (x *NothingRequest) Reset() {
 	*x = NothingRequest{}
-	mi := &file_values_v1_values_proto_msgTypes[20]
+	mi := &file_values_v1_values_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1400,7 +1700,7 @@ func (x *NothingRequest) String() string {
 func (*NothingRequest) ProtoMessage() {}
 
 func (x *NothingRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[20]
+	mi := &file_values_v1_values_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1413,7 +1713,7 @@ func (x *NothingRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NothingRequest.ProtoReflect.Descriptor instead.
 func (*NothingRequest) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{20}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{23}
 }
 
 type NothingResponse struct {
@@ -1424,7 +1724,7 @@ type NothingResponse struct {
 
 func (x *NothingResponse) Reset() {
 	*x = NothingResponse{}
-	mi := &file_values_v1_values_proto_msgTypes[21]
+	mi := &file_values_v1_values_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1436,7 +1736,7 @@ func (x *NothingResponse) String() string {
 func (*NothingResponse) ProtoMessage() {}
 
 func (x *NothingResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[21]
+	mi := &file_values_v1_values_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1449,7 +1749,7 @@ func (x *NothingResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NothingResponse.ProtoReflect.Descriptor instead.
 func (*NothingResponse) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{21}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{24}
 }
 
 type JoinRequest struct {
@@ -1464,7 +1764,7 @@ type JoinRequest struct {
 
 func (x *JoinRequest) Reset() {
 	*x = JoinRequest{}
-	mi := &file_values_v1_values_proto_msgTypes[22]
+	mi := &file_values_v1_values_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1476,7 +1776,7 @@ func (x *JoinRequest) String() string {
 func (*JoinRequest) ProtoMessage() {}
 
 func (x *JoinRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[22]
+	mi := &file_values_v1_values_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1489,7 +1789,7 @@ func (x *JoinRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinRequest.ProtoReflect.Descriptor instead.
 func (*JoinRequest) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{22}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *JoinRequest) GetArg1() string {
@@ -1533,7 +1833,7 @@ type JoinResponse struct {
 
 func (x *JoinResponse) Reset() {
 	*x = JoinResponse{}
-	mi := &file_values_v1_values_proto_msgTypes[23]
+	mi := &file_values_v1_values_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1545,7 +1845,7 @@ func (x *JoinResponse) String() string {
 func (*JoinResponse) ProtoMessage() {}
 
 func (x *JoinResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[23]
+	mi := &file_values_v1_values_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1558,7 +1858,7 @@ func (x *JoinResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinResponse.ProtoReflect.Descriptor instead.
 func (*JoinResponse) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{23}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *JoinResponse) GetResult1() string {
@@ -1607,7 +1907,7 @@ type FailRequest struct {
 
 func (x *FailRequest) Reset() {
 	*x = FailRequest{}
-	mi := &file_values_v1_values_proto_msgTypes[24]
+	mi := &file_values_v1_values_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1619,7 +1919,7 @@ func (x *FailRequest) String() string {
 func (*FailRequest) ProtoMessage() {}
 
 func (x *FailRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[24]
+	mi := &file_values_v1_values_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1632,7 +1932,7 @@ func (x *FailRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FailRequest.ProtoReflect.Descriptor instead.
 func (*FailRequest) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{24}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *FailRequest) GetN() int64 {
@@ -1668,7 +1968,7 @@ type FailResponse struct {
 
 func (x *FailResponse) Reset() {
 	*x = FailResponse{}
-	mi := &file_values_v1_values_proto_msgTypes[25]
+	mi := &file_values_v1_values_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1680,7 +1980,7 @@ func (x *FailResponse) String() string {
 func (*FailResponse) ProtoMessage() {}
 
 func (x *FailResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[25]
+	mi := &file_values_v1_values_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1693,7 +1993,7 @@ func (x *FailResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FailResponse.ProtoReflect.Descriptor instead.
 func (*FailResponse) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{25}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *FailResponse) GetResult() int64 {
@@ -1729,7 +2029,7 @@ type SwapRequest struct {
 
 func (x *SwapRequest) Reset() {
 	*x = SwapRequest{}
-	mi := &file_values_v1_values_proto_msgTypes[26]
+	mi := &file_values_v1_values_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1741,7 +2041,7 @@ func (x *SwapRequest) String() string {
 func (*SwapRequest) ProtoMessage() {}
 
 func (x *SwapRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[26]
+	mi := &file_values_v1_values_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1754,7 +2054,7 @@ func (x *SwapRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SwapRequest.ProtoReflect.Descriptor instead.
 func (*SwapRequest) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{26}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *SwapRequest) GetKey() string {
@@ -1799,7 +2099,7 @@ type SwapResponse struct {
 
 func (x *SwapResponse) Reset() {
 	*x = SwapResponse{}
-	mi := &file_values_v1_values_proto_msgTypes[27]
+	mi := &file_values_v1_values_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1811,7 +2111,7 @@ func (x *SwapResponse) String() string {
 func (*SwapResponse) ProtoMessage() {}
 
 func (x *SwapResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[27]
+	mi := &file_values_v1_values_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1824,7 +2124,7 @@ func (x *SwapResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SwapResponse.ProtoReflect.Descriptor instead.
 func (*SwapResponse) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{27}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *SwapResponse) GetResult() *StringIntListPair {
@@ -1873,7 +2173,7 @@ type StringIntListPair struct {
 
 func (x *StringIntListPair) Reset() {
 	*x = StringIntListPair{}
-	mi := &file_values_v1_values_proto_msgTypes[28]
+	mi := &file_values_v1_values_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1885,7 +2185,7 @@ func (x *StringIntListPair) String() string {
 func (*StringIntListPair) ProtoMessage() {}
 
 func (x *StringIntListPair) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[28]
+	mi := &file_values_v1_values_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1898,7 +2198,7 @@ func (x *StringIntListPair) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StringIntListPair.ProtoReflect.Descriptor instead.
 func (*StringIntListPair) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{28}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *StringIntListPair) GetKey() string {
@@ -1930,7 +2230,7 @@ type StringRequest struct {
 
 func (x *StringRequest) Reset() {
 	*x = StringRequest{}
-	mi := &file_values_v1_values_proto_msgTypes[29]
+	mi := &file_values_v1_values_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1942,7 +2242,7 @@ func (x *StringRequest) String() string {
 func (*StringRequest) ProtoMessage() {}
 
 func (x *StringRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[29]
+	mi := &file_values_v1_values_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1955,7 +2255,7 @@ func (x *StringRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StringRequest.ProtoReflect.Descriptor instead.
 func (*StringRequest) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{29}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{32}
 }
 
 type StringResponse struct {
@@ -1967,7 +2267,7 @@ type StringResponse struct {
 
 func (x *StringResponse) Reset() {
 	*x = StringResponse{}
-	mi := &file_values_v1_values_proto_msgTypes[30]
+	mi := &file_values_v1_values_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1979,7 +2279,7 @@ func (x *StringResponse) String() string {
 func (*StringResponse) ProtoMessage() {}
 
 func (x *StringResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[30]
+	mi := &file_values_v1_values_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1992,7 +2292,7 @@ func (x *StringResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StringResponse.ProtoReflect.Descriptor instead.
 func (*StringResponse) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{30}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *StringResponse) GetResult() string {
@@ -2000,6 +2300,95 @@ func (x *StringResponse) GetResult() string {
 		return x.Result
 	}
 	return ""
+}
+
+type MirrorCloserCloseRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MirrorCloserCloseRequest) Reset() {
+	*x = MirrorCloserCloseRequest{}
+	mi := &file_values_v1_values_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MirrorCloserCloseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MirrorCloserCloseRequest) ProtoMessage() {}
+
+func (x *MirrorCloserCloseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_values_v1_values_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MirrorCloserCloseRequest.ProtoReflect.Descriptor instead.
+func (*MirrorCloserCloseRequest) Descriptor() ([]byte, []int) {
+	return file_values_v1_values_proto_rawDescGZIP(), []int{34}
+}
+
+type MirrorCloserCloseResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
+	Error         *Error `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
+	GoNotes       []byte `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MirrorCloserCloseResponse) Reset() {
+	*x = MirrorCloserCloseResponse{}
+	mi := &file_values_v1_values_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MirrorCloserCloseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MirrorCloserCloseResponse) ProtoMessage() {}
+
+func (x *MirrorCloserCloseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_values_v1_values_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MirrorCloserCloseResponse.ProtoReflect.Descriptor instead.
+func (*MirrorCloserCloseResponse) Descriptor() ([]byte, []int) {
+	return file_values_v1_values_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *MirrorCloserCloseResponse) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *MirrorCloserCloseResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
 }
 
 type CountersSwapRequest struct {
@@ -2013,7 +2402,7 @@ type CountersSwapRequest struct {
 
 func (x *CountersSwapRequest) Reset() {
 	*x = CountersSwapRequest{}
-	mi := &file_values_v1_values_proto_msgTypes[31]
+	mi := &file_values_v1_values_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2025,7 +2414,7 @@ func (x *CountersSwapRequest) String() string {
 func (*CountersSwapRequest) ProtoMessage() {}
 
 func (x *CountersSwapRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[31]
+	mi := &file_values_v1_values_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2038,7 +2427,7 @@ func (x *CountersSwapRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountersSwapRequest.ProtoReflect.Descriptor instead.
 func (*CountersSwapRequest) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{31}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *CountersSwapRequest) GetKey() int32 {
@@ -2075,7 +2464,7 @@ type CountersSwapResponse struct {
 
 func (x *CountersSwapResponse) Reset() {
 	*x = CountersSwapResponse{}
-	mi := &file_values_v1_values_proto_msgTypes[32]
+	mi := &file_values_v1_values_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2087,7 +2476,7 @@ func (x *CountersSwapResponse) String() string {
 func (*CountersSwapResponse) ProtoMessage() {}
 
 func (x *CountersSwapResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[32]
+	mi := &file_values_v1_values_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2100,7 +2489,7 @@ func (x *CountersSwapResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountersSwapResponse.ProtoReflect.Descriptor instead.
 func (*CountersSwapResponse) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{32}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *CountersSwapResponse) GetResult() *LevelOptionalIntPair {
@@ -2141,7 +2530,7 @@ type LevelOptionalIntPair struct {
 
 func (x *LevelOptionalIntPair) Reset() {
 	*x = LevelOptionalIntPair{}
-	mi := &file_values_v1_values_proto_msgTypes[33]
+	mi := &file_values_v1_values_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2153,7 +2542,7 @@ func (x *LevelOptionalIntPair) String() string {
 func (*LevelOptionalIntPair) ProtoMessage() {}
 
 func (x *LevelOptionalIntPair) ProtoReflect() protoreflect.Message {
-	mi := &file_values_v1_values_proto_msgTypes[33]
+	mi := &file_values_v1_values_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2166,7 +2555,7 @@ func (x *LevelOptionalIntPair) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LevelOptionalIntPair.ProtoReflect.Descriptor instead.
 func (*LevelOptionalIntPair) Descriptor() ([]byte, []int) {
-	return file_values_v1_values_proto_rawDescGZIP(), []int{33}
+	return file_values_v1_values_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *LevelOptionalIntPair) GetKey() int32 {
@@ -2183,6 +2572,95 @@ func (x *LevelOptionalIntPair) GetValue() int64 {
 	return 0
 }
 
+type CountersCloserCloseRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CountersCloserCloseRequest) Reset() {
+	*x = CountersCloserCloseRequest{}
+	mi := &file_values_v1_values_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CountersCloserCloseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CountersCloserCloseRequest) ProtoMessage() {}
+
+func (x *CountersCloserCloseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_values_v1_values_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CountersCloserCloseRequest.ProtoReflect.Descriptor instead.
+func (*CountersCloserCloseRequest) Descriptor() ([]byte, []int) {
+	return file_values_v1_values_proto_rawDescGZIP(), []int{39}
+}
+
+type CountersCloserCloseResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
+	Error         *Error `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
+	GoNotes       []byte `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CountersCloserCloseResponse) Reset() {
+	*x = CountersCloserCloseResponse{}
+	mi := &file_values_v1_values_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CountersCloserCloseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CountersCloserCloseResponse) ProtoMessage() {}
+
+func (x *CountersCloserCloseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_values_v1_values_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CountersCloserCloseResponse.ProtoReflect.Descriptor instead.
+func (*CountersCloserCloseResponse) Descriptor() ([]byte, []int) {
+	return file_values_v1_values_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *CountersCloserCloseResponse) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *CountersCloserCloseResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 var File_values_v1_values_proto protoreflect.FileDescriptor
 
 const file_values_v1_values_proto_rawDesc = "" +
@@ -2196,9 +2674,9 @@ const file_values_v1_values_proto_rawDesc = "" +
 	"\x06result\x18\x01 \x01(\v2\x10.values.v1.ValueR\x06result\x12&\n" +
 	"\x05error\x18\x02 \x01(\v2\x10.values.v1.ErrorR\x05error\x12 \n" +
 	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
-	"\t_go_notes\"\xd8\n" +
-	"\n" +
-	"\x05Value\x12#\n" +
+	"\t_go_notes\"\x81\v\n" +
+	"\x05Value\x12'\n" +
+	"\x04info\x18\x1e \x01(\v2\x13.values.v1.FileInfoR\x04info\x12#\n" +
 	"\x04base\x18\x01 \x01(\v2\x0f.values.v1.BaseR\x04base\x12+\n" +
 	"\x05extra\x18\x02 \x01(\v2\x10.values.v1.ExtraH\x00R\x05extra\x88\x01\x01\x12)\n" +
 	"\x06hidden\x18\x03 \x01(\v2\x11.values.v1.HiddenR\x06hidden\x12\x12\n" +
@@ -2244,16 +2722,67 @@ const file_values_v1_values_proto_rawDesc = "" +
 	"\x05_addrB\x06\n" +
 	"\x04_bigB\x06\n" +
 	"\x04_urlB\b\n" +
-	"\x06_picky\"\x16\n" +
+	"\x06_picky\"\xbb\x01\n" +
+	"\bFileInfo\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04size\x18\x02 \x01(\x03R\x04size\x12\x12\n" +
+	"\x04mode\x18\x03 \x01(\rR\x04mode\x12*\n" +
+	"\bmod_time\x18\x04 \x01(\v2\x0f.values.v1.TimeR\amodTime\x12\x1a\n" +
+	"\x06is_dir\x18\x05 \x01(\bH\x00R\x05isDir\x88\x01\x01\x12 \n" +
+	"\x03sys\x18\x06 \x01(\v2\x0e.values.v1.AnyR\x03sysB\t\n" +
+	"\a_is_dir\"\xa1\x01\n" +
+	"\x04Time\x124\n" +
+	"\ainstant\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\ainstant\x12\x1d\n" +
+	"\n" +
+	"utc_offset\x18\x02 \x01(\x05R\tutcOffset\x12\x12\n" +
+	"\x04zone\x18\x03 \x01(\tR\x04zone\x12\x1a\n" +
+	"\blocation\x18\x04 \x01(\tR\blocation\x12\x14\n" +
+	"\x05rules\x18\x05 \x01(\x06R\x05rules\"\xac\x06\n" +
+	"\x03Any\x12\x12\n" +
+	"\x04type\x18\x01 \x01(\tR\x04type\x12\"\n" +
+	"\n" +
+	"bool_value\x18\x02 \x01(\bH\x00R\tboolValue\x88\x01\x01\x12 \n" +
+	"\tint_value\x18\x03 \x01(\x03H\x01R\bintValue\x88\x01\x01\x12\"\n" +
+	"\n" +
+	"uint_value\x18\x04 \x01(\x04H\x02R\tuintValue\x88\x01\x01\x12$\n" +
+	"\vfloat_value\x18\x05 \x01(\x01H\x03R\n" +
+	"floatValue\x88\x01\x01\x12&\n" +
+	"\fstring_value\x18\x06 \x01(\tH\x04R\vstringValue\x88\x01\x01\x12$\n" +
+	"\vbytes_value\x18\a \x01(\fH\x05R\n" +
+	"bytesValue\x88\x01\x01\x12E\n" +
+	"\x0eduration_value\x18\b \x01(\v2\x19.google.protobuf.DurationH\x06R\rdurationValue\x88\x01\x01\x12.\n" +
+	"\n" +
+	"time_value\x18\t \x01(\v2\x0f.values.v1.TimeR\ttimeValue\x127\n" +
+	"\rcomplex_value\x18\n" +
+	" \x01(\v2\x12.values.v1.ComplexR\fcomplexValue\x12-\n" +
+	"\n" +
+	"list_value\x18\v \x03(\v2\x0e.values.v1.AnyR\tlistValue\x129\n" +
+	"\tmap_value\x18\f \x03(\v2\x1c.values.v1.Any.MapValueEntryR\bmapValue\x127\n" +
+	"\rentries_value\x18\r \x03(\v2\x12.values.v1.AnyItemR\fentriesValue\x12#\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\x1aK\n" +
+	"\rMapValueEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12$\n" +
+	"\x05value\x18\x02 \x01(\v2\x0e.values.v1.AnyR\x05value:\x028\x01B\r\n" +
+	"\v_bool_valueB\f\n" +
+	"\n" +
+	"_int_valueB\r\n" +
+	"\v_uint_valueB\x0e\n" +
+	"\f_float_valueB\x0f\n" +
+	"\r_string_valueB\x0e\n" +
+	"\f_bytes_valueB\x11\n" +
+	"\x0f_duration_value\"Q\n" +
+	"\aAnyItem\x12 \n" +
+	"\x03key\x18\x01 \x01(\v2\x0e.values.v1.AnyR\x03key\x12$\n" +
+	"\x05value\x18\x02 \x01(\v2\x0e.values.v1.AnyR\x05value\"1\n" +
+	"\aComplex\x12\x12\n" +
+	"\x04real\x18\x01 \x01(\x01R\x04real\x12\x12\n" +
+	"\x04imag\x18\x02 \x01(\x01R\x04imag\"\x16\n" +
 	"\x04Base\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\"\x1b\n" +
 	"\x05Extra\x12\x12\n" +
 	"\x04note\x18\x01 \x01(\tR\x04note\"$\n" +
 	"\x06Hidden\x12\x1a\n" +
-	"\bpromoted\x18\x01 \x01(\tR\bpromoted\"1\n" +
-	"\aComplex\x12\x12\n" +
-	"\x04real\x18\x01 \x01(\x01R\x04real\x12\x12\n" +
-	"\x04imag\x18\x02 \x01(\x01R\x04imag\"I\n" +
+	"\bpromoted\x18\x01 \x01(\tR\bpromoted\"I\n" +
 	"\n" +
 	"StringList\x12\x16\n" +
 	"\x06values\x18\x01 \x03(\tR\x06values\x12#\n" +
@@ -2280,14 +2809,7 @@ const file_values_v1_values_proto_rawDesc = "" +
 	"\x06_value\"*\n" +
 	"\fValueByPoint\x12\f\n" +
 	"\x01x\x18\x01 \x01(\x03R\x01x\x12\f\n" +
-	"\x01y\x18\x02 \x01(\x03R\x01y\"\xa1\x01\n" +
-	"\x04Time\x124\n" +
-	"\ainstant\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\ainstant\x12\x1d\n" +
-	"\n" +
-	"utc_offset\x18\x02 \x01(\x05R\tutcOffset\x12\x12\n" +
-	"\x04zone\x18\x03 \x01(\tR\x04zone\x12\x1a\n" +
-	"\blocation\x18\x04 \x01(\tR\blocation\x12\x14\n" +
-	"\x05rules\x18\x05 \x01(\x06R\x05rules\"D\n" +
+	"\x01y\x18\x02 \x01(\x03R\x01y\"D\n" +
 	"\fOptionalTime\x12*\n" +
 	"\x05value\x18\x01 \x01(\v2\x0f.values.v1.TimeH\x00R\x05value\x88\x01\x01B\b\n" +
 	"\x06_value\"\xd3\x03\n" +
@@ -2371,7 +2893,12 @@ const file_values_v1_values_proto_rawDesc = "" +
 	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\"\x0f\n" +
 	"\rStringRequest\"(\n" +
 	"\x0eStringResponse\x12\x16\n" +
-	"\x06result\x18\x01 \x01(\tR\x06result\"{\n" +
+	"\x06result\x18\x01 \x01(\tR\x06result\"\x1a\n" +
+	"\x18MirrorCloserCloseRequest\"r\n" +
+	"\x19MirrorCloserCloseResponse\x12&\n" +
+	"\x05error\x18\x01 \x01(\v2\x10.values.v1.ErrorR\x05error\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"{\n" +
 	"\x13CountersSwapRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x05R\x03key\x12\x19\n" +
 	"\x05value\x18\x02 \x01(\x03H\x00R\x05value\x88\x01\x01\x12 \n" +
@@ -2389,7 +2916,12 @@ const file_values_v1_values_proto_rawDesc = "" +
 	"\x14LevelOptionalIntPair\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x05R\x03key\x12\x19\n" +
 	"\x05value\x18\x02 \x01(\x03H\x00R\x05value\x88\x01\x01B\b\n" +
-	"\x06_value2\xed\x02\n" +
+	"\x06_value\"\x1c\n" +
+	"\x1aCountersCloserCloseRequest\"t\n" +
+	"\x1bCountersCloserCloseResponse\x12&\n" +
+	"\x05error\x18\x01 \x01(\v2\x10.values.v1.ErrorR\x05error\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes2\xed\x02\n" +
 	"\x06Mirror\x127\n" +
 	"\x04Echo\x12\x16.values.v1.EchoRequest\x1a\x17.values.v1.EchoResponse\x12@\n" +
 	"\aNothing\x12\x19.values.v1.NothingRequest\x1a\x1a.values.v1.NothingResponse\x127\n" +
@@ -2398,7 +2930,11 @@ const file_values_v1_values_proto_rawDesc = "" +
 	"\x04Swap\x12\x16.values.v1.SwapRequest\x1a\x17.values.v1.SwapResponse\x12=\n" +
 	"\x06String\x12\x18.values.v1.StringRequest\x1a\x19.values.v1.StringResponse2S\n" +
 	"\bCounters\x12G\n" +
-	"\x04Swap\x12\x1e.values.v1.CountersSwapRequest\x1a\x1f.values.v1.CountersSwapResponseBEZCgithub.com/goplugin/goplugin/wrap/testdata/values/valuespluginb\x06proto3"
+	"\x04Swap\x12\x1e.values.v1.CountersSwapRequest\x1a\x1f.values.v1.CountersSwapResponse2b\n" +
+	"\fMirrorCloser\x12R\n" +
+	"\x05Close\x12#.values.v1.MirrorCloserCloseRequest\x1a$.values.v1.MirrorCloserCloseResponse2h\n" +
+	"\x0eCountersCloser\x12V\n" +
+	"\x05Close\x12%.values.v1.CountersCloserCloseRequest\x1a&.values.v1.CountersCloserCloseResponseBEZCgithub.com/goplugin/goplugin/wrap/testdata/values/valuespluginb\x06proto3"
 
 var (
 	file_values_v1_values_proto_rawDescOnce sync.Once
@@ -2412,110 +2948,136 @@ func file_values_v1_values_proto_rawDescGZIP() []byte {
 	return file_values_v1_values_proto_rawDescData
 }
 
-var file_values_v1_values_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
+var file_values_v1_values_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
 var file_values_v1_values_proto_goTypes = []any{
 	(*EchoRequest)(nil),    // 0: values.v1.EchoRequest
 	(*EchoResponse)(nil),   // 1: values.v1.EchoResponse
 	(*Value)(nil),          // 2: values.v1.Value
-	(*Base)(nil),           // 3: values.v1.Base
-	(*Extra)(nil),          // 4: values.v1.Extra
-	(*Hidden)(nil),         // 5: values.v1.Hidden
-	(*Complex)(nil),        // 6: values.v1.Complex
-	(*StringList)(nil),     // 7: values.v1.StringList
-	(*OptionalString)(nil), // 8: values.v1.OptionalString
-	(*IntList)(nil),        // 9: values.v1.IntList
-	(*Node)(nil),           // 10: values.v1.Node
-	(*Tree)(nil),           // 11: values.v1.Tree
-	(*ValueByPointToOptionalBoolMapItem)(nil), // 12: values.v1.ValueByPointToOptionalBoolMapItem
-	(*ValueByPoint)(nil),                      // 13: values.v1.ValueByPoint
-	(*Time)(nil),                              // 14: values.v1.Time
-	(*OptionalTime)(nil),                      // 15: values.v1.OptionalTime
-	(*Error)(nil),                             // 16: values.v1.Error
-	(*ErrorValue)(nil),                        // 17: values.v1.ErrorValue
-	(*Wrapper)(nil),                           // 18: values.v1.Wrapper
-	(*Stamped)(nil),                           // 19: values.v1.Stamped
-	(*NothingRequest)(nil),                    // 20: values.v1.NothingRequest
-	(*NothingResponse)(nil),                   // 21: values.v1.NothingResponse
-	(*JoinRequest)(nil),                       // 22: values.v1.JoinRequest
-	(*JoinResponse)(nil),                      // 23: values.v1.JoinResponse
-	(*FailRequest)(nil),                       // 24: values.v1.FailRequest
-	(*FailResponse)(nil),                      // 25: values.v1.FailResponse
-	(*SwapRequest)(nil),                       // 26: values.v1.SwapRequest
-	(*SwapResponse)(nil),                      // 27: values.v1.SwapResponse
-	(*StringIntListPair)(nil),                 // 28: values.v1.StringIntListPair
-	(*StringRequest)(nil),                     // 29: values.v1.StringRequest
-	(*StringResponse)(nil),                    // 30: values.v1.StringResponse
-	(*CountersSwapRequest)(nil),               // 31: values.v1.CountersSwapRequest
-	(*CountersSwapResponse)(nil),              // 32: values.v1.CountersSwapResponse
-	(*LevelOptionalIntPair)(nil),              // 33: values.v1.LevelOptionalIntPair
-	nil,                                       // 34: values.v1.Value.TreeEntry
-	nil,                                       // 35: values.v1.Value.HeadersEntry
-	nil,                                       // 36: values.v1.Tree.ValuesEntry
-	nil,                                       // 37: values.v1.Error.FieldsEntry
-	(*durationpb.Duration)(nil),               // 38: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),             // 39: google.protobuf.Timestamp
+	(*FileInfo)(nil),       // 3: values.v1.FileInfo
+	(*Time)(nil),           // 4: values.v1.Time
+	(*Any)(nil),            // 5: values.v1.Any
+	(*AnyItem)(nil),        // 6: values.v1.AnyItem
+	(*Complex)(nil),        // 7: values.v1.Complex
+	(*Base)(nil),           // 8: values.v1.Base
+	(*Extra)(nil),          // 9: values.v1.Extra
+	(*Hidden)(nil),         // 10: values.v1.Hidden
+	(*StringList)(nil),     // 11: values.v1.StringList
+	(*OptionalString)(nil), // 12: values.v1.OptionalString
+	(*IntList)(nil),        // 13: values.v1.IntList
+	(*Node)(nil),           // 14: values.v1.Node
+	(*Tree)(nil),           // 15: values.v1.Tree
+	(*ValueByPointToOptionalBoolMapItem)(nil), // 16: values.v1.ValueByPointToOptionalBoolMapItem
+	(*ValueByPoint)(nil),                      // 17: values.v1.ValueByPoint
+	(*OptionalTime)(nil),                      // 18: values.v1.OptionalTime
+	(*Error)(nil),                             // 19: values.v1.Error
+	(*ErrorValue)(nil),                        // 20: values.v1.ErrorValue
+	(*Wrapper)(nil),                           // 21: values.v1.Wrapper
+	(*Stamped)(nil),                           // 22: values.v1.Stamped
+	(*NothingRequest)(nil),                    // 23: values.v1.NothingRequest
+	(*NothingResponse)(nil),                   // 24: values.v1.NothingResponse
+	(*JoinRequest)(nil),                       // 25: values.v1.JoinRequest
+	(*JoinResponse)(nil),                      // 26: values.v1.JoinResponse
+	(*FailRequest)(nil),                       // 27: values.v1.FailRequest
+	(*FailResponse)(nil),                      // 28: values.v1.FailResponse
+	(*SwapRequest)(nil),                       // 29: values.v1.SwapRequest
+	(*SwapResponse)(nil),                      // 30: values.v1.SwapResponse
+	(*StringIntListPair)(nil),                 // 31: values.v1.StringIntListPair
+	(*StringRequest)(nil),                     // 32: values.v1.StringRequest
+	(*StringResponse)(nil),                    // 33: values.v1.StringResponse
+	(*MirrorCloserCloseRequest)(nil),          // 34: values.v1.MirrorCloserCloseRequest
+	(*MirrorCloserCloseResponse)(nil),         // 35: values.v1.MirrorCloserCloseResponse
+	(*CountersSwapRequest)(nil),               // 36: values.v1.CountersSwapRequest
+	(*CountersSwapResponse)(nil),              // 37: values.v1.CountersSwapResponse
+	(*LevelOptionalIntPair)(nil),              // 38: values.v1.LevelOptionalIntPair
+	(*CountersCloserCloseRequest)(nil),        // 39: values.v1.CountersCloserCloseRequest
+	(*CountersCloserCloseResponse)(nil),       // 40: values.v1.CountersCloserCloseResponse
+	nil,                                       // 41: values.v1.Value.TreeEntry
+	nil,                                       // 42: values.v1.Value.HeadersEntry
+	nil,                                       // 43: values.v1.Any.MapValueEntry
+	nil,                                       // 44: values.v1.Tree.ValuesEntry
+	nil,                                       // 45: values.v1.Error.FieldsEntry
+	(*durationpb.Duration)(nil),               // 46: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),             // 47: google.protobuf.Timestamp
 }
 var file_values_v1_values_proto_depIdxs = []int32{
 	2,  // 0: values.v1.EchoRequest.v:type_name -> values.v1.Value
 	2,  // 1: values.v1.EchoResponse.result:type_name -> values.v1.Value
-	16, // 2: values.v1.EchoResponse.error:type_name -> values.v1.Error
-	3,  // 3: values.v1.Value.base:type_name -> values.v1.Base
-	4,  // 4: values.v1.Value.extra:type_name -> values.v1.Extra
-	5,  // 5: values.v1.Value.hidden:type_name -> values.v1.Hidden
-	6,  // 6: values.v1.Value.complex:type_name -> values.v1.Complex
-	7,  // 7: values.v1.Value.grid:type_name -> values.v1.StringList
-	8,  // 8: values.v1.Value.twice:type_name -> values.v1.OptionalString
-	9,  // 9: values.v1.Value.list:type_name -> values.v1.IntList
-	2,  // 10: values.v1.Value.next:type_name -> values.v1.Value
-	10, // 11: values.v1.Value.nodes:type_name -> values.v1.Node
-	34, // 12: values.v1.Value.tree:type_name -> values.v1.Value.TreeEntry
-	35, // 13: values.v1.Value.headers:type_name -> values.v1.Value.HeadersEntry
-	12, // 14: values.v1.Value.by_point:type_name -> values.v1.ValueByPointToOptionalBoolMapItem
-	14, // 15: values.v1.Value.when:type_name -> values.v1.Time
-	15, // 16: values.v1.Value.times:type_name -> values.v1.OptionalTime
-	38, // 17: values.v1.Value.wait:type_name -> google.protobuf.Duration
-	16, // 18: values.v1.Value.err:type_name -> values.v1.Error
-	16, // 19: values.v1.Value.errs:type_name -> values.v1.Error
-	19, // 20: values.v1.Value.stamped:type_name -> values.v1.Stamped
-	10, // 21: values.v1.Node.children:type_name -> values.v1.Node
-	36, // 22: values.v1.Tree.values:type_name -> values.v1.Tree.ValuesEntry
-	13, // 23: values.v1.ValueByPointToOptionalBoolMapItem.key:type_name -> values.v1.ValueByPoint
-	39, // 24: values.v1.Time.instant:type_name -> google.protobuf.Timestamp
-	14, // 25: values.v1.OptionalTime.value:type_name -> values.v1.Time
-	37, // 26: values.v1.Error.fields:type_name -> values.v1.Error.FieldsEntry
-	16, // 27: values.v1.Error.wraps:type_name -> values.v1.Error
-	17, // 28: values.v1.Error.value:type_name -> values.v1.ErrorValue
-	18, // 29: values.v1.ErrorValue.values_wrapper:type_name -> values.v1.Wrapper
-	16, // 30: values.v1.Wrapper.error:type_name -> values.v1.Error
-	14, // 31: values.v1.Stamped.time:type_name -> values.v1.Time
-	16, // 32: values.v1.FailRequest.failure:type_name -> values.v1.Error
-	16, // 33: values.v1.FailResponse.error:type_name -> values.v1.Error
-	28, // 34: values.v1.SwapResponse.result:type_name -> values.v1.StringIntListPair
-	16, // 35: values.v1.SwapResponse.error:type_name -> values.v1.Error
-	33, // 36: values.v1.CountersSwapResponse.result:type_name -> values.v1.LevelOptionalIntPair
-	16, // 37: values.v1.CountersSwapResponse.error:type_name -> values.v1.Error
-	11, // 38: values.v1.Value.TreeEntry.value:type_name -> values.v1.Tree
-	7,  // 39: values.v1.Value.HeadersEntry.value:type_name -> values.v1.StringList
-	11, // 40: values.v1.Tree.ValuesEntry.value:type_name -> values.v1.Tree
-	0,  // 41: values.v1.Mirror.Echo:input_type -> values.v1.EchoRequest
-	20, // 42: values.v1.Mirror.Nothing:input_type -> values.v1.NothingRequest
-	22, // 43: values.v1.Mirror.Join:input_type -> values.v1.JoinRequest
-	24, // 44: values.v1.Mirror.Fail:input_type -> values.v1.FailRequest
-	26, // 45: values.v1.Mirror.Swap:input_type -> values.v1.SwapRequest
-	29, // 46: values.v1.Mirror.String:input_type -> values.v1.StringRequest
-	31, // 47: values.v1.Counters.Swap:input_type -> values.v1.CountersSwapRequest
-	1,  // 48: values.v1.Mirror.Echo:output_type -> values.v1.EchoResponse
-	21, // 49: values.v1.Mirror.Nothing:output_type -> values.v1.NothingResponse
-	23, // 50: values.v1.Mirror.Join:output_type -> values.v1.JoinResponse
-	25, // 51: values.v1.Mirror.Fail:output_type -> values.v1.FailResponse
-	27, // 52: values.v1.Mirror.Swap:output_type -> values.v1.SwapResponse
-	30, // 53: values.v1.Mirror.String:output_type -> values.v1.StringResponse
-	32, // 54: values.v1.Counters.Swap:output_type -> values.v1.CountersSwapResponse
-	48, // [48:55] is the sub-list for method output_type
-	41, // [41:48] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	19, // 2: values.v1.EchoResponse.error:type_name -> values.v1.Error
+	3,  // 3: values.v1.Value.info:type_name -> values.v1.FileInfo
+	8,  // 4: values.v1.Value.base:type_name -> values.v1.Base
+	9,  // 5: values.v1.Value.extra:type_name -> values.v1.Extra
+	10, // 6: values.v1.Value.hidden:type_name -> values.v1.Hidden
+	7,  // 7: values.v1.Value.complex:type_name -> values.v1.Complex
+	11, // 8: values.v1.Value.grid:type_name -> values.v1.StringList
+	12, // 9: values.v1.Value.twice:type_name -> values.v1.OptionalString
+	13, // 10: values.v1.Value.list:type_name -> values.v1.IntList
+	2,  // 11: values.v1.Value.next:type_name -> values.v1.Value
+	14, // 12: values.v1.Value.nodes:type_name -> values.v1.Node
+	41, // 13: values.v1.Value.tree:type_name -> values.v1.Value.TreeEntry
+	42, // 14: values.v1.Value.headers:type_name -> values.v1.Value.HeadersEntry
+	16, // 15: values.v1.Value.by_point:type_name -> values.v1.ValueByPointToOptionalBoolMapItem
+	4,  // 16: values.v1.Value.when:type_name -> values.v1.Time
+	18, // 17: values.v1.Value.times:type_name -> values.v1.OptionalTime
+	46, // 18: values.v1.Value.wait:type_name -> google.protobuf.Duration
+	19, // 19: values.v1.Value.err:type_name -> values.v1.Error
+	19, // 20: values.v1.Value.errs:type_name -> values.v1.Error
+	22, // 21: values.v1.Value.stamped:type_name -> values.v1.Stamped
+	4,  // 22: values.v1.FileInfo.mod_time:type_name -> values.v1.Time
+	5,  // 23: values.v1.FileInfo.sys:type_name -> values.v1.Any
+	47, // 24: values.v1.Time.instant:type_name -> google.protobuf.Timestamp
+	46, // 25: values.v1.Any.duration_value:type_name -> google.protobuf.Duration
+	4,  // 26: values.v1.Any.time_value:type_name -> values.v1.Time
+	7,  // 27: values.v1.Any.complex_value:type_name -> values.v1.Complex
+	5,  // 28: values.v1.Any.list_value:type_name -> values.v1.Any
+	43, // 29: values.v1.Any.map_value:type_name -> values.v1.Any.MapValueEntry
+	6,  // 30: values.v1.Any.entries_value:type_name -> values.v1.AnyItem
+	5,  // 31: values.v1.AnyItem.key:type_name -> values.v1.Any
+	5,  // 32: values.v1.AnyItem.value:type_name -> values.v1.Any
+	14, // 33: values.v1.Node.children:type_name -> values.v1.Node
+	44, // 34: values.v1.Tree.values:type_name -> values.v1.Tree.ValuesEntry
+	17, // 35: values.v1.ValueByPointToOptionalBoolMapItem.key:type_name -> values.v1.ValueByPoint
+	4,  // 36: values.v1.OptionalTime.value:type_name -> values.v1.Time
+	45, // 37: values.v1.Error.fields:type_name -> values.v1.Error.FieldsEntry
+	19, // 38: values.v1.Error.wraps:type_name -> values.v1.Error
+	20, // 39: values.v1.Error.value:type_name -> values.v1.ErrorValue
+	21, // 40: values.v1.ErrorValue.values_wrapper:type_name -> values.v1.Wrapper
+	19, // 41: values.v1.Wrapper.error:type_name -> values.v1.Error
+	4,  // 42: values.v1.Stamped.time:type_name -> values.v1.Time
+	19, // 43: values.v1.FailRequest.failure:type_name -> values.v1.Error
+	19, // 44: values.v1.FailResponse.error:type_name -> values.v1.Error
+	31, // 45: values.v1.SwapResponse.result:type_name -> values.v1.StringIntListPair
+	19, // 46: values.v1.SwapResponse.error:type_name -> values.v1.Error
+	19, // 47: values.v1.MirrorCloserCloseResponse.error:type_name -> values.v1.Error
+	38, // 48: values.v1.CountersSwapResponse.result:type_name -> values.v1.LevelOptionalIntPair
+	19, // 49: values.v1.CountersSwapResponse.error:type_name -> values.v1.Error
+	19, // 50: values.v1.CountersCloserCloseResponse.error:type_name -> values.v1.Error
+	15, // 51: values.v1.Value.TreeEntry.value:type_name -> values.v1.Tree
+	11, // 52: values.v1.Value.HeadersEntry.value:type_name -> values.v1.StringList
+	5,  // 53: values.v1.Any.MapValueEntry.value:type_name -> values.v1.Any
+	15, // 54: values.v1.Tree.ValuesEntry.value:type_name -> values.v1.Tree
+	0,  // 55: values.v1.Mirror.Echo:input_type -> values.v1.EchoRequest
+	23, // 56: values.v1.Mirror.Nothing:input_type -> values.v1.NothingRequest
+	25, // 57: values.v1.Mirror.Join:input_type -> values.v1.JoinRequest
+	27, // 58: values.v1.Mirror.Fail:input_type -> values.v1.FailRequest
+	29, // 59: values.v1.Mirror.Swap:input_type -> values.v1.SwapRequest
+	32, // 60: values.v1.Mirror.String:input_type -> values.v1.StringRequest
+	36, // 61: values.v1.Counters.Swap:input_type -> values.v1.CountersSwapRequest
+	34, // 62: values.v1.MirrorCloser.Close:input_type -> values.v1.MirrorCloserCloseRequest
+	39, // 63: values.v1.CountersCloser.Close:input_type -> values.v1.CountersCloserCloseRequest
+	1,  // 64: values.v1.Mirror.Echo:output_type -> values.v1.EchoResponse
+	24, // 65: values.v1.Mirror.Nothing:output_type -> values.v1.NothingResponse
+	26, // 66: values.v1.Mirror.Join:output_type -> values.v1.JoinResponse
+	28, // 67: values.v1.Mirror.Fail:output_type -> values.v1.FailResponse
+	30, // 68: values.v1.Mirror.Swap:output_type -> values.v1.SwapResponse
+	33, // 69: values.v1.Mirror.String:output_type -> values.v1.StringResponse
+	37, // 70: values.v1.Counters.Swap:output_type -> values.v1.CountersSwapResponse
+	35, // 71: values.v1.MirrorCloser.Close:output_type -> values.v1.MirrorCloserCloseResponse
+	40, // 72: values.v1.CountersCloser.Close:output_type -> values.v1.CountersCloserCloseResponse
+	64, // [64:73] is the sub-list for method output_type
+	55, // [55:64] is the sub-list for method input_type
+	55, // [55:55] is the sub-list for extension type_name
+	55, // [55:55] is the sub-list for extension extendee
+	0,  // [0:55] is the sub-list for field type_name
 }
 
 func init() { file_values_v1_values_proto_init() }
@@ -2526,29 +3088,33 @@ func file_values_v1_values_proto_init() {
 	file_values_v1_values_proto_msgTypes[0].OneofWrappers = []any{}
 	file_values_v1_values_proto_msgTypes[1].OneofWrappers = []any{}
 	file_values_v1_values_proto_msgTypes[2].OneofWrappers = []any{}
-	file_values_v1_values_proto_msgTypes[8].OneofWrappers = []any{}
+	file_values_v1_values_proto_msgTypes[3].OneofWrappers = []any{}
+	file_values_v1_values_proto_msgTypes[5].OneofWrappers = []any{}
 	file_values_v1_values_proto_msgTypes[12].OneofWrappers = []any{}
-	file_values_v1_values_proto_msgTypes[15].OneofWrappers = []any{}
 	file_values_v1_values_proto_msgTypes[16].OneofWrappers = []any{}
-	file_values_v1_values_proto_msgTypes[17].OneofWrappers = []any{}
-	file_values_v1_values_proto_msgTypes[22].OneofWrappers = []any{}
-	file_values_v1_values_proto_msgTypes[23].OneofWrappers = []any{}
-	file_values_v1_values_proto_msgTypes[24].OneofWrappers = []any{}
+	file_values_v1_values_proto_msgTypes[18].OneofWrappers = []any{}
+	file_values_v1_values_proto_msgTypes[19].OneofWrappers = []any{}
+	file_values_v1_values_proto_msgTypes[20].OneofWrappers = []any{}
 	file_values_v1_values_proto_msgTypes[25].OneofWrappers = []any{}
 	file_values_v1_values_proto_msgTypes[26].OneofWrappers = []any{}
 	file_values_v1_values_proto_msgTypes[27].OneofWrappers = []any{}
-	file_values_v1_values_proto_msgTypes[31].OneofWrappers = []any{}
-	file_values_v1_values_proto_msgTypes[32].OneofWrappers = []any{}
-	file_values_v1_values_proto_msgTypes[33].OneofWrappers = []any{}
+	file_values_v1_values_proto_msgTypes[28].OneofWrappers = []any{}
+	file_values_v1_values_proto_msgTypes[29].OneofWrappers = []any{}
+	file_values_v1_values_proto_msgTypes[30].OneofWrappers = []any{}
+	file_values_v1_values_proto_msgTypes[35].OneofWrappers = []any{}
+	file_values_v1_values_proto_msgTypes[36].OneofWrappers = []any{}
+	file_values_v1_values_proto_msgTypes[37].OneofWrappers = []any{}
+	file_values_v1_values_proto_msgTypes[38].OneofWrappers = []any{}
+	file_values_v1_values_proto_msgTypes[40].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_values_v1_values_proto_rawDesc), len(file_values_v1_values_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   38,
+			NumMessages:   46,
 			NumExtensions: 0,
-			NumServices:   2,
+			NumServices:   4,
 		},
 		GoTypes:           file_values_v1_values_proto_goTypes,
 		DependencyIndexes: file_values_v1_values_proto_depIdxs,

@@ -5,6 +5,7 @@ package valuesplugin
 
 import (
 	"context"
+	"io"
 	"reflect"
 
 	"github.com/goplugin/goplugin"
@@ -28,7 +29,9 @@ var wrapped = &wrap.Package{
 		"other.ErrBusy":      other.ErrBusy,
 	},
 	Omit: []string{
+		"context.Context.Value",
 		"github.com/goplugin/goplugin/wrap/testdata/values/other.Pair.cache",
+		"io/fs.FileInfo.Sys",
 	},
 }
 
@@ -52,6 +55,9 @@ var MirrorSpec = wrap.Register(wrapped, wrap.Service[values.Mirror]{
 		"Mirror.String",
 		"Mirror.Sys",
 	},
+	Optional: []string{
+		"values.v1.MirrorCloser",
+	},
 	Methods: []wrap.Method[values.Mirror]{
 		wrap.NewMethod[values.Mirror, EchoRequest, EchoResponse]("Echo", values.Mirror.Echo),
 		wrap.NewMethod[values.Mirror, NothingRequest, NothingResponse]("Nothing", values.Mirror.Nothing),
@@ -60,7 +66,7 @@ var MirrorSpec = wrap.Register(wrapped, wrap.Service[values.Mirror]{
 		wrap.NewMethod[values.Mirror, SwapRequest, SwapResponse]("Swap", values.Mirror.Swap),
 		wrap.NewMethod[values.Mirror, StringRequest, StringResponse]("String", values.Mirror.String),
 	},
-	NewClient: func(c *client) values.Mirror { return remoteMirror{c} },
+	NewClient: newMirrorProxy,
 })
 
 // ServeMirror runs this process as a plugin that serves impl. Call it from main.
@@ -118,6 +124,11 @@ func (c remoteMirror) String() (result string) {
 	return result
 }
 
+func (c remoteMirror) Close() (err error) {
+	c.client.Call("Close", &err)
+	return err
+}
+
 // Events was left out, and so always fails.
 func (remoteMirror) Events(goplugin_ int) (result <-chan (string), err error) {
 	return result, goplugin.Unimplemented("values.v1.Mirror.Events")
@@ -140,10 +151,13 @@ var CountersSpec = wrap.Register(wrapped, wrap.Service[values.Counters]{
 		CookieKey:   "GOPLUGIN_COOKIE",
 		CookieValue: "values",
 	},
+	Optional: []string{
+		"values.v1.CountersCloser",
+	},
 	Methods: []wrap.Method[values.Counters]{
 		wrap.NewMethod[values.Counters, CountersSwapRequest, CountersSwapResponse]("Swap", values.Counters.Swap),
 	},
-	NewClient: func(c *client) values.Counters { return remoteCounters{c} },
+	NewClient: newCountersProxy,
 })
 
 // ServeCounters runs this process as a plugin that serves impl. Call it from main.
@@ -175,4 +189,67 @@ type remoteCounters struct{ *client }
 func (c remoteCounters) Swap(key values.Level, value *int) (result other.Pair[values.Level, *int], err error) {
 	c.client.Call("Swap", &key, &value, &result, &err)
 	return result, err
+}
+
+func (c remoteCounters) Close() (err error) {
+	c.client.Call("Close", &err)
+	return err
+}
+
+// This type crosses as a handle.
+var _ = wrap.Register(wrapped, wrap.Service[io.Closer]{
+	Name:   "values.v1.MirrorCloser",
+	Source: "values/v1/values.proto",
+	Methods: []wrap.Method[io.Closer]{
+		wrap.NewMethod[io.Closer, MirrorCloserCloseRequest, MirrorCloserCloseResponse]("Close", io.Closer.Close),
+	},
+})
+
+// This type crosses as a handle.
+var _ = wrap.Register(wrapped, wrap.Service[io.Closer]{
+	Name:   "values.v1.CountersCloser",
+	Source: "values/v1/values.proto",
+	Methods: []wrap.Method[io.Closer]{
+		wrap.NewMethod[io.Closer, CountersCloserCloseRequest, CountersCloserCloseResponse]("Close", io.Closer.Close),
+	},
+})
+
+// newMirrorProxy returns a proxy that has the optional interfaces of its value, and no others.
+// Go cannot make a type while it runs, so there is one for each combination.
+func newMirrorProxy(c *client) values.Mirror {
+	switch has := c.Optional(); {
+	case has&0x1 == 0x1:
+		type with interface {
+			wrap.Proxy
+			values.Mirror
+			io.Closer
+		}
+		return struct{ with }{remoteMirror{c}}
+	default:
+		type with interface {
+			wrap.Proxy
+			values.Mirror
+		}
+		return struct{ with }{remoteMirror{c}}
+	}
+}
+
+// newCountersProxy returns a proxy that has the optional interfaces of its value, and no others.
+// Go cannot make a type while it runs, so there is one for each combination.
+func newCountersProxy(c *client) values.Counters {
+	switch has := c.Optional(); {
+	case has&0x1 == 0x1:
+		type with interface {
+			wrap.Proxy
+			values.Counters
+			io.Closer
+		}
+		return struct{ with }{remoteCounters{c}}
+	default:
+		type with interface {
+			wrap.Proxy
+			values.Counters
+		}
+		return struct{ with }{remoteCounters{c}}
+	}
 }

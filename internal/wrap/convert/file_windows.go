@@ -1,0 +1,6 @@
+package convert
+
+import "syscall"
+
+// fileStat is what the Sys of package os points to.
+type fileStat = syscall.Win32FileAttributeData

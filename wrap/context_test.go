@@ -1,0 +1,107 @@
+package wrap_test
+
+import (
+	"context"
+	"io"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+
+	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/goplugintest"
+	"github.com/goplugin/goplugin/wrap/testdata/exact/exactplugin"
+	"github.com/goplugin/goplugin/wrap/testdata/values"
+	"github.com/goplugin/goplugin/wrap/testdata/values/valuesplugin"
+)
+
+type (
+	tenantKey struct{}
+	namedKey  string
+)
+
+// ownContext has values that nothing can list.
+type ownContext struct{ context.Context }
+
+// lookUp returns a subject that looks for a key, in a context that it has derived from its own.
+func lookUp(key any) subject {
+	return subject{create: func(ctx context.Context) (io.WriteCloser, error) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		_ = ctx.Value(key)
+		return nil, nil
+	}}
+}
+
+func TestLookupOfTheCallersValueFails(t *testing.T) {
+	valued := context.WithValue(context.WithValue(t.Context(), tenantKey{}, "acme"), namedKey("user"), "ada")
+	layered, cancel := context.WithTimeout(metadata.AppendToOutgoingContext(context.WithoutCancel(valued), "a", "b"), time.Hour)
+	defer cancel()
+	for name, c := range map[string]struct {
+		ctx   context.Context
+		key   any
+		fails bool
+	}{
+		"a struct":               {layered, tenantKey{}, true},
+		"a string":               {layered, namedKey("user"), true},
+		"another string":         {layered, namedKey("other"), false},
+		"another type":           {layered, "user", false},
+		"no values":              {t.Context(), tenantKey{}, false},
+		"a hidden value":         {context.WithValue(layered, tenantKey{}, nil), tenantKey{}, false},
+		"an unlisted key":        {ownContext{valued}, tenantKey{}, true},
+		"no key of the method's": {ownContext{valued}, nil, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, _ := serveSubject(t, lookUp(c.key))
+			if _, err := s.Create(c.ctx); c.fails {
+				wantError(t, err, "whose value stays in the caller's process")
+			} else {
+				equal(t, "the error", err, nil)
+			}
+		})
+	}
+}
+
+func TestLookupInANestedCallFails(t *testing.T) {
+	s, _ := serveSubject(t, subject{create: func(ctx context.Context) (io.WriteCloser, error) {
+		host, err := exactplugin.DispenseSubject(goplugin.Host(ctx))
+		if err != nil {
+			return nil, err
+		}
+		return host.Create(ctx)
+	}}, goplugin.WithHostServices(exactplugin.BindSubject(lookUp(tenantKey{}))))
+	must(s.Create(t.Context()))(t)
+	_, err := s.Create(context.WithValue(t.Context(), tenantKey{}, "acme"))
+	wantError(t, err, "a key of type wrap_test.tenantKey")
+}
+
+type tenantWriter struct{ upload }
+
+func (w tenantWriter) Close() error {
+	_ = w.ctx.Value(tenantKey{})
+	return nil
+}
+
+func TestLookupInAKeptContextFails(t *testing.T) {
+	s, _ := serveSubject(t, subject{create: func(ctx context.Context) (io.WriteCloser, error) {
+		return tenantWriter{upload{io.Discard, ctx}}, nil
+	}})
+	w := must(s.Create(context.WithValue(t.Context(), tenantKey{}, "acme")))(t)
+	wantError(t, w.Close(), "a key of type wrap_test.tenantKey")
+}
+
+func TestMiddlewareCanSupplyAValue(t *testing.T) {
+	supply := goplugin.WithMiddleware(goplugin.Middleware{UnaryServer: func(
+		ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler,
+	) (any, error) {
+		return handler(context.WithValue(ctx, tenantKey{}, "acme"), req)
+	}})
+	host := hostSubject(t, lookUp(tenantKey{}), supply)
+	must(host.Create(context.WithValue(t.Context(), tenantKey{}, "acme")))(t)
+}
+
+func TestContextValuesCanBeLeftOut(t *testing.T) {
+	m, _ := goplugintest.Launch(t, valuesplugin.MirrorSpec, goplugintest.InProcess(valuesplugin.BindMirror(mirror{})), failOnSilent(t))
+	must(m.Echo(context.WithValue(t.Context(), tenantKey{}, "acme"), values.Value{}))(t)
+}
