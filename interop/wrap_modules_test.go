@@ -73,7 +73,7 @@ func TestWrapOtherModules(t *testing.T) {
 	}
 
 	for want, args := range map[string]string{
-		"a value of type *bool cannot cross":       "test -vet=off -run=TestGokvTypes .",
+		"a value of type *[]bool cannot cross":     "test -vet=off -run=TestGokvTypes .",
 		"datastore.Key cannot cross":               "tool goplugin wrap --type Datastore refused",
 		"objstore.ObjectUploadOption cannot cross": "tool goplugin wrap --type Bucket refused",
 		"<-chan *store.KVPair cannot cross":        "tool goplugin wrap --type Watched refused",

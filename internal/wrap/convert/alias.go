@@ -14,7 +14,7 @@ import (
 // note describes a reference whose memory begins within the argument's.
 func (a *argument) note(o *object) (note, error) {
 	n := note{at: o.at, object: a.at, flags: flagArgument}
-	if a.isMap() || o.isMap() {
+	if a.isMap() {
 		if !canShare(a.coder.goType, o.coder.goType) {
 			return n, errPart(a, o)
 		}
@@ -29,7 +29,7 @@ func (a *argument) note(o *object) (note, error) {
 			return n, errPart(a, o)
 		}
 	}
-	if used.end > a.length || a.windows != nil {
+	if a.room != nil {
 		a.covered = append(a.covered, used)
 	}
 	return n, nil

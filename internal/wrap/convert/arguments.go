@@ -18,8 +18,9 @@ type arguments struct {
 	// marshalled has the exact form of each value that crossed through its own methods, by its
 	// address. A shallow copy would not show a change within such a value.
 	marshalled map[unsafe.Pointer][]byte
-	// extents has the memory of each in the list, in order. It is made when it is first needed.
-	extents []extent
+	// arrays and maps have the memory of those in the list, in order. Each is made when it is first
+	// needed. Apart they are nearly sorted already, since each kind is allocated in sequence.
+	arrays, maps []extent
 }
 
 type extent struct {
@@ -30,14 +31,20 @@ type extent struct {
 type argument struct {
 	object
 	parameter int
-	// filler is what each element of the spare capacity holds. It is nil for zeros.
-	filler []byte
-	// windows is nil unless several slices share the array, and has their extents.
-	windows []span
 	// The copies of the elements are in pile, from first on.
 	pile  *pile
 	first int
-	// covered lists the parts of the spare capacity that a slice in the response includes.
+	// room is nil unless the object has spare capacity, or several slices share it.
+	*room
+}
+
+// A room describes the part of an array that the request did not include.
+type room struct {
+	// filler is what each element there holds. It is nil for zeros.
+	filler []byte
+	// windows has the extents of the slices in the request.
+	windows []span
+	// covered has those of the slices in the response.
 	covered []span
 }
 
@@ -64,8 +71,14 @@ func (a *arguments) add(d *decoder, o object, isUsed bool) error {
 		return nil
 	}
 	arg := argument{object: o, parameter: a.current}
-	if isUsed && hasFiller(o.elemType()) {
-		arg.filler = newFiller(o.elemType())
+	if o.capacity > o.length {
+		if err := d.charge(1, recordCost); err != nil {
+			return err
+		}
+		arg.room = &room{windows: []span{{0, o.length}}}
+		if isUsed && hasFiller(o.elemType()) {
+			arg.filler = newFiller(o.elemType())
+		}
 	}
 	argumentLists.add(&a.list, arg)
 	return d.charge(1, 2*unsafe.Sizeof(argument{}))
@@ -114,10 +127,8 @@ func (p *pile) allocate(d *decoder, c *coder) error {
 }
 
 func (a *argument) copyContents() {
-	if a.windows != nil {
+	if a.room != nil {
 		a.windows = union(a.windows)
-	}
-	if a.filler != nil {
 		a.fill()
 	}
 	switch {
@@ -153,27 +164,39 @@ func isSame(a, b reflect.Value) bool {
 	return bytes.Equal(memoryOf(a), memoryOf(b))
 }
 
-// containing returns the argument whose memory includes an address, or nil.
-func (a *arguments) containing(address uintptr) *argument {
+// containing returns the argument whose memory includes the start of an object, or nil.
+func (a *arguments) containing(o *object) *argument {
 	if a.count() == 0 {
 		return nil
 	}
-	if a.extents == nil {
-		a.extents = make([]extent, len(a.list))
-		for i := range a.list {
-			arg := &a.list[i]
-			a.extents[i] = extent{arg.start(), arg.address(arg.capacity), i}
-			if arg.isMap() {
-				a.extents[i].end = arg.start() + 1
-			}
-		}
-		slices.SortFunc(a.extents, func(x, y extent) int { return cmp.Compare(x.start, y.start) })
+	known := &a.arrays
+	if o.isMap() {
+		known = &a.maps
 	}
-	after := sort.Search(len(a.extents), func(i int) bool { return a.extents[i].start > address })
-	if after == 0 || address >= a.extents[after-1].end {
+	if *known == nil {
+		*known = a.extentsOf(o.isMap())
+	}
+	extents, address := *known, o.start()
+	after := sort.Search(len(extents), func(i int) bool { return extents[i].start > address })
+	if after == 0 || address >= extents[after-1].end {
 		return nil
 	}
-	return &a.list[a.extents[after-1].index]
+	return &a.list[extents[after-1].index]
+}
+
+func (a *arguments) extentsOf(areMaps bool) []extent {
+	extents := make([]extent, 0, len(a.list)/2+1)
+	for i := range a.list {
+		switch arg := &a.list[i]; {
+		case arg.isMap() != areMaps:
+		case areMaps:
+			extents = append(extents, extent{arg.start(), arg.start() + 1, i})
+		default:
+			extents = append(extents, extent{arg.start(), arg.address(arg.capacity), i})
+		}
+	}
+	slices.SortFunc(extents, func(x, y extent) int { return cmp.Compare(x.start, y.start) })
+	return extents
 }
 
 // originals is the memory that a caller passed.

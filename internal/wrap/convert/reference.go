@@ -105,7 +105,7 @@ func (e *encoder) reference(c *coder, value reflect.Value, at place) error {
 		return e.repeat(c, value, at)
 	}
 	o := objectOf(c, value, at)
-	if arg := e.arguments.containing(o.start()); arg != nil {
+	if arg := e.arguments.containing(&o); arg != nil {
 		n, err := arg.note(&o)
 		if err != nil {
 			return err

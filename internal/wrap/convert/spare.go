@@ -57,7 +57,7 @@ func (a *argument) unsent() []span { return complement(a.sent(), a.capacity) }
 
 // sent returns the other parts, in order.
 func (a *argument) sent() []span {
-	if a.windows == nil {
+	if a.room == nil {
 		return []span{{0, a.length}}
 	}
 	return a.windows
@@ -94,6 +94,9 @@ func complement(spans []span, capacity int) (rest []span) {
 
 // fill puts the filler in the spare capacity.
 func (a *argument) fill() {
+	if a.filler == nil {
+		return
+	}
 	for _, part := range a.unsent() {
 		if a.elemType().Kind() == reflect.String { // The collector must see each pointer that is written.
 			texts := unsafe.Slice((*string)(a.base), part.end)
@@ -121,7 +124,7 @@ func (a *argument) isUntouched(from, to int) bool {
 // noteSlices notes which slices of numbers overlap and, for a request, how much capacity each slice
 // has.
 func (e *encoder) noteSlices(isRequest bool) error {
-	var flat []*object
+	flat := make([]*object, 0, len(e.objects))
 	for i := range e.objects {
 		switch o := &e.objects[i]; {
 		case o.isFlat():
@@ -133,7 +136,10 @@ func (e *encoder) noteSlices(isRequest bool) error {
 			e.noteArray([]*object{o})
 		}
 	}
-	slices.SortFunc(flat, func(a, b *object) int { return cmp.Compare(a.start(), b.start()) })
+	// A message is written from its end, and its slices were mostly allocated in order. The stable
+	// sort gains from that.
+	slices.Reverse(flat)
+	slices.SortStableFunc(flat, func(a, b *object) int { return cmp.Compare(a.start(), b.start()) })
 	for len(flat) > 0 {
 		count := overlapping(flat)
 		e.noteArray(flat[:count])

@@ -58,7 +58,7 @@ func (a *arguments) eachWrite(report func(write) error) error {
 		}
 	}
 	for i := range a.list {
-		if arg := &a.list[i]; !arg.isMap() && (arg.capacity > arg.length || arg.windows != nil) {
+		if arg := &a.list[i]; arg.room != nil {
 			if err := c.spare(arg); err != nil {
 				return err
 			}
