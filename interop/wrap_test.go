@@ -8,11 +8,13 @@ import (
 	"strings"
 	"testing"
 
+	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/grpc"
 
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/examples/wrap/search"
 	"github.com/goplugin/goplugin/examples/wrap/search/searchplugin"
+	"github.com/goplugin/goplugin/goplugintest"
 	"github.com/goplugin/goplugin/internal/tooling/testtool"
 	"github.com/goplugin/goplugin/interop/internal/harness"
 	"github.com/goplugin/goplugin/wrap/testdata/handles"
@@ -43,6 +45,21 @@ func TestWrappedInterfaceInOtherLanguages(t *testing.T) {
 			harness.Is(t, "the error with no documents", err, search.ErrNoDocuments)
 		})
 	}
+}
+
+type tracedHub struct{ handles.Hub }
+
+func (tracedHub) Trade(ctx context.Context, _ handles.Bundle) (handles.Bundle, error) {
+	_ = trace.SpanFromContext(ctx)
+	return handles.Bundle{}, nil
+}
+
+// Many libraries start spans whether or not their program traces anything.
+func TestWrappedMethodMayLookForASpan(t *testing.T) {
+	program := goplugintest.InProcess(handlesplugin.BindHub(tracedHub{}))
+	hub, _ := goplugintest.Launch(t, handlesplugin.HubSpec, program, failOnSilent(t))
+	_, err := hub.Trade(trace.ContextWithSpanContext(t.Context(), trace.SpanContext{}), handles.Bundle{})
+	harness.Must(t, err)
 }
 
 func TestWrappedResultsEndInOtherLanguages(t *testing.T) {

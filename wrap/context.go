@@ -23,10 +23,11 @@ import (
 // anyKey stands for the keys of a context that cannot be listed, since its type is the program's own.
 const anyKey = 0
 
-// machinery matches the packages whose contexts and keys describe a process or a connection. Each
-// side has its own.
-var machinery = regexp.MustCompile(`^(context|os/signal|net/http/httptrace|` +
-	`(runtime|internal|google\.golang\.org/grpc)(/.*)?|github\.com/goplugin/goplugin(/internal/.*|/pluginset|/wrap)?)$`)
+// machinery matches the packages whose contexts and keys describe a process, a connection or a
+// trace. Each side has its own, and they change no result.
+var machinery = regexp.MustCompile(`^(context|os/signal|net/http/httptrace|go\.opentelemetry\.io/otel/trace|` +
+	`(runtime|internal|google\.golang\.org/grpc)(/.*)?|` +
+	`github\.com/goplugin/goplugin(/internal/.*|/pluginset|/wrap)?)$`)
 
 // cancelKey is the machinery's one key whose type does not give it away.
 var cancelKey = func() any {
