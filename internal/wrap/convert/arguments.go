@@ -18,8 +18,9 @@ type arguments struct {
 	// marshalled has the exact form of each value that crossed through its own methods, by its
 	// address. A shallow copy would not show a change within such a value.
 	marshalled map[unsafe.Pointer][]byte
-	// extents has the memory of each in the list, in order. It is made when it is first needed.
-	extents []extent
+	// arrays and maps have the memory of those in the list, in order. Each is made when it is first
+	// needed. Apart they are nearly sorted already, since each kind is allocated in sequence.
+	arrays, maps []extent
 }
 
 type extent struct {
@@ -30,12 +31,20 @@ type extent struct {
 type argument struct {
 	object
 	parameter int
-	// isFilled is set if the spare capacity holds the filler, and not zeros.
-	isFilled bool
 	// The copies of the elements are in pile, from first on.
 	pile  *pile
 	first int
-	// covered lists the parts of the spare capacity that a slice in the response includes.
+	// room is nil unless the object has spare capacity, or several slices share it.
+	*room
+}
+
+// A room describes the part of an array that the request did not include.
+type room struct {
+	// filler is what each element there holds. It is nil for zeros.
+	filler []byte
+	// windows has the extents of the slices in the request.
+	windows []span
+	// covered has those of the slices in the response.
 	covered []span
 }
 
@@ -61,8 +70,17 @@ func (a *arguments) add(d *decoder, o object, isUsed bool) error {
 	if a == nil {
 		return nil
 	}
-	isFilled := isUsed && hasFiller(o.elemType())
-	argumentLists.add(&a.list, argument{object: o, parameter: a.current, isFilled: isFilled})
+	arg := argument{object: o, parameter: a.current}
+	if o.capacity > o.length {
+		if err := d.charge(1, recordCost); err != nil {
+			return err
+		}
+		arg.room = &room{windows: []span{{0, o.length}}}
+		if isUsed && hasFiller(o.elemType()) {
+			arg.filler = newFiller(o.elemType())
+		}
+	}
+	argumentLists.add(&a.list, arg)
 	return d.charge(1, 2*unsafe.Sizeof(argument{}))
 }
 
@@ -109,6 +127,10 @@ func (p *pile) allocate(d *decoder, c *coder) error {
 }
 
 func (a *argument) copyContents() {
+	if a.room != nil {
+		a.windows = union(a.windows)
+		a.fill()
+	}
 	switch {
 	case a.coder.isTextMap:
 		a.copyTexts()
@@ -126,9 +148,6 @@ func (a *argument) copyContents() {
 	default:
 		reflect.Copy(a.pile.elements.Slice(a.first, a.first+a.length), a.elements())
 	}
-	if a.isFilled {
-		a.fill()
-	}
 }
 
 // memoryBefore returns the bytes of the copy of an array.
@@ -145,47 +164,39 @@ func isSame(a, b reflect.Value) bool {
 	return bytes.Equal(memoryOf(a), memoryOf(b))
 }
 
-// find returns the note for a reference in the response, if it refers to memory of the request.
-func (a *arguments) find(o *object) (_ note, found bool) {
+// containing returns the argument whose memory includes the start of an object, or nil.
+func (a *arguments) containing(o *object) *argument {
 	if a.count() == 0 {
-		return note{}, false
-	}
-	arg := a.containing(o.start())
-	if arg == nil {
-		return note{}, false
-	}
-	n := note{at: o.at, object: arg.at, flags: flagArgument}
-	if arg.isMap() || o.isMap() {
-		return n, arg.base == o.base && canShare(arg.coder.goType, o.coder.goType)
-	}
-	if arg.elemType() != o.elemType() || o.address(o.capacity) > arg.address(arg.capacity) {
-		return note{}, false
-	}
-	n.offset, n.length, n.capacity = int((o.start()-arg.start())/o.coder.elemSize), o.length, o.capacity
-	if end := n.offset + n.length; end > arg.length {
-		arg.covered = append(arg.covered, span{max(n.offset, arg.length), end})
-	}
-	return n, true
-}
-
-// containing returns the argument whose memory includes an address, or nil.
-func (a *arguments) containing(address uintptr) *argument {
-	if a.extents == nil {
-		a.extents = make([]extent, len(a.list))
-		for i := range a.list {
-			arg := &a.list[i]
-			a.extents[i] = extent{arg.start(), arg.address(arg.capacity), i}
-			if arg.isMap() {
-				a.extents[i].end = arg.start() + 1
-			}
-		}
-		slices.SortFunc(a.extents, func(x, y extent) int { return cmp.Compare(x.start, y.start) })
-	}
-	after := sort.Search(len(a.extents), func(i int) bool { return a.extents[i].start > address })
-	if after == 0 || address >= a.extents[after-1].end {
 		return nil
 	}
-	return &a.list[a.extents[after-1].index]
+	known := &a.arrays
+	if o.isMap() {
+		known = &a.maps
+	}
+	if *known == nil {
+		*known = a.extentsOf(o.isMap())
+	}
+	extents, address := *known, o.start()
+	after := sort.Search(len(extents), func(i int) bool { return extents[i].start > address })
+	if after == 0 || address >= extents[after-1].end {
+		return nil
+	}
+	return &a.list[extents[after-1].index]
+}
+
+func (a *arguments) extentsOf(areMaps bool) []extent {
+	extents := make([]extent, 0, len(a.list)/2+1)
+	for i := range a.list {
+		switch arg := &a.list[i]; {
+		case arg.isMap() != areMaps:
+		case areMaps:
+			extents = append(extents, extent{arg.start(), arg.start() + 1, i})
+		default:
+			extents = append(extents, extent{arg.start(), arg.address(arg.capacity), i})
+		}
+	}
+	slices.SortFunc(extents, func(x, y extent) int { return cmp.Compare(x.start, y.start) })
+	return extents
 }
 
 // originals is the memory that a caller passed.
@@ -202,44 +213,9 @@ func (o *originals) find(at place) *object {
 	}
 	if o.byPlace == nil {
 		o.byPlace = make(map[place]*object, len(o.objects))
-		granted := map[unsafe.Pointer]int{}
 		for i := range o.objects {
-			each := &o.objects[i]
-			o.byPlace[each.at] = each
-			if each.granted > each.length && !each.isFlat() {
-				granted[each.base] = each.granted
-			} else if each.isAlias && !each.isFlat() { // It comes after the object that it repeats.
-				each.granted = min(max(each.granted, granted[each.base]), each.capacity)
-			}
+			o.byPlace[o.objects[i].at] = &o.objects[i]
 		}
 	}
 	return o.byPlace[at]
-}
-
-// resolve makes a reference in the response refer to the caller's own memory.
-func (o *originals) resolve(n *note, value reflect.Value) error {
-	original, t := o.find(n.object), value.Type()
-	switch {
-	case original == nil:
-		return errMalformed
-	case original.isMap() || t.Kind() == reflect.Map:
-		if !canShare(original.coder.goType, t) {
-			return errMalformed
-		}
-		value.Set(original.asMap().Convert(t))
-		return nil
-	case original.elemType() != t.Elem() || n.length > n.capacity || n.capacity == 0:
-		return errMalformed
-	case n.offset+n.capacity > original.granted:
-		return errMalformed
-	case t.Kind() == reflect.Pointer:
-		value.Set(original.elements().Index(n.offset).Addr())
-		return nil
-	}
-	limit := n.offset + n.capacity
-	if limit == original.granted {
-		limit = original.capacity
-	}
-	value.Set(original.elements().Slice3(n.offset, n.offset+n.length, limit))
-	return nil
 }
