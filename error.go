@@ -9,6 +9,9 @@ import (
 var (
 	// ErrClosed means that the host closed the plugin, or detached from it.
 	ErrClosed = fault.ErrClosed
+	// ErrDrained means that a call ended early because its process was being replaced or stopped. Make
+	// the call again to go on. Its gRPC code is Unavailable. See [Draining] and [WithDrainTimeout].
+	ErrDrained = fault.ErrDrained
 	// ErrInvalidHandle means that a handle is missing or of the wrong type, that
 	// it was released or its scope ended, or that it belongs to a process that is gone.
 	ErrInvalidHandle = fault.ErrInvalidHandle

@@ -41,7 +41,11 @@ func Launch(ctx context.Context, path string, opts ...LaunchOption) (*Plugin, er
 	if err != nil {
 		return nil, err
 	}
-	return &Plugin{connection: bridge.Connect(launched.Peer()), host: launched, launch: launch}, nil
+	front := launched.Peer()
+	if launch.Front != nil {
+		front = launch.Front(front)
+	}
+	return &Plugin{connection: bridge.Connect(front), host: launched, launch: launch}, nil
 }
 
 func newLaunch(path string, opts []LaunchOption) *bridge.Launch {
@@ -96,12 +100,12 @@ func (p *Plugin) Capabilities() Capabilities { return capabilitiesOf(p.host.Late
 
 // Invoke makes a unary call. It implements [grpc.ClientConnInterface].
 func (p *Plugin) Invoke(ctx context.Context, method string, req, reply any, opts ...grpc.CallOption) error {
-	return p.host.Peer().Invoke(ctx, method, req, reply, opts...)
+	return bridge.PeerOf(p).Invoke(ctx, method, req, reply, opts...)
 }
 
 // NewStream starts a streaming call. It implements [grpc.ClientConnInterface].
 func (p *Plugin) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
-	return p.host.Peer().NewStream(ctx, desc, method, opts...)
+	return bridge.PeerOf(p).NewStream(ctx, desc, method, opts...)
 }
 
 // Reload switches to the binary at path without failing a call. It starts the new

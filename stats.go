@@ -1,6 +1,7 @@
 package goplugin
 
 import (
+	"context"
 	"time"
 
 	"github.com/goplugin/goplugin/internal/runtime/supervisor"
@@ -15,6 +16,9 @@ type Stats struct {
 	InFlight, Queued int
 	// Calls counts those that have ended, since the launch.
 	Calls CallTotals
+	// Methods has the same for each RPC that has been called, under a path such as "/acme.v1.Store/Get".
+	// It has at most 1,000.
+	Methods map[string]MethodStats
 	// Starts counts the processes that have taken calls, and Restarts those of them that followed a crash.
 	Starts, Restarts int
 
@@ -42,12 +46,25 @@ type CallTotals struct {
 	Crashed int64
 }
 
+// MethodStats describes the calls to one RPC that have ended, since the launch.
+type MethodStats struct {
+	Calls CallTotals
+	// A call's time includes its wait for a process, and the whole life of a stream. Total is the sum.
+	// Median and P99 are within 7%, or a microsecond.
+	Total, Median, P99, Max time.Duration
+}
+
 // Stats returns the plugin's figures. It makes no call, and does not start an idle plugin or keep one awake.
 func (p *Plugin) Stats() Stats {
 	status, counts := p.host.Supervisor().Status(), p.host.Activity().Counts()
 	stats := Stats{
 		State: State(status.State), InFlight: counts.InFlight, Queued: counts.Queued, Calls: CallTotals(counts.Totals),
-		Starts: status.Starts, Restarts: status.Restarts,
+		Starts: status.Starts, Restarts: status.Restarts, Methods: map[string]MethodStats{},
+	}
+	for path, m := range p.host.Activity().Methods() {
+		stats.Methods[path] = MethodStats{
+			Calls: CallTotals(m.Totals), Total: m.Total, Median: m.Median, P99: m.P99, Max: m.Max,
+		}
 	}
 	if process := status.Process; !wait.Closed(process.Ended()) {
 		stats.PID, stats.Uptime = process.PID(), time.Since(status.Since)
@@ -56,6 +73,12 @@ func (p *Plugin) Stats() Stats {
 	stats.Processes, stats.Memory, stats.CPUTime = count, usage.Memory, usage.CPUTime
 	return stats
 }
+
+// Stacks says where the threads or tasks of each live process are, as text for a person. It works
+// while every handler is stuck, and starts no idle plugin. It waits up to 10 seconds, within ctx, and
+// returns the text of the processes that have answered beside the errors of the others. For a foreign
+// plugin, the error is [errors.ErrUnsupported].
+func (p *Plugin) Stacks(ctx context.Context) (string, error) { return p.host.Stacks(ctx) }
 
 // State is a stage in a plugin's life. Later releases may add states.
 type State int

@@ -2,9 +2,11 @@ package goplugin
 
 import (
 	"cmp"
+	"context"
 	"time"
 
 	"github.com/goplugin/goplugin/internal/bridge"
+	"github.com/goplugin/goplugin/internal/runtime/conn"
 	"github.com/goplugin/goplugin/internal/runtime/supervisor"
 )
 
@@ -57,6 +59,26 @@ func WithIdleTimeout(timeout time.Duration) LaunchOption {
 		c.Host.IdleTimeout = timeout
 	})
 }
+
+// WithDrainTimeout bounds how long a process that has been replaced may go on with its calls. Those
+// that are left then fail with [ErrDrained]. By default there is no bound, so that a reload fails no
+// call, and a stream whose handler ignores [Draining] keeps the old process running.
+func WithDrainTimeout(timeout time.Duration) LaunchOption {
+	return bridge.LaunchOption(func(c *bridge.Launch) {
+		if timeout <= 0 {
+			c.Invalid("WithDrainTimeout(%v): want a positive duration", timeout)
+		}
+		c.Host.DrainTimeout = timeout
+	})
+}
+
+// Draining returns a channel that is closed when a plugin's handlers should finish, because a newer
+// process has taken over or this one is being stopped. ctx is that of a handler or of a hook. With
+// any other, the channel is nil.
+//
+// If a handler that streams its responses has called Draining, and returns nil once the channel is
+// closed, its caller gets [ErrDrained]. Any other handler can return that error itself.
+func Draining(ctx context.Context) <-chan struct{} { return conn.Draining(ctx) }
 
 // WithHealthCheck asks for the plugin's health at each interval, and kills it if
 // no answer comes within the timeout, which then counts as a crash. There is none

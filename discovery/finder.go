@@ -136,6 +136,10 @@ func (f Finder) ask(name, constraint string, answer func(*query) (Plugin, error)
 	if err == nil {
 		p, err = answer(q)
 	}
+	if err == nil && !p.Override {
+		locked, _ := f.Lock.plugin(q.name)
+		p.approved = locked.Approved
+	}
 	hint := versions.RangeHint(constraint)
 	name = plaintext.Line(name)
 	switch {

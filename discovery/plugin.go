@@ -2,6 +2,7 @@ package discovery
 
 import (
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -14,7 +15,9 @@ import (
 
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/internal/bridge"
+	"github.com/goplugin/goplugin/internal/grant"
 	"github.com/goplugin/goplugin/internal/lockfile"
+	"github.com/goplugin/goplugin/internal/manifest"
 	"github.com/goplugin/goplugin/internal/pkghash"
 )
 
@@ -42,6 +45,8 @@ type Plugin struct {
 
 	// unlocked means that the checksums are the ones that Find read, and not a lock's.
 	unlocked bool
+	// approved is from the lock, and may be nil.
+	approved *manifest.Needs
 }
 
 // paperwork matches the files that a release has for people, and that no program needs.
@@ -74,6 +79,29 @@ func (p Plugin) Pin() goplugin.CommandOption {
 		return bridge.Pin(matchesNothing, func(string) error { return fmt.Errorf("pin the plugin: %w", err) }, false)
 	}
 	return bridge.Pin(programSum(present), nil, true)
+}
+
+// Confine is [Plugin.Pin], and also runs a package that has a manifest in a sandbox of exactly what
+// the lock has approved, with only the variables that are approved beside the usual ones. With no
+// lock, and for an override that has a goplugin.json beside it, the manifest's needs take the place
+// of an approval. Any other plugin is not confined. A policy from sandbox.With replaces the sandbox.
+//
+// config fills each ${name} in the needs, and must fit the manifest's schema unless it is nil. It
+// is not sent to the plugin: do that in a start hook.
+func (p Plugin) Confine(config json.RawMessage) goplugin.CommandOption {
+	pin := p.Pin()
+	granted := p.asPackage().Command(slices.Clone(config))
+	return bridge.CommandOption(func(c *bridge.Command) {
+		pin.ApplyCommand(c)
+		c.Package = granted
+	})
+}
+
+func (p Plugin) asPackage() grant.Package {
+	return grant.Package{
+		Program: p.Path, HasDir: p.Override || strings.Contains(p.Name, "/"),
+		Approved: p.approved, Unlocked: p.unlocked || p.Override,
+	}
 }
 
 // hasNeighbours reports whether the plugin's package has other files that the program may look for.

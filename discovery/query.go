@@ -78,7 +78,24 @@ func (q *query) inUse() (Plugin, error) {
 		q.finder.logger().Warn("the lock file covers only the program, and not the files beside it; "+
 			"run goplugin lock to cover them", "plugin", p.String())
 	}
+	if err == nil {
+		q.warnOfUnapproved(p)
+	}
 	return p, err
+}
+
+// warnOfUnapproved explains beforehand why a confined plugin may fail.
+func (q *query) warnOfUnapproved(p Plugin) {
+	locked, _ := q.finder.Lock.plugin(q.name)
+	p.approved = locked.Approved
+	granted, m, _ := p.asPackage().Grants() // Confine reports a bad manifest.
+	if m == nil {
+		return
+	}
+	if more := m.Needs.Beyond(*granted); len(more) > 0 {
+		q.finder.logger().Warn("the plugin needs more than the lock file approves; to approve that, install it by its address",
+			"plugin", p.String(), "needs", strings.Join(more, ", "))
+	}
 }
 
 // verified returns the file that the lock describes.

@@ -12,9 +12,10 @@ import (
 
 // Program is a plugin that [Launch] can start, any number of times.
 type Program struct {
-	// name is empty for a program that runs in process.
-	name    string
-	options []goplugin.ServeOption
+	// name is set for a subprocess, and isFile for a file, whose path may be empty by mistake.
+	name, path string
+	isFile     bool
+	options    []goplugin.ServeOption
 }
 
 // InProcess is a plugin that runs on a goroutine, given what its main would pass to
@@ -27,6 +28,10 @@ func InProcess(opts ...goplugin.ServeOption) Program {
 // Subprocess is the plugin that was given to [Main] under a name.
 func Subprocess(name string) Program { return Program{name: name} }
 
+// File is the plugin at a path, in any language. With it, a host's author can write one suite of
+// tests that each plugin's author runs on their own file.
+func File(path string) Program { return Program{path: path, isFile: true} }
+
 // Launch starts a program and returns the client of one of its services. If the
 // program does not start, the test ends.
 //
@@ -38,9 +43,12 @@ func Launch[T any](tb testing.TB, spec *goplugin.Spec[T], program Program, opts 
 	p := newPlugin(tb)
 	// The test's context is cancelled before its cleanups run, and a cleanup may launch a plugin.
 	ctx, path := context.WithoutCancel(tb.Context()), spec.Service
-	if program.name == "" {
+	switch {
+	case program.isFile:
+		path = program.path
+	case program.name == "":
 		ctx = bridge.WithInProcess(ctx, &bridge.InProcess[goplugin.ServeOption]{Options: program.options, Started: p.startedInProcess})
-	} else {
+	default:
 		path = Executable(tb, program.name)
 	}
 	defaults := []goplugin.LaunchOption{goplugin.WithLogger(newLogger(tb)), goplugin.WithEventHandler(p.observe)}

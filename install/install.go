@@ -26,6 +26,8 @@ const (
 	add
 	// upgrade takes the best version that meets the constraint.
 	upgrade
+	// rollback puts the previous version back in the lock, and restores that.
+	rollback
 )
 
 func (i Installer) install(ctx context.Context, mode mode, args []string) (results []Result, _ error) {
@@ -52,6 +54,11 @@ func (i Installer) install(ctx context.Context, mode mode, args []string) (resul
 		if err := r.fetchAll(ctx, area, jobs); err != nil {
 			return err
 		}
+		for _, j := range jobs {
+			if err := j.approve(ctx); err != nil {
+				return r.failure(j.next.Name, err)
+			}
+		}
 		results, err = r.commit(area, jobs)
 		return err
 	})
@@ -73,6 +80,11 @@ func (r *run) newJobs(mode mode, requests []request) (jobs []*job, _ error) {
 			return nil, err
 		}
 		j := r.newJob(mode, name, request.constraint)
+		if mode == rollback {
+			if j, err = r.newRollback(name, request.constraint); err != nil {
+				return nil, r.failure(name, err)
+			}
+		}
 		index := slices.IndexFunc(jobs, func(other *job) bool { return other.next.Name == name })
 		if index < 0 {
 			jobs = append(jobs, j)
@@ -99,7 +111,8 @@ func (r *run) fetchAll(ctx context.Context, area *stage.Area, jobs []*job) error
 		if downloads.Err() != nil {
 			return
 		}
-		if err := jobs[i].fetch(downloads, area); err != nil && (downloads.Err() == nil || !errors.Is(err, context.Canceled)) {
+		err := jobs[i].obtain(downloads, area)
+		if err != nil && (downloads.Err() == nil || !errors.Is(err, context.Canceled)) {
 			errs[i] = r.failure(jobs[i].next.Name, err)
 			stop()
 		}
@@ -129,9 +142,7 @@ func (r *run) commit(area *stage.Area, jobs []*job) (results []Result, _ error) 
 		if err := j.putInPlace(area); err != nil {
 			return nil, r.failure(j.next.Name, err)
 		}
-		if j.mode != restore {
-			r.lock.Put(j.next)
-		}
+		r.lock.Put(j.entry())
 		results = append(results, j.result())
 	}
 	if !bytes.Equal(before, r.lock.Format()) {

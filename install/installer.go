@@ -33,6 +33,8 @@ var (
 	// ErrChecksum means that a package is not the one that was published or locked. It is
 	// [goplugin.ErrChecksum].
 	ErrChecksum = goplugin.ErrChecksum
+	// ErrNotApproved means that a package needs more than the lock or [Installer.Approve] allows.
+	ErrNotApproved = errors.New("not approved")
 	// ErrArchive means that an archive is malformed, lacks the program, has a path or a link
 	// that leads outside it, or is past the limits of 4 GiB and 100,000 entries.
 	ErrArchive = archive.ErrRefused
@@ -55,6 +57,13 @@ type Installer struct {
 	// Keys are OpenPGP public keys, armored or binary, one of which must have signed each plugin.
 	// Without them, the key that a source offers is trusted on first use, and is then locked.
 	Keys []byte
+	// Approve is asked about a package whose manifest needs more than the lock has approved, and
+	// about a version that drops its manifest. Such a package is refused if Approve is nil. One method
+	// never calls it concurrently. [Prompt] returns one that asks the user.
+	Approve func(context.Context, Package) (bool, error)
+	// Protocols, unless it is empty, has the protocol versions that the host accepts. An install or an
+	// upgrade passes over a version that is known to speak none of them.
+	Protocols []int
 	// Platform is GOOS_GOARCH. The default is this program's.
 	Platform string
 	// Offline refuses to ask any server. A directory still works as a source.
@@ -93,6 +102,16 @@ func (i Installer) Upgrade(ctx context.Context, plugins ...string) ([]Result, er
 	return i.install(ctx, upgrade, plugins)
 }
 
+// Rollback returns plugins to the version that was locked before, with the grants, the constraint
+// and the hashes that the lock had then. It asks no source if that version is still in Dir. A lock
+// remembers one step.
+func (i Installer) Rollback(ctx context.Context, plugins ...string) ([]Result, error) {
+	if len(plugins) == 0 {
+		return nil, badArgument(errors.New("name a plugin to roll back"))
+	}
+	return i.install(ctx, rollback, plugins)
+}
+
 // Result says what happened to one plugin.
 type Result struct {
 	Address, Version string
@@ -106,8 +125,10 @@ type Result struct {
 	// Signer is the fingerprint of the signer's key. It is empty if the plugin is unsigned.
 	Signer string
 	// Hash is the "h1:" hash of the installed files.
-	Hash   string
-	Status Status
+	Hash string
+	// Confined means that the package has a manifest, so that a host grants it only what is approved.
+	Confined bool
+	Status   Status
 	// SetAside is the directory that now has the files which were added to the package or changed
 	// in it, and which a repair or a removal would have destroyed. It is empty if there were none.
 	SetAside string

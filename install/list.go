@@ -19,8 +19,10 @@ type Listing struct {
 	Installed []string
 	// Locked, Constraint, Source and Signer are from the lock, and are empty if it lacks them.
 	Locked, Constraint, Source, Signer string
-	// Newer is the version that [Installer.Upgrade] would take, and Latest is the best
-	// version whatever the constraint. Each is empty unless it is better than Locked.
+	// Confined means that a host grants the plugin only what the lock has approved.
+	Confined bool
+	// Newer is the best version within the constraint, and Latest is the best of all, whatever
+	// protocols they speak. Each is empty unless it is better than Locked.
 	Newer, Latest string
 	// Err is why the source could not be asked for its versions.
 	Err error
@@ -54,6 +56,7 @@ func (r *run) describe(ctx context.Context, name string) Listing {
 			listing.Installed = append(listing.Installed, p.Version)
 		}
 	}
+	listing.Confined = r.isConfined(locked)
 	location := cmp.Or(r.From, locked.Source)
 	if !isLocked || !r.hasSource(locked) || r.Offline && !source.IsDirectory(location) {
 		return listing

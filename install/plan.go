@@ -13,6 +13,7 @@ import (
 
 	"github.com/goplugin/goplugin/internal/install/source"
 	"github.com/goplugin/goplugin/internal/lockfile"
+	"github.com/goplugin/goplugin/internal/manifest"
 	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/release"
 	"github.com/goplugin/goplugin/internal/versions"
@@ -25,6 +26,13 @@ type job struct {
 	mode mode
 	// locked is what the lock had, and next is what it will have.
 	locked, next lockfile.Plugin
+
+	// undone is the version that a rollback leaves, or is empty.
+	undone string
+	// passedOver has the versions that speak none of the host's protocols.
+	passedOver []string
+	// manifest is that of the chosen version, once that has been fetched. It is nil if there is none.
+	manifest *manifest.Manifest
 
 	// program is the installed program of the chosen version, if there is one. After fetch, it is
 	// where that will be.
@@ -53,6 +61,36 @@ func (r *run) newJob(mode mode, name, constraint string) *job {
 	return j
 }
 
+// newRollback returns a job that restores the previous version.
+func (r *run) newRollback(name, constraint string) (*job, error) {
+	current, _ := r.lock.Get(name)
+	switch {
+	case constraint != "":
+		return nil, badArgument(errors.New("a rollback takes no version; leave it out, or install that version"))
+	case current.Previous == nil:
+		return nil, fmt.Errorf("a previous version was %w in the lock file; to take another, install %s@VERSION",
+			ErrNotFound, name)
+	}
+	j := &job{run: r, mode: restore, status: Installed, undone: current.Version}
+	j.locked, j.next = *current.Previous, *current.Previous
+	j.next.Platforms = maps.Clone(j.locked.Platforms)
+	j.next.Source = cmp.Or(r.From, j.locked.Source, source.Default(name))
+	return j, nil
+}
+
+// entry returns what the lock is to have.
+func (j *job) entry() lockfile.Plugin {
+	if j.mode == restore {
+		return j.locked
+	}
+	entry := j.next
+	if before := j.locked; before.Version != "" && before.Version != entry.Version {
+		before.Previous = nil
+		entry.Previous = &before
+	}
+	return entry
+}
+
 // hasSource reports whether anyone has said where a plugin comes from. One that was only found on
 // the disk may have no source at all.
 func (r *run) hasSource(p lockfile.Plugin) bool {
@@ -61,11 +99,23 @@ func (r *run) hasSource(p lockfile.Plugin) bool {
 
 // plan chooses the version, and learns which hashes its packages must have.
 func (j *job) plan(ctx context.Context) error {
+	for {
+		err := j.planBest(ctx)
+		if !errors.Is(err, errUnspoken) {
+			return err
+		}
+		j.passOver()
+	}
+}
+
+// planBest plans for the best version that has not been passed over.
+func (j *job) planBest(ctx context.Context) error {
 	admits, err := versions.ParseConstraint(j.next.Constraint)
 	if err != nil {
 		return err
 	}
 	keep := j.mode == restore || j.locked.Version != "" && admits(j.locked.Version)
+	keep = keep && !slices.Contains(j.passedOver, j.locked.Version)
 	if _, ok := j.locked.Platforms[j.Platform]; !ok && j.mode == restore {
 		return fmt.Errorf("a hash for %s was %w in the lock file, which has %s; to add one, run goplugin install %s",
 			j.Platform, ErrNotFound, cmp.Or(strings.Join(j.locked.PlatformNames(), ", "), "none"),
@@ -97,7 +147,8 @@ func (j *job) plan(ctx context.Context) error {
 // mustAsk reports whether the caller wants something that the lock cannot vouch for, although the
 // plugin is there.
 func (j *job) mustAsk() bool {
-	return j.lacksGivenSigner() || j.mode != restore && j.next.Source != j.locked.Source
+	mayMove := j.mode != restore && (j.From != "" || !j.Offline)
+	return j.lacksGivenSigner() || mayMove && j.next.Source != j.locked.Source
 }
 
 func (j *job) source() (source.Source, error) {
@@ -119,8 +170,12 @@ func (j *job) choose(ctx context.Context, from source.Source, lockedIsAcceptable
 	if err != nil {
 		return err
 	}
+	available = slices.DeleteFunc(available, func(version string) bool { return slices.Contains(j.passedOver, version) })
 	best, err := bestVersion(available, j.next.Constraint)
-	if err != nil {
+	if err != nil && len(j.passedOver) > 0 {
+		return fmt.Errorf("a version that speaks one of the host's protocols, %v, was %w; these speak only others: %.200s",
+			j.Protocols, ErrNotFound, strings.Join(j.passedOver, ", "))
+	} else if err != nil {
 		return err
 	}
 	if !lockedIsAcceptable || versions.ComparePreference(best, j.locked.Version) < 0 {
@@ -160,6 +215,9 @@ func (j *job) consult(ctx context.Context, from source.Source) error {
 	if err != nil {
 		return err
 	}
+	if !j.speaks(published.Protocols) {
+		return errUnspoken
+	}
 	own, ok := published.Archives[j.Platform]
 	if own.Err != nil {
 		return own.Err
@@ -195,6 +253,10 @@ func (j *job) result() Result {
 	result := Result{
 		Address: j.next.Name, Version: j.next.Version, Platform: j.Platform, Path: j.program,
 		Source: j.next.Source, Signer: j.next.Signer, Hash: j.files, Status: j.status, SetAside: j.setAside,
+		Previous: j.undone, Confined: j.manifest != nil || j.entry().Approved != nil,
+	}
+	if j.undone != "" && j.status == Unchanged {
+		result.Status = Installed
 	}
 	if j.locked.Version != j.next.Version {
 		result.Previous = j.locked.Version

@@ -39,6 +39,8 @@ type file struct {
 	options goplugin.LaunchOption
 	// locked means that a lock pins the file.
 	locked bool
+	// revoked means that the file was approved for more than it is now, and must not start again.
+	revoked bool
 }
 
 // candidate is a file that is about to be started.
@@ -75,6 +77,9 @@ func (m *member[T]) update(installed stamp, finder *discovery.Finder, retry bool
 			m.fallbacks = slices.Insert(m.fallbacks, 0, old)
 		}
 	}
+	if old != nil && installed.revokes(old.stamp) {
+		m.revoke(old)
+	}
 	if len(m.fallbacks) > maxFallbacks { // The last is the oldest, and the only one that may have proved itself.
 		m.fallbacks = slices.Delete(m.fallbacks, maxFallbacks-1, len(m.fallbacks)-1)
 	}
@@ -84,6 +89,16 @@ func (m *member[T]) update(installed stamp, finder *discovery.Finder, retry bool
 		m.wanted.err, m.wanted.retryAt = nil, time.Time{}
 	}
 	return true
+}
+
+// revoke gives up every file that the member has known. The caller holds the mutex.
+func (m *member[T]) revoke(wanted *file) {
+	for _, f := range append(m.fallbacks, wanted, m.serving) {
+		if f != nil {
+			f.revoked = true
+		}
+	}
+	m.fallbacks, m.revoking = nil, true
 }
 
 // remove reports whether the plugin was installed until now.
@@ -236,7 +251,7 @@ func (m *member[T]) retryLater(f *file) {
 		case <-due:
 			m.convergeLater()
 		case <-tenure.Done():
-		case <-m.set.life.Done():
+		case <-m.life.Done():
 		}
 	})
 }
@@ -277,7 +292,10 @@ func (m *member[T]) optionsFor(f *file, found discovery.Plugin) goplugin.LaunchO
 	if config.Options != nil {
 		opts = append(opts, config.Options(m.name)...)
 	}
-	return goplugin.WithLaunchOptions(append(opts, found.Pin())...)
+	if m.replica == nil {
+		return goplugin.WithLaunchOptions(append(opts, found.Confine(nil))...)
+	}
+	return goplugin.WithLaunchOptions(slices.Concat(opts, m.replica.options(found))...)
 }
 
 // serve records the file whose process now takes calls. A refresh may have come during its start.
@@ -287,7 +305,7 @@ func (m *member[T]) serve(c candidate) {
 	f.options = c.options
 	m.serving, m.fallbacks = f, nil
 	f.err, f.pause = nil, 0
-	if f != m.wanted && m.wanted != nil {
+	if f != m.wanted && m.wanted != nil && !f.revoked {
 		m.fallbacks = []*file{f}
 	}
 	outdated := f != m.wanted

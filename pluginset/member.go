@@ -26,6 +26,11 @@ type member[T any] struct {
 	set  *Set[T]
 	name string
 	seat seat
+	// life ends when the set closes, or when end is called for a replica.
+	life context.Context
+	end  context.CancelFunc
+	// replica is nil unless the member runs an [Instance].
+	replica *replica
 	// converging lets one goroutine at a time bring the process into line with what is installed.
 	converging sync.Mutex
 
@@ -36,11 +41,13 @@ type member[T any] struct {
 	fallbacks []*file
 	// reloading is the file that a reload is starting, if there is one.
 	reloading *file
+	// revoking means that a grant has been revoked, and that a replaced process may still have it.
+	revoking bool
 	// tenure lasts until wanted changes, which calls supersede.
 	tenure    context.Context
 	supersede context.CancelFunc
-	// instance is nil until a launch has succeeded.
-	instance *instance[T]
+	// launched is nil until a launch has succeeded.
+	launched *launched[T]
 	// attempt is the latest launch. If it failed, its error stands until retryAt, which is pause after the failure.
 	attempt *attempt
 	retryAt time.Time
@@ -56,8 +63,8 @@ type attempt struct {
 
 func (a *attempt) underWay() bool { return !wait.Closed(a.done) }
 
-// instance is a launched plugin. It is also that plugin's [host.Manager].
-type instance[T any] struct {
+// launched is a plugin that has been launched. It is also that plugin's [host.Manager].
+type launched[T any] struct {
 	member *member[T]
 	client T
 	plugin *goplugin.Plugin
@@ -70,6 +77,7 @@ type instance[T any] struct {
 
 func newMember[T any](set *Set[T], name string) *member[T] {
 	m := &member[T]{set: set, name: name}
+	m.life, m.end = context.WithCancel(set.life)
 	m.tenure, m.supersede = context.WithCancel(context.Background())
 	return m
 }
@@ -77,10 +85,10 @@ func newMember[T any](set *Set[T], name string) *member[T] {
 // launchKey marks the context of a plugin's launch, and so that of its first start hooks.
 type launchKey struct{ seat *seat }
 
-func (m *member[T]) launched() *instance[T] {
+func (m *member[T]) current() *launched[T] {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.instance
+	return m.launched
 }
 
 func (m *member[T]) errRemoved() error {
@@ -88,8 +96,8 @@ func (m *member[T]) errRemoved() error {
 }
 
 // occupy returns the plugin once it has a process, which counts as in use until release is called.
-func (m *member[T]) occupy(ctx context.Context) (_ *instance[T], release func(), err error) {
-	running := m.launched()
+func (m *member[T]) occupy(ctx context.Context) (_ *launched[T], release func(), err error) {
+	running := m.current()
 	if running == nil {
 		// Keeping the place until the process is in use keeps that process from being evicted at once.
 		leave, err := m.awaitLaunch(ctx)
@@ -97,7 +105,7 @@ func (m *member[T]) occupy(ctx context.Context) (_ *instance[T], release func(),
 			return nil, nil, m.explain(ctx, err)
 		}
 		defer leave()
-		running = m.launched()
+		running = m.current()
 	}
 	_, release, err = running.host.Peer().Occupy(ctx)
 	return running, release, m.explain(ctx, err)
@@ -129,7 +137,7 @@ func (m *member[T]) awaitLaunch(ctx context.Context) (leave func(), err error) {
 	if err != nil {
 		return nil, err // No plugin should be evicted for one that is not going to start.
 	}
-	leave, err = m.set.room.enter(ctx, m.set.life, &m.seat)
+	leave, err = m.set.room.enter(ctx, m.life, &m.seat)
 	if err != nil {
 		return nil, err
 	}
@@ -168,8 +176,8 @@ func (m *member[T]) launch(a *attempt, leave func()) {
 	m.mu.Lock()
 	wanted := m.wanted
 	m.mu.Unlock()
-	var running *instance[T]
-	ctx := context.WithValue(m.set.life, launchKey{&m.seat}, true)
+	var running *launched[T]
+	ctx := context.WithValue(m.life, launchKey{&m.seat}, true)
 	err := m.choose(ctx, func(ctx context.Context, c candidate) (err error) {
 		running, err = m.launchFile(ctx, c)
 		if err == nil {
@@ -178,12 +186,12 @@ func (m *member[T]) launch(a *attempt, leave func()) {
 		return err
 	})
 	m.mu.Lock()
-	closed := m.set.life.Err() != nil
+	closed := m.life.Err() != nil
 	switch {
 	case closed:
 		a.err = fmt.Errorf("plugin %s: %w", m.name, errClosed)
 	case err == nil:
-		m.instance = running
+		m.launched = running
 	case m.wanted == wanted:
 		m.pause = supervisor.NextPause(m.pause)
 		a.err, m.retryAt = err, time.Now().Add(m.pause)
@@ -199,8 +207,8 @@ func (m *member[T]) launch(a *attempt, leave func()) {
 	}
 }
 
-func (m *member[T]) launchFile(ctx context.Context, c candidate) (_ *instance[T], err error) {
-	running := &instance[T]{member: m}
+func (m *member[T]) launchFile(ctx context.Context, c candidate) (_ *launched[T], err error) {
+	running := &launched[T]{member: m}
 	option := bridge.LaunchOption(func(l *bridge.Launch) {
 		l.Host.Manager = running
 		if l.FileOptions != nil {
@@ -209,6 +217,9 @@ func (m *member[T]) launchFile(ctx context.Context, c candidate) (_ *instance[T]
 		}
 		running.launch = l
 		c.options.ApplyLaunch(l)
+		if m.replica != nil {
+			m.replica.join(l)
+		}
 	})
 	running.client, running.plugin, err = m.set.config.Launch(ctx, c.path, option)
 	if err != nil {
@@ -227,13 +238,13 @@ func (m *member[T]) launchFile(ctx context.Context, c candidate) (_ *instance[T]
 }
 
 // Launched implements [host.Manager].
-func (i *instance[T]) Launched(plugin *host.Plugin) {
+func (i *launched[T]) Launched(plugin *host.Plugin) {
 	i.host = plugin
 	i.member.seat.plugin.Store(plugin)
 }
 
 // Entered implements [host.Manager]. A plugin has its place from a wake to the end of the last restart's process.
-func (i *instance[T]) Entered(now *host.Status) {
+func (i *launched[T]) Entered(now *host.Status) {
 	room := i.member.set.room
 	switch needsPlace := now.State != supervisor.Idle && now.State != supervisor.Closed; {
 	case needsPlace && i.vacate == nil:
@@ -246,7 +257,7 @@ func (i *instance[T]) Entered(now *host.Status) {
 }
 
 // Reserve implements [host.Manager].
-func (i *instance[T]) Reserve(ctx context.Context) (release func(), err error) {
+func (i *launched[T]) Reserve(ctx context.Context) (release func(), err error) {
 	m := i.member
 	m.mu.Lock()
 	removed := m.wanted == nil
@@ -254,7 +265,7 @@ func (i *instance[T]) Reserve(ctx context.Context) (release func(), err error) {
 	if removed {
 		return nil, m.errRemoved()
 	}
-	release, err = m.set.room.enter(ctx, m.set.life, &m.seat)
+	release, err = m.set.room.enter(ctx, m.life, &m.seat)
 	if err != nil && !m.set.room.seats(&m.seat) {
 		return nil, m.explain(ctx, err)
 	}
@@ -262,7 +273,7 @@ func (i *instance[T]) Reserve(ctx context.Context) (release func(), err error) {
 }
 
 // Detention implements [host.Manager]. A call that the plugin may be waiting for is never detained.
-func (i *instance[T]) Detention(ctx context.Context) <-chan struct{} {
+func (i *launched[T]) Detention(ctx context.Context) <-chan struct{} {
 	over := i.member.seat.detention.Load()
 	if over == nil || mustNotWait(ctx) {
 		return nil
@@ -271,12 +282,12 @@ func (i *instance[T]) Detention(ctx context.Context) <-chan struct{} {
 }
 
 // Choose implements [host.Manager].
-func (i *instance[T]) Choose(ctx context.Context, start func(context.Context, host.Program) error) error {
+func (i *launched[T]) Choose(ctx context.Context, start func(context.Context, host.Program) error) error {
 	return i.member.choose(ctx, i.starter(start))
 }
 
 // starter returns a function that starts a file through start, with the file's own options.
-func (i *instance[T]) starter(start func(context.Context, host.Program) error) startFunc {
+func (i *launched[T]) starter(start func(context.Context, host.Program) error) startFunc {
 	return func(ctx context.Context, c candidate) error {
 		launch := i.launch.ForFile(c.path, c.options.ApplyLaunch)
 		config, err := launch.Config()
@@ -292,7 +303,7 @@ func (i *instance[T]) starter(start func(context.Context, host.Program) error) s
 // convergeLater runs [member.converge] in the background, and returns the way to its result.
 func (m *member[T]) convergeLater() <-chan error {
 	result := make(chan error, 1)
-	if m.launched() == nil || !m.set.spawn(func() { result <- m.converge() }) {
+	if m.current() == nil || !m.set.spawn(func() { result <- m.converge() }) {
 		result <- nil // A launch converges when it has finished.
 	}
 	return result
@@ -303,9 +314,9 @@ func (m *member[T]) converge() error {
 	m.converging.Lock()
 	defer m.converging.Unlock()
 	m.mu.Lock()
-	ctx, cancel := within(m.set.life, m.tenure)
+	ctx, cancel := within(m.life, m.tenure)
 	defer cancel()
-	wanted, serving, running := m.wanted, m.serving, m.instance
+	wanted, serving, running := m.wanted, m.serving, m.launched
 	plugin := running.host
 	var failure error
 	var due bool
@@ -313,6 +324,7 @@ func (m *member[T]) converge() error {
 		failure, due = wanted.err, !time.Now().Before(wanted.retryAt)
 	}
 	m.mu.Unlock()
+	defer m.endRevoked(ctx, plugin)
 	switch {
 	case wanted == nil:
 		if count, _ := plugin.Processes(); count > 0 {
@@ -341,4 +353,20 @@ func (m *member[T]) noteReload(f *file) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.reloading = f
+}
+
+// endRevoked ends each process that has a revoked grant, even if no other has taken its place.
+func (m *member[T]) endRevoked(tenure context.Context, plugin *host.Plugin) {
+	if tenure.Err() != nil {
+		return // The later change converges too.
+	}
+	m.mu.Lock()
+	revoking, stillServing := m.revoking, m.serving.revoked
+	m.revoking = false
+	m.mu.Unlock()
+	if stillServing {
+		plugin.Supervisor().Withdraw()
+	} else if revoking {
+		plugin.Supervisor().EndReplaced()
+	}
 }

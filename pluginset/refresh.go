@@ -28,6 +28,8 @@ type roster[T any] struct {
 	removed []*member[T]
 	// byName has the installed plugins under each name that they answer to.
 	byName map[string][]*member[T]
+	// others has the services of the packages that are for another kind of set.
+	others map[string][]string
 	// missing says since when the watcher has not found a plugin that still counts as installed.
 	missing map[string]time.Time
 }
@@ -53,7 +55,10 @@ func (r *roster[T]) find(name string) (*member[T], error) {
 	if len(matches) == 1 {
 		return matches[0], nil
 	}
-	switch _, err := r.finder.Find(name, ""); { // The finder can say what is wrong, and how to mend it.
+	switch found, err := r.finder.Find(name, ""); { // The finder can say what is wrong, and how to mend it.
+	case err == nil && r.others[keyOf(found.Name)] != nil:
+		return nil, fmt.Errorf("plugin %s: %w for this set, since it serves only %s",
+			plaintext.Line(name), discovery.ErrNotFound, strings.Join(r.others[keyOf(found.Name)], ", "))
 	case err == nil:
 		return nil, fmt.Errorf("plugin %s: %w", plaintext.Line(name), discovery.ErrNotFound)
 	case errors.Is(err, discovery.ErrNotLocked) && len(matches) == 0 && r.hasHad(name):
@@ -132,7 +137,7 @@ func (s *Set[T]) refresh(ctx context.Context, asked bool) (changes []<-chan erro
 	}
 	previous := s.roster.Load()
 	next := &roster[T]{
-		finder: found.finder, members: map[string]*member[T]{},
+		finder: found.finder, others: found.others, members: map[string]*member[T]{},
 		byName: map[string][]*member[T]{}, missing: map[string]time.Time{},
 	}
 	maps.Copy(next.members, previous.members)
@@ -141,22 +146,29 @@ func (s *Set[T]) refresh(ctx context.Context, asked bool) (changes []<-chan erro
 			next.members[key] = newMember(s, plugin.name)
 		}
 	}
+	replicas := map[string][]*member[T]{}
+	for _, m := range s.allReplicas() {
+		replicas[m.name] = append(replicas[m.name], m)
+	}
 	for _, key := range slices.Sorted(maps.Keys(next.members)) {
-		m, changed := next.members[key], false
+		m := next.members[key]
+		follow := func(*member[T]) bool { return false }
 		since, wasMissing := previous.missing[key]
 		switch plugin, isFound := found.plugins[key]; {
 		case isFound:
-			changed = m.update(plugin.stamp, found.finder, asked)
+			follow = func(m *member[T]) bool { return m.update(plugin.stamp, found.finder, asked) }
 			next.add(m)
 		case asked || !slices.Contains(previous.byName[key], m) || wasMissing && time.Since(since) >= removalDelay:
-			changed = m.remove()
+			follow = (*member[T]).remove
 			next.removed = append(next.removed, m)
 		default:
 			next.missing[key] = cmp.Or(since, time.Now())
 			next.add(m)
 		}
-		if changed {
-			changes = append(changes, m.convergeLater())
+		for _, m := range append(replicas[m.name], m) {
+			if follow(m) {
+				changes = append(changes, m.convergeLater())
+			}
 		}
 	}
 	slices.Sort(next.names)

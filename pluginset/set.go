@@ -16,6 +16,7 @@ import (
 
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/discovery"
+	"github.com/goplugin/goplugin/internal/bridge"
 	"github.com/goplugin/goplugin/internal/plaintext"
 )
 
@@ -26,11 +27,14 @@ type Config[T any] struct {
 	// LockFile is the path of a lock that is read again at each refresh, in place of Finder.Lock, which never is.
 	// Only the plugins that it pins are in the set, beside overrides. Until the file first exists, it pins none.
 	LockFile string
-	// Launch is a generated Launch function, or that of a [goplugin.Adapters].
+	// Launch is a generated Launch function, or that of a [goplugin.Adapters]. A package whose manifest
+	// names none of its services is not in the set. To learn those, the set calls Launch once with an
+	// option that makes it fail.
 	Launch func(ctx context.Context, path string, opts ...goplugin.LaunchOption) (T, *goplugin.Plugin, error)
 	// Options is called with a plugin's name, as [Set.Names] has it, before each new file of that
 	// plugin starts. Several calls may run at once. What it returns applies to that file's processes,
-	// and wins over the set's defaults: [goplugin.WithName], [goplugin.WithRestart] and the idle timeout.
+	// and wins over the set's defaults: [goplugin.WithName], [goplugin.WithRestart], the idle timeout,
+	// and the sandbox of [discovery.Plugin.Confine].
 	//
 	// A client outlasts its plugin's files, so the options that belong to the client stay as they were
 	// for the first file: middleware, sentinels, event and error handlers, the host's info and features,
@@ -68,6 +72,24 @@ func (c Config[T]) validate() error {
 	return nil
 }
 
+// services learns what the set's client can call, from a launch that fails before it starts anything.
+func (c Config[T]) services(ctx context.Context) (services []string) {
+	var launch *bridge.Launch
+	_, _, _ = c.Launch(context.WithoutCancel(ctx), "unused", bridge.LaunchOption(func(l *bridge.Launch) {
+		launch = l
+		l.Invalid("this launch only shows its options to a set")
+	}))
+	if launch == nil {
+		return nil
+	}
+	for _, accepted := range launch.Host.Accepted {
+		if accepted.Service != "" {
+			services = append(services, accepted.Service)
+		}
+	}
+	return services
+}
+
 // Set is the installed plugins of one kind. It is safe for concurrent use.
 type Set[T any] struct {
 	config Config[T]
@@ -82,9 +104,15 @@ type Set[T any] struct {
 	source     *source
 	roster     atomic.Pointer[roster[T]]
 
-	// mu orders the start of a task against Close.
+	// mu orders the start of a task against Close, and guards the fields below.
 	mu    sync.Mutex
 	tasks sync.WaitGroup
+	// instances has those that have been started and not stopped, by name.
+	instances map[string]*instance[T]
+	// replicas has the members that run instances, also while they start or finish, oldest first.
+	replicas []*member[T]
+	// changing has a channel for each instance that is being started or stopped, which is closed after that.
+	changing map[string]chan struct{}
 }
 
 var errClosed = fmt.Errorf("the set of plugins was %w", goplugin.ErrClosed)
@@ -102,11 +130,13 @@ func Open[T any](ctx context.Context, config Config[T]) (_ *Set[T], err error) {
 	s := &Set[T]{
 		config: config, logger: cmp.Or(config.Finder.Logger, slog.Default()),
 		room: newRoom(config.MaxLive), refreshing: make(chan struct{}, 1),
+		instances: map[string]*instance[T]{}, changing: map[string]chan struct{}{},
 	}
 	s.source, err = newSource(config.Finder, config.LockFile, s.logger)
 	if err != nil {
 		return nil, err
 	}
+	s.source.services = sync.OnceValue(func() []string { return config.services(ctx) })
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	s.life = life
 	s.close = sync.OnceValue(func() error { return s.shut(end) })
@@ -145,8 +175,12 @@ func (s *Set[T]) Names() []string { return slices.Clone(s.roster.Load().names) }
 // The client is valid until the set closes, across idle stops, crashes and upgrades. While its plugin is not
 // installed, its calls fail with [discovery.ErrNotFound]. ctx bounds only the wait: a start that others wait for goes on.
 // After a start that failed, Get returns the same error for a time, which doubles from 100 ms to 10 s.
+// The name of an [Instance] gives that instance's client, and comes before a plugin's name.
 // A start hook cannot get its own plugin, and uses the peer that it is given.
 func (s *Set[T]) Get(ctx context.Context, name string) (client T, _ error) {
+	if in := s.instance(name); in != nil {
+		return in.client, nil
+	}
 	running, release, err := s.occupy(ctx, name)
 	if err != nil {
 		return client, err
@@ -157,6 +191,9 @@ func (s *Set[T]) Get(ctx context.Context, name string) (client T, _ error) {
 
 // Peer is [Set.Get], but returns what handles, capabilities and the plugin's other services need.
 func (s *Set[T]) Peer(ctx context.Context, name string) (goplugin.Peer, error) {
+	if in := s.instance(name); in != nil {
+		return in.peer, nil
+	}
 	running, release, err := s.occupy(ctx, name)
 	if err != nil {
 		return nil, err
@@ -166,7 +203,7 @@ func (s *Set[T]) Peer(ctx context.Context, name string) (goplugin.Peer, error) {
 }
 
 // occupy returns a plugin that has a process, and that counts as in use until release is called.
-func (s *Set[T]) occupy(ctx context.Context, name string) (_ *instance[T], release func(), _ error) {
+func (s *Set[T]) occupy(ctx context.Context, name string) (_ *launched[T], release func(), _ error) {
 	if s.life.Err() != nil {
 		return nil, nil, fmt.Errorf("plugin %s: %w", plaintext.Line(name), errClosed)
 	}
@@ -186,15 +223,28 @@ func (s *Set[T]) shut(end context.CancelFunc) error {
 	end()
 	s.mu.Unlock()
 	members := s.roster.Load().members
+	var all []*member[T]
+	for _, key := range slices.Sorted(maps.Keys(members)) {
+		all = append(all, members[key])
+	}
+	err := closeAll(append(all, s.allReplicas()...))
+	s.tasks.Wait()
+	for _, in := range s.takeInstances() {
+		in.endHandles()
+	}
+	return err
+}
+
+// closeAll closes members side by side.
+func closeAll[T any](members []*member[T]) error {
 	errs := make([]error, len(members))
 	var closing sync.WaitGroup
-	for i, key := range slices.Sorted(maps.Keys(members)) {
-		if running := members[key].launched(); running != nil {
+	for i, m := range members {
+		if running := m.current(); running != nil {
 			closing.Go(func() { errs[i] = running.plugin.Close() })
 		}
 	}
 	closing.Wait()
-	s.tasks.Wait()
 	return errors.Join(errs...)
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/goplugin/goplugin/discovery"
 	"github.com/goplugin/goplugin/internal/lockfile"
+	"github.com/goplugin/goplugin/internal/manifest"
 )
 
 // source reads what is installed. Its paths are absolute, so the host may change its working directory.
@@ -19,6 +20,8 @@ type source struct {
 	lockFile string
 	// lockSeen is set once the lock file has existed. Its absence is then an error, and no longer means that nothing is pinned.
 	lockSeen bool
+	// services returns those that the set's client can call, or nil if that is unknown.
+	services func() []string
 }
 
 func newSource(finder discovery.Finder, lockFile string, logger *slog.Logger) (*source, error) {
@@ -55,11 +58,27 @@ type catalog struct {
 	finder *discovery.Finder
 	// plugins has the plugins of the set, under the result of [keyOf].
 	plugins map[string]listing
+	// others has the services of each package that serves none of the set's, under the same keys.
+	others map[string][]string
 }
 
 type listing struct {
 	name  string
 	stamp stamp
+}
+
+// dropOthers takes out the packages whose manifests show that they are for another kind of set.
+func (s *source) dropOthers(found catalog) {
+	for key, plugin := range found.plugins {
+		if !strings.Contains(key, "/") || plugin.stamp.path == "" {
+			continue
+		}
+		m, _ := manifest.Read(filepath.Dir(plugin.stamp.path)) // A start reports a bad manifest.
+		if m != nil && len(m.Services) > 0 && s.services() != nil && !m.Serves(s.services()) {
+			found.others[key] = m.Services
+			delete(found.plugins, key)
+		}
+	}
 }
 
 // keyOf folds the case of an address, as package discovery does.
@@ -93,7 +112,7 @@ func (s *source) read() (catalog, error) {
 	for _, entry := range finder.Lock.Entries() {
 		locked[keyOf(entry.Name)] = entry
 	}
-	found := catalog{finder: &finder, plugins: map[string]listing{}}
+	found := catalog{finder: &finder, plugins: map[string]listing{}, others: map[string][]string{}}
 	for _, file := range files { // Each plugin's best file comes first.
 		key := keyOf(file.Name)
 		switch entry, isLocked := locked[key]; {
@@ -107,6 +126,7 @@ func (s *source) read() (catalog, error) {
 			found.plugins[key] = listing{entry.Name, stamp{version: entry.Version}}
 		}
 	}
+	s.dropOthers(found)
 	return found, nil
 }
 

@@ -1,11 +1,21 @@
 package pluginset
 
-import "github.com/goplugin/goplugin"
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/goplugin/goplugin"
+)
 
 // Stats is the figures of one plugin of a set. A plugin that has not been used is in [goplugin.StateIdle].
 type Stats struct {
 	goplugin.Stats
 	Name string
+	// Instance is empty unless these are the figures of one replica of the [Instance] of that name.
+	Instance string
 	// Version is that of the file that runs, or else of the one that is to run next. It is empty if the file has none.
 	Version string
 	// Err is why the installed file did not start, at the latest try. An earlier file may be serving in
@@ -14,8 +24,8 @@ type Stats struct {
 }
 
 // Stats returns each plugin's figures, in the order of [Set.Names]. After those come the plugins that
-// have been removed and still have a process, in [goplugin.StateStopping]. It starts no plugin, and
-// keeps none awake.
+// have been removed and still have a process, in [goplugin.StateStopping], and then each replica of
+// each instance, oldest first. It starts no plugin, and keeps none awake.
 func (s *Set[T]) Stats() []Stats {
 	r := s.roster.Load()
 	all := make([]Stats, len(r.names))
@@ -27,12 +37,17 @@ func (s *Set[T]) Stats() []Stats {
 			all = append(all, stats)
 		}
 	}
+	for _, m := range s.allReplicas() {
+		stats := m.stats()
+		stats.Instance = m.replica.spec.Name
+		all = append(all, stats)
+	}
 	return all
 }
 
 func (m *member[T]) stats() Stats {
 	stats := Stats{Name: m.name, Stats: goplugin.Stats{State: goplugin.StateIdle}}
-	running := m.launched()
+	running := m.current()
 	if running != nil {
 		stats.Stats = running.plugin.Stats()
 	}
@@ -54,4 +69,25 @@ func (m *member[T]) stats() Stats {
 		stats.Version = m.serving.stamp.version
 	}
 	return stats
+}
+
+// Stacks is [goplugin.Plugin.Stacks] for every replica of an instance, or else for a plugin.
+func (s *Set[T]) Stacks(ctx context.Context, name string) (string, error) {
+	members := slices.DeleteFunc(s.allReplicas(), func(m *member[T]) bool { return m.replica.spec.Name != name })
+	if len(members) == 0 {
+		m, err := s.roster.Load().find(name)
+		if err != nil {
+			return "", err
+		}
+		members = append(members, m)
+	}
+	texts, errs := make([]string, len(members)), make([]error, len(members))
+	var asking sync.WaitGroup
+	for i, m := range members {
+		if running := m.current(); running != nil {
+			asking.Go(func() { texts[i], errs[i] = running.plugin.Stacks(ctx) })
+		}
+	}
+	asking.Wait()
+	return strings.Join(texts, ""), errors.Join(errs...)
 }

@@ -101,7 +101,8 @@ func (x *exchange) returning(value any, declared *service) (convert.Handle, bool
 	}
 	c := proxy.wrapClient()
 	fits := c.remote.isGo || c.service == declared && !declared.isStream()
-	return c.remote.ref, fits && handle.IsFrom(x.peer.Latest(), c.remote.ref)
+	isOwner := func(link *conn.Link) bool { return handle.IsFrom(link, c.remote.ref) }
+	return c.remote.ref, fits && x.peer.LeadsTo(isOwner)
 }
 
 func (x *exchange) shareValue(s *service, value any) (convert.Handle, error) {

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"maps"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -49,6 +50,15 @@ func (a Actor) take(ctx context.Context, step *pb.Step, emit emitter) (err error
 	case *pb.Step_Hang:
 		<-ctx.Done()
 		return ctx.Err()
+	case *pb.Step_AwaitDraining:
+		select {
+		case <-goplugin.Draining(ctx):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	case *pb.Step_Spin:
+		a.Logger().Info("spinning")
+		spin()
 	case *pb.Step_Describe:
 		return emit(&pb.Result{Value: &pb.Result_Call{Call: a.describe(ctx)}})
 	case *pb.Step_Header:
@@ -98,6 +108,12 @@ func (a Actor) take(ctx context.Context, step *pb.Step, emit emitter) (err error
 func dataResult(data []byte) *pb.Result { return &pb.Result{Value: &pb.Result_Data{Data: data}} }
 
 func explode(message string) { panic(message) }
+
+func spin() {
+	for {
+		runtime.Gosched()
+	}
+}
 
 func readFile(path string) *pb.Result {
 	data, err := os.ReadFile(path)

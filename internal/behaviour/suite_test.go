@@ -36,6 +36,7 @@ func TestBehaviour(t *testing.T) {
 			t.Run("launch", s.testLaunch)
 			t.Run("hooks", s.testHooks)
 			t.Run("stopping", s.testStopping)
+			t.Run("stacks", s.testStacks)
 			t.Run("restart", s.testRestart)
 			t.Run("orphan", s.testOrphan)
 			t.Run("command", s.testCommand)
@@ -53,5 +54,6 @@ func (s subject) testCarrier(t *testing.T) {
 	t.Run("host_services", s.testHostServices)
 	t.Run("handles", s.testHandles)
 	t.Run("places", s.testPlaces)
+	t.Run("draining", s.testDraining)
 	t.Run("limits", s.testLimits)
 }

@@ -36,6 +36,10 @@ type Launch struct {
 	AttachFromEnv bool
 	// Sandbox is nil unless the plugin is confined, and InProcess unless it runs on a goroutine.
 	Sandbox, InProcess runner.Runner
+	// BestEffort lets a package's own sandbox lack what the system cannot enforce.
+	BestEffort bool
+	// Front, unless it is nil, returns the peer through which the plugin's clients call.
+	Front func(*conn.Peer) *conn.Peer
 	// FileOptions is set by [Launch.ForFile]. A set's own option applies it, in place of the options
 	// that the set had for the plugin's first file.
 	FileOptions func(*Launch)
@@ -142,23 +146,8 @@ func (l *Launch) checkCombinations() {
 		l.Invalid("an idle stop would end the process that a later host is to attach to; " +
 			"remove WithIdleTimeout, or WithOutliveHost")
 	}
-	if l.Sandbox == nil {
-		return
-	}
-	if l.AttachDetails != nil {
-		l.Invalid("a sandbox cannot confine a plugin that is already running; remove WithAttach, or the sandbox")
-	}
-	if l.Outlive {
-		l.Invalid("a sandbox ends with its host, which enforces its network and memory limits; " +
-			"remove WithOutliveHost, or the sandbox")
-	}
-	if l.Host.SocketGroup != "" {
-		l.Invalid("a plugin in a sandbox runs as its host's user, and shares its sockets with nobody; " +
-			"remove WithSocketGroup, or the sandbox")
-	}
-	if l.InProcess != nil {
-		l.Invalid("a sandbox cannot confine a plugin that runs in the test's own process; " +
-			"use goplugintest.Subprocess")
+	if l.isConfined() {
+		l.Errs = append(l.Errs, l.checkConfinable())
 	}
 }
 
@@ -191,13 +180,13 @@ func (l *Launch) runners() (first, later runner.Runner) {
 	case l.InProcess != nil:
 		later = l.InProcess
 	default:
-		later = runner.Exec{}
+		later = asPackaged{l}
 	}
 	switch {
 	case l.AttachDetails != nil:
 		return runner.Attach{Details: *l.AttachDetails}, later
 	case l.AttachFromEnv:
-		return runner.AttachFromEnv{Otherwise: later, Confined: l.Sandbox != nil}, later
+		return runner.AttachFromEnv{Otherwise: later, Confined: l.isConfined()}, later
 	}
 	return later, later
 }

@@ -48,7 +48,7 @@ func TestCompletion(t *testing.T) {
 
 func TestEveryFlagIsDocumented(t *testing.T) {
 	manual := string(must(os.ReadFile("../../docs/reference/cli.md")))
-	for _, command := range []string{"", "init", "inspect", "call", "check", "publish", "install", "list", "remove", "lock"} {
+	for _, command := range []string{"", "init", "inspect", "call", "check", "publish", "show", "install", "list", "remove", "lock"} {
 		help := run(t, "", strings.Fields(command+" --help")...).want(t, 0, "--json")
 		for _, flag := range regexp.MustCompile(`--[a-z-]+`).FindAllString(help.stdout, -1) {
 			if !strings.Contains(manual, "`"+flag) {

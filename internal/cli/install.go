@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"strings"
+	"sync"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"github.com/goplugin/goplugin/install"
 	"github.com/goplugin/goplugin/internal/install/signature"
@@ -25,6 +28,7 @@ type installResult struct {
 	Signer   string `json:"signer,omitempty"`
 	Hash     string `json:"hash,omitempty"`
 	SetAside string `json:"set_aside,omitempty"`
+	Confined bool   `json:"confined,omitempty"`
 }
 
 // addDirFlags adds the flags that say where the plugins and their lock are.
@@ -34,7 +38,7 @@ func addDirFlags(cmd *cobra.Command, installer *install.Installer) {
 	flags.StringVar(&installer.Prefix, "prefix", "", "the `text` that starts each plugin's file name, such as acme-")
 	flags.StringVar(&installer.LockFile, "file", "goplugin.lock", "the lock file's `path`")
 	flags.StringVar(&installer.Platform, "platform", "", "the `GOOS_GOARCH` that the files are for; the default is this machine's")
-	cobra.CheckErr(errors.Join(cmd.MarkFlagRequired("dir"), cmd.MarkFlagDirname("dir")))
+	cobra.CheckErr(cmd.MarkFlagDirname("dir"))
 	cmd.ValidArgsFunction = cobra.NoFileCompletions
 }
 
@@ -49,9 +53,9 @@ func addSourceFlags(cmd *cobra.Command, installer *install.Installer) {
 
 func (a *app) installCommand() *cobra.Command {
 	var (
-		installer install.Installer
-		keyFile   string
-		upgrade   bool
+		installer                  install.Installer
+		keyFile                    string
+		upgrade, rollback, approve bool
 	)
 	cmd := &cobra.Command{
 		Use:   "install --dir DIR --prefix PREFIX [--from URL] [--key FILE] [ADDRESS[@CONSTRAINT]...]",
@@ -60,28 +64,63 @@ func (a *app) installCommand() *cobra.Command {
 
 ADDRESS is HOST/NAMESPACE/NAME, or github.com/OWNER/REPOSITORY for a repository's releases.
 With no addresses, it installs exactly what is locked, and asks no server if that is
-there already. If any plugin fails, nothing is changed. No plugin is run.`,
+there already. If any plugin fails, nothing is changed. No plugin is run.
+
+A package that needs more than the lock has approved is shown, and must be approved:
+on a terminal by your answer, and elsewhere by --approve.`,
 		Example: `  goplugin install --dir plugins --prefix acme- --from https://example.com/plugins 'example.com/acme/store@^1.2'
   goplugin install --dir plugins --prefix acme-
   goplugin install --dir plugins --prefix acme- --upgrade`,
 	}
 	cmd.RunE = a.action(func(ctx context.Context, args []string) (err error) {
-		if cmd.Flags().Changed("key") {
-			if installer.Keys, err = readKeys(keyFile); err != nil {
-				return err
-			}
+		if installer.Keys, err = readKeys(cmd, keyFile); err != nil {
+			return err
 		}
-		if upgrade {
+		installer.Approve = a.approver(approve)
+		switch {
+		case upgrade:
 			return a.change(ctx, installer, install.Installer.Upgrade, args)
+		case rollback:
+			return a.change(ctx, installer, install.Installer.Rollback, args)
 		}
 		return a.change(ctx, installer, install.Installer.Install, args)
 	})
 	addDirFlags(cmd, &installer)
 	addSourceFlags(cmd, &installer)
-	cmd.Flags().StringVar(&keyFile, "key", "", "require a signature by one of the public OpenPGP keys in this `file`")
+	addChoiceFlags(cmd, &installer, &keyFile)
 	cmd.Flags().BoolVar(&upgrade, "upgrade", false, "take the best version that meets the constraint")
-	cobra.CheckErr(cmd.MarkFlagRequired("prefix"))
+	cmd.Flags().BoolVar(&rollback, "rollback", false, "return to the version that was locked before, with its grants")
+	cmd.Flags().BoolVar(&approve, "approve", false, "grant what each package needs, without asking")
+	cmd.MarkFlagsMutuallyExclusive("upgrade", "rollback")
+	cobra.CheckErr(errors.Join(cmd.MarkFlagRequired("dir"), cmd.MarkFlagRequired("prefix")))
 	return cmd
+}
+
+// addChoiceFlags adds the flags that say which releases are acceptable.
+func addChoiceFlags(cmd *cobra.Command, installer *install.Installer, keyFile *string) {
+	cmd.Flags().StringVar(keyFile, "key", "", "require a signature by one of the public OpenPGP keys in this `file`")
+	cmd.Flags().IntSliceVar(&installer.Protocols, "protocol-version", nil,
+		"pass over a release that speaks none of these protocol `versions`")
+}
+
+// approver shows each package that needs approval, and asks about it unless it is approved already.
+func (a *app) approver(approved bool) func(context.Context, install.Package) (bool, error) {
+	return func(ctx context.Context, p install.Package) (bool, error) {
+		stdin, isFile := a.stdin.(*os.File)
+		if isFile && term.IsTerminal(int(stdin.Fd())) && !approved && !a.json {
+			return install.Prompt(stdin, a.stderr)(ctx, p)
+		}
+		if a.json {
+			a.newLogger(slog.LevelInfo).Info("needs approval", "package", packageJSON(p))
+		} else if _, err := fmt.Fprintln(a.stderr, p); err != nil {
+			return false, err
+		}
+		if !approved {
+			return false, fmt.Errorf("version %s is %w; read its needs above, and pass --approve to grant them",
+				p.Version, install.ErrNotApproved)
+		}
+		return true, nil
+	}
 }
 
 func (a *app) removeCommand() *cobra.Command {
@@ -101,12 +140,16 @@ The files of every platform go. Files that no install put there are set aside.`,
 		}),
 	}
 	addDirFlags(cmd, &installer)
+	cobra.CheckErr(cmd.MarkFlagRequired("dir"))
 	return cmd
 }
 
 // readKeys checks the file here, so that the error names it, and so that an empty file is not taken
 // for no key.
-func readKeys(path string) ([]byte, error) {
+func readKeys(cmd *cobra.Command, path string) ([]byte, error) {
+	if !cmd.Flags().Changed("key") {
+		return nil, nil
+	}
 	if err := checkKeyPath("--key", path); err != nil {
 		return nil, err
 	}
@@ -126,8 +169,13 @@ type operation func(install.Installer, context.Context, ...string) ([]install.Re
 func (a *app) change(ctx context.Context, installer install.Installer, do operation, args []string) error {
 	display := a.newProgress()
 	installer.Logger, installer.Progress = display.logger(), display.show
+	closeDisplay, approve := sync.OnceFunc(display.close), installer.Approve
+	installer.Approve = func(ctx context.Context, p install.Package) (bool, error) {
+		closeDisplay() // The downloads have ended, and a redraw would overwrite the question.
+		return approve(ctx, p)
+	}
 	results, err := do(installer, ctx, args...)
-	display.close()
+	closeDisplay()
 	if err != nil {
 		return classifyInstallError(err)
 	}
@@ -135,7 +183,8 @@ func (a *app) change(ctx context.Context, installer install.Installer, do operat
 		plugins := []installResult{}
 		for _, r := range results {
 			plugins = append(plugins, installResult{
-				r.Address, string(r.Status), r.Version, r.Previous, r.Platform, r.Path, r.Source, r.Signer, r.Hash, r.SetAside,
+				r.Address, string(r.Status), r.Version, r.Previous, r.Platform, r.Path, r.Source, r.Signer, r.Hash,
+				r.SetAside, r.Confined,
 			})
 		}
 		a.printJSON(struct {
@@ -150,6 +199,9 @@ func (a *app) change(ctx context.Context, installer install.Installer, do operat
 		}
 		if r.Status != install.Removed {
 			line += ", " + describeSigner(r.Signer)
+		}
+		if r.Confined {
+			line += ", confined"
 		}
 		a.printf("%-9s  %s\n", r.Status, line)
 		if r.SetAside != "" {

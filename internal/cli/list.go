@@ -25,6 +25,7 @@ type listing struct {
 	Latest     string   `json:"latest,omitempty"`
 	Source     string   `json:"source,omitempty"`
 	Signer     string   `json:"signer,omitempty"`
+	Confined   bool     `json:"confined"`
 	Error      string   `json:"error,omitempty"`
 }
 
@@ -43,7 +44,7 @@ whatever the constraint. If a source cannot be asked, the rest is still shown.`,
 	}
 	addDirFlags(cmd, &installer)
 	addSourceFlags(cmd, &installer)
-	cobra.CheckErr(cmd.MarkFlagRequired("prefix"))
+	cobra.CheckErr(errors.Join(cmd.MarkFlagRequired("dir"), cmd.MarkFlagRequired("prefix")))
 	return cmd
 }
 
@@ -56,7 +57,10 @@ func (a *app) list(ctx context.Context, installer install.Installer) error {
 	plugins := []listing{}
 	var failures []error
 	for _, l := range found {
-		plugin := listing{l.Address, append([]string{}, l.Installed...), l.Locked, l.Constraint, l.Newer, l.Latest, l.Source, l.Signer, ""}
+		plugin := listing{
+			l.Address, append([]string{}, l.Installed...), l.Locked, l.Constraint, l.Newer, l.Latest, l.Source,
+			l.Signer, l.Confined, "",
+		}
 		if l.Err != nil {
 			plugin.Error = l.Err.Error()
 			failures = append(failures, fmt.Errorf("look for newer versions of %s: %w", l.Address, l.Err))
@@ -82,7 +86,7 @@ func tabulate(plugins []listing) string {
 	var text strings.Builder
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	// Writing to a strings.Builder cannot fail.
-	_, _ = fmt.Fprintln(table, "PLUGIN\tINSTALLED\tLOCKED\tCONSTRAINT\tNEWER\tLATEST\tSIGNER")
+	_, _ = fmt.Fprintln(table, "PLUGIN\tINSTALLED\tLOCKED\tCONSTRAINT\tNEWER\tLATEST\tSIGNER\tRUNS")
 	for _, p := range plugins {
 		if p.Error != "" {
 			p.Newer, p.Latest = "?", "?"
@@ -90,7 +94,13 @@ func tabulate(plugins []listing) string {
 		if p.Source != "" {
 			p.Signer = cmp.Or(p.Signer, "unsigned")
 		}
-		cells := []string{p.Address, strings.Join(p.Installed, ","), p.Locked, p.Constraint, p.Newer, p.Latest, p.Signer}
+		runs := "unconfined"
+		if p.Confined {
+			runs = "confined"
+		}
+		cells := []string{
+			p.Address, strings.Join(p.Installed, ","), p.Locked, p.Constraint, p.Newer, p.Latest, p.Signer, runs,
+		}
 		for i, cell := range cells {
 			cells[i] = cmp.Or(plaintext.Line(cell), "-")
 		}

@@ -86,6 +86,7 @@ const maxBars = 4
 // progressBars draws a bar for each download. When a finished one gives up its bar, a plain line
 // takes its place.
 type progressBars struct {
+	terminal  io.Writer
 	container *mpb.Progress
 	bars      []*progressBar
 	// last is invisible, and stays until the end. The container prints log records only when it
@@ -102,10 +103,18 @@ type progressBar struct {
 
 func newProgressBars(terminal io.Writer) *progressBars {
 	container := mpb.New(mpb.WithOutput(terminal))
-	return &progressBars{container: container, last: container.New(0, mpb.NopStyle())}
+	return &progressBars{terminal: terminal, container: container, last: container.New(0, mpb.NopStyle())}
 }
 
-func (p *progressBars) logger() *slog.Logger { return slog.New(slog.NewTextHandler(p.container, nil)) }
+func (p *progressBars) logger() *slog.Logger { return slog.New(slog.NewTextHandler(p, nil)) }
+
+// Write prints above the bars or, once they are closed, below them.
+func (p *progressBars) Write(text []byte) (int, error) {
+	if n, err := p.container.Write(text); err == nil {
+		return n, nil
+	}
+	return p.terminal.Write(text)
+}
 
 func (p *progressBars) show(event install.Event) {
 	bar, err := p.barFor(event)

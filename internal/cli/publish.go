@@ -39,6 +39,9 @@ ADDRESS is HOST/NAMESPACE/NAME. PATH is the directory of a Go main package, whic
 built for each platform, or a directory of files whose program is named PREFIX and NAME.
 The same input gives the same archives. A released version is never overwritten.
 
+A goplugin.json in PATH is checked and published. If the plugin can run on this machine,
+it is first started from its archive, confined to the needs in that manifest.
+
 Credentials, private keys and version-control data are left out, unless --include
 names them. Dependencies and build output are published, whatever git ignores.
 
@@ -65,7 +68,8 @@ The key's passphrase comes from $` + publish.PassphraseVariable + `, or from the
 	flags.StringSliceVar(&request.Platforms, "platform", nil, "the `GOOS_GOARCH,...` to publish for; the default is Linux and macOS, and for Go also Windows")
 	flags.StringArrayVar(&request.Include, "include", nil,
 		"publish this `path`, relative to the archive's top, although it looks like a secret "+
-			"or is built for another platform; repeatable")
+			"or is built for another platform; for a Go package, add this file or directory; repeatable")
+	flags.BoolVar(&request.NoTrial, "no-trial", false, "do not start the plugin before publishing it")
 	flags.StringVar(&keyFile, "sign-key", "", "sign the sums with the secret OpenPGP key in this `file`")
 	cobra.CheckErr(errors.Join(cmd.MarkFlagRequired("to"), cmd.MarkFlagRequired("prefix"), cmd.MarkFlagDirname("to")))
 	return cmd
@@ -150,14 +154,19 @@ func (a *app) publish(ctx context.Context, request *publish.Request) error {
 			Version  string             `json:"version"`
 			Location string             `json:"location"`
 			Signer   string             `json:"signer,omitempty"`
+			Confined bool               `json:"confined"`
 			Archives []publishedArchive `json:"archives"`
-		}{request.Address.String(), request.Version, result.Location, result.Signer, archives})
+		}{request.Address.String(), request.Version, result.Location, result.Signer, result.Confined, archives})
 		return nil
 	}
 	for _, archive := range result.Archives {
 		a.printf("%-13s  %s\n", archive.Platform, archive.Hash)
 	}
-	a.printf("published %s %s to %s, %s\n", request.Address, request.Version, result.Location, describeSigner(result.Signer))
+	a.printf("published %s %s to %s, %s\n",
+		request.Address, request.Version, result.Location, describeSigner(result.Signer))
+	if !result.Confined {
+		a.printStep("There is no goplugin.json in " + request.Path + ", so hosts will run the plugin unconfined.")
+	}
 	return nil
 }
 

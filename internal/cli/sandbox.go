@@ -2,14 +2,12 @@ package cli
 
 import (
 	"errors"
-	"math"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/goplugin/goplugin/internal/manifest"
 	"github.com/goplugin/goplugin/sandbox"
 )
 
@@ -38,17 +36,24 @@ func (f *sandboxFlags) register(cmd *cobra.Command) {
 	}
 }
 
-var byteSize = regexp.MustCompile(`^(?i)([0-9]+) ?(?:([KMG])(?:iB)?)?$`)
-
-// parse returns nil if the plugin is to run unconfined.
-func (f *sandboxFlags) parse() (*sandbox.Policy, error) {
-	if !f.given() {
+// parse adds the flags' grants to those of an installed package, which may be nil. It returns nil if
+// the plugin is to run unconfined.
+func (f *sandboxFlags) parse(approved *sandbox.Policy) (*sandbox.Policy, error) {
+	if !f.given() && approved == nil {
 		return nil, nil
 	}
 	policy := f.policy
+	if approved != nil {
+		policy.Read = slices.Concat(policy.Read, approved.Read)
+		policy.Write = slices.Concat(policy.Write, approved.Write)
+		policy.Connect = slices.Concat(policy.Connect, approved.Connect)
+		policy.Network = policy.Network || approved.Network
+		policy.Subprocesses = policy.Subprocesses || approved.Subprocesses
+		policy.Memory = approved.Memory
+	}
 	if f.memory != "" {
 		var valid bool
-		policy.Memory, valid = parseSize(f.memory)
+		policy.Memory, valid = manifest.ParseSize(f.memory)
 		if !valid {
 			return nil, usageError("--memory %s: want a size, such as 256MiB or 1GiB", f.memory)
 		}
@@ -60,14 +65,4 @@ func (f *sandboxFlags) parse() (*sandbox.Policy, error) {
 		return nil, usageError("%w", err)
 	}
 	return &policy, nil
-}
-
-func parseSize(text string) (bytes int64, valid bool) {
-	match := byteSize.FindStringSubmatch(text)
-	if match == nil {
-		return 0, false
-	}
-	shift := map[string]int{"K": 10, "M": 20, "G": 30}[strings.ToUpper(match[2])]
-	count, err := strconv.ParseInt(match[1], 10, 64)
-	return count << shift, err == nil && count > 0 && count <= math.MaxInt64>>shift
 }

@@ -31,6 +31,7 @@ type targetFlags struct {
 	env, replies   []string
 	verbose        bool
 	sandbox        sandboxFlags
+	installed      installedFlags
 }
 
 func (f *targetFlags) register(cmd *cobra.Command) {
@@ -43,6 +44,7 @@ func (f *targetFlags) register(cmd *cobra.Command) {
 	flags.StringArrayVar(&f.env, "env", nil, "set `KEY=VALUE` for the plugin, or pass on KEY; repeatable")
 	flags.DurationVar(&f.target.Timeout, "start-timeout", 20*time.Second, "how long to wait for the plugin to start, and for each step of the protocol")
 	f.sandbox.register(cmd)
+	f.installed.register(cmd)
 	cmd.MarkFlagsMutuallyExclusive("cookie", "preset")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("preset", cobra.FixedCompletions(dialect.Presets(), cobra.ShellCompDirectiveNoFileComp)))
 	// Only BINARY is a file. Completing a method would mean running it.
@@ -67,17 +69,17 @@ func (a *app) identify(ctx context.Context, f *targetFlags, path string) (*probe
 	if err != nil {
 		return nil, err
 	}
-	if err := checkUnambiguous(path); err != nil {
-		return nil, err
-	}
-	if target.Sandbox, err = f.sandbox.parse(); err != nil {
-		return nil, err
-	}
 	level := slog.LevelInfo
 	if f.verbose {
 		level = slog.LevelDebug - 4 // This includes hashicorp/go-plugin's trace level.
 	}
 	target.Path, target.Logger = path, a.newLogger(level)
+	if err := f.installed.resolve(&target); err != nil {
+		return nil, err
+	}
+	if target.Sandbox, err = f.sandbox.parse(target.Sandbox); err != nil {
+		return nil, err
+	}
 	plugin, err := probe.Identify(ctx, target)
 	if err != nil {
 		return nil, exitError{exitNoStart, err}

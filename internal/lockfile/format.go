@@ -12,9 +12,13 @@ import (
 
 const (
 	formatName   = "goplugin-lock"
-	newestFormat = 2
+	newestFormat = 3
 	noVersion    = "-"
 	noSigner     = "none"
+	noNeeds      = "none"
+	// previousMark starts a line about the version before. It has the form of a comment, so that an
+	// upgrade does not make the lock unreadable to a host that knows only format 2.
+	previousMark = "#previous "
 
 	// ProgramPrefix starts [Hashes.Program].
 	ProgramPrefix = "sha256:"
@@ -46,38 +50,64 @@ func (h Hashes) String() string {
 	return strings.Join(strings.Fields(h.Package+" "+h.Archive+" "+h.Program), " ")
 }
 
-// Format returns the file's text, in format 1 unless the lock has a package.
+// Format returns the file's text, in the oldest format that can hold it.
 func (f *File) Format() []byte {
 	var out bytes.Buffer
-	comment := func(lines []string) {
+	write := func(prefix string, lines []string) {
 		for _, line := range lines {
-			out.WriteString(line + "\n")
+			out.WriteString(prefix + line + "\n")
 		}
 	}
-	comment(f.header)
+	write("", f.header)
 	format := 1
-	if slices.ContainsFunc(f.plugins, Plugin.IsPackage) {
-		format = 2
+	for _, p := range f.plugins {
+		format = max(format, p.format())
 	}
 	fmt.Fprintln(&out, formatName, format)
 	for _, p := range f.plugins {
-		comment(f.comments[p.Name])
-		line := func(key, value string) {
-			if value != "" {
-				fmt.Fprintln(&out, p.Name, cmp.Or(p.Version, noVersion), key, value)
-			}
+		write("", f.comments[p.Name])
+		if p.Previous != nil {
+			write(previousMark, p.Previous.lines())
 		}
-		line("source", quote(p.Source))
-		line("constraint", quote(p.Constraint))
-		if p.Source != "" || p.Signer != "" {
-			line("signer", cmp.Or(p.Signer, noSigner))
-		}
-		for _, platform := range p.PlatformNames() {
-			line(platform, p.Platforms[platform].String())
+		write("", p.lines())
+	}
+	write("", f.footer)
+	return out.Bytes()
+}
+
+func (p Plugin) format() int {
+	switch {
+	case p.Approved != nil:
+		return 3
+	case p.IsPackage():
+		return 2
+	}
+	return 1
+}
+
+func (p Plugin) lines() (lines []string) {
+	add := func(key, value string) {
+		if value != "" {
+			lines = append(lines, strings.Join([]string{p.Name, cmp.Or(p.Version, noVersion), key, value}, " "))
 		}
 	}
-	comment(f.footer)
-	return out.Bytes()
+	add("source", quote(p.Source))
+	add("constraint", quote(p.Constraint))
+	if p.Source != "" || p.Signer != "" {
+		add("signer", cmp.Or(p.Signer, noSigner))
+	}
+	if p.Approved != nil && p.Approved.Lines() == nil {
+		add("approved", noNeeds)
+	} else if p.Approved != nil {
+		for _, need := range p.Approved.Lines() {
+			kind, value, _ := strings.Cut(need, " ")
+			add("approved", strings.TrimSpace(kind+" "+quote(value)))
+		}
+	}
+	for _, platform := range p.PlatformNames() {
+		add(platform, p.Platforms[platform].String())
+	}
+	return lines
 }
 
 // IsPackage reports whether the lock knows more of a plugin than the sums of its executables, and

@@ -19,6 +19,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/moby/sys/atomicwriter"
+
+	"github.com/goplugin/goplugin/internal/manifest"
 )
 
 // FromRegistry is the source of a plugin that comes from the host in its address.
@@ -45,6 +47,12 @@ type Plugin struct {
 	Constraint string
 	// Platforms is keyed by GOOS_GOARCH.
 	Platforms map[string]Hashes
+	// Approved is all that the plugin may use. It is nil if nothing was ever asked, as for a package
+	// that has no manifest. What it points to is never changed.
+	Approved *manifest.Needs
+	// Previous is what the lock had before the latest change of version, or is nil. Its own
+	// Previous is nil, and it is never changed.
+	Previous *Plugin
 }
 
 // Hashes identify one platform's build. Each has its prefix, and any of them may be empty.

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/goplugin/goplugin/internal/manifest"
 	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/versions"
 )
@@ -24,9 +25,13 @@ func IsPlatform(text string) bool { return platformPattern.MatchString(text) }
 // Parse reads the content of a lock file. An error starts with the file's name and the line's
 // number.
 func Parse(filename string, data []byte) (*File, error) {
-	p := parser{file: &File{comments: map[string][]string{}}, properties: map[[2]string]string{}}
+	p, previous := newParser(0), newParser(newestFormat)
 	for i, line := range strings.Split(lineEndings.Replace(string(plaintext.Decode(data))), "\n") {
-		if err := p.parseLine(line); err != nil {
+		reader := p
+		if rest, marked := strings.CutPrefix(line, previousMark); marked && isEntry(rest) {
+			reader, line = previous, rest
+		}
+		if err := reader.parseLine(line); err != nil {
 			return nil, fmt.Errorf("%s:%d: %w", filename, i+1, err)
 		}
 	}
@@ -34,7 +39,26 @@ func Parse(filename string, data []byte) (*File, error) {
 		return nil, fmt.Errorf("%s:1: the file is empty; restore it, or remove it and run goplugin lock", filename)
 	}
 	p.file.footer = p.comments
+	for i, plugin := range p.file.plugins {
+		if before, known := previous.file.Get(plugin.Name); known {
+			p.file.plugins[i].Previous = &before
+		}
+	}
 	return p.file, nil
+}
+
+// isEntry tells a line about a previous version from a user's own comment that starts alike.
+func isEntry(line string) bool {
+	fields := strings.Fields(line)
+	if len(fields) < 4 {
+		return false
+	}
+	_, isVersion := versions.Canonical(fields[1])
+	return isVersion && strings.Count(fields[0], "/") == 2
+}
+
+func newParser(format int) *parser {
+	return &parser{file: &File{comments: map[string][]string{}}, format: format, properties: map[[2]string]string{}}
 }
 
 type parser struct {
@@ -70,9 +94,12 @@ func (p *parser) parseLine(line string) (err error) {
 	if err != nil {
 		return err
 	}
-	if key := fields[2]; p.format > 1 && (key == "source" || key == "constraint" || key == "signer") {
+	switch key := fields[2]; {
+	case p.format > 1 && (key == "source" || key == "constraint" || key == "signer"):
 		err = p.setProperty(&plugin, key, strings.Join(fields[3:], " "))
-	} else {
+	case p.format > 1 && key == "approved":
+		err = approve(&plugin, fields[3], strings.Join(fields[4:], " "))
+	default:
 		err = p.setHashes(&plugin, key, fields[3:])
 	}
 	p.file.comments[plugin.Name], p.comments = append(p.file.comments[plugin.Name], p.comments...), nil
@@ -89,7 +116,8 @@ func parseFormat(fields []string) (int, error) {
 			return format, nil
 		}
 	}
-	return 0, fmt.Errorf(`a lock file starts with "%s 1" or "%[1]s 2", not %.40q`, formatName, strings.Join(fields, " "))
+	return 0, fmt.Errorf(`a lock file starts with its format, as in "%s 1", not %.40q`,
+		formatName, strings.Join(fields, " "))
 }
 
 // plugin returns what earlier lines have said about the plugin that a line starts with.
@@ -108,11 +136,36 @@ func (p *parser) plugin(name, versionText string) (Plugin, error) {
 	return plugin, nil
 }
 
-func (p *parser) setProperty(plugin *Plugin, key, value string) (err error) {
-	if strings.HasPrefix(value, `"`) {
-		if value, err = strconv.Unquote(value); err != nil {
-			return fmt.Errorf("the %s starts with a quotation mark, but is not a quoted string", key)
-		}
+// unquote undoes [quote].
+func unquote(key, value string) (string, error) {
+	if !strings.HasPrefix(value, `"`) {
+		return value, nil
+	}
+	text, err := strconv.Unquote(value)
+	if err != nil {
+		return "", fmt.Errorf("the %s starts with a quotation mark, but is not a quoted string", key)
+	}
+	return text, nil
+}
+
+func approve(plugin *Plugin, kind, value string) error {
+	if !strings.Contains(plugin.Name, "/") {
+		return fmt.Errorf("%s is a plain file, and only a package has approvals; confine it in its host", plugin.Name)
+	}
+	if plugin.Approved == nil {
+		plugin.Approved = new(manifest.Needs)
+	}
+	value, err := unquote("approved value", value)
+	if err != nil || kind == noNeeds && value == "" {
+		return err
+	}
+	return plugin.Approved.Add(kind, value)
+}
+
+func (p *parser) setProperty(plugin *Plugin, key, value string) error {
+	value, err := unquote(key, value)
+	if err != nil {
+		return err
 	}
 	if earlier, ok := p.properties[[2]string{plugin.Name, key}]; ok && earlier != value {
 		return fmt.Errorf("%s has another %s above; keep one", plugin.Name, key)

@@ -302,6 +302,8 @@ type Step struct {
 	//	*Step_Mirror
 	//	*Step_MeetStubbornly
 	//	*Step_LendAndShareReader
+	//	*Step_AwaitDraining
+	//	*Step_Spin
 	Action isStep_Action `protobuf_oneof:"action"`
 	// If the action fails with the runtime's error for a status, that becomes a result, as failure, and the
 	// script goes on. Without this, the error is left to propagate from the handler, untouched.
@@ -563,6 +565,24 @@ func (x *Step) GetLendAndShareReader() []byte {
 	return nil
 }
 
+func (x *Step) GetAwaitDraining() *emptypb.Empty {
+	if x != nil {
+		if x, ok := x.Action.(*Step_AwaitDraining); ok {
+			return x.AwaitDraining
+		}
+	}
+	return nil
+}
+
+func (x *Step) GetSpin() *emptypb.Empty {
+	if x != nil {
+		if x, ok := x.Action.(*Step_Spin); ok {
+			return x.Spin
+		}
+	}
+	return nil
+}
+
 func (x *Step) GetRecover() bool {
 	if x != nil {
 		return x.Recover
@@ -692,6 +712,16 @@ type Step_LendAndShareReader struct {
 	LendAndShareReader []byte `protobuf:"bytes,25,opt,name=lend_and_share_reader,json=lendAndShareReader,proto3,oneof"`
 }
 
+type Step_AwaitDraining struct {
+	// Waits until the plugin is told to finish its calls.
+	AwaitDraining *emptypb.Empty `protobuf:"bytes,26,opt,name=await_draining,json=awaitDraining,proto3,oneof"`
+}
+
+type Step_Spin struct {
+	// Logs "spinning" at info level, and then computes for ever, in a function named spin.
+	Spin *emptypb.Empty `protobuf:"bytes,27,opt,name=spin,proto3,oneof"`
+}
+
 func (*Step_Echo) isStep_Action() {}
 
 func (*Step_Repeat) isStep_Action() {}
@@ -739,6 +769,10 @@ func (*Step_Mirror) isStep_Action() {}
 func (*Step_MeetStubbornly) isStep_Action() {}
 
 func (*Step_LendAndShareReader) isStep_Action() {}
+
+func (*Step_AwaitDraining) isStep_Action() {}
+
+func (*Step_Spin) isStep_Action() {}
 
 // Repeat has count results, each with size zero bytes as data. They are made one at a time, since count may be huge.
 type Repeat struct {
@@ -1610,7 +1644,7 @@ const file_behaviour_v1_behaviour_proto_rawDesc = "" +
 	"\rrequire_stage\x18\x04 \x01(\bR\frequireStage\"N\n" +
 	"\x06Script\x12(\n" +
 	"\x05steps\x18\x01 \x03(\v2\x12.behaviour.v1.StepR\x05steps\x12\x1a\n" +
-	"\bfarewell\x18\x02 \x01(\tR\bfarewell\"\x9d\b\n" +
+	"\bfarewell\x18\x02 \x01(\tR\bfarewell\"\x8c\t\n" +
 	"\x04Step\x12\x14\n" +
 	"\x04echo\x18\x01 \x01(\fH\x00R\x04echo\x12.\n" +
 	"\x06repeat\x18\x02 \x01(\v2\x14.behaviour.v1.RepeatH\x00R\x06repeat\x12+\n" +
@@ -1636,7 +1670,9 @@ const file_behaviour_v1_behaviour_proto_rawDesc = "" +
 	"\fshare_stdout\x18\x16 \x01(\v2\x16.google.protobuf.EmptyH\x00R\vshareStdout\x12.\n" +
 	"\x06mirror\x18\x17 \x01(\v2\x14.behaviour.v1.ResultH\x00R\x06mirror\x12)\n" +
 	"\x0fmeet_stubbornly\x18\x18 \x01(\tH\x00R\x0emeetStubbornly\x123\n" +
-	"\x15lend_and_share_reader\x18\x19 \x01(\fH\x00R\x12lendAndShareReader\x12\x18\n" +
+	"\x15lend_and_share_reader\x18\x19 \x01(\fH\x00R\x12lendAndShareReader\x12?\n" +
+	"\x0eawait_draining\x18\x1a \x01(\v2\x16.google.protobuf.EmptyH\x00R\rawaitDraining\x12,\n" +
+	"\x04spin\x18\x1b \x01(\v2\x16.google.protobuf.EmptyH\x00R\x04spin\x12\x18\n" +
 	"\arecover\x18\x14 \x01(\bR\arecoverB\b\n" +
 	"\x06action\"2\n" +
 	"\x06Repeat\x12\x14\n" +
@@ -1816,54 +1852,56 @@ var file_behaviour_v1_behaviour_proto_depIdxs = []int32{
 	22, // 14: behaviour.v1.Step.share_service:type_name -> google.protobuf.Empty
 	22, // 15: behaviour.v1.Step.share_stdout:type_name -> google.protobuf.Empty
 	12, // 16: behaviour.v1.Step.mirror:type_name -> behaviour.v1.Result
-	7,  // 17: behaviour.v1.Failure.details:type_name -> behaviour.v1.Pair
-	0,  // 18: behaviour.v1.Log.level:type_name -> behaviour.v1.Log.Level
-	16, // 19: behaviour.v1.Log.attributes:type_name -> behaviour.v1.Log.AttributesEntry
-	1,  // 20: behaviour.v1.CallBack.method:type_name -> behaviour.v1.CallBack.Method
-	3,  // 21: behaviour.v1.CallBack.scripts:type_name -> behaviour.v1.Script
-	7,  // 22: behaviour.v1.CallBack.metadata:type_name -> behaviour.v1.Pair
-	23, // 23: behaviour.v1.CallBack.service:type_name -> goplugin.v1.ServiceHandle
-	24, // 24: behaviour.v1.Read.handle:type_name -> goplugin.v1.ReaderHandle
-	25, // 25: behaviour.v1.Write.handle:type_name -> goplugin.v1.WriterHandle
-	15, // 26: behaviour.v1.Result.call:type_name -> behaviour.v1.Call
-	6,  // 27: behaviour.v1.Result.failure:type_name -> behaviour.v1.Failure
-	24, // 28: behaviour.v1.Result.reader:type_name -> goplugin.v1.ReaderHandle
-	25, // 29: behaviour.v1.Result.writer:type_name -> goplugin.v1.WriterHandle
-	23, // 30: behaviour.v1.Result.service:type_name -> goplugin.v1.ServiceHandle
-	13, // 31: behaviour.v1.Result.values:type_name -> behaviour.v1.Values
-	17, // 32: behaviour.v1.Values.texts:type_name -> behaviour.v1.Values.TextsEntry
-	18, // 33: behaviour.v1.Values.blobs:type_name -> behaviour.v1.Values.BlobsEntry
-	19, // 34: behaviour.v1.Values.children:type_name -> behaviour.v1.Values.ChildrenEntry
-	26, // 35: behaviour.v1.Values.object:type_name -> google.protobuf.Struct
-	27, // 36: behaviour.v1.Values.items:type_name -> google.protobuf.Value
-	20, // 37: behaviour.v1.Values.integers:type_name -> behaviour.v1.Values.IntegersEntry
-	21, // 38: behaviour.v1.Values.flags:type_name -> behaviour.v1.Values.FlagsEntry
-	28, // 39: behaviour.v1.Values.label:type_name -> google.protobuf.StringValue
-	0,  // 40: behaviour.v1.Values.level:type_name -> behaviour.v1.Log.Level
-	12, // 41: behaviour.v1.Transcript.results:type_name -> behaviour.v1.Result
-	7,  // 42: behaviour.v1.Call.metadata:type_name -> behaviour.v1.Pair
-	13, // 43: behaviour.v1.Values.ChildrenEntry.value:type_name -> behaviour.v1.Values
-	3,  // 44: behaviour.v1.Actor.Unary:input_type -> behaviour.v1.Script
-	3,  // 45: behaviour.v1.Actor.ServerStream:input_type -> behaviour.v1.Script
-	3,  // 46: behaviour.v1.Actor.ClientStream:input_type -> behaviour.v1.Script
-	3,  // 47: behaviour.v1.Actor.BidiStream:input_type -> behaviour.v1.Script
-	3,  // 48: behaviour.v1.Actor.Timed:input_type -> behaviour.v1.Script
-	3,  // 49: behaviour.v1.Actor.Missing:input_type -> behaviour.v1.Script
-	22, // 50: behaviour.v1.Edition.Name:input_type -> google.protobuf.Empty
-	28, // 51: behaviour.v1.Stage.Meet:input_type -> google.protobuf.StringValue
-	14, // 52: behaviour.v1.Actor.Unary:output_type -> behaviour.v1.Transcript
-	12, // 53: behaviour.v1.Actor.ServerStream:output_type -> behaviour.v1.Result
-	14, // 54: behaviour.v1.Actor.ClientStream:output_type -> behaviour.v1.Transcript
-	12, // 55: behaviour.v1.Actor.BidiStream:output_type -> behaviour.v1.Result
-	14, // 56: behaviour.v1.Actor.Timed:output_type -> behaviour.v1.Transcript
-	14, // 57: behaviour.v1.Actor.Missing:output_type -> behaviour.v1.Transcript
-	28, // 58: behaviour.v1.Edition.Name:output_type -> google.protobuf.StringValue
-	22, // 59: behaviour.v1.Stage.Meet:output_type -> google.protobuf.Empty
-	52, // [52:60] is the sub-list for method output_type
-	44, // [44:52] is the sub-list for method input_type
-	44, // [44:44] is the sub-list for extension type_name
-	44, // [44:44] is the sub-list for extension extendee
-	0,  // [0:44] is the sub-list for field type_name
+	22, // 17: behaviour.v1.Step.await_draining:type_name -> google.protobuf.Empty
+	22, // 18: behaviour.v1.Step.spin:type_name -> google.protobuf.Empty
+	7,  // 19: behaviour.v1.Failure.details:type_name -> behaviour.v1.Pair
+	0,  // 20: behaviour.v1.Log.level:type_name -> behaviour.v1.Log.Level
+	16, // 21: behaviour.v1.Log.attributes:type_name -> behaviour.v1.Log.AttributesEntry
+	1,  // 22: behaviour.v1.CallBack.method:type_name -> behaviour.v1.CallBack.Method
+	3,  // 23: behaviour.v1.CallBack.scripts:type_name -> behaviour.v1.Script
+	7,  // 24: behaviour.v1.CallBack.metadata:type_name -> behaviour.v1.Pair
+	23, // 25: behaviour.v1.CallBack.service:type_name -> goplugin.v1.ServiceHandle
+	24, // 26: behaviour.v1.Read.handle:type_name -> goplugin.v1.ReaderHandle
+	25, // 27: behaviour.v1.Write.handle:type_name -> goplugin.v1.WriterHandle
+	15, // 28: behaviour.v1.Result.call:type_name -> behaviour.v1.Call
+	6,  // 29: behaviour.v1.Result.failure:type_name -> behaviour.v1.Failure
+	24, // 30: behaviour.v1.Result.reader:type_name -> goplugin.v1.ReaderHandle
+	25, // 31: behaviour.v1.Result.writer:type_name -> goplugin.v1.WriterHandle
+	23, // 32: behaviour.v1.Result.service:type_name -> goplugin.v1.ServiceHandle
+	13, // 33: behaviour.v1.Result.values:type_name -> behaviour.v1.Values
+	17, // 34: behaviour.v1.Values.texts:type_name -> behaviour.v1.Values.TextsEntry
+	18, // 35: behaviour.v1.Values.blobs:type_name -> behaviour.v1.Values.BlobsEntry
+	19, // 36: behaviour.v1.Values.children:type_name -> behaviour.v1.Values.ChildrenEntry
+	26, // 37: behaviour.v1.Values.object:type_name -> google.protobuf.Struct
+	27, // 38: behaviour.v1.Values.items:type_name -> google.protobuf.Value
+	20, // 39: behaviour.v1.Values.integers:type_name -> behaviour.v1.Values.IntegersEntry
+	21, // 40: behaviour.v1.Values.flags:type_name -> behaviour.v1.Values.FlagsEntry
+	28, // 41: behaviour.v1.Values.label:type_name -> google.protobuf.StringValue
+	0,  // 42: behaviour.v1.Values.level:type_name -> behaviour.v1.Log.Level
+	12, // 43: behaviour.v1.Transcript.results:type_name -> behaviour.v1.Result
+	7,  // 44: behaviour.v1.Call.metadata:type_name -> behaviour.v1.Pair
+	13, // 45: behaviour.v1.Values.ChildrenEntry.value:type_name -> behaviour.v1.Values
+	3,  // 46: behaviour.v1.Actor.Unary:input_type -> behaviour.v1.Script
+	3,  // 47: behaviour.v1.Actor.ServerStream:input_type -> behaviour.v1.Script
+	3,  // 48: behaviour.v1.Actor.ClientStream:input_type -> behaviour.v1.Script
+	3,  // 49: behaviour.v1.Actor.BidiStream:input_type -> behaviour.v1.Script
+	3,  // 50: behaviour.v1.Actor.Timed:input_type -> behaviour.v1.Script
+	3,  // 51: behaviour.v1.Actor.Missing:input_type -> behaviour.v1.Script
+	22, // 52: behaviour.v1.Edition.Name:input_type -> google.protobuf.Empty
+	28, // 53: behaviour.v1.Stage.Meet:input_type -> google.protobuf.StringValue
+	14, // 54: behaviour.v1.Actor.Unary:output_type -> behaviour.v1.Transcript
+	12, // 55: behaviour.v1.Actor.ServerStream:output_type -> behaviour.v1.Result
+	14, // 56: behaviour.v1.Actor.ClientStream:output_type -> behaviour.v1.Transcript
+	12, // 57: behaviour.v1.Actor.BidiStream:output_type -> behaviour.v1.Result
+	14, // 58: behaviour.v1.Actor.Timed:output_type -> behaviour.v1.Transcript
+	14, // 59: behaviour.v1.Actor.Missing:output_type -> behaviour.v1.Transcript
+	28, // 60: behaviour.v1.Edition.Name:output_type -> google.protobuf.StringValue
+	22, // 61: behaviour.v1.Stage.Meet:output_type -> google.protobuf.Empty
+	54, // [54:62] is the sub-list for method output_type
+	46, // [46:54] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_behaviour_v1_behaviour_proto_init() }
@@ -1896,6 +1934,8 @@ func file_behaviour_v1_behaviour_proto_init() {
 		(*Step_Mirror)(nil),
 		(*Step_MeetStubbornly)(nil),
 		(*Step_LendAndShareReader)(nil),
+		(*Step_AwaitDraining)(nil),
+		(*Step_Spin)(nil),
 	}
 	file_behaviour_v1_behaviour_proto_msgTypes[10].OneofWrappers = []any{
 		(*Result_Data)(nil),

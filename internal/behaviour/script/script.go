@@ -63,6 +63,14 @@ func Explode(message string) *pb.Step { return &pb.Step{Action: &pb.Step_Explode
 // Hang waits for the call to end.
 func Hang() *pb.Step { return &pb.Step{Action: &pb.Step_Hang{Hang: new(emptypb.Empty)}} }
 
+// AwaitDraining waits until the plugin is told to finish.
+func AwaitDraining() *pb.Step {
+	return &pb.Step{Action: &pb.Step_AwaitDraining{AwaitDraining: new(emptypb.Empty)}}
+}
+
+// Spin computes for ever.
+func Spin() *pb.Step { return &pb.Step{Action: &pb.Step_Spin{Spin: new(emptypb.Empty)}} }
+
 // Describe tells what the handler knows of its call.
 func Describe() *pb.Step { return &pb.Step{Action: &pb.Step_Describe{Describe: new(emptypb.Empty)}} }
 

@@ -74,7 +74,7 @@ type Family struct {
 // Identify runs the target once, to ask it to describe itself. For a foreign plugin it
 // goes by the target's protocol or, failing that, by the name of its file.
 func Identify(ctx context.Context, t Target) (*Plugin, error) {
-	run, err := t.Start(Invitation{Env: []string{handshake.EnvDescribe + "=1"}})
+	run, err := t.startDescribing()
 	if err != nil {
 		return nil, err
 	}
@@ -121,6 +121,36 @@ func Identify(ctx context.Context, t Target) (*Plugin, error) {
 	return &Plugin{Target: t, Families: []Family{family}}, nil
 }
 
+// ErrForeign means that a program is a plugin, but was not built with goplugin.
+var ErrForeign = errors.New("it is another kind of plugin")
+
+// errServing means that a program printed a handshake in place of a description.
+var errServing = errors.New("it began to serve instead")
+
+// Describe runs the target once, to ask it to describe itself.
+func (t Target) Describe(ctx context.Context) (*handshake.Description, error) {
+	run, err := t.startDescribing()
+	if err != nil {
+		return nil, err
+	}
+	defer run.Stop()
+	description, err := readDescription(ctx, run)
+	if err == nil {
+		return description, nil
+	}
+	_, hasPreset := presetOfFile(t.Path)
+	// This is how hashicorp/go-plugin refuses to run without its cookie.
+	wantsCookie := strings.Contains(run.stderr.String(), "This binary is a plugin")
+	if hasPreset || wantsCookie || errors.Is(err, errServing) {
+		return nil, ErrForeign
+	}
+	return nil, err
+}
+
+func (t Target) startDescribing() (*Run, error) {
+	return t.Start(Invitation{Env: []string{handshake.EnvDescribe + "=1"}})
+}
+
 func newFamily(protocol goplugin.Protocol) (Family, error) {
 	d, ok := dialect.ByPreset(string(protocol.Preset))
 	if !ok {
@@ -157,7 +187,7 @@ func readDescription(ctx context.Context, run *Run) (*handshake.Description, err
 		case errors.Is(err, ErrExited):
 			return nil, fmt.Errorf("it ended: %s", run.Ending())
 		case errors.Is(err, ErrSilent):
-			return nil, errors.New("it printed no description within --start-timeout")
+			return nil, errors.New("it printed no description within the start timeout")
 		case err != nil:
 			return nil, err
 		}
@@ -169,7 +199,7 @@ func readDescription(ctx context.Context, run *Run) (*handshake.Description, err
 			}
 		}
 		if isHandshake(line) {
-			return nil, errors.New("it began to serve instead")
+			return nil, errServing
 		}
 	}
 }

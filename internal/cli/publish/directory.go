@@ -88,7 +88,7 @@ func (d *directory) additions(ctx context.Context, b *bundle) ([]file, error) {
 	for _, a := range b.archives {
 		files = append(files, file{name: a.Name, source: a.path})
 	}
-	document, err := versionFile(name.Version, b.archives)
+	document, err := versionFile(name.Version, b.archives, b.protocols)
 	if err != nil {
 		return nil, err
 	}

@@ -137,7 +137,7 @@ func TestStoppedAtEachStep(t *testing.T) {
 		}
 		parts, err := r.plan(t.Context(), d)
 		must(t, err)
-		b, err := r.pack(t.Context(), parts, t.TempDir())
+		b, err := r.pack(t.Context(), parts, nil, t.TempDir())
 		must(t, err)
 		if err := d.store(t.Context(), b); !errors.Is(err, killed) {
 			t.Fatalf("stopping after %d renames gave %v", stop, err)

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/goplugin/goplugin/internal/leftover"
+	"github.com/goplugin/goplugin/internal/manifest"
 	"github.com/goplugin/goplugin/internal/pkghash"
 )
 
@@ -48,6 +49,10 @@ func planFiles(r *Request) ([]part, error) {
 			if files, err = readTree(r, filepath.Join(r.Path, platform)); err != nil {
 				return nil, err
 			}
+			if files.has(manifest.FileName) {
+				return nil, invalid("%s has its own %s, but a release has one for all platforms; move it to %s",
+					files.dir, manifest.FileName, r.Path)
+			}
 		}
 		isNative, err := files.checkProgram(r.stem(), platform)
 		if err != nil {
@@ -76,7 +81,7 @@ func platformDirs(dir string) (platforms []string, _ error) {
 		return nil, err
 	}
 	for _, entry := range entries {
-		if strings.HasPrefix(entry.Name(), ".") {
+		if strings.HasPrefix(entry.Name(), ".") || entry.Name() == manifest.FileName {
 			continue
 		}
 		info, err := os.Stat(filepath.Join(dir, entry.Name()))

@@ -54,8 +54,8 @@ func (x *index) file() (f file, err error) {
 }
 
 // versionFile returns the document that lists a version's archives.
-func versionFile(version string, archives []Archive) (file, error) {
-	document := release.MirrorVersion{Archives: map[string]release.MirrorArchive{}}
+func versionFile(version string, archives []Archive, protocols release.Protocols) (file, error) {
+	document := release.MirrorVersion{Archives: map[string]release.MirrorArchive{}, Protocols: protocols}
 	for _, a := range archives {
 		// Some object stores take a plus sign in a path for a space.
 		location := strings.ReplaceAll(url.PathEscape(a.Name), "+", "%2B")
@@ -87,7 +87,7 @@ func (x *index) adopt(ctx context.Context, dir string, own release.Name) (files 
 				return nil, fmt.Errorf("add %s to the index: %w", archives[i].path, err)
 			}
 		}
-		document, err := versionFile(version, archives)
+		document, err := versionFile(version, archives, nil)
 		if err != nil {
 			return nil, err
 		}

@@ -90,7 +90,7 @@ func newRequest(t *testing.T, source files, platforms ...string) *Request {
 	t.Helper()
 	return &Request{
 		Address: release.Address{Host: "example.com", Namespace: "acme", Type: "store"}, Version: "1.0.0", Prefix: "acme-",
-		Path: source.write(t), Platforms: platforms, To: t.TempDir(),
+		Path: source.write(t), Platforms: platforms, To: t.TempDir(), NoTrial: true,
 		Logger: slog.New(slog.DiscardHandler), Progress: func(string) {},
 	}
 }

@@ -12,10 +12,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/goplugin/goplugin/internal/install/archive"
 	"github.com/goplugin/goplugin/internal/install/remote"
 	"github.com/goplugin/goplugin/internal/leftover"
-	"github.com/goplugin/goplugin/internal/pkghash"
+	"github.com/goplugin/goplugin/internal/manifest"
 	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/release"
 )
@@ -31,8 +30,10 @@ type Request struct {
 	// Platforms may be empty, which leaves the choice to the kind of plugin.
 	Platforms []string
 	// Include has paths within an archive that are published although they look like secrets, or
-	// are machine code for another platform.
+	// are machine code for another platform. For a Go package, they are the files to add to it.
 	Include []string
+	// NoTrial publishes the plugin without starting it.
+	NoTrial bool
 	// To is a directory or an oci:// URL.
 	To string
 	// Signer is nil for an unsigned release.
@@ -49,6 +50,8 @@ type Result struct {
 	// Signer is the key's fingerprint, or empty for an unsigned release.
 	Signer   string
 	Archives []Archive
+	// Confined means that the release has a manifest.
+	Confined bool
 }
 
 // An Archive is the zip file of one platform.
@@ -85,6 +88,8 @@ type contents interface {
 type bundle struct {
 	archives []Archive
 	sums     []byte
+	// protocols is nil if they are unknown.
+	protocols release.Protocols
 	// signature and key are nil if the release is unsigned.
 	signature, key []byte
 }
@@ -104,6 +109,10 @@ func (r *Request) Publish(ctx context.Context) (*Result, error) {
 	if err := r.check(); err != nil {
 		return nil, err
 	}
+	m, err := manifest.Check(r.Path)
+	if err != nil {
+		return nil, InvalidError(err.Error())
+	}
 	client := remote.New(remote.Config{Logger: r.Logger})
 	defer client.Close()
 	to, err := r.destination(ctx, client)
@@ -122,14 +131,14 @@ func (r *Request) Publish(ctx context.Context) (*Result, error) {
 		return nil, err
 	}
 	defer os.RemoveAll(scratch) //nolint:errcheck // A leftover temporary file does not undo the release.
-	b, err := r.pack(ctx, parts, scratch)
+	b, err := r.pack(ctx, parts, m, scratch)
 	if err != nil {
 		return nil, err
 	}
 	if err := to.store(ctx, b); err != nil {
 		return nil, err
 	}
-	result := &Result{Location: to.String(), Archives: b.archives}
+	result := &Result{Location: to.String(), Archives: b.archives, Confined: m != nil}
 	if r.Signer != nil {
 		result.Signer = r.Signer.fingerprint()
 	}
@@ -202,55 +211,10 @@ func (r *Request) plan(ctx context.Context, to destination) ([]part, error) {
 		return nil, err
 	}
 	if slices.ContainsFunc(entries, func(entry os.DirEntry) bool { return filepath.Ext(entry.Name()) == ".go" }) {
-		if len(r.Include) > 0 {
-			return nil, invalid("--include: %s is a Go package, of which only the program is published", r.Path)
-		}
 		return planBuilds(ctx, r)
 	}
 	if dir, ok := to.(*directory); ok && dir.liesIn(r.Path) {
 		return nil, invalid("%s is inside %s, so each release would hold the earlier ones; publish to a directory outside it", dir, r.Path)
 	}
 	return planFiles(r)
-}
-
-func (r *Request) pack(ctx context.Context, parts []part, scratch string) (_ *bundle, err error) {
-	b, sums := new(bundle), release.Sums{}
-	for i, p := range parts {
-		var a Archive
-		if i > 0 && p.contents == parts[i-1].contents {
-			a = b.archives[i-1] // The platforms share their files, which need to be packed only once.
-		} else if a, err = r.packPart(ctx, p, scratch); err != nil {
-			return nil, err
-		}
-		a.Platform, a.Name = p.platform, r.name().Archive(p.platform)
-		b.archives, sums[a.Name] = append(b.archives, a), a.SHA256
-	}
-	b.sums = sums.Format()
-	if r.Signer != nil {
-		b.signature, b.key, err = r.Signer.sign(b.sums)
-	}
-	return b, err
-}
-
-func (r *Request) packPart(ctx context.Context, p part, scratch string) (Archive, error) {
-	a := Archive{path: filepath.Join(scratch, p.platform+".zip")}
-	members, err := p.contents.gather(ctx, scratch)
-	if err != nil {
-		return a, err
-	}
-	if a.Size, err = writeArchive(ctx, a.path, members); err != nil {
-		return a, fmt.Errorf("pack %s: %w", r.Path, err)
-	}
-	if err := archive.Check(ctx, a.path); err != nil {
-		return a, fmt.Errorf("nobody could install %s: %w", r.Path, err)
-	}
-	err = a.hash(ctx)
-	return a, err
-}
-
-func (a *Archive) hash(ctx context.Context) (err error) {
-	if a.SHA256, err = pkghash.File(a.path); err == nil {
-		a.Hash, err = pkghash.Zip(ctx, a.path)
-	}
-	return err
 }

@@ -17,8 +17,7 @@ import (
 )
 
 const (
-	thisPlatform = runtime.GOOS + "_" + runtime.GOARCH
-	goMod        = "module example.com/store\n\ngo 1.26\n"
+	goMod = "module example.com/store\n\ngo 1.26\n"
 	// emptyMain imports nothing, so a build for another platform compiles only Go's runtime.
 	emptyMain = "package main\n\nfunc main() {}\n"
 )

@@ -107,6 +107,10 @@ func (g *registry) pushTargets(ctx context.Context, b *bundle) (*oci.Index, erro
 		ArtifactType: release.IndexType,
 		Annotations:  map[string]string{release.SumsAnnotation: string(b.sums)},
 	}
+	if b.protocols != nil {
+		list, _ := json.Marshal(b.protocols) // A list of numbers cannot fail.
+		index.Annotations[release.ProtocolsAnnotation] = string(list)
+	}
 	if b.signature != nil {
 		index.Annotations[release.SignatureAnnotation] = base64.StdEncoding.EncodeToString(b.signature)
 		index.Annotations[release.KeyAnnotation] = string(b.key)

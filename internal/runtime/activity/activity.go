@@ -46,6 +46,7 @@ type Activity struct {
 	// uses counts all that keeps the plugin from being idle, calls included.
 	uses, calls int
 	totals      [outcomes]int64
+	methods     map[string]*record
 	lastUse     time.Time
 	listeners   []chan<- struct{}
 	// aside counts the uses that are waiting for the plugin to fall idle, and so do not keep it busy.
@@ -94,8 +95,9 @@ func (a *Activity) BeginCall() Use {
 func (a *Activity) AddInFlight(step int64) { a.sent.Add(step) }
 
 // EndCall ends a call that is not in flight.
-func (a *Activity) EndCall(use Use, outcome Outcome) {
+func (a *Activity) EndCall(use Use, outcome Outcome, method string, took time.Duration) {
 	a.mu.Lock()
+	a.note(method, outcome, took)
 	a.totals[outcome]++
 	a.calls--
 	listeners := a.endUse(use)
@@ -206,9 +208,9 @@ func (a *Activity) IfUnused(
 func (a *Activity) Counts() Counts {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	sent, t := int(a.sent.Load()), a.totals
+	sent := int(a.sent.Load())
 	counts := Counts{
-		Totals:   Totals{t[Succeeded], t[Failed], t[Canceled], t[TimedOut], t[Crashed]},
+		Totals:   totalsOf(a.totals),
 		InFlight: sent, Queued: a.calls - sent, LastUse: a.lastUse,
 	}
 	if a.uses > 0 {
@@ -216,3 +218,6 @@ func (a *Activity) Counts() Counts {
 	}
 	return counts
 }
+
+// InFlight returns how many of the application's calls are with a process.
+func (a *Activity) InFlight() int { return int(a.sent.Load()) }

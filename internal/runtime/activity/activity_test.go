@@ -13,7 +13,7 @@ func countOneCall(a *activity.Activity) {
 	use := a.BeginCall()
 	a.AddInFlight(1)
 	a.AddInFlight(-1)
-	a.EndCall(use, activity.Succeeded)
+	a.EndCall(use, activity.Succeeded, "/a/B", 0)
 }
 
 func TestCountingACallAllocatesNothing(t *testing.T) {

@@ -3,6 +3,7 @@ package conn
 import (
 	"context"
 	"strconv"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
@@ -19,8 +20,10 @@ type call struct {
 	ctx    context.Context
 	method string
 	// own is set for the runtime's own calls, which count as uses of the other side but not as calls.
-	own   bool
-	use   activity.Use
+	own bool
+	use activity.Use
+	// began is by [activity.Now].
+	began time.Duration
 	place place
 	// lent is told which process took the request, and stopWaiting ends [Endpoint.waitOnBehalfOf].
 	lent        func(*Link)
@@ -35,7 +38,7 @@ type call struct {
 
 // begin starts one of the application's calls. The request is nil if it is not known yet.
 func (p *Peer) begin(ctx context.Context, method string, request any) *call {
-	c := &call{peer: p, ctx: ctx, method: method, use: p.endpoint.activity.BeginCall()}
+	c := &call{peer: p, ctx: ctx, method: method, use: p.endpoint.activity.BeginCall(), began: activity.Now()}
 	c.lent = p.endpoint.config.Handles.Lend(request)
 	c.stopWaiting = p.endpoint.waitOnBehalfOf(ctx)
 	// Queueing a call on which the other side is already waiting would deadlock.
@@ -59,7 +62,7 @@ func (c *call) end(err error, crashed bool) {
 		return
 	}
 	c.place.finish()
-	c.peer.endpoint.activity.EndCall(c.use, countAs(c.ctx, err, crashed))
+	c.peer.endpoint.activity.EndCall(c.use, countAs(c.ctx, err, crashed), c.method, activity.Now()-c.began)
 }
 
 // enter waits for a place within the limit, and for a process that admits the call. It may fail
@@ -111,6 +114,9 @@ func (c *call) prepare() (context.Context, grpc.ClientConnInterface) {
 		return ctx, remote.carrier
 	}
 	c.peer.endpoint.activity.AddInFlight(1)
+	if c.peer.admitted != nil {
+		c.peer.admitted()
+	}
 	if c.peer.handle != "" {
 		ctx = metadata.AppendToOutgoingContext(ctx, wire.HandleKey, c.peer.handle)
 	}

@@ -56,6 +56,9 @@ type Handles interface {
 	MayReturn(method string) bool
 	// Lend is told of a request. Call sent with the link that last took the request, or with nil.
 	Lend(request any) (sent func(*Link))
+	// Holder returns the endpoint whose process has the handles in a request, or nil. If none has
+	// them yet, they are from now on meant for the endpoint that choose returns.
+	Holder(request any, from *Peer, choose func() *Endpoint) *Endpoint
 	// Reply is told of a handler that may return a handle. The call's number is 0 if it has none.
 	Reply(ctx context.Context, caller *Link, number uint64) (context.Context, Reply)
 	// Lost is told that only the first responses of a numbered call reached the caller's code.
@@ -87,6 +90,7 @@ type Endpoint struct {
 	// handlers counts the application's handlers that are running on this side.
 	handlers transport.Calls
 	activity activity.Activity
+	notice   Notice
 
 	mu    sync.Mutex
 	links map[*Link]bool
@@ -147,8 +151,8 @@ func (e *Endpoint) ShowsMessages() bool {
 // that is closed when the last of the application's handlers has returned.
 func (e *Endpoint) Drain() <-chan struct{} { return e.handlers.Drain() }
 
-// FindLink returns a link that has not ended and that matches, or nil.
-func (e *Endpoint) FindLink(match func(*Link) bool) *Link {
+// findLink returns a link that has not ended and that matches, or nil.
+func (e *Endpoint) findLink(match func(*Link) bool) *Link {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for l := range e.links {

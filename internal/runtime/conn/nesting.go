@@ -27,6 +27,8 @@ type inbound struct {
 	outer *inbound
 	// ended means that nobody waits for the calls that are still made with its context.
 	ended atomic.Bool
+	// heedsNotice means that the handler has called [Draining].
+	heedsNotice atomic.Bool
 }
 
 func (c *inbound) end() { c.ended.Store(true) }

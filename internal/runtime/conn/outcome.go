@@ -86,8 +86,10 @@ func (l *Link) cutOff(code codes.Code) bool {
 	return broken && (l.lost.Err() != nil || l.Err() != nil)
 }
 
-// crashed reports whether a link that has ended did so without being closed.
-func (l *Link) crashed() bool { return !errors.Is(l.Err(), fault.ErrClosed) }
+// crashed reports whether a link that has ended did so without being stopped.
+func (l *Link) crashed() bool {
+	return !errors.Is(l.Err(), fault.ErrClosed) && !errors.Is(l.Err(), fault.ErrDrained)
+}
 
 // countAs returns the total that a call counts towards.
 func countAs(ctx context.Context, err error, crashed bool) activity.Outcome {

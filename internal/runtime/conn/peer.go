@@ -2,6 +2,7 @@ package conn
 
 import (
 	"context"
+	"slices"
 	"strconv"
 
 	"google.golang.org/grpc"
@@ -42,6 +43,10 @@ type Peer struct {
 	brokered *grpc.ClientConn
 	// judge is nil unless a response can stand for a failure.
 	judge func(reply any) error
+	// group, unless it is nil, chooses another peer for each call. The endpoint and the route are then nil.
+	group *Group
+	// admitted, unless it is nil, is called when a process has taken the peer's one call.
+	admitted func()
 }
 
 // NewPeer returns a peer whose calls go where route leads. The limit may be nil.
@@ -68,16 +73,37 @@ func (l *Link) Through(brokered *grpc.ClientConn) *Peer {
 }
 
 // Endpoint returns this side.
-func (p *Peer) Endpoint() *Endpoint { return p.endpoint }
+func (p *Peer) Endpoint() *Endpoint { return p.lead().endpoint }
 
 // Latest returns the link that the peer's calls go to, or last went to.
-func (p *Peer) Latest() *Link { return p.route.Latest() }
+func (p *Peer) Latest() *Link { return p.lead().route.Latest() }
 
 // Err is set once no call can succeed any more.
-func (p *Peer) Err() error { return p.route.Err() }
+func (p *Peer) Err() error { return p.lead().route.Err() }
+
+// Find returns a process that has not ended and that matches, with the peer that leads to its
+// plugin. After a reload, that need not be the latest process. The link is nil if there is none.
+func (p *Peer) Find(match func(*Link) bool) (*Peer, *Link) {
+	for _, member := range p.members() {
+		if link := member.endpoint.findLink(match); link != nil {
+			return member, link
+		}
+	}
+	return nil, nil
+}
+
+// LeadsTo reports whether the peer's calls can go to a process that matches.
+func (p *Peer) LeadsTo(match func(*Link) bool) bool {
+	return slices.ContainsFunc(p.members(), func(member *Peer) bool { return match(member.Latest()) })
+}
 
 // Invoke implements [grpc.ClientConnInterface].
 func (p *Peer) Invoke(ctx context.Context, method string, req, reply any, opts ...grpc.CallOption) error {
+	if p.group != nil {
+		member := p.choose(ctx, req)
+		defer member.admitted()
+		return member.Invoke(ctx, method, req, reply, opts...)
+	}
 	if chain := &p.endpoint.interceptors; chain.UnaryClient != nil {
 		return chain.UnaryClient(ctx, method, req, reply, chain.StandIn, p.invoke, opts...)
 	}
@@ -92,13 +118,19 @@ func (p *Peer) invoke(
 
 // InvokeOwn makes one of the runtime's own calls, which no interceptor sees and no limit holds back.
 func (p *Peer) InvokeOwn(ctx context.Context, method string, req, reply any) error {
-	return p.beginOwn(ctx, method).invoke(req, reply, nil)
+	return p.lead().beginOwn(ctx, method).invoke(req, reply, nil)
 }
 
 // NewStream implements [grpc.ClientConnInterface].
 func (p *Peer) NewStream(
 	ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption,
 ) (grpc.ClientStream, error) {
+	if p.group != nil {
+		first, _ := findServerStream(opts)
+		member := p.choose(ctx, first.Request)
+		defer member.admitted()
+		return member.NewStream(ctx, desc, method, opts...)
+	}
 	if chain := &p.endpoint.interceptors; chain.StreamClient != nil {
 		return chain.StreamClient(ctx, desc, chain.StandIn, method, p.newStream, opts...)
 	}
@@ -108,7 +140,7 @@ func (p *Peer) NewStream(
 // Occupy waits until a process takes the peer's calls, and starts one if need be. That process is
 // then in use until release is called.
 func (p *Peer) Occupy(ctx context.Context) (_ *Link, release func(), _ error) {
-	c := p.beginOwn(ctx, "")
+	c := p.lead().beginOwn(ctx, "")
 	defer c.end(nil, false)
 	if err := c.enter(); err != nil {
 		return nil, nil, err

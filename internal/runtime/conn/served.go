@@ -96,14 +96,20 @@ func (c *servedCall) runStream(stream grpc.ServerStream) error {
 			return fault.New(codes.ResourceExhausted, "%w", err)
 		}
 	}
+	handler := desc.Handler
+	if desc.ServerStreams {
+		handler = func(impl any, stream grpc.ServerStream) error {
+			return streamResult(c.ctx, desc.Handler(impl, stream))
+		}
+	}
 	intercept := c.caller.endpoint.interceptors.StreamServer
 	if intercept == nil {
-		return desc.Handler(c.method.impl, serverStream{stream, c})
+		return handler(c.method.impl, serverStream{stream, c})
 	}
 	info := &grpc.StreamServerInfo{
 		FullMethod: c.path, IsClientStream: desc.ClientStreams, IsServerStream: desc.ServerStreams,
 	}
-	return intercept(c.method.impl, serverStream{stream, c}, info, desc.Handler)
+	return intercept(c.method.impl, serverStream{stream, c}, info, handler)
 }
 
 type serverStream struct {

@@ -21,6 +21,7 @@ import (
 
 // builtinSentinels need no registration. Their names are part of the wire format.
 var builtinSentinels = map[string]error{
+	"goplugin.drained":        ErrDrained,
 	"goplugin.invalid_handle": ErrInvalidHandle,
 	"io.unexpected_eof":       io.ErrUnexpectedEOF,
 	"io.closed_pipe":          io.ErrClosedPipe,
@@ -106,6 +107,9 @@ func conceal(text string, err error) string {
 func statusOf(err error) *status.Status {
 	if st, ok := status.FromError(err); ok && st.Code() != codes.OK {
 		return st
+	}
+	if errors.Is(err, ErrDrained) {
+		return status.New(codes.Unavailable, err.Error())
 	}
 	for _, code := range []codes.Code{codes.DeadlineExceeded, codes.Canceled} {
 		if errors.Is(err, codeError(code)) {

@@ -13,6 +13,7 @@ import (
 // Package goplugin exports and documents these errors.
 var (
 	ErrClosed        = errors.New("closed by the host")
+	ErrDrained       = errors.New("ended early, because the process is being replaced or stopped")
 	ErrInvalidHandle = errors.New("invalid handle")
 )
 

@@ -60,6 +60,9 @@ func Unsupported(format string, args ...any) error { return New(codes.Unimplemen
 // Closed returns the error of a call to a side that the host has closed.
 func Closed(other Side) error { return New(codes.Unavailable, "%s: %w", other, ErrClosed) }
 
+// Drained returns the error of a call that the host has cut off by stopping a replaced process.
+func Drained(other Side) error { return New(codes.Unavailable, "%s: the call %w", other, ErrDrained) }
+
 // Panicked describes a recovered value. Call it from the deferred function, which still has the stack.
 func Panicked(value any) error {
 	p := &wire.Panic{Value: Clip(fmt.Sprint(value), maxPanicText), Stack: Clip(string(debug.Stack()), maxPanicText)}

@@ -27,6 +27,8 @@ type Lease struct {
 
 	// holder is the process that the handle belongs to, or nil if it has not been sent.
 	holder *conn.Link
+	// meantFor is the member of a group for which a call that carries the handle was chosen, or nil.
+	meantFor *conn.Endpoint
 	// requests counts the calls that are carrying the handle, and lent means that there has been one.
 	requests int
 	lent     bool
@@ -109,6 +111,14 @@ func (l *Lease) assign(to *conn.Link) {
 		l.holder = to
 		l.table.watch(to)
 	}
+}
+
+// holdAgain makes the handle a use of its holder's plugin, which in a group need not be the first.
+func (l *Lease) holdAgain() (unhold func()) {
+	if l.holder != nil {
+		return l.holder.Endpoint().Activity().Hold()
+	}
+	return l.hold()
 }
 
 // arrive records that the receiver may have the handle whatever becomes of the response that gave it.

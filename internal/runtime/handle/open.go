@@ -39,7 +39,7 @@ func Open(ctx context.Context, from *conn.Peer, ref Ref) (*Opened, error) {
 			"%w: this side shared it, so use the original", fault.ErrInvalidHandle)
 	}
 	latest := from.Latest()
-	link := from.Endpoint().FindLink(func(l *conn.Link) bool { return IsFrom(l, ref) })
+	member, link := from.Find(func(l *conn.Link) bool { return IsFrom(l, ref) })
 	switch {
 	case link == nil && latest.Hello() == nil:
 		return nil, errForeign(latest)
@@ -48,7 +48,7 @@ func Open(ctx context.Context, from *conn.Peer, ref Ref) (*Opened, error) {
 			"a handle ends with the process that shared it, and cannot be passed on",
 			fault.ErrInvalidHandle, latest.Other())
 	}
-	o := &Opened{link: link, id: ref.GetId(), peer: from.ToHandle(link, ref.GetId()), unhold: func() {}}
+	o := &Opened{link: link, id: ref.GetId(), peer: member.ToHandle(link, ref.GetId()), unhold: func() {}}
 	o.close = sync.OnceValue(func() error {
 		defer o.unhold()
 		// A deferred Close often comes after ctx has ended, and must still release the handle.

@@ -172,10 +172,46 @@ func (t *Table) Lend(request any) (sent func(*conn.Link)) {
 				l.assign(to)
 			}
 			if l.unheld && (l.holder != nil || l.requests == 0) && !wait.Closed(l.ending) {
-				l.unhold, l.unheld = l.hold(), false
+				l.unhold, l.unheld = l.holdAgain(), false
 			}
 		}
 	}
+}
+
+// Holder implements [conn.Handles].
+func (t *Table) Holder(request any, from *conn.Peer, choose func() *conn.Endpoint) *conn.Endpoint {
+	refs := refsIn(request)
+	if len(refs) == 0 {
+		return nil
+	}
+	for _, ref := range refs {
+		if ref.GetOwner() == t.owner {
+			continue
+		}
+		if _, link := from.Find(func(l *conn.Link) bool { return IsFrom(l, ref) }); link != nil {
+			return t.meanFor(refs, link.Endpoint())
+		}
+	}
+	return t.meanFor(refs, choose())
+}
+
+// meanFor returns where this side's handles have gone or are going. Those that are still free follow
+// the others or, with no others, go to an endpoint.
+func (t *Table) meanFor(refs []Ref, to *conn.Endpoint) *conn.Endpoint {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	leases := t.leasesOf(refs)
+	for _, l := range leases {
+		if l.holder != nil {
+			to = l.holder.Endpoint()
+		} else if l.meantFor != nil {
+			to = l.meantFor
+		}
+	}
+	for _, l := range leases {
+		l.meantFor = to
+	}
+	return to
 }
 
 // watch needs the lock. It has a process's handles end with the process.

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"context"
 	"maps"
 	"sync"
 
@@ -30,6 +31,18 @@ func (c *census) remove(s *Session) {
 	delete(c.connected, s)
 }
 
+// reached returns the processes that a call can have reached.
+func (c *census) reached() (sessions []*Session) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for s, connected := range c.connected {
+		if connected {
+			sessions = append(sessions, s)
+		}
+	}
+	return sessions
+}
+
 // Processes returns the number of the plugin's live processes, and what they have taken together.
 func (p *Plugin) Processes() (count int, total process.Usage) {
 	p.live.mu.Lock()
@@ -43,4 +56,14 @@ func (p *Plugin) Processes() (count int, total process.Usage) {
 		}
 	}
 	return len(sessions), total
+}
+
+// AwaitProcesses waits, within ctx, until the processes that the plugin has now have ended.
+func (p *Plugin) AwaitProcesses(ctx context.Context) {
+	for _, s := range p.live.reached() {
+		select {
+		case <-s.Ended():
+		case <-ctx.Done():
+		}
+	}
 }

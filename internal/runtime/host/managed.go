@@ -92,5 +92,8 @@ func (p *Plugin) Wake(ctx context.Context) error {
 }
 
 func (s *Session) rules() supervisor.Rules {
-	return supervisor.Rules{Grace: s.config.Grace, Policy: s.config.Restart, IdleTimeout: s.config.IdleTimeout}
+	return supervisor.Rules{
+		Grace: s.config.Grace, DrainTimeout: s.config.DrainTimeout,
+		Policy: s.config.Restart, IdleTimeout: s.config.IdleTimeout,
+	}
 }

@@ -41,6 +41,8 @@ type Config struct {
 	SocketGroup                      string
 
 	StartTimeout, Grace, ExitWait time.Duration
+	// DrainTimeout is 0 if the calls of a replaced process have no bound.
+	DrainTimeout time.Duration
 	// HealthInterval is 0 for no health checks.
 	HealthInterval, HealthTimeout time.Duration
 	// Restart is nil if a crash is final.
@@ -49,6 +51,8 @@ type Config struct {
 	IdleTimeout time.Duration
 	// Manager is nil unless the plugin belongs to a set.
 	Manager Manager
+	// SharedHandles, unless it is nil, is the table of a [conn.Group], whose owner ends what is left in it.
+	SharedHandles *handle.Table
 	// MaxCalls is 0 for no limit.
 	MaxCalls int
 	// Observe must not block.
@@ -72,8 +76,9 @@ type Event = supervisor.Event[*Session]
 
 // Plugin is one plugin, across its restarts and reloads. It is the [conn.Route] to the process that takes calls.
 type Plugin struct {
-	config     Config
-	endpoint   *conn.Endpoint
+	config   Config
+	endpoint *conn.Endpoint
+	// handles stays empty if the plugin has [Config.SharedHandles].
 	handles    *handle.Table
 	supervisor *supervisor.Supervisor[*Session]
 	peer       *conn.Peer
@@ -85,7 +90,7 @@ type Plugin struct {
 // Launch starts the plugin's first process.
 func Launch(ctx context.Context, config Config) (*Plugin, error) {
 	p := &Plugin{handles: handle.NewTable()}
-	config.Endpoint.Handles = p.handles
+	config.Endpoint.Handles = cmp.Or(config.SharedHandles, p.handles)
 	config.Endpoint.Errors.Discreet = true
 	p.config = config
 	p.finish = sync.OnceValue(p.release)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/goplugin/goplugin/internal/runtime/attach"
 	"github.com/goplugin/goplugin/internal/runtime/conn"
@@ -51,6 +52,8 @@ type Session struct {
 
 	// compared is closed when the plugin's schema has been compared with the host's.
 	compared chan struct{}
+	// notified is set once the plugin has been told to finish its calls.
+	notified atomic.Bool
 	// counting is set while the plugin is being asked for its handles. If it had none, noHandlesSince
 	// is the end of the use that came before the question.
 	counting       atomic.Bool
@@ -96,7 +99,19 @@ func (s *Session) Usage() process.Usage {
 func (s *Session) Admit() bool { return s.link.Admit(false) }
 
 // Drain implements [supervisor.Process].
-func (s *Session) Drain() <-chan struct{} { return s.link.Drain() }
+func (s *Session) Drain() <-chan struct{} {
+	drained := s.link.Drain()
+	if !wait.Closed(drained) && s.link.Hello() != nil && !s.notified.Swap(true) {
+		s.link.Go(func(ctx context.Context) {
+			// A plugin that lacks the method finishes its calls in its own time.
+			_ = s.link.Control(ctx, wire.MethodDrain, new(emptypb.Empty), new(emptypb.Empty))
+		})
+	}
+	return drained
+}
+
+// CutOff implements [supervisor.Process].
+func (s *Session) CutOff() { s.link.End(fault.Drained(s.side)) }
 
 // Leaving implements [supervisor.Process].
 func (s *Session) Leaving() <-chan struct{} { return s.link.Leaving() }

@@ -13,6 +13,7 @@ import (
 
 // Command is what to run. A reload may change it.
 type Command struct {
+	Package    Package
 	Path       string
 	Args, Env  []string
 	Dir        string
@@ -36,7 +37,7 @@ func (c Command) environ() []string {
 		// Python would write __pycache__ into the package, which would then fail its next check.
 		env = append(env, "PYTHONDONTWRITEBYTECODE=1")
 	}
-	return append(env, c.Env...)
+	return slices.Concat(env, c.Package.Env, c.Env)
 }
 
 // sets reports whether the host has given a variable a value of its own.
@@ -69,7 +70,7 @@ func (c Command) Validate() error {
 		}
 	}
 	_, err := c.sha256()
-	return err
+	return errors.Join(err, c.Package.Err)
 }
 
 func (c Command) sha256() ([]byte, error) {
@@ -98,4 +99,15 @@ func (c Command) customize(protocol []string) func(*exec.Cmd) error {
 		}
 		return nil
 	}
+}
+
+// Package is what a plugin's manifest and its approval make of a command. It is zero for a plugin
+// that has no manifest.
+type Package struct {
+	// Env has the host's variables that the plugin is granted.
+	Env []string
+	// Sandbox returns the runner for a program, unless the host has a sandbox of its own.
+	Sandbox func(program string, bestEffort bool) (Runner, error)
+	// Err is set if the manifest or the configuration is wrong.
+	Err error
 }

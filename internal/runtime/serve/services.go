@@ -3,6 +3,7 @@ package serve
 import (
 	"context"
 	"errors"
+	"runtime"
 	"slices"
 
 	"google.golang.org/grpc"
@@ -43,6 +44,14 @@ func (s *server) newGRPCServer() *grpc.Server {
 		}),
 		wire.Unary(wire.MethodCountHandles, func(context.Context, *emptypb.Empty) (*wire.HandleCount, error) {
 			return &wire.HandleCount{Live: s.handles.Count()}, nil
+		}),
+		wire.Unary(wire.MethodDrain, func(context.Context, *emptypb.Empty) (*emptypb.Empty, error) {
+			s.endpoint.Notice().Give()
+			return new(emptypb.Empty), nil
+		}),
+		wire.Unary(wire.MethodStacks, func(_ context.Context, request *wire.StacksRequest) (*wire.Stacks, error) {
+			text := make([]byte, min(int(request.GetSize()), s.transport.MaxMessage/2))
+			return &wire.Stacks{Text: text[:runtime.Stack(text, true)]}, nil
 		}),
 		wire.Unary(wire.MethodReadSchema, func(_ context.Context, request *wire.SchemaRequest) (*wire.SchemaPart, error) {
 			return schema.Read(request), nil
@@ -87,6 +96,7 @@ func (s *server) hello(_ context.Context, hello *wire.Hello) (*wire.Hello, error
 		return nil, status.Error(codes.FailedPrecondition, err.Error())
 	}
 	s.handles.EndAll()
+	s.endpoint.Notice().Revoke()
 	s.host.Swap(host).Close(errors.New("another host has attached"))
 
 	reply := s.endpoint.Greeting(s.plan.services)

@@ -51,6 +51,7 @@ func (s *server) stop(grpcServer *grpc.Server) error {
 		return nil
 	}
 	s.finishCalls()
+	s.endpoint.Notice().Give()
 	idle := s.endpoint.Drain()
 	// Cancelled calls get up to half of the time that is left, and the hooks' context ends a tenth before the kill.
 	left, start := s.timeToExit(), time.Now()
@@ -96,6 +97,7 @@ func (s *server) finishCalls() {
 			return
 		}
 	}
+	s.endpoint.Notice().Give()
 	select {
 	case <-s.endpoint.Drain():
 	case <-grace.Done():

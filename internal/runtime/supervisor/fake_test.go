@@ -130,6 +130,8 @@ func (p *process) Expel() {
 	time.AfterFunc(exitTime, func() { p.end(errCrash) })
 }
 
+func (*process) CutOff() {}
+
 func (p *process) wasExpelled() (expelled bool) {
 	p.locked(func() { expelled = p.expelled })
 	return expelled

@@ -57,13 +57,8 @@ func (s *Supervisor[P]) Evict(unused chan<- struct{}) (result Eviction) {
 // process that had been replaced earlier.
 func (s *Supervisor[P]) Withdraw() {
 	s.ask(func(m *machine[P]) {
-		old, wasRunning := m.current, m.running()
-		m.enter(Idle)
-		if wasRunning {
-			m.retire(old, Withdrawn)
-		}
-		close(m.withdrawn)
-		m.withdrawn = make(chan struct{})
+		m.vacate(Withdrawn)
+		m.endReplaced()
 	})
 }
 

@@ -30,7 +30,7 @@ type machine[P Process] struct {
 	pause time.Duration
 	// unused gets a value when a process that was in use no longer is.
 	unused chan struct{}
-	// withdrawn is closed, and replaced, by each [Supervisor.Withdraw].
+	// withdrawn is closed, and replaced, by each [machine.endReplaced].
 	withdrawn chan struct{}
 	// closedFor is the Reason of the last event.
 	closedFor Reason
@@ -156,45 +156,12 @@ func (m *machine[P]) install(next P) {
 	}
 }
 
-// retire stops a process when its calls have ended. They have no time limit while the plugin is
-// still wanted.
-func (m *machine[P]) retire(old P, reason Reason) {
-	withdrawn := m.withdrawn
-	m.spawn(func() func() {
-		select {
-		case <-old.Drain():
-		case <-old.Leaving():
-		case <-old.Ended():
-		case <-withdrawn:
-		case <-m.public.closing:
-		}
-		m.drain(old)
-		err := old.Stop()
-		return func() { m.retired(old, reason, err) }
-	})
-}
-
-func (m *machine[P]) retired(old P, reason Reason, stopErr error) {
-	m.config.Observe(Event[P]{Kind: EventRetired, Process: old, Err: cmp.Or(stopErr, old.Crash()), Reason: reason})
-}
-
-// drain gives a process's calls the grace period.
-func (m *machine[P]) drain(process P) {
-	over, stop := wait.WithTimeout(context.Background(), m.config.Rules(process).Grace, nil)
-	defer stop()
-	select {
-	case <-process.Drain():
-	case <-process.Ended():
-	case <-over.Done():
-	}
-}
-
 // expel holds new calls back from a process that says that it is stopping, and makes sure that it does stop.
 func (m *machine[P]) expel() {
 	m.enter(Stopping)
 	process := m.current
 	m.spawn(func() func() {
-		m.drain(process)
+		m.drain(context.Background(), process)
 		process.Expel()
 		return func() {} // The process's end is an input of its own.
 	})
@@ -285,7 +252,7 @@ func (m *machine[P]) close(request closeRequest[P]) {
 		return
 	}
 	m.spawn(func() func() {
-		m.drain(process)
+		m.drain(context.Background(), process)
 		err := request.stop(process)
 		return func() {
 			m.public.closeErr, m.closedFor = err, Dismissed

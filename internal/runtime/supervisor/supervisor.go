@@ -16,7 +16,8 @@ type Process interface {
 	comparable
 	// Admit counts a call in, unless the process is draining or cannot be reached.
 	Admit() bool
-	// Drain stops admitting calls, and returns a channel that is closed when no call is left.
+	// Drain stops admitting calls, asks those in flight to finish, and returns a channel that is
+	// closed when no call is left.
 	Drain() <-chan struct{}
 	// DrainIfUnused is Drain if nothing has used the process for some time. No use can begin between the check and the drain.
 	// Otherwise it returns the time that remains, or 0 if the process is in use. Then unused gets a value, if it has room, when that use ends.
@@ -29,6 +30,8 @@ type Process interface {
 	Crash() error
 	// Expel bounds the exit of a process that is leaving, and does not wait. The exit counts as a crash.
 	Expel()
+	// CutOff comes before the Stop of a replaced process that still has calls, if the plugin goes on.
+	CutOff()
 	// Stop ends the process, and returns after Ended.
 	Stop() error
 }
@@ -40,6 +43,8 @@ type StartFunc[P Process] func(ctx context.Context, previous P) (P, error)
 type Rules struct {
 	// Grace is how long the calls in flight may delay the end of their process.
 	Grace time.Duration
+	// DrainTimeout bounds the calls of a process that has been replaced. It is 0 for no bound.
+	DrainTimeout time.Duration
 	// Policy is nil if a crash is final.
 	Policy *Policy
 	// IdleTimeout is 0 if an unused process keeps running.

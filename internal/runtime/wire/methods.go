@@ -22,6 +22,10 @@ const (
 	MethodAbandon = "/" + ControlService + "/Abandon"
 	// MethodCountHandles is Empty to HandleCount, from a host that is about to stop an idle plugin.
 	MethodCountHandles = "/" + ControlService + "/CountHandles"
+	// MethodDrain is Empty to Empty, from a host that sends no more calls and waits for the last.
+	MethodDrain = "/" + ControlService + "/Drain"
+	// MethodStacks is StacksRequest to Stacks.
+	MethodStacks = "/" + ControlService + "/Stacks"
 	// MethodReadSchema is SchemaRequest to SchemaPart.
 	MethodReadSchema = "/" + ControlService + "/ReadSchema"
 	// MethodStopping is Empty to Empty, from a plugin that is about to stop unasked. The host

@@ -51,6 +51,9 @@ type Hello struct {
 	// This side's limit on a call's metadata, and on an error with its details, in bytes as HTTP/2
 	// counts a list of header fields. The other side shortens its errors to fit. 0 means 16 MiB.
 	MaxHeaderSize uint32 `protobuf:"varint,16,opt,name=max_header_size,json=maxHeaderSize,proto3" json:"max_header_size,omitempty"`
+	// From a plugin that cannot answer Stacks while a handler is busy: a listener, under the same TLS,
+	// that writes the text of Stacks to each connection and closes it. It may open soon after Hello.
+	StacksAddress *Address `protobuf:"bytes,17,opt,name=stacks_address,json=stacksAddress,proto3" json:"stacks_address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -176,6 +179,105 @@ func (x *Hello) GetMaxHeaderSize() uint32 {
 	return 0
 }
 
+func (x *Hello) GetStacksAddress() *Address {
+	if x != nil {
+		return x.StacksAddress
+	}
+	return nil
+}
+
+// StacksRequest asks a plugin what it is doing.
+type StacksRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The most bytes of text to return.
+	Size          uint32 `protobuf:"varint,1,opt,name=size,proto3" json:"size,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StacksRequest) Reset() {
+	*x = StacksRequest{}
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StacksRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StacksRequest) ProtoMessage() {}
+
+func (x *StacksRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StacksRequest.ProtoReflect.Descriptor instead.
+func (*StacksRequest) Descriptor() ([]byte, []int) {
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *StacksRequest) GetSize() uint32 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+// Stacks says where each thread or task of a plugin is.
+type Stacks struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// UTF-8 for a person to read, which may be cut short within a character.
+	Text          []byte `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Stacks) Reset() {
+	*x = Stacks{}
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Stacks) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Stacks) ProtoMessage() {}
+
+func (x *Stacks) ProtoReflect() protoreflect.Message {
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Stacks.ProtoReflect.Descriptor instead.
+func (*Stacks) Descriptor() ([]byte, []int) {
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Stacks) GetText() []byte {
+	if x != nil {
+		return x.Text
+	}
+	return nil
+}
+
 // SchemaDigest identifies the Schema of one protobuf package.
 type SchemaDigest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -188,7 +290,7 @@ type SchemaDigest struct {
 
 func (x *SchemaDigest) Reset() {
 	*x = SchemaDigest{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[1]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -200,7 +302,7 @@ func (x *SchemaDigest) String() string {
 func (*SchemaDigest) ProtoMessage() {}
 
 func (x *SchemaDigest) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[1]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -213,7 +315,7 @@ func (x *SchemaDigest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SchemaDigest.ProtoReflect.Descriptor instead.
 func (*SchemaDigest) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{1}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *SchemaDigest) GetPackage() string {
@@ -243,7 +345,7 @@ type SchemaRequest struct {
 
 func (x *SchemaRequest) Reset() {
 	*x = SchemaRequest{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[2]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -255,7 +357,7 @@ func (x *SchemaRequest) String() string {
 func (*SchemaRequest) ProtoMessage() {}
 
 func (x *SchemaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[2]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -268,7 +370,7 @@ func (x *SchemaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SchemaRequest.ProtoReflect.Descriptor instead.
 func (*SchemaRequest) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{2}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *SchemaRequest) GetPackage() string {
@@ -302,7 +404,7 @@ type SchemaPart struct {
 
 func (x *SchemaPart) Reset() {
 	*x = SchemaPart{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[3]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -314,7 +416,7 @@ func (x *SchemaPart) String() string {
 func (*SchemaPart) ProtoMessage() {}
 
 func (x *SchemaPart) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[3]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -327,7 +429,7 @@ func (x *SchemaPart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SchemaPart.ProtoReflect.Descriptor instead.
 func (*SchemaPart) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{3}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *SchemaPart) GetData() []byte {
@@ -351,7 +453,7 @@ type Schema struct {
 
 func (x *Schema) Reset() {
 	*x = Schema{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[4]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -363,7 +465,7 @@ func (x *Schema) String() string {
 func (*Schema) ProtoMessage() {}
 
 func (x *Schema) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[4]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -376,7 +478,7 @@ func (x *Schema) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Schema.ProtoReflect.Descriptor instead.
 func (*Schema) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{4}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Schema) GetServices() []*ServiceSchema {
@@ -411,7 +513,7 @@ type ServiceSchema struct {
 
 func (x *ServiceSchema) Reset() {
 	*x = ServiceSchema{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[5]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -423,7 +525,7 @@ func (x *ServiceSchema) String() string {
 func (*ServiceSchema) ProtoMessage() {}
 
 func (x *ServiceSchema) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[5]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -436,7 +538,7 @@ func (x *ServiceSchema) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServiceSchema.ProtoReflect.Descriptor instead.
 func (*ServiceSchema) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{5}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ServiceSchema) GetName() string {
@@ -467,7 +569,7 @@ type MethodSchema struct {
 
 func (x *MethodSchema) Reset() {
 	*x = MethodSchema{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[6]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -479,7 +581,7 @@ func (x *MethodSchema) String() string {
 func (*MethodSchema) ProtoMessage() {}
 
 func (x *MethodSchema) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[6]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -492,7 +594,7 @@ func (x *MethodSchema) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MethodSchema.ProtoReflect.Descriptor instead.
 func (*MethodSchema) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{6}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *MethodSchema) GetName() string {
@@ -541,7 +643,7 @@ type MessageSchema struct {
 
 func (x *MessageSchema) Reset() {
 	*x = MessageSchema{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[7]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -553,7 +655,7 @@ func (x *MessageSchema) String() string {
 func (*MessageSchema) ProtoMessage() {}
 
 func (x *MessageSchema) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[7]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -566,7 +668,7 @@ func (x *MessageSchema) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MessageSchema.ProtoReflect.Descriptor instead.
 func (*MessageSchema) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{7}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *MessageSchema) GetName() string {
@@ -602,7 +704,7 @@ type FieldSchema struct {
 
 func (x *FieldSchema) Reset() {
 	*x = FieldSchema{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[8]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -614,7 +716,7 @@ func (x *FieldSchema) String() string {
 func (*FieldSchema) ProtoMessage() {}
 
 func (x *FieldSchema) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[8]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -627,7 +729,7 @@ func (x *FieldSchema) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FieldSchema.ProtoReflect.Descriptor instead.
 func (*FieldSchema) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{8}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *FieldSchema) GetName() string {
@@ -690,7 +792,7 @@ type EnumSchema struct {
 
 func (x *EnumSchema) Reset() {
 	*x = EnumSchema{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[9]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -702,7 +804,7 @@ func (x *EnumSchema) String() string {
 func (*EnumSchema) ProtoMessage() {}
 
 func (x *EnumSchema) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[9]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -715,7 +817,7 @@ func (x *EnumSchema) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EnumSchema.ProtoReflect.Descriptor instead.
 func (*EnumSchema) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{9}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *EnumSchema) GetName() string {
@@ -743,7 +845,7 @@ type EnumValueSchema struct {
 
 func (x *EnumValueSchema) Reset() {
 	*x = EnumValueSchema{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[10]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -755,7 +857,7 @@ func (x *EnumValueSchema) String() string {
 func (*EnumValueSchema) ProtoMessage() {}
 
 func (x *EnumValueSchema) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[10]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -768,7 +870,7 @@ func (x *EnumValueSchema) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EnumValueSchema.ProtoReflect.Descriptor instead.
 func (*EnumValueSchema) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{10}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *EnumValueSchema) GetName() string {
@@ -796,7 +898,7 @@ type Service struct {
 
 func (x *Service) Reset() {
 	*x = Service{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[11]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -808,7 +910,7 @@ func (x *Service) String() string {
 func (*Service) ProtoMessage() {}
 
 func (x *Service) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[11]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -821,7 +923,7 @@ func (x *Service) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Service.ProtoReflect.Descriptor instead.
 func (*Service) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{11}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Service) GetName() string {
@@ -849,7 +951,7 @@ type Address struct {
 
 func (x *Address) Reset() {
 	*x = Address{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[12]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -861,7 +963,7 @@ func (x *Address) String() string {
 func (*Address) ProtoMessage() {}
 
 func (x *Address) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[12]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -874,7 +976,7 @@ func (x *Address) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Address.ProtoReflect.Descriptor instead.
 func (*Address) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{12}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Address) GetNetwork() string {
@@ -906,7 +1008,7 @@ type ErrorDetail struct {
 
 func (x *ErrorDetail) Reset() {
 	*x = ErrorDetail{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[13]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -918,7 +1020,7 @@ func (x *ErrorDetail) String() string {
 func (*ErrorDetail) ProtoMessage() {}
 
 func (x *ErrorDetail) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[13]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -931,7 +1033,7 @@ func (x *ErrorDetail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ErrorDetail.ProtoReflect.Descriptor instead.
 func (*ErrorDetail) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{13}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ErrorDetail) GetSentinels() []string {
@@ -966,7 +1068,7 @@ type Panic struct {
 
 func (x *Panic) Reset() {
 	*x = Panic{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[14]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -978,7 +1080,7 @@ func (x *Panic) String() string {
 func (*Panic) ProtoMessage() {}
 
 func (x *Panic) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[14]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -991,7 +1093,7 @@ func (x *Panic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Panic.ProtoReflect.Descriptor instead.
 func (*Panic) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{14}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Panic) GetValue() string {
@@ -1024,7 +1126,7 @@ type AbandonedCall struct {
 
 func (x *AbandonedCall) Reset() {
 	*x = AbandonedCall{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[15]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1036,7 +1138,7 @@ func (x *AbandonedCall) String() string {
 func (*AbandonedCall) ProtoMessage() {}
 
 func (x *AbandonedCall) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[15]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1049,7 +1151,7 @@ func (x *AbandonedCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AbandonedCall.ProtoReflect.Descriptor instead.
 func (*AbandonedCall) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{15}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *AbandonedCall) GetCall() uint64 {
@@ -1084,7 +1186,7 @@ type HandleCount struct {
 
 func (x *HandleCount) Reset() {
 	*x = HandleCount{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[16]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1096,7 +1198,7 @@ func (x *HandleCount) String() string {
 func (*HandleCount) ProtoMessage() {}
 
 func (x *HandleCount) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[16]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1109,7 +1211,7 @@ func (x *HandleCount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandleCount.ProtoReflect.Descriptor instead.
 func (*HandleCount) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{16}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *HandleCount) GetLive() uint64 {
@@ -1133,7 +1235,7 @@ type HandleRequest struct {
 
 func (x *HandleRequest) Reset() {
 	*x = HandleRequest{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[17]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1145,7 +1247,7 @@ func (x *HandleRequest) String() string {
 func (*HandleRequest) ProtoMessage() {}
 
 func (x *HandleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[17]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1158,7 +1260,7 @@ func (x *HandleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandleRequest.ProtoReflect.Descriptor instead.
 func (*HandleRequest) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{17}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *HandleRequest) GetId() uint64 {
@@ -1196,7 +1298,7 @@ type HandleResponse struct {
 
 func (x *HandleResponse) Reset() {
 	*x = HandleResponse{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[18]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1208,7 +1310,7 @@ func (x *HandleResponse) String() string {
 func (*HandleResponse) ProtoMessage() {}
 
 func (x *HandleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[18]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1221,7 +1323,7 @@ func (x *HandleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandleResponse.ProtoReflect.Descriptor instead.
 func (*HandleResponse) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{18}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *HandleResponse) GetData() []byte {
@@ -1265,7 +1367,7 @@ type LaneOffer struct {
 
 func (x *LaneOffer) Reset() {
 	*x = LaneOffer{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[19]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1277,7 +1379,7 @@ func (x *LaneOffer) String() string {
 func (*LaneOffer) ProtoMessage() {}
 
 func (x *LaneOffer) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[19]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1290,7 +1392,7 @@ func (x *LaneOffer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LaneOffer.ProtoReflect.Descriptor instead.
 func (*LaneOffer) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{19}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *LaneOffer) GetAddress() *Address {
@@ -1327,7 +1429,7 @@ type LaneRef struct {
 
 func (x *LaneRef) Reset() {
 	*x = LaneRef{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[20]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1339,7 +1441,7 @@ func (x *LaneRef) String() string {
 func (*LaneRef) ProtoMessage() {}
 
 func (x *LaneRef) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[20]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1352,7 +1454,7 @@ func (x *LaneRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LaneRef.ProtoReflect.Descriptor instead.
 func (*LaneRef) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{20}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *LaneRef) GetId() uint64 {
@@ -1385,7 +1487,7 @@ type LaneCall struct {
 
 func (x *LaneCall) Reset() {
 	*x = LaneCall{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[21]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1397,7 +1499,7 @@ func (x *LaneCall) String() string {
 func (*LaneCall) ProtoMessage() {}
 
 func (x *LaneCall) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[21]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1410,7 +1512,7 @@ func (x *LaneCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LaneCall.ProtoReflect.Descriptor instead.
 func (*LaneCall) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{21}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *LaneCall) GetMethod() string {
@@ -1456,7 +1558,7 @@ type LaneResult struct {
 
 func (x *LaneResult) Reset() {
 	*x = LaneResult{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[22]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1468,7 +1570,7 @@ func (x *LaneResult) String() string {
 func (*LaneResult) ProtoMessage() {}
 
 func (x *LaneResult) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[22]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1481,7 +1583,7 @@ func (x *LaneResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LaneResult.ProtoReflect.Descriptor instead.
 func (*LaneResult) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{22}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *LaneResult) GetStatus() []byte {
@@ -1516,7 +1618,7 @@ type Metadata struct {
 
 func (x *Metadata) Reset() {
 	*x = Metadata{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[23]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1528,7 +1630,7 @@ func (x *Metadata) String() string {
 func (*Metadata) ProtoMessage() {}
 
 func (x *Metadata) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[23]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1541,7 +1643,7 @@ func (x *Metadata) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Metadata.ProtoReflect.Descriptor instead.
 func (*Metadata) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{23}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Metadata) GetKey() string {
@@ -1570,7 +1672,7 @@ type StdioData struct {
 
 func (x *StdioData) Reset() {
 	*x = StdioData{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[24]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1582,7 +1684,7 @@ func (x *StdioData) String() string {
 func (*StdioData) ProtoMessage() {}
 
 func (x *StdioData) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[24]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1595,7 +1697,7 @@ func (x *StdioData) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StdioData.ProtoReflect.Descriptor instead.
 func (*StdioData) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{24}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *StdioData) GetChannel() int32 {
@@ -1622,7 +1724,7 @@ type PulumiAttach struct {
 
 func (x *PulumiAttach) Reset() {
 	*x = PulumiAttach{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[25]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1634,7 +1736,7 @@ func (x *PulumiAttach) String() string {
 func (*PulumiAttach) ProtoMessage() {}
 
 func (x *PulumiAttach) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[25]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1647,7 +1749,7 @@ func (x *PulumiAttach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PulumiAttach.ProtoReflect.Descriptor instead.
 func (*PulumiAttach) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{25}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *PulumiAttach) GetAddress() string {
@@ -1669,7 +1771,7 @@ type BrokerOffer struct {
 
 func (x *BrokerOffer) Reset() {
 	*x = BrokerOffer{}
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[26]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1681,7 +1783,7 @@ func (x *BrokerOffer) String() string {
 func (*BrokerOffer) ProtoMessage() {}
 
 func (x *BrokerOffer) ProtoReflect() protoreflect.Message {
-	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[26]
+	mi := &file_goplugin_wire_v1_wire_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1694,7 +1796,7 @@ func (x *BrokerOffer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BrokerOffer.ProtoReflect.Descriptor instead.
 func (*BrokerOffer) Descriptor() ([]byte, []int) {
-	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{26}
+	return file_goplugin_wire_v1_wire_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *BrokerOffer) GetServiceId() uint32 {
@@ -1722,7 +1824,7 @@ var File_goplugin_wire_v1_wire_proto protoreflect.FileDescriptor
 
 const file_goplugin_wire_v1_wire_proto_rawDesc = "" +
 	"\n" +
-	"\x1bgoplugin/wire/v1/wire.proto\x12\x10goplugin.wire.v1\"\x97\x04\n" +
+	"\x1bgoplugin/wire/v1/wire.proto\x12\x10goplugin.wire.v1\"\xd9\x04\n" +
 	"\x05Hello\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x125\n" +
@@ -1738,7 +1840,12 @@ const file_goplugin_wire_v1_wire_proto_rawDesc = "" +
 	" \x01(\x03R\bexitWait\x128\n" +
 	"\aschemas\x18\r \x03(\v2\x1e.goplugin.wire.v1.SchemaDigestR\aschemas\x124\n" +
 	"\x16shared_memory_versions\x18\x0e \x03(\rR\x14sharedMemoryVersions\x12&\n" +
-	"\x0fmax_header_size\x18\x10 \x01(\rR\rmaxHeaderSizeJ\x04\b\v\x10\fJ\x04\b\f\x10\rJ\x04\b\x0f\x10\x10\"@\n" +
+	"\x0fmax_header_size\x18\x10 \x01(\rR\rmaxHeaderSize\x12@\n" +
+	"\x0estacks_address\x18\x11 \x01(\v2\x19.goplugin.wire.v1.AddressR\rstacksAddressJ\x04\b\v\x10\fJ\x04\b\f\x10\rJ\x04\b\x0f\x10\x10\"#\n" +
+	"\rStacksRequest\x12\x12\n" +
+	"\x04size\x18\x01 \x01(\rR\x04size\"\x1c\n" +
+	"\x06Stacks\x12\x12\n" +
+	"\x04text\x18\x01 \x01(\fR\x04text\"@\n" +
 	"\fSchemaDigest\x12\x18\n" +
 	"\apackage\x18\x01 \x01(\tR\apackage\x12\x16\n" +
 	"\x06sha256\x18\x02 \x01(\fR\x06sha256\"U\n" +
@@ -1851,56 +1958,59 @@ func file_goplugin_wire_v1_wire_proto_rawDescGZIP() []byte {
 	return file_goplugin_wire_v1_wire_proto_rawDescData
 }
 
-var file_goplugin_wire_v1_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_goplugin_wire_v1_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_goplugin_wire_v1_wire_proto_goTypes = []any{
 	(*Hello)(nil),           // 0: goplugin.wire.v1.Hello
-	(*SchemaDigest)(nil),    // 1: goplugin.wire.v1.SchemaDigest
-	(*SchemaRequest)(nil),   // 2: goplugin.wire.v1.SchemaRequest
-	(*SchemaPart)(nil),      // 3: goplugin.wire.v1.SchemaPart
-	(*Schema)(nil),          // 4: goplugin.wire.v1.Schema
-	(*ServiceSchema)(nil),   // 5: goplugin.wire.v1.ServiceSchema
-	(*MethodSchema)(nil),    // 6: goplugin.wire.v1.MethodSchema
-	(*MessageSchema)(nil),   // 7: goplugin.wire.v1.MessageSchema
-	(*FieldSchema)(nil),     // 8: goplugin.wire.v1.FieldSchema
-	(*EnumSchema)(nil),      // 9: goplugin.wire.v1.EnumSchema
-	(*EnumValueSchema)(nil), // 10: goplugin.wire.v1.EnumValueSchema
-	(*Service)(nil),         // 11: goplugin.wire.v1.Service
-	(*Address)(nil),         // 12: goplugin.wire.v1.Address
-	(*ErrorDetail)(nil),     // 13: goplugin.wire.v1.ErrorDetail
-	(*Panic)(nil),           // 14: goplugin.wire.v1.Panic
-	(*AbandonedCall)(nil),   // 15: goplugin.wire.v1.AbandonedCall
-	(*HandleCount)(nil),     // 16: goplugin.wire.v1.HandleCount
-	(*HandleRequest)(nil),   // 17: goplugin.wire.v1.HandleRequest
-	(*HandleResponse)(nil),  // 18: goplugin.wire.v1.HandleResponse
-	(*LaneOffer)(nil),       // 19: goplugin.wire.v1.LaneOffer
-	(*LaneRef)(nil),         // 20: goplugin.wire.v1.LaneRef
-	(*LaneCall)(nil),        // 21: goplugin.wire.v1.LaneCall
-	(*LaneResult)(nil),      // 22: goplugin.wire.v1.LaneResult
-	(*Metadata)(nil),        // 23: goplugin.wire.v1.Metadata
-	(*StdioData)(nil),       // 24: goplugin.wire.v1.StdioData
-	(*PulumiAttach)(nil),    // 25: goplugin.wire.v1.PulumiAttach
-	(*BrokerOffer)(nil),     // 26: goplugin.wire.v1.BrokerOffer
+	(*StacksRequest)(nil),   // 1: goplugin.wire.v1.StacksRequest
+	(*Stacks)(nil),          // 2: goplugin.wire.v1.Stacks
+	(*SchemaDigest)(nil),    // 3: goplugin.wire.v1.SchemaDigest
+	(*SchemaRequest)(nil),   // 4: goplugin.wire.v1.SchemaRequest
+	(*SchemaPart)(nil),      // 5: goplugin.wire.v1.SchemaPart
+	(*Schema)(nil),          // 6: goplugin.wire.v1.Schema
+	(*ServiceSchema)(nil),   // 7: goplugin.wire.v1.ServiceSchema
+	(*MethodSchema)(nil),    // 8: goplugin.wire.v1.MethodSchema
+	(*MessageSchema)(nil),   // 9: goplugin.wire.v1.MessageSchema
+	(*FieldSchema)(nil),     // 10: goplugin.wire.v1.FieldSchema
+	(*EnumSchema)(nil),      // 11: goplugin.wire.v1.EnumSchema
+	(*EnumValueSchema)(nil), // 12: goplugin.wire.v1.EnumValueSchema
+	(*Service)(nil),         // 13: goplugin.wire.v1.Service
+	(*Address)(nil),         // 14: goplugin.wire.v1.Address
+	(*ErrorDetail)(nil),     // 15: goplugin.wire.v1.ErrorDetail
+	(*Panic)(nil),           // 16: goplugin.wire.v1.Panic
+	(*AbandonedCall)(nil),   // 17: goplugin.wire.v1.AbandonedCall
+	(*HandleCount)(nil),     // 18: goplugin.wire.v1.HandleCount
+	(*HandleRequest)(nil),   // 19: goplugin.wire.v1.HandleRequest
+	(*HandleResponse)(nil),  // 20: goplugin.wire.v1.HandleResponse
+	(*LaneOffer)(nil),       // 21: goplugin.wire.v1.LaneOffer
+	(*LaneRef)(nil),         // 22: goplugin.wire.v1.LaneRef
+	(*LaneCall)(nil),        // 23: goplugin.wire.v1.LaneCall
+	(*LaneResult)(nil),      // 24: goplugin.wire.v1.LaneResult
+	(*Metadata)(nil),        // 25: goplugin.wire.v1.Metadata
+	(*StdioData)(nil),       // 26: goplugin.wire.v1.StdioData
+	(*PulumiAttach)(nil),    // 27: goplugin.wire.v1.PulumiAttach
+	(*BrokerOffer)(nil),     // 28: goplugin.wire.v1.BrokerOffer
 }
 var file_goplugin_wire_v1_wire_proto_depIdxs = []int32{
-	11, // 0: goplugin.wire.v1.Hello.services:type_name -> goplugin.wire.v1.Service
-	12, // 1: goplugin.wire.v1.Hello.address:type_name -> goplugin.wire.v1.Address
-	1,  // 2: goplugin.wire.v1.Hello.schemas:type_name -> goplugin.wire.v1.SchemaDigest
-	5,  // 3: goplugin.wire.v1.Schema.services:type_name -> goplugin.wire.v1.ServiceSchema
-	7,  // 4: goplugin.wire.v1.Schema.messages:type_name -> goplugin.wire.v1.MessageSchema
-	9,  // 5: goplugin.wire.v1.Schema.enums:type_name -> goplugin.wire.v1.EnumSchema
-	6,  // 6: goplugin.wire.v1.ServiceSchema.methods:type_name -> goplugin.wire.v1.MethodSchema
-	8,  // 7: goplugin.wire.v1.MessageSchema.fields:type_name -> goplugin.wire.v1.FieldSchema
-	10, // 8: goplugin.wire.v1.EnumSchema.values:type_name -> goplugin.wire.v1.EnumValueSchema
-	14, // 9: goplugin.wire.v1.ErrorDetail.panic:type_name -> goplugin.wire.v1.Panic
-	12, // 10: goplugin.wire.v1.LaneOffer.address:type_name -> goplugin.wire.v1.Address
-	23, // 11: goplugin.wire.v1.LaneCall.metadata:type_name -> goplugin.wire.v1.Metadata
-	23, // 12: goplugin.wire.v1.LaneResult.header:type_name -> goplugin.wire.v1.Metadata
-	23, // 13: goplugin.wire.v1.LaneResult.trailer:type_name -> goplugin.wire.v1.Metadata
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	13, // 0: goplugin.wire.v1.Hello.services:type_name -> goplugin.wire.v1.Service
+	14, // 1: goplugin.wire.v1.Hello.address:type_name -> goplugin.wire.v1.Address
+	3,  // 2: goplugin.wire.v1.Hello.schemas:type_name -> goplugin.wire.v1.SchemaDigest
+	14, // 3: goplugin.wire.v1.Hello.stacks_address:type_name -> goplugin.wire.v1.Address
+	7,  // 4: goplugin.wire.v1.Schema.services:type_name -> goplugin.wire.v1.ServiceSchema
+	9,  // 5: goplugin.wire.v1.Schema.messages:type_name -> goplugin.wire.v1.MessageSchema
+	11, // 6: goplugin.wire.v1.Schema.enums:type_name -> goplugin.wire.v1.EnumSchema
+	8,  // 7: goplugin.wire.v1.ServiceSchema.methods:type_name -> goplugin.wire.v1.MethodSchema
+	10, // 8: goplugin.wire.v1.MessageSchema.fields:type_name -> goplugin.wire.v1.FieldSchema
+	12, // 9: goplugin.wire.v1.EnumSchema.values:type_name -> goplugin.wire.v1.EnumValueSchema
+	16, // 10: goplugin.wire.v1.ErrorDetail.panic:type_name -> goplugin.wire.v1.Panic
+	14, // 11: goplugin.wire.v1.LaneOffer.address:type_name -> goplugin.wire.v1.Address
+	25, // 12: goplugin.wire.v1.LaneCall.metadata:type_name -> goplugin.wire.v1.Metadata
+	25, // 13: goplugin.wire.v1.LaneResult.header:type_name -> goplugin.wire.v1.Metadata
+	25, // 14: goplugin.wire.v1.LaneResult.trailer:type_name -> goplugin.wire.v1.Metadata
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_goplugin_wire_v1_wire_proto_init() }
@@ -1914,7 +2024,7 @@ func file_goplugin_wire_v1_wire_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_goplugin_wire_v1_wire_proto_rawDesc), len(file_goplugin_wire_v1_wire_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   27,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

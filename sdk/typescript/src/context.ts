@@ -4,6 +4,12 @@ import type { Metadata } from "@grpc/grpc-js";
 export interface Context {
   /** Aborts, with a StatusError, when the call is cancelled, passes its deadline or ends. */
   readonly signal: AbortSignal;
+  /**
+   * Aborts when handlers should finish, because the process is being replaced or stopped. If a
+   * handler that streams its responses has read this, and ends once it has aborted, its caller gets
+   * goplugin.ErrDrained and can open the stream again. So does the caller of one that throws its reason.
+   */
+  readonly draining: AbortSignal;
   /** When the caller gives up, if it has said so. */
   readonly deadline: Date | undefined;
   /** The request's metadata. */

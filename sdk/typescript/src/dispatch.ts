@@ -22,11 +22,11 @@ export interface DispatcherParams {
 
 export class Dispatcher {
   readonly ledger = new Ledger();
+  readonly running = new Set<Incoming>();
   readonly #params: DispatcherParams;
   readonly #served = new Map<string, Binding>();
   readonly #drained = new Latch();
   #draining = false;
-  #running = 0;
 
   constructor(params: DispatcherParams) {
     this.#params = params;
@@ -56,20 +56,20 @@ export class Dispatcher {
   }
 
   #noteIfDrained(): void {
-    if (this.#draining && this.#running === 0) {
+    if (this.#draining && this.running.size === 0) {
       this.#drained.set();
     }
   }
 
   async #run(method: Method, call: Inbound): Promise<void> {
     const { marks } = call;
-    if (this.#draining && (marks.nested === undefined || this.#running === 0)) {
+    if (this.#draining && (marks.nested === undefined || this.running.size === 0)) {
       call.end({ failure: { code: status.UNAVAILABLE, message: "the plugin is stopping" } });
       return;
     }
     const host = this.#params.link();
     const incoming = new Incoming(method, call, host);
-    this.#running++;
+    this.running.add(incoming);
     if (marks.call !== undefined) {
       this.ledger.enter(marks.call, incoming.scope);
     }
@@ -84,7 +84,7 @@ export class Dispatcher {
       if (marks.call !== undefined) {
         this.ledger.leave(marks.call);
       }
-      this.#running--;
+      this.running.delete(incoming);
       this.#noteIfDrained();
     }
   }

@@ -44,6 +44,11 @@ export function deadlineExceeded(): StatusError {
   return new StatusError(status.DEADLINE_EXCEEDED, "the deadline has passed");
 }
 
+export function drained(): StatusError {
+  const message = "ended early, because the process is being replaced or stopped";
+  return new StatusError(status.UNAVAILABLE, message, { sentinels: ["goplugin.drained"] });
+}
+
 export function invalidHandle(code: status, reason: string): StatusError {
   return new StatusError(code, `invalid handle: ${reason}`, { sentinels: ["goplugin.invalid_handle"] });
 }

@@ -1,12 +1,13 @@
 // The plugin's link to one host.
 
+import { setMaxListeners } from "node:events";
 import { isIPv4, isIPv6, type NetConnectOpts } from "node:net";
 
 import { Client, Metadata, status } from "@grpc/grpc-js";
 
 import { lanesPath, laneVersion, type Opening, type Outbound } from "./carrier.js";
 import type { Capabilities } from "./context.js";
-import { StatusError } from "./errors.js";
+import { drained, StatusError } from "./errors.js";
 import type { Address, Hello } from "./gen/goplugin/wire/v1/wire_pb.js";
 import { prepareConnections } from "./grpc/http2.js";
 import { GrpcOutbound } from "./grpc/outbound.js";
@@ -44,6 +45,8 @@ export class Host {
   readonly chunkSize: number;
   /** Whether the plugin can make calls to this host. */
   readonly reachable: boolean;
+  /** Aborts when this host's calls should finish. */
+  readonly notice = new AbortController();
   readonly #params: HostParams;
   readonly #target: string;
   readonly #lanes: LanePool | undefined;
@@ -55,6 +58,7 @@ export class Host {
   constructor(params: HostParams) {
     const hello = params.introduction?.hello;
     this.#params = params;
+    setMaxListeners(0, this.notice.signal); // Every handler may wait on it.
     this.#target = hello ? targetOf(hello.address) : "";
     this.reachable = hello !== undefined && !(process.platform === "win32" && hello.address?.network === "unix");
     this.hello = hello;
@@ -158,6 +162,11 @@ export class Host {
         `the host does not serve ${service}; it must pass a binding to goplugin.WithHostServices`,
       );
     }
+  }
+
+  /** Tells the handlers to finish. */
+  drain(): void {
+    this.notice.abort(drained());
   }
 
   close(): void {

@@ -15,6 +15,7 @@ import { Scope, type Handling } from "./scope.js";
 
 export class Incoming {
   readonly scope: Scope;
+  readonly since = performance.now();
   readonly #method: Method;
   readonly #call: Inbound;
   readonly #host: Host;
@@ -32,6 +33,10 @@ export class Incoming {
     this.#handling = { chain: call.marks.chain, returned: false };
     this.scope = new Scope({ link: () => host, deadline: call.deadline, handling: this.#handling, call });
     call.onCancel(this.#cancel);
+  }
+
+  get path(): string {
+    return this.#method.path;
   }
 
   /** Runs the interceptors and the handler, and ends the call unless they throw. */
@@ -95,6 +100,10 @@ export class Incoming {
     const response = serverStreaming ? undefined : this.#encode(result);
     if (serverStreaming) {
       await this.#stream(result as Stream<DescMessage>);
+      if (this.#handling.heedsNotice) {
+        // The stream may have stopped short, and must not seem whole.
+        this.#host.notice.signal.throwIfAborted();
+      }
     }
     if (this.scope.isUnsettled) {
       await this.scope.settle();

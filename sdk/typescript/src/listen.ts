@@ -4,7 +4,7 @@ import { once } from "node:events";
 import { chmodSync, chownSync, mkdtempSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { createServer, type AddressInfo, type Server, type Socket } from "node:net";
 import { tmpdir } from "node:os";
-import { basename, isAbsolute, join, resolve } from "node:path";
+import { basename, dirname, isAbsolute, join, resolve } from "node:path";
 
 import { UsageError } from "./errors.js";
 import type { Launch } from "./launch.js";
@@ -52,6 +52,11 @@ export class Place {
   listenAgain(accept: (socket: Socket) => void): Promise<Listener> {
     this.#others++;
     return this.#open(`lanes${this.#others}`, accept);
+  }
+
+  /** Returns the path for another socket. On Windows, Node has no Unix sockets. */
+  pathOf(name: string): string | undefined {
+    return this.#dir === undefined || process.platform === "win32" ? undefined : join(this.#dir, name);
   }
 
   /** Returns the handshake line. */
@@ -111,23 +116,22 @@ export class Place {
   async #open(name: string, accept: (socket: Socket) => void): Promise<Listener> {
     const server = createServer({ noDelay: true }, accept);
     const close = (): void => void server.close();
-    // On Windows, Node has no Unix sockets.
-    if (this.#dir === undefined || process.platform === "win32") {
+    const path = this.pathOf(name);
+    if (path === undefined) {
       return { address: { network: "tcp", address: `127.0.0.1:${await this.#listenTCP(server)}` }, close };
     }
-    const path = join(this.#dir, name);
     await once(server.listen(path), "listening");
     // Without a descriptor to spare, one connection fails, and the socket goes on listening.
     server.on("error", () => undefined);
     const group = this.#launch.socketGroup;
     chmodSync(path, group === "" ? 0o600 : 0o660);
     if (group !== "" && this.#fromHost) {
-      chownSync(path, -1, statSync(this.#dir).gid);
+      chownSync(path, -1, statSync(dirname(path)).gid);
     } else if (group !== "") {
       // Node cannot look a group up by name.
       const { execFileSync } = await import("node:child_process");
-      execFileSync("chgrp", ["--", group, this.#dir, path]);
-      chmodSync(this.#dir, 0o710);
+      execFileSync("chgrp", ["--", group, dirname(path), path]);
+      chmodSync(dirname(path), 0o710);
     }
     return { address: { network: "unix", address: path }, close };
   }

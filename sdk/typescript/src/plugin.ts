@@ -24,6 +24,7 @@ import { digests } from "./schema.js";
 import { Scope } from "./scope.js";
 import { secure, secureForAttach, type Security } from "./security.js";
 import { registerServices } from "./services.js";
+import { watchMainThread } from "./stacks.js";
 import { Table } from "./table.js";
 import { lastWords, line } from "./text.js";
 import { Latch, within } from "./wait.js";
@@ -67,6 +68,7 @@ export class Plugin {
   #host: Host;
   #starting: Promise<void> | undefined;
   #started = false;
+  #watched = false;
 
   constructor(config: Config, plan: Plan, launch: Launch) {
     this.#config = config;
@@ -97,6 +99,7 @@ export class Plugin {
       services: served.map(({ service }) => service),
       link: this.#link,
       ledger: this.#dispatcher.ledger,
+      running: this.#dispatcher.running,
       hello: this.#hello.bind(this),
       start: this.#start.bind(this),
       serveLanes: this.#serveLanes.bind(this),
@@ -208,11 +211,26 @@ export class Plugin {
       maxHeaderSize,
       laneVersions: [laneVersion],
       needsStart: onStart.length > 0,
+      ...this.#offerStacks(),
       schemas: digests([
         ...this.#plan.served.map(({ service }) => service.typeName),
         ...hello.services.map((service) => service.name),
       ]),
     };
+  }
+
+  /** Lets a host learn the stack of a handler that never yields. */
+  #offerStacks(): Pick<Init<typeof HelloSchema>, "stacksAddress"> {
+    const path = this.#place.pathOf("stacks");
+    if (path === undefined) {
+      return {};
+    }
+    if (!this.#watched) {
+      this.#watched = true;
+      // The host should not wait for the worker to be made.
+      setImmediate(watchMainThread, { path, tls: this.#security.serverOptions });
+    }
+    return { stacksAddress: { network: "unix", address: path } };
   }
 
   #serveLanes(stream: Inbound): Promise<void> {
@@ -258,6 +276,7 @@ export class Plugin {
   /** Lets calls finish, cancels those that do not, and runs the shutdown hooks. */
   async #stop(): Promise<void> {
     await this.#finishCalls();
+    this.#host.drain();
     const idle = this.#dispatcher.drain();
     // Cancelled calls get up to half of the time that is left, and the hooks' context ends a tenth
     // before the kill.
@@ -299,6 +318,7 @@ export class Plugin {
         return;
       }
     }
+    this.#host.drain();
     await within(graceEnds - Date.now(), this.#dispatcher.drain(), this.#dismissed.promise);
   }
 

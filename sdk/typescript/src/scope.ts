@@ -25,6 +25,8 @@ export interface Handling {
   returned: boolean;
   /** The ids of the handles that end with the handler. */
   loans?: Set<bigint>;
+  /** Whether the handler has read context.draining. */
+  heedsNotice?: boolean;
 }
 
 export interface ScopeParams {
@@ -113,6 +115,14 @@ export class Scope implements Context {
       }
     }
     return this.#controller.signal;
+  }
+
+  get draining(): AbortSignal {
+    const { handling, link } = this.params;
+    if (handling) {
+      handling.heedsNotice = true;
+    }
+    return link().notice.signal;
   }
 
   get deadline(): Date | undefined {

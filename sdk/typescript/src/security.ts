@@ -14,6 +14,8 @@ export interface Security {
   readonly client: () => ChannelCredentials;
   /** Returns a function that passes the host's connections to accept, and closes any other. */
   readonly authenticating: (accept: (socket: Socket) => void) => (socket: Socket) => void;
+  /** What a worker needs to do the same. It is absent for plaintext. */
+  readonly serverOptions?: tls.TlsOptions;
   /** Connects to the host, without gRPC. */
   readonly dial: (target: NetConnectOpts) => Socket;
   /** The plugin's certificate as DER, which is empty for plaintext. */
@@ -46,11 +48,13 @@ export function secure(hostPEM: string): Security {
   const [host, chain] = [Buffer.from(hostPEM), Buffer.from(own.certificate.toString())];
   const key = Buffer.from(own.key.export({ type: "pkcs8", format: "pem" }));
   const credentials = { ca: host, cert: chain, key, rejectUnauthorized: true };
+  const serverOptions = { ...credentials, requestCert: true };
   return {
     server: ServerCredentials.createSsl(host, [{ private_key: key, cert_chain: chain }], true),
     client: () => ChannelCredentials.createSsl(host, key, chain),
+    serverOptions,
     authenticating(accept) {
-      const server = tls.createServer({ ...credentials, requestCert: true }, accept);
+      const server = tls.createServer(serverOptions, accept);
       return (socket) => server.emit("connection", socket);
     },
     dial: (target) => tls.connect({ ...target, ...credentials, servername: "localhost" }).setNoDelay(),

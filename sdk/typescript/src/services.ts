@@ -15,6 +15,8 @@ import {
   HelloSchema,
   SchemaPartSchema,
   SchemaRequestSchema,
+  StacksRequestSchema,
+  StacksSchema,
   StdioDataSchema,
   type Hello,
 } from "./gen/goplugin/wire/v1/wire_pb.js";
@@ -24,6 +26,7 @@ import { decode, empty, encode, encodeFields, Fields, type Init } from "./messag
 import { stdout } from "./output.js";
 import { serveReflection } from "./reflection.js";
 import { schemaOf } from "./schema.js";
+import { describeWaiting, type Running } from "./stacks.js";
 import type { Shared } from "./table.js";
 
 /** What the protocol's services ask of the plugin. */
@@ -31,6 +34,7 @@ export interface Controls {
   services: readonly DescService[];
   link: () => Host;
   ledger: Ledger;
+  running: Iterable<Running>;
   hello: (hello: Hello) => Promise<Init<typeof HelloSchema>>;
   start: () => Promise<void>;
   serveLanes: (stream: Inbound) => Promise<void>;
@@ -70,6 +74,14 @@ export function registerServices(routes: Routes, controls: Controls): void {
   });
   unary(`${controlPath}Abandon`, (request) => abandon(controls, request));
   unary(`${controlPath}CountHandles`, () => encode(HandleCountSchema, { live: BigInt(controls.link().table.size) }));
+  unary(`${controlPath}Drain`, () => {
+    controls.link().drain();
+    return empty;
+  });
+  unary(`${controlPath}Stacks`, (request) => {
+    const size = Math.min(decode(StacksRequestSchema, request).size, controls.link().maxMessageSize / 2);
+    return encode(StacksSchema, { text: Buffer.from(describeWaiting(controls.running)).subarray(0, size) });
+  });
   unary("/grpc.health.v1.Health/Check", checkHealth);
   unary("/plugin.GRPCController/Shutdown", () => {
     controls.shutdown();

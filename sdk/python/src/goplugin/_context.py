@@ -26,12 +26,13 @@ if TYPE_CHECKING:
 class Context:
     """A handler's view of its call, or a hook's of the plugin. The runtime makes it."""
 
-    __slots__ = ("_endpoint", "_header", "_metadata", "_scope", "_trailer")
+    __slots__ = ("_endpoint", "_header", "_heeds_notice", "_metadata", "_scope", "_trailer")
 
     def __init__(self, endpoint: Endpoint, scope: Scope, metadata: Metadata = ()) -> None:
         self._endpoint = endpoint
         self._scope = scope
         self._metadata = metadata
+        self._heeds_notice = False
         # This becomes None when the header has been sent.
         self._header: list[tuple[str, str | bytes]] | None = []
         self._trailer: list[tuple[str, str | bytes]] = []
@@ -79,6 +80,28 @@ class Context:
         event = threading.Event()
         with self._scope.watch(event.set):
             return event.wait(timeout)
+
+    @property
+    def draining(self) -> bool:
+        """Whether handlers should finish, because the process is being replaced or stopped.
+
+        If a handler that yields its responses has asked, and ends once this is true, its caller
+        gets goplugin.ErrDrained and can open the stream again.
+        """
+        self._heeds_notice = True
+        return self._endpoint.notice.cancelled()
+
+    def wait_draining(self, timeout: float | None = None) -> bool:
+        """Blocks for up to timeout seconds, and reports whether the plugin is draining.
+
+        It raises a StatusError if the call is cancelled. An async handler can wait for it through
+        asyncio.to_thread.
+        """
+        event = threading.Event()
+        with self._scope.watch(event.set), self._endpoint.notice.watch(event.set):
+            event.wait(timeout)
+        self.raise_if_cancelled()
+        return self.draining
 
     @contextlib.contextmanager
     def detached(self) -> Iterator[None]:

@@ -6,13 +6,14 @@ from collections.abc import Callable
 
 from google.protobuf.empty_pb2 import Empty
 
-from goplugin import _lane, _schema
+from goplugin import _lane, _schema, _stacks
 from goplugin._context import Context
 from goplugin._dispatch import Route
 from goplugin._endpoint import Endpoint
 from goplugin._errors import Code, StatusError
 from goplugin._launch import Config, Plan
 from goplugin._link import Link
+from goplugin._scope import Scope
 from goplugin._spec import Method
 from goplugin._threads import pool
 from goplugin._transport import CONTROL
@@ -26,6 +27,8 @@ from goplugin.wire.v1.wire_pb2 import (
     SchemaPart,
     SchemaRequest,
     Service,
+    Stacks,
+    StacksRequest,
 )
 
 _METHODS = (
@@ -37,6 +40,8 @@ _METHODS = (
     Method("Close", "close", HandleRequest, HandleResponse),
     Method("Abandon", "abandon", AbandonedCall, Empty),
     Method("CountHandles", "count_handles", Empty, HandleCount),
+    Method("Drain", "drain", Empty, Empty),
+    Method("Stacks", "stacks", StacksRequest, Stacks),
 )
 
 
@@ -62,6 +67,8 @@ class Control:
         endpoint.link = Link(hello, endpoint.transport, endpoint.errors, endpoint.shared)
         endpoint.shared.end_all()
         earlier.close()
+        if endpoint.notice.cancelled():
+            endpoint.notice = Scope()  # The process has outlived the host that gave the notice.
         if not config.on_start:
             self._start()
         specs = sorted((binding.spec for binding in self._plan.bindings), key=lambda spec: spec.service)
@@ -132,6 +139,14 @@ class Control:
 
     def count_handles(self, request: Empty, _: Context) -> HandleCount:
         return HandleCount(live=len(self._endpoint.shared))
+
+    def drain(self, request: Empty, _: Context) -> Empty:
+        self._endpoint.notice.cancel()
+        return request
+
+    def stacks(self, request: StacksRequest, _: Context) -> Stacks:
+        size = min(request.size, self._endpoint.transport.max_message // 2)
+        return Stacks(text=_stacks.describe().encode(errors="backslashreplace")[:size])
 
     def _status(self, error: Exception) -> bytes:
         """Returns the status of a failed read or write.

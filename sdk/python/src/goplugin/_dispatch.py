@@ -11,7 +11,7 @@ from goplugin import _loop
 from goplugin._contents import can_hold_handle
 from goplugin._context import Context
 from goplugin._endpoint import Endpoint
-from goplugin._errors import Code, StatusError
+from goplugin._errors import DRAINED, Code, StatusError
 from goplugin._handler import Handler, Inbox, Requests
 from goplugin._intercept import Call, Chain, Interceptor
 from goplugin._metadata import CALL_KEY, CHAIN_KEY, HANDLE_KEY, NESTED_KEY, Metadata
@@ -157,6 +157,7 @@ class Incoming:
                         yield self._hand_over(self._serialize(response))
                 finally:
                     self._drop_rest(responses)
+                self._raise_if_drained()
         except BaseException as error:
             self._fail(error)
         finally:
@@ -171,6 +172,7 @@ class Incoming:
                 async with contextlib.aclosing(responses):
                     async for response in responses:
                         yield self._hand_over(self._serialize(response))
+                self._raise_if_drained()
         except BaseException as error:
             self._fail(error)
         finally:
@@ -228,6 +230,12 @@ class Incoming:
             raise self._scope.error()
         self._unsent = ()
         return data
+
+    def _raise_if_drained(self) -> None:
+        """A stream that has watched for the notice may have stopped short, and must not seem whole."""
+        if self._context._heeds_notice and self._context.draining:
+            message = "ended early, because the process is being replaced or stopped"
+            raise StatusError(Code.UNAVAILABLE, message, sentinels=[DRAINED])
 
     def _drop_rest(self, responses: Iterable[object]) -> None:
         """Ends a stream. A list has been made in full, so the responses it has left are lost."""

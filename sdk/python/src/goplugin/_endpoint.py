@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 
 from goplugin._ledger import Ledger
 from goplugin._link import Link
+from goplugin._scope import Scope
 from goplugin._status import Errors
 from goplugin._table import Table
 from goplugin._transport import Transport
@@ -59,6 +60,8 @@ class Endpoint:
         # Each takes a Call, whose module imports this one.
         self.client_interceptors = client_interceptors
         self.gate = Gate()
+        # This is cancelled when handlers should finish.
+        self.notice = Scope()
         self.ledger = Ledger()
         self.shared = Table()
         # This changes when a host says Hello.

@@ -9,6 +9,7 @@ from google.protobuf.message import Message
 
 M = TypeVar("M", bound=Message)
 
+DRAINED = "goplugin.drained"
 INVALID_HANDLE = "goplugin.invalid_handle"
 
 

@@ -180,6 +180,11 @@ def _submit(function: Callable[[], T], scope: Scope) -> futures.Future[T]:
     return pool.submit(context.run, function)
 
 
+def tasks() -> set[asyncio.Task[object]]:
+    """Returns the tasks that have not finished. Any thread may call it."""
+    return set() if _loop is None else asyncio.all_tasks(_loop)
+
+
 def stop(timeout: float) -> None:
     """Cancels the tasks that are left, and gives their cleanup some time."""
 

@@ -195,6 +195,7 @@ class Server:
     def _stop(self, server: grpc.Server) -> None:
         """Lets calls finish, cancels those that do not, and runs the shutdown hooks."""
         self._finish_calls()
+        self._endpoint.notice.cancel()
         gate, began, left = self._endpoint.gate, time.monotonic(), self._time_to_exit()
         self._exit_by = began + left * 0.9
         drained = gate.drain(_STEP)
@@ -230,6 +231,7 @@ class Server:
             with contextlib.suppress(StatusError):
                 link.unary(HostCall(CONTROL + "Stopping", Empty(), self._dismissed, max(grace, _STEP)), Empty)
                 return
+        self._endpoint.notice.cancel()
         while not self._dismissed.cancelled() and time.monotonic() < deadline:
             if self._endpoint.gate.drain(min(deadline - time.monotonic(), _STEP)):
                 return

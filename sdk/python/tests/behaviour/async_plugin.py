@@ -18,6 +18,8 @@ async def take(step, context):
     match step.WhichOneof("action"):
         case "hang":
             await asyncio.Event().wait()
+        case "await_draining":
+            await asyncio.to_thread(context.wait_draining)
         case "meet":
             await v1.AsyncStageClient(context.host).meet(StringValue(value=step.meet))
         case "meet_stubbornly":

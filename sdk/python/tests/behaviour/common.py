@@ -45,6 +45,11 @@ def explode(message):
     raise ValueError(message)
 
 
+def spin():
+    while True:
+        pass
+
+
 def fail(failure):
     # The first sentinel that has a class is raised as a plugin's own code would raise it.
     native = next((name for name in failure.sentinels if name in SENTINELS), None)
@@ -111,6 +116,9 @@ def take(step, context):
             fail(step.fail)
         case "explode":
             explode(step.explode)
+        case "spin":
+            logging.info("spinning")
+            spin()
         case "describe":
             yield Result(call=describe(context))
         case "header":

@@ -17,6 +17,8 @@ def take(step, context):
         case "hang":
             context.wait_cancelled()
             context.raise_if_cancelled()
+        case "await_draining":
+            context.wait_draining()
         case "meet":
             v1.StageClient(context.host).meet(StringValue(value=step.meet))
         case "meet_stubbornly":

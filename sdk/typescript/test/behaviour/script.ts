@@ -71,6 +71,12 @@ async function* run(scripts: Scripts, context: Context): AsyncGenerator<Result> 
   }
 }
 
+function spin(): never {
+  for (;;) {
+    Math.random();
+  }
+}
+
 const data = (value: Uint8Array): Result => ({ value: { case: "data", value } });
 
 async function* take({ action }: Step, context: Context): AsyncGenerator<Result> {
@@ -93,6 +99,14 @@ async function* take({ action }: Step, context: Context): AsyncGenerator<Result>
       context.signal.throwIfAborted();
       await once(context.signal, "abort");
       throw context.signal.reason;
+    case "awaitDraining":
+      if (!context.draining.aborted) {
+        await once(context.draining, "abort", { signal: context.signal });
+      }
+      break;
+    case "spin":
+      console.info("spinning");
+      return spin();
     case "describe":
       yield describe(context);
       break;

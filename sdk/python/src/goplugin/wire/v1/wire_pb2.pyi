@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Hello(_message.Message):
-    __slots__ = ("name", "version", "services", "features", "handle_owner", "address", "lane_versions", "needs_start", "max_message_size", "exit_wait", "schemas", "shared_memory_versions", "max_header_size")
+    __slots__ = ("name", "version", "services", "features", "handle_owner", "address", "lane_versions", "needs_start", "max_message_size", "exit_wait", "schemas", "shared_memory_versions", "max_header_size", "stacks_address")
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SERVICES_FIELD_NUMBER: _ClassVar[int]
@@ -21,6 +21,7 @@ class Hello(_message.Message):
     SCHEMAS_FIELD_NUMBER: _ClassVar[int]
     SHARED_MEMORY_VERSIONS_FIELD_NUMBER: _ClassVar[int]
     MAX_HEADER_SIZE_FIELD_NUMBER: _ClassVar[int]
+    STACKS_ADDRESS_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: str
     services: _containers.RepeatedCompositeFieldContainer[Service]
@@ -34,7 +35,20 @@ class Hello(_message.Message):
     schemas: _containers.RepeatedCompositeFieldContainer[SchemaDigest]
     shared_memory_versions: _containers.RepeatedScalarFieldContainer[int]
     max_header_size: int
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., services: _Optional[_Iterable[_Union[Service, _Mapping]]] = ..., features: _Optional[_Iterable[str]] = ..., handle_owner: _Optional[int] = ..., address: _Optional[_Union[Address, _Mapping]] = ..., lane_versions: _Optional[_Iterable[int]] = ..., needs_start: _Optional[bool] = ..., max_message_size: _Optional[int] = ..., exit_wait: _Optional[int] = ..., schemas: _Optional[_Iterable[_Union[SchemaDigest, _Mapping]]] = ..., shared_memory_versions: _Optional[_Iterable[int]] = ..., max_header_size: _Optional[int] = ...) -> None: ...
+    stacks_address: Address
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., services: _Optional[_Iterable[_Union[Service, _Mapping]]] = ..., features: _Optional[_Iterable[str]] = ..., handle_owner: _Optional[int] = ..., address: _Optional[_Union[Address, _Mapping]] = ..., lane_versions: _Optional[_Iterable[int]] = ..., needs_start: _Optional[bool] = ..., max_message_size: _Optional[int] = ..., exit_wait: _Optional[int] = ..., schemas: _Optional[_Iterable[_Union[SchemaDigest, _Mapping]]] = ..., shared_memory_versions: _Optional[_Iterable[int]] = ..., max_header_size: _Optional[int] = ..., stacks_address: _Optional[_Union[Address, _Mapping]] = ...) -> None: ...
+
+class StacksRequest(_message.Message):
+    __slots__ = ("size",)
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    size: int
+    def __init__(self, size: _Optional[int] = ...) -> None: ...
+
+class Stacks(_message.Message):
+    __slots__ = ("text",)
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    text: bytes
+    def __init__(self, text: _Optional[bytes] = ...) -> None: ...
 
 class SchemaDigest(_message.Message):
     __slots__ = ("package", "sha256")

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file goplugin/wire/v1/wire.proto.
  */
 export const file_goplugin_wire_v1_wire: GenFile = /*@__PURE__*/
-  fileDesc("Chtnb3BsdWdpbi93aXJlL3YxL3dpcmUucHJvdG8SEGdvcGx1Z2luLndpcmUudjEi/AIKBUhlbGxvEgwKBG5hbWUYASABKAkSDwoHdmVyc2lvbhgCIAEoCRIrCghzZXJ2aWNlcxgDIAMoCzIZLmdvcGx1Z2luLndpcmUudjEuU2VydmljZRIQCghmZWF0dXJlcxgEIAMoCRIUCgxoYW5kbGVfb3duZXIYBSABKAYSKgoHYWRkcmVzcxgGIAEoCzIZLmdvcGx1Z2luLndpcmUudjEuQWRkcmVzcxIVCg1sYW5lX3ZlcnNpb25zGAcgAygNEhMKC25lZWRzX3N0YXJ0GAggASgIEhgKEG1heF9tZXNzYWdlX3NpemUYCSABKAQSEQoJZXhpdF93YWl0GAogASgDEi8KB3NjaGVtYXMYDSADKAsyHi5nb3BsdWdpbi53aXJlLnYxLlNjaGVtYURpZ2VzdBIeChZzaGFyZWRfbWVtb3J5X3ZlcnNpb25zGA4gAygNEhcKD21heF9oZWFkZXJfc2l6ZRgQIAEoDUoECAsQDEoECAwQDUoECA8QECIvCgxTY2hlbWFEaWdlc3QSDwoHcGFja2FnZRgBIAEoCRIOCgZzaGEyNTYYAiABKAwiPgoNU2NoZW1hUmVxdWVzdBIPCgdwYWNrYWdlGAEgASgJEg4KBm9mZnNldBgCIAEoDRIMCgRzaXplGAMgASgNIhoKClNjaGVtYVBhcnQSDAoEZGF0YRgBIAEoDCKbAQoGU2NoZW1hEjEKCHNlcnZpY2VzGAEgAygLMh8uZ29wbHVnaW4ud2lyZS52MS5TZXJ2aWNlU2NoZW1hEjEKCG1lc3NhZ2VzGAIgAygLMh8uZ29wbHVnaW4ud2lyZS52MS5NZXNzYWdlU2NoZW1hEisKBWVudW1zGAMgAygLMhwuZ29wbHVnaW4ud2lyZS52MS5FbnVtU2NoZW1hIk4KDVNlcnZpY2VTY2hlbWESDAoEbmFtZRgBIAEoCRIvCgdtZXRob2RzGAIgAygLMh4uZ29wbHVnaW4ud2lyZS52MS5NZXRob2RTY2hlbWEicwoMTWV0aG9kU2NoZW1hEgwKBG5hbWUYASABKAkSDwoHcmVxdWVzdBgCIAEoCRIQCghyZXNwb25zZRgDIAEoCRIYChBjbGllbnRfc3RyZWFtaW5nGAQgASgIEhgKEHNlcnZlcl9zdHJlYW1pbmcYBSABKAgiTAoNTWVzc2FnZVNjaGVtYRIMCgRuYW1lGAEgASgJEi0KBmZpZWxkcxgCIAMoCzIdLmdvcGx1Z2luLndpcmUudjEuRmllbGRTY2hlbWEifwoLRmllbGRTY2hlbWESDAoEbmFtZRgBIAEoCRIOCgZudW1iZXIYAiABKAUSDAoEdHlwZRgDIAEoBRIRCgl0eXBlX25hbWUYBCABKAkSEAoIcmVwZWF0ZWQYBSABKAgSEAoIcmVxdWlyZWQYBiABKAgSDQoFb25lb2YYByABKAkiTQoKRW51bVNjaGVtYRIMCgRuYW1lGAEgASgJEjEKBnZhbHVlcxgCIAMoCzIhLmdvcGx1Z2luLndpcmUudjEuRW51bVZhbHVlU2NoZW1hIi8KD0VudW1WYWx1ZVNjaGVtYRIMCgRuYW1lGAEgASgJEg4KBm51bWJlchgCIAEoBSIoCgdTZXJ2aWNlEgwKBG5hbWUYASABKAkSDwoHbWV0aG9kcxgCIAMoCSIrCgdBZGRyZXNzEg8KB25ldHdvcmsYASABKAkSDwoHYWRkcmVzcxgCIAEoCSJoCgtFcnJvckRldGFpbBIRCglzZW50aW5lbHMYASADKAkSJgoFcGFuaWMYAiABKAsyFy5nb3BsdWdpbi53aXJlLnYxLlBhbmljEhgKEHNjaGVtYV9jb25mbGljdHMYBCADKAlKBAgDEAQiJQoFUGFuaWMSDQoFdmFsdWUYASABKAkSDQoFc3RhY2sYAiABKAkiPwoNQWJhbmRvbmVkQ2FsbBIMCgRjYWxsGAEgASgEEhAKCHJlY2VpdmVkGAIgASgEEg4KBnVuc2VlbhgDIAMoBCIbCgtIYW5kbGVDb3VudBIMCgRsaXZlGAEgASgEIjcKDUhhbmRsZVJlcXVlc3QSCgoCaWQYASABKAQSDAoEc2l6ZRgCIAEoDRIMCgRkYXRhGAMgASgMIkwKDkhhbmRsZVJlc3BvbnNlEgwKBGRhdGEYASABKAwSDwoHd3JpdHRlbhgCIAEoDRILCgNlb2YYAyABKAgSDgoGc3RhdHVzGAQgASgMImgKCUxhbmVPZmZlchIqCgdhZGRyZXNzGAEgASgLMhkuZ29wbHVnaW4ud2lyZS52MS5BZGRyZXNzEhgKEG1heF9tZXNzYWdlX3NpemUYAiABKAQSFQoNbWF4X2hlYWRfc2l6ZRgDIAEoDSIjCgdMYW5lUmVmEgoKAmlkGAEgASgEEgwKBGNhbGwYAiABKAQiawoITGFuZUNhbGwSDgoGbWV0aG9kGAEgASgJEg8KB3RpbWVvdXQYAiABKAMSLAoIbWV0YWRhdGEYAyADKAsyGi5nb3BsdWdpbi53aXJlLnYxLk1ldGFkYXRhEhAKCGRlYWRsaW5lGAQgASgDInsKCkxhbmVSZXN1bHQSDgoGc3RhdHVzGAEgASgMEioKBmhlYWRlchgIIAMoCzIaLmdvcGx1Z2luLndpcmUudjEuTWV0YWRhdGESKwoHdHJhaWxlchgJIAMoCzIaLmdvcGx1Z2luLndpcmUudjEuTWV0YWRhdGFKBAgCEAgiJwoITWV0YWRhdGESCwoDa2V5GAEgASgJEg4KBnZhbHVlcxgCIAMoDCIqCglTdGRpb0RhdGESDwoHY2hhbm5lbBgBIAEoBRIMCgRkYXRhGAIgASgMIh8KDFB1bHVtaUF0dGFjaBIPCgdhZGRyZXNzGAEgASgJIkMKC0Jyb2tlck9mZmVyEhIKCnNlcnZpY2VfaWQYASABKA0SDwoHbmV0d29yaxgCIAEoCRIPCgdhZGRyZXNzGAMgASgJQjlaN2dpdGh1Yi5jb20vc2VlZC1iMmMyMjgyMy9nb3BsdWdpbi9pbnRlcm5hbC9ydW50aW1lL3dpcmViBnByb3RvMw");
+  fileDesc("Chtnb3BsdWdpbi93aXJlL3YxL3dpcmUucHJvdG8SEGdvcGx1Z2luLndpcmUudjEirwMKBUhlbGxvEgwKBG5hbWUYASABKAkSDwoHdmVyc2lvbhgCIAEoCRIrCghzZXJ2aWNlcxgDIAMoCzIZLmdvcGx1Z2luLndpcmUudjEuU2VydmljZRIQCghmZWF0dXJlcxgEIAMoCRIUCgxoYW5kbGVfb3duZXIYBSABKAYSKgoHYWRkcmVzcxgGIAEoCzIZLmdvcGx1Z2luLndpcmUudjEuQWRkcmVzcxIVCg1sYW5lX3ZlcnNpb25zGAcgAygNEhMKC25lZWRzX3N0YXJ0GAggASgIEhgKEG1heF9tZXNzYWdlX3NpemUYCSABKAQSEQoJZXhpdF93YWl0GAogASgDEi8KB3NjaGVtYXMYDSADKAsyHi5nb3BsdWdpbi53aXJlLnYxLlNjaGVtYURpZ2VzdBIeChZzaGFyZWRfbWVtb3J5X3ZlcnNpb25zGA4gAygNEhcKD21heF9oZWFkZXJfc2l6ZRgQIAEoDRIxCg5zdGFja3NfYWRkcmVzcxgRIAEoCzIZLmdvcGx1Z2luLndpcmUudjEuQWRkcmVzc0oECAsQDEoECAwQDUoECA8QECIdCg1TdGFja3NSZXF1ZXN0EgwKBHNpemUYASABKA0iFgoGU3RhY2tzEgwKBHRleHQYASABKAwiLwoMU2NoZW1hRGlnZXN0Eg8KB3BhY2thZ2UYASABKAkSDgoGc2hhMjU2GAIgASgMIj4KDVNjaGVtYVJlcXVlc3QSDwoHcGFja2FnZRgBIAEoCRIOCgZvZmZzZXQYAiABKA0SDAoEc2l6ZRgDIAEoDSIaCgpTY2hlbWFQYXJ0EgwKBGRhdGEYASABKAwimwEKBlNjaGVtYRIxCghzZXJ2aWNlcxgBIAMoCzIfLmdvcGx1Z2luLndpcmUudjEuU2VydmljZVNjaGVtYRIxCghtZXNzYWdlcxgCIAMoCzIfLmdvcGx1Z2luLndpcmUudjEuTWVzc2FnZVNjaGVtYRIrCgVlbnVtcxgDIAMoCzIcLmdvcGx1Z2luLndpcmUudjEuRW51bVNjaGVtYSJOCg1TZXJ2aWNlU2NoZW1hEgwKBG5hbWUYASABKAkSLwoHbWV0aG9kcxgCIAMoCzIeLmdvcGx1Z2luLndpcmUudjEuTWV0aG9kU2NoZW1hInMKDE1ldGhvZFNjaGVtYRIMCgRuYW1lGAEgASgJEg8KB3JlcXVlc3QYAiABKAkSEAoIcmVzcG9uc2UYAyABKAkSGAoQY2xpZW50X3N0cmVhbWluZxgEIAEoCBIYChBzZXJ2ZXJfc3RyZWFtaW5nGAUgASgIIkwKDU1lc3NhZ2VTY2hlbWESDAoEbmFtZRgBIAEoCRItCgZmaWVsZHMYAiADKAsyHS5nb3BsdWdpbi53aXJlLnYxLkZpZWxkU2NoZW1hIn8KC0ZpZWxkU2NoZW1hEgwKBG5hbWUYASABKAkSDgoGbnVtYmVyGAIgASgFEgwKBHR5cGUYAyABKAUSEQoJdHlwZV9uYW1lGAQgASgJEhAKCHJlcGVhdGVkGAUgASgIEhAKCHJlcXVpcmVkGAYgASgIEg0KBW9uZW9mGAcgASgJIk0KCkVudW1TY2hlbWESDAoEbmFtZRgBIAEoCRIxCgZ2YWx1ZXMYAiADKAsyIS5nb3BsdWdpbi53aXJlLnYxLkVudW1WYWx1ZVNjaGVtYSIvCg9FbnVtVmFsdWVTY2hlbWESDAoEbmFtZRgBIAEoCRIOCgZudW1iZXIYAiABKAUiKAoHU2VydmljZRIMCgRuYW1lGAEgASgJEg8KB21ldGhvZHMYAiADKAkiKwoHQWRkcmVzcxIPCgduZXR3b3JrGAEgASgJEg8KB2FkZHJlc3MYAiABKAkiaAoLRXJyb3JEZXRhaWwSEQoJc2VudGluZWxzGAEgAygJEiYKBXBhbmljGAIgASgLMhcuZ29wbHVnaW4ud2lyZS52MS5QYW5pYxIYChBzY2hlbWFfY29uZmxpY3RzGAQgAygJSgQIAxAEIiUKBVBhbmljEg0KBXZhbHVlGAEgASgJEg0KBXN0YWNrGAIgASgJIj8KDUFiYW5kb25lZENhbGwSDAoEY2FsbBgBIAEoBBIQCghyZWNlaXZlZBgCIAEoBBIOCgZ1bnNlZW4YAyADKAQiGwoLSGFuZGxlQ291bnQSDAoEbGl2ZRgBIAEoBCI3Cg1IYW5kbGVSZXF1ZXN0EgoKAmlkGAEgASgEEgwKBHNpemUYAiABKA0SDAoEZGF0YRgDIAEoDCJMCg5IYW5kbGVSZXNwb25zZRIMCgRkYXRhGAEgASgMEg8KB3dyaXR0ZW4YAiABKA0SCwoDZW9mGAMgASgIEg4KBnN0YXR1cxgEIAEoDCJoCglMYW5lT2ZmZXISKgoHYWRkcmVzcxgBIAEoCzIZLmdvcGx1Z2luLndpcmUudjEuQWRkcmVzcxIYChBtYXhfbWVzc2FnZV9zaXplGAIgASgEEhUKDW1heF9oZWFkX3NpemUYAyABKA0iIwoHTGFuZVJlZhIKCgJpZBgBIAEoBBIMCgRjYWxsGAIgASgEImsKCExhbmVDYWxsEg4KBm1ldGhvZBgBIAEoCRIPCgd0aW1lb3V0GAIgASgDEiwKCG1ldGFkYXRhGAMgAygLMhouZ29wbHVnaW4ud2lyZS52MS5NZXRhZGF0YRIQCghkZWFkbGluZRgEIAEoAyJ7CgpMYW5lUmVzdWx0Eg4KBnN0YXR1cxgBIAEoDBIqCgZoZWFkZXIYCCADKAsyGi5nb3BsdWdpbi53aXJlLnYxLk1ldGFkYXRhEisKB3RyYWlsZXIYCSADKAsyGi5nb3BsdWdpbi53aXJlLnYxLk1ldGFkYXRhSgQIAhAIIicKCE1ldGFkYXRhEgsKA2tleRgBIAEoCRIOCgZ2YWx1ZXMYAiADKAwiKgoJU3RkaW9EYXRhEg8KB2NoYW5uZWwYASABKAUSDAoEZGF0YRgCIAEoDCIfCgxQdWx1bWlBdHRhY2gSDwoHYWRkcmVzcxgBIAEoCSJDCgtCcm9rZXJPZmZlchISCgpzZXJ2aWNlX2lkGAEgASgNEg8KB25ldHdvcmsYAiABKAkSDwoHYWRkcmVzcxgDIAEoCUI5WjdnaXRodWIuY29tL3NlZWQtYjJjMjI4MjMvZ29wbHVnaW4vaW50ZXJuYWwvcnVudGltZS93aXJlYgZwcm90bzM");
 
 /**
  * Hello is what each side says about itself in the first round trip.
@@ -105,6 +105,14 @@ export type Hello = Message<"goplugin.wire.v1.Hello"> & {
    * @generated from field: uint32 max_header_size = 16;
    */
   maxHeaderSize: number;
+
+  /**
+   * From a plugin that cannot answer Stacks while a handler is busy: a listener, under the same TLS,
+   * that writes the text of Stacks to each connection and closes it. It may open soon after Hello.
+   *
+   * @generated from field: goplugin.wire.v1.Address stacks_address = 17;
+   */
+  stacksAddress?: Address | undefined;
 };
 
 /**
@@ -113,6 +121,48 @@ export type Hello = Message<"goplugin.wire.v1.Hello"> & {
  */
 export const HelloSchema: GenMessage<Hello> = /*@__PURE__*/
   messageDesc(file_goplugin_wire_v1_wire, 0);
+
+/**
+ * StacksRequest asks a plugin what it is doing.
+ *
+ * @generated from message goplugin.wire.v1.StacksRequest
+ */
+export type StacksRequest = Message<"goplugin.wire.v1.StacksRequest"> & {
+  /**
+   * The most bytes of text to return.
+   *
+   * @generated from field: uint32 size = 1;
+   */
+  size: number;
+};
+
+/**
+ * Describes the message goplugin.wire.v1.StacksRequest.
+ * Use `create(StacksRequestSchema)` to create a new message.
+ */
+export const StacksRequestSchema: GenMessage<StacksRequest> = /*@__PURE__*/
+  messageDesc(file_goplugin_wire_v1_wire, 1);
+
+/**
+ * Stacks says where each thread or task of a plugin is.
+ *
+ * @generated from message goplugin.wire.v1.Stacks
+ */
+export type Stacks = Message<"goplugin.wire.v1.Stacks"> & {
+  /**
+   * UTF-8 for a person to read, which may be cut short within a character.
+   *
+   * @generated from field: bytes text = 1;
+   */
+  text: Uint8Array;
+};
+
+/**
+ * Describes the message goplugin.wire.v1.Stacks.
+ * Use `create(StacksSchema)` to create a new message.
+ */
+export const StacksSchema: GenMessage<Stacks> = /*@__PURE__*/
+  messageDesc(file_goplugin_wire_v1_wire, 2);
 
 /**
  * SchemaDigest identifies the Schema of one protobuf package.
@@ -138,7 +188,7 @@ export type SchemaDigest = Message<"goplugin.wire.v1.SchemaDigest"> & {
  * Use `create(SchemaDigestSchema)` to create a new message.
  */
 export const SchemaDigestSchema: GenMessage<SchemaDigest> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 1);
+  messageDesc(file_goplugin_wire_v1_wire, 3);
 
 /**
  * SchemaRequest asks for a part of a serialized Schema, which may be larger than one message can be.
@@ -169,7 +219,7 @@ export type SchemaRequest = Message<"goplugin.wire.v1.SchemaRequest"> & {
  * Use `create(SchemaRequestSchema)` to create a new message.
  */
 export const SchemaRequestSchema: GenMessage<SchemaRequest> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 2);
+  messageDesc(file_goplugin_wire_v1_wire, 4);
 
 /**
  * SchemaPart has fewer bytes than were asked for only at the end of the Schema.
@@ -188,7 +238,7 @@ export type SchemaPart = Message<"goplugin.wire.v1.SchemaPart"> & {
  * Use `create(SchemaPartSchema)` to create a new message.
  */
 export const SchemaPartSchema: GenMessage<SchemaPart> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 3);
+  messageDesc(file_goplugin_wire_v1_wire, 5);
 
 /**
  * Schema is what decides the wire format of one package's services. Each list is
@@ -220,7 +270,7 @@ export type Schema = Message<"goplugin.wire.v1.Schema"> & {
  * Use `create(SchemaSchema)` to create a new message.
  */
 export const SchemaSchema: GenMessage<Schema> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 4);
+  messageDesc(file_goplugin_wire_v1_wire, 6);
 
 /**
  * ServiceSchema is a service, by its full name.
@@ -244,7 +294,7 @@ export type ServiceSchema = Message<"goplugin.wire.v1.ServiceSchema"> & {
  * Use `create(ServiceSchemaSchema)` to create a new message.
  */
 export const ServiceSchemaSchema: GenMessage<ServiceSchema> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 5);
+  messageDesc(file_goplugin_wire_v1_wire, 7);
 
 /**
  * MethodSchema is an RPC, with the full names of its messages.
@@ -283,7 +333,7 @@ export type MethodSchema = Message<"goplugin.wire.v1.MethodSchema"> & {
  * Use `create(MethodSchemaSchema)` to create a new message.
  */
 export const MethodSchemaSchema: GenMessage<MethodSchema> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 6);
+  messageDesc(file_goplugin_wire_v1_wire, 8);
 
 /**
  * MessageSchema is a message, by its full name. A map's entry is a message too.
@@ -307,7 +357,7 @@ export type MessageSchema = Message<"goplugin.wire.v1.MessageSchema"> & {
  * Use `create(MessageSchemaSchema)` to create a new message.
  */
 export const MessageSchemaSchema: GenMessage<MessageSchema> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 7);
+  messageDesc(file_goplugin_wire_v1_wire, 9);
 
 /**
  * FieldSchema is a field other than an extension.
@@ -362,7 +412,7 @@ export type FieldSchema = Message<"goplugin.wire.v1.FieldSchema"> & {
  * Use `create(FieldSchemaSchema)` to create a new message.
  */
 export const FieldSchemaSchema: GenMessage<FieldSchema> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 8);
+  messageDesc(file_goplugin_wire_v1_wire, 10);
 
 /**
  * EnumSchema is an enum, by its full name.
@@ -386,7 +436,7 @@ export type EnumSchema = Message<"goplugin.wire.v1.EnumSchema"> & {
  * Use `create(EnumSchemaSchema)` to create a new message.
  */
 export const EnumSchemaSchema: GenMessage<EnumSchema> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 9);
+  messageDesc(file_goplugin_wire_v1_wire, 11);
 
 /**
  * EnumValueSchema is one value of an enum.
@@ -410,7 +460,7 @@ export type EnumValueSchema = Message<"goplugin.wire.v1.EnumValueSchema"> & {
  * Use `create(EnumValueSchemaSchema)` to create a new message.
  */
 export const EnumValueSchemaSchema: GenMessage<EnumValueSchema> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 10);
+  messageDesc(file_goplugin_wire_v1_wire, 12);
 
 /**
  * Service is a service with the methods that its server was built with.
@@ -434,7 +484,7 @@ export type Service = Message<"goplugin.wire.v1.Service"> & {
  * Use `create(ServiceSchema$)` to create a new message.
  */
 export const ServiceSchema$: GenMessage<Service> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 11);
+  messageDesc(file_goplugin_wire_v1_wire, 13);
 
 /**
  * Address is a local socket.
@@ -458,7 +508,7 @@ export type Address = Message<"goplugin.wire.v1.Address"> & {
  * Use `create(AddressSchema)` to create a new message.
  */
 export const AddressSchema: GenMessage<Address> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 12);
+  messageDesc(file_goplugin_wire_v1_wire, 14);
 
 /**
  * ErrorDetail is a status detail that carries what a gRPC status cannot.
@@ -493,7 +543,7 @@ export type ErrorDetail = Message<"goplugin.wire.v1.ErrorDetail"> & {
  * Use `create(ErrorDetailSchema)` to create a new message.
  */
 export const ErrorDetailSchema: GenMessage<ErrorDetail> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 13);
+  messageDesc(file_goplugin_wire_v1_wire, 15);
 
 /**
  * Panic is a recovered panic.
@@ -517,7 +567,7 @@ export type Panic = Message<"goplugin.wire.v1.Panic"> & {
  * Use `create(PanicSchema)` to create a new message.
  */
 export const PanicSchema: GenMessage<Panic> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 14);
+  messageDesc(file_goplugin_wire_v1_wire, 16);
 
 /**
  * AbandonedCall is about a call that its caller has given up. The reply comes when the handler has returned.
@@ -553,7 +603,7 @@ export type AbandonedCall = Message<"goplugin.wire.v1.AbandonedCall"> & {
  * Use `create(AbandonedCallSchema)` to create a new message.
  */
 export const AbandonedCallSchema: GenMessage<AbandonedCall> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 15);
+  messageDesc(file_goplugin_wire_v1_wire, 17);
 
 /**
  * HandleCount says whether stopping a plugin would end a handle.
@@ -574,7 +624,7 @@ export type HandleCount = Message<"goplugin.wire.v1.HandleCount"> & {
  * Use `create(HandleCountSchema)` to create a new message.
  */
 export const HandleCountSchema: GenMessage<HandleCount> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 16);
+  messageDesc(file_goplugin_wire_v1_wire, 18);
 
 /**
  * HandleRequest reads from, writes to or closes a handle.
@@ -607,7 +657,7 @@ export type HandleRequest = Message<"goplugin.wire.v1.HandleRequest"> & {
  * Use `create(HandleRequestSchema)` to create a new message.
  */
 export const HandleRequestSchema: GenMessage<HandleRequest> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 17);
+  messageDesc(file_goplugin_wire_v1_wire, 19);
 
 /**
  * HandleResponse is the result of one Read or Write, which can both move bytes and fail.
@@ -643,7 +693,7 @@ export type HandleResponse = Message<"goplugin.wire.v1.HandleResponse"> & {
  * Use `create(HandleResponseSchema)` to create a new message.
  */
 export const HandleResponseSchema: GenMessage<HandleResponse> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 18);
+  messageDesc(file_goplugin_wire_v1_wire, 20);
 
 /**
  * LaneOffer says where lanes connect, and under which limits.
@@ -674,7 +724,7 @@ export type LaneOffer = Message<"goplugin.wire.v1.LaneOffer"> & {
  * Use `create(LaneOfferSchema)` to create a new message.
  */
 export const LaneOfferSchema: GenMessage<LaneOffer> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 19);
+  messageDesc(file_goplugin_wire_v1_wire, 21);
 
 /**
  * LaneRef tells the other side of a lane to stop. From the caller, it cancels the lane's call. From
@@ -701,7 +751,7 @@ export type LaneRef = Message<"goplugin.wire.v1.LaneRef"> & {
  * Use `create(LaneRefSchema)` to create a new message.
  */
 export const LaneRefSchema: GenMessage<LaneRef> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 20);
+  messageDesc(file_goplugin_wire_v1_wire, 22);
 
 /**
  * LaneCall is the head of a call's first frame.
@@ -740,7 +790,7 @@ export type LaneCall = Message<"goplugin.wire.v1.LaneCall"> & {
  * Use `create(LaneCallSchema)` to create a new message.
  */
 export const LaneCallSchema: GenMessage<LaneCall> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 21);
+  messageDesc(file_goplugin_wire_v1_wire, 23);
 
 /**
  * LaneResult is the head of a frame from the side that answers.
@@ -775,7 +825,7 @@ export type LaneResult = Message<"goplugin.wire.v1.LaneResult"> & {
  * Use `create(LaneResultSchema)` to create a new message.
  */
 export const LaneResultSchema: GenMessage<LaneResult> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 22);
+  messageDesc(file_goplugin_wire_v1_wire, 24);
 
 /**
  * Metadata is one gRPC metadata key.
@@ -799,7 +849,7 @@ export type Metadata = Message<"goplugin.wire.v1.Metadata"> & {
  * Use `create(MetadataSchema)` to create a new message.
  */
 export const MetadataSchema: GenMessage<Metadata> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 23);
+  messageDesc(file_goplugin_wire_v1_wire, 25);
 
 /**
  * StdioData has the layout of hashicorp/go-plugin's plugin.StdioData.
@@ -825,7 +875,7 @@ export type StdioData = Message<"goplugin.wire.v1.StdioData"> & {
  * Use `create(StdioDataSchema)` to create a new message.
  */
 export const StdioDataSchema: GenMessage<StdioData> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 24);
+  messageDesc(file_goplugin_wire_v1_wire, 26);
 
 /**
  * PulumiAttach has the layout of Pulumi's pulumirpc.PluginAttach.
@@ -844,7 +894,7 @@ export type PulumiAttach = Message<"goplugin.wire.v1.PulumiAttach"> & {
  * Use `create(PulumiAttachSchema)` to create a new message.
  */
 export const PulumiAttachSchema: GenMessage<PulumiAttach> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 25);
+  messageDesc(file_goplugin_wire_v1_wire, 27);
 
 /**
  * BrokerOffer has the layout of hashicorp/go-plugin's plugin.ConnInfo.
@@ -873,5 +923,5 @@ export type BrokerOffer = Message<"goplugin.wire.v1.BrokerOffer"> & {
  * Use `create(BrokerOfferSchema)` to create a new message.
  */
 export const BrokerOfferSchema: GenMessage<BrokerOffer> = /*@__PURE__*/
-  messageDesc(file_goplugin_wire_v1_wire, 26);
+  messageDesc(file_goplugin_wire_v1_wire, 28);
 

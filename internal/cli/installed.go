@@ -1,0 +1,112 @@
+package cli
+
+import (
+	"encoding/json"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/goplugin/goplugin/discovery"
+	"github.com/goplugin/goplugin/internal/cli/probe"
+	"github.com/goplugin/goplugin/internal/grant"
+	"github.com/goplugin/goplugin/internal/lockfile"
+	"github.com/goplugin/goplugin/internal/manifest"
+)
+
+// installedFlags make a command's BINARY the name of an installed plugin.
+type installedFlags struct {
+	dir, prefix, lockFile, config string
+}
+
+func (f *installedFlags) register(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&f.dir, "dir", "",
+		"take BINARY as the name of a plugin that is installed in this `directory`, and confine it as a host would")
+	flags.StringVar(&f.prefix, "prefix", "", "with --dir, the `text` that starts each plugin's file name")
+	flags.StringVar(&f.lockFile, "file", "goplugin.lock", "with --dir, the lock file's `path`")
+	flags.StringVar(&f.config, "config", "", "with --dir, the configuration that fills the plugin's needs, as `JSON` or @FILE")
+	cmd.MarkFlagsRequiredTogether("dir", "prefix")
+	cobra.CheckErr(cmd.MarkFlagDirname("dir"))
+}
+
+// resolve gives a target the file, the variables and the sandbox of the plugin that it names.
+func (f *installedFlags) resolve(target *probe.Target) error {
+	if f.dir == "" && f.config != "" {
+		return usageError("--config fills the needs of an installed plugin; give --dir and --prefix too")
+	} else if f.dir == "" {
+		return checkUnambiguous(target.Path)
+	}
+	config, err := f.readConfig()
+	if err != nil {
+		return usageError("--config: %w", err)
+	}
+	installed, err := f.find(target)
+	if err != nil {
+		return exitError{exitNoStart, err}
+	}
+	target.Path = installed.Program
+	granted, m, err := installed.Grants()
+	if err != nil {
+		return exitError{exitNoStart, err}
+	}
+	if config != nil {
+		if err := m.Validate(config); err != nil {
+			return usageError("--config: %w", err)
+		}
+	}
+	if granted == nil {
+		return nil
+	}
+	return confineTo(target, *granted, config)
+}
+
+func confineTo(target *probe.Target, granted manifest.Needs, config json.RawMessage) error {
+	if left := granted.Beyond(granted.Fixed()); config == nil && len(left) > 0 {
+		target.Logger.Warn("without --config, the plugin runs without some of its needs", "needs", strings.Join(left, ", "))
+		granted = granted.Fixed()
+	}
+	policy, err := grant.Policy(target.Path, granted, config)
+	if err != nil {
+		return usageError("--config: %w", err)
+	}
+	target.Sandbox, target.Env = &policy, slices.Concat(grant.Env(granted), target.Env)
+	return nil
+}
+
+func (f *installedFlags) find(target *probe.Target) (grant.Package, error) {
+	lock, err := discovery.ReadLock(f.lockFile)
+	if err != nil {
+		return grant.Package{}, err
+	}
+	finder := discovery.Finder{Prefix: f.prefix, Dirs: []string{f.dir}, Lock: lock, Logger: target.Logger}
+	found, err := finder.Find(target.Path, "")
+	if err != nil {
+		return grant.Package{}, err
+	}
+	// The public form of a lock does not show its approvals.
+	file, err := lockfile.Read(f.lockFile)
+	if err != nil {
+		return grant.Package{}, err
+	}
+	names := file.Names()
+	index := slices.IndexFunc(names, func(name string) bool { return strings.EqualFold(name, found.Name) })
+	if index < 0 {
+		return grant.Package{}, errors.New("the lock file has just changed; try again")
+	}
+	locked, _ := file.Get(names[index])
+	return grant.Package{Program: found.Path, HasDir: strings.Contains(found.Name, "/"), Approved: locked.Approved}, nil
+}
+
+func (f *installedFlags) readConfig() (json.RawMessage, error) {
+	if f.config == "" {
+		return nil, nil
+	}
+	values, err := readArgument(f.config)
+	if err != nil || len(values) != 1 {
+		// The cause could quote a secret.
+		return nil, errors.New("want one JSON value, or @ and the path of a file that has one")
+	}
+	return values[0].text, nil
+}
