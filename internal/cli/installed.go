@@ -3,6 +3,8 @@ package cli
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
+	"io/fs"
 	"slices"
 	"strings"
 
@@ -18,6 +20,10 @@ import (
 // installedFlags make a command's BINARY the name of an installed plugin.
 type installedFlags struct {
 	dir, prefix, lockFile, config string
+	given                         func(flag string) bool
+	// found is the plugin that was named. Any later target is an older release of it, as the file
+	// that check's --against names, and gets the same grants.
+	found *grant.Package
 }
 
 func (f *installedFlags) register(cmd *cobra.Command) {
@@ -26,15 +32,17 @@ func (f *installedFlags) register(cmd *cobra.Command) {
 		"take BINARY as the name of a plugin that is installed in this `directory`, and confine it as a host would")
 	flags.StringVar(&f.prefix, "prefix", "", "with --dir, the `text` that starts each plugin's file name")
 	flags.StringVar(&f.lockFile, "file", "goplugin.lock", "with --dir, the lock file's `path`")
-	flags.StringVar(&f.config, "config", "", "with --dir, the configuration that fills the plugin's needs, as `JSON` or @FILE")
+	flags.StringVar(&f.config, "config", "",
+		"with --dir, the configuration that fills the plugin's needs, as `JSON` or @FILE")
 	cmd.MarkFlagsRequiredTogether("dir", "prefix")
+	f.given = flags.Changed
 	cobra.CheckErr(cmd.MarkFlagDirname("dir"))
 }
 
 // resolve gives a target the file, the variables and the sandbox of the plugin that it names.
 func (f *installedFlags) resolve(target *probe.Target) error {
-	if f.dir == "" && f.config != "" {
-		return usageError("--config fills the needs of an installed plugin; give --dir and --prefix too")
+	if f.dir == "" && (f.given("config") || f.given("file")) {
+		return usageError("--config and --file are for an installed plugin; give --dir and --prefix too")
 	} else if f.dir == "" {
 		return checkUnambiguous(target.Path)
 	}
@@ -42,12 +50,13 @@ func (f *installedFlags) resolve(target *probe.Target) error {
 	if err != nil {
 		return usageError("--config: %w", err)
 	}
-	installed, err := f.find(target)
-	if err != nil {
-		return exitError{exitNoStart, err}
+	if f.found == nil {
+		if f.found, err = f.find(target); err != nil {
+			return exitError{exitNoStart, err}
+		}
+		target.Path = f.found.Program
 	}
-	target.Path = installed.Program
-	granted, m, err := installed.Grants()
+	granted, m, err := f.found.Grants()
 	if err != nil {
 		return exitError{exitNoStart, err}
 	}
@@ -75,28 +84,30 @@ func confineTo(target *probe.Target, granted manifest.Needs, config json.RawMess
 	return nil
 }
 
-func (f *installedFlags) find(target *probe.Target) (grant.Package, error) {
-	lock, err := discovery.ReadLock(f.lockFile)
+func (f *installedFlags) find(target *probe.Target) (*grant.Package, error) {
+	// The public form of a lock does not show its approvals, so both come from one reading.
+	file, err := lockfile.Read(f.lockFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%w; name the lock that has the plugin's approvals with --file", err)
+	} else if err != nil {
+		return nil, err
+	}
+	lock, err := discovery.ParseLock(f.lockFile, file.Format())
 	if err != nil {
-		return grant.Package{}, err
+		return nil, err
 	}
 	finder := discovery.Finder{Prefix: f.prefix, Dirs: []string{f.dir}, Lock: lock, Logger: target.Logger}
 	found, err := finder.Find(target.Path, "")
 	if err != nil {
-		return grant.Package{}, err
+		return nil, err
 	}
-	// The public form of a lock does not show its approvals.
-	file, err := lockfile.Read(f.lockFile)
-	if err != nil {
-		return grant.Package{}, err
+	installed := &grant.Package{Program: found.Path, HasDir: strings.Contains(found.Name, "/")}
+	for _, name := range file.Names() {
+		if locked, _ := file.Get(name); strings.EqualFold(name, found.Name) {
+			installed.Approved = locked.Approved
+		}
 	}
-	names := file.Names()
-	index := slices.IndexFunc(names, func(name string) bool { return strings.EqualFold(name, found.Name) })
-	if index < 0 {
-		return grant.Package{}, errors.New("the lock file has just changed; try again")
-	}
-	locked, _ := file.Get(names[index])
-	return grant.Package{Program: found.Path, HasDir: strings.Contains(found.Name, "/"), Approved: locked.Approved}, nil
+	return installed, nil
 }
 
 func (f *installedFlags) readConfig() (json.RawMessage, error) {

@@ -27,7 +27,7 @@ func publishScript(t *testing.T, name, version, flags string) result {
 	if err := os.WriteFile(source+"/acme-"+name, []byte("#!/bin/sh\necho "+version+"\n"), 0o755); err != nil {
 		t.Fatal(err)
 	}
-	return run(t, "", append(strings.Fields("publish --no-trial --to site --prefix acme- "+flags), "example.com/acme/"+name+"@"+version, source)...)
+	return run(t, "", append(strings.Fields("publish --to site --prefix acme- "+flags), "example.com/acme/"+name+"@"+version, source)...)
 }
 
 // writeKey writes release.secret, whose passphrase is "release", and release.public. It returns the fingerprint.

@@ -99,6 +99,10 @@ func Identify(ctx context.Context, t Target) (*Plugin, error) {
 			return nil, fmt.Errorf("%s does not describe itself as a goplugin plugin: %w\n%s", t.Path, why, advice)
 		}
 	}
+	return t.asForeign(protocol)
+}
+
+func (t Target) asForeign(protocol goplugin.Protocol) (*Plugin, error) {
 	family, err := newFamily(protocol)
 	if err != nil {
 		return nil, err
@@ -121,31 +125,8 @@ func Identify(ctx context.Context, t Target) (*Plugin, error) {
 	return &Plugin{Target: t, Families: []Family{family}}, nil
 }
 
-// ErrForeign means that a program is a plugin, but was not built with goplugin.
-var ErrForeign = errors.New("it is another kind of plugin")
-
 // errServing means that a program printed a handshake in place of a description.
 var errServing = errors.New("it began to serve instead")
-
-// Describe runs the target once, to ask it to describe itself.
-func (t Target) Describe(ctx context.Context) (*handshake.Description, error) {
-	run, err := t.startDescribing()
-	if err != nil {
-		return nil, err
-	}
-	defer run.Stop()
-	description, err := readDescription(ctx, run)
-	if err == nil {
-		return description, nil
-	}
-	_, hasPreset := presetOfFile(t.Path)
-	// This is how hashicorp/go-plugin refuses to run without its cookie.
-	wantsCookie := strings.Contains(run.stderr.String(), "This binary is a plugin")
-	if hasPreset || wantsCookie || errors.Is(err, errServing) {
-		return nil, ErrForeign
-	}
-	return nil, err
-}
 
 func (t Target) startDescribing() (*Run, error) {
 	return t.Start(Invitation{Env: []string{handshake.EnvDescribe + "=1"}})

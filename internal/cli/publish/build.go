@@ -2,17 +2,12 @@ package publish
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"os/exec"
-	"path"
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"github.com/goplugin/goplugin/internal/manifest"
 )
 
 // build is a Go main package on one platform.
@@ -49,59 +44,6 @@ func planBuilds(ctx context.Context, r *Request) (parts []part, _ error) {
 		parts = append(parts, part{platform, b})
 	}
 	return parts, nil
-}
-
-// readIncluded returns the files that go with a Go package. One from outside the package's directory,
-// such as the module's licence, goes to the top of the archive. An included directory is searched
-// for secrets, as any other is.
-func readIncluded(r *Request) (*tree, error) {
-	all := new(tree)
-	for _, included := range r.Include {
-		source, name := filepath.Join(r.Path, included), included
-		if filepath.IsAbs(included) {
-			source = included
-		}
-		if !filepath.IsLocal(included) {
-			name = filepath.Base(source)
-		}
-		found, err := readPath(r, source)
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil, invalid("--include %s names no file; give its path from %s, as in ../../LICENSE", included, r.Path)
-		} else if err != nil {
-			return nil, err
-		}
-		for _, m := range found {
-			m.name = path.Join(name, m.name)
-			if m.name == manifest.FileName {
-				return nil, invalid("--include %s: the manifest is published by itself, from %s", included, r.Path)
-			}
-			all.members = append(all.members, m)
-		}
-	}
-	return all, nil
-}
-
-// readPath returns the files in a directory, or else one file that has no name.
-func readPath(r *Request, source string) ([]member, error) {
-	source, err := filepath.EvalSymlinks(source)
-	if err != nil {
-		return nil, err
-	}
-	if info, err := os.Stat(source); err == nil && info.IsDir() {
-		t, err := readTree(&Request{Signer: r.Signer, Logger: r.Logger}, source)
-		if err != nil {
-			return nil, err
-		}
-		return t.members, nil
-	}
-	m, err := readMember(filepath.Base(source), source)
-	if err != nil {
-		return nil, err
-	}
-	filter := sieve{request: &Request{Signer: r.Signer, Include: []string{m.name}}, root: "--include"}
-	_, err = filter.keepsFile(m)
-	m.name = ""
-	return []member{m}, err
 }
 
 func (b build) gather(ctx context.Context, scratch string) ([]member, error) {

@@ -83,7 +83,13 @@ func (p *packer) members(ctx context.Context, part part) (_ []member, err error)
 	}
 	members = slices.DeleteFunc(members, func(m member) bool { return m.name == manifest.FileName })
 	own := member{name: manifest.FileName, path: filepath.Join(p.scratch, manifest.FileName), mode: ordinary}
-	return append(members, own), os.WriteFile(own.path, p.manifest.Format(), 0o600)
+	if err := os.WriteFile(own.path, p.manifest.Format(), 0o600); err != nil {
+		return nil, err
+	}
+	if _, err := manifest.Read(p.scratch); err != nil {
+		return nil, fmt.Errorf("nobody could install %s, once its manifest is indented: %w", p.Path, err)
+	}
+	return append(members, own), nil
 }
 
 func (a *Archive) hash(ctx context.Context) (err error) {

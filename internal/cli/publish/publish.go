@@ -109,9 +109,9 @@ func (r *Request) Publish(ctx context.Context) (*Result, error) {
 	if err := r.check(); err != nil {
 		return nil, err
 	}
-	m, err := manifest.Check(r.Path)
+	m, err := r.readManifest()
 	if err != nil {
-		return nil, InvalidError(err.Error())
+		return nil, err
 	}
 	client := remote.New(remote.Config{Logger: r.Logger})
 	defer client.Close()
@@ -143,6 +143,23 @@ func (r *Request) Publish(ctx context.Context) (*Result, error) {
 		result.Signer = r.Signer.fingerprint()
 	}
 	return result, nil
+}
+
+// readManifest returns nil if there is none. A manifest is never left out, as other files with a
+// secret are, since the plugin would then run unconfined.
+func (r *Request) readManifest() (*manifest.Manifest, error) {
+	m, err := manifest.Check(r.Path)
+	if err != nil {
+		return nil, InvalidError(err.Error())
+	}
+	if m == nil || r.includes(manifest.FileName) {
+		return m, nil
+	}
+	if secret := secretInText(m.Format()); secret != "" {
+		return nil, invalid("%s holds %s; take that out or, if it is meant to be public, pass --include %s",
+			filepath.Join(r.Path, manifest.FileName), secret, manifest.FileName)
+	}
+	return m, nil
 }
 
 func (r *Request) name() release.Name {

@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/goplugin/goplugin/discovery"
@@ -17,7 +16,6 @@ import (
 	"github.com/goplugin/goplugin/internal/install/archive"
 	"github.com/goplugin/goplugin/internal/manifest"
 	"github.com/goplugin/goplugin/internal/release"
-	"github.com/goplugin/goplugin/internal/runtime/handshake"
 )
 
 const (
@@ -28,90 +26,81 @@ const (
 // try starts the plugin as it would be installed, and records in the manifest what it serves. It
 // returns the release's protocol versions, if they are known.
 func (p *packer) try(ctx context.Context, parts []part) (release.Protocols, error) {
-	described, err := p.describe(ctx, parts)
-	switch {
-	case err != nil:
-		return nil, err
-	case described == nil && p.manifest == nil:
-		return nil, nil
-	case described == nil:
-		return p.manifest.Protocols, nil
-	}
-	if version, _ := release.ParseVersion(described.Version); described.Version != "" && version != p.Version {
-		return nil, invalid("the plugin says that it is version %.80s, but the release is %s; correct one of the two",
-			described.Version, p.Version)
-	}
-	var services []string
-	var protocols []int
-	for _, protocol := range described.Protocols {
-		services = append(services, protocol.Services...)
-		protocols = append(protocols, protocol.Version)
-	}
-	slices.Sort(services)
-	slices.Sort(protocols)
-	protocols = slices.Compact(protocols)
-	return protocols, p.record(slices.Compact(services), protocols)
-}
-
-func (p *packer) record(services []string, protocols []int) error {
-	m := p.manifest
-	if m == nil {
-		return nil
-	}
-	for _, service := range m.Services {
-		if !slices.Contains(services, service) {
-			return invalid("%s names the service %s, but the plugin serves %s; correct it, or leave services out",
-				manifest.FileName, service, strings.Join(services, ", "))
-		}
-	}
-	for _, version := range m.Protocols {
-		if !slices.Contains(protocols, version) {
-			return invalid("%s names the protocol version %d, but the plugin speaks %v; correct it, or leave protocols out",
-				manifest.FileName, version, protocols)
-		}
-	}
-	if !slices.Equal(m.Services, services) || !slices.Equal(m.Protocols, protocols) {
-		m.Services, m.Protocols = services, protocols
-		clear(p.packed)
-	}
-	return nil
-}
-
-// describe returns nil for a plugin that cannot run here, or that was not built with goplugin.
-func (p *packer) describe(ctx context.Context, parts []part) (*handshake.Description, error) {
-	if p.NoTrial {
-		return nil, nil
-	}
-	index := slices.IndexFunc(parts, func(part part) bool { return part.platform == thisPlatform })
-	if index < 0 {
-		p.Logger.Warn("the plugin is published without a trial start", "reason", "it has no build for "+thisPlatform)
-		return nil, nil
-	}
-	program, err := p.unpack(ctx, parts[index])
+	found, err := p.survey(ctx, parts)
 	if err != nil {
 		return nil, err
 	}
+	if version, _ := release.ParseVersion(found.Version); found.Version != "" && version != p.Version {
+		return nil, invalid("the plugin says that it is version %.80s, but the release is %s; correct one of the two",
+			found.Version, p.Version)
+	}
+	m := p.manifest
+	if m == nil {
+		return found.Protocols, nil
+	}
+	if err := record("services", &m.Services, found.Services); err != nil {
+		return nil, err
+	}
+	if err := record("protocols", &m.Protocols, found.Protocols); err != nil {
+		return nil, err
+	}
+	clear(p.packed) // The archive that was tried has the manifest as it was before.
+	return m.Protocols, nil
+}
+
+// record replaces what a field of the manifest claims with what was found, if anything was.
+func record[T comparable](field string, claimed *[]T, found []T) error {
+	if found == nil {
+		return nil
+	}
+	for _, claim := range *claimed {
+		if !slices.Contains(found, claim) {
+			return invalid("%s has %v among its %s, but the plugin has only %v; correct it, or leave %[3]s out",
+				manifest.FileName, claim, field, found)
+		}
+	}
+	*claimed = found
+	return nil
+}
+
+// survey finds nothing about a plugin that cannot run here, or that only its own host can talk to.
+func (p *packer) survey(ctx context.Context, parts []part) (none probe.Findings, _ error) {
+	if p.NoTrial {
+		return none, nil
+	}
+	skip := func(reason string) (probe.Findings, error) {
+		p.Logger.Warn("the plugin is published untried", "reason", reason)
+		return none, nil
+	}
+	index := slices.IndexFunc(parts, func(part part) bool { return part.platform == thisPlatform })
+	if index < 0 {
+		return skip("it has no build for " + thisPlatform)
+	}
+	program, err := p.unpack(ctx, parts[index])
+	if err != nil {
+		return none, err
+	}
 	if err := manifest.CheckInterpreter(ctx, program, p.manifest); err != nil {
-		p.Logger.Warn("the plugin is published without a trial start", "reason", err.Error())
-		return nil, nil
+		return skip(err.Error())
 	}
 	p.Progress("starting " + thisPlatform)
 	target, err := p.target(program)
 	if err != nil {
-		return nil, err
+		return none, err
 	}
-	described, err := target.Describe(ctx)
+	found, err := target.Survey(ctx)
 	switch {
 	case ctx.Err() != nil:
-		return nil, ctx.Err()
-	case errors.Is(err, probe.ErrForeign):
-		return nil, nil
+		return none, ctx.Err()
+	// With no manifest, nothing says that the program should do more without its own host.
+	case errors.Is(err, probe.ErrForeign), errors.Is(err, probe.ErrMute) && p.manifest == nil:
+		return skip(err.Error())
 	case err != nil:
-		return nil, fmt.Errorf("the plugin does not start from its archive: %w\n"+
+		return none, fmt.Errorf("the plugin does not start from its archive: %w\n"+
 			"Put all that it loads in %s, and name in %s what else it needs. "+
 			"If only a real host can start it, pass --no-trial", err, p.Path, manifest.FileName)
 	}
-	return described, nil
+	return found, nil
 }
 
 // unpack installs a part in the temporary directory, and returns its program.
