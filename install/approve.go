@@ -18,33 +18,37 @@ import (
 
 // approve settles what the lock will grant, and asks if that is more than it grants now.
 func (j *job) approve(ctx context.Context) error {
+	j.checkInterpreter(ctx)
 	p := j.describePackage()
-	sameVersion := j.next.Version == j.locked.Version
-	// Only naming the plugin asks again for what someone has taken out of the lock.
-	keeps := j.mode == restore || sameVersion && (j.mode == upgrade || j.manifest == nil)
-	switch {
-	case keeps && len(p.Unapproved) > 0:
-		j.Logger.Warn("the plugin needs more than the lock file approves; to approve that, install it by its address",
-			"plugin", j.next.Name, "needs", strings.Join(p.Unapproved, ", "))
-	case keeps:
-	case len(p.Unapproved) > 0 || j.manifest == nil && j.isConfined(j.locked):
+	isNew := j.next.Version != j.locked.Version
+	// What someone has taken out of the lock is asked for again only when the plugin is named.
+	if !isNew && (j.mode != add || j.manifest == nil) {
+		if len(p.Unapproved) > 0 {
+			j.Logger.Warn("the plugin needs more than the lock file approves; to approve that, install it by its address",
+				"plugin", j.next.Name, "needs", strings.Join(p.Unapproved, ", "))
+		}
+		return nil
+	}
+	if len(p.Unapproved) > 0 || j.dropsManifest() {
 		if err := j.ask(ctx, p); err != nil {
 			return err
 		}
-		j.grantNeeds()
-	case !sameVersion || j.locked.Approved == nil:
-		j.grantNeeds()
+	} else if !isNew && j.locked.Approved != nil {
+		return nil
 	}
-	j.checkInterpreter(ctx)
+	// What only an earlier version needed is no longer granted.
+	j.next.Approved = nil
+	if j.manifest != nil {
+		j.next.Approved = new(j.manifest.Needs.After(j.approved()))
+	}
 	return nil
 }
 
-// grantNeeds grants what the manifest asks for, and no longer what an earlier version needed.
-func (j *job) grantNeeds() {
-	j.next.Approved = nil
-	if j.manifest != nil {
-		j.next.Approved = &j.manifest.Needs
-	}
+// approved returns what the lock grants so far.
+func (j *job) approved() manifest.Needs { return *cmp.Or(j.locked.Approved, new(manifest.Needs)) }
+
+func (j *job) dropsManifest() bool {
+	return j.manifest == nil && j.next.Version != j.locked.Version && j.isConfined(j.locked)
 }
 
 func (j *job) ask(ctx context.Context, p Package) error {

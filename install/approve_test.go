@@ -39,7 +39,7 @@ func TestNeedsAreApprovedOnce(t *testing.T) {
 	asked := p.answer(true)
 	equal(t, "whether it is confined", p.install("installed 1.0.0", store)[0].Confined, true)
 	equal(t, "the signer that was shown", (*asked)[0].Signer, m.signer.fingerprint)
-	contains(t, read(t, p.LockFile), "goplugin-lock 3", `1.0.0 approved read "/srv/my data"`, "approved memory 64MiB")
+	contains(t, read(t, p.LockFile), "goplugin-lock 3", "1.0.0 approved read /srv/my data", "approved memory 64MiB")
 	p.install("unchanged 1.0.0", store)
 	p.clone(mac).install("installed 1.0.0")
 

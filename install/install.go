@@ -81,7 +81,7 @@ func (r *run) newJobs(mode mode, requests []request) (jobs []*job, _ error) {
 		}
 		j := r.newJob(mode, name, request.constraint)
 		if mode == rollback {
-			if j, err = r.newRollback(name, request.constraint); err != nil {
+			if err := j.turnBack(request.constraint); err != nil {
 				return nil, r.failure(name, err)
 			}
 		}

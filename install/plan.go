@@ -61,21 +61,21 @@ func (r *run) newJob(mode mode, name, constraint string) *job {
 	return j
 }
 
-// newRollback returns a job that restores the previous version.
-func (r *run) newRollback(name, constraint string) (*job, error) {
-	current, _ := r.lock.Get(name)
+// turnBack makes the job restore the previous version, as if the lock still had that.
+func (j *job) turnBack(constraint string) error {
+	previous := j.locked.Previous
 	switch {
 	case constraint != "":
-		return nil, badArgument(errors.New("a rollback takes no version; leave it out, or install that version"))
-	case current.Previous == nil:
-		return nil, fmt.Errorf("a previous version was %w in the lock file; to take another, install %s@VERSION",
-			ErrNotFound, name)
+		return badArgument(errors.New("a rollback takes no version; leave it out, or install that version"))
+	case previous == nil:
+		return fmt.Errorf("a previous version was %w in the lock file; to take another, install %s@VERSION",
+			ErrNotFound, j.next.Name)
 	}
-	j := &job{run: r, mode: restore, status: Installed, undone: current.Version}
-	j.locked, j.next = *current.Previous, *current.Previous
-	j.next.Platforms = maps.Clone(j.locked.Platforms)
-	j.next.Source = cmp.Or(r.From, j.locked.Source, source.Default(name))
-	return j, nil
+	j.mode, j.undone = restore, j.locked.Version
+	j.locked, j.next = *previous, *previous
+	j.next.Platforms = maps.Clone(previous.Platforms)
+	j.next.Source = cmp.Or(j.From, previous.Source, source.Default(previous.Name))
+	return nil
 }
 
 // entry returns what the lock is to have.

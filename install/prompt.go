@@ -14,7 +14,7 @@ import (
 // maxAnswer bounds the line that is read.
 const maxAnswer = 1024
 
-var errNoTerminal = fmt.Errorf("%w, since there is no terminal to ask on", ErrNotApproved)
+var errNoTerminal = fmt.Errorf("%w, since there is no terminal to ask on; run the command on one", ErrNotApproved)
 
 // Prompt returns an [Installer.Approve] that shows a package on out, and reads the user's answer from
 // in. If in is a file that is no terminal, such as a pipe, the package is refused.

@@ -6,10 +6,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/goplugin/goplugin/internal/install/stage"
-	"github.com/goplugin/goplugin/internal/manifest"
 	"github.com/goplugin/goplugin/internal/plaintext"
 )
 
@@ -21,14 +21,15 @@ type Package struct {
 	Previous string
 	// Signer is the fingerprint of the signer's key. It is empty if the package is unsigned.
 	Signer string
-	// Confined is false for a package with no manifest, which has none of the fields below.
+	// Confined is false for a package with no manifest, which can have only Warnings of the rest.
 	Confined bool
 
 	Description, Runtime string
 	Services             []string
 	Protocols            []int
-	// Needs has a line for each need, such as "connect api.example.com:443". Unapproved has those
-	// that the lock does not cover, and Warnings explains those that amount to everything.
+	// Needs has each need as the lock would grant it, such as "connect api.example.com:443".
+	// Unapproved has those that the lock does not cover yet, and Warnings explains those that amount
+	// to everything.
 	Needs, Unapproved, Warnings []string
 	// Config is the JSON Schema of an instance's configuration, or is nil.
 	Config json.RawMessage
@@ -73,6 +74,9 @@ func (j *job) describePackage() Package {
 	if j.locked.Version != j.next.Version {
 		p.Previous = j.locked.Version
 	}
+	if j.dropsManifest() {
+		p.Warnings = []string{"it drops its manifest, and so leaves the sandbox that the plugin has run in"}
+	}
 	m := j.manifest
 	if m == nil {
 		return p
@@ -80,9 +84,9 @@ func (j *job) describePackage() Package {
 	p.Confined = true
 	p.Description, p.Runtime, p.Config = m.Description, m.Runtime, m.Config
 	p.Services, p.Protocols = m.Services, m.Protocols
-	p.Needs, p.Warnings = m.Needs.Lines(), m.Needs.Warnings()
-	approved := cmp.Or(j.locked.Approved, new(manifest.Needs))
-	p.Unapproved = m.Needs.Beyond(*approved)
+	needs := m.Needs.After(j.approved())
+	p.Needs, p.Warnings = needs.Lines(), needs.Warnings(j.LockFile)
+	p.Unapproved = m.Needs.Beyond(j.approved())
 	return p
 }
 
@@ -115,7 +119,10 @@ func (p Package) String() string {
 	default:
 		section("needs", p.Needs...)
 	}
-	if p.Previous != "" {
+	if slices.ContainsFunc(p.Needs, func(need string) bool { return strings.Contains(need, "${") }) {
+		section("", "(each ${name} is a value that you give in the plugin's configuration)")
+	}
+	if p.Previous != "" || !slices.Equal(p.Unapproved, p.Needs) {
 		section("new needs", p.Unapproved...)
 	}
 	section("WARNING", p.Warnings...)

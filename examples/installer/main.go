@@ -26,7 +26,10 @@ func main() {
 }
 
 func pluginInstall(ctx context.Context, args []string) error {
-	installer := install.Installer{Dir: "plugins", Prefix: "acme-", LockFile: "acme.lock", From: os.Getenv("ACME_MIRROR")}
+	installer := install.Installer{
+		Dir: "plugins", Prefix: "acme-", LockFile: "acme.lock", From: os.Getenv("ACME_MIRROR"),
+		Approve: install.Prompt(os.Stdin, os.Stderr), Protocols: []int{1},
+	}
 	results, err := installer.Install(ctx, args...)
 	for _, result := range results {
 		fmt.Println(result.Status, result.Address, result.Version)

@@ -39,9 +39,9 @@ func TestInstallListAndRemove(t *testing.T) {
 	publishScript(t, "store", "1.1.0", "--sign-key release.secret").want(t, 0)
 	publishScript(t, "store", "2.0.0", "--sign-key release.secret").want(t, 0)
 	runLine(t, "list"+where).wantStdout(t, ""+
-		"PLUGIN                   INSTALLED  LOCKED  CONSTRAINT  NEWER  LATEST  SIGNER\n"+
-		"example.com/acme/notify  0.1.0      0.1.0   -           -      -       unsigned\n"+
-		"example.com/acme/store   1.0.0      1.0.0   ^1          1.1.0  2.0.0   "+fingerprint+"\n")
+		"PLUGIN                   INSTALLED  LOCKED  CONSTRAINT  NEWER  LATEST  SIGNER                                    RUNS\n"+
+		"example.com/acme/notify  0.1.0      0.1.0   -           -      -       unsigned                                  unconfined\n"+
+		"example.com/acme/store   1.0.0      1.0.0   ^1          1.1.0  2.0.0   "+fingerprint+"  unconfined\n")
 	runLine(t, "install"+where+"--upgrade --key release.public store").wantStdout(t, "installed  example.com/acme/store 1.1.0 (was 1.0.0)"+signed)
 
 	site.Close()
@@ -86,7 +86,7 @@ func TestInstallJSON(t *testing.T) {
 	}
 
 	publishScript(t, "store", "1.1.0", "").want(t, 0)
-	check("list", map[string]any{"address": address, "installed": []any{"1.0.0"}, "locked": "1.0.0", "newer": "1.1.0", "latest": "1.1.0", "source": "./site"})
+	check("list", map[string]any{"address": address, "installed": []any{"1.0.0"}, "locked": "1.0.0", "newer": "1.1.0", "latest": "1.1.0", "source": "./site", "confined": false})
 	check("remove store", map[string]any{"address": address, "status": "removed", "version": "1.0.0", "platform": platform, "source": "./site"})
 }
 

@@ -116,3 +116,16 @@ func TestPassphrasePrompt(t *testing.T) {
 	onTerminal(t.Context(), t, "wrong\n", publish).want(t, 1, "does not unlock")
 	onTerminal(t.Context(), t, "release\n", publish).want(t, 0, "Passphrase for release.secret: ", "signed by "+fingerprint)
 }
+
+func TestApprovalOnTerminal(t *testing.T) {
+	t.Chdir(t.TempDir())
+	t.Setenv("TERM", "xterm")
+	publishManifest(t, "1.0.0", `{"needs": {"env": ["TOKEN"]}}`)
+	const install = "install" + where + "--from site " + storeAddress
+	onTerminal(t.Context(), t, "\n", install).want(t, 1, "env TOKEN", "Approve? [y/N]", "not approved")
+	wantNoFile(t, "plugins", "goplugin.lock")
+	shown := onTerminal(t.Context(), t, "y\n", install).want(t, 0, "installed").stderr
+	if _, after, _ := strings.Cut(shown, "env TOKEN"); strings.Contains(after, "\x1b") {
+		t.Errorf("a progress bar is drawn over the question: %q", shown)
+	}
+}

@@ -18,7 +18,7 @@ const (
 	noNeeds      = "none"
 	// previousMark starts a line about the version before. It has the form of a comment, so that an
 	// upgrade does not make the lock unreadable to a host that knows only format 2.
-	previousMark = "#previous "
+	previousMark = "#previous"
 
 	// ProgramPrefix starts [Hashes.Program].
 	ProgramPrefix = "sha256:"
@@ -67,7 +67,7 @@ func (f *File) Format() []byte {
 	for _, p := range f.plugins {
 		write("", f.comments[p.Name])
 		if p.Previous != nil {
-			write(previousMark, p.Previous.lines())
+			write(previousMark+" ", p.Previous.lines())
 		}
 		write("", p.lines())
 	}

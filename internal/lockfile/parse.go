@@ -28,8 +28,8 @@ func Parse(filename string, data []byte) (*File, error) {
 	p, previous := newParser(0), newParser(newestFormat)
 	for i, line := range strings.Split(lineEndings.Replace(string(plaintext.Decode(data))), "\n") {
 		reader := p
-		if rest, marked := strings.CutPrefix(line, previousMark); marked && isEntry(rest) {
-			reader, line = previous, rest
+		if isAboutPrevious(strings.Fields(line)) {
+			reader, line = previous, strings.Replace(line, previousMark, "", 1)
 		}
 		if err := reader.parseLine(line); err != nil {
 			return nil, fmt.Errorf("%s:%d: %w", filename, i+1, err)
@@ -40,22 +40,24 @@ func Parse(filename string, data []byte) (*File, error) {
 	}
 	p.file.footer = p.comments
 	for i, plugin := range p.file.plugins {
-		if before, known := previous.file.Get(plugin.Name); known {
+		if before, known := previous.file.Get(plugin.Name); known && before.Version != plugin.Version {
 			p.file.plugins[i].Previous = &before
 		}
 	}
 	return p.file, nil
 }
 
-// isEntry tells a line about a previous version from a user's own comment that starts alike.
-func isEntry(line string) bool {
-	fields := strings.Fields(line)
-	if len(fields) < 4 {
+// isAboutPrevious tells a line about a previous version from a user's own comment that starts alike.
+func isAboutPrevious(fields []string) bool {
+	if len(fields) < 5 || fields[0] != previousMark {
 		return false
 	}
-	_, isVersion := versions.Canonical(fields[1])
-	return isVersion && strings.Count(fields[0], "/") == 2
+	_, isVersion := versions.Canonical(fields[2])
+	isKey := isProperty(fields[3]) || fields[3] == "approved" || IsPlatform(fields[3])
+	return strings.Count(fields[1], "/") == 2 && isVersion && isKey
 }
+
+func isProperty(key string) bool { return key == "source" || key == "constraint" || key == "signer" }
 
 func newParser(format int) *parser {
 	return &parser{file: &File{comments: map[string][]string{}}, format: format, properties: map[[2]string]string{}}
@@ -87,6 +89,10 @@ func (p *parser) parseLine(line string) (err error) {
 		p.file.header, p.comments = p.comments, nil
 		p.format, err = parseFormat(fields)
 		return err
+	case len(fields) > 2 && fields[2] == "approved" && p.format == 1:
+		return fmt.Errorf(`an approval needs a later format; make the first line "%s %d"`, formatName, newestFormat)
+	case len(fields) == 3 && fields[2] == "approved":
+		return fmt.Errorf("approved is followed by nothing; write a need, such as read /srv/data, or %s", noNeeds)
 	case len(fields) < 4 || len(fields) > 4 && p.format == 1:
 		return fmt.Errorf("want NAME VERSION PLATFORM %sSUM, not %.120q", ProgramPrefix, strings.Join(fields, " "))
 	}
@@ -95,9 +101,9 @@ func (p *parser) parseLine(line string) (err error) {
 		return err
 	}
 	switch key := fields[2]; {
-	case p.format > 1 && (key == "source" || key == "constraint" || key == "signer"):
+	case p.format > 1 && isProperty(key):
 		err = p.setProperty(&plugin, key, strings.Join(fields[3:], " "))
-	case p.format > 1 && key == "approved":
+	case key == "approved":
 		err = approve(&plugin, fields[3], strings.Join(fields[4:], " "))
 	default:
 		err = p.setHashes(&plugin, key, fields[3:])

@@ -165,7 +165,7 @@ func TestWarnings(t *testing.T) {
 		"run any program":               {"subprocesses", "write ${out}"},
 		"":                              {"subprocesses", "read ~/.config/acme", "connect example.com:443"},
 	} {
-		got := strings.Join(needs(t, lines...).Warnings(), "\n")
+		got := strings.Join(needs(t, lines...).Warnings(""), "\n")
 		if !strings.Contains(got, want) || want == "" && got != "" {
 			t.Errorf("%q gives %q, want %q", lines, got, want)
 		}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"path"
 	"regexp"
 	"slices"
 	"strconv"
@@ -167,75 +166,4 @@ func (n Needs) Lines() (lines []string) {
 		lines = append(lines, kindMemory+" "+n.Memory)
 	}
 	return lines
-}
-
-// Beyond returns the lines of the needs that approved does not cover.
-func (n Needs) Beyond(approved Needs) []string {
-	uncovered := func(values, grants []string, covers func(grant, value string) bool) []string {
-		return slices.DeleteFunc(slices.Clone(values), func(value string) bool {
-			return slices.ContainsFunc(grants, func(grant string) bool { return covers(grant, value) })
-		})
-	}
-	more := Needs{
-		Read:         uncovered(n.Read, slices.Concat(approved.Read, approved.Write), coversPath),
-		Write:        uncovered(n.Write, approved.Write, coversPath),
-		Env:          uncovered(n.Env, approved.Env, func(a, b string) bool { return a == b }),
-		Network:      n.Network && !approved.Network,
-		Subprocesses: n.Subprocesses && !approved.Subprocesses,
-	}
-	if !approved.Network {
-		more.Connect = uncovered(n.Connect, approved.Connect, coversAddress)
-	}
-	limit, isLimited := ParseSize(approved.Memory)
-	size, hasSize := ParseSize(n.Memory)
-	switch {
-	case isLimited && !hasSize:
-		more.Memory = "without a limit"
-	case isLimited && size > limit:
-		more.Memory = n.Memory
-	}
-	return more.Lines()
-}
-
-// coversPath takes a path below a grant for another path, since a link there may lead anywhere.
-func coversPath(grant, value string) bool { return path.Clean(grant) == path.Clean(value) }
-
-func coversAddress(grant, value string) bool {
-	suffix, isWildcard := strings.CutPrefix(grant, "*")
-	return grant == value || isWildcard && strings.HasSuffix(value, suffix)
-}
-
-// homeDir matches a home directory, and each directory that holds one.
-var homeDir = regexp.MustCompile(`^(~|/root|/(home|Users|var/home)(/[^/]+)?)$`)
-
-// Warnings names the needs that amount to everything.
-func (n Needs) Warnings() (warnings []string) {
-	warn := func(format string, args ...any) { warnings = append(warnings, fmt.Sprintf(format, args...)) }
-	for _, dir := range n.Write {
-		if what := wholeOf(dir); what != "" {
-			warn("it can change %s, and so take over your account", what)
-		}
-	}
-	for _, dir := range n.Read {
-		if what := wholeOf(dir); what != "" {
-			warn("it can read %s, with your keys and passwords", what)
-		}
-	}
-	if n.Network {
-		warn("it can use the whole network, this machine's own services included, and send out all that it reads")
-	}
-	if n.Subprocesses && len(n.Write) > 0 {
-		warn("it can start subprocesses and write files, and so run any program that it fetches or makes")
-	}
-	return warnings
-}
-
-func wholeOf(dir string) string {
-	switch clean := path.Clean(dir); {
-	case clean == "/":
-		return "every file of yours"
-	case homeDir.MatchString(clean):
-		return "a whole home directory"
-	}
-	return ""
 }

@@ -35,7 +35,7 @@ func parse(text []byte, strict bool) (*Manifest, error) {
 		"$schema":     func() error { return p.value("$schema", "a URL in quotes", new(string)) },
 		"description": func() error { return p.value("description", "a text in quotes", &m.Description) },
 		"services":    func() error { return p.list("services", m.addService) },
-		"protocols":   func() error { return p.value("protocols", "a list of numbers, such as [1]", &m.Protocols) },
+		"protocols":   func() error { return p.protocols(&m.Protocols) },
 		"runtime":     func() error { return p.item("runtime", m.setRuntime) },
 		"needs":       func() error { return p.object("needs", true, p.needs(&m.Needs)) },
 		"config": func() error {
@@ -56,6 +56,16 @@ func parse(text []byte, strict bool) (*Manifest, error) {
 		}
 	}
 	return m, nil
+}
+
+func (p *parser) protocols(into *[]int) error {
+	const want = "a list of numbers that are not negative, such as [1]"
+	err := p.value("protocols", want, into)
+	if err == nil && slices.ContainsFunc(*into, func(version int) bool { return version < 0 }) {
+		return p.errorHere("protocols takes %s", want)
+	}
+	slices.Sort(*into)
+	return err
 }
 
 func (p *parser) needs(needs *Needs) fields {

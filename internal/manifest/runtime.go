@@ -27,6 +27,7 @@ var (
 	runtimePattern = regexp.MustCompile(`^([a-z][a-z0-9_-]*)\s*([<>=!~^\d].*)?$`)
 	// askable matches the interpreters that may be run for their version. A package chooses the name.
 	askable       = regexp.MustCompile(`^(python[\d.]*|node|deno|bun|ruby|perl|php)$`)
+	shell         = regexp.MustCompile(`^(|ba|da|z)sh$`)
 	versionNumber = regexp.MustCompile(`\d+\.\d+\.\d+`)
 )
 
@@ -46,11 +47,23 @@ func CheckInterpreter(ctx context.Context, program string, m *Manifest) error {
 	if interpreter == "" {
 		return nil
 	}
+	var runtime string
+	if m != nil {
+		runtime = m.Runtime
+	}
+	name, admits, _ := parseRuntime(runtime) // The manifest has been checked.
+	if shell.MatchString(path.Base(interpreter)) && askable.MatchString(name) {
+		// The script only starts the runtime. Many systems have Python under its longer name alone.
+		interpreter = name
+		if name == "python" {
+			interpreter = "python3"
+		}
+	}
 	found, err := exec.LookPath(interpreter)
 	if err != nil {
 		return fmt.Errorf("its interpreter, %.200q, is not installed, or is not in PATH", interpreter)
 	}
-	if m == nil || m.Runtime == "" {
+	if runtime == "" {
 		return nil
 	}
 	// Only what the user's own PATH offers is run, and never a file that the package points at.
@@ -61,9 +74,8 @@ func CheckInterpreter(ctx context.Context, program string, m *Manifest) error {
 	defer cancel()
 	answer, _ := exec.CommandContext(ctx, found, "--version").Output() // With no answer, nothing is known.
 	version := string(versionNumber.Find(answer))
-	name, admits, _ := parseRuntime(m.Runtime) // The manifest has been checked.
 	if version != "" && strings.HasPrefix(path.Base(found), name) && !admits(version) {
-		return fmt.Errorf("it needs %s, but %s is version %s", m.Runtime, found, version)
+		return fmt.Errorf("it needs %s, but %s is version %s", runtime, found, version)
 	}
 	return nil
 }
