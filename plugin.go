@@ -96,7 +96,9 @@ func (p *Plugin) PID() int { return p.host.Session().PID() }
 func (p *Plugin) Version() int { return p.host.Latest().Terms().Protocol.Version }
 
 // Capabilities returns what the latest process said about itself.
-func (p *Plugin) Capabilities() Capabilities { return capabilitiesOf(p.host.Latest().Hello()) }
+func (p *Plugin) Capabilities() Capabilities {
+	return capabilitiesOf(bridge.PeerOf(p).Latest().Hello())
+}
 
 // Invoke makes a unary call. It implements [grpc.ClientConnInterface].
 func (p *Plugin) Invoke(ctx context.Context, method string, req, reply any, opts ...grpc.CallOption) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/goplugin/goplugin/internal/runtime/activity"
 	"github.com/goplugin/goplugin/internal/runtime/supervisor"
 	"github.com/goplugin/goplugin/internal/runtime/wait"
 )
@@ -16,9 +17,6 @@ type Stats struct {
 	InFlight, Queued int
 	// Calls counts those that have ended, since the launch.
 	Calls CallTotals
-	// Methods has the same for each RPC that has been called, under a path such as "/acme.v1.Store/Get".
-	// It has at most 1,000.
-	Methods map[string]MethodStats
 	// Starts counts the processes that have taken calls, and Restarts those of them that followed a crash.
 	Starts, Restarts int
 
@@ -33,6 +31,24 @@ type Stats struct {
 	// leave out children and any sandbox. They are zero on systems other than Linux and Windows.
 	Memory  int64
 	CPUTime time.Duration
+
+	// methods is a pointer, so that Stats can be compared.
+	methods *activity.Methods
+}
+
+// Methods returns the figures of each RPC that has had a call, under a path such as
+// "/acme.v1.Store/Get". There are at most 1,000.
+func (s Stats) Methods() map[string]MethodStats {
+	methods := map[string]MethodStats{}
+	if s.methods == nil {
+		return methods
+	}
+	for path, m := range *s.methods {
+		methods[path] = MethodStats{
+			Calls: CallTotals(m.Totals), Total: m.Total, Median: m.Median, P99: m.P99, Max: m.Max,
+		}
+	}
+	return methods
 }
 
 // CallTotals counts the host's calls to a plugin by their outcome. A stream counts once, and so does a call that was replayed.
@@ -59,12 +75,7 @@ func (p *Plugin) Stats() Stats {
 	status, counts := p.host.Supervisor().Status(), p.host.Activity().Counts()
 	stats := Stats{
 		State: State(status.State), InFlight: counts.InFlight, Queued: counts.Queued, Calls: CallTotals(counts.Totals),
-		Starts: status.Starts, Restarts: status.Restarts, Methods: map[string]MethodStats{},
-	}
-	for path, m := range p.host.Activity().Methods() {
-		stats.Methods[path] = MethodStats{
-			Calls: CallTotals(m.Totals), Total: m.Total, Median: m.Median, P99: m.P99, Max: m.Max,
-		}
+		Starts: status.Starts, Restarts: status.Restarts, methods: p.host.Activity().Methods(),
 	}
 	if process := status.Process; !wait.Closed(process.Ended()) {
 		stats.PID, stats.Uptime = process.PID(), time.Since(status.Since)

@@ -82,15 +82,16 @@ func (p Plugin) Pin() goplugin.CommandOption {
 }
 
 // Confine is [Plugin.Pin], and also runs a package that has a manifest in a sandbox of exactly what
-// the lock has approved, with only the variables that are approved beside the usual ones. With no
-// lock, and for an override that has a goplugin.json beside it, the manifest's needs take the place
-// of an approval. Any other plugin is not confined. A policy from sandbox.With replaces the sandbox.
+// the lock has approved, with the approved variables beside the usual ones, and no others even
+// under [goplugin.WithInheritedEnv]. With no lock, and for an override that has a goplugin.json
+// beside it, the manifest's needs take the place of an approval. Any other plugin is not confined.
+// A policy from sandbox.With replaces all that the package is granted, its variables too.
 //
 // config fills each ${name} in the needs, and must fit the manifest's schema unless it is nil. It
 // is not sent to the plugin: do that in a start hook.
 func (p Plugin) Confine(config json.RawMessage) goplugin.CommandOption {
 	pin := p.Pin()
-	granted := p.asPackage().Command(slices.Clone(config))
+	granted := p.asPackage().Command(config)
 	return bridge.CommandOption(func(c *bridge.Command) {
 		pin.ApplyCommand(c)
 		c.Package = granted

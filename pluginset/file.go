@@ -77,9 +77,7 @@ func (m *member[T]) update(installed stamp, finder *discovery.Finder, retry bool
 			m.fallbacks = slices.Insert(m.fallbacks, 0, old)
 		}
 	}
-	if old != nil && installed.revokes(old.stamp) {
-		m.revoke(old)
-	}
+	m.revoke(installed)
 	if len(m.fallbacks) > maxFallbacks { // The last is the oldest, and the only one that may have proved itself.
 		m.fallbacks = slices.Delete(m.fallbacks, maxFallbacks-1, len(m.fallbacks)-1)
 	}
@@ -91,14 +89,20 @@ func (m *member[T]) update(installed stamp, finder *discovery.Finder, retry bool
 	return true
 }
 
-// revoke gives up every file that the member has known. The caller holds the mutex.
-func (m *member[T]) revoke(wanted *file) {
-	for _, f := range append(m.fallbacks, wanted, m.serving) {
-		if f != nil {
-			f.revoked = true
-		}
+// revoke gives up each file that has more than is installed, if a version has lost a grant. A version
+// that merely needs less leaves the one before it, with that one's own approval, until it has started.
+// The caller holds the mutex.
+func (m *member[T]) revoke(installed stamp) {
+	excessive := slices.DeleteFunc(append([]*file{m.wanted, m.serving}, m.fallbacks...), func(f *file) bool {
+		return f == nil || f.revoked || !f.stamp.exceeds(installed)
+	})
+	if !slices.ContainsFunc(excessive, func(f *file) bool { return f.stamp.version == installed.version }) {
+		return
 	}
-	m.fallbacks, m.revoking = nil, true
+	for _, f := range excessive {
+		f.revoked = true
+	}
+	m.fallbacks = slices.DeleteFunc(m.fallbacks, func(f *file) bool { return f.revoked })
 }
 
 // remove reports whether the plugin was installed until now.
@@ -303,6 +307,9 @@ func (m *member[T]) serve(c candidate) {
 	f := c.file
 	m.mu.Lock()
 	f.options = c.options
+	if running := m.launched; running != nil && m.serving.stamp.exceeds(f.stamp) {
+		m.set.spawn(running.host.Supervisor().EndReplaced) // The supervisor is this function's caller.
+	}
 	m.serving, m.fallbacks = f, nil
 	f.err, f.pause = nil, 0
 	if f != m.wanted && m.wanted != nil && !f.revoked {

@@ -30,7 +30,8 @@ type Instance struct {
 	Config json.RawMessage
 	// Replicas is how many processes share the calls. The default is 1. Each call goes to the process
 	// that has the fewest, but a nested call goes to the process that waits for it, and a call that
-	// carries a handle goes to the process that has the handle.
+	// carries a handle goes to the process that has the handle. A foreign plugin's broker belongs to
+	// one process, so use it from a start hook.
 	Replicas int
 	// Options follow those of [Config.Options], and apply to each replica by itself.
 	Options []goplugin.LaunchOption
@@ -88,7 +89,7 @@ func (s *Set[T]) Start(ctx context.Context, spec Instance) (client T, err error)
 		return client, err
 	}
 	spec.Replicas, spec.Options = max(spec.Replicas, 1), slices.Clone(spec.Options)
-	spec.Config = json.RawMessage(cmp.Or(string(plaintext.Decode(spec.Config)), "{}"))
+	spec.Config = json.RawMessage(cmp.Or(string(spec.Config), "{}"))
 	done, err := s.beginChange(ctx, spec.Name)
 	if err != nil {
 		return client, err
@@ -97,8 +98,16 @@ func (s *Set[T]) Start(ctx context.Context, spec Instance) (client T, err error)
 	in := s.instance(spec.Name)
 	if in == nil {
 		in = &instance[T]{shared: shared{handles: handle.NewTable()}}
+	} else {
+		// The replicas that are to be replaced may keep their places until that is done.
+		var letGo func()
+		ctx, letGo = holdingAPlace(ctx)
+		defer letGo()
 	}
 	replicas, err := s.launchReplicas(ctx, spec, in)
+	if err != nil && in.serving == nil {
+		in.endHandles()
+	}
 	if err != nil {
 		return client, err
 	}
@@ -110,10 +119,9 @@ func (s *Set[T]) Start(ctx context.Context, spec Instance) (client T, err error)
 func (s *Set[T]) replace(name string, in *instance[T], replicas []*member[T]) {
 	var members []*conn.Member
 	for _, m := range replicas {
-		m.replica.member = conn.NewMember(m.current().host.Peer(), m.penalty)
 		members = append(members, m.replica.member)
 	}
-	in.group.Replace(members)
+	in.group.Serve(members)
 	for _, old := range in.serving {
 		s.spawn(func() { s.retire(old, in.group) }) // If the set has closed, it closes the replica.
 	}

@@ -44,7 +44,7 @@ const (
 
 func TestMain(m *testing.M) {
 	if identity := os.Getenv(identityVariable); identity != "" {
-		probev1plugin.ServeProbe(plugin{identity: identity})
+		probev1plugin.ServeProbe(plugin{identity: identity}, goplugin.WithInfo("probe", identity))
 		return
 	}
 	_ = os.Setenv("GORACE", "atexit_sleep_ms=0 halt_on_error=1") // Otherwise each race-built child sleeps for a second as it exits.
@@ -64,6 +64,8 @@ func (p plugin) Do(ctx context.Context, req *message) (*message, error) {
 		os.Exit(1)
 	case "env":
 		return &message{Text: os.Getenv(req.GetText())}, nil
+	case "pid":
+		return &message{Number: int64(os.Getpid())}, nil
 	case "grow":
 		ballast = bytes.Repeat([]byte{1}, int(req.GetNumber()))
 		return &message{Number: int64(len(ballast))}, nil
@@ -88,6 +90,23 @@ func (p plugin) Do(ctx context.Context, req *message) (*message, error) {
 		return &message{Text: p.identity, Number: int64(len(data))}, errors.Join(err, reader.Close())
 	}
 	return &message{Text: p.identity, Number: req.GetNumber()}, nil
+}
+
+// Down sends one message, and goes on until the plugin is told to finish. With an op, it never asks.
+func (p plugin) Down(ctx context.Context, req *message, send func(*message) error) error {
+	var draining <-chan struct{}
+	if req.GetOp() == "" {
+		draining = goplugin.Draining(ctx)
+	}
+	if err := send(&message{Text: p.identity}); err != nil {
+		return err
+	}
+	select {
+	case <-draining:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 func (p plugin) Both(ctx context.Context, recv func() (*message, error), send func(*message) error) error {
@@ -149,6 +168,8 @@ func (r *rig) Write(text []byte) (int, error) {
 	return r.logs.Write(text)
 }
 
+func (r *rig) logger() *slog.Logger { return slog.New(slog.NewTextHandler(r, nil)) }
+
 func (r *rig) logged(words string) int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -158,7 +179,7 @@ func (r *rig) logged(words string) int {
 // open fills in what every test's configuration has.
 func (r *rig) open(c config, opts ...goplugin.LaunchOption) {
 	r.Helper()
-	logger := slog.New(slog.NewTextHandler(r, nil))
+	logger := r.logger()
 	c.Launch, c.Finder.Prefix, c.Finder.Dirs, c.Finder.Logger = probev1plugin.LaunchProbe, prefix, []string{r.dir}, logger
 	c.Options = func(name string) []goplugin.LaunchOption {
 		return append([]goplugin.LaunchOption{goplugin.WithLogger(logger), goplugin.WithEnv("OPTION=" + name), goplugin.WithEventHandler(func(e goplugin.Event) {

@@ -41,8 +41,6 @@ type member[T any] struct {
 	fallbacks []*file
 	// reloading is the file that a reload is starting, if there is one.
 	reloading *file
-	// revoking means that a grant has been revoked, and that a replaced process may still have it.
-	revoking bool
 	// tenure lasts until wanted changes, which calls supersede.
 	tenure    context.Context
 	supersede context.CancelFunc
@@ -218,7 +216,7 @@ func (m *member[T]) launchFile(ctx context.Context, c candidate) (_ *launched[T]
 		running.launch = l
 		c.options.ApplyLaunch(l)
 		if m.replica != nil {
-			m.replica.join(l)
+			m.replica.join(l, m.penalty)
 		}
 	})
 	running.client, running.plugin, err = m.set.config.Launch(ctx, c.path, option)
@@ -319,11 +317,15 @@ func (m *member[T]) converge() error {
 	wanted, serving, running := m.wanted, m.serving, m.launched
 	plugin := running.host
 	var failure error
-	var due bool
+	var due, excessive bool
 	if wanted != nil {
 		failure, due = wanted.err, !time.Now().Before(wanted.retryAt)
+		excessive = serving.stamp.exceeds(wanted.stamp)
 	}
 	m.mu.Unlock()
+	if excessive {
+		plugin.Supervisor().EndReplaced()
+	}
 	defer m.endRevoked(ctx, plugin)
 	switch {
 	case wanted == nil:
@@ -355,18 +357,15 @@ func (m *member[T]) noteReload(f *file) {
 	m.reloading = f
 }
 
-// endRevoked ends each process that has a revoked grant, even if no other has taken its place.
+// endRevoked ends a process that has a revoked grant, although no other has taken its place.
 func (m *member[T]) endRevoked(tenure context.Context, plugin *host.Plugin) {
 	if tenure.Err() != nil {
 		return // The later change converges too.
 	}
 	m.mu.Lock()
-	revoking, stillServing := m.revoking, m.serving.revoked
-	m.revoking = false
+	revoked := m.serving.revoked
 	m.mu.Unlock()
-	if stillServing {
+	if revoked && plugin.State() == supervisor.Ready {
 		plugin.Supervisor().Withdraw()
-	} else if revoking {
-		plugin.Supervisor().EndReplaced()
 	}
 }

@@ -137,12 +137,16 @@ func (s *Set[T]) refresh(ctx context.Context, asked bool) (changes []<-chan erro
 	}
 	previous := s.roster.Load()
 	next := &roster[T]{
-		finder: found.finder, others: found.others, members: map[string]*member[T]{},
+		finder: found.finder, others: map[string][]string{}, members: map[string]*member[T]{},
 		byName: map[string][]*member[T]{}, missing: map[string]time.Time{},
 	}
 	maps.Copy(next.members, previous.members)
 	for key, plugin := range found.plugins {
-		if next.members[key] == nil {
+		// An upgrade that drops the service counts as broken, so that the version before it stays.
+		if plugin.otherServices != nil && !slices.Contains(previous.byName[key], previous.members[key]) {
+			next.others[key] = plugin.otherServices
+			delete(found.plugins, key)
+		} else if next.members[key] == nil {
 			next.members[key] = newMember(s, plugin.name)
 		}
 	}
@@ -152,7 +156,7 @@ func (s *Set[T]) refresh(ctx context.Context, asked bool) (changes []<-chan erro
 	}
 	for _, key := range slices.Sorted(maps.Keys(next.members)) {
 		m := next.members[key]
-		follow := func(*member[T]) bool { return false }
+		var follow func(*member[T]) bool
 		since, wasMissing := previous.missing[key]
 		switch plugin, isFound := found.plugins[key]; {
 		case isFound:
@@ -164,6 +168,7 @@ func (s *Set[T]) refresh(ctx context.Context, asked bool) (changes []<-chan erro
 		default:
 			next.missing[key] = cmp.Or(since, time.Now())
 			next.add(m)
+			continue
 		}
 		for _, m := range append(replicas[m.name], m) {
 			if follow(m) {

@@ -32,7 +32,7 @@ type replica struct {
 	shared *shared
 	// group is made by the launch of an instance's first replica. It is nil in every other.
 	group *conn.Group
-	// member is nil until the replica takes calls.
+	// member is nil until the replica has been launched.
 	member *conn.Member
 }
 
@@ -47,22 +47,26 @@ func (r *replica) options(found discovery.Plugin) []goplugin.LaunchOption {
 }
 
 // join makes a launch part of the instance. The first launch's client becomes that of all replicas.
-func (r *replica) join(l *bridge.Launch) {
+func (r *replica) join(l *bridge.Launch, penalty func() int) {
 	l.Host.SharedHandles = r.shared.handles
-	if r.shared.group == nil {
-		l.Front = func(first *conn.Peer) *conn.Peer {
-			r.group = conn.NewGroup(first)
-			return r.group.Peer()
+	isFirst := r.shared.group == nil
+	l.Front = func(own *conn.Peer) *conn.Peer {
+		r.member = conn.NewMember(own, penalty)
+		if !isFirst {
+			return own
 		}
-		return
+		r.group = conn.NewGroup(r.member)
+		return r.group.Peer()
 	}
-	isOther := func(a host.Accepted) bool { return a.Protocol.Version != r.shared.version }
-	l.Host.Accepted = slices.DeleteFunc(l.Host.Accepted, isOther)
+	if !isFirst {
+		isOther := func(a host.Accepted) bool { return a.Protocol.Version != r.shared.version }
+		l.Host.Accepted = slices.DeleteFunc(l.Host.Accepted, isOther)
+	}
 }
 
 // penalty tells the group how soon the replica could take a call.
 func (m *member[T]) penalty() int {
-	switch status := m.current().host.Supervisor().Status(); {
+	switch status := m.seat.plugin.Load().Supervisor().Status(); {
 	case status.State == supervisor.Ready:
 		return 0
 	case status.Failure != nil || status.Err != nil:
@@ -136,7 +140,6 @@ func (s *Set[T]) enrol(ctx context.Context, spec Instance, shared *shared) (repl
 
 // retire ends a replica that has been replaced, when its calls have ended.
 func (s *Set[T]) retire(m *member[T], group *conn.Group) {
-	m.replica.member.AwaitChosen()
 	plugin := m.current().host
 	plugin.Supervisor().Retire()
 	plugin.AwaitProcesses(s.life)

@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"github.com/goplugin/goplugin/discovery"
+	"github.com/goplugin/goplugin/internal/grant"
 	"github.com/goplugin/goplugin/internal/lockfile"
-	"github.com/goplugin/goplugin/internal/manifest"
 )
 
 // source reads what is installed. Its paths are absolute, so the host may change its working directory.
@@ -58,27 +58,28 @@ type catalog struct {
 	finder *discovery.Finder
 	// plugins has the plugins of the set, under the result of [keyOf].
 	plugins map[string]listing
-	// others has the services of each package that serves none of the set's, under the same keys.
-	others map[string][]string
 }
 
 type listing struct {
 	name  string
 	stamp stamp
+	// otherServices is nil unless the package's manifest shows that it is for another kind of set.
+	otherServices []string
 }
 
-// dropOthers takes out the packages whose manifests show that they are for another kind of set.
-func (s *source) dropOthers(found catalog) {
-	for key, plugin := range found.plugins {
-		if !strings.Contains(key, "/") || plugin.stamp.path == "" {
-			continue
-		}
-		m, _ := manifest.Read(filepath.Dir(plugin.stamp.path)) // A start reports a bad manifest.
-		if m != nil && len(m.Services) > 0 && s.services() != nil && !m.Serves(s.services()) {
-			found.others[key] = m.Services
-			delete(found.plugins, key)
-		}
+// list describes a file that is to run. The lock is nil if the set has none.
+func (s *source) list(file discovery.Plugin, lock *discovery.Lock, locked lockfile.Plugin) listing {
+	found := listing{name: file.Name, stamp: stampOf(file, locked)}
+	installed := grant.Package{
+		Program: file.Path, HasDir: file.Override || strings.Contains(file.Name, "/"),
+		Approved: locked.Approved, Unlocked: lock == nil || file.Override,
 	}
+	grants, m, _ := installed.Grants() // A start reports a bad manifest.
+	found.stamp.grants = grants
+	if m != nil && len(m.Services) > 0 && s.services() != nil && !m.Serves(s.services()) {
+		found.otherServices = m.Services
+	}
+	return found
 }
 
 // keyOf folds the case of an address, as package discovery does.
@@ -92,7 +93,7 @@ func keyOf(name string) string {
 // read takes the lock before the directories, since an install changes them in the other order.
 func (s *source) read() (catalog, error) {
 	finder := s.finder
-	var pins *lockfile.File
+	pins := new(lockfile.File)
 	var err error
 	if s.lockFile != "" {
 		finder.Lock, pins, err = s.readLock()
@@ -112,21 +113,22 @@ func (s *source) read() (catalog, error) {
 	for _, entry := range finder.Lock.Entries() {
 		locked[keyOf(entry.Name)] = entry
 	}
-	found := catalog{finder: &finder, plugins: map[string]listing{}, others: map[string][]string{}}
+	found := catalog{finder: &finder, plugins: map[string]listing{}}
 	for _, file := range files { // Each plugin's best file comes first.
 		key := keyOf(file.Name)
-		switch entry, isLocked := locked[key]; {
+		entry, isLocked := locked[key]
+		pin, _ := pins.Get(entry.Name)
+		switch {
 		case found.plugins[key].stamp.path != "":
 		case finder.Lock == nil || file.Override:
-			found.plugins[key] = listing{file.Name, stampOf(file, nil)}
+			found.plugins[key] = s.list(file, finder.Lock, lockfile.Plugin{})
 		case isLocked && entry.Version == file.Version:
 			file.Name = entry.Name
-			found.plugins[key] = listing{file.Name, stampOf(file, pins)}
+			found.plugins[key] = s.list(file, finder.Lock, pin)
 		case isLocked:
-			found.plugins[key] = listing{entry.Name, stamp{version: entry.Version}}
+			found.plugins[key] = listing{name: entry.Name, stamp: stamp{version: entry.Version, grants: pin.Approved}}
 		}
 	}
-	s.dropOthers(found)
 	return found, nil
 }
 
@@ -134,7 +136,7 @@ func (s *source) read() (catalog, error) {
 func (s *source) readLock() (*discovery.Lock, *lockfile.File, error) {
 	data, err := os.ReadFile(s.lockFile)
 	if errors.Is(err, fs.ErrNotExist) && !s.lockSeen {
-		return new(discovery.Lock), nil, nil
+		return new(discovery.Lock), new(lockfile.File), nil
 	} else if err != nil {
 		return nil, nil, err
 	}

@@ -1,7 +1,6 @@
 package pluginset
 
 import (
-	"cmp"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -20,23 +19,20 @@ type stamp struct {
 	// file is zero if the version that the lock names is not installed.
 	file   fileState
 	hashes lockfile.Hashes
-	// approved is nil unless the lock approves anything.
-	approved *manifest.Needs
+	// grants is nil for a plugin that is not confined.
+	grants *manifest.Needs
 	// packageTime is when the directory of a plugin in a mirror last gained or lost a file. The plugin
 	// may do that itself, so that makes no new stamp. It is a reason to try a failed file again.
 	packageTime time.Time
 }
 
-func stampOf(file discovery.Plugin, pins *lockfile.File) stamp {
-	s := stamp{version: file.Version, path: file.Path, file: stateOf(file.Path)}
+// stampOf leaves out the grants.
+func stampOf(file discovery.Plugin, locked lockfile.Plugin) stamp {
+	s := stamp{version: file.Version, path: file.Path, file: stateOf(file.Path), hashes: locked.Platforms[file.Platform]}
 	if strings.Contains(file.Name, "/") {
 		if info, err := os.Stat(filepath.Dir(file.Path)); err == nil {
 			s.packageTime = info.ModTime()
 		}
-	}
-	if pins != nil {
-		locked, _ := pins.Get(file.Name)
-		s.hashes, s.approved = locked.Platforms[file.Platform], locked.Approved
 	}
 	return s
 }
@@ -44,18 +40,18 @@ func stampOf(file discovery.Plugin, pins *lockfile.File) stamp {
 func (a stamp) same(b stamp) bool {
 	return a.version == b.version && a.path == b.path && a.file.same(b.file) &&
 		a.hashes.Program == b.hashes.Program && a.hashes.Package == b.hashes.Package &&
-		reflect.DeepEqual(a.approved, b.approved)
+		reflect.DeepEqual(a.grants, b.grants)
 }
 
-// revokes reports whether the lock has taken a grant from a version that it keeps.
-func (a stamp) revokes(before stamp) bool {
+// exceeds reports whether one state of a plugin has a grant that another lacks.
+func (a stamp) exceeds(b stamp) bool {
 	switch {
-	case a.version != before.version || a.path == "" || before.path == "":
+	case b.grants == nil:
 		return false
-	case before.approved == nil:
-		return a.approved != nil // An unconfined plugin had everything.
+	case a.grants == nil:
+		return a.path != ""
 	}
-	return len(before.approved.Beyond(*cmp.Or(a.approved, new(manifest.Needs)))) > 0
+	return len(a.grants.Beyond(*b.grants)) > 0
 }
 
 // fileState is what the file system says about a file. It is zero for a file that does not exist.

@@ -4,7 +4,6 @@ package behaviour_test
 
 import (
 	"errors"
-	"fmt"
 	"syscall"
 	"testing"
 	"time"
@@ -26,6 +25,15 @@ func (p *session) begin(t *testing.T, method pb.CallBack_Method, steps ...*pb.St
 	return call
 }
 
+// launchToReplace is launch, without the check of the carrier, which only the last process could pass.
+func (s subject) launchToReplace(t *testing.T, opts ...goplugin.LaunchOption) *session {
+	t.Helper()
+	p, err := s.tryLaunch(t, opts...)
+	must(t, err)
+	p.warm()
+	return p
+}
+
 func (s subject) testDraining(t *testing.T) {
 	for name, end := range map[string]func(*testing.T, *session){
 		"reload":  func(t *testing.T, p *session) { must(t, p.Reload(bounded(t), s.path)) },
@@ -33,9 +41,7 @@ func (s subject) testDraining(t *testing.T) {
 		"sigterm": func(t *testing.T, p *session) { must(t, syscall.Kill(p.PID(), syscall.SIGTERM)) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			p, err := s.tryLaunch(t)
-			must(t, err)
-			p.warm()
+			p := s.launchToReplace(t)
 			calls := map[pb.CallBack_Method]<-chan outcome{}
 			for _, method := range script.Kinds {
 				calls[method] = p.begin(t, method, script.AwaitDraining(), script.Echo("last"))
@@ -54,7 +60,7 @@ func (s subject) testDraining(t *testing.T) {
 		})
 	}
 	t.Run("a_stream_that_never_asks_is_whole", func(t *testing.T) {
-		p := s.launch(t)
+		p := s.launchToReplace(t)
 		cue := p.stage.cue(t)
 		whole := p.begin(t, script.ServerStream, cue.step, script.Echo("whole"))
 		heeding := p.begin(t, script.ServerStream, script.AwaitDraining())
@@ -65,7 +71,7 @@ func (s subject) testDraining(t *testing.T) {
 		must(t, await(t, "the reload", reloaded))
 	})
 	t.Run("timeout", func(t *testing.T) {
-		p := s.launch(t, goplugin.WithDrainTimeout(time.Millisecond))
+		p := s.launchToReplace(t, goplugin.WithDrainTimeout(time.Millisecond))
 		call := p.begin(t, script.ServerStream, script.Hang())
 		must(t, p.Reload(bounded(t), s.path))
 		err := await(t, "the stream to end", call).err
@@ -74,25 +80,4 @@ func (s subject) testDraining(t *testing.T) {
 		equal(t, "the calls that crashed", p.Stats().Calls.Crashed, 0)
 		p.wantServing(t)
 	})
-}
-
-func (s subject) testStacks(t *testing.T) {
-	p, err := s.tryLaunch(t, goplugin.WithGracePeriod(time.Millisecond), goplugin.WithMaxConcurrentCalls(2))
-	must(t, err)
-	p.begin(t, script.Unary, script.Hang())
-	stacks, err := p.Stacks(bounded(t))
-	must(t, err)
-	where := "take"
-	if s.Name == "typescript" {
-		where = "/behaviour.v1.Actor/Unary"
-	}
-	contains(t, "the stacks", stacks, fmt.Sprintf("process %d:\n\t", p.PID()), where)
-
-	p.begin(t, script.Unary, script.Spin())
-	p.log.await(t, "spinning")
-	for range 2 {
-		stacks, err = p.Stacks(bounded(t))
-		must(t, err)
-		contains(t, "the stacks", stacks, "spin")
-	}
 }

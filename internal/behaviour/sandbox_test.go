@@ -38,6 +38,9 @@ func (s subject) testSandbox(t *testing.T) {
 		p.do(t, script.ReadFile(s.path)).want(t, string(own))
 		equal(t, "the code of reading another file", codes.Code(p.do(t, script.ReadFile(secret)).only(t).GetFailure().GetCode()), codes.PermissionDenied)
 	})
+	t.Run("stacks", func(t *testing.T) {
+		s.wantStacks(t, sandbox.With(sandbox.Policy{Read: []string{filepath.Dir(s.path)}}))
+	})
 	t.Run("a_clean_close", func(t *testing.T) {
 		must(t, p.Close())
 		p.log.await(t, "the hook ran")

@@ -71,7 +71,10 @@ func TestIdleStopAndWake(t *testing.T) {
 		r.ok(errOf(probev1plugin.DispenseProbe(plugin)))
 		r.ok(plugin.Err())
 		stats := plugin.Stats()
-		equal(r, stats, goplugin.Stats{State: goplugin.StateIdle, Calls: stats.Calls, Starts: 1})
+		want := stats // This keeps the figures of the calls.
+		want.State, want.Starts, want.Restarts, want.InFlight, want.Queued = goplugin.StateIdle, 1, 0, 0, 0
+		want.PID, want.Uptime, want.Processes, want.Memory, want.CPUTime = 0, 0, 0, 0, 0
+		equal(r, plugin.Stats(), want)
 
 		equal(r, r.do(client, &message{Op: "pid"}).GetText(), "hook 2")
 		differs(r, "the process after the idle stop", expect(started).PID, first)

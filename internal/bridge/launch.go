@@ -174,13 +174,9 @@ func (l *Launch) endpoint() conn.Config {
 
 // runners chooses where the first process comes from, and where those of restarts and reloads do.
 func (l *Launch) runners() (first, later runner.Runner) {
-	switch {
-	case l.Sandbox != nil:
-		later = l.Sandbox
-	case l.InProcess != nil:
+	later = asPackaged{l}
+	if l.InProcess != nil {
 		later = l.InProcess
-	default:
-		later = asPackaged{l}
 	}
 	switch {
 	case l.AttachDetails != nil:

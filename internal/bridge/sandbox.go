@@ -28,10 +28,16 @@ func (l *Launch) checkConfinable() error {
 	return errors.Join(errs...)
 }
 
-// asPackaged runs a file in its package's sandbox, if it has one. A reload can change that.
+// asPackaged runs a file in the host's sandbox, or else in its package's, if it has one. A reload
+// can change the package.
 type asPackaged struct{ launch *Launch }
 
 func (a asPackaged) Prepare(r runner.Request) (runner.Process, *fault.LaunchError) {
+	if a.launch.Sandbox != nil {
+		// A manifest must not add to the host's policy, even a variable, since nobody may have approved it.
+		r.Command.Package = runner.Package{}
+		return a.launch.Sandbox.Prepare(r)
+	}
 	if r.Command.Package.Sandbox == nil {
 		return runner.Exec{}.Prepare(r)
 	}

@@ -18,7 +18,7 @@ type report struct {
 
 var (
 	basicChecks     = strings.Fields("cookie handshake negotiation certificate connection authentication health reflection shutdown hello")
-	extensionChecks = strings.Fields("description versions requirements start handles abandon lanes messages stopping callbacks lifeline")
+	extensionChecks = strings.Fields("description versions requirements start handles abandon lanes draining stacks messages stopping callbacks lifeline")
 	unixChecks      = strings.Fields("stopping callbacks lifeline")
 )
 

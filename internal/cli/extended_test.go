@@ -153,6 +153,14 @@ func (e *extended) registerControl() {
 	if !flaw("no count") {
 		methods = append(methods, answer(wire.MethodCountHandles, nil))
 	}
+	if !flaw("no drain") {
+		methods = append(methods, answer(wire.MethodDrain, flawed("drain fails", status.Error(codes.Internal, "busy"), nil)))
+	}
+	if !flaw("no stacks") {
+		methods = append(methods, wire.Unary(wire.MethodStacks, func(context.Context, *wire.StacksRequest) (*wire.Stacks, error) {
+			return &wire.Stacks{Text: make([]byte, flawed("long stacks", 100, 1))}, nil
+		}))
+	}
 	wire.RegisterUnary(e.server, wire.MethodHello, methods...)
 }
 

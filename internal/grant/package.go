@@ -3,11 +3,12 @@ package grant
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"path/filepath"
-	"strings"
 
 	"github.com/goplugin/goplugin/internal/bridge"
 	"github.com/goplugin/goplugin/internal/manifest"
+	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/runtime/process"
 	"github.com/goplugin/goplugin/internal/runtime/runner"
 	"github.com/goplugin/goplugin/sandbox"
@@ -44,6 +45,7 @@ func (p Package) Grants() (*manifest.Needs, *manifest.Manifest, error) {
 func (p Package) Command(config json.RawMessage) runner.Package {
 	granted, m, err := p.Grants()
 	if err == nil && config != nil {
+		config = plaintext.Decode(config)
 		err = m.Validate(config)
 	}
 	if err != nil || granted == nil {
@@ -65,18 +67,9 @@ func runnerFor(policy sandbox.Policy) runner.Runner {
 	confined.Start = func(config process.Config, hostAddress string) (runner.ConfinedChild, error) {
 		child, err := start(config, hostAddress)
 		if errors.Is(err, errors.ErrUnsupported) {
-			err = unsupported{err}
+			err = fmt.Errorf("%w; for a package, a host sets that with the option sandbox.WithBestEffort", err)
 		}
 		return child, err
 	}
 	return confined
-}
-
-// unsupported names the setting that a host with no policy of its own has.
-type unsupported struct{ error }
-
-func (e unsupported) Unwrap() error { return e.error }
-
-func (e unsupported) Error() string {
-	return strings.Replace(e.error.Error(), "set BestEffort", "give the option sandbox.WithBestEffort", 1)
 }

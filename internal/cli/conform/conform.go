@@ -175,6 +175,8 @@ func (c *checker) plan(yield func(check) bool) {
 		{"handles", c.checkHandles, nil},
 		{"abandon", c.checkAbandon, nil},
 		{"lanes", c.checkLanes, nil},
+		{"draining", c.checkDraining, nil},
+		{"stacks", c.checkStacks, nil},
 		{"messages", c.checkMessages, nil},
 		{"stopping", c.checkStopping, needs{signals}},
 		{"callbacks", c.checkCallbacks, needs{signals, private, secure, announced, callsBack}},

@@ -106,6 +106,32 @@ func (c *checker) checkAbandon(ctx context.Context) Result {
 	return pass("lets a host abandon a call, and counts its handles")
 }
 
+func (c *checker) checkDraining(ctx context.Context) Result {
+	const fix = "Serve " + wire.MethodDrain + ": tell the handlers to finish, reply at once, and keep serving."
+	switch err := c.call(ctx, c.greeted, wire.MethodDrain, new(emptypb.Empty), new(emptypb.Empty)); {
+	case status.Code(err) == codes.Unimplemented:
+		return warn(fix, "it has no Drain method, so an endless stream keeps it running after an upgrade")
+	case err != nil:
+		return fail(fix, "Drain failed with %s", describe(err))
+	}
+	return pass("lets a host tell its handlers to finish")
+}
+
+func (c *checker) checkStacks(ctx context.Context) Result {
+	const fix = "Serve " + wire.MethodStacks + ", with at most the request's size of text."
+	const size = 16
+	stacks := new(wire.Stacks)
+	switch err := c.call(ctx, c.greeted, wire.MethodStacks, &wire.StacksRequest{Size: size}, stacks); {
+	case status.Code(err) == codes.Unimplemented:
+		return warn(fix, "it has no Stacks method, so an operator cannot see where it is stuck")
+	case err != nil:
+		return fail(fix, "Stacks failed with %s", describe(err))
+	case len(stacks.GetText()) > size:
+		return fail(fix, "Stacks gave %d bytes, and was asked for %d", len(stacks.GetText()), size)
+	}
+	return pass("shows them to a host")
+}
+
 func hasSentinel(err error, name string) bool {
 	return slices.ContainsFunc(status.Convert(err).Details(), func(detail any) bool {
 		own, _ := detail.(*wire.ErrorDetail)

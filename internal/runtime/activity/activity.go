@@ -49,6 +49,8 @@ type Activity struct {
 	methods     map[string]*record
 	lastUse     time.Time
 	listeners   []chan<- struct{}
+	// summary is what [Activity.Methods] returns until another call ends.
+	summary *Methods
 	// aside counts the uses that are waiting for the plugin to fall idle, and so do not keep it busy.
 	aside int
 	// marks counts the calls of Mark, and marked the uses that began before the latest and still last.
@@ -103,6 +105,14 @@ func (a *Activity) EndCall(use Use, outcome Outcome, method string, took time.Du
 	listeners := a.endUse(use)
 	a.mu.Unlock()
 	notify(listeners)
+}
+
+// ForgetCall ends a call that has gone to another plugin, which counts it.
+func (a *Activity) ForgetCall(use Use) {
+	a.mu.Lock()
+	a.calls--
+	a.mu.Unlock()
+	a.End(use)
 }
 
 // BeginCallback is [Activity.Begin] for a call from the plugin.

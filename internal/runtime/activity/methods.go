@@ -25,6 +25,9 @@ type Method struct {
 	Total, Median, P99, Max time.Duration
 }
 
+// Methods has each method that has had a call, by its path.
+type Methods map[string]Method
+
 // record gathers a [Method].
 type record struct {
 	totals     [outcomes]int64
@@ -45,23 +48,28 @@ func (a *Activity) note(method string, outcome Outcome, took time.Duration) {
 		r = new(record)
 		a.methods[method] = r
 	}
+	a.summary = nil
 	r.totals[outcome]++
 	r.total += took
 	r.max = max(r.max, took)
 	r.histogram[bucketOf(took)]++
 }
 
-// Methods returns the figures of each method that has had a call, by its path.
-func (a *Activity) Methods() map[string]Method {
+// Methods returns nil if no call has ended. The result is shared, and must not be changed.
+func (a *Activity) Methods() *Methods {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	methods := make(map[string]Method, len(a.methods))
+	if a.summary != nil || a.methods == nil {
+		return a.summary
+	}
+	methods := make(Methods, len(a.methods))
 	for path, r := range a.methods {
 		methods[path] = Method{
 			Totals: totalsOf(r.totals), Total: r.total, Median: r.percentile(50), P99: r.percentile(99), Max: r.max,
 		}
 	}
-	return methods
+	a.summary = &methods
+	return a.summary
 }
 
 func totalsOf(t [outcomes]int64) Totals {

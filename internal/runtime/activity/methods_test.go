@@ -14,7 +14,7 @@ func TestPercentilesAreNearTheTruth(t *testing.T) {
 		for i := range time.Duration(100) {
 			a.EndCall(a.BeginCall(), activity.Succeeded, "/a/B", (i+1)*unit)
 		}
-		got := a.Methods()["/a/B"]
+		got := (*a.Methods())["/a/B"]
 		if got.Succeeded != 100 || got.Total != 5050*unit || got.Max != 100*unit {
 			t.Errorf("with a unit of %v, the exact figures are %+v", unit, got)
 		}
@@ -31,7 +31,7 @@ func TestMethodsAreBounded(t *testing.T) {
 	for i := range 2000 {
 		a.EndCall(a.BeginCall(), activity.Failed, strconv.Itoa(i), 1000*time.Hour)
 	}
-	methods := a.Methods()
+	methods := *a.Methods()
 	if len(methods) != 1000 || methods["0"].Median != 1000*time.Hour || a.Counts().Failed != 2000 {
 		t.Errorf("got %d methods, the first %+v, and the totals %+v", len(methods), methods["0"], a.Counts())
 	}

@@ -62,32 +62,46 @@ func (c *call) end(err error, crashed bool) {
 		return
 	}
 	c.place.finish()
+	if c.peer.choice.wasWithdrawn() {
+		c.peer.endpoint.activity.ForgetCall(c.use)
+		return
+	}
 	c.peer.endpoint.activity.EndCall(c.use, countAs(c.ctx, err, crashed), c.method, activity.Now()-c.began)
 }
 
 // enter waits for a place within the limit, and for a process that admits the call. It may fail
 // with the context's own error.
 func (c *call) enter() error {
+	if c.peer.choice != nil {
+		return c.peer.choice.await(c.ctx, c.enterWithin)
+	}
+	return c.enterWithin(c.ctx)
+}
+
+func (c *call) enterWithin(ctx context.Context) error {
 	for {
-		if err := c.place.take(c.ctx); err != nil {
+		if err := c.place.take(ctx); err != nil {
 			return err
 		}
-		l, retry, err := c.peer.route.Enter(c.ctx)
+		l, retry, err := c.peer.route.Enter(ctx)
 		if l != nil {
 			c.link = l
 			return nil
 		}
 		c.place.give()
+		if err == nil {
+			err = c.peer.choice.err() // A member that has been replaced must not start again.
+		}
 		if waker, ok := c.peer.route.(Waker); ok && err == nil {
-			err = waker.Wake(c.ctx)
+			err = waker.Wake(ctx)
 		}
 		if err != nil {
 			return err
 		}
 		select {
 		case <-retry:
-		case <-c.ctx.Done():
-			return c.ctx.Err()
+		case <-ctx.Done():
+			return ctx.Err()
 		}
 	}
 }
@@ -114,9 +128,7 @@ func (c *call) prepare() (context.Context, grpc.ClientConnInterface) {
 		return ctx, remote.carrier
 	}
 	c.peer.endpoint.activity.AddInFlight(1)
-	if c.peer.admitted != nil {
-		c.peer.admitted()
-	}
+	c.peer.choice.settle()
 	if c.peer.handle != "" {
 		ctx = metadata.AppendToOutgoingContext(ctx, wire.HandleKey, c.peer.handle)
 	}

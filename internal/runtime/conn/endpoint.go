@@ -56,9 +56,9 @@ type Handles interface {
 	MayReturn(method string) bool
 	// Lend is told of a request. Call sent with the link that last took the request, or with nil.
 	Lend(request any) (sent func(*Link))
-	// Holder returns the endpoint whose process has the handles in a request, or nil. If none has
-	// them yet, they are from now on meant for the endpoint that choose returns.
-	Holder(request any, from *Peer, choose func() *Endpoint) *Endpoint
+	// Holder returns the member of a group that has the handles in a request. If none has them, it
+	// returns otherwise, for which they are meant from now on.
+	Holder(request any, group *Peer, otherwise *Endpoint) *Endpoint
 	// Reply is told of a handler that may return a handle. The call's number is 0 if it has none.
 	Reply(ctx context.Context, caller *Link, number uint64) (context.Context, Reply)
 	// Lost is told that only the first responses of a numbered call reached the caller's code.

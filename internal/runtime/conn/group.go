@@ -1,9 +1,11 @@
 package conn
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 )
 
 // Group spreads one client's calls over several plugins, which share one [Handles].
@@ -11,9 +13,14 @@ type Group struct {
 	// choosing lets one call at a time choose, so that each sees where the one before it went.
 	choosing sync.Mutex
 
-	mu sync.Mutex
-	// serving is never empty. all also has the members that are finishing their calls. Neither slice
-	// is changed in place.
+	// changing orders the changes of roll.
+	changing sync.Mutex
+	roll     atomic.Pointer[roll]
+}
+
+// roll is a group's members at one moment. It never changes.
+type roll struct {
+	// serving is never empty. all also has the members that are finishing their calls.
 	serving, all []*Member
 }
 
@@ -22,126 +29,165 @@ type Member struct {
 	peer *Peer
 	// penalty is added to twice the number of the member's calls. The least sum gets the next call.
 	penalty func() int
-
-	// chosen has the calls that the member was chosen for, and that no process has taken yet.
-	chosen sync.WaitGroup
-	// waiting counts those calls, and replaced means that chosen gains no more. The group's lock guards both.
-	waiting  int
-	replaced bool
+	// waiting counts the calls that the member was chosen for, and that no process has taken yet.
+	waiting atomic.Int64
+	// tenure lasts until the member is replaced.
+	tenure  context.Context
+	replace context.CancelFunc
 }
 
 // NewMember returns a member whose penalty keeps calls away while it is slow to take them. A penalty
 // of 1 puts it after every member that has no call.
-func NewMember(peer *Peer, penalty func() int) *Member { return &Member{peer: peer, penalty: penalty} }
+func NewMember(peer *Peer, penalty func() int) *Member {
+	m := &Member{peer: peer, penalty: penalty}
+	m.tenure, m.replace = context.WithCancel(context.Background())
+	return m
+}
 
-// NewGroup returns a group that has one plugin until [Group.Replace].
-func NewGroup(first *Peer) *Group {
-	members := []*Member{NewMember(first, func() int { return 0 })}
-	return &Group{serving: members}
+// NewGroup returns a group whose calls go to one member.
+func NewGroup(first *Member) *Group {
+	g, members := new(Group), []*Member{first}
+	g.roll.Store(&roll{serving: members, all: members})
+	return g
 }
 
 // Peer returns the peer whose calls the group spreads.
 func (g *Group) Peer() *Peer { return &Peer{group: g} }
 
-// Replace sends new calls to other members. The members before keep their nested calls and their
-// handles until [Group.Remove].
-func (g *Group) Replace(members []*Member) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	for _, old := range g.serving {
-		old.replaced = true
+// Serve sends calls to some members, even the calls that are waiting for others. Those others keep
+// their nested calls and their handles until [Group.Remove].
+func (g *Group) Serve(members []*Member) {
+	g.changing.Lock()
+	defer g.changing.Unlock()
+	others := without(g.roll.Load().all, members...)
+	g.roll.Store(&roll{serving: members, all: slices.Concat(members, others)})
+	for _, other := range others {
+		other.replace()
 	}
-	g.serving, g.all = members, slices.Concat(g.all, members)
 }
 
 // Remove forgets a member that has been replaced.
 func (g *Group) Remove(member *Member) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.all = slices.DeleteFunc(slices.Clone(g.all), func(other *Member) bool { return other == member })
+	g.changing.Lock()
+	defer g.changing.Unlock()
+	before := g.roll.Load()
+	g.roll.Store(&roll{serving: before.serving, all: without(before.all, member)})
 }
 
-// AwaitChosen waits until every call for which a replaced member was chosen has reached a process,
-// or has ended.
-func (m *Member) AwaitChosen() { m.chosen.Wait() }
+func without(all []*Member, unwanted ...*Member) []*Member {
+	return slices.DeleteFunc(slices.Clone(all), func(m *Member) bool { return slices.Contains(unwanted, m) })
+}
 
 // lead returns the peer that stands for a group wherever any one of its members will do.
 func (p *Peer) lead() *Peer {
 	if p.group == nil {
 		return p
 	}
-	p.group.mu.Lock()
-	defer p.group.mu.Unlock()
-	return p.group.serving[0].peer
+	return p.group.roll.Load().serving[0].peer
 }
 
 func (p *Peer) members() (peers []*Peer) {
 	if p.group == nil {
 		return []*Peer{p}
 	}
-	p.group.mu.Lock()
-	defer p.group.mu.Unlock()
-	for _, member := range p.group.everyone() {
+	for _, member := range p.group.roll.Load().all {
 		peers = append(peers, member.peer)
 	}
 	return peers
 }
 
-// everyone needs the lock.
-func (g *Group) everyone() []*Member {
-	if g.all == nil {
-		return g.serving
-	}
-	return g.all
-}
-
-// choose returns a peer for one call. Its admitted must be called, and may be called again.
-func (p *Peer) choose(ctx context.Context, request any) *Peer {
-	g := p.group
-	g.choosing.Lock()
-	defer g.choosing.Unlock()
-	holder := p.Endpoint().config.Handles.Holder(request, p, func() *Endpoint {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		return g.best(ctx, nil).peer.endpoint
-	})
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	member := g.best(ctx, holder)
-	peer := *member.peer
-	peer.judge, peer.admitted = p.judge, func() {}
-	if member.replaced {
-		return &peer
-	}
-	member.waiting++
-	member.chosen.Add(1)
-	peer.admitted = sync.OnceFunc(func() {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		member.waiting--
-		member.chosen.Done()
-	})
-	return &peer
-}
-
-// best needs the lock. It returns the member that is waiting for a call, or else the member that holds
-// the call's handles, or else the member that is least busy.
-func (g *Group) best(ctx context.Context, holder *Endpoint) *Member {
-	for _, member := range g.everyone() {
-		if member.peer.endpoint.NestedIn(ctx) != nil {
-			return member
+// spread makes a call through a member of the group. If that member is replaced before one of its
+// processes has taken the call, another gets it.
+func (p *Peer) spread(ctx context.Context, request any, send func(member *Peer) error) error {
+	for c := p.choose(p.group.waitingFor(ctx), request); ; c = p.choose(nil, request) {
+		if err := c.send(p.judge, send); !c.withdrawn {
+			return err
 		}
 	}
-	var best *Member
+}
+
+// waitingFor returns the member in whose process a call is nested, or nil.
+func (g *Group) waitingFor(ctx context.Context) *Member {
+	for call := range chainOf(ctx) {
+		for _, member := range g.roll.Load().all {
+			if member.peer.endpoint == call.link.endpoint {
+				return member
+			}
+		}
+	}
+	return nil
+}
+
+// choose takes the member that is given, or else the one that holds the request's handles, or else
+// the one that is least busy.
+func (p *Peer) choose(member *Member, request any) *choice {
+	p.group.choosing.Lock()
+	defer p.group.choosing.Unlock()
+	if member == nil {
+		serving := p.group.roll.Load().serving
+		member = leastBusy(serving)
+		holder := member.peer.endpoint.config.Handles.Holder(request, p, member.peer.endpoint)
+		if i := slices.IndexFunc(serving, func(m *Member) bool { return m.peer.endpoint == holder }); i >= 0 {
+			member = serving[i]
+		}
+	}
+	member.waiting.Add(1)
+	return &choice{member: member}
+}
+
+// leastBusy prefers the first of equals, so that the others can fall idle.
+func leastBusy(members []*Member) (best *Member) {
 	var least int
-	for _, member := range g.serving {
-		if member.peer.endpoint == holder {
-			return member
-		}
-		load := 2*(member.waiting+member.peer.endpoint.activity.InFlight()) + member.penalty()
-		if best == nil || load < least {
-			best, least = member, load
+	for _, m := range members {
+		calls := int(m.waiting.Load()) + m.peer.endpoint.activity.InFlight()
+		if load := 2*calls + m.penalty(); best == nil || load < least {
+			best, least = m, load
 		}
 	}
 	return best
 }
+
+// choice is a member's claim on one call. It is nil for a call that no group has placed.
+type choice struct {
+	member *Member
+	// settled means that the call no longer counts as waiting, and withdrawn that it must go elsewhere.
+	settled, withdrawn bool
+}
+
+func (c *choice) send(judge func(reply any) error, send func(member *Peer) error) error {
+	defer c.settle()
+	peer := *c.member.peer
+	peer.judge, peer.choice = judge, c
+	return send(&peer)
+}
+
+// await calls enter with a context that also ends when the member is replaced.
+func (c *choice) await(ctx context.Context, enter func(context.Context) error) error {
+	bounded, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(c.member.tenure, cancel)()
+	err := enter(bounded)
+	if err == nil || c.err() == nil {
+		return err
+	}
+	c.withdrawn = ctx.Err() == nil
+	return cmp.Or(ctx.Err(), err)
+}
+
+// settle may be called again.
+func (c *choice) settle() {
+	if c != nil && !c.settled {
+		c.settled = true
+		c.member.waiting.Add(-1)
+	}
+}
+
+// err is set once the member has been replaced.
+func (c *choice) err() error {
+	if c == nil {
+		return nil
+	}
+	return c.member.tenure.Err()
+}
+
+func (c *choice) wasWithdrawn() bool { return c != nil && c.withdrawn }

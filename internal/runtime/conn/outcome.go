@@ -47,7 +47,8 @@ func (l *Link) explain(ctx context.Context, method string, err error) (outcome, 
 	}
 	err = l.Decode(err, method)
 	_, isStatus := err.(*fault.Status) //nolint:errorlint // Decode has just made it.
-	if !isStatus || l.params.Gone == nil || !l.cutOff(code) {
+	// The end of a drained call lets its process stop, which may be over before the caller gets here.
+	if !isStatus || l.params.Gone == nil || !l.cutOff(code) || errors.Is(err, fault.ErrDrained) {
 		return answered, err
 	}
 	// The exit status says more than "Unavailable: EOF", and is about to arrive.

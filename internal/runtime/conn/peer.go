@@ -45,8 +45,8 @@ type Peer struct {
 	judge func(reply any) error
 	// group, unless it is nil, chooses another peer for each call. The endpoint and the route are then nil.
 	group *Group
-	// admitted, unless it is nil, is called when a process has taken the peer's one call.
-	admitted func()
+	// choice is nil unless a group has made the peer for one call.
+	choice *choice
 }
 
 // NewPeer returns a peer whose calls go where route leads. The limit may be nil.
@@ -99,12 +99,7 @@ func (p *Peer) LeadsTo(match func(*Link) bool) bool {
 
 // Invoke implements [grpc.ClientConnInterface].
 func (p *Peer) Invoke(ctx context.Context, method string, req, reply any, opts ...grpc.CallOption) error {
-	if p.group != nil {
-		member := p.choose(ctx, req)
-		defer member.admitted()
-		return member.Invoke(ctx, method, req, reply, opts...)
-	}
-	if chain := &p.endpoint.interceptors; chain.UnaryClient != nil {
+	if chain := &p.Endpoint().interceptors; chain.UnaryClient != nil {
 		return chain.UnaryClient(ctx, method, req, reply, chain.StandIn, p.invoke, opts...)
 	}
 	return p.invoke(ctx, method, req, reply, nil, opts...)
@@ -113,6 +108,11 @@ func (p *Peer) Invoke(ctx context.Context, method string, req, reply any, opts .
 func (p *Peer) invoke(
 	ctx context.Context, method string, req, reply any, _ *grpc.ClientConn, opts ...grpc.CallOption,
 ) error {
+	if p.group != nil {
+		return p.spread(ctx, req, func(member *Peer) error {
+			return member.invoke(ctx, method, req, reply, nil, opts...)
+		})
+	}
 	return p.begin(ctx, method, req).invoke(req, reply, opts)
 }
 
@@ -125,13 +125,7 @@ func (p *Peer) InvokeOwn(ctx context.Context, method string, req, reply any) err
 func (p *Peer) NewStream(
 	ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption,
 ) (grpc.ClientStream, error) {
-	if p.group != nil {
-		first, _ := findServerStream(opts)
-		member := p.choose(ctx, first.Request)
-		defer member.admitted()
-		return member.NewStream(ctx, desc, method, opts...)
-	}
-	if chain := &p.endpoint.interceptors; chain.StreamClient != nil {
+	if chain := &p.Endpoint().interceptors; chain.StreamClient != nil {
 		return chain.StreamClient(ctx, desc, chain.StandIn, method, p.newStream, opts...)
 	}
 	return p.newStream(ctx, desc, nil, method, opts...)

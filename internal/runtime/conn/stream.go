@@ -29,8 +29,15 @@ func findServerStream(opts []grpc.CallOption) (ServerStream, bool) {
 
 func (p *Peer) newStream(
 	ctx context.Context, desc *grpc.StreamDesc, _ *grpc.ClientConn, method string, opts ...grpc.CallOption,
-) (grpc.ClientStream, error) {
+) (stream grpc.ClientStream, err error) {
 	first, readsAtOnce := findServerStream(opts)
+	if p.group != nil {
+		err = p.spread(ctx, first.Request, func(member *Peer) (err error) {
+			stream, err = member.newStream(ctx, desc, nil, method, opts...)
+			return err
+		})
+		return stream, err
+	}
 	c := p.begin(ctx, method, first.Request)
 	fail := func(err error, crashed bool) (grpc.ClientStream, error) {
 		c.lent(nil)

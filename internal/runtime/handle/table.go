@@ -179,20 +179,20 @@ func (t *Table) Lend(request any) (sent func(*conn.Link)) {
 }
 
 // Holder implements [conn.Handles].
-func (t *Table) Holder(request any, from *conn.Peer, choose func() *conn.Endpoint) *conn.Endpoint {
+func (t *Table) Holder(request any, group *conn.Peer, otherwise *conn.Endpoint) *conn.Endpoint {
 	refs := refsIn(request)
 	if len(refs) == 0 {
-		return nil
+		return otherwise
 	}
 	for _, ref := range refs {
 		if ref.GetOwner() == t.owner {
 			continue
 		}
-		if _, link := from.Find(func(l *conn.Link) bool { return IsFrom(l, ref) }); link != nil {
+		if _, link := group.Find(func(l *conn.Link) bool { return IsFrom(l, ref) }); link != nil {
 			return t.meanFor(refs, link.Endpoint())
 		}
 	}
-	return t.meanFor(refs, choose())
+	return t.meanFor(refs, otherwise)
 }
 
 // meanFor returns where this side's handles have gone or are going. Those that are still free follow

@@ -32,7 +32,7 @@ type Command struct {
 
 // environ returns the plugin's environment, without the protocol's variables.
 func (c Command) environ() []string {
-	env := process.Environ(c.InheritEnv)
+	env := process.Environ(c.InheritEnv && c.Package.Sandbox == nil)
 	if c.VerifyPackage != nil {
 		// Python would write __pycache__ into the package, which would then fail its next check.
 		env = append(env, "PYTHONDONTWRITEBYTECODE=1")
@@ -106,7 +106,7 @@ func (c Command) customize(protocol []string) func(*exec.Cmd) error {
 type Package struct {
 	// Env has the host's variables that the plugin is granted.
 	Env []string
-	// Sandbox returns the runner for a program, unless the host has a sandbox of its own.
+	// Sandbox returns the runner for a program. It is nil if the package is not confined.
 	Sandbox func(program string, bestEffort bool) (Runner, error)
 	// Err is set if the manifest or the configuration is wrong.
 	Err error

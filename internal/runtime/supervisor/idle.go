@@ -58,7 +58,7 @@ func (s *Supervisor[P]) Evict(unused chan<- struct{}) (result Eviction) {
 func (s *Supervisor[P]) Withdraw() {
 	s.ask(func(m *machine[P]) {
 		m.vacate(Withdrawn)
-		m.endReplaced()
+		m.endReplaced(Withdrawn)
 	})
 }
 

@@ -30,8 +30,8 @@ type machine[P Process] struct {
 	pause time.Duration
 	// unused gets a value when a process that was in use no longer is.
 	unused chan struct{}
-	// withdrawn is closed, and replaced, by each [machine.endReplaced].
-	withdrawn chan struct{}
+	// reprieve is ended, and replaced, by each [machine.endReplaced].
+	reprieve *reprieve
 	// closedFor is the Reason of the last event.
 	closedFor Reason
 	// cancelRestart and cancelReload are set while a process of that kind is starting.
@@ -45,7 +45,7 @@ type machine[P Process] struct {
 func newMachine[P Process](public *Supervisor[P], config Config[P]) *machine[P] {
 	return &machine[P]{
 		public: public, config: config,
-		finished: make(chan func()), unused: make(chan struct{}, 1), withdrawn: make(chan struct{}),
+		finished: make(chan func()), unused: make(chan struct{}, 1), reprieve: newReprieve(),
 	}
 }
 

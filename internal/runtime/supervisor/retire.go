@@ -11,7 +11,7 @@ import (
 func (s *Supervisor[P]) Retire() { s.ask(func(m *machine[P]) { m.vacate(Replaced) }) }
 
 // EndReplaced gives the calls of the processes that have been replaced only the grace period.
-func (s *Supervisor[P]) EndReplaced() { s.ask((*machine[P]).endReplaced) }
+func (s *Supervisor[P]) EndReplaced() { s.ask(func(m *machine[P]) { m.endReplaced(Replaced) }) }
 
 func (m *machine[P]) vacate(reason Reason) {
 	old, wasRunning := m.current, m.running()
@@ -21,15 +21,25 @@ func (m *machine[P]) vacate(reason Reason) {
 	}
 }
 
-func (m *machine[P]) endReplaced() {
-	close(m.withdrawn)
-	m.withdrawn = make(chan struct{})
+// reprieve is the time that replaced processes have for their calls.
+type reprieve struct {
+	over chan struct{}
+	// reason is valid after over.
+	reason Reason
+}
+
+func newReprieve() *reprieve { return &reprieve{over: make(chan struct{})} }
+
+func (m *machine[P]) endReplaced(reason Reason) {
+	m.reprieve.reason = reason
+	close(m.reprieve.over)
+	m.reprieve = newReprieve()
 }
 
 // retire stops a process when its calls have ended. While the plugin is still wanted, their only
 // time limit is the drain timeout.
 func (m *machine[P]) retire(old P, reason Reason) {
-	withdrawn := m.withdrawn
+	reprieve := m.reprieve
 	m.spawn(func() func() {
 		bound := context.Background()
 		if timeout := m.config.Rules(old).DrainTimeout; timeout > 0 && reason == Replaced {
@@ -42,11 +52,12 @@ func (m *machine[P]) retire(old P, reason Reason) {
 		case <-old.Leaving():
 		case <-old.Ended():
 		case <-bound.Done():
-		case <-withdrawn:
+		case <-reprieve.over:
 		case <-m.public.closing:
 		}
 		m.drain(bound, old)
-		if reason == Replaced && !wait.Closed(old.Drain()) && !wait.Closed(m.public.closing) {
+		withdrawn := reason == Withdrawn || wait.Closed(reprieve.over) && reprieve.reason == Withdrawn
+		if !withdrawn && !wait.Closed(m.public.closing) && !wait.Closed(old.Drain()) {
 			old.CutOff()
 		}
 		err := old.Stop()

@@ -55,11 +55,12 @@ function serveStacks(load: <Name extends keyof Builtins>(name: Name) => Builtins
   const patienceMs = 2000;
   const answer = (socket: Socket): void => {
     const session = new (load("node:inspector").Session)();
+    socket.on("error", () => undefined); // The host may give up before the answer.
     const urls = new Map<string, string>();
     const finish = (text: string): void => {
       clearTimeout(timer);
       session.disconnect(); // This also lets the main thread go on.
-      socket.on("error", () => undefined).end(text);
+      socket.end(text);
     };
     const timer = setTimeout(finish, patienceMs, "The main thread is in native code, such as a synchronous call.\n");
     const describe = ({ functionName, location }: Debugger.CallFrame): string => {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import io
 import threading
@@ -94,13 +95,20 @@ class Context:
     def wait_draining(self, timeout: float | None = None) -> bool:
         """Blocks for up to timeout seconds, and reports whether the plugin is draining.
 
-        It raises a StatusError if the call is cancelled. An async handler can wait for it through
-        asyncio.to_thread.
+        It raises a StatusError if the call is cancelled.
         """
         event = threading.Event()
         with self._scope.watch(event.set), self._endpoint.notice.watch(event.set):
             event.wait(timeout)
         self.raise_if_cancelled()
+        return self.draining
+
+    async def wait_draining_async(self, timeout: float | None = None) -> bool:
+        """Is wait_draining for an async handler, and takes no thread."""
+        loop, event = asyncio.get_running_loop(), asyncio.Event()
+        with self._endpoint.notice.watch(lambda: loop.call_soon_threadsafe(event.set)):
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(event.wait(), timeout)
         return self.draining
 
     @contextlib.contextmanager

@@ -19,7 +19,7 @@ async def take(step, context):
         case "hang":
             await asyncio.Event().wait()
         case "await_draining":
-            await asyncio.to_thread(context.wait_draining)
+            await context.wait_draining_async()
         case "meet":
             await v1.AsyncStageClient(context.host).meet(StringValue(value=step.meet))
         case "meet_stubbornly":
