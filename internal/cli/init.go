@@ -8,30 +8,44 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/goplugin/goplugin/internal/cli/scaffold"
+	"github.com/goplugin/goplugin/internal/plaintext"
 )
 
 func (a *app) initCommand() *cobra.Command {
 	project := scaffold.Project{Dir: ".", Version: version()}
+	var contract scaffold.ContractRequest
 	cmd := &cobra.Command{
-		Use:   "init [--lang LANGUAGE] [--runtime DIR] MODULE",
-		Short: "Write a working host and plugin into the current directory",
-		Long: `Write a working host and plugin into the current directory.
+		Use:   "init [--plugin-for FILE.proto [--service NAME]] [--lang LANGUAGE] [--runtime DIR] MODULE",
+		Short: "Write a working plugin, and perhaps its host, into the current directory",
+		Long: `Write a working plugin, and perhaps its host, into the current directory.
 
-The project has a .proto file, its buf configuration and generated code, a host, a
-plugin, a test, and a Makefile with run, test and breaking. No file is ever overwritten,
-and a .gitignore only gains the lines that it lacks.
+The project has a .proto file, its buf configuration and generated code, a Go host, a
+plugin, a test, and a Makefile with run, test and breaking.
 
-The host is in Go. With a plugin in Go too, the project needs nothing else. A plugin in
-TypeScript needs make, Node and npm, and one in Python needs make, Python and protoc.`,
+With --plugin-for, the plugin is for someone else's host. The project has a copy of that
+.proto file and its imports, a handler for each method, a manifest, a test, and a
+Makefile with test and publish. Imports are looked for in each --proto-path, and then in
+the directories above the file.
+
+No file is ever overwritten, and a .gitignore only gains the lines that it lacks.
+
+Every project needs Go. A plugin in TypeScript also needs make, Node and npm, and one in
+Python needs make, Python and protoc.`,
 		Example: `  goplugin init --runtime ../goplugin example.com/hello
-  goplugin init --lang python --runtime ../goplugin example.com/hello`,
+  goplugin init --plugin-for ../host/proto/acme/v1/store.proto --lang python example.com/you/store`,
 		Args:              needArgs(false, "MODULE"),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: a.action(func(ctx context.Context, args []string) error {
 			project.Module = args[0]
-			return a.init(ctx, project)
+			return a.init(ctx, project, contract)
 		}),
 	}
+	cmd.Flags().StringVar(&contract.File, "plugin-for", "", "write only a plugin, for a service in this .proto `file`")
+	cobra.CheckErr(cmd.MarkFlagFilename("plugin-for", "proto"))
+	cmd.Flags().StringVar(&contract.Service, "service", "", "the `name` of that service, if the file has several")
+	cmd.Flags().StringArrayVarP(&contract.ImportDirs, "proto-path", "I", nil,
+		"also look for that file's imports in this `directory`; repeatable")
+	cobra.CheckErr(cmd.MarkFlagDirname("proto-path"))
 	cmd.Flags().StringVar(&project.RuntimeDir, "runtime", "", "use the copy of the goplugin module in this `directory`")
 	cobra.CheckErr(cmd.MarkFlagDirname("runtime"))
 	cmd.Flags().StringVar(&project.Language, "lang", "go", "write the plugin in this `language`: "+strings.Join(scaffold.Languages(), ", "))
@@ -39,9 +53,17 @@ TypeScript needs make, Node and npm, and one in Python needs make, Python and pr
 	return cmd
 }
 
-func (a *app) init(ctx context.Context, project scaffold.Project) error {
-	if err := project.Validate(); err != nil {
+func (a *app) init(ctx context.Context, project scaffold.Project, contract scaffold.ContractRequest) error {
+	err := project.Validate()
+	if err != nil {
 		return exitError{exitUsage, err}
+	}
+	if contract.File != "" {
+		if project.Contract, err = contract.Read(ctx); err != nil {
+			return exitError{exitUsage, err}
+		}
+	} else if contract.Service != "" || len(contract.ImportDirs) > 0 {
+		return usageError("--service and --proto-path go with --plugin-for FILE.proto")
 	}
 	sources, err := project.Write(ctx)
 	if err != nil {
@@ -71,12 +93,16 @@ func (a *app) init(ctx context.Context, project scaffold.Project) error {
 	} else if workspace.Path != "" {
 		a.printf("\n%s does not list this module. make ignores it, but before you run go commands here, run:\n  go work use .\n", workspace.Path)
 	}
+	if project.Contract != nil {
+		a.printf("\nNext, fill in the handlers, and run:\n  make test\n  make publish PREFIX=... VERSION=1.0.0\n")
+		return nil
+	}
 	a.printf("\nNext:\n  make run    build the host and the plugin, and make a call\n  make test   test the plugin\n")
 	return nil
 }
 
 func (a *app) printWritten(names []string) {
 	for _, name := range names {
-		a.printf("wrote %s\n", name)
+		a.printf("wrote %s\n", plaintext.Line(name))
 	}
 }

@@ -9,19 +9,14 @@ import (
 	"strings"
 )
 
-// goPluginDir is the part of the Go project that a plugin in another language replaces.
-const goPluginDir = "cmd/greeter"
-
 // pluginLanguage is what differs between the projects. The templates read its exported fields.
 type pluginLanguage struct {
 	Name  string
 	Tools []tool
-	// templates are directories whose files are added to those of the Go project, or replace them.
-	templates []string
-	// generate is the command that generates the project's code.
-	generate []string
-	// generated is the plugin's part of that code, and installed is what else the command writes.
-	generated, installed []string
+	// Runtime is the interpreter that the plugin's manifest asks for.
+	Runtime string
+	// installed is what make fetches for the project.
+	installed []string
 }
 
 // tool is a program that a project needs.
@@ -40,31 +35,25 @@ var (
 )
 
 var languages = []pluginLanguage{
-	{Name: "go", Tools: []tool{goTool}, generate: []string{"go", "generate", "generate.go"}},
+	{Name: "go", Tools: []tool{goTool}},
 	{
-		Name: "typescript",
+		Name: "typescript", Runtime: "node >= 20",
 		Tools: []tool{goTool, makeTool, {
 			Program: "node", Advice: "Install Node 20 or later from https://nodejs.org, or with brew install node.",
 			probe: []string{"-e", "process.exit(parseInt(process.versions.node) >= 20 ? 0 : 1)"},
 		}, {
 			Program: "npm", Advice: "It comes with Node from https://nodejs.org, or install it with apt install npm.",
 		}},
-		templates: []string{"template-other", "template-typescript"},
-		generate:  []string{"make", "gen"},
-		generated: []string{"plugin/gen/greet/v1/greet_goplugin.ts", "plugin/gen/greet/v1/greet_pb.ts", "plugin/package-lock.json"},
 		installed: []string{"plugin/goplugin.tgz", "plugin/node_modules"},
 	},
 	{
-		Name: "python",
+		Name: "python", Runtime: "python >= 3.11",
 		Tools: []tool{goTool, makeTool, {
 			Program: "python3", Advice: "Install Python 3.11 or later from https://www.python.org, or with apt install python3 or brew install python.",
 			probe: []string{"-c", "import sys; sys.exit(sys.version_info < (3, 11))"},
 		}, {
 			Program: "protoc", Advice: "Install it with apt install protobuf-compiler or brew install protobuf.",
 		}},
-		templates: []string{"template-other", "template-python"},
-		generate:  []string{"make", "gen", "plugin/goplugin"},
-		generated: []string{"plugin/greet/v1/greet_goplugin.py", "plugin/greet/v1/greet_pb2.py", "plugin/greet/v1/greet_pb2.pyi"},
 		installed: []string{"plugin/goplugin"},
 	},
 }

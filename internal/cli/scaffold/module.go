@@ -18,17 +18,6 @@ import (
 	"github.com/goplugin/goplugin/internal/plaintext"
 )
 
-// imports stands in for the project while its requirements are worked out. The real
-// sources import code that is not generated yet, which the go command would look for online.
-const imports = `package imports
-
-import (
-	_ %q
-	_ "google.golang.org/grpc"
-	_ "google.golang.org/protobuf/runtime/protoimpl"
-)
-`
-
 // Validate checks what the user typed.
 func (p Project) Validate() error {
 	if err := module.CheckImportPath(p.Module); err != nil {
@@ -64,8 +53,9 @@ func isRuntime(dir string) bool {
 	return err == nil && modfile.ModulePath(data) == runtimeModule
 }
 
-// resolve has the go command write go.mod and go.sum in a scratch directory.
-func (p Project) resolve(ctx context.Context) (mod, sum []byte, err error) {
+// resolve has the go command write go.mod and go.sum in a scratch directory. imports are the
+// packages of other modules that the project uses.
+func (p Project) resolve(ctx context.Context, imports []string) (mod, sum []byte, err error) {
 	scratch, err := os.MkdirTemp("", "goplugin-init")
 	if err != nil {
 		return nil, nil, err
@@ -77,18 +67,23 @@ func (p Project) resolve(ctx context.Context) (mod, sum []byte, err error) {
 	if err := p.requireRuntime(ctx, scratch); err != nil {
 		return nil, nil, err
 	}
-	// go.sum is tidy only if this is what the project imports, and only a Go plugin has goplugintest.
-	used := runtimeModule
-	if p.language().isGo() {
-		used += "/goplugintest"
+	// This file stands in for the project. The real sources import code that is not generated yet,
+	// which the go command would look for online.
+	standIn := []byte("package imports\n")
+	for _, path := range imports {
+		standIn = fmt.Appendf(standIn, "import _ %q\n", path)
 	}
-	if err := os.WriteFile(filepath.Join(scratch, "imports.go"), fmt.Appendf(nil, imports, used), 0o666); err != nil {
+	if err := os.WriteFile(filepath.Join(scratch, "imports.go"), standIn, 0o666); err != nil {
 		return nil, nil, err
 	}
-	steps := [][]string{
-		{"mod", "edit", "-tool", runtimeModule + "/cmd/protoc-gen-goplugin", "-tool", "google.golang.org/protobuf/cmd/protoc-gen-go"},
-		{"mod", "tidy"},
+	addTools := []string{"mod", "edit", "-tool", runtimeModule + "/cmd/protoc-gen-goplugin"}
+	if p.Contract == nil || p.language().isGo() {
+		addTools = append(addTools, "-tool", "google.golang.org/protobuf/cmd/protoc-gen-go")
 	}
+	if p.Publishes() {
+		addTools = append(addTools, "-tool", runtimeModule+"/cmd/goplugin")
+	}
+	steps := [][]string{addTools, {"mod", "tidy"}}
 	if !p.language().isGo() {
 		// Some packages of other languages ship Go files, which ./... would match.
 		steps = append(steps, []string{"mod", "edit", "-ignore", "./plugin"})
@@ -132,10 +127,14 @@ func (p Project) requireRuntime(ctx context.Context, dir string) error {
 
 // otherArguments returns what the user typed after goplugin init, but for --runtime.
 func (p Project) otherArguments() string {
-	if p.language().isGo() {
-		return p.Module
+	var words []string
+	if p.Contract != nil {
+		words = p.Contract.request.arguments()
 	}
-	return "--lang " + p.Language + " " + p.Module
+	if !p.language().isGo() {
+		words = append(words, "--lang", p.Language)
+	}
+	return strings.Join(append(words, p.Module), " ")
 }
 
 // guessRuntimeDir returns the clone that this program was built in, if that is still there.

@@ -1,22 +1,19 @@
-// Package scaffold writes a new project: a .proto file, a plugin in one of several languages, its
-// test and a Go host.
+// Package scaffold writes a new project, with a plugin in one of several languages and its test.
+// The plugin is for someone else's .proto file, or else for a greeter, which comes with a Go host.
 package scaffold
 
 import (
 	"bytes"
 	"context"
-	"embed"
 	"errors"
 	"fmt"
-	"go/format"
 	"io/fs"
 	"maps"
 	"os"
-	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
-	"text/template"
 )
 
 const (
@@ -26,14 +23,11 @@ const (
 	ignoreFile = ".gitignore"
 )
 
-//go:embed parts.tmpl all:template all:template-*
-var templates embed.FS
-
 var (
 	// optional files may exist already, since a new repository often has them.
 	optional = []string{ignoreFile, "README.md"}
-	// generated is the Go code that go generate writes.
-	generated = []string{"gen/greet/v1/greet.pb.go", "gen/greet/v1/greetv1plugin/greet_goplugin.pb.go"}
+	// generatedName matches the files that generating writes.
+	generatedName = regexp.MustCompile(`(\.pb\.go|_pb\.ts|_pb2\.pyi?|_goplugin\.(ts|py)|/package-lock\.json)$`)
 )
 
 // Project is a module to be made.
@@ -46,6 +40,8 @@ type Project struct {
 	Version string
 	// Language is the plugin's, and one of [Languages]. The default is Go.
 	Language string
+	// Contract is what the plugin implements. If it is nil, the project is a greeter and its host.
+	Contract *Contract
 }
 
 // Write writes the project's sources, and returns their paths, which have slashes and
@@ -56,7 +52,11 @@ func (p Project) Write(ctx context.Context) ([]string, error) {
 	if err := language.findTools(ctx); err != nil {
 		return nil, err
 	}
-	files, err := p.render()
+	view, err := p.newView()
+	if err != nil {
+		return nil, err
+	}
+	files, err := view.render()
 	if err != nil {
 		return nil, err
 	}
@@ -66,13 +66,17 @@ func (p Project) Write(ctx context.Context) ([]string, error) {
 			delete(files, name)
 		}
 	}
-	taken := slices.Concat(slices.Collect(maps.Keys(files)), generated, language.generated, language.installed, []string{"go.mod", "go.sum"})
+	if p.Contract != nil {
+		p.addProtos(files)
+	}
+	taken := slices.Concat(slices.Collect(maps.Keys(files)), p.generated(), language.installed)
+	taken = append(taken, "go.mod", "go.sum")
 	taken = slices.DeleteFunc(taken, func(name string) bool { return !p.has(name) })
 	if len(taken) > 0 {
 		slices.Sort(taken)
 		return nil, fmt.Errorf("this directory already has %s, and init never overwrites a file; run it in an empty directory", strings.Join(taken, ", "))
 	}
-	if files["go.mod"], files["go.sum"], err = p.resolve(ctx); err != nil {
+	if files["go.mod"], files["go.sum"], err = p.resolve(ctx, view.goImports()); err != nil {
 		return nil, err
 	}
 	names := slices.Sorted(maps.Keys(files))
@@ -91,6 +95,16 @@ func (p Project) Write(ctx context.Context) ([]string, error) {
 	return names, nil
 }
 
+// addProtos adds the contract's files, but for those that the user has already put in place.
+func (p Project) addProtos(files map[string][]byte) {
+	for name, source := range p.Contract.sources {
+		present, err := os.ReadFile(filepath.Join(p.Dir, "proto", name))
+		if err != nil || !bytes.Equal(present, source) {
+			files["proto/"+name] = source
+		}
+	}
+}
+
 func (p Project) remove(names []string) (err error) {
 	for _, name := range names {
 		err = errors.Join(err, os.Remove(filepath.Join(p.Dir, name)))
@@ -100,50 +114,50 @@ func (p Project) remove(names []string) (err error) {
 
 // Generate generates the project's code, and returns its paths.
 func (p Project) Generate(ctx context.Context) ([]string, error) {
-	language := p.language()
-	if err := run(ctx, p.Dir, language.generate[0], language.generate[1:]...); err != nil {
-		return nil, fmt.Errorf("the project is written, but its code is not generated; mend this, then run make generate: %w", err)
+	command := []string{"go", "generate", "generate.go"}
+	if language := p.language(); !language.isGo() {
+		command = append([]string{"make", p.stamp()}, language.installed...)
 	}
-	return slices.Concat(generated, language.generated), nil
+	if err := run(ctx, p.Dir, command[0], command[1:]...); err != nil {
+		return nil, fmt.Errorf("the project is written, but its code is not generated; "+
+			"mend this, then run make generate: %w", err)
+	}
+	return p.generated(), nil
 }
+
+// generated returns the files in the project's directory that generating may have written, and
+// so may overwrite.
+func (p Project) generated() (names []string) {
+	for _, dir := range []string{"gen", "plugin"} {
+		// A directory that cannot be read has nothing to report.
+		_ = fs.WalkDir(os.DirFS(p.Dir), dir, func(name string, entry fs.DirEntry, _ error) error {
+			if slices.Contains(p.language().installed, name) && entry.IsDir() {
+				return fs.SkipDir
+			}
+			if generatedName.MatchString(name) {
+				names = append(names, name)
+			}
+			return nil
+		})
+	}
+	return names
+}
+
+// stamp is the Makefile's target for the generated code. With no Go code, there is no gen.
+func (p Project) stamp() string {
+	if p.Contract != nil && !p.language().isGo() {
+		return ".generated"
+	}
+	return "gen"
+}
+
+// Publishes reports whether the project has make publish. The tutorial publishes the Go greeter by
+// hand.
+func (p Project) Publishes() bool { return p.Contract != nil || !p.language().isGo() }
 
 func (p Project) has(name string) bool {
 	_, err := os.Lstat(filepath.Join(p.Dir, name))
 	return err == nil
-}
-
-// render returns the files of the Go project, changed by the language's own templates.
-func (p Project) render() (map[string][]byte, error) {
-	language, files := p.language(), map[string][]byte{}
-	data := struct {
-		Module, Runtime, Buf string
-		Language             pluginLanguage
-	}{p.Module, runtimeModule, bufVersion, language}
-	for _, dir := range append([]string{"template"}, language.templates...) {
-		err := fs.WalkDir(templates, dir, func(source string, entry fs.DirEntry, err error) error {
-			name := strings.TrimSuffix(strings.TrimPrefix(source, dir+"/"), ".tmpl")
-			if err != nil || entry.IsDir() || !language.isGo() && path.Dir(name) == goPluginDir {
-				return err
-			}
-			t, err := template.ParseFS(templates, source, "parts.tmpl")
-			if err != nil {
-				return err
-			}
-			var out bytes.Buffer
-			if err := t.Execute(&out, data); err != nil {
-				return err
-			}
-			files[name] = out.Bytes()
-			if path.Ext(name) == ".go" {
-				files[name], err = format.Source(out.Bytes())
-			}
-			return err
-		})
-		if err != nil {
-			return nil, err
-		}
-	}
-	return files, nil
 }
 
 func create(name string, content []byte) error {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/compiler/protogen"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/goplugin/goplugin/internal/gen/model"
 )
@@ -34,18 +35,9 @@ func (b *builder) buildMethod(f *file, rpc *protogen.Method, source *model.Metho
 		StreamsRequests:  rpc.Desc.IsStreamingClient(),
 		StreamsResponses: rpc.Desc.IsStreamingServer(),
 		Response:         response,
+		Signature:        signature(rpc.Desc, request, response),
 	}
 	doc := slices.Clone(source.Comment)
-
-	in, out := "req *"+request, ") (*"+response+", error)"
-	if m.StreamsRequests {
-		in = "recv func() (*" + request + ", error)"
-	}
-	if m.StreamsResponses {
-		out = ", send func(*" + response + ") error) error"
-	}
-	m.Signature = "(ctx context.Context, " + in + out
-
 	switch m.Kind {
 	case model.BidiStream:
 		doc = append(doc, "recv returns io.EOF after the last message. In a call to another process\nit runs on its own goroutine, and may be read ahead.")
@@ -59,6 +51,18 @@ func (b *builder) buildMethod(f *file, rpc *protogen.Method, source *model.Metho
 	}
 	m.Doc = comment(append(doc, source.Idempotency, claim.Note(), deprecation(source.Doc))...)
 	return m
+}
+
+// signature returns a method's parameters and results, given the Go types of its messages.
+func signature(rpc protoreflect.MethodDescriptor, request, response string) string {
+	in, out := "req *"+request, ") (*"+response+", error)"
+	if rpc.IsStreamingClient() {
+		in = "recv func() (*" + request + ", error)"
+	}
+	if rpc.IsStreamingServer() {
+		out = ", send func(*" + response + ") error) error"
+	}
+	return "(ctx context.Context, " + in + out
 }
 
 // durationExpression writes d in the largest unit that keeps it whole.

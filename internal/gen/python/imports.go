@@ -63,7 +63,12 @@ var notInIdentifier = regexp.MustCompile(`\W`)
 
 // module imports the messages of file, and returns the module's local name.
 func (t *importTable) module(file protoreflect.FileDescriptor) string {
-	module := moduleStem(file) + "_pb2"
+	return t.generated(file, "_pb2")
+}
+
+// generated imports the module for file whose name ends in suffix, and returns its local name.
+func (t *importTable) generated(file protoreflect.FileDescriptor, suffix string) string {
+	module := moduleStem(file) + suffix
 	if local, ok := t.modules[module]; ok {
 		return local
 	}

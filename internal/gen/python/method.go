@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 
+	"google.golang.org/protobuf/reflect/protoreflect"
+
 	"github.com/goplugin/goplugin/internal/gen/model"
 	"github.com/goplugin/goplugin/internal/gen/text"
 )
@@ -50,31 +52,45 @@ func newMethod(imports *importTable, source *model.Method, claim *model.Claim) *
 
 func newFlavor(imports *importTable, source *model.Method, name string, async bool) flavor {
 	rpc := source.Desc
+	_, takes := imports.class(rpc.Input())
+	responseClass, _ := imports.class(rpc.Output())
+	parameter := "request"
+	if rpc.IsStreamingClient() {
+		request := takes
+		parameter, takes = "requests", imports.generic("Iterable", request)
+		if async {
+			takes += " | " + imports.generic("AsyncIterable", request)
+		}
+	}
+	call := "self._client." + text.SnakeCase(string(source.Kind)) + "("
+	if async && !rpc.IsStreamingServer() {
+		call = "await " + call
+	}
+	handler := handlerSignature(imports, rpc, name, async)
+	return flavor{
+		Handler: handler,
+		Caller:  items(handler.Open, "self", parameter+": "+takes, "**options: Unpack[goplugin.CallOptions]", handler.Close),
+		Call:    items("return "+call, quote(string(rpc.Name())), parameter, responseClass, "options", ")"),
+	}
+}
+
+func handlerSignature(imports *importTable, rpc protoreflect.MethodDescriptor, name string, async bool) text.List {
 	_, request := imports.class(rpc.Input())
-	responseClass, result := imports.class(rpc.Output())
+	_, result := imports.class(rpc.Output())
 	iterator := "Iterator"
 	if async {
 		iterator = "AsyncIterator"
 	}
-
-	parameter, handlerTakes, callerTakes := "request", request, request
+	def, parameter := "def "+name+"(", "request: "+request
 	if rpc.IsStreamingClient() {
-		parameter, handlerTakes, callerTakes = "requests", imports.generic(iterator, request), imports.generic("Iterable", request)
-		if async {
-			callerTakes += " | " + imports.generic("AsyncIterable", request)
-		}
+		parameter = "requests: " + imports.generic(iterator, request)
 	}
-	def, call := "def "+name+"(", "self._client."+text.SnakeCase(string(source.Kind))+"("
 	switch {
 	case rpc.IsStreamingServer():
 		// To a type checker, an async generator overrides a plain def that returns an AsyncIterator.
 		result = imports.generic(iterator, result)
 	case async:
-		def, call = "async "+def, "await "+call
+		def = "async " + def
 	}
-	return flavor{
-		Handler: items(def, "self", parameter+": "+handlerTakes, "context: goplugin.Context", ") -> "+result+":"),
-		Caller:  items(def, "self", parameter+": "+callerTakes, "**options: Unpack[goplugin.CallOptions]", ") -> "+result+":"),
-		Call:    items("return "+call, quote(string(rpc.Name())), parameter, responseClass, "options", ")"),
-	}
+	return items(def, "self", parameter, "context: goplugin.Context", ") -> "+result+":")
 }
