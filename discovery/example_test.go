@@ -56,7 +56,7 @@ func greet(ctx context.Context, dir string) error {
 	if err != nil {
 		return err
 	}
-	greeter, plugin, err := greetv1plugin.LaunchGreeter(ctx, found.Path, found.Pin())
+	greeter, plugin, err := greetv1plugin.LaunchGreeter(ctx, found.Path, found.Confine(nil))
 	if err != nil {
 		return err
 	}

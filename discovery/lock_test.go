@@ -63,8 +63,8 @@ func TestBrokenLockNamesTheLine(t *testing.T) {
 	good := "store 1.0.0 linux_amd64" + checksum + "\n"
 	for _, test := range []struct{ text, want string }{
 		{"", "f:1: the file is empty"},
-		{good, `f:1: a lock file starts with "goplugin-lock 1"`},
-		{"# new\ngoplugin-lock 3\nanything", "f:2: the file has format 3, and this program reads up to format 2; upgrade"},
+		{good, `f:1: a lock file starts with its format, as in "goplugin-lock 1"`},
+		{"# new\ngoplugin-lock 4\nanything", "f:2: the file has format 4, and this program reads up to format 3; upgrade"},
 		{header + "\r\n<<<<<<< HEAD\r\n", "f:3: this is a merge conflict"},
 		{header + "store 1.0.0" + checksum, "f:2: want NAME VERSION PLATFORM sha256:SUM"},
 		{header + "store latest linux_amd64" + checksum, `f:2: "latest" is not a version`},

@@ -16,6 +16,7 @@ func TestAPinnedProgramFindsItsNeighbours(t *testing.T) {
 	path := filepath.Join(dir, "acme-self")
 	write(t, path, read(t, goplugintest.Executable(t, "acme-self")))
 	write(t, filepath.Join(dir, "LICENSE.txt"), "")
+	write(t, filepath.Join(dir, "goplugin.json"), "{}")
 	found, err := finder.Find("self", "")
 	must(t, err)
 	client, plugin, err := greetv1plugin.LaunchGreeter(t.Context(), path, found.Pin())

@@ -133,7 +133,7 @@ func TestRecordAndUpgradeKeepWhatFormat2Holds(t *testing.T) {
 		found, err := finder.Upgrade("store", constraint)
 		must(t, err)
 		got := textOf(t, lock)
-		for line := range strings.SplitSeq(lines+"|"+found.Version+" "+platform+" "+found.PackageHash+" sha256:", "|") {
+		for line := range strings.SplitSeq(lines+"|1.2.0 source registry|"+found.Version+" "+platform+" "+found.PackageHash+" sha256:", "|") {
 			if !strings.Contains(got, line) {
 				t.Errorf("after an upgrade within %q, the lock lacks %q:\n%s", constraint, line, got)
 			}

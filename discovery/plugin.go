@@ -112,7 +112,7 @@ func (p Plugin) hasNeighbours() bool {
 	}
 	names, _ := fileNames(filepath.Dir(p.Path)) // The start reports a directory that is gone.
 	return slices.ContainsFunc(names, func(name string) bool {
-		return name != filepath.Base(p.Path) && !paperwork.MatchString(name)
+		return name != filepath.Base(p.Path) && name != manifest.FileName && !paperwork.MatchString(name)
 	})
 }
 

@@ -22,8 +22,11 @@ func (q *query) record(p Plugin, err error) (Plugin, error) {
 	}
 	locked, _ := lock.plugin(p.Name)
 	if locked.Version != p.Version {
-		locked.Version = p.Version
-		clear(locked.Platforms)
+		if before := locked; before.IsPackage() {
+			before.Previous = nil
+			locked.Previous = &before
+		}
+		locked.Version, locked.Platforms = p.Version, map[string]lockfile.Hashes{}
 	}
 	if admits, err := versions.ParseConstraint(locked.Constraint); err == nil && !admits(p.Version) {
 		locked.Constraint = "" // The caller has asked for a version beyond it.

@@ -46,8 +46,8 @@ type Config[T any] struct {
 	// the plugin that was least recently used. If all are in use, the call waits, within its context.
 	// Plugins whose calls overlap take turns: the new calls of one wait while it is stopped and started
 	// again. A plugin with an open stream or handle keeps its place, as does a plugin that hangs
-	// while it starts. So calling one plugin from the send function of another's stream takes
-	// two places.
+	// while it starts. A handle that is not opened keeps it for half a second after the last call.
+	// Calling one plugin from the send function of another's stream takes two places.
 	//
 	// A call that a running plugin is waiting for starts its plugin at once, and the set shrinks again
 	// afterwards.

@@ -76,6 +76,41 @@ func TestStats(t *testing.T) {
 	})
 }
 
+func TestStatsOfEachMethod(t *testing.T) {
+	const do, down = "/probe.v1.Probe/Do", "/probe.v1.Probe/Down"
+	onEveryCarrier(t, func(r *rig) {
+		client, plugin := r.launch("")
+		before := plugin.Stats()
+		want := before.Methods()[do].Calls // Warming a lane takes calls.
+		r.do(client, &message{})
+		r.is(errOf(client.Do(r.ctx, &message{Op: "fail", Text: "sentinel"})), errNotFound)
+		want.Succeeded++
+		want.Failed++
+
+		ctx, cancel := context.WithCancel(r.ctx)
+		defer cancel()
+		outer := time.Now()
+		stream := r.block(ctx, func(ctx context.Context, req *message) (*message, error) { return nil, client.Down(ctx, req, nil) })
+		inner := time.Now()
+		r.do(client, &message{})
+		want.Succeeded++
+		least := time.Since(inner)
+		cancel()
+		r.is(stream(), context.Canceled)
+		r.eventually("the stream is counted", func() error {
+			if got := plugin.Stats().Methods()[down].Calls; got != (goplugin.CallTotals{Canceled: 1}) {
+				return fmt.Errorf("its totals are %+v", got)
+			}
+			return nil
+		})
+		methods := plugin.Stats().Methods()
+		equal(r, methods[do].Calls, want)
+		above(r, "the stream's time", methods[down].Max, least)
+		above(r, "the time around the stream", time.Since(outer), methods[down].Total)
+		equal(r, before.Methods()[down], goplugin.MethodStats{})
+	})
+}
+
 func TestEventsTellOfTheEndOfEveryProcess(t *testing.T) {
 	r := newRig(t)
 	events := make(chan goplugin.Event, 100)

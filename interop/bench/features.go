@@ -23,6 +23,7 @@ var allFeatures = []feature{
 	setCalls("Set: Get and a 200 B call", 200, 1, true),
 	setCalls("Set: Get and a 200 B call, 24 callers", 200, 24, true),
 	setCalls("Set: Get and a 300 KB call", 300_000, 1, true),
+	replicatedCalls("Set: throughput of two replicas of a CPU-bound plugin in Python", 4),
 	confinedCalls("Sandbox: a 200 B call, 24 callers", 200, 24),
 	confinedCalls("Sandbox: a 300 KB call", 300_000, 1),
 	pinnedProgram("Pinned launch: a 25 MB program", 25e6, 21),

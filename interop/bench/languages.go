@@ -101,15 +101,7 @@ func (b *bench) inTurn(measure func(launcher) sampler, launch launcher) sampler 
 
 // buildPlugins builds a language's plugins. Its error means that the toolchain is missing.
 func (b *bench) buildPlugins(ctx context.Context, l language) (plugins languagePlugins, err error) {
-	defer func() {
-		switch value := recover().(type) {
-		case nil:
-		case missingTool:
-			err = value
-		default:
-			panic(value)
-		}
-	}()
+	defer catchMissingTool(&err)
 	sources := filepath.Join(testtool.Root(builder{}), "interop", "bench")
 	build := func(name string) string {
 		dir, source := must(os.MkdirTemp(b.dir, l.dir)), filepath.Join(sources, l.dir, name+l.extension)
@@ -128,6 +120,17 @@ type builder struct{}
 
 // missingTool is the panic that stands for a skipped test.
 type missingTool struct{ error }
+
+// catchMissingTool, when it is deferred, turns such a panic into an error.
+func catchMissingTool(err *error) {
+	switch value := recover().(type) {
+	case nil:
+	case missingTool:
+		*err = value
+	default:
+		panic(value)
+	}
+}
 
 func (builder) Helper()                           {}
 func (builder) Fatalf(format string, args ...any) { check(fmt.Errorf(format, args...)) }
