@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"math/big"
 	"reflect"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
@@ -23,7 +25,13 @@ const (
 	schemaURL = "manifest:///config"
 	// maxFaults bounds what one error lists.
 	maxFaults = 10
+	// The library's time grows with the square of a schema's parts, and faster still with their
+	// depth, which is measured as the length of a part's JSON pointer.
+	maxParts   = 5000
+	maxPointer = 1000
 )
+
+var hugeNumber = regexp.MustCompile(`\d{100}|[eE][+-]?\d{4}`)
 
 // noLoader keeps a reference from reaching a file or a server.
 type noLoader struct{}
@@ -41,6 +49,9 @@ func compile(text json.RawMessage) (*jsonschema.Schema, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := checkSize(document, 0, new(int)); err != nil {
+		return nil, err
+	}
 	compiler := jsonschema.NewCompiler()
 	compiler.UseLoader(noLoader{})
 	if err := compiler.AddResource(schemaURL, document); err != nil {
@@ -51,6 +62,40 @@ func compile(text json.RawMessage) (*jsonschema.Schema, error) {
 		return nil, explain(invalid.Err)
 	}
 	return schema, err
+}
+
+// checkSize adds to parts each value that could be a schema.
+func checkSize(value any, pointer int, parts *int) error {
+	var inner map[string]any
+	switch value := value.(type) {
+	case map[string]any:
+		inner = value
+		*parts++
+	case bool:
+		*parts++
+	case json.Number:
+		// The library computes with exact fractions, which takes seconds for 1e999999.
+		if hugeNumber.MatchString(value.String()) {
+			return fmt.Errorf("the number %.40s has over 99 digits in a row, or over 3 in its exponent", value)
+		}
+	case []any:
+		inner = map[string]any{}
+		for i, item := range value {
+			inner[strconv.Itoa(i)] = item
+		}
+	}
+	switch {
+	case *parts > maxParts:
+		return fmt.Errorf("it has over %d objects and booleans; share its parts through $defs", maxParts)
+	case pointer > maxPointer:
+		return fmt.Errorf("the path to one of its parts has over %d bytes; move that part to $defs", maxPointer)
+	}
+	for key, item := range inner {
+		if err := checkSize(item, pointer+len("/")+len(key), parts); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // checkVariable checks that a need may use a property. A grant shows in logs and in errors.

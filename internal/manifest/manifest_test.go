@@ -100,6 +100,10 @@ func TestMistakesGiveTheirLine(t *testing.T) {
 		{`python >= 3.11`, `python newer`, `:4: "python newer" is not a runtime`},
 		{`"type": "string"`, `"type": "text"`, `:9: config is not a valid JSON Schema: properties.rules.type`},
 		{`"type": "string"`, `"$ref": "file:///etc/hostname"`, `no reference is fetched`},
+		{`"services": ["acme.v1.Processor"]`, `"protocols": [-1]`, `:3: protocols takes`},
+		{`{"type": "string"}`, strings.Repeat(`{"not":`, 4000) + "{}" + strings.Repeat("}", 4000), `over 1000 bytes`},
+		{`"type": "string"`, `"allOf": [` + strings.Repeat("{},", maxParts) + "{}]", `over 5000 objects`},
+		{`99.5`, `1e999999`, `over 3 in its exponent`},
 		{mask, ``, `:1: unexpected end`},
 		{mask, `[]`, `:1: goplugin.json must be an object`},
 		{mask, strings.Repeat(" ", maxSize+1), `over the limit`},
@@ -140,12 +144,12 @@ func TestValidateNamesPropertiesAndNoValues(t *testing.T) {
 
 func TestBeyond(t *testing.T) {
 	approved := needs(t, "read /a", "write /b", "connect *.example.com:443", "env A", "memory 1GiB")
-	within := needs(t, "read /a/", "read /b", "connect ${x}.example.com:443", "memory 256MiB")
+	within := needs(t, "read /a/", "read /a/part", "read /b", "write /b/${x}", "connect ${x}.example.com:443", "memory 256MiB")
 	if more := within.Beyond(approved); more != nil {
 		t.Errorf("got %q, want nothing", more)
 	}
 	want := []string{
-		"read /a/link", "write /a", "connect example.com:443", "connect x.example.com:80", "network", "subprocesses",
+		"read /ab", "write /a", "connect example.com:443", "connect x.example.com:80", "network", "subprocesses",
 		"env B", "memory 2GiB",
 	}
 	if got := needs(t, want...).Beyond(approved); !slices.Equal(got, want) {
@@ -156,18 +160,31 @@ func TestBeyond(t *testing.T) {
 	}
 }
 
+func TestAPathBelowAGrantKeepsThatGrant(t *testing.T) {
+	approved := needs(t, "read /a", "read /a/own", "write /b", "read /gone", "network")
+	got := needs(t, "read /a/x", "read /a/y", "read /a/own", "read /b/link", "write /a/new").After(approved).Lines()
+	if want := []string{"read /a", "read /a/own", "read /b", "write /a/new"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
 func TestWarnings(t *testing.T) {
-	for want, lines := range map[string][]string{
-		"whole network":                 {"network"},
-		"read a whole home directory":   {"read /home/ada/"},
-		"change a whole home directory": {"write ~"},
-		"every file":                    {"read //"},
-		"run any program":               {"subprocesses", "write ${out}"},
-		"":                              {"subprocesses", "read ~/.config/acme", "connect example.com:443"},
+	t.Setenv("HOME", "/data/users/ada")
+	for _, c := range [][]string{
+		{"whole network", "network"},
+		{"whole top-level domain", "connect *.com:443"},
+		{"read a whole home directory", "read /home/ada/"},
+		{"read a whole home directory", "read /data"},
+		{"change a whole home directory", "write ~"},
+		{"change the lock file", "write ~/app"},
+		{"every file", "read //"},
+		{"run any program", "subprocesses", "write ${out}"},
+		{"", "subprocesses", "read ~/app", "read ${dir}", "connect *.example.com:443"},
+		{"", "write ~/app/data"},
 	} {
-		got := strings.Join(needs(t, lines...).Warnings(""), "\n")
-		if !strings.Contains(got, want) || want == "" && got != "" {
-			t.Errorf("%q gives %q, want %q", lines, got, want)
+		got := strings.Join(needs(t, c[1:]...).Warnings("/data/users/ada/app/goplugin.lock"), "\n")
+		if !strings.Contains(got, c[0]) || c[0] == "" && got != "" {
+			t.Errorf("%q gives %q, want %q", c[1:], got, c[0])
 		}
 	}
 }
@@ -229,6 +246,9 @@ func TestCheckInterpreter(t *testing.T) {
 	wantError(t, CheckInterpreter(t.Context(), plugin, nil), `"python3", is not installed`)
 	script("python3", "#!/bin/sh\necho Python 3.9.2\n")
 	wantError(t, CheckInterpreter(t.Context(), plugin, mustRead(t, mask)), "needs python >= 3.11, but")
+	starter := script("starter", "#!/bin/sh\nexec python3 main.py\n")
+	wantError(t, CheckInterpreter(t.Context(), starter, mustRead(t, mask)), "needs python >= 3.11, but")
+	wantError(t, CheckInterpreter(t.Context(), starter, &Manifest{Runtime: "node"}), `"node", is not installed`)
 	if err := CheckInterpreter(t.Context(), plugin, &Manifest{Runtime: "python >= 3.9"}); err != nil {
 		t.Error(err)
 	}
