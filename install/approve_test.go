@@ -60,7 +60,7 @@ func TestAnUpgradeThatNeedsMoreAsksAgain(t *testing.T) {
 		"no limit":       {[]entry{needing(`"read": ["/srv/a"]`)}, "memory without a limit"},
 		"the network":    {[]entry{needing(first + `, "network": true`)}, "WARNING     it can use the whole network"},
 		"a home":         {[]entry{needing(`"read": ["~"], "memory": "64MiB"`)}, "a whole home directory"},
-		"drops manifest": {nil, "runs unconfined"},
+		"drops manifest": {nil, "WARNING     it drops its manifest"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := newMirror(t)
@@ -77,6 +77,36 @@ func TestAnUpgradeThatNeedsMoreAsksAgain(t *testing.T) {
 			equal(t, "whether it is confined", result.Confined, test.extra != nil)
 		})
 	}
+}
+
+func TestANarrowerPathNeedsNoMore(t *testing.T) {
+	m := newMirror(t)
+	m.publish(store, "1.0.0", needing(`"write": ["/srv/a"]`))
+	p := newProject(t, m.dir)
+	p.answer(true)
+	p.install("installed 1.0.0", store)
+	m.publish(store, "1.1.0", needing(`"read": ["/srv/a/link"]`))
+	p.Approve = nil
+	p.want("installed 1.1.0")(p.Upgrade(t.Context()))
+	contains(t, read(t, p.LockFile), "1.1.0 approved read /srv/a\n")
+	equal(t, "the number of grants", strings.Count(read(t, p.LockFile), "1.1.0 approved"), 1)
+}
+
+func TestAFirstManifestIsApprovedFromEverySource(t *testing.T) {
+	eachSource(t, func(t *testing.T, s *server, p *project) {
+		s.publish(store, "1.0.0")
+		p.install("installed 1.0.0", store)
+		s.publish(store, "1.1.0", needing(`"env": ["TOKEN"]`))
+		p.refused(upgrading, nil, install.ErrNotApproved, "env TOKEN")
+		p.answer(true)
+		p.want("installed 1.1.0")(p.Upgrade(t.Context()))
+		p.clone(mac).install("installed 1.1.0")
+
+		s.seen()
+		result := p.want("installed 1.0.0")(p.Rollback(t.Context(), store))[0]
+		equal(t, "whether it is confined", result.Confined, false)
+		equal(t, "the number of a rollback's requests", len(s.seen()), 0)
+	})
 }
 
 func TestOneRefusalInstallsNothing(t *testing.T) {
@@ -112,7 +142,9 @@ func TestARevokedGrantStaysRevoked(t *testing.T) {
 	p.want("unchanged 1.0.0")(p.Upgrade(t.Context()))
 	equal(t, "the lock", read(t, p.LockFile), revoked)
 	contains(t, p.log.String(), "needs more than the lock file approves")
+	asked := p.answer(true)
 	p.install("unchanged 1.0.0", store)
+	contains(t, (*asked)[0].String(), "new needs   network")
 	contains(t, read(t, p.LockFile), "approved network")
 }
 
