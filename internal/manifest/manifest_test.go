@@ -104,6 +104,7 @@ func TestMistakesGiveTheirLine(t *testing.T) {
 		{`{"type": "string"}`, strings.Repeat(`{"not":`, 4000) + "{}" + strings.Repeat("}", 4000), `over 1000 bytes`},
 		{`"type": "string"`, `"allOf": [` + strings.Repeat("{},", maxParts) + "{}]", `over 5000 objects`},
 		{`99.5`, `1e999999`, `over 3 in its exponent`},
+		{`"services": ["acme.v1.Processor"]`, `"protocols": [null]`, `:3: protocols takes`},
 		{mask, ``, `:1: unexpected end`},
 		{mask, `[]`, `:1: goplugin.json must be an object`},
 		{mask, strings.Repeat(" ", maxSize+1), `over the limit`},

@@ -59,13 +59,19 @@ func parse(text []byte, strict bool) (*Manifest, error) {
 }
 
 func (p *parser) protocols(into *[]int) error {
-	const want = "a list of numbers that are not negative, such as [1]"
-	err := p.value("protocols", want, into)
-	if err == nil && slices.ContainsFunc(*into, func(version int) bool { return version < 0 }) {
-		return p.errorHere("protocols takes %s", want)
+	const want = "a list of whole numbers that are not negative, such as [1]"
+	var versions []*int // A null would otherwise be read as 0.
+	if err := p.value("protocols", want, &versions); err != nil {
+		return err
+	}
+	for _, version := range versions {
+		if version == nil || *version < 0 {
+			return p.errorHere("protocols takes %s", want)
+		}
+		*into = append(*into, *version)
 	}
 	slices.Sort(*into)
-	return err
+	return nil
 }
 
 func (p *parser) needs(needs *Needs) fields {
