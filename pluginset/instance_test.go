@@ -255,16 +255,39 @@ func TestReplicaRestartsByItself(t *testing.T) {
 	equal(r, "the restarts", fmt.Sprint(r.replicas("i")[0].Restarts, r.replicas("i")[1].Restarts), "1 0")
 }
 
+func (r *rig) awaitIdleReplica() {
+	r.Helper()
+	r.eventually("the unused replica has stopped", func() bool {
+		return slices.ContainsFunc(r.replicas("i"), func(s pluginset.Stats) bool {
+			return s.State == goplugin.StateIdle && s.Processes == 0
+		})
+	})
+}
+
 func TestReplicaIdlesByItself(t *testing.T) {
 	r, c := replicated(t, goplugin.WithIdleTimeout(50*time.Millisecond))
 	defer r.occupy(c)()
-	running := func() int { return r.replicas("i")[0].Processes + r.replicas("i")[1].Processes }
-	r.eventually("the unused replica has stopped", func() bool {
-		isIdle := func(s pluginset.Stats) bool { return s.State == goplugin.StateIdle }
-		return slices.ContainsFunc(r.replicas("i"), isIdle) && running() == 1
-	})
+	r.awaitIdleReplica()
 	defer r.occupy(c)()
-	equal(r, "the processes once both are needed", running(), 2)
+	equal(r, "the processes once both are needed", r.replicas("i")[0].Processes+r.replicas("i")[1].Processes, 2)
+}
+
+func TestReplicaThatCannotStartFailsNoCall(t *testing.T) {
+	var full atomic.Bool
+	var refusals atomic.Int32
+	r, c := replicated(t, goplugin.WithIdleTimeout(50*time.Millisecond),
+		goplugin.WithStartHook(func(context.Context, goplugin.Peer) error {
+			if !full.Load() {
+				return nil
+			}
+			refusals.Add(1)
+			return errors.New("there is room for one")
+		}))
+	defer r.occupy(c)()
+	r.awaitIdleReplica()
+	full.Store(true)
+	r.answers(c, "a 1.0.0")
+	equal(r, "the refused starts", refusals.Load(), 1)
 }
 
 func TestEndlessStreamFollowsAnUpgradeOfEachReplica(t *testing.T) {

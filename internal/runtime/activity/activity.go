@@ -73,7 +73,7 @@ func (a *Activity) Begin() Use {
 // End ends a use that [Activity.Begin] started.
 func (a *Activity) End(use Use) {
 	a.mu.Lock()
-	listeners := a.endUse(use)
+	listeners := a.endUse(use, Now())
 	a.mu.Unlock()
 	notify(listeners)
 }
@@ -96,13 +96,14 @@ func (a *Activity) BeginCall() Use {
 // AddInFlight moves a call to a process with a step of 1, and back to the queue with -1.
 func (a *Activity) AddInFlight(step int64) { a.sent.Add(step) }
 
-// EndCall ends a call that is not in flight.
-func (a *Activity) EndCall(use Use, outcome Outcome, method string, took time.Duration) {
+// EndCall ends a call that is not in flight. Its times are by [Now]. The second also dates the last
+// use, so that timing a call costs hardly more than that date alone would.
+func (a *Activity) EndCall(use Use, outcome Outcome, method string, began, ended time.Duration) {
 	a.mu.Lock()
-	a.note(method, outcome, took)
+	a.note(method, outcome, max(ended-began, 0))
 	a.totals[outcome]++
 	a.calls--
-	listeners := a.endUse(use)
+	listeners := a.endUse(use, ended)
 	a.mu.Unlock()
 	notify(listeners)
 }
@@ -151,7 +152,7 @@ func (a *Activity) Marked() int {
 func (a *Activity) StepAside() (comeBack func()) {
 	a.mu.Lock()
 	a.aside++
-	listeners := a.ifIdle()
+	listeners := a.ifIdle(Now())
 	a.mu.Unlock()
 	notify(listeners)
 	return func() {
@@ -162,22 +163,22 @@ func (a *Activity) StepAside() (comeBack func()) {
 }
 
 // endUse needs the lock. It returns the listeners to notify if that was the last use.
-func (a *Activity) endUse(use Use) []chan<- struct{} {
+func (a *Activity) endUse(use Use, now time.Duration) []chan<- struct{} {
 	a.uses--
 	if use < a.marks {
 		a.marked--
 	}
-	return a.ifIdle()
+	return a.ifIdle(now)
 }
 
 // ifIdle needs the lock. It returns the listeners to notify if nothing keeps the plugin busy.
-func (a *Activity) ifIdle() []chan<- struct{} {
+func (a *Activity) ifIdle(now time.Duration) []chan<- struct{} {
 	if a.uses > a.aside {
 		return nil
 	}
 	listeners := a.listeners
 	a.listeners = nil
-	a.lastUse = time.Now()
+	a.lastUse = epoch.Add(now)
 	return listeners
 }
 

@@ -10,10 +10,10 @@ import (
 
 // countOneCall does all that an activity adds to a call.
 func countOneCall(a *activity.Activity) {
-	use := a.BeginCall()
+	use, began := a.BeginCall(), activity.Now()
 	a.AddInFlight(1)
 	a.AddInFlight(-1)
-	a.EndCall(use, activity.Succeeded, "/a/B", 0)
+	a.EndCall(use, activity.Succeeded, "/a/B", began, activity.Now())
 }
 
 func TestCountingACallAllocatesNothing(t *testing.T) {

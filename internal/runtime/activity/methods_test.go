@@ -12,7 +12,7 @@ func TestPercentilesAreNearTheTruth(t *testing.T) {
 	for unit := time.Microsecond; unit < time.Minute; unit = unit*3 + 1 {
 		var a activity.Activity
 		for i := range time.Duration(100) {
-			a.EndCall(a.BeginCall(), activity.Succeeded, "/a/B", (i+1)*unit)
+			a.EndCall(a.BeginCall(), activity.Succeeded, "/a/B", 0, (i+1)*unit)
 		}
 		got := (*a.Methods())["/a/B"]
 		if got.Succeeded != 100 || got.Total != 5050*unit || got.Max != 100*unit {
@@ -29,7 +29,7 @@ func TestPercentilesAreNearTheTruth(t *testing.T) {
 func TestMethodsAreBounded(t *testing.T) {
 	var a activity.Activity
 	for i := range 2000 {
-		a.EndCall(a.BeginCall(), activity.Failed, strconv.Itoa(i), 1000*time.Hour)
+		a.EndCall(a.BeginCall(), activity.Failed, strconv.Itoa(i), 0, 1000*time.Hour)
 	}
 	methods := *a.Methods()
 	if len(methods) != 1000 || methods["0"].Median != 1000*time.Hour || a.Counts().Failed != 2000 {

@@ -66,7 +66,7 @@ func (c *call) end(err error, crashed bool) {
 		c.peer.endpoint.activity.ForgetCall(c.use)
 		return
 	}
-	c.peer.endpoint.activity.EndCall(c.use, countAs(c.ctx, err, crashed), c.method, activity.Now()-c.began)
+	c.peer.endpoint.activity.EndCall(c.use, countAs(c.ctx, err, crashed), c.method, c.began, activity.Now())
 }
 
 // enter waits for a place within the limit, and for a process that admits the call. It may fail

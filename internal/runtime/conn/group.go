@@ -96,10 +96,10 @@ func (p *Peer) members() (peers []*Peer) {
 	return peers
 }
 
-// spread makes a call through a member of the group. If that member is replaced before one of its
-// processes has taken the call, another gets it.
+// spread makes a call through a member of the group. If that member is replaced, or fails to start,
+// before one of its processes has taken the call, another gets it.
 func (p *Peer) spread(ctx context.Context, request any, send func(member *Peer) error) error {
-	for c := p.choose(p.group.waitingFor(ctx), request); ; c = p.choose(nil, request) {
+	for c := p.choose(p.group.waitingFor(ctx), request); ; c = p.choose(c.standIn, request) {
 		if err := c.send(p.judge, send); !c.withdrawn {
 			return err
 		}
@@ -132,10 +132,10 @@ func (p *Peer) choose(member *Member, request any) *choice {
 		}
 	}
 	member.waiting.Add(1)
-	return &choice{member: member}
+	return &choice{group: p.group, member: member}
 }
 
-// leastBusy prefers the first of equals, so that the others can fall idle.
+// leastBusy prefers the first of equals, so that the others can fall idle. For none, it returns nil.
 func leastBusy(members []*Member) (best *Member) {
 	var least int
 	for _, m := range members {
@@ -149,7 +149,10 @@ func leastBusy(members []*Member) (best *Member) {
 
 // choice is a member's claim on one call. It is nil for a call that no group has placed.
 type choice struct {
+	group  *Group
 	member *Member
+	// standIn is nil unless the member has failed, and another is ready.
+	standIn *Member
 	// settled means that the call no longer counts as waiting, and withdrawn that it must go elsewhere.
 	settled, withdrawn bool
 }
@@ -167,11 +170,17 @@ func (c *choice) await(ctx context.Context, enter func(context.Context) error) e
 	defer cancel()
 	defer context.AfterFunc(c.member.tenure, cancel)()
 	err := enter(bounded)
-	if err == nil || c.err() == nil {
-		return err
+	switch {
+	case err == nil:
+	case c.err() != nil:
+		c.withdrawn = ctx.Err() == nil
+		return cmp.Or(ctx.Err(), err)
+	case ctx.Err() == nil && c.group.waitingFor(ctx) == nil:
+		isUnfit := func(m *Member) bool { return m == c.member || m.penalty() > 0 }
+		c.standIn = leastBusy(slices.DeleteFunc(slices.Clone(c.group.roll.Load().serving), isUnfit))
+		c.withdrawn = c.standIn != nil
 	}
-	c.withdrawn = ctx.Err() == nil
-	return cmp.Or(ctx.Err(), err)
+	return err
 }
 
 // settle may be called again.
