@@ -139,6 +139,16 @@ func (s *shipping) testProvider(t *testing.T) {
 		fromPluginDir(t, u.path("plugins"))
 	})
 
+	t.Run("the protocol that the trial found", func(t *testing.T) {
+		for _, from := range []string{site, "oci://" + repository} {
+			u := s.newUser(t)
+			u.login(t, registry, registryPassword)
+			_, err := u.try(t, s.command, installArgs("--from", from, "--protocol-version", "4", providerAddress)...)
+			harness.Fails(t, err, "these speak only others: 1.2.0")
+			s.install(t, u, "--from", from, "--protocol-version", "5,6", providerAddress)
+		}
+	})
+
 	address := s.serveProviderRegistry(t, release.Location)
 	t.Run("one registry for tofu and for us", func(t *testing.T) {
 		u := newTofuUser(t, address, "", s.tls.trust())
