@@ -1,78 +1,97 @@
-// This host installs a Go, a TypeScript and a Python plugin from a mirror, runs each in a
-// sandbox, and upgrades one while it is being called. Usage: polyglot MIRROR DIR
+// This host runs the log pipeline in pipeline.json, from installed plugins in any language. Each is
+// confined to what was approved when it was installed, and is upgraded in flight. See README.md.
 package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
-	"fmt"
 	"log"
 	"os"
-	"path/filepath"
-	"time"
+	"os/signal"
 
-	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/discovery"
-	greetv1 "github.com/goplugin/goplugin/examples/gen/greet/v1"
-	"github.com/goplugin/goplugin/examples/gen/greet/v1/greetv1plugin"
-	"github.com/goplugin/goplugin/install"
+	pb "github.com/goplugin/goplugin/examples/gen/pipeline/v1"
+	"github.com/goplugin/goplugin/examples/gen/pipeline/v1/pipelinev1plugin"
 	"github.com/goplugin/goplugin/pluginset"
-	"github.com/goplugin/goplugin/sandbox"
 )
 
 func main() {
-	if len(os.Args) != 3 {
-		log.Fatal("usage: polyglot MIRROR DIR")
-	} else if err := run(context.Background(), os.Args[1], os.Args[2]); err != nil {
+	var config struct {
+		Input, Output pluginset.Instance
+		Processors    []pluginset.Instance
+	}
+	text, err := os.ReadFile("pipeline.json")
+	check(err)
+	check(json.Unmarshal(text, &config))
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	outputs, closeOutputs := start(ctx, pipelinev1plugin.OutputSpec, config.Output)
+	defer closeOutputs()
+	processors, closeProcessors := start(ctx, pipelinev1plugin.ProcessorSpec, config.Processors...)
+	defer closeProcessors()
+	inputs, closeInputs := start(ctx, pipelinev1plugin.InputSpec, config.Input)
+	defer closeInputs()
+
+	var cursor string
+	forward := func(record *pb.Record) (err error) {
+		next := record.GetCursor()
+		for _, processor := range processors {
+			if record, err = processor.Process(ctx, record); err != nil {
+				return err
+			}
+		}
+		if _, err = outputs[0].Write(ctx, record); err == nil {
+			cursor = next
+		}
+		return err
+	}
+	// An upgrade of the input ends its stream, and the new process goes on from the cursor.
+	for err = goplugin.ErrDrained; errors.Is(err, goplugin.ErrDrained); {
+		err = inputs[0].Read(ctx, &pb.ReadRequest{Cursor: cursor}, forward)
+	}
+	if ctx.Err() == nil {
+		check(err)
+	}
+}
+
+type stage interface {
+	Configure(context.Context, *pb.ConfigureRequest) (*emptypb.Empty, error)
+}
+
+// start runs instances of the installed plugins that serve one service, and returns their clients.
+func start[T stage](ctx context.Context, spec *goplugin.Spec[T], all ...pluginset.Instance) (clients []T, stop func()) {
+	set, err := pluginset.Open(ctx, pluginset.Config[T]{
+		Finder:   discovery.Finder{Prefix: "logs-", Dirs: []string{"installed"}},
+		LockFile: "goplugin.lock",
+		Launch: func(ctx context.Context, path string, opts ...goplugin.LaunchOption) (T, *goplugin.Plugin, error) {
+			return goplugin.LaunchService(ctx, spec, path, opts...)
+		},
+		Watch: true,
+	})
+	check(err)
+	for _, instance := range all {
+		configure := func(ctx context.Context, peer goplugin.Peer) error {
+			client, err := spec.Dispense(peer)
+			if err == nil {
+				_, err = client.Configure(ctx, &pb.ConfigureRequest{Json: string(instance.Config)})
+			}
+			return err
+		}
+		instance.Options = []goplugin.LaunchOption{goplugin.WithStartHook(configure)}
+		client, err := set.Start(ctx, instance)
+		check(err)
+		clients = append(clients, client)
+	}
+	return clients, func() { check(set.Close()) }
+}
+
+func check(err error) {
+	if err != nil {
 		log.Fatal(err)
 	}
-}
-
-func run(ctx context.Context, mirror, dir string) (err error) {
-	installer := install.Installer{From: mirror, Dir: dir, Prefix: "greeter-", LockFile: filepath.Join(dir, "goplugin.lock")}
-	if _, err := installer.Install(ctx, "example.com/demo/go@1.0.0", "example.com/demo/typescript", "example.com/demo/python"); err != nil {
-		return err
-	}
-	set, err := pluginset.Open(ctx, pluginset.Config[greetv1plugin.Greeter]{
-		Finder:   discovery.Finder{Prefix: installer.Prefix, Dirs: []string{dir}},
-		LockFile: installer.LockFile,
-		Launch:   greetv1plugin.LaunchGreeter,
-		Options: func(name string) []goplugin.LaunchOption { // Each may read its own versions, and nothing else.
-			return []goplugin.LaunchOption{sandbox.With(sandbox.Policy{Read: []string{filepath.Join(dir, name)}})}
-		},
-		IdleTimeout: time.Minute,
-		Watch:       true,
-	})
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, set.Close()) }()
-	for _, result := range pluginset.Each(ctx, set, greet) {
-		fmt.Println(result.Name, result.Value, result.Err)
-	}
-
-	greeter, err := set.Get(ctx, "go")
-	if err != nil {
-		return err
-	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() (err error) {
-		_, err = installer.Upgrade(ctx, "go@^1")
-		return err
-	})
-	group.Go(func() (err error) { // One failed call would end the program.
-		for err == nil && set.Stats()[0].Version == "1.0.0" {
-			_, err = greet(ctx, "go", greeter)
-		}
-		fmt.Println("now at", set.Stats()[0].Version, "after", set.Stats()[0].Calls.Succeeded, "calls")
-		return err
-	})
-	return group.Wait()
-}
-
-func greet(ctx context.Context, _ string, greeter greetv1plugin.Greeter) (string, error) {
-	resp, err := greeter.Greet(ctx, &greetv1.GreetRequest{Name: "Ada"})
-	return resp.GetGreeting(), err
 }

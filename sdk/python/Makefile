@@ -18,13 +18,15 @@ help: ## List the targets
 
 lint: ## Run ruff on the repository's Python, and mypy on the package, the examples and the benchmark
 	cd $(ROOT) && $(BIN)ruff check --no-cache . && $(BIN)ruff format --no-cache --diff .
-	$(MYPY) src/goplugin
+	$(MYPY) src/goplugin scripts
 	@gen=$$(mktemp -d) && trap 'rm -rf "$$gen"' EXIT && cd $(ROOT) && \
 		$(BIN)protoc -I examples/proto/secrets/v1 -I examples/proto -I interop/bench/proto -I proto \
 			--python_out="$$gen" --pyi_out="$$gen" \
 			--plugin=protoc-gen-goplugin="$$(go tool -n protoc-gen-goplugin)" --goplugin_out="lang=python:$$gen" \
-			greet/v1/greet.proto secrets.proto backup/v2/store.proto bench/v1/bench.proto && \
-		MYPYPATH="$$gen" $(MYPY) --follow-imports=silent examples/python/*/*.py interop/bench/python/*.py
+			greet/v1/greet.proto secrets.proto backup/v2/store.proto bench/v1/bench.proto \
+			pipeline/v1/pipeline.proto pipeline/v1/record.proto && \
+		MYPYPATH="$$gen" $(MYPY) --follow-imports=silent examples/python/*/*.py examples/polyglot/plugins/*/*.py \
+			interop/bench/python/*.py
 
 format: ## Format the repository's Python
 	cd $(ROOT) && $(BIN)ruff check --no-cache --select I --fix . && $(BIN)ruff format --no-cache .
