@@ -3,12 +3,12 @@ package golang
 import (
 	"bytes"
 	"fmt"
+	"go/format"
 	"runtime"
 	"strconv"
 	"text/template"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/tools/imports"
 
 	"github.com/goplugin/goplugin/internal/gen/embedded"
 	_ "github.com/goplugin/goplugin/templates" // It registers the templates.
@@ -17,10 +17,6 @@ import (
 var layouts = template.Must(template.New("").
 	Funcs(template.FuncMap{"quote": strconv.Quote}).
 	ParseFS(embedded.Templates(), "go_*.tmpl"))
-
-// formatOptions keeps comments, and does not guess at imports, which is slow
-// and needs the go command.
-var formatOptions = &imports.Options{FormatOnly: true, Comments: true, TabIndent: true, TabWidth: 8}
 
 // render returns the formatted source of each file. Formatting takes most of
 // the generator's time, so headers and services are rendered in parallel.
@@ -59,7 +55,7 @@ func renderPart(preamble, layout string, data any) ([]byte, error) {
 		return nil, err
 	}
 	for text := source.Bytes(); ; {
-		formatted, err := imports.Process(layout, text, formatOptions)
+		formatted, err := format.Source(text)
 		// gofmt can need several passes to settle a comment with a run of backquotes.
 		if err != nil || !bytes.Contains(formatted, []byte("```")) || bytes.Equal(formatted, text) {
 			return bytes.TrimPrefix(formatted, []byte(preamble)), err

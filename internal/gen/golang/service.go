@@ -27,6 +27,19 @@ func (f *file) Package() string { return f.pkg.name }
 // Imports returns the import block, unsorted.
 func (f *file) Imports() []importSpec { return f.imports.specs }
 
+// ImportGroups returns the standard library's imports and then the others, as goimports has them.
+// That package cannot be used: linking it makes every start of a program create a directory.
+func (f *file) ImportGroups() (groups [2][]importSpec) {
+	for _, spec := range f.Imports() {
+		if root, _, _ := strings.Cut(spec.Path, "/"); strings.Contains(root, ".") {
+			groups[1] = append(groups[1], spec)
+		} else {
+			groups[0] = append(groups[0], spec)
+		}
+	}
+	return groups
+}
+
 // SourceComment returns a comment that names the .proto.
 func (f *file) SourceComment() string { return comment("Source: " + f.proto.Desc.Path()) }
 
