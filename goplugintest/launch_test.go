@@ -140,6 +140,12 @@ func TestFailures(t *testing.T) {
 		`no plugin is named "nobody"; call goplugintest.Main`: func(tb testing.TB) {
 			goplugintest.Launch(tb, spec, goplugintest.Subprocess("nobody"))
 		},
+		"no-such-plugin": func(tb testing.TB) {
+			goplugintest.Launch(tb, spec, goplugintest.File("./no-such-plugin"))
+		},
+		"path is empty": func(tb testing.TB) {
+			goplugintest.Launch(tb, spec, goplugintest.File(""))
+		},
 		"nothing to serve": func(tb testing.TB) {
 			goplugintest.Launch(tb, spec, goplugintest.InProcess())
 		},
