@@ -181,7 +181,12 @@ func (r *rig) open(c config, opts ...goplugin.LaunchOption) {
 	r.Helper()
 	logger := r.logger()
 	c.Launch, c.Finder.Prefix, c.Finder.Dirs, c.Finder.Logger = probev1plugin.LaunchProbe, prefix, []string{r.dir}, logger
+	own := c.Options
 	c.Options = func(name string) []goplugin.LaunchOption {
+		opts := opts
+		if own != nil {
+			opts = append(own(name), opts...)
+		}
 		return append([]goplugin.LaunchOption{goplugin.WithLogger(logger), goplugin.WithEnv("OPTION=" + name), goplugin.WithEventHandler(func(e goplugin.Event) {
 			r.mu.Lock()
 			defer r.mu.Unlock()

@@ -23,11 +23,7 @@ import (
 	"github.com/goplugin/goplugin/sandbox"
 )
 
-const (
-	namespace = "example.com/acme/"
-	// shortGrace is for a test that waits the period out.
-	shortGrace = 200 * time.Millisecond
-)
+const namespace = "example.com/acme/"
 
 // shelf is a rig whose plugins are packages that have manifests.
 type shelf struct {
@@ -171,8 +167,12 @@ func TestRevokedGrantEndsAStreamThatWouldKeepIt(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := newShelf(t)
 			s.install("a", "2.0.0", manifest.Manifest{Needs: s.reading(s.first)})
-			s.open(config{LockFile: s.lockFile}, goplugin.WithGracePeriod(shortGrace))
+			grace := time.Millisecond
+			s.open(config{LockFile: s.lockFile, Options: func(string) options {
+				return options{goplugin.WithGracePeriod(grace)}
+			}})
 			a := s.get("a")
+			grace = patience // The next process must stop cleanly.
 			_, ended := s.follow(a, "stubbornly")
 			revoke(s)
 			s.ok(s.set.Refresh(s.ctx))

@@ -105,8 +105,8 @@ func TestStatsOfEachMethod(t *testing.T) {
 		})
 		methods := plugin.Stats().Methods()
 		equal(r, methods[do].Calls, want)
-		above(r, "the stream's time", methods[down].Max, least)
-		above(r, "the time around the stream", time.Since(outer), methods[down].Total)
+		above(r, "the stream's time", methods[down].Max+1, least) // A coarse clock may make them equal.
+		above(r, "the time around the stream", time.Since(outer)+1, methods[down].Total)
 		equal(r, before.Methods()[down], goplugin.MethodStats{})
 	})
 }

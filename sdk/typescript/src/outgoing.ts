@@ -250,9 +250,9 @@ export class Outgoing<Output extends DescMessage> {
     if (!error) {
       return;
     }
-    // At the deadline the host cancels the call, and in a busy process that can be seen before the
-    // timer here.
-    if (error.code === status.CANCELLED && Date.now() >= this.#deadline) {
+    // At the deadline the host cancels the call, or closes its lane, and a busy process can see that
+    // before its own timer.
+    if ((error.code === status.CANCELLED || error.code === status.UNAVAILABLE) && Date.now() >= this.#deadline) {
       throw deadlineExceeded();
     }
     if (!lossyCodes.has(error.code)) {

@@ -103,13 +103,12 @@ class Context:
         self.raise_if_cancelled()
         return self.draining
 
-    async def wait_draining_async(self, timeout: float | None = None) -> bool:
-        """Is wait_draining for an async handler, and takes no thread."""
+    async def wait_draining_async(self) -> None:
+        """Returns once the plugin is draining, and takes no thread meanwhile."""
+        self._heeds_notice = True
         loop, event = asyncio.get_running_loop(), asyncio.Event()
         with self._endpoint.notice.watch(lambda: loop.call_soon_threadsafe(event.set)):
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(event.wait(), timeout)
-        return self.draining
+            await event.wait()
 
     @contextlib.contextmanager
     def detached(self) -> Iterator[None]:
