@@ -109,11 +109,9 @@ func TestAuthor(t *testing.T) {
 			harness.Equal(t, "the responses", got, `{"cents":"7"}`+"\n{}\n{}\n{}\n{}\n")
 		})
 	}
-	for _, language := range []string{"typescript", "python"} {
-		t.Run("the greeter in "+language, func(t *testing.T) {
-			author := w.start(t, "--lang", language, "example.com/"+language)
-			call := w.installElsewhere(t, author, "hello-", "example.com/"+language+"/greeter")
-			harness.Contains(t, call("Greet", `{"name": "Ada"}`), "Hello, Ada!")
-		})
-	}
+	t.Run("the greeter in python", func(t *testing.T) {
+		author := w.start(t, "--lang", "python", "example.com/hello")
+		call := w.installElsewhere(t, author, "hello-", "example.com/hello/greeter")
+		harness.Contains(t, call("Greet", `{"name": "Ada"}`), "Hello, Ada!")
+	})
 }

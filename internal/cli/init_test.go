@@ -74,7 +74,7 @@ func (p project) work(source, generated string) {
 	p.sh("make run", 0, "\nHello, Ada!\n")
 	p.sh("make test", 0, "ok  \texample.com/hello/cmd/host")
 	p.sh("git init -q && "+commit+" && go mod tidy -diff && make breaking", 0)
-	if tracked := p.sh("git ls-files", 0, source, generated).stdout; regexp.MustCompile(`node_modules|__pycache__|plugin/goplugin|dist/|bin/`).MatchString(tracked) {
+	if tracked := p.sh("git ls-files", 0, source, generated).stdout; regexp.MustCompile(`node_modules|__pycache__|plugin/goplugin/|\.tgz|dist/|bin/`).MatchString(tracked) {
 		p.t.Errorf("git tracks what make has built:\n%s", tracked)
 	}
 
@@ -101,6 +101,7 @@ func TestInitTypeScript(t *testing.T) {
 	testtool.TSC(t)
 	p := initProject(t, "typescript")
 	p.work("plugin/greeter.ts", "plugin/gen/greet/v1/greet_pb.ts")
+	p.sh("make publish VERSION=1.0.0", 0, "published example.com/hello/greeter 1.0.0")
 	p.edit("plugin/greeter.ts", "{ name }", "{ nickname: name }")
 	p.sh("make run", 2, "Property 'nickname' does not exist")
 }

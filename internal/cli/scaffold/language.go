@@ -47,7 +47,7 @@ var languages = []pluginLanguage{
 		installed: []string{"plugin/goplugin.tgz", "plugin/node_modules"},
 	},
 	{
-		Name: "python", Runtime: "python >= 3.11",
+		Name: "python", Runtime: "python >= 3.11, < 3.16",
 		Tools: []tool{goTool, makeTool, {
 			Program: "python3", Advice: "Install Python 3.11 or later from https://www.python.org, or with apt install python3 or brew install python.",
 			probe: []string{"-c", "import sys; sys.exit(sys.version_info < (3, 11))"},
