@@ -24,7 +24,8 @@ func (j *job) approve(ctx context.Context) error {
 	// What someone has taken out of the lock is asked for again only when the plugin is named.
 	if !isNew && (j.mode != add || j.manifest == nil) {
 		if len(p.Unapproved) > 0 {
-			j.Logger.Warn("the plugin needs more than the lock file approves; to approve that, install it by its address",
+			j.Logger.Warn("the plugin needs more than the lock file approves; "+
+				"to approve that, install it by its address",
 				"plugin", j.next.Name, "needs", strings.Join(p.Unapproved, ", "))
 		}
 		return nil

@@ -15,7 +15,8 @@ func manifestOf(text string) entry { return entry{name: "goplugin.json", content
 
 func needing(needs string) entry { return manifestOf(`{"needs": {` + needs + `}}`) }
 
-// answer makes the project answer every question alike, and returns the packages that it is asked about.
+// answer makes the project answer every question alike, and returns the packages that it is asked
+// about.
 func (p *project) answer(agrees bool) *[]install.Package {
 	asked := new([]install.Package)
 	p.Approve = func(_ context.Context, about install.Package) (bool, error) {

@@ -58,11 +58,11 @@ type Installer struct {
 	// Without them, the key that a source offers is trusted on first use, and is then locked.
 	Keys []byte
 	// Approve is asked about a package whose manifest needs more than the lock has approved, and
-	// about a version that drops its manifest. Such a package is refused if Approve is nil. One method
-	// never calls it concurrently. [Prompt] returns one that asks the user.
+	// about a version that drops its manifest. Such a package is refused if Approve is nil. One
+	// method never calls it concurrently. [Prompt] returns one that asks the user.
 	Approve func(context.Context, Package) (bool, error)
-	// Protocols, unless it is empty, has the protocol versions that the host accepts. An install or an
-	// upgrade passes over a version that is known to speak none of them.
+	// Protocols, unless it is empty, has the protocol versions that the host accepts. An install or
+	// an upgrade passes over a version that is known to speak none of them.
 	Protocols []int
 	// Platform is GOOS_GOARCH. The default is this program's.
 	Platform string
@@ -126,7 +126,8 @@ type Result struct {
 	Signer string
 	// Hash is the "h1:" hash of the installed files.
 	Hash string
-	// Confined means that the package has a manifest, so that a host grants it only what is approved.
+	// Confined means that the package has a manifest, so that a host grants it only what is
+	// approved.
 	Confined bool
 	Status   Status
 	// SetAside is the directory that now has the files which were added to the package or changed

@@ -17,15 +17,18 @@ var errUnspoken = errors.New("the version speaks none of the host's protocols")
 
 // speaks reports whether a version that has some protocols will do. One that names none may.
 func (j *job) speaks(protocols []int) bool {
+	if j.mode == restore || len(j.Protocols) == 0 || len(protocols) == 0 {
+		return true
+	}
 	isAccepted := func(protocol int) bool { return slices.Contains(j.Protocols, protocol) }
-	return j.mode == restore || len(j.Protocols) == 0 || len(protocols) == 0 || slices.ContainsFunc(protocols, isAccepted)
+	return slices.ContainsFunc(protocols, isAccepted)
 }
 
 // passOver starts the job afresh, without the version that it has chosen.
 func (j *job) passOver() {
 	j.Logger.Warn("a version is passed over, because it speaks none of the host's protocols",
 		"plugin", j.next.Name, "version", j.next.Version)
-	passedOver := append(j.passedOver, j.next.Version)
+	passedOver := slices.Concat(j.passedOver, []string{j.next.Version})
 	*j = *j.newJob(j.mode, j.next.Name, j.next.Constraint)
 	j.passedOver = passedOver
 }

@@ -31,7 +31,8 @@ type job struct {
 	undone string
 	// passedOver has the versions that speak none of the host's protocols.
 	passedOver []string
-	// manifest is that of the chosen version, once that has been fetched. It is nil if there is none.
+	// manifest is that of the chosen version, once that has been fetched. It is nil if there is
+	// none.
 	manifest *manifest.Manifest
 
 	// program is the installed program of the chosen version, if there is one. After fetch, it is
@@ -173,7 +174,8 @@ func (j *job) choose(ctx context.Context, from source.Source, lockedIsAcceptable
 	available = slices.DeleteFunc(available, func(version string) bool { return slices.Contains(j.passedOver, version) })
 	best, err := bestVersion(available, j.next.Constraint)
 	if err != nil && len(j.passedOver) > 0 {
-		return fmt.Errorf("a version that speaks one of the host's protocols, %v, was %w; these speak only others: %.200s",
+		return fmt.Errorf("a version that speaks one of the host's protocols, %v, was %w; "+
+			"these speak only others: %.200s",
 			j.Protocols, ErrNotFound, strings.Join(j.passedOver, ", "))
 	} else if err != nil {
 		return err

@@ -16,8 +16,8 @@ const maxAnswer = 1024
 
 var errNoTerminal = fmt.Errorf("%w, since there is no terminal to ask on; run the command on one", ErrNotApproved)
 
-// Prompt returns an [Installer.Approve] that shows a package on out, and reads the user's answer from
-// in. If in is a file that is no terminal, such as a pipe, the package is refused.
+// Prompt returns an [Installer.Approve] that shows a package on out, and reads the user's answer
+// from in. If in is a file that is no terminal, such as a pipe, the package is refused.
 func Prompt(in io.Reader, out io.Writer) func(context.Context, Package) (bool, error) {
 	return func(ctx context.Context, p Package) (bool, error) {
 		if _, err := fmt.Fprintln(out, p); err != nil {

@@ -28,15 +28,15 @@ type Package struct {
 	Services             []string
 	Protocols            []int
 	// Needs has each need as the lock would grant it, such as "connect api.example.com:443".
-	// Unapproved has those that the lock does not cover yet, and Warnings explains those that amount
-	// to everything.
+	// Unapproved has those that the lock does not cover yet, and Warnings explains those that
+	// amount to everything.
 	Needs, Unapproved, Warnings []string
 	// Config is the JSON Schema of an instance's configuration, or is nil.
 	Config json.RawMessage
 }
 
-// Show describes the version of a plugin that [Installer.Install] would take, and verifies it in the
-// same way. It changes nothing, and needs no Dir.
+// Show describes the version of a plugin that [Installer.Install] would take, and verifies it in
+// the same way. It changes nothing, and needs no Dir.
 func (i Installer) Show(ctx context.Context, plugin string) (Package, error) {
 	requests, err := parseRequests([]string{plugin})
 	if err != nil {

@@ -73,7 +73,8 @@ func (f *installedFlags) resolve(target *probe.Target) error {
 
 func confineTo(target *probe.Target, granted manifest.Needs, config json.RawMessage) error {
 	if left := granted.Beyond(granted.Fixed()); config == nil && len(left) > 0 {
-		target.Logger.Warn("without --config, the plugin runs without some of its needs", "needs", strings.Join(left, ", "))
+		target.Logger.Warn("without --config, the plugin runs without some of its needs",
+			"needs", strings.Join(left, ", "))
 		granted = granted.Fixed()
 	}
 	policy, err := grant.Policy(target.Path, granted, config)

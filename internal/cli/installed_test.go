@@ -15,9 +15,9 @@ import (
 
 const thisPlatform = runtime.GOOS + "_" + runtime.GOARCH
 
-// writeWrapper writes a package whose program runs some shell commands, and then becomes one of this
-// test's plugins. Packing the test binary itself would take seconds. In needs, SELF stands for the
-// paths that the script must read for that.
+// writeWrapper writes a package whose program runs some shell commands, and then becomes one of
+// this test's plugins. Packing the test binary itself would take seconds. In needs, SELF stands for
+// the paths that the script must read for that.
 func writeWrapper(t *testing.T, program, plugin, commands, manifest string) {
 	t.Helper()
 	path := goplugintest.Executable(t, plugin)

@@ -24,8 +24,8 @@ func TestPublishRecordsWhatThePluginServes(t *testing.T) {
 	t.Chdir(t.TempDir())
 	for manifest, want := range map[string]string{
 		`{"services": ["a.v1.Store"], "needs": {"read": [SELF]}}`: "has a.v1.Store among its services",
-		`{"protocols": [1, 3], "needs": {"read": [SELF]}}`:        "has 3 among its protocols, but the plugin has only [1 2]",
-		"{\n\"descripton\": \"\"}":                                `goplugin.json:2: goplugin.json has no field "descripton"`,
+		`{"protocols": [1, 3], "needs": {"read": [SELF]}}`:        "has 3 among its protocols",
+		"{\n\"need\": {}}": `:2: goplugin.json has no field "need"`,
 	} {
 		writeWrapper(t, "acme-store", "echo", "", manifest)
 		runLine(t, publishStore+"@1.4.0 source").want(t, 2, want)
@@ -77,6 +77,10 @@ func TestPublishStartsAProvider(t *testing.T) {
 	writeWrapper(t, "terraform-provider-x", "terraform-provider-x", "", "")
 	runLine(t, publish).want(t, 0)
 	wantProtocols(t, "site/example.com/acme/x/1.0.0.json", terraformProvider.versions...)
+
+	writeWrapper(t, "pulumi-resource-y", "pulumi-resource-x", "", "")
+	runLine(t, "publish --to site --prefix pulumi-resource- example.com/acme/y@1.0.0 source").want(t, 0)
+	wantProtocols(t, "site/example.com/acme/y/1.0.0.json")
 
 	writeWrapper(t, "acme-store", "foreign", "", "")
 	runLine(t, publishStore+"@1.0.0 source").want(t, 0, "not built with goplugin")

@@ -36,8 +36,8 @@ func (f *sandboxFlags) register(cmd *cobra.Command) {
 	}
 }
 
-// parse adds the flags' grants to those of an installed package, which may be nil. It returns nil if
-// the plugin is to run unconfined.
+// parse adds the flags' grants to those of an installed package, which may be nil. It returns nil
+// if the plugin is to run unconfined.
 func (f *sandboxFlags) parse(approved *sandbox.Policy) (*sandbox.Policy, error) {
 	if !f.given() && approved == nil {
 		return nil, nil

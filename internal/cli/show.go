@@ -73,8 +73,9 @@ func (a *app) printPackage(p install.Package) {
 	}
 	text := bytes.NewBufferString(p.String())
 	if p.Config != nil {
-		text.WriteString("\n  config      ")
-		_ = json.Indent(text, bytes.TrimSpace(p.Config), strings.Repeat(" ", len("  config      ")), "  ") // It has been checked.
+		const label = "  config      "
+		text.WriteString("\n" + label)
+		_ = json.Indent(text, p.Config, strings.Repeat(" ", len(label)), "  ") // It has been checked.
 	}
 	for line := range strings.SplitSeq(text.String(), "\n") {
 		a.printf("%s\n", line)

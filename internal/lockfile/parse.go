@@ -47,7 +47,8 @@ func Parse(filename string, data []byte) (*File, error) {
 	return p.file, nil
 }
 
-// isAboutPrevious tells a line about a previous version from a user's own comment that starts alike.
+// isAboutPrevious tells a line about a previous version from a user's own comment that starts
+// alike.
 func isAboutPrevious(fields []string) bool {
 	if len(fields) < 5 || fields[0] != previousMark {
 		return false

@@ -38,9 +38,9 @@ func (n Needs) Beyond(approved Needs) []string {
 	return more.Lines()
 }
 
-// After returns what to grant for the needs, in place of an earlier approval. A path that is covered
-// only by a directory above it gets that directory. A sandbox follows a granted link, and the path
-// may be one, which the earlier version may even have made.
+// After returns what to grant for the needs, in place of an earlier approval. A path that is
+// covered only by a directory above it gets that directory. A sandbox follows a granted link, and
+// the path may be one, which the earlier version may even have made.
 func (n Needs) After(approved Needs) Needs {
 	settle := func(values, grants []string) (settled []string) {
 		for _, value := range values {

@@ -31,23 +31,18 @@ func (t Target) Survey(ctx context.Context) (Findings, error) {
 		return Findings{}, err
 	}
 	description, err := readDescription(ctx, run)
-	endedWell := false
-	select {
-	case <-run.Done():
-		endedWell = run.Exit().Code == 0
-	default:
-	}
 	run.Stop()
+	isServing := errors.Is(err, errServing)
 	preset, hasPreset := presetOfFile(t.Path)
 	// This is how hashicorp/go-plugin refuses to run without its cookie.
 	wantsCookie := strings.Contains(run.stderr.String(), "This binary is a plugin")
 	switch {
 	case err == nil:
-	case endedWell:
+	case !isServing && run.Exit().Code == 0:
 		return Findings{}, ErrMute
 	case hasPreset:
 		return t.surveyPreset(ctx, preset)
-	case wantsCookie || errors.Is(err, errServing):
+	case wantsCookie || isServing:
 		return Findings{}, ErrForeign
 	default:
 		return Findings{}, err

@@ -33,7 +33,8 @@ func readIncluded(r *Request) (*tree, error) {
 		}
 		found, err := readPath(r, included, source)
 		if errors.Is(err, fs.ErrNotExist) {
-			return nil, invalid("--include %s names no file; give its path from %s, as in ../../LICENSE", included, r.Path)
+			return nil, invalid("--include %s names no file; give its path from %s, as in ../../LICENSE",
+				included, r.Path)
 		} else if err != nil {
 			return nil, err
 		}
@@ -43,7 +44,8 @@ func readIncluded(r *Request) (*tree, error) {
 			case m.name == manifest.FileName:
 				return nil, invalid("--include %s: the manifest must be in %s, and needs no --include", included, r.Path)
 			case !filepath.IsLocal(m.name) || all.has(m.name):
-				return nil, invalid("--include %s: the archive cannot have that as %s; name each file once", included, m.name)
+				return nil, invalid("--include %s: the archive cannot have that as %s; name each file once",
+					included, m.name)
 			}
 			all.members = append(all.members, m)
 		}

@@ -117,7 +117,8 @@ func (p *packer) unpack(ctx context.Context, part part) (string, error) {
 	if _, err := archive.Unpack(ctx, a.path, dir); err != nil {
 		return "", err
 	}
-	found, err := discovery.Finder{Prefix: p.Prefix, Dirs: []string{root}, Logger: p.Logger}.Find(p.Address.Type, p.Version)
+	finder := discovery.Finder{Prefix: p.Prefix, Dirs: []string{root}, Logger: p.Logger}
+	found, err := finder.Find(p.Address.Type, p.Version)
 	return found.Path, err
 }
 
