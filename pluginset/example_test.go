@@ -23,7 +23,11 @@ func ExampleSet_Start() {
 		log.Print(err)
 		return
 	}
-	defer set.Close()
+	defer func() {
+		if err := set.Close(); err != nil {
+			log.Print(err)
+		}
+	}()
 
 	// Each process of the instance runs this before it takes a call.
 	configure := func(context.Context, goplugin.Peer) error {

@@ -44,9 +44,9 @@ func (i Instance) validate(maxLive int) error {
 	case i.Plugin == "":
 		return errors.New("it names no plugin; set Instance.Plugin")
 	case i.Replicas < 0 || i.Replicas > maxReplicas:
-		return fmt.Errorf("Replicas is %d; want 1 to %d", i.Replicas, maxReplicas)
+		return fmt.Errorf("Instance.Replicas is %d; want 1 to %d", i.Replicas, maxReplicas)
 	case maxLive > 0 && i.Replicas > maxLive:
-		return fmt.Errorf("Replicas is %d, but MaxLive lets only %d plugins run", i.Replicas, maxLive)
+		return fmt.Errorf("Instance.Replicas is %d, but MaxLive lets only %d plugins run", i.Replicas, maxLive)
 	}
 	return nil
 }
