@@ -81,6 +81,15 @@ func (p *session) testValues(t *testing.T) {
 				p.wantServing(t)
 			})
 		}
+		// A handler that passes on the metadata of a call that it has made would send these.
+		eachKind(t, "reserved_keys_are_left_out/"+name, func(t *testing.T, method pb.CallBack_Method) {
+			steps := script.Of(add("grpc-status", "5"), add("content-type", "x"), add("x-kept", "1"), script.Echo("ok"))
+			var header, trailer metadata.MD
+			ctx := goplugin.ContextWithCallOptions(bounded(t), grpc.Header(&header), grpc.Trailer(&trailer))
+			must(t, p.call(ctx, method, steps).err)
+			equalLists(t, "the kept value", append(header["x-kept"], trailer["x-kept"]...), "1")
+			equalLists(t, "the reserved value", append(header["grpc-status"], trailer["grpc-status"]...))
+		})
 	}
 	t.Run("a_late_header_fails_the_call", func(t *testing.T) {
 		got := p.call(bounded(t), script.ServerStream, script.Of(script.Echo("first"), script.Header("x-late", "1")))

@@ -65,6 +65,35 @@ const singleValueKeys = new Set(
   x-content-type-options`.split(/\s+/),
 );
 
+const reservedKey = /^(:.*|connection|content-type|host|te|user-agent|grpc-(?!(trace|tags)-bin$).*)$/;
+
+/** Reports whether HTTP/2 or gRPC's protocol has a use of its own for a key. */
+export function isReserved(key: string): boolean {
+  return reservedKey.test(key);
+}
+
+/**
+ * Returns what can be sent of a response's metadata. Reserved keys are left out, since they
+ * describe another call, whose metadata the handler is passing on.
+ */
+export function forResponse(metadata: Metadata): Metadata {
+  refuseProtoKey(metadata);
+  const sendable = metadata.clone();
+  for (const key of Object.keys(metadata.toJSON()).filter(isReserved)) {
+    sendable.remove(key);
+  }
+  checkSendable(sendable);
+  return sendable;
+}
+
+/** Fails for a lane's head that is over the plugin's limit, which no option of the host raises. */
+export function checkHeadSize(size: number): void {
+  if (size > maxHeaderSize) {
+    const message = `the host's metadata or error has ${size} bytes, and a TypeScript plugin takes ${maxHeaderSize}`;
+    throw new StatusError(status.RESOURCE_EXHAUSTED, `${message}; send large values in a message`);
+  }
+}
+
 /** Fails unless all of the metadata can be sent. */
 export function checkSendable(metadata: Metadata): void {
   refuseProtoKey(metadata);

@@ -7,7 +7,7 @@ import { Metadata, status, type MetadataValue } from "@grpc/grpc-js";
 import type { Capabilities, Context } from "./context.js";
 import { deadlineExceeded, StatusError } from "./errors.js";
 import type { Host } from "./host.js";
-import { checkSendable } from "./metadata.js";
+import { forResponse } from "./metadata.js";
 
 /**
  * Returns a context that does not end with the given one, for calls to the host and for handles.
@@ -170,9 +170,9 @@ export class Scope implements Context {
 
   sendHeader(): void {
     if (!this.#headerSent) {
-      checkSendable(this.header);
+      const header = forResponse(this.header);
       this.#headerSent = true;
-      this.params.call?.sendHeader(this.header);
+      this.params.call?.sendHeader(header);
     }
   }
 
@@ -186,10 +186,7 @@ export class Scope implements Context {
 
   /** Returns the trailer, if the handler has touched it. */
   checkedTrailer(): Metadata | undefined {
-    if (this.#trailer) {
-      checkSendable(this.#trailer);
-    }
-    return this.#trailer;
+    return this.#trailer && forResponse(this.#trailer);
   }
 
   /** Has settle call flush, unless the returned function is called first. */

@@ -14,7 +14,7 @@ from goplugin._endpoint import Endpoint
 from goplugin._errors import DRAINED, Code, StatusError
 from goplugin._handler import Handler, Inbox, Requests
 from goplugin._intercept import Call, Chain, Interceptor
-from goplugin._metadata import CALL_KEY, CHAIN_KEY, HANDLE_KEY, NESTED_KEY, Metadata
+from goplugin._metadata import CALL_KEY, CHAIN_KEY, HANDLE_KEY, NESTED_KEY, Metadata, sendable
 from goplugin._scope import Handling, Scope
 from goplugin._spec import Binding, Method
 from goplugin._status import Status
@@ -135,7 +135,7 @@ class Incoming:
     async def respond_async(self, request: bytes | Inbox[bytes]) -> bytes | None:
         handler = self._route.handler
         try:
-            self._admit()
+            self._admit_late()
             with _loop.Cancelling(self._scope), self._chain or _NO_CHAIN:
                 data = self._serialize(await handler.respond_async(self._argument(request), self._context, self._scope))
             return self._hand_over(data)
@@ -166,7 +166,7 @@ class Incoming:
     async def stream_async(self, request: bytes | Inbox[bytes]) -> AsyncGenerator[bytes, None]:
         handler = self._route.handler
         try:
-            self._admit()
+            self._admit_late()
             with _loop.Cancelling(self._scope), self._chain or _NO_CHAIN:
                 responses = handler.stream_async(self._argument(request), self._context, self._scope)
                 async with contextlib.aclosing(responses):
@@ -181,10 +181,11 @@ class Incoming:
     def take_header(self) -> Metadata | None:
         """Returns the header the first time. It goes before any response, and before the status."""
         header, self._context._header = self._context._header, None
-        return header
+        return header and sendable(header)
 
     def trailer(self) -> Metadata:
-        return self._context._trailer
+        trailer = self._context._trailer
+        return trailer and sendable(trailer)
 
     def _admit(self) -> None:
         """Raises a StatusError if the handler must not run."""
@@ -192,6 +193,11 @@ class Incoming:
             raise StatusError(Code.UNAVAILABLE, "the plugin is stopping")
         if CALL_KEY in self._marks:
             self._endpoint.ledger.enter(self._marks[CALL_KEY], self._scope)
+
+    def _admit_late(self) -> None:
+        """A busy event loop would fall further behind if it started calls that have been given up."""
+        self._admit()
+        self._scope.raise_if_cancelled()
 
     def _respond(self, request: bytes | Inbox[bytes]) -> bytes:
         return self._serialize(self._route.handler.respond(self._argument(request), self._context, self._scope))

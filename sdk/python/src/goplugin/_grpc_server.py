@@ -1,5 +1,6 @@
 """Takes the host's calls from gRPC."""
 
+import asyncio
 import contextlib
 import functools
 import time
@@ -95,8 +96,9 @@ class _Call:
             responses = _loop.iterate(call.stream_async(argument), Scope())
         else:
             responses = call.stream(argument)
-        # gRPC closes this generator when the host gives up.
-        with contextlib.closing(responses):
+        # gRPC closes this generator when the host gives up. A task that is cancelled between two
+        # responses has failed its call already.
+        with contextlib.suppress(asyncio.CancelledError), contextlib.closing(responses):
             for data in responses:
                 _send_header(call, rpc)
                 yield data
@@ -141,9 +143,7 @@ def _end(call: Incoming, rpc: grpc.ServicerContext) -> None:
 
 
 def _abort(rpc: grpc.ServicerContext, status: Status, trailer: Metadata) -> NoReturn:
-    # A trailer that is passed on from another server describes another error.
-    pairs = [(key, value) for key, value in trailer if key != DETAILS_KEY]
-    rpc.set_trailing_metadata([*pairs, (DETAILS_KEY, status.serialize())] if status.details else pairs)
+    rpc.set_trailing_metadata([*trailer, (DETAILS_KEY, status.serialize())] if status.details else trailer)
     rpc.abort(_CODES[status.code], status.message)
 
 

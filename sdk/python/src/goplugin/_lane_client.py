@@ -12,7 +12,7 @@ from goplugin._alarms import alarms
 from goplugin._grpc_client import Channel
 from goplugin._lane import OPEN, Lane, pack_metadata
 from goplugin._lane_call import LaneReplies
-from goplugin._metadata import HANDLE_KEY
+from goplugin._metadata import HANDLE_KEY, is_reserved
 from goplugin._scope import Scope
 from goplugin._threads import pool
 from goplugin._tls import lane_context
@@ -25,8 +25,6 @@ _MAX_LANES = 16
 # A lane that has lain idle for between one and two of these is closed. It is also the wait after
 # the host has refused a lane.
 _IDLE_SECONDS = 5
-# gRPC gives these keys meanings of its own, as it does those that begin with "grpc-".
-_GRPC_KEYS = frozenset({"content-type", "user-agent", "te", "host", "connection"})
 
 
 class _Seat:
@@ -168,7 +166,7 @@ class Lanes:
 
 def _head_of(errand: Errand) -> bytes | None:
     """Returns the head of a call, unless gRPC would interpret some of its metadata."""
-    if any(key in _GRPC_KEYS or key.startswith("grpc-") for key, _ in errand.metadata):
+    if any(is_reserved(key) for key, _ in errand.metadata):
         return None
     head = LaneCall(method=errand.path)
     if errand.metadata:

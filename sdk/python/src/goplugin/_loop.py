@@ -160,8 +160,6 @@ class Cancelling:
     def __exit__(self, *_: object) -> None:
         self._task = None
         self._watch.__exit__()
-        # The watch refers back to this object, and a cycle would wait for the collector.
-        del self._watch
 
     def _cancel_soon(self) -> None:
         task = self._task

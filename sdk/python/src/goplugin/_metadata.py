@@ -12,6 +12,19 @@ WITHIN_KEY = "goplugin-within"
 
 OWN_KEYS = frozenset({CALL_KEY, CHAIN_KEY, HANDLE_KEY, NESTED_KEY, WITHIN_KEY})
 
+_RESERVED_KEYS = frozenset({"content-type", "user-agent", "te", "host", "connection"})
+_TRACING_KEYS = frozenset({"grpc-trace-bin", "grpc-tags-bin"})
+
+
+def is_reserved(key: str) -> bool:
+    """Reports whether HTTP/2 or gRPC's protocol has a use of its own for a key."""
+    return key in _RESERVED_KEYS or (key.startswith("grpc-") and key not in _TRACING_KEYS)
+
+
+def sendable(metadata: Metadata) -> Metadata:
+    """Leaves the reserved keys out of a response's metadata, where they would describe another call."""
+    return [(key, value) for key, value in metadata if not is_reserved(key)]
+
 
 def marks_in(metadata: Metadata) -> dict[str, str]:
     """Returns the last value of each of the runtime's keys."""

@@ -153,6 +153,12 @@ class Watch:
 
     def __exit__(self, *_: object) -> None:
         self._scope._watchers.pop(self, None)
+        # A watcher's object usually holds the watch, and a cycle would wait for the collector.
+        self._watcher = _nothing
+
+
+def _nothing() -> None:
+    pass
 
 
 current: ContextVar[Scope] = ContextVar("goplugin.scope")

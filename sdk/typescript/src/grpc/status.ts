@@ -14,9 +14,6 @@ const detailsKey = "grpc-status-details-bin";
 export function toGrpc(failure: Failure, trailer: Metadata): StatusObject {
   if (failure.details?.length || failure.sentinels?.length || failure.panic) {
     trailer.set(detailsKey, encodeStatus(failure));
-  } else {
-    // A trailer that is passed on from another server describes another error.
-    trailer.remove(detailsKey);
   }
   return { code: failure.code, details: failure.message, metadata: trailer };
 }

@@ -12,11 +12,7 @@ import {
   type Metadata as Entry,
 } from "../gen/goplugin/wire/v1/wire_pb.js";
 import { decode, empty, encode, type Init } from "../messages.js";
-import { withMarks } from "../metadata.js";
-
-/** The keys that gRPC drops or interprets. */
-const reservedKey =
-  /^(:.*|content-type|host|te|user-agent|grpc-((accept-)?encoding|message(-type)?|status(-details-bin)?|timeout))$/;
+import { isReserved, withMarks } from "../metadata.js";
 
 /** The first byte of the field LaneCall.method, which most heads have and no other. */
 const methodTag = 0x0a;
@@ -36,7 +32,7 @@ export interface CallHead {
 /** Returns undefined if gRPC would not pass the metadata on as it is. */
 export function encodeCall({ path, deadline, metadata, marks }: Opening): Uint8Array | undefined {
   const entries = entriesOf(withMarks(metadata, marks));
-  if (entries.some(isReserved)) {
+  if (entries.some(({ key = "" }) => isReserved(key))) {
     return undefined;
   }
   const times = { timeout: nanoseconds(Math.max(deadline - Date.now(), 1)), deadline: nanoseconds(deadline) };
@@ -70,7 +66,7 @@ export function decodeCall(head: Buffer): CallHead {
 }
 
 export function encodeHeader(header: Metadata): Uint8Array {
-  return encode(LaneResultSchema, { header: sendable(header) });
+  return encode(LaneResultSchema, { header: entriesOf(header) });
 }
 
 export function encodeEnding(failure: Failure | undefined, trailer: Metadata | undefined): Uint8Array {
@@ -79,7 +75,7 @@ export function encodeEnding(failure: Failure | undefined, trailer: Metadata | u
   }
   return encode(LaneResultSchema, {
     status: failure ? encodeStatus(failure) : empty,
-    trailer: trailer ? sendable(trailer) : [],
+    trailer: trailer ? entriesOf(trailer) : [],
   });
 }
 
@@ -103,14 +99,6 @@ function entriesOf(metadata: Metadata): Init<typeof MetadataSchema>[] {
     key,
     values: values.map((value) => Buffer.from(value)),
   }));
-}
-
-function sendable(metadata: Metadata): Init<typeof MetadataSchema>[] {
-  return entriesOf(metadata).filter((entry) => !isReserved(entry));
-}
-
-function isReserved({ key = "" }: Init<typeof MetadataSchema>): boolean {
-  return reservedKey.test(key);
 }
 
 /** On the wire, 0 stands for a time that never comes. */

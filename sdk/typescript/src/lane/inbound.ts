@@ -7,7 +7,7 @@ import { Metadata, status } from "@grpc/grpc-js";
 import type { Ending, Inbound, Routes } from "../carrier.js";
 import { deadlineExceeded, StatusError } from "../errors.js";
 import { checkSize, empty } from "../messages.js";
-import { maxHeaderSize, takeMarks, type Marks } from "../metadata.js";
+import { checkHeadSize, takeMarks, type Marks } from "../metadata.js";
 import { timerAt } from "../wait.js";
 import { END, Framer, HEADER, MESSAGE, type FrameListener } from "./framer.js";
 import { decodeCall, encodeEnding, encodeHeader, type CallHead } from "./heads.js";
@@ -30,7 +30,7 @@ export class ServedLane implements FrameListener {
 
   constructor(socket: Socket, params: ServedLaneParams) {
     const checkSizes = (head: number, body: number): void => {
-      checkSize("metadata", head, maxHeaderSize);
+      checkHeadSize(head);
       checkSize("request", body, params.maxMessageSize);
     };
     this.socket = socket;

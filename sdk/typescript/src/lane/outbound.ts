@@ -9,7 +9,7 @@ import { deadlineExceeded, StatusError } from "../errors.js";
 import { decodeStatus } from "../failure.js";
 import { LaneResultSchema } from "../gen/goplugin/wire/v1/wire_pb.js";
 import { checkSize, decode, empty } from "../messages.js";
-import { maxHeaderSize } from "../metadata.js";
+import { checkHeadSize } from "../metadata.js";
 import { timerAt } from "../wait.js";
 import { END, Framer, MESSAGE, type FrameListener } from "./framer.js";
 import { metadataOf } from "./heads.js";
@@ -36,7 +36,7 @@ export class DialedLane implements FrameListener {
 
   constructor(socket: Socket, params: DialedLaneParams) {
     const checkSizes = (head: number, body: number): void => {
-      checkSize("host's metadata", head, maxHeaderSize);
+      checkHeadSize(head);
       checkSize("response", body, params.maxResponseSize);
     };
     this.socket = socket;
