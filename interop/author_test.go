@@ -64,7 +64,7 @@ func (u user) replace(t *testing.T, name, old, replacement string) {
 }
 
 // installElsewhere deletes the author's project, and installs its release for a user who has the
-// system's Python, and none of the libraries. It returns a function that calls the plugin, confined.
+// system's Python, and none of the libraries. The result calls the plugin, confined.
 func (w *workshop) installElsewhere(t *testing.T, author user, prefix, address string) func(args ...string) string {
 	t.Helper()
 	author.write(t, "LICENSE", "Do as you like.\n")

@@ -33,7 +33,8 @@ func TestPolyglot(t *testing.T) {
 
 	operator := user{t.TempDir(), append(w.env, "MASK_KEY=secret")}
 	install := func(args ...string) error {
-		_, err := operator.try(t, w.command, append([]string{"install", "--dir=installed", "--prefix=logs-"}, args...)...)
+		args = append([]string{"install", "--dir=installed", "--prefix=logs-"}, args...)
+		_, err := operator.try(t, w.command, args...)
 		return err
 	}
 	all := []string{"--from", w.site, "example.com/demo/tail", "example.com/demo/mask", "example.com/demo/file"}
@@ -90,7 +91,7 @@ func (w *workshop) startStage(t *testing.T, name, service, language, dir string)
 	return author
 }
 
-// startPipeline runs the example's host on its own configuration, moved to the operator's directory.
+// startPipeline runs the example's host and its configuration in the operator's directory.
 func (w *workshop) startPipeline(t *testing.T, operator user) *harness.Process {
 	t.Helper()
 	operator.write(t, "pipeline.json", contentOf(t, filepath.Join(w.root, "examples/polyglot/pipeline.json")))

@@ -85,10 +85,11 @@ func TestInitForAContract(t *testing.T) {
 		"host/api/service.proto":  "\uFEFF" + strings.ReplaceAll(service, "\n", "\r\n"),
 		"host/shared/types.proto": types,
 		// A file that the author has copied already is no obstacle.
-		"project/proto/shared/types.proto": types,
+		"project/proto/shared/types.proto": "\uFEFF" + types,
 	})
 	got := run(t, "", "init", "--runtime", root, "--plugin-for", "../host/api/service.proto", "example.com/you/thing/v2")
-	got.want(t, 0, "wrote proto/api/service.proto", "wrote cmd/thing/goplugin.json", "wrote gen/acme/internalpb/types.pb.go")
+	got.want(t, 0, "wrote proto/api/service.proto", "wrote cmd/thing/goplugin.json")
+	got.want(t, 0, "wrote gen/acme/internalpb/types.pb.go")
 	project{t}.sh("GOWORK=off go vet ./... && grep -x 'ADDRESS = example.com/you/thing' Makefile", 0)
 	if hosts := must(filepath.Glob("cmd/*")); len(hosts) != 1 {
 		t.Errorf("the project has the programs %q, want only the plugin", hosts)

@@ -74,7 +74,8 @@ func (p project) work(source, generated string) {
 	p.sh("make run", 0, "\nHello, Ada!\n")
 	p.sh("make test", 0, "ok  \texample.com/hello/cmd/host")
 	p.sh("git init -q && "+commit+" && go mod tidy -diff && make breaking", 0)
-	if tracked := p.sh("git ls-files", 0, source, generated).stdout; regexp.MustCompile(`node_modules|__pycache__|plugin/goplugin/|\.tgz|dist/|bin/`).MatchString(tracked) {
+	tracked := p.sh("git ls-files", 0, source, generated).stdout
+	if regexp.MustCompile(`node_modules|__pycache__|plugin/goplugin/|\.tgz|dist/|bin/`).MatchString(tracked) {
 		p.t.Errorf("git tracks what make has built:\n%s", tracked)
 	}
 

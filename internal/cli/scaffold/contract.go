@@ -3,7 +3,6 @@ package scaffold
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -82,7 +81,7 @@ func (r ContractRequest) Read(ctx context.Context) (_ *Contract, err error) {
 // the directories that those may be in.
 func (c *Contract) readFile() (name string, dirs []string, _ error) {
 	if filepath.Ext(c.request.File) != ".proto" {
-		return "", nil, fmt.Errorf("%s does not end in .proto; give the file that has the host's service", c.request.File)
+		return "", nil, fmt.Errorf("%s does not end in .proto; give the file with the service", c.request.File)
 	}
 	source, err := readSource(c.request.File)
 	if err != nil {
@@ -126,8 +125,7 @@ func importRoot(file *descriptorpb.FileDescriptorProto, above, given []string) s
 		func(dir string) bool { return packageDir != "" && filepath.Join(dir, packageDir) == above[0] },
 		func(dir string) bool {
 			return slices.ContainsFunc(file.GetDependency(), func(name string) bool {
-				_, err := os.Stat(filepath.Join(dir, name))
-				return err == nil && !isSupplied(name)
+				return !isSupplied(name) && exists(filepath.Join(dir, name))
 			})
 		},
 	} {
@@ -159,22 +157,24 @@ func (c *Contract) find(name string, dirs []string) (none protocompile.SearchRes
 	if !fs.ValidPath(name) || !filepath.IsLocal(name) || !strings.HasSuffix(name, ".proto") {
 		return none, fmt.Errorf("cannot import %q; want the relative path of a .proto file, with no .. in it", name)
 	}
-	for _, dir := range dirs {
-		if _, found := c.sources[name]; found {
-			break
+	if _, isRead := c.sources[name]; !isRead {
+		index := slices.IndexFunc(dirs, func(dir string) bool { return exists(filepath.Join(dir, name)) })
+		if index < 0 {
+			return none, fmt.Errorf("no directory above %s has %q; name one that does with --proto-path. "+
+				"If the host gets it through buf, run buf export there, and use that copy", c.request.File, name)
 		}
-		if source, err := readSource(filepath.Join(dir, name)); err == nil {
-			c.sources[name] = source
-		} else if !errors.Is(err, fs.ErrNotExist) {
+		source, err := readSource(filepath.Join(dirs[index], name))
+		if err != nil {
 			return none, err
 		}
+		c.sources[name] = source
 	}
-	source, found := c.sources[name]
-	if !found {
-		return none, fmt.Errorf("no directory above %s has %q; name one that does with --proto-path. "+
-			"If the host gets it through buf, run buf export there, and use that copy", c.request.File, name)
-	}
-	return protocompile.SearchResult{Source: bytes.NewReader(source)}, nil
+	return protocompile.SearchResult{Source: bytes.NewReader(c.sources[name])}, nil
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
 }
 
 // relink returns a file and its imports as a generator gets them. The compiler's own descriptors

@@ -3,7 +3,7 @@ package scaffold
 import (
 	"cmp"
 	"embed"
-	"fmt"
+	"errors"
 	"go/token"
 	"path"
 	"regexp"
@@ -39,7 +39,7 @@ func (c *Contract) outline(v *view) (*outline, error) {
 	}
 	// There are no scripts yet for the generated code to clash with.
 	if warnings := gen.Warnings(request, embed.FS{}); len(warnings) > 0 {
-		return nil, fmt.Errorf("%s. Or, if no file imports that one, give its own directory as --proto-path", warnings[0])
+		return nil, errors.New(warnings[0] + ". Or, if nothing imports it, give its own directory as --proto-path")
 	}
 	names, err := gen.Outline(request, c.service.FullName())
 	if err != nil {
@@ -63,7 +63,7 @@ func (c *Contract) outline(v *view) (*outline, error) {
 // skipReason says why a test cannot call a handler with empty messages, or returns "".
 func (v *view) skipReason(handler model.Handler) string {
 	for _, message := range []protoreflect.MessageDescriptor{handler.Desc.Input(), handler.Desc.Output()} {
-		// A well-known type such as Timestamp is no object in JSON, which only Go's test does without.
+		// A well-known type such as Timestamp is no object in JSON. Only Go's test uses no JSON.
 		isSpecial := message.ParentFile().Package() == "google.protobuf" && message.Fields().Len() > 0
 		if message.RequiredNumbers().Len() > 0 || isSpecial && !v.Language.isGo() {
 			return "TODO: Fill in a " + string(message.Name()) + "."

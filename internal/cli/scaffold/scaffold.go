@@ -14,6 +14,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/goplugin/goplugin/internal/plaintext"
 )
 
 const (
@@ -99,7 +101,7 @@ func (p Project) Write(ctx context.Context) ([]string, error) {
 func (p Project) addProtos(files map[string][]byte) {
 	for name, source := range p.Contract.sources {
 		present, err := os.ReadFile(filepath.Join(p.Dir, "proto", name))
-		if err != nil || !bytes.Equal(present, source) {
+		if err != nil || !bytes.Equal(plaintext.Decode(present), source) {
 			files["proto/"+name] = source
 		}
 	}

@@ -67,9 +67,10 @@ func newFlavor(imports *importTable, source *model.Method, name string, async bo
 		call = "await " + call
 	}
 	handler := handlerSignature(imports, rpc, name, async)
+	options := "**options: Unpack[goplugin.CallOptions]"
 	return flavor{
 		Handler: handler,
-		Caller:  items(handler.Open, "self", parameter+": "+takes, "**options: Unpack[goplugin.CallOptions]", handler.Close),
+		Caller:  items(handler.Open, "self", parameter+": "+takes, options, handler.Close),
 		Call:    items("return "+call, quote(string(rpc.Name())), parameter, responseClass, "options", ")"),
 	}
 }
