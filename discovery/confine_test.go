@@ -4,6 +4,7 @@ import (
 	"errors"
 	"log/slog"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -18,7 +19,8 @@ import (
 // that has no sandbox. Package pluginset tests the grants.
 func TestConfineNeedsASandboxOrTheHostsConsent(t *testing.T) {
 	finder, _ := newFinder(t.TempDir())
-	dir := filepath.Join(finder.Dirs[0], "example.com/acme/greeter/1.0.0", platform)
+	finder.Platform = runtime.GOOS + "_" + runtime.GOARCH
+	dir := filepath.Join(finder.Dirs[0], "example.com/acme/greeter/1.0.0", finder.Platform)
 	program := goplugintest.Executable(t, greeterFile)
 	write(t, filepath.Join(dir, filepath.Base(program)), read(t, program))
 	write(t, filepath.Join(dir, "goplugin.json"), `{"config": {"required": ["name"]}}`)
