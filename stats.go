@@ -1,8 +1,10 @@
 package goplugin
 
 import (
+	"context"
 	"time"
 
+	"github.com/goplugin/goplugin/internal/runtime/activity"
 	"github.com/goplugin/goplugin/internal/runtime/supervisor"
 	"github.com/goplugin/goplugin/internal/runtime/wait"
 )
@@ -29,6 +31,24 @@ type Stats struct {
 	// leave out children and any sandbox. They are zero on systems other than Linux and Windows.
 	Memory  int64
 	CPUTime time.Duration
+
+	// methods is a pointer, so that Stats can be compared.
+	methods *activity.Methods
+}
+
+// Methods returns the figures of each RPC that has had a call, under a path such as
+// "/acme.v1.Store/Get". There are at most 1,000.
+func (s Stats) Methods() map[string]MethodStats {
+	methods := map[string]MethodStats{}
+	if s.methods == nil {
+		return methods
+	}
+	for path, m := range *s.methods {
+		methods[path] = MethodStats{
+			Calls: CallTotals(m.Totals), Total: m.Total, Median: m.Median, P99: m.P99, Max: m.Max,
+		}
+	}
+	return methods
 }
 
 // CallTotals counts the host's calls to a plugin by their outcome. A stream counts once, and so does a call that was replayed.
@@ -42,12 +62,20 @@ type CallTotals struct {
 	Crashed int64
 }
 
+// MethodStats describes the calls to one RPC that have ended, since the launch.
+type MethodStats struct {
+	Calls CallTotals
+	// A call's time includes its wait for a process, and the whole life of a stream. Total is the sum.
+	// Median and P99 are within 7%, or a microsecond.
+	Total, Median, P99, Max time.Duration
+}
+
 // Stats returns the plugin's figures. It makes no call, and does not start an idle plugin or keep one awake.
 func (p *Plugin) Stats() Stats {
 	status, counts := p.host.Supervisor().Status(), p.host.Activity().Counts()
 	stats := Stats{
 		State: State(status.State), InFlight: counts.InFlight, Queued: counts.Queued, Calls: CallTotals(counts.Totals),
-		Starts: status.Starts, Restarts: status.Restarts,
+		Starts: status.Starts, Restarts: status.Restarts, methods: p.host.Activity().Methods(),
 	}
 	if process := status.Process; !wait.Closed(process.Ended()) {
 		stats.PID, stats.Uptime = process.PID(), time.Since(status.Since)
@@ -56,6 +84,12 @@ func (p *Plugin) Stats() Stats {
 	stats.Processes, stats.Memory, stats.CPUTime = count, usage.Memory, usage.CPUTime
 	return stats
 }
+
+// Stacks says where the threads or tasks of each live process are, as text for a person. It works
+// while every handler is stuck, and starts no idle plugin. It waits up to 10 seconds, within ctx, and
+// returns the text of the processes that have answered beside the errors of the others. For a foreign
+// plugin, the error is [errors.ErrUnsupported].
+func (p *Plugin) Stacks(ctx context.Context) (string, error) { return p.host.Stacks(ctx) }
 
 // State is a stage in a plugin's life. Later releases may add states.
 type State int

@@ -39,6 +39,8 @@ type file struct {
 	options goplugin.LaunchOption
 	// locked means that a lock pins the file.
 	locked bool
+	// revoked means that the file was approved for more than it is now, and must not start again.
+	revoked bool
 }
 
 // candidate is a file that is about to be started.
@@ -75,6 +77,7 @@ func (m *member[T]) update(installed stamp, finder *discovery.Finder, retry bool
 			m.fallbacks = slices.Insert(m.fallbacks, 0, old)
 		}
 	}
+	m.revoke(installed)
 	if len(m.fallbacks) > maxFallbacks { // The last is the oldest, and the only one that may have proved itself.
 		m.fallbacks = slices.Delete(m.fallbacks, maxFallbacks-1, len(m.fallbacks)-1)
 	}
@@ -84,6 +87,22 @@ func (m *member[T]) update(installed stamp, finder *discovery.Finder, retry bool
 		m.wanted.err, m.wanted.retryAt = nil, time.Time{}
 	}
 	return true
+}
+
+// revoke gives up each file that has more than is installed, if a version has lost a grant. A version
+// that merely needs less leaves the one before it, with that one's own approval, until it has started.
+// The caller holds the mutex.
+func (m *member[T]) revoke(installed stamp) {
+	excessive := slices.DeleteFunc(append([]*file{m.wanted, m.serving}, m.fallbacks...), func(f *file) bool {
+		return f == nil || f.revoked || !f.stamp.exceeds(installed)
+	})
+	if !slices.ContainsFunc(excessive, func(f *file) bool { return f.stamp.version == installed.version }) {
+		return
+	}
+	for _, f := range excessive {
+		f.revoked = true
+	}
+	m.fallbacks = slices.DeleteFunc(m.fallbacks, func(f *file) bool { return f.revoked })
 }
 
 // remove reports whether the plugin was installed until now.
@@ -236,7 +255,7 @@ func (m *member[T]) retryLater(f *file) {
 		case <-due:
 			m.convergeLater()
 		case <-tenure.Done():
-		case <-m.set.life.Done():
+		case <-m.life.Done():
 		}
 	})
 }
@@ -277,7 +296,10 @@ func (m *member[T]) optionsFor(f *file, found discovery.Plugin) goplugin.LaunchO
 	if config.Options != nil {
 		opts = append(opts, config.Options(m.name)...)
 	}
-	return goplugin.WithLaunchOptions(append(opts, found.Pin())...)
+	if m.replica == nil {
+		return goplugin.WithLaunchOptions(append(opts, found.Confine(nil))...)
+	}
+	return goplugin.WithLaunchOptions(slices.Concat(opts, m.replica.options(found))...)
 }
 
 // serve records the file whose process now takes calls. A refresh may have come during its start.
@@ -285,9 +307,12 @@ func (m *member[T]) serve(c candidate) {
 	f := c.file
 	m.mu.Lock()
 	f.options = c.options
+	if running := m.launched; running != nil && m.serving.stamp.exceeds(f.stamp) {
+		m.set.spawn(running.host.Supervisor().EndReplaced) // The supervisor is this function's caller.
+	}
 	m.serving, m.fallbacks = f, nil
 	f.err, f.pause = nil, 0
-	if f != m.wanted && m.wanted != nil {
+	if f != m.wanted && m.wanted != nil && !f.revoked {
 		m.fallbacks = []*file{f}
 	}
 	outdated := f != m.wanted

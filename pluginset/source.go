@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/goplugin/goplugin/discovery"
+	"github.com/goplugin/goplugin/internal/grant"
 	"github.com/goplugin/goplugin/internal/lockfile"
 )
 
@@ -19,6 +20,8 @@ type source struct {
 	lockFile string
 	// lockSeen is set once the lock file has existed. Its absence is then an error, and no longer means that nothing is pinned.
 	lockSeen bool
+	// services returns those that the set's client can call, or nil if that is unknown.
+	services func() []string
 }
 
 func newSource(finder discovery.Finder, lockFile string, logger *slog.Logger) (*source, error) {
@@ -60,6 +63,23 @@ type catalog struct {
 type listing struct {
 	name  string
 	stamp stamp
+	// otherServices is nil unless the package's manifest shows that it is for another kind of set.
+	otherServices []string
+}
+
+// list describes a file that is to run. The lock is nil if the set has none.
+func (s *source) list(file discovery.Plugin, lock *discovery.Lock, locked lockfile.Plugin) listing {
+	found := listing{name: file.Name, stamp: stampOf(file, locked)}
+	installed := grant.Package{
+		Program: file.Path, HasDir: file.Override || strings.Contains(file.Name, "/"),
+		Approved: locked.Approved, Unlocked: lock == nil || file.Override,
+	}
+	grants, m, _ := installed.Grants() // A start reports a bad manifest.
+	found.stamp.grants = grants
+	if m != nil && len(m.Services) > 0 && s.services() != nil && !m.Serves(s.services()) {
+		found.otherServices = m.Services
+	}
+	return found
 }
 
 // keyOf folds the case of an address, as package discovery does.
@@ -73,7 +93,7 @@ func keyOf(name string) string {
 // read takes the lock before the directories, since an install changes them in the other order.
 func (s *source) read() (catalog, error) {
 	finder := s.finder
-	var pins *lockfile.File
+	pins := new(lockfile.File)
 	var err error
 	if s.lockFile != "" {
 		finder.Lock, pins, err = s.readLock()
@@ -96,15 +116,17 @@ func (s *source) read() (catalog, error) {
 	found := catalog{finder: &finder, plugins: map[string]listing{}}
 	for _, file := range files { // Each plugin's best file comes first.
 		key := keyOf(file.Name)
-		switch entry, isLocked := locked[key]; {
+		entry, isLocked := locked[key]
+		pin, _ := pins.Get(entry.Name)
+		switch {
 		case found.plugins[key].stamp.path != "":
 		case finder.Lock == nil || file.Override:
-			found.plugins[key] = listing{file.Name, stampOf(file, nil)}
+			found.plugins[key] = s.list(file, finder.Lock, lockfile.Plugin{})
 		case isLocked && entry.Version == file.Version:
 			file.Name = entry.Name
-			found.plugins[key] = listing{file.Name, stampOf(file, pins)}
+			found.plugins[key] = s.list(file, finder.Lock, pin)
 		case isLocked:
-			found.plugins[key] = listing{entry.Name, stamp{version: entry.Version}}
+			found.plugins[key] = listing{name: entry.Name, stamp: stamp{version: entry.Version, grants: pin.Approved}}
 		}
 	}
 	return found, nil
@@ -114,7 +136,7 @@ func (s *source) read() (catalog, error) {
 func (s *source) readLock() (*discovery.Lock, *lockfile.File, error) {
 	data, err := os.ReadFile(s.lockFile)
 	if errors.Is(err, fs.ErrNotExist) && !s.lockSeen {
-		return new(discovery.Lock), nil, nil
+		return new(discovery.Lock), new(lockfile.File), nil
 	} else if err != nil {
 		return nil, nil, err
 	}

@@ -4,11 +4,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"time"
 
 	"github.com/goplugin/goplugin/discovery"
 	"github.com/goplugin/goplugin/internal/lockfile"
+	"github.com/goplugin/goplugin/internal/manifest"
 )
 
 // stamp tells whether a plugin has changed, without reading its files.
@@ -17,28 +19,39 @@ type stamp struct {
 	// file is zero if the version that the lock names is not installed.
 	file   fileState
 	hashes lockfile.Hashes
+	// grants is nil for a plugin that is not confined.
+	grants *manifest.Needs
 	// packageTime is when the directory of a plugin in a mirror last gained or lost a file. The plugin
 	// may do that itself, so that makes no new stamp. It is a reason to try a failed file again.
 	packageTime time.Time
 }
 
-func stampOf(file discovery.Plugin, pins *lockfile.File) stamp {
-	s := stamp{version: file.Version, path: file.Path, file: stateOf(file.Path)}
+// stampOf leaves out the grants.
+func stampOf(file discovery.Plugin, locked lockfile.Plugin) stamp {
+	s := stamp{version: file.Version, path: file.Path, file: stateOf(file.Path), hashes: locked.Platforms[file.Platform]}
 	if strings.Contains(file.Name, "/") {
 		if info, err := os.Stat(filepath.Dir(file.Path)); err == nil {
 			s.packageTime = info.ModTime()
 		}
-	}
-	if pins != nil {
-		locked, _ := pins.Get(file.Name)
-		s.hashes = locked.Platforms[file.Platform]
 	}
 	return s
 }
 
 func (a stamp) same(b stamp) bool {
 	return a.version == b.version && a.path == b.path && a.file.same(b.file) &&
-		a.hashes.Program == b.hashes.Program && a.hashes.Package == b.hashes.Package
+		a.hashes.Program == b.hashes.Program && a.hashes.Package == b.hashes.Package &&
+		reflect.DeepEqual(a.grants, b.grants)
+}
+
+// exceeds reports whether one state of a plugin has a grant that another lacks.
+func (a stamp) exceeds(b stamp) bool {
+	switch {
+	case b.grants == nil:
+		return false
+	case a.grants == nil:
+		return a.path != ""
+	}
+	return len(a.grants.Beyond(*b.grants)) > 0
 }
 
 // fileState is what the file system says about a file. It is zero for a file that does not exist.

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/goplugin/goplugin/internal/manifest"
 	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/versions"
 )
@@ -24,9 +25,13 @@ func IsPlatform(text string) bool { return platformPattern.MatchString(text) }
 // Parse reads the content of a lock file. An error starts with the file's name and the line's
 // number.
 func Parse(filename string, data []byte) (*File, error) {
-	p := parser{file: &File{comments: map[string][]string{}}, properties: map[[2]string]string{}}
+	p, previous := newParser(0), newParser(newestFormat)
 	for i, line := range strings.Split(lineEndings.Replace(string(plaintext.Decode(data))), "\n") {
-		if err := p.parseLine(line); err != nil {
+		reader := p
+		if isAboutPrevious(strings.Fields(line)) {
+			reader, line = previous, strings.Replace(line, previousMark, "", 1)
+		}
+		if err := reader.parseLine(line); err != nil {
 			return nil, fmt.Errorf("%s:%d: %w", filename, i+1, err)
 		}
 	}
@@ -34,7 +39,29 @@ func Parse(filename string, data []byte) (*File, error) {
 		return nil, fmt.Errorf("%s:1: the file is empty; restore it, or remove it and run goplugin lock", filename)
 	}
 	p.file.footer = p.comments
+	for i, plugin := range p.file.plugins {
+		if before, known := previous.file.Get(plugin.Name); known && before.Version != plugin.Version {
+			p.file.plugins[i].Previous = &before
+		}
+	}
 	return p.file, nil
+}
+
+// isAboutPrevious tells a line about a previous version from a user's own comment that starts
+// alike.
+func isAboutPrevious(fields []string) bool {
+	if len(fields) < 5 || fields[0] != previousMark {
+		return false
+	}
+	_, isVersion := versions.Canonical(fields[2])
+	isKey := isProperty(fields[3]) || fields[3] == "approved" || IsPlatform(fields[3])
+	return strings.Count(fields[1], "/") == 2 && isVersion && isKey
+}
+
+func isProperty(key string) bool { return key == "source" || key == "constraint" || key == "signer" }
+
+func newParser(format int) *parser {
+	return &parser{file: &File{comments: map[string][]string{}}, format: format, properties: map[[2]string]string{}}
 }
 
 type parser struct {
@@ -63,6 +90,10 @@ func (p *parser) parseLine(line string) (err error) {
 		p.file.header, p.comments = p.comments, nil
 		p.format, err = parseFormat(fields)
 		return err
+	case len(fields) > 2 && fields[2] == "approved" && p.format == 1:
+		return fmt.Errorf(`an approval needs a later format; make the first line "%s %d"`, formatName, newestFormat)
+	case len(fields) == 3 && fields[2] == "approved":
+		return fmt.Errorf("approved is followed by nothing; write a need, such as read /srv/data, or %s", noNeeds)
 	case len(fields) < 4 || len(fields) > 4 && p.format == 1:
 		return fmt.Errorf("want NAME VERSION PLATFORM %sSUM, not %.120q", ProgramPrefix, strings.Join(fields, " "))
 	}
@@ -70,9 +101,12 @@ func (p *parser) parseLine(line string) (err error) {
 	if err != nil {
 		return err
 	}
-	if key := fields[2]; p.format > 1 && (key == "source" || key == "constraint" || key == "signer") {
+	switch key := fields[2]; {
+	case p.format > 1 && isProperty(key):
 		err = p.setProperty(&plugin, key, strings.Join(fields[3:], " "))
-	} else {
+	case key == "approved":
+		err = approve(&plugin, fields[3], strings.Join(fields[4:], " "))
+	default:
 		err = p.setHashes(&plugin, key, fields[3:])
 	}
 	p.file.comments[plugin.Name], p.comments = append(p.file.comments[plugin.Name], p.comments...), nil
@@ -89,7 +123,8 @@ func parseFormat(fields []string) (int, error) {
 			return format, nil
 		}
 	}
-	return 0, fmt.Errorf(`a lock file starts with "%s 1" or "%[1]s 2", not %.40q`, formatName, strings.Join(fields, " "))
+	return 0, fmt.Errorf(`a lock file starts with its format, as in "%s 1", not %.40q`,
+		formatName, strings.Join(fields, " "))
 }
 
 // plugin returns what earlier lines have said about the plugin that a line starts with.
@@ -108,11 +143,36 @@ func (p *parser) plugin(name, versionText string) (Plugin, error) {
 	return plugin, nil
 }
 
-func (p *parser) setProperty(plugin *Plugin, key, value string) (err error) {
-	if strings.HasPrefix(value, `"`) {
-		if value, err = strconv.Unquote(value); err != nil {
-			return fmt.Errorf("the %s starts with a quotation mark, but is not a quoted string", key)
-		}
+// unquote undoes [quote].
+func unquote(key, value string) (string, error) {
+	if !strings.HasPrefix(value, `"`) {
+		return value, nil
+	}
+	text, err := strconv.Unquote(value)
+	if err != nil {
+		return "", fmt.Errorf("the %s starts with a quotation mark, but is not a quoted string", key)
+	}
+	return text, nil
+}
+
+func approve(plugin *Plugin, kind, value string) error {
+	if !strings.Contains(plugin.Name, "/") {
+		return fmt.Errorf("%s is a plain file, and only a package has approvals; confine it in its host", plugin.Name)
+	}
+	if plugin.Approved == nil {
+		plugin.Approved = new(manifest.Needs)
+	}
+	value, err := unquote("approved value", value)
+	if err != nil || kind == noNeeds && value == "" {
+		return err
+	}
+	return plugin.Approved.Add(kind, value)
+}
+
+func (p *parser) setProperty(plugin *Plugin, key, value string) error {
+	value, err := unquote(key, value)
+	if err != nil {
+		return err
 	}
 	if earlier, ok := p.properties[[2]string{plugin.Name, key}]; ok && earlier != value {
 		return fmt.Errorf("%s has another %s above; keep one", plugin.Name, key)

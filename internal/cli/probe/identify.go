@@ -74,7 +74,7 @@ type Family struct {
 // Identify runs the target once, to ask it to describe itself. For a foreign plugin it
 // goes by the target's protocol or, failing that, by the name of its file.
 func Identify(ctx context.Context, t Target) (*Plugin, error) {
-	run, err := t.Start(Invitation{Env: []string{handshake.EnvDescribe + "=1"}})
+	run, err := t.startDescribing()
 	if err != nil {
 		return nil, err
 	}
@@ -99,6 +99,10 @@ func Identify(ctx context.Context, t Target) (*Plugin, error) {
 			return nil, fmt.Errorf("%s does not describe itself as a goplugin plugin: %w\n%s", t.Path, why, advice)
 		}
 	}
+	return t.asForeign(protocol)
+}
+
+func (t Target) asForeign(protocol goplugin.Protocol) (*Plugin, error) {
 	family, err := newFamily(protocol)
 	if err != nil {
 		return nil, err
@@ -119,6 +123,13 @@ func Identify(ctx context.Context, t Target) (*Plugin, error) {
 		}
 	}
 	return &Plugin{Target: t, Families: []Family{family}}, nil
+}
+
+// errServing means that a program printed a handshake in place of a description.
+var errServing = errors.New("it began to serve instead")
+
+func (t Target) startDescribing() (*Run, error) {
+	return t.Start(Invitation{Env: []string{handshake.EnvDescribe + "=1"}})
 }
 
 func newFamily(protocol goplugin.Protocol) (Family, error) {
@@ -157,7 +168,7 @@ func readDescription(ctx context.Context, run *Run) (*handshake.Description, err
 		case errors.Is(err, ErrExited):
 			return nil, fmt.Errorf("it ended: %s", run.Ending())
 		case errors.Is(err, ErrSilent):
-			return nil, errors.New("it printed no description within --start-timeout")
+			return nil, errors.New("it printed no description within the start timeout")
 		case err != nil:
 			return nil, err
 		}
@@ -169,7 +180,7 @@ func readDescription(ctx context.Context, run *Run) (*handshake.Description, err
 			}
 		}
 		if isHandshake(line) {
-			return nil, errors.New("it began to serve instead")
+			return nil, errServing
 		}
 	}
 }

@@ -14,23 +14,32 @@ import (
 type build struct {
 	request  *Request
 	platform string
+	// extra has the files that go with the program.
+	extra *tree
 }
 
 // planBuilds checks the package on every platform before anything is built, because a build can
 // take minutes.
 func planBuilds(ctx context.Context, r *Request) (parts []part, _ error) {
+	extra, err := readIncluded(r)
+	if err != nil {
+		return nil, err
+	}
 	platforms := r.Platforms
 	if len(platforms) == 0 {
 		platforms = goPlatforms
 	}
 	for _, platform := range platforms {
-		b := build{r, platform}
+		b := build{r, platform, extra}
 		name, err := b.goCommand(ctx, "list", "-find", "-f", "{{.Name}}")
 		if err != nil {
 			return nil, err
 		}
 		if name != "main" {
 			return nil, invalid("%s is the Go package %s, which is not a program; give the directory of the plugin's main package", r.Path, name)
+		}
+		if err := extra.checkCase(platform); err != nil {
+			return nil, err
 		}
 		parts = append(parts, part{platform, b})
 	}
@@ -40,12 +49,12 @@ func planBuilds(ctx context.Context, r *Request) (parts []part, _ error) {
 func (b build) gather(ctx context.Context, scratch string) ([]member, error) {
 	b.request.Progress("building " + b.platform)
 	program := b.request.name().Program(b.platform)
-	path, err := filepath.Abs(filepath.Join(scratch, b.platform, program))
+	output, err := filepath.Abs(filepath.Join(scratch, b.platform, program))
 	if err != nil {
 		return nil, err
 	}
-	_, err = b.goCommand(ctx, "build", "-o", path)
-	return []member{{name: program, path: path, mode: executable}}, err
+	_, err = b.goCommand(ctx, "build", "-o", output)
+	return append([]member{{name: program, path: output, mode: executable}}, b.extra.members...), err
 }
 
 // goCommand runs in the package's directory, so that the package may belong to any module.

@@ -46,8 +46,11 @@ type Activity struct {
 	// uses counts all that keeps the plugin from being idle, calls included.
 	uses, calls int
 	totals      [outcomes]int64
+	methods     map[string]*record
 	lastUse     time.Time
 	listeners   []chan<- struct{}
+	// summary is what [Activity.Methods] returns until another call ends.
+	summary *Methods
 	// aside counts the uses that are waiting for the plugin to fall idle, and so do not keep it busy.
 	aside int
 	// marks counts the calls of Mark, and marked the uses that began before the latest and still last.
@@ -70,7 +73,7 @@ func (a *Activity) Begin() Use {
 // End ends a use that [Activity.Begin] started.
 func (a *Activity) End(use Use) {
 	a.mu.Lock()
-	listeners := a.endUse(use)
+	listeners := a.endUse(use, Now())
 	a.mu.Unlock()
 	notify(listeners)
 }
@@ -93,14 +96,24 @@ func (a *Activity) BeginCall() Use {
 // AddInFlight moves a call to a process with a step of 1, and back to the queue with -1.
 func (a *Activity) AddInFlight(step int64) { a.sent.Add(step) }
 
-// EndCall ends a call that is not in flight.
-func (a *Activity) EndCall(use Use, outcome Outcome) {
+// EndCall ends a call that is not in flight. Its times are by [Now]. The second also dates the last
+// use, so that timing a call costs hardly more than that date alone would.
+func (a *Activity) EndCall(use Use, outcome Outcome, method string, began, ended time.Duration) {
 	a.mu.Lock()
+	a.note(method, outcome, max(ended-began, 0))
 	a.totals[outcome]++
 	a.calls--
-	listeners := a.endUse(use)
+	listeners := a.endUse(use, ended)
 	a.mu.Unlock()
 	notify(listeners)
+}
+
+// ForgetCall ends a call that has gone to another plugin, which counts it.
+func (a *Activity) ForgetCall(use Use) {
+	a.mu.Lock()
+	a.calls--
+	a.mu.Unlock()
+	a.End(use)
 }
 
 // BeginCallback is [Activity.Begin] for a call from the plugin.
@@ -139,7 +152,7 @@ func (a *Activity) Marked() int {
 func (a *Activity) StepAside() (comeBack func()) {
 	a.mu.Lock()
 	a.aside++
-	listeners := a.ifIdle()
+	listeners := a.ifIdle(Now())
 	a.mu.Unlock()
 	notify(listeners)
 	return func() {
@@ -150,22 +163,22 @@ func (a *Activity) StepAside() (comeBack func()) {
 }
 
 // endUse needs the lock. It returns the listeners to notify if that was the last use.
-func (a *Activity) endUse(use Use) []chan<- struct{} {
+func (a *Activity) endUse(use Use, now time.Duration) []chan<- struct{} {
 	a.uses--
 	if use < a.marks {
 		a.marked--
 	}
-	return a.ifIdle()
+	return a.ifIdle(now)
 }
 
 // ifIdle needs the lock. It returns the listeners to notify if nothing keeps the plugin busy.
-func (a *Activity) ifIdle() []chan<- struct{} {
+func (a *Activity) ifIdle(now time.Duration) []chan<- struct{} {
 	if a.uses > a.aside {
 		return nil
 	}
 	listeners := a.listeners
 	a.listeners = nil
-	a.lastUse = time.Now()
+	a.lastUse = epoch.Add(now)
 	return listeners
 }
 
@@ -206,9 +219,9 @@ func (a *Activity) IfUnused(
 func (a *Activity) Counts() Counts {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	sent, t := int(a.sent.Load()), a.totals
+	sent := int(a.sent.Load())
 	counts := Counts{
-		Totals:   Totals{t[Succeeded], t[Failed], t[Canceled], t[TimedOut], t[Crashed]},
+		Totals:   totalsOf(a.totals),
 		InFlight: sent, Queued: a.calls - sent, LastUse: a.lastUse,
 	}
 	if a.uses > 0 {
@@ -216,3 +229,6 @@ func (a *Activity) Counts() Counts {
 	}
 	return counts
 }
+
+// InFlight returns how many of the application's calls are with a process.
+func (a *Activity) InFlight() int { return int(a.sent.Load()) }

@@ -3,6 +3,7 @@ package conn
 import (
 	"context"
 	"strconv"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
@@ -19,8 +20,10 @@ type call struct {
 	ctx    context.Context
 	method string
 	// own is set for the runtime's own calls, which count as uses of the other side but not as calls.
-	own   bool
-	use   activity.Use
+	own bool
+	use activity.Use
+	// began is by [activity.Now].
+	began time.Duration
 	place place
 	// lent is told which process took the request, and stopWaiting ends [Endpoint.waitOnBehalfOf].
 	lent        func(*Link)
@@ -35,7 +38,7 @@ type call struct {
 
 // begin starts one of the application's calls. The request is nil if it is not known yet.
 func (p *Peer) begin(ctx context.Context, method string, request any) *call {
-	c := &call{peer: p, ctx: ctx, method: method, use: p.endpoint.activity.BeginCall()}
+	c := &call{peer: p, ctx: ctx, method: method, use: p.endpoint.activity.BeginCall(), began: activity.Now()}
 	c.lent = p.endpoint.config.Handles.Lend(request)
 	c.stopWaiting = p.endpoint.waitOnBehalfOf(ctx)
 	// Queueing a call on which the other side is already waiting would deadlock.
@@ -59,32 +62,46 @@ func (c *call) end(err error, crashed bool) {
 		return
 	}
 	c.place.finish()
-	c.peer.endpoint.activity.EndCall(c.use, countAs(c.ctx, err, crashed))
+	if c.peer.choice.wasWithdrawn() {
+		c.peer.endpoint.activity.ForgetCall(c.use)
+		return
+	}
+	c.peer.endpoint.activity.EndCall(c.use, countAs(c.ctx, err, crashed), c.method, c.began, activity.Now())
 }
 
 // enter waits for a place within the limit, and for a process that admits the call. It may fail
 // with the context's own error.
 func (c *call) enter() error {
+	if c.peer.choice != nil {
+		return c.peer.choice.await(c.ctx, c.enterWithin)
+	}
+	return c.enterWithin(c.ctx)
+}
+
+func (c *call) enterWithin(ctx context.Context) error {
 	for {
-		if err := c.place.take(c.ctx); err != nil {
+		if err := c.place.take(ctx); err != nil {
 			return err
 		}
-		l, retry, err := c.peer.route.Enter(c.ctx)
+		l, retry, err := c.peer.route.Enter(ctx)
 		if l != nil {
 			c.link = l
 			return nil
 		}
 		c.place.give()
+		if err == nil {
+			err = c.peer.choice.err() // A member that has been replaced must not start again.
+		}
 		if waker, ok := c.peer.route.(Waker); ok && err == nil {
-			err = waker.Wake(c.ctx)
+			err = waker.Wake(ctx)
 		}
 		if err != nil {
 			return err
 		}
 		select {
 		case <-retry:
-		case <-c.ctx.Done():
-			return c.ctx.Err()
+		case <-ctx.Done():
+			return ctx.Err()
 		}
 	}
 }
@@ -111,6 +128,7 @@ func (c *call) prepare() (context.Context, grpc.ClientConnInterface) {
 		return ctx, remote.carrier
 	}
 	c.peer.endpoint.activity.AddInFlight(1)
+	c.peer.choice.settle()
 	if c.peer.handle != "" {
 		ctx = metadata.AppendToOutgoingContext(ctx, wire.HandleKey, c.peer.handle)
 	}

@@ -47,7 +47,8 @@ func (l *Link) explain(ctx context.Context, method string, err error) (outcome, 
 	}
 	err = l.Decode(err, method)
 	_, isStatus := err.(*fault.Status) //nolint:errorlint // Decode has just made it.
-	if !isStatus || l.params.Gone == nil || !l.cutOff(code) {
+	// The end of a drained call lets its process stop, which may be over before the caller gets here.
+	if !isStatus || l.params.Gone == nil || !l.cutOff(code) || errors.Is(err, fault.ErrDrained) {
 		return answered, err
 	}
 	// The exit status says more than "Unavailable: EOF", and is about to arrive.
@@ -86,8 +87,10 @@ func (l *Link) cutOff(code codes.Code) bool {
 	return broken && (l.lost.Err() != nil || l.Err() != nil)
 }
 
-// crashed reports whether a link that has ended did so without being closed.
-func (l *Link) crashed() bool { return !errors.Is(l.Err(), fault.ErrClosed) }
+// crashed reports whether a link that has ended did so without being stopped.
+func (l *Link) crashed() bool {
+	return !errors.Is(l.Err(), fault.ErrClosed) && !errors.Is(l.Err(), fault.ErrDrained)
+}
 
 // countAs returns the total that a call counts towards.
 func countAs(ctx context.Context, err error, crashed bool) activity.Outcome {

@@ -30,8 +30,8 @@ type machine[P Process] struct {
 	pause time.Duration
 	// unused gets a value when a process that was in use no longer is.
 	unused chan struct{}
-	// withdrawn is closed, and replaced, by each [Supervisor.Withdraw].
-	withdrawn chan struct{}
+	// reprieve is ended, and replaced, by each [machine.endReplaced].
+	reprieve *reprieve
 	// closedFor is the Reason of the last event.
 	closedFor Reason
 	// cancelRestart and cancelReload are set while a process of that kind is starting.
@@ -45,7 +45,7 @@ type machine[P Process] struct {
 func newMachine[P Process](public *Supervisor[P], config Config[P]) *machine[P] {
 	return &machine[P]{
 		public: public, config: config,
-		finished: make(chan func()), unused: make(chan struct{}, 1), withdrawn: make(chan struct{}),
+		finished: make(chan func()), unused: make(chan struct{}, 1), reprieve: newReprieve(),
 	}
 }
 
@@ -156,45 +156,12 @@ func (m *machine[P]) install(next P) {
 	}
 }
 
-// retire stops a process when its calls have ended. They have no time limit while the plugin is
-// still wanted.
-func (m *machine[P]) retire(old P, reason Reason) {
-	withdrawn := m.withdrawn
-	m.spawn(func() func() {
-		select {
-		case <-old.Drain():
-		case <-old.Leaving():
-		case <-old.Ended():
-		case <-withdrawn:
-		case <-m.public.closing:
-		}
-		m.drain(old)
-		err := old.Stop()
-		return func() { m.retired(old, reason, err) }
-	})
-}
-
-func (m *machine[P]) retired(old P, reason Reason, stopErr error) {
-	m.config.Observe(Event[P]{Kind: EventRetired, Process: old, Err: cmp.Or(stopErr, old.Crash()), Reason: reason})
-}
-
-// drain gives a process's calls the grace period.
-func (m *machine[P]) drain(process P) {
-	over, stop := wait.WithTimeout(context.Background(), m.config.Rules(process).Grace, nil)
-	defer stop()
-	select {
-	case <-process.Drain():
-	case <-process.Ended():
-	case <-over.Done():
-	}
-}
-
 // expel holds new calls back from a process that says that it is stopping, and makes sure that it does stop.
 func (m *machine[P]) expel() {
 	m.enter(Stopping)
 	process := m.current
 	m.spawn(func() func() {
-		m.drain(process)
+		m.drain(context.Background(), process)
 		process.Expel()
 		return func() {} // The process's end is an input of its own.
 	})
@@ -285,7 +252,7 @@ func (m *machine[P]) close(request closeRequest[P]) {
 		return
 	}
 	m.spawn(func() func() {
-		m.drain(process)
+		m.drain(context.Background(), process)
 		err := request.stop(process)
 		return func() {
 			m.public.closeErr, m.closedFor = err, Dismissed

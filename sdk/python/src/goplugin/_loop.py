@@ -160,8 +160,6 @@ class Cancelling:
     def __exit__(self, *_: object) -> None:
         self._task = None
         self._watch.__exit__()
-        # The watch refers back to this object, and a cycle would wait for the collector.
-        del self._watch
 
     def _cancel_soon(self) -> None:
         task = self._task
@@ -178,6 +176,11 @@ def _submit(function: Callable[[], T], scope: Scope) -> futures.Future[T]:
     context = contextvars.copy_context()
     context.run(current.set, scope)
     return pool.submit(context.run, function)
+
+
+def tasks() -> set[asyncio.Task[object]]:
+    """Returns the tasks that have not finished. Any thread may call it."""
+    return set() if _loop is None else asyncio.all_tasks(_loop)
 
 
 def stop(timeout: float) -> None:
