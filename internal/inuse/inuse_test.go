@@ -13,8 +13,9 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
-	"syscall"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/goplugin/goplugin/discovery"
 	greetv1 "github.com/goplugin/goplugin/examples/gen/greet/v1"
@@ -66,7 +67,7 @@ func TestACallThatImportsLateOutlastsARemoval(t *testing.T) {
 	must(t, err)
 
 	path := filepath.Join(root, "pipe")
-	must(t, syscall.Mkfifo(path, 0o600))
+	must(t, unix.Mkfifo(path, 0o600))
 	greeting := make(chan string, 1)
 	go func() {
 		response, err := greeter.Greet(ctx, &greetv1.GreetRequest{Name: path})

@@ -11,9 +11,10 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -140,7 +141,7 @@ func TestRefusalsWriteNothing(t *testing.T) {
 		"replace it with a copy":                    {source: with("runtime@", "../runtime")},
 		"leads to nothing in the archive":           {source: with("broken@", "gone"), failure: true},
 		"is not a file, a directory or a link": {source: script, failure: true, change: func(r *Request) {
-			must(t, syscall.Mkfifo(filepath.Join(r.Path, "pipe"), 0o600))
+			must(t, unix.Mkfifo(filepath.Join(r.Path, "pipe"), 0o600))
 		}},
 	} {
 		if runtime.GOOS == "darwin" && strings.Contains(want, "cannot have both") {
