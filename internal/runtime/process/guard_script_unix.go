@@ -18,8 +18,11 @@ import (
 // At first only the plugin itself gets SIGTERM, since its shutdown hooks may need its children.
 // They get the signal once the plugin has ended. The timer outlasts the 1.5 seconds that
 // goplugin's own plugins allow their hooks.
+//
+// Pipes work in both directions on FreeBSD and Solaris. Once the host has died, a write to the
+// shell's output therefore raises SIGPIPE there.
 const guardScript = `
-trap '' HUP INT QUIT TERM
+trap '' HUP INT QUIT PIPE TERM
 top=0
 while read -r slot child dir; do
 	eval "child$slot=\$child dir$slot=\$dir"
