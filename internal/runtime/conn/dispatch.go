@@ -2,6 +2,7 @@ package conn
 
 import (
 	"context"
+	"math"
 	"net"
 
 	"google.golang.org/grpc"
@@ -231,7 +232,8 @@ func (d *Dispatcher) adaptError(ctx context.Context, path string, err *error) {
 	if foreign {
 		*err = fault.ForForeignCaller(*err, path)
 	}
-	*err = fault.Fit(*err, int(hello.GetMaxHeaderSize()), transport.AccountOf(ctx).Outbox())
+	limit := int(min(hello.GetMaxHeaderSize(), math.MaxInt32)) // An int may have 32 bits.
+	*err = fault.Fit(*err, limit, transport.AccountOf(ctx).Outbox())
 }
 
 // HookContext returns a context in which a plugin's hook can reach the host, as a handler can.

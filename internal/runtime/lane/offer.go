@@ -66,7 +66,7 @@ func (o *offer) hearEndings() {
 }
 
 func (o *offer) takesHead(call *wire.LaneCall) bool {
-	return o.GetMaxHeadSize() == 0 || proto.Size(call) <= int(o.GetMaxHeadSize())
+	return o.GetMaxHeadSize() == 0 || int64(proto.Size(call)) <= int64(o.GetMaxHeadSize())
 }
 
 // release ends the stream if the caller was the offer's last user.
