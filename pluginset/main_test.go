@@ -1,4 +1,4 @@
-//go:build linux
+//go:build unix
 
 package pluginset_test
 
@@ -137,7 +137,7 @@ func newRig(t *testing.T) *rig {
 func (r *rig) countDescriptors() int {
 	reader, writer, err := os.Pipe() // This starts the poller, which has descriptors of its own.
 	r.ok(errors.Join(err, reader.Close(), writer.Close()))
-	entries, err := os.ReadDir("/proc/self/fd")
+	entries, err := filepath.Glob("/dev/fd/*")
 	r.ok(err)
 	return len(entries)
 }

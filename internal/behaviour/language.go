@@ -15,14 +15,16 @@ type Language struct {
 	// GuardsStdout means that the runtime takes over stdout when it is imported, so that even
 	// what a program prints before it serves cannot break the handshake. Go has no such moment.
 	GuardsStdout bool
+	// LanesNeedLinux means that every call takes gRPC on other systems.
+	LanesNeedLinux bool
 }
 
 // Languages lists every implementation.
 var Languages = []Language{
 	{Name: "go", Build: buildReference},
 	{Name: "typescript", Build: buildTypeScript, GuardsStdout: true},
-	{Name: "python", Build: buildPython("plain_plugin.py"), GuardsStdout: true},
-	{Name: "python-async", Build: buildPython("async_plugin.py"), GuardsStdout: true},
+	{Name: "python", Build: buildPython("plain_plugin.py"), GuardsStdout: true, LanesNeedLinux: true},
+	{Name: "python-async", Build: buildPython("async_plugin.py"), GuardsStdout: true, LanesNeedLinux: true},
 }
 
 func buildReference(t testtool.TB, dir string) string {

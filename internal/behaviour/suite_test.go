@@ -5,6 +5,7 @@ package behaviour_test
 import (
 	"log"
 	"os"
+	"runtime"
 	"testing"
 
 	"github.com/goplugin/goplugin/internal/behaviour"
@@ -29,8 +30,10 @@ func TestBehaviour(t *testing.T) {
 		t.Run(language.Name, func(t *testing.T) {
 			s := subject{Language: language, path: language.Build(t, t.TempDir())}
 			t.Run(string(onGRPC), s.on(onGRPC).testCarrier)
-			t.Run(string(onLanes), s.on(onLanes).testCarrier)
-			t.Run("random_calls", s.testRandomCalls)
+			if runtime.GOOS == "linux" || !language.LanesNeedLinux {
+				t.Run(string(onLanes), s.on(onLanes).testCarrier)
+				t.Run("random_calls", s.testRandomCalls)
+			}
 			t.Run("handles_and_processes", s.testHandlesAndProcesses)
 			t.Run("output", s.testOutput)
 			t.Run("launch", s.testLaunch)

@@ -1,5 +1,3 @@
-//go:build linux || windows
-
 package blackbox_test
 
 import (
@@ -129,7 +127,7 @@ func TestLogs(t *testing.T) {
 	client, _ := r.launch("")
 	const hostile = "two\nlines \x1b[2J\x00"
 	r.do(client, &message{Op: "log", Text: hostile})
-	equal(r, r.logs.await(r, hostile), fmt.Sprint("WARN id=", 1<<62+1, " g=[ok=true] plugin=blackbox.test"))
+	equal(r, r.logs.await(r, hostile), fmt.Sprint("WARN id=", int64(1<<62+1), " g=[ok=true] plugin=blackbox.test"))
 	for line, want := range map[string][2]string{
 		`{"@message":42}`: {`{"@message":42}`, "INFO"},
 		`{"@level":"error","@message":"hclog","n":9007199254740993}`: {"hclog", "ERROR n=9007199254740993"},

@@ -1,4 +1,4 @@
-//go:build linux
+//go:build unix
 
 package blackbox_test
 
@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/internal/runtime/shm"
 	"github.com/goplugin/goplugin/internal/runtime/wait"
 	"github.com/goplugin/goplugin/internal/testplugin/probev1/probev1plugin"
 )
@@ -65,6 +66,9 @@ func playBack(outer context.Context, host goplugin.Peer, s script) (*message, er
 
 // TestCallbackCarriersLookAlike is [TestCarriersLookAlike] for calls from the plugin to the host.
 func TestCallbackCarriersLookAlike(t *testing.T) {
+	if !shm.Supported {
+		t.Skip("this system shares no memory")
+	}
 	r := newRig(t)
 	r.ctx = t.Context()
 	launch := func(carrier goplugin.LaunchOption) probev1plugin.Probe {

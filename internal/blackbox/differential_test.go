@@ -1,4 +1,4 @@
-//go:build linux
+//go:build unix
 
 package blackbox_test
 
@@ -23,6 +23,7 @@ import (
 	"github.com/goplugin/goplugin/internal/bridge"
 	"github.com/goplugin/goplugin/internal/runtime/handle"
 	"github.com/goplugin/goplugin/internal/runtime/lane"
+	"github.com/goplugin/goplugin/internal/runtime/shm"
 	"github.com/goplugin/goplugin/internal/testplugin/probev1/probev1plugin"
 )
 
@@ -59,7 +60,12 @@ var otherCarriers = []testCarrier{
 		_, carried := pool.Stats()
 		return carried - pool.Shared()
 	}),
-	laneCarrier("shared", true, (*lane.Pool).Shared),
+}
+
+func init() {
+	if shm.Supported {
+		otherCarriers = append(otherCarriers, laneCarrier("shared", true, (*lane.Pool).Shared))
+	}
 }
 
 func laneCarrier(name string, shared bool, count func(*lane.Pool) uint64) testCarrier {

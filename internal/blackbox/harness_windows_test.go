@@ -20,11 +20,12 @@ import (
 	"github.com/goplugin/goplugin/internal/testplugin/probev1/probev1plugin"
 )
 
-// This file and harness_linux_test.go give the portable tests what differs between systems. That file explains the names.
+// This file and those for Unix give the portable tests what differs between systems. Those explain the names.
 const (
 	tempVariable        = "TMP"
 	shortTempDir        = ""
 	outputFollowsAttach = false
+	measuresUsage       = true
 	killedCode          = 1
 	killedText          = "exit status 1"
 	foreignNetwork      = "tcp"

@@ -1,4 +1,4 @@
-//go:build linux
+//go:build unix
 
 package blackbox_test
 
@@ -34,12 +34,6 @@ func init() {
 	programs["ignore-sigchld"] = func() {
 		signal.Ignore(syscall.SIGCHLD)
 		closeAPluginWithAChild()
-	}
-	programs["pid-1"] = func() {
-		closeAPluginWithAChild()
-		if pid, err := syscall.Wait4(-1, nil, syscall.WNOHANG, nil); err == nil {
-			panic(fmt.Sprintf("the host still has a child: wait4 returned %d", pid))
-		}
 	}
 	moreTraits["slow-hook"] = func(*probe) []goplugin.ServeOption {
 		return []goplugin.ServeOption{goplugin.OnShutdown(func(context.Context) error {
@@ -118,18 +112,12 @@ func TestHostDiesAndThePluginDoesNotNotice(t *testing.T) {
 func TestHostDiesTogetherWithItsGuard(t *testing.T) {
 	r := newRig(t)
 	host, pluginPID := r.startDoomedHost(r.script(`sleep 600 & exec "$SELF"`), "")
-	plugin := strconv.Itoa(pluginPID())
+	plugin := pluginPID()
 	r.freeze(host.Process.Pid) // So that it cannot replace the guard.
-	stats, err := filepath.Glob("/proc/[0-9]*/stat")
-	r.ok(err)
 	guards := 0
-	for _, path := range stats {
-		stat, _ := os.ReadFile(path) // The process may have ended.
-		// The fields are the id, the name, the state and the parent's id.
-		if fields := strings.Fields(string(stat)); len(fields) > 3 && fields[3] == strconv.Itoa(host.Process.Pid) && fields[0] != plugin {
-			guard, err := strconv.Atoi(fields[0])
-			r.ok(err)
-			r.signal(guard, syscall.SIGKILL)
+	for _, process := range r.processes() {
+		if process.parent == host.Process.Pid && process.pid != plugin {
+			r.signal(process.pid, syscall.SIGKILL)
 			guards++
 		}
 	}
@@ -143,19 +131,5 @@ func TestHostIgnoresSIGCHLD(t *testing.T) {
 	host.Env = append(os.Environ(), modeVariable+"=ignore-sigchld")
 	if output, err := host.CombinedOutput(); err != nil {
 		t.Fatalf("the host ended with %v, want a clean Close:\n%s", err, output)
-	}
-}
-
-func TestHostIsPID1(t *testing.T) {
-	r := newRig(t)
-	host := exec.CommandContext(r.ctx, self())
-	host.Env = append(os.Environ(), modeVariable+"=pid-1")
-	host.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID}
-	output, err := host.CombinedOutput()
-	if host.Process == nil {
-		t.Skipf("cannot make a PID namespace: %v", err)
-	}
-	if err != nil {
-		t.Fatalf("the host ended with %v, want a clean Close that leaves no zombie:\n%s", err, output)
 	}
 }

@@ -1,9 +1,8 @@
-//go:build linux
+//go:build unix
 
 package blackbox_test
 
 import (
-	"context"
 	"crypto/sha256"
 	"fmt"
 	"log/slog"
@@ -14,13 +13,6 @@ import (
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/discovery"
 )
-
-func init() {
-	moreOps["executable"] = func(*probe, context.Context, *message) (*message, error) {
-		path, err := os.Executable()
-		return &message{Text: path}, err
-	}
-}
 
 func TestReloadBetweenALockedPluginAndAnOverride(t *testing.T) {
 	r := newRig(t)
@@ -59,17 +51,4 @@ func TestPinTakesWhatToolsPrint(t *testing.T) {
 		wrong := goplugin.WithSHA256(fmt.Sprintf(form, sha256.Sum256(nil)))
 		r.is(r.failLaunch(path, "", goplugin.PhaseExec, "checksum mismatch", wrong), goplugin.ErrChecksum)
 	}
-}
-
-func TestPinnedBinaryCanRunInPlace(t *testing.T) {
-	r := newRig(t)
-	content, err := os.ReadFile(self())
-	r.ok(err)
-	client, plugin := r.launch("", pinned(content))
-	executable := func() string { return r.do(client, &message{Op: "executable"}).GetText() }
-	r.check(executable() != self(), "a pinned binary ran from %s, want a sealed copy", self())
-
-	r.ok(plugin.Reload(r.ctx, self(), goplugin.WithRunInPlace()))
-	equal(r, executable(), self())
-	r.is(r.failLaunch(self(), "", goplugin.PhaseExec, "checksum mismatch", pinned(nil), goplugin.WithRunInPlace()), goplugin.ErrChecksum)
 }

@@ -1,5 +1,3 @@
-//go:build linux || windows
-
 package blackbox_test
 
 import (
@@ -39,14 +37,18 @@ func TestStats(t *testing.T) {
 		after := plugin.Stats()
 		equal(r, after.PID, plugin.PID())
 		above(r, "the uptime", after.Uptime, before.Uptime)
-		above(r, "the memory", after.Memory, before.Memory+ballast/2)
-		r.eventually("it has used CPU time", func() error {
-			want.Succeeded++
-			if r.do(client, &message{Op: "make", Number: 1 << 20}); plugin.Stats().CPUTime <= before.CPUTime {
-				return fmt.Errorf("it is still %v", before.CPUTime)
-			}
-			return nil
-		})
+		if measuresUsage {
+			above(r, "the memory", after.Memory, before.Memory+ballast/2)
+			r.eventually("it has used CPU time", func() error {
+				want.Succeeded++
+				if r.do(client, &message{Op: "make", Number: 1 << 20}); plugin.Stats().CPUTime <= before.CPUTime {
+					return fmt.Errorf("it is still %v", before.CPUTime)
+				}
+				return nil
+			})
+		} else {
+			equal(r, after.Memory, 0)
+		}
 		r.ok(exerciseClient(r.ctx, client))
 		r.is(errOf(client.Do(r.ctx, &message{Op: "fail", Text: "sentinel"})), errNotFound)
 		r.is(client.Down(r.ctx, &message{Op: "fail", Text: "sentinel"}, nil), errNotFound)

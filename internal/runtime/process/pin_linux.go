@@ -1,3 +1,5 @@
+//go:build !goplugin_portable
+
 package process
 
 import (
@@ -23,10 +25,6 @@ const elfMagic = "\x7fELF"
 // pin verifies the plugin's file, and makes the command run the very bytes that were
 // hashed where it can, so that neither a rename nor a write can come between the two.
 func (a *attempt) pin() error {
-	if a.cmd.SysProcAttr.Chroot != "" {
-		return errors.New(hookName + " set Chroot, so the file that would run is not the one that the checksum is for; " +
-			"use a wrapper that changes the root, or launch without a checksum")
-	}
 	if a.InPlace {
 		return verifyInPlace(a.Path, a.SHA256)
 	}

@@ -130,6 +130,10 @@ func (a *attempt) run(p *Process) (err error) {
 
 // verify pins the plugin's file, and meanwhile checks the files around it.
 func (a *attempt) verify() error {
+	if hasOwnRoot(a.cmd.SysProcAttr) {
+		return errors.New(hookName + " set Chroot, so the file that would run is not the one that the checksum is for; " +
+			"use a wrapper that changes the root, or launch without a checksum")
+	}
 	if a.VerifyPackage == nil {
 		return a.pin()
 	}

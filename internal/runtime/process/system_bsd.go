@@ -1,12 +1,30 @@
-//go:build unix && !linux
+//go:build unix && (!linux || goplugin_portable)
 
 package process
 
 import (
+	"errors"
 	"os"
 	"os/exec"
+	"os/signal"
 	"syscall"
+	"time"
 )
+
+// exitPoll is how often a host that ignores SIGCHLD asks whether a child has ended.
+const exitPoll = 20 * time.Millisecond
+
+// awaitExit leaves the waiting to the caller's own wait, unless the host ignores SIGCHLD. On macOS
+// that wait would then last until every child had ended, and the guard ends only after the others.
+func awaitExit(process *os.Process) {
+	for signal.Ignored(syscall.SIGCHLD) {
+		pid, err := syscall.Wait4(process.Pid, nil, syscall.WNOHANG, nil)
+		if pid != 0 && !errors.Is(err, syscall.EINTR) {
+			return
+		}
+		time.Sleep(exitPoll)
+	}
+}
 
 // stopWithParent has no equivalent here: the lifeline and the guard do the work.
 func stopWithParent(*syscall.SysProcAttr) {}

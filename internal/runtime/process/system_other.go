@@ -1,4 +1,4 @@
-//go:build !linux
+//go:build !linux || goplugin_portable
 
 package process
 
@@ -11,6 +11,3 @@ func outputPipe(Config, string) (r, w *os.File, err error) { return NewOutputPip
 
 // Reopen returns nil: only on Linux can a later host read a child's output.
 func Reopen(string, Sink, Sink) *Output { return nil }
-
-// awaitExit leaves the waiting to the caller's own wait, which holds a thread.
-func awaitExit(*os.Process) {}

@@ -3,6 +3,7 @@ package process
 import (
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"time"
 	"unsafe"
@@ -166,3 +167,6 @@ func (*tree) reap(cmd *exec.Cmd) Exit {
 	}
 	return exitOf(cmd.ProcessState)
 }
+
+// awaitExit leaves the waiting to the caller's own wait, which holds a thread.
+func awaitExit(*os.Process) {}

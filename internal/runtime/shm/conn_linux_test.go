@@ -1,3 +1,5 @@
+//go:build linux && !goplugin_portable && (!arm || arm.7) && !mips && !mipsle
+
 package shm
 
 import (

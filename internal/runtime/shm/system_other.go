@@ -1,4 +1,4 @@
-//go:build !linux
+//go:build !linux || goplugin_portable || (arm && !arm.7) || mips || mipsle
 
 package shm
 
@@ -9,7 +9,8 @@ import (
 )
 
 // Supported reports whether this system can share memory. No side offers it here, so the functions
-// below are never reached.
+// below are never reached. That includes Linux on older ARM and on 32-bit MIPS, where Go may make
+// 64-bit words atomic with a lock that the other process cannot see.
 const Supported = false
 
 func createRegion() (*os.File, []byte, error)     { return nil, nil, errors.ErrUnsupported }

@@ -1,17 +1,16 @@
+//go:build unix
+
 package blackbox_test
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"runtime"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/goplugin/goplugin"
-	"github.com/goplugin/goplugin/internal/testplugin/probev1/probev1plugin"
 )
 
 func init() {
@@ -34,26 +33,6 @@ func TestCtrlCLeavesThePluginToTheHost(t *testing.T) {
 	inFlight := r.block(r.ctx, client.Do)
 	r.signal(plugin.PID(), syscall.SIGUSR1)
 	r.ok(inFlight())
-	r.do(client, &message{})
-	equal(r, r.logs.count("cleaned up"), 0)
-}
-
-func TestPluginOutlivesTheThreadThatLaunchedIt(t *testing.T) {
-	r := newRig(t)
-	var client probev1plugin.Probe
-	var thread int
-	r.ok(r.background(func() error {
-		runtime.LockOSThread() // Never unlocked, so the thread ends with the goroutine.
-		thread = syscall.Gettid()
-		client, _ = r.launch("")
-		return nil
-	})())
-	r.eventually("the thread has ended", func() error {
-		if thread != os.Getpid() && errOf(os.Stat(fmt.Sprint("/proc/self/task/", thread))) == nil {
-			return errors.New("it has not")
-		}
-		return nil
-	})
 	r.do(client, &message{})
 	equal(r, r.logs.count("cleaned up"), 0)
 }

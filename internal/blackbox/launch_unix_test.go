@@ -1,3 +1,5 @@
+//go:build unix
+
 package blackbox_test
 
 import (
@@ -6,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -21,9 +24,9 @@ func TestLaunchBadFile(t *testing.T) {
 		must(os.WriteFile(filepath.Join(dir, name), content, perm))
 		return filepath.Join(dir, name)
 	}
-	alien, err := os.ReadFile("/bin/true")
-	must(err)
-	alien[18], alien[19] = 0xfe, 0xfe // The ELF header's machine.
+	alien := make([]byte, 4096)
+	copy(alien, "\x7fELF\x02\x01\x01")
+	copy(alien[16:], "\x02\x00\xfe\xfe") // An executable, for a machine that does not exist.
 	t.Chdir(dir)
 	for name, test := range map[string]struct {
 		path, words string
@@ -35,7 +38,7 @@ func TestLaunchBadFile(t *testing.T) {
 		"bare name":            {filepath.Base(write("here", nil, 0o755)), "write ./here", exec.ErrNotFound},
 		"not executable":       {write("plain", []byte("#!/bin/sh\n"), 0o644), "chmod +x", fs.ErrPermission},
 		"directory":            {dir, "is a directory", fs.ErrPermission},
-		"another architecture": {write("alien", alien, 0o755), "not a program for linux/", syscall.ENOEXEC},
+		"another architecture": {write("alien", alien, 0o755), "not a program for " + runtime.GOOS, syscall.ENOEXEC},
 		"no interpreter":       {write("script", []byte("#!/no/such/shell\n"), 0o755), "its interpreter", fs.ErrNotExist},
 	} {
 		t.Run(name, func(t *testing.T) {

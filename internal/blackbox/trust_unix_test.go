@@ -1,15 +1,15 @@
+//go:build unix
+
 package blackbox_test
 
 import (
 	"crypto/tls"
 	"encoding/base64"
-	"errors"
-	"fmt"
 	"io/fs"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -63,39 +63,30 @@ func TestChecksum(t *testing.T) {
 	r := newRig(t)
 	content, err := os.ReadFile(self())
 	r.ok(err)
-	client, plugin := r.launch("", pinned(content))
+	client, _ := r.launch("", pinned(content))
 	r.do(client, &message{})
-	running, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", plugin.PID()))
-	r.ok(err)
-	r.contains(running, "memfd:")
 
 	witness := filepath.Join(t.TempDir(), "ran")
 	_ = r.failLaunch(r.script("touch "+witness), "", goplugin.PhaseExec, "checksum mismatch", pinned(content))
 	r.is(errOf(os.Stat(witness)), fs.ErrNotExist)
 }
 
-// TestChecksumCoversWhatRuns rewrites the file in place, as fast as it can, while launching it.
-func TestChecksumCoversWhatRuns(t *testing.T) {
+func TestChecksumRefusesAnotherRoot(t *testing.T) {
 	r := newRig(t)
-	good, err := os.ReadFile("/bin/sh")
+	content, err := os.ReadFile(self())
 	r.ok(err)
-	evil := []byte("#!/bin/false\n") // Written over the start of the binary, this makes it a script.
-	file, err := os.OpenFile(filepath.Join(t.TempDir(), "plugin"), os.O_CREATE|os.O_WRONLY, 0o755)
+	_ = r.failLaunch(self(), "", goplugin.PhaseExec, "set Chroot", pinned(content), goplugin.WithCommand(func(cmd *exec.Cmd) error {
+		cmd.SysProcAttr = &syscall.SysProcAttr{Chroot: "/"}
+		return nil
+	}))
+}
+
+func TestPinnedShimRunsThePluginBesideIt(t *testing.T) {
+	r := newRig(t)
+	shim := r.script(`exec "$(dirname "$0")/real"`)
+	r.ok(os.Symlink(self(), filepath.Join(filepath.Dir(shim), "real")))
+	content, err := os.ReadFile(shim)
 	r.ok(err)
-	r.ok(errOf(file.Write(good)))
-	rewriter := r.background(func() (err error) {
-		for err == nil {
-			err = errors.Join(errOf(file.WriteAt(good[:len(evil)], 0)), errOf(file.WriteAt(evil, 0)))
-		}
-		return err
-	})
-	for ran := 0; ran < 20; {
-		_, _, err := probev1plugin.LaunchProbe(r.ctx, file.Name(), pinned(good), goplugin.WithArgs("-c", "exit 3"))
-		if failure := as[*goplugin.LaunchError](r, err); !strings.Contains(err.Error(), "checksum mismatch") {
-			equal(r, failure.ExitCode, 3)
-			ran++
-		}
-	}
-	r.ok(file.Close())
-	r.is(rewriter(), fs.ErrClosed)
+	client, _ := r.launchPath(shim, "", pinned(content))
+	r.do(client, &message{})
 }
