@@ -6,7 +6,7 @@ MODULE := github.com/goplugin/goplugin
 FUZZTIME ?= 20s
 
 .DEFAULT_GOAL := help
-.PHONY: help demo demo-backup test test-sdks test-newest test-windows compat interop soak fuzz bench generate generate-all check-generated golden lint lint-sdks vet dist clean
+.PHONY: help demo demo-backup test test-sdks test-newest test-portable test-386 test-windows test-on-windows compat interop soak fuzz bench generate generate-all check-generated golden lint lint-workflow lint-sdks vet dist clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -42,13 +42,25 @@ LARGE := $(LARGE)|TestFloodsStayWithinTheBudget|TestBudgetIsGivenBack|TestHugeCa
 test-newest: ## Test the runtime with the versions of gRPC, protobuf and golang.org/x in interop/go.mod
 	cd interop && go test -timeout 30m -skip '^($(LARGE))$$' $(MODULE) $(MODULE)/internal/blackbox $(MODULE)/internal/runtime/...
 
+# GOFLAGS carries the tag to the plugins that the tests build. The sandbox is Linux's alone.
+test-portable: export GOFLAGS := $(shell go env GOFLAGS) -tags=goplugin_portable
+test-portable: ## Run the behaviour and fault tests on Linux, over the code that macOS and the BSDs take
+	go test -timeout 30m -skip '^($(LARGE))$$|Sandbox' ./internal/blackbox ./pluginset
+	go test -timeout 30m ./internal/behaviour -run '/^go$$' -skip '//^sandbox$$'
+
+test-386: ## Run the runtime's tests as 32-bit programs, on Linux for amd64
+	GOARCH=386 go test -timeout 30m . ./internal/blackbox ./internal/runtime/... ./sandbox ./wrap ./internal/wrap/convert
+
+# One package runs at a time, since plugins take TCP ports in order there, and some tests need a port to stay closed.
+WINDOWS := -p 1 . ./internal/blackbox ./goplugintest ./discovery ./sandbox ./internal/cli/... ./internal/runtime/...
 # These need the go command, which Wine's prefix lacks.
 WINE_SKIP := Example.*|TestInitRefusals
 
-# One package runs at a time, since plugins take TCP ports in order there, and some tests need a port to stay closed.
 test-windows: ## Run the tests for Windows under Wine, which .ci/install-wine installs
-	bash .ci/test-windows -count=1 -p 1 -timeout 20m -skip '^($(WINE_SKIP)|$(LARGE))$$' \
-		. ./internal/blackbox ./goplugintest ./discovery ./sandbox ./internal/cli/... ./internal/runtime/... ./sdk/python/tests
+	bash .ci/test-windows -count=1 -timeout 20m -skip '^($(WINE_SKIP)|$(LARGE))$$' $(WINDOWS) ./sdk/python/tests
+
+test-on-windows: ## Run those tests on Windows itself
+	go test -timeout 30m $(WINDOWS)
 
 compat: ## Check the API, hosts, plugins and generated code against the latest release
 	go test -count=1 -timeout 30m ./internal/tooling/compat -compat
@@ -106,15 +118,21 @@ lint: ## Run golangci-lint on both modules, and buf's linter
 	cd interop && $(LINT) run
 	$(BUF) lint
 
+lint-workflow: ## Check the workflow for GitHub with actionlint, which .ci/install-actionlint installs
+	.bin/actionlint .github/workflows/*.yml
+
 lint-sdks: ## Run ESLint and ruff on the TypeScript and Python, and tsc and mypy on their source
 	npm --prefix sdk/typescript run lint
 	npm --prefix sdk/typescript run check
 	$(MAKE) -C sdk/python lint
 
-vet: ## Build and vet for Linux, macOS and Windows
+PORTS := solaris/amd64 illumos/amd64 freebsd/amd64 netbsd/amd64 openbsd/amd64 linux/386 linux/arm linux/s390x
+
+vet: ## Build and vet for Linux, macOS and Windows, and type-check for the other systems
 	@for os in linux darwin windows; do \
 		echo "==> $$os"; GOOS=$$os go build ./... && GOOS=$$os go vet ./... || exit; \
 	done
+	go run ./internal/tooling/ports -targets '$(PORTS)' ./...
 	cd interop && go build ./... && go vet ./...
 
 dist: ## Build the release archives, the npm tarball, the wheel, the module's zip and a module proxy in dist/
