@@ -14,8 +14,8 @@ var (
 	ErrInvalidHandle = fault.ErrInvalidHandle
 	// ErrChecksum means that a plugin's file is not the one that [WithSHA256] or a lock file pinned.
 	ErrChecksum = process.ErrChecksum
-	// ErrNetRPC means that a plugin offered only hashicorp/go-plugin's net/rpc protocol, which goplugin does
-	// not speak, at a version that the host accepts. At any other version, the error is a [VersionError].
+	// ErrNetRPC means that a plugin offered only hashicorp/go-plugin's net/rpc protocol, which needs
+	// package hashicorp. At a version that the host does not accept, the error is a [VersionError].
 	ErrNetRPC = handshake.ErrNetRPC
 )
 

@@ -144,11 +144,23 @@ func open(ctx context.Context, from Peer, ref handle.Ref) (*handle.Opened, error
 // number that the other side dials. It is the counterpart of hashicorp/go-plugin's GRPCBroker.Dial,
 // which must come within five seconds. Between two goplugin peers, [ShareService] is much cheaper.
 func BrokerOffer(scope context.Context, to Peer, bindings ...Binding) (uint32, *Lease, error) {
+	return brokerOffer(scope, to, nil, bindings)
+}
+
+// BrokerOfferAs is [BrokerOffer] under a number that the protocol fixes, as SPIRE's does for the host's
+// services. It fails if another offer of this side still has that number. An offer ends with the
+// plugin's process, so a host that restarts its plugin makes the offer in a start hook.
+func BrokerOfferAs(scope context.Context, to Peer, id uint32, bindings ...Binding) (*Lease, error) {
+	_, lease, err := brokerOffer(scope, to, &id, bindings)
+	return lease, err
+}
+
+func brokerOffer(scope context.Context, to Peer, chosen *uint32, bindings []Binding) (uint32, *Lease, error) {
 	services, err := servicesOf(bindings...)
 	if err != nil {
 		return 0, nil, err
 	}
-	offer, err := broker.NewOffer(scope, bridge.PeerOf(to), services)
+	offer, err := broker.NewOffer(scope, bridge.PeerOf(to), chosen, services)
 	if err != nil {
 		return 0, nil, err
 	}

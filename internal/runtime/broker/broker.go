@@ -3,7 +3,9 @@ package broker
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net"
 	"runtime"
 	"sync"
 	"time"
@@ -105,8 +107,8 @@ func (o *Offer) Release() {
 	<-o.done
 }
 
-// NewOffer serves services for as long as scope lasts.
-func NewOffer(scope context.Context, to *conn.Peer, services *conn.Services) (*Offer, error) {
+// NewOffer serves services for as long as scope lasts. Unless chosen is nil, it is the offer's number.
+func NewOffer(scope context.Context, to *conn.Peer, chosen *uint32, services *conn.Services) (*Offer, error) {
 	b, release, err := occupy(scope, to)
 	if err != nil {
 		return nil, err
@@ -120,6 +122,11 @@ func NewOffer(scope context.Context, to *conn.Peer, services *conn.Services) (*O
 		release()
 		return nil, fmt.Errorf("offer services to the %s: %w", link.Other(), err)
 	}
+	id, err := b.announce(chosen, listener.Addr())
+	if err != nil {
+		release()
+		return nil, errors.Join(fmt.Errorf("offer services to the %s: %w", link.Other(), err), listener.Close())
+	}
 	params := conn.DispatcherParams{Services: services, Caller: link.Latest}
 	if link.Other().Host {
 		params.Host, params.Undrained = link.Peer(), true
@@ -127,9 +134,10 @@ func NewOffer(scope context.Context, to *conn.Peer, services *conn.Services) (*O
 	server := link.Endpoint().NewDispatcher(params).NewServer(link.Params().Transport, false)
 	stop := conn.Serve(server, listener)
 	scope, cancel := context.WithCancel(scope)
-	offer := &Offer{cancel: cancel, done: make(chan struct{})}
+	offer := &Offer{ID: id, cancel: cancel, done: make(chan struct{})}
 	running := link.Go(func(life context.Context) {
 		defer close(offer.done)
+		defer b.offers.Withdraw(id)
 		defer release()
 		defer context.AfterFunc(life, cancel)()
 		<-scope.Done()
@@ -140,12 +148,14 @@ func NewOffer(scope context.Context, to *conn.Peer, services *conn.Services) (*O
 		stop()
 		return nil, link.Err()
 	}
-	offer.ID, err = b.offers.Offer(listener.Addr())
-	if err != nil {
-		offer.Release()
-		return nil, fmt.Errorf("offer services to the %s: %w", link.Other(), err)
-	}
 	return offer, nil
+}
+
+func (b *Broker) announce(chosen *uint32, addr net.Addr) (uint32, error) {
+	if chosen == nil {
+		return b.offers.Offer(addr)
+	}
+	return *chosen, b.offers.OfferAs(*chosen, addr)
 }
 
 // Dial connects to what the other side has offered under a number.

@@ -24,8 +24,10 @@ type Stream interface {
 type Numeric struct {
 	outgoing chan *wire.BrokerOffer
 
-	mu       sync.Mutex
-	lastID   uint32
+	mu     sync.Mutex
+	lastID uint32
+	// standing has the numbers of this side's offers that have not been withdrawn.
+	standing map[uint32]bool
 	received []*wire.BrokerOffer
 	changed  chan struct{}
 	err      error
@@ -33,7 +35,9 @@ type Numeric struct {
 
 // NewNumeric returns a broker that holds offers until it has a stream.
 func NewNumeric() *Numeric {
-	return &Numeric{outgoing: make(chan *wire.BrokerOffer, maxOffers), changed: make(chan struct{})}
+	return &Numeric{
+		outgoing: make(chan *wire.BrokerOffer, maxOffers), standing: map[uint32]bool{}, changed: make(chan struct{}),
+	}
 }
 
 // Run carries offers until the stream fails, and returns why.
@@ -63,6 +67,10 @@ func (n *Numeric) Run(ctx context.Context, stream Stream) error {
 			continue // No socket has such a name.
 		}
 		n.update(func() {
+			// A number is offered again only after its earlier listener has closed.
+			n.received = slices.DeleteFunc(n.received, func(earlier *wire.BrokerOffer) bool {
+				return earlier.GetServiceId() == offer.GetServiceId()
+			})
 			if len(n.received) == maxOffers {
 				n.received = slices.Delete(n.received, 0, 1)
 			}
@@ -82,20 +90,46 @@ func (n *Numeric) update(change func()) {
 	n.changed = make(chan struct{})
 }
 
-// Offer announces a listener and returns its number.
+// Offer announces a listener under the next number that is free, and returns that number.
 func (n *Numeric) Offer(addr net.Addr) (uint32, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.err != nil {
-		return 0, n.err
-	}
 	n.lastID++
-	select {
-	case n.outgoing <- &wire.BrokerOffer{ServiceId: n.lastID, Network: addr.Network(), Address: addr.String()}:
-		return n.lastID, nil
-	default:
-		return 0, errors.New("the other side is not reading the broker stream")
+	for n.standing[n.lastID] {
+		n.lastID++
 	}
+	return n.lastID, n.announce(n.lastID, addr)
+}
+
+// OfferAs announces a listener under a number that the two sides have agreed on.
+func (n *Numeric) OfferAs(id uint32, addr net.Addr) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.standing[id] {
+		return fmt.Errorf("broker id %d is taken; release that offer, or make the offers with chosen ids first", id)
+	}
+	return n.announce(id, addr)
+}
+
+// announce needs the lock.
+func (n *Numeric) announce(id uint32, addr net.Addr) error {
+	if n.err != nil {
+		return n.err
+	}
+	select {
+	case n.outgoing <- &wire.BrokerOffer{ServiceId: id, Network: addr.Network(), Address: addr.String()}:
+		n.standing[id] = true
+		return nil
+	default:
+		return errors.New("the other side is not reading the broker stream")
+	}
+}
+
+// Withdraw frees the number of an offer.
+func (n *Numeric) Withdraw(id uint32) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	delete(n.standing, id)
 }
 
 // Claim waits for the other side's offer with this number, and takes it.

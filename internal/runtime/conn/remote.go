@@ -147,6 +147,8 @@ func (l *Link) Follow() {
 func (l *Link) Check(protocol dialect.Protocol, service string) error {
 	r, other := l.remote.Load(), l.params.Other
 	switch {
+	case l.NetRPC() != nil:
+		return notGRPC(other)
 	case slices.ContainsFunc(r.hello.GetServices(), func(s *wire.Service) bool { return s.GetName() == service }):
 		return nil
 	case !other.Host && protocol.SameFamily(r.Protocol) && protocol.Version != r.Protocol.Version:

@@ -33,6 +33,8 @@ type Line struct {
 	Certificate []byte
 	// Served is every version that the plugin has. A plugin sends the list only to a goplugin host.
 	Served []int
+	// NetRPC means that the plugin serves net/rpc, and not gRPC.
+	NetRPC bool
 }
 
 // String formats the line, without its newline.
@@ -50,7 +52,7 @@ func (l Line) String() string {
 
 // Parse reads a handshake. A line that starts with a number and a bar is taken
 // to be a handshake, even if it is malformed. Any other line gives [ErrNotHandshake].
-// With [ErrNetRPC], the line has its Version.
+// With [ErrNetRPC], the line is whole.
 func Parse(text string) (Line, error) {
 	fields := strings.Split(strings.TrimSpace(text), "|")
 	if len(fields) < 2 || !isNumber(fields[0]) {
@@ -66,13 +68,11 @@ func Parse(text string) (Line, error) {
 	if err != nil {
 		return Line{}, fmt.Errorf("malformed handshake: the protocol version %.20q is not a number", fields[1])
 	}
-	switch {
-	case len(fields) == 4 || fields[4] == "netrpc":
-		return Line{Version: version}, fmt.Errorf("%w; rebuild it to serve gRPC", ErrNetRPC)
-	case fields[4] != "grpc":
+	netRPC := len(fields) == 4 || fields[4] == "netrpc"
+	if !netRPC && fields[4] != "grpc" {
 		return Line{}, fmt.Errorf("malformed handshake: the fifth field is %.20q, want \"grpc\"", fields[4])
 	}
-	line := Line{Version: version, Network: fields[2], Address: fields[3]}
+	line := Line{Version: version, Network: fields[2], Address: fields[3], NetRPC: netRPC}
 	if err := CheckLocal(line.Network, line.Address); err != nil {
 		return Line{}, err
 	}
@@ -84,6 +84,9 @@ func Parse(text string) (Line, error) {
 	}
 	if len(fields) > 7 {
 		line.Served = ParseVersions(fields[7])
+	}
+	if netRPC {
+		return line, fmt.Errorf("%w; rebuild it to serve gRPC, or start it with hashicorp.Launch", ErrNetRPC)
 	}
 	return line, nil
 }

@@ -28,6 +28,9 @@ func (s *Session) DrainIfUnused(period time.Duration, unused chan<- struct{}) (r
 	if s.found.Attached || s.config.Outlive {
 		return 0, false
 	}
+	if client := s.link.NetRPC(); client != nil && client.HasBrokered() {
+		return cmp.Or(period, evictionRecheck), false
+	}
 	var leftToOpen time.Duration
 	remaining = s.plugin.Activity().IfUnused(period, unused, func(lastUse time.Time) {
 		if period == 0 && s.link.MayHaveGiven() {

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -36,6 +37,8 @@ type Config struct {
 	Services   *conn.Services
 	StartHooks []func(context.Context, *conn.Peer) error
 	Output     *logs.Destination
+	// NetRPC is nil unless the host has stubs for plugins that serve net/rpc.
+	NetRPC ConnectNetRPC
 
 	Plaintext, Outlive, StrictSchema bool
 	SocketGroup                      string
@@ -80,6 +83,8 @@ type Plugin struct {
 	live       census
 	// finish runs once the plugin has been closed, and its error is that of lost output.
 	finish func() error
+	// netRPC says whether the first process served net/rpc.
+	netRPC atomic.Pointer[bool]
 }
 
 // Launch starts the plugin's first process.
@@ -216,6 +221,7 @@ func (p *Plugin) configError(program Program, err error) error {
 
 // Close stops the plugin. The intent says what becomes of its latest process.
 func (p *Plugin) Close(intent runner.Intent) error {
+	p.dismissNetRPC()
 	err := p.supervisor.Close(fault.Closed(p.Session().side), func(last *Session) error { return last.end(intent) })
 	lost := p.finish()
 	if lost == nil {

@@ -96,6 +96,7 @@ func (p *Plugin) prepare(plan plan, name string, output *logs.Output) (*Session,
 	process, failure := plan.runner.Prepare(runner.Request{
 		Name: name, Command: plan.command, Offered: plan.offered, Plaintext: c.Plaintext, MaxMessage: transport.MaxMessage,
 		Outlive: c.Outlive, SocketGroup: c.SocketGroup, ExitWait: c.ExitWait, Output: output,
+		NetRPC: c.NetRPC != nil,
 	})
 	if failure != nil {
 		return nil, failure
@@ -132,6 +133,12 @@ func (s *Session) connect(ctx context.Context) (failure *fault.LaunchError) {
 		return failure
 	}
 	s.link.Settle(conn.Terms{Protocol: s.found.Protocol, Place: s.process.Place(), HostAddress: s.address.GetAddress(), PID: s.found.PID})
+	if err := s.plugin.keepProtocol(s.found.NetRPC); err != nil {
+		return fault.Failed(fault.PhaseHandshake, err)
+	}
+	if s.found.NetRPC {
+		return s.connectNetRPC(ctx)
+	}
 	if err := s.link.Dial(s.found.Network, s.found.Address); err != nil {
 		return fault.Failed(fault.PhaseConnect, err)
 	}

@@ -24,7 +24,9 @@ type Config struct {
 	Interruptible bool
 	// StateDir is a private directory that lasts as long as the child. The caller removes it
 	// afterwards, but may find it gone. On Unix, unless Outlive is set, the host's death removes it too.
-	StateDir       string
+	StateDir string
+	// OuterDir, if it is set, holds StateDir, and is what the host's death removes.
+	OuterDir       string
 	Stdout, Stderr Sink
 
 	// Customize, if it is set, is the host's last word on the command before each attempt

@@ -3,6 +3,7 @@
 package process
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -45,7 +46,7 @@ func (t *tree) guard(config Config) (err error) {
 		return nil
 	}
 	if config.StateDir != "" {
-		t.dir, err = filepath.Abs(config.StateDir)
+		t.dir, err = filepath.Abs(cmp.Or(config.OuterDir, config.StateDir))
 		if err != nil {
 			return err
 		}

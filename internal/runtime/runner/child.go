@@ -50,6 +50,8 @@ type launched struct {
 	child    child
 	details  attach.Details
 	detached bool
+	// serves names the RPC system that the child has announced.
+	serves string
 	// releaseFiles lets an installer delete the child's package.
 	releaseFiles func()
 }
@@ -71,7 +73,7 @@ func prepareChild(r Request, start func(process.Config) (child, error)) (Process
 
 func (p *launched) Start(ctx context.Context, hostAddress string) (Found, *fault.LaunchError) {
 	stdout := newHandshakeReader(p.request.dialect(), p.request.Output.Stdout())
-	stdout.banner.Level = p.request.Output.Level()
+	stdout.banner.Level, stdout.netRPC = p.request.Output.Level(), p.request.NetRPC
 	config, err := p.config(hostAddress)
 	if err == nil && (config.SHA256 == nil || config.InPlace) { // A sealed copy needs no other file.
 		p.releaseFiles, err = inuse.Hold(config.Path)
@@ -98,7 +100,7 @@ func (p *launched) Start(ctx context.Context, hostAddress string) (Found, *fault
 // warnOfOpenPort speaks up if a host that gave up TLS has not got the private sockets that it
 // may count on. Plugins choose TCP on Windows, and there the host falls back to TCP too.
 func (p *launched) warnOfOpenPort(found Found, hostAddress string) {
-	if p.tls != nil || !p.request.dialect().Traits().PrivateSockets {
+	if p.tls != nil || p.request.Relay != nil || !p.request.dialect().Traits().PrivateSockets {
 		return
 	}
 	for _, address := range []string{found.Address, hostAddress} {
@@ -122,12 +124,16 @@ func (p *launched) config(hostAddress string) (process.Config, error) {
 	if !command.sets(handshake.EnvLogLevel) {
 		env = append(env, fmt.Sprintf("%s=%d", handshake.EnvLogLevel, r.Output.Level()))
 	}
+	var outerDir string
+	if r.Relay != nil {
+		env, outerDir = r.Relay.environ(p.place.Dir), r.Relay.Dir
+	}
 	digest, err := command.sha256()
 	return process.Config{
 		Path: command.Path, Args: slices.Concat(command.Args, args), WorkDir: command.Dir,
 		Env:    slices.Concat(command.environ(), env),
 		SHA256: digest, VerifyPackage: command.VerifyPackage, InPlace: command.InPlace || command.PinnedInPlace,
-		Outlive: r.Outlive, StateDir: p.place.Dir,
+		Outlive: r.Outlive, StateDir: p.place.Dir, OuterDir: outerDir,
 		Interruptible: r.dialect().Traits().StopsOnInterrupt,
 		Customize:     command.customize(env), RunAs: p.giveTo,
 		Warn: func(message string, args ...any) { r.Output.Log(slog.LevelWarn, message, args...) },
@@ -158,11 +164,18 @@ func (p *launched) awaitHandshake(ctx context.Context, stdout *handshakeReader) 
 	}
 	p.modern.Store(len(line.Served) > 0) // Only goplugin's plugins list their versions.
 	p.trust(line.Certificate)
+	p.serves = "gRPC"
+	if line.NetRPC {
+		p.serves = "net/rpc"
+	}
 	p.details = attach.Details{
 		Name: NameOf(p.request.Command.Path), PID: p.child.PID(), Network: line.Network, Address: line.Address,
 		Protocols: []handshake.Protocol{protocol.Describe()}, Launched: true, Dir: p.place.Dir,
 	}
-	return Found{PID: p.child.PID(), Protocol: protocol, Network: line.Network, Address: line.Address, Command: p.request.Command}, nil
+	return Found{
+		PID: p.child.PID(), Protocol: protocol, Network: line.Network, Address: line.Address,
+		Handshake: stdout.text, NetRPC: line.NetRPC, Command: p.request.Command,
+	}, nil
 }
 
 // accept checks a handshake against what the host offered, and returns the protocol that the plugin chose.
@@ -178,6 +191,7 @@ func (p *launched) accept(line handshake.Line) (dialect.Protocol, error) {
 		protocol = p.request.Offered.At(line.Version)
 	}
 	switch secure := p.tls != nil; {
+	case p.request.Relay != nil: // Only the other library knows what TLS it has.
 	case secure && line.Certificate == nil:
 		return protocol, errors.New("it sent no certificate, so it would serve plaintext; make it honour " + handshake.EnvClientCert +
 			", or allow that with goplugin.WithInsecurePlaintext")
@@ -216,8 +230,8 @@ func (p *launched) Unreachable(err error) *fault.LaunchError {
 		return p.exitedEarly(fault.PhaseConnect, "after its handshake")
 	}
 	// The plugin has chosen both the address and the text of the call's error.
-	err = fmt.Errorf("the first call to %s failed; the plugin must serve gRPC there, "+
-		"with the certificate that it announced: %w", p.details.Address, err)
+	err = fmt.Errorf("the first call to %s failed; the plugin must serve %s there, "+
+		"with the certificate that it announced: %w", p.details.Address, p.serves, err)
 	return fault.Failed(fault.PhaseConnect, plaintext.Error(err))
 }
 

@@ -37,6 +37,9 @@ func (c Confined) Prepare(r Request) (Process, *fault.LaunchError) {
 	if err != nil {
 		return nil, fault.Failed(fault.PhaseExec, err)
 	}
+	if r.Relay != nil {
+		r.Relay.confine()
+	}
 	p := &confined{started: make(chan struct{})}
 	var failure *fault.LaunchError
 	p.Process, failure = prepareChild(r, func(config process.Config) (_ child, err error) {

@@ -45,6 +45,10 @@ type Request struct {
 	// ExitWait is the time that the process gets to exit.
 	ExitWait time.Duration
 	Output   *logs.Output
+	// NetRPC accepts a plugin that serves net/rpc.
+	NetRPC bool
+	// Relay is nil unless another library is the host, and makes the connection.
+	Relay *Relay
 }
 
 // Process is one process of a plugin. A host calls Start, and in the end either Kill or Stop, and then Release.
@@ -85,6 +89,9 @@ type Found struct {
 	PID              int
 	Protocol         dialect.Protocol
 	Network, Address string
+	// Handshake is the line that a child printed, and NetRPC means that the line announced net/rpc.
+	Handshake string
+	NetRPC    bool
 	// Command is what a restart runs.
 	Command Command
 	// Attached means that this host did not start the process.

@@ -51,6 +51,9 @@ func (s *sockets) Dial(ctx context.Context, network, address string) (net.Conn, 
 // makeDir makes the directory, unless the protocol uses TCP.
 func (s *sockets) makeDir(r Request) (err error) {
 	switch {
+	case r.Relay != nil:
+		s.place.Dir, err = r.Relay.pluginDir()
+		return err
 	case !r.dialect().Traits().PrivateSockets:
 		return nil
 	case r.SocketGroup == "" && len(r.Command.Customize) == 0:

@@ -18,6 +18,8 @@ const maxBanner = 64 << 10
 type handshakeReader struct {
 	dialect dialect.Dialect
 	rest    process.Sink
+	// netRPC means that the host can speak net/rpc too.
+	netRPC bool
 	// banner is what came before the handshake, and partial is the line that has not ended yet.
 	banner  logs.Tail
 	partial []byte
@@ -30,6 +32,7 @@ type handshakeReader struct {
 	done    chan struct{}
 	decided bool
 	line    handshake.Line
+	text    string
 	err     error
 }
 
@@ -57,6 +60,10 @@ func (r *handshakeReader) Write(p []byte) (int, error) {
 func (r *handshakeReader) endLine() {
 	text := bytes.TrimSuffix(r.partial, []byte{'\r'})
 	if line, err := r.dialect.ParseHandshake(string(text)); !errors.Is(err, handshake.ErrNotHandshake) {
+		if line.NetRPC && r.netRPC {
+			err = nil
+		}
+		r.text = string(text)
 		r.decide(line, err)
 		return
 	}

@@ -97,7 +97,8 @@ func (s *server) announce(addr net.Addr) (string, error) {
 	multiplex, _ := strconv.ParseBool(s.sys.Launch.Getenv(handshake.EnvMultiplex))
 	if multiplex {
 		// A multiplexing host rejects this handshake, which lacks the seventh field, so tell the user how to fix that.
-		_, _ = fmt.Fprintf(s.sys.Stderr, "[ERROR] %s does not multiplex its broker; turn GRPCBrokerMultiplex off in the host\n", s.name())
+		_, _ = fmt.Fprintf(s.sys.Stderr, "[ERROR] %s does not multiplex its broker; generate it with hashicorp_adapter "+
+			"and call go-plugin's Serve, or turn GRPCBrokerMultiplex off in the host\n", s.name())
 	}
 	if offered := handshake.ParseVersions(s.sys.Launch.Getenv(handshake.EnvVersions)); multiplex || len(offered) > 0 && !slices.Contains(offered, line.Version) {
 		s.removeDir() // The host answers this line with SIGKILL, so there is no later chance.
