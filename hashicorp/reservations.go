@@ -5,8 +5,9 @@ import (
 	"time"
 )
 
-// timeToCall is how long a process waits for the call that a stub was dispensed for.
-const timeToCall = time.Second
+// timeToCall is how long a process waits for the call that a stub was dispensed for. Tests, which
+// may stall for longer, raise it.
+var timeToCall = time.Second
 
 // reservations keep a stub's process between [Dispense] and the call that follows. Without them, a
 // reload or an idle stop in that moment would fail the call. The zero value is ready.

@@ -160,3 +160,27 @@ func equal[T comparable](t *testing.T, what string, got, want T) {
 		t.Errorf("%s: got %v, want %v", what, got, want)
 	}
 }
+
+func TestChosenNumberCanBeOfferedAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host, plugin := broker.NewNumeric(), broker.NewNumeric()
+		join(t, host, plugin)
+		if err := host.OfferAs(1, socket("/old")); err != nil {
+			t.Fatal(err)
+		}
+		if err := host.OfferAs(1, socket("/twice")); err == nil {
+			t.Error("a number that is taken was offered")
+		}
+		host.Withdraw(1)
+		if err := host.OfferAs(1, socket("/new")); err != nil {
+			t.Fatal(err)
+		}
+		if id := offer(t, host, "/counted"); id != 2 {
+			t.Errorf("the next free number is %d, want 2", id)
+		}
+		synctest.Wait()
+		if got := claim(t, plugin, 1); got != "unix:/new" {
+			t.Errorf("claimed %s, want the later offer", got)
+		}
+	})
+}
