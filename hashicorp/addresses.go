@@ -10,8 +10,10 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"sync"
 
+	"github.com/goplugin/goplugin/internal/plaintext"
 	"github.com/goplugin/goplugin/internal/runtime/runner"
 )
 
@@ -63,7 +65,7 @@ func (a *addresses) PluginToHost(network, address string) (_, _ string, err erro
 		return "", "", errors.New("the plugin has ended")
 	case network == "tcp":
 		ours, err = a.forward(address, ours)
-	case network != "unix" || address != filepath.Join(a.child.Place().Dir, filepath.Base(address)):
+	case network != "unix" || !strings.HasPrefix(filepath.Clean(address), a.child.Place().Dir+"/"):
 		err = errNotOwnSocket
 	default:
 		err = a.link(address, ours)
@@ -92,22 +94,34 @@ func (a *addresses) HostToPlugin(network, address string) (_, _ string, err erro
 }
 
 // link needs the lock. A hard link costs a call nothing, and stays with the file that was checked,
-// whatever the plugin puts in that file's place.
-func (a *addresses) link(socket, name string) error {
+// whatever the plugin puts in that file's place. No symbolic link can lead it out of the directory.
+func (a *addresses) link(socket, name string) (err error) {
+	dir, err := os.OpenRoot(a.relay.Dir)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, dir.Close()) }()
 	for link, original := range a.links {
-		if _, err := os.Lstat(original); errors.Is(err, fs.ErrNotExist) {
-			_ = os.Remove(link) // What is left goes with the directory.
+		if _, err := dir.Lstat(original); err != nil {
+			_ = dir.Remove(link) // What is left goes with the directory.
 			delete(a.links, link)
 		}
 	}
-	if err := os.Link(socket, name); err != nil {
-		return err
+	socket, name = a.within(socket), a.within(name)
+	if err := dir.Link(socket, name); err != nil {
+		return fmt.Errorf("%w: %w", errNotOwnSocket, plaintext.Error(err))
 	}
-	if info, err := os.Lstat(name); err != nil || info.Mode().Type() != fs.ModeSocket {
-		return errors.Join(errNotOwnSocket, os.Remove(name))
+	if info, err := dir.Lstat(name); err != nil || info.Mode().Type() != fs.ModeSocket {
+		return errors.Join(errNotOwnSocket, dir.Remove(name))
 	}
 	a.links[name] = socket
 	return nil
+}
+
+// within returns a path from the directory, given one that may be relative to the working directory.
+func (a *addresses) within(path string) string {
+	path, _ = filepath.Abs(path) // The link then fails.
+	return strings.TrimPrefix(path, a.relay.Dir+"/")
 }
 
 // forward needs the lock. It returns a socket that leads to a port, which only the sandbox can dial.

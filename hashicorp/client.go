@@ -42,7 +42,7 @@ type client struct {
 }
 
 func connect(link *conn.Link, secured net.Conn, output *logs.Output, plugins plugin.PluginSet) (conn.NetRPC, error) {
-	c := &client{link: link, socket: &socket{conn: secured, lost: link.MarkLost}, plugins: plugins, stubs: map[string]*stub{}}
+	c := &client{link: link, socket: newSocket(secured, link.MarkLost), plugins: plugins, stubs: map[string]*stub{}}
 	theirs, err := plugin.NewRPCClient(c.socket, plugins)
 	if err != nil {
 		return nil, cmp.Or(c.socket.failure(), err)

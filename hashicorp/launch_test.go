@@ -44,6 +44,19 @@ func TestCallsAndCallbacks(t *testing.T) {
 	}
 }
 
+// Some of these requests fill a frame that is as long as a frame's header, and some need several frames.
+func TestRequestsOfEverySize(t *testing.T) {
+	p := launch(t)
+	sizes := []int{1 << 20}
+	for extra := range 64 {
+		sizes = append(sizes, extra, 4096-extra)
+	}
+	for _, size := range sizes {
+		text := strings.Repeat("\x00", size) + "end"
+		equal(t, "echoed", do(t, p, "echo", text) == text, true)
+	}
+}
+
 func TestOutputTakesBothRoutes(t *testing.T) {
 	p := launch(t)
 	do(t, p, "print", strings.Repeat("more than a window holds\n", 20_000)+"the end")

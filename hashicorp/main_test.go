@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/rpc"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
@@ -49,7 +50,7 @@ func TestMain(m *testing.M) {
 		time.Sleep(time.Hour)
 	case mode == "tcp":
 		serveTCP()
-	case strings.HasPrefix(mode, "announce "), strings.HasPrefix(mode, "link "):
+	case len(os.Args) == 3:
 		announce(os.Args[1], os.Args[2])
 	}
 	plugin.Serve(&plugin.ServeConfig{HandshakeConfig: handshake, Plugins: plugins})
@@ -71,12 +72,16 @@ func serveTCP() {
 
 // announce names a socket that is not the plugin's, directly or through a link.
 func announce(how, socket string) {
-	if how == "link" {
-		link := os.Getenv("PLUGIN_UNIX_SOCKET_DIR") + "/link"
-		if err := os.Symlink(socket, link); err != nil {
-			panic(err)
-		}
-		socket = link
+	link := os.Getenv("PLUGIN_UNIX_SOCKET_DIR") + "/link"
+	var err error
+	switch how {
+	case "link":
+		socket, err = link, os.Symlink(socket, link)
+	case "linked directory":
+		socket, err = link+"/"+filepath.Base(socket), os.Symlink(filepath.Dir(socket), link)
+	}
+	if err != nil {
+		panic(err)
 	}
 	fmt.Printf("1|3|unix|%s\n", socket)
 	time.Sleep(time.Hour)
@@ -111,6 +116,8 @@ func (s *ProbeServer) Do(request Request, reply *string) (err error) {
 	switch request.Op {
 	case "pid":
 		*reply = strconv.Itoa(os.Getpid())
+	case "echo":
+		*reply = request.Text
 	case "slow":
 		fmt.Println("working")
 		time.Sleep(200 * time.Millisecond)

@@ -166,7 +166,7 @@ func TestSandboxedPluginCannotSendItsHostElsewhere(t *testing.T) {
 	sandboxtest.Require(t)
 	other := must(net.Listen("unix", filepath.Join(shortDir(t), "other")))(t)
 	defer func() { check(t, other.Close()) }()
-	for _, how := range []string{"announce", "link"} {
+	for _, how := range []string{"announce", "link", "linked directory"} {
 		h := newTheirHost(t, self(t), sandbox.With(sandbox.Policy{}), goplugin.WithArgs(how, other.Addr().String()))
 		fails(t, h.start(), "not a socket in the plugin's own directory")
 	}

@@ -1,6 +1,7 @@
 package hashicorp
 
 import (
+	"bufio"
 	"io"
 	"net"
 	"sync/atomic"
@@ -12,6 +13,12 @@ type socket struct {
 	conn net.Conn
 	lost func()
 	err  atomic.Pointer[error]
+	// frame joins a header to its body. That saves a system call and a TLS record in each call.
+	frame *bufio.Writer
+}
+
+func newSocket(conn net.Conn, lost func()) *socket {
+	return &socket{conn: conn, lost: lost, frame: bufio.NewWriter(conn)}
 }
 
 func (s *socket) Read(p []byte) (int, error) {
@@ -25,7 +32,12 @@ func (s *socket) Read(p []byte) (int, error) {
 
 // Write leaves it to Read to end the session, since the plugin's last output may still be unread.
 func (s *socket) Write(p []byte) (int, error) {
-	if _, err := s.conn.Write(p); err != nil {
+	isHeader := s.frame.Buffered() == 0 && announcesBody(p)
+	_, err := s.frame.Write(p)
+	if err == nil && !isHeader {
+		err = s.frame.Flush()
+	}
+	if err != nil {
 		s.fail(err)
 	}
 	return len(p), nil

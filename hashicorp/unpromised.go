@@ -3,6 +3,7 @@ package hashicorp
 // This file has all that the package assumes of go-plugin beyond that library's documentation.
 
 import (
+	"encoding/binary"
 	"errors"
 	"net"
 	"net/rpc"
@@ -68,6 +69,13 @@ func (p parts) Quit() error { return p.control.Call("Control.Quit", true, new(st
 
 // dispensedStreams counts the streams of the stubs and of the broker.
 func (p parts) dispensedStreams() int { return p.session.NumStreams() - ownStreams }
+
+// announcesBody reports whether a write is the header of one of yamux's frames of data. yamux writes
+// such a header by itself, and then the whole body.
+func announcesBody(header []byte) bool {
+	const size, typeData = 12, 0
+	return len(header) == size && header[1] == typeData && binary.BigEndian.Uint32(header[8:]) > 0
+}
 
 // readOffer picks the protocol's variables out of a command that go-plugin has made, and returns them
 // with the versions that they offer. They follow the host's own environment, and begin with the
