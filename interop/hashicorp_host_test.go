@@ -171,7 +171,7 @@ func TestTheirHostRefuses(t *testing.T) {
 		},
 		"multiplexing": {
 			func(c *plugin.ClientConfig) { c.GRPCBrokerMultiplex = true },
-			plugin.ErrGRPCBrokerMuxNotSupported.Error(), `"@level":"error".*turn GRPCBrokerMultiplex off in the host`,
+			plugin.ErrGRPCBrokerMuxNotSupported.Error(), `"@level":"error".*hashicorp_adapter.*turn GRPCBrokerMultiplex off`,
 		},
 		"another cookie": {
 			func(c *plugin.ClientConfig) { c.MagicCookieValue = "other" },

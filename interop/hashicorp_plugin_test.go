@@ -139,6 +139,36 @@ func TestOurHostBroker(t *testing.T) {
 	})
 }
 
+// SPIRE's plugins dial their host's services under the number 1, which no message tells them.
+func TestBrokerOfferWithAChosenID(t *testing.T) {
+	harness.Sandbox(t)
+	for _, r := range []role{theirPlugin, ourPlugin} {
+		var lease *goplugin.Lease
+		offer := func(ctx context.Context, peer goplugin.Peer) (err error) {
+			lease, err = goplugin.BrokerOfferAs(context.WithoutCancel(ctx), peer, 1, echov1plugin.BindEcho(echo{name: "fixed"}))
+			return err
+		}
+		client, p := launch(t, r, goplugin.WithStartHook(offer))
+		dial := func() {
+			t.Helper()
+			reply, err := client.Say(t.Context(), &echov1.Note{Op: "dial", BrokerId: 1})
+			harness.Must(t, err)
+			harness.Equal(t, "dialled", reply.GetText(), "fixed over mutual TLS")
+		}
+		id, _, err := goplugin.BrokerOffer(t.Context(), p, echov1plugin.BindEcho(echo{}))
+		harness.Must(t, err)
+		harness.Equal(t, "the next free id", id, 2)
+		_, err = goplugin.BrokerOfferAs(t.Context(), p, id, echov1plugin.BindEcho(echo{}))
+		harness.Fails(t, err, "broker id 2 is taken")
+		dial()
+
+		harness.Must(t, p.Reload(t.Context(), harness.Self(t)))
+		dial()
+		lease.Release()
+		harness.Must(t, offer(t.Context(), p))
+	}
+}
+
 func TestBrokerMistakes(t *testing.T) {
 	harness.Sandbox(t)
 	client, p := launch(t, theirPlugin)

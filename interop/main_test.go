@@ -16,6 +16,7 @@ import (
 	echov1 "github.com/goplugin/goplugin/interop/gen/echo/v1"
 	"github.com/goplugin/goplugin/interop/gen/echo/v1/echov1plugin"
 	"github.com/goplugin/goplugin/interop/internal/harness"
+	"github.com/goplugin/goplugin/sandbox"
 )
 
 // role is what the test binary plays when a test runs it again. One binary plays
@@ -31,10 +32,15 @@ const (
 	theirPlugin        role = "their-plugin"
 	theirAdapterPlugin role = "their-adapter-plugin"
 	theirNetRPCPlugin  role = "their-netrpc-plugin"
+	theirTLSPlugin     role = "their-tls-plugin"
 	// Each host launches the role in pluginVariable, and then runs until its input ends.
 	ourHost          role = "our-host"
 	ourOutlivingHost role = "our-outliving-host"
 	theirHost        role = "their-host"
+	// These are hashicorp/go-plugin's host with our runner.
+	runnerHost          role = "runner-host"
+	sandboxedRunnerHost role = "sandboxed-runner-host"
+	outlivingRunnerHost role = "outliving-runner-host"
 )
 
 const (
@@ -71,6 +77,14 @@ func (r role) play() error {
 		serveAdapter()
 	case theirNetRPCPlugin:
 		serveNetRPC()
+	case theirTLSPlugin:
+		serveOwnTLS()
+	case runnerHost:
+		return playRunnerHost()
+	case sandboxedRunnerHost:
+		return playRunnerHost(sandbox.With(sandbox.Policy{}))
+	case outlivingRunnerHost:
+		return playRunnerHost(goplugin.WithOutliveHost())
 	case ourHost:
 		return playOurHost()
 	case ourOutlivingHost:

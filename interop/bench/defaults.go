@@ -66,8 +66,7 @@ func rpcHost(path string, changes ...func(*plugin.ClientConfig)) *host {
 	p := plugin.NewClient(config)
 	client := must(must(p.Client()).Dispense("bench")).(*rpc.Client)
 	return &host{pid: cmd.Process.Pid, close: p.Kill, echo: func(req *benchv1.Data) (*benchv1.Data, error) {
-		reply := new(benchv1.Data)
-		return reply, client.Call("Plugin.Echo", req.GetData(), &reply.Data)
+		return echoOverRPC(client, req)
 	}}
 }
 

@@ -56,6 +56,7 @@ func (b *bench) run(scale []int) {
 	defer cancel()
 	b.printf("%s, %s/%s, %d CPUs; medians of %d alternating samples\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), b.rounds)
 	b.defaults(ctx)
+	b.hashicorp(ctx)
 	b.wrapped(ctx)
 	b.peers(ctx)
 	if b.only.MatchString("Shared memory") {

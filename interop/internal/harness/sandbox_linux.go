@@ -34,7 +34,9 @@ func Sandbox(t *testing.T) string {
 		if len(left) > 0 {
 			t.Errorf("files are left: %q", left)
 		}
-		if err := errors.Join(err, os.RemoveAll(dir), goleak.Find(goroutines)); err != nil {
+		// Under multiplexing, go-plugin keeps a timer for five seconds after each offer.
+		theirTimer := goleak.IgnoreTopFunction("github.com/hashicorp/go-plugin.(*GRPCBroker).timeoutWait")
+		if err := errors.Join(err, os.RemoveAll(dir), goleak.Find(goroutines, theirTimer)); err != nil {
 			t.Error(err)
 		}
 		if err := unix.Waitid(unix.P_ALL, 0, new(unix.Siginfo), unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil); !errors.Is(err, unix.ECHILD) {
