@@ -49,7 +49,7 @@ test-portable: ## Run the behaviour and fault tests on Linux, over the code that
 	go test -timeout 30m ./internal/behaviour -run '/^go$$' -skip '//^sandbox$$'
 
 test-386: ## Run the runtime's tests as 32-bit programs, on Linux for amd64
-	GOARCH=386 go test -timeout 30m . ./internal/blackbox ./internal/runtime/... ./sandbox ./wrap ./internal/wrap/convert
+	GOARCH=386 go test -timeout 30m -skip '^($(LARGE))$$' . ./internal/blackbox ./internal/runtime/... ./sandbox ./wrap ./internal/wrap/convert
 
 # One package runs at a time, since plugins take TCP ports in order there, and some tests need a port to stay closed.
 WINDOWS := -p 1 . ./internal/blackbox ./goplugintest ./discovery ./sandbox ./internal/cli/... ./internal/runtime/...

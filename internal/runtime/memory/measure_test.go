@@ -2,6 +2,7 @@ package memory_test
 
 import (
 	"bytes"
+	"math/bits"
 	"runtime"
 	"slices"
 	"strings"
@@ -94,7 +95,8 @@ func TestCostIsCloseToTheHeap(t *testing.T) {
 		actual := liveHeap() - before
 		cost, err := measure(test.data, test.message)
 		must(t, err)
-		if cost.Bytes < actual*9/10 || cost.Bytes > 2*actual {
+		const slack = 2 * 64 / bits.UintSize // The estimate assumes words of 64 bits.
+		if cost.Bytes < actual*9/10 || cost.Bytes > slack*actual {
 			t.Errorf("%s: the estimate is %d bytes, and the heap grew by %d", name, cost.Bytes, actual)
 		}
 	}

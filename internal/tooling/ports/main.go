@@ -69,12 +69,15 @@ func (c *checker) check(target string, patterns ...string) error {
 		return fmt.Errorf("no package matches %q", patterns)
 	}
 	var errs []error
+	seen := map[packages.Error]bool{} // A package is checked both with and without its tests.
 	for pkg := range packages.Postorder(roots) {
 		for _, failure := range pkg.Errors {
 			// The standard library has no module. Without its bodies, its imports look unused.
-			if pkg.Module != nil || failure.Kind != packages.TypeError {
-				errs = append(errs, failure)
+			if seen[failure] || pkg.Module == nil && failure.Kind == packages.TypeError {
+				continue
 			}
+			seen[failure] = true
+			errs = append(errs, failure)
 		}
 	}
 	return errors.Join(errs...)
