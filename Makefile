@@ -45,7 +45,7 @@ test-newest: ## Test the runtime with the versions of gRPC, protobuf and golang.
 # GOFLAGS carries the tag to the plugins that the tests build. The sandbox is Linux's alone.
 test-portable: export GOFLAGS := $(shell go env GOFLAGS) -tags=goplugin_portable
 test-portable: ## Run the behaviour and fault tests on Linux, over the code that macOS and the BSDs take
-	go test -timeout 30m -skip '^($(LARGE))$$|Sandbox' ./internal/blackbox ./pluginset
+	go test -timeout 30m -skip '^($(LARGE))$$|Sandbox' ./internal/blackbox ./pluginset ./hashicorp
 	go test -timeout 30m ./internal/behaviour -run '/^go$$' -skip '//^sandbox$$'
 
 test-386: ## Run the runtime's tests as 32-bit programs, on Linux for amd64

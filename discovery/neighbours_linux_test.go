@@ -1,3 +1,5 @@
+//go:build !goplugin_portable
+
 package discovery_test
 
 import (
