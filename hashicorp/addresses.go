@@ -35,13 +35,13 @@ type addresses struct {
 	forwarding   sync.WaitGroup
 }
 
-func (a *addresses) init(child runner.Process, relay *runner.Relay) {
+func (a *addresses) beginTranslating(child runner.Process, relay *runner.Relay) {
 	a.child, a.relay = child, relay
 	a.links, a.ports = map[string]string{}, map[string]string{}
 	a.life, a.end = context.WithCancel(context.Background())
 }
 
-func (a *addresses) close() {
+func (a *addresses) endTranslating() {
 	if a.end == nil {
 		return
 	}
@@ -147,7 +147,7 @@ func (a *addresses) forward(address, socket string) (string, error) {
 	return socket, nil
 }
 
-// join copies both ways until either side ends. Each side learns of a failure by the end of its connection.
+// join copies both ways until either side ends. A failure shows as the end of the connection.
 func (a *addresses) join(host net.Conn, address string) {
 	ctx, hangUp := context.WithCancel(a.life)
 	defer hangUp()

@@ -67,8 +67,9 @@ func Launch(
 // replaced, and stays for as long as the call lasts. A connection through the MuxBroker holds off an
 // idle stop too.
 //
-// A call that a crash cuts off fails with a *[goplugin.CrashError], and later calls of that stub with
-// [net/rpc.ErrShutdown]. For a plugin that serves gRPC, the error of Dispense is [errors.ErrUnsupported].
+// A call that a crash cuts off fails with a *[goplugin.CrashError], and later calls of that stub
+// with [net/rpc.ErrShutdown]. For a plugin that serves gRPC, Dispense fails with
+// [errors.ErrUnsupported].
 func Dispense[T any](ctx context.Context, from goplugin.Peer, name string) (T, error) {
 	var none T
 	if p, isPlugin := from.(*goplugin.Plugin); from == nil || isPlugin && p == nil {
@@ -81,7 +82,8 @@ func Dispense[T any](ctx context.Context, from goplugin.Peer, name string) (T, e
 	typed, ok := s.value.(T)
 	if !ok {
 		s.reservations.redeem()
-		return none, fmt.Errorf("dispense %q: its Client method returned %T, and not %v", name, s.value, reflect.TypeFor[T]())
+		return none, fmt.Errorf("dispense %q: its Client method returned %T, and not %v",
+			name, s.value, reflect.TypeFor[T]())
 	}
 	return typed, nil
 }

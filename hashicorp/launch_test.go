@@ -44,7 +44,7 @@ func TestCallsAndCallbacks(t *testing.T) {
 	}
 }
 
-// Some of these requests fill a frame that is as long as a frame's header, and some need several frames.
+// These sizes lie around those of a frame's header and of the buffers.
 func TestRequestsOfEverySize(t *testing.T) {
 	p := launch(t)
 	sizes := []int{1 << 20}

@@ -16,6 +16,7 @@ func TestLoggerKeepsLevelsNamesAndAttributes(t *testing.T) {
 		p := launch(t, hashicorp.WithLogger(logger.With("zone", "eu")))
 		do(t, p, "log", "full\n[ERROR] forged\x1b")
 		log.await(t, `[WARN]  host.probe.db: full\n[ERROR] forged\x1b: zone=eu plugin=probe disk.name=sda free=3`)
-		equal(t, "has the trace", strings.Contains(log.String(), "[TRACE] host.probe.db: tracing"), level == hclog.Trace)
+		traced := strings.Contains(log.String(), "[TRACE] host.probe.db: tracing")
+		equal(t, "has the trace", traced, level == hclog.Trace)
 	}
 }

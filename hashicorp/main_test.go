@@ -64,7 +64,7 @@ func serveTCP() {
 	}
 	fmt.Printf("1|3|tcp|%s\n", listener.Addr())
 	done := make(chan struct{})
-	server := &plugin.RPCServer{Plugins: plugins, Stdout: strings.NewReader(""), Stderr: strings.NewReader(""), DoneCh: done}
+	server := &plugin.RPCServer{Plugins: plugins, Stdout: io.MultiReader(), Stderr: io.MultiReader(), DoneCh: done}
 	go server.Serve(listener)
 	<-done
 	os.Exit(0)
@@ -281,7 +281,8 @@ func launch(t *testing.T, opts ...goplugin.LaunchOption) *running {
 		goplugin.WithLogger(slog.New(slog.NewTextHandler(&r.log, nil))),
 		goplugin.WithEventHandler(func(e goplugin.Event) { _, _ = fmt.Fprintln(&r.log, e.PID, e.Kind, e.Reason) }),
 	)
-	r.Plugin = must(hashicorp.Launch(t.Context(), self(t), handshake, plugins, defaults, goplugin.WithLaunchOptions(opts...)))(t)
+	opts = append([]goplugin.LaunchOption{defaults}, opts...)
+	r.Plugin = must(hashicorp.Launch(t.Context(), self(t), handshake, plugins, opts...))(t)
 	t.Cleanup(func() { check(t, r.Close()) })
 	return r
 }

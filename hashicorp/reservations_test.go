@@ -34,9 +34,9 @@ func TestReservationsEndWithTheirCallsOrInTime(t *testing.T) {
 
 		time.Sleep(timeToCall / 2)
 		add()
-		time.Sleep(timeToCall - 1)
+		time.Sleep(timeToCall - time.Nanosecond)
 		expect("just before the latest lapses", 1)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		expect("when it has lapsed", 0)
 
 		add()

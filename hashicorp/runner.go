@@ -110,7 +110,7 @@ func (p *process) start(ctx context.Context) (failure *fault.LaunchError) {
 	if failure != nil {
 		return failure
 	}
-	p.addresses.init(p.child, relay)
+	p.beginTranslating(p.child, relay)
 	p.found, failure = p.child.Start(ctx, "")
 	return failure
 }
@@ -130,7 +130,7 @@ func (p *process) watch() {
 
 func (p *process) release() {
 	defer close(p.released)
-	p.addresses.close()
+	p.endTranslating()
 	if p.child != nil {
 		p.child.Release()
 	}

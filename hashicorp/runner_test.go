@@ -68,7 +68,8 @@ func TestRunner(t *testing.T) {
 	t.Setenv("HOST_SECRET", "hunter2")
 	digest := fmt.Sprintf("%x", sha256.Sum256(must(os.ReadFile(self(t)))(t)))
 	for _, mutual := range []bool{false, true} {
-		h := newTheirHost(t, self(t), goplugin.WithSHA256(digest), goplugin.WithEnv("GIVEN=yes"), goplugin.WithArgs("chatty"))
+		h := newTheirHost(t, self(t), goplugin.WithSHA256(digest), goplugin.WithEnv("GIVEN=yes"),
+			goplugin.WithArgs("chatty"))
 		h.config.AutoMTLS, h.config.SkipHostEnv = mutual, mutual
 		stub := h.dispense(t)
 		equal(t, "id", h.ID(), must(stub.do("pid", ""))(t))
@@ -135,18 +136,19 @@ func TestRunnerNamesTheCauseOfAFailedStart(t *testing.T) {
 }
 
 func TestRunnerRefusesOptionsThatCannotApply(t *testing.T) {
+	confined := sandbox.With(sandbox.Policy{})
 	for want, option := range map[string]goplugin.LaunchOption{
-		"WithRestart cannot apply":           goplugin.WithRestart(goplugin.RestartPolicy{}),
-		"WithIdleTimeout cannot apply":       goplugin.WithIdleTimeout(time.Second),
-		"WithGracePeriod cannot apply":       goplugin.WithGracePeriod(0),
-		"set ClientConfig.StartTimeout":      goplugin.WithStartTimeout(time.Minute),
-		"set ClientConfig.Logger":            goplugin.WithLogger(slog.Default()),
-		"set ClientConfig.VersionedPlugins":  goplugin.Accept(goplugin.Protocol{}),
-		"an option cannot apply":             goplugin.WithStrictSchema(),
-		"keep only the command's options":    goplugin.WithoutDirectLane(),
-		"an option is nil":                   nil,
-		"an entry is not of the form":        goplugin.WithEnv("NAME"),
-		"remove WithOutliveHost, or the san": goplugin.WithLaunchOptions(goplugin.WithOutliveHost(), sandbox.With(sandbox.Policy{})),
+		"WithRestart cannot apply":          goplugin.WithRestart(goplugin.RestartPolicy{}),
+		"WithIdleTimeout cannot apply":      goplugin.WithIdleTimeout(time.Second),
+		"WithGracePeriod cannot apply":      goplugin.WithGracePeriod(0),
+		"set ClientConfig.StartTimeout":     goplugin.WithStartTimeout(time.Minute),
+		"set ClientConfig.Logger":           goplugin.WithLogger(slog.Default()),
+		"set ClientConfig.VersionedPlugins": goplugin.Accept(goplugin.Protocol{}),
+		"an option cannot apply":            goplugin.WithStrictSchema(),
+		"keep only the command's options":   goplugin.WithoutDirectLane(),
+		"an option is nil":                  nil,
+		"an entry is not of the form":       goplugin.WithEnv("NAME"),
+		"remove WithOutliveHost":            goplugin.WithLaunchOptions(goplugin.WithOutliveHost(), confined),
 	} {
 		fails(t, newTheirHost(t, self(t), option).start(), "configure", want)
 	}

@@ -63,7 +63,8 @@ func (s *stub) make() {
 func (s *stub) WriteRequest(request *rpc.Request, body any) (err error) {
 	end, err := s.client.begin("/" + s.name + "/" + strings.TrimPrefix(request.ServiceMethod, "Plugin."))
 	if err != nil {
-		return fmt.Errorf("%w: %w; a stub ends with its process, so call hashicorp.Dispense again", rpc.ErrShutdown, err)
+		return fmt.Errorf("%w: %w; a stub ends with its process, so call hashicorp.Dispense again",
+			rpc.ErrShutdown, err)
 	}
 	s.reservations.redeem()
 	if err := s.remember(request.Seq, end); err != nil {

@@ -55,7 +55,8 @@ func (e examples) buildHost(t *testing.T, name string) {
 	dir := t.TempDir()
 	harness.Must(t, os.CopyFS(dir, os.DirFS("testdata/examples")))
 	harness.Must(t, os.WriteFile(filepath.Join(dir, "main.go"), []byte(changed), 0o600))
-	testtool.Run(t, ".", "go", "build", "-o", e.host(name), filepath.Join(dir, "main.go"), filepath.Join(dir, "runner.go"))
+	testtool.Run(t, ".", "go", "build", "-o", e.host(name),
+		filepath.Join(dir, "main.go"), filepath.Join(dir, "runner.go"))
 }
 
 func TestTheirExamples(t *testing.T) {
@@ -99,7 +100,8 @@ func (e examples) checkRunner(t *testing.T, confined bool) {
 			defer harness.AwaitEmpty(t, box)
 			run := func(writes string, args ...string) (string, error) {
 				cmd := exec.Command(e.host(test.host), args...)
-				cmd.Dir, cmd.Env = dir, append(os.Environ(), "EXAMPLE_PLUGIN="+e.plugin(test.plugin), "KV_PROTO="+test.protocol)
+				cmd.Dir = dir
+				cmd.Env = append(os.Environ(), "EXAMPLE_PLUGIN="+e.plugin(test.plugin), "KV_PROTO="+test.protocol)
 				if confined {
 					cmd.Env = append(cmd.Env, "EXAMPLE_WRITES="+writes)
 				}
@@ -129,7 +131,8 @@ func (e examples) checkLaunch(t *testing.T, confined bool) {
 	harness.Sandbox(t)
 	var log harness.Transcript
 	opts := []goplugin.LaunchOption{
-		goplugin.WithWorkDir(dir), hashicorp.WithLogger(hclog.New(&hclog.LoggerOptions{Output: &log, Level: hclog.Debug})),
+		goplugin.WithWorkDir(dir),
+		hashicorp.WithLogger(hclog.New(&hclog.LoggerOptions{Output: &log, Level: hclog.Debug})),
 	}
 	if confined {
 		opts = append(opts, sandbox.With(sandbox.Policy{Write: []string{dir}}))
@@ -180,7 +183,8 @@ func (e examples) checkFirstStep(t *testing.T) {
 	found, err := discovery.Finder{Prefix: "acme-", Dirs: []string{string(e)}}.Find("grpc-plugin-go-netrpc", "")
 	harness.Must(t, err)
 	start := func(path string) error {
-		config := &plugin.ClientConfig{HandshakeConfig: kv.Handshake, Plugins: kv.PluginMap, Logger: hclog.NewNullLogger()}
+		config := &plugin.ClientConfig{HandshakeConfig: kv.Handshake, Plugins: kv.PluginMap}
+		config.Logger = hclog.NewNullLogger()
 		useRunner(config, path, found, sandbox.Policy{})
 		client := plugin.NewClient(config)
 		defer client.Kill()

@@ -5,6 +5,7 @@ import (
 	"net/rpc"
 	"os/exec"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/go-plugin"
@@ -33,27 +34,39 @@ func (b *bench) hashicorp(ctx context.Context) {
 		return func() *host { return launchedHost(ctx, b.path("theirsrpc"), opts) }
 	}
 	alone, aloneSecure := client("theirsrpc", overRPC), client("theirsrpc", overRPC, secure)
+	one := b.unary(small, 1)
 	heading := sync.OnceFunc(func() {
 		b.printf("\n| Measure | Package hashicorp | go-plugin alone | Ratio |\n|---|---|---|---|\n")
 	})
 	for _, r := range []struct {
 		name         string
-		callers      int
+		measure      func(launcher) sampler
 		ours, theirs launcher
 	}{
-		{"hashicorp.Runner: a net/rpc call", 1, client("theirsrpc", overRPC, runner), alone},
-		{"hashicorp.Runner: a gRPC call", 1, client("theirs", overGRPC, runner), client("theirs", overGRPC)},
-		{"hashicorp.Launch: Dispense and a call, no TLS", 1, launched(goplugin.WithInsecurePlaintext()), alone},
-		{"hashicorp.Launch: the same, both with TLS", 1, launched(), aloneSecure},
-		{"hashicorp.Launch: the same, each with its defaults", 1, launched(), alone},
-		{"hashicorp.Launch: 200 callers, each with its defaults", 200, launched(), alone},
+		{"hashicorp.Runner: a net/rpc call", one, client("theirsrpc", overRPC, runner), alone},
+		{"hashicorp.Runner: a gRPC call", one, client("theirs", overGRPC, runner), client("theirs", overGRPC)},
+		{"hashicorp.Launch: Dispense and a call, no TLS", one, launched(goplugin.WithInsecurePlaintext()), alone},
+		{"hashicorp.Launch: the same, both with TLS", one, launched(), aloneSecure},
+		{"hashicorp.Launch: the same, each with its defaults", one, launched(), alone},
+		{"hashicorp.Launch: 200 callers, each with its defaults", b.unary(small, 200), launched(), alone},
+		{"hashicorp.Launch: Close", closing, launched(), alone},
 	} {
 		if b.only.MatchString(r.name) {
 			heading()
-			measure := b.unary(small, r.callers)
-			b.printPair(r.name, measure(r.ours), measure(r.theirs))
+			b.printPair(r.name, r.measure(r.ours), r.measure(r.theirs))
 		}
 	}
+}
+
+// closing times the end of a plugin that has had a call.
+func closing(launch launcher) sampler {
+	return sampler{done: func() {}, sample: func() float64 {
+		h := launch()
+		echo(h, small)()
+		start := time.Now()
+		h.close()
+		return microseconds(start)
+	}}
 }
 
 func clientHost(ctx context.Context, path string, changes []func(*plugin.ClientConfig)) *host {

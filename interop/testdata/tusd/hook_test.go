@@ -53,7 +53,8 @@ func checkKillAndRestart(t *testing.T, opts ...goplugin.LaunchOption) {
 	harness.Sandbox(t)
 	var log, events harness.Transcript
 	opts = append(opts,
-		goplugin.WithRestart(goplugin.RestartPolicy{}), goplugin.WithStartHook(setUp), goplugin.WithLogger(log.Logger()),
+		goplugin.WithRestart(goplugin.RestartPolicy{}), goplugin.WithStartHook(setUp),
+		goplugin.WithLogger(log.Logger()),
 		goplugin.WithEventHandler(func(e goplugin.Event) { _, _ = fmt.Fprintln(&events, e.Kind, e.Err) }))
 	p, err := hashicorp.Launch(t.Context(), "./hook", handshake, plugins, opts...)
 	harness.Must(t, err)
