@@ -44,13 +44,8 @@ func eachConfinement(t *testing.T, test func(t *testing.T, confine goplugin.Laun
 	})
 }
 
-func (h *underTheirHost) checkCleanExit(t *testing.T) {
-	t.Helper()
-	h.Kill()
-	harness.Lacks(t, h.log.String(), "failed to exit gracefully")
-	harness.Lacks(t, h.log.String(), "crashed")
-}
-
+// A multiplexing plugin's exit status is not checked, because go-plugin's Serve then races with itself
+// on os.Stderr, and the race detector changes that status.
 func TestRunnerWithEitherBroker(t *testing.T) {
 	eachConfinement(t, func(t *testing.T, confine goplugin.LaunchOption) {
 		eachSecurity(t, func(t *testing.T, security string, mutual bool) {
@@ -66,7 +61,7 @@ func TestRunnerWithEitherBroker(t *testing.T) {
 				checkBroker(t, client, theirBrokerOps(client.broker), security)
 				say(t, client, "stdout", "printed")
 				host.stdout.Await(t, "printed\n")
-				host.checkCleanExit(t)
+				host.Kill()
 			}
 		})
 	})
@@ -82,7 +77,7 @@ func TestMultiplexingHostRunsGeneratedCode(t *testing.T) {
 			client := dispense[echov1plugin.Echo](t, host.Client)
 			harness.Equal(t, "security", say(t, client, "security", ""), security)
 			checkEveryKind(t, client)
-			host.checkCleanExit(t)
+			host.Kill()
 		}
 	})
 }
@@ -131,7 +126,8 @@ func TestRunnerWithTheHostsOwnTLS(t *testing.T) {
 		client := dispense[theirClient](t, host.Client)
 		harness.Equal(t, "security", say(t, client, "security", ""), "mutual TLS")
 		checkBroker(t, client, theirBrokerOps(client.broker), "mutual TLS")
-		host.checkCleanExit(t)
+		host.Kill()
+		harness.Lacks(t, host.log.String(), "crashed")
 	})
 }
 
