@@ -100,7 +100,7 @@ func reserve(ctx context.Context, from *conn.Peer, name string) (*stub, error) {
 
 // tryReserve returns nothing if the process has just been replaced.
 func tryReserve(ctx context.Context, from *conn.Peer, name string) (*stub, error) {
-	link, release, err := from.Occupy(ctx)
+	link, release, err := from.OccupyAny(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -214,14 +214,15 @@ func TestLaunchInSandbox(t *testing.T) {
 	fails(t, err, "launch.go")
 }
 
-func TestSet(t *testing.T) {
+func openSet(t *testing.T, maxLive int) *pluginset.Set[*goplugin.Plugin] {
+	t.Helper()
 	dir := t.TempDir()
 	for _, name := range []string{"probe-a", "probe-b"} {
 		check(t, os.WriteFile(filepath.Join(dir, name+filepath.Ext(strings.TrimSuffix(self(t), ".test"))),
 			must(os.ReadFile(self(t)))(t), 0o700))
 	}
 	set := must(pluginset.Open(t.Context(), pluginset.Config[*goplugin.Plugin]{
-		Finder: discovery.Finder{Prefix: "probe-", Dirs: []string{dir}}, MaxLive: 1,
+		Finder: discovery.Finder{Prefix: "probe-", Dirs: []string{dir}}, MaxLive: maxLive,
 		Launch: func(
 			ctx context.Context, path string, opts ...goplugin.LaunchOption,
 		) (*goplugin.Plugin, *goplugin.Plugin, error) {
@@ -229,7 +230,26 @@ func TestSet(t *testing.T) {
 			return p, p, err
 		},
 	}))(t)
-	defer func() { check(t, set.Close()) }()
+	t.Cleanup(func() { check(t, set.Close()) })
+	return set
+}
+
+func TestReplicasShareTheCalls(t *testing.T) {
+	p := must(openSet(t, 0).Start(t.Context(), pluginset.Instance{Name: "two", Plugin: "a", Replicas: 2}))(t)
+	busy := dispense(t, p)
+	first := must(busy.do("pid", ""))(t)
+	second := must(busy.withCallback("call back", "", func(string) (string, error) {
+		stub, err := hashicorp.Dispense[*probe](t.Context(), p, "probe")
+		if err != nil {
+			return "", err
+		}
+		return stub.do("pid", "")
+	}))(t)
+	equal(t, "the busy replica got the second call", second == first, false)
+}
+
+func TestSet(t *testing.T) {
+	set := openSet(t, 1)
 	pids := map[string]bool{}
 	for _, name := range []string{"a", "b", "a"} {
 		pids[do(t, must(set.Get(t.Context(), name))(t), "pid", "")] = true

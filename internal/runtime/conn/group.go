@@ -200,3 +200,16 @@ func (c *choice) err() error {
 }
 
 func (c *choice) wasWithdrawn() bool { return c != nil && c.withdrawn }
+
+// OccupyAny is [Peer.Occupy] for a call that the caller sends by itself, and that any of a group's
+// members could take.
+func (p *Peer) OccupyAny(ctx context.Context) (link *Link, release func(), err error) {
+	if p.group == nil {
+		return p.Occupy(ctx)
+	}
+	err = p.spread(ctx, nil, func(member *Peer) (err error) {
+		link, release, err = member.Occupy(ctx)
+		return err
+	})
+	return link, release, err
+}
