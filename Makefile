@@ -40,7 +40,8 @@ LARGE := $(LARGE)|TestFloodsStayWithinTheBudget|TestBudgetIsGivenBack|TestHugeCa
 
 # go.mod has the oldest versions that work, and interop/go.mod has recent ones.
 test-newest: ## Test the runtime with the versions of gRPC, protobuf and golang.org/x in interop/go.mod
-	cd interop && go test -timeout 30m -skip '^($(LARGE))$$' $(MODULE) $(MODULE)/internal/blackbox $(MODULE)/internal/runtime/...
+	cd interop && go test -timeout 30m -skip '^($(LARGE))$$' $(MODULE) $(MODULE)/internal/blackbox $(MODULE)/internal/runtime/... \
+		$(MODULE)/hashicorp
 
 # GOFLAGS carries the tag to the plugins that the tests build. The sandbox is Linux's alone.
 test-portable: export GOFLAGS := $(shell go env GOFLAGS) -tags=goplugin_portable
