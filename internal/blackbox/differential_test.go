@@ -153,6 +153,7 @@ func playAll(t *testing.T, carrier testCarrier, hostLimit int, seeds []int64) (t
 		st.ctx = t.Context() // A long run outlasts the rig's patience, so each call has its own.
 		carrier.choose(st.rig)
 		st.client, st.plugin = st.launch("scripted", goplugin.WithMaxMessageSize(hostLimit), quickRestart(len(seeds)))
+		st.census() // A lane's goroutines may still be starting during the first.
 		before := st.census()
 		for _, seed := range seeds {
 			transcripts = append(transcripts, st.play(newScript(seed)))

@@ -27,7 +27,7 @@ func run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	greeter, plugin, err := greetv1plugin.LaunchGreeter(ctx, found.Path, found.Pin())
+	greeter, plugin, err := greetv1plugin.LaunchGreeter(ctx, found.Path, found.Confine(nil))
 	if err != nil {
 		return err
 	}
