@@ -173,6 +173,19 @@ func TestWithoutASupervisor(t *testing.T) {
 	}
 }
 
+func TestStartThatIsGivenUpPrintsNothing(t *testing.T) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	must(t, err)
+	must(t, unix.Close(pair[0]))
+	control := os.NewFile(uintptr(pair[1]), "control")
+	defer func() { must(t, control.Close()) }()
+	cmd := exec.Command(executable(t))
+	cmd.Stdin, cmd.Env = control, []string{"GOPLUGIN_SANDBOX_CONTROL=0", roleVariable + "=exit"}
+	if out, err := cmd.CombinedOutput(); err == nil || len(out) > 0 {
+		t.Errorf("the trampoline printed %q (%v), want a silent failure", out, err)
+	}
+}
+
 // TestSetIDHost checks that a program with a privilege runs nobody's image.
 func TestSetIDHost(t *testing.T) {
 	if os.Geteuid() != 0 {

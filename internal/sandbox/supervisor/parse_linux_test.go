@@ -127,3 +127,13 @@ func FuzzWalk(f *testing.F) {
 		}
 	})
 }
+
+func TestFilesThatRuntimesTryAreRoutine(t *testing.T) {
+	for path, want := range map[string]bool{
+		"/etc/ssl/openssl.cnf": true, "/opt/pyca/cryptography/openssl/openssl.cnf": true, "/etc/ssl/my-openssl.cnf": false,
+	} {
+		if got := isRoutine(path); got != want {
+			t.Errorf("isRoutine(%q) = %t, want %t", path, got, want)
+		}
+	}
+}

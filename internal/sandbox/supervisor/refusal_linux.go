@@ -106,11 +106,14 @@ func passesThroughProc(path string) bool {
 // routinePaths begin the paths that runtimes and the C library try by themselves, and do without.
 var routinePaths = []string{
 	"/sys/", "/proc/", "/dev/tty", "/dev/shm", "/usr/share/locale/", "/etc/locale.alias", "/etc/nsswitch.conf",
-	"/etc/host.conf", "/etc/gai.conf", "/etc/passwd", "/etc/group", "/etc/ssl/openssl.cnf", "/etc/pki/tls/openssl.cnf",
-	"/run/nscd/", "/run/systemd/",
+	"/etc/host.conf", "/etc/gai.conf", "/etc/passwd", "/etc/group", "/run/nscd/", "/run/systemd/",
 }
 
 func isRoutine(path string) bool {
+	// Each build of OpenSSL looks for this file in a directory of its own.
+	if filepath.Base(path) == "openssl.cnf" {
+		return true
+	}
 	return slices.ContainsFunc(routinePaths, func(prefix string) bool { return strings.HasPrefix(path, prefix) })
 }
 

@@ -23,8 +23,11 @@ func init() {
 	if Privileged() {
 		refuse("a program that is set-user-ID, set-group-ID or has file capabilities cannot start a sandbox")
 	}
-	if !m.load() {
+	if _, err := syscall.GetsockoptInt(int(m.control), syscall.SOL_SOCKET, syscall.SO_TYPE); err != nil {
 		refuse(EnvControl + " is set, but no host sent a sandbox; unset the variable")
+	}
+	if !m.load() {
+		exit(exitFailed) // The host has given up the start, and knows why.
 	}
 	fileLimit := inheritedFileLimit()
 	for again := true; again; again = m.attempt() && m.load() {
