@@ -112,20 +112,17 @@ func (c *client) stub(ctx context.Context, name string) (*stub, error) {
 	c.mu.Unlock()
 	select {
 	case <-s.made:
-		return s, plaintext.Error(s.err)
+		return s, plaintext.Error(s.check())
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
 }
 
-// forget has the next request make a new stub.
+// forget lets the next request try again to make a stub that the host never got.
 func (c *client) forget(s *stub) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.stubs[s.name] == s {
-		delete(c.stubs, s.name)
-	}
-	s.reservations.end()
+	delete(c.stubs, s.name)
 }
 
 // outputStream takes what a plugin sends in place of its stdout or its stderr.

@@ -68,8 +68,10 @@ func Launch(
 // idle stop too.
 //
 // A call that a crash cuts off fails with a *[goplugin.CrashError], and later calls of that stub
-// with [net/rpc.ErrShutdown]. For a plugin that serves gRPC, Dispense fails with
-// [errors.ErrUnsupported].
+// with [net/rpc.ErrShutdown]. A stub also ends when the host closes it, or when gob refuses a request
+// or a reply. Dispense then fails with ErrShutdown until the next process, such as a reload starts,
+// because a second stub would lack the first one's set-up. For a plugin that serves gRPC, Dispense
+// fails with [errors.ErrUnsupported].
 func Dispense[T any](ctx context.Context, from goplugin.Peer, name string) (T, error) {
 	var none T
 	if p, isPlugin := from.(*goplugin.Plugin); from == nil || isPlugin && p == nil {

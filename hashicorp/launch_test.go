@@ -194,18 +194,6 @@ func TestCallbackCanCallWhileClosing(t *testing.T) {
 	equal(t, "the nested call's answer", pid, strconv.Itoa(p.PID()))
 }
 
-func TestBrokenStubIsReplaced(t *testing.T) {
-	p := launch(t)
-	pid := strconv.Itoa(p.PID())
-	fails(t, dispense(t, p).client.Call("Plugin.Do", func() {}, new(string)), "gob")
-	equal(t, "after a request that gob refuses", do(t, p, "pid", ""), pid)
-	fails(t, dispense(t, p).client.Call("Plugin.Do", Request{Op: "pid"}, new(int)), "reading body")
-	equal(t, "after a reply of another type", do(t, p, "pid", ""), pid)
-	check(t, dispense(t, p).client.Close())
-	equal(t, "after the host has closed the stub", do(t, p, "pid", ""), pid)
-	equal(t, "calls in flight", p.Stats().InFlight, 0)
-}
-
 func TestLaunchInSandbox(t *testing.T) {
 	sandboxtest.Require(t)
 	p := launch(t, sandbox.With(sandbox.Policy{}))

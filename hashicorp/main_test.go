@@ -110,6 +110,7 @@ type ProbeServer struct {
 	broker *plugin.MuxBroker
 	stderr io.Writer
 	kept   *rpc.Client
+	state  string
 }
 
 func (s *ProbeServer) Do(request Request, reply *string) (err error) {
@@ -118,6 +119,10 @@ func (s *ProbeServer) Do(request Request, reply *string) (err error) {
 		*reply = strconv.Itoa(os.Getpid())
 	case "echo":
 		*reply = request.Text
+	case "set":
+		s.state = request.Text
+	case "get":
+		*reply = s.state
 	case "slow":
 		fmt.Println("working")
 		time.Sleep(200 * time.Millisecond)

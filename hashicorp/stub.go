@@ -2,6 +2,7 @@ package hashicorp
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/gob"
 	"errors"
@@ -13,6 +14,7 @@ import (
 	"sync"
 
 	"github.com/goplugin/goplugin/internal/runtime/fault"
+	"github.com/goplugin/goplugin/internal/runtime/wait"
 )
 
 // stub is what the host's [plugin.Plugin] has made for one process. It is also the codec of that
@@ -41,6 +43,8 @@ type stub struct {
 	calls map[uint64]func(error)
 	// broken is the error that ended the reading of responses.
 	broken error
+	// ended says why the stream was closed.
+	ended error
 }
 
 func (s *stub) make() {
@@ -53,10 +57,30 @@ func (s *stub) make() {
 	s.client.open.Add(1)
 	s.buffer, s.calls = bufio.NewWriter(s.stream), map[uint64]func(error){}
 	s.encoder, s.decoder = gob.NewEncoder(s.buffer), gob.NewDecoder(s.stream)
-	s.value, s.err = s.client.plugins[s.name].Client(s.client.broker, rpc.NewClientWithCodec(s))
-	if s.err != nil {
-		s.err = errors.Join(s.err, s.Close())
+	stubs := s.client.plugins[s.name]
+	s.err = fmt.Errorf("the Client method of %T failed: %w", stubs, wait.ErrGoexit)
+	defer func() {
+		// The host has no way to recover on this goroutine.
+		if value := recover(); value != nil {
+			s.err = fmt.Errorf("the Client method of %T panicked: %v", stubs, value)
+		}
+		if s.err != nil {
+			s.client.forget(s)
+			s.err = errors.Join(s.err, s.Close())
+		}
+	}()
+	s.value, s.err = stubs.Client(s.client.broker, rpc.NewClientWithCodec(s))
+}
+
+// check may be called once made is closed. A stub that has ended is not made again, since the plugin
+// would make a new server for it, which has had none of the host's set-up.
+func (s *stub) check() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.err != nil || s.ended == nil {
+		return s.err
 	}
+	return fmt.Errorf("%w: %w; a process makes each stub once, so reload the plugin", rpc.ErrShutdown, s.ended)
 }
 
 // WriteRequest implements [rpc.ClientCodec].
@@ -110,7 +134,7 @@ func (s *stub) abandon(number uint64, err error) error {
 	if end := s.take(number); end != nil {
 		end(err)
 	}
-	_ = s.Close() // The calls in flight still get their responses.
+	_ = s.end(fmt.Errorf("an earlier request could not be sent: %w", err)) // The calls in flight still get their responses.
 	return err
 }
 
@@ -140,7 +164,7 @@ func (s *stub) ReadResponseBody(body any) error {
 
 // fail returns the error of the calls in flight. After any error, net/rpc shuts its client down.
 func (s *stub) fail(err error) error {
-	_ = s.Close() // The stream has failed already.
+	_ = s.end(fmt.Errorf("an earlier reply could not be read: %w", err)) // The stream has failed already.
 	s.client.open.Add(-1)
 	err = s.client.link.Blame(context.Background(), err)
 	s.mu.Lock()
@@ -157,7 +181,13 @@ func (s *stub) fail(err error) error {
 }
 
 // Close implements [rpc.ClientCodec].
-func (s *stub) Close() error {
-	s.client.forget(s)
+func (s *stub) Close() error { return s.end(errors.New("the host has closed the stub")) }
+
+// end closes the stream. The first reason stands.
+func (s *stub) end(reason error) error {
+	s.mu.Lock()
+	s.ended = cmp.Or(s.ended, reason)
+	s.mu.Unlock()
+	s.reservations.end()
 	return s.stream.Close()
 }
