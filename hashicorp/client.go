@@ -32,6 +32,8 @@ type client struct {
 	socket  *socket
 	plugins plugin.PluginSet
 	output  [2]*outputStream
+	// awaitOutput keeps a crash and Close from each spending the time limit.
+	awaitOutput sync.Once
 	// dismissed is set when the host begins to close the plugin.
 	dismissed atomic.Bool
 	// open counts the stubs that have a stream.
@@ -74,15 +76,22 @@ func (c *client) Dismiss() {
 	}
 }
 
+// AwaitOutput implements [conn.NetRPC].
+func (c *client) AwaitOutput() {
+	c.awaitOutput.Do(func() {
+		for _, stream := range c.output {
+			stream.Hurry()
+		}
+		for _, stream := range c.output {
+			wait.For(stream.copied, lastOutput)
+		}
+	})
+}
+
 // Close implements [conn.NetRPC]. The process has ended, so its output is about to end too.
 func (c *client) Close() {
 	c.Dismiss()
-	for _, stream := range c.output {
-		stream.Hurry()
-	}
-	for _, stream := range c.output {
-		wait.For(stream.copied, lastOutput)
-	}
+	c.AwaitOutput()
 	_ = c.broker.Close() // It closes the connection, and cannot fail.
 }
 

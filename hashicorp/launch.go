@@ -32,7 +32,10 @@ import (
 //
 // A net/rpc plugin fails to launch with [goplugin.WithMaxConcurrentCalls] or
 // [goplugin.WithOutliveHost]. Host services, middleware, sentinels and the limits on messages and
-// memory belong to gRPC, and do nothing for it.
+// memory belong to gRPC, and do nothing for it. A plugin with its own TLSProvider needs [Runner].
+//
+// In a plugin, go-plugin forwards os.Stdout and os.Stderr on a goroutine, so a line that is printed just
+// before os.Exit usually never leaves the process. Panics and the standard logger take a direct route.
 func Launch(
 	ctx context.Context, path string, handshake plugin.HandshakeConfig, plugins plugin.PluginSet,
 	opts ...goplugin.LaunchOption,
@@ -64,8 +67,18 @@ func Launch(
 //
 // A stub belongs to one process, so call Dispense before each call. That is cheap, since a process
 // makes each stub once. The process then waits up to a second for that call before it is stopped or
-// replaced, and stays for as long as the call lasts. A connection through the MuxBroker holds off an
-// idle stop too.
+// replaced, and stays for as long as the call lasts.
+//
+// Calls through the MuxBroker cannot be seen, but their connections can. An open one holds off an idle
+// stop and an eviction. A process that has been replaced waits for it too, but only for the time of
+// [goplugin.WithDrainTimeout], or else the grace period, since a plugin may keep a connection for life.
+// Close does not wait for it. When the process ends, a call on it fails with net/rpc's bare
+// [io.ErrUnexpectedEOF]; an event handler gets the cause.
+//
+// A callback has no context, so a Dispense in one does not count as nested: it may return the stub of
+// another replica or of a newer process, and it waits for room under a set's MaxLive while the caller
+// keeps its own place. To call the same process, use the stub that you have. To call another plugin,
+// leave it room in MaxLive, and give ctx a deadline.
 //
 // A call that a crash cuts off fails with a *[goplugin.CrashError], and later calls of that stub
 // with [net/rpc.ErrShutdown]. A stub also ends when the host closes it, or when gob refuses a request

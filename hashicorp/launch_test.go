@@ -94,6 +94,16 @@ func TestCrashAndRestart(t *testing.T) {
 	equal(t, "crashed calls", p.Stats().Calls.Crashed, 1)
 }
 
+func TestCrashQuotesWhatWasStillInTheConnection(t *testing.T) {
+	p := launch(t, goplugin.WithArgs("tcp"), goplugin.WithInsecurePlaintext())
+	_, err := dispense(t, p).do("exit", strings.Repeat("x\n", 10_000)+"last words\n")
+	crash, ok := errors.AsType[*goplugin.CrashError](err)
+	if !ok || !strings.HasSuffix(crash.Stderr, "last words") {
+		t.Errorf("got %v, want a crash with the last words", err)
+	}
+	<-p.Done()
+}
+
 func TestFinalCrash(t *testing.T) {
 	p := launch(t)
 	check(t, must(os.FindProcess(p.PID()))(t).Kill())

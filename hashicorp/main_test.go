@@ -56,6 +56,9 @@ func TestMain(m *testing.M) {
 	plugin.Serve(&plugin.ServeConfig{HandshakeConfig: handshake, Plugins: plugins})
 }
 
+// forwarded is the stderr that serveTCP sends through the connection.
+var forwarded, toForward = io.Pipe()
+
 // serveTCP listens as go-plugin does on Windows, and as plugins in other languages often do.
 func serveTCP() {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -64,7 +67,7 @@ func serveTCP() {
 	}
 	fmt.Printf("1|3|tcp|%s\n", listener.Addr())
 	done := make(chan struct{})
-	server := &plugin.RPCServer{Plugins: plugins, Stdout: io.MultiReader(), Stderr: io.MultiReader(), DoneCh: done}
+	server := &plugin.RPCServer{Plugins: plugins, Stdout: io.MultiReader(), Stderr: forwarded, DoneCh: done}
 	go server.Serve(listener)
 	<-done
 	os.Exit(0)
@@ -141,6 +144,14 @@ func (s *ProbeServer) Do(request Request, reply *string) (err error) {
 	case "crash":
 		go panic(request.Text)
 		select {}
+	case "exit":
+		_, _ = io.WriteString(toForward, request.Text)
+		_, _ = toForward.Write(nil) // This returns when the text has been sent.
+		os.Exit(3)
+	case "offer":
+		id := s.broker.NextId()
+		go s.broker.AcceptAndServe(id, &ProbeServer{broker: s.broker})
+		*reply = fmt.Sprint(id)
 	case "call back", "keep":
 		return s.callBack(request, reply)
 	case "drop":
@@ -280,6 +291,13 @@ type running struct {
 // launch sets a grace period so long that a test hangs if a stop has to wait for that period.
 func launch(t *testing.T, opts ...goplugin.LaunchOption) *running {
 	t.Helper()
+	r := launchUnclosed(t, opts...)
+	t.Cleanup(func() { check(t, r.Close()) })
+	return r
+}
+
+func launchUnclosed(t *testing.T, opts ...goplugin.LaunchOption) *running {
+	t.Helper()
 	r := new(running)
 	defaults := goplugin.WithLaunchOptions(
 		goplugin.WithName("probe"), goplugin.WithGracePeriod(time.Hour),
@@ -288,7 +306,6 @@ func launch(t *testing.T, opts ...goplugin.LaunchOption) *running {
 	)
 	opts = append([]goplugin.LaunchOption{defaults}, opts...)
 	r.Plugin = must(hashicorp.Launch(t.Context(), self(t), handshake, plugins, opts...))(t)
-	t.Cleanup(func() { check(t, r.Close()) })
 	return r
 }
 

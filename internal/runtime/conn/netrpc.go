@@ -21,6 +21,8 @@ type NetRPC interface {
 	HasBrokered() bool
 	// Dismiss is called when the host begins to close the plugin.
 	Dismiss()
+	// AwaitOutput waits, for a bounded time, for what a process that has ended had printed.
+	AwaitOutput()
 	// Close fails the calls that are left.
 	Close()
 }

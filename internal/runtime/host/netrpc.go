@@ -1,15 +1,22 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
+	"sync"
+	"time"
 
 	"github.com/goplugin/goplugin/internal/runtime/conn"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
 	"github.com/goplugin/goplugin/internal/runtime/logs"
 	"github.com/goplugin/goplugin/internal/runtime/runner"
+	"github.com/goplugin/goplugin/internal/runtime/wait"
 )
+
+// brokerRecheck is how often a drain counts the broker's connections, whose ends nothing reports.
+const brokerRecheck = 10 * time.Millisecond
 
 // ConnectNetRPC makes the first round trip with a plugin that serves net/rpc.
 type ConnectNetRPC func(*conn.Link, net.Conn, *logs.Output) (conn.NetRPC, error)
@@ -28,6 +35,7 @@ func (s *Session) connectNetRPC(ctx context.Context) *fault.LaunchError {
 	keep := context.AfterFunc(ctx, hangUp)
 	client, err := s.config.NetRPC(s.link, transport.SecureClient(raw), s.output)
 	if err == nil {
+		s.netRPCDrained = sync.OnceValue(s.drainNetRPC)
 		s.link.UseNetRPC(client)
 	}
 	if !keep() {
@@ -62,8 +70,31 @@ func (p *Plugin) keepProtocol(netRPC bool) error {
 		"close the plugin and launch it again")
 }
 
+// drainNetRPC is [Session.Drain] for a plugin that serves net/rpc.
+//
+// Calls through the broker cannot be seen, so their connections stand for them. A plugin may keep one
+// open for life, so that wait is always bounded, and Close does without it.
+func (s *Session) drainNetRPC() <-chan struct{} {
+	calls, drained := s.link.Drain(), make(chan struct{})
+	s.link.Go(func(life context.Context) {
+		select {
+		case <-calls:
+		case <-life.Done():
+			return
+		}
+		defer close(drained)
+		ctx, cancel := wait.WithTimeout(life, cmp.Or(s.config.DrainTimeout, s.config.Grace), nil)
+		defer cancel()
+		for ctx.Err() == nil && !s.plugin.dismissed.Load() && s.link.NetRPC().HasBrokered() {
+			wait.For(ctx.Done(), brokerRecheck)
+		}
+	})
+	return drained
+}
+
 // dismissNetRPC is needed because stubs call their process without asking the supervisor.
 func (p *Plugin) dismissNetRPC() {
+	p.dismissed.Store(true)
 	p.live.mu.Lock()
 	defer p.live.mu.Unlock()
 	for s := range p.live.connected {

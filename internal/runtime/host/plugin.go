@@ -90,6 +90,8 @@ type Plugin struct {
 	finish func() error
 	// netRPC says whether the first process served net/rpc.
 	netRPC atomic.Pointer[bool]
+	// dismissed is set when the host begins to close the plugin.
+	dismissed atomic.Bool
 }
 
 // Launch starts the plugin's first process.

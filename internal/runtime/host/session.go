@@ -54,6 +54,8 @@ type Session struct {
 	compared chan struct{}
 	// notified is set once the plugin has been told to finish its calls.
 	notified atomic.Bool
+	// netRPCDrained calls drainNetRPC once.
+	netRPCDrained func() <-chan struct{}
 	// counting is set while the plugin is being asked for its handles. If it had none, noHandlesSince
 	// is the end of the use that came before the question.
 	counting       atomic.Bool
@@ -100,6 +102,9 @@ func (s *Session) Admit() bool { return s.link.Admit(false) }
 
 // Drain implements [supervisor.Process].
 func (s *Session) Drain() <-chan struct{} {
+	if s.link.NetRPC() != nil {
+		return s.netRPCDrained()
+	}
 	drained := s.link.Drain()
 	if !wait.Closed(drained) && s.link.Hello() != nil && !s.notified.Swap(true) {
 		s.link.Go(func(ctx context.Context) {
@@ -188,6 +193,9 @@ func (s *Session) watch() {
 		reason = s.process.Disconnected()
 	}
 	exit := s.process.Kill()
+	if client := s.link.NetRPC(); client != nil {
+		client.AwaitOutput() // The last words may still be in the connection.
+	}
 	reason = cmp.Or(exit.Reason, reason)
 	s.crash = &fault.CrashError{Plugin: s.side.Plugin, PID: s.found.PID, ExitCode: exit.Code, Signal: exit.Signal, Reason: reason, Stderr: s.output.LastWords()}
 	s.link.End(s.crash)
