@@ -46,6 +46,9 @@ func Launch(
 		CookieKey: handshake.MagicCookieKey, CookieValue: handshake.MagicCookieValue,
 	}
 	netRPC := bridge.LaunchOption(func(l *bridge.Launch) {
+		if handshake.MagicCookieKey == "" || handshake.MagicCookieValue == "" {
+			l.Invalid("the HandshakeConfig has no cookie; set its MagicCookieKey and MagicCookieValue")
+		}
 		if len(plugins) == 0 {
 			l.Invalid("the set of plugins is empty; pass what ClientConfig.Plugins had")
 		}
@@ -58,7 +61,7 @@ func Launch(
 			return connect(link, secured, output, plugins)
 		}
 	})
-	return goplugin.Launch(ctx, path, goplugin.Accept(protocol), netRPC, goplugin.WithLaunchOptions(opts...))
+	return goplugin.Launch(ctx, path, netRPC, goplugin.Accept(protocol), goplugin.WithLaunchOptions(opts...))
 }
 
 // Dispense returns the stub that has a name in [Launch]'s set, for the process that is ready. It

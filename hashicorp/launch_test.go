@@ -40,6 +40,8 @@ func TestCallsAndCallbacks(t *testing.T) {
 			equal(t, "error", err, error(rpc.ServerError("no such op")))
 			equal(t, "totals", p.Stats().Calls, goplugin.CallTotals{Succeeded: 3, Failed: 1})
 			fails(t, p.Invoke(t.Context(), "/any.Service/Method", nil, nil), goplugin.ErrNetRPC, "hashicorp.Dispense")
+			_, err = p.Stacks(t.Context())
+			fails(t, err, errors.ErrUnsupported, "not served by goplugin")
 		})
 	}
 }
@@ -262,7 +264,10 @@ func TestLaunchMistakes(t *testing.T) {
 	}
 	fails(t, start(handshake, nil), "ClientConfig.Plugins")
 	fails(t, start(handshake, plugin.PluginSet{"probe": nil}), `nil for "probe"`)
-	fails(t, start(plugin.HandshakeConfig{}, plugins), "no cookie")
+	fails(t, start(plugin.HandshakeConfig{}, plugins), "no cookie; set its MagicCookieKey")
+	ownTLS := goplugin.WithArgs("own TLS")
+	fails(t, start(handshake, plugins, ownTLS), "TLSProvider needs hashicorp.Runner")
+	fails(t, start(handshake, plugins, ownTLS, goplugin.WithInsecurePlaintext()), "TLSProvider needs hashicorp.Runner")
 	fails(t, start(handshake, plugins, goplugin.WithMaxConcurrentCalls(1)), "remove WithMaxConcurrentCalls")
 	fails(t, start(handshake, plugins, goplugin.WithOutliveHost()), "remove WithOutliveHost")
 	fails(t, start(handshake, plugins, hashicorp.WithLogger(nil)), "WithLogger(nil)")

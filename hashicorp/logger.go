@@ -78,6 +78,7 @@ func (h handler) WithAttrs(attrs []slog.Attr) slog.Handler {
 	for _, attr := range attrs {
 		if attr.Key == logs.NameKey {
 			h.logger = h.logger.Named(plaintext.Line(attr.Value.String()))
+			continue
 		}
 		h.add(h.prefix, attr)
 	}

@@ -15,7 +15,7 @@ func TestLoggerKeepsLevelsNamesAndAttributes(t *testing.T) {
 		logger := hclog.New(&hclog.LoggerOptions{Name: "host", Output: &log, Level: level, DisableTime: true})
 		p := launch(t, hashicorp.WithLogger(logger.With("zone", "eu")))
 		do(t, p, "log", "full\n[ERROR] forged\x1b")
-		log.await(t, `[WARN]  host.probe.db: full\n[ERROR] forged\x1b: zone=eu plugin=probe disk.name=sda free=3`)
+		log.await(t, `[WARN]  host.probe.db: full\n[ERROR] forged\x1b: zone=eu disk.name=sda free=3`)
 		traced := strings.Contains(log.String(), "[TRACE] host.probe.db: tracing")
 		equal(t, "has the trace", traced, level == hclog.Trace)
 	}

@@ -1,6 +1,7 @@
 package hashicorp_test
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -39,6 +40,7 @@ func TestMain(m *testing.M) {
 		_ = os.Setenv("GORACE", "atexit_sleep_ms=0")
 		goleak.VerifyTestMain(m)
 	}
+	config := &plugin.ServeConfig{HandshakeConfig: handshake, Plugins: plugins}
 	switch mode := strings.Join(os.Args[1:], " "); {
 	case mode == "fail":
 		fmt.Fprintln(os.Stderr, "no licence file")
@@ -48,12 +50,14 @@ func TestMain(m *testing.M) {
 		fmt.Fprint(os.Stderr, strings.Repeat("more than a pipe holds\n", 5000))
 	case mode == "silent":
 		time.Sleep(time.Hour)
+	case mode == "own TLS":
+		config.TLSProvider = func() (*tls.Config, error) { return new(tls.Config), nil }
 	case mode == "tcp":
 		serveTCP()
 	case len(os.Args) == 3:
 		announce(os.Args[1], os.Args[2])
 	}
-	plugin.Serve(&plugin.ServeConfig{HandshakeConfig: handshake, Plugins: plugins})
+	plugin.Serve(config)
 }
 
 // forwarded is the stderr that serveTCP sends through the connection.

@@ -33,7 +33,14 @@ import (
 // the start. The error of a start that fails before go-plugin has the handshake is a
 // *[goplugin.LaunchError].
 //
-// With a runner, go-plugin's ReattachConfig has no Pid. The client's ID is that number.
+// ClientConfig.SkipHostEnv has no effect: the plugin gets the host's environment if, and only if, opts
+// has [goplugin.WithInheritedEnv].
+//
+// With a runner, go-plugin leaves the Pid of its ReattachConfig at 0. A client that reattaches with
+// that reports a live plugin as exited, and cannot kill it by force. So set the Pid first:
+//
+//	reattach := client.ReattachConfig()
+//	reattach.Pid, err = strconv.Atoi(client.ID())
 func Runner(
 	path string, opts ...goplugin.LaunchOption,
 ) func(hclog.Logger, *exec.Cmd, string) (pluginrunner.Runner, error) {

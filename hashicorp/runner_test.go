@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -92,9 +93,25 @@ func TestRunnerInheritsOnRequest(t *testing.T) {
 	t.Setenv("HOST_SECRET", "hunter2")
 	t.Setenv("PLUGIN_MIN_PORT", "1") // A host that is itself a plugin has its own host's variables.
 	t.Setenv("PLUGIN_CLIENT_CERT", "of another host")
-	stub := newTheirHost(t, self(t), goplugin.WithInheritedEnv()).dispense(t)
-	equal(t, "the host's secret", must(stub.do("env", "HOST_SECRET"))(t), "hunter2")
-	equal(t, "the certificate", must(stub.do("env", "PLUGIN_CLIENT_CERT"))(t), "")
+	for _, skip := range []bool{false, true} {
+		h := newTheirHost(t, self(t), goplugin.WithInheritedEnv())
+		h.config.SkipHostEnv = skip
+		stub := h.dispense(t)
+		equal(t, "the host's secret", must(stub.do("env", "HOST_SECRET"))(t), "hunter2")
+		equal(t, "the certificate", must(stub.do("env", "PLUGIN_CLIENT_CERT"))(t), "")
+	}
+}
+
+func TestReattachWithTheRunnersID(t *testing.T) {
+	first := newTheirHost(t, self(t))
+	first.dispense(t)
+	reattach := first.ReattachConfig()
+	equal(t, "the Pid that go-plugin gives", reattach.Pid, 0)
+	reattach.Pid = must(strconv.Atoi(first.ID()))(t)
+
+	second := newTheirHost(t, self(t))
+	second.config.RunnerFunc, second.config.Reattach = nil, reattach
+	equal(t, "the process that answers", must(second.dispense(t).do("pid", ""))(t), second.ID())
 }
 
 func TestRunnerReportsACrash(t *testing.T) {

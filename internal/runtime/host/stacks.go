@@ -46,6 +46,8 @@ func (s *Session) stacks(ctx context.Context) (string, error) {
 	who := fmt.Sprintf("%s, process %d", s.side, s.PID())
 	raw, err := s.askForStacks(ctx)
 	switch {
+	case status.Code(err) == codes.Unimplemented && s.link.Hello() == nil:
+		return "", fault.Unsupported("%s cannot show its stacks, since it is not served by goplugin", who)
 	case status.Code(err) == codes.Unimplemented:
 		return "", fault.Unsupported("%s cannot show its stacks; build it with a later goplugin", who)
 	case err != nil && ctx.Err() != nil:

@@ -194,11 +194,20 @@ func (p *launched) accept(line handshake.Line) (dialect.Protocol, error) {
 	case p.request.Relay != nil: // Only the other library knows what TLS it has.
 	case secure && line.Certificate == nil:
 		return protocol, errors.New("it sent no certificate, so it would serve plaintext; make it honour " + handshake.EnvClientCert +
-			", or allow that with goplugin.WithInsecurePlaintext")
+			", or allow that with goplugin.WithInsecurePlaintext" + p.ownTLSAdvice())
 	case !secure && line.Certificate != nil:
 		return protocol, errors.New("it sent a certificate although the host asked for plaintext; remove goplugin.WithInsecurePlaintext")
 	}
 	return protocol, nil
+}
+
+// ownTLSAdvice is for a host that uses package hashicorp. A plugin with TLS of its own announces no
+// certificate, so its handshake is that of a plugin with no TLS.
+func (p *launched) ownTLSAdvice() string {
+	if !p.request.NetRPC {
+		return ""
+	}
+	return "; a plugin with its own TLSProvider needs hashicorp.Runner and ClientConfig.TLSConfig instead"
 }
 
 // isShellName reports whether every shell passes on a variable with this name.
@@ -229,9 +238,13 @@ func (p *launched) Unreachable(err error) *fault.LaunchError {
 	if wait.For(p.child.Done(), exitLag) {
 		return p.exitedEarly(fault.PhaseConnect, "after its handshake")
 	}
+	security, advice := "with the certificate that it announced", ""
+	if p.tls == nil {
+		security, advice = "without TLS", p.ownTLSAdvice()
+	}
 	// The plugin has chosen both the address and the text of the call's error.
-	err = fmt.Errorf("the first call to %s failed; the plugin must serve %s there, "+
-		"with the certificate that it announced: %w", p.details.Address, p.serves, err)
+	err = fmt.Errorf("the first call to %s failed; the plugin must serve %s there, %s: %w%s",
+		p.details.Address, p.serves, security, err, advice)
 	return fault.Failed(fault.PhaseConnect, plaintext.Error(err))
 }
 
