@@ -8,6 +8,7 @@
 package hashicorp
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -34,16 +35,19 @@ import (
 // [goplugin.WithOutliveHost]. Host services, middleware, sentinels and the limits on messages and
 // memory belong to gRPC, and do nothing for it. A plugin with its own TLSProvider needs [Runner].
 //
-// In a plugin, go-plugin forwards os.Stdout and os.Stderr on a goroutine, so a line that is printed just
-// before os.Exit usually never leaves the process. Panics and the standard logger take a direct route.
+// In a plugin, go-plugin forwards os.Stderr on a goroutine, so a line that is printed just before
+// os.Exit often never leaves the process, and a crash report lacks it. Panics and log.Fatal take a
+// direct route.
 func Launch(
 	ctx context.Context, path string, handshake plugin.HandshakeConfig, plugins plugin.PluginSet,
 	opts ...goplugin.LaunchOption,
 ) (*goplugin.Plugin, error) {
 	plugins = maps.Clone(plugins)
 	protocol := goplugin.Protocol{
-		Version:   int(handshake.ProtocolVersion),
-		CookieKey: handshake.MagicCookieKey, CookieValue: handshake.MagicCookieValue,
+		Version: int(handshake.ProtocolVersion),
+		// A missing cookie is refused below. The stand-ins prevent a second error about Protocol's fields.
+		CookieKey:   cmp.Or(handshake.MagicCookieKey, "missing"),
+		CookieValue: cmp.Or(handshake.MagicCookieValue, "missing"),
 	}
 	netRPC := bridge.LaunchOption(func(l *bridge.Launch) {
 		if handshake.MagicCookieKey == "" || handshake.MagicCookieValue == "" {

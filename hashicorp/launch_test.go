@@ -264,7 +264,9 @@ func TestLaunchMistakes(t *testing.T) {
 	}
 	fails(t, start(handshake, nil), "ClientConfig.Plugins")
 	fails(t, start(handshake, plugin.PluginSet{"probe": nil}), `nil for "probe"`)
-	fails(t, start(plugin.HandshakeConfig{}, plugins), "no cookie; set its MagicCookieKey")
+	err := start(plugin.HandshakeConfig{}, plugins)
+	fails(t, err, "no cookie; set its MagicCookieKey")
+	equal(t, "names a field of Protocol", strings.Contains(err.Error(), " CookieKey"), false)
 	ownTLS := goplugin.WithArgs("own TLS")
 	fails(t, start(handshake, plugins, ownTLS), "TLSProvider needs hashicorp.Runner")
 	fails(t, start(handshake, plugins, ownTLS, goplugin.WithInsecurePlaintext()), "TLSProvider needs hashicorp.Runner")
