@@ -8,6 +8,7 @@
 package hashicorp
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -32,17 +33,26 @@ import (
 //
 // A net/rpc plugin fails to launch with [goplugin.WithMaxConcurrentCalls] or
 // [goplugin.WithOutliveHost]. Host services, middleware, sentinels and the limits on messages and
-// memory belong to gRPC, and do nothing for it.
+// memory belong to gRPC, and do nothing for it. A plugin with its own TLSProvider needs [Runner].
+//
+// In a plugin, go-plugin forwards os.Stderr on a goroutine, so a line that is printed just before
+// os.Exit often never leaves the process, and a crash report lacks it. Panics and log.Fatal take a
+// direct route.
 func Launch(
 	ctx context.Context, path string, handshake plugin.HandshakeConfig, plugins plugin.PluginSet,
 	opts ...goplugin.LaunchOption,
 ) (*goplugin.Plugin, error) {
 	plugins = maps.Clone(plugins)
 	protocol := goplugin.Protocol{
-		Version:   int(handshake.ProtocolVersion),
-		CookieKey: handshake.MagicCookieKey, CookieValue: handshake.MagicCookieValue,
+		Version: int(handshake.ProtocolVersion),
+		// A missing cookie is refused below. The stand-ins prevent a second error about Protocol's fields.
+		CookieKey:   cmp.Or(handshake.MagicCookieKey, "missing"),
+		CookieValue: cmp.Or(handshake.MagicCookieValue, "missing"),
 	}
 	netRPC := bridge.LaunchOption(func(l *bridge.Launch) {
+		if handshake.MagicCookieKey == "" || handshake.MagicCookieValue == "" {
+			l.Invalid("the HandshakeConfig has no cookie; set its MagicCookieKey and MagicCookieValue")
+		}
 		if len(plugins) == 0 {
 			l.Invalid("the set of plugins is empty; pass what ClientConfig.Plugins had")
 		}
@@ -55,7 +65,7 @@ func Launch(
 			return connect(link, secured, output, plugins)
 		}
 	})
-	return goplugin.Launch(ctx, path, goplugin.Accept(protocol), netRPC, goplugin.WithLaunchOptions(opts...))
+	return goplugin.Launch(ctx, path, netRPC, goplugin.Accept(protocol), goplugin.WithLaunchOptions(opts...))
 }
 
 // Dispense returns the stub that has a name in [Launch]'s set, for the process that is ready. It
@@ -64,12 +74,24 @@ func Launch(
 //
 // A stub belongs to one process, so call Dispense before each call. That is cheap, since a process
 // makes each stub once. The process then waits up to a second for that call before it is stopped or
-// replaced, and stays for as long as the call lasts. A connection through the MuxBroker holds off an
-// idle stop too.
+// replaced, and stays for as long as the call lasts.
+//
+// Calls through the MuxBroker cannot be seen, but their connections can. An open one holds off an idle
+// stop and an eviction. A process that has been replaced waits for it too, but only for the time of
+// [goplugin.WithDrainTimeout], or else the grace period, since a plugin may keep a connection for life.
+// Close does not wait for it. When the process ends, a call on it fails with net/rpc's bare
+// [io.ErrUnexpectedEOF]; an event handler gets the cause.
+//
+// A callback has no context, so a Dispense in one does not count as nested: it may return the stub of
+// another replica or of a newer process, and it waits for room under a set's MaxLive while the caller
+// keeps its own place. To call the same process, use the stub that you have. To call another plugin,
+// leave it room in MaxLive, and give ctx a deadline.
 //
 // A call that a crash cuts off fails with a *[goplugin.CrashError], and later calls of that stub
-// with [net/rpc.ErrShutdown]. For a plugin that serves gRPC, Dispense fails with
-// [errors.ErrUnsupported].
+// with [net/rpc.ErrShutdown]. A stub also ends when the host closes it, or when gob refuses a request
+// or a reply. Dispense then fails with ErrShutdown until the next process, such as a reload starts,
+// because a second stub would lack the first one's set-up. For a plugin that serves gRPC, Dispense
+// fails with [errors.ErrUnsupported].
 func Dispense[T any](ctx context.Context, from goplugin.Peer, name string) (T, error) {
 	var none T
 	if p, isPlugin := from.(*goplugin.Plugin); from == nil || isPlugin && p == nil {

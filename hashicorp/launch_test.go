@@ -40,6 +40,8 @@ func TestCallsAndCallbacks(t *testing.T) {
 			equal(t, "error", err, error(rpc.ServerError("no such op")))
 			equal(t, "totals", p.Stats().Calls, goplugin.CallTotals{Succeeded: 3, Failed: 1})
 			fails(t, p.Invoke(t.Context(), "/any.Service/Method", nil, nil), goplugin.ErrNetRPC, "hashicorp.Dispense")
+			_, err = p.Stacks(t.Context())
+			fails(t, err, errors.ErrUnsupported, "not served by goplugin")
 		})
 	}
 }
@@ -92,6 +94,16 @@ func TestCrashAndRestart(t *testing.T) {
 	equal(t, "processes that had the hook", strings.Join(hooked, " "), first+" "+second)
 	equal(t, "callback", must(dispense(t, p).withCallback("call back", "hi", shout))(t), "HI")
 	equal(t, "crashed calls", p.Stats().Calls.Crashed, 1)
+}
+
+func TestCrashQuotesWhatWasStillInTheConnection(t *testing.T) {
+	p := launch(t, goplugin.WithArgs("tcp"), goplugin.WithInsecurePlaintext())
+	_, err := dispense(t, p).do("exit", strings.Repeat("x\n", 10_000)+"last words\n")
+	crash, ok := errors.AsType[*goplugin.CrashError](err)
+	if !ok || !strings.HasSuffix(crash.Stderr, "last words") {
+		t.Errorf("got %v, want a crash with the last words", err)
+	}
+	<-p.Done()
 }
 
 func TestFinalCrash(t *testing.T) {
@@ -194,18 +206,6 @@ func TestCallbackCanCallWhileClosing(t *testing.T) {
 	equal(t, "the nested call's answer", pid, strconv.Itoa(p.PID()))
 }
 
-func TestBrokenStubIsReplaced(t *testing.T) {
-	p := launch(t)
-	pid := strconv.Itoa(p.PID())
-	fails(t, dispense(t, p).client.Call("Plugin.Do", func() {}, new(string)), "gob")
-	equal(t, "after a request that gob refuses", do(t, p, "pid", ""), pid)
-	fails(t, dispense(t, p).client.Call("Plugin.Do", Request{Op: "pid"}, new(int)), "reading body")
-	equal(t, "after a reply of another type", do(t, p, "pid", ""), pid)
-	check(t, dispense(t, p).client.Close())
-	equal(t, "after the host has closed the stub", do(t, p, "pid", ""), pid)
-	equal(t, "calls in flight", p.Stats().InFlight, 0)
-}
-
 func TestLaunchInSandbox(t *testing.T) {
 	sandboxtest.Require(t)
 	p := launch(t, sandbox.With(sandbox.Policy{}))
@@ -264,7 +264,12 @@ func TestLaunchMistakes(t *testing.T) {
 	}
 	fails(t, start(handshake, nil), "ClientConfig.Plugins")
 	fails(t, start(handshake, plugin.PluginSet{"probe": nil}), `nil for "probe"`)
-	fails(t, start(plugin.HandshakeConfig{}, plugins), "no cookie")
+	err := start(plugin.HandshakeConfig{}, plugins)
+	fails(t, err, "no cookie; set its MagicCookieKey")
+	equal(t, "names a field of Protocol", strings.Contains(err.Error(), " CookieKey"), false)
+	ownTLS := goplugin.WithArgs("own TLS")
+	fails(t, start(handshake, plugins, ownTLS), "TLSProvider needs hashicorp.Runner")
+	fails(t, start(handshake, plugins, ownTLS, goplugin.WithInsecurePlaintext()), "TLSProvider needs hashicorp.Runner")
 	fails(t, start(handshake, plugins, goplugin.WithMaxConcurrentCalls(1)), "remove WithMaxConcurrentCalls")
 	fails(t, start(handshake, plugins, goplugin.WithOutliveHost()), "remove WithOutliveHost")
 	fails(t, start(handshake, plugins, hashicorp.WithLogger(nil)), "WithLogger(nil)")

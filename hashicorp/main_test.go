@@ -1,6 +1,7 @@
 package hashicorp_test
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -39,6 +40,7 @@ func TestMain(m *testing.M) {
 		_ = os.Setenv("GORACE", "atexit_sleep_ms=0")
 		goleak.VerifyTestMain(m)
 	}
+	config := &plugin.ServeConfig{HandshakeConfig: handshake, Plugins: plugins}
 	switch mode := strings.Join(os.Args[1:], " "); {
 	case mode == "fail":
 		fmt.Fprintln(os.Stderr, "no licence file")
@@ -48,13 +50,18 @@ func TestMain(m *testing.M) {
 		fmt.Fprint(os.Stderr, strings.Repeat("more than a pipe holds\n", 5000))
 	case mode == "silent":
 		time.Sleep(time.Hour)
+	case mode == "own TLS":
+		config.TLSProvider = func() (*tls.Config, error) { return new(tls.Config), nil }
 	case mode == "tcp":
 		serveTCP()
 	case len(os.Args) == 3:
 		announce(os.Args[1], os.Args[2])
 	}
-	plugin.Serve(&plugin.ServeConfig{HandshakeConfig: handshake, Plugins: plugins})
+	plugin.Serve(config)
 }
+
+// forwarded is the stderr that serveTCP sends through the connection.
+var forwarded, toForward = io.Pipe()
 
 // serveTCP listens as go-plugin does on Windows, and as plugins in other languages often do.
 func serveTCP() {
@@ -64,7 +71,7 @@ func serveTCP() {
 	}
 	fmt.Printf("1|3|tcp|%s\n", listener.Addr())
 	done := make(chan struct{})
-	server := &plugin.RPCServer{Plugins: plugins, Stdout: io.MultiReader(), Stderr: io.MultiReader(), DoneCh: done}
+	server := &plugin.RPCServer{Plugins: plugins, Stdout: io.MultiReader(), Stderr: forwarded, DoneCh: done}
 	go server.Serve(listener)
 	<-done
 	os.Exit(0)
@@ -110,6 +117,7 @@ type ProbeServer struct {
 	broker *plugin.MuxBroker
 	stderr io.Writer
 	kept   *rpc.Client
+	state  string
 }
 
 func (s *ProbeServer) Do(request Request, reply *string) (err error) {
@@ -118,6 +126,10 @@ func (s *ProbeServer) Do(request Request, reply *string) (err error) {
 		*reply = strconv.Itoa(os.Getpid())
 	case "echo":
 		*reply = request.Text
+	case "set":
+		s.state = request.Text
+	case "get":
+		*reply = s.state
 	case "slow":
 		fmt.Println("working")
 		time.Sleep(200 * time.Millisecond)
@@ -136,6 +148,14 @@ func (s *ProbeServer) Do(request Request, reply *string) (err error) {
 	case "crash":
 		go panic(request.Text)
 		select {}
+	case "exit":
+		_, _ = io.WriteString(toForward, request.Text)
+		_, _ = toForward.Write(nil) // This returns when the text has been sent.
+		os.Exit(3)
+	case "offer":
+		id := s.broker.NextId()
+		go s.broker.AcceptAndServe(id, &ProbeServer{broker: s.broker})
+		*reply = fmt.Sprint(id)
 	case "call back", "keep":
 		return s.callBack(request, reply)
 	case "drop":
@@ -275,6 +295,13 @@ type running struct {
 // launch sets a grace period so long that a test hangs if a stop has to wait for that period.
 func launch(t *testing.T, opts ...goplugin.LaunchOption) *running {
 	t.Helper()
+	r := launchUnclosed(t, opts...)
+	t.Cleanup(func() { check(t, r.Close()) })
+	return r
+}
+
+func launchUnclosed(t *testing.T, opts ...goplugin.LaunchOption) *running {
+	t.Helper()
 	r := new(running)
 	defaults := goplugin.WithLaunchOptions(
 		goplugin.WithName("probe"), goplugin.WithGracePeriod(time.Hour),
@@ -283,7 +310,6 @@ func launch(t *testing.T, opts ...goplugin.LaunchOption) *running {
 	)
 	opts = append([]goplugin.LaunchOption{defaults}, opts...)
 	r.Plugin = must(hashicorp.Launch(t.Context(), self(t), handshake, plugins, opts...))(t)
-	t.Cleanup(func() { check(t, r.Close()) })
 	return r
 }
 
