@@ -70,11 +70,10 @@ func marshalText(value textual) ([]byte, error) {
 // exactForms has the types that are known to come back as they were, which spares each value the
 // trial.
 var exactForms = map[reflect.Type]*form{
-	reflect.TypeFor[big.Int]():        textForm,
-	reflect.TypeFor[big.Rat]():        textForm,
-	reflect.TypeFor[big.Float]():      gobForm,
-	reflect.TypeFor[netip.Addr]():     textForm,
-	reflect.TypeFor[netip.AddrPort](): textForm,
+	reflect.TypeFor[big.Int]():    textForm,
+	reflect.TypeFor[big.Rat]():    textForm,
+	reflect.TypeFor[big.Float]():  gobForm,
+	reflect.TypeFor[netip.Addr](): textForm,
 }
 
 func (f *form) write(value reflect.Value) ([]byte, error) {
@@ -103,7 +102,7 @@ type marshaller struct {
 
 // marshallerOf returns nil if a type has no methods for a kind of field.
 func marshallerOf(t reflect.Type, kind protoreflect.Kind) *marshaller {
-	m := &marshaller{exact: exactForms[t]}
+	m := &marshaller{second: ownForms[t], exact: exactForms[t]}
 	has := func(f *form) bool { return f != m.declared && reflect.PointerTo(t).Implements(f.implementedBy) }
 	switch {
 	case kind == protoreflect.StringKind && has(textForm):
@@ -141,7 +140,8 @@ func (m *marshaller) survives(f *form, data []byte, value reflect.Value) error {
 		}
 	}
 	return fmt.Errorf("this %s cannot cross, because %s does not give back the value that %s was called on; "+
-		"make the two exact, or give the type a MarshalBinary that is", value.Type(), f.unmarshalName, f.marshalName)
+		"make the two exact, give the type a MarshalBinary that is, or if it is not yours, pass another type",
+		value.Type(), f.unmarshalName, f.marshalName)
 }
 
 // secondForm returns the data for a note, which is nil if the declared form is enough.
