@@ -262,14 +262,28 @@ func (e *evolution) checkNew(m *message, f *field) {
 	if m.role == roleFixed || len(m.previous) == 0 || f.name == convert.NilField && f.goName == "" {
 		return
 	}
-	for _, old := range m.gone() {
-		if hasType(f, old) {
-			e.refuse(f.site.pos, "%s is new and %s is gone, and wrap cannot tell whether they are the same; at %s, "+
-				"rename %s to %s if they are, and otherwise replace that line with \"reserved %d;\"",
-				f.site.name, old.Name(), e.position(old), old.Name(), f.name, old.Number())
-			return
-		}
+	gone := slices.DeleteFunc(m.gone(), func(old protoreflect.FieldDescriptor) bool { return !hasType(f, old) })
+	if len(gone) == 0 {
+		return
 	}
+	old := gone[0]
+	isRival := func(other *field) bool {
+		return other != f && m.counterpart(other, m.previous[0]) == nil && hasType(other, old)
+	}
+	if len(gone) == 1 && !slices.ContainsFunc(m.fields, isRival) {
+		e.refuse(f.site.pos, "%s is new and %s is gone, and wrap cannot tell whether they are the same; at %s, "+
+			"rename %s to %s if they are, and otherwise replace that line with \"reserved %d;\"",
+			f.site.name, old.Name(), e.position(old), old.Name(), f.name, old.Number())
+		return
+	}
+	// Any pairing would be a guess, and a wrong one swaps two values.
+	var candidates []string
+	for _, old := range gone {
+		candidates = append(candidates, fmt.Sprintf("%s = %d at %s", old.Name(), old.Number(), e.position(old)))
+	}
+	e.refuse(f.site.pos, "%s is new, and wrap cannot tell which field it was, if any, of those that are gone (%s); "+
+		"give each of those its new name there, or if it has none, replace its line with \"reserved\" and its number",
+		f.site.name, strings.Join(candidates, ", "))
 }
 
 // gone returns the committed fields that no field succeeds.

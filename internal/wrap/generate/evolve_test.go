@@ -189,3 +189,26 @@ func TestFieldRenamedInBothFilesKeepsItsNumber(t *testing.T) {
 		t.Errorf("the error is %v, and title is not field 1:\n%s", err, contract)
 	}
 }
+
+func TestAdviceDoesNotGuessAmongSeveralRenames(t *testing.T) {
+	t.Parallel()
+	config := newPackage(t, method("Do(from, to string) error"))
+	contract, err := run(t, config)
+	check(t, err)
+	for _, params := range []string{"end", "from, end, more", "end, start"} {
+		setSource(t, config, method("Do("+params+" string) error"))
+		_, err = run(t, config)
+		wantError(t, err, "parameter end is new, and wrap cannot tell which field it was")
+		wantError(t, err, "to = 2 at ")
+		if strings.Contains(err.Error(), "rename ") {
+			t.Errorf("for (%s), the advice pairs two names: %v", params, err)
+		}
+	}
+	wantError(t, err, "from = 1 at ")
+
+	renamed := strings.NewReplacer("string from", "string start", "string to", "string end").Replace(contract)
+	write(t, filepath.Join(config.Dir, "apiplugin", "api.proto"), renamed)
+	if contract, err = run(t, config); err != nil || !strings.Contains(contract, "string end = 2;\n  string start = 1;") {
+		t.Errorf("after the advised edit, the error is %v, and the numbers are not kept:\n%s", err, contract)
+	}
+}
