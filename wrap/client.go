@@ -79,6 +79,9 @@ func (c *Client) Call(name string, pointers ...any) {
 		values[i] = reflect.ValueOf(pointer).Elem()
 	}
 	m := c.method(name)
+	if m == nil && name == "Read" {
+		m = c.wholeRead(values[0].Bytes())
+	}
 	if m == nil {
 		c.callStream(name, values)
 		return

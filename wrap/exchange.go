@@ -148,11 +148,3 @@ func callFailed(peer *conn.Peer, method string, err error) {
 	}
 	peer.Endpoint().Config().CallFailed(method, err)
 }
-
-// chunkSize is the most bytes that one read should ask for.
-func chunkSize(peer *conn.Peer) int {
-	if peer == nil {
-		return conn.MaxChunk
-	}
-	return peer.Latest().ChunkSize()
-}

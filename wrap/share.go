@@ -114,6 +114,9 @@ func (x *exchange) shareValue(s *service, value any) (convert.Handle, error) {
 	} else {
 		list = append(list, conn.Service{Desc: s.desc, Impl: shared})
 	}
+	if offered.Reader != nil {
+		list = append(list, conn.Service{Desc: x.pkg.streamReader().service.desc, Impl: shared})
+	}
 	lease, ref, err := x.lease(offered, list...)
 	shared.lease.Store(lease)
 	return ref, err

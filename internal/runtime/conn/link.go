@@ -89,10 +89,13 @@ func (l *Link) Other() fault.Side { return l.params.Other }
 // Peer returns the peer that calls this process and no other.
 func (l *Link) Peer() *Peer { return l.direct }
 
-// ChunkSize leaves room for a status within both sides' limits on a message.
-func (l *Link) ChunkSize() int {
+// ChunkSize is the most that one of the runtime's own round trips moves over this link.
+func (l *Link) ChunkSize() int { return min(MaxChunk, l.MaxPayload()) }
+
+// MaxPayload leaves room for a status within both sides' limits on a message.
+func (l *Link) MaxPayload() int {
 	theirs := max(MinMaxMessage, cmp.Or(l.Hello().GetMaxMessageSize(), DefaultMaxMessage))
-	return int(min(MaxChunk, uint64(l.params.Transport.MaxMessage)/2, theirs/2))
+	return int(min(uint64(l.params.Transport.MaxMessage)/2, theirs/2))
 }
 
 // Lost is closed when a connection to the other side breaks.
