@@ -8,11 +8,9 @@ import (
 	"reflect"
 	"runtime"
 
-	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/goplugin/goplugin/internal/bridge"
-	"github.com/goplugin/goplugin/internal/runtime/conn"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
 	"github.com/goplugin/goplugin/internal/runtime/handle"
 )
@@ -62,7 +60,7 @@ func (c *Client) roundTrip(ctx context.Context, m *method, args []reflect.Value)
 	reply := o.emptyMessage(m.response())
 	results, err := o.receive(reply, o.invoke(ctx, c, req, reply))
 	if err != nil {
-		return nil, err
+		return nil, failureWithin(ctx, err)
 	}
 	o.conclude(ctx, results)
 	runtime.KeepAlive(results)
@@ -138,10 +136,8 @@ func (o *outgoing) discard(reply proto.Message) {
 // conclude settles what outlasts a call that has results.
 func (o *outgoing) conclude(ctx context.Context, results []reflect.Value) {
 	own := o.method.errorIn(results)
-	if own != nil && conn.Overdue(ctx) && fault.CodeOf(own) == codes.Canceled {
-		// The deadline reached the other side as a cancellation, and the answer beat the timer of
-		// ctx.
-		setLastError(results, o.failure(fault.New(codes.DeadlineExceeded, "%w", context.DeadlineExceeded)))
+	if own != nil {
+		setLastError(results, ownErrorWithin(ctx, own))
 	}
 	if o.Cancellable && o.Context.Owner != 0 && o.peer != nil {
 		o.origin.follow(ctx, o.peer, o.Context)
