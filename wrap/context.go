@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"reflect"
 	"regexp"
+	"runtime"
 	"slices"
 	"strconv"
 	"sync"
@@ -18,13 +19,14 @@ import (
 
 // The values of a context stay in their process, since many are credentials that the caller has not
 // chosen to hand over. A request has only a hash of each key. If the method looks one of those up
-// and finds nothing, it has gone on without what it would have had in one process, so the call fails.
+// and finds nothing, it lacks what it would have had in one process, so the call fails. The method is
+// stopped there, as far as that is safe.
 
 // anyKey stands for the keys of a context that cannot be listed, since its type is the program's own.
 const anyKey = 0
 
-// machinery matches the packages whose contexts and keys describe a process, a connection or a
-// trace. Each side has its own, and they change no result.
+// machinery matches the packages whose contexts and keys describe a process or a connection, or
+// only observe a call, as spans, httptrace's hooks and pprof's labels do. Each side has its own.
 var machinery = regexp.MustCompile(`^(context|os/signal|net/http/httptrace|go\.opentelemetry\.io/otel/trace|` +
 	`(runtime|internal|google\.golang\.org/grpc)(/.*)?|` +
 	`github\.com/goplugin/goplugin(/internal/.*|/pluginset|/wrap)?)$`)
@@ -147,7 +149,11 @@ type watchKey struct{}
 // watchedContext is a method's context, if the caller's has values.
 type watchedContext struct {
 	context.Context
-	keys []uint64
+	cancel context.CancelCauseFunc
+	keys   []uint64
+	// mayPanic is set in a plugin. The caller chooses the keys, and must not be able to make a host or
+	// a server panic, which could leave one of its locks held.
+	mayPanic bool
 	// late takes the failure of a lookup that comes after the call.
 	late func(error)
 
@@ -161,15 +167,42 @@ func (in *incoming) watch(ctx context.Context) *watchedContext {
 		return nil
 	}
 	peer, method := in.peer, fault.MethodName(in.method.path)
+	mayPanic := peer != nil && peer.Latest().Other().Host
 	late := func(err error) {
-		if peer != nil && (peer.Latest().Other().Host || peer.Endpoint().Config().CallFailed != nil) {
+		if mayPanic || peer != nil && peer.Endpoint().Config().CallFailed != nil {
 			callFailed(peer, method, err)
 			return
 		}
-		// The caller chooses the keys, and must not be able to make a host or a server panic.
 		slog.Error("a context value is missing", "method", method, "error", err)
 	}
-	return &watchedContext{Context: ctx, keys: in.ContextKeys, late: late}
+	w := &watchedContext{keys: in.ContextKeys, mayPanic: mayPanic, late: late}
+	w.Context, w.cancel = context.WithCancelCause(ctx) // It ends with ctx, which may outlast the call.
+	return w
+}
+
+// run calls the method, which a lookup may cut short. It returns the failure of a lookup, if there
+// was one, and otherwise the error of apply.
+func (w *watchedContext) run(apply func(context.Context) error) (err error) {
+	defer func() {
+		if missed := w.end(); missed != nil {
+			_ = recover()
+			err = missed
+		}
+	}()
+	return apply(w)
+}
+
+// isWithinRun reports whether this goroutine is a handler's, on which a panic fails only a call.
+func isWithinRun() bool {
+	run := runtime.FuncForPC(reflect.ValueOf((*watchedContext).run).Pointer()).Name()
+	callers := make([]uintptr, 1024)
+	frames := runtime.CallersFrames(callers[:runtime.Callers(0, callers)])
+	for {
+		frame, more := frames.Next()
+		if frame.Function == run || !more {
+			return frame.Function == run
+		}
+	}
 }
 
 func (w *watchedContext) Value(key any) any {
@@ -188,24 +221,27 @@ func (w *watchedContext) Value(key any) any {
 
 func (w *watchedContext) miss(key any) {
 	err := fault.New(codes.FailedPrecondition, "the method looked in its context for a key of type %T, whose value "+
-		"stays in the caller's process; pass it as a parameter, or carry it in metadata with goplugin.WithMiddleware, "+
+		"stays in the caller's process, and some or all of the method has run; pass the value as a parameter, "+
+		"or carry it in metadata with goplugin.WithMiddleware, "+
 		"or do without such values, with goplugin wrap --omit context.Context.Value", key)
 	w.mu.Lock()
 	isLate := w.isEnded && w.missed == nil // A call that has failed needs no second report.
-	if !w.isEnded {
+	isRunning := !w.isEnded
+	if isRunning {
 		w.missed = err
 	}
 	w.mu.Unlock()
-	if isLate {
+	w.cancel(err)
+	switch {
+	case isLate:
 		w.late(err)
+	case isRunning && w.mayPanic && isWithinRun():
+		panic(err)
 	}
 }
 
-// end returns the failure of a lookup during the call. It accepts a nil receiver.
+// end returns the failure of a lookup during the call.
 func (w *watchedContext) end() error {
-	if w == nil {
-		return nil
-	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.isEnded = true

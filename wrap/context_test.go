@@ -3,6 +3,10 @@ package wrap_test
 import (
 	"context"
 	"io"
+	"net/http/httptrace"
+	"runtime/pprof"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -11,6 +15,7 @@ import (
 
 	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/goplugintest"
+	"github.com/goplugin/goplugin/wrap/testdata/exact"
 	"github.com/goplugin/goplugin/wrap/testdata/exact/exactplugin"
 	"github.com/goplugin/goplugin/wrap/testdata/values"
 	"github.com/goplugin/goplugin/wrap/testdata/values/valuesplugin"
@@ -104,4 +109,51 @@ func TestMiddlewareCanSupplyAValue(t *testing.T) {
 func TestContextValuesCanBeLeftOut(t *testing.T) {
 	m, _ := goplugintest.Launch(t, valuesplugin.MirrorSpec, goplugintest.InProcess(valuesplugin.BindMirror(mirror{})), failOnSilent(t))
 	must(m.Echo(context.WithValue(t.Context(), tenantKey{}, "acme"), values.Value{}))(t)
+}
+
+func TestLookupEndsAPluginsMethod(t *testing.T) {
+	var deferred, wentOn atomic.Bool
+	s, _ := serveSubject(t, subject{create: func(ctx context.Context) (io.WriteCloser, error) {
+		defer deferred.Store(true)
+		_ = ctx.Value(tenantKey{})
+		wentOn.Store(true)
+		return nil, nil
+	}})
+	_, err := s.Create(context.WithValue(t.Context(), tenantKey{}, "acme"))
+	wantError(t, err, "some or all of the method has run")
+	equal(t, "whether the deferred call ran", deferred.Load(), true)
+	equal(t, "whether the method went on", wentOn.Load(), false)
+}
+
+func TestLookupEndsOnlyTheContextWhereAPanicIsUnsafe(t *testing.T) {
+	ended := make(chan error, 1)
+	look := func(ctx context.Context) {
+		_ = ctx.Value(tenantKey{})
+		ended <- ctx.Err()
+	}
+	plugin, _ := serveSubject(t, subject{create: func(ctx context.Context) (io.WriteCloser, error) {
+		var group sync.WaitGroup
+		group.Go(func() { look(ctx) })
+		group.Wait()
+		return nil, nil
+	}})
+	host := hostSubject(t, subject{create: func(ctx context.Context) (io.WriteCloser, error) {
+		look(ctx)
+		return nil, nil
+	}})
+	for _, s := range []exact.Subject{plugin, host} {
+		_, err := s.Create(context.WithValue(t.Context(), tenantKey{}, "acme"))
+		wantError(t, err, "a key of type wrap_test.tenantKey")
+		equal(t, "the context's error after the lookup", await(t, "the lookup", ended), context.Canceled)
+	}
+}
+
+func TestObserversStayWithTheCaller(t *testing.T) {
+	s, _ := serveSubject(t, subject{create: func(ctx context.Context) (io.WriteCloser, error) {
+		_, isLabelled := pprof.Label(ctx, "job")
+		equal(t, "whether the method found an observer", isLabelled || httptrace.ContextClientTrace(ctx) != nil, false)
+		return nil, nil
+	}})
+	ctx := pprof.WithLabels(context.WithValue(t.Context(), tenantKey{}, "acme"), pprof.Labels("job", "a"))
+	must(s.Create(httptrace.WithClientTrace(ctx, new(httptrace.ClientTrace))))(t)
 }

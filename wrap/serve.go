@@ -98,33 +98,33 @@ func (in *incoming) serve(ctx context.Context, req any) (any, error) {
 		in.kept = keepContext(ctx)
 		ctx = in.kept
 	}
-	watched := in.watch(ctx)
-	if watched != nil {
-		ctx = watched
+	if watched := in.watch(ctx); watched != nil {
+		err = watched.run(in.apply)
+	} else {
+		err = in.apply(ctx)
 	}
-	results, err := in.apply(ctx)
 	if err != nil {
-		return nil, err
-	}
-	setFields(in.Results, results)
-	if err := watched.end(); err != nil {
 		return nil, err
 	}
 	if failure := yieldFailure.Load(); failure != nil {
 		return nil, *failure
 	}
-	return in.respond(in.method.errorIn(results))
+	return in.respond(in.method.errorIn(fieldsOf(in.Results)))
 }
 
-func (in *incoming) apply(ctx context.Context) ([]reflect.Value, error) {
-	m, args := in.method, fieldsOf(in.Args)
-	switch {
+// apply calls the method, and stores its results.
+func (in *incoming) apply(ctx context.Context) (err error) {
+	var results []reflect.Value
+	switch m, args := in.method, fieldsOf(in.Args); {
 	case m.fills:
-		return in.read(ctx, args)
+		results, err = in.read(ctx, args)
 	case m.closes():
-		return in.share.callClose(ctx, m), nil
+		results = in.share.callClose(ctx, m)
+	default:
+		results = m.apply(ctx, in.share.value, args)
 	}
-	return m.apply(ctx, in.share.value, args), nil
+	setFields(in.Results, results)
+	return err
 }
 
 // respond takes the method's own error, which is among the results too.
