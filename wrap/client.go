@@ -2,6 +2,7 @@ package wrap
 
 import (
 	"context"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 	"reflect"
@@ -130,6 +131,7 @@ func (c *Client) call(m *method, args []reflect.Value) []reflect.Value {
 		}
 		args = slices.Concat(args[:at], args[at+1:])
 	}
+	isBadConn := c.isBadConn()
 	results, err := c.roundTrip(ctx, m, args)
 	if m.closes() && c.remote != nil {
 		c.remote.afterClose(err == nil)
@@ -142,12 +144,22 @@ func (c *Client) call(m *method, args []reflect.Value) []reflect.Value {
 		return results
 	}
 	results, err = zeros(m.out), c.explain(err)
+	if isBadConn && errors.Is(err, fault.ErrInvalidHandle) {
+		err = &matchingError{err, []error{driver.ErrBadConn}}
+	}
 	if m.returnsError() {
 		setLastError(results, err)
 	} else {
 		c.report(m, err)
 	}
 	return results
+}
+
+// isBadConn reports whether the value is a database driver's, from a process that has ended.
+// Package sql drops a connection only for [driver.ErrBadConn], and then repeats the statement. So
+// this must be asked before a call, which then is known not to have run.
+func (c *Client) isBadConn() bool {
+	return c.remote != nil && c.service.goType.PkgPath() == "database/sql/driver" && c.peer.Err() != nil
 }
 
 // explain adds the fix to the error of an argument that is used too late.

@@ -4,6 +4,7 @@ package wrap_test
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"runtime/debug"
@@ -91,4 +92,34 @@ func TestCloserOfACallThatTimedOutIsClosed(t *testing.T) {
 	_, err := h.Trade(ctx, handles.Bundle{})
 	wantError(t, err, "deadline exceeded")
 	await(t, "the value to be closed", closed)
+}
+
+func TestHandleSaysWhyItsProcessIsGone(t *testing.T) {
+	path := goplugintest.Executable(t, "hub")
+	stops := make(chan struct{}, 2)
+	h, plugin, err := handlesplugin.LaunchHub(t.Context(), path, failOnSilent(t),
+		goplugin.WithEventHandler(func(event goplugin.Event) {
+			if event.Kind == goplugin.EventStopped {
+				stops <- struct{}{}
+			}
+		}))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer plugin.Close()
+	open := func() handles.Session {
+		return must(h.Trade(t.Context(), handles.Bundle{Padding: []byte("session")}))(t).Session
+	}
+	old := open()
+	equal(t, "the error of Close", old.Close(), nil)
+	equal(t, "the error of Reload", plugin.Reload(t.Context(), path), nil)
+	await(t, "the old process to stop", stops)
+	_, err = old.Name()
+	wantError(t, err, "was reloaded")
+	equal(t, "whether the plugin seems closed", errors.Is(err, goplugin.ErrClosed), false)
+
+	latest := open()
+	equal(t, "the error of closing the plugin", plugin.Close(), nil)
+	_, err = latest.Name()
+	equal(t, "whether the plugin is closed", errors.Is(err, goplugin.ErrClosed), true)
 }

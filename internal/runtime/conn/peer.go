@@ -2,6 +2,7 @@ package conn
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strconv"
 
@@ -39,6 +40,8 @@ type Peer struct {
 	limit    *Limit
 	// handle is the id of the shared value that calls go to, or is empty.
 	handle string
+	// owner is the route to the plugin whose process shared the value. It may be nil.
+	owner Route
 	// brokered, unless it is nil, takes the calls in place of the link's own connection.
 	brokered *grpc.ClientConn
 	// judge is nil unless a response can stand for a failure.
@@ -56,7 +59,11 @@ func (e *Endpoint) NewPeer(route Route, limit *Limit) *Peer {
 
 // ToHandle returns a peer, within the same limit, for a value that a link's process has shared.
 func (p *Peer) ToHandle(l *Link, id uint64) *Peer {
-	return &Peer{endpoint: p.endpoint, route: l, limit: p.limit, handle: strconv.FormatUint(id, 10)}
+	owner := p.route
+	if _, isProcess := owner.(*Link); isProcess {
+		owner = p.owner
+	}
+	return &Peer{endpoint: p.endpoint, route: l, limit: p.limit, handle: strconv.FormatUint(id, 10), owner: owner}
 }
 
 // Judged returns a peer whose unary calls fail, as interceptors and the totals see them, if judge
@@ -147,6 +154,10 @@ func (p *Peer) Occupy(ctx context.Context) (_ *Link, release func(), _ error) {
 func (p *Peer) gone(err error) error {
 	if p.handle == "" {
 		return err
+	}
+	if p.owner != nil && p.owner.Err() == nil && errors.Is(err, fault.ErrClosed) {
+		// The host has closed only that process, and the plugin goes on.
+		err = fault.New(status.Code(err), "%s was reloaded, or stopped as unused", p.Latest().Other())
 	}
 	return fault.New(status.Code(err), "%w: the process that shared it is gone: %w", fault.ErrInvalidHandle, err)
 }

@@ -14,6 +14,7 @@ import (
 
 	"example.com/real/realplugin"
 
+	"github.com/goplugin/goplugin"
 	"github.com/goplugin/goplugin/goplugintest"
 )
 
@@ -99,4 +100,18 @@ func TestSQL(t *testing.T) {
 	if err := rows.Err(); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("the rows are %#v, with the error %v; want %#v", got, err, want)
 	}
+}
+
+func TestSQLPoolRecovers(t *testing.T) {
+	remote, plugin := goplugintest.Launch(t, realplugin.DriverSpec, goplugintest.Subprocess("driver"), failOnSilent(t),
+		goplugin.WithRestart(goplugin.RestartPolicy{}))
+	sql.Register("restarted", remote)
+	db, err := sql.Open("restarted", "")
+	check(t, err)
+	defer db.Close()
+	_, err = db.Exec("insert ?", 1)
+	check(t, err)
+	plugin.Crash()
+	_, err = db.Exec("insert ?", 2)
+	check(t, err)
 }
