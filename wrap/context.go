@@ -19,8 +19,8 @@ import (
 
 // The values of a context stay in their process, since many are credentials that the caller has not
 // chosen to hand over. A request has only a hash of each key. If the method looks one of those up
-// and finds nothing, it lacks what it would have had in one process, so the call fails. The method is
-// stopped there, as far as that is safe.
+// and finds nothing, it lacks what it would have had in one process, so the call fails. The
+// method is stopped there, as far as that is safe.
 
 // anyKey stands for the keys of a context that cannot be listed, since its type is the program's own.
 const anyKey = 0
@@ -151,8 +151,8 @@ type watchedContext struct {
 	context.Context
 	cancel context.CancelCauseFunc
 	keys   []uint64
-	// mayPanic is set in a plugin. The caller chooses the keys, and must not be able to make a host or
-	// a server panic, which could leave one of its locks held.
+	// mayPanic is set in a plugin. The caller chooses the keys, and must not be able to make a
+	// host or a server panic, which could leave one of its locks held.
 	mayPanic bool
 	// late takes the failure of a lookup that comes after the call.
 	late func(error)

@@ -48,7 +48,8 @@ func TestStandardTypesCrossExactly(t *testing.T) {
 	hash := sha3.New256()
 	_, _ = hash.Write([]byte("abc"))
 	values := []any{
-		&url.URL{Path: "a:b", RawPath: "stale"}, &url.URL{Scheme: "HTTP", Host: "a b", Path: "rootless", RawQuery: "#\xff"},
+		&url.URL{Path: "a:b", RawPath: "stale"},
+		&url.URL{Scheme: "HTTP", Host: "a b", Path: "rootless", RawQuery: "#\xff"},
 		&url.URL{User: url.User(""), Opaque: "o", OmitHost: true, ForceQuery: true},
 		regexp.MustCompile(`^(?P<n>a|b)\pL*$`), longest, regexp.MustCompilePOSIX(`^a|[^b]+`),
 		new(netip.AddrPortFrom(netip.Addr{}, 80)), new(netip.MustParseAddrPort("[fe80::1%eth0]:80")),
@@ -56,7 +57,7 @@ func TestStandardTypesCrossExactly(t *testing.T) {
 		new(netip.PrefixFrom(netip.IPv6Loopback(), 200)), level, oid, hash,
 		rand.NewPCG(1, 2), rand.NewChaCha8([32]byte{1}),
 	}
-	for _, text := range []string{"/é", "/a b", "/{id}/x", "#é", "/a%2Fb?", "//ada:@host/a|b", "//ada:pw@host/é#a b"} {
+	for _, text := range []string{"/é", "/a b", "/{id}/x", "#é", "/a%2Fb?", "//ada:@host/a|b", "//a:b@c/é#a b"} {
 		u, err := url.Parse(text)
 		if err != nil {
 			t.Fatal(err)

@@ -208,7 +208,8 @@ func TestAdviceDoesNotGuessAmongSeveralRenames(t *testing.T) {
 
 	renamed := strings.NewReplacer("string from", "string start", "string to", "string end").Replace(contract)
 	write(t, filepath.Join(config.Dir, "apiplugin", "api.proto"), renamed)
-	if contract, err = run(t, config); err != nil || !strings.Contains(contract, "string end = 2;\n  string start = 1;") {
+	contract, err = run(t, config)
+	if err != nil || !strings.Contains(contract, "string end = 2;\n  string start = 1;") {
 		t.Errorf("after the advised edit, the error is %v, and the numbers are not kept:\n%s", err, contract)
 	}
 }
