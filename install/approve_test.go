@@ -91,6 +91,44 @@ func TestANarrowerPathNeedsNoMore(t *testing.T) {
 	p.want("installed 1.1.0")(p.Upgrade(t.Context()))
 	contains(t, read(t, p.LockFile), "1.1.0 approved read /srv/a\n")
 	equal(t, "the number of grants", strings.Count(read(t, p.LockFile), "1.1.0 approved"), 1)
+	contains(t, p.log.String(), "grants more than the plugin needs")
+	shown, err := p.Show(t.Context(), store)
+	must(t, err)
+	contains(t, shown.String(), "needs       read /srv/a/link\n", "also has    read /srv/a\n")
+
+	wide := read(t, p.LockFile)
+	p.install("unchanged 1.1.0", store)
+	p.answer(false)
+	p.install("unchanged 1.1.0", store)
+	equal(t, "the lock with no approval", read(t, p.LockFile), wide)
+	asked := p.answer(true)
+	p.install("unchanged 1.1.0", store)
+	p.install("unchanged 1.1.0", store)
+	equal(t, "the number of questions", len(*asked), 1)
+	equal(t, "the lock", read(t, p.LockFile), strings.Replace(wide, "read /srv/a\n", "read /srv/a/link\n", 1))
+}
+
+// revoke deletes an approval of the locked version.
+func (p *project) revoke(t *testing.T, version, need string) {
+	t.Helper()
+	line := "\n" + store + " " + version + " approved " + need + "\n"
+	contains(t, read(t, p.LockFile), line)
+	write(t, p.LockFile, strings.Replace(read(t, p.LockFile), line, "\n", 1))
+}
+
+func TestALimitOutlastsItsLine(t *testing.T) {
+	m := newMirror(t)
+	m.publish(store, "1.0.0", needing(`"env": ["TOKEN"], "memory": "64MiB"`))
+	p := newProject(t, m.dir)
+	p.answer(true)
+	p.install("installed 1.0.0", store)
+	before := read(t, p.LockFile)
+	p.revoke(t, "1.0.0", "memory 64MiB")
+	p.Approve = nil
+	m.publish(store, "1.1.0", needing(`"env": ["TOKEN"]`))
+	p.refused(upgrading, nil, install.ErrNotApproved, "memory without a limit")
+	p.install("unchanged 1.0.0", store)
+	equal(t, "the lock", read(t, p.LockFile), before)
 }
 
 func TestAFirstManifestIsApprovedFromEverySource(t *testing.T) {

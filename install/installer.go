@@ -58,8 +58,10 @@ type Installer struct {
 	// Without them, the key that a source offers is trusted on first use, and is then locked.
 	Keys []byte
 	// Approve is asked about a package whose manifest needs more than the lock has approved, and
-	// about a version that drops its manifest. Such a package is refused if Approve is nil. One
-	// method never calls it concurrently. [Prompt] returns one that asks the user.
+	// about a version that drops its manifest. Such a package is refused if Approve is nil.
+	// It is also asked when Install names a locked version that has a [Package.Surplus]: agreeing
+	// takes that back, and declining is no error. One method never calls it concurrently. [Prompt]
+	// returns one that asks the user.
 	Approve func(context.Context, Package) (bool, error)
 	// Protocols, unless it is empty, has the protocol versions that the host accepts. An install or
 	// an upgrade passes over a version that is known to speak none of them.
@@ -105,6 +107,9 @@ func (i Installer) Upgrade(ctx context.Context, plugins ...string) ([]Result, er
 // Rollback returns plugins to the version that was locked before, with the grants, the constraint
 // and the hashes that the lock had then. It asks no source if that version is still in Dir. A lock
 // remembers one step.
+//
+// If the present version has had a grant revoked, or is not in Dir to show that it has not, then
+// [Installer.Approve] must agree to whatever the rollback would add to the present grants.
 func (i Installer) Rollback(ctx context.Context, plugins ...string) ([]Result, error) {
 	if len(plugins) == 0 {
 		return nil, badArgument(errors.New("name a plugin to roll back"))

@@ -27,8 +27,8 @@ type job struct {
 	// locked is what the lock had, and next is what it will have.
 	locked, next lockfile.Plugin
 
-	// undone is the version that a rollback leaves, or is empty.
-	undone string
+	// undone is what a rollback takes out of the lock. Otherwise it has no version.
+	undone lockfile.Plugin
 	// passedOver has the versions that speak none of the host's protocols.
 	passedOver []string
 	// manifest is that of the chosen version, once that has been fetched. It is nil if there is
@@ -72,7 +72,7 @@ func (j *job) turnBack(constraint string) error {
 		return fmt.Errorf("a previous version was %w in the lock file; to take another, install %s@VERSION",
 			ErrNotFound, j.next.Name)
 	}
-	j.mode, j.undone = restore, j.locked.Version
+	j.mode, j.undone = restore, j.locked
 	j.locked, j.next = *previous, *previous
 	j.next.Platforms = maps.Clone(previous.Platforms)
 	j.next.Source = cmp.Or(j.From, previous.Source, source.Default(previous.Name))
@@ -188,17 +188,23 @@ func (j *job) choose(ctx context.Context, from source.Source, lockedIsAcceptable
 
 // inspect looks for the chosen version in the directory, and checks it against the lock.
 func (j *job) inspect() {
-	for _, p := range j.installed {
-		if sameName(p.Name, j.next.Name) && p.Version == j.next.Version && p.ShadowedBy == "" {
-			j.program = p.Path
-		}
-	}
+	j.program = cmp.Or(j.programOf(j.next), j.program)
 	if hashes, pinned := j.pinned(); pinned && j.program != "" {
 		j.status = Repaired // Whatever keeps the files from being verified, fresh ones are the cure.
 		if present, err := hashes.Verify(j.program); err == nil {
 			j.status, j.files = Unchanged, present.Package
 		}
 	}
+}
+
+// programOf returns the installed program of a version, or "" if there is none.
+func (r *run) programOf(wanted lockfile.Plugin) (program string) {
+	for _, p := range r.installed {
+		if sameName(p.Name, wanted.Name) && p.Version == wanted.Version && p.ShadowedBy == "" {
+			program = p.Path
+		}
+	}
+	return program
 }
 
 // pinned returns the hashes that the lock has for the chosen version on this platform.
@@ -255,9 +261,9 @@ func (j *job) result() Result {
 	result := Result{
 		Address: j.next.Name, Version: j.next.Version, Platform: j.Platform, Path: j.program,
 		Source: j.next.Source, Signer: j.next.Signer, Hash: j.files, Status: j.status, SetAside: j.setAside,
-		Previous: j.undone, Confined: j.manifest != nil || j.entry().Approved != nil,
+		Previous: j.undone.Version, Confined: j.manifest != nil || j.entry().Approved != nil,
 	}
-	if j.undone != "" && j.status == Unchanged {
+	if j.undone.Version != "" && j.status == Unchanged {
 		result.Status = Installed
 	}
 	if j.locked.Version != j.next.Version {

@@ -27,6 +27,7 @@ func TestRollbackGivesTheEarlierLock(t *testing.T) {
 	p.refused(rollingBack, []string{"store@1.0.0"}, install.ErrArgument)
 
 	teammate := p.clone(mac)
+	teammate.answer(true) // Without 2.0.0 on the disk, nothing shows that TOKEN was not revoked.
 	teammate.want("installed 1.0.0")(teammate.Rollback(t.Context(), "store"))
 	teammate.runs("store", "1.0.0")
 
@@ -34,7 +35,33 @@ func TestRollbackGivesTheEarlierLock(t *testing.T) {
 	p.From, p.Approve = "", nil
 	equal(t, "the version before", p.want("installed 1.0.0")(p.Rollback(t.Context(), "store"))[0].Previous, "2.0.0")
 	equal(t, "the lock", read(t, p.LockFile), before)
+	contains(t, p.log.String(), "the rollback gives back", "env TOKEN")
 	p.runs("store", "1.0.0")
+}
+
+func TestRollbackAsksBeforeItUndoesARevocation(t *testing.T) {
+	for want, first := range map[string][]entry{
+		"needs env TOKEN":      {needing(`"env": ["TOKEN"]`)},
+		"would run unconfined": nil,
+	} {
+		m := newMirror(t)
+		m.publish(store, "1.0.0", first...)
+		p := newProject(t, m.dir)
+		p.answer(true)
+		p.install("installed 1.0.0", store)
+		before := read(t, p.LockFile)
+		m.publish(store, "1.1.0", needing(`"env": ["TOKEN"], "network": true`))
+		p.want("installed 1.1.0")(p.Upgrade(t.Context()))
+		p.revoke(t, "1.1.0", "env TOKEN")
+		p.answer(false)
+		p.refused(rollingBack, []string{store}, install.ErrNotApproved, want)
+		p.clone(mac).refused(rollingBack, []string{store}, install.ErrNotApproved, want)
+
+		asked := p.answer(true)
+		p.want("installed 1.0.0")(p.Rollback(t.Context(), store))
+		contains(t, (*asked)[0].String(), "1.0.0 (the lock has 1.1.0)")
+		equal(t, "the lock", read(t, p.LockFile), before)
+	}
 }
 
 func TestAVersionThatTheHostCannotSpeakToIsPassedOver(t *testing.T) {

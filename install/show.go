@@ -27,10 +27,12 @@ type Package struct {
 	Description, Runtime string
 	Services             []string
 	Protocols            []int
-	// Needs has each need as the lock would grant it, such as "connect api.example.com:443".
-	// Unapproved has those that the lock does not cover yet, and Warnings explains those that
-	// amount to everything.
+	// Needs has each need of the manifest, such as "connect api.example.com:443". Unapproved has
+	// those that the lock does not cover yet, and Warnings explains those that amount to everything.
 	Needs, Unapproved, Warnings []string
+	// Surplus has what the lock grants beyond the needs. An upgrade keeps a directory where it needs
+	// only a path within, since the earlier version could have made that path a link.
+	Surplus []string
 	// Config is the JSON Schema of an instance's configuration, or is nil.
 	Config json.RawMessage
 }
@@ -84,9 +86,13 @@ func (j *job) describePackage() Package {
 	p.Confined = true
 	p.Description, p.Runtime, p.Config = m.Description, m.Runtime, m.Config
 	p.Services, p.Protocols = m.Services, m.Protocols
-	needs := m.Needs.After(j.approved())
-	p.Needs, p.Warnings = needs.Lines(), needs.Warnings(j.LockFile)
-	p.Unapproved = m.Needs.Beyond(j.approved())
+	approved := j.approved()
+	granted := m.Needs.After(approved)
+	p.Needs, p.Unapproved, p.Warnings = m.Needs.Lines(), m.Needs.Beyond(approved), granted.Warnings(j.LockFile)
+	if j.locked.Version == j.next.Version {
+		granted = approved
+	}
+	p.Surplus = granted.Beyond(m.Needs)
 	return p
 }
 
@@ -124,6 +130,10 @@ func (p Package) String() string {
 	}
 	if p.Previous != "" || !slices.Equal(p.Unapproved, p.Needs) {
 		section("new needs", p.Unapproved...)
+	}
+	if len(p.Surplus) > 0 {
+		section("also has", p.Surplus...)
+		section("", "(the lock grants that too; installing the locked version by name, and approving, takes it back)")
 	}
 	section("WARNING", p.Warnings...)
 	return text.String()

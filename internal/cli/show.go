@@ -26,6 +26,7 @@ type packageJSON struct {
 	Needs       []string        `json:"needs,omitempty"`
 	Unapproved  []string        `json:"unapproved,omitempty"`
 	Warnings    []string        `json:"warnings,omitempty"`
+	Surplus     []string        `json:"surplus,omitempty"`
 	Config      json.RawMessage `json:"config,omitempty"`
 }
 

@@ -33,12 +33,12 @@ func (p Package) Grants() (*manifest.Needs, *manifest.Manifest, error) {
 	}
 	m, err := manifest.Read(filepath.Dir(p.Program))
 	switch {
-	case m == nil || p.Approved != nil:
-		return p.Approved, m, err
-	case p.Unlocked:
+	case m == nil:
+		return p.Approved, nil, err
+	case p.Unlocked && p.Approved == nil:
 		return &m.Needs, m, nil
 	}
-	return new(manifest.Needs), m, nil
+	return new(m.Granted(p.Approved)), m, nil
 }
 
 // Command returns the package's part of a command. A configuration that is nil is not checked.

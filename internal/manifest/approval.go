@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path"
@@ -9,6 +10,16 @@ import (
 	"slices"
 	"strings"
 )
+
+// Granted returns what a lock's approval gives the package. Either may be nil. The manifest's limit
+// holds unless the lock has another, so that no deletion from a lock widens a grant.
+func (m *Manifest) Granted(approved *Needs) Needs {
+	granted := *cmp.Or(approved, new(Needs))
+	if m != nil {
+		granted.Memory = cmp.Or(granted.Memory, m.Needs.Memory)
+	}
+	return granted
+}
 
 // Beyond returns the lines of the needs that approved does not cover.
 func (n Needs) Beyond(approved Needs) []string {
@@ -42,11 +53,29 @@ func (n Needs) Beyond(approved Needs) []string {
 // covered only by a directory above it gets that directory. A sandbox follows a granted link, and
 // the path may be one, which the earlier version may even have made.
 func (n Needs) After(approved Needs) Needs {
+	return n.widened(approved, func(_, _ string) bool { return true })
+}
+
+// Narrowed is [Needs.After] for a user who wants to grant no more than the needs. A path gets the
+// directory above it only if it is reached from there through a link, on this machine.
+func (n Needs) Narrowed(approved Needs) Needs {
+	return n.widened(approved, func(grant, value string) bool {
+		for value = path.Clean(value); value != path.Clean(grant); value = path.Dir(value) {
+			file, _ := expandPath(value, nil) // What cannot be found is no link.
+			if _, err := os.Readlink(file); err == nil && !variable.MatchString(value) {
+				return true
+			}
+		}
+		return false
+	})
+}
+
+func (n Needs) widened(approved Needs, mustWiden func(grant, value string) bool) Needs {
 	settle := func(values, grants []string) (settled []string) {
 		for _, value := range values {
 			isSame := func(grant string) bool { return path.Clean(grant) == path.Clean(value) }
 			above := slices.IndexFunc(grants, func(grant string) bool { return coversPath(grant, value) })
-			if above >= 0 && !slices.ContainsFunc(grants, isSame) {
+			if above >= 0 && !slices.ContainsFunc(grants, isSame) && mustWiden(grants[above], value) {
 				value = grants[above]
 			}
 			if !slices.Contains(settled, value) {

@@ -169,6 +169,18 @@ func TestAPathBelowAGrantKeepsThatGrant(t *testing.T) {
 	}
 }
 
+func TestAPathBehindALinkIsNotNarrowed(t *testing.T) {
+	t.Setenv("HOME", t.TempDir())
+	if err := os.Symlink("/missing", filepath.Join(os.Getenv("HOME"), "link")); err != nil {
+		t.Fatal(err)
+	}
+	for need, want := range map[string]string{"read ~/a/b": "read ~/a/b", "read ~/link/b": "read ~", "read ~/link/": "read ~"} {
+		if got := needs(t, need).Narrowed(needs(t, "write ~")).Lines(); !slices.Equal(got, []string{want}) {
+			t.Errorf("%s gives %q, want %s", need, got, want)
+		}
+	}
+}
+
 func TestWarnings(t *testing.T) {
 	t.Setenv("HOME", "/data/users/ada")
 	for _, c := range [][]string{
