@@ -56,7 +56,8 @@ type CallTotals struct {
 	Succeeded int64
 	// Failed counts the errors that no other field does: the plugin's own, and those of calls that no process could take.
 	Failed int64
-	// Canceled and TimedOut count the calls whose context ended.
+	// Canceled and TimedOut count the calls whose context ended. Canceled also counts those that
+	// ended with [ErrDrained], which is no fault of the plugin.
 	Canceled, TimedOut int64
 	// Crashed counts the calls that a crash cut off.
 	Crashed int64

@@ -297,9 +297,13 @@ func TestEndlessStreamFollowsAnUpgradeOfEachReplica(t *testing.T) {
 	r.put("a", "2.0.0")
 	r.ok(r.set.Refresh(r.ctx))
 	r.is(<-ended, goplugin.ErrDrained)
+	var canceled int64
 	for _, replica := range r.replicas("i") {
 		equal(r, "a replica's version and starts", fmt.Sprint(replica.Version, " ", replica.Starts), "2.0.0 2")
+		equal(r, "a replica's failed calls", replica.Calls.Failed, 0)
+		canceled += replica.Calls.Canceled
 	}
+	equal(r, "the calls that count as canceled", canceled, 1)
 	identity, ended := r.follow(c, "")
 	equal(r, "who has the stream when it is opened again", identity, "a 2.0.0")
 	r.start(pluginset.Instance{Name: "i", Plugin: "a"})

@@ -15,6 +15,8 @@ type Stats struct {
 	goplugin.Stats
 	Name string
 	// Instance is empty unless these are the figures of one replica of the [Instance] of that name.
+	// A replica's counts last through restarts and upgrades. Starting the name again makes new
+	// replicas, which count from zero.
 	Instance string
 	// Version is that of the file that runs, or else of the one that is to run next. It is empty if the file has none.
 	Version string
@@ -25,7 +27,9 @@ type Stats struct {
 
 // Stats returns each plugin's figures, in the order of [Set.Names]. After those come the plugins that
 // have been removed and still have a process, in [goplugin.StateStopping], and then each replica of
-// each instance, oldest first. It starts no plugin, and keeps none awake.
+// each instance, oldest first. One Start's replicas are in the order that logs number them in, as
+// name[0] and name[1], and follow any that they are replacing. It starts no plugin, and keeps none
+// awake.
 func (s *Set[T]) Stats() []Stats {
 	r := s.roster.Load()
 	all := make([]Stats, len(r.names))

@@ -101,7 +101,7 @@ func countAs(ctx context.Context, err error, crashed bool) activity.Outcome {
 		return activity.Crashed
 	case expiresWithin(ctx, 0), expiresWithin(ctx, timerRounding) && errors.Is(err, context.DeadlineExceeded):
 		return activity.TimedOut
-	case ctx.Err() != nil:
+	case ctx.Err() != nil, errors.Is(err, fault.ErrDrained):
 		return activity.Canceled
 	}
 	return activity.Failed

@@ -2,10 +2,12 @@ package conn
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/goplugin/goplugin/internal/runtime/fault"
@@ -126,7 +128,18 @@ func (s *clientStream) release() {
 	c := s.call
 	crashed := c.ctx.Err() == nil && c.link.cutOff(status.Code(s.result)) && c.link.crashed()
 	s.abandoned = c.leave(s.result, s.received)
-	c.end(s.result, crashed)
+	c.end(s.counted(), crashed)
+}
+
+// counted returns the result to count. gRPC's own error does not show that the stream was drained.
+func (s *clientStream) counted() error {
+	switch link, code := s.call.link, status.Code(s.result); {
+	case link.cutOff(code) && errors.Is(link.Err(), fault.ErrDrained):
+		return link.Err()
+	case code == codes.Unavailable:
+		return link.Decode(s.result, s.call.method)
+	}
+	return s.result
 }
 
 func (s *clientStream) SendMsg(m any) error {
