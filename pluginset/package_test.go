@@ -283,3 +283,18 @@ func TestBadConfigurationChangesNothing(t *testing.T) {
 	equal(s.rig, "the replicas", len(s.replicas("one"))+len(s.replicas("new")), 1)
 	s.is(s.set.Stop(s.ctx, "new"), discovery.ErrNotFound)
 }
+
+func TestAMissingPathToWriteIsMade(t *testing.T) {
+	s := newShelf(t)
+	home := t.TempDir()
+	needs := s.reading()
+	needs.Write, needs.Defaults = []string{home + "/.cache/a", home + "/out/${name}"}, []string{"name=usual"}
+	schema := json.RawMessage(`{"properties": {"name": {"default": "usual"}}}`)
+	s.install("a", "1.0.0", manifest.Manifest{Needs: needs, Config: schema})
+	s.open(config{LockFile: s.lockFile})
+	s.says(errOf(s.set.Start(s.ctx, s.instance("bad", `{"name": "../x"}`))), "leads outside")
+	s.is(errOf(os.Stat(home+"/.cache")), os.ErrNotExist)
+	s.answers(s.start(s.instance("one", `{}`)), "a 1.0.0")
+	s.ok(errOf(os.Stat(home + "/.cache/a")))
+	s.ok(errOf(os.Stat(home + "/out/usual")))
+}

@@ -81,6 +81,9 @@ func confineTo(target *probe.Target, granted manifest.Needs, config json.RawMess
 	if err != nil {
 		return usageError("--config: %w", err)
 	}
+	if err := grant.MakeMissing(policy.Write); err != nil {
+		return exitError{exitNoStart, err}
+	}
 	target.Sandbox, target.Env = &policy, slices.Concat(grant.Env(granted), target.Env)
 	return nil
 }

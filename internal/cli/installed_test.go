@@ -37,7 +37,8 @@ func TestCommandsConfineAnInstalledPlugin(t *testing.T) {
 	write(t, "secret", "shut\n")
 	writeWrapper(t, "acme-store", "echo",
 		`for file in rules secret; do { read -r text <`+dir+`/$file; } 2>/dev/null && export SEEN="$SEEN$text"; done`,
-		`{"needs": {"read": [SELF, "${rules}"], "env": ["KEPT"]}, "config": {"properties": {"rules": {"type": "string"}}}}`)
+		`{"needs": {"read": [SELF, "${rules}"], "write": ["`+dir+`/cache"], "env": ["KEPT"]},
+			"config": {"properties": {"rules": {"type": "string"}}}}`)
 	runLine(t, "publish --to site --prefix acme- "+storeAddress+"@1.4.0 source").want(t, 0)
 	runLine(t, "install"+where+"--from site --approve "+storeAddress).want(t, 0)
 
@@ -52,7 +53,9 @@ func TestCommandsConfineAnInstalledPlugin(t *testing.T) {
 		got.wantStdout(t, strings.ReplaceAll(want+" ", " ", "\n"))
 		return got
 	}
+	wantNoFile(t, "cache")
 	variables(config, `{"text":"open"} {"text":"named"} {}`)
+	must(os.ReadDir("cache"))
 	variables("--allow-read secret ", `{"text":"shut"} {"text":"named"} {}`).want(t, 0, "without --config", "read ${rules}")
 	runLine(t, "inspect"+where+config+"store").want(t, 0, "probe.v1.Probe")
 	runLine(t, "check"+where+config+"store --protocol-version 1 --against source/acme-store").want(t, 0, "pass  schema")

@@ -53,6 +53,9 @@ func (p Package) Command(config json.RawMessage) runner.Package {
 	}
 	confine := func(program string, bestEffort bool) (runner.Runner, error) {
 		policy, err := Policy(program, *granted, config)
+		if err == nil {
+			err = MakeMissing(policy.Write)
+		}
 		policy.BestEffort = bestEffort
 		return runnerFor(policy), err
 	}

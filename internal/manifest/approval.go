@@ -28,10 +28,12 @@ func (n Needs) Beyond(approved Needs) []string {
 			return slices.ContainsFunc(grants, func(grant string) bool { return covers(grant, value) })
 		})
 	}
+	isEqual := func(grant, value string) bool { return grant == value }
 	more := Needs{
 		Read:         uncovered(n.Read, slices.Concat(approved.Read, approved.Write), coversPath),
 		Write:        uncovered(n.Write, approved.Write, coversPath),
-		Env:          uncovered(n.Env, approved.Env, func(a, b string) bool { return a == b }),
+		Env:          uncovered(n.Env, approved.Env, isEqual),
+		Defaults:     uncovered(n.Defaults, approved.Defaults, isEqual),
 		Network:      n.Network && !approved.Network,
 		Subprocesses: n.Subprocesses && !approved.Subprocesses,
 	}
@@ -61,8 +63,9 @@ func (n Needs) After(approved Needs) Needs {
 func (n Needs) Narrowed(approved Needs) Needs {
 	return n.widened(approved, func(grant, value string) bool {
 		for value = path.Clean(value); value != path.Clean(grant); value = path.Dir(value) {
-			file, _ := expandPath(value, nil) // What cannot be found is no link.
-			if _, err := os.Readlink(file); err == nil && !variable.MatchString(value) {
+			need := n.withDefaults(value, nil)
+			file, _ := expandPath(need, nil) // What cannot be found is no link.
+			if _, err := os.Readlink(file); err == nil && !variable.MatchString(need) {
 				return true
 			}
 		}
@@ -114,6 +117,7 @@ func (n Needs) Warnings(lockFile string) (warnings []string) {
 		}
 	}
 	for _, dir := range n.Write {
+		dir = n.withDefaults(dir, nil)
 		if what := wholeOf(dir); what != "" {
 			warn("it can change %s, and so take over your account", what)
 		} else if holds(dir, lockFile) {
@@ -121,7 +125,7 @@ func (n Needs) Warnings(lockFile string) (warnings []string) {
 		}
 	}
 	for _, dir := range n.Read {
-		if what := wholeOf(dir); what != "" {
+		if what := wholeOf(n.withDefaults(dir, nil)); what != "" {
 			warn("it can read %s, with your keys and passwords", what)
 		}
 	}
@@ -161,6 +165,7 @@ func withoutLinks(file string) string {
 	if target, err := filepath.EvalSymlinks(file); err == nil {
 		return filepath.ToSlash(target)
 	}
+	file = filepath.Clean(file)
 	if parent := filepath.Dir(file); parent != file {
 		return path.Join(withoutLinks(parent), filepath.Base(file))
 	}

@@ -98,21 +98,6 @@ func checkSize(value any, pointer int, parts *int) error {
 	return nil
 }
 
-// checkVariable checks that a need may use a property. A grant shows in logs and in errors.
-func checkVariable(schema *jsonschema.Schema, name string) error {
-	if schema == nil || schema.Properties == nil {
-		return nil
-	}
-	property := schema.Properties[name]
-	switch {
-	case property == nil:
-		return fmt.Errorf("${%s} is not among the properties of config", name)
-	case property.WriteOnly || property.Ref != nil && property.Ref.WriteOnly:
-		return fmt.Errorf("${%s} is writeOnly, and a path or an address cannot be kept secret", name)
-	}
-	return nil
-}
-
 // Validate checks a configuration against the schema. The manifest may be nil, or may have none.
 // The error names each property that is wrong, and quotes no value, since any may be a secret.
 func (m *Manifest) Validate(config json.RawMessage) error {

@@ -35,22 +35,67 @@ func checkVariables(text string) error {
 	return nil
 }
 
-// Fixed returns the needs that depend on no configuration.
+// defaultOf returns "" for a name that has no default.
+func (n Needs) defaultOf(name string) string {
+	for _, entry := range n.Defaults {
+		if value, found := strings.CutPrefix(entry, name+"="); found {
+			return value
+		}
+	}
+	return ""
+}
+
+// withDefaults rewrites a need as if it had been written with the default of each property that is
+// not given.
+func (n Needs) withDefaults(need string, given map[string]json.RawMessage) string {
+	for _, name := range variablesIn(need) {
+		if value := n.defaultOf(name); value != "" && given[name] == nil {
+			need = strings.ReplaceAll(need, "${"+name+"}", value)
+		}
+	}
+	return need
+}
+
+// checkDefaults checks that each need is still a valid one with its defaults in it.
+func (n Needs) checkDefaults(given map[string]json.RawMessage) error {
+	var errs []error
+	check := func(kind string, needs []string) {
+		for _, need := range needs {
+			if err := new(Needs).Add(kind, n.withDefaults(need, given)); err != nil {
+				errs = append(errs, fmt.Errorf("a default turns the need %q into %w", kind+" "+need, err))
+			}
+		}
+	}
+	if len(n.Defaults) > 0 {
+		check(kindRead, n.Read)
+		check(kindWrite, n.Write)
+		check(kindConnect, n.Connect)
+	}
+	return errors.Join(errs...)
+}
+
+// Fixed returns the needs that can be met with no configuration.
 func (n Needs) Fixed() Needs {
-	fixed := func(values []string) []string { return slices.DeleteFunc(slices.Clone(values), variable.MatchString) }
+	isOpen := func(need string) bool { return variable.MatchString(n.withDefaults(need, nil)) }
+	fixed := func(values []string) []string { return slices.DeleteFunc(slices.Clone(values), isOpen) }
 	n.Read, n.Write, n.Connect = fixed(n.Read), fixed(n.Write), fixed(n.Connect)
 	return n
 }
 
 // Expand returns the needs as they are on this machine, with each ${name} replaced by that property
-// of a configuration, which may be nil. It leaves out a fixed path to read that does not exist, which
-// the plugin then finds missing as it would outside a sandbox. No error quotes a value.
+// of a configuration, which may be nil, or else by its default. It leaves out a fixed path to read
+// that does not exist, which the plugin then finds missing as it would outside a sandbox. No error
+// quotes a value of the configuration.
 func (n Needs) Expand(config json.RawMessage) (Needs, error) {
 	var properties map[string]json.RawMessage
 	_ = json.Unmarshal(config, &properties) // Anything but an object has no properties.
+	if err := n.checkDefaults(properties); err != nil {
+		return Needs{}, err
+	}
 	var errs []error
 	expand := func(kind string, needs []string, one func(string, values) (string, error)) (expanded []string) {
 		for _, need := range needs {
+			need = n.withDefaults(need, properties)
 			values, err := valuesFor(need, properties)
 			var result string
 			if err == nil {
@@ -67,6 +112,7 @@ func (n Needs) Expand(config json.RawMessage) (Needs, error) {
 	n.Read = expand(kindRead, n.Read, expandPath)
 	n.Write = expand(kindWrite, n.Write, expandPath)
 	n.Connect = expand(kindConnect, n.Connect, expandAddress)
+	n.Defaults = nil
 	return n, errors.Join(errs...)
 }
 
@@ -129,14 +175,9 @@ func expandPath(need string, v values) (string, error) {
 	return result, nil
 }
 
-// liesBelow follows links. A path that does not exist is left for the sandbox to report.
+// liesBelow follows the links in as much of each path as exists, since the rest may yet be made.
 func liesBelow(path, dir string) bool {
-	target, pathErr := filepath.EvalSymlinks(path)
-	parent, dirErr := filepath.EvalSymlinks(dir)
-	if pathErr != nil || dirErr != nil {
-		return true
-	}
-	relative, err := filepath.Rel(parent, target)
+	relative, err := filepath.Rel(withoutLinks(dir), withoutLinks(path))
 	return err == nil && relative != "." && filepath.IsLocal(relative)
 }
 

@@ -94,6 +94,12 @@ func TestMistakesGiveTheirLine(t *testing.T) {
 		{`/usr/share/dict`, `/usr\nwrite /`, `no control character`},
 		{`/usr/share/dict`, `/home/$USER`, `as ${name}`},
 		{`${rules}`, `${rule}`, `:6: ${rule} is not among the properties`},
+		{mask, `{"needs": {"read": ["${HOME}/.cache"]}}`, `write ~ for ${HOME}`},
+		{mask, `{"needs": {"read": ["${a}"]}, "config": {"type": "object"}}`, `:1: ${a} is not among`},
+		{`"type": "string"`, `"type": ["array", "null"]`, `:6: ${rules} stands for one text or number`},
+		{`"type": "string"`, `"$ref": "#"`, `:6: ${rules} stands for one text or number`},
+		{`"type": "string"`, `"default": "rules"`, `:9: a default turns the need "read ${rules}" into read "rules": want`},
+		{`"type": "string"`, `"default": "/a/*"`, `:6: default "rules=/a/*": want name=value`},
 		{`${rules}`, `/keys/${pin}`, `:6: ${pin} is writeOnly`},
 		{`api.example.com:443`, `https://api.example.com`, `:6: connect`},
 		{`acme.v1.Processor`, `acme/v1`, `:3: "acme/v1" is not a service`},
@@ -228,6 +234,7 @@ func TestExpand(t *testing.T) {
 	for need, want := range map[string]string{
 		"read ~/${up}":                     `"up" leads outside`,
 		"read ~/${link}":                   `"link" leads outside`,
+		"write ~/${link}/no-such/new":      `"link" leads outside`,
 		"read ~/${here}":                   `"here" leads outside`,
 		"read ~/.${here}":                  `"here" leads outside`,
 		"read ${missing}":                  `no property "missing"`,
@@ -243,6 +250,37 @@ func TestExpand(t *testing.T) {
 	}
 	_, err := needs(t, "read ${path}").Expand(nil)
 	wantError(t, err, "has no configuration")
+}
+
+func TestADefaultFillsANeedOnceItIsApproved(t *testing.T) {
+	t.Setenv("HOME", "/home/ada")
+	const text = `{"needs": {"write": ["${dir}"], "connect": ["a.example.com:${port}"]}, "config": {
+		"allOf": [{"properties": {"dir": {"default": "~/out"}, "unused": {"default": "x"}}}],
+		"properties": {"port": {"$ref": "#/$defs/port"}}, "$defs": {"port": {"default": 443}}}}`
+	wanted := mustRead(t, text).Needs
+	approved := needs(t, "write ${dir}", "connect a.example.com:${port}", "default dir=~/out", "default port=443")
+	if !slices.Equal(wanted.Lines(), approved.Lines()) {
+		t.Errorf("got the needs %q", wanted.Lines())
+	}
+	for config, want := range map[string]string{
+		``:                       "write /home/ada/out, connect a.example.com:443",
+		`{"dir": "/x"}`:          "write /x, connect a.example.com:443",
+		`{"port": 80, "a": "b"}`: "write /home/ada/out, connect a.example.com:80",
+	} {
+		got, err := approved.Fixed().Expand(json.RawMessage(config))
+		if err != nil || strings.Join(got.Lines(), ", ") != want {
+			t.Errorf("%s gives %q, %v", config, got.Lines(), err)
+		}
+	}
+
+	changed := mustRead(t, strings.Replace(text, "~/out", "~", 1)).Needs
+	if more := changed.Beyond(approved); !slices.Equal(more, []string{"default dir=~"}) || changed.Warnings("") == nil {
+		t.Errorf("a new default needs %q, with the warnings %q", more, changed.Warnings(""))
+	}
+	_, err := needs(t, "write ${dir}").Expand(json.RawMessage("{}"))
+	wantError(t, err, `no property "dir"`)
+	_, err = needs(t, "write /a/${dir}", "default dir=..").Expand(nil)
+	wantError(t, err, "no .. in it")
 }
 
 func TestCheckInterpreter(t *testing.T) {

@@ -22,6 +22,8 @@ const (
 	kindSubprocesses = "subprocesses"
 	kindEnv          = "env"
 	kindMemory       = "memory"
+	// kindDefault is only in a lock. A manifest has its defaults in its schema.
+	kindDefault = "default"
 )
 
 const (
@@ -47,6 +49,9 @@ type Needs struct {
 	Env          []string `json:"env,omitempty"`
 	// Memory is a size, or is empty for no limit.
 	Memory string `json:"memory,omitempty"`
+	// Defaults has name=value for each ${name} that has a default. The publisher chooses that value,
+	// so it must be approved as any need is.
+	Defaults []string `json:"-"`
 }
 
 // Add checks one need and adds it. The value of a kind that has none is empty.
@@ -63,6 +68,8 @@ func (n *Needs) Add(kind, value string) (err error) {
 		list, err = &n.Connect, checkAddress(value)
 	case kind == kindEnv:
 		list, err = &n.Env, checkVariableName(value)
+	case kind == kindDefault:
+		list, err = &n.Defaults, n.checkDefault(value)
 	case kind == kindMemory:
 		err = n.setMemory(value)
 	case kind == kindNetwork && value == "":
@@ -70,7 +77,7 @@ func (n *Needs) Add(kind, value string) (err error) {
 	case kind == kindSubprocesses && value == "":
 		n.Subprocesses = true
 	default:
-		err = errors.New("want read, write, connect, env or memory with a value, or network or subprocesses alone")
+		err = errors.New("want read, write, connect, env, memory or default with a value, or network or subprocesses alone")
 	}
 	if err != nil {
 		return fmt.Errorf("%.40s %.200q: %w", kind, value, err)
@@ -78,7 +85,7 @@ func (n *Needs) Add(kind, value string) (err error) {
 	if list == nil || slices.Contains(*list, value) {
 		return nil
 	}
-	if len(n.Read)+len(n.Write)+len(n.Connect)+len(n.Env) == maxNeeds {
+	if len(n.Read)+len(n.Write)+len(n.Connect)+len(n.Env)+len(n.Defaults) == maxNeeds {
 		return fmt.Errorf("there are over %d needs; name directories or wildcards in place of their parts", maxNeeds)
 	}
 	*list = append(*list, value)
@@ -122,6 +129,17 @@ func checkVariableName(name string) error {
 	return nil
 }
 
+func (n *Needs) checkDefault(text string) error {
+	name, value, _ := strings.Cut(text, "=")
+	switch other := n.defaultOf(name); {
+	case !isOneVariable("${"+name+"}") || value == "" || strings.ContainsAny(value, "$*"):
+		return errors.New("want name=value, with no $ or * in the value")
+	case other != "" && other != value:
+		return errors.New("there is another default above; keep one")
+	}
+	return nil
+}
+
 func (n *Needs) setMemory(text string) error {
 	size, valid := ParseSize(text)
 	switch {
@@ -155,6 +173,7 @@ func (n Needs) Lines() (lines []string) {
 	add(kindRead, n.Read)
 	add(kindWrite, n.Write)
 	add(kindConnect, n.Connect)
+	add(kindDefault, n.Defaults)
 	if n.Network {
 		lines = append(lines, kindNetwork)
 	}

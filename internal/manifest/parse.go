@@ -51,9 +51,17 @@ func parse(text []byte, strict bool) (*Manifest, error) {
 		return nil, p.errorAt(configAt, "config is not a valid JSON Schema: %w", err)
 	}
 	for _, name := range slices.Sorted(maps.Keys(p.variables)) {
-		if err := checkVariable(schema, name); err != nil {
+		found := propertyOf(schema, name)
+		err := found.check(strict)
+		if value := found.defaultValue(); err == nil && value != "" {
+			err = m.Needs.Add(kindDefault, name+"="+value)
+		}
+		if err != nil {
 			return nil, p.errorAt(p.variables[name], "%w", err)
 		}
+	}
+	if err := m.Needs.checkDefaults(nil); err != nil {
+		return nil, p.errorAt(configAt, "%w", err)
 	}
 	return m, nil
 }

@@ -131,6 +131,10 @@ func (p *packer) target(program string) (probe.Target, error) {
 	policy, err := grant.Policy(program, p.manifest.Needs.Fixed(), nil)
 	policy.Write = slices.DeleteFunc(policy.Write, func(path string) bool {
 		_, err := os.Stat(path)
+		if err != nil {
+			p.Logger.Warn("the trial goes without a path to write, which a host would make; "+
+				"if the plugin cannot start so, make it here", "path", path)
+		}
 		return err != nil
 	})
 	policy.BestEffort = true // The code is the publisher's own, and the sandbox only shows what is missing.
