@@ -18,7 +18,9 @@ func must(t *testing.T, err error) {
 func TestTheManifestsLimitHoldsUnlessTheLockHasAnother(t *testing.T) {
 	dir := t.TempDir()
 	must(t, os.WriteFile(filepath.Join(dir, manifest.FileName), []byte(`{"needs": {"memory": "64MiB"}}`), 0o600))
-	for approved, want := range map[*manifest.Needs]string{nil: "64MiB", {Network: true}: "64MiB", {Memory: "1GiB"}: "1GiB"} {
+	for approved, want := range map[*manifest.Needs]string{
+		nil: "64MiB", {Network: true}: "64MiB", {Memory: "1GiB"}: "1GiB",
+	} {
 		granted, _, err := Package{Program: filepath.Join(dir, "plugin"), HasDir: true, Approved: approved}.Grants()
 		must(t, err)
 		if granted.Memory != want {

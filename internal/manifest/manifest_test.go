@@ -98,7 +98,7 @@ func TestMistakesGiveTheirLine(t *testing.T) {
 		{mask, `{"needs": {"read": ["${a}"]}, "config": {"type": "object"}}`, `:1: ${a} is not among`},
 		{`"type": "string"`, `"type": ["array", "null"]`, `:6: ${rules} stands for one text or number`},
 		{`"type": "string"`, `"$ref": "#"`, `:6: ${rules} stands for one text or number`},
-		{`"type": "string"`, `"default": "rules"`, `:9: a default turns the need "read ${rules}" into read "rules": want`},
+		{`"type": "string"`, `"default": "rules"`, `:9: a default turns the need "read ${rules}" into read "rules"`},
 		{`"type": "string"`, `"default": "/a/*"`, `:6: default "rules=/a/*": want name=value`},
 		{`${rules}`, `/keys/${pin}`, `:6: ${pin} is writeOnly`},
 		{`api.example.com:443`, `https://api.example.com`, `:6: connect`},
@@ -180,7 +180,9 @@ func TestAPathBehindALinkIsNotNarrowed(t *testing.T) {
 	if err := os.Symlink("/missing", filepath.Join(os.Getenv("HOME"), "link")); err != nil {
 		t.Fatal(err)
 	}
-	for need, want := range map[string]string{"read ~/a/b": "read ~/a/b", "read ~/link/b": "read ~", "read ~/link/": "read ~"} {
+	for need, want := range map[string]string{
+		"read ~/a/b": "read ~/a/b", "read ~/link/b": "read ~", "read ~/link/": "read ~",
+	} {
 		if got := needs(t, need).Narrowed(needs(t, "write ~")).Lines(); !slices.Equal(got, []string{want}) {
 			t.Errorf("%s gives %q, want %s", need, got, want)
 		}

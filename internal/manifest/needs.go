@@ -77,7 +77,8 @@ func (n *Needs) Add(kind, value string) (err error) {
 	case kind == kindSubprocesses && value == "":
 		n.Subprocesses = true
 	default:
-		err = errors.New("want read, write, connect, env, memory or default with a value, or network or subprocesses alone")
+		err = errors.New("want read, write, connect, env, memory or default with a value, " +
+			"or network or subprocesses alone")
 	}
 	if err != nil {
 		return fmt.Errorf("%.40s %.200q: %w", kind, value, err)
