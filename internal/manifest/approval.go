@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path"
@@ -10,6 +11,16 @@ import (
 	"strings"
 )
 
+// Granted returns what a lock's approval gives the package. Either may be nil. The manifest's limit
+// holds unless the lock has another, so that no deletion from a lock widens a grant.
+func (m *Manifest) Granted(approved *Needs) Needs {
+	granted := *cmp.Or(approved, new(Needs))
+	if m != nil {
+		granted.Memory = cmp.Or(granted.Memory, m.Needs.Memory)
+	}
+	return granted
+}
+
 // Beyond returns the lines of the needs that approved does not cover.
 func (n Needs) Beyond(approved Needs) []string {
 	uncovered := func(values, grants []string, covers func(grant, value string) bool) []string {
@@ -17,10 +28,12 @@ func (n Needs) Beyond(approved Needs) []string {
 			return slices.ContainsFunc(grants, func(grant string) bool { return covers(grant, value) })
 		})
 	}
+	isEqual := func(grant, value string) bool { return grant == value }
 	more := Needs{
 		Read:         uncovered(n.Read, slices.Concat(approved.Read, approved.Write), coversPath),
 		Write:        uncovered(n.Write, approved.Write, coversPath),
-		Env:          uncovered(n.Env, approved.Env, func(a, b string) bool { return a == b }),
+		Env:          uncovered(n.Env, approved.Env, isEqual),
+		Defaults:     uncovered(n.Defaults, approved.Defaults, isEqual),
 		Network:      n.Network && !approved.Network,
 		Subprocesses: n.Subprocesses && !approved.Subprocesses,
 	}
@@ -42,11 +55,30 @@ func (n Needs) Beyond(approved Needs) []string {
 // covered only by a directory above it gets that directory. A sandbox follows a granted link, and
 // the path may be one, which the earlier version may even have made.
 func (n Needs) After(approved Needs) Needs {
+	return n.widened(approved, func(_, _ string) bool { return true })
+}
+
+// Narrowed is [Needs.After] for a user who wants to grant no more than the needs. A path gets the
+// directory above it only if it is reached from there through a link, on this machine.
+func (n Needs) Narrowed(approved Needs) Needs {
+	return n.widened(approved, func(grant, value string) bool {
+		for value = path.Clean(value); value != path.Clean(grant); value = path.Dir(value) {
+			need := n.withDefaults(value, nil)
+			file, _ := expandPath(need, nil) // What cannot be found is no link.
+			if _, err := os.Readlink(file); err == nil && !variable.MatchString(need) {
+				return true
+			}
+		}
+		return false
+	})
+}
+
+func (n Needs) widened(approved Needs, mustWiden func(grant, value string) bool) Needs {
 	settle := func(values, grants []string) (settled []string) {
 		for _, value := range values {
 			isSame := func(grant string) bool { return path.Clean(grant) == path.Clean(value) }
 			above := slices.IndexFunc(grants, func(grant string) bool { return coversPath(grant, value) })
-			if above >= 0 && !slices.ContainsFunc(grants, isSame) {
+			if above >= 0 && !slices.ContainsFunc(grants, isSame) && mustWiden(grants[above], value) {
 				value = grants[above]
 			}
 			if !slices.Contains(settled, value) {
@@ -85,6 +117,7 @@ func (n Needs) Warnings(lockFile string) (warnings []string) {
 		}
 	}
 	for _, dir := range n.Write {
+		dir = n.withDefaults(dir, nil)
 		if what := wholeOf(dir); what != "" {
 			warn("it can change %s, and so take over your account", what)
 		} else if holds(dir, lockFile) {
@@ -92,7 +125,7 @@ func (n Needs) Warnings(lockFile string) (warnings []string) {
 		}
 	}
 	for _, dir := range n.Read {
-		if what := wholeOf(dir); what != "" {
+		if what := wholeOf(n.withDefaults(dir, nil)); what != "" {
 			warn("it can read %s, with your keys and passwords", what)
 		}
 	}
@@ -132,6 +165,7 @@ func withoutLinks(file string) string {
 	if target, err := filepath.EvalSymlinks(file); err == nil {
 		return filepath.ToSlash(target)
 	}
+	file = filepath.Clean(file)
 	if parent := filepath.Dir(file); parent != file {
 		return path.Join(withoutLinks(parent), filepath.Base(file))
 	}
