@@ -66,21 +66,22 @@ func (a *arguments) count() int {
 	return len(a.list)
 }
 
-func (a *arguments) add(d *decoder, o object, isUsed bool) error {
+func (a *arguments) add(d *decoder, c *coder, value reflect.Value, at place, isUsed bool) error {
 	if a == nil {
 		return nil
 	}
-	arg := argument{object: o, parameter: a.current}
-	if o.capacity > o.length {
+	argumentLists.add(&a.list, argument{parameter: a.current})
+	arg := &a.list[len(a.list)-1]
+	arg.describe(c, value, at)
+	if arg.capacity > arg.length {
 		if err := d.charge(1, recordCost); err != nil {
 			return err
 		}
-		arg.room = &room{windows: []span{{0, o.length}}}
-		if isUsed && hasFiller(o.elemType()) {
-			arg.filler = newFiller(o.elemType())
+		arg.room = &room{windows: []span{{0, arg.length}}}
+		if isUsed && hasFiller(arg.elemType()) {
+			arg.filler = newFiller(arg.elemType())
 		}
 	}
-	argumentLists.add(&a.list, arg)
 	return d.charge(1, 2*unsafe.Sizeof(argument{}))
 }
 

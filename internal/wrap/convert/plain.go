@@ -138,11 +138,7 @@ func packedCoder(t reflect.Type, number protowire.Number, wire protowire.Type) *
 		return nil
 	}
 	c.decode = func(d *decoder, data []byte, value reflect.Value, _ place) error {
-		count := 0
-		err := eachNumber(data, number, wire, func(uint64) error {
-			count++
-			return nil
-		})
+		count, err := countNumbers(data, number, wire)
 		if err != nil {
 			return err
 		}

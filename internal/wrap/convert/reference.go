@@ -43,12 +43,13 @@ type object struct {
 	isAlias bool
 }
 
-func objectOf(c *coder, value reflect.Value, at place) object {
-	o := object{coder: c, at: at, base: value.UnsafePointer(), length: 1, capacity: 1}
+// describe fills in a zero object. To return a new one would cost a copy that shows in a profile.
+func (o *object) describe(c *coder, value reflect.Value, at place) {
+	o.coder, o.at, o.base = c, at, value.UnsafePointer()
+	o.length, o.capacity = 1, 1
 	if value.Kind() == reflect.Slice {
 		o.length, o.capacity = value.Len(), value.Cap()
 	}
-	return o
 }
 
 func (o *object) isMap() bool { return o.coder.isMap }
@@ -104,7 +105,8 @@ func (e *encoder) reference(c *coder, value reflect.Value, at place) error {
 	if e.repeating {
 		return e.repeat(c, value, at)
 	}
-	o := objectOf(c, value, at)
+	var o object
+	o.describe(c, value, at)
 	if arg := e.arguments.containing(&o); arg != nil {
 		n, err := arg.note(&o)
 		if err != nil {
@@ -187,7 +189,7 @@ func (d *decoder) reference(c *coder, data []byte, value reflect.Value, at place
 		if err := c.contents.decode(d, data, value, at); err != nil || d.arguments == nil || !hasMemory(value) {
 			return err
 		}
-		return d.arguments.add(d, objectOf(c, value, at), false)
+		return d.arguments.add(d, c, value, at, false)
 	}
 	var n note
 	if found := d.notes[at]; found != nil {
@@ -227,7 +229,7 @@ func (d *decoder) reference(c *coder, data []byte, value reflect.Value, at place
 	if shared != nil {
 		shared.value = addressable(value)
 	}
-	return d.arguments.add(d, objectOf(c, value, at), n.flags&flagUsed != 0)
+	return d.arguments.add(d, c, value, at, n.flags&flagUsed != 0)
 }
 
 // discard skips contents that the receiver already has. Any handles in them are opened, so that

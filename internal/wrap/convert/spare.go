@@ -207,7 +207,7 @@ func (d *decoder) window(c *coder, data []byte, value reflect.Value, n *note, sh
 		if err := d.allocate(shared.value, n.size); err != nil {
 			return err
 		}
-		if err := d.arguments.add(d, objectOf(c, shared.value, n.object), n.flags&flagUsed != 0); err != nil {
+		if err := d.arguments.add(d, c, shared.value, n.object, n.flags&flagUsed != 0); err != nil {
 			return err
 		}
 		shared.isArray = true

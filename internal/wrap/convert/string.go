@@ -18,14 +18,22 @@ func isEscape(r rune) bool { return r >= escapeBase+0x80 && r <= escapeBase+0xFF
 
 // isASCII looks only at a short text, for which it is quicker than the searches that it spares.
 func isASCII(text string) bool {
-	if len(text) > 32 {
+	switch n := len(text); {
+	case n > 16:
 		return false
+	case n >= 8:
+		return (word(text)|word(text[4:])|word(text[n-8:])|word(text[n-4:]))&0x80808080 == 0
+	case n >= 4:
+		return (word(text)|word(text[n-4:]))&0x80808080 == 0
+	default:
+		return n == 0 || text[0]|text[n/2]|text[n-1] < utf8.RuneSelf
 	}
-	var all byte
-	for i := range len(text) {
-		all |= text[i]
-	}
-	return all < utf8.RuneSelf
+}
+
+// word returns the first four bytes, which the compiler reads in one step.
+func word(text string) uint32 {
+	_ = text[3]
+	return uint32(text[0]) | uint32(text[1])<<8 | uint32(text[2])<<16 | uint32(text[3])<<24
 }
 
 // Escape returns valid UTF-8 from which [Unescape] recovers text.

@@ -194,6 +194,19 @@ func lastBytes(data []byte, number protowire.Number) (payload []byte, found bool
 	return payload, found, s.err()
 }
 
+// countNumbers returns how many numbers [eachNumber] would visit.
+func countNumbers(data []byte, number protowire.Number, wire protowire.Type) (count int, err error) {
+	s := scanner{data: data}
+	if wire == protowire.Fixed64Type && s.find(number, protowire.BytesType) && !s.more() && len(s.payload())%8 == 0 {
+		return len(s.payload()) / 8, nil
+	}
+	err = eachNumber(data, number, wire, func(uint64) error {
+		count++
+		return nil
+	})
+	return count, err
+}
+
 // eachNumber visits the elements of a list of numbers, whether or not they are packed.
 func eachNumber(data []byte, number protowire.Number, wire protowire.Type, visit func(bits uint64) error) error {
 	s := scanner{data: data}
