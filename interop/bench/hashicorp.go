@@ -5,6 +5,7 @@ import (
 	"net/rpc"
 	"os/exec"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -27,6 +28,8 @@ func (b *bench) hashicorp(ctx context.Context) {
 	}
 	secure := func(c *plugin.ClientConfig) { c.AutoMTLS = true }
 	runner := func(c *plugin.ClientConfig) { c.RunnerFunc, c.Cmd = hashicorp.Runner(c.Cmd.Path), nil }
+	// Our plugins have a session of their own, which Linux may schedule as a group of its own.
+	apart := func(c *plugin.ClientConfig) { c.Cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} }
 	client := func(name string, changes ...func(*plugin.ClientConfig)) launcher {
 		return func() *host { return clientHost(ctx, b.path(name), changes) }
 	}
@@ -44,10 +47,15 @@ func (b *bench) hashicorp(ctx context.Context) {
 		ours, theirs launcher
 	}{
 		{"hashicorp.Runner: a net/rpc call", one, client("theirsrpc", overRPC, runner), alone},
+		{
+			"hashicorp.Runner: the same, both in sessions", one,
+			client("theirsrpc", overRPC, runner), client("theirsrpc", overRPC, apart),
+		},
 		{"hashicorp.Runner: a gRPC call", one, client("theirs", overGRPC, runner), client("theirs", overGRPC)},
 		{"hashicorp.Launch: Dispense and a call, no TLS", one, launched(goplugin.WithInsecurePlaintext()), alone},
 		{"hashicorp.Launch: the same, both with TLS", one, launched(), aloneSecure},
-		{"hashicorp.Launch: the same, each with its defaults", one, launched(), alone},
+		{"hashicorp.Launch: the same, both in sessions", one, launched(), client("theirsrpc", overRPC, secure, apart)},
+		{"hashicorp.Launch: a call, each with its defaults", one, launched(), alone},
 		{"hashicorp.Launch: 200 callers, each with its defaults", b.unary(small, 200), launched(), alone},
 		{"hashicorp.Launch: Close", closing, launched(), alone},
 	} {
