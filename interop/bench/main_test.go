@@ -16,7 +16,7 @@ func TestBenchRuns(t *testing.T) {
 	var out strings.Builder
 	b := &bench{out: &out, rounds: 1, slice: time.Millisecond, bulk: 1 << 20, only: regexp.MustCompile("")}
 	b.run([]int{2})
-	want := 39
+	want := 41
 	if sandbox.Check(sandbox.Policy{}) == nil {
 		want += 5
 	}
