@@ -4,6 +4,7 @@ import (
 	"context"
 	"hash/fnv"
 	"log/slog"
+	"net/http/httptrace"
 	"reflect"
 	"regexp"
 	"runtime"
@@ -26,10 +27,17 @@ import (
 const anyKey = 0
 
 // machinery matches the packages whose contexts and keys describe a process or a connection, or
-// only observe a call, as spans, httptrace's hooks and pprof's labels do. Each side has its own.
-var machinery = regexp.MustCompile(`^(context|os/signal|net/http/httptrace|go\.opentelemetry\.io/otel/trace|` +
+// observe a call in a way that its caller cannot see, as spans and pprof's labels do. Each side has
+// its own.
+var machinery = regexp.MustCompile(`^(context|os/signal|go\.opentelemetry\.io/otel/trace|` +
 	`(runtime|internal|google\.golang\.org/grpc)(/.*)?|` +
 	`github\.com/goplugin/goplugin(/internal/.*|/pluginset|/wrap)?)$`)
+
+// isHookPackage is true of the packages that have the keys of httptrace's hooks. Every HTTP request
+// and every dial looks those up, so [anyKey] does not stand for them.
+func isHookPackage(path string) bool {
+	return path == "net/http/httptrace" || path == "internal/nettrace"
+}
 
 // cancelKey is the machinery's one key whose type does not give it away.
 var cancelKey = func() any {
@@ -52,8 +60,8 @@ func (p *keyProbe) Value(key any) any {
 
 // contextPart describes the type of a context or of a key.
 type contextPart struct {
-	name        string
-	isMachinery bool
+	name                string
+	isMachinery, isHook bool
 	// These are the indexes of a context's fields. Each is nil if there is no such field.
 	parent, key, value []int
 }
@@ -68,7 +76,8 @@ func partOf(t reflect.Type) *contextPart {
 	if t.Kind() == reflect.Pointer {
 		named = t.Elem()
 	}
-	part := &contextPart{name: named.PkgPath() + " " + t.String(), isMachinery: machinery.MatchString(named.PkgPath())}
+	part := &contextPart{name: named.PkgPath() + " " + t.String(), isHook: isHookPackage(named.PkgPath())}
+	part.isMachinery = !part.isHook && machinery.MatchString(named.PkgPath())
 	if named.Kind() == reflect.Struct {
 		for _, field := range reflect.VisibleFields(named) {
 			switch {
@@ -120,7 +129,7 @@ func (p *Package) contextKeys(ctx context.Context) (keys []uint64) {
 	for layer := reflect.ValueOf(ctx); layer.IsValid(); {
 		part := partOf(layer.Type())
 		if !part.isMachinery {
-			return []uint64{anyKey}
+			return slices.Concat([]uint64{anyKey}, keys, p.hookKeys(ctx, keys))
 		}
 		layer = reflect.Indirect(layer)
 		if part.key != nil {
@@ -138,6 +147,21 @@ func (p *Package) contextKeys(ctx context.Context) (keys []uint64) {
 		layer = layer.FieldByIndex(part.parent).Elem()
 	}
 	return keys
+}
+
+// hookKeys returns the hashes for the hooks of a context that cannot be listed. It does not ask for
+// hooks that are among the known keys, since those may have stayed with an earlier caller.
+func (p *Package) hookKeys(ctx context.Context, known []uint64) []uint64 {
+	keysOf := func(hooks httptrace.ClientTrace) []uint64 {
+		return p.contextKeys(httptrace.WithClientTrace(context.Background(), &hooks))
+	}
+	if slices.Contains(known, keysOf(httptrace.ClientTrace{})[0]) {
+		return nil
+	}
+	if hooks := httptrace.ContextClientTrace(ctx); hooks != nil {
+		return keysOf(*hooks)
+	}
+	return nil
 }
 
 func (p *Package) omitsContextValues() bool {
@@ -213,7 +237,8 @@ func (w *watchedContext) Value(key any) any {
 	if value != nil || key == nil || key == cancelKey {
 		return value
 	}
-	if hash, ok := hashOf(reflect.ValueOf(key)); ok && (slices.Contains(w.keys, hash) || w.keys[0] == anyKey) {
+	hash, ok := hashOf(reflect.ValueOf(key))
+	if ok && (slices.Contains(w.keys, hash) || w.keys[0] == anyKey && !partOf(reflect.TypeOf(key)).isHook) {
 		w.miss(key)
 	}
 	return nil

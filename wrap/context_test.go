@@ -3,6 +3,7 @@ package wrap_test
 import (
 	"context"
 	"io"
+	"net"
 	"net/http/httptrace"
 	"runtime/pprof"
 	"sync"
@@ -148,12 +149,34 @@ func TestLookupEndsOnlyTheContextWhereAPanicIsUnsafe(t *testing.T) {
 	}
 }
 
-func TestObserversStayWithTheCaller(t *testing.T) {
+func TestLabelsStayWithTheCaller(t *testing.T) {
 	s, _ := serveSubject(t, subject{create: func(ctx context.Context) (io.WriteCloser, error) {
 		_, isLabelled := pprof.Label(ctx, "job")
-		equal(t, "whether the method found an observer", isLabelled || httptrace.ContextClientTrace(ctx) != nil, false)
+		equal(t, "whether the method found a label", isLabelled, false)
 		return nil, nil
 	}})
-	ctx := pprof.WithLabels(context.WithValue(t.Context(), tenantKey{}, "acme"), pprof.Labels("job", "a"))
-	must(s.Create(httptrace.WithClientTrace(ctx, new(httptrace.ClientTrace))))(t)
+	must(s.Create(pprof.WithLabels(context.WithValue(t.Context(), tenantKey{}, "acme"), pprof.Labels("job", "a"))))(t)
+}
+
+// dialAndRequest looks for hooks as a dial does, and then as an HTTP request does.
+func dialAndRequest(ctx context.Context) (io.WriteCloser, error) {
+	_, _ = new(net.Dialer).DialContext(ctx, "no such network", "")
+	_ = httptrace.ContextClientTrace(ctx)
+	return nil, nil
+}
+
+func TestLookupOfTheCallersHooksFails(t *testing.T) {
+	s := launchScripted(t)
+	valued := context.WithValue(t.Context(), tenantKey{}, "acme")
+	forHTTP := httptrace.WithClientTrace(valued, &httptrace.ClientTrace{GetConn: func(string) {}})
+	forDials := httptrace.WithClientTrace(valued, &httptrace.ClientTrace{ConnectStart: func(_, _ string) {}})
+	for key, ctx := range map[string]context.Context{"": valued, "httptrace.": forHTTP, "nettrace.": forDials} {
+		for _, ctx := range []context.Context{ctx, ownContext{ctx}} {
+			if _, err := s.Create(ctx); key == "" {
+				equal(t, "the error with no hooks", err, nil)
+			} else {
+				wantError(t, err, "a key of type "+key)
+			}
+		}
+	}
 }

@@ -18,9 +18,10 @@ import (
 
 func TestMain(m *testing.M) {
 	goplugintest.Main(m, map[string]func(){
-		"mirror":  func() { valuesplugin.ServeMirror(mirror{}) },
-		"failing": func() { exactplugin.ServeSubject(failing) },
-		"hub":     func() { handlesplugin.ServeHub(&hub{trade: tradeInSubprocess}) },
+		"mirror":   func() { valuesplugin.ServeMirror(mirror{}) },
+		"failing":  func() { exactplugin.ServeSubject(failing) },
+		"scripted": func() { exactplugin.ServeSubject(scripted) },
+		"hub":      func() { handlesplugin.ServeHub(&hub{trade: tradeInSubprocess}) },
 	})
 }
 

@@ -1,12 +1,8 @@
 package convert
 
 import (
-	"bytes"
-	"errors"
-	"fmt"
 	"io/fs"
 	"reflect"
-	"runtime"
 	"slices"
 	"time"
 
@@ -43,7 +39,7 @@ func (c *Compiler) fileInfoBody(field protoreflect.FieldDescriptor) (*body, erro
 	}
 	encode := func(e *encoder, value reflect.Value, at place) error {
 		if info, ok := value.Interface().(fs.FileInfo); ok && !crosses(info.Sys()) {
-			if err := e.noteSys(info.Sys(), sysPlace(at)); err != nil {
+			if err := e.noteSys(info, sysPlace(at)); err != nil {
 				return err
 			}
 		}
@@ -51,43 +47,17 @@ func (c *Compiler) fileInfoBody(field protoreflect.FieldDescriptor) (*body, erro
 	}
 	decode := func(d *decoder, data []byte, value reflect.Value, at place) error {
 		err := fields.decode(d, data, value, at)
-		if n := d.notes[sysPlace(at)]; n != nil && err == nil {
-			value.Interface().(fileInfo).form.Sys, err = readSys(n.data)
+		n := d.notes[sysPlace(at)]
+		if n == nil || err != nil {
+			return err
+		}
+		info, err := withSys(value.Interface().(fileInfo).form, n)
+		if err == nil {
+			value.Set(reflect.ValueOf(info))
 		}
 		return err
 	}
 	return &body{encode: encode, decode: decode}, nil
-}
-
-// What package os has for Sys differs between platforms, so no .proto can declare it. It holds only
-// numbers, and travels in a note as the platform's name and then its own bytes.
-const platform = runtime.GOOS + "/" + runtime.GOARCH + "\n"
-
-const omitSysFix = "do without it, with goplugin wrap --omit fs.FileInfo.Sys"
-
-func sysPlace(at place) place { return at.step(uint64(NotesNumber)) }
-
-func (e *encoder) noteSys(sys any, at place) error {
-	stat, ok := sys.(*fileStat)
-	if !ok || stat == nil {
-		return fmt.Errorf("the Sys of an fs.FileInfo is a %T, which cannot cross; "+
-			"name that type in --register, or %s", sys, omitSysFix)
-	}
-	if !e.repeating {
-		e.notes = append(e.notes, note{at: at, data: append([]byte(platform), memoryOf(reflect.ValueOf(stat).Elem())...)})
-	}
-	return nil
-}
-
-func readSys(data []byte) (*fileStat, error) {
-	stat := new(fileStat)
-	memory := memoryOf(reflect.ValueOf(stat).Elem())
-	data, ok := bytes.CutPrefix(data, []byte(platform))
-	if !ok || len(data) != len(memory) {
-		return nil, errors.New("the Sys of an fs.FileInfo is that of another platform; " + omitSysFix)
-	}
-	copy(memory, data)
-	return stat, nil
 }
 
 type fileInfo struct{ form *fileForm }

@@ -85,6 +85,8 @@ const (
 	flagUsed
 	// flagRules marks the rules of a time zone, whose place is the zone's fingerprint.
 	flagRules
+	// flagOS marks the system data of a FileInfo that package os made.
+	flagOS
 )
 
 func (e *encoder) writeNotes() {

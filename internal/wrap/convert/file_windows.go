@@ -1,6 +1,0 @@
-package convert
-
-import "syscall"
-
-// fileStat is what the Sys of package os points to.
-type fileStat = syscall.Win32FileAttributeData
