@@ -43,8 +43,8 @@ func (c *Client) wrapClient() *Client { return c }
 
 // Optional has a bit set for each of [Service.Optional] that the value implements.
 func (c *Client) Optional() (has uint64) {
-	for i, name := range c.service.optionalNames {
-		if slices.Contains(c.offered, name) {
+	for i, optional := range c.service.optional()[:len(c.service.optionalNames)] {
+		if slices.Contains(c.offered, optional.name) {
 			has |= 1 << i
 		}
 	}
@@ -80,8 +80,9 @@ func (c *Client) Call(name string, pointers ...any) {
 		values[i] = reflect.ValueOf(pointer).Elem()
 	}
 	m := c.method(name)
-	if m == nil && name == "Read" {
-		m = c.wholeRead(values[0].Bytes())
+	if c.needsBulk(name, m, values) {
+		c.callBulk(name, values)
+		return
 	}
 	if m == nil {
 		c.callStream(name, values)

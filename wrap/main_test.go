@@ -21,6 +21,7 @@ func TestMain(m *testing.M) {
 		"mirror":   func() { valuesplugin.ServeMirror(mirror{}) },
 		"failing":  func() { exactplugin.ServeSubject(failing) },
 		"scripted": func() { exactplugin.ServeSubject(scripted) },
+		"records":  func() { handlesplugin.ServeHub(&hub{trade: tradeRecords}) },
 		"hub":      func() { handlesplugin.ServeHub(&hub{trade: tradeInSubprocess}) },
 	})
 }

@@ -2,7 +2,7 @@ package wrap
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"reflect"
 	"slices"
 	"sync"
@@ -27,15 +27,14 @@ func (m *method) isTransfer(verb string) bool {
 	return (m.name == verb || m.name == verb+"At") && slices.Equal(m.in, params) && slices.Equal(m.out, results)
 }
 
-// readLimit is the most bytes that one call reads.
+var errLongRead = errors.New("the other side read more bytes than were asked for")
+
+// readLimit is the most bytes that one response brings from a read.
 func readLimit(peer *conn.Peer) int {
 	if peer == nil {
-		return conn.MaxChunk
+		return 4<<20 - 64<<10 // This leaves room for an error, within gRPC's default limit.
 	}
 	link := peer.Latest()
-	if isFirstRelease(link.Hello()) {
-		return link.ChunkSize() // It would cut a larger ReadAt short, and give no error.
-	}
 	limit := link.MaxPayload()
 	if budget := peer.Endpoint().Config().Budget; budget != nil {
 		limit = int(min(int64(limit), budget.Limit()/8))
@@ -43,50 +42,35 @@ func readLimit(peer *conn.Peer) int {
 	return max(limit, link.ChunkSize())
 }
 
-// read calls the method once, unless a ReadAt has filled a whole message and more is wanted. A
-// second Read could wait for bytes that never come.
 func (c *Client) read(m *method, args []reflect.Value) []reflect.Value {
-	buffer, total := args[0].Bytes(), 0
-	for {
-		size := min(len(buffer)-total, readLimit(c.peer))
-		sent := []reflect.Value{reflect.ValueOf(size)}
-		if len(args) > 1 {
-			sent = append(sent, reflect.ValueOf(args[1].Int()+int64(total)))
-		}
-		results := c.call(m, sent)
-		data := results[0].Bytes()
-		if len(data) > size {
-			data = nil
-			setLastError(results, fmt.Errorf("%s returned more bytes than were asked for", m.name))
-		}
-		total += copy(buffer[total:], data)
-		if len(args) == 1 || total == len(buffer) || len(data) < size || m.errorIn(results) != nil {
-			return []reflect.Value{reflect.ValueOf(total), results[1]}
-		}
+	buffer := args[0].Bytes()
+	results := c.call(m, append([]reflect.Value{reflect.ValueOf(len(buffer))}, args[1:]...))
+	data := results[0].Bytes()
+	if len(data) > len(buffer) {
+		data = nil
+		setLastError(results, errLongRead)
 	}
+	return []reflect.Value{reflect.ValueOf(copy(buffer, data)), results[1]}
 }
 
-// read allocates no more than the limit, whatever the other side asks for.
+// read allocates no more than the limit, whatever the other side asks for. If the method fills
+// that, it might have read more, so the caller gets the bytes with an error. Only a caller that
+// cannot use the service in bulk.go comes to this.
 func (in *incoming) read(ctx context.Context, args []reflect.Value) ([]reflect.Value, error) {
 	asked := max(0, args[0].Int())
-	size := min(asked, int64(readLimit(in.peer)))
-	if size < asked && len(args) > 1 {
-		return nil, fault.New(codes.ResourceExhausted, "a ReadAt of %d bytes is over the %d that the limit on a "+
-			"message and the memory budget allow; read less at a time", asked, size)
-	}
-	if err := in.Reserve(size); err != nil {
+	size := int(min(asked, int64(readLimit(in.peer))))
+	if err := in.Reserve(int64(size)); err != nil {
 		return nil, overLimit(err)
 	}
-	buffer := takeReadBuffer(int(size))
+	buffer := takeReadBuffer(size)
 	args[0] = reflect.ValueOf((*buffer)[:size:size])
 	results := in.method.apply(ctx, in.share.value, args)
-	var data []byte
-	if count := results[0].Int(); count != 0 {
-		filled := args[0].Bytes()[:count]
-		data = slices.Clone(filled)
-		clear(filled)
+	data := append([]byte(nil), args[0].Bytes()[:results[0].Int()]...)
+	putReadBuffer(buffer, len(data))
+	if len(data) == size && int64(size) < asked && in.method.errorIn(results) == nil {
+		setLastError(results, fault.New(codes.ResourceExhausted, "a %s of %d bytes is over the %d that one "+
+			"message can bring; pass a smaller buffer", in.method.name, asked, size))
 	}
-	readBuffers.Put(buffer)
 	results[0] = reflect.ValueOf(slices.Clip(data))
 	return results, nil
 }
@@ -101,4 +85,10 @@ func takeReadBuffer(size int) *[]byte {
 		return buffer
 	}
 	return new(make([]byte, size))
+}
+
+// putReadBuffer takes the count of the bytes that were read, which a later reader must not find.
+func putReadBuffer(buffer *[]byte, count int) {
+	clear((*buffer)[:count])
+	readBuffers.Put(buffer)
 }

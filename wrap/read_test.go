@@ -3,12 +3,20 @@ package wrap_test
 import (
 	"bytes"
 	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
 	"io"
 	"io/fs"
+	"math/rand/v2"
+	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/goplugin/goplugin"
+	"github.com/goplugin/goplugin/goplugintest"
 	"github.com/goplugin/goplugin/wrap/testdata/handles"
+	"github.com/goplugin/goplugin/wrap/testdata/handles/handlesplugin"
 )
 
 // lenient has a ReadAt that may be short with no error, as afero's files in memory do.
@@ -54,16 +62,75 @@ func TestEmptyReadReachesTheReader(t *testing.T) {
 	equal(t, "the error", err, fs.ErrClosed)
 }
 
-func TestLargeReadsStayWithinASmallBudget(t *testing.T) {
-	content := make([]byte, 12<<20)
-	h, _ := launch(t, func(_ context.Context, in handles.Bundle) (handles.Bundle, error) {
-		buffer := make([]byte, len(content))
-		_, err := in.ReaderAt.ReadAt(buffer, 0)
-		wantOverBudget(t, "a ReadAt that the host cannot make whole", err)
-		_, err = io.ReadFull(in.Reader, buffer)
-		return handles.Bundle{ReaderAt: bytes.NewReader(buffer)}, err
-	}, goplugin.WithMemoryBudget(8<<20))
-	in := handles.Bundle{Reader: bytes.NewReader(content), ReaderAt: bytes.NewReader(content)}
-	out := must(h.Trade(t.Context(), in))(t)
-	equal(t, "the bytes read", must(out.ReaderAt.ReadAt(make([]byte, len(content)), 0))(t), len(content))
+// records notes the size of each buffer that it is given, and a sum of the bytes.
+type records struct{ calls *[]string }
+
+func (r records) note(method string, p []byte, offset int64) (int, error) {
+	if strings.HasPrefix(method, "Read") {
+		_, _ = rand.NewChaCha8([32]byte{}).Read(p) // It never fails.
+	}
+	*r.calls = append(*r.calls, fmt.Sprint(method, " ", len(p), " ", offset, " ", crc32.ChecksumIEEE(p)))
+	return len(p), nil
+}
+
+func (r records) Read(p []byte) (int, error)              { return r.note("Read", p, 0) }
+func (r records) Write(p []byte) (int, error)             { return r.note("Write", p, 0) }
+func (r records) ReadAt(p []byte, at int64) (int, error)  { return r.note("ReadAt", p, at) }
+func (r records) WriteAt(p []byte, at int64) (int, error) { return r.note("WriteAt", p, at) }
+func (r records) Name() (string, error)                   { return strings.Join(*r.calls, "\n"), nil }
+
+func newRecords() handles.Bundle {
+	r := records{new([]string)}
+	return handles.Bundle{Reader: r, Writer: r, Namer: struct{ handles.Namer }{r}}
+}
+
+// transfer calls each of io's methods, as a stream's own and as an optional one. It returns what
+// the caller saw, and then what the value did.
+func transfer(b handles.Bundle, size int) (string, error) {
+	var seen strings.Builder
+	var failures []error
+	buffer := make([]byte, size)
+	for _, call := range []func([]byte) (int, error){
+		b.Reader.Read, b.Writer.Write, b.Writer.(io.Reader).Read, b.Reader.(io.Writer).Write,
+		func(p []byte) (int, error) { return b.Reader.(io.ReaderAt).ReadAt(p, 7) },
+		func(p []byte) (int, error) { return b.Writer.(io.WriterAt).WriteAt(p, 9) },
+	} {
+		n, err := call(buffer)
+		fmt.Fprintln(&seen, n, crc32.ChecksumIEEE(buffer))
+		failures = append(failures, err)
+	}
+	calls, err := b.Namer.Name()
+	return seen.String() + calls, errors.Join(append(failures, err)...)
+}
+
+// tradeRecords transfers through its arguments, if it has any. Padding has the size, and then the outcome.
+func tradeRecords(_ context.Context, in handles.Bundle) (handles.Bundle, error) {
+	if in.Reader == nil {
+		return newRecords(), nil
+	}
+	size, _ := strconv.Atoi(string(in.Padding))
+	outcome, err := transfer(in, size)
+	return handles.Bundle{Padding: []byte(outcome)}, err
+}
+
+func TestEachTransferIsOneCall(t *testing.T) {
+	h, _ := goplugintest.Launch(t, handlesplugin.HubSpec, goplugintest.Subprocess("records"), failOnSilent(t),
+		goplugin.WithMaxMessageSize(1<<20), goplugin.WithMemoryBudget(8<<20), goplugin.WithMaxConcurrentCalls(1))
+	inHost := func(size int) (string, error) {
+		lent := newRecords()
+		lent.Padding = fmt.Append(nil, size)
+		out, err := h.Trade(t.Context(), lent)
+		return string(out.Padding), err
+	}
+	for _, size := range []int{0, 1, 256 << 10, 256<<10 + 1, 3 << 20} {
+		want := must(transfer(newRecords(), size))(t)
+		equal(t, "the calls of a plugin's value", must(transfer(must(h.Trade(t.Context(), handles.Bundle{}))(t), size))(t), want)
+		equal(t, "the calls of a host's value", must(inHost(size))(t), want)
+	}
+
+	outcome, err := inHost(9 << 20)
+	wantError(t, err, "the buffer of one Write")
+	wantError(t, err, "the buffer of one ReadAt")
+	wantError(t, err, "goplugin.WithMemoryBudget, or pass a smaller buffer")
+	equal(t, "whether a buffer that is over the budget reached the value", strings.ContainsAny(outcome, "RW"), false)
 }

@@ -2,11 +2,14 @@ package wrap
 
 import (
 	"reflect"
+	"slices"
+	"strings"
 	"sync"
 
 	"google.golang.org/grpc"
 
 	"github.com/goplugin/goplugin/internal/runtime/conn"
+	"github.com/goplugin/goplugin/internal/wrap/convert"
 )
 
 // serviceDeclaration is a [Service] without its type parameter.
@@ -16,6 +19,8 @@ type serviceDeclaration struct {
 	handlerType   any
 	optionalNames []string
 	declared      []declaration
+	// isServed is set for a service that a plugin or a host can serve, and not only a handle.
+	isServed bool
 	// receiver gives a value the service's type, and reports whether the value can have that type.
 	receiver func(value any) (reflect.Value, bool)
 	newProxy func(*Client) any
@@ -32,7 +37,11 @@ type service struct {
 	closer func() *method
 	// optional returns the services of optionalNames. That of a stream's Close, if any, comes last.
 	optional func() []*service
-	desc     *grpc.ServiceDesc
+	// transfers names the methods that are io's Read, ReadAt, Write and WriteAt, and bulk returns the
+	// service for their large buffers, or nil.
+	transfers []string
+	bulk      func() *service
+	desc      *grpc.ServiceDesc
 }
 
 func newService(pkg *Package, d serviceDeclaration) *service {
@@ -43,10 +52,14 @@ func newService(pkg *Package, d serviceDeclaration) *service {
 	for _, declared := range d.declared {
 		m := newMethod(s, declared)
 		s.methods[m.name] = m
+		if m.fills || m.drains {
+			s.transfers = append(s.transfers, m.name)
+		}
 		s.desc.Methods = append(s.desc.Methods, grpc.MethodDesc{MethodName: m.name, Handler: m.handle})
 	}
 	// These wait for their first use, since other services may be registered later.
 	s.closer, s.optional = sync.OnceValue(s.findCloser), sync.OnceValue(s.findOptional)
+	s.bulk = sync.OnceValue(s.findBulk)
 	return s
 }
 
@@ -62,7 +75,7 @@ func (s *service) findCloser() *method {
 
 func (s *service) findOptional() (optional []*service) {
 	for _, name := range s.optionalNames {
-		optional = append(optional, s.pkg.named(name))
+		optional = append(optional, s.related(name))
 	}
 	if s.isStream() && s.closer() != nil {
 		optional = append(optional, s.closer().service)
@@ -70,12 +83,54 @@ func (s *service) findOptional() (optional []*service) {
 	return optional
 }
 
+func (s *service) findBulk() *service {
+	if s.pkg.Streams == nil {
+		return nil
+	}
+	return s.related(bulkName)
+}
+
+// related returns a service that a value may have beside this one. A process serves each name once,
+// so a service that it can serve has its own name for one that is borrowed.
+func (s *service) related(name string) *service {
+	found := s.pkg.named(name)
+	if !found.isBorrowed || !s.isServed {
+		return found
+	}
+	d := found.serviceDeclaration
+	d.name = s.name + "_io_" + strings.TrimPrefix(name, convert.StreamsPackage+".")
+	renamed := newService(s.pkg, d)
+	renamed.isBorrowed = true
+	return renamed
+}
+
 // optionalFor returns the optional services whose interfaces a value implements.
-func (s *service) optionalFor(shared *share) (services []conn.Service) {
+func (s *service) optionalFor(value any) (found []*service) {
 	for _, optional := range s.optional() {
-		if _, ok := optional.receiver(shared.value); ok {
-			services = append(services, conn.Service{Desc: optional.desc, Impl: shared})
+		if _, ok := optional.receiver(value); ok {
+			found = append(found, optional)
 		}
 	}
-	return services
+	return found
+}
+
+// extrasFor returns the services that a value has beside this one. If one is for large buffers, it
+// returns its implementation too.
+func (s *service) extrasFor(shared *share) (services []conn.Service, large *bulk) {
+	transfers := slices.Clone(s.transfers)
+	for _, optional := range s.optionalFor(shared.value) {
+		services = append(services, conn.Service{Desc: optional.desc, Impl: shared})
+		transfers = append(transfers, optional.transfers...)
+	}
+	switch {
+	case s.isStream() && s.goType.Implements(readerType):
+		transfers = append(transfers, "Read")
+	case s.isStream():
+		transfers = append(transfers, "Write")
+	}
+	if len(transfers) == 0 || s.bulk() == nil {
+		return services, nil
+	}
+	large = &bulk{value: shared.value, methods: transfers}
+	return append(services, conn.Service{Desc: s.bulk().desc, Impl: large}), large
 }

@@ -107,15 +107,16 @@ func (x *exchange) returning(value any, declared *service) (convert.Handle, bool
 
 func (x *exchange) shareValue(s *service, value any) (convert.Handle, error) {
 	shared := &share{value: value, closer: s.closer()}
-	list := append(s.optionalFor(shared), conn.Service{Desc: goValue, Impl: shared})
+	list, large := s.extrasFor(shared)
+	list = append(list, conn.Service{Desc: goValue, Impl: shared})
 	var offered handle.Value
 	if s.isStream() {
 		offered = x.streamValue(s, value)
 	} else {
 		list = append(list, conn.Service{Desc: s.desc, Impl: shared})
 	}
-	if offered.Reader != nil {
-		list = append(list, conn.Service{Desc: x.pkg.streamReader().service.desc, Impl: shared})
+	if large != nil {
+		offered.Ended = large.end
 	}
 	lease, ref, err := x.lease(offered, list...)
 	shared.lease.Store(lease)
@@ -137,7 +138,13 @@ func (x *exchange) lease(value handle.Value, list ...conn.Service) (_ *handle.Le
 		if !budget.Admit(convert.HandleCost) {
 			return nil, convert.Handle{}, budget.Exceeded("another interface or function for the plugin to hold")
 		}
-		value.Ended = func() { budget.Give(convert.HandleCost) }
+		ended := value.Ended
+		value.Ended = func() {
+			budget.Give(convert.HandleCost)
+			if ended != nil {
+				ended()
+			}
+		}
 	}
 	lease, err := handle.Share(x.scope, x.peer, value)
 	if err != nil {

@@ -5,7 +5,6 @@ import (
 	"io"
 	"reflect"
 	"runtime"
-	"slices"
 
 	"github.com/goplugin/goplugin/internal/runtime/conn"
 	"github.com/goplugin/goplugin/internal/runtime/fault"
@@ -15,7 +14,7 @@ import (
 
 // A stream is an io.Reader or an io.Writer, with or without Close. Its bytes move as those of any
 // reader's or writer's handle do, in every language. Between Go programs its other methods are
-// RPCs, and so is a Read whose buffer a handle's own reads would not pass on as it is.
+// RPCs, and a buffer that a handle would not pass on as it is goes the way of bulk.go.
 
 var readerType = reflect.TypeFor[io.Reader]()
 
@@ -25,22 +24,6 @@ func (s *service) isStream() bool { return s.isBorrowed && s.newProxy != nil }
 // streamCloser returns the RPC for a stream's Close.
 func (p *Package) streamCloser() *method {
 	return p.named(convert.StreamsPackage + ".Closer").methods["Close"]
-}
-
-// streamReader returns the RPC for a stream's Read.
-func (p *Package) streamReader() *method {
-	return p.named(convert.StreamsPackage + ".Reader").methods["Read"]
-}
-
-// wholeRead returns the RPC that a stream's Read into a buffer needs, or nil.
-func (c *Client) wholeRead(buffer []byte) *method {
-	if len(buffer) > 0 && len(buffer) <= c.peer.Latest().ChunkSize() {
-		return nil
-	}
-	if m := c.service.pkg.streamReader(); slices.Contains(c.offered, m.service.name) {
-		return m
-	}
-	return nil
 }
 
 func (x *exchange) streamValue(s *service, value any) handle.Value {

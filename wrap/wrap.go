@@ -63,7 +63,7 @@ func Register[T any](pkg *Package, declared Service[T]) *goplugin.Spec[T] {
 	}
 	d := serviceDeclaration{
 		name: declared.Name, source: declared.Source, goType: reflect.TypeFor[T](),
-		handlerType: (*T)(nil), optionalNames: declared.Optional,
+		handlerType: (*T)(nil), optionalNames: declared.Optional, isServed: declared.Protocol.Family != "",
 		receiver: func(value any) (reflect.Value, bool) {
 			receiver, ok := value.(T)
 			return reflect.ValueOf(&receiver).Elem(), ok
@@ -148,7 +148,8 @@ func (m Method[T]) Keep() Method[T] {
 // bind returns the services of a value that a plugin or a host serves.
 func (s *service) bind(impl any) []conn.Service {
 	// Only the first has the value itself, so that the end of a handle closes the value once.
-	return append([]conn.Service{{Desc: s.desc, Impl: impl}}, s.optionalFor(&share{value: impl})...)
+	extras, _ := s.extrasFor(&share{value: impl})
+	return append([]conn.Service{{Desc: s.desc, Impl: impl}}, extras...)
 }
 
 // dispense returns the client of a service that the other side serves.

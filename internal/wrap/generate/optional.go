@@ -239,6 +239,7 @@ func (b *builder) declareStreams() {
 	for _, name := range slices.Concat(mainInterfaces, otherInterfaces) {
 		b.handleService(b.standardType("io", name), site{name: name})
 	}
+	b.handleService(b.src.pkg.Types.Scope().Lookup("Bulk").Type(), site{name: "Bulk"})
 	for _, name := range []string{"Reader", "ReadCloser", "Writer", "WriteCloser"} {
 		s := &service{goType: b.standardType("io", name), name: name + "Stream", isStream: true}
 		for _, m := range declaredOrder(s.goType.Underlying().(*types.Interface)) {

@@ -1855,6 +1855,288 @@ func (x *ByteWriterWriteByteResponse) GetGoNotes() []byte {
 	return nil
 }
 
+type BulkFillRequest struct {
+	state         protoimpl.MessageState   `protogen:"open.v1"`
+	Method        string                   `protobuf:"bytes,1,opt,name=method,proto3" json:"method,omitempty"`
+	Size          int64                    `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
+	Offset        int64                    `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	Head          *gopluginpb.WriterHandle `protobuf:"bytes,4,opt,name=head,proto3" json:"head,omitempty"` // io.Writer
+	GoNotes       []byte                   `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BulkFillRequest) Reset() {
+	*x = BulkFillRequest{}
+	mi := &file_goplugin_io_v1_streams_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BulkFillRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BulkFillRequest) ProtoMessage() {}
+
+func (x *BulkFillRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_goplugin_io_v1_streams_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BulkFillRequest.ProtoReflect.Descriptor instead.
+func (*BulkFillRequest) Descriptor() ([]byte, []int) {
+	return file_goplugin_io_v1_streams_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *BulkFillRequest) GetMethod() string {
+	if x != nil {
+		return x.Method
+	}
+	return ""
+}
+
+func (x *BulkFillRequest) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *BulkFillRequest) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *BulkFillRequest) GetHead() *gopluginpb.WriterHandle {
+	if x != nil {
+		return x.Head
+	}
+	return nil
+}
+
+func (x *BulkFillRequest) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
+type BulkFillResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Last  []byte                 `protobuf:"bytes,1,opt,name=last,proto3" json:"last,omitempty"`
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
+	Error         *Error   `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	EmptyFields   []uint32 `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
+	GoNotes       []byte   `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BulkFillResponse) Reset() {
+	*x = BulkFillResponse{}
+	mi := &file_goplugin_io_v1_streams_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BulkFillResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BulkFillResponse) ProtoMessage() {}
+
+func (x *BulkFillResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_goplugin_io_v1_streams_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BulkFillResponse.ProtoReflect.Descriptor instead.
+func (*BulkFillResponse) Descriptor() ([]byte, []int) {
+	return file_goplugin_io_v1_streams_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *BulkFillResponse) GetLast() []byte {
+	if x != nil {
+		return x.Last
+	}
+	return nil
+}
+
+func (x *BulkFillResponse) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *BulkFillResponse) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
+func (x *BulkFillResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
+type BulkDrainRequest struct {
+	state         protoimpl.MessageState   `protogen:"open.v1"`
+	Method        string                   `protobuf:"bytes,1,opt,name=method,proto3" json:"method,omitempty"`
+	Size          int64                    `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
+	Offset        int64                    `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	Data          *gopluginpb.ReaderHandle `protobuf:"bytes,4,opt,name=data,proto3" json:"data,omitempty"` // io.Reader
+	GoNotes       []byte                   `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BulkDrainRequest) Reset() {
+	*x = BulkDrainRequest{}
+	mi := &file_goplugin_io_v1_streams_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BulkDrainRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BulkDrainRequest) ProtoMessage() {}
+
+func (x *BulkDrainRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_goplugin_io_v1_streams_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BulkDrainRequest.ProtoReflect.Descriptor instead.
+func (*BulkDrainRequest) Descriptor() ([]byte, []int) {
+	return file_goplugin_io_v1_streams_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *BulkDrainRequest) GetMethod() string {
+	if x != nil {
+		return x.Method
+	}
+	return ""
+}
+
+func (x *BulkDrainRequest) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *BulkDrainRequest) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *BulkDrainRequest) GetData() *gopluginpb.ReaderHandle {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *BulkDrainRequest) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
+type BulkDrainResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	N     int64                  `protobuf:"varint,1,opt,name=n,proto3" json:"n,omitempty"`
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
+	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	GoNotes       []byte `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BulkDrainResponse) Reset() {
+	*x = BulkDrainResponse{}
+	mi := &file_goplugin_io_v1_streams_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BulkDrainResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BulkDrainResponse) ProtoMessage() {}
+
+func (x *BulkDrainResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_goplugin_io_v1_streams_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BulkDrainResponse.ProtoReflect.Descriptor instead.
+func (*BulkDrainResponse) Descriptor() ([]byte, []int) {
+	return file_goplugin_io_v1_streams_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *BulkDrainResponse) GetN() int64 {
+	if x != nil {
+		return x.N
+	}
+	return 0
+}
+
+func (x *BulkDrainResponse) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *BulkDrainResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 var File_goplugin_io_v1_streams_proto protoreflect.FileDescriptor
 
 const file_goplugin_io_v1_streams_proto_rawDesc = "" +
@@ -1997,6 +2279,31 @@ const file_goplugin_io_v1_streams_proto_rawDesc = "" +
 	"\x1bByteWriterWriteByteResponse\x12+\n" +
 	"\x05error\x18\x01 \x01(\v2\x15.goplugin.io.v1.ErrorR\x05error\x12 \n" +
 	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\xb3\x01\n" +
+	"\x0fBulkFillRequest\x12\x16\n" +
+	"\x06method\x18\x01 \x01(\tR\x06method\x12\x12\n" +
+	"\x04size\x18\x02 \x01(\x03R\x04size\x12\x16\n" +
+	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12-\n" +
+	"\x04head\x18\x04 \x01(\v2\x19.goplugin.v1.WriterHandleR\x04head\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\xa7\x01\n" +
+	"\x10BulkFillResponse\x12\x12\n" +
+	"\x04last\x18\x01 \x01(\fR\x04last\x12+\n" +
+	"\x05error\x18\x02 \x01(\v2\x15.goplugin.io.v1.ErrorR\x05error\x12#\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\xb4\x01\n" +
+	"\x10BulkDrainRequest\x12\x16\n" +
+	"\x06method\x18\x01 \x01(\tR\x06method\x12\x12\n" +
+	"\x04size\x18\x02 \x01(\x03R\x04size\x12\x16\n" +
+	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12-\n" +
+	"\x04data\x18\x04 \x01(\v2\x19.goplugin.v1.ReaderHandleR\x04data\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"}\n" +
+	"\x11BulkDrainResponse\x12\f\n" +
+	"\x01n\x18\x01 \x01(\x03R\x01n\x12+\n" +
+	"\x05error\x18\x02 \x01(\v2\x15.goplugin.io.v1.ErrorR\x05error\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
 	"\t_go_notes2W\n" +
 	"\x06Reader\x12M\n" +
 	"\x04Read\x12!.goplugin.io.v1.ReaderReadRequest\x1a\".goplugin.io.v1.ReaderReadResponse2Z\n" +
@@ -2033,7 +2340,10 @@ const file_goplugin_io_v1_streams_proto_rawDesc = "" +
 	"\vWriteString\x12..goplugin.io.v1.StringWriterWriteStringRequest\x1a/.goplugin.io.v1.StringWriterWriteStringResponse2r\n" +
 	"\n" +
 	"ByteWriter\x12d\n" +
-	"\tWriteByte\x12*.goplugin.io.v1.ByteWriterWriteByteRequest\x1a+.goplugin.io.v1.ByteWriterWriteByteResponseBGZEgithub.com/goplugin/goplugin/wrap/internal/streams/streamspluginb\x06proto3"
+	"\tWriteByte\x12*.goplugin.io.v1.ByteWriterWriteByteRequest\x1a+.goplugin.io.v1.ByteWriterWriteByteResponse2\x9f\x01\n" +
+	"\x04Bulk\x12I\n" +
+	"\x04Fill\x12\x1f.goplugin.io.v1.BulkFillRequest\x1a .goplugin.io.v1.BulkFillResponse\x12L\n" +
+	"\x05Drain\x12 .goplugin.io.v1.BulkDrainRequest\x1a!.goplugin.io.v1.BulkDrainResponseBGZEgithub.com/goplugin/goplugin/wrap/internal/streams/streamspluginb\x06proto3"
 
 var (
 	file_goplugin_io_v1_streams_proto_rawDescOnce sync.Once
@@ -2047,7 +2357,7 @@ func file_goplugin_io_v1_streams_proto_rawDescGZIP() []byte {
 	return file_goplugin_io_v1_streams_proto_rawDescData
 }
 
-var file_goplugin_io_v1_streams_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
+var file_goplugin_io_v1_streams_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_goplugin_io_v1_streams_proto_goTypes = []any{
 	(*ReaderReadRequest)(nil),               // 0: goplugin.io.v1.ReaderReadRequest
 	(*ReaderReadResponse)(nil),              // 1: goplugin.io.v1.ReaderReadResponse
@@ -2082,22 +2392,26 @@ var file_goplugin_io_v1_streams_proto_goTypes = []any{
 	(*StringWriterWriteStringResponse)(nil), // 30: goplugin.io.v1.StringWriterWriteStringResponse
 	(*ByteWriterWriteByteRequest)(nil),      // 31: goplugin.io.v1.ByteWriterWriteByteRequest
 	(*ByteWriterWriteByteResponse)(nil),     // 32: goplugin.io.v1.ByteWriterWriteByteResponse
-	nil,                                     // 33: goplugin.io.v1.Error.FieldsEntry
-	(*gopluginpb.WriterHandle)(nil),         // 34: goplugin.v1.WriterHandle
-	(*gopluginpb.ReaderHandle)(nil),         // 35: goplugin.v1.ReaderHandle
+	(*BulkFillRequest)(nil),                 // 33: goplugin.io.v1.BulkFillRequest
+	(*BulkFillResponse)(nil),                // 34: goplugin.io.v1.BulkFillResponse
+	(*BulkDrainRequest)(nil),                // 35: goplugin.io.v1.BulkDrainRequest
+	(*BulkDrainResponse)(nil),               // 36: goplugin.io.v1.BulkDrainResponse
+	nil,                                     // 37: goplugin.io.v1.Error.FieldsEntry
+	(*gopluginpb.WriterHandle)(nil),         // 38: goplugin.v1.WriterHandle
+	(*gopluginpb.ReaderHandle)(nil),         // 39: goplugin.v1.ReaderHandle
 }
 var file_goplugin_io_v1_streams_proto_depIdxs = []int32{
 	2,  // 0: goplugin.io.v1.ReaderReadResponse.error:type_name -> goplugin.io.v1.Error
-	33, // 1: goplugin.io.v1.Error.fields:type_name -> goplugin.io.v1.Error.FieldsEntry
+	37, // 1: goplugin.io.v1.Error.fields:type_name -> goplugin.io.v1.Error.FieldsEntry
 	2,  // 2: goplugin.io.v1.Error.wraps:type_name -> goplugin.io.v1.Error
 	2,  // 3: goplugin.io.v1.WriterWriteResponse.error:type_name -> goplugin.io.v1.Error
 	2,  // 4: goplugin.io.v1.CloserCloseResponse.error:type_name -> goplugin.io.v1.Error
 	2,  // 5: goplugin.io.v1.SeekerSeekResponse.error:type_name -> goplugin.io.v1.Error
 	2,  // 6: goplugin.io.v1.ReaderAtReadAtResponse.error:type_name -> goplugin.io.v1.Error
-	34, // 7: goplugin.io.v1.WriterToWriteToRequest.w:type_name -> goplugin.v1.WriterHandle
+	38, // 7: goplugin.io.v1.WriterToWriteToRequest.w:type_name -> goplugin.v1.WriterHandle
 	2,  // 8: goplugin.io.v1.WriterToWriteToResponse.error:type_name -> goplugin.io.v1.Error
 	2,  // 9: goplugin.io.v1.WriterAtWriteAtResponse.error:type_name -> goplugin.io.v1.Error
-	35, // 10: goplugin.io.v1.ReaderFromReadFromRequest.r:type_name -> goplugin.v1.ReaderHandle
+	39, // 10: goplugin.io.v1.ReaderFromReadFromRequest.r:type_name -> goplugin.v1.ReaderHandle
 	2,  // 11: goplugin.io.v1.ReaderFromReadFromResponse.error:type_name -> goplugin.io.v1.Error
 	2,  // 12: goplugin.io.v1.ByteReaderReadByteResponse.error:type_name -> goplugin.io.v1.Error
 	2,  // 13: goplugin.io.v1.ByteScannerUnreadByteResponse.error:type_name -> goplugin.io.v1.Error
@@ -2107,43 +2421,51 @@ var file_goplugin_io_v1_streams_proto_depIdxs = []int32{
 	2,  // 17: goplugin.io.v1.RuneScannerReadRuneResponse.error:type_name -> goplugin.io.v1.Error
 	2,  // 18: goplugin.io.v1.StringWriterWriteStringResponse.error:type_name -> goplugin.io.v1.Error
 	2,  // 19: goplugin.io.v1.ByteWriterWriteByteResponse.error:type_name -> goplugin.io.v1.Error
-	0,  // 20: goplugin.io.v1.Reader.Read:input_type -> goplugin.io.v1.ReaderReadRequest
-	3,  // 21: goplugin.io.v1.Writer.Write:input_type -> goplugin.io.v1.WriterWriteRequest
-	5,  // 22: goplugin.io.v1.Closer.Close:input_type -> goplugin.io.v1.CloserCloseRequest
-	7,  // 23: goplugin.io.v1.Seeker.Seek:input_type -> goplugin.io.v1.SeekerSeekRequest
-	9,  // 24: goplugin.io.v1.ReaderAt.ReadAt:input_type -> goplugin.io.v1.ReaderAtReadAtRequest
-	11, // 25: goplugin.io.v1.WriterTo.WriteTo:input_type -> goplugin.io.v1.WriterToWriteToRequest
-	13, // 26: goplugin.io.v1.WriterAt.WriteAt:input_type -> goplugin.io.v1.WriterAtWriteAtRequest
-	15, // 27: goplugin.io.v1.ReaderFrom.ReadFrom:input_type -> goplugin.io.v1.ReaderFromReadFromRequest
-	17, // 28: goplugin.io.v1.ByteReader.ReadByte:input_type -> goplugin.io.v1.ByteReaderReadByteRequest
-	19, // 29: goplugin.io.v1.ByteScanner.UnreadByte:input_type -> goplugin.io.v1.ByteScannerUnreadByteRequest
-	21, // 30: goplugin.io.v1.ByteScanner.ReadByte:input_type -> goplugin.io.v1.ByteScannerReadByteRequest
-	23, // 31: goplugin.io.v1.RuneReader.ReadRune:input_type -> goplugin.io.v1.RuneReaderReadRuneRequest
-	25, // 32: goplugin.io.v1.RuneScanner.UnreadRune:input_type -> goplugin.io.v1.RuneScannerUnreadRuneRequest
-	27, // 33: goplugin.io.v1.RuneScanner.ReadRune:input_type -> goplugin.io.v1.RuneScannerReadRuneRequest
-	29, // 34: goplugin.io.v1.StringWriter.WriteString:input_type -> goplugin.io.v1.StringWriterWriteStringRequest
-	31, // 35: goplugin.io.v1.ByteWriter.WriteByte:input_type -> goplugin.io.v1.ByteWriterWriteByteRequest
-	1,  // 36: goplugin.io.v1.Reader.Read:output_type -> goplugin.io.v1.ReaderReadResponse
-	4,  // 37: goplugin.io.v1.Writer.Write:output_type -> goplugin.io.v1.WriterWriteResponse
-	6,  // 38: goplugin.io.v1.Closer.Close:output_type -> goplugin.io.v1.CloserCloseResponse
-	8,  // 39: goplugin.io.v1.Seeker.Seek:output_type -> goplugin.io.v1.SeekerSeekResponse
-	10, // 40: goplugin.io.v1.ReaderAt.ReadAt:output_type -> goplugin.io.v1.ReaderAtReadAtResponse
-	12, // 41: goplugin.io.v1.WriterTo.WriteTo:output_type -> goplugin.io.v1.WriterToWriteToResponse
-	14, // 42: goplugin.io.v1.WriterAt.WriteAt:output_type -> goplugin.io.v1.WriterAtWriteAtResponse
-	16, // 43: goplugin.io.v1.ReaderFrom.ReadFrom:output_type -> goplugin.io.v1.ReaderFromReadFromResponse
-	18, // 44: goplugin.io.v1.ByteReader.ReadByte:output_type -> goplugin.io.v1.ByteReaderReadByteResponse
-	20, // 45: goplugin.io.v1.ByteScanner.UnreadByte:output_type -> goplugin.io.v1.ByteScannerUnreadByteResponse
-	22, // 46: goplugin.io.v1.ByteScanner.ReadByte:output_type -> goplugin.io.v1.ByteScannerReadByteResponse
-	24, // 47: goplugin.io.v1.RuneReader.ReadRune:output_type -> goplugin.io.v1.RuneReaderReadRuneResponse
-	26, // 48: goplugin.io.v1.RuneScanner.UnreadRune:output_type -> goplugin.io.v1.RuneScannerUnreadRuneResponse
-	28, // 49: goplugin.io.v1.RuneScanner.ReadRune:output_type -> goplugin.io.v1.RuneScannerReadRuneResponse
-	30, // 50: goplugin.io.v1.StringWriter.WriteString:output_type -> goplugin.io.v1.StringWriterWriteStringResponse
-	32, // 51: goplugin.io.v1.ByteWriter.WriteByte:output_type -> goplugin.io.v1.ByteWriterWriteByteResponse
-	36, // [36:52] is the sub-list for method output_type
-	20, // [20:36] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	38, // 20: goplugin.io.v1.BulkFillRequest.head:type_name -> goplugin.v1.WriterHandle
+	2,  // 21: goplugin.io.v1.BulkFillResponse.error:type_name -> goplugin.io.v1.Error
+	39, // 22: goplugin.io.v1.BulkDrainRequest.data:type_name -> goplugin.v1.ReaderHandle
+	2,  // 23: goplugin.io.v1.BulkDrainResponse.error:type_name -> goplugin.io.v1.Error
+	0,  // 24: goplugin.io.v1.Reader.Read:input_type -> goplugin.io.v1.ReaderReadRequest
+	3,  // 25: goplugin.io.v1.Writer.Write:input_type -> goplugin.io.v1.WriterWriteRequest
+	5,  // 26: goplugin.io.v1.Closer.Close:input_type -> goplugin.io.v1.CloserCloseRequest
+	7,  // 27: goplugin.io.v1.Seeker.Seek:input_type -> goplugin.io.v1.SeekerSeekRequest
+	9,  // 28: goplugin.io.v1.ReaderAt.ReadAt:input_type -> goplugin.io.v1.ReaderAtReadAtRequest
+	11, // 29: goplugin.io.v1.WriterTo.WriteTo:input_type -> goplugin.io.v1.WriterToWriteToRequest
+	13, // 30: goplugin.io.v1.WriterAt.WriteAt:input_type -> goplugin.io.v1.WriterAtWriteAtRequest
+	15, // 31: goplugin.io.v1.ReaderFrom.ReadFrom:input_type -> goplugin.io.v1.ReaderFromReadFromRequest
+	17, // 32: goplugin.io.v1.ByteReader.ReadByte:input_type -> goplugin.io.v1.ByteReaderReadByteRequest
+	19, // 33: goplugin.io.v1.ByteScanner.UnreadByte:input_type -> goplugin.io.v1.ByteScannerUnreadByteRequest
+	21, // 34: goplugin.io.v1.ByteScanner.ReadByte:input_type -> goplugin.io.v1.ByteScannerReadByteRequest
+	23, // 35: goplugin.io.v1.RuneReader.ReadRune:input_type -> goplugin.io.v1.RuneReaderReadRuneRequest
+	25, // 36: goplugin.io.v1.RuneScanner.UnreadRune:input_type -> goplugin.io.v1.RuneScannerUnreadRuneRequest
+	27, // 37: goplugin.io.v1.RuneScanner.ReadRune:input_type -> goplugin.io.v1.RuneScannerReadRuneRequest
+	29, // 38: goplugin.io.v1.StringWriter.WriteString:input_type -> goplugin.io.v1.StringWriterWriteStringRequest
+	31, // 39: goplugin.io.v1.ByteWriter.WriteByte:input_type -> goplugin.io.v1.ByteWriterWriteByteRequest
+	33, // 40: goplugin.io.v1.Bulk.Fill:input_type -> goplugin.io.v1.BulkFillRequest
+	35, // 41: goplugin.io.v1.Bulk.Drain:input_type -> goplugin.io.v1.BulkDrainRequest
+	1,  // 42: goplugin.io.v1.Reader.Read:output_type -> goplugin.io.v1.ReaderReadResponse
+	4,  // 43: goplugin.io.v1.Writer.Write:output_type -> goplugin.io.v1.WriterWriteResponse
+	6,  // 44: goplugin.io.v1.Closer.Close:output_type -> goplugin.io.v1.CloserCloseResponse
+	8,  // 45: goplugin.io.v1.Seeker.Seek:output_type -> goplugin.io.v1.SeekerSeekResponse
+	10, // 46: goplugin.io.v1.ReaderAt.ReadAt:output_type -> goplugin.io.v1.ReaderAtReadAtResponse
+	12, // 47: goplugin.io.v1.WriterTo.WriteTo:output_type -> goplugin.io.v1.WriterToWriteToResponse
+	14, // 48: goplugin.io.v1.WriterAt.WriteAt:output_type -> goplugin.io.v1.WriterAtWriteAtResponse
+	16, // 49: goplugin.io.v1.ReaderFrom.ReadFrom:output_type -> goplugin.io.v1.ReaderFromReadFromResponse
+	18, // 50: goplugin.io.v1.ByteReader.ReadByte:output_type -> goplugin.io.v1.ByteReaderReadByteResponse
+	20, // 51: goplugin.io.v1.ByteScanner.UnreadByte:output_type -> goplugin.io.v1.ByteScannerUnreadByteResponse
+	22, // 52: goplugin.io.v1.ByteScanner.ReadByte:output_type -> goplugin.io.v1.ByteScannerReadByteResponse
+	24, // 53: goplugin.io.v1.RuneReader.ReadRune:output_type -> goplugin.io.v1.RuneReaderReadRuneResponse
+	26, // 54: goplugin.io.v1.RuneScanner.UnreadRune:output_type -> goplugin.io.v1.RuneScannerUnreadRuneResponse
+	28, // 55: goplugin.io.v1.RuneScanner.ReadRune:output_type -> goplugin.io.v1.RuneScannerReadRuneResponse
+	30, // 56: goplugin.io.v1.StringWriter.WriteString:output_type -> goplugin.io.v1.StringWriterWriteStringResponse
+	32, // 57: goplugin.io.v1.ByteWriter.WriteByte:output_type -> goplugin.io.v1.ByteWriterWriteByteResponse
+	34, // 58: goplugin.io.v1.Bulk.Fill:output_type -> goplugin.io.v1.BulkFillResponse
+	36, // 59: goplugin.io.v1.Bulk.Drain:output_type -> goplugin.io.v1.BulkDrainResponse
+	42, // [42:60] is the sub-list for method output_type
+	24, // [24:42] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_goplugin_io_v1_streams_proto_init() }
@@ -2170,15 +2492,19 @@ func file_goplugin_io_v1_streams_proto_init() {
 	file_goplugin_io_v1_streams_proto_msgTypes[28].OneofWrappers = []any{}
 	file_goplugin_io_v1_streams_proto_msgTypes[30].OneofWrappers = []any{}
 	file_goplugin_io_v1_streams_proto_msgTypes[32].OneofWrappers = []any{}
+	file_goplugin_io_v1_streams_proto_msgTypes[33].OneofWrappers = []any{}
+	file_goplugin_io_v1_streams_proto_msgTypes[34].OneofWrappers = []any{}
+	file_goplugin_io_v1_streams_proto_msgTypes[35].OneofWrappers = []any{}
+	file_goplugin_io_v1_streams_proto_msgTypes[36].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_goplugin_io_v1_streams_proto_rawDesc), len(file_goplugin_io_v1_streams_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   34,
+			NumMessages:   38,
 			NumExtensions: 0,
-			NumServices:   14,
+			NumServices:   15,
 		},
 		GoTypes:           file_goplugin_io_v1_streams_proto_goTypes,
 		DependencyIndexes: file_goplugin_io_v1_streams_proto_depIdxs,

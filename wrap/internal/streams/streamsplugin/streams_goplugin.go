@@ -7,6 +7,7 @@ import (
 	"io"
 
 	"github.com/goplugin/goplugin/wrap"
+	"github.com/goplugin/goplugin/wrap/internal/streams"
 )
 
 // wrapped is what the services of this package share.
@@ -145,6 +146,16 @@ var _ = wrap.Register(wrapped, wrap.Service[io.ByteWriter]{
 	Source: "goplugin/io/v1/streams.proto",
 	Methods: []wrap.Method[io.ByteWriter]{
 		wrap.NewMethod[io.ByteWriter, ByteWriterWriteByteRequest, ByteWriterWriteByteResponse]("WriteByte", io.ByteWriter.WriteByte),
+	},
+})
+
+// This type crosses as a handle.
+var _ = wrap.Register(wrapped, wrap.Service[streams.Bulk]{
+	Name:   "goplugin.io.v1.Bulk",
+	Source: "goplugin/io/v1/streams.proto",
+	Methods: []wrap.Method[streams.Bulk]{
+		wrap.NewMethod[streams.Bulk, BulkFillRequest, BulkFillResponse]("Fill", streams.Bulk.Fill),
+		wrap.NewMethod[streams.Bulk, BulkDrainRequest, BulkDrainResponse]("Drain", streams.Bulk.Drain),
 	},
 })
 
