@@ -7,7 +7,10 @@ import (
 	"fmt"
 	"reflect"
 	"runtime"
+	"slices"
 
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/goplugin/goplugin/internal/bridge"
@@ -70,7 +73,14 @@ func (c *Client) roundTrip(ctx context.Context, m *method, args []reflect.Value)
 func (o *outgoing) invoke(ctx context.Context, c *Client, req, reply proto.Message) error {
 	options := bridge.CallOptions(ctx)
 	if c.peer == nil {
-		return fault.Codec{}.Decode(c.connection.Invoke(ctx, o.method.path, req, reply, options...), fault.Side{}, "")
+		var trailer metadata.MD
+		err := c.connection.Invoke(ctx, o.method.path, req, reply, append(slices.Clip(options), grpc.Trailer(&trailer))...)
+		if err == nil {
+			if err := c.checkTrailer(ctx, trailer, o.Signature.IsPlain); err != nil {
+				return o.failure(err)
+			}
+		}
+		return fault.Codec{}.Decode(err, fault.Side{}, "")
 	}
 	return c.peer.Judged(o.judge).Invoke(ctx, o.method.path, req, reply, options...)
 }

@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"google.golang.org/grpc"
 
@@ -34,6 +35,8 @@ type Client struct {
 	failed func(error)
 	// defect, unless it is nil, is why every call fails.
 	defect error
+	// isForeign is set once the server of an ordinary gRPC connection is known not to be in Go.
+	isForeign atomic.Bool
 }
 
 // Proxy is implemented by the types that embed a [Client].
@@ -67,9 +70,14 @@ func (c *Client) checkOptional(proxy any) error {
 	if lacked == nil {
 		return nil
 	}
-	return fmt.Errorf("this %s is also %s, and no proxy has that combination; hide %s, "+
+	err := fmt.Errorf("this %s is also %s, and no proxy has that combination; hide %s, "+
 		"with a struct that embeds only the interfaces that are needed, such as struct{ %[1]s }",
 		c.service.goType, strings.Join(all, ", "), strings.Join(lacked, ", "))
+	if c.service.isStream() {
+		return err
+	}
+	return fmt.Errorf("%w, or declare an interface that embeds them all, "+
+		"and pass goplugin wrap --optional %s=ThatInterface", err, c.service.goType)
 }
 
 // Call calls the RPC of a name. It takes a pointer to each of the method's parameters, and then to

@@ -18,11 +18,13 @@ import (
 
 func TestMain(m *testing.M) {
 	goplugintest.Main(m, map[string]func(){
-		"mirror":   func() { valuesplugin.ServeMirror(mirror{}) },
-		"failing":  func() { exactplugin.ServeSubject(failing) },
-		"scripted": func() { exactplugin.ServeSubject(scripted) },
-		"records":  func() { handlesplugin.ServeHub(&hub{trade: tradeRecords}) },
-		"hub":      func() { handlesplugin.ServeHub(&hub{trade: tradeInSubprocess}) },
+		"mirror":     func() { valuesplugin.ServeMirror(mirror{}) },
+		"failing":    func() { exactplugin.ServeSubject(failing) },
+		"scripted":   func() { exactplugin.ServeSubject(scripted) },
+		"records":    func() { handlesplugin.ServeHub(&hub{trade: tradeRecords}) },
+		"ordinary":   serveOrdinarily,
+		"incidental": serveIncidental,
+		"hub":        func() { handlesplugin.ServeHub(&hub{trade: tradeInSubprocess}) },
 	})
 }
 

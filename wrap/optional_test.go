@@ -15,10 +15,15 @@ import (
 	"testing/fstest"
 	"time"
 
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
+
 	"github.com/goplugin/goplugin/goplugintest"
 	"github.com/goplugin/goplugin/wrap/testdata/exact"
 	"github.com/goplugin/goplugin/wrap/testdata/exact/exactplugin"
 	"github.com/goplugin/goplugin/wrap/testdata/handles"
+	"github.com/goplugin/goplugin/wrap/testdata/handles/handlesplugin"
 )
 
 func is[I any](value any) bool {
@@ -27,7 +32,7 @@ func is[I any](value any) bool {
 }
 
 func interfacesOf(v any) string {
-	return fmt.Sprint(is[io.Writer](v), is[io.Closer](v), is[io.Seeker](v), is[io.ReaderAt](v), is[io.WriterTo](v),
+	return fmt.Sprint(is[io.Reader](v), is[io.Writer](v), is[io.Closer](v), is[io.Seeker](v), is[io.ReaderAt](v), is[io.WriterTo](v),
 		is[io.WriterAt](v), is[io.ReaderFrom](v), is[io.ByteScanner](v), is[io.RuneReader](v), is[io.StringWriter](v))
 }
 
@@ -114,6 +119,75 @@ func TestAnyProxyIsACloserIfItsValueIs(t *testing.T) {
 		}
 	}
 	equal(t, "the calls of Close", value.closes.Load(), 2)
+}
+
+// incidental returns values of an interface that has nothing to do with io.
+func incidental() []handles.Namer {
+	type namer = handles.Namer
+	name, text := closing{}, strings.NewReader("text")
+	return []handles.Namer{
+		struct{ namer }{name}, &resource{}, namedFile{},
+		struct {
+			namer
+			io.Reader
+		}{name, text},
+		struct {
+			namer
+			io.WriterTo
+		}{name, text},
+		struct {
+			namer
+			rare
+		}{name, rare{}},
+	}
+}
+
+// A bufferedHub and a bufferedSubject are served by one plugin, and each has a buffer's interfaces.
+type (
+	bufferedHub struct {
+		hub
+		bytes.Buffer
+	}
+	bufferedSubject struct {
+		subject
+		bytes.Buffer
+	}
+)
+
+func serveIncidental() {
+	handlesplugin.ServeHub(&bufferedHub{hub: hub{trade: func(_ context.Context, in handles.Bundle) (handles.Bundle, error) {
+		return handles.Bundle{Namer: incidental()[len(in.Padding)]}, nil
+	}}}, exactplugin.BindSubject(new(bufferedSubject)))
+}
+
+func TestAnyProxyHasItsValuesInterfacesFromIO(t *testing.T) {
+	h, plugin := goplugintest.Launch(t, handlesplugin.HubSpec, goplugintest.Subprocess("incidental"), failOnSilent(t))
+	for i, local := range incidental() {
+		out, err := h.Trade(t.Context(), handles.Bundle{Padding: make([]byte, i)})
+		if is[io.ByteWriter](local) && !is[io.Writer](local) {
+			wantError(t, err, "pass goplugin wrap --optional handles.Namer=ThatInterface")
+			continue
+		}
+		equal(t, fmt.Sprintf("the interfaces of %T", local), interfacesOf(must(out, err)(t).Namer), interfacesOf(local))
+	}
+
+	s := must(exactplugin.DispenseSubject(plugin.Plugin))(t)
+	if equal(t, "the interfaces of two services", interfacesOf(h)+interfacesOf(s), strings.Repeat(interfacesOf(new(bytes.Buffer)), 2)); t.Failed() {
+		return
+	}
+	text := strings.Repeat("text", 100_000)
+	must(h.(io.Writer).Write([]byte(text)))(t)
+	must(io.Copy(s.(io.Writer), h.(io.Reader)))(t)
+	equal(t, "whether the text went through both", string(must(io.ReadAll(s.(io.Reader)))(t)) == text, true)
+}
+
+func TestReflectionFindsEveryService(t *testing.T) {
+	server := grpc.NewServer()
+	exactplugin.BindSubject(new(bufferedSubject)).Register(server)
+	equal(t, "whether there are optional services", len(server.GetServiceInfo()) > 1, true)
+	for name := range server.GetServiceInfo() {
+		must(protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(name)))(t)
+	}
 }
 
 func TestOptionalInterfacesOfAReaderAt(t *testing.T) {

@@ -14,8 +14,12 @@ func (x *exchange) checkRelease() error {
 	if x.peer == nil || x.Signature.IsPlain || !isFirstRelease(x.peer.Latest().Hello()) {
 		return nil
 	}
-	return fault.New(codes.FailedPrecondition, "the %s was built with a release of goplugin that loses writes to "+
-		"arguments, and takes empty for nil; upgrade it, run goplugin wrap again, and rebuild it", x.peer.Latest().Other())
+	return errFirstRelease(x.peer.Latest().Other())
+}
+
+func errFirstRelease(other any) error {
+	return fault.New(codes.FailedPrecondition, "the %v was built with a release of goplugin that loses writes to "+
+		"arguments, and takes empty for nil; upgrade it, run goplugin wrap again, and rebuild it", other)
 }
 
 // isFirstRelease knows that release's Go runtime by two fields of its greeting that are now reserved.

@@ -43,6 +43,8 @@ func (m *method) handle(
 	var peer *conn.Peer
 	if caller := conn.Caller(ctx); caller != nil {
 		peer = caller.Peer()
+	} else {
+		m.service.announce(ctx, in.share.value)
 	}
 	in.init(m, l, peer)
 	if err := in.checkRelease(); err != nil {

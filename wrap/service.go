@@ -3,20 +3,17 @@ package wrap
 import (
 	"reflect"
 	"slices"
-	"strings"
 	"sync"
 
 	"google.golang.org/grpc"
 
 	"github.com/goplugin/goplugin/internal/runtime/conn"
-	"github.com/goplugin/goplugin/internal/wrap/convert"
 )
 
 // serviceDeclaration is a [Service] without its type parameter.
 type serviceDeclaration struct {
 	name, source  string
 	goType        reflect.Type
-	handlerType   any
 	optionalNames []string
 	declared      []declaration
 	// isServed is set for a service that a plugin or a host can serve, and not only a handle.
@@ -32,7 +29,9 @@ type service struct {
 	pkg *Package
 	// isBorrowed is set for a service that comes from [Package.Streams].
 	isBorrowed bool
-	methods    map[string]*method
+	// original is set if such a service has been renamed: see borrow.go.
+	original *service
+	methods  map[string]*method
 	// closer returns the method Close, or nil unless the type has one that needs only a context.
 	closer func() *method
 	// optional returns the services of optionalNames. That of a stream's Close, if any, comes last.
@@ -47,7 +46,8 @@ type service struct {
 func newService(pkg *Package, d serviceDeclaration) *service {
 	s := &service{
 		serviceDeclaration: d, pkg: pkg, methods: map[string]*method{},
-		desc: &grpc.ServiceDesc{ServiceName: d.name, HandlerType: d.handlerType, Metadata: d.source},
+		// An optional service is bound to a [share], and not to a value of its own type.
+		desc: &grpc.ServiceDesc{ServiceName: d.name, HandlerType: (*any)(nil), Metadata: d.source},
 	}
 	for _, declared := range d.declared {
 		m := newMethod(s, declared)
@@ -88,20 +88,6 @@ func (s *service) findBulk() *service {
 		return nil
 	}
 	return s.related(bulkName)
-}
-
-// related returns a service that a value may have beside this one. A process serves each name once,
-// so a service that it can serve has its own name for one that is borrowed.
-func (s *service) related(name string) *service {
-	found := s.pkg.named(name)
-	if !found.isBorrowed || !s.isServed {
-		return found
-	}
-	d := found.serviceDeclaration
-	d.name = s.name + "_io_" + strings.TrimPrefix(name, convert.StreamsPackage+".")
-	renamed := newService(s.pkg, d)
-	renamed.isBorrowed = true
-	return renamed
 }
 
 // optionalFor returns the optional services whose interfaces a value implements.

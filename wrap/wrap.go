@@ -21,7 +21,7 @@ import (
 type Package struct {
 	// Format is the version of the conventions that the generated code follows.
 	Format int
-	// Streams has the services of io's interfaces. It is nil if no reader or writer can cross.
+	// Streams has the services of io's interfaces.
 	Streams *Package
 	// Types are those that an interface can hold by value, and Errors those that an error keeps.
 	// Each is listed under the name of its field.
@@ -63,7 +63,7 @@ func Register[T any](pkg *Package, declared Service[T]) *goplugin.Spec[T] {
 	}
 	d := serviceDeclaration{
 		name: declared.Name, source: declared.Source, goType: reflect.TypeFor[T](),
-		handlerType: (*T)(nil), optionalNames: declared.Optional, isServed: declared.Protocol.Family != "",
+		optionalNames: declared.Optional, isServed: declared.Protocol.Family != "",
 		receiver: func(value any) (reflect.Value, bool) {
 			receiver, ok := value.(T)
 			return reflect.ValueOf(&receiver).Elem(), ok
@@ -147,15 +147,23 @@ func (m Method[T]) Keep() Method[T] {
 
 // bind returns the services of a value that a plugin or a host serves.
 func (s *service) bind(impl any) []conn.Service {
+	extras, large := s.extrasFor(&share{value: impl})
+	for _, optional := range s.optionalFor(impl) {
+		optional.describe()
+	}
+	if large != nil {
+		s.bulk().describe()
+	}
 	// Only the first has the value itself, so that the end of a handle closes the value once.
-	extras, _ := s.extrasFor(&share{value: impl})
 	return append([]conn.Service{{Desc: s.desc, Impl: impl}}, extras...)
 }
 
 // dispense returns the client of a service that the other side serves.
 func (s *service) dispense(connection grpc.ClientConnInterface, peer *conn.Peer) any {
 	c := &Client{service: s, connection: connection, peer: peer, ctx: context.Background()}
-	if peer != nil {
+	if peer == nil {
+		c.offered = s.probeOptional(connection)
+	} else {
 		for _, served := range peer.Latest().Hello().GetServices() {
 			c.offered = append(c.offered, served.GetName())
 		}

@@ -1,8 +1,7 @@
-// Package wrapio supports the code that "goplugin wrap" generates for an interface that has readers
-// or writers. Only that code should use it.
+// Package wrapio supports the code that "goplugin wrap" generates. Only that code should use it.
 //
 // It holds the services and the proxies for the optional interfaces of package io, so that no
-// .proto need repeat them, and so that a program without readers or writers does not link them.
+// .proto need repeat them.
 package wrapio
 
 import "github.com/goplugin/goplugin/wrap/internal/streams/streamsplugin"

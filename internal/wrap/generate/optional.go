@@ -49,18 +49,32 @@ var (
 		"StringWriter", "ByteWriter", scanners,
 		"Reader Writer ByteReader", "Reader Writer StringWriter", "Reader Seeker ByteReader",
 		"Reader WriterTo ByteReader", "Writer Seeker StringWriter",
-		"Writer ReaderFrom StringWriter",                                          // io.Discard, and an HTTP server's response
-		"StringWriter ByteWriter",                                                 // strings.Builder
-		"Reader WriterTo " + scanners,                                             // bufio.Reader
-		"Reader Seeker ReaderAt WriterTo " + scanners,                             // bytes.Reader
-		"Writer ReaderFrom StringWriter ByteWriter",                               // bufio.Writer
-		"Reader Writer WriterTo ReaderFrom StringWriter ByteWriter " + scanners,   // bytes.Buffer
-		"Reader Writer Seeker ReaderAt WriterAt StringWriter",                     // afero.File
-		"Reader Writer Seeker ReaderAt WriterTo WriterAt ReaderFrom StringWriter", // os.File
+		"Writer ReaderFrom StringWriter",                      // io.Discard, and an HTTP server's response
+		"StringWriter ByteWriter",                             // strings.Builder
+		"Reader WriterTo " + scanners,                         // bufio.Reader
+		"Writer ReaderFrom StringWriter ByteWriter",           // bufio.Writer
+		"Reader Writer Seeker ReaderAt WriterAt StringWriter", // afero.File
+		bytesReader, bytesBuffer, osFile,
 		// An os.File passes itself on without one of these, when it copies.
 		"Reader Writer Seeker ReaderAt WriterAt ReaderFrom StringWriter",
 		"Reader Writer Seeker ReaderAt WriterTo WriterAt StringWriter",
 	}
+)
+
+// incidentalSets are for an interface that is not a reader or a writer, whose value may be one all
+// the same, most often by embedding. Every such interface pays for each set, so there are few, with
+// the likeliest first. A value with any other combination fails its call.
+var incidentalSets = []string{
+	"Reader", "Writer", "Reader Writer", osFile, bytesBuffer, "WriterTo", "WriterTo ReaderFrom", bytesReader,
+}
+
+// maxIncidental is the number of proxies past which an interface gets no more of those sets.
+const maxIncidental = 64
+
+const (
+	osFile      = "Reader Writer Seeker ReaderAt WriterTo WriterAt ReaderFrom StringWriter"
+	bytesBuffer = "Reader Writer WriterTo ReaderFrom StringWriter ByteWriter " + scanners
+	bytesReader = "Reader Seeker ReaderAt WriterTo " + scanners
 )
 
 const scanners = "ByteReader ByteScanner RuneReader RuneScanner"
@@ -129,6 +143,12 @@ func clash(a, b types.Type) *types.Func {
 // offer adds an optional interface to a service, and returns its bit. That is 0 if every value has
 // it, or none can.
 func (b *builder) offer(s *service, t types.Type) optionalSet {
+	// One that is served declares these in its own .proto, where other languages can serve them too.
+	return b.offerFrom(s, t, isNamed(t, "io", slices.Concat(mainInterfaces, otherInterfaces)...) && s.goName == "")
+}
+
+// offerFrom takes whether the interface's service is that of package wrapio.
+func (b *builder) offerFrom(s *service, t types.Type, isBorrowed bool) optionalSet {
 	for i, o := range s.optional {
 		if types.Identical(o.goType, t) {
 			return 1 << i
@@ -141,8 +161,7 @@ func (b *builder) offer(s *service, t types.Type) optionalSet {
 	o := &optional{goType: t}
 	s.optional = append(s.optional, o)
 	bit := optionalSet(1) << (len(s.optional) - 1)
-	// A plugin serves each service once, so one that it serves has optional services of its own.
-	if isNamed(t, "io", slices.Concat(mainInterfaces, otherInterfaces)...) && s.goName == "" {
+	if isBorrowed {
 		b.schema.usesStreams = !b.schema.isStreams
 		for _, m := range declaredOrder(t.Underlying().(*types.Interface)) {
 			o.methods = append(o.methods, b.newMethod(s, m))
@@ -192,6 +211,9 @@ func (b *builder) addOptional(s *service) {
 	}
 	// This comes last, so that it gives way to a named interface with another kind of Close.
 	combine(b.offer(s, b.standardType("io", "Closer")))
+	if !b.isStreamLike(s) {
+		sets = b.addIncidental(s, sets)
+	}
 	if len(sets) > maxCombinations {
 		b.refuse(s.pos, "%s has more than %d combinations of optional interfaces, and each needs a type; "+
 			"declare an interface that embeds those that come together, and name that in --optional",
@@ -203,12 +225,42 @@ func (b *builder) addOptional(s *service) {
 	s.sets = slices.DeleteFunc(slices.Compact(sets), func(set optionalSet) bool { return set == 0 })
 }
 
+func (b *builder) isStreamLike(s *service) bool {
+	return slices.ContainsFunc(streamInterfaces, func(name string) bool {
+		return implements(s.goType, b.standardType("io", name))
+	})
+}
+
+func setOf(names string, bit map[string]optionalSet) (set optionalSet) {
+	for name := range strings.FieldsSeq(names) {
+		set |= bit[name]
+	}
+	return set
+}
+
+// addIncidental offers the rest of io's interfaces, and adds [incidentalSets] to some combinations.
+func (b *builder) addIncidental(s *service, sets []optionalSet) []optionalSet {
+	bit := map[string]optionalSet{}
+	for _, name := range slices.Concat(mainInterfaces, otherInterfaces) {
+		bit[name] = b.offerFrom(s, b.standardType("io", name), true)
+	}
+	before := slices.Clone(sets)
+	for _, names := range incidentalSets {
+		if len(sets)+len(before) > maxIncidental {
+			break
+		}
+		for _, set := range before {
+			sets = append(sets, set|setOf(names, bit))
+		}
+	}
+	return sets
+}
+
 // streamSets returns the combinations of io's interfaces that a proxy can have, the empty one
 // included.
 func (b *builder) streamSets(s *service) []optionalSet {
 	sets := []optionalSet{0}
-	has := func(name string) bool { return implements(s.goType, b.standardType("io", name)) }
-	if !slices.ContainsFunc(streamInterfaces, has) {
+	if !b.isStreamLike(s) {
 		return sets
 	}
 	bit := map[string]optionalSet{}
@@ -224,10 +276,7 @@ func (b *builder) streamSets(s *service) []optionalSet {
 		}
 	}
 	for _, names := range commonSets {
-		var set optionalSet
-		for name := range strings.FieldsSeq(names) {
-			set |= bit[name]
-		}
+		set := setOf(names, bit)
 		sets = append(sets, set, set|bit["Closer"])
 	}
 	return sets

@@ -42,6 +42,19 @@ var FinderSpec = wrap.Register(wrapped, wrap.Service[search.Finder]{
 	},
 	Optional: []string{
 		"search.v1.FinderCloser",
+		"goplugin.io.v1.Reader",
+		"goplugin.io.v1.Writer",
+		"goplugin.io.v1.Seeker",
+		"goplugin.io.v1.ReaderAt",
+		"goplugin.io.v1.WriterTo",
+		"goplugin.io.v1.WriterAt",
+		"goplugin.io.v1.ReaderFrom",
+		"goplugin.io.v1.ByteReader",
+		"goplugin.io.v1.ByteScanner",
+		"goplugin.io.v1.RuneReader",
+		"goplugin.io.v1.RuneScanner",
+		"goplugin.io.v1.StringWriter",
+		"goplugin.io.v1.ByteWriter",
 	},
 	Methods: []wrap.Method[search.Finder]{
 		wrap.NewMethod[search.Finder, FindRequest, FindResponse]("Find", search.Finder.Find),
@@ -91,6 +104,71 @@ func (c remoteFinder) Close() (err error) {
 	return err
 }
 
+func (c remoteFinder) Read(p []byte) (n int, err error) {
+	c.client.Call("Read", &p, &n, &err)
+	return n, err
+}
+
+func (c remoteFinder) Write(p []byte) (n int, err error) {
+	c.client.Call("Write", &p, &n, &err)
+	return n, err
+}
+
+func (c remoteFinder) Seek(offset int64, whence int) (result int64, err error) {
+	c.client.Call("Seek", &offset, &whence, &result, &err)
+	return result, err
+}
+
+func (c remoteFinder) ReadAt(p []byte, off int64) (n int, err error) {
+	c.client.Call("ReadAt", &p, &off, &n, &err)
+	return n, err
+}
+
+func (c remoteFinder) WriteTo(w io.Writer) (n int64, err error) {
+	c.client.Call("WriteTo", &w, &n, &err)
+	return n, err
+}
+
+func (c remoteFinder) WriteAt(p []byte, off int64) (n int, err error) {
+	c.client.Call("WriteAt", &p, &off, &n, &err)
+	return n, err
+}
+
+func (c remoteFinder) ReadFrom(r io.Reader) (n int64, err error) {
+	c.client.Call("ReadFrom", &r, &n, &err)
+	return n, err
+}
+
+func (c remoteFinder) ReadByte() (result byte, err error) {
+	c.client.Call("ReadByte", &result, &err)
+	return result, err
+}
+
+func (c remoteFinder) UnreadByte() (err error) {
+	c.client.Call("UnreadByte", &err)
+	return err
+}
+
+func (c remoteFinder) ReadRune() (r rune, size int, err error) {
+	c.client.Call("ReadRune", &r, &size, &err)
+	return r, size, err
+}
+
+func (c remoteFinder) UnreadRune() (err error) {
+	c.client.Call("UnreadRune", &err)
+	return err
+}
+
+func (c remoteFinder) WriteString(s string) (n int, err error) {
+	c.client.Call("WriteString", &s, &n, &err)
+	return n, err
+}
+
+func (c remoteFinder) WriteByte(c_ byte) (err error) {
+	c.client.Call("WriteByte", &c_, &err)
+	return err
+}
+
 // This type crosses as a handle.
 var _ = wrap.Register(wrapped, wrap.Service[io.Closer]{
 	Name:   "search.v1.FinderCloser",
@@ -104,11 +182,181 @@ var _ = wrap.Register(wrapped, wrap.Service[io.Closer]{
 // Go cannot make a type while it runs, so there is one for each combination.
 func newFinderProxy(c *client) search.Finder {
 	switch has := c.Optional(); {
+	case has&0x3fa7 == 0x3fa7:
+		type with interface {
+			wrap.Proxy
+			search.Finder
+			io.Closer
+			io.Reader
+			io.Writer
+			io.WriterTo
+			io.ReaderFrom
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteFinder{c}}
+	case has&0x3fa6 == 0x3fa6:
+		type with interface {
+			wrap.Proxy
+			search.Finder
+			io.Reader
+			io.Writer
+			io.WriterTo
+			io.ReaderFrom
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteFinder{c}}
+	case has&0xf3b == 0xf3b:
+		type with interface {
+			wrap.Proxy
+			search.Finder
+			io.Closer
+			io.Reader
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteFinder{c}}
+	case has&0x10ff == 0x10ff:
+		type with interface {
+			wrap.Proxy
+			search.Finder
+			io.Closer
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteFinder{c}}
+	case has&0xf3a == 0xf3a:
+		type with interface {
+			wrap.Proxy
+			search.Finder
+			io.Reader
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteFinder{c}}
+	case has&0x10fe == 0x10fe:
+		type with interface {
+			wrap.Proxy
+			search.Finder
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteFinder{c}}
+	case has&0x7 == 0x7:
+		type with interface {
+			wrap.Proxy
+			search.Finder
+			io.Closer
+			io.Reader
+			io.Writer
+		}
+		return struct{ with }{remoteFinder{c}}
+	case has&0xa1 == 0xa1:
+		type with interface {
+			wrap.Proxy
+			search.Finder
+			io.Closer
+			io.WriterTo
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteFinder{c}}
+	case has&0x3 == 0x3:
+		type with interface {
+			wrap.Proxy
+			search.Finder
+			io.Closer
+			io.Reader
+		}
+		return struct{ with }{remoteFinder{c}}
+	case has&0x5 == 0x5:
+		type with interface {
+			wrap.Proxy
+			search.Finder
+			io.Closer
+			io.Writer
+		}
+		return struct{ with }{remoteFinder{c}}
+	case has&0x6 == 0x6:
+		type with interface {
+			wrap.Proxy
+			search.Finder
+			io.Reader
+			io.Writer
+		}
+		return struct{ with }{remoteFinder{c}}
+	case has&0x21 == 0x21:
+		type with interface {
+			wrap.Proxy
+			search.Finder
+			io.Closer
+			io.WriterTo
+		}
+		return struct{ with }{remoteFinder{c}}
+	case has&0xa0 == 0xa0:
+		type with interface {
+			wrap.Proxy
+			search.Finder
+			io.WriterTo
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteFinder{c}}
 	case has&0x1 == 0x1:
 		type with interface {
 			wrap.Proxy
 			search.Finder
 			io.Closer
+		}
+		return struct{ with }{remoteFinder{c}}
+	case has&0x2 == 0x2:
+		type with interface {
+			wrap.Proxy
+			search.Finder
+			io.Reader
+		}
+		return struct{ with }{remoteFinder{c}}
+	case has&0x4 == 0x4:
+		type with interface {
+			wrap.Proxy
+			search.Finder
+			io.Writer
+		}
+		return struct{ with }{remoteFinder{c}}
+	case has&0x20 == 0x20:
+		type with interface {
+			wrap.Proxy
+			search.Finder
+			io.WriterTo
 		}
 		return struct{ with }{remoteFinder{c}}
 	default:

@@ -44,6 +44,19 @@ var SubjectSpec = wrap.Register(wrapped, wrap.Service[exact.Subject]{
 	},
 	Optional: []string{
 		"exact.v1.SubjectCloser",
+		"goplugin.io.v1.Reader",
+		"goplugin.io.v1.Writer",
+		"goplugin.io.v1.Seeker",
+		"goplugin.io.v1.ReaderAt",
+		"goplugin.io.v1.WriterTo",
+		"goplugin.io.v1.WriterAt",
+		"goplugin.io.v1.ReaderFrom",
+		"goplugin.io.v1.ByteReader",
+		"goplugin.io.v1.ByteScanner",
+		"goplugin.io.v1.RuneReader",
+		"goplugin.io.v1.RuneScanner",
+		"goplugin.io.v1.StringWriter",
+		"goplugin.io.v1.ByteWriter",
 	},
 	Methods: []wrap.Method[exact.Subject]{
 		wrap.NewMethod[exact.Subject, EditRequest, EditResponse]("Edit", exact.Subject.Edit),
@@ -153,6 +166,71 @@ func (c remoteSubject) Close() (err error) {
 	return err
 }
 
+func (c remoteSubject) Read(p []byte) (n int, err error) {
+	c.client.Call("Read", &p, &n, &err)
+	return n, err
+}
+
+func (c remoteSubject) Write(p []byte) (n int, err error) {
+	c.client.Call("Write", &p, &n, &err)
+	return n, err
+}
+
+func (c remoteSubject) Seek(offset int64, whence int) (result int64, err error) {
+	c.client.Call("Seek", &offset, &whence, &result, &err)
+	return result, err
+}
+
+func (c remoteSubject) ReadAt(p []byte, off int64) (n int, err error) {
+	c.client.Call("ReadAt", &p, &off, &n, &err)
+	return n, err
+}
+
+func (c remoteSubject) WriteTo(w io.Writer) (n int64, err error) {
+	c.client.Call("WriteTo", &w, &n, &err)
+	return n, err
+}
+
+func (c remoteSubject) WriteAt(p []byte, off int64) (n int, err error) {
+	c.client.Call("WriteAt", &p, &off, &n, &err)
+	return n, err
+}
+
+func (c remoteSubject) ReadFrom(r io.Reader) (n int64, err error) {
+	c.client.Call("ReadFrom", &r, &n, &err)
+	return n, err
+}
+
+func (c remoteSubject) ReadByte() (result byte, err error) {
+	c.client.Call("ReadByte", &result, &err)
+	return result, err
+}
+
+func (c remoteSubject) UnreadByte() (err error) {
+	c.client.Call("UnreadByte", &err)
+	return err
+}
+
+func (c remoteSubject) ReadRune() (r rune, size int, err error) {
+	c.client.Call("ReadRune", &r, &size, &err)
+	return r, size, err
+}
+
+func (c remoteSubject) UnreadRune() (err error) {
+	c.client.Call("UnreadRune", &err)
+	return err
+}
+
+func (c remoteSubject) WriteString(s string) (n int, err error) {
+	c.client.Call("WriteString", &s, &n, &err)
+	return n, err
+}
+
+func (c remoteSubject) WriteByte(c_ byte) (err error) {
+	c.client.Call("WriteByte", &c_, &err)
+	return err
+}
+
 // FilesSpec describes [exact.Files] to the runtime: its handshake and its methods.
 // Host and plugin authenticate each other with mutual TLS by default.
 var FilesSpec = wrap.Register(wrapped, wrap.Service[exact.Files]{
@@ -172,6 +250,19 @@ var FilesSpec = wrap.Register(wrapped, wrap.Service[exact.Files]{
 		"exact.v1.FilesStatFS",
 		"exact.v1.FilesSubFS",
 		"exact.v1.FilesCloser",
+		"goplugin.io.v1.Reader",
+		"goplugin.io.v1.Writer",
+		"goplugin.io.v1.Seeker",
+		"goplugin.io.v1.ReaderAt",
+		"goplugin.io.v1.WriterTo",
+		"goplugin.io.v1.WriterAt",
+		"goplugin.io.v1.ReaderFrom",
+		"goplugin.io.v1.ByteReader",
+		"goplugin.io.v1.ByteScanner",
+		"goplugin.io.v1.RuneReader",
+		"goplugin.io.v1.RuneScanner",
+		"goplugin.io.v1.StringWriter",
+		"goplugin.io.v1.ByteWriter",
 	},
 	Methods: []wrap.Method[exact.Files]{
 		wrap.NewMethod[exact.Files, FilesOpenRequest, FilesOpenResponse]("Open", exact.Files.Open),
@@ -250,12 +341,90 @@ func (c remoteFiles) Close() (err error) {
 	return err
 }
 
+func (c remoteFiles) Read(p []byte) (n int, err error) {
+	c.client.Call("Read", &p, &n, &err)
+	return n, err
+}
+
+func (c remoteFiles) Write(p []byte) (n int, err error) {
+	c.client.Call("Write", &p, &n, &err)
+	return n, err
+}
+
+func (c remoteFiles) Seek(offset int64, whence int) (result int64, err error) {
+	c.client.Call("Seek", &offset, &whence, &result, &err)
+	return result, err
+}
+
+func (c remoteFiles) ReadAt(p []byte, off int64) (n int, err error) {
+	c.client.Call("ReadAt", &p, &off, &n, &err)
+	return n, err
+}
+
+func (c remoteFiles) WriteTo(w io.Writer) (n int64, err error) {
+	c.client.Call("WriteTo", &w, &n, &err)
+	return n, err
+}
+
+func (c remoteFiles) WriteAt(p []byte, off int64) (n int, err error) {
+	c.client.Call("WriteAt", &p, &off, &n, &err)
+	return n, err
+}
+
+func (c remoteFiles) ReadFrom(r io.Reader) (n int64, err error) {
+	c.client.Call("ReadFrom", &r, &n, &err)
+	return n, err
+}
+
+func (c remoteFiles) ReadByte() (result byte, err error) {
+	c.client.Call("ReadByte", &result, &err)
+	return result, err
+}
+
+func (c remoteFiles) UnreadByte() (err error) {
+	c.client.Call("UnreadByte", &err)
+	return err
+}
+
+func (c remoteFiles) ReadRune() (r rune, size int, err error) {
+	c.client.Call("ReadRune", &r, &size, &err)
+	return r, size, err
+}
+
+func (c remoteFiles) UnreadRune() (err error) {
+	c.client.Call("UnreadRune", &err)
+	return err
+}
+
+func (c remoteFiles) WriteString(s string) (n int, err error) {
+	c.client.Call("WriteString", &s, &n, &err)
+	return n, err
+}
+
+func (c remoteFiles) WriteByte(c_ byte) (err error) {
+	c.client.Call("WriteByte", &c_, &err)
+	return err
+}
+
 // This type crosses as a handle.
 var _ = wrap.Register(wrapped, wrap.Service[exact.Shape]{
 	Name:   "exact.v1.Shape",
 	Source: "exact/v1/exact.proto",
 	Optional: []string{
 		"goplugin.io.v1.Closer",
+		"goplugin.io.v1.Reader",
+		"goplugin.io.v1.Writer",
+		"goplugin.io.v1.Seeker",
+		"goplugin.io.v1.ReaderAt",
+		"goplugin.io.v1.WriterTo",
+		"goplugin.io.v1.WriterAt",
+		"goplugin.io.v1.ReaderFrom",
+		"goplugin.io.v1.ByteReader",
+		"goplugin.io.v1.ByteScanner",
+		"goplugin.io.v1.RuneReader",
+		"goplugin.io.v1.RuneScanner",
+		"goplugin.io.v1.StringWriter",
+		"goplugin.io.v1.ByteWriter",
 	},
 	Methods: []wrap.Method[exact.Shape]{
 		wrap.NewMethod[exact.Shape, ShapeAreaRequest, ShapeAreaResponse]("Area", exact.Shape.Area),
@@ -276,12 +445,90 @@ func (c remoteShape) Close() (err error) {
 	return err
 }
 
+func (c remoteShape) Read(p []byte) (n int, err error) {
+	c.client.Call("Read", &p, &n, &err)
+	return n, err
+}
+
+func (c remoteShape) Write(p []byte) (n int, err error) {
+	c.client.Call("Write", &p, &n, &err)
+	return n, err
+}
+
+func (c remoteShape) Seek(offset int64, whence int) (result int64, err error) {
+	c.client.Call("Seek", &offset, &whence, &result, &err)
+	return result, err
+}
+
+func (c remoteShape) ReadAt(p []byte, off int64) (n int, err error) {
+	c.client.Call("ReadAt", &p, &off, &n, &err)
+	return n, err
+}
+
+func (c remoteShape) WriteTo(w io.Writer) (n int64, err error) {
+	c.client.Call("WriteTo", &w, &n, &err)
+	return n, err
+}
+
+func (c remoteShape) WriteAt(p []byte, off int64) (n int, err error) {
+	c.client.Call("WriteAt", &p, &off, &n, &err)
+	return n, err
+}
+
+func (c remoteShape) ReadFrom(r io.Reader) (n int64, err error) {
+	c.client.Call("ReadFrom", &r, &n, &err)
+	return n, err
+}
+
+func (c remoteShape) ReadByte() (result byte, err error) {
+	c.client.Call("ReadByte", &result, &err)
+	return result, err
+}
+
+func (c remoteShape) UnreadByte() (err error) {
+	c.client.Call("UnreadByte", &err)
+	return err
+}
+
+func (c remoteShape) ReadRune() (r rune, size int, err error) {
+	c.client.Call("ReadRune", &r, &size, &err)
+	return r, size, err
+}
+
+func (c remoteShape) UnreadRune() (err error) {
+	c.client.Call("UnreadRune", &err)
+	return err
+}
+
+func (c remoteShape) WriteString(s string) (n int, err error) {
+	c.client.Call("WriteString", &s, &n, &err)
+	return n, err
+}
+
+func (c remoteShape) WriteByte(c_ byte) (err error) {
+	c.client.Call("WriteByte", &c_, &err)
+	return err
+}
+
 // This type crosses as a handle.
 var _ = wrap.Register(wrapped, wrap.Service[exact.File]{
 	Name:   "exact.v1.File",
 	Source: "exact/v1/exact.proto",
 	Optional: []string{
 		"exact.v1.FileSyncer",
+		"goplugin.io.v1.Reader",
+		"goplugin.io.v1.Writer",
+		"goplugin.io.v1.Seeker",
+		"goplugin.io.v1.ReaderAt",
+		"goplugin.io.v1.WriterTo",
+		"goplugin.io.v1.WriterAt",
+		"goplugin.io.v1.ReaderFrom",
+		"goplugin.io.v1.ByteReader",
+		"goplugin.io.v1.ByteScanner",
+		"goplugin.io.v1.RuneReader",
+		"goplugin.io.v1.RuneScanner",
+		"goplugin.io.v1.StringWriter",
+		"goplugin.io.v1.ByteWriter",
 	},
 	Methods: []wrap.Method[exact.File]{
 		wrap.NewMethod[exact.File, FileNameRequest, FileNameResponse]("Name", exact.File.Name),
@@ -305,6 +552,71 @@ func (c remoteFile) Close() (err error) {
 
 func (c remoteFile) Sync() (err error) {
 	c.client.Call("Sync", &err)
+	return err
+}
+
+func (c remoteFile) Read(p []byte) (n int, err error) {
+	c.client.Call("Read", &p, &n, &err)
+	return n, err
+}
+
+func (c remoteFile) Write(p []byte) (n int, err error) {
+	c.client.Call("Write", &p, &n, &err)
+	return n, err
+}
+
+func (c remoteFile) Seek(offset int64, whence int) (result int64, err error) {
+	c.client.Call("Seek", &offset, &whence, &result, &err)
+	return result, err
+}
+
+func (c remoteFile) ReadAt(p []byte, off int64) (n int, err error) {
+	c.client.Call("ReadAt", &p, &off, &n, &err)
+	return n, err
+}
+
+func (c remoteFile) WriteTo(w io.Writer) (n int64, err error) {
+	c.client.Call("WriteTo", &w, &n, &err)
+	return n, err
+}
+
+func (c remoteFile) WriteAt(p []byte, off int64) (n int, err error) {
+	c.client.Call("WriteAt", &p, &off, &n, &err)
+	return n, err
+}
+
+func (c remoteFile) ReadFrom(r io.Reader) (n int64, err error) {
+	c.client.Call("ReadFrom", &r, &n, &err)
+	return n, err
+}
+
+func (c remoteFile) ReadByte() (result byte, err error) {
+	c.client.Call("ReadByte", &result, &err)
+	return result, err
+}
+
+func (c remoteFile) UnreadByte() (err error) {
+	c.client.Call("UnreadByte", &err)
+	return err
+}
+
+func (c remoteFile) ReadRune() (r rune, size int, err error) {
+	c.client.Call("ReadRune", &r, &size, &err)
+	return r, size, err
+}
+
+func (c remoteFile) UnreadRune() (err error) {
+	c.client.Call("UnreadRune", &err)
+	return err
+}
+
+func (c remoteFile) WriteString(s string) (n int, err error) {
+	c.client.Call("WriteString", &s, &n, &err)
+	return n, err
+}
+
+func (c remoteFile) WriteByte(c_ byte) (err error) {
+	c.client.Call("WriteByte", &c_, &err)
 	return err
 }
 
@@ -522,11 +834,181 @@ var _ = wrap.Register(wrapped, wrap.Service[io.Closer]{
 // Go cannot make a type while it runs, so there is one for each combination.
 func newSubjectProxy(c *client) exact.Subject {
 	switch has := c.Optional(); {
+	case has&0x3fa7 == 0x3fa7:
+		type with interface {
+			wrap.Proxy
+			exact.Subject
+			io.Closer
+			io.Reader
+			io.Writer
+			io.WriterTo
+			io.ReaderFrom
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteSubject{c}}
+	case has&0x3fa6 == 0x3fa6:
+		type with interface {
+			wrap.Proxy
+			exact.Subject
+			io.Reader
+			io.Writer
+			io.WriterTo
+			io.ReaderFrom
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteSubject{c}}
+	case has&0xf3b == 0xf3b:
+		type with interface {
+			wrap.Proxy
+			exact.Subject
+			io.Closer
+			io.Reader
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteSubject{c}}
+	case has&0x10ff == 0x10ff:
+		type with interface {
+			wrap.Proxy
+			exact.Subject
+			io.Closer
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteSubject{c}}
+	case has&0xf3a == 0xf3a:
+		type with interface {
+			wrap.Proxy
+			exact.Subject
+			io.Reader
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteSubject{c}}
+	case has&0x10fe == 0x10fe:
+		type with interface {
+			wrap.Proxy
+			exact.Subject
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteSubject{c}}
+	case has&0x7 == 0x7:
+		type with interface {
+			wrap.Proxy
+			exact.Subject
+			io.Closer
+			io.Reader
+			io.Writer
+		}
+		return struct{ with }{remoteSubject{c}}
+	case has&0xa1 == 0xa1:
+		type with interface {
+			wrap.Proxy
+			exact.Subject
+			io.Closer
+			io.WriterTo
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteSubject{c}}
+	case has&0x3 == 0x3:
+		type with interface {
+			wrap.Proxy
+			exact.Subject
+			io.Closer
+			io.Reader
+		}
+		return struct{ with }{remoteSubject{c}}
+	case has&0x5 == 0x5:
+		type with interface {
+			wrap.Proxy
+			exact.Subject
+			io.Closer
+			io.Writer
+		}
+		return struct{ with }{remoteSubject{c}}
+	case has&0x6 == 0x6:
+		type with interface {
+			wrap.Proxy
+			exact.Subject
+			io.Reader
+			io.Writer
+		}
+		return struct{ with }{remoteSubject{c}}
+	case has&0x21 == 0x21:
+		type with interface {
+			wrap.Proxy
+			exact.Subject
+			io.Closer
+			io.WriterTo
+		}
+		return struct{ with }{remoteSubject{c}}
+	case has&0xa0 == 0xa0:
+		type with interface {
+			wrap.Proxy
+			exact.Subject
+			io.WriterTo
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteSubject{c}}
 	case has&0x1 == 0x1:
 		type with interface {
 			wrap.Proxy
 			exact.Subject
 			io.Closer
+		}
+		return struct{ with }{remoteSubject{c}}
+	case has&0x2 == 0x2:
+		type with interface {
+			wrap.Proxy
+			exact.Subject
+			io.Reader
+		}
+		return struct{ with }{remoteSubject{c}}
+	case has&0x4 == 0x4:
+		type with interface {
+			wrap.Proxy
+			exact.Subject
+			io.Writer
+		}
+		return struct{ with }{remoteSubject{c}}
+	case has&0x20 == 0x20:
+		type with interface {
+			wrap.Proxy
+			exact.Subject
+			io.WriterTo
 		}
 		return struct{ with }{remoteSubject{c}}
 	default:
@@ -1765,11 +2247,181 @@ func newFilesProxy(c *client) exact.Files {
 // Go cannot make a type while it runs, so there is one for each combination.
 func newShapeProxy(c *client) exact.Shape {
 	switch has := c.Optional(); {
+	case has&0x3fa7 == 0x3fa7:
+		type with interface {
+			wrap.Proxy
+			exact.Shape
+			io.Closer
+			io.Reader
+			io.Writer
+			io.WriterTo
+			io.ReaderFrom
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteShape{c}}
+	case has&0x3fa6 == 0x3fa6:
+		type with interface {
+			wrap.Proxy
+			exact.Shape
+			io.Reader
+			io.Writer
+			io.WriterTo
+			io.ReaderFrom
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteShape{c}}
+	case has&0xf3b == 0xf3b:
+		type with interface {
+			wrap.Proxy
+			exact.Shape
+			io.Closer
+			io.Reader
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteShape{c}}
+	case has&0x10ff == 0x10ff:
+		type with interface {
+			wrap.Proxy
+			exact.Shape
+			io.Closer
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteShape{c}}
+	case has&0xf3a == 0xf3a:
+		type with interface {
+			wrap.Proxy
+			exact.Shape
+			io.Reader
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteShape{c}}
+	case has&0x10fe == 0x10fe:
+		type with interface {
+			wrap.Proxy
+			exact.Shape
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteShape{c}}
+	case has&0x7 == 0x7:
+		type with interface {
+			wrap.Proxy
+			exact.Shape
+			io.Closer
+			io.Reader
+			io.Writer
+		}
+		return struct{ with }{remoteShape{c}}
+	case has&0xa1 == 0xa1:
+		type with interface {
+			wrap.Proxy
+			exact.Shape
+			io.Closer
+			io.WriterTo
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteShape{c}}
+	case has&0x3 == 0x3:
+		type with interface {
+			wrap.Proxy
+			exact.Shape
+			io.Closer
+			io.Reader
+		}
+		return struct{ with }{remoteShape{c}}
+	case has&0x5 == 0x5:
+		type with interface {
+			wrap.Proxy
+			exact.Shape
+			io.Closer
+			io.Writer
+		}
+		return struct{ with }{remoteShape{c}}
+	case has&0x6 == 0x6:
+		type with interface {
+			wrap.Proxy
+			exact.Shape
+			io.Reader
+			io.Writer
+		}
+		return struct{ with }{remoteShape{c}}
+	case has&0x21 == 0x21:
+		type with interface {
+			wrap.Proxy
+			exact.Shape
+			io.Closer
+			io.WriterTo
+		}
+		return struct{ with }{remoteShape{c}}
+	case has&0xa0 == 0xa0:
+		type with interface {
+			wrap.Proxy
+			exact.Shape
+			io.WriterTo
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteShape{c}}
 	case has&0x1 == 0x1:
 		type with interface {
 			wrap.Proxy
 			exact.Shape
 			io.Closer
+		}
+		return struct{ with }{remoteShape{c}}
+	case has&0x2 == 0x2:
+		type with interface {
+			wrap.Proxy
+			exact.Shape
+			io.Reader
+		}
+		return struct{ with }{remoteShape{c}}
+	case has&0x4 == 0x4:
+		type with interface {
+			wrap.Proxy
+			exact.Shape
+			io.Writer
+		}
+		return struct{ with }{remoteShape{c}}
+	case has&0x20 == 0x20:
+		type with interface {
+			wrap.Proxy
+			exact.Shape
+			io.WriterTo
 		}
 		return struct{ with }{remoteShape{c}}
 	default:
@@ -1785,11 +2437,181 @@ func newShapeProxy(c *client) exact.Shape {
 // Go cannot make a type while it runs, so there is one for each combination.
 func newFileProxy(c *client) exact.File {
 	switch has := c.Optional(); {
+	case has&0x3fa7 == 0x3fa7:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Syncer
+			io.Reader
+			io.Writer
+			io.WriterTo
+			io.ReaderFrom
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x3fa6 == 0x3fa6:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			io.Reader
+			io.Writer
+			io.WriterTo
+			io.ReaderFrom
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0xf3b == 0xf3b:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Syncer
+			io.Reader
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x10ff == 0x10ff:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Syncer
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0xf3a == 0xf3a:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			io.Reader
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x10fe == 0x10fe:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x7 == 0x7:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Syncer
+			io.Reader
+			io.Writer
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0xa1 == 0xa1:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Syncer
+			io.WriterTo
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x3 == 0x3:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Syncer
+			io.Reader
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x5 == 0x5:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Syncer
+			io.Writer
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x6 == 0x6:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			io.Reader
+			io.Writer
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x21 == 0x21:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Syncer
+			io.WriterTo
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0xa0 == 0xa0:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			io.WriterTo
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteFile{c}}
 	case has&0x1 == 0x1:
 		type with interface {
 			wrap.Proxy
 			exact.File
 			exact.Syncer
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x2 == 0x2:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			io.Reader
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x4 == 0x4:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			io.Writer
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x20 == 0x20:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			io.WriterTo
 		}
 		return struct{ with }{remoteFile{c}}
 	default:

@@ -50,6 +50,19 @@ var HubSpec = wrap.Register(wrapped, wrap.Service[handles.Hub]{
 	},
 	Optional: []string{
 		"handles.v1.HubCloser",
+		"goplugin.io.v1.Reader",
+		"goplugin.io.v1.Writer",
+		"goplugin.io.v1.Seeker",
+		"goplugin.io.v1.ReaderAt",
+		"goplugin.io.v1.WriterTo",
+		"goplugin.io.v1.WriterAt",
+		"goplugin.io.v1.ReaderFrom",
+		"goplugin.io.v1.ByteReader",
+		"goplugin.io.v1.ByteScanner",
+		"goplugin.io.v1.RuneReader",
+		"goplugin.io.v1.RuneScanner",
+		"goplugin.io.v1.StringWriter",
+		"goplugin.io.v1.ByteWriter",
 	},
 	Methods: []wrap.Method[handles.Hub]{
 		wrap.NewMethod[handles.Hub, TradeRequest, TradeResponse]("Trade", handles.Hub.Trade),
@@ -102,6 +115,71 @@ func (c remoteHub) Names(sessions ...handles.Session) (result iter.Seq[string], 
 
 func (c remoteHub) Close() (err error) {
 	c.client.Call("Close", &err)
+	return err
+}
+
+func (c remoteHub) Read(p []byte) (n int, err error) {
+	c.client.Call("Read", &p, &n, &err)
+	return n, err
+}
+
+func (c remoteHub) Write(p []byte) (n int, err error) {
+	c.client.Call("Write", &p, &n, &err)
+	return n, err
+}
+
+func (c remoteHub) Seek(offset int64, whence int) (result int64, err error) {
+	c.client.Call("Seek", &offset, &whence, &result, &err)
+	return result, err
+}
+
+func (c remoteHub) ReadAt(p []byte, off int64) (n int, err error) {
+	c.client.Call("ReadAt", &p, &off, &n, &err)
+	return n, err
+}
+
+func (c remoteHub) WriteTo(w io.Writer) (n int64, err error) {
+	c.client.Call("WriteTo", &w, &n, &err)
+	return n, err
+}
+
+func (c remoteHub) WriteAt(p []byte, off int64) (n int, err error) {
+	c.client.Call("WriteAt", &p, &off, &n, &err)
+	return n, err
+}
+
+func (c remoteHub) ReadFrom(r io.Reader) (n int64, err error) {
+	c.client.Call("ReadFrom", &r, &n, &err)
+	return n, err
+}
+
+func (c remoteHub) ReadByte() (result byte, err error) {
+	c.client.Call("ReadByte", &result, &err)
+	return result, err
+}
+
+func (c remoteHub) UnreadByte() (err error) {
+	c.client.Call("UnreadByte", &err)
+	return err
+}
+
+func (c remoteHub) ReadRune() (r rune, size int, err error) {
+	c.client.Call("ReadRune", &r, &size, &err)
+	return r, size, err
+}
+
+func (c remoteHub) UnreadRune() (err error) {
+	c.client.Call("UnreadRune", &err)
+	return err
+}
+
+func (c remoteHub) WriteString(s string) (n int, err error) {
+	c.client.Call("WriteString", &s, &n, &err)
+	return n, err
+}
+
+func (c remoteHub) WriteByte(c_ byte) (err error) {
+	c.client.Call("WriteByte", &c_, &err)
 	return err
 }
 
@@ -207,11 +285,26 @@ func (c remoteFile) WriteByte(c_ byte) (err error) {
 var _ = wrap.Register(wrapped, wrap.Service[handles.Session]{
 	Name:   "handles.v1.Session",
 	Source: "handles/v1/handles.proto",
+	Optional: []string{
+		"goplugin.io.v1.Reader",
+		"goplugin.io.v1.Writer",
+		"goplugin.io.v1.Seeker",
+		"goplugin.io.v1.ReaderAt",
+		"goplugin.io.v1.WriterTo",
+		"goplugin.io.v1.WriterAt",
+		"goplugin.io.v1.ReaderFrom",
+		"goplugin.io.v1.ByteReader",
+		"goplugin.io.v1.ByteScanner",
+		"goplugin.io.v1.RuneReader",
+		"goplugin.io.v1.RuneScanner",
+		"goplugin.io.v1.StringWriter",
+		"goplugin.io.v1.ByteWriter",
+	},
 	Methods: []wrap.Method[handles.Session]{
 		wrap.NewMethod[handles.Session, SessionNameRequest, SessionNameResponse]("Name", handles.Session.Name),
 		wrap.NewMethod[handles.Session, SessionCloseRequest, SessionCloseResponse]("Close", handles.Session.Close),
 	},
-	NewClient: func(c *client) handles.Session { return remoteSession{c} },
+	NewClient: newSessionProxy,
 })
 
 // remoteSession calls handles.v1.Session in another process.
@@ -227,12 +320,90 @@ func (c remoteSession) Close() (err error) {
 	return err
 }
 
+func (c remoteSession) Read(p []byte) (n int, err error) {
+	c.client.Call("Read", &p, &n, &err)
+	return n, err
+}
+
+func (c remoteSession) Write(p []byte) (n int, err error) {
+	c.client.Call("Write", &p, &n, &err)
+	return n, err
+}
+
+func (c remoteSession) Seek(offset int64, whence int) (result int64, err error) {
+	c.client.Call("Seek", &offset, &whence, &result, &err)
+	return result, err
+}
+
+func (c remoteSession) ReadAt(p []byte, off int64) (n int, err error) {
+	c.client.Call("ReadAt", &p, &off, &n, &err)
+	return n, err
+}
+
+func (c remoteSession) WriteTo(w io.Writer) (n int64, err error) {
+	c.client.Call("WriteTo", &w, &n, &err)
+	return n, err
+}
+
+func (c remoteSession) WriteAt(p []byte, off int64) (n int, err error) {
+	c.client.Call("WriteAt", &p, &off, &n, &err)
+	return n, err
+}
+
+func (c remoteSession) ReadFrom(r io.Reader) (n int64, err error) {
+	c.client.Call("ReadFrom", &r, &n, &err)
+	return n, err
+}
+
+func (c remoteSession) ReadByte() (result byte, err error) {
+	c.client.Call("ReadByte", &result, &err)
+	return result, err
+}
+
+func (c remoteSession) UnreadByte() (err error) {
+	c.client.Call("UnreadByte", &err)
+	return err
+}
+
+func (c remoteSession) ReadRune() (r rune, size int, err error) {
+	c.client.Call("ReadRune", &r, &size, &err)
+	return r, size, err
+}
+
+func (c remoteSession) UnreadRune() (err error) {
+	c.client.Call("UnreadRune", &err)
+	return err
+}
+
+func (c remoteSession) WriteString(s string) (n int, err error) {
+	c.client.Call("WriteString", &s, &n, &err)
+	return n, err
+}
+
+func (c remoteSession) WriteByte(c_ byte) (err error) {
+	c.client.Call("WriteByte", &c_, &err)
+	return err
+}
+
 // This type crosses as a handle.
 var _ = wrap.Register(wrapped, wrap.Service[handles.Namer]{
 	Name:   "handles.v1.Namer",
 	Source: "handles/v1/handles.proto",
 	Optional: []string{
 		"goplugin.io.v1.Closer",
+		"goplugin.io.v1.Reader",
+		"goplugin.io.v1.Writer",
+		"goplugin.io.v1.Seeker",
+		"goplugin.io.v1.ReaderAt",
+		"goplugin.io.v1.WriterTo",
+		"goplugin.io.v1.WriterAt",
+		"goplugin.io.v1.ReaderFrom",
+		"goplugin.io.v1.ByteReader",
+		"goplugin.io.v1.ByteScanner",
+		"goplugin.io.v1.RuneReader",
+		"goplugin.io.v1.RuneScanner",
+		"goplugin.io.v1.StringWriter",
+		"goplugin.io.v1.ByteWriter",
 	},
 	Methods: []wrap.Method[handles.Namer]{
 		wrap.NewMethod[handles.Namer, NamerNameRequest, NamerNameResponse]("Name", handles.Namer.Name),
@@ -250,6 +421,71 @@ func (c remoteNamer) Name() (result string, err error) {
 
 func (c remoteNamer) Close() (err error) {
 	c.client.Call("Close", &err)
+	return err
+}
+
+func (c remoteNamer) Read(p []byte) (n int, err error) {
+	c.client.Call("Read", &p, &n, &err)
+	return n, err
+}
+
+func (c remoteNamer) Write(p []byte) (n int, err error) {
+	c.client.Call("Write", &p, &n, &err)
+	return n, err
+}
+
+func (c remoteNamer) Seek(offset int64, whence int) (result int64, err error) {
+	c.client.Call("Seek", &offset, &whence, &result, &err)
+	return result, err
+}
+
+func (c remoteNamer) ReadAt(p []byte, off int64) (n int, err error) {
+	c.client.Call("ReadAt", &p, &off, &n, &err)
+	return n, err
+}
+
+func (c remoteNamer) WriteTo(w io.Writer) (n int64, err error) {
+	c.client.Call("WriteTo", &w, &n, &err)
+	return n, err
+}
+
+func (c remoteNamer) WriteAt(p []byte, off int64) (n int, err error) {
+	c.client.Call("WriteAt", &p, &off, &n, &err)
+	return n, err
+}
+
+func (c remoteNamer) ReadFrom(r io.Reader) (n int64, err error) {
+	c.client.Call("ReadFrom", &r, &n, &err)
+	return n, err
+}
+
+func (c remoteNamer) ReadByte() (result byte, err error) {
+	c.client.Call("ReadByte", &result, &err)
+	return result, err
+}
+
+func (c remoteNamer) UnreadByte() (err error) {
+	c.client.Call("UnreadByte", &err)
+	return err
+}
+
+func (c remoteNamer) ReadRune() (r rune, size int, err error) {
+	c.client.Call("ReadRune", &r, &size, &err)
+	return r, size, err
+}
+
+func (c remoteNamer) UnreadRune() (err error) {
+	c.client.Call("UnreadRune", &err)
+	return err
+}
+
+func (c remoteNamer) WriteString(s string) (n int, err error) {
+	c.client.Call("WriteString", &s, &n, &err)
+	return n, err
+}
+
+func (c remoteNamer) WriteByte(c_ byte) (err error) {
+	c.client.Call("WriteByte", &c_, &err)
 	return err
 }
 
@@ -311,10 +547,25 @@ var _ = wrap.Register(wrapped, wrap.Service[func(int) bool]{
 var _ = wrap.Register(wrapped, wrap.Service[handles.Conn]{
 	Name:   "handles.v1.Conn",
 	Source: "handles/v1/handles.proto",
+	Optional: []string{
+		"goplugin.io.v1.Reader",
+		"goplugin.io.v1.Writer",
+		"goplugin.io.v1.Seeker",
+		"goplugin.io.v1.ReaderAt",
+		"goplugin.io.v1.WriterTo",
+		"goplugin.io.v1.WriterAt",
+		"goplugin.io.v1.ReaderFrom",
+		"goplugin.io.v1.ByteReader",
+		"goplugin.io.v1.ByteScanner",
+		"goplugin.io.v1.RuneReader",
+		"goplugin.io.v1.RuneScanner",
+		"goplugin.io.v1.StringWriter",
+		"goplugin.io.v1.ByteWriter",
+	},
 	Methods: []wrap.Method[handles.Conn]{
 		wrap.NewMethod[handles.Conn, ConnCloseRequest, ConnCloseResponse]("Close", handles.Conn.Close),
 	},
-	NewClient: func(c *client) handles.Conn { return remoteConn{c} },
+	NewClient: newConnProxy,
 })
 
 // remoteConn calls handles.v1.Conn in another process.
@@ -322,6 +573,71 @@ type remoteConn struct{ *client }
 
 func (c remoteConn) Close(ctx context.Context) (err error) {
 	c.client.Call("Close", &ctx, &err)
+	return err
+}
+
+func (c remoteConn) Read(p []byte) (n int, err error) {
+	c.client.Call("Read", &p, &n, &err)
+	return n, err
+}
+
+func (c remoteConn) Write(p []byte) (n int, err error) {
+	c.client.Call("Write", &p, &n, &err)
+	return n, err
+}
+
+func (c remoteConn) Seek(offset int64, whence int) (result int64, err error) {
+	c.client.Call("Seek", &offset, &whence, &result, &err)
+	return result, err
+}
+
+func (c remoteConn) ReadAt(p []byte, off int64) (n int, err error) {
+	c.client.Call("ReadAt", &p, &off, &n, &err)
+	return n, err
+}
+
+func (c remoteConn) WriteTo(w io.Writer) (n int64, err error) {
+	c.client.Call("WriteTo", &w, &n, &err)
+	return n, err
+}
+
+func (c remoteConn) WriteAt(p []byte, off int64) (n int, err error) {
+	c.client.Call("WriteAt", &p, &off, &n, &err)
+	return n, err
+}
+
+func (c remoteConn) ReadFrom(r io.Reader) (n int64, err error) {
+	c.client.Call("ReadFrom", &r, &n, &err)
+	return n, err
+}
+
+func (c remoteConn) ReadByte() (result byte, err error) {
+	c.client.Call("ReadByte", &result, &err)
+	return result, err
+}
+
+func (c remoteConn) UnreadByte() (err error) {
+	c.client.Call("UnreadByte", &err)
+	return err
+}
+
+func (c remoteConn) ReadRune() (r rune, size int, err error) {
+	c.client.Call("ReadRune", &r, &size, &err)
+	return r, size, err
+}
+
+func (c remoteConn) UnreadRune() (err error) {
+	c.client.Call("UnreadRune", &err)
+	return err
+}
+
+func (c remoteConn) WriteString(s string) (n int, err error) {
+	c.client.Call("WriteString", &s, &n, &err)
+	return n, err
+}
+
+func (c remoteConn) WriteByte(c_ byte) (err error) {
+	c.client.Call("WriteByte", &c_, &err)
 	return err
 }
 
@@ -463,11 +779,181 @@ var _ = wrap.Register(wrapped, wrap.Service[io.Closer]{
 // Go cannot make a type while it runs, so there is one for each combination.
 func newHubProxy(c *client) handles.Hub {
 	switch has := c.Optional(); {
+	case has&0x3fa7 == 0x3fa7:
+		type with interface {
+			wrap.Proxy
+			handles.Hub
+			io.Closer
+			io.Reader
+			io.Writer
+			io.WriterTo
+			io.ReaderFrom
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteHub{c}}
+	case has&0x3fa6 == 0x3fa6:
+		type with interface {
+			wrap.Proxy
+			handles.Hub
+			io.Reader
+			io.Writer
+			io.WriterTo
+			io.ReaderFrom
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteHub{c}}
+	case has&0xf3b == 0xf3b:
+		type with interface {
+			wrap.Proxy
+			handles.Hub
+			io.Closer
+			io.Reader
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteHub{c}}
+	case has&0x10ff == 0x10ff:
+		type with interface {
+			wrap.Proxy
+			handles.Hub
+			io.Closer
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteHub{c}}
+	case has&0xf3a == 0xf3a:
+		type with interface {
+			wrap.Proxy
+			handles.Hub
+			io.Reader
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteHub{c}}
+	case has&0x10fe == 0x10fe:
+		type with interface {
+			wrap.Proxy
+			handles.Hub
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteHub{c}}
+	case has&0x7 == 0x7:
+		type with interface {
+			wrap.Proxy
+			handles.Hub
+			io.Closer
+			io.Reader
+			io.Writer
+		}
+		return struct{ with }{remoteHub{c}}
+	case has&0xa1 == 0xa1:
+		type with interface {
+			wrap.Proxy
+			handles.Hub
+			io.Closer
+			io.WriterTo
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteHub{c}}
+	case has&0x3 == 0x3:
+		type with interface {
+			wrap.Proxy
+			handles.Hub
+			io.Closer
+			io.Reader
+		}
+		return struct{ with }{remoteHub{c}}
+	case has&0x5 == 0x5:
+		type with interface {
+			wrap.Proxy
+			handles.Hub
+			io.Closer
+			io.Writer
+		}
+		return struct{ with }{remoteHub{c}}
+	case has&0x6 == 0x6:
+		type with interface {
+			wrap.Proxy
+			handles.Hub
+			io.Reader
+			io.Writer
+		}
+		return struct{ with }{remoteHub{c}}
+	case has&0x21 == 0x21:
+		type with interface {
+			wrap.Proxy
+			handles.Hub
+			io.Closer
+			io.WriterTo
+		}
+		return struct{ with }{remoteHub{c}}
+	case has&0xa0 == 0xa0:
+		type with interface {
+			wrap.Proxy
+			handles.Hub
+			io.WriterTo
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteHub{c}}
 	case has&0x1 == 0x1:
 		type with interface {
 			wrap.Proxy
 			handles.Hub
 			io.Closer
+		}
+		return struct{ with }{remoteHub{c}}
+	case has&0x2 == 0x2:
+		type with interface {
+			wrap.Proxy
+			handles.Hub
+			io.Reader
+		}
+		return struct{ with }{remoteHub{c}}
+	case has&0x4 == 0x4:
+		type with interface {
+			wrap.Proxy
+			handles.Hub
+			io.Writer
+		}
+		return struct{ with }{remoteHub{c}}
+	case has&0x20 == 0x20:
+		type with interface {
+			wrap.Proxy
+			handles.Hub
+			io.WriterTo
 		}
 		return struct{ with }{remoteHub{c}}
 	default:
@@ -1036,15 +1522,279 @@ func newFileProxy(c *client) handles.File {
 	}
 }
 
+// newSessionProxy returns a proxy that has the optional interfaces of its value, and no others.
+// Go cannot make a type while it runs, so there is one for each combination.
+func newSessionProxy(c *client) handles.Session {
+	switch has := c.Optional(); {
+	case has&0x1fd3 == 0x1fd3:
+		type with interface {
+			wrap.Proxy
+			handles.Session
+			io.Reader
+			io.Writer
+			io.WriterTo
+			io.ReaderFrom
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteSession{c}}
+	case has&0x79d == 0x79d:
+		type with interface {
+			wrap.Proxy
+			handles.Session
+			io.Reader
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteSession{c}}
+	case has&0x87f == 0x87f:
+		type with interface {
+			wrap.Proxy
+			handles.Session
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteSession{c}}
+	case has&0x3 == 0x3:
+		type with interface {
+			wrap.Proxy
+			handles.Session
+			io.Reader
+			io.Writer
+		}
+		return struct{ with }{remoteSession{c}}
+	case has&0x50 == 0x50:
+		type with interface {
+			wrap.Proxy
+			handles.Session
+			io.WriterTo
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteSession{c}}
+	case has&0x1 == 0x1:
+		type with interface {
+			wrap.Proxy
+			handles.Session
+			io.Reader
+		}
+		return struct{ with }{remoteSession{c}}
+	case has&0x2 == 0x2:
+		type with interface {
+			wrap.Proxy
+			handles.Session
+			io.Writer
+		}
+		return struct{ with }{remoteSession{c}}
+	case has&0x10 == 0x10:
+		type with interface {
+			wrap.Proxy
+			handles.Session
+			io.WriterTo
+		}
+		return struct{ with }{remoteSession{c}}
+	default:
+		type with interface {
+			wrap.Proxy
+			handles.Session
+		}
+		return struct{ with }{remoteSession{c}}
+	}
+}
+
 // newNamerProxy returns a proxy that has the optional interfaces of its value, and no others.
 // Go cannot make a type while it runs, so there is one for each combination.
 func newNamerProxy(c *client) handles.Namer {
 	switch has := c.Optional(); {
+	case has&0x3fa7 == 0x3fa7:
+		type with interface {
+			wrap.Proxy
+			handles.Namer
+			io.Closer
+			io.Reader
+			io.Writer
+			io.WriterTo
+			io.ReaderFrom
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteNamer{c}}
+	case has&0x3fa6 == 0x3fa6:
+		type with interface {
+			wrap.Proxy
+			handles.Namer
+			io.Reader
+			io.Writer
+			io.WriterTo
+			io.ReaderFrom
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteNamer{c}}
+	case has&0xf3b == 0xf3b:
+		type with interface {
+			wrap.Proxy
+			handles.Namer
+			io.Closer
+			io.Reader
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteNamer{c}}
+	case has&0x10ff == 0x10ff:
+		type with interface {
+			wrap.Proxy
+			handles.Namer
+			io.Closer
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteNamer{c}}
+	case has&0xf3a == 0xf3a:
+		type with interface {
+			wrap.Proxy
+			handles.Namer
+			io.Reader
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteNamer{c}}
+	case has&0x10fe == 0x10fe:
+		type with interface {
+			wrap.Proxy
+			handles.Namer
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteNamer{c}}
+	case has&0x7 == 0x7:
+		type with interface {
+			wrap.Proxy
+			handles.Namer
+			io.Closer
+			io.Reader
+			io.Writer
+		}
+		return struct{ with }{remoteNamer{c}}
+	case has&0xa1 == 0xa1:
+		type with interface {
+			wrap.Proxy
+			handles.Namer
+			io.Closer
+			io.WriterTo
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteNamer{c}}
+	case has&0x3 == 0x3:
+		type with interface {
+			wrap.Proxy
+			handles.Namer
+			io.Closer
+			io.Reader
+		}
+		return struct{ with }{remoteNamer{c}}
+	case has&0x5 == 0x5:
+		type with interface {
+			wrap.Proxy
+			handles.Namer
+			io.Closer
+			io.Writer
+		}
+		return struct{ with }{remoteNamer{c}}
+	case has&0x6 == 0x6:
+		type with interface {
+			wrap.Proxy
+			handles.Namer
+			io.Reader
+			io.Writer
+		}
+		return struct{ with }{remoteNamer{c}}
+	case has&0x21 == 0x21:
+		type with interface {
+			wrap.Proxy
+			handles.Namer
+			io.Closer
+			io.WriterTo
+		}
+		return struct{ with }{remoteNamer{c}}
+	case has&0xa0 == 0xa0:
+		type with interface {
+			wrap.Proxy
+			handles.Namer
+			io.WriterTo
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteNamer{c}}
 	case has&0x1 == 0x1:
 		type with interface {
 			wrap.Proxy
 			handles.Namer
 			io.Closer
+		}
+		return struct{ with }{remoteNamer{c}}
+	case has&0x2 == 0x2:
+		type with interface {
+			wrap.Proxy
+			handles.Namer
+			io.Reader
+		}
+		return struct{ with }{remoteNamer{c}}
+	case has&0x4 == 0x4:
+		type with interface {
+			wrap.Proxy
+			handles.Namer
+			io.Writer
+		}
+		return struct{ with }{remoteNamer{c}}
+	case has&0x20 == 0x20:
+		type with interface {
+			wrap.Proxy
+			handles.Namer
+			io.WriterTo
 		}
 		return struct{ with }{remoteNamer{c}}
 	default:
@@ -1053,6 +1803,100 @@ func newNamerProxy(c *client) handles.Namer {
 			handles.Namer
 		}
 		return struct{ with }{remoteNamer{c}}
+	}
+}
+
+// newConnProxy returns a proxy that has the optional interfaces of its value, and no others.
+// Go cannot make a type while it runs, so there is one for each combination.
+func newConnProxy(c *client) handles.Conn {
+	switch has := c.Optional(); {
+	case has&0x1fd3 == 0x1fd3:
+		type with interface {
+			wrap.Proxy
+			handles.Conn
+			io.Reader
+			io.Writer
+			io.WriterTo
+			io.ReaderFrom
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteConn{c}}
+	case has&0x79d == 0x79d:
+		type with interface {
+			wrap.Proxy
+			handles.Conn
+			io.Reader
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteConn{c}}
+	case has&0x87f == 0x87f:
+		type with interface {
+			wrap.Proxy
+			handles.Conn
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteConn{c}}
+	case has&0x3 == 0x3:
+		type with interface {
+			wrap.Proxy
+			handles.Conn
+			io.Reader
+			io.Writer
+		}
+		return struct{ with }{remoteConn{c}}
+	case has&0x50 == 0x50:
+		type with interface {
+			wrap.Proxy
+			handles.Conn
+			io.WriterTo
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteConn{c}}
+	case has&0x1 == 0x1:
+		type with interface {
+			wrap.Proxy
+			handles.Conn
+			io.Reader
+		}
+		return struct{ with }{remoteConn{c}}
+	case has&0x2 == 0x2:
+		type with interface {
+			wrap.Proxy
+			handles.Conn
+			io.Writer
+		}
+		return struct{ with }{remoteConn{c}}
+	case has&0x10 == 0x10:
+		type with interface {
+			wrap.Proxy
+			handles.Conn
+			io.WriterTo
+		}
+		return struct{ with }{remoteConn{c}}
+	default:
+		type with interface {
+			wrap.Proxy
+			handles.Conn
+		}
+		return struct{ with }{remoteConn{c}}
 	}
 }
 

@@ -12,12 +12,14 @@ import (
 	grpc2 "github.com/goplugin/goplugin/wrap/testdata/names"
 	context2 "github.com/goplugin/goplugin/wrap/testdata/names/context"
 	client2 "github.com/goplugin/goplugin/wrap/testdata/names/wrap"
+	"github.com/goplugin/goplugin/wrap/wrapio"
 	"google.golang.org/grpc"
 )
 
 // wrapped is what the services of this package share.
 var wrapped = &wrap.Package{
-	Format: 2,
+	Format:  2,
+	Streams: wrapio.Package,
 }
 
 // client lets a type embed a [wrap.Client] under a name that no exported method can have.
@@ -39,6 +41,19 @@ var ClashSpec = wrap.Register(wrapped, wrap.Service[grpc2.Clash]{
 	},
 	Optional: []string{
 		"grpc.v1.ClashCloser",
+		"goplugin.io.v1.Reader",
+		"goplugin.io.v1.Writer",
+		"goplugin.io.v1.Seeker",
+		"goplugin.io.v1.ReaderAt",
+		"goplugin.io.v1.WriterTo",
+		"goplugin.io.v1.WriterAt",
+		"goplugin.io.v1.ReaderFrom",
+		"goplugin.io.v1.ByteReader",
+		"goplugin.io.v1.ByteScanner",
+		"goplugin.io.v1.RuneReader",
+		"goplugin.io.v1.RuneScanner",
+		"goplugin.io.v1.StringWriter",
+		"goplugin.io.v1.ByteWriter",
 	},
 	Methods: []wrap.Method[grpc2.Clash]{
 		wrap.NewMethod[grpc2.Clash, ClashEchoRequest, EchoResponse]("Echo", grpc2.Clash.Echo),
@@ -118,6 +133,71 @@ func (c remoteClash) Close() (err error) {
 	return err
 }
 
+func (c remoteClash) Read(p []byte) (n int, err error) {
+	c.client.Call("Read", &p, &n, &err)
+	return n, err
+}
+
+func (c remoteClash) Write(p []byte) (n int, err error) {
+	c.client.Call("Write", &p, &n, &err)
+	return n, err
+}
+
+func (c remoteClash) Seek(offset int64, whence int) (result int64, err error) {
+	c.client.Call("Seek", &offset, &whence, &result, &err)
+	return result, err
+}
+
+func (c remoteClash) ReadAt(p []byte, off int64) (n int, err error) {
+	c.client.Call("ReadAt", &p, &off, &n, &err)
+	return n, err
+}
+
+func (c remoteClash) WriteTo(w io.Writer) (n int64, err error) {
+	c.client.Call("WriteTo", &w, &n, &err)
+	return n, err
+}
+
+func (c remoteClash) WriteAt(p []byte, off int64) (n int, err error) {
+	c.client.Call("WriteAt", &p, &off, &n, &err)
+	return n, err
+}
+
+func (c remoteClash) ReadFrom(r io.Reader) (n int64, err error) {
+	c.client.Call("ReadFrom", &r, &n, &err)
+	return n, err
+}
+
+func (c remoteClash) ReadByte() (result byte, err error) {
+	c.client.Call("ReadByte", &result, &err)
+	return result, err
+}
+
+func (c remoteClash) UnreadByte() (err error) {
+	c.client.Call("UnreadByte", &err)
+	return err
+}
+
+func (c remoteClash) ReadRune() (r rune, size int, err error) {
+	c.client.Call("ReadRune", &r, &size, &err)
+	return r, size, err
+}
+
+func (c remoteClash) UnreadRune() (err error) {
+	c.client.Call("UnreadRune", &err)
+	return err
+}
+
+func (c remoteClash) WriteString(s string) (n int, err error) {
+	c.client.Call("WriteString", &s, &n, &err)
+	return n, err
+}
+
+func (c remoteClash) WriteByte(c_ byte) (err error) {
+	c.client.Call("WriteByte", &c_, &err)
+	return err
+}
+
 // This type crosses as a handle.
 var _ = wrap.Register(wrapped, wrap.Service[io.Closer]{
 	Name:   "grpc.v1.ClashCloser",
@@ -131,11 +211,181 @@ var _ = wrap.Register(wrapped, wrap.Service[io.Closer]{
 // Go cannot make a type while it runs, so there is one for each combination.
 func newClashProxy(c *client) grpc2.Clash {
 	switch has := c.Optional(); {
+	case has&0x3fa7 == 0x3fa7:
+		type with interface {
+			wrap.Proxy
+			grpc2.Clash
+			io.Closer
+			io.Reader
+			io.Writer
+			io.WriterTo
+			io.ReaderFrom
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteClash{c}}
+	case has&0x3fa6 == 0x3fa6:
+		type with interface {
+			wrap.Proxy
+			grpc2.Clash
+			io.Reader
+			io.Writer
+			io.WriterTo
+			io.ReaderFrom
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteClash{c}}
+	case has&0xf3b == 0xf3b:
+		type with interface {
+			wrap.Proxy
+			grpc2.Clash
+			io.Closer
+			io.Reader
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteClash{c}}
+	case has&0x10ff == 0x10ff:
+		type with interface {
+			wrap.Proxy
+			grpc2.Clash
+			io.Closer
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteClash{c}}
+	case has&0xf3a == 0xf3a:
+		type with interface {
+			wrap.Proxy
+			grpc2.Clash
+			io.Reader
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteClash{c}}
+	case has&0x10fe == 0x10fe:
+		type with interface {
+			wrap.Proxy
+			grpc2.Clash
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteClash{c}}
+	case has&0x7 == 0x7:
+		type with interface {
+			wrap.Proxy
+			grpc2.Clash
+			io.Closer
+			io.Reader
+			io.Writer
+		}
+		return struct{ with }{remoteClash{c}}
+	case has&0xa1 == 0xa1:
+		type with interface {
+			wrap.Proxy
+			grpc2.Clash
+			io.Closer
+			io.WriterTo
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteClash{c}}
+	case has&0x3 == 0x3:
+		type with interface {
+			wrap.Proxy
+			grpc2.Clash
+			io.Closer
+			io.Reader
+		}
+		return struct{ with }{remoteClash{c}}
+	case has&0x5 == 0x5:
+		type with interface {
+			wrap.Proxy
+			grpc2.Clash
+			io.Closer
+			io.Writer
+		}
+		return struct{ with }{remoteClash{c}}
+	case has&0x6 == 0x6:
+		type with interface {
+			wrap.Proxy
+			grpc2.Clash
+			io.Reader
+			io.Writer
+		}
+		return struct{ with }{remoteClash{c}}
+	case has&0x21 == 0x21:
+		type with interface {
+			wrap.Proxy
+			grpc2.Clash
+			io.Closer
+			io.WriterTo
+		}
+		return struct{ with }{remoteClash{c}}
+	case has&0xa0 == 0xa0:
+		type with interface {
+			wrap.Proxy
+			grpc2.Clash
+			io.WriterTo
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteClash{c}}
 	case has&0x1 == 0x1:
 		type with interface {
 			wrap.Proxy
 			grpc2.Clash
 			io.Closer
+		}
+		return struct{ with }{remoteClash{c}}
+	case has&0x2 == 0x2:
+		type with interface {
+			wrap.Proxy
+			grpc2.Clash
+			io.Reader
+		}
+		return struct{ with }{remoteClash{c}}
+	case has&0x4 == 0x4:
+		type with interface {
+			wrap.Proxy
+			grpc2.Clash
+			io.Writer
+		}
+		return struct{ with }{remoteClash{c}}
+	case has&0x20 == 0x20:
+		type with interface {
+			wrap.Proxy
+			grpc2.Clash
+			io.WriterTo
 		}
 		return struct{ with }{remoteClash{c}}
 	default:

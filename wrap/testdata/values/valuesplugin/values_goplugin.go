@@ -12,12 +12,14 @@ import (
 	"github.com/goplugin/goplugin/wrap"
 	"github.com/goplugin/goplugin/wrap/testdata/values"
 	"github.com/goplugin/goplugin/wrap/testdata/values/other"
+	"github.com/goplugin/goplugin/wrap/wrapio"
 	"google.golang.org/grpc"
 )
 
 // wrapped is what the services of this package share.
 var wrapped = &wrap.Package{
-	Format: 2,
+	Format:  2,
+	Streams: wrapio.Package,
 	Errors: map[string]reflect.Type{
 		"values_code":    reflect.TypeFor[values.Code](),
 		"values_wrapper": reflect.TypeFor[values.Wrapper](),
@@ -57,6 +59,19 @@ var MirrorSpec = wrap.Register(wrapped, wrap.Service[values.Mirror]{
 	},
 	Optional: []string{
 		"values.v1.MirrorCloser",
+		"goplugin.io.v1.Reader",
+		"goplugin.io.v1.Writer",
+		"goplugin.io.v1.Seeker",
+		"goplugin.io.v1.ReaderAt",
+		"goplugin.io.v1.WriterTo",
+		"goplugin.io.v1.WriterAt",
+		"goplugin.io.v1.ReaderFrom",
+		"goplugin.io.v1.ByteReader",
+		"goplugin.io.v1.ByteScanner",
+		"goplugin.io.v1.RuneReader",
+		"goplugin.io.v1.RuneScanner",
+		"goplugin.io.v1.StringWriter",
+		"goplugin.io.v1.ByteWriter",
 	},
 	Methods: []wrap.Method[values.Mirror]{
 		wrap.NewMethod[values.Mirror, EchoRequest, EchoResponse]("Echo", values.Mirror.Echo),
@@ -129,6 +144,71 @@ func (c remoteMirror) Close() (err error) {
 	return err
 }
 
+func (c remoteMirror) Read(p []byte) (n int, err error) {
+	c.client.Call("Read", &p, &n, &err)
+	return n, err
+}
+
+func (c remoteMirror) Write(p []byte) (n int, err error) {
+	c.client.Call("Write", &p, &n, &err)
+	return n, err
+}
+
+func (c remoteMirror) Seek(offset int64, whence int) (result int64, err error) {
+	c.client.Call("Seek", &offset, &whence, &result, &err)
+	return result, err
+}
+
+func (c remoteMirror) ReadAt(p []byte, off int64) (n int, err error) {
+	c.client.Call("ReadAt", &p, &off, &n, &err)
+	return n, err
+}
+
+func (c remoteMirror) WriteTo(w io.Writer) (n int64, err error) {
+	c.client.Call("WriteTo", &w, &n, &err)
+	return n, err
+}
+
+func (c remoteMirror) WriteAt(p []byte, off int64) (n int, err error) {
+	c.client.Call("WriteAt", &p, &off, &n, &err)
+	return n, err
+}
+
+func (c remoteMirror) ReadFrom(r io.Reader) (n int64, err error) {
+	c.client.Call("ReadFrom", &r, &n, &err)
+	return n, err
+}
+
+func (c remoteMirror) ReadByte() (result byte, err error) {
+	c.client.Call("ReadByte", &result, &err)
+	return result, err
+}
+
+func (c remoteMirror) UnreadByte() (err error) {
+	c.client.Call("UnreadByte", &err)
+	return err
+}
+
+func (c remoteMirror) ReadRune() (r rune, size int, err error) {
+	c.client.Call("ReadRune", &r, &size, &err)
+	return r, size, err
+}
+
+func (c remoteMirror) UnreadRune() (err error) {
+	c.client.Call("UnreadRune", &err)
+	return err
+}
+
+func (c remoteMirror) WriteString(s string) (n int, err error) {
+	c.client.Call("WriteString", &s, &n, &err)
+	return n, err
+}
+
+func (c remoteMirror) WriteByte(c_ byte) (err error) {
+	c.client.Call("WriteByte", &c_, &err)
+	return err
+}
+
 // Events was left out, and so always fails.
 func (remoteMirror) Events(goplugin_ int) (result <-chan (string), err error) {
 	return result, goplugin.Unimplemented("values.v1.Mirror.Events")
@@ -153,6 +233,19 @@ var CountersSpec = wrap.Register(wrapped, wrap.Service[values.Counters]{
 	},
 	Optional: []string{
 		"values.v1.CountersCloser",
+		"goplugin.io.v1.Reader",
+		"goplugin.io.v1.Writer",
+		"goplugin.io.v1.Seeker",
+		"goplugin.io.v1.ReaderAt",
+		"goplugin.io.v1.WriterTo",
+		"goplugin.io.v1.WriterAt",
+		"goplugin.io.v1.ReaderFrom",
+		"goplugin.io.v1.ByteReader",
+		"goplugin.io.v1.ByteScanner",
+		"goplugin.io.v1.RuneReader",
+		"goplugin.io.v1.RuneScanner",
+		"goplugin.io.v1.StringWriter",
+		"goplugin.io.v1.ByteWriter",
 	},
 	Methods: []wrap.Method[values.Counters]{
 		wrap.NewMethod[values.Counters, CountersSwapRequest, CountersSwapResponse]("Swap", values.Counters.Swap),
@@ -196,6 +289,71 @@ func (c remoteCounters) Close() (err error) {
 	return err
 }
 
+func (c remoteCounters) Read(p []byte) (n int, err error) {
+	c.client.Call("Read", &p, &n, &err)
+	return n, err
+}
+
+func (c remoteCounters) Write(p []byte) (n int, err error) {
+	c.client.Call("Write", &p, &n, &err)
+	return n, err
+}
+
+func (c remoteCounters) Seek(offset int64, whence int) (result int64, err error) {
+	c.client.Call("Seek", &offset, &whence, &result, &err)
+	return result, err
+}
+
+func (c remoteCounters) ReadAt(p []byte, off int64) (n int, err error) {
+	c.client.Call("ReadAt", &p, &off, &n, &err)
+	return n, err
+}
+
+func (c remoteCounters) WriteTo(w io.Writer) (n int64, err error) {
+	c.client.Call("WriteTo", &w, &n, &err)
+	return n, err
+}
+
+func (c remoteCounters) WriteAt(p []byte, off int64) (n int, err error) {
+	c.client.Call("WriteAt", &p, &off, &n, &err)
+	return n, err
+}
+
+func (c remoteCounters) ReadFrom(r io.Reader) (n int64, err error) {
+	c.client.Call("ReadFrom", &r, &n, &err)
+	return n, err
+}
+
+func (c remoteCounters) ReadByte() (result byte, err error) {
+	c.client.Call("ReadByte", &result, &err)
+	return result, err
+}
+
+func (c remoteCounters) UnreadByte() (err error) {
+	c.client.Call("UnreadByte", &err)
+	return err
+}
+
+func (c remoteCounters) ReadRune() (r rune, size int, err error) {
+	c.client.Call("ReadRune", &r, &size, &err)
+	return r, size, err
+}
+
+func (c remoteCounters) UnreadRune() (err error) {
+	c.client.Call("UnreadRune", &err)
+	return err
+}
+
+func (c remoteCounters) WriteString(s string) (n int, err error) {
+	c.client.Call("WriteString", &s, &n, &err)
+	return n, err
+}
+
+func (c remoteCounters) WriteByte(c_ byte) (err error) {
+	c.client.Call("WriteByte", &c_, &err)
+	return err
+}
+
 // This type crosses as a handle.
 var _ = wrap.Register(wrapped, wrap.Service[io.Closer]{
 	Name:   "values.v1.MirrorCloser",
@@ -218,11 +376,181 @@ var _ = wrap.Register(wrapped, wrap.Service[io.Closer]{
 // Go cannot make a type while it runs, so there is one for each combination.
 func newMirrorProxy(c *client) values.Mirror {
 	switch has := c.Optional(); {
+	case has&0x3fa7 == 0x3fa7:
+		type with interface {
+			wrap.Proxy
+			values.Mirror
+			io.Closer
+			io.Reader
+			io.Writer
+			io.WriterTo
+			io.ReaderFrom
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteMirror{c}}
+	case has&0x3fa6 == 0x3fa6:
+		type with interface {
+			wrap.Proxy
+			values.Mirror
+			io.Reader
+			io.Writer
+			io.WriterTo
+			io.ReaderFrom
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteMirror{c}}
+	case has&0xf3b == 0xf3b:
+		type with interface {
+			wrap.Proxy
+			values.Mirror
+			io.Closer
+			io.Reader
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteMirror{c}}
+	case has&0x10ff == 0x10ff:
+		type with interface {
+			wrap.Proxy
+			values.Mirror
+			io.Closer
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteMirror{c}}
+	case has&0xf3a == 0xf3a:
+		type with interface {
+			wrap.Proxy
+			values.Mirror
+			io.Reader
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteMirror{c}}
+	case has&0x10fe == 0x10fe:
+		type with interface {
+			wrap.Proxy
+			values.Mirror
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteMirror{c}}
+	case has&0x7 == 0x7:
+		type with interface {
+			wrap.Proxy
+			values.Mirror
+			io.Closer
+			io.Reader
+			io.Writer
+		}
+		return struct{ with }{remoteMirror{c}}
+	case has&0xa1 == 0xa1:
+		type with interface {
+			wrap.Proxy
+			values.Mirror
+			io.Closer
+			io.WriterTo
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteMirror{c}}
+	case has&0x3 == 0x3:
+		type with interface {
+			wrap.Proxy
+			values.Mirror
+			io.Closer
+			io.Reader
+		}
+		return struct{ with }{remoteMirror{c}}
+	case has&0x5 == 0x5:
+		type with interface {
+			wrap.Proxy
+			values.Mirror
+			io.Closer
+			io.Writer
+		}
+		return struct{ with }{remoteMirror{c}}
+	case has&0x6 == 0x6:
+		type with interface {
+			wrap.Proxy
+			values.Mirror
+			io.Reader
+			io.Writer
+		}
+		return struct{ with }{remoteMirror{c}}
+	case has&0x21 == 0x21:
+		type with interface {
+			wrap.Proxy
+			values.Mirror
+			io.Closer
+			io.WriterTo
+		}
+		return struct{ with }{remoteMirror{c}}
+	case has&0xa0 == 0xa0:
+		type with interface {
+			wrap.Proxy
+			values.Mirror
+			io.WriterTo
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteMirror{c}}
 	case has&0x1 == 0x1:
 		type with interface {
 			wrap.Proxy
 			values.Mirror
 			io.Closer
+		}
+		return struct{ with }{remoteMirror{c}}
+	case has&0x2 == 0x2:
+		type with interface {
+			wrap.Proxy
+			values.Mirror
+			io.Reader
+		}
+		return struct{ with }{remoteMirror{c}}
+	case has&0x4 == 0x4:
+		type with interface {
+			wrap.Proxy
+			values.Mirror
+			io.Writer
+		}
+		return struct{ with }{remoteMirror{c}}
+	case has&0x20 == 0x20:
+		type with interface {
+			wrap.Proxy
+			values.Mirror
+			io.WriterTo
 		}
 		return struct{ with }{remoteMirror{c}}
 	default:
@@ -238,11 +566,181 @@ func newMirrorProxy(c *client) values.Mirror {
 // Go cannot make a type while it runs, so there is one for each combination.
 func newCountersProxy(c *client) values.Counters {
 	switch has := c.Optional(); {
+	case has&0x3fa7 == 0x3fa7:
+		type with interface {
+			wrap.Proxy
+			values.Counters
+			io.Closer
+			io.Reader
+			io.Writer
+			io.WriterTo
+			io.ReaderFrom
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteCounters{c}}
+	case has&0x3fa6 == 0x3fa6:
+		type with interface {
+			wrap.Proxy
+			values.Counters
+			io.Reader
+			io.Writer
+			io.WriterTo
+			io.ReaderFrom
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteCounters{c}}
+	case has&0xf3b == 0xf3b:
+		type with interface {
+			wrap.Proxy
+			values.Counters
+			io.Closer
+			io.Reader
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteCounters{c}}
+	case has&0x10ff == 0x10ff:
+		type with interface {
+			wrap.Proxy
+			values.Counters
+			io.Closer
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteCounters{c}}
+	case has&0xf3a == 0xf3a:
+		type with interface {
+			wrap.Proxy
+			values.Counters
+			io.Reader
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteCounters{c}}
+	case has&0x10fe == 0x10fe:
+		type with interface {
+			wrap.Proxy
+			values.Counters
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteCounters{c}}
+	case has&0x7 == 0x7:
+		type with interface {
+			wrap.Proxy
+			values.Counters
+			io.Closer
+			io.Reader
+			io.Writer
+		}
+		return struct{ with }{remoteCounters{c}}
+	case has&0xa1 == 0xa1:
+		type with interface {
+			wrap.Proxy
+			values.Counters
+			io.Closer
+			io.WriterTo
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteCounters{c}}
+	case has&0x3 == 0x3:
+		type with interface {
+			wrap.Proxy
+			values.Counters
+			io.Closer
+			io.Reader
+		}
+		return struct{ with }{remoteCounters{c}}
+	case has&0x5 == 0x5:
+		type with interface {
+			wrap.Proxy
+			values.Counters
+			io.Closer
+			io.Writer
+		}
+		return struct{ with }{remoteCounters{c}}
+	case has&0x6 == 0x6:
+		type with interface {
+			wrap.Proxy
+			values.Counters
+			io.Reader
+			io.Writer
+		}
+		return struct{ with }{remoteCounters{c}}
+	case has&0x21 == 0x21:
+		type with interface {
+			wrap.Proxy
+			values.Counters
+			io.Closer
+			io.WriterTo
+		}
+		return struct{ with }{remoteCounters{c}}
+	case has&0xa0 == 0xa0:
+		type with interface {
+			wrap.Proxy
+			values.Counters
+			io.WriterTo
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteCounters{c}}
 	case has&0x1 == 0x1:
 		type with interface {
 			wrap.Proxy
 			values.Counters
 			io.Closer
+		}
+		return struct{ with }{remoteCounters{c}}
+	case has&0x2 == 0x2:
+		type with interface {
+			wrap.Proxy
+			values.Counters
+			io.Reader
+		}
+		return struct{ with }{remoteCounters{c}}
+	case has&0x4 == 0x4:
+		type with interface {
+			wrap.Proxy
+			values.Counters
+			io.Writer
+		}
+		return struct{ with }{remoteCounters{c}}
+	case has&0x20 == 0x20:
+		type with interface {
+			wrap.Proxy
+			values.Counters
+			io.WriterTo
 		}
 		return struct{ with }{remoteCounters{c}}
 	default:
