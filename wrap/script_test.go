@@ -14,6 +14,7 @@ import (
 // scripted is served by a subprocess. The title of a document says what Edit does with it.
 var scripted = subject{
 	create: dialAndRequest,
+	point:  pointIntoAResult,
 	edit:   func(doc *exact.Doc) (*exact.Doc, error) { return edits[doc.Title](doc) },
 }
 

@@ -13,22 +13,18 @@ import (
 
 // note describes a reference whose memory begins within the argument's.
 func (a *argument) note(o *object) (note, error) {
-	n := note{at: o.at, object: a.at, flags: flagArgument}
 	if a.isMap() {
+		n := note{at: o.at, object: a.at, flags: flagArgument}
 		if !canShare(a.coder.goType, o.coder.goType) {
 			return n, errPart(a, o)
 		}
 		return n, nil
 	}
-	index := int((o.start() - a.start()) / a.coder.elemSize)
-	n.offset, n.length, n.capacity = index, o.length, o.capacity
-	used := span{index, index + o.length}
-	if !isViewOf(o.coder.goType, a.elemType()) || index+o.capacity > a.capacity {
-		n.data, used.end = protowire.AppendVarint(nil, uint64(index)), index+1
-		if a.isFlat() || !n.locate(a.coder.elem, a.elements().Index(index), o) {
-			return n, errPart(a, o)
-		}
+	n, used, found := a.find(o)
+	if !found {
+		return n, errPart(a, o)
 	}
+	n.flags = flagArgument
 	if a.room != nil {
 		a.covered = append(a.covered, used)
 	}
@@ -93,7 +89,13 @@ func (o *originals) resolve(n *note, value reflect.Value) error {
 		value.Set(original.asMap().Convert(t))
 		return nil
 	}
-	parts, err := original.partsAt(n.data, t)
+	return original.refer(n, value)
+}
+
+// refer sets a pointer or a slice to the part of an array that a note describes.
+func (o *object) refer(n *note, value reflect.Value) error {
+	t := value.Type()
+	parts, err := o.partsAt(n.data, t)
 	switch {
 	case err != nil:
 		return err

@@ -317,14 +317,15 @@ func (c *Call) ReadResponse(data []byte) error {
 		return err
 	}
 	d.originals = &c.originals
-	if err := c.Signature.response.body.decode(d, data, c.Results, inResponse); err != nil {
-		return err
+	p, err := c.readResults(d, data, notes)
+	if err == nil && d.nesting.isEarly {
+		c.Results.SetZero()
+		for _, shared := range d.shared {
+			*shared = sharedObject{}
+		}
+		p, err = c.readResults(d, data, notes)
 	}
-	p := patch{decoder: d}
-	if err := p.readWrites(notes); err != nil {
-		return err
-	}
-	if err := c.readAfter(&p, data); err != nil {
+	if err != nil {
 		return err
 	}
 	if c.Signature.keepsContext {
@@ -335,6 +336,19 @@ func (c *Call) ReadResponse(data []byte) error {
 	}
 	p.apply()
 	return nil
+}
+
+// readResults also returns the writes to the arguments, which it does not make.
+func (c *Call) readResults(d *decoder, data, notes []byte) (patch, error) {
+	p := patch{decoder: d}
+	if err := c.Signature.response.body.decode(d, data, c.Results, inResponse); err != nil {
+		return p, err
+	}
+	if err := p.readWrites(notes); err != nil {
+		return p, err
+	}
+	err := c.readAfter(&p, data)
+	return p, err
 }
 
 func (c *Call) readAfter(p *patch, data []byte) error {

@@ -63,6 +63,12 @@ var examples = map[string]example{
 		shelf.Current = &shelf.Grid[1][0]
 		return exact.Parts{Name: &shelf.Name, ID: shelf.ID[1:], Line: shelf.Grid[1][:], Side: &shelf.Rows[1].Side}, nil
 	}},
+	"Nest": {new(exactplugin.PointRequest), new(exactplugin.PointResponse), func() []any {
+		return []any{new(exact.Shelf)}
+	}, func(*exact.Shelf) (exact.Parts, error) {
+		shelf := &exact.Shelf{Rows: make([]exact.Square, 3)}
+		return exact.Parts{ID: shelf.ID[1:], Line: shelf.Rows[1:], Side: &shelf.Grid[1][1].Side, Shelf: shelf}, nil
+	}},
 	"Scan": {new(exactplugin.ScanRequest), new(exactplugin.ScanResponse), func() []any {
 		list := []int16{1, 2}
 		return []any{[]any{list, list, map[any]any{1: "a"}, &exact.Square{}}, map[string]string{"a": "b"}}

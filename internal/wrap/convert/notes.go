@@ -87,6 +87,8 @@ const (
 	flagRules
 	// flagOS marks the system data of a FileInfo that package os made.
 	flagOS
+	// flagNested marks a reference to memory that overlaps another's: see nest.go.
+	flagNested
 )
 
 func (e *encoder) writeNotes() {
@@ -128,6 +130,13 @@ func (d *decoder) readNotes(data []byte) error {
 		}
 		if d.notes == nil { // Reading is quicker while there are none.
 			d.notes, d.shared = make(map[place]*note, count), map[place]*sharedObject{}
+		}
+		if n.flags&flagNested != 0 {
+			if d.nesting.notes == nil {
+				d.nesting = nesting{notes: map[place]*note{}, nests: map[place]*object{}}
+			}
+			d.nesting.notes[n.at] = n
+			continue
 		}
 		d.notes[n.at] = n
 		if n.object != 0 && n.flags&flagArgument == 0 {

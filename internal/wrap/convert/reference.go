@@ -226,6 +226,11 @@ func (d *decoder) reference(c *coder, data []byte, value reflect.Value, at place
 	if err := c.contents.decode(d, data, value, id); err != nil || !hasMemory(value) {
 		return err
 	}
+	if d.arguments == nil {
+		if err := d.moveToNest(c, value, id); err != nil {
+			return err
+		}
+	}
 	if shared != nil {
 		shared.value = addressable(value)
 	}

@@ -2,7 +2,6 @@ package convert
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"reflect"
@@ -139,7 +138,13 @@ func (e *encoder) noteSlices(isRequest bool) error {
 	// A message is written from its end, and its slices were mostly allocated in order. The stable
 	// sort gains from that.
 	slices.Reverse(flat)
-	slices.SortStableFunc(flat, func(a, b *object) int { return cmp.Compare(a.start(), b.start()) })
+	slices.SortStableFunc(flat, byStart)
+	if !isRequest {
+		var err error
+		if flat, err = e.noteNests(flat); err != nil {
+			return err
+		}
+	}
 	for len(flat) > 0 {
 		count := overlapping(flat)
 		e.noteArray(flat[:count])

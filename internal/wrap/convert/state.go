@@ -134,7 +134,8 @@ type decoder struct {
 	block []byte
 
 	// shared holds the objects that the notes say are referred to more than once, by their ids.
-	shared map[place]*sharedObject
+	shared  map[place]*sharedObject
+	nesting nesting
 	// arguments is set for a request, whose memory the method may change.
 	arguments *arguments
 	// originals is set for a response, and is the memory that the caller passed.

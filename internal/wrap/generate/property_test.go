@@ -38,7 +38,10 @@ func (m *typeMaker) anyType(depth int) string {
 		}
 		return m.anyType(depth - 1)
 	}
-	switch kind := m.IntN(10); {
+	switch kind := m.IntN(11); {
+	case kind == 10 && depth > 0:
+		// These fields can refer to parts of each other, in either order.
+		return fmt.Sprintf("struct{ A *%[1]s; B []%[1]s; C *[2]%[1]s; D *%[1]s; E []%[1]s }", m.anyType(depth-2))
 	case kind == 0 && m.declared > 0:
 		return fmt.Sprint("T", m.IntN(m.declared))
 	case kind == 1:

@@ -62,6 +62,8 @@ type Parts struct {
 	Line []Square
 	Side *int
 	Rows *[]Square
+	// Shelf is one that the other fields may refer to.
+	Shelf *Shelf
 }
 
 type Page struct{ Data [4096]byte }

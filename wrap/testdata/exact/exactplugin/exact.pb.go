@@ -2989,13 +2989,15 @@ func (x *SquareArray) GetValues() []*Square {
 }
 
 type Parts struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          *string                `protobuf:"bytes,1,opt,name=name,proto3,oneof" json:"name,omitempty"`
-	Id            []byte                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
-	Line          []*Square              `protobuf:"bytes,3,rep,name=line,proto3" json:"line,omitempty"`
-	Side          *int64                 `protobuf:"varint,4,opt,name=side,proto3,oneof" json:"side,omitempty"`
-	Rows          *SquareList            `protobuf:"bytes,5,opt,name=rows,proto3,oneof" json:"rows,omitempty"`
-	EmptyFields   []uint32               `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  *string                `protobuf:"bytes,1,opt,name=name,proto3,oneof" json:"name,omitempty"`
+	Id    []byte                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	Line  []*Square              `protobuf:"bytes,3,rep,name=line,proto3" json:"line,omitempty"`
+	Side  *int64                 `protobuf:"varint,4,opt,name=side,proto3,oneof" json:"side,omitempty"`
+	Rows  *SquareList            `protobuf:"bytes,5,opt,name=rows,proto3,oneof" json:"rows,omitempty"`
+	// Shelf is one that the other fields may refer to.
+	Shelf         *Shelf   `protobuf:"bytes,6,opt,name=shelf,proto3,oneof" json:"shelf,omitempty"`
+	EmptyFields   []uint32 `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3061,6 +3063,13 @@ func (x *Parts) GetSide() int64 {
 func (x *Parts) GetRows() *SquareList {
 	if x != nil {
 		return x.Rows
+	}
+	return nil
+}
+
+func (x *Parts) GetShelf() *Shelf {
+	if x != nil {
+		return x.Shelf
 	}
 	return nil
 }
@@ -4942,17 +4951,19 @@ const file_exact_v1_exact_proto_rawDesc = "" +
 	"\n" +
 	"\b_current\"7\n" +
 	"\vSquareArray\x12(\n" +
-	"\x06values\x18\x01 \x03(\v2\x10.exact.v1.SquareR\x06values\"\xde\x01\n" +
+	"\x06values\x18\x01 \x03(\v2\x10.exact.v1.SquareR\x06values\"\x94\x02\n" +
 	"\x05Parts\x12\x17\n" +
 	"\x04name\x18\x01 \x01(\tH\x00R\x04name\x88\x01\x01\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\fR\x02id\x12$\n" +
 	"\x04line\x18\x03 \x03(\v2\x10.exact.v1.SquareR\x04line\x12\x17\n" +
 	"\x04side\x18\x04 \x01(\x03H\x01R\x04side\x88\x01\x01\x12-\n" +
-	"\x04rows\x18\x05 \x01(\v2\x14.exact.v1.SquareListH\x02R\x04rows\x88\x01\x01\x12#\n" +
+	"\x04rows\x18\x05 \x01(\v2\x14.exact.v1.SquareListH\x02R\x04rows\x88\x01\x01\x12*\n" +
+	"\x05shelf\x18\x06 \x01(\v2\x0f.exact.v1.ShelfH\x03R\x05shelf\x88\x01\x01\x12#\n" +
 	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFieldsB\a\n" +
 	"\x05_nameB\a\n" +
 	"\x05_sideB\a\n" +
-	"\x05_rows\"[\n" +
+	"\x05_rowsB\b\n" +
+	"\x06_shelf\"[\n" +
 	"\n" +
 	"SquareList\x12(\n" +
 	"\x06values\x18\x01 \x03(\v2\x10.exact.v1.SquareR\x06values\x12#\n" +
@@ -5284,98 +5295,99 @@ var file_exact_v1_exact_proto_depIdxs = []int32{
 	8,   // 65: exact.v1.SquareArray.values:type_name -> exact.v1.Square
 	8,   // 66: exact.v1.Parts.line:type_name -> exact.v1.Square
 	49,  // 67: exact.v1.Parts.rows:type_name -> exact.v1.SquareList
-	8,   // 68: exact.v1.SquareList.values:type_name -> exact.v1.Square
-	9,   // 69: exact.v1.SubjectCloserCloseResponse.error:type_name -> exact.v1.Error
-	86,  // 70: exact.v1.FilesOpenResponse.result:type_name -> goplugin.v1.ServiceHandle
-	9,   // 71: exact.v1.FilesOpenResponse.error:type_name -> exact.v1.Error
-	4,   // 72: exact.v1.FileStatResponse.result:type_name -> exact.v1.FileInfo
-	9,   // 73: exact.v1.FileStatResponse.error:type_name -> exact.v1.Error
-	9,   // 74: exact.v1.FileReadResponse.error:type_name -> exact.v1.Error
-	9,   // 75: exact.v1.FileCloseResponse2.error:type_name -> exact.v1.Error
-	62,  // 76: exact.v1.FileReadDirFileReadDirResponse.result:type_name -> exact.v1.DirEntry
-	9,   // 77: exact.v1.FileReadDirFileReadDirResponse.error:type_name -> exact.v1.Error
-	4,   // 78: exact.v1.DirEntry.info:type_name -> exact.v1.FileInfo
-	9,   // 79: exact.v1.DirEntry.info_error:type_name -> exact.v1.Error
-	9,   // 80: exact.v1.FilesGlobFSGlobResponse.error:type_name -> exact.v1.Error
-	62,  // 81: exact.v1.FilesReadDirFSReadDirResponse.result:type_name -> exact.v1.DirEntry
-	9,   // 82: exact.v1.FilesReadDirFSReadDirResponse.error:type_name -> exact.v1.Error
-	9,   // 83: exact.v1.FilesReadFileFSReadFileResponse.error:type_name -> exact.v1.Error
-	9,   // 84: exact.v1.FilesReadLinkFSReadLinkResponse.error:type_name -> exact.v1.Error
-	4,   // 85: exact.v1.FilesReadLinkFSLstatResponse.result:type_name -> exact.v1.FileInfo
-	9,   // 86: exact.v1.FilesReadLinkFSLstatResponse.error:type_name -> exact.v1.Error
-	4,   // 87: exact.v1.FilesStatFSStatResponse.result:type_name -> exact.v1.FileInfo
-	9,   // 88: exact.v1.FilesStatFSStatResponse.error:type_name -> exact.v1.Error
-	86,  // 89: exact.v1.FilesSubFSSubResponse.result:type_name -> goplugin.v1.ServiceHandle
-	9,   // 90: exact.v1.FilesSubFSSubResponse.error:type_name -> exact.v1.Error
-	9,   // 91: exact.v1.FilesCloserCloseResponse.error:type_name -> exact.v1.Error
-	5,   // 92: exact.v1.Any.MapValueEntry.value:type_name -> exact.v1.Any
-	0,   // 93: exact.v1.Subject.Edit:input_type -> exact.v1.EditRequest
-	12,  // 94: exact.v1.Subject.Seal:input_type -> exact.v1.SealRequest
-	14,  // 95: exact.v1.Subject.Scan:input_type -> exact.v1.ScanRequest
-	16,  // 96: exact.v1.Subject.Hold:input_type -> exact.v1.HoldRequest
-	18,  // 97: exact.v1.Subject.Draw:input_type -> exact.v1.DrawRequest
-	23,  // 98: exact.v1.Subject.Count:input_type -> exact.v1.CountRequest
-	25,  // 99: exact.v1.Subject.Create:input_type -> exact.v1.CreateRequest
-	27,  // 100: exact.v1.Subject.Open:input_type -> exact.v1.OpenRequest
-	35,  // 101: exact.v1.Subject.Pass:input_type -> exact.v1.PassRequest
-	37,  // 102: exact.v1.Subject.Pages:input_type -> exact.v1.PagesRequest
-	40,  // 103: exact.v1.Subject.Funcs:input_type -> exact.v1.FuncsRequest
-	44,  // 104: exact.v1.Subject.Point:input_type -> exact.v1.PointRequest
-	52,  // 105: exact.v1.Files.Open:input_type -> exact.v1.FilesOpenRequest
-	21,  // 106: exact.v1.Shape.Area:input_type -> exact.v1.ShapeAreaRequest
-	29,  // 107: exact.v1.File.Name:input_type -> exact.v1.FileNameRequest
-	31,  // 108: exact.v1.File.Close:input_type -> exact.v1.FileCloseRequest
-	33,  // 109: exact.v1.FileSyncer.Sync:input_type -> exact.v1.FileSyncerSyncRequest
-	42,  // 110: exact.v1.FuncsResultFunc.Call:input_type -> exact.v1.FuncsResultFuncRequest
-	50,  // 111: exact.v1.SubjectCloser.Close:input_type -> exact.v1.SubjectCloserCloseRequest
-	54,  // 112: exact.v1.File2.Stat:input_type -> exact.v1.FileStatRequest
-	56,  // 113: exact.v1.File2.Read:input_type -> exact.v1.FileReadRequest
-	58,  // 114: exact.v1.File2.Close:input_type -> exact.v1.FileCloseRequest2
-	60,  // 115: exact.v1.File2ReadDirFile.ReadDir:input_type -> exact.v1.FileReadDirFileReadDirRequest
-	63,  // 116: exact.v1.FilesGlobFS.Glob:input_type -> exact.v1.FilesGlobFSGlobRequest
-	65,  // 117: exact.v1.FilesReadDirFS.ReadDir:input_type -> exact.v1.FilesReadDirFSReadDirRequest
-	67,  // 118: exact.v1.FilesReadFileFS.ReadFile:input_type -> exact.v1.FilesReadFileFSReadFileRequest
-	69,  // 119: exact.v1.FilesReadLinkFS.ReadLink:input_type -> exact.v1.FilesReadLinkFSReadLinkRequest
-	71,  // 120: exact.v1.FilesReadLinkFS.Lstat:input_type -> exact.v1.FilesReadLinkFSLstatRequest
-	73,  // 121: exact.v1.FilesStatFS.Stat:input_type -> exact.v1.FilesStatFSStatRequest
-	75,  // 122: exact.v1.FilesSubFS.Sub:input_type -> exact.v1.FilesSubFSSubRequest
-	77,  // 123: exact.v1.FilesCloser.Close:input_type -> exact.v1.FilesCloserCloseRequest
-	1,   // 124: exact.v1.Subject.Edit:output_type -> exact.v1.EditResponse
-	13,  // 125: exact.v1.Subject.Seal:output_type -> exact.v1.SealResponse
-	15,  // 126: exact.v1.Subject.Scan:output_type -> exact.v1.ScanResponse
-	17,  // 127: exact.v1.Subject.Hold:output_type -> exact.v1.HoldResponse
-	19,  // 128: exact.v1.Subject.Draw:output_type -> exact.v1.DrawResponse
-	24,  // 129: exact.v1.Subject.Count:output_type -> exact.v1.CountResponse
-	26,  // 130: exact.v1.Subject.Create:output_type -> exact.v1.CreateResponse
-	28,  // 131: exact.v1.Subject.Open:output_type -> exact.v1.OpenResponse
-	36,  // 132: exact.v1.Subject.Pass:output_type -> exact.v1.PassResponse
-	38,  // 133: exact.v1.Subject.Pages:output_type -> exact.v1.PagesResponse
-	41,  // 134: exact.v1.Subject.Funcs:output_type -> exact.v1.FuncsResponse
-	45,  // 135: exact.v1.Subject.Point:output_type -> exact.v1.PointResponse
-	53,  // 136: exact.v1.Files.Open:output_type -> exact.v1.FilesOpenResponse
-	22,  // 137: exact.v1.Shape.Area:output_type -> exact.v1.ShapeAreaResponse
-	30,  // 138: exact.v1.File.Name:output_type -> exact.v1.FileNameResponse
-	32,  // 139: exact.v1.File.Close:output_type -> exact.v1.FileCloseResponse
-	34,  // 140: exact.v1.FileSyncer.Sync:output_type -> exact.v1.FileSyncerSyncResponse
-	43,  // 141: exact.v1.FuncsResultFunc.Call:output_type -> exact.v1.FuncsResultFuncResponse
-	51,  // 142: exact.v1.SubjectCloser.Close:output_type -> exact.v1.SubjectCloserCloseResponse
-	55,  // 143: exact.v1.File2.Stat:output_type -> exact.v1.FileStatResponse
-	57,  // 144: exact.v1.File2.Read:output_type -> exact.v1.FileReadResponse
-	59,  // 145: exact.v1.File2.Close:output_type -> exact.v1.FileCloseResponse2
-	61,  // 146: exact.v1.File2ReadDirFile.ReadDir:output_type -> exact.v1.FileReadDirFileReadDirResponse
-	64,  // 147: exact.v1.FilesGlobFS.Glob:output_type -> exact.v1.FilesGlobFSGlobResponse
-	66,  // 148: exact.v1.FilesReadDirFS.ReadDir:output_type -> exact.v1.FilesReadDirFSReadDirResponse
-	68,  // 149: exact.v1.FilesReadFileFS.ReadFile:output_type -> exact.v1.FilesReadFileFSReadFileResponse
-	70,  // 150: exact.v1.FilesReadLinkFS.ReadLink:output_type -> exact.v1.FilesReadLinkFSReadLinkResponse
-	72,  // 151: exact.v1.FilesReadLinkFS.Lstat:output_type -> exact.v1.FilesReadLinkFSLstatResponse
-	74,  // 152: exact.v1.FilesStatFS.Stat:output_type -> exact.v1.FilesStatFSStatResponse
-	76,  // 153: exact.v1.FilesSubFS.Sub:output_type -> exact.v1.FilesSubFSSubResponse
-	78,  // 154: exact.v1.FilesCloser.Close:output_type -> exact.v1.FilesCloserCloseResponse
-	124, // [124:155] is the sub-list for method output_type
-	93,  // [93:124] is the sub-list for method input_type
-	93,  // [93:93] is the sub-list for extension type_name
-	93,  // [93:93] is the sub-list for extension extendee
-	0,   // [0:93] is the sub-list for field type_name
+	46,  // 68: exact.v1.Parts.shelf:type_name -> exact.v1.Shelf
+	8,   // 69: exact.v1.SquareList.values:type_name -> exact.v1.Square
+	9,   // 70: exact.v1.SubjectCloserCloseResponse.error:type_name -> exact.v1.Error
+	86,  // 71: exact.v1.FilesOpenResponse.result:type_name -> goplugin.v1.ServiceHandle
+	9,   // 72: exact.v1.FilesOpenResponse.error:type_name -> exact.v1.Error
+	4,   // 73: exact.v1.FileStatResponse.result:type_name -> exact.v1.FileInfo
+	9,   // 74: exact.v1.FileStatResponse.error:type_name -> exact.v1.Error
+	9,   // 75: exact.v1.FileReadResponse.error:type_name -> exact.v1.Error
+	9,   // 76: exact.v1.FileCloseResponse2.error:type_name -> exact.v1.Error
+	62,  // 77: exact.v1.FileReadDirFileReadDirResponse.result:type_name -> exact.v1.DirEntry
+	9,   // 78: exact.v1.FileReadDirFileReadDirResponse.error:type_name -> exact.v1.Error
+	4,   // 79: exact.v1.DirEntry.info:type_name -> exact.v1.FileInfo
+	9,   // 80: exact.v1.DirEntry.info_error:type_name -> exact.v1.Error
+	9,   // 81: exact.v1.FilesGlobFSGlobResponse.error:type_name -> exact.v1.Error
+	62,  // 82: exact.v1.FilesReadDirFSReadDirResponse.result:type_name -> exact.v1.DirEntry
+	9,   // 83: exact.v1.FilesReadDirFSReadDirResponse.error:type_name -> exact.v1.Error
+	9,   // 84: exact.v1.FilesReadFileFSReadFileResponse.error:type_name -> exact.v1.Error
+	9,   // 85: exact.v1.FilesReadLinkFSReadLinkResponse.error:type_name -> exact.v1.Error
+	4,   // 86: exact.v1.FilesReadLinkFSLstatResponse.result:type_name -> exact.v1.FileInfo
+	9,   // 87: exact.v1.FilesReadLinkFSLstatResponse.error:type_name -> exact.v1.Error
+	4,   // 88: exact.v1.FilesStatFSStatResponse.result:type_name -> exact.v1.FileInfo
+	9,   // 89: exact.v1.FilesStatFSStatResponse.error:type_name -> exact.v1.Error
+	86,  // 90: exact.v1.FilesSubFSSubResponse.result:type_name -> goplugin.v1.ServiceHandle
+	9,   // 91: exact.v1.FilesSubFSSubResponse.error:type_name -> exact.v1.Error
+	9,   // 92: exact.v1.FilesCloserCloseResponse.error:type_name -> exact.v1.Error
+	5,   // 93: exact.v1.Any.MapValueEntry.value:type_name -> exact.v1.Any
+	0,   // 94: exact.v1.Subject.Edit:input_type -> exact.v1.EditRequest
+	12,  // 95: exact.v1.Subject.Seal:input_type -> exact.v1.SealRequest
+	14,  // 96: exact.v1.Subject.Scan:input_type -> exact.v1.ScanRequest
+	16,  // 97: exact.v1.Subject.Hold:input_type -> exact.v1.HoldRequest
+	18,  // 98: exact.v1.Subject.Draw:input_type -> exact.v1.DrawRequest
+	23,  // 99: exact.v1.Subject.Count:input_type -> exact.v1.CountRequest
+	25,  // 100: exact.v1.Subject.Create:input_type -> exact.v1.CreateRequest
+	27,  // 101: exact.v1.Subject.Open:input_type -> exact.v1.OpenRequest
+	35,  // 102: exact.v1.Subject.Pass:input_type -> exact.v1.PassRequest
+	37,  // 103: exact.v1.Subject.Pages:input_type -> exact.v1.PagesRequest
+	40,  // 104: exact.v1.Subject.Funcs:input_type -> exact.v1.FuncsRequest
+	44,  // 105: exact.v1.Subject.Point:input_type -> exact.v1.PointRequest
+	52,  // 106: exact.v1.Files.Open:input_type -> exact.v1.FilesOpenRequest
+	21,  // 107: exact.v1.Shape.Area:input_type -> exact.v1.ShapeAreaRequest
+	29,  // 108: exact.v1.File.Name:input_type -> exact.v1.FileNameRequest
+	31,  // 109: exact.v1.File.Close:input_type -> exact.v1.FileCloseRequest
+	33,  // 110: exact.v1.FileSyncer.Sync:input_type -> exact.v1.FileSyncerSyncRequest
+	42,  // 111: exact.v1.FuncsResultFunc.Call:input_type -> exact.v1.FuncsResultFuncRequest
+	50,  // 112: exact.v1.SubjectCloser.Close:input_type -> exact.v1.SubjectCloserCloseRequest
+	54,  // 113: exact.v1.File2.Stat:input_type -> exact.v1.FileStatRequest
+	56,  // 114: exact.v1.File2.Read:input_type -> exact.v1.FileReadRequest
+	58,  // 115: exact.v1.File2.Close:input_type -> exact.v1.FileCloseRequest2
+	60,  // 116: exact.v1.File2ReadDirFile.ReadDir:input_type -> exact.v1.FileReadDirFileReadDirRequest
+	63,  // 117: exact.v1.FilesGlobFS.Glob:input_type -> exact.v1.FilesGlobFSGlobRequest
+	65,  // 118: exact.v1.FilesReadDirFS.ReadDir:input_type -> exact.v1.FilesReadDirFSReadDirRequest
+	67,  // 119: exact.v1.FilesReadFileFS.ReadFile:input_type -> exact.v1.FilesReadFileFSReadFileRequest
+	69,  // 120: exact.v1.FilesReadLinkFS.ReadLink:input_type -> exact.v1.FilesReadLinkFSReadLinkRequest
+	71,  // 121: exact.v1.FilesReadLinkFS.Lstat:input_type -> exact.v1.FilesReadLinkFSLstatRequest
+	73,  // 122: exact.v1.FilesStatFS.Stat:input_type -> exact.v1.FilesStatFSStatRequest
+	75,  // 123: exact.v1.FilesSubFS.Sub:input_type -> exact.v1.FilesSubFSSubRequest
+	77,  // 124: exact.v1.FilesCloser.Close:input_type -> exact.v1.FilesCloserCloseRequest
+	1,   // 125: exact.v1.Subject.Edit:output_type -> exact.v1.EditResponse
+	13,  // 126: exact.v1.Subject.Seal:output_type -> exact.v1.SealResponse
+	15,  // 127: exact.v1.Subject.Scan:output_type -> exact.v1.ScanResponse
+	17,  // 128: exact.v1.Subject.Hold:output_type -> exact.v1.HoldResponse
+	19,  // 129: exact.v1.Subject.Draw:output_type -> exact.v1.DrawResponse
+	24,  // 130: exact.v1.Subject.Count:output_type -> exact.v1.CountResponse
+	26,  // 131: exact.v1.Subject.Create:output_type -> exact.v1.CreateResponse
+	28,  // 132: exact.v1.Subject.Open:output_type -> exact.v1.OpenResponse
+	36,  // 133: exact.v1.Subject.Pass:output_type -> exact.v1.PassResponse
+	38,  // 134: exact.v1.Subject.Pages:output_type -> exact.v1.PagesResponse
+	41,  // 135: exact.v1.Subject.Funcs:output_type -> exact.v1.FuncsResponse
+	45,  // 136: exact.v1.Subject.Point:output_type -> exact.v1.PointResponse
+	53,  // 137: exact.v1.Files.Open:output_type -> exact.v1.FilesOpenResponse
+	22,  // 138: exact.v1.Shape.Area:output_type -> exact.v1.ShapeAreaResponse
+	30,  // 139: exact.v1.File.Name:output_type -> exact.v1.FileNameResponse
+	32,  // 140: exact.v1.File.Close:output_type -> exact.v1.FileCloseResponse
+	34,  // 141: exact.v1.FileSyncer.Sync:output_type -> exact.v1.FileSyncerSyncResponse
+	43,  // 142: exact.v1.FuncsResultFunc.Call:output_type -> exact.v1.FuncsResultFuncResponse
+	51,  // 143: exact.v1.SubjectCloser.Close:output_type -> exact.v1.SubjectCloserCloseResponse
+	55,  // 144: exact.v1.File2.Stat:output_type -> exact.v1.FileStatResponse
+	57,  // 145: exact.v1.File2.Read:output_type -> exact.v1.FileReadResponse
+	59,  // 146: exact.v1.File2.Close:output_type -> exact.v1.FileCloseResponse2
+	61,  // 147: exact.v1.File2ReadDirFile.ReadDir:output_type -> exact.v1.FileReadDirFileReadDirResponse
+	64,  // 148: exact.v1.FilesGlobFS.Glob:output_type -> exact.v1.FilesGlobFSGlobResponse
+	66,  // 149: exact.v1.FilesReadDirFS.ReadDir:output_type -> exact.v1.FilesReadDirFSReadDirResponse
+	68,  // 150: exact.v1.FilesReadFileFS.ReadFile:output_type -> exact.v1.FilesReadFileFSReadFileResponse
+	70,  // 151: exact.v1.FilesReadLinkFS.ReadLink:output_type -> exact.v1.FilesReadLinkFSReadLinkResponse
+	72,  // 152: exact.v1.FilesReadLinkFS.Lstat:output_type -> exact.v1.FilesReadLinkFSLstatResponse
+	74,  // 153: exact.v1.FilesStatFS.Stat:output_type -> exact.v1.FilesStatFSStatResponse
+	76,  // 154: exact.v1.FilesSubFS.Sub:output_type -> exact.v1.FilesSubFSSubResponse
+	78,  // 155: exact.v1.FilesCloser.Close:output_type -> exact.v1.FilesCloserCloseResponse
+	125, // [125:156] is the sub-list for method output_type
+	94,  // [94:125] is the sub-list for method input_type
+	94,  // [94:94] is the sub-list for extension type_name
+	94,  // [94:94] is the sub-list for extension extendee
+	0,   // [0:94] is the sub-list for field type_name
 }
 
 func init() { file_exact_v1_exact_proto_init() }

@@ -75,7 +75,7 @@ func outcome(function reflect.Value, round uint64) string {
 	return d.String()
 }
 
-// A describer writes out a value with the types of its parts, and shows which pointers and maps are one.
+// A describer writes out a value with the types of its parts, and shows which of them are one.
 type describer struct {
 	strings.Builder
 	seen map[any]int
@@ -83,6 +83,14 @@ type describer struct {
 
 func (d *describer) describe(v reflect.Value, withSpare bool) {
 	defer d.WriteString(" ")
+	if v.CanAddr() && v.Type().Size() > 0 {
+		key := [2]any{v.Type(), v.Addr().UnsafePointer()}
+		if _, ok := d.seen[key]; ok {
+			fmt.Fprint(d, "@", d.seen[key], " ")
+		} else {
+			d.seen[key] = len(d.seen)
+		}
+	}
 	switch known := v.Interface().(type) {
 	case time.Time, netip.Addr, api.Secret, error:
 		fmt.Fprintf(d, "%T(%q)", known, known)
@@ -102,7 +110,7 @@ func (d *describer) describe(v reflect.Value, withSpare bool) {
 		d.describe(v.Elem(), withSpare)
 	case kind == reflect.Array || kind == reflect.Slice:
 		fmt.Fprint(d, "[", v.Len(), ": ")
-		if kind == reflect.Slice && withSpare && v.Cap() == v.Len()+spare {
+		if kind == reflect.Slice && withSpare && v.Cap() == v.Len()+spare && v.Type().Elem().Size() > 0 {
 			v = v.Slice(0, v.Cap())
 		}
 		for _, element := range v.Seq2() {
@@ -144,6 +152,7 @@ const spare = 37
 type maker struct {
 	*rand.Rand
 	// made has the latest pointer, slice or map of each type, for another value to share.
+	// A method's maker also has references to the parts of what it has made.
 	made  map[reflect.Type]reflect.Value
 	spare int
 }
@@ -160,7 +169,7 @@ func (m *maker) change(v reflect.Value, depth int) {
 	case choice == 1 && v.CanSet():
 		v.SetZero()
 		clear(m.made) // A value that it has made may now be within v, and must not come to contain itself.
-		m.fill(v, 2)
+		m.fill(v, 3)
 	case isError || v.IsZero() && kind != reflect.Struct && kind != reflect.Array:
 	case kind == reflect.Pointer || kind == reflect.Interface:
 		m.change(v.Elem(), depth-1)
@@ -171,6 +180,7 @@ func (m *maker) change(v reflect.Value, depth int) {
 			}
 		}
 	case kind == reflect.Slice && choice == 2 && v.CanSet():
+		clear(m.made)
 		added := reflect.New(v.Type().Elem()).Elem()
 		m.fill(added, 1)
 		v.Set(reflect.Append(v, added))
@@ -181,6 +191,7 @@ func (m *maker) change(v reflect.Value, depth int) {
 			m.change(element, depth-1)
 		}
 	case kind == reflect.Map && choice == 2:
+		clear(m.made)
 		m.addEntry(v, 2)
 	case kind == reflect.Map && choice == 3 && v.Len() > 0:
 		v.SetMapIndex(sortedKeys(v)[0], reflect.Value{})
@@ -211,12 +222,23 @@ func text(r *rand.Rand) (s string) {
 	return s
 }
 
+// offerParts lets later values point to one that is complete, or overlap its elements.
+func (m *maker) offerParts(v reflect.Value) {
+	m.made[v.Addr().Type()] = v.Addr()
+	if kind := v.Kind(); (kind == reflect.Array || kind == reflect.Slice) && v.Len() > 0 {
+		m.made[reflect.SliceOf(v.Type().Elem())] = v.Slice(m.IntN(v.Len()), v.Len()).Convert(reflect.SliceOf(v.Type().Elem()))
+	}
+}
+
 // fill makes a random value.
 func (m *maker) fill(v reflect.Value, depth int) {
 	r := m.Rand
 	if earlier, ok := m.made[v.Type()]; ok && r.IntN(3) == 0 {
 		v.Set(earlier)
 		return
+	}
+	if m.spare == 0 && r.IntN(2) == 0 {
+		defer m.offerParts(v)
 	}
 	if kind := v.Kind(); kind == reflect.Pointer || kind == reflect.Slice || kind == reflect.Map {
 		defer func() { m.made[v.Type()] = reflect.ValueOf(v.Interface()) }()
