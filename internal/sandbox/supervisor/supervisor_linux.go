@@ -28,13 +28,8 @@ import (
 	"github.com/goplugin/goplugin/internal/sandbox/egress"
 )
 
-const (
-	// lingerMilliseconds is how long a thread waits for the next call, before Go's poller takes the
-	// wait over. Calls come in bursts, and the kernel switches straight to a thread that waits.
-	lingerMilliseconds = 1
-	// closeWait bounds the wait for a call that a dead file system holds.
-	closeWait = time.Second
-)
+// closeWait bounds the wait for a call that a dead file system holds.
+const closeWait = time.Second
 
 // Access is what a policy grants at one path.
 type Access struct {
@@ -132,7 +127,9 @@ func (s *Supervisor) serve() {
 	discard(s.listener)
 }
 
-// serveBurst answers calls until there is a pause, and reports whether the sandbox has ended.
+// serveBurst answers the calls that are waiting, and reports whether the sandbox has ended. It must
+// not wait for more. It runs on the thread that was polling the host's network, and Go has no other
+// thread take that work up while this one is in a system call.
 func (s *Supervisor) serveBurst(listener uintptr) (ended bool) {
 	restore, err := dropCapabilities()
 	if err != nil {
@@ -143,7 +140,7 @@ func (s *Supervisor) serveBurst(listener uintptr) (ended bool) {
 	polled := []unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}}
 	c := &call{listener: listener}
 	for s.life.Err() == nil {
-		n, err := unix.Poll(polled, lingerMilliseconds)
+		n, err := unix.Poll(polled, 0)
 		switch {
 		case err != nil:
 		case n == 0:
