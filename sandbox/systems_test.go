@@ -48,7 +48,8 @@ func imitates(trait string) bool { return strings.Contains(os.Getenv(systemVaria
 
 // coreTests are those whose outcome depends most on the user and on the kernel.
 const coreTests = "^Test(Denials|Programs|NothingLeavesTheTree|FilteredCalls|HostDies|Connect|BlockingConnect|Cgroup|" +
-	"SocketsWithinGrants|ChangesWithinWrite|OrdinaryScripts|DeepTreeIsRemoved|LaneCarries.*|ModeSuitsTheSystem)$"
+	"SocketsWithinGrants|ChangesWithinWrite|OrdinaryScripts|DeepTreeIsRemoved|LaneCarries.*|ModeSuitsTheSystem|" +
+	"PluginsEnvironmentStaysInside)$"
 
 // TestEverySystem repeats the chosen tests, TestDenials among them, on each other kind of system.
 // If none are chosen, an ordinary user runs only coreTests, to save time. "-run ." chooses them all.

@@ -31,7 +31,7 @@ type tree struct {
 	releaseThread func()
 	// ward is nil if the child outlives the host, or if the system cannot run a guard.
 	ward *ward
-	// guarded is set for a confined child. It waits for the guard, and must be called before ward is used.
+	// guarded is set for a confined child, and puts the child in the guard's care if it is not there yet.
 	guarded func() error
 	// dir is the state directory, if it is to be removed with the child.
 	dir     string
@@ -56,9 +56,12 @@ func (t *tree) guard(config Config) (err error) {
 		return t.enlist(config, dir)
 	}
 	t.dir = "" // The sandbox empties the directory, with bounds on what a hostile tree can cost the host.
-	// A sandbox runs nothing until the host tells it to, and exits if the host dies first. So it can start beside the guard.
 	t.guarded = sync.OnceValue(func() error { return t.enlist(config, dir) })
-	go func() { _ = t.guarded() }() // The start collects the error.
+	if config.SHA256 != nil {
+		return t.guarded() // The check can take long, and may put a copy in the directory.
+	}
+	// A sandbox runs nothing until the host tells it to, and exits if the host dies first. So the
+	// guard can start while the sandbox's runtime does.
 	return nil
 }
 
@@ -84,9 +87,6 @@ func (t *tree) unguard() {
 	entries, _ := os.ReadDir(t.dir) // Without a directory there is nothing to remove.
 	if slices.ContainsFunc(entries, func(entry os.DirEntry) bool { return entry.Type() == os.ModeSocket }) {
 		_ = os.RemoveAll(t.dir) // The directory's maker tries too, and reports a failure.
-	}
-	if t.guarded != nil {
-		_ = t.guarded() // After a failure there is no ward to remove.
 	}
 	if t.ward != nil {
 		t.ward.remove()

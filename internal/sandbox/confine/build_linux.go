@@ -168,10 +168,11 @@ func (a *attempt) supervise(listener, pid int) error {
 
 // proveSupervisor runs at every launch, since the host may gain a filter, and Yama a stricter setting.
 func proveSupervisor(pid int) error {
-	if refusal := supervisor.CheckAccess(pid); refusal != nil {
-		return readMachine().explainMemory(refusal)
+	refusal := supervisor.CheckAccess(pid)
+	if refusal == nil || errors.Is(refusal, unix.ESRCH) { // A process that has ended reports why.
+		return nil
 	}
-	return nil
+	return readMachine().explainMemory(refusal)
 }
 
 func (a *attempt) supervisorConfig() (config supervisor.Config, err error) {

@@ -11,10 +11,8 @@ import (
 // meeting is a pair of sockets between init and the plugin's process, which share out the slow parts of a sandbox:
 //
 //	init                                  the plugin's process
-//	builds the root directory             makes a network namespace
-//	                       ─── built ──▶
-//	unmounts the host's root directory    applies Landlock and seccomp
-//	                       ─── release ──▶    runs the plugin
+//	builds the root directory             makes a network namespace, and applies seccomp
+//	                       ─── built ──▶  applies Landlock, and runs the plugin
 //
 // The plugin's process keeps init's end open too, so that an init that fails is never taken for
 // one that has finished: the kernel ends the wait by a kill.
@@ -42,16 +40,10 @@ func (m *image) emptyNetwork() {
 // await reads one byte, or the end of the stream. Every signal is blocked, so nothing interrupts the read.
 func (m *image) await(socket arg) { m.call(unix.SYS_READ, socket, m.data(nil), num(1)) }
 
-// planRelease lets the plugin's process go on, and returns after its exec has closed its end of the meeting.
-func (c *child) planRelease(m *image, meeting meeting) {
-	m.doing("announce the root directory")
-	m.call(unix.SYS_CLOSE, meeting.plugin)
-	m.write(meeting.init, ".")
-	if c.hasNamespaces() {
-		m.dropHostRoot()
-	}
+// release lets the plugin's process go on, and returns after its exec has closed its end of the meeting.
+func (m *image) release(meeting meeting) {
 	m.doing("release the plugin")
-	m.call(unix.SYS_PRCTL, num(unix.PR_SET_DUMPABLE), zero)
+	m.call(unix.SYS_CLOSE, meeting.plugin)
 	m.write(meeting.init, ".")
 	m.await(meeting.init)
 	m.call(unix.SYS_CLOSE, meeting.init)

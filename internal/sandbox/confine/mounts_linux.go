@@ -26,7 +26,6 @@ type root struct {
 
 // build leaves every mount read-only, unless its path may be written. The plugin's private directory
 // serves for staging, and as /dev/shm unless the host's is granted.
-// The host's root directory stays mounted on top of the new one, until [image.dropHostRoot].
 func (r *root) build(private, workDir string) {
 	r.needing("make the mounts private")
 	r.call(unix.SYS_MOUNT, zero, r.text("/"), zero, num(unix.MS_REC|unix.MS_PRIVATE), zero)
@@ -73,12 +72,9 @@ func (r *root) build(private, workDir string) {
 		r.doing("make the root directory read-only")
 		r.restrict(cwd, "/", 0, unix.MOUNT_ATTR_RDONLY)
 	}
-}
-
-// dropHostRoot must be done before the plugin runs, since ".." would lead to the host's root directory.
-func (m *image) dropHostRoot() {
-	m.needing("unmount the host's root directory")
-	m.call(unix.SYS_UMOUNT2, m.text("."), num(unix.MNT_DETACH))
+	// The host's root directory lies on top of the new one, where ".." would lead to it.
+	r.needing("unmount the host's root directory")
+	r.call(unix.SYS_UMOUNT2, r.text("."), num(unix.MNT_DETACH))
 }
 
 // furnish adds the links and the working directory, where no mount has brought them.

@@ -98,13 +98,14 @@ func (c *child) plan(cmd command, v *view, workDir string, control int) (*image,
 	var meeting meeting
 	m.header.Init = m.section(func() {
 		c.planInit(m)
+		m.hideMemory()
 		meeting = m.arrangeMeeting()
 	})
 	m.header.Build = m.section(func() {
 		if c.hasNamespaces() {
 			(&root{image: m, view: v, made: map[string]bool{}}).build(private, workDir)
 		}
-		c.planRelease(m, meeting)
+		m.release(meeting)
 	})
 	m.header.Plugin = m.section(func() {
 		m.doing("tie the plugin to its sandbox")
@@ -116,12 +117,22 @@ func (c *child) plan(cmd command, v *view, workDir string, control int) (*image,
 			m.doing("enter the cgroup %s, for which the host must run within the same delegated tree", c.cgroup)
 			m.write(cgroup, "0")
 		}
+		threads.fix()
+		m.giveUpPrivileges()
+		listener := c.planFilter(m)
 		m.doing("wait for the root directory")
 		m.await(meeting.plugin)
-		threads.fix()
-		c.planRestrictions(m, v, workDir)
-		m.doing("wait for the release")
-		m.await(meeting.plugin)
+		if c.system.isSupervised() {
+			m.handOver(listener)
+		}
+		m.doing("enter the working directory %s", workDir)
+		m.call(unix.SYS_CHDIR, m.text(workDir))
+		if c.system.landlock > 0 {
+			c.planLandlock(m, v)
+		}
+		if c.system.isSupervised() {
+			m.awaitSupervisor()
+		}
 		c.planExec(m, cmd)
 	})
 	if c.cgroup != "" {
@@ -163,12 +174,13 @@ func (c *child) planInit(m *image) {
 	}
 	m.header.Namespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID
 	m.needing("map the host's user")
+	m.showMemory() // An earlier attempt may have hidden it, which gives these files to root.
 	m.writeFile("/proc/self/setgroups", "deny", 0)
 	m.writeFile("/proc/self/uid_map", fmt.Sprintf("%d %[1]d 1", os.Geteuid()), 0)
 	m.writeFile("/proc/self/gid_map", fmt.Sprintf("%d %[1]d 1", os.Getegid()), 0)
 }
 
-func (c *child) planRestrictions(m *image, v *view, workDir string) {
+func (m *image) giveUpPrivileges() {
 	m.doing("give up privileges")
 	// A signal to the plugin's own process group would otherwise reach the trampoline, outside the sandbox.
 	m.call(unix.SYS_SETSID)
@@ -176,17 +188,42 @@ func (c *child) planRestrictions(m *image, v *view, workDir string) {
 	m.call(unix.SYS_PRCTL, num(unix.PR_SET_NO_NEW_PRIVS), num(1))
 	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
 	m.call(unix.SYS_CAPSET, m.data(bytesOf(header)), m.data(bytesOf([2]unix.CapUserData{})))
-	m.doing("enter the working directory %s", workDir)
-	m.call(unix.SYS_CHDIR, m.text(workDir))
-	if c.system.landlock > 0 {
-		c.planLandlock(m, v)
+}
+
+// planFilter returns the filter's listener, if the sandbox has a supervisor.
+func (c *child) planFilter(m *image) (listener arg) {
+	if c.system.noSeccomp != "" {
+		return arg{}
 	}
-	if c.system.noSeccomp == "" {
-		m.seccomp(filter{
-			system: c.system, subprocesses: c.policy.Subprocesses, network: c.policy.Network,
-			internet: c.system.isSupervised() || c.needsNetwork(),
-		})
-	}
+	return m.seccomp(filter{
+		system: c.system, subprocesses: c.policy.Subprocesses, network: c.policy.Network,
+		internet: c.system.isSupervised() || c.needsNetwork(),
+	})
+}
+
+// hideMemory closes the memory that the trampoline, init and the plugin's process share, so that the
+// plugin never reaches it. Before Linux 5.16 it also keeps the trampoline alive when a filter of the
+// system's kills init: a core dump there ends every process that shares the memory.
+func (m *image) hideMemory() {
+	m.doing("hide the sandbox's own memory")
+	m.call(unix.SYS_PRCTL, num(unix.PR_SET_DUMPABLE), zero, num(ownCall))
+}
+
+func (m *image) showMemory() { m.call(unix.SYS_PRCTL, num(unix.PR_SET_DUMPABLE), num(1)) }
+
+// handOver sends the host the filter's listener. The host then tries to read the process's memory,
+// and accepts the sandbox, so no step that needs namespaces may follow.
+func (m *image) handOver(listener arg) {
+	m.doing("hand the plugin to its supervisor")
+	m.showMemory()
+	m.send(tagListener, listener)
+}
+
+// awaitSupervisor makes a call that the supervisor must answer, so that the plugin has not begun if
+// there can be none.
+func (m *image) awaitSupervisor() {
+	m.optional(func() { m.call(unix.SYS_LISTEN, num(-1), zero) })
+	m.hideMemory()
 }
 
 func (c *child) planExec(m *image, cmd command) {

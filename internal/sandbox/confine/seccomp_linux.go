@@ -42,6 +42,10 @@ var (
 // ownPID stands in a filter for the plugin's process id, which only that process can fill in.
 const ownPID = 0x7fffabcd
 
+// ownCall marks the one call that the sandbox makes and refuses to a plugin. A plugin that copied
+// the mark would only make its own calls fail.
+const ownCall = 0x7fffabce
+
 // filter says what a seccomp filter allows beyond what it always does.
 type filter struct {
 	system
@@ -69,7 +73,7 @@ func (f filter) compile() program {
 		// A listener of the plugin's own could approve calls in the supervisor's place.
 		is(unix.SYS_SECCOMP, loadArg(1), has(unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, deny), allow),
 		// The supervisor could not read the memory of a process that is not dumpable.
-		is(unix.SYS_PRCTL, loadArg(0), is(unix.PR_SET_DUMPABLE, loadArg(1), is(0, deny)), allow),
+		is(unix.SYS_PRCTL, loadArg(0), is(unix.PR_SET_DUMPABLE, loadArg(1), is(0, loadArg(2), is(ownCall, allow), deny)), allow),
 		is(unix.SYS_IOCTL, f.requests()),
 		f.files(),
 		f.sockets(),
@@ -217,8 +221,8 @@ func (f filter) processes() program {
 	)
 }
 
-// seccomp applies a filter.
-func (m *image) seccomp(f filter) {
+// seccomp applies a filter, and returns its listener if it has one.
+func (m *image) seccomp(f filter) (listener arg) {
 	m.doing("apply a seccomp filter")
 	code := f.compile()
 	instructions := m.data(bytesOf(code...))
@@ -231,7 +235,7 @@ func (m *image) seccomp(f filter) {
 	m.point(header.at(unsafe.Offsetof(unix.SockFprog{}.Filter)), instructions)
 	if !f.isSupervised() {
 		m.call(unix.SYS_SECCOMP, num(unix.SECCOMP_SET_MODE_FILTER), zero, header)
-		return
+		return arg{}
 	}
 	failure := m.current
 	m.current = func(errno unix.Errno) error {
@@ -240,9 +244,5 @@ func (m *image) seccomp(f filter) {
 		}
 		return failure(errno)
 	}
-	listener := m.call(unix.SYS_SECCOMP, num(unix.SECCOMP_SET_MODE_FILTER), num(f.listenerFlags), header)
-	m.doing("hand the plugin to its supervisor")
-	m.send(tagListener, listener)
-	// This call waits for the supervisor, so that the plugin has not begun if there can be none.
-	m.optional(func() { m.call(unix.SYS_LISTEN, num(-1), zero) })
+	return m.call(unix.SYS_SECCOMP, num(unix.SECCOMP_SET_MODE_FILTER), num(f.listenerFlags), header)
 }

@@ -144,7 +144,10 @@ func (c *child) wrap(cmd *exec.Cmd, plugin string, control *os.File) (started fu
 	fd := 3 + len(cmd.ExtraFiles)
 	// The plugin's environment stays away from the trampoline, where LD_PRELOAD would run code unconfined.
 	// The trampoline's own variables spare Go's runtime and the C library some of their set-up.
-	env := []string{trampoline.EnvControl + "=" + strconv.Itoa(fd), "GOMAXPROCS=1", "GOGC=off", "MALLOC_ARENA_MAX=1"}
+	env := []string{
+		trampoline.EnvControl + "=" + strconv.Itoa(fd),
+		"GOMAXPROCS=1", "GOGC=off", "GODEBUG=memprofilerate=0,updatemaxprocs=0", "MALLOC_ARENA_MAX=1",
+	}
 	if path, ok := os.LookupEnv("LD_LIBRARY_PATH"); ok {
 		env = append(env, "LD_LIBRARY_PATH="+path)
 	}

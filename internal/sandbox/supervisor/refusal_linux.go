@@ -33,6 +33,9 @@ func (s *Supervisor) mayRead(c *call, pathIndex int) (int, error) {
 // explain logs the grant that an open lacks. Without namespaces, it also makes a file outside the
 // grants appear not to exist, since programs pass over a missing file where a forbidden one is fatal.
 func (s *Supervisor) explain(c *call, path string, flags int) error {
+	if s.config.Namespaces && isRoutine(filepath.Clean(path)) {
+		return errProceed // There is nothing to log, and the mounts decide what exists.
+	}
 	if !filepath.IsAbs(path) {
 		dir, err := os.Readlink(c.proc("cwd"))
 		if err != nil {

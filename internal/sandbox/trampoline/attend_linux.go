@@ -32,7 +32,7 @@ func (m *machine) attempt() (again bool) {
 		m.tell(Failed, StepFork, err.(syscall.Errno)) //nolint:errorlint // This package cannot import errors.
 		return false
 	}
-	first := int(m.startInit())
+	first := m.startInit()
 	_ = syscall.Close(life[1]) // Nothing was written.
 	m.run(m.Forked)
 	// The host's signals go to the process group, where init passes them on. The trampoline must stay.
@@ -68,7 +68,7 @@ func swapActions(actions *[3][4]uintptr) {
 	for i, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP} {
 		action := unsafe.Pointer(&actions[i])
 		// The arguments are valid.
-		_, _, _ = syscall.RawSyscall6(syscall.SYS_RT_SIGACTION, uintptr(signal), uintptr(action), uintptr(action), sigsetSize, 0, 0)
+		call(syscall.SYS_RT_SIGACTION, uintptr(signal), uintptr(action), uintptr(action), sigsetSize, 0, 0)
 	}
 }
 
@@ -111,14 +111,14 @@ func (a *attendant) hear(flags int) (again bool) {
 
 // standIn answers a call in the dead host's place, so that the plugin's shutdown hooks can open files.
 func (a *attendant) standIn() {
-	var call Notification
+	var waiting Notification
 	listener := uintptr(a.listener)
-	if _, _, errno := syscall.Syscall(syscall.SYS_IOCTL, listener, receiveNotification, uintptr(unsafe.Pointer(&call))); errno != 0 {
+	if _, _, errno := syscall.Syscall(syscall.SYS_IOCTL, listener, receiveNotification, uintptr(unsafe.Pointer(&waiting))); errno != 0 {
 		return // A signal has withdrawn the call.
 	}
-	response := Response{ID: call.ID, Error: -int32(syscall.EPERM)}
-	if word := uint(call.Number) / 64; word < uint(len(a.Harmless)) && a.Harmless[word]&(1<<(call.Number%64)) != 0 {
-		response = Response{ID: call.ID, Flags: flagContinue}
+	response := Response{ID: waiting.ID, Error: -int32(syscall.EPERM)}
+	if word := uint(waiting.Number) / 64; word < uint(len(a.Harmless)) && a.Harmless[word]&(1<<(waiting.Number%64)) != 0 {
+		response = Response{ID: waiting.ID, Flags: flagContinue}
 	}
 	// It fails if the caller has gone.
 	_, _, _ = syscall.Syscall(syscall.SYS_IOCTL, listener, sendResponse, uintptr(unsafe.Pointer(&response)))

@@ -7,8 +7,9 @@ import (
 	"unsafe"
 )
 
-// The code in this file runs in forked copies of a Go program, which have one thread and no
-// working runtime. It must not allocate, grow its stack, store a pointer or call the race detector.
+// The code in this file runs in init and in the plugin's process, which share the trampoline's memory
+// and are unknown to its runtime. It must not allocate, grow its stack, store a pointer or call the
+// race detector.
 
 const (
 	sigsetSize = 8
@@ -28,7 +29,7 @@ type pollFD struct {
 	events, revents int16
 }
 
-// machine runs an image.
+// machine runs an image. Each process has its own.
 type machine struct {
 	Header
 	image   unsafe.Pointer
@@ -48,7 +49,7 @@ type machine struct {
 //go:nosplit
 //go:norace
 func exit(status uintptr) {
-	_, _, _ = syscall.RawSyscall6(syscall.SYS_EXIT_GROUP, status, 0, 0, 0, 0, 0) // It does not return.
+	call(syscall.SYS_EXIT_GROUP, status, 0, 0, 0, 0, 0) // It does not return.
 }
 
 //go:nosplit
@@ -56,7 +57,7 @@ func exit(status uintptr) {
 func (m *machine) tell(kind, value int32, errno syscall.Errno) {
 	m.report = Report{kind, value, int32(errno)}
 	// It fails only if the host is gone.
-	_, _, _ = syscall.RawSyscall6(syscall.SYS_SENDTO, m.control, uintptr(unsafe.Pointer(&m.report)), unsafe.Sizeof(m.report), syscall.MSG_NOSIGNAL, 0, 0)
+	call(syscall.SYS_SENDTO, m.control, uintptr(unsafe.Pointer(&m.report)), unsafe.Sizeof(m.report), syscall.MSG_NOSIGNAL, 0, 0)
 }
 
 // run ends the process if a step fails, so that no plugin starts in half a sandbox.
@@ -76,14 +77,14 @@ func (m *machine) run(section Section) {
 				m.args[i] = uintptr(*(*int32)(unsafe.Add(m.image, step.Args[i])))
 			}
 		}
-		result, _, errno := syscall.RawSyscall6(uintptr(step.Trap), m.args[0], m.args[1], m.args[2], m.args[3], m.args[4], m.args[5])
+		outcome := call(uintptr(step.Trap), m.args[0], m.args[1], m.args[2], m.args[3], m.args[4], m.args[5])
 		if step.Result != 0 {
-			*(*int32)(unsafe.Add(m.image, step.Result)) = int32(result)
+			*(*int32)(unsafe.Add(m.image, step.Result)) = int32(outcome)
 		}
-		switch {
+		switch errno := outcome.errno(); {
 		case errno == syscall.ETXTBSY && tries < busyTries:
 			m.pause.Nsec = 10e6
-			_, _, _ = syscall.RawSyscall6(syscall.SYS_NANOSLEEP, uintptr(unsafe.Pointer(&m.pause)), 0, 0, 0, 0, 0) // A short pause will do.
+			call(syscall.SYS_NANOSLEEP, uintptr(unsafe.Pointer(&m.pause)), 0, 0, 0, 0, 0) // A short pause will do.
 			index, tries = index-1, tries+1
 		case errno != 0 && !step.Optional:
 			m.tell(Failed, int32(index), errno)
@@ -92,39 +93,31 @@ func (m *machine) run(section Section) {
 	}
 }
 
-// startInit returns init's process id, or 0 after a failure. Init keeps every signal blocked,
-// since the handlers that it inherits need the runtime.
+// runInit starts the plugin's process, and attends it. Init keeps every signal blocked, since the
+// handlers that it inherits need the runtime.
 //
 //go:nosplit
 //go:norace
-func (m *machine) startInit() uintptr {
-	m.signals = ^uint64(0)
-	_, _, _ = syscall.RawSyscall6(syscall.SYS_RT_SIGPROCMASK, sigSetMask, uintptr(unsafe.Pointer(&m.signals)), 0, sigsetSize, 0, 0) // The arguments are valid.
-	pid, _, errno := syscall.RawSyscall6(syscall.SYS_CLONE, uintptr(m.Namespaces)|uintptr(syscall.SIGCHLD), 0, 0, 0, 0, 0)
-	if errno != 0 {
-		m.tell(Failed, StepClone, errno)
-		return 0
-	} else if pid != 0 {
-		return pid
-	}
+func (m *machine) runInit() {
 	m.run(m.Init)
-	signals, _, errno := syscall.RawSyscall6(syscall.SYS_SIGNALFD4, ^uintptr(0), uintptr(unsafe.Pointer(&m.signals)), sigsetSize, syscall.O_CLOEXEC, 0, 0)
-	if errno == 0 {
-		pid, _, errno = syscall.RawSyscall6(syscall.SYS_CLONE, uintptr(syscall.SIGCHLD), 0, 0, 0, 0, 0)
-	}
-	if errno != 0 {
-		m.tell(Failed, StepFork, errno)
-		exit(exitFailed)
-	}
-	if pid == 0 {
-		m.run(m.Plugin)
-		exit(0)
-	}
+	signals := call(syscall.SYS_SIGNALFD4, ^uintptr(0), uintptr(unsafe.Pointer(&m.signals)), sigsetSize, syscall.O_CLOEXEC, 0, 0)
+	m.require(signals)
+	pid := pluginProcess.start(0)
+	m.require(pid)
 	m.run(m.Build)
 	m.tell(Started, 0, 0)
-	m.supervise(pid, signals)
-	exit(0) // The kernel or the trampoline now kills every other process of the sandbox.
-	return 0
+	m.supervise(uintptr(pid), uintptr(signals))
+}
+
+// require ends init if a call that starts the plugin's process has failed.
+//
+//go:nosplit
+//go:norace
+func (m *machine) require(outcome result) {
+	if outcome < 0 {
+		m.tell(Failed, StepFork, outcome.errno())
+		exit(exitFailed)
+	}
 }
 
 // supervise is init's work. It returns when the plugin has ended, has outlived the host for too long, or can no longer be watched.
@@ -138,9 +131,9 @@ func (m *machine) supervise(plugin, signals uintptr) {
 	var timeout uintptr
 	for {
 		// The kernel takes the time that has passed from the timeout.
-		if n, _, errno := syscall.RawSyscall6(syscall.SYS_PPOLL, uintptr(unsafe.Pointer(&m.polled)), 2, timeout, 0, 0, 0); errno == syscall.EINTR {
+		if n := call(syscall.SYS_PPOLL, uintptr(unsafe.Pointer(&m.polled)), 2, timeout, 0, 0, 0); n.errno() == syscall.EINTR {
 			continue
-		} else if errno != 0 || n == 0 {
+		} else if n <= 0 {
 			return
 		}
 		if m.polled[0].revents != 0 && m.read(signals) {
@@ -163,8 +156,7 @@ func (m *machine) supervise(plugin, signals uintptr) {
 //go:nosplit
 //go:norace
 func (m *machine) read(signals uintptr) bool {
-	_, _, errno := syscall.RawSyscall6(syscall.SYS_READ, signals, uintptr(unsafe.Pointer(&m.received)), unsafe.Sizeof(m.received), 0, 0, 0)
-	return errno == 0
+	return call(syscall.SYS_READ, signals, uintptr(unsafe.Pointer(&m.received)), unsafe.Sizeof(m.received), 0, 0, 0) > 0
 }
 
 // reap collects every process that has ended, and reports whether the plugin was among them, and whether none is left.
@@ -173,11 +165,11 @@ func (m *machine) read(signals uintptr) bool {
 //go:norace
 func (m *machine) reap(plugin uintptr) (ended, alone bool) {
 	for {
-		pid, _, errno := syscall.RawSyscall6(syscall.SYS_WAIT4, ^uintptr(0), uintptr(unsafe.Pointer(&m.status)), syscall.WNOHANG|syscall.WALL, 0, 0, 0)
-		if errno != 0 || pid == 0 {
-			return ended, errno == syscall.ECHILD
+		pid := call(syscall.SYS_WAIT4, ^uintptr(0), uintptr(unsafe.Pointer(&m.status)), syscall.WNOHANG|syscall.WALL, 0, 0, 0)
+		if pid <= 0 {
+			return ended, pid.errno() == syscall.ECHILD
 		}
-		if pid == plugin {
+		if uintptr(pid) == plugin {
 			m.tell(Exited, m.status, 0)
 			ended = true
 		}
@@ -187,5 +179,5 @@ func (m *machine) reap(plugin uintptr) (ended, alone bool) {
 //go:nosplit
 //go:norace
 func kill(target uintptr, signal syscall.Signal) {
-	_, _, _ = syscall.RawSyscall6(syscall.SYS_KILL, target, uintptr(signal), 0, 0, 0, 0) // It fails only if the target has ended.
+	call(syscall.SYS_KILL, target, uintptr(signal), 0, 0, 0, 0) // It fails only if the target has ended.
 }
