@@ -14,11 +14,21 @@ import (
 // scripted is served by a subprocess. The title of a document says what Edit does with it.
 var scripted = subject{
 	create: dialAndRequest,
-	point:  pointIntoAResult,
-	edit:   func(doc *exact.Doc) (*exact.Doc, error) { return edits[doc.Title](doc) },
+	hold: func(value any) {
+		if tally, ok := value.(interface{ Add() }); ok {
+			tally.Add()
+		} else {
+			spareWrites[value.([]any)[0].(string)](value.([]any)[1])
+		}
+	},
+	point: pointIntoAResult,
+	edit:  func(doc *exact.Doc) (*exact.Doc, error) { return edits[doc.Title](doc) },
 }
 
 var edits = map[string]func(*exact.Doc) (*exact.Doc, error){
+	"messages": editMessages,
+	"files":    editFiles,
+	"words":    editWords,
 	"stat": func(doc *exact.Doc) (*exact.Doc, error) {
 		info, err := os.Stat(doc.Tags[0])
 		return &exact.Doc{Info: info, Allowed: map[string]bool{"same": os.SameFile(info, doc.Info)}}, err
@@ -44,3 +54,5 @@ func TestSameFile(t *testing.T) {
 		equal(t, "its system's part", got.Info.Sys(), want.Sys())
 	}
 }
+
+var spareWrites = map[string]func(any){}

@@ -67,7 +67,7 @@ func (n *note) locate(form *coder, value reflect.Value, o *object) bool {
 		n.data = protowire.AppendVarint(n.data, uint64(i))
 		return n.locate(elem, value.Index(int(i)), o)
 	}
-	for _, m := range form.fields() {
+	for _, m := range form.addressableFields() {
 		if within >= m.offset && within < m.offset+m.goType.Size() {
 			n.data = protowire.AppendVarint(n.data, uint64(m.number))
 			return n.locate(m.coder, m.of(value), o)
@@ -128,7 +128,7 @@ func (o *object) partsAt(data []byte, view reflect.Type) (reflect.Value, error) 
 	if o.isFlat() || path[0] >= uint64(o.capacity) {
 		return reflect.Value{}, errMalformed
 	}
-	form, target, err := descend(o.coder.elem, o.elements().Index(int(path[0])), path[1:])
+	form, target, err := descend(o.coder.elem, o.elements().Index(int(path[0])), path[1:], (*coder).addressableFields)
 	switch {
 	case err != nil:
 		return reflect.Value{}, err

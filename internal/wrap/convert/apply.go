@@ -67,7 +67,7 @@ func (p *patch) readWrite(data []byte) error {
 	case o.isFlat():
 		return p.readRun(o, int(path[0]), payload, at)
 	}
-	form, target, err := descend(o.coder.elem, o.elements().Index(int(path[0])), path[1:])
+	form, target, err := descend(o.coder.elem, o.elements().Index(int(path[0])), path[1:], (*coder).fields)
 	if form == nil {
 		return err
 	}
@@ -83,9 +83,11 @@ func (p *patch) readWrite(data []byte) error {
 
 // descend follows a path within a value. It returns a nil coder and no error for a field that only
 // a newer peer has.
-func descend(form *coder, value reflect.Value, path []uint64) (*coder, reflect.Value, error) {
+func descend(
+	form *coder, value reflect.Value, path []uint64, fieldsOf func(*coder) []member,
+) (*coder, reflect.Value, error) {
 	for _, step := range path {
-		switch fields, inner := form.fields(), form.unboxed(); {
+		switch fields, inner := fieldsOf(form), form.unboxed(); {
 		case value.Kind() == reflect.Struct:
 			i := slices.IndexFunc(fields, func(m member) bool { return uint64(m.number) == step })
 			if i < 0 {
@@ -129,7 +131,7 @@ func (p *patch) readRun(o *object, start int, payload []byte, at place) error {
 }
 
 func (p *patch) readEntries(o *object, payload []byte, at place, deletes bool) error {
-	entries, err := p.readValue(o.coder.contents, payload, at)
+	entries, err := p.readValue(o.coder.entries, payload, at)
 	if err != nil {
 		return err
 	}

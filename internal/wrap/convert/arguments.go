@@ -18,6 +18,7 @@ type arguments struct {
 	// marshalled has the exact form of each value that crossed through its own methods, by its
 	// address. A shallow copy would not show a change within such a value.
 	marshalled map[unsafe.Pointer][]byte
+	hiding     []hiding
 	// arrays and maps have the memory of those in the list, in order. Each is made when it is first
 	// needed. Apart they are nearly sorted already, since each kind is allocated in sequence.
 	arrays, maps []extent
@@ -170,14 +171,18 @@ func (a *arguments) containing(o *object) *argument {
 	if a.count() == 0 {
 		return nil
 	}
+	return a.including(o.start(), o.isMap())
+}
+
+func (a *arguments) including(address uintptr, isMap bool) *argument {
 	known := &a.arrays
-	if o.isMap() {
+	if isMap {
 		known = &a.maps
 	}
 	if *known == nil {
-		*known = a.extentsOf(o.isMap())
+		*known = a.extentsOf(isMap)
 	}
-	extents, address := *known, o.start()
+	extents := *known
 	after := sort.Search(len(extents), func(i int) bool { return extents[i].start > address })
 	if after == 0 || address >= extents[after-1].end {
 		return nil

@@ -253,6 +253,9 @@ func (c *Call) ReadRequest(data []byte) error {
 // WriteResponse returns the message for the results, and for what has been written to the
 // arguments. It calls context last, which returns the value for [Call.Context].
 func (c *Call) WriteResponse(context func() (Handle, error)) ([]byte, error) {
+	if err := c.arguments.checkHidden(); err != nil {
+		return nil, err
+	}
 	e := newEncoder(c)
 	if c.inGo {
 		e.arguments = &c.arguments

@@ -113,6 +113,8 @@ type coder struct {
 	// contents converts what a pointer, a slice or a map refers to, with no regard for its
 	// identity.
 	contents *coder
+	// entries converts the writes to a map.
+	entries *coder
 	// marshaller is set for a type that crosses through its own methods.
 	marshaller *marshaller
 	// canBeEmpty is set for a slice or a map that leaves no trace on the wire when it has no

@@ -16,7 +16,11 @@ func (c *Compiler) listField(t reflect.Type, field protoreflect.FieldDescriptor)
 	if err != nil {
 		return nil, err
 	}
-	list, isArray := &coder{goType: t, number: field.Number(), elem: elem}, t.Kind() == reflect.Array
+	return listCoder(t, field.Number(), elem), nil
+}
+
+func listCoder(t reflect.Type, number protowire.Number, elem *coder) *coder {
+	list, isArray := &coder{goType: t, number: number, elem: elem}, t.Kind() == reflect.Array
 	list.encode = func(e *encoder, value reflect.Value, at place) error {
 		if isArray && isZeroed(memoryOf(value)) {
 			return nil
@@ -52,7 +56,7 @@ func (c *Compiler) listField(t reflect.Type, field protoreflect.FieldDescriptor)
 		}
 		return nil
 	}
-	return list, nil
+	return list
 }
 
 // countOf counts the occurrences of a field that is not a number.
@@ -107,7 +111,11 @@ func (c *Compiler) pointerField(t reflect.Type, field protoreflect.FieldDescript
 	if err != nil {
 		return nil, err
 	}
-	pointer := &coder{goType: t, number: field.Number(), elem: elem}
+	return pointerCoder(t, field.Number(), elem), nil
+}
+
+func pointerCoder(t reflect.Type, number protowire.Number, elem *coder) *coder {
+	pointer := &coder{goType: t, number: number, elem: elem}
 	pointer.encode = func(e *encoder, value reflect.Value, at place) error {
 		if value.IsNil() {
 			return nil
@@ -123,7 +131,7 @@ func (c *Compiler) pointerField(t reflect.Type, field protoreflect.FieldDescript
 		}
 		return s.err()
 	}
-	return pointer, nil
+	return pointer
 }
 
 // pointee sets a pointer to a new value.

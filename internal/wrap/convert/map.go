@@ -81,7 +81,11 @@ func (c *Compiler) mapField(t reflect.Type, field protoreflect.FieldDescriptor) 
 	if err != nil {
 		return nil, err
 	}
-	m, pool := &coder{goType: t, number: field.Number()}, newEntryPool(t)
+	return mapCoder(t, field.Number(), keys, values), nil
+}
+
+func mapCoder(t reflect.Type, number protowire.Number, keys, values *coder) *coder {
+	m, pool := &coder{goType: t, number: number}, newEntryPool(t)
 	m.encode = func(e *encoder, value reflect.Value, at place) error {
 		if value.Len() == 0 {
 			return nil
@@ -129,7 +133,7 @@ func (c *Compiler) mapField(t reflect.Type, field protoreflect.FieldDescriptor) 
 		pool.put(current)
 		return nil
 	}
-	return m, nil
+	return m
 }
 
 func (d *decoder) makeMap(value reflect.Value, count int) error {

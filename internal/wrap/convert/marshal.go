@@ -6,6 +6,7 @@ import (
 	"math/big"
 	"net/netip"
 	"reflect"
+	"sync"
 	"unsafe"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -53,7 +54,7 @@ var (
 	protoForm  = newForm("Marshal", "Unmarshal",
 		proto.MarshalOptions{Deterministic: true, AllowPartial: true}.Marshal,
 		func(m proto.Message, data []byte) error {
-			return proto.UnmarshalOptions{AllowPartial: true}.Unmarshal(data, m)
+			return proto.UnmarshalOptions{AllowPartial: true, NoLazyDecoding: true}.Unmarshal(data, m)
 		})
 )
 
@@ -98,6 +99,8 @@ type marshaller struct {
 	declared, second *form
 	// exact is nil unless one of the two is known to lose nothing.
 	exact *form
+	// shape waits for its first use, since a message may lead to very many types.
+	shape func() *shape
 }
 
 // marshallerOf returns nil if a type has no methods for a kind of field.
@@ -122,6 +125,7 @@ func marshallerOf(t reflect.Type, kind protoreflect.Kind) *marshaller {
 	if m.second == protoForm {
 		m.exact = protoForm
 	}
+	m.shape = sync.OnceValue(func() *shape { return shapeOf(t, m) })
 	return m
 }
 
@@ -196,22 +200,17 @@ func (m *marshaller) coder(t reflect.Type, number protowire.Number, always bool)
 		case second != nil:
 			e.notes = append(e.notes, note{at: at, data: second})
 		}
-		return nil
+		return m.traceSent(e, value, at)
 	}
 	c.decode = func(d *decoder, data []byte, value reflect.Value, at place) error {
 		payload, found, err := lastBytes(data, number)
 		if !found || err != nil {
 			return err
 		}
-		if err := m.decode(d, payload, value, d.notes[at]); err != nil || d.arguments == nil {
+		if err := m.decode(d, payload, value, d.notes[at]); err != nil {
 			return err
 		}
-		if d.arguments.marshalled == nil {
-			d.arguments.marshalled = map[unsafe.Pointer][]byte{}
-		}
-		fingerprint := m.fingerprint(value)
-		d.arguments.marshalled[unsafe.Pointer(value.UnsafeAddr())] = fingerprint
-		return d.charge(1, uintptr(len(fingerprint))+recordCost)
+		return m.traceReceived(d, value, at)
 	}
 	return c
 }

@@ -170,6 +170,15 @@ func (c *coder) fields() []member {
 	return nil
 }
 
+// addressableFields is like fields, but also knows those of a marshalled value, which have no
+// conversion of their own.
+func (c *coder) addressableFields() []member {
+	if m := c.unboxed().marshaller; m != nil {
+		return m.shape().fields
+	}
+	return c.fields()
+}
+
 func (c *Compiler) structBody(t reflect.Type, message protoreflect.MessageDescriptor) (*body, error) {
 	var members []member
 	for i := range t.NumField() {

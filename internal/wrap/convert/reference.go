@@ -75,7 +75,7 @@ func (o *object) asMap() reflect.Value {
 // reference returns the coder of a pointer, a slice or a map, given that of its contents.
 func reference(contents *coder) *coder {
 	t := contents.goType
-	c := &coder{goType: t, number: contents.number, elem: contents.elem, contents: contents}
+	c := &coder{goType: t, number: contents.number, elem: contents.elem, contents: contents, entries: contents}
 	c.canBeEmpty = t.Kind() != reflect.Pointer
 	c.isMap, c.isFlat = t.Kind() == reflect.Map, t.Kind() == reflect.Slice && isNumber(t.Elem())
 	c.elemType, c.elemSize = t.Elem(), t.Elem().Size()

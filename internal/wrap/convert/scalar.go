@@ -54,17 +54,22 @@ func scalar(t reflect.Type, field protoreflect.FieldDescriptor, always bool) (*c
 	case kind == protoreflect.StringKind && t == curveType:
 		return curveCoder(number, always), nil
 	case kind == protoreflect.BytesKind && isList && t.Elem().Kind() == reflect.Uint8:
-		if t.Kind() == reflect.Array {
-			return bytesCoder(t, number, always), nil
-		}
-		c := reference(bytesCoder(t, number, always))
-		c.canBeEmpty = !always
-		return c, nil
+		return bytesField(t, number, always), nil
 	}
 	if m := marshallerOf(t, field.Kind()); m != nil {
 		return m.coder(t, field.Number(), always), nil
 	}
 	return nil, mismatch(t, field)
+}
+
+// bytesField is [bytesCoder] with regard for a slice's identity.
+func bytesField(t reflect.Type, number protowire.Number, always bool) *coder {
+	if t.Kind() == reflect.Array {
+		return bytesCoder(t, number, always)
+	}
+	c := reference(bytesCoder(t, number, always))
+	c.canBeEmpty = !always
+	return c
 }
 
 // bytesCoder converts a slice or an array of bytes.

@@ -136,6 +136,8 @@ type decoder struct {
 	// shared holds the objects that the notes say are referred to more than once, by their ids.
 	shared  map[place]*sharedObject
 	nesting nesting
+	// unmarshalled has the contents of the reference that is being traced, if a note is about it.
+	unmarshalled reflect.Value
 	// arguments is set for a request, whose memory the method may change.
 	arguments *arguments
 	// originals is set for a response, and is the memory that the caller passed.

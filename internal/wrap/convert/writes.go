@@ -5,7 +5,6 @@ import (
 	"errors"
 	"reflect"
 	"slices"
-	"unsafe"
 
 	"google.golang.org/protobuf/encoding/protowire"
 )
@@ -117,8 +116,11 @@ func (c *comparison) value(arg *argument, path []uint64, form *coder, now, befor
 		}
 		return nil
 	case inner.marshaller != nil:
-		if old, known := c.marshalled[unsafe.Pointer(now.UnsafeAddr())]; known {
-			same = bytes.Equal(old, inner.marshaller.fingerprint(now))
+		switch old, known := c.marshalled[addressOf(now)]; {
+		case known:
+			same = inner.marshaller.shape().isSame(now, before) && bytes.Equal(old, inner.marshaller.fingerprint(now))
+		case !same && inner.marshaller.shape().isGenerated:
+			same = inner.marshaller.shape().isSame(now, before)
 		}
 	}
 	if same {
@@ -259,7 +261,7 @@ func (c *comparison) entries(arg *argument) error {
 	}
 	for _, w := range []write{{value: set}, {value: deleted, deletes: true}} {
 		if w.value.Len() > 0 {
-			w.argument, w.coder = arg, arg.coder.contents
+			w.argument, w.coder = arg, arg.coder.entries
 			if err := c.report(w); err != nil {
 				return err
 			}

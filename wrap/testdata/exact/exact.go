@@ -7,8 +7,10 @@ import (
 	"io"
 	"io/fs"
 	"math/big"
+	"strings"
 	"time"
 
+	"google.golang.org/protobuf/types/descriptorpb"
 	"google.golang.org/protobuf/types/known/structpb"
 )
 
@@ -43,6 +45,8 @@ type Doc struct {
 	Lossy   Lossy
 	Message *structpb.Struct
 	Info    fs.FileInfo
+	File    *descriptorpb.FileDescriptorProto
+	Words   Words
 	Local   string `goplugin:"-"`
 }
 
@@ -75,6 +79,33 @@ func (l Lossy) MarshalText() ([]byte, error) { return fmt.Appendf(nil, "%.0f", l
 
 func (l *Lossy) UnmarshalText(text []byte) error {
 	_, err := fmt.Sscan(string(text), &l.Value)
+	return err
+}
+
+// Words has a text marshaller, and a part that a caller can hold.
+type Words struct{ list []string }
+
+func NewWords(list []string) Words { return Words{list} }
+func (w Words) List() []string     { return w.list }
+
+func (w Words) MarshalText() ([]byte, error) { return []byte(strings.Join(w.list, " ")), nil }
+
+func (w *Words) UnmarshalText(text []byte) error {
+	w.list = strings.Fields(string(text))
+	return nil
+}
+
+// Tally is registered. Only its marshaller can reach its count.
+type Tally struct{ count *int }
+
+func NewTally() Tally { return Tally{new(0)} }
+func (t Tally) Add()  { *t.count++ }
+
+func (t Tally) MarshalText() ([]byte, error) { return fmt.Append(nil, *t.count), nil }
+
+func (t *Tally) UnmarshalText(text []byte) error {
+	*t = NewTally()
+	_, err := fmt.Sscan(string(text), t.count)
 	return err
 }
 

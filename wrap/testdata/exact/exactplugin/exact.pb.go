@@ -148,6 +148,8 @@ type Doc struct {
 	Lossy   *string                `protobuf:"bytes,9,opt,name=lossy,proto3,oneof" json:"lossy,omitempty"`      // exact.Lossy as text
 	Message []byte                 `protobuf:"bytes,10,opt,name=message,proto3,oneof" json:"message,omitempty"` // structpb.Struct as protobuf, or nil
 	Info    *FileInfo              `protobuf:"bytes,11,opt,name=info,proto3" json:"info,omitempty"`
+	File    []byte                 `protobuf:"bytes,13,opt,name=file,proto3,oneof" json:"file,omitempty"`   // descriptorpb.FileDescriptorProto as protobuf, or nil
+	Words   *string                `protobuf:"bytes,14,opt,name=words,proto3,oneof" json:"words,omitempty"` // exact.Words as text
 	// Stands for a nil pointer in a list or a map, where no element can be absent.
 	Nil           bool     `protobuf:"varint,12,opt,name=nil,proto3" json:"nil,omitempty"`
 	EmptyFields   []uint32 `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
@@ -260,6 +262,20 @@ func (x *Doc) GetInfo() *FileInfo {
 		return x.Info
 	}
 	return nil
+}
+
+func (x *Doc) GetFile() []byte {
+	if x != nil {
+		return x.File
+	}
+	return nil
+}
+
+func (x *Doc) GetWords() string {
+	if x != nil && x.Words != nil {
+		return *x.Words
+	}
+	return ""
 }
 
 func (x *Doc) GetNil() bool {
@@ -465,6 +481,7 @@ type Any struct {
 	MapValue      map[string]*Any      `protobuf:"bytes,12,rep,name=map_value,json=mapValue,proto3" json:"map_value,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	EntriesValue  []*AnyItem           `protobuf:"bytes,13,rep,name=entries_value,json=entriesValue,proto3" json:"entries_value,omitempty"`
 	ExactSquare   *Square              `protobuf:"bytes,14,opt,name=exact_square,json=exactSquare,proto3,oneof" json:"exact_square,omitempty"`
+	ExactTally    *string              `protobuf:"bytes,15,opt,name=exact_tally,json=exactTally,proto3,oneof" json:"exact_tally,omitempty"` // exact.Tally as text
 	EmptyFields   []uint32             `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -596,6 +613,13 @@ func (x *Any) GetExactSquare() *Square {
 		return x.ExactSquare
 	}
 	return nil
+}
+
+func (x *Any) GetExactTally() string {
+	if x != nil && x.ExactTally != nil {
+		return *x.ExactTally
+	}
+	return ""
 }
 
 func (x *Any) GetEmptyFields() []uint32 {
@@ -4685,7 +4709,7 @@ const file_exact_v1_exact_proto_rawDesc = "" +
 	"\a_resultB\v\n" +
 	"\t_go_notesB\f\n" +
 	"\n" +
-	"_doc_after\"\x81\x04\n" +
+	"_doc_after\"\xc8\x04\n" +
 	"\x03Doc\x12\x14\n" +
 	"\x05title\x18\x01 \x01(\tR\x05title\x12\x12\n" +
 	"\x04tags\x18\x02 \x03(\tR\x04tags\x124\n" +
@@ -4698,7 +4722,9 @@ const file_exact_v1_exact_proto_rawDesc = "" +
 	"\x05lossy\x18\t \x01(\tH\x02R\x05lossy\x88\x01\x01\x12\x1d\n" +
 	"\amessage\x18\n" +
 	" \x01(\fH\x03R\amessage\x88\x01\x01\x12&\n" +
-	"\x04info\x18\v \x01(\v2\x12.exact.v1.FileInfoR\x04info\x12\x10\n" +
+	"\x04info\x18\v \x01(\v2\x12.exact.v1.FileInfoR\x04info\x12\x17\n" +
+	"\x04file\x18\r \x01(\fH\x04R\x04file\x88\x01\x01\x12\x19\n" +
+	"\x05words\x18\x0e \x01(\tH\x05R\x05words\x88\x01\x01\x12\x10\n" +
 	"\x03nil\x18\f \x01(\bR\x03nil\x12#\n" +
 	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\x1a:\n" +
 	"\fAllowedEntry\x12\x10\n" +
@@ -4708,7 +4734,9 @@ const file_exact_v1_exact_proto_rawDesc = "" +
 	"\x06_priceB\b\n" +
 	"\x06_lossyB\n" +
 	"\n" +
-	"\b_message\"\xa1\x01\n" +
+	"\b_messageB\a\n" +
+	"\x05_fileB\b\n" +
+	"\x06_words\"\xa1\x01\n" +
 	"\x04Time\x124\n" +
 	"\ainstant\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\ainstant\x12\x1d\n" +
 	"\n" +
@@ -4723,7 +4751,7 @@ const file_exact_v1_exact_proto_rawDesc = "" +
 	"\bmod_time\x18\x04 \x01(\v2\x0e.exact.v1.TimeR\amodTime\x12\x1a\n" +
 	"\x06is_dir\x18\x05 \x01(\bH\x00R\x05isDir\x88\x01\x01\x12\x1f\n" +
 	"\x03sys\x18\x06 \x01(\v2\r.exact.v1.AnyR\x03sysB\t\n" +
-	"\a_is_dir\"\xf1\x06\n" +
+	"\a_is_dir\"\xa7\a\n" +
 	"\x03Any\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\"\n" +
 	"\n" +
@@ -4745,7 +4773,9 @@ const file_exact_v1_exact_proto_rawDesc = "" +
 	"list_value\x18\v \x03(\v2\r.exact.v1.AnyR\tlistValue\x128\n" +
 	"\tmap_value\x18\f \x03(\v2\x1b.exact.v1.Any.MapValueEntryR\bmapValue\x126\n" +
 	"\rentries_value\x18\r \x03(\v2\x11.exact.v1.AnyItemR\fentriesValue\x128\n" +
-	"\fexact_square\x18\x0e \x01(\v2\x10.exact.v1.SquareH\aR\vexactSquare\x88\x01\x01\x12#\n" +
+	"\fexact_square\x18\x0e \x01(\v2\x10.exact.v1.SquareH\aR\vexactSquare\x88\x01\x01\x12$\n" +
+	"\vexact_tally\x18\x0f \x01(\tH\bR\n" +
+	"exactTally\x88\x01\x01\x12#\n" +
 	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\x1aJ\n" +
 	"\rMapValueEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12#\n" +
@@ -4758,7 +4788,8 @@ const file_exact_v1_exact_proto_rawDesc = "" +
 	"\r_string_valueB\x0e\n" +
 	"\f_bytes_valueB\x11\n" +
 	"\x0f_duration_valueB\x0f\n" +
-	"\r_exact_square\"O\n" +
+	"\r_exact_squareB\x0e\n" +
+	"\f_exact_tally\"O\n" +
 	"\aAnyItem\x12\x1f\n" +
 	"\x03key\x18\x01 \x01(\v2\r.exact.v1.AnyR\x03key\x12#\n" +
 	"\x05value\x18\x02 \x01(\v2\r.exact.v1.AnyR\x05value\"1\n" +

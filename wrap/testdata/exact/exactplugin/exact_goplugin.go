@@ -22,6 +22,7 @@ var wrapped = &wrap.Package{
 	Streams: wrapio.Package,
 	Types: map[string]reflect.Type{
 		"exact_square": reflect.TypeFor[exact.Square](),
+		"exact_tally":  reflect.TypeFor[exact.Tally](),
 	},
 	Errors: map[string]reflect.Type{
 		"exact_quota_error": reflect.TypeFor[exact.QuotaError](),
