@@ -27,6 +27,8 @@ var scripted = subject{
 
 var edits = map[string]func(*exact.Doc) (*exact.Doc, error){
 	"messages": editMessages,
+	"clear":    clearSpare,
+	"reuse":    reuseSpare,
 	"files":    editFiles,
 	"words":    editWords,
 	"stat": func(doc *exact.Doc) (*exact.Doc, error) {
@@ -54,5 +56,3 @@ func TestSameFile(t *testing.T) {
 		equal(t, "its system's part", got.Info.Sys(), want.Sys())
 	}
 }
-
-var spareWrites = map[string]func(any){}

@@ -12,23 +12,24 @@ import (
 // the path there, in the form that a write's has.
 
 // note describes a reference whose memory begins within the argument's.
-func (a *argument) note(o *object) (note, error) {
+// It also returns the elements that the reference uses.
+func (a *argument) note(o *object) (note, span, error) {
 	if a.isMap() {
 		n := note{at: o.at, object: a.at, flags: flagArgument}
 		if !canShare(a.coder.goType, o.coder.goType) {
-			return n, errPart(a, o)
+			return n, span{}, errPart(a, o)
 		}
-		return n, nil
+		return n, span{}, nil
 	}
 	n, used, found := a.find(o)
 	if !found {
-		return n, errPart(a, o)
+		return n, used, errPart(a, o)
 	}
 	n.flags = flagArgument
 	if a.room != nil {
 		a.covered = append(a.covered, used)
 	}
-	return n, nil
+	return n, used, nil
 }
 
 func errPart(a *argument, o *object) error {

@@ -19,6 +19,9 @@ type arguments struct {
 	// address. A shallow copy would not show a change within such a value.
 	marshalled map[unsafe.Pointer][]byte
 	hiding     []hiding
+	// fillers has those that the call has made, by the coder of their slice, and decoys all of theirs.
+	fillers map[*coder]*filler
+	decoys  []decoy
 	// arrays and maps have the memory of those in the list, in order. Each is made when it is first
 	// needed. Apart they are nearly sorted already, since each kind is allocated in sequence.
 	arrays, maps []extent
@@ -41,8 +44,8 @@ type argument struct {
 
 // A room describes the part of an array that the request did not include.
 type room struct {
-	// filler is what each element there holds. It is nil for zeros.
-	filler []byte
+	// filler is what the elements there hold. It is nil for zeros.
+	filler *filler
 	// windows has the extents of the slices in the request.
 	windows []span
 	// covered has those of the slices in the response.
@@ -79,8 +82,11 @@ func (a *arguments) add(d *decoder, c *coder, value reflect.Value, at place, isU
 			return err
 		}
 		arg.room = &room{windows: []span{{0, arg.length}}}
-		if isUsed && hasFiller(arg.elemType()) {
-			arg.filler = newFiller(arg.elemType())
+		if isUsed {
+			var err error
+			if arg.filler, err = a.fillerFor(d, c); err != nil {
+				return err
+			}
 		}
 	}
 	return d.charge(1, 2*unsafe.Sizeof(argument{}))

@@ -323,10 +323,14 @@ func (c *Call) ReadResponse(data []byte) error {
 	p, err := c.readResults(d, data, notes)
 	if err == nil && d.nesting.isEarly {
 		c.Results.SetZero()
+		d.nesting.moved = nil
 		for _, shared := range d.shared {
 			*shared = sharedObject{}
 		}
 		p, err = c.readResults(d, data, notes)
+	}
+	if err == nil {
+		err = d.checkNests()
 	}
 	if err != nil {
 		return err

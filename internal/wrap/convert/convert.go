@@ -117,6 +117,8 @@ type coder struct {
 	entries *coder
 	// marshaller is set for a type that crosses through its own methods.
 	marshaller *marshaller
+	// isTracer is set for a reference within such a type: see trace.go.
+	isTracer bool
 	// canBeEmpty is set for a slice or a map that leaves no trace on the wire when it has no
 	// elements.
 	canBeEmpty bool

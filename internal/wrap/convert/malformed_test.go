@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/goplugin/goplugin/internal/wrap/convert"
 	"github.com/goplugin/goplugin/internal/wrap/failure"
@@ -68,6 +69,15 @@ var examples = map[string]example{
 	}, func(*exact.Shelf) (exact.Parts, error) {
 		shelf := &exact.Shelf{Rows: make([]exact.Square, 3)}
 		return exact.Parts{ID: shelf.ID[1:], Line: shelf.Rows[1:], Side: &shelf.Grid[1][1].Side, Shelf: shelf}, nil
+	}},
+	"Message": {new(exactplugin.EditRequest), new(exactplugin.EditResponse), func() []any {
+		list := structpb.NewListValue(&structpb.ListValue{Values: append(make([]*structpb.Value, 0, 3), structpb.NewNullValue())})
+		message := &structpb.Struct{Fields: map[string]*structpb.Value{"a": list, "b": list}}
+		return []any{&exact.Doc{Message: message, Parts: []*exact.Doc{{}, {}}[:1], Words: exact.NewWords([]string{"a"})}}
+	}, func(doc *exact.Doc) (*exact.Doc, error) {
+		list := doc.Message.Fields["a"].GetListValue()
+		list.Values, doc.Message.Fields["c"] = append(list.Values, structpb.NewBoolValue(true)), list.Values[0]
+		return &exact.Doc{Message: &structpb.Struct{Fields: doc.Message.Fields}, Tags: doc.Words.List()}, nil
 	}},
 	"Scan": {new(exactplugin.ScanRequest), new(exactplugin.ScanResponse), func() []any {
 		list := []int16{1, 2}

@@ -108,15 +108,18 @@ func (e *encoder) reference(c *coder, value reflect.Value, at place) error {
 	var o object
 	o.describe(c, value, at)
 	if arg := e.arguments.containing(&o); arg != nil {
-		n, err := arg.note(&o)
+		n, used, err := arg.note(&o)
 		if err != nil {
 			return err
 		}
 		e.notes = append(e.notes, n)
-		if e.inWrites { // Only the caller reads these, and it has the contents.
+		if e.inWrites || arg.showsFiller(used) { // Only the caller reads these, and it has the contents.
 			value = reflect.New(c.goType).Elem()
 		}
 		return e.repeat(c, value, at)
+	}
+	if e.arguments.isDecoy(o.start()) {
+		return errDecoy
 	}
 	if o.isFlat() { // These may overlap in any way, which is found when all are known: see spare.go.
 		objectLists.add(&e.objects, o)
@@ -130,8 +133,11 @@ func (e *encoder) reference(c *coder, value reflect.Value, at place) error {
 		e.notes = append(e.notes, note{at: at, object: first.at})
 		o.isAlias = true
 		id := first.at
+		e.retracing = c.isTracer && !first.coder.isTracer
 		objectLists.add(&e.objects, o)
-		return e.repeat(c, value, id)
+		err := e.repeat(c, value, id)
+		e.retracing = false
+		return err
 	}
 	if e.seen == nil {
 		e.seen = map[uintptr]int{}

@@ -1,9 +1,7 @@
 package convert
 
 import (
-	"bytes"
 	"fmt"
-	"math/rand/v2"
 	"reflect"
 	"slices"
 	"unsafe"
@@ -14,36 +12,14 @@ import (
 // would show that.
 //
 // What the caller has in that capacity is never sent: it may be a secret, or in use by another
-// goroutine. So the method finds zeros there if the caller has only zeros, and otherwise a filler,
-// against which a zero that it writes shows too. A write of the very value that it finds cannot
-// show, unless the method also returns or stores a slice that covers it, as it does with the result
-// of append. So each filler is a value that a method is least likely to write.
+// goroutine. So the method finds zeros there if the caller has only zeros, and otherwise a filler.
+// A write of the very value that it finds cannot show. That happens only by chance, to a number of
+// a few bytes, and does no harm if the method also returns or stores a slice that covers it, as it
+// does with the result of append. Without such a slice, arbitrary data fails the call, unless it has
+// changed every element.
 
 var errSpare = fmt.Errorf("with the spare capacity of its slices, which the method may write to, %w, "+
 	"or pass slices.Clip(s) for a small part of a large array", ErrTooLarge)
-
-// fillerByte is in no UTF-8 text. As the top byte of a float, it makes one that is finite.
-const fillerByte = 0xf5
-
-// fillerString is known by its address, so that no text is mistaken for it.
-var fillerString = string([]byte{fillerByte, fillerByte})
-
-func hasFiller(t reflect.Type) bool {
-	return isNumber(t) && t.Kind() != reflect.Bool || t.Kind() == reflect.String
-}
-
-// newFiller returns the bytes of an element. Those of a wide number are random.
-func newFiller(t reflect.Type) []byte {
-	if t.Kind() == reflect.String {
-		return memoryOf(reflect.ValueOf(&fillerString).Elem())
-	}
-	filler := make([]byte, t.Size())
-	for i := range filler {
-		filler[i] = byte(rand.Uint32()) //nolint:gosec // It is no secret.
-	}
-	filler[len(filler)-1] = fillerByte
-	return filler
-}
 
 // memory returns the bytes of some of an array's elements.
 func (o *object) memory(from, to int) []byte {
@@ -89,35 +65,6 @@ func complement(spans []span, capacity int) (rest []span) {
 		rest = append(rest, span{start, capacity})
 	}
 	return rest
-}
-
-// fill puts the filler in the spare capacity.
-func (a *argument) fill() {
-	if a.filler == nil {
-		return
-	}
-	for _, part := range a.unsent() {
-		if a.elemType().Kind() == reflect.String { // The collector must see each pointer that is written.
-			texts := unsafe.Slice((*string)(a.base), part.end)
-			for i := part.start; i < part.end; i++ {
-				texts[i] = fillerString
-			}
-			continue
-		}
-		spare := a.memory(part.start, part.end)
-		for done := copy(spare, a.filler); done < len(spare); {
-			done += copy(spare[done:], spare[:done])
-		}
-	}
-}
-
-// isUntouched reports whether some elements of the spare capacity are as the method found them.
-func (a *argument) isUntouched(from, to int) bool {
-	memory, size := a.memory(from, to), len(a.filler)
-	if size == 0 || len(memory) == 0 {
-		return isZeroed(memory)
-	}
-	return bytes.Equal(memory[:size], a.filler) && bytes.Equal(memory[size:], memory[:len(memory)-size])
 }
 
 // noteSlices notes which slices of numbers overlap and, for a request, how much capacity each slice
@@ -189,7 +136,7 @@ func (e *encoder) noteArray(members []*object) {
 	for _, part := range complement(windows, capacity) {
 		spare := array.memory(part.start, part.end)
 		e.spare += uint64(len(spare))
-		isUsed = isUsed || hasFiller(array.elemType()) && e.spare <= uint64(e.call.MaxSize) && !isZeroed(spare)
+		isUsed = isUsed || e.spare <= uint64(e.call.MaxSize) && !isZeroed(spare)
 	}
 	for i := first; i < len(e.notes); i++ {
 		n := &e.notes[i]

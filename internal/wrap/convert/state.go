@@ -27,10 +27,11 @@ var (
 // An encoder is the state of writing one message.
 type encoder struct {
 	writer
-	call  *Call
-	depth int
-	notes []note
-	zones zoneSet
+	call *Call
+	// depth counts the messages that are open, and traced the references within a marshalled value.
+	depth, traced int
+	notes         []note
+	zones         zoneSet
 
 	// objects is the memory that the message's pointers, slices and maps refer to.
 	objects []object
@@ -43,6 +44,9 @@ type encoder struct {
 	// repeating is set within a second copy of an object, and repeats measures all such copies.
 	repeating bool
 	repeats   int
+	// retracing is set if the copy is within a marshalled value, and the original is not. The receiver
+	// may read the copy first, so it needs the notes that say what is nil and what is empty.
+	retracing bool
 	// entries keeps the order in which each map was written as a list, so that a second copy has
 	// the same.
 	entries map[unsafe.Pointer]reflect.Value

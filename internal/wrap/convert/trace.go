@@ -15,6 +15,9 @@ import (
 // coder that writes and reads only notes. Each pointer, slice and map that it meets becomes an
 // object like any other, which can be shared, written to, and referred to by a result.
 
+// maxTraced allows for a oneof, a list and a pointer at each level of a message.
+const maxTraced = 3 * protowire.DefaultRecursionLimit
+
 // A visitor is an encoder or a decoder.
 type visitor interface {
 	visit(tracer *coder, value reflect.Value, at place) error
@@ -122,15 +125,20 @@ func referenceTracer(written *coder, number protowire.Number, notesNil bool) *co
 	contents := &coder{goType: t, elem: written.elem}
 	contents.encode = func(e *encoder, value reflect.Value, at place) error {
 		switch {
-		case e.repeating:
+		case e.repeating && !e.retracing:
 		case value.IsNil():
 			if notesNil {
 				e.notes = append(e.notes, note{at: at, flags: flagNil})
 			}
 		case t.Kind() != reflect.Pointer && value.Len() == 0:
 			e.notes = append(e.notes, note{at: emptyPlace(at)})
+		case e.traced > maxTraced:
+			return errDepth
 		case within != nil:
-			return within(value, at, e)
+			e.traced++
+			err := within(value, at, e)
+			e.traced--
+			return err
 		}
 		return nil
 	}
@@ -141,7 +149,7 @@ func referenceTracer(written *coder, number protowire.Number, notesNil bool) *co
 		return within(value, at, d)
 	}
 	c := reference(contents)
-	c.number, c.entries = number, written
+	c.number, c.entries, c.isTracer = number, written, true
 	c.decode = func(d *decoder, _ []byte, value reflect.Value, at place) error {
 		return d.retrace(c, value, at, notesNil)
 	}

@@ -50,6 +50,9 @@ type comparison struct {
 
 // eachWrite calls report for each change. The spare capacity comes last, since writes can cover it.
 func (a *arguments) eachWrite(report func(write) error) error {
+	if !all(len(a.decoys), func(i int) bool { return a.decoys[i].isIntact() }) {
+		return errDecoy
+	}
 	c := comparison{arguments: a, report: report}
 	for i := range a.list {
 		if err := c.contents(&a.list[i]); err != nil {
@@ -78,7 +81,7 @@ func (c *comparison) contents(arg *argument) error {
 		size := int(arg.coder.elemSize)
 		changed := func(i int) bool { return !bytes.Equal(now[i*size:][:size], before[i*size:][:size]) }
 		for _, part := range arg.sent() {
-			if err := c.runs(arg, part, knownGap/size, changed); err != nil {
+			if err := c.runs(arg, part, changed); err != nil {
 				return err
 			}
 		}
@@ -129,17 +132,13 @@ func (c *comparison) value(arg *argument, path []uint64, form *coder, now, befor
 	return c.report(write{argument: arg, path: path, coder: form, value: now})
 }
 
-// A run of numbers goes on over unchanged elements of up to this many bytes.
-const (
-	// knownGap is for elements whose values the caller is known to have too, so it only saves
-	// space.
-	knownGap = 32
-	// fillerGap takes a few fillers between written bytes to have been written as well.
-	fillerGap = 3
-)
+// knownGap is how many unchanged bytes a run of numbers goes on over. The caller has the same, so
+// this only saves space.
+const knownGap = 32
 
 // runs reports the elements of a slice of numbers that have changed.
-func (c *comparison) runs(arg *argument, within span, gap int, changed func(int) bool) error {
+func (c *comparison) runs(arg *argument, within span, changed func(int) bool) error {
+	gap := knownGap / int(arg.coder.elemSize)
 	for start := within.start; start < within.end; start++ {
 		if !changed(start) {
 			continue
@@ -150,9 +149,7 @@ func (c *comparison) runs(arg *argument, within span, gap int, changed func(int)
 				end = i + 1
 			}
 		}
-		run := arg.elements().Slice(start, end)
-		err := c.report(write{argument: arg, path: []uint64{uint64(start)}, coder: runCoder(run.Type()), value: run})
-		if err != nil {
+		if err := c.run(arg, span{start, end}); err != nil {
 			return err
 		}
 		start = end - 1
@@ -160,65 +157,16 @@ func (c *comparison) runs(arg *argument, within span, gap int, changed func(int)
 	return nil
 }
 
+func (c *comparison) run(arg *argument, within span) error {
+	run := arg.elements().Slice(within.start, within.end)
+	return c.report(write{argument: arg, path: []uint64{uint64(within.start)}, coder: runCoder(run.Type()), value: run})
+}
+
 func runCoder(t reflect.Type) *coder {
 	if t.Elem().Kind() == reflect.Uint8 {
 		return bytesCoder(t, 1, false)
 	}
 	return packedCoder(t, 1, wireTypeOf(numberKinds[t.Elem().Kind()]))
-}
-
-func (c *comparison) spare(arg *argument) error {
-	covered := union(arg.covered)
-	if len(arg.filler) >= 8 { // No method writes such a filler, so the caller keeps what it has there.
-		covered = nil
-	}
-	for _, part := range arg.unsent() {
-		for len(covered) > 0 && covered[0].end <= part.start {
-			covered = covered[1:]
-		}
-		if err := c.sparePart(arg, part, covered); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// sparePart takes the spans that are covered, in order.
-func (c *comparison) sparePart(arg *argument, within span, covered []span) error {
-	const stride = 256
-	least := within.start
-	for i := 0; i < len(covered) && covered[i].start < within.end; i++ {
-		least = min(covered[i].end, within.end)
-	}
-	if arg.isUntouched(least, within.end) {
-		within.end = least
-	}
-	for within.end-stride >= least && arg.isUntouched(within.end-stride, within.end) {
-		within.end -= stride
-	}
-	changed := func(i int) bool { // It is asked in ascending order.
-		for len(covered) > 0 && covered[0].end <= i {
-			covered = covered[1:]
-		}
-		return len(covered) > 0 && covered[0].start <= i || !arg.isUntouched(i, i+1)
-	}
-	if arg.isFlat() {
-		size, gap := int(arg.coder.elemSize), 0
-		if size == 1 && arg.filler != nil {
-			gap = fillerGap
-		}
-		return c.runs(arg, within, gap, changed)
-	}
-	for i := within.start; i < within.end; i++ {
-		if changed(i) {
-			element := arg.elements().Index(i)
-			err := c.report(write{argument: arg, path: []uint64{uint64(i)}, coder: arg.coder.elem, value: element})
-			if err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }
 
 func (c *comparison) entries(arg *argument) error {

@@ -39,6 +39,8 @@ func (m *typeMaker) anyType(depth int) string {
 		return m.anyType(depth - 1)
 	}
 	switch kind := m.IntN(11); {
+	case kind == 10 && m.IntN(3) == 0:
+		return m.pick([]string{"*structpb.ListValue", "*structpb.Value", "[]*structpb.Value"})
 	case kind == 10 && depth > 0:
 		// These fields can refer to parts of each other, in either order.
 		return fmt.Sprintf("struct{ A *%[1]s; B []%[1]s; C *[2]%[1]s; D *%[1]s; E []%[1]s }", m.anyType(depth-2))
@@ -98,7 +100,8 @@ func (m *typeMaker) source() string {
 		fmt.Fprintf(&out, "func (e Echo) %s { e.Change(&%s); return %s, nil }\n",
 			signature, strings.Join(names, ", &"), strings.Join(names, ", "))
 	}
-	return fmt.Sprintf("package api\nimport (\"net/netip\"; \"time\")\nvar (_ netip.Addr; _ time.Time)\ntype API interface {\n%s}\n%s", &api, &out)
+	return fmt.Sprintf("package api\nimport (\"net/netip\"; \"time\"; %q)\nvar (_ netip.Addr; _ time.Time; _ *structpb.ListValue)\ntype API interface {\n%s}\n%s",
+		"google.golang.org/protobuf/types/known/structpb", &api, &out)
 }
 
 // TestRandomValuesOfRandomTypes builds one package with many types. Its test, in testdata, makes the values.

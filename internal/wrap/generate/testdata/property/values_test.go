@@ -1,6 +1,7 @@
 package api_test
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"io"
@@ -18,6 +19,7 @@ import (
 	"example.com/api"
 	"example.com/api/apiplugin"
 	"github.com/goplugin/goplugin/goplugintest"
+	"google.golang.org/protobuf/types/known/structpb"
 )
 
 var seed = flag.Uint64("seed", 1, "")
@@ -100,8 +102,10 @@ func (d *describer) describe(v reflect.Value, withSpare bool) {
 	case kind == reflect.String || kind <= reflect.Complex128:
 		fmt.Fprintf(d, "%#v", v)
 	case kind == reflect.Struct:
-		for _, field := range v.Fields() {
-			d.describe(field, withSpare)
+		for field, part := range v.Fields() {
+			if field.IsExported() {
+				d.describe(part, withSpare)
+			}
 		}
 	case kind != reflect.Array && v.IsNil():
 		d.WriteString("nil")
@@ -166,7 +170,7 @@ func (m *maker) change(v reflect.Value, depth int) {
 	_, isError := v.Interface().(error)
 	switch kind, choice := v.Kind(), m.IntN(8); {
 	case depth == 0 || choice == 0:
-	case choice == 1 && v.CanSet():
+	case choice == 1 && v.CanSet() && (kind != reflect.Interface || v.NumMethod() == 0 || v.Type().Name() == "error"):
 		v.SetZero()
 		clear(m.made) // A value that it has made may now be within v, and must not come to contain itself.
 		m.fill(v, 3)
@@ -186,6 +190,8 @@ func (m *maker) change(v reflect.Value, depth int) {
 		v.Set(reflect.Append(v, added))
 	case kind == reflect.Slice && choice == 3 && v.CanSet() && v.Len() > 0:
 		v.Set(v.Slice(1, v.Len()))
+	case kind == reflect.Slice && choice == 4 && v.Cap() == v.Len()+spare && v.Type().Elem().Size() > 0:
+		v.Slice(v.Len(), v.Len()+1+m.IntN(spare)).Clear()
 	case kind == reflect.Slice || kind == reflect.Array:
 		for _, element := range v.Seq2() {
 			m.change(element, depth-1)
@@ -257,6 +263,16 @@ func (m *maker) fill(v reflect.Value, depth int) {
 	case *api.Secret:
 		*p = api.NewSecret(text(r))
 		return
+	case *structpb.Value:
+		switch list := new(structpb.Value_ListValue); r.IntN(3) {
+		case 0:
+			p.Kind = &structpb.Value_NumberValue{NumberValue: float64(bits)}
+		case 1:
+			m.fill(reflect.ValueOf(&list.ListValue).Elem(), depth)
+			list.ListValue = cmp.Or(list.ListValue, new(structpb.ListValue))
+			p.Kind = list
+		}
+		return
 	case *error:
 		*p = []error{io.EOF, fs.ErrNotExist, &fs.PathError{Op: "open", Path: text(r), Err: io.EOF}}[r.IntN(3)]
 		return
@@ -275,8 +291,10 @@ func (m *maker) fill(v reflect.Value, depth int) {
 	case kind == reflect.String:
 		v.SetString(text(r))
 	case kind == reflect.Struct:
-		for i := range v.NumField() {
-			m.fill(v.Field(i), depth)
+		for field, part := range v.Fields() {
+			if field.IsExported() {
+				m.fill(part, depth)
+			}
 		}
 	case kind == reflect.Array:
 		for i := range v.Len() {
@@ -293,8 +311,16 @@ func (m *maker) fill(v reflect.Value, depth int) {
 	case kind == reflect.Slice:
 		length := r.IntN(3)
 		v.Set(reflect.MakeSlice(v.Type(), length, length+m.spare*r.IntN(2)))
-		for _, element := range v.Seq2() {
-			m.fill(element, depth-1)
+		used := length
+		if v.Cap() > length {
+			used += r.IntN(3)
+		}
+		for i := range used {
+			if i < length {
+				m.fill(v.Index(i), depth-1)
+			} else { // No argument can share this, since it is not sent.
+				newMaker(r.Uint64N(1<<30), 3).fill(v.Slice(0, used).Index(i), 1)
+			}
 		}
 	case kind == reflect.Map:
 		v.Set(reflect.MakeMap(v.Type()))
