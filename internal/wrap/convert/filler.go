@@ -262,7 +262,7 @@ func (a *argument) nextUntouched(within span) int {
 			if element[0] == 0 && isZeroed(element) {
 				return i
 			}
-		case size == 1: // This is the one that is often long.
+		case size == 1 && a.isFlat(): // This is the one that is often long.
 			if element[0] == a.filler.memory[i%narrowPeriod] {
 				return i
 			}
