@@ -17,9 +17,9 @@ import (
 	"github.com/goplugin/goplugin/wrap/internal/streams"
 )
 
-// A Read or a Write is one call of the value's own method, with a buffer of the caller's size, since
-// a value may take each call for a record. A buffer that is larger than one piece crosses through
-// the service [streams.Bulk], so that only the memory budget bounds it.
+// A Read or a Write is one call of the value's own method, with a buffer of the caller's size,
+// since a value may take each call for a record. A buffer that is larger than one piece crosses
+// through the service [streams.Bulk], so that only the memory budget bounds it.
 
 const bulkName = convert.StreamsPackage + ".Bulk"
 
@@ -95,14 +95,15 @@ type bulk struct {
 	value any
 	// methods names those of io's four that the other side may call.
 	methods []string
-	// using is held for reading while the value is in use, and for writing once its handle has ended.
+	// using is held for reading while the value is in use, and for writing once its handle has
+	// ended.
 	using sync.RWMutex
 }
 
 var _ streams.Bulk = (*bulk)(nil)
 
-// end follows the end of the value's handle. Like the handle itself, it lets no Read or Write start,
-// and waits briefly for those under way.
+// end follows the end of the value's handle. Like the handle itself, it lets no Read or Write
+// start, and waits briefly for those under way.
 func (b *bulk) end() {
 	if b.using.TryLock() {
 		return

@@ -74,7 +74,8 @@ func (o *outgoing) invoke(ctx context.Context, c *Client, req, reply proto.Messa
 	options := bridge.CallOptions(ctx)
 	if c.peer == nil {
 		var trailer metadata.MD
-		err := c.connection.Invoke(ctx, o.method.path, req, reply, append(slices.Clip(options), grpc.Trailer(&trailer))...)
+		options = append(slices.Clip(options), grpc.Trailer(&trailer))
+		err := c.connection.Invoke(ctx, o.method.path, req, reply, options...)
 		if err == nil {
 			if err := c.checkTrailer(ctx, trailer, o.Signature.IsPlain); err != nil {
 				return o.failure(err)

@@ -23,7 +23,8 @@ import (
 // and finds nothing, it lacks what it would have had in one process, so the call fails. The
 // method is stopped there, as far as that is safe.
 
-// anyKey stands for the keys of a context that cannot be listed, since its type is the program's own.
+// anyKey stands for the keys of a context that cannot be listed, since its type is the program's
+// own.
 const anyKey = 0
 
 // machinery matches the packages whose contexts and keys describe a process or a connection, or

@@ -55,6 +55,14 @@ func TestSubMessagesKeepTheirIdentity(t *testing.T) {
 	})
 }
 
+func TestListThatAMessageSharesKeepsItsNil(t *testing.T) {
+	values := []*structpb.Value{nil}
+	inner := &structpb.Struct{Fields: map[string]*structpb.Value{"list": structpb.NewListValue(&structpb.ListValue{Values: values})}}
+	got := must(copyOf(t, &exact.Doc{Message: inner, Values: values}))(t)
+	equal(t, "the list", got.Values, values)
+	equal(t, "whether the message has it", &got.Message.Fields["list"].GetListValue().Values[0] == &got.Values[0], true)
+}
+
 func editFiles(doc *exact.Doc) (*exact.Doc, error) {
 	file := doc.File
 	file.Package, *file.MessageType[0].Name, file.PublicDependency[1] = new("added"), "Renamed", 7

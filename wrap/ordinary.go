@@ -20,8 +20,8 @@ import (
 // release it is from. So a client asks gRPC for the services when it is made, and the server states
 // them in a trailer of each call, which the first release did not.
 
-// servicesKey is that trailer. Its value is the called service's name, and then those of its value's
-// optional ones.
+// servicesKey is that trailer. Its value is the called service's name, and then those of its
+// value's optional ones.
 const servicesKey = "goplugin-wrap-services"
 
 // probeTimeout bounds the wait for a server while a client is made.

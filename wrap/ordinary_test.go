@@ -83,7 +83,7 @@ func TestOptionalInterfacesOverOrdinaryGRPC(t *testing.T) {
 // The server has the service, and like the first release, sets no trailer.
 func TestServerWithNoTrailer(t *testing.T) {
 	listener, server := must(net.Listen("tcp", "127.0.0.1:0"))(t), grpc.NewServer()
-	answer := func(any, context.Context, func(any) error, grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // See grpc.MethodHandler.
+	answer := func(any, context.Context, func(any) error, grpc.UnaryServerInterceptor) (any, error) {
 		return new(exactplugin.ScanResponse), nil
 	}
 	server.RegisterService(&grpc.ServiceDesc{

@@ -36,8 +36,8 @@ type service struct {
 	closer func() *method
 	// optional returns the services of optionalNames. That of a stream's Close, if any, comes last.
 	optional func() []*service
-	// transfers names the methods that are io's Read, ReadAt, Write and WriteAt, and bulk returns the
-	// service for their large buffers, or nil.
+	// transfers names the methods that are io's Read, ReadAt, Write and WriteAt, and bulk returns
+	// the service for their large buffers, or nil.
 	transfers []string
 	bulk      func() *service
 	desc      *grpc.ServiceDesc

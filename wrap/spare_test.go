@@ -30,6 +30,7 @@ var spareWrites = map[string]func(any){
 		clear(whole(lists[5].([]map[string]bool)))
 		clear(whole(lists[6].([]time.Time))[:2])
 		whole(lists[7].([]bool))[1] = true
+		clear(whole(lists[8].([]exact.Flag)))
 	},
 	"sparse":    func(s any) { whole(s.([]byte))[1], whole(s.([]byte))[3] = 'a', 0xff },
 	"text":      func(s any) { _ = append(s.([]byte), "a text that is long, and not all ASCII: é"...) },
@@ -44,21 +45,26 @@ func TestZerosInSpareCapacity(t *testing.T) {
 		anys, lists, maps := []any{1, 2}, [][]int{{1}, {2}}, []map[string]bool{{}, {}}
 		when := time.Unix(1, 0).UTC()
 		times, flags := []time.Time{when, when, when}, []bool{false, false, true}
-		must(s.Hold([]any{"clear", []any{bools[:1], squares[:1], pointers[:1], anys[:0], lists[:1], maps[:1], times[:1], flags[:1]}}))(t)
+		small := []exact.Flag{{On: true}, {On: true}, {On: true}}
+		must(s.Hold([]any{"clear", []any{
+			bools[:1], squares[:1], pointers[:1], anys[:0], lists[:1], maps[:1], times[:1], flags[:1], small[:1],
+		}}))(t)
+		equal(t, "the structs of one byte", small, make([]exact.Flag, 3))
 		equal(t, "the arrays", []any{bools, squares, pointers, anys, lists, maps, times, flags}, []any{
 			make([]bool, 2), make([]exact.Square, 2), make([]*string, 2), make([]any, 2), make([][]int, 2),
 			make([]map[string]bool, 2), []time.Time{{}, {}, when}, []bool{false, true, true},
 		})
 
-		doc := &exact.Doc{Title: "clear", Parts: []*exact.Doc{{}, {}, {Title: "kept"}}[:1]}
+		doc := &exact.Doc{Title: "clear", Parts: []*exact.Doc{{}, {}, {Title: "kept"}}[:1], Nothings: [][]struct{}{{}}[:0]}
 		got := must(s.Edit(doc))(t)
+		equal(t, "a slice of what takes no memory", got.Nothings, [][]struct{}{{{}}})
 		equal(t, "a slice that was extended over a write", got.Parts, []*exact.Doc{{}, nil, {Title: "kept"}})
 	})
 }
 
 func clearSpare(doc *exact.Doc) (*exact.Doc, error) {
 	whole(doc.Parts)[1] = nil
-	return &exact.Doc{Parts: whole(doc.Parts), Body: whole(doc.Body)}, nil
+	return &exact.Doc{Parts: whole(doc.Parts), Body: whole(doc.Body), Nothings: append(doc.Nothings, []struct{}{{}})}, nil
 }
 
 func reuseSpare(doc *exact.Doc) (*exact.Doc, error) {

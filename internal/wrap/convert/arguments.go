@@ -19,7 +19,8 @@ type arguments struct {
 	// address. A shallow copy would not show a change within such a value.
 	marshalled map[unsafe.Pointer][]byte
 	hiding     []hiding
-	// fillers has those that the call has made, by the coder of their slice, and decoys all of theirs.
+	// fillers has those that the call has made, by the coder of their slice, and decoys all of
+	// theirs.
 	fillers map[*coder]*filler
 	decoys  []decoy
 	// arrays and maps have the memory of those in the list, in order. Each is made when it is first

@@ -44,8 +44,8 @@ const fillerBytes = "\xc0\xc1\xf5\xf6\xf7\xf8\xf9\xfa\xfb\xfc\xfd\xfe"
 // topByte ends each number of several bytes. It makes an integer unusual, and a float finite.
 const topByte = 0xf5
 
-// narrowPeriod is how many narrow numbers come before they repeat. A method that writes the same one
-// many times then changes most of them.
+// narrowPeriod is how many narrow numbers come before they repeat. A method that writes the same
+// one many times then changes most of them.
 const narrowPeriod = 64
 
 // newFiller takes the coder of a slice.
@@ -157,7 +157,9 @@ func (f *filler) newDecoy(t reflect.Type, elem *coder) reflect.Value {
 		made, key := reflect.MakeMap(t), reflect.New(t.Key()).Elem()
 		f.fill(nil, key, true)
 		made.SetMapIndex(key, reflect.Zero(t.Elem()))
-		isIntact := func() bool { return made.Len() == 1 && made.MapIndex(key).IsValid() && made.MapIndex(key).IsZero() }
+		isIntact := func() bool {
+			return made.Len() == 1 && made.MapIndex(key).IsValid() && made.MapIndex(key).IsZero()
+		}
 		f.decoys = append(f.decoys, decoy{made.Pointer(), 1, isIntact})
 		return made
 	}
@@ -232,7 +234,8 @@ func (a *argument) fill() {
 	}
 }
 
-// nextTouched returns the first of some spare elements that is not as the method found it, or their end.
+// nextTouched returns the first of some spare elements that is not as the method found it, or their
+// end.
 func (a *argument) nextTouched(within span) int {
 	pattern, size := zeros[:], int(a.coder.elemSize)
 	if a.filler != nil {

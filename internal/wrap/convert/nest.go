@@ -9,9 +9,10 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// A response may refer to one piece of memory in several ways, such as a struct and a pointer to its
-// field, or two slices that overlap. Each is written in full, for any language. Notes then say where
-// each lies in one array, the nest, which the outermost stands for. The receiver moves each there.
+// A response may refer to one piece of memory in several ways, such as a struct and a pointer to
+// its field, or two slices that overlap. Each is written in full, for any language. Notes then say
+// where each lies in one array, the nest, which the outermost stands for. The receiver moves each
+// there.
 
 // noteNests takes the slices of numbers in order, and returns those that are in no nest. Where only
 // such slices overlap, there is a cheaper way: see spare.go.

@@ -47,16 +47,18 @@ func (a *argument) coveredIn(within span) []span {
 	return rest[:sort.Search(len(rest), func(i int) bool { return rest[i].start >= within.end })]
 }
 
-// writtenIn returns the elements that have changed, in order. It adds those that may have been given
-// the value that they had, if the response has a slice that covers them.
+// writtenIn returns the elements that have changed, in order. It adds those that may have been
+// given the value that they had, if the response has a slice that covers them.
 func (a *argument) writtenIn(within span) (written []span) {
 	size := int(a.coder.elemSize)
+	// A long slice has enough numbers of four bytes for one to match by chance.
 	isSure := a.filler != nil && a.filler.isSure() && (!a.isFlat() || size != 4)
 	for at := within.start; at < within.end; {
 		touched := a.nextTouched(span{at, within.end})
 		for _, covered := range a.coveredIn(span{at, touched}) {
 			same := span{max(at, covered.start), min(touched, covered.end)}
-			if !isSure && same.start < same.end && (a.filler == nil || !a.isFlat() || (same.end-same.start)*size < longRun) {
+			isLong := a.filler != nil && a.isFlat() && (same.end-same.start)*size >= longRun
+			if same.start < same.end && !isSure && !isLong {
 				written = append(written, same)
 			}
 		}
@@ -68,8 +70,8 @@ func (a *argument) writtenIn(within span) (written []span) {
 	return union(written)
 }
 
-// isUnclear reports whether the method wrote arbitrary data to narrow numbers, beside one that is as
-// it was found. Nothing can tell whether it wrote that one too, unless a slice ends there.
+// isUnclear reports whether the method wrote arbitrary data to narrow numbers, beside one that is
+// as it was found. Nothing can tell whether it wrote that one too, unless a slice ends there.
 func (a *argument) isUnclear(within span, written []span) bool {
 	size := int(a.coder.elemSize)
 	if a.filler == nil || size >= 8 || a.elemType().Kind() == reflect.Bool {

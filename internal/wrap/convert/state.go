@@ -44,8 +44,9 @@ type encoder struct {
 	// repeating is set within a second copy of an object, and repeats measures all such copies.
 	repeating bool
 	repeats   int
-	// retracing is set if the copy is within a marshalled value, and the original is not. The receiver
-	// may read the copy first, so it needs the notes that say what is nil and what is empty.
+	// retracing is set if the copy is within a marshalled value, and the original is not. The
+	// receiver may read the copy first, so it needs the notes that say what is nil and what is
+	// empty.
 	retracing bool
 	// entries keeps the order in which each map was written as a list, so that a second copy has
 	// the same.

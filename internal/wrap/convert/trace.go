@@ -93,8 +93,10 @@ func tracerOf(t reflect.Type, number protowire.Number, notesNil bool) *coder {
 	switch kind := t.Kind(); {
 	case isGenerated(t):
 		m := messageMarshaller(t)
-		return &coder{goType: t, number: number, encode: m.traceSent,
-			decode: func(d *decoder, _ []byte, value reflect.Value, at place) error { return m.traceReceived(d, value, at) }}
+		decode := func(d *decoder, _ []byte, value reflect.Value, at place) error {
+			return m.traceReceived(d, value, at)
+		}
+		return &coder{goType: t, number: number, encode: m.traceSent, decode: decode}
 	case kind == reflect.Struct:
 		var members []member
 		for field := range t.Fields() {

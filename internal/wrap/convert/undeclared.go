@@ -113,7 +113,8 @@ func isGenerated(t reflect.Type) bool {
 
 var messageMarshallers sync.Map
 
-// messageMarshaller returns the same one each time, which is what ends the walk of a recursive type.
+// messageMarshaller returns the same one each time, which is what ends the walk of a recursive
+// type.
 func messageMarshaller(t reflect.Type) *marshaller {
 	known, ok := messageMarshallers.Load(t)
 	if !ok {

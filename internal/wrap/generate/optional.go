@@ -143,7 +143,8 @@ func clash(a, b types.Type) *types.Func {
 // offer adds an optional interface to a service, and returns its bit. That is 0 if every value has
 // it, or none can.
 func (b *builder) offer(s *service, t types.Type) optionalSet {
-	// One that is served declares these in its own .proto, where other languages can serve them too.
+	// One that is served declares these in its own .proto, where other languages can serve them
+	// too.
 	return b.offerFrom(s, t, isNamed(t, "io", slices.Concat(mainInterfaces, otherInterfaces)...) && s.goName == "")
 }
 

@@ -34,20 +34,22 @@ type Subject interface {
 type Files = fs.FS
 
 type Doc struct {
-	Title   string
-	Tags    []string
-	Allowed map[string]bool
-	Body    []byte
-	Next    *Doc
-	Parts   []*Doc
-	Price   *big.Float
-	Due     time.Time
-	Lossy   Lossy
-	Message *structpb.Struct
-	Info    fs.FileInfo
-	File    *descriptorpb.FileDescriptorProto
-	Words   Words
-	Local   string `goplugin:"-"`
+	Title    string
+	Tags     []string
+	Allowed  map[string]bool
+	Body     []byte
+	Next     *Doc
+	Parts    []*Doc
+	Price    *big.Float
+	Due      time.Time
+	Lossy    Lossy
+	Message  *structpb.Struct
+	Info     fs.FileInfo
+	File     *descriptorpb.FileDescriptorProto
+	Words    Words
+	Values   []*structpb.Value
+	Nothings [][]struct{}
+	Local    string `goplugin:"-"`
 }
 
 // Shelf has values within it that Parts can refer to.
@@ -108,6 +110,9 @@ func (t *Tally) UnmarshalText(text []byte) error {
 	_, err := fmt.Sscan(string(text), t.count)
 	return err
 }
+
+// Flag is registered, and is one byte.
+type Flag struct{ On bool }
 
 type Shape interface{ Area() (int, error) }
 

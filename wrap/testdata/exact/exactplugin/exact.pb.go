@@ -136,20 +136,22 @@ func (x *EditResponse) GetDocAfter() *Doc {
 }
 
 type Doc struct {
-	state   protoimpl.MessageState `protogen:"open.v1"`
-	Title   string                 `protobuf:"bytes,1,opt,name=title,proto3" json:"title,omitempty"`
-	Tags    []string               `protobuf:"bytes,2,rep,name=tags,proto3" json:"tags,omitempty"`
-	Allowed map[string]bool        `protobuf:"bytes,3,rep,name=allowed,proto3" json:"allowed,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
-	Body    []byte                 `protobuf:"bytes,4,opt,name=body,proto3" json:"body,omitempty"`
-	Next    *Doc                   `protobuf:"bytes,5,opt,name=next,proto3,oneof" json:"next,omitempty"`
-	Parts   []*Doc                 `protobuf:"bytes,6,rep,name=parts,proto3" json:"parts,omitempty"`
-	Price   *string                `protobuf:"bytes,7,opt,name=price,proto3,oneof" json:"price,omitempty"` // big.Float as text, or nil
-	Due     *Time                  `protobuf:"bytes,8,opt,name=due,proto3" json:"due,omitempty"`
-	Lossy   *string                `protobuf:"bytes,9,opt,name=lossy,proto3,oneof" json:"lossy,omitempty"`      // exact.Lossy as text
-	Message []byte                 `protobuf:"bytes,10,opt,name=message,proto3,oneof" json:"message,omitempty"` // structpb.Struct as protobuf, or nil
-	Info    *FileInfo              `protobuf:"bytes,11,opt,name=info,proto3" json:"info,omitempty"`
-	File    []byte                 `protobuf:"bytes,13,opt,name=file,proto3,oneof" json:"file,omitempty"`   // descriptorpb.FileDescriptorProto as protobuf, or nil
-	Words   *string                `protobuf:"bytes,14,opt,name=words,proto3,oneof" json:"words,omitempty"` // exact.Words as text
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Title    string                 `protobuf:"bytes,1,opt,name=title,proto3" json:"title,omitempty"`
+	Tags     []string               `protobuf:"bytes,2,rep,name=tags,proto3" json:"tags,omitempty"`
+	Allowed  map[string]bool        `protobuf:"bytes,3,rep,name=allowed,proto3" json:"allowed,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Body     []byte                 `protobuf:"bytes,4,opt,name=body,proto3" json:"body,omitempty"`
+	Next     *Doc                   `protobuf:"bytes,5,opt,name=next,proto3,oneof" json:"next,omitempty"`
+	Parts    []*Doc                 `protobuf:"bytes,6,rep,name=parts,proto3" json:"parts,omitempty"`
+	Price    *string                `protobuf:"bytes,7,opt,name=price,proto3,oneof" json:"price,omitempty"` // big.Float as text, or nil
+	Due      *Time                  `protobuf:"bytes,8,opt,name=due,proto3" json:"due,omitempty"`
+	Lossy    *string                `protobuf:"bytes,9,opt,name=lossy,proto3,oneof" json:"lossy,omitempty"`      // exact.Lossy as text
+	Message  []byte                 `protobuf:"bytes,10,opt,name=message,proto3,oneof" json:"message,omitempty"` // structpb.Struct as protobuf, or nil
+	Info     *FileInfo              `protobuf:"bytes,11,opt,name=info,proto3" json:"info,omitempty"`
+	File     []byte                 `protobuf:"bytes,13,opt,name=file,proto3,oneof" json:"file,omitempty"`   // descriptorpb.FileDescriptorProto as protobuf, or nil
+	Words    *string                `protobuf:"bytes,14,opt,name=words,proto3,oneof" json:"words,omitempty"` // exact.Words as text
+	Values   []*OptionalValue       `protobuf:"bytes,15,rep,name=values,proto3" json:"values,omitempty"`
+	Nothings []*DocNothingsList     `protobuf:"bytes,16,rep,name=nothings,proto3" json:"nothings,omitempty"`
 	// Stands for a nil pointer in a list or a map, where no element can be absent.
 	Nil           bool     `protobuf:"varint,12,opt,name=nil,proto3" json:"nil,omitempty"`
 	EmptyFields   []uint32 `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
@@ -276,6 +278,20 @@ func (x *Doc) GetWords() string {
 		return *x.Words
 	}
 	return ""
+}
+
+func (x *Doc) GetValues() []*OptionalValue {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+func (x *Doc) GetNothings() []*DocNothingsList {
+	if x != nil {
+		return x.Nothings
+	}
+	return nil
 }
 
 func (x *Doc) GetNil() bool {
@@ -482,6 +498,7 @@ type Any struct {
 	EntriesValue  []*AnyItem           `protobuf:"bytes,13,rep,name=entries_value,json=entriesValue,proto3" json:"entries_value,omitempty"`
 	ExactSquare   *Square              `protobuf:"bytes,14,opt,name=exact_square,json=exactSquare,proto3,oneof" json:"exact_square,omitempty"`
 	ExactTally    *string              `protobuf:"bytes,15,opt,name=exact_tally,json=exactTally,proto3,oneof" json:"exact_tally,omitempty"` // exact.Tally as text
+	ExactFlag     *Flag                `protobuf:"bytes,16,opt,name=exact_flag,json=exactFlag,proto3,oneof" json:"exact_flag,omitempty"`
 	EmptyFields   []uint32             `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -620,6 +637,13 @@ func (x *Any) GetExactTally() string {
 		return *x.ExactTally
 	}
 	return ""
+}
+
+func (x *Any) GetExactFlag() *Flag {
+	if x != nil {
+		return x.ExactFlag
+	}
+	return nil
 }
 
 func (x *Any) GetEmptyFields() []uint32 {
@@ -780,6 +804,183 @@ func (x *Square) GetSide() int64 {
 	return 0
 }
 
+// Flag is registered, and is one byte.
+type Flag struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	On            bool                   `protobuf:"varint,1,opt,name=on,proto3" json:"on,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Flag) Reset() {
+	*x = Flag{}
+	mi := &file_exact_v1_exact_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Flag) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Flag) ProtoMessage() {}
+
+func (x *Flag) ProtoReflect() protoreflect.Message {
+	mi := &file_exact_v1_exact_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Flag.ProtoReflect.Descriptor instead.
+func (*Flag) Descriptor() ([]byte, []int) {
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Flag) GetOn() bool {
+	if x != nil {
+		return x.On
+	}
+	return false
+}
+
+type OptionalValue struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Value         []byte                 `protobuf:"bytes,1,opt,name=value,proto3,oneof" json:"value,omitempty"` // structpb.Value as protobuf, or nil
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OptionalValue) Reset() {
+	*x = OptionalValue{}
+	mi := &file_exact_v1_exact_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OptionalValue) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OptionalValue) ProtoMessage() {}
+
+func (x *OptionalValue) ProtoReflect() protoreflect.Message {
+	mi := &file_exact_v1_exact_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OptionalValue.ProtoReflect.Descriptor instead.
+func (*OptionalValue) Descriptor() ([]byte, []int) {
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *OptionalValue) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+type DocNothingsList struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Values        []*DocNothings         `protobuf:"bytes,1,rep,name=values,proto3" json:"values,omitempty"`
+	EmptyFields   []uint32               `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DocNothingsList) Reset() {
+	*x = DocNothingsList{}
+	mi := &file_exact_v1_exact_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DocNothingsList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DocNothingsList) ProtoMessage() {}
+
+func (x *DocNothingsList) ProtoReflect() protoreflect.Message {
+	mi := &file_exact_v1_exact_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DocNothingsList.ProtoReflect.Descriptor instead.
+func (*DocNothingsList) Descriptor() ([]byte, []int) {
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *DocNothingsList) GetValues() []*DocNothings {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+func (x *DocNothingsList) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
+type DocNothings struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DocNothings) Reset() {
+	*x = DocNothings{}
+	mi := &file_exact_v1_exact_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DocNothings) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DocNothings) ProtoMessage() {}
+
+func (x *DocNothings) ProtoReflect() protoreflect.Message {
+	mi := &file_exact_v1_exact_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DocNothings.ProtoReflect.Descriptor instead.
+func (*DocNothings) Descriptor() ([]byte, []int) {
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{12}
+}
+
 // A Go error. With no field set, it is nil. Its message is enough to make one.
 type Error struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -807,7 +1008,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_exact_v1_exact_proto_msgTypes[9]
+	mi := &file_exact_v1_exact_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -819,7 +1020,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[9]
+	mi := &file_exact_v1_exact_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -832,7 +1033,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{9}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Error) GetMessage() string {
@@ -931,7 +1132,7 @@ type ErrorValue struct {
 
 func (x *ErrorValue) Reset() {
 	*x = ErrorValue{}
-	mi := &file_exact_v1_exact_proto_msgTypes[10]
+	mi := &file_exact_v1_exact_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -943,7 +1144,7 @@ func (x *ErrorValue) String() string {
 func (*ErrorValue) ProtoMessage() {}
 
 func (x *ErrorValue) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[10]
+	mi := &file_exact_v1_exact_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -956,7 +1157,7 @@ func (x *ErrorValue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ErrorValue.ProtoReflect.Descriptor instead.
 func (*ErrorValue) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{10}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ErrorValue) GetType() string {
@@ -984,7 +1185,7 @@ type QuotaError struct {
 
 func (x *QuotaError) Reset() {
 	*x = QuotaError{}
-	mi := &file_exact_v1_exact_proto_msgTypes[11]
+	mi := &file_exact_v1_exact_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -996,7 +1197,7 @@ func (x *QuotaError) String() string {
 func (*QuotaError) ProtoMessage() {}
 
 func (x *QuotaError) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[11]
+	mi := &file_exact_v1_exact_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1009,7 +1210,7 @@ func (x *QuotaError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QuotaError.ProtoReflect.Descriptor instead.
 func (*QuotaError) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{11}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *QuotaError) GetLimit() int64 {
@@ -1038,7 +1239,7 @@ type SealRequest struct {
 
 func (x *SealRequest) Reset() {
 	*x = SealRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[12]
+	mi := &file_exact_v1_exact_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1050,7 +1251,7 @@ func (x *SealRequest) String() string {
 func (*SealRequest) ProtoMessage() {}
 
 func (x *SealRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[12]
+	mi := &file_exact_v1_exact_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1063,7 +1264,7 @@ func (x *SealRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SealRequest.ProtoReflect.Descriptor instead.
 func (*SealRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{12}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *SealRequest) GetDst() []byte {
@@ -1109,7 +1310,7 @@ type SealResponse struct {
 
 func (x *SealResponse) Reset() {
 	*x = SealResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[13]
+	mi := &file_exact_v1_exact_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1121,7 +1322,7 @@ func (x *SealResponse) String() string {
 func (*SealResponse) ProtoMessage() {}
 
 func (x *SealResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[13]
+	mi := &file_exact_v1_exact_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1134,7 +1335,7 @@ func (x *SealResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SealResponse.ProtoReflect.Descriptor instead.
 func (*SealResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{13}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SealResponse) GetResult() []byte {
@@ -1191,7 +1392,7 @@ type ScanRequest struct {
 
 func (x *ScanRequest) Reset() {
 	*x = ScanRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[14]
+	mi := &file_exact_v1_exact_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1203,7 +1404,7 @@ func (x *ScanRequest) String() string {
 func (*ScanRequest) ProtoMessage() {}
 
 func (x *ScanRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[14]
+	mi := &file_exact_v1_exact_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1216,7 +1417,7 @@ func (x *ScanRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScanRequest.ProtoReflect.Descriptor instead.
 func (*ScanRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{14}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ScanRequest) GetRow() []*Any {
@@ -1261,7 +1462,7 @@ type ScanResponse struct {
 
 func (x *ScanResponse) Reset() {
 	*x = ScanResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[15]
+	mi := &file_exact_v1_exact_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1273,7 +1474,7 @@ func (x *ScanResponse) String() string {
 func (*ScanResponse) ProtoMessage() {}
 
 func (x *ScanResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[15]
+	mi := &file_exact_v1_exact_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1286,7 +1487,7 @@ func (x *ScanResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScanResponse.ProtoReflect.Descriptor instead.
 func (*ScanResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{15}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ScanResponse) GetError() *Error {
@@ -1334,7 +1535,7 @@ type HoldRequest struct {
 
 func (x *HoldRequest) Reset() {
 	*x = HoldRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[16]
+	mi := &file_exact_v1_exact_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1346,7 +1547,7 @@ func (x *HoldRequest) String() string {
 func (*HoldRequest) ProtoMessage() {}
 
 func (x *HoldRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[16]
+	mi := &file_exact_v1_exact_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1359,7 +1560,7 @@ func (x *HoldRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldRequest.ProtoReflect.Descriptor instead.
 func (*HoldRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{16}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *HoldRequest) GetValue() *Any {
@@ -1388,7 +1589,7 @@ type HoldResponse struct {
 
 func (x *HoldResponse) Reset() {
 	*x = HoldResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[17]
+	mi := &file_exact_v1_exact_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1400,7 +1601,7 @@ func (x *HoldResponse) String() string {
 func (*HoldResponse) ProtoMessage() {}
 
 func (x *HoldResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[17]
+	mi := &file_exact_v1_exact_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1413,7 +1614,7 @@ func (x *HoldResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldResponse.ProtoReflect.Descriptor instead.
 func (*HoldResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{17}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *HoldResponse) GetResult() *Any {
@@ -1447,7 +1648,7 @@ type DrawRequest struct {
 
 func (x *DrawRequest) Reset() {
 	*x = DrawRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[18]
+	mi := &file_exact_v1_exact_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1459,7 +1660,7 @@ func (x *DrawRequest) String() string {
 func (*DrawRequest) ProtoMessage() {}
 
 func (x *DrawRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[18]
+	mi := &file_exact_v1_exact_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1472,7 +1673,7 @@ func (x *DrawRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrawRequest.ProtoReflect.Descriptor instead.
 func (*DrawRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{18}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *DrawRequest) GetShape() *ShapeValue {
@@ -1501,7 +1702,7 @@ type DrawResponse struct {
 
 func (x *DrawResponse) Reset() {
 	*x = DrawResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[19]
+	mi := &file_exact_v1_exact_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1513,7 +1714,7 @@ func (x *DrawResponse) String() string {
 func (*DrawResponse) ProtoMessage() {}
 
 func (x *DrawResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[19]
+	mi := &file_exact_v1_exact_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1526,7 +1727,7 @@ func (x *DrawResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrawResponse.ProtoReflect.Descriptor instead.
 func (*DrawResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{19}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *DrawResponse) GetResult() *ShapeValue {
@@ -1561,7 +1762,7 @@ type ShapeValue struct {
 
 func (x *ShapeValue) Reset() {
 	*x = ShapeValue{}
-	mi := &file_exact_v1_exact_proto_msgTypes[20]
+	mi := &file_exact_v1_exact_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1573,7 +1774,7 @@ func (x *ShapeValue) String() string {
 func (*ShapeValue) ProtoMessage() {}
 
 func (x *ShapeValue) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[20]
+	mi := &file_exact_v1_exact_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1586,7 +1787,7 @@ func (x *ShapeValue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShapeValue.ProtoReflect.Descriptor instead.
 func (*ShapeValue) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{20}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ShapeValue) GetHandle() *gopluginpb.ServiceHandle {
@@ -1611,7 +1812,7 @@ type ShapeAreaRequest struct {
 
 func (x *ShapeAreaRequest) Reset() {
 	*x = ShapeAreaRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[21]
+	mi := &file_exact_v1_exact_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1623,7 +1824,7 @@ func (x *ShapeAreaRequest) String() string {
 func (*ShapeAreaRequest) ProtoMessage() {}
 
 func (x *ShapeAreaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[21]
+	mi := &file_exact_v1_exact_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1636,7 +1837,7 @@ func (x *ShapeAreaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShapeAreaRequest.ProtoReflect.Descriptor instead.
 func (*ShapeAreaRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{21}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{25}
 }
 
 type ShapeAreaResponse struct {
@@ -1651,7 +1852,7 @@ type ShapeAreaResponse struct {
 
 func (x *ShapeAreaResponse) Reset() {
 	*x = ShapeAreaResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[22]
+	mi := &file_exact_v1_exact_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1663,7 +1864,7 @@ func (x *ShapeAreaResponse) String() string {
 func (*ShapeAreaResponse) ProtoMessage() {}
 
 func (x *ShapeAreaResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[22]
+	mi := &file_exact_v1_exact_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1676,7 +1877,7 @@ func (x *ShapeAreaResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShapeAreaResponse.ProtoReflect.Descriptor instead.
 func (*ShapeAreaResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{22}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ShapeAreaResponse) GetResult() int64 {
@@ -1709,7 +1910,7 @@ type CountRequest struct {
 
 func (x *CountRequest) Reset() {
 	*x = CountRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[23]
+	mi := &file_exact_v1_exact_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1721,7 +1922,7 @@ func (x *CountRequest) String() string {
 func (*CountRequest) ProtoMessage() {}
 
 func (x *CountRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[23]
+	mi := &file_exact_v1_exact_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1734,7 +1935,7 @@ func (x *CountRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountRequest.ProtoReflect.Descriptor instead.
 func (*CountRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{23}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *CountRequest) GetFail() string {
@@ -1756,7 +1957,7 @@ type CountResponse struct {
 
 func (x *CountResponse) Reset() {
 	*x = CountResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[24]
+	mi := &file_exact_v1_exact_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1768,7 +1969,7 @@ func (x *CountResponse) String() string {
 func (*CountResponse) ProtoMessage() {}
 
 func (x *CountResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[24]
+	mi := &file_exact_v1_exact_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1781,7 +1982,7 @@ func (x *CountResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountResponse.ProtoReflect.Descriptor instead.
 func (*CountResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{24}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *CountResponse) GetResult() int64 {
@@ -1814,7 +2015,7 @@ type CreateRequest struct {
 
 func (x *CreateRequest) Reset() {
 	*x = CreateRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[25]
+	mi := &file_exact_v1_exact_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1826,7 +2027,7 @@ func (x *CreateRequest) String() string {
 func (*CreateRequest) ProtoMessage() {}
 
 func (x *CreateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[25]
+	mi := &file_exact_v1_exact_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1839,7 +2040,7 @@ func (x *CreateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateRequest.ProtoReflect.Descriptor instead.
 func (*CreateRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{25}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *CreateRequest) GetGoNotes() []byte {
@@ -1862,7 +2063,7 @@ type CreateResponse struct {
 
 func (x *CreateResponse) Reset() {
 	*x = CreateResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[26]
+	mi := &file_exact_v1_exact_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1874,7 +2075,7 @@ func (x *CreateResponse) String() string {
 func (*CreateResponse) ProtoMessage() {}
 
 func (x *CreateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[26]
+	mi := &file_exact_v1_exact_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1887,7 +2088,7 @@ func (x *CreateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateResponse.ProtoReflect.Descriptor instead.
 func (*CreateResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{26}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *CreateResponse) GetResult() *gopluginpb.WriterHandle {
@@ -1927,7 +2128,7 @@ type OpenRequest struct {
 
 func (x *OpenRequest) Reset() {
 	*x = OpenRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[27]
+	mi := &file_exact_v1_exact_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1939,7 +2140,7 @@ func (x *OpenRequest) String() string {
 func (*OpenRequest) ProtoMessage() {}
 
 func (x *OpenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[27]
+	mi := &file_exact_v1_exact_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1952,7 +2153,7 @@ func (x *OpenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenRequest.ProtoReflect.Descriptor instead.
 func (*OpenRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{27}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *OpenRequest) GetName() string {
@@ -1974,7 +2175,7 @@ type OpenResponse struct {
 
 func (x *OpenResponse) Reset() {
 	*x = OpenResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[28]
+	mi := &file_exact_v1_exact_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1986,7 +2187,7 @@ func (x *OpenResponse) String() string {
 func (*OpenResponse) ProtoMessage() {}
 
 func (x *OpenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[28]
+	mi := &file_exact_v1_exact_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1999,7 +2200,7 @@ func (x *OpenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenResponse.ProtoReflect.Descriptor instead.
 func (*OpenResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{28}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *OpenResponse) GetResult() *gopluginpb.ServiceHandle {
@@ -2031,7 +2232,7 @@ type FileNameRequest struct {
 
 func (x *FileNameRequest) Reset() {
 	*x = FileNameRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[29]
+	mi := &file_exact_v1_exact_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2043,7 +2244,7 @@ func (x *FileNameRequest) String() string {
 func (*FileNameRequest) ProtoMessage() {}
 
 func (x *FileNameRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[29]
+	mi := &file_exact_v1_exact_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2056,7 +2257,7 @@ func (x *FileNameRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileNameRequest.ProtoReflect.Descriptor instead.
 func (*FileNameRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{29}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{33}
 }
 
 type FileNameResponse struct {
@@ -2071,7 +2272,7 @@ type FileNameResponse struct {
 
 func (x *FileNameResponse) Reset() {
 	*x = FileNameResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[30]
+	mi := &file_exact_v1_exact_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2083,7 +2284,7 @@ func (x *FileNameResponse) String() string {
 func (*FileNameResponse) ProtoMessage() {}
 
 func (x *FileNameResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[30]
+	mi := &file_exact_v1_exact_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2096,7 +2297,7 @@ func (x *FileNameResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileNameResponse.ProtoReflect.Descriptor instead.
 func (*FileNameResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{30}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *FileNameResponse) GetResult() string {
@@ -2128,7 +2329,7 @@ type FileCloseRequest struct {
 
 func (x *FileCloseRequest) Reset() {
 	*x = FileCloseRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[31]
+	mi := &file_exact_v1_exact_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2140,7 +2341,7 @@ func (x *FileCloseRequest) String() string {
 func (*FileCloseRequest) ProtoMessage() {}
 
 func (x *FileCloseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[31]
+	mi := &file_exact_v1_exact_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2153,7 +2354,7 @@ func (x *FileCloseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileCloseRequest.ProtoReflect.Descriptor instead.
 func (*FileCloseRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{31}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{35}
 }
 
 type FileCloseResponse struct {
@@ -2167,7 +2368,7 @@ type FileCloseResponse struct {
 
 func (x *FileCloseResponse) Reset() {
 	*x = FileCloseResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[32]
+	mi := &file_exact_v1_exact_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2179,7 +2380,7 @@ func (x *FileCloseResponse) String() string {
 func (*FileCloseResponse) ProtoMessage() {}
 
 func (x *FileCloseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[32]
+	mi := &file_exact_v1_exact_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2192,7 +2393,7 @@ func (x *FileCloseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileCloseResponse.ProtoReflect.Descriptor instead.
 func (*FileCloseResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{32}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *FileCloseResponse) GetError() *Error {
@@ -2217,7 +2418,7 @@ type FileSyncerSyncRequest struct {
 
 func (x *FileSyncerSyncRequest) Reset() {
 	*x = FileSyncerSyncRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[33]
+	mi := &file_exact_v1_exact_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2229,7 +2430,7 @@ func (x *FileSyncerSyncRequest) String() string {
 func (*FileSyncerSyncRequest) ProtoMessage() {}
 
 func (x *FileSyncerSyncRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[33]
+	mi := &file_exact_v1_exact_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2242,7 +2443,7 @@ func (x *FileSyncerSyncRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileSyncerSyncRequest.ProtoReflect.Descriptor instead.
 func (*FileSyncerSyncRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{33}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{37}
 }
 
 type FileSyncerSyncResponse struct {
@@ -2256,7 +2457,7 @@ type FileSyncerSyncResponse struct {
 
 func (x *FileSyncerSyncResponse) Reset() {
 	*x = FileSyncerSyncResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[34]
+	mi := &file_exact_v1_exact_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2268,7 +2469,7 @@ func (x *FileSyncerSyncResponse) String() string {
 func (*FileSyncerSyncResponse) ProtoMessage() {}
 
 func (x *FileSyncerSyncResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[34]
+	mi := &file_exact_v1_exact_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2281,7 +2482,7 @@ func (x *FileSyncerSyncResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileSyncerSyncResponse.ProtoReflect.Descriptor instead.
 func (*FileSyncerSyncResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{34}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *FileSyncerSyncResponse) GetError() *Error {
@@ -2307,7 +2508,7 @@ type PassRequest struct {
 
 func (x *PassRequest) Reset() {
 	*x = PassRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[35]
+	mi := &file_exact_v1_exact_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2319,7 +2520,7 @@ func (x *PassRequest) String() string {
 func (*PassRequest) ProtoMessage() {}
 
 func (x *PassRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[35]
+	mi := &file_exact_v1_exact_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2332,7 +2533,7 @@ func (x *PassRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PassRequest.ProtoReflect.Descriptor instead.
 func (*PassRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{35}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *PassRequest) GetR() *gopluginpb.ReaderHandle {
@@ -2354,7 +2555,7 @@ type PassResponse struct {
 
 func (x *PassResponse) Reset() {
 	*x = PassResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[36]
+	mi := &file_exact_v1_exact_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2366,7 +2567,7 @@ func (x *PassResponse) String() string {
 func (*PassResponse) ProtoMessage() {}
 
 func (x *PassResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[36]
+	mi := &file_exact_v1_exact_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2379,7 +2580,7 @@ func (x *PassResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PassResponse.ProtoReflect.Descriptor instead.
 func (*PassResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{36}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *PassResponse) GetResult() *gopluginpb.ReaderHandle {
@@ -2412,7 +2613,7 @@ type PagesRequest struct {
 
 func (x *PagesRequest) Reset() {
 	*x = PagesRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[37]
+	mi := &file_exact_v1_exact_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2424,7 +2625,7 @@ func (x *PagesRequest) String() string {
 func (*PagesRequest) ProtoMessage() {}
 
 func (x *PagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[37]
+	mi := &file_exact_v1_exact_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2437,7 +2638,7 @@ func (x *PagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PagesRequest.ProtoReflect.Descriptor instead.
 func (*PagesRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{37}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *PagesRequest) GetCount() int64 {
@@ -2460,7 +2661,7 @@ type PagesResponse struct {
 
 func (x *PagesResponse) Reset() {
 	*x = PagesResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[38]
+	mi := &file_exact_v1_exact_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2472,7 +2673,7 @@ func (x *PagesResponse) String() string {
 func (*PagesResponse) ProtoMessage() {}
 
 func (x *PagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[38]
+	mi := &file_exact_v1_exact_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2485,7 +2686,7 @@ func (x *PagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PagesResponse.ProtoReflect.Descriptor instead.
 func (*PagesResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{38}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *PagesResponse) GetResult() []*Page {
@@ -2525,7 +2726,7 @@ type Page struct {
 
 func (x *Page) Reset() {
 	*x = Page{}
-	mi := &file_exact_v1_exact_proto_msgTypes[39]
+	mi := &file_exact_v1_exact_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2537,7 +2738,7 @@ func (x *Page) String() string {
 func (*Page) ProtoMessage() {}
 
 func (x *Page) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[39]
+	mi := &file_exact_v1_exact_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2550,7 +2751,7 @@ func (x *Page) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Page.ProtoReflect.Descriptor instead.
 func (*Page) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{39}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Page) GetData() []byte {
@@ -2569,7 +2770,7 @@ type FuncsRequest struct {
 
 func (x *FuncsRequest) Reset() {
 	*x = FuncsRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[40]
+	mi := &file_exact_v1_exact_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2581,7 +2782,7 @@ func (x *FuncsRequest) String() string {
 func (*FuncsRequest) ProtoMessage() {}
 
 func (x *FuncsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[40]
+	mi := &file_exact_v1_exact_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2594,7 +2795,7 @@ func (x *FuncsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FuncsRequest.ProtoReflect.Descriptor instead.
 func (*FuncsRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{40}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *FuncsRequest) GetCount() int64 {
@@ -2617,7 +2818,7 @@ type FuncsResponse struct {
 
 func (x *FuncsResponse) Reset() {
 	*x = FuncsResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[41]
+	mi := &file_exact_v1_exact_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2629,7 +2830,7 @@ func (x *FuncsResponse) String() string {
 func (*FuncsResponse) ProtoMessage() {}
 
 func (x *FuncsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[41]
+	mi := &file_exact_v1_exact_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2642,7 +2843,7 @@ func (x *FuncsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FuncsResponse.ProtoReflect.Descriptor instead.
 func (*FuncsResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{41}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *FuncsResponse) GetResult() []*gopluginpb.ServiceHandle {
@@ -2681,7 +2882,7 @@ type FuncsResultFuncRequest struct {
 
 func (x *FuncsResultFuncRequest) Reset() {
 	*x = FuncsResultFuncRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[42]
+	mi := &file_exact_v1_exact_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2693,7 +2894,7 @@ func (x *FuncsResultFuncRequest) String() string {
 func (*FuncsResultFuncRequest) ProtoMessage() {}
 
 func (x *FuncsResultFuncRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[42]
+	mi := &file_exact_v1_exact_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2706,7 +2907,7 @@ func (x *FuncsResultFuncRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FuncsResultFuncRequest.ProtoReflect.Descriptor instead.
 func (*FuncsResultFuncRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{42}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{46}
 }
 
 type FuncsResultFuncResponse struct {
@@ -2720,7 +2921,7 @@ type FuncsResultFuncResponse struct {
 
 func (x *FuncsResultFuncResponse) Reset() {
 	*x = FuncsResultFuncResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[43]
+	mi := &file_exact_v1_exact_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2732,7 +2933,7 @@ func (x *FuncsResultFuncResponse) String() string {
 func (*FuncsResultFuncResponse) ProtoMessage() {}
 
 func (x *FuncsResultFuncResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[43]
+	mi := &file_exact_v1_exact_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2745,7 +2946,7 @@ func (x *FuncsResultFuncResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FuncsResultFuncResponse.ProtoReflect.Descriptor instead.
 func (*FuncsResultFuncResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{43}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *FuncsResultFuncResponse) GetError() *Error {
@@ -2772,7 +2973,7 @@ type PointRequest struct {
 
 func (x *PointRequest) Reset() {
 	*x = PointRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[44]
+	mi := &file_exact_v1_exact_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2784,7 +2985,7 @@ func (x *PointRequest) String() string {
 func (*PointRequest) ProtoMessage() {}
 
 func (x *PointRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[44]
+	mi := &file_exact_v1_exact_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2797,7 +2998,7 @@ func (x *PointRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PointRequest.ProtoReflect.Descriptor instead.
 func (*PointRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{44}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *PointRequest) GetShelf() *Shelf {
@@ -2827,7 +3028,7 @@ type PointResponse struct {
 
 func (x *PointResponse) Reset() {
 	*x = PointResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[45]
+	mi := &file_exact_v1_exact_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2839,7 +3040,7 @@ func (x *PointResponse) String() string {
 func (*PointResponse) ProtoMessage() {}
 
 func (x *PointResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[45]
+	mi := &file_exact_v1_exact_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2852,7 +3053,7 @@ func (x *PointResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PointResponse.ProtoReflect.Descriptor instead.
 func (*PointResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{45}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *PointResponse) GetResult() *Parts {
@@ -2898,7 +3099,7 @@ type Shelf struct {
 
 func (x *Shelf) Reset() {
 	*x = Shelf{}
-	mi := &file_exact_v1_exact_proto_msgTypes[46]
+	mi := &file_exact_v1_exact_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2910,7 +3111,7 @@ func (x *Shelf) String() string {
 func (*Shelf) ProtoMessage() {}
 
 func (x *Shelf) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[46]
+	mi := &file_exact_v1_exact_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2923,7 +3124,7 @@ func (x *Shelf) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shelf.ProtoReflect.Descriptor instead.
 func (*Shelf) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{46}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *Shelf) GetName() string {
@@ -2977,7 +3178,7 @@ type SquareArray struct {
 
 func (x *SquareArray) Reset() {
 	*x = SquareArray{}
-	mi := &file_exact_v1_exact_proto_msgTypes[47]
+	mi := &file_exact_v1_exact_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2989,7 +3190,7 @@ func (x *SquareArray) String() string {
 func (*SquareArray) ProtoMessage() {}
 
 func (x *SquareArray) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[47]
+	mi := &file_exact_v1_exact_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3002,7 +3203,7 @@ func (x *SquareArray) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SquareArray.ProtoReflect.Descriptor instead.
 func (*SquareArray) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{47}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *SquareArray) GetValues() []*Square {
@@ -3028,7 +3229,7 @@ type Parts struct {
 
 func (x *Parts) Reset() {
 	*x = Parts{}
-	mi := &file_exact_v1_exact_proto_msgTypes[48]
+	mi := &file_exact_v1_exact_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3040,7 +3241,7 @@ func (x *Parts) String() string {
 func (*Parts) ProtoMessage() {}
 
 func (x *Parts) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[48]
+	mi := &file_exact_v1_exact_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3053,7 +3254,7 @@ func (x *Parts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Parts.ProtoReflect.Descriptor instead.
 func (*Parts) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{48}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *Parts) GetName() string {
@@ -3115,7 +3316,7 @@ type SquareList struct {
 
 func (x *SquareList) Reset() {
 	*x = SquareList{}
-	mi := &file_exact_v1_exact_proto_msgTypes[49]
+	mi := &file_exact_v1_exact_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3127,7 +3328,7 @@ func (x *SquareList) String() string {
 func (*SquareList) ProtoMessage() {}
 
 func (x *SquareList) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[49]
+	mi := &file_exact_v1_exact_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3140,7 +3341,7 @@ func (x *SquareList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SquareList.ProtoReflect.Descriptor instead.
 func (*SquareList) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{49}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *SquareList) GetValues() []*Square {
@@ -3165,7 +3366,7 @@ type SubjectCloserCloseRequest struct {
 
 func (x *SubjectCloserCloseRequest) Reset() {
 	*x = SubjectCloserCloseRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[50]
+	mi := &file_exact_v1_exact_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3177,7 +3378,7 @@ func (x *SubjectCloserCloseRequest) String() string {
 func (*SubjectCloserCloseRequest) ProtoMessage() {}
 
 func (x *SubjectCloserCloseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[50]
+	mi := &file_exact_v1_exact_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3190,7 +3391,7 @@ func (x *SubjectCloserCloseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubjectCloserCloseRequest.ProtoReflect.Descriptor instead.
 func (*SubjectCloserCloseRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{50}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{54}
 }
 
 type SubjectCloserCloseResponse struct {
@@ -3204,7 +3405,7 @@ type SubjectCloserCloseResponse struct {
 
 func (x *SubjectCloserCloseResponse) Reset() {
 	*x = SubjectCloserCloseResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[51]
+	mi := &file_exact_v1_exact_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3216,7 +3417,7 @@ func (x *SubjectCloserCloseResponse) String() string {
 func (*SubjectCloserCloseResponse) ProtoMessage() {}
 
 func (x *SubjectCloserCloseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[51]
+	mi := &file_exact_v1_exact_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3229,7 +3430,7 @@ func (x *SubjectCloserCloseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubjectCloserCloseResponse.ProtoReflect.Descriptor instead.
 func (*SubjectCloserCloseResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{51}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *SubjectCloserCloseResponse) GetError() *Error {
@@ -3255,7 +3456,7 @@ type FilesOpenRequest struct {
 
 func (x *FilesOpenRequest) Reset() {
 	*x = FilesOpenRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[52]
+	mi := &file_exact_v1_exact_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3267,7 +3468,7 @@ func (x *FilesOpenRequest) String() string {
 func (*FilesOpenRequest) ProtoMessage() {}
 
 func (x *FilesOpenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[52]
+	mi := &file_exact_v1_exact_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3280,7 +3481,7 @@ func (x *FilesOpenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesOpenRequest.ProtoReflect.Descriptor instead.
 func (*FilesOpenRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{52}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *FilesOpenRequest) GetName() string {
@@ -3302,7 +3503,7 @@ type FilesOpenResponse struct {
 
 func (x *FilesOpenResponse) Reset() {
 	*x = FilesOpenResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[53]
+	mi := &file_exact_v1_exact_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3314,7 +3515,7 @@ func (x *FilesOpenResponse) String() string {
 func (*FilesOpenResponse) ProtoMessage() {}
 
 func (x *FilesOpenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[53]
+	mi := &file_exact_v1_exact_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3327,7 +3528,7 @@ func (x *FilesOpenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesOpenResponse.ProtoReflect.Descriptor instead.
 func (*FilesOpenResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{53}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *FilesOpenResponse) GetResult() *gopluginpb.ServiceHandle {
@@ -3359,7 +3560,7 @@ type FileStatRequest struct {
 
 func (x *FileStatRequest) Reset() {
 	*x = FileStatRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[54]
+	mi := &file_exact_v1_exact_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3371,7 +3572,7 @@ func (x *FileStatRequest) String() string {
 func (*FileStatRequest) ProtoMessage() {}
 
 func (x *FileStatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[54]
+	mi := &file_exact_v1_exact_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3384,7 +3585,7 @@ func (x *FileStatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileStatRequest.ProtoReflect.Descriptor instead.
 func (*FileStatRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{54}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{58}
 }
 
 type FileStatResponse struct {
@@ -3399,7 +3600,7 @@ type FileStatResponse struct {
 
 func (x *FileStatResponse) Reset() {
 	*x = FileStatResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[55]
+	mi := &file_exact_v1_exact_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3411,7 +3612,7 @@ func (x *FileStatResponse) String() string {
 func (*FileStatResponse) ProtoMessage() {}
 
 func (x *FileStatResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[55]
+	mi := &file_exact_v1_exact_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3424,7 +3625,7 @@ func (x *FileStatResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileStatResponse.ProtoReflect.Descriptor instead.
 func (*FileStatResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{55}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *FileStatResponse) GetResult() *FileInfo {
@@ -3457,7 +3658,7 @@ type FileReadRequest struct {
 
 func (x *FileReadRequest) Reset() {
 	*x = FileReadRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[56]
+	mi := &file_exact_v1_exact_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3469,7 +3670,7 @@ func (x *FileReadRequest) String() string {
 func (*FileReadRequest) ProtoMessage() {}
 
 func (x *FileReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[56]
+	mi := &file_exact_v1_exact_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3482,7 +3683,7 @@ func (x *FileReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileReadRequest.ProtoReflect.Descriptor instead.
 func (*FileReadRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{56}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *FileReadRequest) GetSize() int64 {
@@ -3505,7 +3706,7 @@ type FileReadResponse struct {
 
 func (x *FileReadResponse) Reset() {
 	*x = FileReadResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[57]
+	mi := &file_exact_v1_exact_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3517,7 +3718,7 @@ func (x *FileReadResponse) String() string {
 func (*FileReadResponse) ProtoMessage() {}
 
 func (x *FileReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[57]
+	mi := &file_exact_v1_exact_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3530,7 +3731,7 @@ func (x *FileReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileReadResponse.ProtoReflect.Descriptor instead.
 func (*FileReadResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{57}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *FileReadResponse) GetData() []byte {
@@ -3569,7 +3770,7 @@ type FileCloseRequest2 struct {
 
 func (x *FileCloseRequest2) Reset() {
 	*x = FileCloseRequest2{}
-	mi := &file_exact_v1_exact_proto_msgTypes[58]
+	mi := &file_exact_v1_exact_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3581,7 +3782,7 @@ func (x *FileCloseRequest2) String() string {
 func (*FileCloseRequest2) ProtoMessage() {}
 
 func (x *FileCloseRequest2) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[58]
+	mi := &file_exact_v1_exact_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3594,7 +3795,7 @@ func (x *FileCloseRequest2) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileCloseRequest2.ProtoReflect.Descriptor instead.
 func (*FileCloseRequest2) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{58}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{62}
 }
 
 type FileCloseResponse2 struct {
@@ -3608,7 +3809,7 @@ type FileCloseResponse2 struct {
 
 func (x *FileCloseResponse2) Reset() {
 	*x = FileCloseResponse2{}
-	mi := &file_exact_v1_exact_proto_msgTypes[59]
+	mi := &file_exact_v1_exact_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3620,7 +3821,7 @@ func (x *FileCloseResponse2) String() string {
 func (*FileCloseResponse2) ProtoMessage() {}
 
 func (x *FileCloseResponse2) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[59]
+	mi := &file_exact_v1_exact_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3633,7 +3834,7 @@ func (x *FileCloseResponse2) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileCloseResponse2.ProtoReflect.Descriptor instead.
 func (*FileCloseResponse2) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{59}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *FileCloseResponse2) GetError() *Error {
@@ -3659,7 +3860,7 @@ type FileReadDirFileReadDirRequest struct {
 
 func (x *FileReadDirFileReadDirRequest) Reset() {
 	*x = FileReadDirFileReadDirRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[60]
+	mi := &file_exact_v1_exact_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3671,7 +3872,7 @@ func (x *FileReadDirFileReadDirRequest) String() string {
 func (*FileReadDirFileReadDirRequest) ProtoMessage() {}
 
 func (x *FileReadDirFileReadDirRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[60]
+	mi := &file_exact_v1_exact_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3684,7 +3885,7 @@ func (x *FileReadDirFileReadDirRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileReadDirFileReadDirRequest.ProtoReflect.Descriptor instead.
 func (*FileReadDirFileReadDirRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{60}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *FileReadDirFileReadDirRequest) GetN() int64 {
@@ -3707,7 +3908,7 @@ type FileReadDirFileReadDirResponse struct {
 
 func (x *FileReadDirFileReadDirResponse) Reset() {
 	*x = FileReadDirFileReadDirResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[61]
+	mi := &file_exact_v1_exact_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3719,7 +3920,7 @@ func (x *FileReadDirFileReadDirResponse) String() string {
 func (*FileReadDirFileReadDirResponse) ProtoMessage() {}
 
 func (x *FileReadDirFileReadDirResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[61]
+	mi := &file_exact_v1_exact_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3732,7 +3933,7 @@ func (x *FileReadDirFileReadDirResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileReadDirFileReadDirResponse.ProtoReflect.Descriptor instead.
 func (*FileReadDirFileReadDirResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{61}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *FileReadDirFileReadDirResponse) GetResult() []*DirEntry {
@@ -3780,7 +3981,7 @@ type DirEntry struct {
 
 func (x *DirEntry) Reset() {
 	*x = DirEntry{}
-	mi := &file_exact_v1_exact_proto_msgTypes[62]
+	mi := &file_exact_v1_exact_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3792,7 +3993,7 @@ func (x *DirEntry) String() string {
 func (*DirEntry) ProtoMessage() {}
 
 func (x *DirEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[62]
+	mi := &file_exact_v1_exact_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3805,7 +4006,7 @@ func (x *DirEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DirEntry.ProtoReflect.Descriptor instead.
 func (*DirEntry) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{62}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *DirEntry) GetName() string {
@@ -3852,7 +4053,7 @@ type FilesGlobFSGlobRequest struct {
 
 func (x *FilesGlobFSGlobRequest) Reset() {
 	*x = FilesGlobFSGlobRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[63]
+	mi := &file_exact_v1_exact_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3864,7 +4065,7 @@ func (x *FilesGlobFSGlobRequest) String() string {
 func (*FilesGlobFSGlobRequest) ProtoMessage() {}
 
 func (x *FilesGlobFSGlobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[63]
+	mi := &file_exact_v1_exact_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3877,7 +4078,7 @@ func (x *FilesGlobFSGlobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesGlobFSGlobRequest.ProtoReflect.Descriptor instead.
 func (*FilesGlobFSGlobRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{63}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *FilesGlobFSGlobRequest) GetPattern() string {
@@ -3900,7 +4101,7 @@ type FilesGlobFSGlobResponse struct {
 
 func (x *FilesGlobFSGlobResponse) Reset() {
 	*x = FilesGlobFSGlobResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[64]
+	mi := &file_exact_v1_exact_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3912,7 +4113,7 @@ func (x *FilesGlobFSGlobResponse) String() string {
 func (*FilesGlobFSGlobResponse) ProtoMessage() {}
 
 func (x *FilesGlobFSGlobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[64]
+	mi := &file_exact_v1_exact_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3925,7 +4126,7 @@ func (x *FilesGlobFSGlobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesGlobFSGlobResponse.ProtoReflect.Descriptor instead.
 func (*FilesGlobFSGlobResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{64}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *FilesGlobFSGlobResponse) GetResult() []string {
@@ -3965,7 +4166,7 @@ type FilesReadDirFSReadDirRequest struct {
 
 func (x *FilesReadDirFSReadDirRequest) Reset() {
 	*x = FilesReadDirFSReadDirRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[65]
+	mi := &file_exact_v1_exact_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3977,7 +4178,7 @@ func (x *FilesReadDirFSReadDirRequest) String() string {
 func (*FilesReadDirFSReadDirRequest) ProtoMessage() {}
 
 func (x *FilesReadDirFSReadDirRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[65]
+	mi := &file_exact_v1_exact_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3990,7 +4191,7 @@ func (x *FilesReadDirFSReadDirRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesReadDirFSReadDirRequest.ProtoReflect.Descriptor instead.
 func (*FilesReadDirFSReadDirRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{65}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *FilesReadDirFSReadDirRequest) GetName() string {
@@ -4013,7 +4214,7 @@ type FilesReadDirFSReadDirResponse struct {
 
 func (x *FilesReadDirFSReadDirResponse) Reset() {
 	*x = FilesReadDirFSReadDirResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[66]
+	mi := &file_exact_v1_exact_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4025,7 +4226,7 @@ func (x *FilesReadDirFSReadDirResponse) String() string {
 func (*FilesReadDirFSReadDirResponse) ProtoMessage() {}
 
 func (x *FilesReadDirFSReadDirResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[66]
+	mi := &file_exact_v1_exact_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4038,7 +4239,7 @@ func (x *FilesReadDirFSReadDirResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesReadDirFSReadDirResponse.ProtoReflect.Descriptor instead.
 func (*FilesReadDirFSReadDirResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{66}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *FilesReadDirFSReadDirResponse) GetResult() []*DirEntry {
@@ -4078,7 +4279,7 @@ type FilesReadFileFSReadFileRequest struct {
 
 func (x *FilesReadFileFSReadFileRequest) Reset() {
 	*x = FilesReadFileFSReadFileRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[67]
+	mi := &file_exact_v1_exact_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4090,7 +4291,7 @@ func (x *FilesReadFileFSReadFileRequest) String() string {
 func (*FilesReadFileFSReadFileRequest) ProtoMessage() {}
 
 func (x *FilesReadFileFSReadFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[67]
+	mi := &file_exact_v1_exact_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4103,7 +4304,7 @@ func (x *FilesReadFileFSReadFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesReadFileFSReadFileRequest.ProtoReflect.Descriptor instead.
 func (*FilesReadFileFSReadFileRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{67}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *FilesReadFileFSReadFileRequest) GetName() string {
@@ -4126,7 +4327,7 @@ type FilesReadFileFSReadFileResponse struct {
 
 func (x *FilesReadFileFSReadFileResponse) Reset() {
 	*x = FilesReadFileFSReadFileResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[68]
+	mi := &file_exact_v1_exact_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4138,7 +4339,7 @@ func (x *FilesReadFileFSReadFileResponse) String() string {
 func (*FilesReadFileFSReadFileResponse) ProtoMessage() {}
 
 func (x *FilesReadFileFSReadFileResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[68]
+	mi := &file_exact_v1_exact_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4151,7 +4352,7 @@ func (x *FilesReadFileFSReadFileResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesReadFileFSReadFileResponse.ProtoReflect.Descriptor instead.
 func (*FilesReadFileFSReadFileResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{68}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *FilesReadFileFSReadFileResponse) GetResult() []byte {
@@ -4191,7 +4392,7 @@ type FilesReadLinkFSReadLinkRequest struct {
 
 func (x *FilesReadLinkFSReadLinkRequest) Reset() {
 	*x = FilesReadLinkFSReadLinkRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[69]
+	mi := &file_exact_v1_exact_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4203,7 +4404,7 @@ func (x *FilesReadLinkFSReadLinkRequest) String() string {
 func (*FilesReadLinkFSReadLinkRequest) ProtoMessage() {}
 
 func (x *FilesReadLinkFSReadLinkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[69]
+	mi := &file_exact_v1_exact_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4216,7 +4417,7 @@ func (x *FilesReadLinkFSReadLinkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesReadLinkFSReadLinkRequest.ProtoReflect.Descriptor instead.
 func (*FilesReadLinkFSReadLinkRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{69}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *FilesReadLinkFSReadLinkRequest) GetName() string {
@@ -4238,7 +4439,7 @@ type FilesReadLinkFSReadLinkResponse struct {
 
 func (x *FilesReadLinkFSReadLinkResponse) Reset() {
 	*x = FilesReadLinkFSReadLinkResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[70]
+	mi := &file_exact_v1_exact_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4250,7 +4451,7 @@ func (x *FilesReadLinkFSReadLinkResponse) String() string {
 func (*FilesReadLinkFSReadLinkResponse) ProtoMessage() {}
 
 func (x *FilesReadLinkFSReadLinkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[70]
+	mi := &file_exact_v1_exact_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4263,7 +4464,7 @@ func (x *FilesReadLinkFSReadLinkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesReadLinkFSReadLinkResponse.ProtoReflect.Descriptor instead.
 func (*FilesReadLinkFSReadLinkResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{70}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *FilesReadLinkFSReadLinkResponse) GetResult() string {
@@ -4296,7 +4497,7 @@ type FilesReadLinkFSLstatRequest struct {
 
 func (x *FilesReadLinkFSLstatRequest) Reset() {
 	*x = FilesReadLinkFSLstatRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[71]
+	mi := &file_exact_v1_exact_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4308,7 +4509,7 @@ func (x *FilesReadLinkFSLstatRequest) String() string {
 func (*FilesReadLinkFSLstatRequest) ProtoMessage() {}
 
 func (x *FilesReadLinkFSLstatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[71]
+	mi := &file_exact_v1_exact_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4321,7 +4522,7 @@ func (x *FilesReadLinkFSLstatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesReadLinkFSLstatRequest.ProtoReflect.Descriptor instead.
 func (*FilesReadLinkFSLstatRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{71}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *FilesReadLinkFSLstatRequest) GetName() string {
@@ -4343,7 +4544,7 @@ type FilesReadLinkFSLstatResponse struct {
 
 func (x *FilesReadLinkFSLstatResponse) Reset() {
 	*x = FilesReadLinkFSLstatResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[72]
+	mi := &file_exact_v1_exact_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4355,7 +4556,7 @@ func (x *FilesReadLinkFSLstatResponse) String() string {
 func (*FilesReadLinkFSLstatResponse) ProtoMessage() {}
 
 func (x *FilesReadLinkFSLstatResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[72]
+	mi := &file_exact_v1_exact_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4368,7 +4569,7 @@ func (x *FilesReadLinkFSLstatResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesReadLinkFSLstatResponse.ProtoReflect.Descriptor instead.
 func (*FilesReadLinkFSLstatResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{72}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *FilesReadLinkFSLstatResponse) GetResult() *FileInfo {
@@ -4401,7 +4602,7 @@ type FilesStatFSStatRequest struct {
 
 func (x *FilesStatFSStatRequest) Reset() {
 	*x = FilesStatFSStatRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[73]
+	mi := &file_exact_v1_exact_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4413,7 +4614,7 @@ func (x *FilesStatFSStatRequest) String() string {
 func (*FilesStatFSStatRequest) ProtoMessage() {}
 
 func (x *FilesStatFSStatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[73]
+	mi := &file_exact_v1_exact_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4426,7 +4627,7 @@ func (x *FilesStatFSStatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesStatFSStatRequest.ProtoReflect.Descriptor instead.
 func (*FilesStatFSStatRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{73}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *FilesStatFSStatRequest) GetName() string {
@@ -4448,7 +4649,7 @@ type FilesStatFSStatResponse struct {
 
 func (x *FilesStatFSStatResponse) Reset() {
 	*x = FilesStatFSStatResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[74]
+	mi := &file_exact_v1_exact_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4460,7 +4661,7 @@ func (x *FilesStatFSStatResponse) String() string {
 func (*FilesStatFSStatResponse) ProtoMessage() {}
 
 func (x *FilesStatFSStatResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[74]
+	mi := &file_exact_v1_exact_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4473,7 +4674,7 @@ func (x *FilesStatFSStatResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesStatFSStatResponse.ProtoReflect.Descriptor instead.
 func (*FilesStatFSStatResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{74}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *FilesStatFSStatResponse) GetResult() *FileInfo {
@@ -4506,7 +4707,7 @@ type FilesSubFSSubRequest struct {
 
 func (x *FilesSubFSSubRequest) Reset() {
 	*x = FilesSubFSSubRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[75]
+	mi := &file_exact_v1_exact_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4518,7 +4719,7 @@ func (x *FilesSubFSSubRequest) String() string {
 func (*FilesSubFSSubRequest) ProtoMessage() {}
 
 func (x *FilesSubFSSubRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[75]
+	mi := &file_exact_v1_exact_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4531,7 +4732,7 @@ func (x *FilesSubFSSubRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesSubFSSubRequest.ProtoReflect.Descriptor instead.
 func (*FilesSubFSSubRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{75}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *FilesSubFSSubRequest) GetDir() string {
@@ -4553,7 +4754,7 @@ type FilesSubFSSubResponse struct {
 
 func (x *FilesSubFSSubResponse) Reset() {
 	*x = FilesSubFSSubResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[76]
+	mi := &file_exact_v1_exact_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4565,7 +4766,7 @@ func (x *FilesSubFSSubResponse) String() string {
 func (*FilesSubFSSubResponse) ProtoMessage() {}
 
 func (x *FilesSubFSSubResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[76]
+	mi := &file_exact_v1_exact_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4578,7 +4779,7 @@ func (x *FilesSubFSSubResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesSubFSSubResponse.ProtoReflect.Descriptor instead.
 func (*FilesSubFSSubResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{76}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *FilesSubFSSubResponse) GetResult() *gopluginpb.ServiceHandle {
@@ -4610,7 +4811,7 @@ type FilesCloserCloseRequest struct {
 
 func (x *FilesCloserCloseRequest) Reset() {
 	*x = FilesCloserCloseRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[77]
+	mi := &file_exact_v1_exact_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4622,7 +4823,7 @@ func (x *FilesCloserCloseRequest) String() string {
 func (*FilesCloserCloseRequest) ProtoMessage() {}
 
 func (x *FilesCloserCloseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[77]
+	mi := &file_exact_v1_exact_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4635,7 +4836,7 @@ func (x *FilesCloserCloseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesCloserCloseRequest.ProtoReflect.Descriptor instead.
 func (*FilesCloserCloseRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{77}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{81}
 }
 
 type FilesCloserCloseResponse struct {
@@ -4649,7 +4850,7 @@ type FilesCloserCloseResponse struct {
 
 func (x *FilesCloserCloseResponse) Reset() {
 	*x = FilesCloserCloseResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[78]
+	mi := &file_exact_v1_exact_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4661,7 +4862,7 @@ func (x *FilesCloserCloseResponse) String() string {
 func (*FilesCloserCloseResponse) ProtoMessage() {}
 
 func (x *FilesCloserCloseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[78]
+	mi := &file_exact_v1_exact_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4674,7 +4875,7 @@ func (x *FilesCloserCloseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesCloserCloseResponse.ProtoReflect.Descriptor instead.
 func (*FilesCloserCloseResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{78}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{82}
 }
 
 func (x *FilesCloserCloseResponse) GetError() *Error {
@@ -4709,7 +4910,7 @@ const file_exact_v1_exact_proto_rawDesc = "" +
 	"\a_resultB\v\n" +
 	"\t_go_notesB\f\n" +
 	"\n" +
-	"_doc_after\"\xc8\x04\n" +
+	"_doc_after\"\xb0\x05\n" +
 	"\x03Doc\x12\x14\n" +
 	"\x05title\x18\x01 \x01(\tR\x05title\x12\x12\n" +
 	"\x04tags\x18\x02 \x03(\tR\x04tags\x124\n" +
@@ -4724,7 +4925,9 @@ const file_exact_v1_exact_proto_rawDesc = "" +
 	" \x01(\fH\x03R\amessage\x88\x01\x01\x12&\n" +
 	"\x04info\x18\v \x01(\v2\x12.exact.v1.FileInfoR\x04info\x12\x17\n" +
 	"\x04file\x18\r \x01(\fH\x04R\x04file\x88\x01\x01\x12\x19\n" +
-	"\x05words\x18\x0e \x01(\tH\x05R\x05words\x88\x01\x01\x12\x10\n" +
+	"\x05words\x18\x0e \x01(\tH\x05R\x05words\x88\x01\x01\x12/\n" +
+	"\x06values\x18\x0f \x03(\v2\x17.exact.v1.OptionalValueR\x06values\x125\n" +
+	"\bnothings\x18\x10 \x03(\v2\x19.exact.v1.DocNothingsListR\bnothings\x12\x10\n" +
 	"\x03nil\x18\f \x01(\bR\x03nil\x12#\n" +
 	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\x1a:\n" +
 	"\fAllowedEntry\x12\x10\n" +
@@ -4751,7 +4954,7 @@ const file_exact_v1_exact_proto_rawDesc = "" +
 	"\bmod_time\x18\x04 \x01(\v2\x0e.exact.v1.TimeR\amodTime\x12\x1a\n" +
 	"\x06is_dir\x18\x05 \x01(\bH\x00R\x05isDir\x88\x01\x01\x12\x1f\n" +
 	"\x03sys\x18\x06 \x01(\v2\r.exact.v1.AnyR\x03sysB\t\n" +
-	"\a_is_dir\"\xa7\a\n" +
+	"\a_is_dir\"\xea\a\n" +
 	"\x03Any\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\"\n" +
 	"\n" +
@@ -4775,7 +4978,9 @@ const file_exact_v1_exact_proto_rawDesc = "" +
 	"\rentries_value\x18\r \x03(\v2\x11.exact.v1.AnyItemR\fentriesValue\x128\n" +
 	"\fexact_square\x18\x0e \x01(\v2\x10.exact.v1.SquareH\aR\vexactSquare\x88\x01\x01\x12$\n" +
 	"\vexact_tally\x18\x0f \x01(\tH\bR\n" +
-	"exactTally\x88\x01\x01\x12#\n" +
+	"exactTally\x88\x01\x01\x122\n" +
+	"\n" +
+	"exact_flag\x18\x10 \x01(\v2\x0e.exact.v1.FlagH\tR\texactFlag\x88\x01\x01\x12#\n" +
 	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\x1aJ\n" +
 	"\rMapValueEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12#\n" +
@@ -4789,7 +4994,8 @@ const file_exact_v1_exact_proto_rawDesc = "" +
 	"\f_bytes_valueB\x11\n" +
 	"\x0f_duration_valueB\x0f\n" +
 	"\r_exact_squareB\x0e\n" +
-	"\f_exact_tally\"O\n" +
+	"\f_exact_tallyB\r\n" +
+	"\v_exact_flag\"O\n" +
 	"\aAnyItem\x12\x1f\n" +
 	"\x03key\x18\x01 \x01(\v2\r.exact.v1.AnyR\x03key\x12#\n" +
 	"\x05value\x18\x02 \x01(\v2\r.exact.v1.AnyR\x05value\"1\n" +
@@ -4797,7 +5003,16 @@ const file_exact_v1_exact_proto_rawDesc = "" +
 	"\x04real\x18\x01 \x01(\x01R\x04real\x12\x12\n" +
 	"\x04imag\x18\x02 \x01(\x01R\x04imag\"\x1c\n" +
 	"\x06Square\x12\x12\n" +
-	"\x04side\x18\x01 \x01(\x03R\x04side\"\xd0\x03\n" +
+	"\x04side\x18\x01 \x01(\x03R\x04side\"\x16\n" +
+	"\x04Flag\x12\x0e\n" +
+	"\x02on\x18\x01 \x01(\bR\x02on\"4\n" +
+	"\rOptionalValue\x12\x19\n" +
+	"\x05value\x18\x01 \x01(\fH\x00R\x05value\x88\x01\x01B\b\n" +
+	"\x06_value\"e\n" +
+	"\x0fDocNothingsList\x12-\n" +
+	"\x06values\x18\x01 \x03(\v2\x15.exact.v1.DocNothingsR\x06values\x12#\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\"\r\n" +
+	"\vDocNothings\"\xd0\x03\n" +
 	"\x05Error\x12\x18\n" +
 	"\amessage\x18\x01 \x01(\tR\amessage\x12\x12\n" +
 	"\x04code\x18\x02 \x01(\rR\x04code\x12\x1c\n" +
@@ -5165,7 +5380,7 @@ func file_exact_v1_exact_proto_rawDescGZIP() []byte {
 	return file_exact_v1_exact_proto_rawDescData
 }
 
-var file_exact_v1_exact_proto_msgTypes = make([]protoimpl.MessageInfo, 84)
+var file_exact_v1_exact_proto_msgTypes = make([]protoimpl.MessageInfo, 88)
 var file_exact_v1_exact_proto_goTypes = []any{
 	(*EditRequest)(nil),                     // 0: exact.v1.EditRequest
 	(*EditResponse)(nil),                    // 1: exact.v1.EditResponse
@@ -5176,249 +5391,257 @@ var file_exact_v1_exact_proto_goTypes = []any{
 	(*AnyItem)(nil),                         // 6: exact.v1.AnyItem
 	(*Complex)(nil),                         // 7: exact.v1.Complex
 	(*Square)(nil),                          // 8: exact.v1.Square
-	(*Error)(nil),                           // 9: exact.v1.Error
-	(*ErrorValue)(nil),                      // 10: exact.v1.ErrorValue
-	(*QuotaError)(nil),                      // 11: exact.v1.QuotaError
-	(*SealRequest)(nil),                     // 12: exact.v1.SealRequest
-	(*SealResponse)(nil),                    // 13: exact.v1.SealResponse
-	(*ScanRequest)(nil),                     // 14: exact.v1.ScanRequest
-	(*ScanResponse)(nil),                    // 15: exact.v1.ScanResponse
-	(*HoldRequest)(nil),                     // 16: exact.v1.HoldRequest
-	(*HoldResponse)(nil),                    // 17: exact.v1.HoldResponse
-	(*DrawRequest)(nil),                     // 18: exact.v1.DrawRequest
-	(*DrawResponse)(nil),                    // 19: exact.v1.DrawResponse
-	(*ShapeValue)(nil),                      // 20: exact.v1.ShapeValue
-	(*ShapeAreaRequest)(nil),                // 21: exact.v1.ShapeAreaRequest
-	(*ShapeAreaResponse)(nil),               // 22: exact.v1.ShapeAreaResponse
-	(*CountRequest)(nil),                    // 23: exact.v1.CountRequest
-	(*CountResponse)(nil),                   // 24: exact.v1.CountResponse
-	(*CreateRequest)(nil),                   // 25: exact.v1.CreateRequest
-	(*CreateResponse)(nil),                  // 26: exact.v1.CreateResponse
-	(*OpenRequest)(nil),                     // 27: exact.v1.OpenRequest
-	(*OpenResponse)(nil),                    // 28: exact.v1.OpenResponse
-	(*FileNameRequest)(nil),                 // 29: exact.v1.FileNameRequest
-	(*FileNameResponse)(nil),                // 30: exact.v1.FileNameResponse
-	(*FileCloseRequest)(nil),                // 31: exact.v1.FileCloseRequest
-	(*FileCloseResponse)(nil),               // 32: exact.v1.FileCloseResponse
-	(*FileSyncerSyncRequest)(nil),           // 33: exact.v1.FileSyncerSyncRequest
-	(*FileSyncerSyncResponse)(nil),          // 34: exact.v1.FileSyncerSyncResponse
-	(*PassRequest)(nil),                     // 35: exact.v1.PassRequest
-	(*PassResponse)(nil),                    // 36: exact.v1.PassResponse
-	(*PagesRequest)(nil),                    // 37: exact.v1.PagesRequest
-	(*PagesResponse)(nil),                   // 38: exact.v1.PagesResponse
-	(*Page)(nil),                            // 39: exact.v1.Page
-	(*FuncsRequest)(nil),                    // 40: exact.v1.FuncsRequest
-	(*FuncsResponse)(nil),                   // 41: exact.v1.FuncsResponse
-	(*FuncsResultFuncRequest)(nil),          // 42: exact.v1.FuncsResultFuncRequest
-	(*FuncsResultFuncResponse)(nil),         // 43: exact.v1.FuncsResultFuncResponse
-	(*PointRequest)(nil),                    // 44: exact.v1.PointRequest
-	(*PointResponse)(nil),                   // 45: exact.v1.PointResponse
-	(*Shelf)(nil),                           // 46: exact.v1.Shelf
-	(*SquareArray)(nil),                     // 47: exact.v1.SquareArray
-	(*Parts)(nil),                           // 48: exact.v1.Parts
-	(*SquareList)(nil),                      // 49: exact.v1.SquareList
-	(*SubjectCloserCloseRequest)(nil),       // 50: exact.v1.SubjectCloserCloseRequest
-	(*SubjectCloserCloseResponse)(nil),      // 51: exact.v1.SubjectCloserCloseResponse
-	(*FilesOpenRequest)(nil),                // 52: exact.v1.FilesOpenRequest
-	(*FilesOpenResponse)(nil),               // 53: exact.v1.FilesOpenResponse
-	(*FileStatRequest)(nil),                 // 54: exact.v1.FileStatRequest
-	(*FileStatResponse)(nil),                // 55: exact.v1.FileStatResponse
-	(*FileReadRequest)(nil),                 // 56: exact.v1.FileReadRequest
-	(*FileReadResponse)(nil),                // 57: exact.v1.FileReadResponse
-	(*FileCloseRequest2)(nil),               // 58: exact.v1.FileCloseRequest2
-	(*FileCloseResponse2)(nil),              // 59: exact.v1.FileCloseResponse2
-	(*FileReadDirFileReadDirRequest)(nil),   // 60: exact.v1.FileReadDirFileReadDirRequest
-	(*FileReadDirFileReadDirResponse)(nil),  // 61: exact.v1.FileReadDirFileReadDirResponse
-	(*DirEntry)(nil),                        // 62: exact.v1.DirEntry
-	(*FilesGlobFSGlobRequest)(nil),          // 63: exact.v1.FilesGlobFSGlobRequest
-	(*FilesGlobFSGlobResponse)(nil),         // 64: exact.v1.FilesGlobFSGlobResponse
-	(*FilesReadDirFSReadDirRequest)(nil),    // 65: exact.v1.FilesReadDirFSReadDirRequest
-	(*FilesReadDirFSReadDirResponse)(nil),   // 66: exact.v1.FilesReadDirFSReadDirResponse
-	(*FilesReadFileFSReadFileRequest)(nil),  // 67: exact.v1.FilesReadFileFSReadFileRequest
-	(*FilesReadFileFSReadFileResponse)(nil), // 68: exact.v1.FilesReadFileFSReadFileResponse
-	(*FilesReadLinkFSReadLinkRequest)(nil),  // 69: exact.v1.FilesReadLinkFSReadLinkRequest
-	(*FilesReadLinkFSReadLinkResponse)(nil), // 70: exact.v1.FilesReadLinkFSReadLinkResponse
-	(*FilesReadLinkFSLstatRequest)(nil),     // 71: exact.v1.FilesReadLinkFSLstatRequest
-	(*FilesReadLinkFSLstatResponse)(nil),    // 72: exact.v1.FilesReadLinkFSLstatResponse
-	(*FilesStatFSStatRequest)(nil),          // 73: exact.v1.FilesStatFSStatRequest
-	(*FilesStatFSStatResponse)(nil),         // 74: exact.v1.FilesStatFSStatResponse
-	(*FilesSubFSSubRequest)(nil),            // 75: exact.v1.FilesSubFSSubRequest
-	(*FilesSubFSSubResponse)(nil),           // 76: exact.v1.FilesSubFSSubResponse
-	(*FilesCloserCloseRequest)(nil),         // 77: exact.v1.FilesCloserCloseRequest
-	(*FilesCloserCloseResponse)(nil),        // 78: exact.v1.FilesCloserCloseResponse
-	nil,                                     // 79: exact.v1.Doc.AllowedEntry
-	nil,                                     // 80: exact.v1.Any.MapValueEntry
-	nil,                                     // 81: exact.v1.Error.FieldsEntry
-	nil,                                     // 82: exact.v1.ScanRequest.LabelsEntry
-	nil,                                     // 83: exact.v1.ScanResponse.LabelsAfterEntry
-	(*timestamppb.Timestamp)(nil),           // 84: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),             // 85: google.protobuf.Duration
-	(*gopluginpb.ServiceHandle)(nil),        // 86: goplugin.v1.ServiceHandle
-	(*gopluginpb.WriterHandle)(nil),         // 87: goplugin.v1.WriterHandle
-	(*gopluginpb.ReaderHandle)(nil),         // 88: goplugin.v1.ReaderHandle
+	(*Flag)(nil),                            // 9: exact.v1.Flag
+	(*OptionalValue)(nil),                   // 10: exact.v1.OptionalValue
+	(*DocNothingsList)(nil),                 // 11: exact.v1.DocNothingsList
+	(*DocNothings)(nil),                     // 12: exact.v1.DocNothings
+	(*Error)(nil),                           // 13: exact.v1.Error
+	(*ErrorValue)(nil),                      // 14: exact.v1.ErrorValue
+	(*QuotaError)(nil),                      // 15: exact.v1.QuotaError
+	(*SealRequest)(nil),                     // 16: exact.v1.SealRequest
+	(*SealResponse)(nil),                    // 17: exact.v1.SealResponse
+	(*ScanRequest)(nil),                     // 18: exact.v1.ScanRequest
+	(*ScanResponse)(nil),                    // 19: exact.v1.ScanResponse
+	(*HoldRequest)(nil),                     // 20: exact.v1.HoldRequest
+	(*HoldResponse)(nil),                    // 21: exact.v1.HoldResponse
+	(*DrawRequest)(nil),                     // 22: exact.v1.DrawRequest
+	(*DrawResponse)(nil),                    // 23: exact.v1.DrawResponse
+	(*ShapeValue)(nil),                      // 24: exact.v1.ShapeValue
+	(*ShapeAreaRequest)(nil),                // 25: exact.v1.ShapeAreaRequest
+	(*ShapeAreaResponse)(nil),               // 26: exact.v1.ShapeAreaResponse
+	(*CountRequest)(nil),                    // 27: exact.v1.CountRequest
+	(*CountResponse)(nil),                   // 28: exact.v1.CountResponse
+	(*CreateRequest)(nil),                   // 29: exact.v1.CreateRequest
+	(*CreateResponse)(nil),                  // 30: exact.v1.CreateResponse
+	(*OpenRequest)(nil),                     // 31: exact.v1.OpenRequest
+	(*OpenResponse)(nil),                    // 32: exact.v1.OpenResponse
+	(*FileNameRequest)(nil),                 // 33: exact.v1.FileNameRequest
+	(*FileNameResponse)(nil),                // 34: exact.v1.FileNameResponse
+	(*FileCloseRequest)(nil),                // 35: exact.v1.FileCloseRequest
+	(*FileCloseResponse)(nil),               // 36: exact.v1.FileCloseResponse
+	(*FileSyncerSyncRequest)(nil),           // 37: exact.v1.FileSyncerSyncRequest
+	(*FileSyncerSyncResponse)(nil),          // 38: exact.v1.FileSyncerSyncResponse
+	(*PassRequest)(nil),                     // 39: exact.v1.PassRequest
+	(*PassResponse)(nil),                    // 40: exact.v1.PassResponse
+	(*PagesRequest)(nil),                    // 41: exact.v1.PagesRequest
+	(*PagesResponse)(nil),                   // 42: exact.v1.PagesResponse
+	(*Page)(nil),                            // 43: exact.v1.Page
+	(*FuncsRequest)(nil),                    // 44: exact.v1.FuncsRequest
+	(*FuncsResponse)(nil),                   // 45: exact.v1.FuncsResponse
+	(*FuncsResultFuncRequest)(nil),          // 46: exact.v1.FuncsResultFuncRequest
+	(*FuncsResultFuncResponse)(nil),         // 47: exact.v1.FuncsResultFuncResponse
+	(*PointRequest)(nil),                    // 48: exact.v1.PointRequest
+	(*PointResponse)(nil),                   // 49: exact.v1.PointResponse
+	(*Shelf)(nil),                           // 50: exact.v1.Shelf
+	(*SquareArray)(nil),                     // 51: exact.v1.SquareArray
+	(*Parts)(nil),                           // 52: exact.v1.Parts
+	(*SquareList)(nil),                      // 53: exact.v1.SquareList
+	(*SubjectCloserCloseRequest)(nil),       // 54: exact.v1.SubjectCloserCloseRequest
+	(*SubjectCloserCloseResponse)(nil),      // 55: exact.v1.SubjectCloserCloseResponse
+	(*FilesOpenRequest)(nil),                // 56: exact.v1.FilesOpenRequest
+	(*FilesOpenResponse)(nil),               // 57: exact.v1.FilesOpenResponse
+	(*FileStatRequest)(nil),                 // 58: exact.v1.FileStatRequest
+	(*FileStatResponse)(nil),                // 59: exact.v1.FileStatResponse
+	(*FileReadRequest)(nil),                 // 60: exact.v1.FileReadRequest
+	(*FileReadResponse)(nil),                // 61: exact.v1.FileReadResponse
+	(*FileCloseRequest2)(nil),               // 62: exact.v1.FileCloseRequest2
+	(*FileCloseResponse2)(nil),              // 63: exact.v1.FileCloseResponse2
+	(*FileReadDirFileReadDirRequest)(nil),   // 64: exact.v1.FileReadDirFileReadDirRequest
+	(*FileReadDirFileReadDirResponse)(nil),  // 65: exact.v1.FileReadDirFileReadDirResponse
+	(*DirEntry)(nil),                        // 66: exact.v1.DirEntry
+	(*FilesGlobFSGlobRequest)(nil),          // 67: exact.v1.FilesGlobFSGlobRequest
+	(*FilesGlobFSGlobResponse)(nil),         // 68: exact.v1.FilesGlobFSGlobResponse
+	(*FilesReadDirFSReadDirRequest)(nil),    // 69: exact.v1.FilesReadDirFSReadDirRequest
+	(*FilesReadDirFSReadDirResponse)(nil),   // 70: exact.v1.FilesReadDirFSReadDirResponse
+	(*FilesReadFileFSReadFileRequest)(nil),  // 71: exact.v1.FilesReadFileFSReadFileRequest
+	(*FilesReadFileFSReadFileResponse)(nil), // 72: exact.v1.FilesReadFileFSReadFileResponse
+	(*FilesReadLinkFSReadLinkRequest)(nil),  // 73: exact.v1.FilesReadLinkFSReadLinkRequest
+	(*FilesReadLinkFSReadLinkResponse)(nil), // 74: exact.v1.FilesReadLinkFSReadLinkResponse
+	(*FilesReadLinkFSLstatRequest)(nil),     // 75: exact.v1.FilesReadLinkFSLstatRequest
+	(*FilesReadLinkFSLstatResponse)(nil),    // 76: exact.v1.FilesReadLinkFSLstatResponse
+	(*FilesStatFSStatRequest)(nil),          // 77: exact.v1.FilesStatFSStatRequest
+	(*FilesStatFSStatResponse)(nil),         // 78: exact.v1.FilesStatFSStatResponse
+	(*FilesSubFSSubRequest)(nil),            // 79: exact.v1.FilesSubFSSubRequest
+	(*FilesSubFSSubResponse)(nil),           // 80: exact.v1.FilesSubFSSubResponse
+	(*FilesCloserCloseRequest)(nil),         // 81: exact.v1.FilesCloserCloseRequest
+	(*FilesCloserCloseResponse)(nil),        // 82: exact.v1.FilesCloserCloseResponse
+	nil,                                     // 83: exact.v1.Doc.AllowedEntry
+	nil,                                     // 84: exact.v1.Any.MapValueEntry
+	nil,                                     // 85: exact.v1.Error.FieldsEntry
+	nil,                                     // 86: exact.v1.ScanRequest.LabelsEntry
+	nil,                                     // 87: exact.v1.ScanResponse.LabelsAfterEntry
+	(*timestamppb.Timestamp)(nil),           // 88: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),             // 89: google.protobuf.Duration
+	(*gopluginpb.ServiceHandle)(nil),        // 90: goplugin.v1.ServiceHandle
+	(*gopluginpb.WriterHandle)(nil),         // 91: goplugin.v1.WriterHandle
+	(*gopluginpb.ReaderHandle)(nil),         // 92: goplugin.v1.ReaderHandle
 }
 var file_exact_v1_exact_proto_depIdxs = []int32{
 	2,   // 0: exact.v1.EditRequest.doc:type_name -> exact.v1.Doc
 	2,   // 1: exact.v1.EditResponse.result:type_name -> exact.v1.Doc
-	9,   // 2: exact.v1.EditResponse.error:type_name -> exact.v1.Error
+	13,  // 2: exact.v1.EditResponse.error:type_name -> exact.v1.Error
 	2,   // 3: exact.v1.EditResponse.doc_after:type_name -> exact.v1.Doc
-	79,  // 4: exact.v1.Doc.allowed:type_name -> exact.v1.Doc.AllowedEntry
+	83,  // 4: exact.v1.Doc.allowed:type_name -> exact.v1.Doc.AllowedEntry
 	2,   // 5: exact.v1.Doc.next:type_name -> exact.v1.Doc
 	2,   // 6: exact.v1.Doc.parts:type_name -> exact.v1.Doc
 	3,   // 7: exact.v1.Doc.due:type_name -> exact.v1.Time
 	4,   // 8: exact.v1.Doc.info:type_name -> exact.v1.FileInfo
-	84,  // 9: exact.v1.Time.instant:type_name -> google.protobuf.Timestamp
-	3,   // 10: exact.v1.FileInfo.mod_time:type_name -> exact.v1.Time
-	5,   // 11: exact.v1.FileInfo.sys:type_name -> exact.v1.Any
-	85,  // 12: exact.v1.Any.duration_value:type_name -> google.protobuf.Duration
-	3,   // 13: exact.v1.Any.time_value:type_name -> exact.v1.Time
-	7,   // 14: exact.v1.Any.complex_value:type_name -> exact.v1.Complex
-	5,   // 15: exact.v1.Any.list_value:type_name -> exact.v1.Any
-	80,  // 16: exact.v1.Any.map_value:type_name -> exact.v1.Any.MapValueEntry
-	6,   // 17: exact.v1.Any.entries_value:type_name -> exact.v1.AnyItem
-	8,   // 18: exact.v1.Any.exact_square:type_name -> exact.v1.Square
-	5,   // 19: exact.v1.AnyItem.key:type_name -> exact.v1.Any
-	5,   // 20: exact.v1.AnyItem.value:type_name -> exact.v1.Any
-	81,  // 21: exact.v1.Error.fields:type_name -> exact.v1.Error.FieldsEntry
-	9,   // 22: exact.v1.Error.wraps:type_name -> exact.v1.Error
-	10,  // 23: exact.v1.Error.value:type_name -> exact.v1.ErrorValue
-	11,  // 24: exact.v1.ErrorValue.exact_quota_error:type_name -> exact.v1.QuotaError
-	9,   // 25: exact.v1.QuotaError.cause:type_name -> exact.v1.Error
-	9,   // 26: exact.v1.SealResponse.error:type_name -> exact.v1.Error
-	5,   // 27: exact.v1.ScanRequest.row:type_name -> exact.v1.Any
-	82,  // 28: exact.v1.ScanRequest.labels:type_name -> exact.v1.ScanRequest.LabelsEntry
-	9,   // 29: exact.v1.ScanResponse.error:type_name -> exact.v1.Error
-	5,   // 30: exact.v1.ScanResponse.row_after:type_name -> exact.v1.Any
-	83,  // 31: exact.v1.ScanResponse.labels_after:type_name -> exact.v1.ScanResponse.LabelsAfterEntry
-	5,   // 32: exact.v1.HoldRequest.value:type_name -> exact.v1.Any
-	5,   // 33: exact.v1.HoldResponse.result:type_name -> exact.v1.Any
-	9,   // 34: exact.v1.HoldResponse.error:type_name -> exact.v1.Error
-	20,  // 35: exact.v1.DrawRequest.shape:type_name -> exact.v1.ShapeValue
-	20,  // 36: exact.v1.DrawResponse.result:type_name -> exact.v1.ShapeValue
-	9,   // 37: exact.v1.DrawResponse.error:type_name -> exact.v1.Error
-	86,  // 38: exact.v1.ShapeValue.handle:type_name -> goplugin.v1.ServiceHandle
-	5,   // 39: exact.v1.ShapeValue.value:type_name -> exact.v1.Any
-	9,   // 40: exact.v1.ShapeAreaResponse.error:type_name -> exact.v1.Error
-	9,   // 41: exact.v1.CountResponse.error:type_name -> exact.v1.Error
-	87,  // 42: exact.v1.CreateResponse.result:type_name -> goplugin.v1.WriterHandle
-	9,   // 43: exact.v1.CreateResponse.error:type_name -> exact.v1.Error
-	86,  // 44: exact.v1.CreateResponse.go_context:type_name -> goplugin.v1.ServiceHandle
-	86,  // 45: exact.v1.OpenResponse.result:type_name -> goplugin.v1.ServiceHandle
-	9,   // 46: exact.v1.OpenResponse.error:type_name -> exact.v1.Error
-	9,   // 47: exact.v1.FileNameResponse.error:type_name -> exact.v1.Error
-	9,   // 48: exact.v1.FileCloseResponse.error:type_name -> exact.v1.Error
-	9,   // 49: exact.v1.FileSyncerSyncResponse.error:type_name -> exact.v1.Error
-	88,  // 50: exact.v1.PassRequest.r:type_name -> goplugin.v1.ReaderHandle
-	88,  // 51: exact.v1.PassResponse.result:type_name -> goplugin.v1.ReaderHandle
-	9,   // 52: exact.v1.PassResponse.error:type_name -> exact.v1.Error
-	39,  // 53: exact.v1.PagesResponse.result:type_name -> exact.v1.Page
-	9,   // 54: exact.v1.PagesResponse.error:type_name -> exact.v1.Error
-	86,  // 55: exact.v1.FuncsResponse.result:type_name -> goplugin.v1.ServiceHandle
-	9,   // 56: exact.v1.FuncsResponse.error:type_name -> exact.v1.Error
-	9,   // 57: exact.v1.FuncsResultFuncResponse.error:type_name -> exact.v1.Error
-	46,  // 58: exact.v1.PointRequest.shelf:type_name -> exact.v1.Shelf
-	48,  // 59: exact.v1.PointResponse.result:type_name -> exact.v1.Parts
-	9,   // 60: exact.v1.PointResponse.error:type_name -> exact.v1.Error
-	46,  // 61: exact.v1.PointResponse.shelf_after:type_name -> exact.v1.Shelf
-	47,  // 62: exact.v1.Shelf.grid:type_name -> exact.v1.SquareArray
-	8,   // 63: exact.v1.Shelf.rows:type_name -> exact.v1.Square
-	8,   // 64: exact.v1.Shelf.current:type_name -> exact.v1.Square
-	8,   // 65: exact.v1.SquareArray.values:type_name -> exact.v1.Square
-	8,   // 66: exact.v1.Parts.line:type_name -> exact.v1.Square
-	49,  // 67: exact.v1.Parts.rows:type_name -> exact.v1.SquareList
-	46,  // 68: exact.v1.Parts.shelf:type_name -> exact.v1.Shelf
-	8,   // 69: exact.v1.SquareList.values:type_name -> exact.v1.Square
-	9,   // 70: exact.v1.SubjectCloserCloseResponse.error:type_name -> exact.v1.Error
-	86,  // 71: exact.v1.FilesOpenResponse.result:type_name -> goplugin.v1.ServiceHandle
-	9,   // 72: exact.v1.FilesOpenResponse.error:type_name -> exact.v1.Error
-	4,   // 73: exact.v1.FileStatResponse.result:type_name -> exact.v1.FileInfo
-	9,   // 74: exact.v1.FileStatResponse.error:type_name -> exact.v1.Error
-	9,   // 75: exact.v1.FileReadResponse.error:type_name -> exact.v1.Error
-	9,   // 76: exact.v1.FileCloseResponse2.error:type_name -> exact.v1.Error
-	62,  // 77: exact.v1.FileReadDirFileReadDirResponse.result:type_name -> exact.v1.DirEntry
-	9,   // 78: exact.v1.FileReadDirFileReadDirResponse.error:type_name -> exact.v1.Error
-	4,   // 79: exact.v1.DirEntry.info:type_name -> exact.v1.FileInfo
-	9,   // 80: exact.v1.DirEntry.info_error:type_name -> exact.v1.Error
-	9,   // 81: exact.v1.FilesGlobFSGlobResponse.error:type_name -> exact.v1.Error
-	62,  // 82: exact.v1.FilesReadDirFSReadDirResponse.result:type_name -> exact.v1.DirEntry
-	9,   // 83: exact.v1.FilesReadDirFSReadDirResponse.error:type_name -> exact.v1.Error
-	9,   // 84: exact.v1.FilesReadFileFSReadFileResponse.error:type_name -> exact.v1.Error
-	9,   // 85: exact.v1.FilesReadLinkFSReadLinkResponse.error:type_name -> exact.v1.Error
-	4,   // 86: exact.v1.FilesReadLinkFSLstatResponse.result:type_name -> exact.v1.FileInfo
-	9,   // 87: exact.v1.FilesReadLinkFSLstatResponse.error:type_name -> exact.v1.Error
-	4,   // 88: exact.v1.FilesStatFSStatResponse.result:type_name -> exact.v1.FileInfo
-	9,   // 89: exact.v1.FilesStatFSStatResponse.error:type_name -> exact.v1.Error
-	86,  // 90: exact.v1.FilesSubFSSubResponse.result:type_name -> goplugin.v1.ServiceHandle
-	9,   // 91: exact.v1.FilesSubFSSubResponse.error:type_name -> exact.v1.Error
-	9,   // 92: exact.v1.FilesCloserCloseResponse.error:type_name -> exact.v1.Error
-	5,   // 93: exact.v1.Any.MapValueEntry.value:type_name -> exact.v1.Any
-	0,   // 94: exact.v1.Subject.Edit:input_type -> exact.v1.EditRequest
-	12,  // 95: exact.v1.Subject.Seal:input_type -> exact.v1.SealRequest
-	14,  // 96: exact.v1.Subject.Scan:input_type -> exact.v1.ScanRequest
-	16,  // 97: exact.v1.Subject.Hold:input_type -> exact.v1.HoldRequest
-	18,  // 98: exact.v1.Subject.Draw:input_type -> exact.v1.DrawRequest
-	23,  // 99: exact.v1.Subject.Count:input_type -> exact.v1.CountRequest
-	25,  // 100: exact.v1.Subject.Create:input_type -> exact.v1.CreateRequest
-	27,  // 101: exact.v1.Subject.Open:input_type -> exact.v1.OpenRequest
-	35,  // 102: exact.v1.Subject.Pass:input_type -> exact.v1.PassRequest
-	37,  // 103: exact.v1.Subject.Pages:input_type -> exact.v1.PagesRequest
-	40,  // 104: exact.v1.Subject.Funcs:input_type -> exact.v1.FuncsRequest
-	44,  // 105: exact.v1.Subject.Point:input_type -> exact.v1.PointRequest
-	52,  // 106: exact.v1.Files.Open:input_type -> exact.v1.FilesOpenRequest
-	21,  // 107: exact.v1.Shape.Area:input_type -> exact.v1.ShapeAreaRequest
-	29,  // 108: exact.v1.File.Name:input_type -> exact.v1.FileNameRequest
-	31,  // 109: exact.v1.File.Close:input_type -> exact.v1.FileCloseRequest
-	33,  // 110: exact.v1.FileSyncer.Sync:input_type -> exact.v1.FileSyncerSyncRequest
-	42,  // 111: exact.v1.FuncsResultFunc.Call:input_type -> exact.v1.FuncsResultFuncRequest
-	50,  // 112: exact.v1.SubjectCloser.Close:input_type -> exact.v1.SubjectCloserCloseRequest
-	54,  // 113: exact.v1.File2.Stat:input_type -> exact.v1.FileStatRequest
-	56,  // 114: exact.v1.File2.Read:input_type -> exact.v1.FileReadRequest
-	58,  // 115: exact.v1.File2.Close:input_type -> exact.v1.FileCloseRequest2
-	60,  // 116: exact.v1.File2ReadDirFile.ReadDir:input_type -> exact.v1.FileReadDirFileReadDirRequest
-	63,  // 117: exact.v1.FilesGlobFS.Glob:input_type -> exact.v1.FilesGlobFSGlobRequest
-	65,  // 118: exact.v1.FilesReadDirFS.ReadDir:input_type -> exact.v1.FilesReadDirFSReadDirRequest
-	67,  // 119: exact.v1.FilesReadFileFS.ReadFile:input_type -> exact.v1.FilesReadFileFSReadFileRequest
-	69,  // 120: exact.v1.FilesReadLinkFS.ReadLink:input_type -> exact.v1.FilesReadLinkFSReadLinkRequest
-	71,  // 121: exact.v1.FilesReadLinkFS.Lstat:input_type -> exact.v1.FilesReadLinkFSLstatRequest
-	73,  // 122: exact.v1.FilesStatFS.Stat:input_type -> exact.v1.FilesStatFSStatRequest
-	75,  // 123: exact.v1.FilesSubFS.Sub:input_type -> exact.v1.FilesSubFSSubRequest
-	77,  // 124: exact.v1.FilesCloser.Close:input_type -> exact.v1.FilesCloserCloseRequest
-	1,   // 125: exact.v1.Subject.Edit:output_type -> exact.v1.EditResponse
-	13,  // 126: exact.v1.Subject.Seal:output_type -> exact.v1.SealResponse
-	15,  // 127: exact.v1.Subject.Scan:output_type -> exact.v1.ScanResponse
-	17,  // 128: exact.v1.Subject.Hold:output_type -> exact.v1.HoldResponse
-	19,  // 129: exact.v1.Subject.Draw:output_type -> exact.v1.DrawResponse
-	24,  // 130: exact.v1.Subject.Count:output_type -> exact.v1.CountResponse
-	26,  // 131: exact.v1.Subject.Create:output_type -> exact.v1.CreateResponse
-	28,  // 132: exact.v1.Subject.Open:output_type -> exact.v1.OpenResponse
-	36,  // 133: exact.v1.Subject.Pass:output_type -> exact.v1.PassResponse
-	38,  // 134: exact.v1.Subject.Pages:output_type -> exact.v1.PagesResponse
-	41,  // 135: exact.v1.Subject.Funcs:output_type -> exact.v1.FuncsResponse
-	45,  // 136: exact.v1.Subject.Point:output_type -> exact.v1.PointResponse
-	53,  // 137: exact.v1.Files.Open:output_type -> exact.v1.FilesOpenResponse
-	22,  // 138: exact.v1.Shape.Area:output_type -> exact.v1.ShapeAreaResponse
-	30,  // 139: exact.v1.File.Name:output_type -> exact.v1.FileNameResponse
-	32,  // 140: exact.v1.File.Close:output_type -> exact.v1.FileCloseResponse
-	34,  // 141: exact.v1.FileSyncer.Sync:output_type -> exact.v1.FileSyncerSyncResponse
-	43,  // 142: exact.v1.FuncsResultFunc.Call:output_type -> exact.v1.FuncsResultFuncResponse
-	51,  // 143: exact.v1.SubjectCloser.Close:output_type -> exact.v1.SubjectCloserCloseResponse
-	55,  // 144: exact.v1.File2.Stat:output_type -> exact.v1.FileStatResponse
-	57,  // 145: exact.v1.File2.Read:output_type -> exact.v1.FileReadResponse
-	59,  // 146: exact.v1.File2.Close:output_type -> exact.v1.FileCloseResponse2
-	61,  // 147: exact.v1.File2ReadDirFile.ReadDir:output_type -> exact.v1.FileReadDirFileReadDirResponse
-	64,  // 148: exact.v1.FilesGlobFS.Glob:output_type -> exact.v1.FilesGlobFSGlobResponse
-	66,  // 149: exact.v1.FilesReadDirFS.ReadDir:output_type -> exact.v1.FilesReadDirFSReadDirResponse
-	68,  // 150: exact.v1.FilesReadFileFS.ReadFile:output_type -> exact.v1.FilesReadFileFSReadFileResponse
-	70,  // 151: exact.v1.FilesReadLinkFS.ReadLink:output_type -> exact.v1.FilesReadLinkFSReadLinkResponse
-	72,  // 152: exact.v1.FilesReadLinkFS.Lstat:output_type -> exact.v1.FilesReadLinkFSLstatResponse
-	74,  // 153: exact.v1.FilesStatFS.Stat:output_type -> exact.v1.FilesStatFSStatResponse
-	76,  // 154: exact.v1.FilesSubFS.Sub:output_type -> exact.v1.FilesSubFSSubResponse
-	78,  // 155: exact.v1.FilesCloser.Close:output_type -> exact.v1.FilesCloserCloseResponse
-	125, // [125:156] is the sub-list for method output_type
-	94,  // [94:125] is the sub-list for method input_type
-	94,  // [94:94] is the sub-list for extension type_name
-	94,  // [94:94] is the sub-list for extension extendee
-	0,   // [0:94] is the sub-list for field type_name
+	10,  // 9: exact.v1.Doc.values:type_name -> exact.v1.OptionalValue
+	11,  // 10: exact.v1.Doc.nothings:type_name -> exact.v1.DocNothingsList
+	88,  // 11: exact.v1.Time.instant:type_name -> google.protobuf.Timestamp
+	3,   // 12: exact.v1.FileInfo.mod_time:type_name -> exact.v1.Time
+	5,   // 13: exact.v1.FileInfo.sys:type_name -> exact.v1.Any
+	89,  // 14: exact.v1.Any.duration_value:type_name -> google.protobuf.Duration
+	3,   // 15: exact.v1.Any.time_value:type_name -> exact.v1.Time
+	7,   // 16: exact.v1.Any.complex_value:type_name -> exact.v1.Complex
+	5,   // 17: exact.v1.Any.list_value:type_name -> exact.v1.Any
+	84,  // 18: exact.v1.Any.map_value:type_name -> exact.v1.Any.MapValueEntry
+	6,   // 19: exact.v1.Any.entries_value:type_name -> exact.v1.AnyItem
+	8,   // 20: exact.v1.Any.exact_square:type_name -> exact.v1.Square
+	9,   // 21: exact.v1.Any.exact_flag:type_name -> exact.v1.Flag
+	5,   // 22: exact.v1.AnyItem.key:type_name -> exact.v1.Any
+	5,   // 23: exact.v1.AnyItem.value:type_name -> exact.v1.Any
+	12,  // 24: exact.v1.DocNothingsList.values:type_name -> exact.v1.DocNothings
+	85,  // 25: exact.v1.Error.fields:type_name -> exact.v1.Error.FieldsEntry
+	13,  // 26: exact.v1.Error.wraps:type_name -> exact.v1.Error
+	14,  // 27: exact.v1.Error.value:type_name -> exact.v1.ErrorValue
+	15,  // 28: exact.v1.ErrorValue.exact_quota_error:type_name -> exact.v1.QuotaError
+	13,  // 29: exact.v1.QuotaError.cause:type_name -> exact.v1.Error
+	13,  // 30: exact.v1.SealResponse.error:type_name -> exact.v1.Error
+	5,   // 31: exact.v1.ScanRequest.row:type_name -> exact.v1.Any
+	86,  // 32: exact.v1.ScanRequest.labels:type_name -> exact.v1.ScanRequest.LabelsEntry
+	13,  // 33: exact.v1.ScanResponse.error:type_name -> exact.v1.Error
+	5,   // 34: exact.v1.ScanResponse.row_after:type_name -> exact.v1.Any
+	87,  // 35: exact.v1.ScanResponse.labels_after:type_name -> exact.v1.ScanResponse.LabelsAfterEntry
+	5,   // 36: exact.v1.HoldRequest.value:type_name -> exact.v1.Any
+	5,   // 37: exact.v1.HoldResponse.result:type_name -> exact.v1.Any
+	13,  // 38: exact.v1.HoldResponse.error:type_name -> exact.v1.Error
+	24,  // 39: exact.v1.DrawRequest.shape:type_name -> exact.v1.ShapeValue
+	24,  // 40: exact.v1.DrawResponse.result:type_name -> exact.v1.ShapeValue
+	13,  // 41: exact.v1.DrawResponse.error:type_name -> exact.v1.Error
+	90,  // 42: exact.v1.ShapeValue.handle:type_name -> goplugin.v1.ServiceHandle
+	5,   // 43: exact.v1.ShapeValue.value:type_name -> exact.v1.Any
+	13,  // 44: exact.v1.ShapeAreaResponse.error:type_name -> exact.v1.Error
+	13,  // 45: exact.v1.CountResponse.error:type_name -> exact.v1.Error
+	91,  // 46: exact.v1.CreateResponse.result:type_name -> goplugin.v1.WriterHandle
+	13,  // 47: exact.v1.CreateResponse.error:type_name -> exact.v1.Error
+	90,  // 48: exact.v1.CreateResponse.go_context:type_name -> goplugin.v1.ServiceHandle
+	90,  // 49: exact.v1.OpenResponse.result:type_name -> goplugin.v1.ServiceHandle
+	13,  // 50: exact.v1.OpenResponse.error:type_name -> exact.v1.Error
+	13,  // 51: exact.v1.FileNameResponse.error:type_name -> exact.v1.Error
+	13,  // 52: exact.v1.FileCloseResponse.error:type_name -> exact.v1.Error
+	13,  // 53: exact.v1.FileSyncerSyncResponse.error:type_name -> exact.v1.Error
+	92,  // 54: exact.v1.PassRequest.r:type_name -> goplugin.v1.ReaderHandle
+	92,  // 55: exact.v1.PassResponse.result:type_name -> goplugin.v1.ReaderHandle
+	13,  // 56: exact.v1.PassResponse.error:type_name -> exact.v1.Error
+	43,  // 57: exact.v1.PagesResponse.result:type_name -> exact.v1.Page
+	13,  // 58: exact.v1.PagesResponse.error:type_name -> exact.v1.Error
+	90,  // 59: exact.v1.FuncsResponse.result:type_name -> goplugin.v1.ServiceHandle
+	13,  // 60: exact.v1.FuncsResponse.error:type_name -> exact.v1.Error
+	13,  // 61: exact.v1.FuncsResultFuncResponse.error:type_name -> exact.v1.Error
+	50,  // 62: exact.v1.PointRequest.shelf:type_name -> exact.v1.Shelf
+	52,  // 63: exact.v1.PointResponse.result:type_name -> exact.v1.Parts
+	13,  // 64: exact.v1.PointResponse.error:type_name -> exact.v1.Error
+	50,  // 65: exact.v1.PointResponse.shelf_after:type_name -> exact.v1.Shelf
+	51,  // 66: exact.v1.Shelf.grid:type_name -> exact.v1.SquareArray
+	8,   // 67: exact.v1.Shelf.rows:type_name -> exact.v1.Square
+	8,   // 68: exact.v1.Shelf.current:type_name -> exact.v1.Square
+	8,   // 69: exact.v1.SquareArray.values:type_name -> exact.v1.Square
+	8,   // 70: exact.v1.Parts.line:type_name -> exact.v1.Square
+	53,  // 71: exact.v1.Parts.rows:type_name -> exact.v1.SquareList
+	50,  // 72: exact.v1.Parts.shelf:type_name -> exact.v1.Shelf
+	8,   // 73: exact.v1.SquareList.values:type_name -> exact.v1.Square
+	13,  // 74: exact.v1.SubjectCloserCloseResponse.error:type_name -> exact.v1.Error
+	90,  // 75: exact.v1.FilesOpenResponse.result:type_name -> goplugin.v1.ServiceHandle
+	13,  // 76: exact.v1.FilesOpenResponse.error:type_name -> exact.v1.Error
+	4,   // 77: exact.v1.FileStatResponse.result:type_name -> exact.v1.FileInfo
+	13,  // 78: exact.v1.FileStatResponse.error:type_name -> exact.v1.Error
+	13,  // 79: exact.v1.FileReadResponse.error:type_name -> exact.v1.Error
+	13,  // 80: exact.v1.FileCloseResponse2.error:type_name -> exact.v1.Error
+	66,  // 81: exact.v1.FileReadDirFileReadDirResponse.result:type_name -> exact.v1.DirEntry
+	13,  // 82: exact.v1.FileReadDirFileReadDirResponse.error:type_name -> exact.v1.Error
+	4,   // 83: exact.v1.DirEntry.info:type_name -> exact.v1.FileInfo
+	13,  // 84: exact.v1.DirEntry.info_error:type_name -> exact.v1.Error
+	13,  // 85: exact.v1.FilesGlobFSGlobResponse.error:type_name -> exact.v1.Error
+	66,  // 86: exact.v1.FilesReadDirFSReadDirResponse.result:type_name -> exact.v1.DirEntry
+	13,  // 87: exact.v1.FilesReadDirFSReadDirResponse.error:type_name -> exact.v1.Error
+	13,  // 88: exact.v1.FilesReadFileFSReadFileResponse.error:type_name -> exact.v1.Error
+	13,  // 89: exact.v1.FilesReadLinkFSReadLinkResponse.error:type_name -> exact.v1.Error
+	4,   // 90: exact.v1.FilesReadLinkFSLstatResponse.result:type_name -> exact.v1.FileInfo
+	13,  // 91: exact.v1.FilesReadLinkFSLstatResponse.error:type_name -> exact.v1.Error
+	4,   // 92: exact.v1.FilesStatFSStatResponse.result:type_name -> exact.v1.FileInfo
+	13,  // 93: exact.v1.FilesStatFSStatResponse.error:type_name -> exact.v1.Error
+	90,  // 94: exact.v1.FilesSubFSSubResponse.result:type_name -> goplugin.v1.ServiceHandle
+	13,  // 95: exact.v1.FilesSubFSSubResponse.error:type_name -> exact.v1.Error
+	13,  // 96: exact.v1.FilesCloserCloseResponse.error:type_name -> exact.v1.Error
+	5,   // 97: exact.v1.Any.MapValueEntry.value:type_name -> exact.v1.Any
+	0,   // 98: exact.v1.Subject.Edit:input_type -> exact.v1.EditRequest
+	16,  // 99: exact.v1.Subject.Seal:input_type -> exact.v1.SealRequest
+	18,  // 100: exact.v1.Subject.Scan:input_type -> exact.v1.ScanRequest
+	20,  // 101: exact.v1.Subject.Hold:input_type -> exact.v1.HoldRequest
+	22,  // 102: exact.v1.Subject.Draw:input_type -> exact.v1.DrawRequest
+	27,  // 103: exact.v1.Subject.Count:input_type -> exact.v1.CountRequest
+	29,  // 104: exact.v1.Subject.Create:input_type -> exact.v1.CreateRequest
+	31,  // 105: exact.v1.Subject.Open:input_type -> exact.v1.OpenRequest
+	39,  // 106: exact.v1.Subject.Pass:input_type -> exact.v1.PassRequest
+	41,  // 107: exact.v1.Subject.Pages:input_type -> exact.v1.PagesRequest
+	44,  // 108: exact.v1.Subject.Funcs:input_type -> exact.v1.FuncsRequest
+	48,  // 109: exact.v1.Subject.Point:input_type -> exact.v1.PointRequest
+	56,  // 110: exact.v1.Files.Open:input_type -> exact.v1.FilesOpenRequest
+	25,  // 111: exact.v1.Shape.Area:input_type -> exact.v1.ShapeAreaRequest
+	33,  // 112: exact.v1.File.Name:input_type -> exact.v1.FileNameRequest
+	35,  // 113: exact.v1.File.Close:input_type -> exact.v1.FileCloseRequest
+	37,  // 114: exact.v1.FileSyncer.Sync:input_type -> exact.v1.FileSyncerSyncRequest
+	46,  // 115: exact.v1.FuncsResultFunc.Call:input_type -> exact.v1.FuncsResultFuncRequest
+	54,  // 116: exact.v1.SubjectCloser.Close:input_type -> exact.v1.SubjectCloserCloseRequest
+	58,  // 117: exact.v1.File2.Stat:input_type -> exact.v1.FileStatRequest
+	60,  // 118: exact.v1.File2.Read:input_type -> exact.v1.FileReadRequest
+	62,  // 119: exact.v1.File2.Close:input_type -> exact.v1.FileCloseRequest2
+	64,  // 120: exact.v1.File2ReadDirFile.ReadDir:input_type -> exact.v1.FileReadDirFileReadDirRequest
+	67,  // 121: exact.v1.FilesGlobFS.Glob:input_type -> exact.v1.FilesGlobFSGlobRequest
+	69,  // 122: exact.v1.FilesReadDirFS.ReadDir:input_type -> exact.v1.FilesReadDirFSReadDirRequest
+	71,  // 123: exact.v1.FilesReadFileFS.ReadFile:input_type -> exact.v1.FilesReadFileFSReadFileRequest
+	73,  // 124: exact.v1.FilesReadLinkFS.ReadLink:input_type -> exact.v1.FilesReadLinkFSReadLinkRequest
+	75,  // 125: exact.v1.FilesReadLinkFS.Lstat:input_type -> exact.v1.FilesReadLinkFSLstatRequest
+	77,  // 126: exact.v1.FilesStatFS.Stat:input_type -> exact.v1.FilesStatFSStatRequest
+	79,  // 127: exact.v1.FilesSubFS.Sub:input_type -> exact.v1.FilesSubFSSubRequest
+	81,  // 128: exact.v1.FilesCloser.Close:input_type -> exact.v1.FilesCloserCloseRequest
+	1,   // 129: exact.v1.Subject.Edit:output_type -> exact.v1.EditResponse
+	17,  // 130: exact.v1.Subject.Seal:output_type -> exact.v1.SealResponse
+	19,  // 131: exact.v1.Subject.Scan:output_type -> exact.v1.ScanResponse
+	21,  // 132: exact.v1.Subject.Hold:output_type -> exact.v1.HoldResponse
+	23,  // 133: exact.v1.Subject.Draw:output_type -> exact.v1.DrawResponse
+	28,  // 134: exact.v1.Subject.Count:output_type -> exact.v1.CountResponse
+	30,  // 135: exact.v1.Subject.Create:output_type -> exact.v1.CreateResponse
+	32,  // 136: exact.v1.Subject.Open:output_type -> exact.v1.OpenResponse
+	40,  // 137: exact.v1.Subject.Pass:output_type -> exact.v1.PassResponse
+	42,  // 138: exact.v1.Subject.Pages:output_type -> exact.v1.PagesResponse
+	45,  // 139: exact.v1.Subject.Funcs:output_type -> exact.v1.FuncsResponse
+	49,  // 140: exact.v1.Subject.Point:output_type -> exact.v1.PointResponse
+	57,  // 141: exact.v1.Files.Open:output_type -> exact.v1.FilesOpenResponse
+	26,  // 142: exact.v1.Shape.Area:output_type -> exact.v1.ShapeAreaResponse
+	34,  // 143: exact.v1.File.Name:output_type -> exact.v1.FileNameResponse
+	36,  // 144: exact.v1.File.Close:output_type -> exact.v1.FileCloseResponse
+	38,  // 145: exact.v1.FileSyncer.Sync:output_type -> exact.v1.FileSyncerSyncResponse
+	47,  // 146: exact.v1.FuncsResultFunc.Call:output_type -> exact.v1.FuncsResultFuncResponse
+	55,  // 147: exact.v1.SubjectCloser.Close:output_type -> exact.v1.SubjectCloserCloseResponse
+	59,  // 148: exact.v1.File2.Stat:output_type -> exact.v1.FileStatResponse
+	61,  // 149: exact.v1.File2.Read:output_type -> exact.v1.FileReadResponse
+	63,  // 150: exact.v1.File2.Close:output_type -> exact.v1.FileCloseResponse2
+	65,  // 151: exact.v1.File2ReadDirFile.ReadDir:output_type -> exact.v1.FileReadDirFileReadDirResponse
+	68,  // 152: exact.v1.FilesGlobFS.Glob:output_type -> exact.v1.FilesGlobFSGlobResponse
+	70,  // 153: exact.v1.FilesReadDirFS.ReadDir:output_type -> exact.v1.FilesReadDirFSReadDirResponse
+	72,  // 154: exact.v1.FilesReadFileFS.ReadFile:output_type -> exact.v1.FilesReadFileFSReadFileResponse
+	74,  // 155: exact.v1.FilesReadLinkFS.ReadLink:output_type -> exact.v1.FilesReadLinkFSReadLinkResponse
+	76,  // 156: exact.v1.FilesReadLinkFS.Lstat:output_type -> exact.v1.FilesReadLinkFSLstatResponse
+	78,  // 157: exact.v1.FilesStatFS.Stat:output_type -> exact.v1.FilesStatFSStatResponse
+	80,  // 158: exact.v1.FilesSubFS.Sub:output_type -> exact.v1.FilesSubFSSubResponse
+	82,  // 159: exact.v1.FilesCloser.Close:output_type -> exact.v1.FilesCloserCloseResponse
+	129, // [129:160] is the sub-list for method output_type
+	98,  // [98:129] is the sub-list for method input_type
+	98,  // [98:98] is the sub-list for extension type_name
+	98,  // [98:98] is the sub-list for extension extendee
+	0,   // [0:98] is the sub-list for field type_name
 }
 
 func init() { file_exact_v1_exact_proto_init() }
@@ -5431,40 +5654,39 @@ func file_exact_v1_exact_proto_init() {
 	file_exact_v1_exact_proto_msgTypes[2].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[4].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[5].OneofWrappers = []any{}
-	file_exact_v1_exact_proto_msgTypes[9].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[10].OneofWrappers = []any{}
-	file_exact_v1_exact_proto_msgTypes[12].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[13].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[14].OneofWrappers = []any{}
-	file_exact_v1_exact_proto_msgTypes[15].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[16].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[17].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[18].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[19].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[20].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[21].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[22].OneofWrappers = []any{}
-	file_exact_v1_exact_proto_msgTypes[24].OneofWrappers = []any{}
-	file_exact_v1_exact_proto_msgTypes[25].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[23].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[26].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[28].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[29].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[30].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[32].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[34].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[36].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[38].OneofWrappers = []any{}
-	file_exact_v1_exact_proto_msgTypes[41].OneofWrappers = []any{}
-	file_exact_v1_exact_proto_msgTypes[43].OneofWrappers = []any{}
-	file_exact_v1_exact_proto_msgTypes[44].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[40].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[42].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[45].OneofWrappers = []any{}
-	file_exact_v1_exact_proto_msgTypes[46].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[47].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[48].OneofWrappers = []any{}
-	file_exact_v1_exact_proto_msgTypes[51].OneofWrappers = []any{}
-	file_exact_v1_exact_proto_msgTypes[53].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[49].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[50].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[52].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[55].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[57].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[59].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[61].OneofWrappers = []any{}
-	file_exact_v1_exact_proto_msgTypes[62].OneofWrappers = []any{}
-	file_exact_v1_exact_proto_msgTypes[64].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[63].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[65].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[66].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[68].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[70].OneofWrappers = []any{}
@@ -5472,13 +5694,15 @@ func file_exact_v1_exact_proto_init() {
 	file_exact_v1_exact_proto_msgTypes[74].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[76].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[78].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[80].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[82].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_exact_v1_exact_proto_rawDesc), len(file_exact_v1_exact_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   84,
+			NumMessages:   88,
 			NumExtensions: 0,
 			NumServices:   16,
 		},

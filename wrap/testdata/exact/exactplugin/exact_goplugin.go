@@ -23,6 +23,7 @@ var wrapped = &wrap.Package{
 	Types: map[string]reflect.Type{
 		"exact_square": reflect.TypeFor[exact.Square](),
 		"exact_tally":  reflect.TypeFor[exact.Tally](),
+		"exact_flag":   reflect.TypeFor[exact.Flag](),
 	},
 	Errors: map[string]reflect.Type{
 		"exact_quota_error": reflect.TypeFor[exact.QuotaError](),
