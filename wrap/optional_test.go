@@ -89,6 +89,17 @@ func TestRareCombinationFails(t *testing.T) {
 	}
 }
 
+func TestNamingARareCombinationMendsIt(t *testing.T) {
+	value := struct {
+		closing
+		rare
+	}{closing{closes: new(atomic.Int32)}, rare{strings.NewReader("text"), new(bytes.Buffer)}}
+	s, _ := serveSubject(t, subject{open: func(string) exact.File { return value }})
+	proxy := must(s.Open(""))(t)
+	equal(t, "the interfaces", interfacesOf(proxy), interfacesOf(value))
+	equal(t, "the text", string(must(io.ReadAll(proxy.(exact.Rare)))(t)), "text")
+}
+
 // closing counts the calls of a Close that its interfaces do not declare.
 type closing struct {
 	subject

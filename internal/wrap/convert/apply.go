@@ -19,6 +19,8 @@ var errOverlap = errors.New("the method wrote to memory that the arguments reach
 type patch struct {
 	*decoder
 	changes []func()
+	// swaps are the changes that can lead to other memory. To run one again undoes it.
+	swaps []func()
 	// twice lists the memory that more than one object includes, in order. It is nil until it is
 	// needed.
 	twice [][2]uintptr
@@ -29,10 +31,25 @@ func (p *patch) add(change func()) error {
 	return p.charge(1, recordCost)
 }
 
-func (p *patch) apply() {
+func (p *patch) addSwap(swap func()) error {
+	p.swaps = append(p.swaps, swap)
+	return p.charge(1, recordCost)
+}
+
+func (p *patch) apply() error {
+	for _, swap := range p.swaps {
+		swap()
+	}
+	if err := p.checkCycles(); err != nil {
+		for _, swap := range slices.Backward(p.swaps) {
+			swap()
+		}
+		return err
+	}
 	for _, change := range p.changes {
 		change()
 	}
+	return nil
 }
 
 // readWrite is the inverse of [encoder.write].
@@ -78,7 +95,11 @@ func (p *patch) readWrite(data []byte) error {
 	if p.isReachedTwice(target.UnsafeAddr(), target.Type().Size()) {
 		return errOverlap
 	}
-	return p.add(func() { target.Set(value) })
+	return p.addSwap(func() {
+		before := addressable(target)
+		target.Set(value)
+		value = before
+	})
 }
 
 // descend follows a path within a value. It returns a nil coder and no error for a field that only
@@ -136,17 +157,24 @@ func (p *patch) readEntries(o *object, payload []byte, at place, deletes bool) e
 		return err
 	}
 	target := o.asMap()
-	for key := range entries.Seq() {
+	var keys, values []reflect.Value
+	for key, value := range entries.Seq2() {
 		if deletes && !target.MapIndex(key).IsValid() {
 			return fmt.Errorf("the method deleted a key of %s that is not == to the caller's own", target.Type())
 		}
+		if deletes {
+			value = reflect.Value{}
+		}
+		keys, values = append(keys, key), append(values, value)
 	}
-	return p.add(func() {
-		for key, value := range entries.Seq2() {
-			if deletes {
-				value = reflect.Value{}
-			}
-			target.SetMapIndex(key, value)
+	if err := p.charge(len(keys), recordCost); err != nil {
+		return err
+	}
+	return p.addSwap(func() {
+		for i, key := range keys {
+			before := target.MapIndex(key)
+			target.SetMapIndex(key, values[i])
+			values[i] = before
 		}
 	})
 }

@@ -323,14 +323,11 @@ func (c *Call) ReadResponse(data []byte) error {
 	p, err := c.readResults(d, data, notes)
 	if err == nil && d.nesting.isEarly {
 		c.Results.SetZero()
-		d.nesting.moved = nil
+		d.redirected = nil
 		for _, shared := range d.shared {
 			*shared = sharedObject{}
 		}
 		p, err = c.readResults(d, data, notes)
-	}
-	if err == nil {
-		err = d.checkNests()
 	}
 	if err != nil {
 		return err
@@ -341,8 +338,7 @@ func (c *Call) ReadResponse(data []byte) error {
 			return err
 		}
 	}
-	p.apply()
-	return nil
+	return p.apply()
 }
 
 // readResults also returns the writes to the arguments, which it does not make.
@@ -363,7 +359,11 @@ func (c *Call) readAfter(p *patch, data []byte) error {
 		return nil
 	}
 	after := reflect.New(c.Args.Type()).Elem()
-	if err := c.Signature.after.decode(p.decoder, data, after, inResponse); err != nil {
+	notes := p.notes
+	p.notes = nil // These fields come from other languages, so no note is about them.
+	err := c.Signature.after.decode(p.decoder, data, after, inResponse)
+	p.notes = notes
+	if err != nil {
 		return err
 	}
 	for i := range c.Signature.after.members {

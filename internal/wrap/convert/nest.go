@@ -130,8 +130,6 @@ type nesting struct {
 	// isEarly is set if a member came before its nest, whose type only the outermost can tell. The
 	// message must then be read again.
 	isEarly bool
-	// moved has the references that now lead into a nest.
-	moved []reflect.Value
 }
 
 // moveToNest takes a reference that has been read. If it has no nest, it keeps its own copy, since
@@ -168,23 +166,6 @@ func (d *decoder) moveToNest(c *coder, value reflect.Value, id place) error {
 	default:
 		reflect.Copy(value, copied)
 	}
-	d.nesting.moved = append(d.nesting.moved, addressable(value))
-	return nil
-}
-
-// checkNests fails if the notes have made a protobuf message contain itself. No sender in Go could
-// have had one, and to marshal it would overflow the stack.
-func (d *decoder) checkNests() error {
-	if len(d.nesting.moved) == 0 {
-		return nil
-	}
-	e := &encoder{call: d.call}
-	for _, value := range d.nesting.moved {
-		if traced := heldTracer(value.Type()); traced != nil {
-			if err := traced.encode(e, value, 0); err != nil {
-				return err
-			}
-		}
-	}
+	d.redirect(c, value)
 	return nil
 }

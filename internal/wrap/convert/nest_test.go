@@ -35,7 +35,30 @@ func TestNotesCannotMakeAMessageContainItself(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if err := d.checkNests(); !errors.Is(err, errCycle) {
+	if err := d.checkCycles(); !errors.Is(err, errCycle) {
 		t.Errorf("the error is %v, want %v", err, errCycle)
+	}
+}
+
+func TestWritesCannotMakeAMessageContainItself(t *testing.T) {
+	inner := new(descriptorpb.DescriptorProto)
+	outer := &descriptorpb.DescriptorProto{NestedType: []*descriptorpb.DescriptorProto{inner}}
+	value, call := reflect.ValueOf(&outer).Elem(), &Call{Side: unlimited{}, MaxSize: 1 << 20, Signature: new(Signature)}
+	request := &encoder{call: call}
+	if err := heldTracer(value.Type()).encode(request, value, inRequest); err != nil {
+		t.Fatal(err)
+	}
+	list, path := &argument{object: request.objects[1]}, []uint64{0}
+	response := &encoder{call: call}
+	err := response.write(write{argument: list, path: path, coder: list.coder.elem, value: addressable(reflect.Zero(value.Type()))})
+	response.notes = append(response.notes, note{at: placeOf(list.at, path, false), object: inRequest, flags: flagArgument, length: 1, capacity: 1})
+	response.writeNotes()
+
+	p, notes := patch{decoder: &decoder{call: call, originals: &originals{objects: request.objects}}}, response.buffer[response.start:]
+	if err := errors.Join(err, p.readNotes(notes), p.readWrites(notes)); err != nil {
+		t.Fatal(err)
+	}
+	if err := p.apply(); !errors.Is(err, errCycle) || outer.NestedType[0] != inner {
+		t.Errorf("the error is %v, want %v, and the argument as it was", err, errCycle)
 	}
 }

@@ -213,7 +213,9 @@ func (d *decoder) reference(c *coder, data []byte, value reflect.Value, at place
 		if err := d.discard(c, data, at); err != nil {
 			return err
 		}
-		return d.originals.resolve(&n, value)
+		err := d.originals.resolve(&n, value)
+		d.redirect(c, value)
+		return err
 	case n.size > 0 && shared != nil:
 		return d.window(c, data, value, &n, shared)
 	case shared != nil && shared.value.IsValid():

@@ -35,6 +35,8 @@ type encoder struct {
 
 	// objects is the memory that the message's pointers, slices and maps refer to.
 	objects []object
+	// mostObjects, unless it is zero, bounds a walk that writes nothing for MaxSize to bound.
+	mostObjects int
 	// seen leads from an address to the latest of the objects there, counting from 1.
 	seen map[uintptr]int
 	// spare is how many bytes of capacity a request's slices have beyond their elements.
@@ -141,6 +143,8 @@ type decoder struct {
 	// shared holds the objects that the notes say are referred to more than once, by their ids.
 	shared  map[place]*sharedObject
 	nesting nesting
+	// redirected has the references that notes have led into a nest or an argument.
+	redirected []reflect.Value
 	// unmarshalled has the contents of the reference that is being traced, if a note is about it.
 	unmarshalled reflect.Value
 	// arguments is set for a request, whose memory the method may change.

@@ -136,6 +136,8 @@ func referenceTracer(written *coder, number protowire.Number, notesNil bool) *co
 			e.notes = append(e.notes, note{at: emptyPlace(at)})
 		case e.traced > maxTraced:
 			return errDepth
+		case e.mostObjects > 0 && len(e.objects) > e.mostObjects:
+			return errRepeats
 		case within != nil:
 			e.traced++
 			err := within(value, at, e)
@@ -291,6 +293,28 @@ func (a *arguments) checkHidden() error {
 		if a.including(uintptr(h.address), false) == nil && !bytes.Equal(h.before, h.fingerprint(h.copied)) {
 			return fmt.Errorf("the method changed what a %s refers to, which only its marshaller can reach; "+
 				"pass a pointer to it", h.copied.Type())
+		}
+	}
+	return nil
+}
+
+// redirect records a reference that a note has set, for [decoder.checkCycles].
+func (d *decoder) redirect(c *coder, value reflect.Value) {
+	if !c.isFlat && heldTracer(c.goType) != nil {
+		d.redirected = append(d.redirected, addressable(value))
+	}
+}
+
+// checkCycles fails if the notes have made a protobuf message contain itself. No sender in Go could
+// have marshalled one, and to try would overflow the stack of this process.
+func (d *decoder) checkCycles() error {
+	if len(d.redirected) == 0 {
+		return nil
+	}
+	e := &encoder{call: d.call, mostObjects: freeRepeats + 2*(d.size+len(d.call.originals.objects))}
+	for _, value := range d.redirected {
+		if err := heldTracer(value.Type()).encode(e, value, 0); err != nil {
+			return err
 		}
 	}
 	return nil

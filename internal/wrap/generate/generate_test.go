@@ -24,7 +24,7 @@ func TestGolden(t *testing.T) {
 		{Dir: "examples/wrap/search", Types: []string{"Finder"}},
 		{Dir: "wrap/testdata/values", Types: []string{"Mirror", "Counters"}, Omit: []string{"other.Pair.cache", "Mirror.Events", "Mirror.Sys", "context.Context.Value", "fs.FileInfo.Sys"}},
 		{Dir: "wrap/internal/streams", Streams: true, ProtoPackage: convert.StreamsPackage},
-		{Dir: "wrap/testdata/exact", Types: []string{"Subject", "Files"}, Register: []string{"Square", "Tally", "Flag"}, Optional: []string{"File=Syncer"}},
+		{Dir: "wrap/testdata/exact", Types: []string{"Subject", "Files"}, Register: []string{"Square", "Tally", "Flag"}, Optional: []string{"File=Syncer", "Rare"}},
 		{Dir: "interop/bench/ledger", Types: []string{"Store"}},
 		{Dir: "wrap/testdata/handles", Types: []string{"Hub"}},
 		{Dir: "wrap/testdata/names", Types: []string{"Clash"}},

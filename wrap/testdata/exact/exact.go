@@ -129,6 +129,12 @@ type File interface {
 // Syncer is an optional interface of a File.
 type Syncer interface{ Sync() error }
 
+// Rare is another, which is a combination of io's interfaces that a proxy would not otherwise have.
+type Rare interface {
+	io.ReadSeeker
+	io.ByteWriter
+}
+
 // QuotaError is an error type of the interface's own package.
 type QuotaError struct {
 	Limit int

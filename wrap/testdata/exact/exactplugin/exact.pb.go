@@ -2499,6 +2499,329 @@ func (x *FileSyncerSyncResponse) GetGoNotes() []byte {
 	return nil
 }
 
+type FileRareReadRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Size          int64                  `protobuf:"varint,1,opt,name=size,proto3" json:"size,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FileRareReadRequest) Reset() {
+	*x = FileRareReadRequest{}
+	mi := &file_exact_v1_exact_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FileRareReadRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FileRareReadRequest) ProtoMessage() {}
+
+func (x *FileRareReadRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_exact_v1_exact_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FileRareReadRequest.ProtoReflect.Descriptor instead.
+func (*FileRareReadRequest) Descriptor() ([]byte, []int) {
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *FileRareReadRequest) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+type FileRareReadResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Data  []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
+	Error         *Error   `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	EmptyFields   []uint32 `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
+	GoNotes       []byte   `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FileRareReadResponse) Reset() {
+	*x = FileRareReadResponse{}
+	mi := &file_exact_v1_exact_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FileRareReadResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FileRareReadResponse) ProtoMessage() {}
+
+func (x *FileRareReadResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_exact_v1_exact_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FileRareReadResponse.ProtoReflect.Descriptor instead.
+func (*FileRareReadResponse) Descriptor() ([]byte, []int) {
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *FileRareReadResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *FileRareReadResponse) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *FileRareReadResponse) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
+func (x *FileRareReadResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
+type FileRareSeekRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Offset        int64                  `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
+	Whence        int64                  `protobuf:"varint,2,opt,name=whence,proto3" json:"whence,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FileRareSeekRequest) Reset() {
+	*x = FileRareSeekRequest{}
+	mi := &file_exact_v1_exact_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FileRareSeekRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FileRareSeekRequest) ProtoMessage() {}
+
+func (x *FileRareSeekRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_exact_v1_exact_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FileRareSeekRequest.ProtoReflect.Descriptor instead.
+func (*FileRareSeekRequest) Descriptor() ([]byte, []int) {
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *FileRareSeekRequest) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *FileRareSeekRequest) GetWhence() int64 {
+	if x != nil {
+		return x.Whence
+	}
+	return 0
+}
+
+type FileRareSeekResponse struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Result int64                  `protobuf:"varint,1,opt,name=result,proto3" json:"result,omitempty"`
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
+	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	GoNotes       []byte `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FileRareSeekResponse) Reset() {
+	*x = FileRareSeekResponse{}
+	mi := &file_exact_v1_exact_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FileRareSeekResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FileRareSeekResponse) ProtoMessage() {}
+
+func (x *FileRareSeekResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_exact_v1_exact_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FileRareSeekResponse.ProtoReflect.Descriptor instead.
+func (*FileRareSeekResponse) Descriptor() ([]byte, []int) {
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{42}
+}
+
+func (x *FileRareSeekResponse) GetResult() int64 {
+	if x != nil {
+		return x.Result
+	}
+	return 0
+}
+
+func (x *FileRareSeekResponse) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *FileRareSeekResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
+type FileRareWriteByteRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	C             uint32                 `protobuf:"varint,1,opt,name=c,proto3" json:"c,omitempty"` // uint8
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FileRareWriteByteRequest) Reset() {
+	*x = FileRareWriteByteRequest{}
+	mi := &file_exact_v1_exact_proto_msgTypes[43]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FileRareWriteByteRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FileRareWriteByteRequest) ProtoMessage() {}
+
+func (x *FileRareWriteByteRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_exact_v1_exact_proto_msgTypes[43]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FileRareWriteByteRequest.ProtoReflect.Descriptor instead.
+func (*FileRareWriteByteRequest) Descriptor() ([]byte, []int) {
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{43}
+}
+
+func (x *FileRareWriteByteRequest) GetC() uint32 {
+	if x != nil {
+		return x.C
+	}
+	return 0
+}
+
+type FileRareWriteByteResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
+	Error         *Error `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
+	GoNotes       []byte `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FileRareWriteByteResponse) Reset() {
+	*x = FileRareWriteByteResponse{}
+	mi := &file_exact_v1_exact_proto_msgTypes[44]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FileRareWriteByteResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FileRareWriteByteResponse) ProtoMessage() {}
+
+func (x *FileRareWriteByteResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_exact_v1_exact_proto_msgTypes[44]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FileRareWriteByteResponse.ProtoReflect.Descriptor instead.
+func (*FileRareWriteByteResponse) Descriptor() ([]byte, []int) {
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{44}
+}
+
+func (x *FileRareWriteByteResponse) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *FileRareWriteByteResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 type PassRequest struct {
 	state         protoimpl.MessageState   `protogen:"open.v1"`
 	R             *gopluginpb.ReaderHandle `protobuf:"bytes,1,opt,name=r,proto3" json:"r,omitempty"` // io.Reader
@@ -2508,7 +2831,7 @@ type PassRequest struct {
 
 func (x *PassRequest) Reset() {
 	*x = PassRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[39]
+	mi := &file_exact_v1_exact_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2520,7 +2843,7 @@ func (x *PassRequest) String() string {
 func (*PassRequest) ProtoMessage() {}
 
 func (x *PassRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[39]
+	mi := &file_exact_v1_exact_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2533,7 +2856,7 @@ func (x *PassRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PassRequest.ProtoReflect.Descriptor instead.
 func (*PassRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{39}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *PassRequest) GetR() *gopluginpb.ReaderHandle {
@@ -2555,7 +2878,7 @@ type PassResponse struct {
 
 func (x *PassResponse) Reset() {
 	*x = PassResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[40]
+	mi := &file_exact_v1_exact_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2567,7 +2890,7 @@ func (x *PassResponse) String() string {
 func (*PassResponse) ProtoMessage() {}
 
 func (x *PassResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[40]
+	mi := &file_exact_v1_exact_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2580,7 +2903,7 @@ func (x *PassResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PassResponse.ProtoReflect.Descriptor instead.
 func (*PassResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{40}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *PassResponse) GetResult() *gopluginpb.ReaderHandle {
@@ -2613,7 +2936,7 @@ type PagesRequest struct {
 
 func (x *PagesRequest) Reset() {
 	*x = PagesRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[41]
+	mi := &file_exact_v1_exact_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2625,7 +2948,7 @@ func (x *PagesRequest) String() string {
 func (*PagesRequest) ProtoMessage() {}
 
 func (x *PagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[41]
+	mi := &file_exact_v1_exact_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2638,7 +2961,7 @@ func (x *PagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PagesRequest.ProtoReflect.Descriptor instead.
 func (*PagesRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{41}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *PagesRequest) GetCount() int64 {
@@ -2661,7 +2984,7 @@ type PagesResponse struct {
 
 func (x *PagesResponse) Reset() {
 	*x = PagesResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[42]
+	mi := &file_exact_v1_exact_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2673,7 +2996,7 @@ func (x *PagesResponse) String() string {
 func (*PagesResponse) ProtoMessage() {}
 
 func (x *PagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[42]
+	mi := &file_exact_v1_exact_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2686,7 +3009,7 @@ func (x *PagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PagesResponse.ProtoReflect.Descriptor instead.
 func (*PagesResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{42}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *PagesResponse) GetResult() []*Page {
@@ -2726,7 +3049,7 @@ type Page struct {
 
 func (x *Page) Reset() {
 	*x = Page{}
-	mi := &file_exact_v1_exact_proto_msgTypes[43]
+	mi := &file_exact_v1_exact_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2738,7 +3061,7 @@ func (x *Page) String() string {
 func (*Page) ProtoMessage() {}
 
 func (x *Page) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[43]
+	mi := &file_exact_v1_exact_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2751,7 +3074,7 @@ func (x *Page) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Page.ProtoReflect.Descriptor instead.
 func (*Page) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{43}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Page) GetData() []byte {
@@ -2770,7 +3093,7 @@ type FuncsRequest struct {
 
 func (x *FuncsRequest) Reset() {
 	*x = FuncsRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[44]
+	mi := &file_exact_v1_exact_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2782,7 +3105,7 @@ func (x *FuncsRequest) String() string {
 func (*FuncsRequest) ProtoMessage() {}
 
 func (x *FuncsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[44]
+	mi := &file_exact_v1_exact_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2795,7 +3118,7 @@ func (x *FuncsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FuncsRequest.ProtoReflect.Descriptor instead.
 func (*FuncsRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{44}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *FuncsRequest) GetCount() int64 {
@@ -2818,7 +3141,7 @@ type FuncsResponse struct {
 
 func (x *FuncsResponse) Reset() {
 	*x = FuncsResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[45]
+	mi := &file_exact_v1_exact_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2830,7 +3153,7 @@ func (x *FuncsResponse) String() string {
 func (*FuncsResponse) ProtoMessage() {}
 
 func (x *FuncsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[45]
+	mi := &file_exact_v1_exact_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2843,7 +3166,7 @@ func (x *FuncsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FuncsResponse.ProtoReflect.Descriptor instead.
 func (*FuncsResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{45}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *FuncsResponse) GetResult() []*gopluginpb.ServiceHandle {
@@ -2882,7 +3205,7 @@ type FuncsResultFuncRequest struct {
 
 func (x *FuncsResultFuncRequest) Reset() {
 	*x = FuncsResultFuncRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[46]
+	mi := &file_exact_v1_exact_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2894,7 +3217,7 @@ func (x *FuncsResultFuncRequest) String() string {
 func (*FuncsResultFuncRequest) ProtoMessage() {}
 
 func (x *FuncsResultFuncRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[46]
+	mi := &file_exact_v1_exact_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2907,7 +3230,7 @@ func (x *FuncsResultFuncRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FuncsResultFuncRequest.ProtoReflect.Descriptor instead.
 func (*FuncsResultFuncRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{46}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{52}
 }
 
 type FuncsResultFuncResponse struct {
@@ -2921,7 +3244,7 @@ type FuncsResultFuncResponse struct {
 
 func (x *FuncsResultFuncResponse) Reset() {
 	*x = FuncsResultFuncResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[47]
+	mi := &file_exact_v1_exact_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2933,7 +3256,7 @@ func (x *FuncsResultFuncResponse) String() string {
 func (*FuncsResultFuncResponse) ProtoMessage() {}
 
 func (x *FuncsResultFuncResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[47]
+	mi := &file_exact_v1_exact_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2946,7 +3269,7 @@ func (x *FuncsResultFuncResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FuncsResultFuncResponse.ProtoReflect.Descriptor instead.
 func (*FuncsResultFuncResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{47}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *FuncsResultFuncResponse) GetError() *Error {
@@ -2973,7 +3296,7 @@ type PointRequest struct {
 
 func (x *PointRequest) Reset() {
 	*x = PointRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[48]
+	mi := &file_exact_v1_exact_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2985,7 +3308,7 @@ func (x *PointRequest) String() string {
 func (*PointRequest) ProtoMessage() {}
 
 func (x *PointRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[48]
+	mi := &file_exact_v1_exact_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2998,7 +3321,7 @@ func (x *PointRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PointRequest.ProtoReflect.Descriptor instead.
 func (*PointRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{48}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *PointRequest) GetShelf() *Shelf {
@@ -3028,7 +3351,7 @@ type PointResponse struct {
 
 func (x *PointResponse) Reset() {
 	*x = PointResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[49]
+	mi := &file_exact_v1_exact_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3040,7 +3363,7 @@ func (x *PointResponse) String() string {
 func (*PointResponse) ProtoMessage() {}
 
 func (x *PointResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[49]
+	mi := &file_exact_v1_exact_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3053,7 +3376,7 @@ func (x *PointResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PointResponse.ProtoReflect.Descriptor instead.
 func (*PointResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{49}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *PointResponse) GetResult() *Parts {
@@ -3099,7 +3422,7 @@ type Shelf struct {
 
 func (x *Shelf) Reset() {
 	*x = Shelf{}
-	mi := &file_exact_v1_exact_proto_msgTypes[50]
+	mi := &file_exact_v1_exact_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3111,7 +3434,7 @@ func (x *Shelf) String() string {
 func (*Shelf) ProtoMessage() {}
 
 func (x *Shelf) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[50]
+	mi := &file_exact_v1_exact_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3124,7 +3447,7 @@ func (x *Shelf) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shelf.ProtoReflect.Descriptor instead.
 func (*Shelf) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{50}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *Shelf) GetName() string {
@@ -3178,7 +3501,7 @@ type SquareArray struct {
 
 func (x *SquareArray) Reset() {
 	*x = SquareArray{}
-	mi := &file_exact_v1_exact_proto_msgTypes[51]
+	mi := &file_exact_v1_exact_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3190,7 +3513,7 @@ func (x *SquareArray) String() string {
 func (*SquareArray) ProtoMessage() {}
 
 func (x *SquareArray) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[51]
+	mi := &file_exact_v1_exact_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3203,7 +3526,7 @@ func (x *SquareArray) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SquareArray.ProtoReflect.Descriptor instead.
 func (*SquareArray) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{51}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *SquareArray) GetValues() []*Square {
@@ -3229,7 +3552,7 @@ type Parts struct {
 
 func (x *Parts) Reset() {
 	*x = Parts{}
-	mi := &file_exact_v1_exact_proto_msgTypes[52]
+	mi := &file_exact_v1_exact_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3241,7 +3564,7 @@ func (x *Parts) String() string {
 func (*Parts) ProtoMessage() {}
 
 func (x *Parts) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[52]
+	mi := &file_exact_v1_exact_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3254,7 +3577,7 @@ func (x *Parts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Parts.ProtoReflect.Descriptor instead.
 func (*Parts) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{52}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *Parts) GetName() string {
@@ -3316,7 +3639,7 @@ type SquareList struct {
 
 func (x *SquareList) Reset() {
 	*x = SquareList{}
-	mi := &file_exact_v1_exact_proto_msgTypes[53]
+	mi := &file_exact_v1_exact_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3328,7 +3651,7 @@ func (x *SquareList) String() string {
 func (*SquareList) ProtoMessage() {}
 
 func (x *SquareList) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[53]
+	mi := &file_exact_v1_exact_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3341,7 +3664,7 @@ func (x *SquareList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SquareList.ProtoReflect.Descriptor instead.
 func (*SquareList) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{53}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *SquareList) GetValues() []*Square {
@@ -3366,7 +3689,7 @@ type SubjectCloserCloseRequest struct {
 
 func (x *SubjectCloserCloseRequest) Reset() {
 	*x = SubjectCloserCloseRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[54]
+	mi := &file_exact_v1_exact_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3378,7 +3701,7 @@ func (x *SubjectCloserCloseRequest) String() string {
 func (*SubjectCloserCloseRequest) ProtoMessage() {}
 
 func (x *SubjectCloserCloseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[54]
+	mi := &file_exact_v1_exact_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3391,7 +3714,7 @@ func (x *SubjectCloserCloseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubjectCloserCloseRequest.ProtoReflect.Descriptor instead.
 func (*SubjectCloserCloseRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{54}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{60}
 }
 
 type SubjectCloserCloseResponse struct {
@@ -3405,7 +3728,7 @@ type SubjectCloserCloseResponse struct {
 
 func (x *SubjectCloserCloseResponse) Reset() {
 	*x = SubjectCloserCloseResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[55]
+	mi := &file_exact_v1_exact_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3417,7 +3740,7 @@ func (x *SubjectCloserCloseResponse) String() string {
 func (*SubjectCloserCloseResponse) ProtoMessage() {}
 
 func (x *SubjectCloserCloseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[55]
+	mi := &file_exact_v1_exact_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3430,7 +3753,7 @@ func (x *SubjectCloserCloseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubjectCloserCloseResponse.ProtoReflect.Descriptor instead.
 func (*SubjectCloserCloseResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{55}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *SubjectCloserCloseResponse) GetError() *Error {
@@ -3456,7 +3779,7 @@ type FilesOpenRequest struct {
 
 func (x *FilesOpenRequest) Reset() {
 	*x = FilesOpenRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[56]
+	mi := &file_exact_v1_exact_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3468,7 +3791,7 @@ func (x *FilesOpenRequest) String() string {
 func (*FilesOpenRequest) ProtoMessage() {}
 
 func (x *FilesOpenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[56]
+	mi := &file_exact_v1_exact_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3481,7 +3804,7 @@ func (x *FilesOpenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesOpenRequest.ProtoReflect.Descriptor instead.
 func (*FilesOpenRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{56}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *FilesOpenRequest) GetName() string {
@@ -3503,7 +3826,7 @@ type FilesOpenResponse struct {
 
 func (x *FilesOpenResponse) Reset() {
 	*x = FilesOpenResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[57]
+	mi := &file_exact_v1_exact_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3515,7 +3838,7 @@ func (x *FilesOpenResponse) String() string {
 func (*FilesOpenResponse) ProtoMessage() {}
 
 func (x *FilesOpenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[57]
+	mi := &file_exact_v1_exact_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3528,7 +3851,7 @@ func (x *FilesOpenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesOpenResponse.ProtoReflect.Descriptor instead.
 func (*FilesOpenResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{57}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *FilesOpenResponse) GetResult() *gopluginpb.ServiceHandle {
@@ -3560,7 +3883,7 @@ type FileStatRequest struct {
 
 func (x *FileStatRequest) Reset() {
 	*x = FileStatRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[58]
+	mi := &file_exact_v1_exact_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3572,7 +3895,7 @@ func (x *FileStatRequest) String() string {
 func (*FileStatRequest) ProtoMessage() {}
 
 func (x *FileStatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[58]
+	mi := &file_exact_v1_exact_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3585,7 +3908,7 @@ func (x *FileStatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileStatRequest.ProtoReflect.Descriptor instead.
 func (*FileStatRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{58}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{64}
 }
 
 type FileStatResponse struct {
@@ -3600,7 +3923,7 @@ type FileStatResponse struct {
 
 func (x *FileStatResponse) Reset() {
 	*x = FileStatResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[59]
+	mi := &file_exact_v1_exact_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3612,7 +3935,7 @@ func (x *FileStatResponse) String() string {
 func (*FileStatResponse) ProtoMessage() {}
 
 func (x *FileStatResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[59]
+	mi := &file_exact_v1_exact_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3625,7 +3948,7 @@ func (x *FileStatResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileStatResponse.ProtoReflect.Descriptor instead.
 func (*FileStatResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{59}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *FileStatResponse) GetResult() *FileInfo {
@@ -3658,7 +3981,7 @@ type FileReadRequest struct {
 
 func (x *FileReadRequest) Reset() {
 	*x = FileReadRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[60]
+	mi := &file_exact_v1_exact_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3670,7 +3993,7 @@ func (x *FileReadRequest) String() string {
 func (*FileReadRequest) ProtoMessage() {}
 
 func (x *FileReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[60]
+	mi := &file_exact_v1_exact_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3683,7 +4006,7 @@ func (x *FileReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileReadRequest.ProtoReflect.Descriptor instead.
 func (*FileReadRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{60}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *FileReadRequest) GetSize() int64 {
@@ -3706,7 +4029,7 @@ type FileReadResponse struct {
 
 func (x *FileReadResponse) Reset() {
 	*x = FileReadResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[61]
+	mi := &file_exact_v1_exact_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3718,7 +4041,7 @@ func (x *FileReadResponse) String() string {
 func (*FileReadResponse) ProtoMessage() {}
 
 func (x *FileReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[61]
+	mi := &file_exact_v1_exact_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3731,7 +4054,7 @@ func (x *FileReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileReadResponse.ProtoReflect.Descriptor instead.
 func (*FileReadResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{61}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *FileReadResponse) GetData() []byte {
@@ -3770,7 +4093,7 @@ type FileCloseRequest2 struct {
 
 func (x *FileCloseRequest2) Reset() {
 	*x = FileCloseRequest2{}
-	mi := &file_exact_v1_exact_proto_msgTypes[62]
+	mi := &file_exact_v1_exact_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3782,7 +4105,7 @@ func (x *FileCloseRequest2) String() string {
 func (*FileCloseRequest2) ProtoMessage() {}
 
 func (x *FileCloseRequest2) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[62]
+	mi := &file_exact_v1_exact_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3795,7 +4118,7 @@ func (x *FileCloseRequest2) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileCloseRequest2.ProtoReflect.Descriptor instead.
 func (*FileCloseRequest2) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{62}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{68}
 }
 
 type FileCloseResponse2 struct {
@@ -3809,7 +4132,7 @@ type FileCloseResponse2 struct {
 
 func (x *FileCloseResponse2) Reset() {
 	*x = FileCloseResponse2{}
-	mi := &file_exact_v1_exact_proto_msgTypes[63]
+	mi := &file_exact_v1_exact_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3821,7 +4144,7 @@ func (x *FileCloseResponse2) String() string {
 func (*FileCloseResponse2) ProtoMessage() {}
 
 func (x *FileCloseResponse2) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[63]
+	mi := &file_exact_v1_exact_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3834,7 +4157,7 @@ func (x *FileCloseResponse2) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileCloseResponse2.ProtoReflect.Descriptor instead.
 func (*FileCloseResponse2) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{63}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *FileCloseResponse2) GetError() *Error {
@@ -3860,7 +4183,7 @@ type FileReadDirFileReadDirRequest struct {
 
 func (x *FileReadDirFileReadDirRequest) Reset() {
 	*x = FileReadDirFileReadDirRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[64]
+	mi := &file_exact_v1_exact_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3872,7 +4195,7 @@ func (x *FileReadDirFileReadDirRequest) String() string {
 func (*FileReadDirFileReadDirRequest) ProtoMessage() {}
 
 func (x *FileReadDirFileReadDirRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[64]
+	mi := &file_exact_v1_exact_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3885,7 +4208,7 @@ func (x *FileReadDirFileReadDirRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileReadDirFileReadDirRequest.ProtoReflect.Descriptor instead.
 func (*FileReadDirFileReadDirRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{64}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *FileReadDirFileReadDirRequest) GetN() int64 {
@@ -3908,7 +4231,7 @@ type FileReadDirFileReadDirResponse struct {
 
 func (x *FileReadDirFileReadDirResponse) Reset() {
 	*x = FileReadDirFileReadDirResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[65]
+	mi := &file_exact_v1_exact_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3920,7 +4243,7 @@ func (x *FileReadDirFileReadDirResponse) String() string {
 func (*FileReadDirFileReadDirResponse) ProtoMessage() {}
 
 func (x *FileReadDirFileReadDirResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[65]
+	mi := &file_exact_v1_exact_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3933,7 +4256,7 @@ func (x *FileReadDirFileReadDirResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileReadDirFileReadDirResponse.ProtoReflect.Descriptor instead.
 func (*FileReadDirFileReadDirResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{65}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *FileReadDirFileReadDirResponse) GetResult() []*DirEntry {
@@ -3981,7 +4304,7 @@ type DirEntry struct {
 
 func (x *DirEntry) Reset() {
 	*x = DirEntry{}
-	mi := &file_exact_v1_exact_proto_msgTypes[66]
+	mi := &file_exact_v1_exact_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3993,7 +4316,7 @@ func (x *DirEntry) String() string {
 func (*DirEntry) ProtoMessage() {}
 
 func (x *DirEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[66]
+	mi := &file_exact_v1_exact_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4006,7 +4329,7 @@ func (x *DirEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DirEntry.ProtoReflect.Descriptor instead.
 func (*DirEntry) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{66}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *DirEntry) GetName() string {
@@ -4053,7 +4376,7 @@ type FilesGlobFSGlobRequest struct {
 
 func (x *FilesGlobFSGlobRequest) Reset() {
 	*x = FilesGlobFSGlobRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[67]
+	mi := &file_exact_v1_exact_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4065,7 +4388,7 @@ func (x *FilesGlobFSGlobRequest) String() string {
 func (*FilesGlobFSGlobRequest) ProtoMessage() {}
 
 func (x *FilesGlobFSGlobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[67]
+	mi := &file_exact_v1_exact_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4078,7 +4401,7 @@ func (x *FilesGlobFSGlobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesGlobFSGlobRequest.ProtoReflect.Descriptor instead.
 func (*FilesGlobFSGlobRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{67}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *FilesGlobFSGlobRequest) GetPattern() string {
@@ -4101,7 +4424,7 @@ type FilesGlobFSGlobResponse struct {
 
 func (x *FilesGlobFSGlobResponse) Reset() {
 	*x = FilesGlobFSGlobResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[68]
+	mi := &file_exact_v1_exact_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4113,7 +4436,7 @@ func (x *FilesGlobFSGlobResponse) String() string {
 func (*FilesGlobFSGlobResponse) ProtoMessage() {}
 
 func (x *FilesGlobFSGlobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[68]
+	mi := &file_exact_v1_exact_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4126,7 +4449,7 @@ func (x *FilesGlobFSGlobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesGlobFSGlobResponse.ProtoReflect.Descriptor instead.
 func (*FilesGlobFSGlobResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{68}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *FilesGlobFSGlobResponse) GetResult() []string {
@@ -4166,7 +4489,7 @@ type FilesReadDirFSReadDirRequest struct {
 
 func (x *FilesReadDirFSReadDirRequest) Reset() {
 	*x = FilesReadDirFSReadDirRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[69]
+	mi := &file_exact_v1_exact_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4178,7 +4501,7 @@ func (x *FilesReadDirFSReadDirRequest) String() string {
 func (*FilesReadDirFSReadDirRequest) ProtoMessage() {}
 
 func (x *FilesReadDirFSReadDirRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[69]
+	mi := &file_exact_v1_exact_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4191,7 +4514,7 @@ func (x *FilesReadDirFSReadDirRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesReadDirFSReadDirRequest.ProtoReflect.Descriptor instead.
 func (*FilesReadDirFSReadDirRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{69}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *FilesReadDirFSReadDirRequest) GetName() string {
@@ -4214,7 +4537,7 @@ type FilesReadDirFSReadDirResponse struct {
 
 func (x *FilesReadDirFSReadDirResponse) Reset() {
 	*x = FilesReadDirFSReadDirResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[70]
+	mi := &file_exact_v1_exact_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4226,7 +4549,7 @@ func (x *FilesReadDirFSReadDirResponse) String() string {
 func (*FilesReadDirFSReadDirResponse) ProtoMessage() {}
 
 func (x *FilesReadDirFSReadDirResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[70]
+	mi := &file_exact_v1_exact_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4239,7 +4562,7 @@ func (x *FilesReadDirFSReadDirResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesReadDirFSReadDirResponse.ProtoReflect.Descriptor instead.
 func (*FilesReadDirFSReadDirResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{70}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *FilesReadDirFSReadDirResponse) GetResult() []*DirEntry {
@@ -4279,7 +4602,7 @@ type FilesReadFileFSReadFileRequest struct {
 
 func (x *FilesReadFileFSReadFileRequest) Reset() {
 	*x = FilesReadFileFSReadFileRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[71]
+	mi := &file_exact_v1_exact_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4291,7 +4614,7 @@ func (x *FilesReadFileFSReadFileRequest) String() string {
 func (*FilesReadFileFSReadFileRequest) ProtoMessage() {}
 
 func (x *FilesReadFileFSReadFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[71]
+	mi := &file_exact_v1_exact_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4304,7 +4627,7 @@ func (x *FilesReadFileFSReadFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesReadFileFSReadFileRequest.ProtoReflect.Descriptor instead.
 func (*FilesReadFileFSReadFileRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{71}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *FilesReadFileFSReadFileRequest) GetName() string {
@@ -4327,7 +4650,7 @@ type FilesReadFileFSReadFileResponse struct {
 
 func (x *FilesReadFileFSReadFileResponse) Reset() {
 	*x = FilesReadFileFSReadFileResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[72]
+	mi := &file_exact_v1_exact_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4339,7 +4662,7 @@ func (x *FilesReadFileFSReadFileResponse) String() string {
 func (*FilesReadFileFSReadFileResponse) ProtoMessage() {}
 
 func (x *FilesReadFileFSReadFileResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[72]
+	mi := &file_exact_v1_exact_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4352,7 +4675,7 @@ func (x *FilesReadFileFSReadFileResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesReadFileFSReadFileResponse.ProtoReflect.Descriptor instead.
 func (*FilesReadFileFSReadFileResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{72}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *FilesReadFileFSReadFileResponse) GetResult() []byte {
@@ -4392,7 +4715,7 @@ type FilesReadLinkFSReadLinkRequest struct {
 
 func (x *FilesReadLinkFSReadLinkRequest) Reset() {
 	*x = FilesReadLinkFSReadLinkRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[73]
+	mi := &file_exact_v1_exact_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4404,7 +4727,7 @@ func (x *FilesReadLinkFSReadLinkRequest) String() string {
 func (*FilesReadLinkFSReadLinkRequest) ProtoMessage() {}
 
 func (x *FilesReadLinkFSReadLinkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[73]
+	mi := &file_exact_v1_exact_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4417,7 +4740,7 @@ func (x *FilesReadLinkFSReadLinkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesReadLinkFSReadLinkRequest.ProtoReflect.Descriptor instead.
 func (*FilesReadLinkFSReadLinkRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{73}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *FilesReadLinkFSReadLinkRequest) GetName() string {
@@ -4439,7 +4762,7 @@ type FilesReadLinkFSReadLinkResponse struct {
 
 func (x *FilesReadLinkFSReadLinkResponse) Reset() {
 	*x = FilesReadLinkFSReadLinkResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[74]
+	mi := &file_exact_v1_exact_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4451,7 +4774,7 @@ func (x *FilesReadLinkFSReadLinkResponse) String() string {
 func (*FilesReadLinkFSReadLinkResponse) ProtoMessage() {}
 
 func (x *FilesReadLinkFSReadLinkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[74]
+	mi := &file_exact_v1_exact_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4464,7 +4787,7 @@ func (x *FilesReadLinkFSReadLinkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesReadLinkFSReadLinkResponse.ProtoReflect.Descriptor instead.
 func (*FilesReadLinkFSReadLinkResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{74}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *FilesReadLinkFSReadLinkResponse) GetResult() string {
@@ -4497,7 +4820,7 @@ type FilesReadLinkFSLstatRequest struct {
 
 func (x *FilesReadLinkFSLstatRequest) Reset() {
 	*x = FilesReadLinkFSLstatRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[75]
+	mi := &file_exact_v1_exact_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4509,7 +4832,7 @@ func (x *FilesReadLinkFSLstatRequest) String() string {
 func (*FilesReadLinkFSLstatRequest) ProtoMessage() {}
 
 func (x *FilesReadLinkFSLstatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[75]
+	mi := &file_exact_v1_exact_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4522,7 +4845,7 @@ func (x *FilesReadLinkFSLstatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesReadLinkFSLstatRequest.ProtoReflect.Descriptor instead.
 func (*FilesReadLinkFSLstatRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{75}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{81}
 }
 
 func (x *FilesReadLinkFSLstatRequest) GetName() string {
@@ -4544,7 +4867,7 @@ type FilesReadLinkFSLstatResponse struct {
 
 func (x *FilesReadLinkFSLstatResponse) Reset() {
 	*x = FilesReadLinkFSLstatResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[76]
+	mi := &file_exact_v1_exact_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4556,7 +4879,7 @@ func (x *FilesReadLinkFSLstatResponse) String() string {
 func (*FilesReadLinkFSLstatResponse) ProtoMessage() {}
 
 func (x *FilesReadLinkFSLstatResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[76]
+	mi := &file_exact_v1_exact_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4569,7 +4892,7 @@ func (x *FilesReadLinkFSLstatResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesReadLinkFSLstatResponse.ProtoReflect.Descriptor instead.
 func (*FilesReadLinkFSLstatResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{76}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{82}
 }
 
 func (x *FilesReadLinkFSLstatResponse) GetResult() *FileInfo {
@@ -4602,7 +4925,7 @@ type FilesStatFSStatRequest struct {
 
 func (x *FilesStatFSStatRequest) Reset() {
 	*x = FilesStatFSStatRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[77]
+	mi := &file_exact_v1_exact_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4614,7 +4937,7 @@ func (x *FilesStatFSStatRequest) String() string {
 func (*FilesStatFSStatRequest) ProtoMessage() {}
 
 func (x *FilesStatFSStatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[77]
+	mi := &file_exact_v1_exact_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4627,7 +4950,7 @@ func (x *FilesStatFSStatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesStatFSStatRequest.ProtoReflect.Descriptor instead.
 func (*FilesStatFSStatRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{77}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{83}
 }
 
 func (x *FilesStatFSStatRequest) GetName() string {
@@ -4649,7 +4972,7 @@ type FilesStatFSStatResponse struct {
 
 func (x *FilesStatFSStatResponse) Reset() {
 	*x = FilesStatFSStatResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[78]
+	mi := &file_exact_v1_exact_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4661,7 +4984,7 @@ func (x *FilesStatFSStatResponse) String() string {
 func (*FilesStatFSStatResponse) ProtoMessage() {}
 
 func (x *FilesStatFSStatResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[78]
+	mi := &file_exact_v1_exact_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4674,7 +4997,7 @@ func (x *FilesStatFSStatResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesStatFSStatResponse.ProtoReflect.Descriptor instead.
 func (*FilesStatFSStatResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{78}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{84}
 }
 
 func (x *FilesStatFSStatResponse) GetResult() *FileInfo {
@@ -4707,7 +5030,7 @@ type FilesSubFSSubRequest struct {
 
 func (x *FilesSubFSSubRequest) Reset() {
 	*x = FilesSubFSSubRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[79]
+	mi := &file_exact_v1_exact_proto_msgTypes[85]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4719,7 +5042,7 @@ func (x *FilesSubFSSubRequest) String() string {
 func (*FilesSubFSSubRequest) ProtoMessage() {}
 
 func (x *FilesSubFSSubRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[79]
+	mi := &file_exact_v1_exact_proto_msgTypes[85]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4732,7 +5055,7 @@ func (x *FilesSubFSSubRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesSubFSSubRequest.ProtoReflect.Descriptor instead.
 func (*FilesSubFSSubRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{79}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{85}
 }
 
 func (x *FilesSubFSSubRequest) GetDir() string {
@@ -4754,7 +5077,7 @@ type FilesSubFSSubResponse struct {
 
 func (x *FilesSubFSSubResponse) Reset() {
 	*x = FilesSubFSSubResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[80]
+	mi := &file_exact_v1_exact_proto_msgTypes[86]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4766,7 +5089,7 @@ func (x *FilesSubFSSubResponse) String() string {
 func (*FilesSubFSSubResponse) ProtoMessage() {}
 
 func (x *FilesSubFSSubResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[80]
+	mi := &file_exact_v1_exact_proto_msgTypes[86]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4779,7 +5102,7 @@ func (x *FilesSubFSSubResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesSubFSSubResponse.ProtoReflect.Descriptor instead.
 func (*FilesSubFSSubResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{80}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{86}
 }
 
 func (x *FilesSubFSSubResponse) GetResult() *gopluginpb.ServiceHandle {
@@ -4811,7 +5134,7 @@ type FilesCloserCloseRequest struct {
 
 func (x *FilesCloserCloseRequest) Reset() {
 	*x = FilesCloserCloseRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[81]
+	mi := &file_exact_v1_exact_proto_msgTypes[87]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4823,7 +5146,7 @@ func (x *FilesCloserCloseRequest) String() string {
 func (*FilesCloserCloseRequest) ProtoMessage() {}
 
 func (x *FilesCloserCloseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[81]
+	mi := &file_exact_v1_exact_proto_msgTypes[87]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4836,7 +5159,7 @@ func (x *FilesCloserCloseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesCloserCloseRequest.ProtoReflect.Descriptor instead.
 func (*FilesCloserCloseRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{81}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{87}
 }
 
 type FilesCloserCloseResponse struct {
@@ -4850,7 +5173,7 @@ type FilesCloserCloseResponse struct {
 
 func (x *FilesCloserCloseResponse) Reset() {
 	*x = FilesCloserCloseResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[82]
+	mi := &file_exact_v1_exact_proto_msgTypes[88]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4862,7 +5185,7 @@ func (x *FilesCloserCloseResponse) String() string {
 func (*FilesCloserCloseResponse) ProtoMessage() {}
 
 func (x *FilesCloserCloseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[82]
+	mi := &file_exact_v1_exact_proto_msgTypes[88]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4875,7 +5198,7 @@ func (x *FilesCloserCloseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesCloserCloseResponse.ProtoReflect.Descriptor instead.
 func (*FilesCloserCloseResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{82}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{88}
 }
 
 func (x *FilesCloserCloseResponse) GetError() *Error {
@@ -5143,6 +5466,28 @@ const file_exact_v1_exact_proto_rawDesc = "" +
 	"\x16FileSyncerSyncResponse\x12%\n" +
 	"\x05error\x18\x01 \x01(\v2\x0f.exact.v1.ErrorR\x05error\x12 \n" +
 	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\")\n" +
+	"\x13FileRareReadRequest\x12\x12\n" +
+	"\x04size\x18\x01 \x01(\x03R\x04size\"\xa5\x01\n" +
+	"\x14FileRareReadResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\x12%\n" +
+	"\x05error\x18\x02 \x01(\v2\x0f.exact.v1.ErrorR\x05error\x12#\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"E\n" +
+	"\x13FileRareSeekRequest\x12\x16\n" +
+	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x16\n" +
+	"\x06whence\x18\x02 \x01(\x03R\x06whence\"\x84\x01\n" +
+	"\x14FileRareSeekResponse\x12\x16\n" +
+	"\x06result\x18\x01 \x01(\x03R\x06result\x12%\n" +
+	"\x05error\x18\x02 \x01(\v2\x0f.exact.v1.ErrorR\x05error\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"(\n" +
+	"\x18FileRareWriteByteRequest\x12\f\n" +
+	"\x01c\x18\x01 \x01(\rR\x01c\"q\n" +
+	"\x19FileRareWriteByteResponse\x12%\n" +
+	"\x05error\x18\x01 \x01(\v2\x0f.exact.v1.ErrorR\x05error\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
 	"\t_go_notes\"6\n" +
 	"\vPassRequest\x12'\n" +
 	"\x01r\x18\x01 \x01(\v2\x19.goplugin.v1.ReaderHandleR\x01r\"\x97\x01\n" +
@@ -5340,7 +5685,11 @@ const file_exact_v1_exact_proto_rawDesc = "" +
 	"\x05Close\x12\x1a.exact.v1.FileCloseRequest\x1a\x1b.exact.v1.FileCloseResponse2W\n" +
 	"\n" +
 	"FileSyncer\x12I\n" +
-	"\x04Sync\x12\x1f.exact.v1.FileSyncerSyncRequest\x1a .exact.v1.FileSyncerSyncResponse2^\n" +
+	"\x04Sync\x12\x1f.exact.v1.FileSyncerSyncRequest\x1a .exact.v1.FileSyncerSyncResponse2\xee\x01\n" +
+	"\bFileRare\x12E\n" +
+	"\x04Read\x12\x1d.exact.v1.FileRareReadRequest\x1a\x1e.exact.v1.FileRareReadResponse\x12E\n" +
+	"\x04Seek\x12\x1d.exact.v1.FileRareSeekRequest\x1a\x1e.exact.v1.FileRareSeekResponse\x12T\n" +
+	"\tWriteByte\x12\".exact.v1.FileRareWriteByteRequest\x1a#.exact.v1.FileRareWriteByteResponse2^\n" +
 	"\x0fFuncsResultFunc\x12K\n" +
 	"\x04Call\x12 .exact.v1.FuncsResultFuncRequest\x1a!.exact.v1.FuncsResultFuncResponse2c\n" +
 	"\rSubjectCloser\x12R\n" +
@@ -5380,7 +5729,7 @@ func file_exact_v1_exact_proto_rawDescGZIP() []byte {
 	return file_exact_v1_exact_proto_rawDescData
 }
 
-var file_exact_v1_exact_proto_msgTypes = make([]protoimpl.MessageInfo, 88)
+var file_exact_v1_exact_proto_msgTypes = make([]protoimpl.MessageInfo, 94)
 var file_exact_v1_exact_proto_goTypes = []any{
 	(*EditRequest)(nil),                     // 0: exact.v1.EditRequest
 	(*EditResponse)(nil),                    // 1: exact.v1.EditResponse
@@ -5421,227 +5770,242 @@ var file_exact_v1_exact_proto_goTypes = []any{
 	(*FileCloseResponse)(nil),               // 36: exact.v1.FileCloseResponse
 	(*FileSyncerSyncRequest)(nil),           // 37: exact.v1.FileSyncerSyncRequest
 	(*FileSyncerSyncResponse)(nil),          // 38: exact.v1.FileSyncerSyncResponse
-	(*PassRequest)(nil),                     // 39: exact.v1.PassRequest
-	(*PassResponse)(nil),                    // 40: exact.v1.PassResponse
-	(*PagesRequest)(nil),                    // 41: exact.v1.PagesRequest
-	(*PagesResponse)(nil),                   // 42: exact.v1.PagesResponse
-	(*Page)(nil),                            // 43: exact.v1.Page
-	(*FuncsRequest)(nil),                    // 44: exact.v1.FuncsRequest
-	(*FuncsResponse)(nil),                   // 45: exact.v1.FuncsResponse
-	(*FuncsResultFuncRequest)(nil),          // 46: exact.v1.FuncsResultFuncRequest
-	(*FuncsResultFuncResponse)(nil),         // 47: exact.v1.FuncsResultFuncResponse
-	(*PointRequest)(nil),                    // 48: exact.v1.PointRequest
-	(*PointResponse)(nil),                   // 49: exact.v1.PointResponse
-	(*Shelf)(nil),                           // 50: exact.v1.Shelf
-	(*SquareArray)(nil),                     // 51: exact.v1.SquareArray
-	(*Parts)(nil),                           // 52: exact.v1.Parts
-	(*SquareList)(nil),                      // 53: exact.v1.SquareList
-	(*SubjectCloserCloseRequest)(nil),       // 54: exact.v1.SubjectCloserCloseRequest
-	(*SubjectCloserCloseResponse)(nil),      // 55: exact.v1.SubjectCloserCloseResponse
-	(*FilesOpenRequest)(nil),                // 56: exact.v1.FilesOpenRequest
-	(*FilesOpenResponse)(nil),               // 57: exact.v1.FilesOpenResponse
-	(*FileStatRequest)(nil),                 // 58: exact.v1.FileStatRequest
-	(*FileStatResponse)(nil),                // 59: exact.v1.FileStatResponse
-	(*FileReadRequest)(nil),                 // 60: exact.v1.FileReadRequest
-	(*FileReadResponse)(nil),                // 61: exact.v1.FileReadResponse
-	(*FileCloseRequest2)(nil),               // 62: exact.v1.FileCloseRequest2
-	(*FileCloseResponse2)(nil),              // 63: exact.v1.FileCloseResponse2
-	(*FileReadDirFileReadDirRequest)(nil),   // 64: exact.v1.FileReadDirFileReadDirRequest
-	(*FileReadDirFileReadDirResponse)(nil),  // 65: exact.v1.FileReadDirFileReadDirResponse
-	(*DirEntry)(nil),                        // 66: exact.v1.DirEntry
-	(*FilesGlobFSGlobRequest)(nil),          // 67: exact.v1.FilesGlobFSGlobRequest
-	(*FilesGlobFSGlobResponse)(nil),         // 68: exact.v1.FilesGlobFSGlobResponse
-	(*FilesReadDirFSReadDirRequest)(nil),    // 69: exact.v1.FilesReadDirFSReadDirRequest
-	(*FilesReadDirFSReadDirResponse)(nil),   // 70: exact.v1.FilesReadDirFSReadDirResponse
-	(*FilesReadFileFSReadFileRequest)(nil),  // 71: exact.v1.FilesReadFileFSReadFileRequest
-	(*FilesReadFileFSReadFileResponse)(nil), // 72: exact.v1.FilesReadFileFSReadFileResponse
-	(*FilesReadLinkFSReadLinkRequest)(nil),  // 73: exact.v1.FilesReadLinkFSReadLinkRequest
-	(*FilesReadLinkFSReadLinkResponse)(nil), // 74: exact.v1.FilesReadLinkFSReadLinkResponse
-	(*FilesReadLinkFSLstatRequest)(nil),     // 75: exact.v1.FilesReadLinkFSLstatRequest
-	(*FilesReadLinkFSLstatResponse)(nil),    // 76: exact.v1.FilesReadLinkFSLstatResponse
-	(*FilesStatFSStatRequest)(nil),          // 77: exact.v1.FilesStatFSStatRequest
-	(*FilesStatFSStatResponse)(nil),         // 78: exact.v1.FilesStatFSStatResponse
-	(*FilesSubFSSubRequest)(nil),            // 79: exact.v1.FilesSubFSSubRequest
-	(*FilesSubFSSubResponse)(nil),           // 80: exact.v1.FilesSubFSSubResponse
-	(*FilesCloserCloseRequest)(nil),         // 81: exact.v1.FilesCloserCloseRequest
-	(*FilesCloserCloseResponse)(nil),        // 82: exact.v1.FilesCloserCloseResponse
-	nil,                                     // 83: exact.v1.Doc.AllowedEntry
-	nil,                                     // 84: exact.v1.Any.MapValueEntry
-	nil,                                     // 85: exact.v1.Error.FieldsEntry
-	nil,                                     // 86: exact.v1.ScanRequest.LabelsEntry
-	nil,                                     // 87: exact.v1.ScanResponse.LabelsAfterEntry
-	(*timestamppb.Timestamp)(nil),           // 88: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),             // 89: google.protobuf.Duration
-	(*gopluginpb.ServiceHandle)(nil),        // 90: goplugin.v1.ServiceHandle
-	(*gopluginpb.WriterHandle)(nil),         // 91: goplugin.v1.WriterHandle
-	(*gopluginpb.ReaderHandle)(nil),         // 92: goplugin.v1.ReaderHandle
+	(*FileRareReadRequest)(nil),             // 39: exact.v1.FileRareReadRequest
+	(*FileRareReadResponse)(nil),            // 40: exact.v1.FileRareReadResponse
+	(*FileRareSeekRequest)(nil),             // 41: exact.v1.FileRareSeekRequest
+	(*FileRareSeekResponse)(nil),            // 42: exact.v1.FileRareSeekResponse
+	(*FileRareWriteByteRequest)(nil),        // 43: exact.v1.FileRareWriteByteRequest
+	(*FileRareWriteByteResponse)(nil),       // 44: exact.v1.FileRareWriteByteResponse
+	(*PassRequest)(nil),                     // 45: exact.v1.PassRequest
+	(*PassResponse)(nil),                    // 46: exact.v1.PassResponse
+	(*PagesRequest)(nil),                    // 47: exact.v1.PagesRequest
+	(*PagesResponse)(nil),                   // 48: exact.v1.PagesResponse
+	(*Page)(nil),                            // 49: exact.v1.Page
+	(*FuncsRequest)(nil),                    // 50: exact.v1.FuncsRequest
+	(*FuncsResponse)(nil),                   // 51: exact.v1.FuncsResponse
+	(*FuncsResultFuncRequest)(nil),          // 52: exact.v1.FuncsResultFuncRequest
+	(*FuncsResultFuncResponse)(nil),         // 53: exact.v1.FuncsResultFuncResponse
+	(*PointRequest)(nil),                    // 54: exact.v1.PointRequest
+	(*PointResponse)(nil),                   // 55: exact.v1.PointResponse
+	(*Shelf)(nil),                           // 56: exact.v1.Shelf
+	(*SquareArray)(nil),                     // 57: exact.v1.SquareArray
+	(*Parts)(nil),                           // 58: exact.v1.Parts
+	(*SquareList)(nil),                      // 59: exact.v1.SquareList
+	(*SubjectCloserCloseRequest)(nil),       // 60: exact.v1.SubjectCloserCloseRequest
+	(*SubjectCloserCloseResponse)(nil),      // 61: exact.v1.SubjectCloserCloseResponse
+	(*FilesOpenRequest)(nil),                // 62: exact.v1.FilesOpenRequest
+	(*FilesOpenResponse)(nil),               // 63: exact.v1.FilesOpenResponse
+	(*FileStatRequest)(nil),                 // 64: exact.v1.FileStatRequest
+	(*FileStatResponse)(nil),                // 65: exact.v1.FileStatResponse
+	(*FileReadRequest)(nil),                 // 66: exact.v1.FileReadRequest
+	(*FileReadResponse)(nil),                // 67: exact.v1.FileReadResponse
+	(*FileCloseRequest2)(nil),               // 68: exact.v1.FileCloseRequest2
+	(*FileCloseResponse2)(nil),              // 69: exact.v1.FileCloseResponse2
+	(*FileReadDirFileReadDirRequest)(nil),   // 70: exact.v1.FileReadDirFileReadDirRequest
+	(*FileReadDirFileReadDirResponse)(nil),  // 71: exact.v1.FileReadDirFileReadDirResponse
+	(*DirEntry)(nil),                        // 72: exact.v1.DirEntry
+	(*FilesGlobFSGlobRequest)(nil),          // 73: exact.v1.FilesGlobFSGlobRequest
+	(*FilesGlobFSGlobResponse)(nil),         // 74: exact.v1.FilesGlobFSGlobResponse
+	(*FilesReadDirFSReadDirRequest)(nil),    // 75: exact.v1.FilesReadDirFSReadDirRequest
+	(*FilesReadDirFSReadDirResponse)(nil),   // 76: exact.v1.FilesReadDirFSReadDirResponse
+	(*FilesReadFileFSReadFileRequest)(nil),  // 77: exact.v1.FilesReadFileFSReadFileRequest
+	(*FilesReadFileFSReadFileResponse)(nil), // 78: exact.v1.FilesReadFileFSReadFileResponse
+	(*FilesReadLinkFSReadLinkRequest)(nil),  // 79: exact.v1.FilesReadLinkFSReadLinkRequest
+	(*FilesReadLinkFSReadLinkResponse)(nil), // 80: exact.v1.FilesReadLinkFSReadLinkResponse
+	(*FilesReadLinkFSLstatRequest)(nil),     // 81: exact.v1.FilesReadLinkFSLstatRequest
+	(*FilesReadLinkFSLstatResponse)(nil),    // 82: exact.v1.FilesReadLinkFSLstatResponse
+	(*FilesStatFSStatRequest)(nil),          // 83: exact.v1.FilesStatFSStatRequest
+	(*FilesStatFSStatResponse)(nil),         // 84: exact.v1.FilesStatFSStatResponse
+	(*FilesSubFSSubRequest)(nil),            // 85: exact.v1.FilesSubFSSubRequest
+	(*FilesSubFSSubResponse)(nil),           // 86: exact.v1.FilesSubFSSubResponse
+	(*FilesCloserCloseRequest)(nil),         // 87: exact.v1.FilesCloserCloseRequest
+	(*FilesCloserCloseResponse)(nil),        // 88: exact.v1.FilesCloserCloseResponse
+	nil,                                     // 89: exact.v1.Doc.AllowedEntry
+	nil,                                     // 90: exact.v1.Any.MapValueEntry
+	nil,                                     // 91: exact.v1.Error.FieldsEntry
+	nil,                                     // 92: exact.v1.ScanRequest.LabelsEntry
+	nil,                                     // 93: exact.v1.ScanResponse.LabelsAfterEntry
+	(*timestamppb.Timestamp)(nil),           // 94: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),             // 95: google.protobuf.Duration
+	(*gopluginpb.ServiceHandle)(nil),        // 96: goplugin.v1.ServiceHandle
+	(*gopluginpb.WriterHandle)(nil),         // 97: goplugin.v1.WriterHandle
+	(*gopluginpb.ReaderHandle)(nil),         // 98: goplugin.v1.ReaderHandle
 }
 var file_exact_v1_exact_proto_depIdxs = []int32{
 	2,   // 0: exact.v1.EditRequest.doc:type_name -> exact.v1.Doc
 	2,   // 1: exact.v1.EditResponse.result:type_name -> exact.v1.Doc
 	13,  // 2: exact.v1.EditResponse.error:type_name -> exact.v1.Error
 	2,   // 3: exact.v1.EditResponse.doc_after:type_name -> exact.v1.Doc
-	83,  // 4: exact.v1.Doc.allowed:type_name -> exact.v1.Doc.AllowedEntry
+	89,  // 4: exact.v1.Doc.allowed:type_name -> exact.v1.Doc.AllowedEntry
 	2,   // 5: exact.v1.Doc.next:type_name -> exact.v1.Doc
 	2,   // 6: exact.v1.Doc.parts:type_name -> exact.v1.Doc
 	3,   // 7: exact.v1.Doc.due:type_name -> exact.v1.Time
 	4,   // 8: exact.v1.Doc.info:type_name -> exact.v1.FileInfo
 	10,  // 9: exact.v1.Doc.values:type_name -> exact.v1.OptionalValue
 	11,  // 10: exact.v1.Doc.nothings:type_name -> exact.v1.DocNothingsList
-	88,  // 11: exact.v1.Time.instant:type_name -> google.protobuf.Timestamp
+	94,  // 11: exact.v1.Time.instant:type_name -> google.protobuf.Timestamp
 	3,   // 12: exact.v1.FileInfo.mod_time:type_name -> exact.v1.Time
 	5,   // 13: exact.v1.FileInfo.sys:type_name -> exact.v1.Any
-	89,  // 14: exact.v1.Any.duration_value:type_name -> google.protobuf.Duration
+	95,  // 14: exact.v1.Any.duration_value:type_name -> google.protobuf.Duration
 	3,   // 15: exact.v1.Any.time_value:type_name -> exact.v1.Time
 	7,   // 16: exact.v1.Any.complex_value:type_name -> exact.v1.Complex
 	5,   // 17: exact.v1.Any.list_value:type_name -> exact.v1.Any
-	84,  // 18: exact.v1.Any.map_value:type_name -> exact.v1.Any.MapValueEntry
+	90,  // 18: exact.v1.Any.map_value:type_name -> exact.v1.Any.MapValueEntry
 	6,   // 19: exact.v1.Any.entries_value:type_name -> exact.v1.AnyItem
 	8,   // 20: exact.v1.Any.exact_square:type_name -> exact.v1.Square
 	9,   // 21: exact.v1.Any.exact_flag:type_name -> exact.v1.Flag
 	5,   // 22: exact.v1.AnyItem.key:type_name -> exact.v1.Any
 	5,   // 23: exact.v1.AnyItem.value:type_name -> exact.v1.Any
 	12,  // 24: exact.v1.DocNothingsList.values:type_name -> exact.v1.DocNothings
-	85,  // 25: exact.v1.Error.fields:type_name -> exact.v1.Error.FieldsEntry
+	91,  // 25: exact.v1.Error.fields:type_name -> exact.v1.Error.FieldsEntry
 	13,  // 26: exact.v1.Error.wraps:type_name -> exact.v1.Error
 	14,  // 27: exact.v1.Error.value:type_name -> exact.v1.ErrorValue
 	15,  // 28: exact.v1.ErrorValue.exact_quota_error:type_name -> exact.v1.QuotaError
 	13,  // 29: exact.v1.QuotaError.cause:type_name -> exact.v1.Error
 	13,  // 30: exact.v1.SealResponse.error:type_name -> exact.v1.Error
 	5,   // 31: exact.v1.ScanRequest.row:type_name -> exact.v1.Any
-	86,  // 32: exact.v1.ScanRequest.labels:type_name -> exact.v1.ScanRequest.LabelsEntry
+	92,  // 32: exact.v1.ScanRequest.labels:type_name -> exact.v1.ScanRequest.LabelsEntry
 	13,  // 33: exact.v1.ScanResponse.error:type_name -> exact.v1.Error
 	5,   // 34: exact.v1.ScanResponse.row_after:type_name -> exact.v1.Any
-	87,  // 35: exact.v1.ScanResponse.labels_after:type_name -> exact.v1.ScanResponse.LabelsAfterEntry
+	93,  // 35: exact.v1.ScanResponse.labels_after:type_name -> exact.v1.ScanResponse.LabelsAfterEntry
 	5,   // 36: exact.v1.HoldRequest.value:type_name -> exact.v1.Any
 	5,   // 37: exact.v1.HoldResponse.result:type_name -> exact.v1.Any
 	13,  // 38: exact.v1.HoldResponse.error:type_name -> exact.v1.Error
 	24,  // 39: exact.v1.DrawRequest.shape:type_name -> exact.v1.ShapeValue
 	24,  // 40: exact.v1.DrawResponse.result:type_name -> exact.v1.ShapeValue
 	13,  // 41: exact.v1.DrawResponse.error:type_name -> exact.v1.Error
-	90,  // 42: exact.v1.ShapeValue.handle:type_name -> goplugin.v1.ServiceHandle
+	96,  // 42: exact.v1.ShapeValue.handle:type_name -> goplugin.v1.ServiceHandle
 	5,   // 43: exact.v1.ShapeValue.value:type_name -> exact.v1.Any
 	13,  // 44: exact.v1.ShapeAreaResponse.error:type_name -> exact.v1.Error
 	13,  // 45: exact.v1.CountResponse.error:type_name -> exact.v1.Error
-	91,  // 46: exact.v1.CreateResponse.result:type_name -> goplugin.v1.WriterHandle
+	97,  // 46: exact.v1.CreateResponse.result:type_name -> goplugin.v1.WriterHandle
 	13,  // 47: exact.v1.CreateResponse.error:type_name -> exact.v1.Error
-	90,  // 48: exact.v1.CreateResponse.go_context:type_name -> goplugin.v1.ServiceHandle
-	90,  // 49: exact.v1.OpenResponse.result:type_name -> goplugin.v1.ServiceHandle
+	96,  // 48: exact.v1.CreateResponse.go_context:type_name -> goplugin.v1.ServiceHandle
+	96,  // 49: exact.v1.OpenResponse.result:type_name -> goplugin.v1.ServiceHandle
 	13,  // 50: exact.v1.OpenResponse.error:type_name -> exact.v1.Error
 	13,  // 51: exact.v1.FileNameResponse.error:type_name -> exact.v1.Error
 	13,  // 52: exact.v1.FileCloseResponse.error:type_name -> exact.v1.Error
 	13,  // 53: exact.v1.FileSyncerSyncResponse.error:type_name -> exact.v1.Error
-	92,  // 54: exact.v1.PassRequest.r:type_name -> goplugin.v1.ReaderHandle
-	92,  // 55: exact.v1.PassResponse.result:type_name -> goplugin.v1.ReaderHandle
-	13,  // 56: exact.v1.PassResponse.error:type_name -> exact.v1.Error
-	43,  // 57: exact.v1.PagesResponse.result:type_name -> exact.v1.Page
-	13,  // 58: exact.v1.PagesResponse.error:type_name -> exact.v1.Error
-	90,  // 59: exact.v1.FuncsResponse.result:type_name -> goplugin.v1.ServiceHandle
-	13,  // 60: exact.v1.FuncsResponse.error:type_name -> exact.v1.Error
-	13,  // 61: exact.v1.FuncsResultFuncResponse.error:type_name -> exact.v1.Error
-	50,  // 62: exact.v1.PointRequest.shelf:type_name -> exact.v1.Shelf
-	52,  // 63: exact.v1.PointResponse.result:type_name -> exact.v1.Parts
-	13,  // 64: exact.v1.PointResponse.error:type_name -> exact.v1.Error
-	50,  // 65: exact.v1.PointResponse.shelf_after:type_name -> exact.v1.Shelf
-	51,  // 66: exact.v1.Shelf.grid:type_name -> exact.v1.SquareArray
-	8,   // 67: exact.v1.Shelf.rows:type_name -> exact.v1.Square
-	8,   // 68: exact.v1.Shelf.current:type_name -> exact.v1.Square
-	8,   // 69: exact.v1.SquareArray.values:type_name -> exact.v1.Square
-	8,   // 70: exact.v1.Parts.line:type_name -> exact.v1.Square
-	53,  // 71: exact.v1.Parts.rows:type_name -> exact.v1.SquareList
-	50,  // 72: exact.v1.Parts.shelf:type_name -> exact.v1.Shelf
-	8,   // 73: exact.v1.SquareList.values:type_name -> exact.v1.Square
-	13,  // 74: exact.v1.SubjectCloserCloseResponse.error:type_name -> exact.v1.Error
-	90,  // 75: exact.v1.FilesOpenResponse.result:type_name -> goplugin.v1.ServiceHandle
-	13,  // 76: exact.v1.FilesOpenResponse.error:type_name -> exact.v1.Error
-	4,   // 77: exact.v1.FileStatResponse.result:type_name -> exact.v1.FileInfo
-	13,  // 78: exact.v1.FileStatResponse.error:type_name -> exact.v1.Error
-	13,  // 79: exact.v1.FileReadResponse.error:type_name -> exact.v1.Error
-	13,  // 80: exact.v1.FileCloseResponse2.error:type_name -> exact.v1.Error
-	66,  // 81: exact.v1.FileReadDirFileReadDirResponse.result:type_name -> exact.v1.DirEntry
-	13,  // 82: exact.v1.FileReadDirFileReadDirResponse.error:type_name -> exact.v1.Error
-	4,   // 83: exact.v1.DirEntry.info:type_name -> exact.v1.FileInfo
-	13,  // 84: exact.v1.DirEntry.info_error:type_name -> exact.v1.Error
-	13,  // 85: exact.v1.FilesGlobFSGlobResponse.error:type_name -> exact.v1.Error
-	66,  // 86: exact.v1.FilesReadDirFSReadDirResponse.result:type_name -> exact.v1.DirEntry
-	13,  // 87: exact.v1.FilesReadDirFSReadDirResponse.error:type_name -> exact.v1.Error
-	13,  // 88: exact.v1.FilesReadFileFSReadFileResponse.error:type_name -> exact.v1.Error
-	13,  // 89: exact.v1.FilesReadLinkFSReadLinkResponse.error:type_name -> exact.v1.Error
-	4,   // 90: exact.v1.FilesReadLinkFSLstatResponse.result:type_name -> exact.v1.FileInfo
-	13,  // 91: exact.v1.FilesReadLinkFSLstatResponse.error:type_name -> exact.v1.Error
-	4,   // 92: exact.v1.FilesStatFSStatResponse.result:type_name -> exact.v1.FileInfo
-	13,  // 93: exact.v1.FilesStatFSStatResponse.error:type_name -> exact.v1.Error
-	90,  // 94: exact.v1.FilesSubFSSubResponse.result:type_name -> goplugin.v1.ServiceHandle
-	13,  // 95: exact.v1.FilesSubFSSubResponse.error:type_name -> exact.v1.Error
-	13,  // 96: exact.v1.FilesCloserCloseResponse.error:type_name -> exact.v1.Error
-	5,   // 97: exact.v1.Any.MapValueEntry.value:type_name -> exact.v1.Any
-	0,   // 98: exact.v1.Subject.Edit:input_type -> exact.v1.EditRequest
-	16,  // 99: exact.v1.Subject.Seal:input_type -> exact.v1.SealRequest
-	18,  // 100: exact.v1.Subject.Scan:input_type -> exact.v1.ScanRequest
-	20,  // 101: exact.v1.Subject.Hold:input_type -> exact.v1.HoldRequest
-	22,  // 102: exact.v1.Subject.Draw:input_type -> exact.v1.DrawRequest
-	27,  // 103: exact.v1.Subject.Count:input_type -> exact.v1.CountRequest
-	29,  // 104: exact.v1.Subject.Create:input_type -> exact.v1.CreateRequest
-	31,  // 105: exact.v1.Subject.Open:input_type -> exact.v1.OpenRequest
-	39,  // 106: exact.v1.Subject.Pass:input_type -> exact.v1.PassRequest
-	41,  // 107: exact.v1.Subject.Pages:input_type -> exact.v1.PagesRequest
-	44,  // 108: exact.v1.Subject.Funcs:input_type -> exact.v1.FuncsRequest
-	48,  // 109: exact.v1.Subject.Point:input_type -> exact.v1.PointRequest
-	56,  // 110: exact.v1.Files.Open:input_type -> exact.v1.FilesOpenRequest
-	25,  // 111: exact.v1.Shape.Area:input_type -> exact.v1.ShapeAreaRequest
-	33,  // 112: exact.v1.File.Name:input_type -> exact.v1.FileNameRequest
-	35,  // 113: exact.v1.File.Close:input_type -> exact.v1.FileCloseRequest
-	37,  // 114: exact.v1.FileSyncer.Sync:input_type -> exact.v1.FileSyncerSyncRequest
-	46,  // 115: exact.v1.FuncsResultFunc.Call:input_type -> exact.v1.FuncsResultFuncRequest
-	54,  // 116: exact.v1.SubjectCloser.Close:input_type -> exact.v1.SubjectCloserCloseRequest
-	58,  // 117: exact.v1.File2.Stat:input_type -> exact.v1.FileStatRequest
-	60,  // 118: exact.v1.File2.Read:input_type -> exact.v1.FileReadRequest
-	62,  // 119: exact.v1.File2.Close:input_type -> exact.v1.FileCloseRequest2
-	64,  // 120: exact.v1.File2ReadDirFile.ReadDir:input_type -> exact.v1.FileReadDirFileReadDirRequest
-	67,  // 121: exact.v1.FilesGlobFS.Glob:input_type -> exact.v1.FilesGlobFSGlobRequest
-	69,  // 122: exact.v1.FilesReadDirFS.ReadDir:input_type -> exact.v1.FilesReadDirFSReadDirRequest
-	71,  // 123: exact.v1.FilesReadFileFS.ReadFile:input_type -> exact.v1.FilesReadFileFSReadFileRequest
-	73,  // 124: exact.v1.FilesReadLinkFS.ReadLink:input_type -> exact.v1.FilesReadLinkFSReadLinkRequest
-	75,  // 125: exact.v1.FilesReadLinkFS.Lstat:input_type -> exact.v1.FilesReadLinkFSLstatRequest
-	77,  // 126: exact.v1.FilesStatFS.Stat:input_type -> exact.v1.FilesStatFSStatRequest
-	79,  // 127: exact.v1.FilesSubFS.Sub:input_type -> exact.v1.FilesSubFSSubRequest
-	81,  // 128: exact.v1.FilesCloser.Close:input_type -> exact.v1.FilesCloserCloseRequest
-	1,   // 129: exact.v1.Subject.Edit:output_type -> exact.v1.EditResponse
-	17,  // 130: exact.v1.Subject.Seal:output_type -> exact.v1.SealResponse
-	19,  // 131: exact.v1.Subject.Scan:output_type -> exact.v1.ScanResponse
-	21,  // 132: exact.v1.Subject.Hold:output_type -> exact.v1.HoldResponse
-	23,  // 133: exact.v1.Subject.Draw:output_type -> exact.v1.DrawResponse
-	28,  // 134: exact.v1.Subject.Count:output_type -> exact.v1.CountResponse
-	30,  // 135: exact.v1.Subject.Create:output_type -> exact.v1.CreateResponse
-	32,  // 136: exact.v1.Subject.Open:output_type -> exact.v1.OpenResponse
-	40,  // 137: exact.v1.Subject.Pass:output_type -> exact.v1.PassResponse
-	42,  // 138: exact.v1.Subject.Pages:output_type -> exact.v1.PagesResponse
-	45,  // 139: exact.v1.Subject.Funcs:output_type -> exact.v1.FuncsResponse
-	49,  // 140: exact.v1.Subject.Point:output_type -> exact.v1.PointResponse
-	57,  // 141: exact.v1.Files.Open:output_type -> exact.v1.FilesOpenResponse
-	26,  // 142: exact.v1.Shape.Area:output_type -> exact.v1.ShapeAreaResponse
-	34,  // 143: exact.v1.File.Name:output_type -> exact.v1.FileNameResponse
-	36,  // 144: exact.v1.File.Close:output_type -> exact.v1.FileCloseResponse
-	38,  // 145: exact.v1.FileSyncer.Sync:output_type -> exact.v1.FileSyncerSyncResponse
-	47,  // 146: exact.v1.FuncsResultFunc.Call:output_type -> exact.v1.FuncsResultFuncResponse
-	55,  // 147: exact.v1.SubjectCloser.Close:output_type -> exact.v1.SubjectCloserCloseResponse
-	59,  // 148: exact.v1.File2.Stat:output_type -> exact.v1.FileStatResponse
-	61,  // 149: exact.v1.File2.Read:output_type -> exact.v1.FileReadResponse
-	63,  // 150: exact.v1.File2.Close:output_type -> exact.v1.FileCloseResponse2
-	65,  // 151: exact.v1.File2ReadDirFile.ReadDir:output_type -> exact.v1.FileReadDirFileReadDirResponse
-	68,  // 152: exact.v1.FilesGlobFS.Glob:output_type -> exact.v1.FilesGlobFSGlobResponse
-	70,  // 153: exact.v1.FilesReadDirFS.ReadDir:output_type -> exact.v1.FilesReadDirFSReadDirResponse
-	72,  // 154: exact.v1.FilesReadFileFS.ReadFile:output_type -> exact.v1.FilesReadFileFSReadFileResponse
-	74,  // 155: exact.v1.FilesReadLinkFS.ReadLink:output_type -> exact.v1.FilesReadLinkFSReadLinkResponse
-	76,  // 156: exact.v1.FilesReadLinkFS.Lstat:output_type -> exact.v1.FilesReadLinkFSLstatResponse
-	78,  // 157: exact.v1.FilesStatFS.Stat:output_type -> exact.v1.FilesStatFSStatResponse
-	80,  // 158: exact.v1.FilesSubFS.Sub:output_type -> exact.v1.FilesSubFSSubResponse
-	82,  // 159: exact.v1.FilesCloser.Close:output_type -> exact.v1.FilesCloserCloseResponse
-	129, // [129:160] is the sub-list for method output_type
-	98,  // [98:129] is the sub-list for method input_type
-	98,  // [98:98] is the sub-list for extension type_name
-	98,  // [98:98] is the sub-list for extension extendee
-	0,   // [0:98] is the sub-list for field type_name
+	13,  // 54: exact.v1.FileRareReadResponse.error:type_name -> exact.v1.Error
+	13,  // 55: exact.v1.FileRareSeekResponse.error:type_name -> exact.v1.Error
+	13,  // 56: exact.v1.FileRareWriteByteResponse.error:type_name -> exact.v1.Error
+	98,  // 57: exact.v1.PassRequest.r:type_name -> goplugin.v1.ReaderHandle
+	98,  // 58: exact.v1.PassResponse.result:type_name -> goplugin.v1.ReaderHandle
+	13,  // 59: exact.v1.PassResponse.error:type_name -> exact.v1.Error
+	49,  // 60: exact.v1.PagesResponse.result:type_name -> exact.v1.Page
+	13,  // 61: exact.v1.PagesResponse.error:type_name -> exact.v1.Error
+	96,  // 62: exact.v1.FuncsResponse.result:type_name -> goplugin.v1.ServiceHandle
+	13,  // 63: exact.v1.FuncsResponse.error:type_name -> exact.v1.Error
+	13,  // 64: exact.v1.FuncsResultFuncResponse.error:type_name -> exact.v1.Error
+	56,  // 65: exact.v1.PointRequest.shelf:type_name -> exact.v1.Shelf
+	58,  // 66: exact.v1.PointResponse.result:type_name -> exact.v1.Parts
+	13,  // 67: exact.v1.PointResponse.error:type_name -> exact.v1.Error
+	56,  // 68: exact.v1.PointResponse.shelf_after:type_name -> exact.v1.Shelf
+	57,  // 69: exact.v1.Shelf.grid:type_name -> exact.v1.SquareArray
+	8,   // 70: exact.v1.Shelf.rows:type_name -> exact.v1.Square
+	8,   // 71: exact.v1.Shelf.current:type_name -> exact.v1.Square
+	8,   // 72: exact.v1.SquareArray.values:type_name -> exact.v1.Square
+	8,   // 73: exact.v1.Parts.line:type_name -> exact.v1.Square
+	59,  // 74: exact.v1.Parts.rows:type_name -> exact.v1.SquareList
+	56,  // 75: exact.v1.Parts.shelf:type_name -> exact.v1.Shelf
+	8,   // 76: exact.v1.SquareList.values:type_name -> exact.v1.Square
+	13,  // 77: exact.v1.SubjectCloserCloseResponse.error:type_name -> exact.v1.Error
+	96,  // 78: exact.v1.FilesOpenResponse.result:type_name -> goplugin.v1.ServiceHandle
+	13,  // 79: exact.v1.FilesOpenResponse.error:type_name -> exact.v1.Error
+	4,   // 80: exact.v1.FileStatResponse.result:type_name -> exact.v1.FileInfo
+	13,  // 81: exact.v1.FileStatResponse.error:type_name -> exact.v1.Error
+	13,  // 82: exact.v1.FileReadResponse.error:type_name -> exact.v1.Error
+	13,  // 83: exact.v1.FileCloseResponse2.error:type_name -> exact.v1.Error
+	72,  // 84: exact.v1.FileReadDirFileReadDirResponse.result:type_name -> exact.v1.DirEntry
+	13,  // 85: exact.v1.FileReadDirFileReadDirResponse.error:type_name -> exact.v1.Error
+	4,   // 86: exact.v1.DirEntry.info:type_name -> exact.v1.FileInfo
+	13,  // 87: exact.v1.DirEntry.info_error:type_name -> exact.v1.Error
+	13,  // 88: exact.v1.FilesGlobFSGlobResponse.error:type_name -> exact.v1.Error
+	72,  // 89: exact.v1.FilesReadDirFSReadDirResponse.result:type_name -> exact.v1.DirEntry
+	13,  // 90: exact.v1.FilesReadDirFSReadDirResponse.error:type_name -> exact.v1.Error
+	13,  // 91: exact.v1.FilesReadFileFSReadFileResponse.error:type_name -> exact.v1.Error
+	13,  // 92: exact.v1.FilesReadLinkFSReadLinkResponse.error:type_name -> exact.v1.Error
+	4,   // 93: exact.v1.FilesReadLinkFSLstatResponse.result:type_name -> exact.v1.FileInfo
+	13,  // 94: exact.v1.FilesReadLinkFSLstatResponse.error:type_name -> exact.v1.Error
+	4,   // 95: exact.v1.FilesStatFSStatResponse.result:type_name -> exact.v1.FileInfo
+	13,  // 96: exact.v1.FilesStatFSStatResponse.error:type_name -> exact.v1.Error
+	96,  // 97: exact.v1.FilesSubFSSubResponse.result:type_name -> goplugin.v1.ServiceHandle
+	13,  // 98: exact.v1.FilesSubFSSubResponse.error:type_name -> exact.v1.Error
+	13,  // 99: exact.v1.FilesCloserCloseResponse.error:type_name -> exact.v1.Error
+	5,   // 100: exact.v1.Any.MapValueEntry.value:type_name -> exact.v1.Any
+	0,   // 101: exact.v1.Subject.Edit:input_type -> exact.v1.EditRequest
+	16,  // 102: exact.v1.Subject.Seal:input_type -> exact.v1.SealRequest
+	18,  // 103: exact.v1.Subject.Scan:input_type -> exact.v1.ScanRequest
+	20,  // 104: exact.v1.Subject.Hold:input_type -> exact.v1.HoldRequest
+	22,  // 105: exact.v1.Subject.Draw:input_type -> exact.v1.DrawRequest
+	27,  // 106: exact.v1.Subject.Count:input_type -> exact.v1.CountRequest
+	29,  // 107: exact.v1.Subject.Create:input_type -> exact.v1.CreateRequest
+	31,  // 108: exact.v1.Subject.Open:input_type -> exact.v1.OpenRequest
+	45,  // 109: exact.v1.Subject.Pass:input_type -> exact.v1.PassRequest
+	47,  // 110: exact.v1.Subject.Pages:input_type -> exact.v1.PagesRequest
+	50,  // 111: exact.v1.Subject.Funcs:input_type -> exact.v1.FuncsRequest
+	54,  // 112: exact.v1.Subject.Point:input_type -> exact.v1.PointRequest
+	62,  // 113: exact.v1.Files.Open:input_type -> exact.v1.FilesOpenRequest
+	25,  // 114: exact.v1.Shape.Area:input_type -> exact.v1.ShapeAreaRequest
+	33,  // 115: exact.v1.File.Name:input_type -> exact.v1.FileNameRequest
+	35,  // 116: exact.v1.File.Close:input_type -> exact.v1.FileCloseRequest
+	37,  // 117: exact.v1.FileSyncer.Sync:input_type -> exact.v1.FileSyncerSyncRequest
+	39,  // 118: exact.v1.FileRare.Read:input_type -> exact.v1.FileRareReadRequest
+	41,  // 119: exact.v1.FileRare.Seek:input_type -> exact.v1.FileRareSeekRequest
+	43,  // 120: exact.v1.FileRare.WriteByte:input_type -> exact.v1.FileRareWriteByteRequest
+	52,  // 121: exact.v1.FuncsResultFunc.Call:input_type -> exact.v1.FuncsResultFuncRequest
+	60,  // 122: exact.v1.SubjectCloser.Close:input_type -> exact.v1.SubjectCloserCloseRequest
+	64,  // 123: exact.v1.File2.Stat:input_type -> exact.v1.FileStatRequest
+	66,  // 124: exact.v1.File2.Read:input_type -> exact.v1.FileReadRequest
+	68,  // 125: exact.v1.File2.Close:input_type -> exact.v1.FileCloseRequest2
+	70,  // 126: exact.v1.File2ReadDirFile.ReadDir:input_type -> exact.v1.FileReadDirFileReadDirRequest
+	73,  // 127: exact.v1.FilesGlobFS.Glob:input_type -> exact.v1.FilesGlobFSGlobRequest
+	75,  // 128: exact.v1.FilesReadDirFS.ReadDir:input_type -> exact.v1.FilesReadDirFSReadDirRequest
+	77,  // 129: exact.v1.FilesReadFileFS.ReadFile:input_type -> exact.v1.FilesReadFileFSReadFileRequest
+	79,  // 130: exact.v1.FilesReadLinkFS.ReadLink:input_type -> exact.v1.FilesReadLinkFSReadLinkRequest
+	81,  // 131: exact.v1.FilesReadLinkFS.Lstat:input_type -> exact.v1.FilesReadLinkFSLstatRequest
+	83,  // 132: exact.v1.FilesStatFS.Stat:input_type -> exact.v1.FilesStatFSStatRequest
+	85,  // 133: exact.v1.FilesSubFS.Sub:input_type -> exact.v1.FilesSubFSSubRequest
+	87,  // 134: exact.v1.FilesCloser.Close:input_type -> exact.v1.FilesCloserCloseRequest
+	1,   // 135: exact.v1.Subject.Edit:output_type -> exact.v1.EditResponse
+	17,  // 136: exact.v1.Subject.Seal:output_type -> exact.v1.SealResponse
+	19,  // 137: exact.v1.Subject.Scan:output_type -> exact.v1.ScanResponse
+	21,  // 138: exact.v1.Subject.Hold:output_type -> exact.v1.HoldResponse
+	23,  // 139: exact.v1.Subject.Draw:output_type -> exact.v1.DrawResponse
+	28,  // 140: exact.v1.Subject.Count:output_type -> exact.v1.CountResponse
+	30,  // 141: exact.v1.Subject.Create:output_type -> exact.v1.CreateResponse
+	32,  // 142: exact.v1.Subject.Open:output_type -> exact.v1.OpenResponse
+	46,  // 143: exact.v1.Subject.Pass:output_type -> exact.v1.PassResponse
+	48,  // 144: exact.v1.Subject.Pages:output_type -> exact.v1.PagesResponse
+	51,  // 145: exact.v1.Subject.Funcs:output_type -> exact.v1.FuncsResponse
+	55,  // 146: exact.v1.Subject.Point:output_type -> exact.v1.PointResponse
+	63,  // 147: exact.v1.Files.Open:output_type -> exact.v1.FilesOpenResponse
+	26,  // 148: exact.v1.Shape.Area:output_type -> exact.v1.ShapeAreaResponse
+	34,  // 149: exact.v1.File.Name:output_type -> exact.v1.FileNameResponse
+	36,  // 150: exact.v1.File.Close:output_type -> exact.v1.FileCloseResponse
+	38,  // 151: exact.v1.FileSyncer.Sync:output_type -> exact.v1.FileSyncerSyncResponse
+	40,  // 152: exact.v1.FileRare.Read:output_type -> exact.v1.FileRareReadResponse
+	42,  // 153: exact.v1.FileRare.Seek:output_type -> exact.v1.FileRareSeekResponse
+	44,  // 154: exact.v1.FileRare.WriteByte:output_type -> exact.v1.FileRareWriteByteResponse
+	53,  // 155: exact.v1.FuncsResultFunc.Call:output_type -> exact.v1.FuncsResultFuncResponse
+	61,  // 156: exact.v1.SubjectCloser.Close:output_type -> exact.v1.SubjectCloserCloseResponse
+	65,  // 157: exact.v1.File2.Stat:output_type -> exact.v1.FileStatResponse
+	67,  // 158: exact.v1.File2.Read:output_type -> exact.v1.FileReadResponse
+	69,  // 159: exact.v1.File2.Close:output_type -> exact.v1.FileCloseResponse2
+	71,  // 160: exact.v1.File2ReadDirFile.ReadDir:output_type -> exact.v1.FileReadDirFileReadDirResponse
+	74,  // 161: exact.v1.FilesGlobFS.Glob:output_type -> exact.v1.FilesGlobFSGlobResponse
+	76,  // 162: exact.v1.FilesReadDirFS.ReadDir:output_type -> exact.v1.FilesReadDirFSReadDirResponse
+	78,  // 163: exact.v1.FilesReadFileFS.ReadFile:output_type -> exact.v1.FilesReadFileFSReadFileResponse
+	80,  // 164: exact.v1.FilesReadLinkFS.ReadLink:output_type -> exact.v1.FilesReadLinkFSReadLinkResponse
+	82,  // 165: exact.v1.FilesReadLinkFS.Lstat:output_type -> exact.v1.FilesReadLinkFSLstatResponse
+	84,  // 166: exact.v1.FilesStatFS.Stat:output_type -> exact.v1.FilesStatFSStatResponse
+	86,  // 167: exact.v1.FilesSubFS.Sub:output_type -> exact.v1.FilesSubFSSubResponse
+	88,  // 168: exact.v1.FilesCloser.Close:output_type -> exact.v1.FilesCloserCloseResponse
+	135, // [135:169] is the sub-list for method output_type
+	101, // [101:135] is the sub-list for method input_type
+	101, // [101:101] is the sub-list for extension type_name
+	101, // [101:101] is the sub-list for extension extendee
+	0,   // [0:101] is the sub-list for field type_name
 }
 
 func init() { file_exact_v1_exact_proto_init() }
@@ -5675,36 +6039,39 @@ func file_exact_v1_exact_proto_init() {
 	file_exact_v1_exact_proto_msgTypes[38].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[40].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[42].OneofWrappers = []any{}
-	file_exact_v1_exact_proto_msgTypes[45].OneofWrappers = []any{}
-	file_exact_v1_exact_proto_msgTypes[47].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[44].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[46].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[48].OneofWrappers = []any{}
-	file_exact_v1_exact_proto_msgTypes[49].OneofWrappers = []any{}
-	file_exact_v1_exact_proto_msgTypes[50].OneofWrappers = []any{}
-	file_exact_v1_exact_proto_msgTypes[52].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[51].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[53].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[54].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[55].OneofWrappers = []any{}
-	file_exact_v1_exact_proto_msgTypes[57].OneofWrappers = []any{}
-	file_exact_v1_exact_proto_msgTypes[59].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[56].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[58].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[61].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[63].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[65].OneofWrappers = []any{}
-	file_exact_v1_exact_proto_msgTypes[66].OneofWrappers = []any{}
-	file_exact_v1_exact_proto_msgTypes[68].OneofWrappers = []any{}
-	file_exact_v1_exact_proto_msgTypes[70].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[67].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[69].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[71].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[72].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[74].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[76].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[78].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[80].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[82].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[84].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[86].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[88].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_exact_v1_exact_proto_rawDesc), len(file_exact_v1_exact_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   88,
+			NumMessages:   94,
 			NumExtensions: 0,
-			NumServices:   16,
+			NumServices:   17,
 		},
 		GoTypes:           file_exact_v1_exact_proto_goTypes,
 		DependencyIndexes: file_exact_v1_exact_proto_depIdxs,

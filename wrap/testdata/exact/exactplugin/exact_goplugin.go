@@ -518,6 +518,7 @@ var _ = wrap.Register(wrapped, wrap.Service[exact.File]{
 	Source: "exact/v1/exact.proto",
 	Optional: []string{
 		"exact.v1.FileSyncer",
+		"exact.v1.FileRare",
 		"goplugin.io.v1.Reader",
 		"goplugin.io.v1.Writer",
 		"goplugin.io.v1.Seeker",
@@ -562,14 +563,19 @@ func (c remoteFile) Read(p []byte) (n int, err error) {
 	return n, err
 }
 
-func (c remoteFile) Write(p []byte) (n int, err error) {
-	c.client.Call("Write", &p, &n, &err)
-	return n, err
-}
-
 func (c remoteFile) Seek(offset int64, whence int) (result int64, err error) {
 	c.client.Call("Seek", &offset, &whence, &result, &err)
 	return result, err
+}
+
+func (c remoteFile) WriteByte(c_ byte) (err error) {
+	c.client.Call("WriteByte", &c_, &err)
+	return err
+}
+
+func (c remoteFile) Write(p []byte) (n int, err error) {
+	c.client.Call("Write", &p, &n, &err)
+	return n, err
 }
 
 func (c remoteFile) ReadAt(p []byte, off int64) (n int, err error) {
@@ -617,17 +623,23 @@ func (c remoteFile) WriteString(s string) (n int, err error) {
 	return n, err
 }
 
-func (c remoteFile) WriteByte(c_ byte) (err error) {
-	c.client.Call("WriteByte", &c_, &err)
-	return err
-}
-
 // This type crosses as a handle.
 var _ = wrap.Register(wrapped, wrap.Service[exact.Syncer]{
 	Name:   "exact.v1.FileSyncer",
 	Source: "exact/v1/exact.proto",
 	Methods: []wrap.Method[exact.Syncer]{
 		wrap.NewMethod[exact.Syncer, FileSyncerSyncRequest, FileSyncerSyncResponse]("Sync", exact.Syncer.Sync),
+	},
+})
+
+// This type crosses as a handle.
+var _ = wrap.Register(wrapped, wrap.Service[exact.Rare]{
+	Name:   "exact.v1.FileRare",
+	Source: "exact/v1/exact.proto",
+	Methods: []wrap.Method[exact.Rare]{
+		wrap.NewMethod[exact.Rare, FileRareReadRequest, FileRareReadResponse]("Read", exact.Rare.Read),
+		wrap.NewMethod[exact.Rare, FileRareSeekRequest, FileRareSeekResponse]("Seek", exact.Rare.Seek),
+		wrap.NewMethod[exact.Rare, FileRareWriteByteRequest, FileRareWriteByteResponse]("WriteByte", exact.Rare.WriteByte),
 	},
 })
 
@@ -2439,7 +2451,25 @@ func newShapeProxy(c *client) exact.Shape {
 // Go cannot make a type while it runs, so there is one for each combination.
 func newFileProxy(c *client) exact.File {
 	switch has := c.Optional(); {
-	case has&0x3fa7 == 0x3fa7:
+	case has&0x7f4f == 0x7f4f:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Syncer
+			exact.Rare
+			io.Reader
+			io.Writer
+			io.WriterTo
+			io.ReaderFrom
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x7f4d == 0x7f4d:
 		type with interface {
 			wrap.Proxy
 			exact.File
@@ -2456,7 +2486,56 @@ func newFileProxy(c *client) exact.File {
 			io.ByteWriter
 		}
 		return struct{ with }{remoteFile{c}}
-	case has&0x3fa6 == 0x3fa6:
+	case has&0x7f4e == 0x7f4e:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Rare
+			io.Reader
+			io.Writer
+			io.WriterTo
+			io.ReaderFrom
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x1e77 == 0x1e77:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Syncer
+			exact.Rare
+			io.Reader
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x21ff == 0x21ff:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Syncer
+			exact.Rare
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x7f4c == 0x7f4c:
 		type with interface {
 			wrap.Proxy
 			exact.File
@@ -2472,7 +2551,7 @@ func newFileProxy(c *client) exact.File {
 			io.ByteWriter
 		}
 		return struct{ with }{remoteFile{c}}
-	case has&0xf3b == 0xf3b:
+	case has&0x1e75 == 0x1e75:
 		type with interface {
 			wrap.Proxy
 			exact.File
@@ -2487,7 +2566,22 @@ func newFileProxy(c *client) exact.File {
 			io.RuneScanner
 		}
 		return struct{ with }{remoteFile{c}}
-	case has&0x10ff == 0x10ff:
+	case has&0x1e76 == 0x1e76:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Rare
+			io.Reader
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x21fd == 0x21fd:
 		type with interface {
 			wrap.Proxy
 			exact.File
@@ -2502,7 +2596,22 @@ func newFileProxy(c *client) exact.File {
 			io.StringWriter
 		}
 		return struct{ with }{remoteFile{c}}
-	case has&0xf3a == 0xf3a:
+	case has&0x21fe == 0x21fe:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Rare
+			io.Reader
+			io.Writer
+			io.Seeker
+			io.ReaderAt
+			io.WriterTo
+			io.WriterAt
+			io.ReaderFrom
+			io.StringWriter
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x1e74 == 0x1e74:
 		type with interface {
 			wrap.Proxy
 			exact.File
@@ -2516,7 +2625,7 @@ func newFileProxy(c *client) exact.File {
 			io.RuneScanner
 		}
 		return struct{ with }{remoteFile{c}}
-	case has&0x10fe == 0x10fe:
+	case has&0x21fc == 0x21fc:
 		type with interface {
 			wrap.Proxy
 			exact.File
@@ -2528,6 +2637,26 @@ func newFileProxy(c *client) exact.File {
 			io.WriterAt
 			io.ReaderFrom
 			io.StringWriter
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0xf == 0xf:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Syncer
+			exact.Rare
+			io.Reader
+			io.Writer
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x143 == 0x143:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Syncer
+			exact.Rare
+			io.WriterTo
+			io.ReaderFrom
 		}
 		return struct{ with }{remoteFile{c}}
 	case has&0x7 == 0x7:
@@ -2535,15 +2664,60 @@ func newFileProxy(c *client) exact.File {
 			wrap.Proxy
 			exact.File
 			exact.Syncer
+			exact.Rare
 			io.Reader
-			io.Writer
 		}
 		return struct{ with }{remoteFile{c}}
-	case has&0xa1 == 0xa1:
+	case has&0xb == 0xb:
 		type with interface {
 			wrap.Proxy
 			exact.File
 			exact.Syncer
+			exact.Rare
+			io.Writer
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0xd == 0xd:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Syncer
+			io.Reader
+			io.Writer
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0xe == 0xe:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Rare
+			io.Reader
+			io.Writer
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x43 == 0x43:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Syncer
+			exact.Rare
+			io.WriterTo
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x141 == 0x141:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Syncer
+			io.WriterTo
+			io.ReaderFrom
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x142 == 0x142:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Rare
 			io.WriterTo
 			io.ReaderFrom
 		}
@@ -2553,7 +2727,7 @@ func newFileProxy(c *client) exact.File {
 			wrap.Proxy
 			exact.File
 			exact.Syncer
-			io.Reader
+			exact.Rare
 		}
 		return struct{ with }{remoteFile{c}}
 	case has&0x5 == 0x5:
@@ -2561,10 +2735,34 @@ func newFileProxy(c *client) exact.File {
 			wrap.Proxy
 			exact.File
 			exact.Syncer
-			io.Writer
+			io.Reader
 		}
 		return struct{ with }{remoteFile{c}}
 	case has&0x6 == 0x6:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Rare
+			io.Reader
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x9 == 0x9:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Syncer
+			io.Writer
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0xa == 0xa:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Rare
+			io.Writer
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0xc == 0xc:
 		type with interface {
 			wrap.Proxy
 			exact.File
@@ -2572,7 +2770,7 @@ func newFileProxy(c *client) exact.File {
 			io.Writer
 		}
 		return struct{ with }{remoteFile{c}}
-	case has&0x21 == 0x21:
+	case has&0x41 == 0x41:
 		type with interface {
 			wrap.Proxy
 			exact.File
@@ -2580,7 +2778,15 @@ func newFileProxy(c *client) exact.File {
 			io.WriterTo
 		}
 		return struct{ with }{remoteFile{c}}
-	case has&0xa0 == 0xa0:
+	case has&0x42 == 0x42:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Rare
+			io.WriterTo
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x140 == 0x140:
 		type with interface {
 			wrap.Proxy
 			exact.File
@@ -2599,17 +2805,24 @@ func newFileProxy(c *client) exact.File {
 		type with interface {
 			wrap.Proxy
 			exact.File
-			io.Reader
+			exact.Rare
 		}
 		return struct{ with }{remoteFile{c}}
 	case has&0x4 == 0x4:
 		type with interface {
 			wrap.Proxy
 			exact.File
+			io.Reader
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x8 == 0x8:
+		type with interface {
+			wrap.Proxy
+			exact.File
 			io.Writer
 		}
 		return struct{ with }{remoteFile{c}}
-	case has&0x20 == 0x20:
+	case has&0x40 == 0x40:
 		type with interface {
 			wrap.Proxy
 			exact.File
