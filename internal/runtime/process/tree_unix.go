@@ -21,7 +21,7 @@ import (
 // warnNoShell keeps a host on a system without a shell from being warned at every launch.
 var warnNoShell sync.Once
 
-// tree is a process group, in a session of its own. That keeps a terminal's Ctrl-C from
+// tree is a process group, as a rule in a session of its own. That keeps a terminal's Ctrl-C from
 // the child, and makes a prompt on /dev/tty fail where a background group would be stopped.
 type tree struct {
 	group int
@@ -93,11 +93,19 @@ func (t *tree) unguard() {
 	}
 }
 
-func (t *tree) start(cmd *exec.Cmd, outlive bool) error {
-	// A session is a process group too, and has no terminal. Asking for those again would fail.
-	cmd.SysProcAttr.Setsid, cmd.SysProcAttr.Setpgid, cmd.SysProcAttr.Noctty = true, false, false
+// needsSession reports whether a child must leave the host's session.
+func needsSession(attr *syscall.SysProcAttr, config Config) bool {
+	asked := attr.Setsid || attr.Setctty
+	return asked || !config.MayShareSession || config.Outlive || config.Confine != nil || !prefersOneSession()
+}
+
+func (t *tree) start(cmd *exec.Cmd, config Config) error {
+	// Either way the child leads a group, and has no terminal. Asking for those again would fail.
+	attr := cmd.SysProcAttr
+	attr.Setsid = needsSession(attr, config)
+	attr.Setpgid, attr.Noctty = !attr.Setsid, false
 	start := t.startTied
-	if outlive {
+	if config.Outlive {
 		start = t.fork
 	}
 	if err := start(cmd); err != nil {

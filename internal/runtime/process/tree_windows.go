@@ -23,18 +23,18 @@ type tree struct {
 // emptyLimit bounds the wait for killed processes to go, which a driver can hold up.
 const emptyLimit = time.Second
 
-func (t *tree) start(cmd *exec.Cmd, outlive bool) error {
-	job, err := newJob(outlive)
+func (t *tree) start(cmd *exec.Cmd, config Config) error {
+	job, err := newJob(config.Outlive)
 	if err != nil {
 		return fmt.Errorf("create a job object: %w", err)
 	}
-	t.job = job
+	t.job, t.config = job, config
 	// A group of its own keeps Ctrl-C from the child. It starts suspended so that
 	// it can have no descendant before it is in the job.
 	cmd.SysProcAttr.CreationFlags |= windows.CREATE_NEW_PROCESS_GROUP | windows.CREATE_SUSPENDED
-	t.sharesConsole = chooseConsole(cmd.SysProcAttr, t.config.Interruptible)
+	t.sharesConsole = chooseConsole(cmd.SysProcAttr, config.Interruptible)
 	start := (*exec.Cmd).Start
-	if outlive {
+	if config.Outlive {
 		start = startOutsideJob
 	}
 	if err := start(cmd); err != nil {
@@ -153,10 +153,7 @@ func (t *tree) interrupt() {
 }
 
 // guard starts no process, since the job ends with the host.
-func (t *tree) guard(config Config) error {
-	t.config = config
-	return nil
-}
+func (*tree) guard(Config) error { return nil }
 
 func (*tree) unguard() {}
 
