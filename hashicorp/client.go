@@ -100,7 +100,15 @@ func (c *client) begin(method string) (end func(error), _ error) {
 	if c.dismissed.Load() && !c.HasBrokered() {
 		return nil, cmp.Or(c.link.Err(), fault.Closed(c.link.Other()))
 	}
-	return c.link.BeginCarried(method)
+	finish, err := c.link.BeginCarried(method)
+	if err != nil {
+		return nil, err
+	}
+	c.socket.calls.Add(1)
+	return func(err error) {
+		c.socket.calls.Add(-1)
+		finish(err)
+	}, nil
 }
 
 // stub returns the process's stub of a name, and makes it at the first request.
