@@ -125,8 +125,11 @@ func (a *attempt) abandon() error {
 
 // adopt puts a descriptor from the sandbox to its use.
 func (a *attempt) adopt(m message) error {
-	if m.Value == tagListener {
-		return a.supervise(m.fd, m.sender)
+	switch m.Value {
+	case tagProof:
+		return a.prove(m.fd, m.sender)
+	case tagListener:
+		return a.supervise(m.fd)
 	}
 	file := os.NewFile(uintptr(m.fd), "sandbox")
 	a.held.closing(file)
@@ -149,30 +152,18 @@ func (a *attempt) keep(rights []byte) error {
 }
 
 // supervise serves the listener of the plugin's process.
-func (a *attempt) supervise(listener, pid int) error {
+func (a *attempt) supervise(listener int) error {
 	config, err := a.supervisorConfig()
-	if err == nil {
-		err = proveSupervisor(pid)
-	}
 	if err == nil {
 		err = a.keep(unix.UnixRights(listener))
 	}
 	if err != nil {
-		a.held.add(func() { closeFD(listener) }) // Closing it now would end the wait of the plugin's process.
+		a.held.add(func() { closeFD(listener) }) // Until the kill, the plugin waits in its first call.
 		return err
 	}
 	a.supervisor = supervisor.Start(listener, config)
 	a.held.add(a.supervisor.Close)
 	return nil
-}
-
-// proveSupervisor runs at every launch, since the host may gain a filter, and Yama a stricter setting.
-func proveSupervisor(pid int) error {
-	refusal := supervisor.CheckAccess(pid)
-	if refusal == nil || errors.Is(refusal, unix.ESRCH) { // A process that has ended reports why.
-		return nil
-	}
-	return readMachine().explainMemory(refusal)
 }
 
 func (a *attempt) supervisorConfig() (config supervisor.Config, err error) {

@@ -19,10 +19,15 @@ import (
 type meeting struct{ init, plugin arg }
 
 func (m *image) arrangeMeeting() meeting {
+	first, second := m.socketPair()
+	return meeting{init: first, plugin: second}
+}
+
+func (m *image) socketPair() (first, second arg) {
 	pair := m.data(make([]byte, 8))
 	m.doing("make a socket pair")
 	m.call(unix.SYS_SOCKETPAIR, num(unix.AF_UNIX), num(unix.SOCK_STREAM|unix.SOCK_CLOEXEC), zero, pair)
-	return meeting{init: arg{trampoline.Variable, pair.value}, plugin: arg{trampoline.Variable, pair.value + 4}}
+	return arg{trampoline.Variable, pair.value}, arg{trampoline.Variable, pair.value + 4}
 }
 
 // emptyNetwork hides the machine's interfaces and connections. It enforces nothing, since the

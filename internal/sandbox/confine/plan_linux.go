@@ -24,6 +24,7 @@ import (
 const (
 	tagInit = iota
 	tagProc
+	tagProof
 	tagListener
 )
 
@@ -99,6 +100,9 @@ func (c *child) plan(cmd command, v *view, workDir string, control int) (*image,
 	m.header.Init = m.section(func() {
 		c.planInit(m)
 		m.hideMemory()
+		if c.hasNamespaces() {
+			m.detachMounts()
+		}
 		meeting = m.arrangeMeeting()
 	})
 	m.header.Build = m.section(func() {
@@ -123,15 +127,14 @@ func (c *child) plan(cmd command, v *view, workDir string, control int) (*image,
 		m.doing("wait for the root directory")
 		m.await(meeting.plugin)
 		if c.system.isSupervised() {
-			m.handOver(listener)
+			// The host accepts the sandbox when it gets this, so no step that needs namespaces may follow.
+			m.doing("hand the plugin to its supervisor")
+			m.send(tagListener, listener)
 		}
 		m.doing("enter the working directory %s", workDir)
 		m.call(unix.SYS_CHDIR, m.text(workDir))
 		if c.system.landlock > 0 {
 			c.planLandlock(m, v)
-		}
-		if c.system.isSupervised() {
-			m.awaitSupervisor()
 		}
 		c.planExec(m, cmd)
 	})
@@ -192,38 +195,17 @@ func (m *image) giveUpPrivileges() {
 
 // planFilter returns the filter's listener, if the sandbox has a supervisor.
 func (c *child) planFilter(m *image) (listener arg) {
-	if c.system.noSeccomp != "" {
-		return arg{}
-	}
-	return m.seccomp(filter{
+	f := filter{
 		system: c.system, subprocesses: c.policy.Subprocesses, network: c.policy.Network,
 		internet: c.system.isSupervised() || c.needsNetwork(),
-	})
-}
-
-// hideMemory closes the memory that the trampoline, init and the plugin's process share, so that the
-// plugin never reaches it. Before Linux 5.16 it also keeps the trampoline alive when a filter of the
-// system's kills init: a core dump there ends every process that shares the memory.
-func (m *image) hideMemory() {
-	m.doing("hide the sandbox's own memory")
-	m.call(unix.SYS_PRCTL, num(unix.PR_SET_DUMPABLE), zero, num(ownCall))
-}
-
-func (m *image) showMemory() { m.call(unix.SYS_PRCTL, num(unix.PR_SET_DUMPABLE), num(1)) }
-
-// handOver sends the host the filter's listener. The host then tries to read the process's memory,
-// and accepts the sandbox, so no step that needs namespaces may follow.
-func (m *image) handOver(listener arg) {
-	m.doing("hand the plugin to its supervisor")
-	m.showMemory()
-	m.send(tagListener, listener)
-}
-
-// awaitSupervisor makes a call that the supervisor must answer, so that the plugin has not begun if
-// there can be none.
-func (m *image) awaitSupervisor() {
-	m.optional(func() { m.call(unix.SYS_LISTEN, num(-1), zero) })
-	m.hideMemory()
+	}
+	switch {
+	case c.system.isSupervised():
+		m.whileProving(func() { listener = m.seccomp(f) })
+	case c.system.noSeccomp == "":
+		m.seccomp(f)
+	}
+	return listener
 }
 
 func (c *child) planExec(m *image, cmd command) {
