@@ -31,7 +31,8 @@ func (c *child) build(cmd command, control int) error {
 		if err != nil {
 			return err
 		}
-		if _, err := c.control.Write(append(preface, m.encode()...)); err != nil {
+		message := net.Buffers{preface, m.encode()}
+		if _, err := message.WriteTo(c.control); err != nil {
 			return fmt.Errorf("sandbox: its process ended before it began: %w", err)
 		}
 		a := attempt{child: c, image: m, view: v, workDir: workDir}

@@ -37,7 +37,14 @@ type arg struct {
 }
 
 func newImage(control int) *image {
-	return &image{memory: make([]byte, unsafe.Sizeof(trampoline.Header{}), 16<<10), control: control, reached: map[string]arg{}}
+	// These are enough for a usual policy, so that its image is never copied as it grows.
+	const usualSteps, usualSize = 400, 48 << 10
+	return &image{
+		memory:  make([]byte, unsafe.Sizeof(trampoline.Header{}), usualSize),
+		steps:   make([]trampoline.Step, 0, usualSteps),
+		control: control,
+		reached: map[string]arg{},
+	}
 }
 
 func num(value int) arg { return arg{trampoline.Value, uint64(value)} }

@@ -62,11 +62,18 @@ func (e entry) rights() uint64 {
 	return rights
 }
 
-// planLandlock adds the steps that limit a process to a view. With namespaces, whatever the process
-// can see it may read. Closing TCP is a second line of defence, where the supervisor does all that.
-func (c *child) planLandlock(m *image, v *view) {
+// ruleset is one of Landlock's. Init adds the rules, and the plugin's process applies them.
+type ruleset struct {
+	*image
+	fd arg
+	// handled is the rights that need a rule.
+	handled uint64
+}
+
+// newRuleset closes TCP as a second line of defence, where the supervisor does all that.
+func (c *child) newRuleset(m *image) *ruleset {
 	m.doing("apply Landlock")
-	version, isRoot := c.system.landlock, c.hasNamespaces()
+	version := c.system.landlock
 	attr := rulesetAttr{files: knownRights(version)}
 	if version >= landlockTCP && c.guardsNetwork() {
 		attr.network = unix.LANDLOCK_ACCESS_NET_BIND_TCP | unix.LANDLOCK_ACCESS_NET_CONNECT_TCP
@@ -74,30 +81,42 @@ func (c *child) planLandlock(m *image, v *view) {
 	if version >= landlockScopes {
 		attr.scoped = unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET | unix.LANDLOCK_SCOPE_SIGNAL
 	}
-	ruleset := m.call(unix.SYS_LANDLOCK_CREATE_RULESET, m.data(bytesOf(attr)), num(int(unsafe.Sizeof(attr))), zero)
-	allow := func(path string, mode fs.FileMode, rights uint64) {
-		m.reaching(path)
-		rule := m.data(bytesOf(unix.LandlockPathBeneathAttr{Allowed_access: rights & attr.files}))
-		field := rule.at(unsafe.Offsetof(unix.LandlockPathBeneathAttr{}.Parent_fd))
-		fd := m.callInto(field, unix.SYS_FCNTL, m.reach(path, mode), num(unix.F_DUPFD_CLOEXEC), zero)
-		m.doing("grant %s", path)
-		m.call(unix.SYS_LANDLOCK_ADD_RULE, ruleset, num(unix.LANDLOCK_RULE_PATH_BENEATH), rule, zero)
-		m.call(unix.SYS_CLOSE, fd)
-	}
+	fd := m.call(unix.SYS_LANDLOCK_CREATE_RULESET, m.data(bytesOf(attr)), num(int(unsafe.Sizeof(attr))), zero)
+	return &ruleset{image: m, fd: fd, handled: attr.files}
+}
+
+// addRules grants a view. With namespaces, whatever the plugin can see it may read.
+func (c *child) addRules(r *ruleset, v *view) {
+	isRoot := c.hasNamespaces()
 	if isRoot {
-		allow("/", fs.ModeDir, rightsRead)
+		r.allow("/", fs.ModeDir, rightsRead)
 	} else if c.policy.Subprocesses {
 		// The supervisor then opens no directory, and programs list /proc/self/fd. This shows only names.
-		allow("/proc", fs.ModeDir, unix.LANDLOCK_ACCESS_FS_READ_DIR)
+		r.allow("/proc", fs.ModeDir, unix.LANDLOCK_ACCESS_FS_READ_DIR)
 	}
 	for path, e := range v.entries {
 		if e.access != 0 || !isRoot {
-			allow(path, e.mode, e.rights())
+			r.allow(path, e.mode, e.rights())
 		}
 	}
-	m.doing("apply Landlock")
-	m.leave()
-	m.call(unix.SYS_LANDLOCK_RESTRICT_SELF, ruleset, zero)
+	r.doing("apply Landlock")
+	r.leave()
+	r.call(unix.SYS_CLOSE, r.fd)
+}
+
+func (r *ruleset) allow(path string, mode fs.FileMode, rights uint64) {
+	r.reaching(path)
+	rule := r.data(bytesOf(unix.LandlockPathBeneathAttr{Allowed_access: rights & r.handled}))
+	field := rule.at(unsafe.Offsetof(unix.LandlockPathBeneathAttr{}.Parent_fd))
+	fd := r.callInto(field, unix.SYS_FCNTL, r.reach(path, mode), num(unix.F_DUPFD_CLOEXEC), zero)
+	r.doing("grant %s", path)
+	r.call(unix.SYS_LANDLOCK_ADD_RULE, r.fd, num(unix.LANDLOCK_RULE_PATH_BENEATH), rule, zero)
+	r.call(unix.SYS_CLOSE, fd)
+}
+
+func (r *ruleset) apply() {
+	r.doing("apply Landlock")
+	r.call(unix.SYS_LANDLOCK_RESTRICT_SELF, r.fd, zero)
 }
 
 // reaching names the purpose of the steps of [image.reach].

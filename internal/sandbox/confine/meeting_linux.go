@@ -11,7 +11,8 @@ import (
 // meeting is a pair of sockets between init and the plugin's process, which share out the slow parts of a sandbox:
 //
 //	init                                  the plugin's process
-//	builds the root directory             makes a network namespace, and applies seccomp
+//	builds the root directory             makes a network namespace
+//	makes Landlock's rules                applies seccomp
 //	                       ─── built ──▶  applies Landlock, and runs the plugin
 //
 // The plugin's process keeps init's end open too, so that an init that fails is never taken for

@@ -97,6 +97,7 @@ func (c *child) plan(cmd command, v *view, workDir string, control int) (*image,
 	})
 	m.header.Forked = m.section(threads.restore)
 	var meeting meeting
+	var landlock *ruleset
 	m.header.Init = m.section(func() {
 		c.planInit(m)
 		m.hideMemory()
@@ -104,10 +105,17 @@ func (c *child) plan(cmd command, v *view, workDir string, control int) (*image,
 			m.detachMounts()
 		}
 		meeting = m.arrangeMeeting()
+		if c.system.landlock > 0 {
+			landlock = c.newRuleset(m)
+		}
 	})
 	m.header.Build = m.section(func() {
 		if c.hasNamespaces() {
 			(&root{image: m, view: v, made: map[string]bool{}}).build(private, workDir)
+		}
+		c.lowerInit(m)
+		if landlock != nil {
+			c.addRules(landlock, v)
 		}
 		m.release(meeting)
 	})
@@ -133,8 +141,8 @@ func (c *child) plan(cmd command, v *view, workDir string, control int) (*image,
 		}
 		m.doing("enter the working directory %s", workDir)
 		m.call(unix.SYS_CHDIR, m.text(workDir))
-		if c.system.landlock > 0 {
-			c.planLandlock(m, v)
+		if landlock != nil {
+			landlock.apply()
 		}
 		c.planExec(m, cmd)
 	})
@@ -189,8 +197,24 @@ func (m *image) giveUpPrivileges() {
 	m.call(unix.SYS_SETSID)
 	m.call(unix.SYS_PRLIMIT64, zero, num(unix.RLIMIT_CORE), m.data(bytesOf(unix.Rlimit{})), zero)
 	m.call(unix.SYS_PRCTL, num(unix.PR_SET_NO_NEW_PRIVS), num(1))
+	m.dropCapabilities(0)
+}
+
+// lowerInit leaves init to reach only the paths that the plugin can. With namespaces no filter guards
+// init's priority, so init keeps an idle capability: a process cannot change that of one that has more.
+func (c *child) lowerInit(m *image) {
+	m.doing("give up privileges")
+	if c.hasNamespaces() {
+		m.dropCapabilities(1 << unix.CAP_KILL)
+	} else {
+		m.dropCapabilities(0)
+	}
+}
+
+// dropCapabilities leaves none in effect.
+func (m *image) dropCapabilities(permitted uint32) {
 	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
-	m.call(unix.SYS_CAPSET, m.data(bytesOf(header)), m.data(bytesOf([2]unix.CapUserData{})))
+	m.call(unix.SYS_CAPSET, m.data(bytesOf(header)), m.data(bytesOf([2]unix.CapUserData{{Permitted: permitted}})))
 }
 
 // planFilter returns the filter's listener, if the sandbox has a supervisor.
