@@ -59,6 +59,23 @@ func TestRequestsOfEverySize(t *testing.T) {
 	}
 }
 
+// The requests of a crowd are written together, and the last of them must not be left in the buffer.
+func TestManyCallersAtOnce(t *testing.T) {
+	stub := dispense(t, launch(t))
+	var callers errgroup.Group
+	for caller := range 100 {
+		callers.Go(func() error {
+			text := strings.Repeat("x", caller*caller)
+			echoed, err := stub.do("echo", text)
+			if err == nil && echoed != text {
+				return errors.New("a caller got another's reply")
+			}
+			return err
+		})
+	}
+	check(t, callers.Wait())
+}
+
 func TestOutputTakesBothRoutes(t *testing.T) {
 	p := launch(t)
 	do(t, p, "print", strings.Repeat("more than a window holds\n", 20_000)+"the end")
