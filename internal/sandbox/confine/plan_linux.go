@@ -75,6 +75,15 @@ func (c *child) view(cmd command) (v *view, workDir string, err error) {
 	return v, workDir, nil
 }
 
+// inheritance is what the trampoline and init prepare for the plugin's process.
+type inheritance struct {
+	threads threadShare
+	cgroup  arg
+	meeting meeting
+	// ruleset is nil on a system without Landlock.
+	ruleset *ruleset
+}
+
 // plan returns the image that builds the sandbox and runs the command in it.
 func (c *child) plan(cmd command, v *view, workDir string, control int) (*image, error) {
 	private, _, err := v.resolve(c.dir.Name())
@@ -85,28 +94,21 @@ func (c *child) plan(cmd command, v *view, workDir string, control int) (*image,
 	for _, call := range supervisor.HarmlessCalls {
 		m.header.Harmless[call/64] |= 1 << (call % 64)
 	}
-	threads := planThreads(m)
-	var cgroup arg
+	from := inheritance{threads: planThreads(m)}
 	m.header.Outer = m.section(func() {
 		c.planOuter(m, cmd)
 		if c.cgroup != "" {
 			m.doing("open the cgroup %s", c.cgroup)
-			cgroup = m.open(filepath.Join(string(c.cgroup), "cgroup.procs"), unix.O_WRONLY, 0)
+			from.cgroup = m.open(filepath.Join(string(c.cgroup), "cgroup.procs"), unix.O_WRONLY, 0)
 		}
-		threads.lower()
+		from.threads.lower()
 	})
-	m.header.Forked = m.section(threads.restore)
-	var meeting meeting
-	var landlock *ruleset
+	m.header.Forked = m.section(from.threads.restore)
 	m.header.Init = m.section(func() {
 		c.planInit(m)
-		m.hideMemory()
-		if c.hasNamespaces() {
-			m.detachMounts()
-		}
-		meeting = m.arrangeMeeting()
+		from.meeting = m.arrangeMeeting()
 		if c.system.landlock > 0 {
-			landlock = c.newRuleset(m)
+			from.ruleset = c.newRuleset(m)
 		}
 	})
 	m.header.Build = m.section(func() {
@@ -114,36 +116,13 @@ func (c *child) plan(cmd command, v *view, workDir string, control int) (*image,
 			(&root{image: m, view: v, made: map[string]bool{}}).build(private, workDir)
 		}
 		c.lowerInit(m)
-		if landlock != nil {
-			c.addRules(landlock, v)
+		if from.ruleset != nil {
+			c.addRules(from.ruleset, v)
 		}
-		m.release(meeting)
+		m.release(from.meeting)
 	})
 	m.header.Plugin = m.section(func() {
-		m.doing("tie the plugin to its sandbox")
-		m.call(unix.SYS_PRCTL, num(unix.PR_SET_PDEATHSIG), num(int(unix.SIGKILL)))
-		if c.hasNamespaces() && (c.guardsNetwork() || !c.needsNetwork()) {
-			m.emptyNetwork()
-		}
-		if c.cgroup != "" {
-			m.doing("enter the cgroup %s, for which the host must run within the same delegated tree", c.cgroup)
-			m.write(cgroup, "0")
-		}
-		threads.fix()
-		m.giveUpPrivileges()
-		listener := c.planFilter(m)
-		m.doing("wait for the root directory")
-		m.await(meeting.plugin)
-		if c.system.isSupervised() {
-			// The host accepts the sandbox when it gets this, so no step that needs namespaces may follow.
-			m.doing("hand the plugin to its supervisor")
-			m.send(tagListener, listener)
-		}
-		m.doing("enter the working directory %s", workDir)
-		m.call(unix.SYS_CHDIR, m.text(workDir))
-		if landlock != nil {
-			landlock.apply()
-		}
+		c.planConfinement(m, from, workDir)
 		c.planExec(m, cmd)
 	})
 	if c.cgroup != "" {
@@ -181,6 +160,7 @@ func (c *child) planInit(m *image) {
 	c.unlessAncient(m, func() { m.send(tagInit, m.call(unix.SYS_PIDFD_OPEN, m.call(unix.SYS_GETPID), zero)) })
 	if !c.hasNamespaces() {
 		m.adoptOrphans()
+		m.hideMemory()
 		return
 	}
 	m.header.Namespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID
@@ -189,32 +169,36 @@ func (c *child) planInit(m *image) {
 	m.writeFile("/proc/self/setgroups", "deny", 0)
 	m.writeFile("/proc/self/uid_map", fmt.Sprintf("%d %[1]d 1", os.Geteuid()), 0)
 	m.writeFile("/proc/self/gid_map", fmt.Sprintf("%d %[1]d 1", os.Getegid()), 0)
+	m.hideMemory()
+	m.detachMounts()
 }
 
-func (m *image) giveUpPrivileges() {
-	m.doing("give up privileges")
-	// A signal to the plugin's own process group would otherwise reach the trampoline, outside the sandbox.
-	m.call(unix.SYS_SETSID)
-	m.call(unix.SYS_PRLIMIT64, zero, num(unix.RLIMIT_CORE), m.data(bytesOf(unix.Rlimit{})), zero)
-	m.call(unix.SYS_PRCTL, num(unix.PR_SET_NO_NEW_PRIVS), num(1))
-	m.dropCapabilities(0)
-}
-
-// lowerInit leaves init to reach only the paths that the plugin can. With namespaces no filter guards
-// init's priority, so init keeps an idle capability: a process cannot change that of one that has more.
-func (c *child) lowerInit(m *image) {
-	m.doing("give up privileges")
-	if c.hasNamespaces() {
-		m.dropCapabilities(1 << unix.CAP_KILL)
-	} else {
-		m.dropCapabilities(0)
+// planConfinement adds the steps with which the plugin's process confines itself.
+func (c *child) planConfinement(m *image, from inheritance, workDir string) {
+	m.doing("tie the plugin to its sandbox")
+	m.call(unix.SYS_PRCTL, num(unix.PR_SET_PDEATHSIG), num(int(unix.SIGKILL)))
+	if c.hasNamespaces() && (c.guardsNetwork() || !c.needsNetwork()) {
+		m.emptyNetwork()
 	}
-}
-
-// dropCapabilities leaves none in effect.
-func (m *image) dropCapabilities(permitted uint32) {
-	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
-	m.call(unix.SYS_CAPSET, m.data(bytesOf(header)), m.data(bytesOf([2]unix.CapUserData{{Permitted: permitted}})))
+	if c.cgroup != "" {
+		m.doing("enter the cgroup %s, for which the host must run within the same delegated tree", c.cgroup)
+		m.write(from.cgroup, "0")
+	}
+	from.threads.fix()
+	m.giveUpPrivileges()
+	listener := c.planFilter(m)
+	m.doing("wait for the root directory")
+	m.await(from.meeting.plugin)
+	if c.system.isSupervised() {
+		// The host accepts the sandbox when it gets this, so no step that needs namespaces may follow.
+		m.doing("hand the plugin to its supervisor")
+		m.send(tagListener, listener)
+	}
+	m.doing("enter the working directory %s", workDir)
+	m.call(unix.SYS_CHDIR, m.text(workDir))
+	if from.ruleset != nil {
+		from.ruleset.apply()
+	}
 }
 
 // planFilter returns the filter's listener, if the sandbox has a supervisor.

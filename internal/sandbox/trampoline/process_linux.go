@@ -47,6 +47,9 @@ func (p *process) start(namespaces uintptr) (pid result) {
 	return clone(namespaces|syscall.CLONE_VM|uintptr(syscall.SIGCHLD), top, p)
 }
 
+// Only the assembly calls enter, where linters do not look.
+var _ = enter
+
 // enter does not return.
 //
 //go:nosplit
