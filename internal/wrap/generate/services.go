@@ -2,7 +2,6 @@ package generate
 
 import (
 	"cmp"
-	"fmt"
 	"go/token"
 	"go/types"
 	"slices"
@@ -31,6 +30,8 @@ type builder struct {
 	anyValue *message
 	// interfaces holds the message of each interface that crosses by value.
 	interfaces typeutil.Map
+	// foreign names the interface of another module that the walk is within, if any.
+	foreign string
 }
 
 func buildSchema(r *reporter, config Config, committed protoreflect.FileDescriptor) *schema {
@@ -245,6 +246,10 @@ func (b *builder) addMethod(s *service, m *method) {
 		stem, prefix = prefix+stem, ""
 	}
 	m.label = label
+	b.checkHeader(s, m)
+	if receiver := m.signature.Recv(); receiver != nil {
+		defer b.enter(receiver.Pkg(), receiver.Type())()
+	}
 	m.request = b.addMessage(&message{role: roleTuple, name: stem + "Request", prefix: prefix})
 	m.response = b.addMessage(&message{role: roleTuple, name: stem + "Response", prefix: prefix})
 
@@ -329,10 +334,7 @@ func (b *builder) typeDoc(t types.Type) string {
 }
 
 func (b *builder) cannotCross(at site, t types.Type, why, fix string) {
-	if at.remedy != "" {
-		fix = fmt.Sprintf("%s, or %s", fix, at.remedy)
-	}
-	b.refuse(at.pos, "%s: %s cannot cross, because %s; %s", at.name, b.src.show(t), why, fix)
+	b.refuse(at.pos, "%s: %s cannot cross, because %s; %s", at.name, b.src.show(t), why, b.advice(fix, at))
 }
 
 func (b *builder) refuseInvalid(at site) {

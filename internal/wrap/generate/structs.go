@@ -30,6 +30,7 @@ func (b *builder) structMessage(t types.Type, at site) *message {
 	owner := at.name
 	if named != nil {
 		m.prefix, owner = text.PascalCase(ascii(named.Obj().Pkg().Name())), b.src.show(named)
+		defer b.enter(named.Obj().Pkg(), nil)()
 	}
 	var members []*field
 	for i := range fields.NumFields() {
@@ -54,10 +55,7 @@ func (b *builder) refuseUnexported(v *types.Var, at site) {
 	if !b.src.editable[v.Pkg()] {
 		fix = "use a type of your own in its place, with exported fields or a marshaller"
 	}
-	if at.remedy != "" {
-		fix += ", or " + at.remedy
-	}
-	b.refuse(at.pos, "%s cannot cross, because it is unexported; %s", at.name, fix)
+	b.refuse(at.pos, "%s cannot cross, because it is unexported; %s", at.name, b.advice(fix, at))
 }
 
 // isOpaque reports whether a struct hides all its state, as sync.Mutex does. The mistake is then
