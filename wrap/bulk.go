@@ -6,8 +6,10 @@ import (
 	"io"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 	"time"
+	"unsafe"
 
 	"google.golang.org/grpc/codes"
 
@@ -26,7 +28,7 @@ const bulkName = convert.StreamsPackage + ".Bulk"
 // needsBulk reports whether a call of io's method of a name must go through [streams.Bulk]. The
 // method is nil for a stream's own, whose handle would pass over an empty buffer.
 func (c *Client) needsBulk(name string, m *method, values []reflect.Value) bool {
-	if m == nil && name == "Close" || m != nil && !m.fills && !m.drains || c.peer == nil {
+	if m == nil && name == "Close" || m != nil && !m.transfers || c.peer == nil {
 		return false
 	}
 	size, bulk := values[0].Len(), c.service.bulk()
@@ -34,14 +36,14 @@ func (c *Client) needsBulk(name string, m *method, values []reflect.Value) bool 
 	return !fits && bulk != nil && slices.Contains(c.offered, bulk.name)
 }
 
-// callBulk takes the parameters and the results of Read, ReadAt, Write or WriteAt.
+// callBulk takes the parameters and the results of Read, ReadAt, Write, WriteAt or WriteString.
 func (c *Client) callBulk(name string, values []reflect.Value) {
-	buffer, offset := values[0].Bytes(), int64(0)
+	buffer, offset := values[0], int64(0)
 	if len(values) == 4 {
 		offset = values[1].Int()
 	}
 	call := func(rpc string, lent any) []reflect.Value {
-		args := []any{c.ctx, name, len(buffer), offset, lent}
+		args := []any{c.ctx, name, buffer.Len(), offset, lent}
 		values := make([]reflect.Value, len(args))
 		for i, arg := range args {
 			values[i] = reflect.ValueOf(arg)
@@ -49,10 +51,13 @@ func (c *Client) callBulk(name string, values []reflect.Value) {
 		return c.call(c.service.bulk().methods[rpc], values)
 	}
 	var results []reflect.Value
-	if name == "Write" || name == "WriteAt" {
-		results = call("Drain", struct{ io.Reader }{bytes.NewReader(buffer)})
-	} else {
-		filled := &bufferWriter{buffer: buffer}
+	switch name {
+	case "Write", "WriteAt":
+		results = call("Drain", struct{ io.Reader }{bytes.NewReader(buffer.Bytes())})
+	case "WriteString":
+		results = call("Drain", struct{ io.Reader }{strings.NewReader(buffer.String())})
+	default:
+		filled := &bufferWriter{buffer: buffer.Bytes()}
 		results = call("Fill", filled)
 		count, err := filled.finish(results[0].Bytes())
 		if err != nil {
@@ -93,7 +98,7 @@ func (w *bufferWriter) finish(last []byte) (int, error) {
 // bulk implements [streams.Bulk] for one value.
 type bulk struct {
 	value any
-	// methods names those of io's four that the other side may call.
+	// methods names those of io's five that the other side may call.
 	methods []string
 	// using is held for reading while the value is in use, and for writing once its handle has
 	// ended.
@@ -132,19 +137,21 @@ func (b *bulk) use(method string, buffer []byte, offset int64) (int, error) {
 		return b.value.(io.ReaderAt).ReadAt(buffer, offset)
 	case "Write":
 		return b.value.(io.Writer).Write(buffer)
+	case "WriteString": // Nothing else has the buffer, so it need not be copied.
+		return b.value.(io.StringWriter).WriteString(unsafe.String(unsafe.SliceData(buffer), len(buffer)))
 	default:
 		return b.value.(io.WriterAt).WriteAt(buffer, offset)
 	}
 }
 
-// admit checks a request for the method verb or verbAt, and counts its buffer against a host's
-// budget until release is called.
+// admit checks a request for a method that begins with a verb, and counts its buffer against a
+// host's budget until release is called.
 func (b *bulk) admit(ctx context.Context, verb, method string, size int) (piece int, release func(), _ error) {
 	caller := conn.Caller(ctx)
 	switch {
 	case caller == nil:
 		return 0, nil, errNoHandles()
-	case size < 0 || method != verb && method != verb+"At" || !slices.Contains(b.methods, method):
+	case size < 0 || !strings.HasPrefix(method, verb) || !slices.Contains(b.methods, method):
 		return 0, nil, fault.New(codes.InvalidArgument, "the value has no method %.20q for %d bytes", method, size)
 	}
 	budget := caller.Endpoint().Config().Budget

@@ -48,6 +48,8 @@ type method struct {
 	// drains is set for Write and WriteAt, which must not change their argument, and so are spared
 	// the cost of its capacity.
 	drains bool
+	// transfers is set for all of those and for WriteString, which can go the way of bulk.go.
+	transfers bool
 	// layout waits for the first call, which is when the messages have descriptors.
 	layout func() (*layout, error)
 }
@@ -60,6 +62,7 @@ func newMethod(s *service, d declaration) *method {
 		m.in, m.out = slices.Collect(s.goType.Ins()), slices.Collect(s.goType.Outs())
 	}
 	m.fills, m.drains = m.isTransfer("Read"), m.isTransfer("Write")
+	m.transfers = m.fills || m.drains || m.name == "WriteString" && m.hasCount(reflect.TypeFor[string]())
 	if m.fills {
 		m.in[0], m.out[0] = m.out[0], m.in[0]
 	}

@@ -19,12 +19,13 @@ import (
 
 // isTransfer recognizes io's method Read or Write, and the same with At.
 func (m *method) isTransfer(verb string) bool {
-	params := []reflect.Type{reflect.TypeFor[[]byte]()}
-	if m.name == verb+"At" {
-		params = append(params, reflect.TypeFor[int64]())
-	}
-	results := []reflect.Type{reflect.TypeFor[int](), errorType}
-	return (m.name == verb || m.name == verb+"At") && slices.Equal(m.in, params) && slices.Equal(m.out, results)
+	buffer := reflect.TypeFor[[]byte]()
+	return m.name == verb && m.hasCount(buffer) || m.name == verb+"At" && m.hasCount(buffer, reflect.TypeFor[int64]())
+}
+
+// hasCount reports whether the method takes some parameters, and returns a count and an error.
+func (m *method) hasCount(params ...reflect.Type) bool {
+	return slices.Equal(m.in, params) && slices.Equal(m.out, []reflect.Type{reflect.TypeFor[int](), errorType})
 }
 
 var errLongRead = errors.New("the other side read more bytes than were asked for")

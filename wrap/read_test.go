@@ -77,6 +77,8 @@ func (r records) Read(p []byte) (int, error)              { return r.note("Read"
 func (r records) Write(p []byte) (int, error)             { return r.note("Write", p, 0) }
 func (r records) ReadAt(p []byte, at int64) (int, error)  { return r.note("ReadAt", p, at) }
 func (r records) WriteAt(p []byte, at int64) (int, error) { return r.note("WriteAt", p, at) }
+func (r records) WriteString(s string) (int, error)       { return r.note("WriteString", []byte(s), 0) }
+func (r records) Seek(int64, int) (int64, error)          { return 0, nil }
 func (r records) Name() (string, error)                   { return strings.Join(*r.calls, "\n"), nil }
 
 func newRecords() handles.Bundle {
@@ -94,6 +96,7 @@ func transfer(b handles.Bundle, size int) (string, error) {
 		b.Reader.Read, b.Writer.Write, b.Writer.(io.Reader).Read, b.Reader.(io.Writer).Write,
 		func(p []byte) (int, error) { return b.Reader.(io.ReaderAt).ReadAt(p, 7) },
 		func(p []byte) (int, error) { return b.Writer.(io.WriterAt).WriteAt(p, 9) },
+		func(p []byte) (int, error) { return b.Writer.(io.StringWriter).WriteString(string(p)) },
 	} {
 		n, err := call(buffer)
 		fmt.Fprintln(&seen, n, crc32.ChecksumIEEE(buffer))
@@ -130,6 +133,7 @@ func TestEachTransferIsOneCall(t *testing.T) {
 
 	outcome, err := inHost(9 << 20)
 	wantError(t, err, "the buffer of one Write")
+	wantError(t, err, "the buffer of one WriteString")
 	wantError(t, err, "the buffer of one ReadAt")
 	wantError(t, err, "goplugin.WithMemoryBudget, or pass a smaller buffer")
 	equal(t, "whether a buffer that is over the budget reached the value", strings.ContainsAny(outcome, "RW"), false)

@@ -36,8 +36,8 @@ type service struct {
 	closer func() *method
 	// optional returns the services of optionalNames. That of a stream's Close, if any, comes last.
 	optional func() []*service
-	// transfers names the methods that are io's Read, ReadAt, Write and WriteAt, and bulk returns
-	// the service for their large buffers, or nil.
+	// transfers names the methods that are io's Read, ReadAt, Write, WriteAt and WriteString, and
+	// bulk returns the service for their large buffers, or nil.
 	transfers []string
 	bulk      func() *service
 	desc      *grpc.ServiceDesc
@@ -52,7 +52,7 @@ func newService(pkg *Package, d serviceDeclaration) *service {
 	for _, declared := range d.declared {
 		m := newMethod(s, declared)
 		s.methods[m.name] = m
-		if m.fills || m.drains {
+		if m.transfers {
 			s.transfers = append(s.transfers, m.name)
 		}
 		s.desc.Methods = append(s.desc.Methods, grpc.MethodDesc{MethodName: m.name, Handler: m.handle})

@@ -6,12 +6,12 @@ import (
 	"io"
 )
 
-// Bulk makes one call of a value's Read, ReadAt, Write or WriteAt, with a buffer of any size. The
-// bytes move in pieces, through a reader or a writer that the caller lends.
+// Bulk makes one call of a value's Read, ReadAt, Write, WriteAt or WriteString, with a buffer of
+// any size. The bytes move in pieces, through a reader or a writer that the caller lends.
 type Bulk interface {
 	// Fill calls the method Read or ReadAt with a buffer of a size. It writes what was read to
 	// head, but for the last piece, which it returns.
 	Fill(ctx context.Context, method string, size int, offset int64, head io.Writer) (last []byte, err error)
-	// Drain reads size bytes from data, and calls the method Write or WriteAt with them.
+	// Drain reads size bytes from data, and passes them to Write, WriteAt or WriteString.
 	Drain(ctx context.Context, method string, size int, offset int64, data io.Reader) (n int, err error)
 }
