@@ -65,6 +65,16 @@ func TestSharedPointersAreRefusedEarly(t *testing.T) {
 	equal(t, "whether many pointers to one value stay one", got.Parts[0] == got.Parts[49_999], true)
 }
 
+func TestManySlicesOfOneBuffer(t *testing.T) {
+	s, _ := serveSubject(t, subject{hold: func(rows any) { slices.Reverse(rows.([][]byte)) }})
+	buffer, rows := make([]byte, 140_000), make([][]byte, 140_000)
+	for i := range rows {
+		rows[i] = buffer[i : i+1]
+	}
+	must(s.Hold(rows))(t)
+	equal(t, "whether the last row is the buffer's start", &rows[len(rows)-1][0] == &buffer[0], true)
+}
+
 // Quadratic work would take this test many minutes.
 func TestLongListOfSentinels(t *testing.T) {
 	reply := new(exactplugin.Error)

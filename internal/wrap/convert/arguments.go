@@ -13,6 +13,8 @@ import (
 // the method ran. The methods that a decoder or an encoder calls accept nil, which has no memory.
 type arguments struct {
 	list []argument
+	// noted counts the request's notes. Each further reference to an object in the list has one.
+	noted int
 	// current is the parameter that is being read.
 	current int
 	// marshalled has the exact form of each value that crossed through its own methods, by its
@@ -69,6 +71,14 @@ func (a *arguments) count() int {
 		return 0
 	}
 	return len(a.list)
+}
+
+// references is at least the number of the request's pointers, slices and maps.
+func (a *arguments) references() int {
+	if a == nil {
+		return 0
+	}
+	return len(a.list) + a.noted
 }
 
 func (a *arguments) add(d *decoder, c *coder, value reflect.Value, at place, isUsed bool) error {

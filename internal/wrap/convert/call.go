@@ -240,7 +240,7 @@ func (c *Call) ReadRequest(data []byte) error {
 		}
 		c.ContextKeys = append(c.ContextKeys, s.bits)
 	}
-	d.arguments, c.arguments = &c.arguments, arguments{}
+	d.arguments, c.arguments = &c.arguments, arguments{noted: len(d.notes)}
 	if err := c.Signature.request.body.decode(d, data, c.Args, inRequest); err != nil {
 		return err
 	}

@@ -171,7 +171,7 @@ func canShare(a, b reflect.Type) bool {
 // repeat writes a copy of contents whose notes are written elsewhere, or are not needed.
 func (e *encoder) repeat(c *coder, value reflect.Value, at place) error {
 	e.repeats++
-	if e.repeats > freeRepeats+repeatsPerObject*(len(e.objects)+e.arguments.count()) {
+	if e.repeats > freeRepeats+repeatsPerObject*(len(e.objects)+e.arguments.references()) {
 		return errRepeats
 	}
 	before := e.repeating
