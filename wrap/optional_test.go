@@ -148,6 +148,18 @@ func incidental() []handles.Namer {
 		}{name, text},
 		struct {
 			namer
+			*strings.Builder
+		}{name, nil},
+		struct {
+			namer
+			*bufio.Reader
+		}{name, nil},
+		struct {
+			namer
+			*bufio.Writer
+		}{name, nil},
+		struct {
+			namer
 			rare
 		}{name, rare{}},
 	}

@@ -51,10 +51,8 @@ var (
 		"Reader WriterTo ByteReader", "Writer Seeker StringWriter",
 		"Writer ReaderFrom StringWriter",                      // io.Discard, and an HTTP server's response
 		"StringWriter ByteWriter",                             // strings.Builder
-		"Reader WriterTo " + scanners,                         // bufio.Reader
-		"Writer ReaderFrom StringWriter ByteWriter",           // bufio.Writer
 		"Reader Writer Seeker ReaderAt WriterAt StringWriter", // afero.File
-		bytesReader, bytesBuffer, osFile,
+		bytesReader, bytesBuffer, bufioReader, bufioWriter, osFile,
 		// An os.File passes itself on without one of these, when it copies.
 		"Reader Writer Seeker ReaderAt WriterAt ReaderFrom StringWriter",
 		"Reader Writer Seeker ReaderAt WriterTo WriterAt StringWriter",
@@ -68,13 +66,19 @@ var incidentalSets = []string{
 	"Reader", "Writer", "Reader Writer", osFile, bytesBuffer, "WriterTo", "WriterTo ReaderFrom", bytesReader,
 }
 
+// unclosedSets come after those. Their values have no Close, so they are spared a proxy with one.
+var unclosedSets = []string{stringsBuilder, bufioReader, bufioWriter}
+
 // maxIncidental is the number of proxies past which an interface gets no more of those sets.
 const maxIncidental = 64
 
 const (
-	osFile      = "Reader Writer Seeker ReaderAt WriterTo WriterAt ReaderFrom StringWriter"
-	bytesBuffer = "Reader Writer WriterTo ReaderFrom StringWriter ByteWriter " + scanners
-	bytesReader = "Reader Seeker ReaderAt WriterTo " + scanners
+	osFile         = "Reader Writer Seeker ReaderAt WriterTo WriterAt ReaderFrom StringWriter"
+	bytesBuffer    = "Reader Writer WriterTo ReaderFrom StringWriter ByteWriter " + scanners
+	bytesReader    = "Reader Seeker ReaderAt WriterTo " + scanners
+	bufioReader    = "Reader WriterTo " + scanners
+	bufioWriter    = "Writer ReaderFrom StringWriter ByteWriter"
+	stringsBuilder = "Writer StringWriter ByteWriter"
 )
 
 const scanners = "ByteReader ByteScanner RuneReader RuneScanner"
@@ -245,15 +249,19 @@ func (b *builder) addIncidental(s *service, sets []optionalSet) []optionalSet {
 	for _, name := range slices.Concat(mainInterfaces, otherInterfaces) {
 		bit[name] = b.offerFrom(s, b.standardType("io", name), true)
 	}
-	before := slices.Clone(sets)
-	for _, names := range incidentalSets {
-		if len(sets)+len(before) > maxIncidental {
-			break
-		}
-		for _, set := range before {
-			sets = append(sets, set|setOf(names, bit))
+	add := func(list []string, before []optionalSet) {
+		for _, names := range list {
+			if len(sets)+len(before) > maxIncidental {
+				break
+			}
+			for _, set := range before {
+				sets = append(sets, set|setOf(names, bit))
+			}
 		}
 	}
+	before := slices.Clone(sets)
+	add(incidentalSets, before)
+	add(unclosedSets, slices.DeleteFunc(before, func(set optionalSet) bool { return set&bit["Closer"] != 0 }))
 	return sets
 }
 

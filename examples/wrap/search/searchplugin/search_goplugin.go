@@ -273,6 +273,28 @@ func newFinderProxy(c *client) search.Finder {
 			io.StringWriter
 		}
 		return struct{ with }{remoteFinder{c}}
+	case has&0xf22 == 0xf22:
+		type with interface {
+			wrap.Proxy
+			search.Finder
+			io.Reader
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteFinder{c}}
+	case has&0x3084 == 0x3084:
+		type with interface {
+			wrap.Proxy
+			search.Finder
+			io.Writer
+			io.ReaderFrom
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteFinder{c}}
 	case has&0x7 == 0x7:
 		type with interface {
 			wrap.Proxy
@@ -289,6 +311,15 @@ func newFinderProxy(c *client) search.Finder {
 			io.Closer
 			io.WriterTo
 			io.ReaderFrom
+		}
+		return struct{ with }{remoteFinder{c}}
+	case has&0x3004 == 0x3004:
+		type with interface {
+			wrap.Proxy
+			search.Finder
+			io.Writer
+			io.StringWriter
+			io.ByteWriter
 		}
 		return struct{ with }{remoteFinder{c}}
 	case has&0x3 == 0x3:

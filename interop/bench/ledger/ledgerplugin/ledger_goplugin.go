@@ -261,6 +261,28 @@ func newStoreProxy(c *client) ledger.Store {
 			io.StringWriter
 		}
 		return struct{ with }{remoteStore{c}}
+	case has&0xf22 == 0xf22:
+		type with interface {
+			wrap.Proxy
+			ledger.Store
+			io.Reader
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteStore{c}}
+	case has&0x3084 == 0x3084:
+		type with interface {
+			wrap.Proxy
+			ledger.Store
+			io.Writer
+			io.ReaderFrom
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteStore{c}}
 	case has&0x7 == 0x7:
 		type with interface {
 			wrap.Proxy
@@ -277,6 +299,15 @@ func newStoreProxy(c *client) ledger.Store {
 			io.Closer
 			io.WriterTo
 			io.ReaderFrom
+		}
+		return struct{ with }{remoteStore{c}}
+	case has&0x3004 == 0x3004:
+		type with interface {
+			wrap.Proxy
+			ledger.Store
+			io.Writer
+			io.StringWriter
+			io.ByteWriter
 		}
 		return struct{ with }{remoteStore{c}}
 	case has&0x3 == 0x3:

@@ -939,6 +939,28 @@ func newSubjectProxy(c *client) exact.Subject {
 			io.StringWriter
 		}
 		return struct{ with }{remoteSubject{c}}
+	case has&0xf22 == 0xf22:
+		type with interface {
+			wrap.Proxy
+			exact.Subject
+			io.Reader
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteSubject{c}}
+	case has&0x3084 == 0x3084:
+		type with interface {
+			wrap.Proxy
+			exact.Subject
+			io.Writer
+			io.ReaderFrom
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteSubject{c}}
 	case has&0x7 == 0x7:
 		type with interface {
 			wrap.Proxy
@@ -955,6 +977,15 @@ func newSubjectProxy(c *client) exact.Subject {
 			io.Closer
 			io.WriterTo
 			io.ReaderFrom
+		}
+		return struct{ with }{remoteSubject{c}}
+	case has&0x3004 == 0x3004:
+		type with interface {
+			wrap.Proxy
+			exact.Subject
+			io.Writer
+			io.StringWriter
+			io.ByteWriter
 		}
 		return struct{ with }{remoteSubject{c}}
 	case has&0x3 == 0x3:
@@ -2352,6 +2383,28 @@ func newShapeProxy(c *client) exact.Shape {
 			io.StringWriter
 		}
 		return struct{ with }{remoteShape{c}}
+	case has&0xf22 == 0xf22:
+		type with interface {
+			wrap.Proxy
+			exact.Shape
+			io.Reader
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteShape{c}}
+	case has&0x3084 == 0x3084:
+		type with interface {
+			wrap.Proxy
+			exact.Shape
+			io.Writer
+			io.ReaderFrom
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteShape{c}}
 	case has&0x7 == 0x7:
 		type with interface {
 			wrap.Proxy
@@ -2368,6 +2421,15 @@ func newShapeProxy(c *client) exact.Shape {
 			io.Closer
 			io.WriterTo
 			io.ReaderFrom
+		}
+		return struct{ with }{remoteShape{c}}
+	case has&0x3004 == 0x3004:
+		type with interface {
+			wrap.Proxy
+			exact.Shape
+			io.Writer
+			io.StringWriter
+			io.ByteWriter
 		}
 		return struct{ with }{remoteShape{c}}
 	case has&0x3 == 0x3:
@@ -2611,6 +2673,20 @@ func newFileProxy(c *client) exact.File {
 			io.StringWriter
 		}
 		return struct{ with }{remoteFile{c}}
+	case has&0x1e47 == 0x1e47:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Syncer
+			exact.Rare
+			io.Reader
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteFile{c}}
 	case has&0x1e74 == 0x1e74:
 		type with interface {
 			wrap.Proxy
@@ -2639,6 +2715,89 @@ func newFileProxy(c *client) exact.File {
 			io.StringWriter
 		}
 		return struct{ with }{remoteFile{c}}
+	case has&0x1e45 == 0x1e45:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Syncer
+			io.Reader
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x1e46 == 0x1e46:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Rare
+			io.Reader
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x1e44 == 0x1e44:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			io.Reader
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x610b == 0x610b:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Syncer
+			exact.Rare
+			io.Writer
+			io.ReaderFrom
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x600b == 0x600b:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Syncer
+			exact.Rare
+			io.Writer
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x6109 == 0x6109:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Syncer
+			io.Writer
+			io.ReaderFrom
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x610a == 0x610a:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Rare
+			io.Writer
+			io.ReaderFrom
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteFile{c}}
 	case has&0xf == 0xf:
 		type with interface {
 			wrap.Proxy
@@ -2657,6 +2816,36 @@ func newFileProxy(c *client) exact.File {
 			exact.Rare
 			io.WriterTo
 			io.ReaderFrom
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x6009 == 0x6009:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Syncer
+			io.Writer
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x600a == 0x600a:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			exact.Rare
+			io.Writer
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x6108 == 0x6108:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			io.Writer
+			io.ReaderFrom
+			io.StringWriter
+			io.ByteWriter
 		}
 		return struct{ with }{remoteFile{c}}
 	case has&0x7 == 0x7:
@@ -2720,6 +2909,15 @@ func newFileProxy(c *client) exact.File {
 			exact.Rare
 			io.WriterTo
 			io.ReaderFrom
+		}
+		return struct{ with }{remoteFile{c}}
+	case has&0x6008 == 0x6008:
+		type with interface {
+			wrap.Proxy
+			exact.File
+			io.Writer
+			io.StringWriter
+			io.ByteWriter
 		}
 		return struct{ with }{remoteFile{c}}
 	case has&0x3 == 0x3:

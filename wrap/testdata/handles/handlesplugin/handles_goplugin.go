@@ -870,6 +870,28 @@ func newHubProxy(c *client) handles.Hub {
 			io.StringWriter
 		}
 		return struct{ with }{remoteHub{c}}
+	case has&0xf22 == 0xf22:
+		type with interface {
+			wrap.Proxy
+			handles.Hub
+			io.Reader
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteHub{c}}
+	case has&0x3084 == 0x3084:
+		type with interface {
+			wrap.Proxy
+			handles.Hub
+			io.Writer
+			io.ReaderFrom
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteHub{c}}
 	case has&0x7 == 0x7:
 		type with interface {
 			wrap.Proxy
@@ -886,6 +908,15 @@ func newHubProxy(c *client) handles.Hub {
 			io.Closer
 			io.WriterTo
 			io.ReaderFrom
+		}
+		return struct{ with }{remoteHub{c}}
+	case has&0x3004 == 0x3004:
+		type with interface {
+			wrap.Proxy
+			handles.Hub
+			io.Writer
+			io.StringWriter
+			io.ByteWriter
 		}
 		return struct{ with }{remoteHub{c}}
 	case has&0x3 == 0x3:
@@ -1570,6 +1601,37 @@ func newSessionProxy(c *client) handles.Session {
 			io.StringWriter
 		}
 		return struct{ with }{remoteSession{c}}
+	case has&0x791 == 0x791:
+		type with interface {
+			wrap.Proxy
+			handles.Session
+			io.Reader
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteSession{c}}
+	case has&0x1842 == 0x1842:
+		type with interface {
+			wrap.Proxy
+			handles.Session
+			io.Writer
+			io.ReaderFrom
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteSession{c}}
+	case has&0x1802 == 0x1802:
+		type with interface {
+			wrap.Proxy
+			handles.Session
+			io.Writer
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteSession{c}}
 	case has&0x3 == 0x3:
 		type with interface {
 			wrap.Proxy
@@ -1711,6 +1773,28 @@ func newNamerProxy(c *client) handles.Namer {
 			io.StringWriter
 		}
 		return struct{ with }{remoteNamer{c}}
+	case has&0xf22 == 0xf22:
+		type with interface {
+			wrap.Proxy
+			handles.Namer
+			io.Reader
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteNamer{c}}
+	case has&0x3084 == 0x3084:
+		type with interface {
+			wrap.Proxy
+			handles.Namer
+			io.Writer
+			io.ReaderFrom
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteNamer{c}}
 	case has&0x7 == 0x7:
 		type with interface {
 			wrap.Proxy
@@ -1727,6 +1811,15 @@ func newNamerProxy(c *client) handles.Namer {
 			io.Closer
 			io.WriterTo
 			io.ReaderFrom
+		}
+		return struct{ with }{remoteNamer{c}}
+	case has&0x3004 == 0x3004:
+		type with interface {
+			wrap.Proxy
+			handles.Namer
+			io.Writer
+			io.StringWriter
+			io.ByteWriter
 		}
 		return struct{ with }{remoteNamer{c}}
 	case has&0x3 == 0x3:
@@ -1852,6 +1945,37 @@ func newConnProxy(c *client) handles.Conn {
 			io.WriterAt
 			io.ReaderFrom
 			io.StringWriter
+		}
+		return struct{ with }{remoteConn{c}}
+	case has&0x791 == 0x791:
+		type with interface {
+			wrap.Proxy
+			handles.Conn
+			io.Reader
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteConn{c}}
+	case has&0x1842 == 0x1842:
+		type with interface {
+			wrap.Proxy
+			handles.Conn
+			io.Writer
+			io.ReaderFrom
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteConn{c}}
+	case has&0x1802 == 0x1802:
+		type with interface {
+			wrap.Proxy
+			handles.Conn
+			io.Writer
+			io.StringWriter
+			io.ByteWriter
 		}
 		return struct{ with }{remoteConn{c}}
 	case has&0x3 == 0x3:

@@ -302,6 +302,28 @@ func newClashProxy(c *client) grpc2.Clash {
 			io.StringWriter
 		}
 		return struct{ with }{remoteClash{c}}
+	case has&0xf22 == 0xf22:
+		type with interface {
+			wrap.Proxy
+			grpc2.Clash
+			io.Reader
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteClash{c}}
+	case has&0x3084 == 0x3084:
+		type with interface {
+			wrap.Proxy
+			grpc2.Clash
+			io.Writer
+			io.ReaderFrom
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteClash{c}}
 	case has&0x7 == 0x7:
 		type with interface {
 			wrap.Proxy
@@ -318,6 +340,15 @@ func newClashProxy(c *client) grpc2.Clash {
 			io.Closer
 			io.WriterTo
 			io.ReaderFrom
+		}
+		return struct{ with }{remoteClash{c}}
+	case has&0x3004 == 0x3004:
+		type with interface {
+			wrap.Proxy
+			grpc2.Clash
+			io.Writer
+			io.StringWriter
+			io.ByteWriter
 		}
 		return struct{ with }{remoteClash{c}}
 	case has&0x3 == 0x3:

@@ -467,6 +467,28 @@ func newMirrorProxy(c *client) values.Mirror {
 			io.StringWriter
 		}
 		return struct{ with }{remoteMirror{c}}
+	case has&0xf22 == 0xf22:
+		type with interface {
+			wrap.Proxy
+			values.Mirror
+			io.Reader
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteMirror{c}}
+	case has&0x3084 == 0x3084:
+		type with interface {
+			wrap.Proxy
+			values.Mirror
+			io.Writer
+			io.ReaderFrom
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteMirror{c}}
 	case has&0x7 == 0x7:
 		type with interface {
 			wrap.Proxy
@@ -483,6 +505,15 @@ func newMirrorProxy(c *client) values.Mirror {
 			io.Closer
 			io.WriterTo
 			io.ReaderFrom
+		}
+		return struct{ with }{remoteMirror{c}}
+	case has&0x3004 == 0x3004:
+		type with interface {
+			wrap.Proxy
+			values.Mirror
+			io.Writer
+			io.StringWriter
+			io.ByteWriter
 		}
 		return struct{ with }{remoteMirror{c}}
 	case has&0x3 == 0x3:
@@ -657,6 +688,28 @@ func newCountersProxy(c *client) values.Counters {
 			io.StringWriter
 		}
 		return struct{ with }{remoteCounters{c}}
+	case has&0xf22 == 0xf22:
+		type with interface {
+			wrap.Proxy
+			values.Counters
+			io.Reader
+			io.WriterTo
+			io.ByteReader
+			io.ByteScanner
+			io.RuneReader
+			io.RuneScanner
+		}
+		return struct{ with }{remoteCounters{c}}
+	case has&0x3084 == 0x3084:
+		type with interface {
+			wrap.Proxy
+			values.Counters
+			io.Writer
+			io.ReaderFrom
+			io.StringWriter
+			io.ByteWriter
+		}
+		return struct{ with }{remoteCounters{c}}
 	case has&0x7 == 0x7:
 		type with interface {
 			wrap.Proxy
@@ -673,6 +726,15 @@ func newCountersProxy(c *client) values.Counters {
 			io.Closer
 			io.WriterTo
 			io.ReaderFrom
+		}
+		return struct{ with }{remoteCounters{c}}
+	case has&0x3004 == 0x3004:
+		type with interface {
+			wrap.Proxy
+			values.Counters
+			io.Writer
+			io.StringWriter
+			io.ByteWriter
 		}
 		return struct{ with }{remoteCounters{c}}
 	case has&0x3 == 0x3:
