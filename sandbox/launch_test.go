@@ -181,14 +181,13 @@ func TestPluginsEnvironmentStaysInside(t *testing.T) {
 	r := launch(t, confined(t, sandbox.Policy{}), goplugin.WithEnv("LD_BIND_NOW=1"))
 	r.expect(t, "env", "LD_BIND_NOW", "1")
 	r.expect(t, "env", "GOMAXPROCS", "")
-	trampoline := parentOf(t, parentOf(t, r.PID()))
-	// Init shares the trampoline's memory, which is closed to all but root.
-	switch env, err := os.ReadFile(fmt.Sprintf("/proc/%d/environ", trampoline)); {
+	// Init has the trampoline's environment, in memory that is closed to all but root.
+	switch env, err := os.ReadFile(fmt.Sprintf("/proc/%d/environ", parentOf(t, r.PID()))); {
 	case errors.Is(err, os.ErrPermission):
 	case os.Geteuid() != 0:
-		t.Errorf("an ordinary user's read of the trampoline's memory gave the error %v, want a refusal", err)
+		t.Errorf("an ordinary user's read of init's memory gave the error %v, want a refusal", err)
 	case err != nil || strings.Contains(string(env), "LD_BIND_NOW"):
-		t.Errorf("the trampoline's environment is %q (%v), want none of the plugin's", env, err)
+		t.Errorf("init's environment is %q (%v), want none of the plugin's", env, err)
 	}
 }
 

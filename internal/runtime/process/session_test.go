@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/goplugin/goplugin/internal/tooling/testtool"
 )
 
 // wantSession expects a child that leads a process group and has no terminal.
@@ -44,6 +46,19 @@ func TestSessionIsSharedOnlyWhereItProtectsNothing(t *testing.T) {
 
 	takeTerminal(t)
 	wantSession(t, willing, true)
+}
+
+func TestKillReachesAChildThatHasLeftItsGroup(t *testing.T) {
+	if !isolated(t, 0) {
+		return
+	}
+	_, err := unix.Setsid()
+	must(t, err)
+	const script = `$| = 1; print setpgrp(0, getpgrp(getppid())) ? "moved\n" : "stayed\n"; sleep`
+	c := start(t, Config{Path: testtool.Require(t, "perl"), Args: []string{"-e", script}, MayShareSession: true})
+	equal(t, "the child's word", c.firstLine(t), "moved")
+	c.Kill()
+	equal(t, "the exit", c.await(t), Exit{Code: -1, Signal: syscall.SIGKILL})
 }
 
 // takeTerminal gives this process, which leads a session, a controlling terminal.

@@ -24,7 +24,8 @@ var warnNoShell sync.Once
 // tree is a process group, as a rule in a session of its own. That keeps a terminal's Ctrl-C from
 // the child, and makes a prompt on /dev/tty fail where a background group would be stopped.
 type tree struct {
-	group int
+	group  int
+	leader *os.Process
 	// lifelines are the write ends of pipes, held only so that the host's death closes them.
 	lifelines []*os.File
 	// releaseThread is set while the child depends on the thread that started it.
@@ -40,7 +41,7 @@ type tree struct {
 	terminated bool
 }
 
-// guard comes before the start, so that there is no moment at which the host's death leaves something behind.
+// guard comes before the start, so that there is no moment at which the host's death leaves a process behind.
 func (t *tree) guard(config Config) (err error) {
 	if config.Outlive {
 		return nil
@@ -112,7 +113,7 @@ func (t *tree) start(cmd *exec.Cmd, config Config) error {
 		t.release()
 		return err
 	}
-	t.group = cmd.Process.Pid
+	t.group, t.leader = cmd.Process.Pid, cmd.Process
 	stdout, _ := cmd.Stdout.(*os.File)
 	stderr, _ := cmd.Stderr.(*os.File)
 	t.orphans.watch(t.group, stdout, stderr)
@@ -196,7 +197,11 @@ func (t *tree) addLifeline() (*os.File, error) {
 // signal fails only if the group is gone, or belongs to a user whom the host may not signal.
 func (t *tree) signal(signal syscall.Signal) { _ = syscall.Kill(-t.group, signal) }
 
-func (t *tree) kill() { t.signal(syscall.SIGKILL) }
+func (t *tree) kill() {
+	t.signal(syscall.SIGKILL)
+	// A child in the host's session can leave its group. This fails only if the child has ended.
+	_ = t.leader.Kill()
+}
 
 // interrupt falls back on SIGTERM for a child that has inherited the host's ignoring of
 // SIGINT, as happens when a script starts the host in the background.

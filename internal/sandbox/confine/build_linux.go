@@ -159,7 +159,7 @@ func (a *attempt) supervise(listener int) error {
 		err = a.keep(unix.UnixRights(listener))
 	}
 	if err != nil {
-		a.held.add(func() { closeFD(listener) }) // Until the kill, the plugin waits in its first call.
+		a.held.add(func() { closeFD(listener) }) // Until the kill, a supervised call waits.
 		return err
 	}
 	a.supervisor = supervisor.Start(listener, config)

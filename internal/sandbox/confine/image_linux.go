@@ -38,7 +38,7 @@ type arg struct {
 
 func newImage(control int) *image {
 	// These are enough for a usual policy, so that its image is never copied as it grows.
-	const usualSteps, usualSize = 400, 48 << 10
+	const usualSteps, usualSize = 500, 56 << 10
 	return &image{
 		memory:  make([]byte, unsafe.Sizeof(trampoline.Header{}), usualSize),
 		steps:   make([]trampoline.Step, 0, usualSteps),

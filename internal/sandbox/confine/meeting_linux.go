@@ -49,8 +49,9 @@ func (m *image) await(socket arg) { m.call(unix.SYS_READ, socket, m.data(nil), n
 // release lets the plugin's process go on, and returns after its exec has closed its end of the meeting.
 func (m *image) release(meeting meeting) {
 	m.doing("release the plugin")
-	m.call(unix.SYS_CLOSE, meeting.plugin)
 	m.write(meeting.init, ".")
-	m.await(meeting.init)
+	m.call(unix.SYS_CLOSE, meeting.plugin)
+	// The read fails if that process has ended before its release. Its status then says why.
+	m.optional(func() { m.await(meeting.init) })
 	m.call(unix.SYS_CLOSE, meeting.init)
 }

@@ -24,16 +24,11 @@ type root struct {
 	made map[string]bool
 }
 
-// detachMounts comes before the plugin's process starts. If the system kills for a mount, it then does
-// so while the memory is hidden.
-func (m *image) detachMounts() {
-	m.needing("make the mounts private")
-	m.call(unix.SYS_MOUNT, zero, m.text("/"), zero, num(unix.MS_REC|unix.MS_PRIVATE), zero)
-}
-
 // build leaves every mount read-only, unless its path may be written. The plugin's private directory
 // serves for staging, and as /dev/shm unless the host's is granted.
 func (r *root) build(private, workDir string) {
+	r.needing("make the mounts private")
+	r.call(unix.SYS_MOUNT, zero, r.text("/"), zero, num(unix.MS_REC|unix.MS_PRIVATE), zero)
 	trees := map[string]arg{}
 	mounts := r.view.mounts()
 	for _, path := range slices.Sorted(maps.Keys(mounts)) {

@@ -80,8 +80,9 @@ type inheritance struct {
 	threads threadShare
 	cgroup  arg
 	meeting meeting
-	// ruleset is nil on a system without Landlock.
+	// ruleset is nil on a system without Landlock, and proof on one without a supervisor.
 	ruleset *ruleset
+	proof   *proof
 }
 
 // plan returns the image that builds the sandbox and runs the command in it.
@@ -93,6 +94,9 @@ func (c *child) plan(cmd command, v *view, workDir string, control int) (*image,
 	m := newImage(control)
 	for _, call := range supervisor.HarmlessCalls {
 		m.header.Harmless[call/64] |= 1 << (call % 64)
+	}
+	if c.system.sharesMemory {
+		m.header.Sharing = unix.CLONE_VM
 	}
 	from := inheritance{threads: planThreads(m)}
 	m.header.Outer = m.section(func() {
@@ -110,6 +114,9 @@ func (c *child) plan(cmd command, v *view, workDir string, control int) (*image,
 		if c.system.landlock > 0 {
 			from.ruleset = c.newRuleset(m)
 		}
+		if c.system.isSupervised() {
+			from.proof = m.arrangeProof()
+		}
 	})
 	m.header.Build = m.section(func() {
 		if c.hasNamespaces() {
@@ -119,6 +126,10 @@ func (c *child) plan(cmd command, v *view, workDir string, control int) (*image,
 		if from.ruleset != nil {
 			c.addRules(from.ruleset, v)
 		}
+		if from.proof != nil {
+			m.awaitProof(from.proof)
+		}
+		m.hideMemory()
 		m.release(from.meeting)
 	})
 	m.header.Plugin = m.section(func() {
@@ -156,21 +167,18 @@ func (m *image) adoptOrphans() {
 
 func (c *child) planInit(m *image) {
 	m.doing("open a handle to the sandbox")
+	m.showMemory()
 	m.report(trampoline.Began)
 	c.unlessAncient(m, func() { m.send(tagInit, m.call(unix.SYS_PIDFD_OPEN, m.call(unix.SYS_GETPID), zero)) })
 	if !c.hasNamespaces() {
 		m.adoptOrphans()
-		m.hideMemory()
 		return
 	}
 	m.header.Namespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID
 	m.needing("map the host's user")
-	m.showMemory() // An earlier attempt may have hidden it, which gives these files to root.
 	m.writeFile("/proc/self/setgroups", "deny", 0)
 	m.writeFile("/proc/self/uid_map", fmt.Sprintf("%d %[1]d 1", os.Geteuid()), 0)
 	m.writeFile("/proc/self/gid_map", fmt.Sprintf("%d %[1]d 1", os.Getegid()), 0)
-	m.hideMemory()
-	m.detachMounts()
 }
 
 // planConfinement adds the steps with which the plugin's process confines itself.
@@ -186,6 +194,9 @@ func (c *child) planConfinement(m *image, from inheritance, workDir string) {
 	}
 	from.threads.fix()
 	m.giveUpPrivileges()
+	if from.proof != nil {
+		m.askForProof(from.proof)
+	}
 	listener := c.planFilter(m)
 	m.doing("wait for the root directory")
 	m.await(from.meeting.plugin)
@@ -203,27 +214,18 @@ func (c *child) planConfinement(m *image, from inheritance, workDir string) {
 
 // planFilter returns the filter's listener, if the sandbox has a supervisor.
 func (c *child) planFilter(m *image) (listener arg) {
-	f := filter{
+	if c.system.noSeccomp != "" {
+		return arg{}
+	}
+	return m.seccomp(filter{
 		system: c.system, subprocesses: c.policy.Subprocesses, network: c.policy.Network,
 		internet: c.system.isSupervised() || c.needsNetwork(),
-	}
-	switch {
-	case c.system.isSupervised():
-		m.whileProving(func() { listener = m.seccomp(f) })
-	case c.system.noSeccomp == "":
-		m.seccomp(f)
-	}
-	return listener
+	})
 }
 
 func (c *child) planExec(m *image, cmd command) {
 	m.doing("start the plugin")
-	const sigsetSize = 8
-	// The default action replaces an ignoring that the host inherited, and the handlers of a runtime that is not running.
-	for _, signal := range []syscall.Signal{unix.SIGINT, unix.SIGTERM} {
-		m.call(unix.SYS_RT_SIGACTION, num(int(signal)), m.data(make([]byte, 32)), zero, num(sigsetSize))
-	}
-	m.call(unix.SYS_RT_SIGPROCMASK, num(unix.SIG_SETMASK), m.data(nil), zero, num(sigsetSize))
+	m.resetSignals()
 	fileLimit := arg{trampoline.Address, uint64(unsafe.Offsetof(m.header.FileLimit))}
 	m.call(unix.SYS_PRLIMIT64, zero, num(unix.RLIMIT_NOFILE), fileLimit, zero)
 	m.report(trampoline.Confined)

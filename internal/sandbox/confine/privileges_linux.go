@@ -2,7 +2,12 @@
 
 package confine
 
-import "golang.org/x/sys/unix"
+import (
+	"os/signal"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
 
 func (m *image) giveUpPrivileges() {
 	m.doing("give up privileges")
@@ -28,4 +33,17 @@ func (c *child) lowerInit(m *image) {
 func (m *image) dropCapabilities(permitted uint32) {
 	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
 	m.call(unix.SYS_CAPSET, m.data(bytesOf(header)), m.data(bytesOf([2]unix.CapUserData{{Permitted: permitted}})))
+}
+
+// resetSignals gives each signal its default action before it unblocks them, since the handlers belong
+// to the trampoline's runtime. Of the signals that the host ignores, only SIGHUP stays ignored.
+func (m *image) resetSignals() {
+	const sigsetSize, lastSignal = 8, 64
+	defaultAction := m.data(make([]byte, 32))
+	for s := syscall.Signal(1); s <= lastSignal; s++ {
+		if isKept := s == unix.SIGHUP && signal.Ignored(s); !isKept && s != unix.SIGKILL && s != unix.SIGSTOP {
+			m.call(unix.SYS_RT_SIGACTION, num(int(s)), defaultAction, zero, num(sigsetSize))
+		}
+	}
+	m.call(unix.SYS_RT_SIGPROCMASK, num(unix.SIG_SETMASK), m.data(nil), zero, num(sigsetSize))
 }

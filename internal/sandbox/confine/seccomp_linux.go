@@ -42,10 +42,6 @@ var (
 // ownPID stands in a filter for the plugin's process id, which only that process can fill in.
 const ownPID = 0x7fffabcd
 
-// ownCall marks the one call that the sandbox makes and refuses to a plugin. A plugin that copied
-// the mark would only make its own calls fail.
-const ownCall = 0x7fffabce
-
 // filter says what a seccomp filter allows beyond what it always does.
 type filter struct {
 	system
@@ -73,7 +69,7 @@ func (f filter) compile() program {
 		// A listener of the plugin's own could approve calls in the supervisor's place.
 		is(unix.SYS_SECCOMP, loadArg(1), has(unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, deny), allow),
 		// The supervisor could not read the memory of a process that is not dumpable.
-		is(unix.SYS_PRCTL, loadArg(0), is(unix.PR_SET_DUMPABLE, loadArg(1), is(0, loadArg(2), is(ownCall, allow), deny)), allow),
+		is(unix.SYS_PRCTL, loadArg(0), is(unix.PR_SET_DUMPABLE, loadArg(1), is(0, deny)), allow),
 		is(unix.SYS_IOCTL, f.requests()),
 		f.files(),
 		f.sockets(),

@@ -30,6 +30,8 @@ type system struct {
 	landlock int
 	// listenerFlags are for the filter that the supervisor serves.
 	listenerFlags int
+	// sharesMemory means that init and the plugin's process may start without a copy of the trampoline's memory.
+	sharesMemory bool
 
 	noLandlock, noSeccomp, noSupervisor, noNamespaces, noChildren string
 }
@@ -51,6 +53,9 @@ var detect = sync.OnceValue(func() system {
 	if errno != 0 {
 		s.noSeccomp = readMachine().explainSeccomp(errno)
 	}
+	// Before Linux 5.16, a filter that kills init would kill all who share its memory, and none could try again.
+	// Coverage counts through the race detector, whose runtime cannot be shared.
+	s.sharesMemory = isLinux(5, 16) && !(isBuiltWith("-race", "true") && isBuiltWith("-cover", "true"))
 	if !isLinux(5, 14) {
 		s.noSupervisor = "the kernel is too old for the sandbox's supervisor; use Linux 5.15 or later"
 	}
@@ -70,6 +75,7 @@ var detect = sync.OnceValue(func() system {
 func ImitateOldestKernel() {
 	s := detect()
 	s.landlock, s.listenerFlags = min(s.landlock, 1), unix.SECCOMP_FILTER_FLAG_NEW_LISTENER
+	s.sharesMemory = false
 	detect = func() system { return s }
 }
 
@@ -91,11 +97,15 @@ func checkHost() string {
 	fields, _ := family.Stat(os.Getpid()) // A host that cannot read this counts as a library.
 	code := int64(trampoline.Code())
 	library := code < family.Number(fields, startOfCode) || code >= family.Number(fields, endOfCode)
-	archive := debug.BuildSetting{Key: "-buildmode", Value: "c-archive"}
-	if info, ok := debug.ReadBuildInfo(); library || ok && slices.Contains(info.Settings, archive) {
+	if library || isBuiltWith("-buildmode", "c-archive") {
 		return "the host is built as a library, and the sandbox must start it again as a Go program"
 	}
 	return ""
+}
+
+func isBuiltWith(flag, value string) bool {
+	info, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: flag, Value: value})
 }
 
 // refusedNamespaces remembers why namespaces cannot be had, which saves later launches the attempt.

@@ -24,6 +24,8 @@ type Header struct {
 	Pointers, PointerCount uint64
 	// Namespaces holds the flags for the clone that starts init, and may be 0.
 	Namespaces uint64
+	// Sharing is CLONE_VM or 0, for that clone and for the one that starts the plugin's process.
+	Sharing uint64
 	// Outer runs in the trampoline before that clone, and Forked after it.
 	// Init runs in init, and Plugin in the process that ends it with exec.
 	// Build runs in init beside Plugin, and returns after that exec.

@@ -7,8 +7,8 @@ import (
 	"unsafe"
 )
 
-// The code in this file runs in init and in the plugin's process, which share the trampoline's memory
-// and are unknown to its runtime. It must not allocate, grow its stack, store a pointer or call the
+// The code in this file runs in init and in the plugin's process, which may share the trampoline's
+// memory and are unknown to its runtime. It must not allocate, grow its stack, store a pointer or call the
 // race detector.
 
 const (

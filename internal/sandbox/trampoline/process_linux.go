@@ -14,9 +14,8 @@ const (
 	stackAlignment = 16
 )
 
-// process is a child that shares the trampoline's memory, as the child of a vfork does, but has a
-// stack of its own and so can run beside its parent. A fork would copy the runtime's page tables,
-// and two forks take longer than the whole of building a root directory.
+// process is a child with a stack of its own, so that it can share the trampoline's memory and still
+// run beside its parent. Two copies of that memory take as long as building a root directory does.
 type process struct {
 	machine
 	stack [stackSize]byte
@@ -44,7 +43,7 @@ func (m *machine) startInit() int {
 //go:norace
 func (p *process) start(namespaces uintptr) (pid result) {
 	top := (uintptr(unsafe.Pointer(&p.stack)) + stackSize) &^ (stackAlignment - 1)
-	return clone(namespaces|syscall.CLONE_VM|uintptr(syscall.SIGCHLD), top, p)
+	return clone(namespaces|uintptr(p.Sharing)|uintptr(syscall.SIGCHLD), top, p)
 }
 
 // Only the assembly calls enter, where linters do not look.
