@@ -21,6 +21,7 @@ var scripted = subject{
 			spareWrites[value.([]any)[0].(string)](value.([]any)[1])
 		}
 	},
+	seal:  appendInTwo,
 	point: pointIntoAResult,
 	edit:  func(doc *exact.Doc) (*exact.Doc, error) { return edits[doc.Title](doc) },
 }

@@ -33,6 +33,7 @@ var spareWrites = map[string]func(any){
 		clear(whole(lists[8].([]exact.Flag)))
 	},
 	"sparse":    func(s any) { whole(s.([]byte))[1], whole(s.([]byte))[3] = 'a', 0xff },
+	"magic":     func(s any) { _ = append(s.([]byte), 0x28, 0xb5, 0x2f, 0xfd, 4) },
 	"text":      func(s any) { _ = append(s.([]byte), "a text that is long, and not all ASCII: é"...) },
 	"arbitrary": func(s any) { copy(whole(s.([]byte)), arbitrary(cap(s.([]byte)))) },
 	"half":      func(s any) { copy(whole(s.([]byte)), arbitrary(cap(s.([]byte))/2)) },
@@ -85,7 +86,9 @@ func TestUseOfAReferenceInSpareCapacityFails(t *testing.T) {
 
 func TestBytesInSpareCapacityAreExactOrFail(t *testing.T) {
 	s := launchScripted(t)
-	for name, mayFail := range map[string]bool{"sparse": false, "text": false, "arbitrary": true, "half": true, "filler": true} {
+	for name, mayFail := range map[string]bool{
+		"sparse": false, "magic": false, "text": false, "arbitrary": true, "half": true, "filler": true,
+	} {
 		for _, size := range slices.Repeat([]int{48, 64, 5000}, 20) {
 			old := bytes.Repeat([]byte{'x'}, size)
 			got, want := bytes.Clone(old)[:size:size], bytes.Clone(old)[:size:size]
@@ -102,7 +105,25 @@ func TestBytesInSpareCapacityAreExactOrFail(t *testing.T) {
 		}
 	}
 
-	old := arbitrary(100)
-	got := must(s.Edit(&exact.Doc{Title: "clear", Parts: make([]*exact.Doc, 2), Body: bytes.Clone(old)[:1:100]}))(t)
-	equal(t, "bytes that a result covers, and that nothing wrote", got.Body, old)
+	for _, size := range []int{4, 7, 100} {
+		old := arbitrary(size)
+		got := must(s.Edit(&exact.Doc{Title: "clear", Parts: make([]*exact.Doc, 2), Body: bytes.Clone(old)[:1:size]}))(t)
+		equal(t, "bytes that a result covers, and that nothing wrote", got.Body, old)
+	}
+}
+
+func appendInTwo(dst, data []byte) []byte {
+	half := len(data) / 2
+	return append(append(dst, data[:half]...), data[half:]...)
+}
+
+// An encoder writes its header into a buffer that has been used before, and then outgrows it.
+func TestAppendOutgrowsAUsedBuffer(t *testing.T) {
+	s, data := launchScripted(t), arbitrary(80)
+	data[0], data[20], data[39] = 0xfd, 0xc0, '.'
+	for range 200 {
+		got, want := bytes.Repeat([]byte{'x'}, 64), bytes.Repeat([]byte{'x'}, 64)
+		equal(t, "the result", must(s.Seal(got[:0:64], data))(t), appendInTwo(want[:0:64], data))
+		equal(t, "the buffer", got, want)
+	}
 }

@@ -268,7 +268,7 @@ func (c *Call) WriteResponse(context func() (Handle, error)) ([]byte, error) {
 	mark := e.size()
 	if c.inGo {
 		e.inWrites = true
-		if err := c.arguments.eachWrite(e.write); err != nil {
+		if err := c.eachWrite(e.write); err != nil {
 			return nil, fmt.Errorf("send a write to the arguments: %w", err)
 		}
 	}
@@ -300,7 +300,7 @@ func (c *Call) writeAfter(e *encoder) error {
 		return nil
 	}
 	changed := map[int]bool{}
-	err := c.arguments.eachWrite(func(w write) error {
+	err := c.eachWrite(func(w write) error {
 		changed[w.argument.parameter] = true
 		return nil
 	})

@@ -4,14 +4,14 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math"
 	"reflect"
 	"slices"
 	"sort"
 	"unicode/utf8"
 )
 
-const spareFix = "have the method append and return the slice, or have the caller clear that capacity, " +
-	"or pass all of the slice, or slices.Clip(s)"
+const spareFix = "have the caller pass slices.Clip(s), or all of the slice, or clear that capacity"
 
 var (
 	errDecoy = errors.New("the method used a reference in the spare capacity of a slice, " +
@@ -20,19 +20,24 @@ var (
 		"never sent, in a way that does not show where the writing ends; " + spareFix)
 )
 
-// longRun is a number of bytes that do not all match a filler by chance, and that are more than one
-// number.
-const longRun = 12
+// These are lengths, in bytes, of a run of numbers that are as the method found them.
+const (
+	// longRun does not match a filler by chance even within arbitrary data, and is more than one number.
+	longRun = 12
+	// shortRun does not match one elsewhere.
+	shortRun = 3
+)
 
 // spare reports the writes to an argument's spare capacity.
 func (c *comparison) spare(arg *argument) error {
 	arg.covered = union(arg.covered)
 	for _, part := range arg.unsent() {
-		written := arg.writtenIn(part)
-		if arg.isFlat() && arg.isUnclear(part, written) {
+		changed := arg.changedIn(part)
+		written := union(append(arg.coveredMatches(part, changed), changed...))
+		if arg.isFlat() && !c.mayAppendTo(arg) && arg.isUnclear(part, written) {
 			return errUnclear
 		}
-		for _, run := range written {
+		for _, run := range union(append(written, arg.joined(part, changed)...)) {
 			if err := c.spareRun(arg, run); err != nil {
 				return err
 			}
@@ -41,33 +46,112 @@ func (c *comparison) spare(arg *argument) error {
 	return nil
 }
 
+// mayAppendTo reports whether the method returns a slice like the argument. Such a method leaves scraps
+// in the capacity whenever it outgrows that, or returns less than it wrote, and must not fail for them.
+func (c *comparison) mayAppendTo(arg *argument) bool {
+	for result := range c.results.Fields() {
+		if result.Type.Kind() == reflect.Slice && result.Type.Elem() == arg.elemType() {
+			return true
+		}
+	}
+	return false
+}
+
 // coveredIn returns the covered spans that have any of some elements.
 func (a *argument) coveredIn(within span) []span {
 	rest := a.covered[sort.Search(len(a.covered), func(i int) bool { return a.covered[i].end > within.start }):]
 	return rest[:sort.Search(len(rest), func(i int) bool { return rest[i].start >= within.end })]
 }
 
-// writtenIn returns the elements that have changed, in order. It adds those that may have been
-// given the value that they had, if the response has a slice that covers them.
-func (a *argument) writtenIn(within span) (written []span) {
-	size := int(a.coder.elemSize)
+// changedIn returns the runs of elements that have changed, in order.
+func (a *argument) changedIn(within span) (changed []span) {
+	for at := a.nextTouched(within); at < within.end; {
+		end := a.nextUntouched(span{at, within.end})
+		changed = append(changed, span{at, end})
+		at = a.nextTouched(span{end, within.end})
+	}
+	return changed
+}
+
+// canMatch reports whether the method may have given an element the very value that it found there.
+func (a *argument) canMatch() bool {
 	// A long slice has enough numbers of four bytes for one to match by chance.
-	isSure := a.filler != nil && a.filler.isSure() && (!a.isFlat() || size != 4)
-	for at := within.start; at < within.end; {
-		touched := a.nextTouched(span{at, within.end})
-		for _, covered := range a.coveredIn(span{at, touched}) {
-			same := span{max(at, covered.start), min(touched, covered.end)}
-			isLong := a.filler != nil && a.isFlat() && (same.end-same.start)*size >= longRun
-			if same.start < same.end && !isSure && !isLong {
-				written = append(written, same)
+	return a.filler == nil || !a.filler.isSure() || a.isFlat() && a.coder.elemSize == 4
+}
+
+// coveredMatches returns the elements that have not changed, but that a slice in the response covers
+// and that may have been written.
+func (a *argument) coveredMatches(within span, changed []span) (matches []span) {
+	if !a.canMatch() {
+		return nil
+	}
+	size := int(a.coder.elemSize)
+	for i := range len(changed) + 1 {
+		gap := within
+		if i > 0 {
+			gap.start = changed[i-1].end
+		}
+		if i < len(changed) {
+			gap.end = changed[i].start
+		}
+		neighbours := changed[max(i-1, 0):min(i+1, len(changed))]
+		covering := a.coveredIn(gap)
+		if len(covering) == 0 {
+			continue
+		}
+		longest := a.longestMatch(neighbours)
+		for _, covered := range covering {
+			same := span{max(gap.start, covered.start), min(gap.end, covered.end)}
+			if length := (same.end - same.start) * size; length > 0 && length <= longest {
+				matches = append(matches, same)
 			}
 		}
-		at = a.nextUntouched(span{touched, within.end})
-		if touched < at {
-			written = append(written, span{touched, at})
-		}
 	}
-	return union(written)
+	return matches
+}
+
+// longestMatch returns the most bytes that a method may have written, beside some runs that have
+// changed, and yet have left as they were.
+func (a *argument) longestMatch(neighbours []span) int {
+	switch {
+	case a.filler == nil || !a.isFlat():
+		return math.MaxInt
+	case a.hasArbitrary(neighbours):
+		return longRun - 1
+	case len(neighbours) > 0:
+		return 4 // That is one of the widest numbers that can match.
+	}
+	return shortRun - 1
+}
+
+// joined returns each stretch of arbitrary data whole, with the few numbers in it that have matched
+// the filler by chance.
+func (a *argument) joined(within span, changed []span) (stretches []span) {
+	if a.filler == nil || !a.isFlat() || !a.canMatch() {
+		return nil
+	}
+	size := int(a.coder.elemSize)
+	for len(changed) > 0 {
+		runs, count := 1, changed[0].end-changed[0].start
+		for ; runs < len(changed) && (changed[runs].start-changed[runs-1].end)*size < longRun; runs++ {
+			count += changed[runs].end - changed[runs].start
+		}
+		stretch := span{changed[0].start, changed[runs-1].end}
+		if (stretch.start-within.start)*size < shortRun && count*size >= longRun {
+			stretch.start = within.start // That is where an append begins.
+		}
+		if matches := stretch.end - stretch.start - count; 4*matches <= count && a.hasArbitrary(changed[:runs]) {
+			stretches = append(stretches, stretch)
+		}
+		changed = changed[runs:]
+	}
+	return stretches
+}
+
+func (a *argument) hasArbitrary(runs []span) bool {
+	return slices.ContainsFunc(runs, func(run span) bool {
+		return resemblesFiller(a.memory(run.start, run.end), int(a.coder.elemSize))
+	})
 }
 
 // isUnclear reports whether the method wrote arbitrary data to narrow numbers, beside one that is

@@ -43,25 +43,28 @@ type write struct {
 // A comparison finds the writes to the arguments.
 type comparison struct {
 	*arguments
-	report func(write) error
+	// results is the struct of the method's results.
+	results reflect.Type
+	report  func(write) error
 	// scratch holds an entry for each type of map.
 	scratch map[reflect.Type]*entry
 }
 
 // eachWrite calls report for each change. The spare capacity comes last, since writes can cover it.
-func (a *arguments) eachWrite(report func(write) error) error {
+func (c *Call) eachWrite(report func(write) error) error {
+	a := &c.arguments
 	if !all(len(a.decoys), func(i int) bool { return a.decoys[i].isIntact() }) {
 		return errDecoy
 	}
-	c := comparison{arguments: a, report: report}
+	compare := comparison{arguments: a, results: c.Results.Type(), report: report}
 	for i := range a.list {
-		if err := c.contents(&a.list[i]); err != nil {
+		if err := compare.contents(&a.list[i]); err != nil {
 			return err
 		}
 	}
 	for i := range a.list {
 		if arg := &a.list[i]; arg.room != nil {
-			if err := c.spare(arg); err != nil {
+			if err := compare.spare(arg); err != nil {
 				return err
 			}
 		}
