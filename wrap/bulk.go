@@ -176,7 +176,7 @@ func (b *bulk) Fill(ctx context.Context, method string, size int, offset int64, 
 			return nil, err
 		}
 	}
-	last := append([]byte(nil), rest...)
+	last := slices.Clip(append([]byte(nil), rest...))
 	putReadBuffer(buffer, count)
 	return last, own
 }

@@ -273,6 +273,7 @@ func (c *Call) WriteResponse(context func() (Handle, error)) ([]byte, error) {
 		}
 	}
 	if c.Signature.response.hasNotes {
+		e.keepCapacity()
 		if err := e.noteSlices(false); err != nil {
 			return nil, err
 		}
@@ -344,6 +345,9 @@ func (c *Call) ReadResponse(data []byte) error {
 // readResults also returns the writes to the arguments, which it does not make.
 func (c *Call) readResults(d *decoder, data, notes []byte) (patch, error) {
 	p := patch{decoder: d}
+	if err := d.allocateResults(notes); err != nil {
+		return p, err
+	}
 	if err := c.Signature.response.body.decode(d, data, c.Results, inResponse); err != nil {
 		return p, err
 	}

@@ -297,7 +297,9 @@ func (b *body) makeEmpty(d *decoder, data []byte, value reflect.Value, spans []s
 		if part.Kind() == reflect.Map {
 			return d.makeMap(part, 0)
 		}
-		part.Set(reflect.MakeSlice(part.Type(), 0, 0))
+		if part.IsNil() { // A result may have its capacity already.
+			part.Set(reflect.MakeSlice(part.Type(), 0, 0))
+		}
 		return nil
 	})
 }

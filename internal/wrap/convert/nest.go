@@ -23,7 +23,7 @@ func (e *encoder) noteNests(flat []*object) ([]*object, error) {
 			others = append(others, o)
 		}
 	}
-	if len(others) == 0 {
+	if len(others)+len(flat) < 2 {
 		return flat, nil
 	}
 	slices.SortFunc(others, byStart)
@@ -31,6 +31,11 @@ func (e *encoder) noteNests(flat []*object) ([]*object, error) {
 		count, limit, isFlat := 0, rest[0].address(1), true
 		for ; count < len(rest) && rest[count].start() < limit; count++ {
 			limit, isFlat = max(limit, rest[count].address(rest[count].length)), isFlat && rest[count].isFlat()
+		}
+		if count > 1 {
+			for _, o := range rest[:count] {
+				o.keepUpTo(limit)
+			}
 		}
 		if count > 1 && !isFlat {
 			if err := e.noteNest(rest[:count]); err != nil {
@@ -113,7 +118,7 @@ func (o *object) find(inner *object) (_ note, used span, found bool) {
 		return note{}, span{}, false
 	}
 	index := int((inner.start() - o.start()) / o.coder.elemSize)
-	n := note{at: inner.at, object: o.at, offset: index, length: inner.length, capacity: inner.capacity}
+	n := note{at: inner.at, object: o.at, offset: index, length: inner.length - int(inner.kept), capacity: inner.capacity}
 	if isViewOf(inner.coder.goType, o.elemType()) && index+inner.capacity <= o.capacity {
 		return n, span{index, index + inner.length}, true
 	}

@@ -16,6 +16,7 @@ import (
 //	  repeated Write writes = 2; // See writes.go.
 //	  bool cancellable = 3;      // The caller's context can end.
 //	  repeated fixed64 keys = 4; // The hashes of the keys that it has values for.
+//	  repeated Note capacities = 5; // See capacity.go.
 //	}
 //
 //	message Note {
@@ -33,6 +34,7 @@ const (
 	notesWrites
 	notesCancellable
 	notesKeys
+	notesCapacities
 )
 
 const (

@@ -36,7 +36,10 @@ type object struct {
 	// These are for the side that sends the object.
 
 	// previous is the object before this one that has the same address, counting from 1.
-	previous int
+	previous int32
+	// In a response, kept is the part of the length that is only capacity, and spare is the rest of
+	// the capacity: see capacity.go.
+	kept, spare int32
 	// isOpen is set while the contents are written.
 	isOpen bool
 	// isAlias is set if another object stands for this memory too.
@@ -140,12 +143,12 @@ func (e *encoder) reference(c *coder, value reflect.Value, at place) error {
 		return err
 	}
 	if e.seen == nil {
-		e.seen = map[uintptr]int{}
+		e.seen = map[uintptr]int32{}
 	}
 	o.isOpen = true
 	objectLists.add(&e.objects, o)
 	count := len(e.objects)
-	e.seen[o.start()] = count
+	e.seen[o.start()] = int32(count)
 	err := c.contents.encode(e, value, at)
 	e.objects[count-1].isOpen = false
 	return err

@@ -38,7 +38,7 @@ type encoder struct {
 	// mostObjects, unless it is zero, bounds a walk that writes nothing for MaxSize to bound.
 	mostObjects int
 	// seen leads from an address to the latest of the objects there, counting from 1.
-	seen map[uintptr]int
+	seen map[uintptr]int32
 	// spare is how many bytes of capacity a request's slices have beyond their elements.
 	spare uint64
 	// arguments is set for a response, which may refer to the memory of the request.

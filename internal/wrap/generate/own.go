@@ -54,7 +54,11 @@ func (m *method) addOwnFields() {
 		}
 	}
 	notes := shape{label: "optional", scalar: "bytes"}
-	if takesContext || m.request.needsNotes() {
+	// Only a caller in Go is told of a result's capacity, and the field is how it makes itself known.
+	returnsSlice := !isRead(m) && slices.ContainsFunc(m.response.fields, func(f *field) bool {
+		return f.canBeEmpty && f.key == ""
+	})
+	if takesContext || returnsSlice || m.request.needsNotes() {
 		m.request.addOwn("go_notes", convert.NotesNumber, notes)
 	}
 	if m.request.needsNotes() || m.response.needsNotes() {

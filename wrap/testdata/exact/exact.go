@@ -28,6 +28,7 @@ type Subject interface {
 	Pages(count int) ([]Page, error)
 	Funcs(count int) ([]func() error, error)
 	Point(shelf *Shelf) (Parts, error)
+	Cut(index int) (a, b []byte, c, d []int, e, f []Square, err error)
 }
 
 // Files is served with the optional interfaces of its value.

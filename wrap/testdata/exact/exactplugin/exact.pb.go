@@ -2930,6 +2930,7 @@ func (x *PassResponse) GetGoNotes() []byte {
 type PagesRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Count         int64                  `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
+	GoNotes       []byte                 `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2969,6 +2970,13 @@ func (x *PagesRequest) GetCount() int64 {
 		return x.Count
 	}
 	return 0
+}
+
+func (x *PagesRequest) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
 }
 
 type PagesResponse struct {
@@ -3087,6 +3095,7 @@ func (x *Page) GetData() []byte {
 type FuncsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Count         int64                  `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
+	GoNotes       []byte                 `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3126,6 +3135,13 @@ func (x *FuncsRequest) GetCount() int64 {
 		return x.Count
 	}
 	return 0
+}
+
+func (x *FuncsRequest) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
 }
 
 type FuncsResponse struct {
@@ -3681,6 +3697,167 @@ func (x *SquareList) GetEmptyFields() []uint32 {
 	return nil
 }
 
+type CutRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Index         int64                  `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
+	GoNotes       []byte                 `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CutRequest) Reset() {
+	*x = CutRequest{}
+	mi := &file_exact_v1_exact_proto_msgTypes[60]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CutRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CutRequest) ProtoMessage() {}
+
+func (x *CutRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_exact_v1_exact_proto_msgTypes[60]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CutRequest.ProtoReflect.Descriptor instead.
+func (*CutRequest) Descriptor() ([]byte, []int) {
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{60}
+}
+
+func (x *CutRequest) GetIndex() int64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *CutRequest) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
+type CutResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	A     []byte                 `protobuf:"bytes,1,opt,name=a,proto3" json:"a,omitempty"`
+	B     []byte                 `protobuf:"bytes,2,opt,name=b,proto3" json:"b,omitempty"`
+	C     []int64                `protobuf:"varint,3,rep,packed,name=c,proto3" json:"c,omitempty"`
+	D     []int64                `protobuf:"varint,4,rep,packed,name=d,proto3" json:"d,omitempty"`
+	E     []*Square              `protobuf:"bytes,5,rep,name=e,proto3" json:"e,omitempty"`
+	F     []*Square              `protobuf:"bytes,6,rep,name=f,proto3" json:"f,omitempty"`
+	// An error that comes with results, or that names a sentinel. Any other fails the RPC.
+	Error         *Error   `protobuf:"bytes,7,opt,name=error,proto3" json:"error,omitempty"`
+	EmptyFields   []uint32 `protobuf:"varint,100000,rep,packed,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
+	GoNotes       []byte   `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CutResponse) Reset() {
+	*x = CutResponse{}
+	mi := &file_exact_v1_exact_proto_msgTypes[61]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CutResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CutResponse) ProtoMessage() {}
+
+func (x *CutResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_exact_v1_exact_proto_msgTypes[61]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CutResponse.ProtoReflect.Descriptor instead.
+func (*CutResponse) Descriptor() ([]byte, []int) {
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{61}
+}
+
+func (x *CutResponse) GetA() []byte {
+	if x != nil {
+		return x.A
+	}
+	return nil
+}
+
+func (x *CutResponse) GetB() []byte {
+	if x != nil {
+		return x.B
+	}
+	return nil
+}
+
+func (x *CutResponse) GetC() []int64 {
+	if x != nil {
+		return x.C
+	}
+	return nil
+}
+
+func (x *CutResponse) GetD() []int64 {
+	if x != nil {
+		return x.D
+	}
+	return nil
+}
+
+func (x *CutResponse) GetE() []*Square {
+	if x != nil {
+		return x.E
+	}
+	return nil
+}
+
+func (x *CutResponse) GetF() []*Square {
+	if x != nil {
+		return x.F
+	}
+	return nil
+}
+
+func (x *CutResponse) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *CutResponse) GetEmptyFields() []uint32 {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
+func (x *CutResponse) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
+}
+
 type SubjectCloserCloseRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -3689,7 +3866,7 @@ type SubjectCloserCloseRequest struct {
 
 func (x *SubjectCloserCloseRequest) Reset() {
 	*x = SubjectCloserCloseRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[60]
+	mi := &file_exact_v1_exact_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3701,7 +3878,7 @@ func (x *SubjectCloserCloseRequest) String() string {
 func (*SubjectCloserCloseRequest) ProtoMessage() {}
 
 func (x *SubjectCloserCloseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[60]
+	mi := &file_exact_v1_exact_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3714,7 +3891,7 @@ func (x *SubjectCloserCloseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubjectCloserCloseRequest.ProtoReflect.Descriptor instead.
 func (*SubjectCloserCloseRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{60}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{62}
 }
 
 type SubjectCloserCloseResponse struct {
@@ -3728,7 +3905,7 @@ type SubjectCloserCloseResponse struct {
 
 func (x *SubjectCloserCloseResponse) Reset() {
 	*x = SubjectCloserCloseResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[61]
+	mi := &file_exact_v1_exact_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3740,7 +3917,7 @@ func (x *SubjectCloserCloseResponse) String() string {
 func (*SubjectCloserCloseResponse) ProtoMessage() {}
 
 func (x *SubjectCloserCloseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[61]
+	mi := &file_exact_v1_exact_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3753,7 +3930,7 @@ func (x *SubjectCloserCloseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubjectCloserCloseResponse.ProtoReflect.Descriptor instead.
 func (*SubjectCloserCloseResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{61}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *SubjectCloserCloseResponse) GetError() *Error {
@@ -3779,7 +3956,7 @@ type FilesOpenRequest struct {
 
 func (x *FilesOpenRequest) Reset() {
 	*x = FilesOpenRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[62]
+	mi := &file_exact_v1_exact_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3791,7 +3968,7 @@ func (x *FilesOpenRequest) String() string {
 func (*FilesOpenRequest) ProtoMessage() {}
 
 func (x *FilesOpenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[62]
+	mi := &file_exact_v1_exact_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3804,7 +3981,7 @@ func (x *FilesOpenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesOpenRequest.ProtoReflect.Descriptor instead.
 func (*FilesOpenRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{62}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *FilesOpenRequest) GetName() string {
@@ -3826,7 +4003,7 @@ type FilesOpenResponse struct {
 
 func (x *FilesOpenResponse) Reset() {
 	*x = FilesOpenResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[63]
+	mi := &file_exact_v1_exact_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3838,7 +4015,7 @@ func (x *FilesOpenResponse) String() string {
 func (*FilesOpenResponse) ProtoMessage() {}
 
 func (x *FilesOpenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[63]
+	mi := &file_exact_v1_exact_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3851,7 +4028,7 @@ func (x *FilesOpenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesOpenResponse.ProtoReflect.Descriptor instead.
 func (*FilesOpenResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{63}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *FilesOpenResponse) GetResult() *gopluginpb.ServiceHandle {
@@ -3883,7 +4060,7 @@ type FileStatRequest struct {
 
 func (x *FileStatRequest) Reset() {
 	*x = FileStatRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[64]
+	mi := &file_exact_v1_exact_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3895,7 +4072,7 @@ func (x *FileStatRequest) String() string {
 func (*FileStatRequest) ProtoMessage() {}
 
 func (x *FileStatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[64]
+	mi := &file_exact_v1_exact_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3908,7 +4085,7 @@ func (x *FileStatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileStatRequest.ProtoReflect.Descriptor instead.
 func (*FileStatRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{64}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{66}
 }
 
 type FileStatResponse struct {
@@ -3923,7 +4100,7 @@ type FileStatResponse struct {
 
 func (x *FileStatResponse) Reset() {
 	*x = FileStatResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[65]
+	mi := &file_exact_v1_exact_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3935,7 +4112,7 @@ func (x *FileStatResponse) String() string {
 func (*FileStatResponse) ProtoMessage() {}
 
 func (x *FileStatResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[65]
+	mi := &file_exact_v1_exact_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3948,7 +4125,7 @@ func (x *FileStatResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileStatResponse.ProtoReflect.Descriptor instead.
 func (*FileStatResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{65}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *FileStatResponse) GetResult() *FileInfo {
@@ -3981,7 +4158,7 @@ type FileReadRequest struct {
 
 func (x *FileReadRequest) Reset() {
 	*x = FileReadRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[66]
+	mi := &file_exact_v1_exact_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3993,7 +4170,7 @@ func (x *FileReadRequest) String() string {
 func (*FileReadRequest) ProtoMessage() {}
 
 func (x *FileReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[66]
+	mi := &file_exact_v1_exact_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4006,7 +4183,7 @@ func (x *FileReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileReadRequest.ProtoReflect.Descriptor instead.
 func (*FileReadRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{66}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *FileReadRequest) GetSize() int64 {
@@ -4029,7 +4206,7 @@ type FileReadResponse struct {
 
 func (x *FileReadResponse) Reset() {
 	*x = FileReadResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[67]
+	mi := &file_exact_v1_exact_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4041,7 +4218,7 @@ func (x *FileReadResponse) String() string {
 func (*FileReadResponse) ProtoMessage() {}
 
 func (x *FileReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[67]
+	mi := &file_exact_v1_exact_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4054,7 +4231,7 @@ func (x *FileReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileReadResponse.ProtoReflect.Descriptor instead.
 func (*FileReadResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{67}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *FileReadResponse) GetData() []byte {
@@ -4093,7 +4270,7 @@ type FileCloseRequest2 struct {
 
 func (x *FileCloseRequest2) Reset() {
 	*x = FileCloseRequest2{}
-	mi := &file_exact_v1_exact_proto_msgTypes[68]
+	mi := &file_exact_v1_exact_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4105,7 +4282,7 @@ func (x *FileCloseRequest2) String() string {
 func (*FileCloseRequest2) ProtoMessage() {}
 
 func (x *FileCloseRequest2) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[68]
+	mi := &file_exact_v1_exact_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4118,7 +4295,7 @@ func (x *FileCloseRequest2) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileCloseRequest2.ProtoReflect.Descriptor instead.
 func (*FileCloseRequest2) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{68}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{70}
 }
 
 type FileCloseResponse2 struct {
@@ -4132,7 +4309,7 @@ type FileCloseResponse2 struct {
 
 func (x *FileCloseResponse2) Reset() {
 	*x = FileCloseResponse2{}
-	mi := &file_exact_v1_exact_proto_msgTypes[69]
+	mi := &file_exact_v1_exact_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4144,7 +4321,7 @@ func (x *FileCloseResponse2) String() string {
 func (*FileCloseResponse2) ProtoMessage() {}
 
 func (x *FileCloseResponse2) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[69]
+	mi := &file_exact_v1_exact_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4157,7 +4334,7 @@ func (x *FileCloseResponse2) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileCloseResponse2.ProtoReflect.Descriptor instead.
 func (*FileCloseResponse2) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{69}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *FileCloseResponse2) GetError() *Error {
@@ -4177,13 +4354,14 @@ func (x *FileCloseResponse2) GetGoNotes() []byte {
 type FileReadDirFileReadDirRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	N             int64                  `protobuf:"varint,1,opt,name=n,proto3" json:"n,omitempty"`
+	GoNotes       []byte                 `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *FileReadDirFileReadDirRequest) Reset() {
 	*x = FileReadDirFileReadDirRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[70]
+	mi := &file_exact_v1_exact_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4195,7 +4373,7 @@ func (x *FileReadDirFileReadDirRequest) String() string {
 func (*FileReadDirFileReadDirRequest) ProtoMessage() {}
 
 func (x *FileReadDirFileReadDirRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[70]
+	mi := &file_exact_v1_exact_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4208,7 +4386,7 @@ func (x *FileReadDirFileReadDirRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileReadDirFileReadDirRequest.ProtoReflect.Descriptor instead.
 func (*FileReadDirFileReadDirRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{70}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *FileReadDirFileReadDirRequest) GetN() int64 {
@@ -4216,6 +4394,13 @@ func (x *FileReadDirFileReadDirRequest) GetN() int64 {
 		return x.N
 	}
 	return 0
+}
+
+func (x *FileReadDirFileReadDirRequest) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
 }
 
 type FileReadDirFileReadDirResponse struct {
@@ -4231,7 +4416,7 @@ type FileReadDirFileReadDirResponse struct {
 
 func (x *FileReadDirFileReadDirResponse) Reset() {
 	*x = FileReadDirFileReadDirResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[71]
+	mi := &file_exact_v1_exact_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4243,7 +4428,7 @@ func (x *FileReadDirFileReadDirResponse) String() string {
 func (*FileReadDirFileReadDirResponse) ProtoMessage() {}
 
 func (x *FileReadDirFileReadDirResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[71]
+	mi := &file_exact_v1_exact_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4256,7 +4441,7 @@ func (x *FileReadDirFileReadDirResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileReadDirFileReadDirResponse.ProtoReflect.Descriptor instead.
 func (*FileReadDirFileReadDirResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{71}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *FileReadDirFileReadDirResponse) GetResult() []*DirEntry {
@@ -4304,7 +4489,7 @@ type DirEntry struct {
 
 func (x *DirEntry) Reset() {
 	*x = DirEntry{}
-	mi := &file_exact_v1_exact_proto_msgTypes[72]
+	mi := &file_exact_v1_exact_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4316,7 +4501,7 @@ func (x *DirEntry) String() string {
 func (*DirEntry) ProtoMessage() {}
 
 func (x *DirEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[72]
+	mi := &file_exact_v1_exact_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4329,7 +4514,7 @@ func (x *DirEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DirEntry.ProtoReflect.Descriptor instead.
 func (*DirEntry) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{72}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *DirEntry) GetName() string {
@@ -4370,13 +4555,14 @@ func (x *DirEntry) GetInfoError() *Error {
 type FilesGlobFSGlobRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Pattern       string                 `protobuf:"bytes,1,opt,name=pattern,proto3" json:"pattern,omitempty"`
+	GoNotes       []byte                 `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *FilesGlobFSGlobRequest) Reset() {
 	*x = FilesGlobFSGlobRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[73]
+	mi := &file_exact_v1_exact_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4388,7 +4574,7 @@ func (x *FilesGlobFSGlobRequest) String() string {
 func (*FilesGlobFSGlobRequest) ProtoMessage() {}
 
 func (x *FilesGlobFSGlobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[73]
+	mi := &file_exact_v1_exact_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4401,7 +4587,7 @@ func (x *FilesGlobFSGlobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesGlobFSGlobRequest.ProtoReflect.Descriptor instead.
 func (*FilesGlobFSGlobRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{73}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *FilesGlobFSGlobRequest) GetPattern() string {
@@ -4409,6 +4595,13 @@ func (x *FilesGlobFSGlobRequest) GetPattern() string {
 		return x.Pattern
 	}
 	return ""
+}
+
+func (x *FilesGlobFSGlobRequest) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
 }
 
 type FilesGlobFSGlobResponse struct {
@@ -4424,7 +4617,7 @@ type FilesGlobFSGlobResponse struct {
 
 func (x *FilesGlobFSGlobResponse) Reset() {
 	*x = FilesGlobFSGlobResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[74]
+	mi := &file_exact_v1_exact_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4436,7 +4629,7 @@ func (x *FilesGlobFSGlobResponse) String() string {
 func (*FilesGlobFSGlobResponse) ProtoMessage() {}
 
 func (x *FilesGlobFSGlobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[74]
+	mi := &file_exact_v1_exact_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4449,7 +4642,7 @@ func (x *FilesGlobFSGlobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesGlobFSGlobResponse.ProtoReflect.Descriptor instead.
 func (*FilesGlobFSGlobResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{74}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *FilesGlobFSGlobResponse) GetResult() []string {
@@ -4483,13 +4676,14 @@ func (x *FilesGlobFSGlobResponse) GetGoNotes() []byte {
 type FilesReadDirFSReadDirRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	GoNotes       []byte                 `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *FilesReadDirFSReadDirRequest) Reset() {
 	*x = FilesReadDirFSReadDirRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[75]
+	mi := &file_exact_v1_exact_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4501,7 +4695,7 @@ func (x *FilesReadDirFSReadDirRequest) String() string {
 func (*FilesReadDirFSReadDirRequest) ProtoMessage() {}
 
 func (x *FilesReadDirFSReadDirRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[75]
+	mi := &file_exact_v1_exact_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4514,7 +4708,7 @@ func (x *FilesReadDirFSReadDirRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesReadDirFSReadDirRequest.ProtoReflect.Descriptor instead.
 func (*FilesReadDirFSReadDirRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{75}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *FilesReadDirFSReadDirRequest) GetName() string {
@@ -4522,6 +4716,13 @@ func (x *FilesReadDirFSReadDirRequest) GetName() string {
 		return x.Name
 	}
 	return ""
+}
+
+func (x *FilesReadDirFSReadDirRequest) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
 }
 
 type FilesReadDirFSReadDirResponse struct {
@@ -4537,7 +4738,7 @@ type FilesReadDirFSReadDirResponse struct {
 
 func (x *FilesReadDirFSReadDirResponse) Reset() {
 	*x = FilesReadDirFSReadDirResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[76]
+	mi := &file_exact_v1_exact_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4549,7 +4750,7 @@ func (x *FilesReadDirFSReadDirResponse) String() string {
 func (*FilesReadDirFSReadDirResponse) ProtoMessage() {}
 
 func (x *FilesReadDirFSReadDirResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[76]
+	mi := &file_exact_v1_exact_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4562,7 +4763,7 @@ func (x *FilesReadDirFSReadDirResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesReadDirFSReadDirResponse.ProtoReflect.Descriptor instead.
 func (*FilesReadDirFSReadDirResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{76}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *FilesReadDirFSReadDirResponse) GetResult() []*DirEntry {
@@ -4596,13 +4797,14 @@ func (x *FilesReadDirFSReadDirResponse) GetGoNotes() []byte {
 type FilesReadFileFSReadFileRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	GoNotes       []byte                 `protobuf:"bytes,100001,opt,name=go_notes,json=goNotes,proto3,oneof" json:"go_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *FilesReadFileFSReadFileRequest) Reset() {
 	*x = FilesReadFileFSReadFileRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[77]
+	mi := &file_exact_v1_exact_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4614,7 +4816,7 @@ func (x *FilesReadFileFSReadFileRequest) String() string {
 func (*FilesReadFileFSReadFileRequest) ProtoMessage() {}
 
 func (x *FilesReadFileFSReadFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[77]
+	mi := &file_exact_v1_exact_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4627,7 +4829,7 @@ func (x *FilesReadFileFSReadFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesReadFileFSReadFileRequest.ProtoReflect.Descriptor instead.
 func (*FilesReadFileFSReadFileRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{77}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *FilesReadFileFSReadFileRequest) GetName() string {
@@ -4635,6 +4837,13 @@ func (x *FilesReadFileFSReadFileRequest) GetName() string {
 		return x.Name
 	}
 	return ""
+}
+
+func (x *FilesReadFileFSReadFileRequest) GetGoNotes() []byte {
+	if x != nil {
+		return x.GoNotes
+	}
+	return nil
 }
 
 type FilesReadFileFSReadFileResponse struct {
@@ -4650,7 +4859,7 @@ type FilesReadFileFSReadFileResponse struct {
 
 func (x *FilesReadFileFSReadFileResponse) Reset() {
 	*x = FilesReadFileFSReadFileResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[78]
+	mi := &file_exact_v1_exact_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4662,7 +4871,7 @@ func (x *FilesReadFileFSReadFileResponse) String() string {
 func (*FilesReadFileFSReadFileResponse) ProtoMessage() {}
 
 func (x *FilesReadFileFSReadFileResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[78]
+	mi := &file_exact_v1_exact_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4675,7 +4884,7 @@ func (x *FilesReadFileFSReadFileResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesReadFileFSReadFileResponse.ProtoReflect.Descriptor instead.
 func (*FilesReadFileFSReadFileResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{78}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *FilesReadFileFSReadFileResponse) GetResult() []byte {
@@ -4715,7 +4924,7 @@ type FilesReadLinkFSReadLinkRequest struct {
 
 func (x *FilesReadLinkFSReadLinkRequest) Reset() {
 	*x = FilesReadLinkFSReadLinkRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[79]
+	mi := &file_exact_v1_exact_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4727,7 +4936,7 @@ func (x *FilesReadLinkFSReadLinkRequest) String() string {
 func (*FilesReadLinkFSReadLinkRequest) ProtoMessage() {}
 
 func (x *FilesReadLinkFSReadLinkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[79]
+	mi := &file_exact_v1_exact_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4740,7 +4949,7 @@ func (x *FilesReadLinkFSReadLinkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesReadLinkFSReadLinkRequest.ProtoReflect.Descriptor instead.
 func (*FilesReadLinkFSReadLinkRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{79}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{81}
 }
 
 func (x *FilesReadLinkFSReadLinkRequest) GetName() string {
@@ -4762,7 +4971,7 @@ type FilesReadLinkFSReadLinkResponse struct {
 
 func (x *FilesReadLinkFSReadLinkResponse) Reset() {
 	*x = FilesReadLinkFSReadLinkResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[80]
+	mi := &file_exact_v1_exact_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4774,7 +4983,7 @@ func (x *FilesReadLinkFSReadLinkResponse) String() string {
 func (*FilesReadLinkFSReadLinkResponse) ProtoMessage() {}
 
 func (x *FilesReadLinkFSReadLinkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[80]
+	mi := &file_exact_v1_exact_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4787,7 +4996,7 @@ func (x *FilesReadLinkFSReadLinkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesReadLinkFSReadLinkResponse.ProtoReflect.Descriptor instead.
 func (*FilesReadLinkFSReadLinkResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{80}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{82}
 }
 
 func (x *FilesReadLinkFSReadLinkResponse) GetResult() string {
@@ -4820,7 +5029,7 @@ type FilesReadLinkFSLstatRequest struct {
 
 func (x *FilesReadLinkFSLstatRequest) Reset() {
 	*x = FilesReadLinkFSLstatRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[81]
+	mi := &file_exact_v1_exact_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4832,7 +5041,7 @@ func (x *FilesReadLinkFSLstatRequest) String() string {
 func (*FilesReadLinkFSLstatRequest) ProtoMessage() {}
 
 func (x *FilesReadLinkFSLstatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[81]
+	mi := &file_exact_v1_exact_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4845,7 +5054,7 @@ func (x *FilesReadLinkFSLstatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesReadLinkFSLstatRequest.ProtoReflect.Descriptor instead.
 func (*FilesReadLinkFSLstatRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{81}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{83}
 }
 
 func (x *FilesReadLinkFSLstatRequest) GetName() string {
@@ -4867,7 +5076,7 @@ type FilesReadLinkFSLstatResponse struct {
 
 func (x *FilesReadLinkFSLstatResponse) Reset() {
 	*x = FilesReadLinkFSLstatResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[82]
+	mi := &file_exact_v1_exact_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4879,7 +5088,7 @@ func (x *FilesReadLinkFSLstatResponse) String() string {
 func (*FilesReadLinkFSLstatResponse) ProtoMessage() {}
 
 func (x *FilesReadLinkFSLstatResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[82]
+	mi := &file_exact_v1_exact_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4892,7 +5101,7 @@ func (x *FilesReadLinkFSLstatResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesReadLinkFSLstatResponse.ProtoReflect.Descriptor instead.
 func (*FilesReadLinkFSLstatResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{82}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{84}
 }
 
 func (x *FilesReadLinkFSLstatResponse) GetResult() *FileInfo {
@@ -4925,7 +5134,7 @@ type FilesStatFSStatRequest struct {
 
 func (x *FilesStatFSStatRequest) Reset() {
 	*x = FilesStatFSStatRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[83]
+	mi := &file_exact_v1_exact_proto_msgTypes[85]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4937,7 +5146,7 @@ func (x *FilesStatFSStatRequest) String() string {
 func (*FilesStatFSStatRequest) ProtoMessage() {}
 
 func (x *FilesStatFSStatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[83]
+	mi := &file_exact_v1_exact_proto_msgTypes[85]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4950,7 +5159,7 @@ func (x *FilesStatFSStatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesStatFSStatRequest.ProtoReflect.Descriptor instead.
 func (*FilesStatFSStatRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{83}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{85}
 }
 
 func (x *FilesStatFSStatRequest) GetName() string {
@@ -4972,7 +5181,7 @@ type FilesStatFSStatResponse struct {
 
 func (x *FilesStatFSStatResponse) Reset() {
 	*x = FilesStatFSStatResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[84]
+	mi := &file_exact_v1_exact_proto_msgTypes[86]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4984,7 +5193,7 @@ func (x *FilesStatFSStatResponse) String() string {
 func (*FilesStatFSStatResponse) ProtoMessage() {}
 
 func (x *FilesStatFSStatResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[84]
+	mi := &file_exact_v1_exact_proto_msgTypes[86]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4997,7 +5206,7 @@ func (x *FilesStatFSStatResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesStatFSStatResponse.ProtoReflect.Descriptor instead.
 func (*FilesStatFSStatResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{84}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{86}
 }
 
 func (x *FilesStatFSStatResponse) GetResult() *FileInfo {
@@ -5030,7 +5239,7 @@ type FilesSubFSSubRequest struct {
 
 func (x *FilesSubFSSubRequest) Reset() {
 	*x = FilesSubFSSubRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[85]
+	mi := &file_exact_v1_exact_proto_msgTypes[87]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5042,7 +5251,7 @@ func (x *FilesSubFSSubRequest) String() string {
 func (*FilesSubFSSubRequest) ProtoMessage() {}
 
 func (x *FilesSubFSSubRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[85]
+	mi := &file_exact_v1_exact_proto_msgTypes[87]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5055,7 +5264,7 @@ func (x *FilesSubFSSubRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesSubFSSubRequest.ProtoReflect.Descriptor instead.
 func (*FilesSubFSSubRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{85}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{87}
 }
 
 func (x *FilesSubFSSubRequest) GetDir() string {
@@ -5077,7 +5286,7 @@ type FilesSubFSSubResponse struct {
 
 func (x *FilesSubFSSubResponse) Reset() {
 	*x = FilesSubFSSubResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[86]
+	mi := &file_exact_v1_exact_proto_msgTypes[88]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5089,7 +5298,7 @@ func (x *FilesSubFSSubResponse) String() string {
 func (*FilesSubFSSubResponse) ProtoMessage() {}
 
 func (x *FilesSubFSSubResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[86]
+	mi := &file_exact_v1_exact_proto_msgTypes[88]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5102,7 +5311,7 @@ func (x *FilesSubFSSubResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesSubFSSubResponse.ProtoReflect.Descriptor instead.
 func (*FilesSubFSSubResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{86}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{88}
 }
 
 func (x *FilesSubFSSubResponse) GetResult() *gopluginpb.ServiceHandle {
@@ -5134,7 +5343,7 @@ type FilesCloserCloseRequest struct {
 
 func (x *FilesCloserCloseRequest) Reset() {
 	*x = FilesCloserCloseRequest{}
-	mi := &file_exact_v1_exact_proto_msgTypes[87]
+	mi := &file_exact_v1_exact_proto_msgTypes[89]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5146,7 +5355,7 @@ func (x *FilesCloserCloseRequest) String() string {
 func (*FilesCloserCloseRequest) ProtoMessage() {}
 
 func (x *FilesCloserCloseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[87]
+	mi := &file_exact_v1_exact_proto_msgTypes[89]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5159,7 +5368,7 @@ func (x *FilesCloserCloseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesCloserCloseRequest.ProtoReflect.Descriptor instead.
 func (*FilesCloserCloseRequest) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{87}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{89}
 }
 
 type FilesCloserCloseResponse struct {
@@ -5173,7 +5382,7 @@ type FilesCloserCloseResponse struct {
 
 func (x *FilesCloserCloseResponse) Reset() {
 	*x = FilesCloserCloseResponse{}
-	mi := &file_exact_v1_exact_proto_msgTypes[88]
+	mi := &file_exact_v1_exact_proto_msgTypes[90]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5185,7 +5394,7 @@ func (x *FilesCloserCloseResponse) String() string {
 func (*FilesCloserCloseResponse) ProtoMessage() {}
 
 func (x *FilesCloserCloseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_exact_v1_exact_proto_msgTypes[88]
+	mi := &file_exact_v1_exact_proto_msgTypes[90]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5198,7 +5407,7 @@ func (x *FilesCloserCloseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesCloserCloseResponse.ProtoReflect.Descriptor instead.
 func (*FilesCloserCloseResponse) Descriptor() ([]byte, []int) {
-	return file_exact_v1_exact_proto_rawDescGZIP(), []int{88}
+	return file_exact_v1_exact_proto_rawDescGZIP(), []int{90}
 }
 
 func (x *FilesCloserCloseResponse) GetError() *Error {
@@ -5495,9 +5704,11 @@ const file_exact_v1_exact_proto_rawDesc = "" +
 	"\x06result\x18\x01 \x01(\v2\x19.goplugin.v1.ReaderHandleR\x06result\x12%\n" +
 	"\x05error\x18\x02 \x01(\v2\x0f.exact.v1.ErrorR\x05error\x12 \n" +
 	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
-	"\t_go_notes\"$\n" +
+	"\t_go_notes\"S\n" +
 	"\fPagesRequest\x12\x14\n" +
-	"\x05count\x18\x01 \x01(\x03R\x05count\"\xb2\x01\n" +
+	"\x05count\x18\x01 \x01(\x03R\x05count\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\xb2\x01\n" +
 	"\rPagesResponse\x12&\n" +
 	"\x06result\x18\x01 \x03(\v2\x0e.exact.v1.PageR\x06result\x12%\n" +
 	"\x05error\x18\x02 \x01(\v2\x0f.exact.v1.ErrorR\x05error\x12#\n" +
@@ -5505,9 +5716,11 @@ const file_exact_v1_exact_proto_rawDesc = "" +
 	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
 	"\t_go_notes\"\x1a\n" +
 	"\x04Page\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data\"$\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"S\n" +
 	"\fFuncsRequest\x12\x14\n" +
-	"\x05count\x18\x01 \x01(\x03R\x05count\"\xbe\x01\n" +
+	"\x05count\x18\x01 \x01(\x03R\x05count\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\xbe\x01\n" +
 	"\rFuncsResponse\x122\n" +
 	"\x06result\x18\x01 \x03(\v2\x1a.goplugin.v1.ServiceHandleR\x06result\x12%\n" +
 	"\x05error\x18\x02 \x01(\v2\x0f.exact.v1.ErrorR\x05error\x12#\n" +
@@ -5558,7 +5771,23 @@ const file_exact_v1_exact_proto_rawDesc = "" +
 	"\n" +
 	"SquareList\x12(\n" +
 	"\x06values\x18\x01 \x03(\v2\x10.exact.v1.SquareR\x06values\x12#\n" +
-	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\"\x1b\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\"Q\n" +
+	"\n" +
+	"CutRequest\x12\x14\n" +
+	"\x05index\x18\x01 \x01(\x03R\x05index\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\x80\x02\n" +
+	"\vCutResponse\x12\f\n" +
+	"\x01a\x18\x01 \x01(\fR\x01a\x12\f\n" +
+	"\x01b\x18\x02 \x01(\fR\x01b\x12\f\n" +
+	"\x01c\x18\x03 \x03(\x03R\x01c\x12\f\n" +
+	"\x01d\x18\x04 \x03(\x03R\x01d\x12\x1e\n" +
+	"\x01e\x18\x05 \x03(\v2\x10.exact.v1.SquareR\x01e\x12\x1e\n" +
+	"\x01f\x18\x06 \x03(\v2\x10.exact.v1.SquareR\x01f\x12%\n" +
+	"\x05error\x18\a \x01(\v2\x0f.exact.v1.ErrorR\x05error\x12#\n" +
+	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\x1b\n" +
 	"\x19SubjectCloserCloseRequest\"r\n" +
 	"\x1aSubjectCloserCloseResponse\x12%\n" +
 	"\x05error\x18\x01 \x01(\v2\x0f.exact.v1.ErrorR\x05error\x12 \n" +
@@ -5589,9 +5818,11 @@ const file_exact_v1_exact_proto_rawDesc = "" +
 	"\x12FileCloseResponse2\x12%\n" +
 	"\x05error\x18\x01 \x01(\v2\x0f.exact.v1.ErrorR\x05error\x12 \n" +
 	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
-	"\t_go_notes\"-\n" +
+	"\t_go_notes\"\\\n" +
 	"\x1dFileReadDirFileReadDirRequest\x12\f\n" +
-	"\x01n\x18\x01 \x01(\x03R\x01n\"\xc7\x01\n" +
+	"\x01n\x18\x01 \x01(\x03R\x01n\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\xc7\x01\n" +
 	"\x1eFileReadDirFileReadDirResponse\x12*\n" +
 	"\x06result\x18\x01 \x03(\v2\x12.exact.v1.DirEntryR\x06result\x12%\n" +
 	"\x05error\x18\x02 \x01(\v2\x0f.exact.v1.ErrorR\x05error\x12#\n" +
@@ -5605,25 +5836,31 @@ const file_exact_v1_exact_proto_rawDesc = "" +
 	"\x04info\x18\x04 \x01(\v2\x12.exact.v1.FileInfoR\x04info\x12.\n" +
 	"\n" +
 	"info_error\x18\x05 \x01(\v2\x0f.exact.v1.ErrorR\tinfoErrorB\t\n" +
-	"\a_is_dir\"2\n" +
+	"\a_is_dir\"a\n" +
 	"\x16FilesGlobFSGlobRequest\x12\x18\n" +
-	"\apattern\x18\x01 \x01(\tR\apattern\"\xac\x01\n" +
+	"\apattern\x18\x01 \x01(\tR\apattern\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\xac\x01\n" +
 	"\x17FilesGlobFSGlobResponse\x12\x16\n" +
 	"\x06result\x18\x01 \x03(\tR\x06result\x12%\n" +
 	"\x05error\x18\x02 \x01(\v2\x0f.exact.v1.ErrorR\x05error\x12#\n" +
 	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\x12 \n" +
 	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
-	"\t_go_notes\"2\n" +
+	"\t_go_notes\"a\n" +
 	"\x1cFilesReadDirFSReadDirRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"\xc6\x01\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\xc6\x01\n" +
 	"\x1dFilesReadDirFSReadDirResponse\x12*\n" +
 	"\x06result\x18\x01 \x03(\v2\x12.exact.v1.DirEntryR\x06result\x12%\n" +
 	"\x05error\x18\x02 \x01(\v2\x0f.exact.v1.ErrorR\x05error\x12#\n" +
 	"\fempty_fields\x18\xa0\x8d\x06 \x03(\rR\vemptyFields\x12 \n" +
 	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
-	"\t_go_notes\"4\n" +
+	"\t_go_notes\"c\n" +
 	"\x1eFilesReadFileFSReadFileRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"\xb4\x01\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
+	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
+	"\t_go_notes\"\xb4\x01\n" +
 	"\x1fFilesReadFileFSReadFileResponse\x12\x16\n" +
 	"\x06result\x18\x01 \x01(\fR\x06result\x12%\n" +
 	"\x05error\x18\x02 \x01(\v2\x0f.exact.v1.ErrorR\x05error\x12#\n" +
@@ -5662,7 +5899,7 @@ const file_exact_v1_exact_proto_rawDesc = "" +
 	"\x18FilesCloserCloseResponse\x12%\n" +
 	"\x05error\x18\x01 \x01(\v2\x0f.exact.v1.ErrorR\x05error\x12 \n" +
 	"\bgo_notes\x18\xa1\x8d\x06 \x01(\fH\x00R\agoNotes\x88\x01\x01B\v\n" +
-	"\t_go_notes2\xaf\x05\n" +
+	"\t_go_notes2\xe3\x05\n" +
 	"\aSubject\x125\n" +
 	"\x04Edit\x12\x15.exact.v1.EditRequest\x1a\x16.exact.v1.EditResponse\x125\n" +
 	"\x04Seal\x12\x15.exact.v1.SealRequest\x1a\x16.exact.v1.SealResponse\x125\n" +
@@ -5675,7 +5912,8 @@ const file_exact_v1_exact_proto_rawDesc = "" +
 	"\x04Pass\x12\x15.exact.v1.PassRequest\x1a\x16.exact.v1.PassResponse\x128\n" +
 	"\x05Pages\x12\x16.exact.v1.PagesRequest\x1a\x17.exact.v1.PagesResponse\x128\n" +
 	"\x05Funcs\x12\x16.exact.v1.FuncsRequest\x1a\x17.exact.v1.FuncsResponse\x128\n" +
-	"\x05Point\x12\x16.exact.v1.PointRequest\x1a\x17.exact.v1.PointResponse2H\n" +
+	"\x05Point\x12\x16.exact.v1.PointRequest\x1a\x17.exact.v1.PointResponse\x122\n" +
+	"\x03Cut\x12\x14.exact.v1.CutRequest\x1a\x15.exact.v1.CutResponse2H\n" +
 	"\x05Files\x12?\n" +
 	"\x04Open\x12\x1a.exact.v1.FilesOpenRequest\x1a\x1b.exact.v1.FilesOpenResponse2H\n" +
 	"\x05Shape\x12?\n" +
@@ -5729,7 +5967,7 @@ func file_exact_v1_exact_proto_rawDescGZIP() []byte {
 	return file_exact_v1_exact_proto_rawDescData
 }
 
-var file_exact_v1_exact_proto_msgTypes = make([]protoimpl.MessageInfo, 94)
+var file_exact_v1_exact_proto_msgTypes = make([]protoimpl.MessageInfo, 96)
 var file_exact_v1_exact_proto_goTypes = []any{
 	(*EditRequest)(nil),                     // 0: exact.v1.EditRequest
 	(*EditResponse)(nil),                    // 1: exact.v1.EditResponse
@@ -5791,97 +6029,99 @@ var file_exact_v1_exact_proto_goTypes = []any{
 	(*SquareArray)(nil),                     // 57: exact.v1.SquareArray
 	(*Parts)(nil),                           // 58: exact.v1.Parts
 	(*SquareList)(nil),                      // 59: exact.v1.SquareList
-	(*SubjectCloserCloseRequest)(nil),       // 60: exact.v1.SubjectCloserCloseRequest
-	(*SubjectCloserCloseResponse)(nil),      // 61: exact.v1.SubjectCloserCloseResponse
-	(*FilesOpenRequest)(nil),                // 62: exact.v1.FilesOpenRequest
-	(*FilesOpenResponse)(nil),               // 63: exact.v1.FilesOpenResponse
-	(*FileStatRequest)(nil),                 // 64: exact.v1.FileStatRequest
-	(*FileStatResponse)(nil),                // 65: exact.v1.FileStatResponse
-	(*FileReadRequest)(nil),                 // 66: exact.v1.FileReadRequest
-	(*FileReadResponse)(nil),                // 67: exact.v1.FileReadResponse
-	(*FileCloseRequest2)(nil),               // 68: exact.v1.FileCloseRequest2
-	(*FileCloseResponse2)(nil),              // 69: exact.v1.FileCloseResponse2
-	(*FileReadDirFileReadDirRequest)(nil),   // 70: exact.v1.FileReadDirFileReadDirRequest
-	(*FileReadDirFileReadDirResponse)(nil),  // 71: exact.v1.FileReadDirFileReadDirResponse
-	(*DirEntry)(nil),                        // 72: exact.v1.DirEntry
-	(*FilesGlobFSGlobRequest)(nil),          // 73: exact.v1.FilesGlobFSGlobRequest
-	(*FilesGlobFSGlobResponse)(nil),         // 74: exact.v1.FilesGlobFSGlobResponse
-	(*FilesReadDirFSReadDirRequest)(nil),    // 75: exact.v1.FilesReadDirFSReadDirRequest
-	(*FilesReadDirFSReadDirResponse)(nil),   // 76: exact.v1.FilesReadDirFSReadDirResponse
-	(*FilesReadFileFSReadFileRequest)(nil),  // 77: exact.v1.FilesReadFileFSReadFileRequest
-	(*FilesReadFileFSReadFileResponse)(nil), // 78: exact.v1.FilesReadFileFSReadFileResponse
-	(*FilesReadLinkFSReadLinkRequest)(nil),  // 79: exact.v1.FilesReadLinkFSReadLinkRequest
-	(*FilesReadLinkFSReadLinkResponse)(nil), // 80: exact.v1.FilesReadLinkFSReadLinkResponse
-	(*FilesReadLinkFSLstatRequest)(nil),     // 81: exact.v1.FilesReadLinkFSLstatRequest
-	(*FilesReadLinkFSLstatResponse)(nil),    // 82: exact.v1.FilesReadLinkFSLstatResponse
-	(*FilesStatFSStatRequest)(nil),          // 83: exact.v1.FilesStatFSStatRequest
-	(*FilesStatFSStatResponse)(nil),         // 84: exact.v1.FilesStatFSStatResponse
-	(*FilesSubFSSubRequest)(nil),            // 85: exact.v1.FilesSubFSSubRequest
-	(*FilesSubFSSubResponse)(nil),           // 86: exact.v1.FilesSubFSSubResponse
-	(*FilesCloserCloseRequest)(nil),         // 87: exact.v1.FilesCloserCloseRequest
-	(*FilesCloserCloseResponse)(nil),        // 88: exact.v1.FilesCloserCloseResponse
-	nil,                                     // 89: exact.v1.Doc.AllowedEntry
-	nil,                                     // 90: exact.v1.Any.MapValueEntry
-	nil,                                     // 91: exact.v1.Error.FieldsEntry
-	nil,                                     // 92: exact.v1.ScanRequest.LabelsEntry
-	nil,                                     // 93: exact.v1.ScanResponse.LabelsAfterEntry
-	(*timestamppb.Timestamp)(nil),           // 94: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),             // 95: google.protobuf.Duration
-	(*gopluginpb.ServiceHandle)(nil),        // 96: goplugin.v1.ServiceHandle
-	(*gopluginpb.WriterHandle)(nil),         // 97: goplugin.v1.WriterHandle
-	(*gopluginpb.ReaderHandle)(nil),         // 98: goplugin.v1.ReaderHandle
+	(*CutRequest)(nil),                      // 60: exact.v1.CutRequest
+	(*CutResponse)(nil),                     // 61: exact.v1.CutResponse
+	(*SubjectCloserCloseRequest)(nil),       // 62: exact.v1.SubjectCloserCloseRequest
+	(*SubjectCloserCloseResponse)(nil),      // 63: exact.v1.SubjectCloserCloseResponse
+	(*FilesOpenRequest)(nil),                // 64: exact.v1.FilesOpenRequest
+	(*FilesOpenResponse)(nil),               // 65: exact.v1.FilesOpenResponse
+	(*FileStatRequest)(nil),                 // 66: exact.v1.FileStatRequest
+	(*FileStatResponse)(nil),                // 67: exact.v1.FileStatResponse
+	(*FileReadRequest)(nil),                 // 68: exact.v1.FileReadRequest
+	(*FileReadResponse)(nil),                // 69: exact.v1.FileReadResponse
+	(*FileCloseRequest2)(nil),               // 70: exact.v1.FileCloseRequest2
+	(*FileCloseResponse2)(nil),              // 71: exact.v1.FileCloseResponse2
+	(*FileReadDirFileReadDirRequest)(nil),   // 72: exact.v1.FileReadDirFileReadDirRequest
+	(*FileReadDirFileReadDirResponse)(nil),  // 73: exact.v1.FileReadDirFileReadDirResponse
+	(*DirEntry)(nil),                        // 74: exact.v1.DirEntry
+	(*FilesGlobFSGlobRequest)(nil),          // 75: exact.v1.FilesGlobFSGlobRequest
+	(*FilesGlobFSGlobResponse)(nil),         // 76: exact.v1.FilesGlobFSGlobResponse
+	(*FilesReadDirFSReadDirRequest)(nil),    // 77: exact.v1.FilesReadDirFSReadDirRequest
+	(*FilesReadDirFSReadDirResponse)(nil),   // 78: exact.v1.FilesReadDirFSReadDirResponse
+	(*FilesReadFileFSReadFileRequest)(nil),  // 79: exact.v1.FilesReadFileFSReadFileRequest
+	(*FilesReadFileFSReadFileResponse)(nil), // 80: exact.v1.FilesReadFileFSReadFileResponse
+	(*FilesReadLinkFSReadLinkRequest)(nil),  // 81: exact.v1.FilesReadLinkFSReadLinkRequest
+	(*FilesReadLinkFSReadLinkResponse)(nil), // 82: exact.v1.FilesReadLinkFSReadLinkResponse
+	(*FilesReadLinkFSLstatRequest)(nil),     // 83: exact.v1.FilesReadLinkFSLstatRequest
+	(*FilesReadLinkFSLstatResponse)(nil),    // 84: exact.v1.FilesReadLinkFSLstatResponse
+	(*FilesStatFSStatRequest)(nil),          // 85: exact.v1.FilesStatFSStatRequest
+	(*FilesStatFSStatResponse)(nil),         // 86: exact.v1.FilesStatFSStatResponse
+	(*FilesSubFSSubRequest)(nil),            // 87: exact.v1.FilesSubFSSubRequest
+	(*FilesSubFSSubResponse)(nil),           // 88: exact.v1.FilesSubFSSubResponse
+	(*FilesCloserCloseRequest)(nil),         // 89: exact.v1.FilesCloserCloseRequest
+	(*FilesCloserCloseResponse)(nil),        // 90: exact.v1.FilesCloserCloseResponse
+	nil,                                     // 91: exact.v1.Doc.AllowedEntry
+	nil,                                     // 92: exact.v1.Any.MapValueEntry
+	nil,                                     // 93: exact.v1.Error.FieldsEntry
+	nil,                                     // 94: exact.v1.ScanRequest.LabelsEntry
+	nil,                                     // 95: exact.v1.ScanResponse.LabelsAfterEntry
+	(*timestamppb.Timestamp)(nil),           // 96: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),             // 97: google.protobuf.Duration
+	(*gopluginpb.ServiceHandle)(nil),        // 98: goplugin.v1.ServiceHandle
+	(*gopluginpb.WriterHandle)(nil),         // 99: goplugin.v1.WriterHandle
+	(*gopluginpb.ReaderHandle)(nil),         // 100: goplugin.v1.ReaderHandle
 }
 var file_exact_v1_exact_proto_depIdxs = []int32{
 	2,   // 0: exact.v1.EditRequest.doc:type_name -> exact.v1.Doc
 	2,   // 1: exact.v1.EditResponse.result:type_name -> exact.v1.Doc
 	13,  // 2: exact.v1.EditResponse.error:type_name -> exact.v1.Error
 	2,   // 3: exact.v1.EditResponse.doc_after:type_name -> exact.v1.Doc
-	89,  // 4: exact.v1.Doc.allowed:type_name -> exact.v1.Doc.AllowedEntry
+	91,  // 4: exact.v1.Doc.allowed:type_name -> exact.v1.Doc.AllowedEntry
 	2,   // 5: exact.v1.Doc.next:type_name -> exact.v1.Doc
 	2,   // 6: exact.v1.Doc.parts:type_name -> exact.v1.Doc
 	3,   // 7: exact.v1.Doc.due:type_name -> exact.v1.Time
 	4,   // 8: exact.v1.Doc.info:type_name -> exact.v1.FileInfo
 	10,  // 9: exact.v1.Doc.values:type_name -> exact.v1.OptionalValue
 	11,  // 10: exact.v1.Doc.nothings:type_name -> exact.v1.DocNothingsList
-	94,  // 11: exact.v1.Time.instant:type_name -> google.protobuf.Timestamp
+	96,  // 11: exact.v1.Time.instant:type_name -> google.protobuf.Timestamp
 	3,   // 12: exact.v1.FileInfo.mod_time:type_name -> exact.v1.Time
 	5,   // 13: exact.v1.FileInfo.sys:type_name -> exact.v1.Any
-	95,  // 14: exact.v1.Any.duration_value:type_name -> google.protobuf.Duration
+	97,  // 14: exact.v1.Any.duration_value:type_name -> google.protobuf.Duration
 	3,   // 15: exact.v1.Any.time_value:type_name -> exact.v1.Time
 	7,   // 16: exact.v1.Any.complex_value:type_name -> exact.v1.Complex
 	5,   // 17: exact.v1.Any.list_value:type_name -> exact.v1.Any
-	90,  // 18: exact.v1.Any.map_value:type_name -> exact.v1.Any.MapValueEntry
+	92,  // 18: exact.v1.Any.map_value:type_name -> exact.v1.Any.MapValueEntry
 	6,   // 19: exact.v1.Any.entries_value:type_name -> exact.v1.AnyItem
 	8,   // 20: exact.v1.Any.exact_square:type_name -> exact.v1.Square
 	9,   // 21: exact.v1.Any.exact_flag:type_name -> exact.v1.Flag
 	5,   // 22: exact.v1.AnyItem.key:type_name -> exact.v1.Any
 	5,   // 23: exact.v1.AnyItem.value:type_name -> exact.v1.Any
 	12,  // 24: exact.v1.DocNothingsList.values:type_name -> exact.v1.DocNothings
-	91,  // 25: exact.v1.Error.fields:type_name -> exact.v1.Error.FieldsEntry
+	93,  // 25: exact.v1.Error.fields:type_name -> exact.v1.Error.FieldsEntry
 	13,  // 26: exact.v1.Error.wraps:type_name -> exact.v1.Error
 	14,  // 27: exact.v1.Error.value:type_name -> exact.v1.ErrorValue
 	15,  // 28: exact.v1.ErrorValue.exact_quota_error:type_name -> exact.v1.QuotaError
 	13,  // 29: exact.v1.QuotaError.cause:type_name -> exact.v1.Error
 	13,  // 30: exact.v1.SealResponse.error:type_name -> exact.v1.Error
 	5,   // 31: exact.v1.ScanRequest.row:type_name -> exact.v1.Any
-	92,  // 32: exact.v1.ScanRequest.labels:type_name -> exact.v1.ScanRequest.LabelsEntry
+	94,  // 32: exact.v1.ScanRequest.labels:type_name -> exact.v1.ScanRequest.LabelsEntry
 	13,  // 33: exact.v1.ScanResponse.error:type_name -> exact.v1.Error
 	5,   // 34: exact.v1.ScanResponse.row_after:type_name -> exact.v1.Any
-	93,  // 35: exact.v1.ScanResponse.labels_after:type_name -> exact.v1.ScanResponse.LabelsAfterEntry
+	95,  // 35: exact.v1.ScanResponse.labels_after:type_name -> exact.v1.ScanResponse.LabelsAfterEntry
 	5,   // 36: exact.v1.HoldRequest.value:type_name -> exact.v1.Any
 	5,   // 37: exact.v1.HoldResponse.result:type_name -> exact.v1.Any
 	13,  // 38: exact.v1.HoldResponse.error:type_name -> exact.v1.Error
 	24,  // 39: exact.v1.DrawRequest.shape:type_name -> exact.v1.ShapeValue
 	24,  // 40: exact.v1.DrawResponse.result:type_name -> exact.v1.ShapeValue
 	13,  // 41: exact.v1.DrawResponse.error:type_name -> exact.v1.Error
-	96,  // 42: exact.v1.ShapeValue.handle:type_name -> goplugin.v1.ServiceHandle
+	98,  // 42: exact.v1.ShapeValue.handle:type_name -> goplugin.v1.ServiceHandle
 	5,   // 43: exact.v1.ShapeValue.value:type_name -> exact.v1.Any
 	13,  // 44: exact.v1.ShapeAreaResponse.error:type_name -> exact.v1.Error
 	13,  // 45: exact.v1.CountResponse.error:type_name -> exact.v1.Error
-	97,  // 46: exact.v1.CreateResponse.result:type_name -> goplugin.v1.WriterHandle
+	99,  // 46: exact.v1.CreateResponse.result:type_name -> goplugin.v1.WriterHandle
 	13,  // 47: exact.v1.CreateResponse.error:type_name -> exact.v1.Error
-	96,  // 48: exact.v1.CreateResponse.go_context:type_name -> goplugin.v1.ServiceHandle
-	96,  // 49: exact.v1.OpenResponse.result:type_name -> goplugin.v1.ServiceHandle
+	98,  // 48: exact.v1.CreateResponse.go_context:type_name -> goplugin.v1.ServiceHandle
+	98,  // 49: exact.v1.OpenResponse.result:type_name -> goplugin.v1.ServiceHandle
 	13,  // 50: exact.v1.OpenResponse.error:type_name -> exact.v1.Error
 	13,  // 51: exact.v1.FileNameResponse.error:type_name -> exact.v1.Error
 	13,  // 52: exact.v1.FileCloseResponse.error:type_name -> exact.v1.Error
@@ -5889,12 +6129,12 @@ var file_exact_v1_exact_proto_depIdxs = []int32{
 	13,  // 54: exact.v1.FileRareReadResponse.error:type_name -> exact.v1.Error
 	13,  // 55: exact.v1.FileRareSeekResponse.error:type_name -> exact.v1.Error
 	13,  // 56: exact.v1.FileRareWriteByteResponse.error:type_name -> exact.v1.Error
-	98,  // 57: exact.v1.PassRequest.r:type_name -> goplugin.v1.ReaderHandle
-	98,  // 58: exact.v1.PassResponse.result:type_name -> goplugin.v1.ReaderHandle
+	100, // 57: exact.v1.PassRequest.r:type_name -> goplugin.v1.ReaderHandle
+	100, // 58: exact.v1.PassResponse.result:type_name -> goplugin.v1.ReaderHandle
 	13,  // 59: exact.v1.PassResponse.error:type_name -> exact.v1.Error
 	49,  // 60: exact.v1.PagesResponse.result:type_name -> exact.v1.Page
 	13,  // 61: exact.v1.PagesResponse.error:type_name -> exact.v1.Error
-	96,  // 62: exact.v1.FuncsResponse.result:type_name -> goplugin.v1.ServiceHandle
+	98,  // 62: exact.v1.FuncsResponse.result:type_name -> goplugin.v1.ServiceHandle
 	13,  // 63: exact.v1.FuncsResponse.error:type_name -> exact.v1.Error
 	13,  // 64: exact.v1.FuncsResultFuncResponse.error:type_name -> exact.v1.Error
 	56,  // 65: exact.v1.PointRequest.shelf:type_name -> exact.v1.Shelf
@@ -5909,103 +6149,108 @@ var file_exact_v1_exact_proto_depIdxs = []int32{
 	59,  // 74: exact.v1.Parts.rows:type_name -> exact.v1.SquareList
 	56,  // 75: exact.v1.Parts.shelf:type_name -> exact.v1.Shelf
 	8,   // 76: exact.v1.SquareList.values:type_name -> exact.v1.Square
-	13,  // 77: exact.v1.SubjectCloserCloseResponse.error:type_name -> exact.v1.Error
-	96,  // 78: exact.v1.FilesOpenResponse.result:type_name -> goplugin.v1.ServiceHandle
-	13,  // 79: exact.v1.FilesOpenResponse.error:type_name -> exact.v1.Error
-	4,   // 80: exact.v1.FileStatResponse.result:type_name -> exact.v1.FileInfo
-	13,  // 81: exact.v1.FileStatResponse.error:type_name -> exact.v1.Error
-	13,  // 82: exact.v1.FileReadResponse.error:type_name -> exact.v1.Error
-	13,  // 83: exact.v1.FileCloseResponse2.error:type_name -> exact.v1.Error
-	72,  // 84: exact.v1.FileReadDirFileReadDirResponse.result:type_name -> exact.v1.DirEntry
-	13,  // 85: exact.v1.FileReadDirFileReadDirResponse.error:type_name -> exact.v1.Error
-	4,   // 86: exact.v1.DirEntry.info:type_name -> exact.v1.FileInfo
-	13,  // 87: exact.v1.DirEntry.info_error:type_name -> exact.v1.Error
-	13,  // 88: exact.v1.FilesGlobFSGlobResponse.error:type_name -> exact.v1.Error
-	72,  // 89: exact.v1.FilesReadDirFSReadDirResponse.result:type_name -> exact.v1.DirEntry
-	13,  // 90: exact.v1.FilesReadDirFSReadDirResponse.error:type_name -> exact.v1.Error
-	13,  // 91: exact.v1.FilesReadFileFSReadFileResponse.error:type_name -> exact.v1.Error
-	13,  // 92: exact.v1.FilesReadLinkFSReadLinkResponse.error:type_name -> exact.v1.Error
-	4,   // 93: exact.v1.FilesReadLinkFSLstatResponse.result:type_name -> exact.v1.FileInfo
-	13,  // 94: exact.v1.FilesReadLinkFSLstatResponse.error:type_name -> exact.v1.Error
-	4,   // 95: exact.v1.FilesStatFSStatResponse.result:type_name -> exact.v1.FileInfo
-	13,  // 96: exact.v1.FilesStatFSStatResponse.error:type_name -> exact.v1.Error
-	96,  // 97: exact.v1.FilesSubFSSubResponse.result:type_name -> goplugin.v1.ServiceHandle
-	13,  // 98: exact.v1.FilesSubFSSubResponse.error:type_name -> exact.v1.Error
-	13,  // 99: exact.v1.FilesCloserCloseResponse.error:type_name -> exact.v1.Error
-	5,   // 100: exact.v1.Any.MapValueEntry.value:type_name -> exact.v1.Any
-	0,   // 101: exact.v1.Subject.Edit:input_type -> exact.v1.EditRequest
-	16,  // 102: exact.v1.Subject.Seal:input_type -> exact.v1.SealRequest
-	18,  // 103: exact.v1.Subject.Scan:input_type -> exact.v1.ScanRequest
-	20,  // 104: exact.v1.Subject.Hold:input_type -> exact.v1.HoldRequest
-	22,  // 105: exact.v1.Subject.Draw:input_type -> exact.v1.DrawRequest
-	27,  // 106: exact.v1.Subject.Count:input_type -> exact.v1.CountRequest
-	29,  // 107: exact.v1.Subject.Create:input_type -> exact.v1.CreateRequest
-	31,  // 108: exact.v1.Subject.Open:input_type -> exact.v1.OpenRequest
-	45,  // 109: exact.v1.Subject.Pass:input_type -> exact.v1.PassRequest
-	47,  // 110: exact.v1.Subject.Pages:input_type -> exact.v1.PagesRequest
-	50,  // 111: exact.v1.Subject.Funcs:input_type -> exact.v1.FuncsRequest
-	54,  // 112: exact.v1.Subject.Point:input_type -> exact.v1.PointRequest
-	62,  // 113: exact.v1.Files.Open:input_type -> exact.v1.FilesOpenRequest
-	25,  // 114: exact.v1.Shape.Area:input_type -> exact.v1.ShapeAreaRequest
-	33,  // 115: exact.v1.File.Name:input_type -> exact.v1.FileNameRequest
-	35,  // 116: exact.v1.File.Close:input_type -> exact.v1.FileCloseRequest
-	37,  // 117: exact.v1.FileSyncer.Sync:input_type -> exact.v1.FileSyncerSyncRequest
-	39,  // 118: exact.v1.FileRare.Read:input_type -> exact.v1.FileRareReadRequest
-	41,  // 119: exact.v1.FileRare.Seek:input_type -> exact.v1.FileRareSeekRequest
-	43,  // 120: exact.v1.FileRare.WriteByte:input_type -> exact.v1.FileRareWriteByteRequest
-	52,  // 121: exact.v1.FuncsResultFunc.Call:input_type -> exact.v1.FuncsResultFuncRequest
-	60,  // 122: exact.v1.SubjectCloser.Close:input_type -> exact.v1.SubjectCloserCloseRequest
-	64,  // 123: exact.v1.File2.Stat:input_type -> exact.v1.FileStatRequest
-	66,  // 124: exact.v1.File2.Read:input_type -> exact.v1.FileReadRequest
-	68,  // 125: exact.v1.File2.Close:input_type -> exact.v1.FileCloseRequest2
-	70,  // 126: exact.v1.File2ReadDirFile.ReadDir:input_type -> exact.v1.FileReadDirFileReadDirRequest
-	73,  // 127: exact.v1.FilesGlobFS.Glob:input_type -> exact.v1.FilesGlobFSGlobRequest
-	75,  // 128: exact.v1.FilesReadDirFS.ReadDir:input_type -> exact.v1.FilesReadDirFSReadDirRequest
-	77,  // 129: exact.v1.FilesReadFileFS.ReadFile:input_type -> exact.v1.FilesReadFileFSReadFileRequest
-	79,  // 130: exact.v1.FilesReadLinkFS.ReadLink:input_type -> exact.v1.FilesReadLinkFSReadLinkRequest
-	81,  // 131: exact.v1.FilesReadLinkFS.Lstat:input_type -> exact.v1.FilesReadLinkFSLstatRequest
-	83,  // 132: exact.v1.FilesStatFS.Stat:input_type -> exact.v1.FilesStatFSStatRequest
-	85,  // 133: exact.v1.FilesSubFS.Sub:input_type -> exact.v1.FilesSubFSSubRequest
-	87,  // 134: exact.v1.FilesCloser.Close:input_type -> exact.v1.FilesCloserCloseRequest
-	1,   // 135: exact.v1.Subject.Edit:output_type -> exact.v1.EditResponse
-	17,  // 136: exact.v1.Subject.Seal:output_type -> exact.v1.SealResponse
-	19,  // 137: exact.v1.Subject.Scan:output_type -> exact.v1.ScanResponse
-	21,  // 138: exact.v1.Subject.Hold:output_type -> exact.v1.HoldResponse
-	23,  // 139: exact.v1.Subject.Draw:output_type -> exact.v1.DrawResponse
-	28,  // 140: exact.v1.Subject.Count:output_type -> exact.v1.CountResponse
-	30,  // 141: exact.v1.Subject.Create:output_type -> exact.v1.CreateResponse
-	32,  // 142: exact.v1.Subject.Open:output_type -> exact.v1.OpenResponse
-	46,  // 143: exact.v1.Subject.Pass:output_type -> exact.v1.PassResponse
-	48,  // 144: exact.v1.Subject.Pages:output_type -> exact.v1.PagesResponse
-	51,  // 145: exact.v1.Subject.Funcs:output_type -> exact.v1.FuncsResponse
-	55,  // 146: exact.v1.Subject.Point:output_type -> exact.v1.PointResponse
-	63,  // 147: exact.v1.Files.Open:output_type -> exact.v1.FilesOpenResponse
-	26,  // 148: exact.v1.Shape.Area:output_type -> exact.v1.ShapeAreaResponse
-	34,  // 149: exact.v1.File.Name:output_type -> exact.v1.FileNameResponse
-	36,  // 150: exact.v1.File.Close:output_type -> exact.v1.FileCloseResponse
-	38,  // 151: exact.v1.FileSyncer.Sync:output_type -> exact.v1.FileSyncerSyncResponse
-	40,  // 152: exact.v1.FileRare.Read:output_type -> exact.v1.FileRareReadResponse
-	42,  // 153: exact.v1.FileRare.Seek:output_type -> exact.v1.FileRareSeekResponse
-	44,  // 154: exact.v1.FileRare.WriteByte:output_type -> exact.v1.FileRareWriteByteResponse
-	53,  // 155: exact.v1.FuncsResultFunc.Call:output_type -> exact.v1.FuncsResultFuncResponse
-	61,  // 156: exact.v1.SubjectCloser.Close:output_type -> exact.v1.SubjectCloserCloseResponse
-	65,  // 157: exact.v1.File2.Stat:output_type -> exact.v1.FileStatResponse
-	67,  // 158: exact.v1.File2.Read:output_type -> exact.v1.FileReadResponse
-	69,  // 159: exact.v1.File2.Close:output_type -> exact.v1.FileCloseResponse2
-	71,  // 160: exact.v1.File2ReadDirFile.ReadDir:output_type -> exact.v1.FileReadDirFileReadDirResponse
-	74,  // 161: exact.v1.FilesGlobFS.Glob:output_type -> exact.v1.FilesGlobFSGlobResponse
-	76,  // 162: exact.v1.FilesReadDirFS.ReadDir:output_type -> exact.v1.FilesReadDirFSReadDirResponse
-	78,  // 163: exact.v1.FilesReadFileFS.ReadFile:output_type -> exact.v1.FilesReadFileFSReadFileResponse
-	80,  // 164: exact.v1.FilesReadLinkFS.ReadLink:output_type -> exact.v1.FilesReadLinkFSReadLinkResponse
-	82,  // 165: exact.v1.FilesReadLinkFS.Lstat:output_type -> exact.v1.FilesReadLinkFSLstatResponse
-	84,  // 166: exact.v1.FilesStatFS.Stat:output_type -> exact.v1.FilesStatFSStatResponse
-	86,  // 167: exact.v1.FilesSubFS.Sub:output_type -> exact.v1.FilesSubFSSubResponse
-	88,  // 168: exact.v1.FilesCloser.Close:output_type -> exact.v1.FilesCloserCloseResponse
-	135, // [135:169] is the sub-list for method output_type
-	101, // [101:135] is the sub-list for method input_type
-	101, // [101:101] is the sub-list for extension type_name
-	101, // [101:101] is the sub-list for extension extendee
-	0,   // [0:101] is the sub-list for field type_name
+	8,   // 77: exact.v1.CutResponse.e:type_name -> exact.v1.Square
+	8,   // 78: exact.v1.CutResponse.f:type_name -> exact.v1.Square
+	13,  // 79: exact.v1.CutResponse.error:type_name -> exact.v1.Error
+	13,  // 80: exact.v1.SubjectCloserCloseResponse.error:type_name -> exact.v1.Error
+	98,  // 81: exact.v1.FilesOpenResponse.result:type_name -> goplugin.v1.ServiceHandle
+	13,  // 82: exact.v1.FilesOpenResponse.error:type_name -> exact.v1.Error
+	4,   // 83: exact.v1.FileStatResponse.result:type_name -> exact.v1.FileInfo
+	13,  // 84: exact.v1.FileStatResponse.error:type_name -> exact.v1.Error
+	13,  // 85: exact.v1.FileReadResponse.error:type_name -> exact.v1.Error
+	13,  // 86: exact.v1.FileCloseResponse2.error:type_name -> exact.v1.Error
+	74,  // 87: exact.v1.FileReadDirFileReadDirResponse.result:type_name -> exact.v1.DirEntry
+	13,  // 88: exact.v1.FileReadDirFileReadDirResponse.error:type_name -> exact.v1.Error
+	4,   // 89: exact.v1.DirEntry.info:type_name -> exact.v1.FileInfo
+	13,  // 90: exact.v1.DirEntry.info_error:type_name -> exact.v1.Error
+	13,  // 91: exact.v1.FilesGlobFSGlobResponse.error:type_name -> exact.v1.Error
+	74,  // 92: exact.v1.FilesReadDirFSReadDirResponse.result:type_name -> exact.v1.DirEntry
+	13,  // 93: exact.v1.FilesReadDirFSReadDirResponse.error:type_name -> exact.v1.Error
+	13,  // 94: exact.v1.FilesReadFileFSReadFileResponse.error:type_name -> exact.v1.Error
+	13,  // 95: exact.v1.FilesReadLinkFSReadLinkResponse.error:type_name -> exact.v1.Error
+	4,   // 96: exact.v1.FilesReadLinkFSLstatResponse.result:type_name -> exact.v1.FileInfo
+	13,  // 97: exact.v1.FilesReadLinkFSLstatResponse.error:type_name -> exact.v1.Error
+	4,   // 98: exact.v1.FilesStatFSStatResponse.result:type_name -> exact.v1.FileInfo
+	13,  // 99: exact.v1.FilesStatFSStatResponse.error:type_name -> exact.v1.Error
+	98,  // 100: exact.v1.FilesSubFSSubResponse.result:type_name -> goplugin.v1.ServiceHandle
+	13,  // 101: exact.v1.FilesSubFSSubResponse.error:type_name -> exact.v1.Error
+	13,  // 102: exact.v1.FilesCloserCloseResponse.error:type_name -> exact.v1.Error
+	5,   // 103: exact.v1.Any.MapValueEntry.value:type_name -> exact.v1.Any
+	0,   // 104: exact.v1.Subject.Edit:input_type -> exact.v1.EditRequest
+	16,  // 105: exact.v1.Subject.Seal:input_type -> exact.v1.SealRequest
+	18,  // 106: exact.v1.Subject.Scan:input_type -> exact.v1.ScanRequest
+	20,  // 107: exact.v1.Subject.Hold:input_type -> exact.v1.HoldRequest
+	22,  // 108: exact.v1.Subject.Draw:input_type -> exact.v1.DrawRequest
+	27,  // 109: exact.v1.Subject.Count:input_type -> exact.v1.CountRequest
+	29,  // 110: exact.v1.Subject.Create:input_type -> exact.v1.CreateRequest
+	31,  // 111: exact.v1.Subject.Open:input_type -> exact.v1.OpenRequest
+	45,  // 112: exact.v1.Subject.Pass:input_type -> exact.v1.PassRequest
+	47,  // 113: exact.v1.Subject.Pages:input_type -> exact.v1.PagesRequest
+	50,  // 114: exact.v1.Subject.Funcs:input_type -> exact.v1.FuncsRequest
+	54,  // 115: exact.v1.Subject.Point:input_type -> exact.v1.PointRequest
+	60,  // 116: exact.v1.Subject.Cut:input_type -> exact.v1.CutRequest
+	64,  // 117: exact.v1.Files.Open:input_type -> exact.v1.FilesOpenRequest
+	25,  // 118: exact.v1.Shape.Area:input_type -> exact.v1.ShapeAreaRequest
+	33,  // 119: exact.v1.File.Name:input_type -> exact.v1.FileNameRequest
+	35,  // 120: exact.v1.File.Close:input_type -> exact.v1.FileCloseRequest
+	37,  // 121: exact.v1.FileSyncer.Sync:input_type -> exact.v1.FileSyncerSyncRequest
+	39,  // 122: exact.v1.FileRare.Read:input_type -> exact.v1.FileRareReadRequest
+	41,  // 123: exact.v1.FileRare.Seek:input_type -> exact.v1.FileRareSeekRequest
+	43,  // 124: exact.v1.FileRare.WriteByte:input_type -> exact.v1.FileRareWriteByteRequest
+	52,  // 125: exact.v1.FuncsResultFunc.Call:input_type -> exact.v1.FuncsResultFuncRequest
+	62,  // 126: exact.v1.SubjectCloser.Close:input_type -> exact.v1.SubjectCloserCloseRequest
+	66,  // 127: exact.v1.File2.Stat:input_type -> exact.v1.FileStatRequest
+	68,  // 128: exact.v1.File2.Read:input_type -> exact.v1.FileReadRequest
+	70,  // 129: exact.v1.File2.Close:input_type -> exact.v1.FileCloseRequest2
+	72,  // 130: exact.v1.File2ReadDirFile.ReadDir:input_type -> exact.v1.FileReadDirFileReadDirRequest
+	75,  // 131: exact.v1.FilesGlobFS.Glob:input_type -> exact.v1.FilesGlobFSGlobRequest
+	77,  // 132: exact.v1.FilesReadDirFS.ReadDir:input_type -> exact.v1.FilesReadDirFSReadDirRequest
+	79,  // 133: exact.v1.FilesReadFileFS.ReadFile:input_type -> exact.v1.FilesReadFileFSReadFileRequest
+	81,  // 134: exact.v1.FilesReadLinkFS.ReadLink:input_type -> exact.v1.FilesReadLinkFSReadLinkRequest
+	83,  // 135: exact.v1.FilesReadLinkFS.Lstat:input_type -> exact.v1.FilesReadLinkFSLstatRequest
+	85,  // 136: exact.v1.FilesStatFS.Stat:input_type -> exact.v1.FilesStatFSStatRequest
+	87,  // 137: exact.v1.FilesSubFS.Sub:input_type -> exact.v1.FilesSubFSSubRequest
+	89,  // 138: exact.v1.FilesCloser.Close:input_type -> exact.v1.FilesCloserCloseRequest
+	1,   // 139: exact.v1.Subject.Edit:output_type -> exact.v1.EditResponse
+	17,  // 140: exact.v1.Subject.Seal:output_type -> exact.v1.SealResponse
+	19,  // 141: exact.v1.Subject.Scan:output_type -> exact.v1.ScanResponse
+	21,  // 142: exact.v1.Subject.Hold:output_type -> exact.v1.HoldResponse
+	23,  // 143: exact.v1.Subject.Draw:output_type -> exact.v1.DrawResponse
+	28,  // 144: exact.v1.Subject.Count:output_type -> exact.v1.CountResponse
+	30,  // 145: exact.v1.Subject.Create:output_type -> exact.v1.CreateResponse
+	32,  // 146: exact.v1.Subject.Open:output_type -> exact.v1.OpenResponse
+	46,  // 147: exact.v1.Subject.Pass:output_type -> exact.v1.PassResponse
+	48,  // 148: exact.v1.Subject.Pages:output_type -> exact.v1.PagesResponse
+	51,  // 149: exact.v1.Subject.Funcs:output_type -> exact.v1.FuncsResponse
+	55,  // 150: exact.v1.Subject.Point:output_type -> exact.v1.PointResponse
+	61,  // 151: exact.v1.Subject.Cut:output_type -> exact.v1.CutResponse
+	65,  // 152: exact.v1.Files.Open:output_type -> exact.v1.FilesOpenResponse
+	26,  // 153: exact.v1.Shape.Area:output_type -> exact.v1.ShapeAreaResponse
+	34,  // 154: exact.v1.File.Name:output_type -> exact.v1.FileNameResponse
+	36,  // 155: exact.v1.File.Close:output_type -> exact.v1.FileCloseResponse
+	38,  // 156: exact.v1.FileSyncer.Sync:output_type -> exact.v1.FileSyncerSyncResponse
+	40,  // 157: exact.v1.FileRare.Read:output_type -> exact.v1.FileRareReadResponse
+	42,  // 158: exact.v1.FileRare.Seek:output_type -> exact.v1.FileRareSeekResponse
+	44,  // 159: exact.v1.FileRare.WriteByte:output_type -> exact.v1.FileRareWriteByteResponse
+	53,  // 160: exact.v1.FuncsResultFunc.Call:output_type -> exact.v1.FuncsResultFuncResponse
+	63,  // 161: exact.v1.SubjectCloser.Close:output_type -> exact.v1.SubjectCloserCloseResponse
+	67,  // 162: exact.v1.File2.Stat:output_type -> exact.v1.FileStatResponse
+	69,  // 163: exact.v1.File2.Read:output_type -> exact.v1.FileReadResponse
+	71,  // 164: exact.v1.File2.Close:output_type -> exact.v1.FileCloseResponse2
+	73,  // 165: exact.v1.File2ReadDirFile.ReadDir:output_type -> exact.v1.FileReadDirFileReadDirResponse
+	76,  // 166: exact.v1.FilesGlobFS.Glob:output_type -> exact.v1.FilesGlobFSGlobResponse
+	78,  // 167: exact.v1.FilesReadDirFS.ReadDir:output_type -> exact.v1.FilesReadDirFSReadDirResponse
+	80,  // 168: exact.v1.FilesReadFileFS.ReadFile:output_type -> exact.v1.FilesReadFileFSReadFileResponse
+	82,  // 169: exact.v1.FilesReadLinkFS.ReadLink:output_type -> exact.v1.FilesReadLinkFSReadLinkResponse
+	84,  // 170: exact.v1.FilesReadLinkFS.Lstat:output_type -> exact.v1.FilesReadLinkFSLstatResponse
+	86,  // 171: exact.v1.FilesStatFS.Stat:output_type -> exact.v1.FilesStatFSStatResponse
+	88,  // 172: exact.v1.FilesSubFS.Sub:output_type -> exact.v1.FilesSubFSSubResponse
+	90,  // 173: exact.v1.FilesCloser.Close:output_type -> exact.v1.FilesCloserCloseResponse
+	139, // [139:174] is the sub-list for method output_type
+	104, // [104:139] is the sub-list for method input_type
+	104, // [104:104] is the sub-list for extension type_name
+	104, // [104:104] is the sub-list for extension extendee
+	0,   // [0:104] is the sub-list for field type_name
 }
 
 func init() { file_exact_v1_exact_proto_init() }
@@ -6041,13 +6286,16 @@ func file_exact_v1_exact_proto_init() {
 	file_exact_v1_exact_proto_msgTypes[42].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[44].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[46].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[47].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[48].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[50].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[51].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[53].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[54].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[55].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[56].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[58].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[60].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[61].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[63].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[65].OneofWrappers = []any{}
@@ -6055,21 +6303,26 @@ func file_exact_v1_exact_proto_init() {
 	file_exact_v1_exact_proto_msgTypes[69].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[71].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[72].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[73].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[74].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[75].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[76].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[77].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[78].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[79].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[80].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[82].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[84].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[86].OneofWrappers = []any{}
 	file_exact_v1_exact_proto_msgTypes[88].OneofWrappers = []any{}
+	file_exact_v1_exact_proto_msgTypes[90].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_exact_v1_exact_proto_rawDesc), len(file_exact_v1_exact_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   94,
+			NumMessages:   96,
 			NumExtensions: 0,
 			NumServices:   17,
 		},

@@ -73,6 +73,7 @@ var SubjectSpec = wrap.Register(wrapped, wrap.Service[exact.Subject]{
 		wrap.NewMethod[exact.Subject, PagesRequest, PagesResponse]("Pages", exact.Subject.Pages),
 		wrap.NewMethod[exact.Subject, FuncsRequest, FuncsResponse]("Funcs", exact.Subject.Funcs),
 		wrap.NewMethod[exact.Subject, PointRequest, PointResponse]("Point", exact.Subject.Point),
+		wrap.NewMethod[exact.Subject, CutRequest, CutResponse]("Cut", exact.Subject.Cut),
 	},
 	NewClient: newSubjectProxy,
 })
@@ -161,6 +162,11 @@ func (c remoteSubject) Funcs(count int) (result []func() error, err error) {
 func (c remoteSubject) Point(shelf *exact.Shelf) (result exact.Parts, err error) {
 	c.client.Call("Point", &shelf, &result, &err)
 	return result, err
+}
+
+func (c remoteSubject) Cut(index int) (a, b []byte, c_, d []int, e, f []exact.Square, err error) {
+	c.client.Call("Cut", &index, &a, &b, &c_, &d, &e, &f, &err)
+	return a, b, c_, d, e, f, err
 }
 
 func (c remoteSubject) Close() (err error) {
