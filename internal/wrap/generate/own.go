@@ -54,7 +54,7 @@ func (m *method) addOwnFields() {
 		}
 	}
 	notes := shape{label: "optional", scalar: "bytes"}
-	// Only a caller in Go is told of a result's capacity, and the field is how it makes itself known.
+	// Only a caller in Go is told of a result's capacity, and it is known by this field.
 	returnsSlice := !isRead(m) && slices.ContainsFunc(m.response.fields, func(f *field) bool {
 		return f.canBeEmpty && f.key == ""
 	})
