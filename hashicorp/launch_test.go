@@ -59,7 +59,8 @@ func TestRequestsOfEverySize(t *testing.T) {
 	}
 }
 
-// The requests of a crowd are written together, and the last of them must not be left in the buffer.
+// The requests of a crowd are written together, and the last of them must not be left in the
+// buffer.
 func TestManyCallersAtOnce(t *testing.T) {
 	stub := dispense(t, launch(t))
 	var callers errgroup.Group

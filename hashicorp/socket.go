@@ -22,10 +22,11 @@ type socket struct {
 	calls atomic.Int64
 
 	mu sync.Mutex
-	// frames joins a header to its body, and a crowd's requests to each other. Each join saves a system
-	// call and a TLS record.
+	// frames joins a header to its body, and a crowd's requests to each other. Each join saves a
+	// system call and a TLS record.
 	frames *bufio.Writer
-	// inFrame means that a header waits for its body, and flushing that a goroutine is about to flush.
+	// inFrame means that a header waits for its body, and flushing that a goroutine is about to
+	// flush.
 	inFrame, flushing bool
 }
 

@@ -13,8 +13,8 @@ import (
 	"github.com/goplugin/goplugin/sandbox"
 )
 
-// TestNoHandlerCanRunBeforeExec watches the plugin's process while it waits for a busy file. A handler
-// of Go's would run there in the trampoline's memory, with no runtime.
+// TestNoHandlerCanRunBeforeExec watches the plugin's process while it waits for a busy file. A
+// handler of Go's would run there in the trampoline's memory, with no runtime.
 func TestNoHandlerCanRunBeforeExec(t *testing.T) {
 	if !inOwnProcess(t) {
 		return

@@ -106,7 +106,8 @@ func transfer(b handles.Bundle, size int) (string, error) {
 	return seen.String() + calls, errors.Join(append(failures, err)...)
 }
 
-// tradeRecords transfers through its arguments, if it has any. Padding has the size, and then the outcome.
+// tradeRecords transfers through its arguments, if it has any. Padding has the size, and then the
+// outcome.
 func tradeRecords(_ context.Context, in handles.Bundle) (handles.Bundle, error) {
 	if in.Reader == nil {
 		return newRecords(), nil

@@ -30,7 +30,8 @@ func (b *bench) hashicorp(ctx context.Context) {
 	runner := func(opts ...goplugin.LaunchOption) func(*plugin.ClientConfig) {
 		return func(c *plugin.ClientConfig) { c.RunnerFunc, c.Cmd = hashicorp.Runner(c.Cmd.Path, opts...), nil }
 	}
-	// Under a host with a terminal, a plugin has a session of its own, which Linux may schedule as a group.
+	// Under a host with a terminal, a plugin has a session of its own, which Linux may schedule as
+	// a group.
 	apart := goplugin.WithCommand(func(cmd *exec.Cmd) error {
 		cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 		return nil

@@ -32,7 +32,8 @@ type tree struct {
 	releaseThread func()
 	// ward is nil if the child outlives the host, or if the system cannot run a guard.
 	ward *ward
-	// guarded is set for a confined child, and puts the child in the guard's care if it is not there yet.
+	// guarded is set for a confined child, and puts the child in the guard's care if it is not
+	// there yet.
 	guarded func() error
 	// dir is the state directory, if it is to be removed with the child.
 	dir     string
@@ -41,7 +42,8 @@ type tree struct {
 	terminated bool
 }
 
-// guard comes before the start, so that there is no moment at which the host's death leaves a process behind.
+// guard comes before the start, so that there is no moment at which the host's death leaves a
+// process behind.
 func (t *tree) guard(config Config) (err error) {
 	if config.Outlive {
 		return nil

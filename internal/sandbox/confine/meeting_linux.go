@@ -46,7 +46,8 @@ func (m *image) emptyNetwork() {
 // await reads one byte, or the end of the stream. Every signal is blocked, so nothing interrupts the read.
 func (m *image) await(socket arg) { m.call(unix.SYS_READ, socket, m.data(nil), num(1)) }
 
-// release lets the plugin's process go on, and returns after its exec has closed its end of the meeting.
+// release lets the plugin's process go on, and returns after its exec has closed its end of the
+// meeting.
 func (m *image) release(meeting meeting) {
 	m.doing("release the plugin")
 	m.write(meeting.init, ".")

@@ -201,7 +201,8 @@ func (c *child) planConfinement(m *image, from inheritance, workDir string) {
 	m.doing("wait for the root directory")
 	m.await(from.meeting.plugin)
 	if c.system.isSupervised() {
-		// The host accepts the sandbox when it gets this, so no step that needs namespaces may follow.
+		// The host accepts the sandbox when it gets this, so no step that needs namespaces may
+		// follow.
 		m.doing("hand the plugin to its supervisor")
 		m.send(tagListener, listener)
 	}

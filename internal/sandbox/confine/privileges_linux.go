@@ -11,15 +11,17 @@ import (
 
 func (m *image) giveUpPrivileges() {
 	m.doing("give up privileges")
-	// A signal to the plugin's own process group would otherwise reach the trampoline, outside the sandbox.
+	// A signal to the plugin's own process group would otherwise reach the trampoline, outside the
+	// sandbox.
 	m.call(unix.SYS_SETSID)
 	m.call(unix.SYS_PRLIMIT64, zero, num(unix.RLIMIT_CORE), m.data(bytesOf(unix.Rlimit{})), zero)
 	m.call(unix.SYS_PRCTL, num(unix.PR_SET_NO_NEW_PRIVS), num(1))
 	m.dropCapabilities(0)
 }
 
-// lowerInit leaves init to reach only the paths that the plugin can. With namespaces no filter guards
-// init's priority, so init keeps an idle capability: a process cannot change that of one that has more.
+// lowerInit leaves init to reach only the paths that the plugin can. With namespaces no filter
+// guards init's priority, so init keeps an idle capability: a process cannot change that of one
+// that has more.
 func (c *child) lowerInit(m *image) {
 	m.doing("give up privileges")
 	if c.hasNamespaces() {
@@ -35,8 +37,9 @@ func (m *image) dropCapabilities(permitted uint32) {
 	m.call(unix.SYS_CAPSET, m.data(bytesOf(header)), m.data(bytesOf([2]unix.CapUserData{{Permitted: permitted}})))
 }
 
-// resetSignals gives each signal its default action before it unblocks them, since the handlers belong
-// to the trampoline's runtime. Of the signals that the host ignores, only SIGHUP stays ignored.
+// resetSignals gives each signal its default action before it unblocks them, since the handlers
+// belong to the trampoline's runtime. Of the signals that the host ignores, only SIGHUP stays
+// ignored.
 func (m *image) resetSignals() {
 	const sigsetSize, lastSignal = 8, 64
 	defaultAction := m.data(make([]byte, 32))

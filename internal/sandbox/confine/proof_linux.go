@@ -10,9 +10,9 @@ import (
 	"github.com/goplugin/goplugin/internal/sandbox/supervisor"
 )
 
-// proof is a pair of sockets with which init waits until the host has read the memory of the plugin's
-// process, so that the plugin has not begun if it can have no supervisor. That process sends the host
-// one end, and the host closes it to agree.
+// proof is a pair of sockets with which init waits until the host has read the memory of the
+// plugin's process, so that the plugin has not begun if it can have no supervisor. That process
+// sends the host one end, and the host closes it to agree.
 type proof struct{ init, host arg }
 
 func (m *image) arrangeProof() *proof {
@@ -32,8 +32,8 @@ func (m *image) awaitProof(p *proof) {
 	m.call(unix.SYS_CLOSE, p.init)
 }
 
-// hideMemory closes init's memory to the plugin. It follows the proof, since the plugin's process may
-// share that memory.
+// hideMemory closes init's memory to the plugin. It follows the proof, since the plugin's process
+// may share that memory.
 func (m *image) hideMemory() {
 	m.doing("hide the sandbox's own memory")
 	m.call(unix.SYS_PRCTL, num(unix.PR_SET_DUMPABLE), zero)

@@ -30,7 +30,8 @@ type system struct {
 	landlock int
 	// listenerFlags are for the filter that the supervisor serves.
 	listenerFlags int
-	// sharesMemory means that init and the plugin's process may start without a copy of the trampoline's memory.
+	// sharesMemory means that init and the plugin's process may start without a copy of the
+	// trampoline's memory.
 	sharesMemory bool
 
 	noLandlock, noSeccomp, noSupervisor, noNamespaces, noChildren string
@@ -53,8 +54,8 @@ var detect = sync.OnceValue(func() system {
 	if errno != 0 {
 		s.noSeccomp = readMachine().explainSeccomp(errno)
 	}
-	// Before Linux 5.16, a filter that kills init would kill all who share its memory, and none could try again.
-	// Coverage counts through the race detector, whose runtime cannot be shared.
+	// Before Linux 5.16, a filter that kills init would kill all who share its memory, and none
+	// could try again. Coverage counts through the race detector, whose runtime cannot be shared.
 	s.sharesMemory = isLinux(5, 16) && !(isBuiltWith("-race", "true") && isBuiltWith("-cover", "true"))
 	if !isLinux(5, 14) {
 		s.noSupervisor = "the kernel is too old for the sandbox's supervisor; use Linux 5.15 or later"

@@ -8,8 +8,8 @@ import (
 )
 
 // The code in this file runs in init and in the plugin's process, which may share the trampoline's
-// memory and are unknown to its runtime. It must not allocate, grow its stack, store a pointer or call the
-// race detector.
+// memory and are unknown to its runtime. It must not allocate, grow its stack, store a pointer or
+// call the race detector.
 
 const (
 	sigsetSize = 8
@@ -100,7 +100,8 @@ func (m *machine) run(section Section) {
 //go:norace
 func (m *machine) runInit() {
 	m.run(m.Init)
-	signals := call(syscall.SYS_SIGNALFD4, ^uintptr(0), uintptr(unsafe.Pointer(&m.signals)), sigsetSize, syscall.O_CLOEXEC, 0, 0)
+	signals := call(syscall.SYS_SIGNALFD4, ^uintptr(0), uintptr(unsafe.Pointer(&m.signals)), sigsetSize,
+		syscall.O_CLOEXEC, 0, 0)
 	m.require(signals)
 	pid := pluginProcess.start(0)
 	m.require(pid)
@@ -131,7 +132,8 @@ func (m *machine) supervise(plugin, signals uintptr) {
 	var timeout uintptr
 	for {
 		// The kernel takes the time that has passed from the timeout.
-		if n := call(syscall.SYS_PPOLL, uintptr(unsafe.Pointer(&m.polled)), 2, timeout, 0, 0, 0); n.errno() == syscall.EINTR {
+		n := call(syscall.SYS_PPOLL, uintptr(unsafe.Pointer(&m.polled)), 2, timeout, 0, 0, 0)
+		if n.errno() == syscall.EINTR {
 			continue
 		} else if n <= 0 {
 			return

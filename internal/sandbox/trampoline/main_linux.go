@@ -82,7 +82,8 @@ func (m *machine) load() bool {
 	if !m.fill(unsafe.Slice((*byte)(unsafe.Pointer(&m.Header)), unsafe.Sizeof(m.Header))) {
 		return false
 	}
-	image, err := syscall.Mmap(-1, 0, int(m.Size), syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_PRIVATE|syscall.MAP_ANON|syscall.MAP_POPULATE)
+	const flags = syscall.MAP_PRIVATE | syscall.MAP_ANON | syscall.MAP_POPULATE
+	image, err := syscall.Mmap(-1, 0, int(m.Size), syscall.PROT_READ|syscall.PROT_WRITE, flags)
 	if err != nil || !m.fill(image[unsafe.Sizeof(m.Header):]) {
 		return false
 	}

@@ -14,8 +14,9 @@ const (
 	stackAlignment = 16
 )
 
-// process is a child with a stack of its own, so that it can share the trampoline's memory and still
-// run beside its parent. Two copies of that memory take as long as building a root directory does.
+// process is a child with a stack of its own, so that it can share the trampoline's memory and
+// still run beside its parent. Two copies of that memory take as long as building a root directory
+// does.
 type process struct {
 	machine
 	stack [stackSize]byte

@@ -16,8 +16,8 @@ import (
 // A write of the very value that it finds cannot show. That happens only by chance, to a number of
 // a few bytes, and does no harm if the method also returns or stores a slice that covers it, as it
 // does with the result of append. Without such a slice, the data around it shows a number that has
-// matched, unless it is the last. So long arbitrary data fails the call, unless it has changed every
-// element, or is the scraps of a method that appends.
+// matched, unless it is the last. So long arbitrary data fails the call, unless it has changed
+// every element, or is the scraps of a method that appends.
 
 var errSpare = fmt.Errorf("with the spare capacity of its slices, which the method may write to, %w, "+
 	"or pass slices.Clip(s) for a small part of a large array", ErrTooLarge)

@@ -22,7 +22,8 @@ var (
 
 // These are lengths, in bytes, of a run of numbers that are as the method found them.
 const (
-	// longRun does not match a filler by chance even within arbitrary data, and is more than one number.
+	// longRun does not match a filler by chance even within arbitrary data, and is more than one
+	// number.
 	longRun = 12
 	// shortRun does not match one elsewhere.
 	shortRun = 3
@@ -46,8 +47,9 @@ func (c *comparison) spare(arg *argument) error {
 	return nil
 }
 
-// mayAppendTo reports whether the method returns a slice like the argument. Such a method leaves scraps
-// in the capacity whenever it outgrows that, or returns less than it wrote, and must not fail for them.
+// mayAppendTo reports whether the method returns a slice like the argument. Such a method leaves
+// scraps in the capacity whenever it outgrows that, or returns less than it wrote, and must not
+// fail for them.
 func (c *comparison) mayAppendTo(arg *argument) bool {
 	for result := range c.results.Fields() {
 		if result.Type.Kind() == reflect.Slice && result.Type.Elem() == arg.elemType() {
@@ -79,8 +81,8 @@ func (a *argument) canMatch() bool {
 	return a.filler == nil || !a.filler.isSure() || a.isFlat() && a.coder.elemSize == 4
 }
 
-// coveredMatches returns the elements that have not changed, but that a slice in the response covers
-// and that may have been written.
+// coveredMatches returns the elements that have not changed, but that a slice in the response
+// covers and that may have been written.
 func (a *argument) coveredMatches(within span, changed []span) (matches []span) {
 	if !a.canMatch() {
 		return nil
