@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"math"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -49,6 +50,9 @@ func (s *Supervisor) listenUnix(c *call, fd int) error {
 	// The supervisor's connect cannot wait for room in the queue, so the queue is as long as it may be.
 	if err := unix.Listen(fd, math.MaxInt32); err != nil {
 		return err
+	}
+	if s.config.Access(filepath.Clean(bound.Name)).Connect {
+		return nil // The plugin may connect to any socket there, so this one need not be remembered.
 	}
 	target, err := c.resolve(unix.AT_FDCWD, bound.Name, false)
 	if err != nil {
