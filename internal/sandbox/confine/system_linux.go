@@ -56,7 +56,8 @@ var detect = sync.OnceValue(func() system {
 	}
 	// Before Linux 5.16, a filter that kills init would kill all who share its memory, and none
 	// could try again. Coverage counts through the race detector, whose runtime cannot be shared.
-	s.sharesMemory = isLinux(5, 16) && !(isBuiltWith("-race", "true") && isBuiltWith("-cover", "true"))
+	isInstrumented := isBuiltWith("-race", "true") && isBuiltWith("-cover", "true")
+	s.sharesMemory = isLinux(5, 16) && !isInstrumented
 	if !isLinux(5, 14) {
 		s.noSupervisor = "the kernel is too old for the sandbox's supervisor; use Linux 5.15 or later"
 	}
