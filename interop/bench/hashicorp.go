@@ -27,15 +27,9 @@ func (b *bench) hashicorp(ctx context.Context) {
 		c.AllowedProtocols = []plugin.Protocol{plugin.ProtocolGRPC}
 	}
 	secure := func(c *plugin.ClientConfig) { c.AutoMTLS = true }
-	runner := func(opts ...goplugin.LaunchOption) func(*plugin.ClientConfig) {
-		return func(c *plugin.ClientConfig) { c.RunnerFunc, c.Cmd = hashicorp.Runner(c.Cmd.Path, opts...), nil }
-	}
-	// Under a host with a terminal, a plugin has a session of its own, which Linux may schedule as
-	// a group.
-	apart := goplugin.WithCommand(func(cmd *exec.Cmd) error {
-		cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-		return nil
-	})
+	runner := func(c *plugin.ClientConfig) { c.RunnerFunc, c.Cmd = hashicorp.Runner(c.Cmd.Path), nil }
+	// Our plugins have a session of their own, which Linux may schedule as a group of its own.
+	apart := func(c *plugin.ClientConfig) { c.Cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} }
 	client := func(name string, changes ...func(*plugin.ClientConfig)) launcher {
 		return func() *host { return clientHost(ctx, b.path(name), changes) }
 	}
@@ -52,12 +46,15 @@ func (b *bench) hashicorp(ctx context.Context) {
 		measure      func(launcher) sampler
 		ours, theirs launcher
 	}{
-		{"hashicorp.Runner: a net/rpc call", one, client("theirsrpc", overRPC, runner()), alone},
-		{"hashicorp.Runner: the same, in its own session", one, client("theirsrpc", overRPC, runner(apart)), alone},
-		{"hashicorp.Runner: a gRPC call", one, client("theirs", overGRPC, runner()), client("theirs", overGRPC)},
+		{"hashicorp.Runner: a net/rpc call", one, client("theirsrpc", overRPC, runner), alone},
+		{
+			"hashicorp.Runner: the same, both in sessions", one,
+			client("theirsrpc", overRPC, runner), client("theirsrpc", overRPC, apart),
+		},
+		{"hashicorp.Runner: a gRPC call", one, client("theirs", overGRPC, runner), client("theirs", overGRPC)},
 		{"hashicorp.Launch: Dispense and a call, no TLS", one, launched(goplugin.WithInsecurePlaintext()), alone},
 		{"hashicorp.Launch: the same, both with TLS", one, launched(), aloneSecure},
-		{"hashicorp.Launch: the same, in its own session", one, launched(apart), aloneSecure},
+		{"hashicorp.Launch: the same, both in sessions", one, launched(), client("theirsrpc", overRPC, secure, apart)},
 		{"hashicorp.Launch: a call, each with its defaults", one, launched(), alone},
 		{"hashicorp.Launch: 200 callers, each with its defaults", b.unary(small, 200), launched(), alone},
 		{"hashicorp.Launch: Close", closing, launched(), alone},

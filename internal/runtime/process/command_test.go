@@ -57,7 +57,7 @@ func TestCustomizeFaults(t *testing.T) {
 	for words, change := range map[string]func(*exec.Cmd){
 		"use goplugin.WithOutput":      func(cmd *exec.Cmd) { cmd.Stdout = io.Discard },
 		"set Stdout or Stderr":         func(cmd *exec.Cmd) { cmd.Stderr = os.Stderr },
-		"a process group of its own":   func(cmd *exec.Cmd) { cmd.SysProcAttr.Setpgid, cmd.SysProcAttr.Pgid = true, syscall.Getpgrp() },
+		"a session of its own":         func(cmd *exec.Cmd) { cmd.SysProcAttr.Setpgid, cmd.SysProcAttr.Pgid = true, syscall.Getpgrp() },
 		"set Ptrace":                   func(cmd *exec.Cmd) { cmd.SysProcAttr.Ptrace = true },
 		"left Path empty":              func(cmd *exec.Cmd) { cmd.Path = "" },
 		"started the command":          func(cmd *exec.Cmd) { _ = cmd.Start() },

@@ -11,7 +11,7 @@ import (
 func checkAttributes(attr *syscall.SysProcAttr) error {
 	switch {
 	case attr.Foreground || attr.Setpgid && attr.Pgid != 0:
-		return errors.New("set Foreground or Pgid, but a plugin needs a process group of its own, so that its descendants can be ended with it")
+		return errors.New("set Foreground or Pgid, but a plugin needs a session of its own, so that its descendants can be ended with it")
 	case isTraced(attr):
 		return errors.New("set Ptrace, which would leave the plugin stopped; start the plugin in a debugger, and attach to it")
 	}

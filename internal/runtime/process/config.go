@@ -19,9 +19,6 @@ type Config struct {
 	InPlace bool
 	// Outlive lets the child go on after the host ends.
 	Outlive bool
-	// MayShareSession lets a child stay in the host's session, where one of its own would only slow
-	// its calls. If such a child is stopped when the host dies, the kernel ends it with SIGHUP.
-	MayShareSession bool
 	// Interruptible says that [Process.Interrupt] is how the child is asked to stop. On Windows such a
 	// child shares the host's console, since Ctrl-Break reaches no other. Any other child gets a hidden console.
 	Interruptible bool

@@ -114,7 +114,7 @@ func (a *attempt) run(p *Process) (err error) {
 		return ErrCanceled
 	default:
 	}
-	if err := p.tree.start(a.cmd, a.Config); err != nil {
+	if err := p.tree.start(a.cmd, a.Outlive); err != nil {
 		return a.explain(err)
 	}
 	p.cmd, p.pid, p.input, p.output = a.cmd, a.cmd.Process.Pid, input, copyOutput(readers, a.Stdout, a.Stderr)

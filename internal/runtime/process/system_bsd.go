@@ -33,9 +33,6 @@ func hostIDs(attr *syscall.SysProcAttr) (uid, gid int) {
 	return int(attr.Credential.Uid), int(attr.Credential.Gid)
 }
 
-// prefersOneSession is false, since a session costs nothing here.
-func prefersOneSession() bool { return false }
-
 // signalOnClose cannot choose the signal here. These systems always have a shell for the guard.
 func signalOnClose(*os.File, int, syscall.Signal) {}
 

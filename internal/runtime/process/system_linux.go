@@ -20,15 +20,6 @@ func stopWithParent(attr *syscall.SysProcAttr) {
 	attr.Pdeathsig = cmp.Or(attr.Pdeathsig, syscall.SIGTERM)
 }
 
-// prefersOneSession is true for a host that has no terminal to keep from its children, and no
-// orphans to know by their session. Linux may schedule each session as a group, and a call over a
-// socket then takes a tenth longer between two sessions than within one.
-func prefersOneSession() bool {
-	terminal, err := os.OpenFile("/dev/tty", os.O_RDONLY|unix.O_NONBLOCK, 0)
-	closeAll(terminal)
-	return errors.Is(err, unix.ENXIO) && !adoptsOrphans()
-}
-
 // signalOnClose has the kernel signal a process group when the write end of a pipe
 // closes, provided that some process still holds r, the read end.
 func signalOnClose(r *os.File, group int, signal syscall.Signal) {

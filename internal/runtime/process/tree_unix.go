@@ -21,19 +21,18 @@ import (
 // warnNoShell keeps a host on a system without a shell from being warned at every launch.
 var warnNoShell sync.Once
 
-// tree is a process group, as a rule in a session of its own. That keeps a terminal's Ctrl-C from
+// tree is a process group, in a session of its own. That keeps a terminal's Ctrl-C from
 // the child, and makes a prompt on /dev/tty fail where a background group would be stopped.
 type tree struct {
-	group  int
-	leader *os.Process
+	group int
 	// lifelines are the write ends of pipes, held only so that the host's death closes them.
 	lifelines []*os.File
 	// releaseThread is set while the child depends on the thread that started it.
 	releaseThread func()
 	// ward is nil if the child outlives the host, or if the system cannot run a guard.
 	ward *ward
-	// guarded is set for a confined child, and puts the child in the guard's care if it is not
-	// there yet.
+	// guarded is set for a confined child, and puts the child in the guard's care if it is not there
+	// yet.
 	guarded func() error
 	// dir is the state directory, if it is to be removed with the child.
 	dir     string
@@ -96,26 +95,18 @@ func (t *tree) unguard() {
 	}
 }
 
-// needsSession reports whether a child must leave the host's session.
-func needsSession(attr *syscall.SysProcAttr, config Config) bool {
-	asked := attr.Setsid || attr.Setctty
-	return asked || !config.MayShareSession || config.Outlive || config.Confine != nil || !prefersOneSession()
-}
-
-func (t *tree) start(cmd *exec.Cmd, config Config) error {
-	// Either way the child leads a group, and has no terminal. Asking for those again would fail.
-	attr := cmd.SysProcAttr
-	attr.Setsid = needsSession(attr, config)
-	attr.Setpgid, attr.Noctty = !attr.Setsid, false
+func (t *tree) start(cmd *exec.Cmd, outlive bool) error {
+	// A session is a process group too, and has no terminal. Asking for those again would fail.
+	cmd.SysProcAttr.Setsid, cmd.SysProcAttr.Setpgid, cmd.SysProcAttr.Noctty = true, false, false
 	start := t.startTied
-	if config.Outlive {
+	if outlive {
 		start = t.fork
 	}
 	if err := start(cmd); err != nil {
 		t.release()
 		return err
 	}
-	t.group, t.leader = cmd.Process.Pid, cmd.Process
+	t.group = cmd.Process.Pid
 	stdout, _ := cmd.Stdout.(*os.File)
 	stderr, _ := cmd.Stderr.(*os.File)
 	t.orphans.watch(t.group, stdout, stderr)
@@ -199,11 +190,7 @@ func (t *tree) addLifeline() (*os.File, error) {
 // signal fails only if the group is gone, or belongs to a user whom the host may not signal.
 func (t *tree) signal(signal syscall.Signal) { _ = syscall.Kill(-t.group, signal) }
 
-func (t *tree) kill() {
-	t.signal(syscall.SIGKILL)
-	// A child in the host's session can leave its group. This fails only if the child has ended.
-	_ = t.leader.Kill()
-}
+func (t *tree) kill() { t.signal(syscall.SIGKILL) }
 
 // interrupt falls back on SIGTERM for a child that has inherited the host's ignoring of
 // SIGINT, as happens when a script starts the host in the background.

@@ -23,18 +23,18 @@ type tree struct {
 // emptyLimit bounds the wait for killed processes to go, which a driver can hold up.
 const emptyLimit = time.Second
 
-func (t *tree) start(cmd *exec.Cmd, config Config) error {
-	job, err := newJob(config.Outlive)
+func (t *tree) start(cmd *exec.Cmd, outlive bool) error {
+	job, err := newJob(outlive)
 	if err != nil {
 		return fmt.Errorf("create a job object: %w", err)
 	}
-	t.job, t.config = job, config
+	t.job = job
 	// A group of its own keeps Ctrl-C from the child. It starts suspended so that
 	// it can have no descendant before it is in the job.
 	cmd.SysProcAttr.CreationFlags |= windows.CREATE_NEW_PROCESS_GROUP | windows.CREATE_SUSPENDED
-	t.sharesConsole = chooseConsole(cmd.SysProcAttr, config.Interruptible)
+	t.sharesConsole = chooseConsole(cmd.SysProcAttr, t.config.Interruptible)
 	start := (*exec.Cmd).Start
-	if config.Outlive {
+	if outlive {
 		start = startOutsideJob
 	}
 	if err := start(cmd); err != nil {
@@ -153,7 +153,10 @@ func (t *tree) interrupt() {
 }
 
 // guard starts no process, since the job ends with the host.
-func (*tree) guard(Config) error { return nil }
+func (t *tree) guard(config Config) error {
+	t.config = config
+	return nil
+}
 
 func (*tree) unguard() {}
 

@@ -134,11 +134,8 @@ func (p *launched) config(hostAddress string) (process.Config, error) {
 		Env:    slices.Concat(command.environ(), env),
 		SHA256: digest, VerifyPackage: command.VerifyPackage, InPlace: command.InPlace || command.PinnedInPlace,
 		Outlive: r.Outlive, StateDir: p.place.Dir, OuterDir: outerDir,
-		// Only go-plugin's own hosts accept net/rpc, and their calls must cost no more than with
-		// that library.
-		MayShareSession: r.NetRPC,
-		Interruptible:   r.dialect().Traits().StopsOnInterrupt,
-		Customize:       command.customize(env), RunAs: p.giveTo,
+		Interruptible: r.dialect().Traits().StopsOnInterrupt,
+		Customize:     command.customize(env), RunAs: p.giveTo,
 		Warn: func(message string, args ...any) { r.Output.Log(slog.LevelWarn, message, args...) },
 	}, err
 }
