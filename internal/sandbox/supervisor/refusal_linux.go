@@ -79,7 +79,8 @@ func (s *Supervisor) hidesLink(c *call, path string) bool {
 	if err == nil {
 		closeFD(fd)
 	}
-	return errors.Is(err, unix.ENOENT)
+	// The error is the same if the caller has been killed meanwhile.
+	return errors.Is(err, unix.ENOENT) && c.stillWaits() == nil
 }
 
 // locatePath returns where a path leads for the host.
